@@ -1,6 +1,10 @@
 """Who may read the pages and the API, and who may act through them."""
 
+import json
+import os
 import re
+import socket
+import subprocess
 import sys
 
 import pytest
@@ -9,10 +13,25 @@ from support.networks import no_way_out
 from support.sandbox import Sandbox
 from support.server import NAME, Server
 
+from stoker.results.model import Observation
+from stoker.server.web.peers import is_own_user
+
 AFAR = {"X-Forwarded-For": "192.0.2.7"}
 ACTIONS = ["runs/1/cancel", "runs/1/rerun", "runs/1/approve", "gpus/0/release"]
 PAGES = ["/fleet", "/events", "/metrics", "/dispatch", *(f"/api/v1/{one}" for one in ("queue", "fleet", "events"))]
 OF_RUN = ["/runs/{0}", "/jobs/{0}", "/jobs/{0}/log", "/jobs/{0}/lines", "/api/v1/runs/{0}", "/api/v1/jobs/{0}/log"]
+
+NOBODY = 65534
+ASK_AS = """
+import http.client, encodings.idna, json, os, socket, sys
+user, host, port, headers, paths = json.loads(sys.argv[1])
+os.setuid(user)
+for path in paths:
+    connection = http.client.HTTPConnection(host, port)
+    connection.request("GET", path, headers=headers)
+    print(connection.getresponse().status)
+"""
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be two users")
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +56,12 @@ def statuses(server, paths, method="GET", **options):
     return {server.http.request(method, path, **options).status_code for path in paths}
 
 
+def statuses_for(user, port, paths, host="127.0.0.1", headers=None):
+    """What a process of that user is answered."""
+    order = json.dumps([user, host, port, headers or {}, paths])
+    return set(map(int, subprocess.check_output([sys.executable, "-c", ASK_AS, order]).split()))
+
+
 def test_it_listens_on_loopback_unless_told_otherwise(box):
     with no_way_out():
         started = box.start("serve")
@@ -54,6 +79,54 @@ def test_from_afar_only_a_public_repositorys_served_runs_can_be_read(server):
     assert "acme/private" not in "".join(server.http.get(path, headers=AFAR).text for path in ("/", "/tests"))
     assert statuses(server, [*private, *local, *PAGES], headers=AFAR | server.token("read")) == {200}
     assert statuses(server, [*private, *local, *PAGES]) == {200}
+
+
+@needs_root
+@pytest.mark.parametrize("host", ["127.0.0.1", "::ffff:127.0.0.1"])
+def test_another_user_of_the_machine_is_a_stranger(server, host):
+    public, private, by_hand = ([path.format(number) for path in OF_RUN] for number in (1, 2, 3))
+    hidden = [*private, *by_hand, *PAGES, "/runs/2/artifacts/1", "/api/v1/blame?project=acme/private"]
+    named = {"Host": "localhost"}
+    assert statuses_for(NOBODY, server.port, hidden, host, named) == {401}
+    assert statuses_for(NOBODY, server.port, [*public, "/healthz", f"/badges/{NAME}/w.yml.svg"], host, named) == {200}
+    assert statuses_for(NOBODY, server.port, private, host, named | server.token("read")) == {200}
+    assert statuses_for(os.geteuid(), server.port, private, host, named) == {200}
+
+
+@needs_root
+def test_users_are_told_apart_over_ipv6(box):
+    with no_way_out():
+        box.start("serve", "--listen", "[::1]:8470").says("at http://[::1]:8470")
+        assert statuses_for(NOBODY, 8470, ["/", "/metrics"], "::1") == {401}
+        assert statuses_for(os.geteuid(), 8470, ["/", "/metrics"], "::1") == {200}
+
+
+@needs_root
+def test_a_connection_is_known_by_its_addresses_and_only_while_it_is_held():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        ours = listener.getsockname()
+        with socket.create_connection(ours) as client, listener.accept()[0]:
+            theirs = client.getsockname()
+            assert is_own_user(theirs, ours)
+            assert not is_own_user(("127.0.0.2", theirs[1]), ours)
+            client.close()  # The kernel lists a closed socket as root's, whoever had it.
+            assert not is_own_user(theirs, ours)
+
+
+def test_a_stranger_sees_the_results_of_served_runs_alone(server):
+    def tested_jobs(headers):
+        return server.http.get("/api/v1/blame", params={"project": NAME}, headers=headers).json()["jobs"]
+
+    rows = "".join(f"unreleased_kernel,3,ms,{commit:040x}\n" for commit in range(12))
+    table = server.box.write("times.csv", f"benchmark,value,unit,commit\n{rows}", server.box.top)
+    server.stoker("ingest", table, "--project", NAME, "--branch", "main", "--job", "lab")
+    with server.store() as store:  # the result of a hand run, which has since been removed
+        store.observations.save(
+            Observation(project=NAME, source="stoker:9999", run="9999", time=1, conclusion="success")
+        )
+    assert "unreleased_kernel" in server.http.get("/api/v1/benchmarks", params={"project": NAME}).text
+    assert "unreleased_kernel" not in server.http.get("/api/v1/benchmarks", headers=AFAR).text
+    assert tested_jobs(AFAR) == 1
 
 
 def test_every_change_needs_a_token_that_may_write(server):

@@ -85,9 +85,9 @@ class Browser:
         """Whoever may see them: that is for their runs to say."""
         return {job.id: job for job in self._jobs.select(f"id {_AMONG}", _json(ids))}
 
-    def hidden_runs(self, project: str) -> set[int]:
-        query = f"SELECT id FROM runs WHERE project = ? AND NOT ({self._visible})"
-        return {run for (run,) in self._execute(query, (project, *self._viewer))}
+    def visible_jobs(self, project: str) -> set[int]:
+        query = f"SELECT id FROM jobs WHERE run IN (SELECT id FROM runs WHERE project = ? AND {self._visible})"
+        return {job for (job,) in self._execute(query, (project, *self._viewer))}
 
     def workflows(self) -> list[tuple[str, str]]:
         """Each project and file that has a run."""

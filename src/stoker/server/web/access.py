@@ -9,7 +9,7 @@ from msgspec import Struct
 from starlette.requests import Request
 
 from stoker.config.settings import Settings
-from stoker.server.web.neighbours import comes_from_job
+from stoker.server.web.peers import is_own_user
 from stoker.server.web.refusal import RefusalError
 from stoker.store.browsing import Public
 from stoker.store.tokens import Tokens
@@ -75,8 +75,8 @@ class Access:
     def is_secure(self, request: Request) -> bool:
         return self._url.scheme == "https" and request.headers.get("origin", "https:").startswith("https:")
 
-    def _is_local(self, request: Request) -> bool:
-        """What a proxy or a tunnel on this host passes on arrives over loopback too."""
+    def _is_from_own_user(self, request: Request) -> bool:
+        """Whether the service's own user sent it from this machine, and not a proxy that runs as that user."""
         return bool(
             request.client
             and _is_loopback(request.client.host)
@@ -84,7 +84,7 @@ class Access:
             and _is_loopback(_host_of(request.headers["host"]))
             and request.scope["http_version"] != "1.0"  # nginx, unless told otherwise, betrays itself by this alone
             and not any(name.startswith(_PROXY_HEADERS) for name in request.headers)
-            and not comes_from_job(request.client.port, request.scope["server"][1])
+            and is_own_user(request.client, request.scope["server"])
         )
 
     def viewer(self, request: Request, tokens: Tokens) -> Viewer:
@@ -96,7 +96,7 @@ class Access:
         if (cookie := request.cookies.get(self.cookie_name(request))) and (token := tokens.signed_in(cookie)):
             key = hmac.digest(cookie.encode(), b"form", "sha256").hex()
             return Viewer(token.name, token.scope == "write", form_key=key)
-        return Viewer(public=None if self._is_local(request) else self._public)
+        return Viewer(public=None if self._is_from_own_user(request) else self._public)
 
 
 def need_token() -> RefusalError:

@@ -11,6 +11,7 @@ from stoker.results.model import History, Observation, commit_order
 from stoker.server.web import questions, telemetry
 from stoker.server.web.heat import heat_of
 from stoker.store.browsing import Browser
+from stoker.store.observations import own_source
 from stoker.store.store import Store
 from stoker.store.verdicts import likely_causes
 
@@ -22,8 +23,9 @@ def _jobs(store: Store, question: questions.Results) -> list[Observation]:
     jobs = store.observations.latest(question.project, since, _MOST_JOBS)
     if not question.public:
         return jobs
-    hidden = set(map(str, Browser(store.database, question.public).hidden_runs(question.project)))
-    return [job for job in jobs if not job.uncommitted and not (job.source.startswith("stoker:") and job.run in hidden)]
+    # A stranger gets the results of the runs that they may open, and none that were ingested, imported or run by hand.
+    visible = set(map(own_source, Browser(store.database, question.public).visible_jobs(question.project)))
+    return [job for job in jobs if job.source in visible]
 
 
 def _tests(store: Store, question: questions.Results) -> object:
