@@ -46,11 +46,14 @@ def test_a_job_goes_on_without_the_service_and_its_log_is_whole(box):
     assert box.marks == ["started", "away", "alone", "kept word=kept"]
 
 
-@pytest.mark.parametrize(("job", "is_repeated"), [("", True), ("environment: rented", False)])
+@pytest.mark.parametrize(
+    ("job", "is_repeated"),
+    [("permissions: read-all", True), ("environment: rented", False), ("permissions: {contents: write}", False)],
+)
 def test_a_job_that_died_with_the_service_is_lost_and_handled_by_the_rule(box, job, is_repeated):
     box.steps("- run: remember $$; mark started; await go", job=job)
     box.commit()
-    with Server(box) as server:
+    with Server(box, repo="environments.rented.approval = false") as server:
         (run,) = server.push()
         box.marked("started")
         server.kill()

@@ -190,7 +190,7 @@ def test_a_fork_shares_no_cache_history_or_secret_with_a_branch_of_the_same_name
         job="env: {SECRET: '${{ secrets.DEPLOY }}${{ secrets.OF_PRODUCTION }}'}\nenvironment: production",
         head="on: {push: {}, pull_request: {types: [opened, synchronize, closed]}}",
     )
-    with fork_server(box) as server:
+    with fork_server(box, repo="environments.production.approval = false") as server:
         server.put_secret("DEPLOY", "a stored value")
         server.put_secret("OF_PRODUCTION", "another one", "--environment", "production")
 

@@ -12,10 +12,11 @@ from msgspec.structs import asdict
 
 from stoker.cli import output
 from stoker.cli.output import counted, faint, one_line, styled
-from stoker.cli.sources import Amount, Command, Source, matching, source_options
+from stoker.cli.sources import Amount, Command, Source, matching, shared_or_by_hand, source_options
 from stoker.cli.spreadsheets import print_csv
 from stoker.errors import StokerError
 from stoker.results.model import Observation, Series, commit_order
+from stoker.results.origins import for_benchmarks
 from stoker.results.statistics.findings import short
 
 if TYPE_CHECKING:
@@ -160,6 +161,7 @@ def bench(context: click.Context, /, **options: Any) -> int:
         return 0
     request = _Request(**options)
     jobs, series = request.results()
+    jobs = shared_or_by_hand(jobs, request.source.by_hand, for_benchmarks)
     from stoker.results.statistics.changes import trends
     from stoker.results.statistics.series import tracks
 
@@ -195,7 +197,7 @@ def _commit(name: str, jobs: list[Observation], use_git: bool) -> str:
         for commit in order
         if name and (commit.startswith(name.lower()) or (len(commit) >= 7 and (known or name).startswith(commit)))
     ]
-    if on_branch := [job.commit for job in jobs if name and job.branch == name]:
+    if on_branch := [job.commit for job in for_benchmarks([job for job in jobs if name and job.branch == name])]:
         newest = max(on_branch, key=order.__getitem__)
         if known:
             output.note(
@@ -247,7 +249,11 @@ def compare(context: click.Context, /, a: str, b: str, strict: bool, **options: 
     unset = [name for name in options if context.get_parameter_source(name) is ParameterSource.DEFAULT]
     request = _Request(**options | {name: context.parent.params[name] for name in unset})
     jobs, series = request.results()
+    jobs = [job for job in jobs if job.by_hand or not request.source.by_hand]
     a, b = (_commit(name, jobs, use_git=not request.source.file) for name in (a, b))
+    shared = for_benchmarks(jobs)
+    only_by_hand = {a, b} - {job.commit for job in shared}
+    jobs = shared + [job for job in jobs if job.commit in only_by_hand]
     from stoker.results.statistics.compare import compare
     from stoker.results.statistics.series import tracks
 

@@ -7,8 +7,9 @@ import click
 
 from stoker.cli import output
 from stoker.cli.output import counted, faint, one_line, styled
-from stoker.cli.sources import Source, source_options
+from stoker.cli.sources import Source, shared_or_by_hand, source_options
 from stoker.results.model import History
+from stoker.results.origins import for_verdicts
 from stoker.results.statistics.findings import Broken, Report
 
 _MOST_JOBS = 100_000
@@ -28,6 +29,7 @@ def _history(source: Source) -> History:
             history = store.results.history(project, source.since, _MOST_JOBS + 1)
         if history.observations[_MOST_JOBS:]:
             output.note(f"only the newest {_MOST_JOBS:,} jobs are weighed")
+        history.observations = shared_or_by_hand(history.observations, source.by_hand, for_verdicts)
     return History(source.chosen(history.observations), history.tests, history.names)
 
 
@@ -86,6 +88,7 @@ def blame(
     days: float | None,
     branches: tuple[str, ...],
     hardware: tuple[str, ...],
+    by_hand: bool,
     everything: bool,
     as_json: bool,
 ) -> int:
@@ -93,7 +96,7 @@ def blame(
 
     The status is 1 if a machine or board is bad, or a test is flaky or broke.
     """
-    history = _history(Source(file, project, days, branches, hardware))
+    history = _history(Source(file, project, days, branches, hardware, by_hand))
     from stoker.results.statistics.blame import blame
 
     report = blame(history)

@@ -12,6 +12,7 @@ from typing import IO, Any, TypeVar
 import click
 from msgspec import Struct
 
+from stoker.cli import output
 from stoker.cli.projects import choose_project, project_option
 from stoker.config.files import home
 from stoker.errors import StokerError, suggest
@@ -30,6 +31,10 @@ class Amount(click.FloatRange):
         return number
 
 
+by_hand_option = click.option(
+    "--by-hand", is_flag=True, help="Only runs started by hand, which are left out where there are served ones."
+)
+
 _OPTIONS = [
     click.option(
         "--from",
@@ -42,6 +47,7 @@ _OPTIONS = [
     click.option("--days", type=Amount(0, 1e6), metavar="N", help="Only the last N days."),
     click.option("--branch", "branches", multiple=True, metavar="GLOB", help="Only these branches."),
     click.option("--hardware", multiple=True, metavar="GLOB", help="Only these kinds of hardware."),
+    by_hand_option,
 ]
 
 
@@ -61,12 +67,25 @@ def matching(names: Iterable[str], patterns: tuple[str, ...], what: str) -> set[
     return found if patterns else known
 
 
+def shared_or_by_hand(
+    jobs: list[Observation], by_hand: bool, shared: Callable[[list[Observation]], list[Observation]]
+) -> list[Observation]:
+    """The jobs that were run by hand, or else those that `shared` keeps. The user is told of any that it leaves out."""
+    if by_hand:
+        return [job for job in jobs if job.by_hand]
+    kept = shared(jobs)
+    if left_out := len(jobs) - len(kept):
+        output.note(f"left out {output.counted(left_out, 'job')} run by hand; --by-hand takes those")
+    return kept
+
+
 class Source(Struct, frozen=True):
     file: Path | None
     project: str | None
     days: float | None
     branches: tuple[str, ...]
     hardware: tuple[str, ...]
+    by_hand: bool
 
     @property
     def name(self) -> str:
@@ -80,6 +99,8 @@ class Source(Struct, frozen=True):
     def opened(self) -> Iterator[IO[bytes]]:
         if self.project:
             raise StokerError("--from and --project name two sources", "give one of them")
+        if self.by_hand:
+            raise StokerError("--by-hand chooses among stored results, and --from reads a file", "give one of them")
         try:
             with sys.stdin.buffer if str(self.file) == "-" else open(self.name, "rb") as file:
                 yield file

@@ -11,10 +11,12 @@ import click
 from stoker.cli import output
 from stoker.cli.output import faint, one_line, styled
 from stoker.cli.projects import choose_project, project_option
+from stoker.cli.sources import by_hand_option, shared_or_by_hand
 from stoker.config.files import home
 from stoker.errors import StokerError, suggest
 from stoker.results import queries
 from stoker.results.model import History, Observation
+from stoker.results.origins import for_verdicts
 from stoker.results.tally import Tally
 from stoker.store.store import Store
 
@@ -210,6 +212,7 @@ def _say(found: Document, limit: int) -> None:
 @click.option("--flakiest", is_flag=True, help="The tests that most often both passed and failed on one commit.")
 @click.option("--job", metavar="JOB", help="Only this job: its id, its name or a glob.")
 @click.option("--limit", type=click.IntRange(1), default=20, show_default=True, help="The most to list.")
+@by_hand_option
 @project_option
 @output.json_option
 def tests(
@@ -220,6 +223,7 @@ def tests(
     flakiest: bool,
     job: str | None,
     limit: int,
+    by_hand: bool,
     project: str | None,
     as_json: bool,
 ) -> int:
@@ -230,10 +234,13 @@ def tests(
     over_time = flakiest or pattern is not None
     if every + slowest + flakiest + (pattern is not None) > 1 or (over_time and run):
         raise click.UsageError("give one of --all, --slowest, --history and --flakiest; the last two take no RUN.")
+    if by_hand and not over_time:
+        raise click.UsageError("--by-hand goes with --history or --flakiest.")
     with Store(home()) as store:
         project = choose_project(store, project)
         jobs = store.observations.latest(project, limit=WINDOW) if over_time else _last_tries(store, project, run)
         jobs = _named(jobs, job) if job else jobs
+        jobs = shared_or_by_hand(jobs, by_hand, for_verdicts) if over_time else jobs
         history = History(jobs, store.results.tests(jobs), store.results.names(project)) if over_time else None
         if history and pattern is not None:
             found = _history(store, history, pattern, limit)

@@ -16,6 +16,14 @@ _USUAL_PRIORITY = 10
 _POLL = 60
 
 
+class EnvironmentEntry(Table, frozen=True):
+    branches: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    """With neither branches nor tags, any ref may use the environment."""
+    approval: bool | None = None
+    """Whether each job waits for a maintainer. By default it does, unless the refs are named."""
+
+
 class RepoEntry(Table, frozen=True):
     url: str = ""
     webhook_secret_env: str = ""
@@ -27,6 +35,7 @@ class RepoEntry(Table, frozen=True):
     vars: dict[str, str] = {}
     priorities: dict[str, int] = {}
     """By a workflow's file name or by event. Higher goes first."""
+    environments: dict[str, EnvironmentEntry] = {}
 
     @property
     def poll_seconds(self) -> float:

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
+from stoker.config.slurm import SlurmEntry
+from stoker.config.ssh import SshEntry
+from stoker.config.vast import VastEntry
 from stoker.engine.job_api import JobApi
 from stoker.engine.tally import Tally
 from stoker.gpu.findings import Incident, Sample
@@ -28,6 +31,8 @@ class Progress(Struct, omit_defaults=True):
     docket: Docket
     usage: Usage
     pool: str = ""
+    pool_entry: SlurmEntry | SshEntry | VastEntry | None = None
+    """The pool's configuration at the launch, by which the job is found again if the pool is removed meanwhile."""
     is_repeat: bool = False
     avoid: tuple[str, ...] = ()
     avoid_machines: tuple[str, ...] = ()
@@ -74,7 +79,7 @@ class Attempt:
             self._open_steps = {one.number: one for one in self._store.runs.steps(record.id) if not one.conclusion}
             self._store.logs.cut_back(record, progress.log_sizes)
         with self.recording():
-            self.send = engine.pools.get(spec.pool).launch(self).send
+            self.send = engine.pools.get(spec.pool, progress.pool_entry).launch(self).send
         if progress.hardware_fault:
             self._weigh(progress.hardware_fault)
 
@@ -129,6 +134,8 @@ class Attempt:
 
     def deliver(self, message: wire.ToEngine) -> None:
         if self._is_dropped:
+            if isinstance(message, events.Released):
+                self._store.journal.forget_launch(self.record.id)
             return
         if isinstance(message, wire.Call):
             self._api.answer(message, self.send, bool(self.docket.agent), self.fail)

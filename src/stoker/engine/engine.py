@@ -5,7 +5,7 @@ import logging
 import shutil
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from stoker.config.settings import Settings
 from stoker.engine.context import title_of
 from stoker.engine.groups import Memberships
 from stoker.engine.observer import Observer
+from stoker.engine.orphans import end_orphan
 from stoker.engine.request import RunRequest
 from stoker.engine.run import ActiveRun
 from stoker.engine.sources import Sources
@@ -89,6 +90,8 @@ class Engine:
             command=request.command,
             batch=self.owner.name if not self.owner.durable else "",
             owner=self.owner.name,
+            origin=request.origin,
+            selection=request.selection_key,
             held=bool(held),
             reason=held,
         )
@@ -112,6 +115,11 @@ class Engine:
             self.save(record)
             self._activate(record, request, workflow, {}).begin([])
 
+    def approve(self, run_id: int, job_ids: Collection[int], actor: str) -> None:
+        """Lets those jobs of the run use their environments."""
+        with self.changing(), self.containing(run_id):
+            self._runs[run_id].approve(job_ids, actor)
+
     def repeat(
         self, run_id: int, request: RunRequest, secrets: dict[str, str] | None = None, failed_only: bool = False
     ) -> RunRecord:
@@ -133,6 +141,8 @@ class Engine:
     def resume(self) -> None:
         """Takes up the runs that the durable owner had when it stopped."""
         with self.changing():
+            for job_id in self.store.journal.orphans():
+                end_orphan(self, job_id, "its run was given up")
             for record in self.store.runs.unfinished():
                 if record.owner == self.owner.name and not record.held:
                     with self.containing(record.id):
@@ -168,13 +178,12 @@ class Engine:
         log.error("run %d is given up", run_id, exc_info=error)
         reason = f"Stoker could not handle it: {error!a}"[:500]
         with self.changing():
-            if run := self._runs.pop(run_id, None):
-                run.drop(reason)
-            self._abandon(run_id, "failure", reason)
+            run = self._runs.pop(run_id, None)
+            self._abandon(run_id, "failure", reason, run.drop(reason) if run else ())
         return True
 
-    def _abandon(self, run_id: int, conclusion: Conclusion, reason: str) -> None:
-        """From the store alone."""
+    def _abandon(self, run_id: int, conclusion: Conclusion, reason: str, stopped: Collection[int] = ()) -> None:
+        """Closes a run from the store alone, and ends its jobs, except those that are already being `stopped`."""
         runs, journal = self.store.runs, self.store.journal
         if (record := runs.get(run_id)).status == "completed":
             return
@@ -183,7 +192,8 @@ class Engine:
         for job in (job for job in runs.jobs(run_id) if job.id in going):
             job.reason = reason
             runs.save_job(job)
-            journal.forget_launch(job.id)
+            if job.id not in stopped:
+                end_orphan(self, job.id, reason)
             self.observer.job_changed(job)
             if self.policy:
                 self.policy.job_ended(job)
@@ -277,6 +287,8 @@ class Engine:
     def _poll(self) -> None:
         for run_id, reason, force in self.store.runs.cancel_requests(self.owner.name):
             self.cancel(run_id, reason, force)
+        for run in list(self._runs.values()):
+            run.fail_overdue_approvals()
         if self.memberships:
             closed, writes = self.store.close_abandoned(), self.store.database.outside_writes()
             if closed or writes != self._outside_writes:

@@ -15,7 +15,7 @@ class Memberships:
         self._places: dict[int, tuple[ActiveRun, Task, int]] = {}
         """By member: its run, its task, and which of that task's groups it is in."""
         self._members: dict[Task, list[Member]] = {}
-        self._changed: dict[tuple[str, str], None] = {}
+        self._changed: dict[tuple[str, str, str], None] = {}
 
     def __bool__(self) -> bool:
         return bool(self._members)
@@ -30,13 +30,13 @@ class Memberships:
         own = self._members.setdefault(task, [])
         self._places[member.id] = (run, task, len(own))
         own.append(member)
-        self._changed[member.project, member.name] = None
+        self._changed[member.group] = None
 
     def leave(self, task: Task) -> None:
         for member in self._members.pop(task, ()):
             self._groups.leave(member.id)
             del self._places[member.id]
-            self._changed[member.project, member.name] = None
+            self._changed[member.group] = None
 
     def leave_all(self, run: "ActiveRun") -> None:
         for task in [task for one, task, _ in self._places.values() if one is run]:
@@ -44,13 +44,13 @@ class Memberships:
 
     def doubt_all(self) -> None:
         """Another process may have joined or left any of them."""
-        self._changed |= {(one.project, one.name): None for own in self._members.values() for one in own}
+        self._changed |= {one.group: None for own in self._members.values() for one in own}
 
     def review(self) -> bool:
         """Tells each task in a group that has changed where it stands. Says whether there was any."""
         changed, self._changed = self._changed, {}
-        for project, name in changed:
-            members = self._groups.members(project, name)
+        for group in changed:
+            members = self._groups.members(*group)
             for member in members:
                 if member.id in self._places:
                     run, task, place = self._places[member.id]

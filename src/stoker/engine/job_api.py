@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from stoker.config.actions import Actions
 from stoker.engine import uploads
 from stoker.engine.handles import Handles
 from stoker.engine.request import RunRequest
@@ -17,10 +18,21 @@ from stoker.engine.superseded import superseded
 from stoker.errors import StokerError
 from stoker.protocol import api, wire
 from stoker.store.artifacts import ArtifactRecord
+from stoker.store.caches import BY_HAND
 from stoker.store.records import JobRecord, RunRecord
 from stoker.store.store import Store
 
 _HARMLESS_TO_REPEAT = (api.ReadBlob, api.WriteUpload, api.GetCredentials)
+
+
+def _check_artifact_access(run: RunRecord, other: RunRecord) -> None:
+    """Raises StokerError unless the run may download the other's artifacts."""
+    if other.project != run.project:
+        raise StokerError(f"run {other.id} belongs to another repository", "check 'run-id'")
+    if other.origin == "hand" and run.origin != "hand":
+        raise StokerError(f"run {other.id} was started by hand, so no served run gets its artifacts", "check 'run-id'")
+    if run.origin == "fork" and (other.origin, other.branch) != (run.origin, run.branch):
+        raise StokerError(f"a fork's run gets only the artifacts of its own branch, and not those of run {other.id}")
 
 
 class JobApi:
@@ -28,28 +40,36 @@ class JobApi:
         self,
         store: Store,
         scratch: Path,
-        sources: Sources,
+        sources: Callable[[], Sources],
+        limits: Actions,
         request: RunRequest,
         run: RunRecord,
         job: JobRecord,
         cache_mode: str,
         credentials: Callable[[], Awaitable[api.Credentials]],
     ) -> None:
+        """`sources` raises StokerError if the repository has left the configuration since the job started."""
         self._store = store
         self._scratch = scratch
-        self._sources = sources
+        self._get_sources = sources
+        self._limits = limits
         self._request = request
         self._event = request.event
         self._run = run
         self._job = job
         self._cache_mode = cache_mode or "write"
-        self._cache_scope = f"untrusted:{run.ref}" if request.untrusted else run.ref
-        """A merged pull request's run has the base's ref, and a fork must write nothing that is read there."""
+        self._cache_prefix = {"hand": BY_HAND, "fork": "untrusted:"}.get(run.origin, "")
+        """A run by hand or a fork's merged pull request has a branch's ref, but must write nothing read there."""
+        self._cache_scope = self._cache_prefix + run.ref
         self._credentials = credentials
         self._handles = Handles(scratch / f"job-{job.id}")
         self._artifacts: dict[int, api.Artifact] = {}
         self._located: dict[int, Located] = {}
         self._pending: dict[int, asyncio.Task[None]] = {}
+
+    @property
+    def _sources(self) -> Sources:
+        return self._get_sources()
 
     def answer(
         self, call: wire.Call, send: Callable[[wire.Reply], None], may_recur: bool, fail: Callable[[Exception], object]
@@ -134,8 +154,7 @@ class JobApi:
                 return self._artifact(saved)
             case api.ListArtifacts():
                 other = store.runs.get(request.run or run.id)
-                if other.project != run.project:
-                    raise StokerError(f"run {other.id} belongs to another repository", "check 'run-id'")
+                _check_artifact_access(run, other)
                 return [self._artifact(artifact) for artifact in store.artifacts.of_run(other.id)]
             case api.GetArtifactTraffic():
                 own = (one for one in store.artifacts.of_run(run.id) if one.job == self._job.id)
@@ -158,10 +177,10 @@ class JobApi:
                 return store.caches.is_free(run.project, self._cache_scope, request.key, request.version)
             case api.SaveCache():
                 self._check_cache_mode()
-                path, limits = handles.given("upload", request.upload), self._sources.settings.actions
+                path, limits = handles.given("upload", request.upload), self._limits
                 saved_id = store.caches.add(run.project, self._cache_scope, request.key, request.version, path)
-                store.caches.evict(limits.cache_days, run.project)
-                store.caches.shrink(run.project, int(limits.cache_size_gb * 1024**3))
+                size = int(limits.cache_size_gb * 1024**3)
+                store.caches.shrink(run.project, run.origin == "hand", limits.cache_days, size)
                 return saved_id
             case api.CancelRuns():
                 older = superseded(run, store.runs.unfinished(), request)
@@ -191,8 +210,9 @@ class JobApi:
         if self._cache_mode not in ("read", "write"):
             return []
         branches = (self._event.get("pull_request", "base", "ref"), self._event.get("repository", "default_branch"))
-        own = dict.fromkeys((self._cache_scope, self._run.ref))
-        return [*own, *(f"refs/heads/{branch}" for branch in branches if branch)]
+        refs = [self._run.ref, *(f"refs/heads/{branch}" for branch in branches if branch)]
+        own = [BY_HAND + ref for ref in refs] if self._run.origin == "hand" else [self._cache_scope]
+        return list(dict.fromkeys([*own, *refs]))
 
     def _blob(self, path: Path, kind: str = "blob") -> api.Blob:
         handle, link = self._handles.new(kind)

@@ -25,7 +25,13 @@ class Grant(Struct, frozen=True):
 
 class Policy(Protocol):
     def vet(self, spec: JobSpec) -> JobSpec:
-        """Raises StokerError to fail the job, or MachineError where no runner can take it."""
+        """Before a job starts. Raises StokerError to fail it, or MachineError where no runner can take it."""
+
+    def equip(self, spec: JobSpec, permissions: dict[str, str] | None) -> JobSpec:
+        """Adds what every served job has. It refuses nothing, since the job may be running already."""
+
+    def needs_approval(self, request: RunRequest, environment: str) -> bool:
+        """Raises StokerError if the run's ref may not use the environment at all."""
 
     async def credentials(self, grant: Grant) -> Credentials: ...
 

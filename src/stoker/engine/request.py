@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec import Struct
 
 from stoker.engine.context import branch_of, github_context
@@ -14,7 +15,7 @@ from stoker.workflow.selection import Selection
 from stoker.workflow.triggers import Event, is_from_fork
 
 if TYPE_CHECKING:
-    from stoker.store.records import RunRecord
+    from stoker.store.records import RunOrigin, RunRecord
 
 
 def call_key(reference: Reference, caller: Workflow) -> str:
@@ -49,8 +50,25 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     """Higher goes first."""
     untrusted: bool = False
     """Its code comes from a fork."""
+    caused_by_fork: bool = False
+    """A fork's commit led to it, whoever's code it runs."""
     github: dict[str, Value] = {}
     """What differs in the `github` context."""
+
+    @property
+    def origin(self) -> "RunOrigin":
+        if not self.options.served:
+            return "hand"
+        if self.untrusted:
+            return "fork"
+        return "fork_event" if self.caused_by_fork else "served"
+
+    @property
+    def selection_key(self) -> str:
+        """The same for requests of the same jobs and legs in the same pool, whatever their order and case."""
+        jobs = sorted({name.lower() for name in self.selection.jobs})
+        legs = sorted({f"{key}={value}".lower() for key, values in self.selection.matrix.items() for value in values})
+        return msgspec.json.encode([jobs, legs, self.pool]).decode() if jobs or legs or self.pool else ""
 
     @property
     def branch(self) -> str:

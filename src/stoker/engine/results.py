@@ -39,6 +39,7 @@ def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecor
         machine_fault=job.machine_fault,
         driver=job.identity.cards[0].driver if job.identity and job.identity.cards else "",
         sweep=str(run.id) if job.copy else "",
+        by_hand=run.origin == "hand",
     )
 
 

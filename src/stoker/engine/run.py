@@ -2,7 +2,8 @@
 
 import shutil
 import time
-from functools import cached_property, partial
+from collections.abc import Collection
+from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -10,9 +11,11 @@ from msgspec.structs import replace
 
 from stoker.config.runners import resolve
 from stoker.engine import facts
+from stoker.engine.approvals import Approvals
 from stoker.engine.attempt import Attempt, Progress
 from stoker.engine.graph import Graph, secrets_reaching
 from stoker.engine.job_api import JobApi
+from stoker.engine.orphans import end_orphan
 from stoker.engine.request import RunRequest, call_key
 from stoker.engine.results import observe
 from stoker.engine.sources import Sources
@@ -50,10 +53,14 @@ class ActiveRun:
         self._scratch = engine.owner.scratch / str(record.id)
         self._jobs: dict[Task, JobRecord] = {}
         self._attempts: dict[Task, Attempt] = {}
+        self._approvals = Approvals()
+        self._sources: Sources | None = None
+        self._orphans: set[int] = set()
+        """Jobs that could not be resumed, whose launch stays stored until they have been ended."""
 
-    @cached_property
-    def _sources(self) -> Sources:
-        return self._engine.sources(self._request)
+    def _get_sources(self) -> Sources:
+        self._sources = self._sources or self._engine.sources(self._request)
+        return self._sources
 
     @property
     def jobs_running(self) -> int:
@@ -98,7 +105,13 @@ class ActiveRun:
         self._jobs = {tasks[job.key]: job for job in jobs if job.current and job.status != "completed"}
         for task, job in list(self._jobs.items()):
             if launch := self._store.journal.launch(job.id):
-                self._launch(task, msgspec.json.decode(launch, type=Progress))
+                progress = msgspec.json.decode(launch, type=Progress)
+                if not (progress.docket.agent or progress.docket.notes):  # no pool has it: today's configuration holds
+                    self._store.journal.forget_launch(job.id)
+                    progress.pool = ""
+                self._launch(task, progress)
+            elif job.awaits_approval:
+                self._launch(task, Progress.new())
 
     def _copies(self, job: Job, leg: Leg) -> list[Copy]:
         assert self._request.sweep
@@ -119,13 +132,27 @@ class ActiveRun:
         self._tell(task, facts.Ended(task.key, outcome))
 
     def cancel(self, reason: str, force: bool) -> None:
+        """A cancel is also how an approval is refused, so it ends a waiting job whatever its `if` says."""
+        waiting = [] if self._graph.root.stop_reason else list(self._approvals.waiting)
         self._tell(self._graph.root, facts.Cancelled("", reason, force))
+        for task in waiting:
+            self._tell(task, facts.Cancelled(task.key, reason))
 
-    def drop(self, reason: str) -> None:
-        """Lets go of all that it has in memory, which a fault may have left in any state."""
+    def approve(self, job_ids: Collection[int], actor: str) -> None:
+        for task in self._approvals.grant(job_ids, actor):
+            self._launch(task, Progress.new())
+
+    def fail_overdue_approvals(self) -> None:
+        for task, reason in self._approvals.overdue().items():
+            with self._engine.changing(), self._engine.containing(self.record.id):
+                self._finish(task, Finished("failure", reason=reason))
+
+    def drop(self, reason: str) -> set[int]:
+        """Lets go of all that it has in memory, which a fault may have left in any state. Returns the jobs it stops."""
         self._engine.memberships.leave_all(self)
         for attempt in self._attempts.values():
             attempt.drop(reason)
+        return {attempt.record.id for attempt in self._attempts.values()}
 
     def act(self) -> None:
         """Carries out what the graph has decided."""
@@ -151,6 +178,8 @@ class ActiveRun:
                     self._launch(task, Progress.new())
                 case "stop" if task in self._attempts:
                     self._attempts[task].send(wire.Cancel(task.stop_reason, task.stopped_by_force))
+                case "stop" if task in self._approvals.waiting:
+                    self._finish(task, Finished("cancelled"))
                 case "end":
                     self._end(task)
 
@@ -194,24 +223,50 @@ class ActiveRun:
         assert task.node
         try:
             self._start(task, progress)
+            return
         except EvaluationError as error:
-            self._finish(task, Finished("failure", reason=error.located(task.node.instance.workflow.file)))
+            outcome = Finished("failure", reason=error.located(task.node.instance.workflow.file))
         except StokerError as error:
-            self._finish(task, Finished("failure", reason=str(error), machine_fault=isinstance(error, MachineError)))
+            outcome = Finished("failure", reason=str(error), machine_fault=isinstance(error, MachineError))
+        if progress.docket.agent or progress.docket.notes:  # a pool was given it before a restart
+            self._orphans.add(self._job(task).id)
+            end_orphan(self._engine, self._job(task).id, outcome.reason)
+        self._finish(task, outcome)
 
     def _start(self, task: Task, progress: Progress) -> None:
         engine, request, job = self._engine, self._request, self._job(task)
         spec = job_spec(task, engine.settings, request)
         job.labels = tuple(spec.runner.labels)
-        spec = engine.policy.vet(spec) if engine.policy else spec
+        job.environment = environment_of(task)
+        if policy := engine.policy:
+            needs_approval = False
+            if not progress.docket.started:  # a running job goes on, whatever has left the configuration since
+                self._get_sources()  # raises unless the repository is still served
+                spec = policy.vet(spec)
+                needs_approval = bool(job.environment) and policy.needs_approval(request, job.environment)
+            if needs_approval and not job.approved_by and not progress.pool:
+                self._approvals.ask(task, job)
+                self._save_job(job)
+                return
+            spec = policy.equip(spec, task.permissions())
         if not progress.pool:
+            job.approval_deadline = None
             job.reason, progress.pool = "", request.pool or spec.runner.entry.pool
+            progress.pool_entry = engine.settings.pools.get(progress.pool)
             if engine.owner.durable:
                 self._save_job(job)
         spec = replace(spec, pool=progress.pool, avoid=progress.avoid, avoid_machines=progress.avoid_machines)
-        credentials = partial(self._credentials, task, spec, environment_of(task))
+        credentials = partial(self._credentials, task, spec, job.environment)
         api = JobApi(
-            self._store, self._scratch, self._sources, request, self.record, job, task.cache_mode(), credentials
+            self._store,
+            self._scratch,
+            self._get_sources,
+            engine.settings.actions,
+            request,
+            self.record,
+            job,
+            task.cache_mode(),
+            credentials,
         )
         tally = Tally(request.sweep) if request.sweep and task.copy else None
         released, will_repeat = partial(self._released, task), partial(self._will_repeat, task)
@@ -246,6 +301,7 @@ class ActiveRun:
             if fault and self._will_repeat(task, attempt):
                 attempt.record.current = False
                 self._close(self._jobs.pop(task), fault)
+                self._job(task).approved_by = attempt.record.approved_by
                 self._save_job(self._job(task))
                 self._launch(task, attempt.next_try())
             elif not fault and not task.stop_reason and attempt.was_called_back:
@@ -262,13 +318,14 @@ class ActiveRun:
             tries = [one.failed for one in self._engine.tries.get(job.id, ())]
             observe(self._store, self.record, self._request, job, outcome, tries)
         self._save_job(job)
-        if self._engine.owner.durable:
+        if self._engine.owner.durable and job.id not in self._orphans:
             self._store.journal.forget_launch(job.id)
         if self._engine.policy:
             self._engine.policy.job_ended(job)
 
     def _end(self, task: Task) -> None:
         self._engine.memberships.leave(task)
+        self._approvals.waiting.pop(task, None)
         outcome = task.outcome
         if task is self._graph.root:
             self.record.status, self.record.finished_at = "completed", time.time()

@@ -66,7 +66,7 @@ def environment_of(task: Task) -> str:
     """Raises EvaluationError."""
     assert task.node and task.leg
     environment = task.node.job.environment
-    return text_of(fields(environment).get("name", environment), task.leg.scope)
+    return text_of(fields(environment).get("name", environment), task.leg.scope).strip()
 
 
 def may_repeat(spec: JobSpec) -> bool:

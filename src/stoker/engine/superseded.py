@@ -9,7 +9,7 @@ from stoker.store.records import RunRecord
 def superseded(own: RunRecord, unfinished: list[RunRecord], request: CancelRuns) -> list[RunRecord]:
     names = request.workflows or (os.path.basename(own.file),)
     by_file: dict[str, list[RunRecord]] = {}
-    for run in unfinished:
+    for run in filter(own.may_cancel, unfinished):
         if (run.project, run.branch) == (own.project, own.branch) and {"all", os.path.basename(run.file)} & {*names}:
             by_file.setdefault(run.file, []).append(run)
     chosen: list[RunRecord] = []

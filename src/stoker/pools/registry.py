@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from stoker.config.settings import Settings
+from stoker.config.slurm import SlurmEntry
+from stoker.config.ssh import SshEntry
+from stoker.config.vast import VastEntry
 from stoker.errors import MachineError, suggest
 from stoker.pools.pool import Pool
 from stoker.pools.queue import Queue
@@ -19,19 +22,23 @@ class Pools:
         self._open = {"local": local} if local else {}
         self._paused = False
 
-    def get(self, name: str) -> Pool:
-        if name not in self._open:
+    def get(self, name: str, launched_with: SlurmEntry | SshEntry | VastEntry | None = None) -> Pool:
+        """If the pool has been removed or has changed its kind since a job's launch, it is opened as it was then."""
+        key, entry = name, self._settings.pools.get(name)
+        if launched_with and type(entry) is not type(launched_with):
+            key, entry = f"{name} (formerly {launched_with.__struct_config__.tag})", launched_with
+        if key not in self._open:
             if name == "local":
                 raise MachineError("jobs run on Linux only", "name a pool of Linux machines with --on")
-            if not (entry := self._settings.pools.get(name)):
+            if not entry:
                 raise MachineError(f"there is no pool '{name}'", suggest(name, self._settings.pools))
             from stoker.pools.carried import CarriedPool
 
             module = importlib.import_module(f"stoker.pools.{entry.__struct_config__.tag}.carrier")
-            self._open[name] = CarriedPool(module.open_carrier(name, entry, self._home), entry.patience)
+            self._open[key] = CarriedPool(module.open_carrier(name, entry, self._home), entry.patience)
             if self._paused:
-                self._open[name].pause()
-        return self._open[name]
+                self._open[key].pause()
+        return self._open[key]
 
     def pause(self) -> None:
         self._paused = True

@@ -49,6 +49,12 @@ class Observation(Struct, kw_only=True, gc=False):
     tries: int = 1
     """Of the step that a sweep repeats."""
     failed_tries: int = 0
+    by_hand: bool = False
+    """A command such as `stoker run` started it."""
+
+    @property
+    def served(self) -> bool:
+        return self.source.startswith("stoker:") and not self.by_hand
 
 
 class Measurement(Struct, frozen=True, gc=False):

@@ -36,6 +36,7 @@ class Approve(Struct, frozen=True, tag=True):
     actor: str
     run: int
     sha: str
+    jobs: list[int] | None = None
 
 
 class Rerun(Struct, frozen=True, tag=True):
@@ -68,7 +69,7 @@ def _short_path(home: Path) -> Iterator[str]:
 async def _carry_out(service: "Service", order: Order) -> list[int]:
     match order:
         case Approve():
-            return await service.approve(order.run, order.sha, order.actor)
+            return await service.approve(order.run, order.sha, order.actor, order.jobs)
         case Rerun():
             return [(await service.rerun(order.run, order.actor, order.failed_only)).id]
         case Dispatch():

@@ -1,7 +1,8 @@
-"""Makes the runs that events ask for, and holds those of forks until their commit is approved."""
+"""Makes the runs that events ask for, and takes approvals: of a fork's commit, and of a job's environment."""
 
 import logging
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -15,7 +16,7 @@ from stoker.server.occasions import pull_number
 from stoker.server.repository import Repository
 from stoker.server.starts import Start
 from stoker.store.events import EventRecord, Outcome
-from stoker.store.records import RunRecord
+from stoker.store.records import JobRecord, RunRecord
 from stoker.store.served import ServedRun
 from stoker.workflow.model import Conclusion
 from stoker.workflow.triggers import Event
@@ -48,6 +49,7 @@ class ServedRuns:
 
     def _start(self, repository: Repository, start: Start, depth: int) -> Outcome:
         occasion = start.occasion
+        start = replace(start, request=replace(start.request, caused_by_fork=occasion.is_foreign))
         is_held = occasion.is_foreign and not self._served.is_approved(repository.name, occasion.head)
         if start.error:
             run = self._end_at_once(start, is_held, "failure", str(start.error))
@@ -75,6 +77,7 @@ class ServedRuns:
             sha=request.sha,
             actor=to_text(request.event.get("sender", "login")),
             owner=owner,
+            origin=request.origin,
             held=held,
             status="completed",
             conclusion=conclusion,
@@ -109,16 +112,35 @@ class ServedRuns:
 
     def commit_to_approve(self, run_id: int) -> str:
         served = self._served.get(run_id)
-        return served.head if served and self._service.awaits_approval(run_id) else ""
+        return served.head if served and (self._service.awaits_approval(run_id) or self._waiting(run_id)) else ""
 
-    def approve(self, run_id: int, sha: str, actor: str) -> list[int]:
-        """Lets every run of that commit go, now and later."""
+    def _waiting(self, run_id: int) -> list[JobRecord]:
+        return [job for job in self._store.runs.jobs(run_id) if job.awaits_approval]
+
+    def approve(self, run_id: int, sha: str, actor: str, jobs: Sequence[int] | None = None) -> list[int]:
+        """Approves what the run waits for, and returns the runs that go on.
+
+        `jobs` names the waiting jobs that the approver has seen, and is empty for a fork's commit. With it, an approval
+        that comes twice or late cannot reach a job that began to wait since.
+        """
         run, head = self._store.runs.get(run_id), self.commit_to_approve(run_id)
         if not head:
             ended = f": it has ended, since {run.reason}" if run.conclusion == "cancelled" and run.reason else ""
             raise StokerError(f"run {run.id} waits for no approval{ended}", "'stoker runs --all' lists those that do")
         if len(sha) < 7 or not head.startswith(sha.lower()):
             raise StokerError(f"run {run.id} is of the commit {head}, not of '{sha[:64]}'", "review that commit first")
+        if run.held and not jobs:
+            return self._approve_commit(run, head, actor)
+        chosen = [job for job in self._waiting(run.id) if jobs is None or job.id in jobs]
+        if not chosen:
+            raise StokerError(f"run {run.id} now waits for another approval", f"see 'stoker show {run.id}'")
+        self._service.engine.approve(run.id, {job.id for job in chosen}, actor)
+        for job in chosen:
+            log.info("%s: %s approved job %d for the environment %r", run.project, actor, job.id, job.environment)
+        return [run.id]
+
+    def _approve_commit(self, run: RunRecord, head: str, actor: str) -> list[int]:
+        """Lets every run of that commit go, now and later."""
         released = [one.run for one in self._served.held(run.project) if one.head == head]
         with self._store.database.transaction():
             self._served.approve(run.project, head, actor)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -148,12 +148,12 @@ class Service:
         return run.held and run.status != "completed"
 
     def commit_to_approve(self, run_id: int) -> str:
-        """The head of the pull request that the run waits for, or nothing."""
+        """The commit of the run while it, or one of its jobs, waits for approval. Otherwise nothing."""
         return self.runs.commit_to_approve(run_id)
 
-    async def approve(self, run_id: int, sha: str, actor: str) -> list[int]:
+    async def approve(self, run_id: int, sha: str, actor: str, jobs: Sequence[int] | None = None) -> list[int]:
         """The runs that it lets go."""
-        return self.runs.approve(run_id, sha, actor)
+        return self.runs.approve(run_id, sha, actor, jobs)
 
     async def dispatchable(self, repository: str) -> list[Dispatchable]:
         """As on GitHub, those of the default branch."""

@@ -112,6 +112,11 @@ class Browser:
             found.setdefault(run, Counter())[state] = count
         return found
 
+    def awaiting_approval(self, runs: Iterable[int]) -> set[int]:
+        """Those of the runs in which a job waits for approval to use its environment."""
+        query = f"SELECT run FROM jobs WHERE run {_AMONG} AND +status = 'queued' AND approval_deadline IS NOT NULL"
+        return {run for (run,) in self._execute(query, (_json(runs),))}
+
     def first_waits(self, runs: Iterable[int]) -> dict[int, str]:
         """By run, what its oldest waiting job waits for."""
         query = f"SELECT run, reason, min(id) FROM jobs WHERE run {_AMONG} AND +status = 'queued' AND reason != ''"

@@ -10,6 +10,9 @@ from stoker.protocol.names import check_cache_keys
 from stoker.store.database import Database, Table
 
 _SCOPE = "project = ? AND ref = ? AND version = ?"
+BY_HAND = "hand:"
+"""Comes before the ref of an entry that a run by hand saved. No served run reads such an entry."""
+_SIDE = f"project = ? AND (ref GLOB '{BY_HAND}*') = ?"
 _LAST = "\U0010ffff"
 
 
@@ -62,16 +65,19 @@ class Caches:
             file.rename(self.path(entry))
         return entry.id
 
-    def evict(self, days: float, project: str | None = None) -> int:
-        """Drops what has not been used for `days`, of one project or of all."""
-        cutoff = time.time() - 86_400 * days
-        return self._remove(self._table.select("used_at < ? AND project = coalesce(?, project)", cutoff, project))
+    def evict(self, days: float) -> int:
+        """Drops what has not been used for `days`."""
+        return self._remove(self._table.select("used_at < ?", time.time() - 86_400 * days))
 
-    def shrink(self, project: str, limit: int) -> int:
-        """Drops the project's longest unused entries until it fits `limit` bytes. The last used one always stays."""
-        (size,) = self._database.execute("SELECT total(size) FROM caches WHERE project = ?", (project,)).fetchone()
+    def shrink(self, project: str, by_hand: bool, days: float, limit: int) -> int:
+        """Drops the project's entries that were unused for `days`, then the longest unused until `limit` bytes remain.
+
+        The last used one always stays. Entries saved by hand and served ones have a limit each.
+        """
+        self._remove(self._table.select(f"{_SIDE} AND used_at < ?", project, by_hand, time.time() - 86_400 * days))
+        (size,) = self._database.execute(f"SELECT total(size) FROM caches WHERE {_SIDE}", (project, by_hand)).fetchone()
         surplus = []
-        for entry in self._table.select("project = ? ORDER BY used_at", project)[:-1] if size > limit else ():
+        for entry in self._table.select(f"{_SIDE} ORDER BY used_at", project, by_hand)[:-1] if size > limit else ():
             if size > limit:
                 surplus.append(entry)
                 size -= entry.size

@@ -23,5 +23,10 @@ class Journal:
         row = self._execute("SELECT body FROM launches WHERE job = ?", (job_id,)).fetchone()
         return row[0] if row else None
 
+    def orphans(self) -> list[int]:
+        """The jobs that were closed before their pool had released them."""
+        query = "SELECT job FROM launches CROSS JOIN jobs ON jobs.id = job WHERE status = 'completed'"
+        return [job for (job,) in self._execute(query)]
+
     def forget_launch(self, job_id: int) -> None:
         self._execute("DELETE FROM launches WHERE job = ?", (job_id,))

@@ -40,7 +40,7 @@ class Observations:
         for (
             number, project, source, workflow, job, run, attempt, url, commit, commit_time, uncommitted, branch,
             time, machine, boards, hardware, conclusion, failed_step, machine_fault, throttled, job_key, driver, sweep,
-            tries, failed_tries,
+            tries, failed_tries, by_hand,
         ) in self._execute(f"SELECT {', '.join(_COLUMNS)} FROM observations WHERE {where}", values):  # fmt: skip
             found.append(Observation(
                 id=number, project=project, source=source, workflow=workflow, job=job, run=run, attempt=attempt,
@@ -48,7 +48,7 @@ class Observations:
                 time=time, machine=machine, boards=_BOARD_LIST.decode(boards), hardware=hardware,
                 conclusion=conclusion, failed_step=failed_step, machine_fault=bool(machine_fault),
                 throttled=bool(throttled), job_key=job_key, driver=driver, sweep=sweep, tries=tries,
-                failed_tries=failed_tries,
+                failed_tries=failed_tries, by_hand=bool(by_hand),
             ))  # fmt: skip
         return found
 
@@ -63,6 +63,7 @@ class Observations:
     def before(self, one: Observation, default_branch: str) -> list[Observation]:
         """The same job's last pass on like hardware, and its failures since. A new branch looks at the default one."""
         same = "project = ? AND workflow = ? AND job = ? AND hardware = ? AND branch = ? AND time <= ? AND id != ?"
+        same += "" if one.by_hand else " AND NOT by_hand"
         for branch in dict.fromkeys((one.branch, default_branch)):
             values = (one.project, one.workflow, one.job, one.hardware, branch, one.time, one.id)
             where = f"{same} AND conclusion != 'cancelled' AND sweep = '' ORDER BY time DESC LIMIT {_LOOK_BACK}"

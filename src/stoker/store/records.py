@@ -9,6 +9,9 @@ from stoker.gpu.findings import Identity
 from stoker.workflow.model import Conclusion
 
 Status = Literal["queued", "in_progress", "completed"]
+RunOrigin = Literal["hand", "served", "fork_event", "fork"]
+"""A command started it, or else the service did. A `fork` run has a fork's code. A `fork_event` run has the
+repository's own code, but a fork caused it, as with `pull_request_target`."""
 
 
 class RunRecord(Struct, kw_only=True):
@@ -30,6 +33,9 @@ class RunRecord(Struct, kw_only=True):
     batch: str = ""
     """Shared by the runs that one command started."""
     owner: str = ""
+    origin: RunOrigin = "hand"
+    selection: str = ""
+    """Tells apart runs by hand that were asked for different jobs, legs or pools. Empty for a whole workflow."""
     held: bool = False
     """It has not been approved."""
     status: Status = "queued"
@@ -38,6 +44,14 @@ class RunRecord(Struct, kw_only=True):
     """Why it waits, or why it ended as it did."""
     created_at: float = 0
     finished_at: float | None = None
+
+    def may_cancel(self, other: "RunRecord") -> bool:
+        """Whether this run may supersede the other, through a concurrency group or a step that cancels runs."""
+        if self.origin == "served":
+            return other.origin != "hand"
+        if self.origin == "fork" and self.branch != other.branch:
+            return False
+        return (self.origin, self.selection) == (other.origin, other.selection)
 
 
 class JobRecord(Struct, kw_only=True):
@@ -57,6 +71,10 @@ class JobRecord(Struct, kw_only=True):
     copy: str = ""
     """Tells it from the other copies of its leg in a sweep."""
     labels: tuple[str, ...] = ()
+    environment: str = ""
+    approval_deadline: float | None = None
+    """Set while it waits for approval to use its environment."""
+    approved_by: str = ""
     current: bool = True
     """No later try has replaced it."""
     status: Status = "queued"
@@ -82,6 +100,10 @@ class JobRecord(Struct, kw_only=True):
     def leg_name(self) -> str:
         """The same for all copies of a leg."""
         return self.name.removesuffix(f" @ {self.copy}") if self.copy else self.name
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.status == "queued" and self.approval_deadline is not None
 
     @property
     def failed(self) -> bool:

@@ -26,6 +26,10 @@ class Scope(Struct, frozen=True):
     environment: str = ""
     workflow: str = ""
 
+    @classmethod
+    def of_environment(cls, repository: str, name: str) -> "Scope":
+        return cls(repository.lower(), name.strip().lower())
+
     def __str__(self) -> str:
         part = f"the environment '{self.environment}'" if self.environment else self.workflow
         return f"{part} of {self.repository}" if part else self.repository

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from stoker.results.origins import for_verdicts
 from stoker.results.statistics.findings import Cause, unknown_cause
 from stoker.store.observations import own_source
 from stoker.store.store import Store
@@ -18,6 +19,8 @@ def likely_causes(store: Store, project: str, job_ids: Iterable[int]) -> dict[in
     if not failed:
         return {}
     history = store.results.history(project, limit=_RECENT_JOBS)
+    if not any(one.by_hand for one in failed.values()):
+        history.observations = for_verdicts(history.observations)
     runs = Counter((one.workflow, one.job) for one in history.observations)
     recent = {one.id for one in history.observations}
     causes = {job: unknown_cause(one) for job, one in failed.items()}

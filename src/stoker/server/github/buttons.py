@@ -10,6 +10,7 @@ from stoker.github.access import Access
 from stoker.github.calls import read
 from stoker.github.client import RefusedError
 from stoker.server.github.checks import APPROVE
+from stoker.server.repository import OWN_ACTOR
 from stoker.store.outbox import Entry, Outbox
 from stoker.workflow.triggers import Event
 
@@ -21,17 +22,17 @@ class _Role(Struct):
     permission: str
 
 
-async def may_write(access: Access, repository: str, login: str) -> bool:
-    """A maintainer counts as one who may write."""
+async def permission_of(access: Access, repository: str, login: str) -> str:
+    """`admin`, `write`, `read` or `none`. A maintainer has `write`."""
     if not login.strip("."):
-        return False
+        return "none"
     try:
         reply = await access.send(repository, "GET", f"collaborators/{quote(login, safe='')}/permission")
     except RefusedError as error:
         if error.code != 404:
             raise
-        return False
-    return read(reply, _Role).permission in ("admin", "write")
+        return "none"
+    return read(reply, _Role).permission
 
 
 class Buttons:
@@ -55,17 +56,28 @@ class Buttons:
         approving = action == "requested_action" and event.get("requested_action", "identifier") == APPROVE
         if pressed and (approving or action == "rerequested"):
             login = str(event.get("sender", "login") or "")
-            refusal = await self._refusal(repository, login)
+            needs_admin = approving and any(self._is_own_job(entry, login) for entry in pressed)
+            refusal = await self._refusal(repository, login, needs_admin)
             for entry in pressed:
                 await self._act(entry, login, refusal, approving, whole=event.name == "check_suite")
         return True
 
-    async def _refusal(self, repository: str, login: str) -> str:
+    def _is_own_job(self, entry: Entry, login: str) -> bool:
+        """Whether the job may be of this person's making. Who made a push that was found by polling is not known."""
+        actor = self._service.store.runs.get(entry.run).actor
+        return bool(entry.job) and actor.lower() in (login.lower(), OWN_ACTOR)
+
+    async def _refusal(self, repository: str, login: str, needs_admin: bool) -> str:
         """To wait for GitHub would hold up every push behind the button."""
         try:
-            return "" if await may_write(self._access, repository, login) else f"{login} may not write to {repository}"
+            permission = await permission_of(self._access, repository, login)
         except StokerError as error:
             return f"GitHub did not say whether {login} may write ({error.message}), so press it again"
+        if permission not in ("admin", "write"):
+            return f"{login} may not write to {repository}"
+        if needs_admin and permission != "admin":
+            return f"{login} may have started this run, and only an admin may approve their own job"
+        return ""
 
     async def _act(self, entry: Entry, login: str, refusal: str, approving: bool, whole: bool) -> None:
         """A button has no reply, so a refusal is written into its check."""
@@ -73,7 +85,8 @@ class Buttons:
             if refusal:
                 raise StokerError(refusal)
             if approving:
-                await self._service.approve(entry.run, entry.sha, login)
+                runs = self._service.runs
+                runs.approve(entry.run, runs.commit_to_approve(entry.run), login, [entry.job] if entry.job else [])
             elif not self._is_replaced(entry):
                 failed_only = not whole and entry.state in ("failure", "cancelled")
                 await self._service.rerun(entry.run, login, failed_only)

@@ -17,6 +17,7 @@ from stoker.wording import one_line, plain
 APPROVE = "approve"
 _BATCH = 50
 _BUTTON = {"label": "Approve", "description": "Run this commit on your machines", "identifier": APPROVE}
+_JOB_BUTTON = _BUTTON | {"description": "Let this job use its environment"}
 
 
 class _Output(Struct):
@@ -70,7 +71,9 @@ def _body(entry: Entry, content: Content, batch: list[Annotation], is_last: bool
         body |= {"completed_at": _stamp(content.finished_at)} if content.finished_at else {}
     else:
         body["status"] = "queued" if content.state == "queued" else "in_progress"
-    return body | {"output": output} | ({"actions": [_BUTTON]} if entry.kind == "approval" else {})
+    if entry.kind == "approval":
+        body["actions"] = [_JOB_BUTTON if entry.job else _BUTTON]
+    return body | {"output": output}
 
 
 async def _look_up(access: Access, entry: Entry) -> _CheckRun | None:

@@ -102,6 +102,9 @@ def _verdict(store: Store, run: RunRecord, job: JobRecord) -> str:
 def _of_job(store: Store, entry: Entry, run: RunRecord, pages: str) -> Content:
     (job,) = (one for one in store.runs.jobs(run.id, replaced=True) if one.id == entry.job)
     url, state = f"{pages}/jobs/{job.id}", "timed_out" if job.timed_out else job.conclusion or job.status
+    if entry.kind == "approval":
+        asks = f"**Approve** lets this job use the environment {code(job.environment)} on {code(run.ref)}."
+        return Content(state=entry.state, title=_WORDS[entry.state], url=url, summary=_summary(entry, run, url, [asks]))
     cards = f" with {counted(len(job.gpus), 'GPU')} ({code(job.hardware)})" * bool(job.gpus)
     title, parts = _WORDS[state], [f"On {code(job.machine)}{cards}." * bool(job.started_at)]
     if job.status != "completed":

@@ -40,11 +40,15 @@ class Noter:
         self._outbox = outbox
 
     def job(self, job: JobRecord) -> None:
-        state = job.conclusion or job.status
+        """A job's check becomes its request for approval. GitHub reopens no check, so a new one follows that."""
+        kind: Literal["job", "approval"] = "approval" if job.awaits_approval else "job"
+        state = "action_required" if job.awaits_approval else job.conclusion or job.status
         if entry := self._outbox.find(job.run, job.attempt, job.id, "job"):
+            if job.awaits_approval:
+                self._outbox.change(entry, kind=kind)
             self._revise(entry, state)
-            return
-        self._add(*self._draft(self._runs.get(job.run), job, "job", state))
+        elif not (job.awaits_approval and self._outbox.find(job.run, job.attempt, job.id, kind)):
+            self._add(*self._draft(self._runs.get(job.run), job, kind, state))
 
     def run(self, run: RunRecord, is_held: bool) -> None:
         """A run has a check of its own only while its jobs cannot speak for it, or to replace such a check."""

@@ -7,14 +7,15 @@ from msgspec.structs import replace
 
 from stoker.config.settings import Settings
 from stoker.engine.policy import Grant
+from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.protocol.api import Credentials
 from stoker.protocol.spec import JobSpec
 from stoker.server.trust import runners
+from stoker.server.trust.deployments import Deployments, allows
 from stoker.store.records import JobRecord
 from stoker.store.secrets import TOKEN, Scope, SecretRecord, Secrets
 from stoker.store.store import Store
-from stoker.workflow.patterns import selects
 from stoker.workflow.usage import secrets_in
 
 _DEBUG = "ACTIONS_STEP_DEBUG"
@@ -41,15 +42,10 @@ def _is_among(name: str, named: set[str]) -> bool:
     return name in named or "*" in named
 
 
-def _allows(record: SecretRecord, ref: str) -> bool:
-    kind, _, name = ref.removeprefix("refs/").partition("/")
-    patterns = {"heads": record.branches, "tags": record.tags}.get(kind, ())
-    return not (record.branches or record.tags) or selects(patterns, name)
-
-
 class ServedPolicy:
     def __init__(self, store: Store, settings: Settings, github: Tokens | None) -> None:
         self._secrets = Secrets(store.database, store.home)
+        self._deployments = Deployments(settings, self._secrets)
         self._settings = settings
         self._github = github
         self._tokens: dict[int, list[str]] = {}
@@ -63,13 +59,34 @@ class ServedPolicy:
         may_be_renamed = spec.file != file and named > _UNNAMED
         return [one for name, one in found.items() if may_be_renamed or _is_among(name, named)]
 
+    def _stored_names(self, spec: JobSpec) -> tuple[str, ...]:
+        return () if spec.untrusted else tuple(one.name for one in self._stored_for(spec) if one.name != _DEBUG)
+
     def vet(self, spec: JobSpec) -> JobSpec:
         runner = (runners.for_fork if spec.untrusted else runners.for_trusted)(spec.runner, self._settings)
-        stored = () if spec.untrusted else tuple(one.name for one in self._stored_for(spec) if one.name != _DEBUG)
-        if stored or (spec.job.environment and not spec.untrusted):
+        if self._stored_names(spec) or (spec.job.environment and not spec.untrusted):
             self._secrets.check_key()  # a missing key is the machine's fault, which the job API has no way to say
+        return replace(spec, runner=runner)
+
+    def _token_can_write(self, permissions: dict[str, str] | None) -> bool:
+        """The operator's own token is shared with all of its rights. Stoker issues no `id-token`."""
+        github = self._settings.github
+        granted = github.default_permissions if permissions is None else permissions
+        is_shared = github.share_token and not github.app_id
+        return is_shared or any(level == "write" for name, level in granted.items() if name != "id-token")
+
+    def equip(self, spec: JobSpec, permissions: dict[str, str] | None) -> JobSpec:
+        """A job whose token can write may have pushed or published before it was lost, so it does not start over."""
+        runner = spec.runner
+        if runner.entry.retry_lost is None and not spec.untrusted and self._token_can_write(permissions):
+            runner = replace(runner, entry=replace(runner.entry, retry_lost=False))
         options = replace(spec.options, served=True, inherit=self._settings.server.inherit)
-        return replace(spec, runner=runner, options=options, stored_secrets=stored)
+        return replace(spec, runner=runner, options=options, stored_secrets=self._stored_names(spec))
+
+    def needs_approval(self, request: RunRequest, environment: str) -> bool:
+        scope = Scope.of_environment(request.project, environment)
+        self._deployments.check_ref(scope, request.event.ref)
+        return self._deployments.needs_approval(scope, request.untrusted)
 
     async def _token(self, grant: Grant, warnings: list[str]) -> dict[str, str]:
         """Most jobs never use it, so GitHub's outage must not fail them."""
@@ -84,14 +101,12 @@ class ServedPolicy:
         return {TOKEN: token} if token else {}
 
     def _of_environment(self, grant: Grant, named: set[str]) -> list[SecretRecord]:
-        """As with GitHub's deployment branches, a job on another ref fails before its first step."""
-        scope = Scope(grant.spec.contexts["github"]["repository"].lower(), grant.environment.strip().lower())
-        records = self._secrets.in_scope(scope).values() if scope.environment else ()
-        for record in records:
-            if not _allows(record, grant.run.ref):
-                hint = f"its secret {record.name} is kept to other branches or tags; see 'stoker secret list'"
-                raise StokerError(f"{grant.run.ref} may not use {scope}", hint)
-        return [one for one in records if _is_among(one.name, named)]
+        """The ref is checked again, since a secret may have been kept to other refs while the job was queued."""
+        if not grant.environment:
+            return []
+        scope = Scope.of_environment(grant.run.project, grant.environment)
+        self._deployments.check_ref(scope, grant.run.ref)
+        return [one for one in self._secrets.in_scope(scope).values() if _is_among(one.name, named)]
 
     async def credentials(self, grant: Grant) -> Credentials:
         warnings: list[str] = []
@@ -102,9 +117,9 @@ class ServedPolicy:
             token = await self._token(grant, warnings)
             return Credentials(token, tuple(token.values()), tuple(warnings))
         own, records = self._secrets.values(self._of_environment(grant, named)), self._stored_for(grant.spec)
-        barred = (one.name for one in records if not _allows(one, ref) and _is_among(one.name, named))
+        barred = (one.name for one in records if not allows(one, ref) and _is_among(one.name, named))
         warnings += (f"The stored secret {name} is withheld, since {ref} may not use it" for name in barred)
-        values = self._secrets.values(one for one in records if _allows(one, ref))
+        values = self._secrets.values(one for one in records if allows(one, ref))
         if TOKEN not in values:
             values |= await self._token(grant, warnings)
         given = {name: value for name, value in grant.secrets_for(values).items() if _is_among(name, named)} | own

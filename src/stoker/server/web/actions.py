@@ -29,8 +29,8 @@ async def rerun(visit: Visit, failed_only: bool) -> None:
     await visit.site.service.rerun(visit.run().id, visit.viewer.name, failed_only)
 
 
-async def approve(visit: Visit, commit: str) -> list[int]:
-    return await visit.site.service.approve(visit.run().id, commit, visit.viewer.name)
+async def approve(visit: Visit, commit: str, jobs: list[int] | None) -> list[int]:
+    return await visit.site.service.approve(visit.run().id, commit, visit.viewer.name, jobs)
 
 
 async def release(visit: Visit) -> list[str]:
@@ -76,7 +76,11 @@ async def _rerun(visit: Visit, form: Form) -> Response:
 
 
 async def _approve(visit: Visit, form: Form) -> Response:
-    await approve(visit, form.get("commit", ""))
+    """The form names the jobs that it showed, or none for a fork's commit. Sending it again approves nothing more."""
+    run, shown = visit.run(), form.get("jobs", "").split(",")
+    jobs = [job for job in visit.store.runs.jobs(run.id, replaced=True) if str(job.id) in shown]
+    if run.held or not all(job.approved_by for job in jobs):
+        await approve(visit, form.get("commit", ""), [job.id for job in jobs])
     return _to_run(visit)
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from stoker.config.files import home
 from stoker.results.model import History, Observation, commit_order
+from stoker.results.origins import for_benchmarks, for_verdicts
 from stoker.server.web import questions, telemetry
 from stoker.server.web.heat import heat_of
 from stoker.store.browsing import Browser
@@ -31,7 +32,7 @@ def _jobs(store: Store, question: questions.Results) -> list[Observation]:
 def _tests(store: Store, question: questions.Results) -> object:
     from stoker.results.statistics.blame import blame
 
-    jobs = _jobs(store, question)
+    jobs = for_verdicts(_jobs(store, question))
     history = History(jobs, store.results.tests(jobs), store.results.names(question.project))
     return blame(history) if question.kind == "blame" else heat_of(history, blame(history))
 
@@ -41,7 +42,7 @@ def _benchmarks(store: Store, question: questions.Results) -> object:
     from stoker.results.statistics.series import tracks
     from stoker.server.web.trend_charts import gallery
 
-    jobs = _jobs(store, question)
+    jobs = for_benchmarks(_jobs(store, question))
     order = commit_order(jobs)
     for job in jobs:  # a commit keeps its place, even if it was benchmarked long after it was tested
         job.commit_time = order[job.commit] + 1

@@ -42,6 +42,7 @@ def _runs(visit: Visit) -> Response:
         can_dispatch=bool(visit.site.service.repositories) and not visit.viewer.public,
         tallies={run: graph.tally(counts) for run, counts in states.items()},
         waits={run: visit.wait_of(reason) for run, reason in waits.items()},
+        awaiting_approval=visit.browser.awaiting_approval(waits),
         projects=sorted({name for name, _ in workflows}),
         files=sorted({file for name, file in workflows if project in ("", name)}),
     )
@@ -90,6 +91,7 @@ def _run(visit: Visit) -> Response:
         annotations=visit.browser.annotations(counted),
         artifacts=store.artifacts.of_run(run.id) if attempt == run.attempt else [],
         to_approve=visit.commit_to_approve(run),
+        awaiting_approval=[job for job in jobs if job.awaits_approval],
         served=Served(store.database).get(run.id),
         github=f"{visit.site.service.settings.github.server_url}/{run.project}",
     )

@@ -122,7 +122,8 @@ class Visit:
         return job
 
     def commit_to_approve(self, run: RunRecord) -> str:
-        served = Served(self.store.database).get(run.id) if run.held and run.status != "completed" else None
+        waits = run.status != "completed" and (run.held or self.browser.awaiting_approval([run.id]))
+        served = Served(self.store.database).get(run.id) if waits else None
         return served.head if served else ""
 
     def ask(self, kind: type[T], question: questions.Question, version: object) -> T | None:

@@ -131,7 +131,8 @@ async def rerun_run(visit: Visit, body: bytes) -> Response:
 
 
 async def approve_run(visit: Visit, body: bytes) -> Response:
-    return as_json(shapes.Approved(await actions.approve(visit, _order(body, shapes.Approve).commit)))
+    order = _order(body, shapes.Approve)
+    return as_json(shapes.Approved(await actions.approve(visit, order.commit, order.jobs)))
 
 
 async def dispatch_workflow(visit: Visit, body: bytes) -> Response:

@@ -78,8 +78,6 @@ OPERATIONS = [
     Operation("post", "/dispatches", answers.dispatch_workflow, "Start a run", shapes.Run, "", shapes.Dispatch, 201),
     Operation("post", "/runs/{run}/cancel", answers.cancel_run, "Cancel a run", shapes.Run, "", shapes.Cancel, 202),
     Operation("post", "/runs/{run}/rerun", answers.rerun_run, "Repeat a run", shapes.Run, "", shapes.Rerun, 202),
-    Operation(
-        "post", "/runs/{run}/approve", answers.approve_run, "Let a commit run", shapes.Approved, "", shapes.Approve
-    ),
+    Operation("post", "/runs/{run}/approve", answers.approve_run, "Approve a run", shapes.Approved, "", shapes.Approve),
     Operation("post", "/gpus/{gpu}/release", answers.release_gpu, "End a card's quarantine", shapes.Released),
 ]

@@ -30,6 +30,10 @@ class Rerun(_Order):
 
 class Approve(_Order):
     commit: Annotated[str, Meta(description="The commit that you have reviewed. A run of any other is refused.")]
+    jobs: Annotated[
+        list[int] | None,
+        Meta(description="Only these waiting jobs, by `job_id`. Empty for a fork's commit alone. Default: all."),
+    ] = None
 
 
 class Dispatch(_Order):
@@ -68,6 +72,9 @@ class Job(Struct, kw_only=True):
     timed_out: bool
     machine_fault: bool
     continued_on_error: bool
+    environment: str
+    awaits_approval: Annotated[bool, Meta(description="It waits for approval to use its environment.")]
+    approved_by: str
     runs_on: list[str]
     machine: str
     gpus: list[str]
@@ -97,7 +104,7 @@ class Run(Struct):
     reason: _Reason
     created_at: datetime
     finished_at: datetime | None
-    commit_to_approve: Annotated[str | None, Meta(description="The head of the pull request, while the run is held.")]
+    commit_to_approve: Annotated[str | None, Meta(description="While the run, or one of its jobs, waits for approval.")]
     jobs: list[Job]
     retried: Annotated[list[Job], Meta(description="Tries that were repeated after the machine's fault.")]
 

@@ -1,0 +1,39 @@
+"""The jobs of one run that wait for approval to use their environment. Such a job is in no pool, and holds no GPU."""
+
+import time
+from collections.abc import Collection
+
+from stoker.engine.tasks import Task
+from stoker.store.records import JobRecord
+
+DAYS = 30
+"""How long a job waits before it fails, as on GitHub."""
+
+
+class Approvals:
+    """Changes the jobs' records, which the caller then saves."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[Task, JobRecord] = {}
+
+    def ask(self, task: Task, job: JobRecord) -> None:
+        """A job that was waiting before a restart keeps its deadline."""
+        self.waiting[task] = job
+        job.approval_deadline = job.approval_deadline or time.time() + DAYS * 86_400
+        job.reason = f"a maintainer's approval to use the environment '{job.environment}'"
+
+    def grant(self, job_ids: Collection[int], actor: str) -> list[Task]:
+        """Approves those of the jobs that are waiting, and returns their tasks."""
+        tasks = [task for task, job in self.waiting.items() if job.id in job_ids]
+        for task in tasks:
+            job = self.waiting.pop(task)
+            job.approval_deadline, job.approved_by = None, actor
+        return tasks
+
+    def overdue(self) -> dict[Task, str]:
+        """The tasks whose deadline has passed, each with the reason why it fails."""
+        return {
+            task: f"nobody approved its use of the environment '{job.environment}' within {DAYS} days"
+            for task, job in self.waiting.items()
+            if job.approval_deadline and job.approval_deadline <= time.time()
+        }

@@ -1,0 +1,35 @@
+"""Keeps the results of runs started by hand out of the history that a team shares.
+
+Such a run may test an uncommitted edit, a commit that was never pushed, or other variables, under the name of a branch.
+"""
+
+from msgspec.structs import replace
+
+from stoker.results.model import Observation
+
+
+def for_benchmarks(jobs: list[Observation]) -> list[Observation]:
+    """The jobs that speak for the project.
+
+    Beside served jobs, none that was run by hand does. Beside another CI's jobs, those of real commits do. Where there
+    is nothing else, they all do.
+    """
+    if any(job.served for job in jobs):
+        return [job for job in jobs if not job.by_hand]
+    if any(not job.by_hand for job in jobs):
+        return [job for job in jobs if not job.uncommitted]
+    return jobs
+
+
+def for_verdicts(jobs: list[Observation]) -> list[Observation]:
+    """The jobs that speak for the project, and all sweeps, which are run by hand to settle a verdict.
+
+    A sweep of code that only its author has is evidence about machines, so it is put on a branch of its own.
+    """
+    shared = for_benchmarks(jobs)
+    ids, commits = {job.id for job in shared}, {job.commit for job in shared}
+    return [
+        job if job.commit in commits else replace(job, branch=f"{job.branch} (by hand)")
+        for job in jobs
+        if job.id in ids or job.sweep
+    ]

@@ -1,0 +1,165 @@
+"""A served job with an `environment` waits for approval, unless the operator has named the refs that may use it."""
+
+import time
+
+import pytest
+from support.forks import FORK, finished
+from support.hosts import amd_host
+from support.sandbox import until
+from support.server import RUNNERS, Server
+
+PUBLISH = '[run: "mark $GITHUB_JOB ${{ secrets.KEY }}"]'
+DAY = 86_400
+
+
+def table(name, keys):
+    return f'[repos."acme/kernels".environments.{name}]\n{keys}\n'
+
+
+def waiting(server, run, count=1):
+    """The names of the run's jobs that wait for approval, once there are that many."""
+
+    def found():
+        about = server.run(run)
+        assert about["status"] != "completed", about
+        names = sorted(job["name"] for job in about["jobs"] if job["awaits_approval"])
+        return len(names) == count and names
+
+    return until(found, f"{count} jobs to wait for approval")
+
+
+def test_a_job_waits_without_gpus_across_restarts_and_each_attempt_asks_again(box):
+    amd_host(box.host, 1)
+    box.jobs(f"""
+        publish:
+          runs-on: gpu
+          environment: {{name: "${{{{ format('Py{{0}}', 'PI') }}}}"}}
+          steps: {PUBLISH}
+        test:
+          runs-on: gpu
+          steps: [run: mark test; await go]
+        announce:
+          needs: publish
+          steps: [run: mark announce]
+    """)
+    box.commit()
+    with Server(box, runners=f"{RUNNERS}[runners.gpu]\ngpus = 1") as server:
+        server.put_secret("KEY", "of-pypi", "--environment", "pypi")
+        (run,) = server.push()
+        box.marked("test")
+        assert box.marks == ["test"]
+        server.kill()
+        server.start()
+        assert waiting(server, run) == ["publish"]
+        assert "approval" in server.run(run)["jobs"][0]["reason"]
+        assert "is of the commit" in server.stoker("approve", run, "--commit", "0" * 40, status=2).err
+        assert "'PyPI'" in server.stoker("approve", run).out
+        server.kill()  # the job is approved, and still waits for the GPU
+        server.start()
+        box.mark("go")
+        assert finished(server, run)["publish"]["approved_by"]
+        assert box.marks == ["test", "go", "publish of-pypi", "announce"]
+
+        box.forget()
+        assert server.http.post(f"/api/v1/runs/{run}/rerun", json={}, headers=server.token()).status_code == 202
+        box.marked("test")
+        assert waiting(server, run) == ["publish"]
+        server.stoker("cancel", run)
+        assert server.wait(run)["conclusion"] == "cancelled"
+        assert "waits for no approval" in server.stoker("approve", run, status=2).err
+    assert box.marks == ["test"]
+
+
+def test_named_refs_need_no_approval_and_other_refs_are_refused(box):
+    names = ("release", "staging", "careful", "open", "preview")
+    box.jobs(
+        "\n".join(f"{name}:\n  environment: {name.upper()}\n  steps: {PUBLISH}" for name in names)
+        + f"\nnameless:\n  environment: ${{{{ '' }}}}\n  steps: {PUBLISH}",
+        head="on: [push, pull_request]",
+    )
+    box.commit()
+    config = table("Release", 'tags = ["v*"]') + table("careful", 'branches = ["main"]\napproval = true')
+    config += table("open", "approval = false") + table("preview", 'branches = ["refs/pull/*/merge"]')
+
+    def passed(run):
+        jobs = server.wait(run)["jobs"]
+        assert all("may not use the environment" in job["reason"] for job in jobs if job["conclusion"] != "success")
+        return {job["name"] for job in jobs if job["conclusion"] == "success"} - {"open", "nameless"}
+
+    with Server(box, config) as server:
+        server.put_secret("KEY", "of-staging", "--environment", "staging", "--branch", "main")
+        (run,) = server.push()
+        assert waiting(server, run) == ["careful"]
+        server.stoker("approve", run)
+        assert passed(run) == {"staging", "careful"}
+        box.git("tag", "v1")
+        assert passed(*server.send("push", {"ref": "refs/tags/v1", "after": box.git("rev-parse", "v1")})) == {"release"}
+        assert passed(*server.pull_request({"new": "x"})) == {"preview"}
+        box.git("checkout", "-qb", "v2")
+        assert passed(*server.push()) == set()
+    assert (box.marks.count("open"), box.marks.count("nameless"), box.marks.count("staging of-staging")) == (4, 4, 1)
+
+
+def test_environments_of_a_called_workflow_are_approved_one_by_one(box):
+    called = "on: {workflow_call: {inputs: {to: {type: string}}}}"
+    box.steps("- run: mark ${{ inputs.to }}", "environment: ${{ inputs.to }}\nif: always()", head=called, name="c.yml")
+    box.jobs("""
+        call:
+          strategy: {matrix: {to: [staging, production]}}
+          uses: ./.github/workflows/c.yml
+          with: {to: "${{ matrix.to }}"}
+    """)
+    box.commit()
+    with Server(box) as server:
+        (run,) = server.push()
+        waiting(server, run, 2)
+        assert "'production'" in server.stoker("approve", run, "--environment", "productoin", status=2).err
+        server.stoker("approve", run, "--environment", "Staging")
+        box.marked("staging")
+        assert waiting(server, run) == ["call (production) / a"]
+        server.stoker("cancel", run)
+        assert server.wait(run)["conclusion"] == "cancelled"
+    assert box.marks == ["staging"]
+
+
+def test_approving_a_forks_commit_does_not_approve_an_environment(box):
+    box.steps(PUBLISH, "environment: pypi", head="on: pull_request_target")
+    box.commit()
+    with Server(box) as server:
+        (run,) = server.pull_request({"new": "x"}, fork=FORK)
+        server.stoker("approve", run)
+        assert waiting(server, run) == ["a"] and box.marks == []
+        server.stoker("approve", run)
+        finished(server, run)
+
+
+def test_the_wait_ends_after_thirty_days_or_when_the_refs_are_named(box):
+    box.jobs(f"late:\n  environment: late\n  steps: {PUBLISH}\nnamed:\n  environment: named\n  steps: {PUBLISH}")
+    box.commit()
+    with Server(box) as server:
+        (run,) = server.push()
+        waiting(server, run, 2)
+        server.stop()
+        with server.store() as store:
+            late = store.runs.jobs(run)[0]
+            assert late.approval_deadline == pytest.approx(time.time() + 30 * DAY, abs=3600)
+            late.approval_deadline -= 30 * DAY
+            store.runs.save_job(late)
+        server.file.write_text(server.file.read_text() + table("named", 'branches = ["main"]'))
+        server.start()
+        assert "30 days" in finished(server, run, "late")["late"]["reason"]
+    assert box.marks == ["named"]
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        (table("a", 'tags = ["v[1"]'), "'v[1' is not a pattern"),
+        (table("a", "approval = true") + table("A", "approval = false"), "differ only in case"),
+        (table("a", 'tag = ["v*"]'), "unknown key 'tag'"),
+    ],
+)
+def test_a_wrong_table_is_refused_at_the_start(box, config, said):
+    server = Server(box, config)
+    server.launch()
+    assert said in server.started.finish(2).err
