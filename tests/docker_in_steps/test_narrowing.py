@@ -1,20 +1,29 @@
 """What each way of asking for GPUs becomes. The cards are stand-ins, and no engine is needed."""
 
+import re
 import shlex
 
 import pytest
+from msgspec.structs import replace
 from support.hosts import amd_host
+from support.nvidia_hosts import NvidiaHost
 
 from stoker.containers.arguments import Line, split
 from stoker.containers.creation import SWITCHES
 from stoker.containers.devices import Narrowing
+from stoker.containers.numbers import gpus_inside
 from stoker.gpu import amd, visibility
 from stoker.gpu.card import Card
 from stoker.worker.containers.definitions import Definition
 
 NVIDIA = [Card(f"GPU-{n}", "nvidia", "sm90", "H100", f"GPU-{n}", f"GPU-{n}", device=f"/dev/nvidia{n}") for n in (4, 6)]
+NUMBERED = [replace(card, number=number) for number, card in enumerate(NVIDIA, 1)]
 BOTH = "--env NVIDIA_VISIBLE_DEVICES=GPU-4,GPU-6"
 KFD, SECOND, FOURTH = (f"--device /dev/null:/dev/{node}" for node in ("kfd", "dri/renderD129", "dri/renderD131"))
+
+
+def amd_variables(rocr, hip):
+    return f"--env ROCR_VISIBLE_DEVICES={rocr} --env HIP_VISIBLE_DEVICES={hip}"
 
 
 def narrowed(options, cards, root, kind="docker", **env):
@@ -53,11 +62,12 @@ def two_of_four(tmp_path):
             "",
         ),
         ("--device-cgroup-rule 'a *:* rwm'", "--device-cgroup-rule a *:* rwm", "every GPU"),
-        ("--device /dev/dri -e ROCR_VISIBLE_DEVICES", f"{SECOND} {FOURTH} --env ROCR_VISIBLE_DEVICES=0,1", ""),
-        ("--device /dev/dri -e ROCR_VISIBLE_DEVICES=1,3", f"{SECOND} {FOURTH} --env ROCR_VISIBLE_DEVICES=0,1", ""),
+        ("--device /dev/dri -e ROCR_VISIBLE_DEVICES", f"{SECOND} {FOURTH} {amd_variables('0,1', '0,1')}", ""),
+        ("--device /dev/dri -e ROCR_VISIBLE_DEVICES=1,3", f"{SECOND} {FOURTH} {amd_variables('0,1', '0,1')}", ""),
         ("--device /dev/dri -e ROCR_VISIBLE_DEVICES=1", f"-e ROCR_VISIBLE_DEVICES=1 {SECOND} {FOURTH}", ""),
-        ("--privileged", "--privileged --env ROCR_VISIBLE_DEVICES=1,3", "--privileged opens every GPU"),
-        ("--privileged -e ROCR_VISIBLE_DEVICES=0", "--privileged --env ROCR_VISIBLE_DEVICES=1", "--privileged"),
+        ("--device /dev/dri/renderD131 -e ROCR_VISIBLE_DEVICES", f"{FOURTH} {amd_variables('0', '0')}", ""),
+        ("--privileged", f"--privileged {amd_variables('1,3', '0,1')}", "--privileged opens every GPU"),
+        ("--privileged -e ROCR_VISIBLE_DEVICES=0", f"--privileged {amd_variables('1', '0')}", "--privileged"),
         ("--privileged=false --device /dev/fuse -v /dev/shm:/dev/shm", None, ""),
     ],
 )
@@ -102,6 +112,48 @@ def test_nvidia(tmp_path, asked, given, warning):
     assert warning in warned if warning else not warned
 
 
+@pytest.mark.parametrize(
+    ("asked", "gpus", "numbers"),
+    [
+        ("--gpus all", "GPU-4,GPU-6", None),
+        ("--gpus all -e CUDA_VISIBLE_DEVICES", "GPU-4,GPU-6", "0,1"),
+        ("--runtime nvidia -e CUDA_VISIBLE_DEVICES=1,2", "GPU-4,GPU-6", "0,1"),
+        ("--gpus all -e CUDA_VISIBLE_DEVICES=2", "GPU-4,GPU-6", "1"),
+        ("--gpus all -e CUDA_VISIBLE_DEVICES=1", "GPU-4,GPU-6", "1"),
+        ("--gpus device=GPU-6 -e CUDA_VISIBLE_DEVICES", "GPU-6", "0"),
+        ("--gpus '\"device=1,2\"'", "GPU-4,GPU-6", None),
+        ("--privileged", "GPU-4,GPU-6", "1,2"),
+        ("--privileged -e CUDA_VISIBLE_DEVICES", "GPU-4,GPU-6", "1,2"),
+        ("--privileged -e CUDA_VISIBLE_DEVICES=0", "GPU-4,GPU-6", "1"),
+    ],
+)
+def test_the_hosts_numbers_become_the_containers(box, asked, gpus, numbers):
+    NvidiaHost(box, 3)
+    found, warned = narrowed(asked, NUMBERED, box.host, **visibility.variables(NUMBERED))
+    variables = dict(re.findall(r"(?:-e|--env) (\w+)=(\S*)", found))
+    assert (variables["NVIDIA_VISIBLE_DEVICES"], variables.get("CUDA_VISIBLE_DEVICES")) == (gpus, numbers)
+    assert "not this job's" not in warned
+
+
+def test_a_privileged_container_gets_uuids_where_stoker_sees_only_some_gpus(box):
+    NvidiaHost(box, 3)
+    (box.host / "dev/nvidia0").unlink()
+    assert narrowed("--privileged", NUMBERED, box.host)[0].endswith("CUDA_VISIBLE_DEVICES=GPU-4,GPU-6")
+
+
+@pytest.mark.parametrize(
+    ("host_config", "config"),
+    [
+        ({"DeviceRequests": [{"DeviceIDs": ["GPU-6"]}]}, {}),
+        ({"DeviceRequests": [{"DeviceIDs": ["nvidia.com/gpu=GPU-6"]}]}, {"Env": ["NVIDIA_VISIBLE_DEVICES=void"]}),
+        ({"DeviceRequests": None, "Devices": None}, {"Env": ["STOKER_GPUS=GPU-4", "NVIDIA_VISIBLE_DEVICES=GPU-6"]}),
+        ({"Devices": []}, {"CreateCommand": ["podman", "run", "--device", "nvidia.com/gpu=GPU-6"]}),
+    ],
+)
+def test_the_gpus_of_a_running_container_are_read_from_its_record(host_config, config):
+    assert gpus_inside({"HostConfig": host_config, "Config": config}, NUMBERED) == NUMBERED[1:]
+
+
 def test_podman_is_given_cdi_names(tmp_path):
     assert narrowed("--gpus 1", NVIDIA, tmp_path, "podman")[0].startswith("--device nvidia.com/gpu=GPU-4 --env")
 
@@ -144,7 +196,9 @@ def test_the_command_is_not_read_as_options():
         ("", [], 0, "--env NVIDIA_VISIBLE_DEVICES=none"),
     ],
 )
-def test_a_job_container_that_asks_by_nvidias_variable_alone(tmp_path, value, options, leased, given):
+def test_a_job_container_that_asks_by_nvidias_variable_alone(tmp_path, monkeypatch, value, options, leased, given):
+    monkeypatch.setenv("STOKER_SYSROOT", str(tmp_path))
+    (tmp_path / "dev").mkdir(), (tmp_path / "dev/nvidiactl").touch()
     name, cards = "NVIDIA_VISIBLE_DEVICES", NVIDIA[:leased]
     asked = Definition("cuda", options, {name: value}).on_runner(visibility.variables(cards))
     assert narrowed(shlex.join([*asked.options, f"--env={name}={asked.env[name]}"]), cards, tmp_path) == (given, "")

@@ -156,7 +156,7 @@ def test_what_each_kind_of_job_sees(box):
           steps: [{{run: '{show}'}}]
     """)
     assert "names no hardware" in box.run().text
-    assert sorted(box.marks) == ["hosted /unset/", "own-first 1/unset/unset", "vague 1,2,3,4,5,6,7/unset/unset"]
+    assert sorted(box.marks) == ["hosted //unset", "own-first 1/0/unset", "vague 1,2,3,4,5,6,7/0,1,2,3,4,5,6/unset"]
 
 
 def test_an_exclusive_runner_has_the_machine(box):

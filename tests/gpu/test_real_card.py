@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
+from msgspec.structs import replace
 from support import nvidia
+from support.nvidia_hosts import add_cuda_program
 from support.planted import canary_on, with_changed_code, with_wrong_byte
 from support.sandbox import until
 
@@ -15,6 +17,7 @@ from stoker.gpu.aftermath import aftermath
 from stoker.gpu.canary.cuda import Cuda
 from stoker.gpu.check import Check
 from stoker.gpu.findings import Incident, Sample
+from stoker.gpu.numbering import Numbering
 from stoker.gpu.watch import Watch
 
 pytestmark = pytest.mark.gpu
@@ -46,6 +49,22 @@ def test_a_sound_card_passes(card, tmp_path):
     assert checkup.verified_memory >= 0.95 * checkup.free_memory > 0.9 * card.memory
     assert checkup.arithmetic == ("integer", "float32", "float64", "matrix")
     assert check(card, tmp_path, share=True).verified_memory == 256 << 20
+
+
+def test_the_numbers_that_a_job_gets_name_its_leased_gpus(card, box):
+    del box.env["STOKER_SYSROOT"]
+    add_cuda_program(box)
+    script = "echo $STOKER_GPUS $CUDA_VISIBLE_DEVICES; cuda-gpus"
+    for count in (1, "all"):
+        leased, numbers, *seen = box.stoker("exec", "--gpus", count, "sh", "-c", script).out.split()
+        print(leased, numbers, seen)
+        assert seen == leased.split(",")
+        assert all(number.isdecimal() for number in numbers.split(","))
+
+
+def test_a_wrong_guess_at_a_number_is_put_right(card):
+    with closing(Numbering([replace(card, number=63)])) as numbering:
+        assert until(lambda: numbering.result(1)) == [card]
 
 
 def test_one_wrong_byte_is_caught(card, tmp_path):

@@ -32,7 +32,7 @@ def test_the_command_keeps_its_input_output_folder_and_status(box):
     script = f'{LEAKS}cat; echo $ROCR_VISIBLE_DEVICES ${{HIP_VISIBLE_DEVICES-unset}} $PWD "$@"; yes | head -1; exit 7'
     with box.write("in", "typed\n", box.top).open() as typed:
         result = box.stoker("exec", "--gpus", 2, "sh", "-c", script, "sh", "--json", "-q", stdin=typed, status=7)
-    assert result.out == f"typed\n0,1 unset {box.repo} --json -q\ny\n"
+    assert result.out == f"typed\n0,1 0,1 {box.repo} --json -q\ny\n"
     assert "Ended 1 process" in result.err
     assert (box.leftovers(), free(box)) == ([], 4)
 

@@ -9,6 +9,7 @@ import sys
 import pytest
 from support import hosts
 from support.engines import SMALL, USER, as_user
+from support.nvidia_hosts import NvidiaHost
 from support.sandbox import PATIENCE, until
 from support.shared import ROOT
 
@@ -58,6 +59,26 @@ def test_install_keeps_what_was_there_and_uninstall_puts_it_back(box):
     assert (box.leftovers(), holders(box)) == ([], [])
     box.stoker("hook", "uninstall", "--runner", runner.folder)
     assert (runner.folder / ".env").read_text() == env
+
+
+def test_the_runners_own_variables_do_not_hide_the_leased_gpus(box):
+    hosts.amd_host(box.host, 4)
+    hosts.outsider(box.host, os.getpid(), 0)
+    names = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+    runner = Runner(box, "runner", "".join(f"{name}=3\n" for name in names)).install("--gpus", 2)
+    runner.start(f"mark $ROCR_VISIBLE_DEVICES {' '.join(f'${name}' for name in names)}").finish()
+    assert box.marks == ["1,2 0,1 0,1 0,1"]
+
+
+def test_a_job_container_gets_its_own_numbers_for_nvidia_gpus(docker_box):
+    """The runner hands the hook's variables to each step with `docker exec -e`."""
+    box = docker_box
+    NvidiaHost(box, 3).set(0, pid=os.getpid())
+    runner = Runner(box, "runner").install("--gpus", 2)
+    runner.start("mark $CUDA_VISIBLE_DEVICES").finish()
+    log = runner.start("echo inside $CUDA_VISIBLE_DEVICES", container={"image": SMALL, "options": ""}).finish()
+    assert box.marks == ["1,2"]
+    assert "inside 0,1" in log
 
 
 def test_a_projects_env_file_is_left_alone(box):

@@ -38,6 +38,17 @@ def amd_host(root, cards, hive_size=4, serial=0xA000):
         _write(root / f"dev/dri/renderD{128 + n}")
 
 
+def pci_device(root, bus, vendor, device, kind, driver=None):
+    """`kind` is the PCI class, and `driver` the kernel driver that has taken the device."""
+    folder = root / f"sys/bus/pci/devices/0000:{bus:02x}:00.0"
+    for name, value in {"vendor": f"{vendor:#06x}", "device": f"{device:#06x}", "class": f"{kind:#08x}"}.items():
+        _write(folder / name, f"{value}\n")
+    (folder / "driver").unlink(missing_ok=True)
+    if driver:
+        (root / "sys/bus/pci/drivers" / driver).mkdir(parents=True, exist_ok=True)
+        (folder / "driver").symlink_to(f"../../drivers/{driver}")
+
+
 def outsider(root, pid, card):
     """A process that holds memory on a card. Gives the file to remove when it lets go."""
     _write(path := root / f"sys/class/kfd/kfd/proc/{pid}/vram_{1000 + card}", "1048576\n")

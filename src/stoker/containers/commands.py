@@ -1,5 +1,6 @@
 """Rewrites one call of an engine so that it reaches the job's own containers and no others."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -10,10 +11,11 @@ from stoker.containers import ledger, logins
 from stoker.containers.arguments import Line, Option, split
 from stoker.containers.claim import Claim
 from stoker.containers.creation import confine
-from stoker.containers.devices import NVIDIA, given_variables, renumbered
+from stoker.containers.devices import given_variables
 from stoker.containers.engine import Engine
 from stoker.containers.names import BUILT_IN_NETWORKS, Names
-from stoker.gpu.visibility import ROCR
+from stoker.containers.numbers import gpus_inside, renumbered
+from stoker.gpu.visibility import CUDA, NVIDIA, ROCR
 
 
 class Call(Struct):
@@ -233,13 +235,13 @@ class Rewriter:
         return Call(line.words(), shows_names=verb.shows_names and not attached)
 
     def _renumber(self, line: Line) -> None:
-        """The host's index of an AMD card would hide it in a container that holds only the job's."""
-        if (hosts := self.env.get(ROCR)) and given_variables(line, self.env).get(ROCR) == hosts:
-            about = "{{.HostConfig.Privileged}}{{range .HostConfig.Devices}} {{.PathInContainer}}{{end}}"
-            found = self.engine.run("container", "inspect", "--format", about, line.operands[0]).stdout.split()
-            if found[:1] == ["false"]:
-                nodes = found[1:] or [card.device for card in self.claim.cards]  # rootless Podman lists none
-                line.options.append(Option("--env", f"{ROCR}={renumbered(hosts, self.claim.cards, nodes)}"))
+        """The host's number for a GPU would hide it in a container that holds only the job's."""
+        given = given_variables(line, self.env)
+        if self.claim.cards and given.keys() & {CUDA, ROCR}:
+            inspected = self.engine.run("container", "inspect", line.operands[0])
+            if inspected.returncode == 0 and not (about := json.loads(inspected.stdout)[0])["HostConfig"]["Privileged"]:
+                variables = renumbered(given, self.env, self.claim.cards, gpus_inside(about, self.claim.cards))
+                line.options += (Option("--env", f"{name}={value}") for name, value in variables.items())
 
     def _undoing(self, container: str) -> list[Option]:
         """An image must not carry the job's label, or name this machine's cards."""

@@ -2,15 +2,18 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from stoker.containers.arguments import Line, Option, read_fields, write_fields
+from stoker.containers.numbers import by_host_numbers, renumbered
+from stoker.gpu import pci
 from stoker.gpu.card import Card
-from stoker.gpu.visibility import CUDA, ROCR
+from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, ORDER, ROCR, cuda_names, entries, first
+from stoker.gpu.visibility import NVIDIA as NVIDIA
 
-NVIDIA, _AMD = "NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES"
+_AMD = "AMD_VISIBLE_DEVICES"
 _DRI, _KFD = "/dev/dri", "/dev/kfd"
 _DRM_MAJOR, _NVIDIA_MAJOR = "226", "195"
 _NVIDIA_CONTROL_MINORS = ("254", "255")
@@ -18,13 +21,13 @@ _LEASED_VENDORS = ("0x1002", "0x10de")
 
 
 def given_variables(line: Line, env: Mapping[str, str]) -> dict[str, str]:
-    entries: list[str] = []
+    lines: list[str] = []
     for name in line.values("--env-file"):
         if os.path.isfile(name) and not name.startswith(("/dev/fd/", "/dev/stdin")):  # a pipe can be read only once
             with suppress(OSError):
-                entries += map(str.lstrip, Path(name).read_text("utf-8-sig", "replace").splitlines())
+                lines += map(str.lstrip, Path(name).read_text("utf-8-sig", "replace").splitlines())
     given = dict(env) if line.has("--env-host") else {}
-    for name, equals, value in (entry.partition("=") for entry in (*entries, *line.values("-e", "--env"))):
+    for name, equals, value in (entry.partition("=") for entry in (*lines, *line.values("-e", "--env"))):
         if equals or name in env:
             given[name] = value if equals else env[name]
     return given
@@ -72,7 +75,13 @@ class Narrowing:
                 "--privileged opens every GPU of this machine to the container. Only visibility variables keep it to "
                 "the job's cards; pass the devices that it needs in place of --privileged."
             )
-        variables = self._nvidia_variables() | self._amd_variables()
+        variables = self._nvidia_variables()
+        if self.privileged:
+            variables |= self._privileged_nvidia_variables() | self._privileged_amd_variables()
+        else:
+            passed = self.requested or [card for card in self.nvidia if card.id in entries(variables.get(NVIDIA, ""))]
+            inside = [card for card in self.cards if card in passed or card.device in self.nodes]
+            variables |= renumbered(self.given, self.env, self.cards, inside)
         options = [
             option
             for option in options
@@ -118,11 +127,13 @@ class Narrowing:
             self._warn_of_none(asked)
         if wanted.strip() == "all":
             return cards
+        if named := by_host_numbers(wanted, cards, is_handed_down=wanted == self.env.get(CUDA)):
+            return named
         known = {name: card for card in cards for name in (card.id, card.board)}
         known |= {str(index): card for index, card in enumerate(cards)}
-        entries = [entry.strip() for entry in wanted.split(",") if entry.strip()]
-        chosen = list(dict.fromkeys(known[entry] for entry in entries if entry in known))
-        if cards and (others := [entry for entry in entries if entry not in known]):
+        names = [entry.strip() for entry in wanted.split(",") if entry.strip()]
+        chosen = list(dict.fromkeys(known[entry] for entry in names if entry in known))
+        if cards and (others := [entry for entry in names if entry not in known]):
             chosen += [card for card in cards if card not in chosen][: len(others)]
             ids = ", ".join(card.id for card in chosen)
             self.warnings.append(f"{asked} names GPUs that are not this job's ({', '.join(others)}); it gets {ids}.")
@@ -237,28 +248,31 @@ class Narrowing:
             visible = wanted or "void"
         else:
             visible = _selectors(self._choose(self.nvidia, wanted, NVIDIA)) if self.nvidia or by_runtime else ""
-        variables = {NVIDIA: visible or "none"}
-        if self.privileged and not self.amd and self.given.get(CUDA) not in ("", "-1"):
-            cards = self.requested or self.nvidia
-            variables[CUDA] = _selectors(self._choose(cards, self.given.get(CUDA, "all"), CUDA)) if cards else ""
-        return variables
+        return {NVIDIA: visible or "none"}
 
-    def _amd_variables(self) -> dict[str, str]:
+    def _privileged_nvidia_variables(self) -> dict[str, str]:
+        """A privileged container has all of the machine's GPUs, so the machine's numbers hold there."""
+        if self.amd or not (self.nvidia or self._exists("/dev/nvidiactl")) or self.given.get(CUDA) in ("", "-1"):
+            return {}
+        cards = self.requested or self.nvidia
+        chosen = self._choose(cards, self.given.get(CUDA, "all"), CUDA) if cards else []
+        if any(card.number is not None for card in chosen) and self._sees_every_nvidia_gpu():
+            return {CUDA: ",".join(cuda_names(chosen)), ORDER: BUS_ORDER}
+        return {CUDA: _selectors(chosen)}
+
+    def _sees_every_nvidia_gpu(self) -> bool:
+        """False where Stoker is itself kept to some of them, as under Slurm, and so counts them differently."""
+        opened = [node for node in self.root.glob("dev/nvidia[0-9]*") if os.access(node, os.R_OK | os.W_OK)]
+        return len(opened) == sum(gpu.driver == "nvidia" for gpu in pci.gpus(self.root, "nvidia"))
+
+    def _privileged_amd_variables(self) -> dict[str, str]:
+        if not self._exists(_KFD):
+            return {}
         wanted = self.given.get(ROCR)
-        if wanted is not None and wanted == self.env.get(ROCR):  # handed down from the host
-            return {} if self.privileged else {ROCR: renumbered(wanted, self.amd, self.nodes)}
-        if self.privileged and self._exists(_KFD):
-            return {
-                ROCR: _selectors(self._choose(self.amd, "all" if wanted is None else wanted, ROCR) if self.amd else [])
-            }
-        return {}
+        if wanted is None or wanted != self.env.get(ROCR):  # the host's own value already holds there
+            wanted = _selectors(self._choose(self.amd, "all" if wanted is None else wanted, ROCR) if self.amd else [])
+        return {ROCR: wanted} if HIP in self.given else {ROCR: wanted, HIP: first(len(entries(wanted)))}
 
 
 def _selectors(cards: Sequence[Card]) -> str:
     return ",".join(card.selector for card in cards)
-
-
-def renumbered(selectors: str, cards: Sequence[Card], nodes: Collection[str]) -> str:
-    """ROCm counts the render nodes that it can open, so a card has another index in a container that holds `nodes`."""
-    inside = [card.selector for card in cards if card.vendor == "amd" and card.device in nodes]
-    return ",".join(str(inside.index(one)) if one.isdecimal() else one for one in selectors.split(",") if one in inside)

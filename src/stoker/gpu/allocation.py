@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 
 from stoker.gpu.card import Card, sysroot
-from stoker.gpu.visibility import CUDA, ROCR
+from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, OPENCL, ORDER, ROCR, first
 
-_NAMED_BY = (CUDA, ROCR, "GPU_DEVICE_ORDINAL", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
+_NAMED_BY = (CUDA, ROCR, OPENCL, "SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
 """Which of them Slurm sets depends on the flags in gres.conf."""
 
 
@@ -29,5 +29,6 @@ def unseen_variables(vendor: str) -> dict[str, str]:
     """For cards that Stoker cannot find itself. Slurm sets both vendors' variables, and HIP would apply both."""
     if not (entries := ",".join(given())):
         return {}
-    is_amd = vendor == "amd" or (not vendor and os.path.exists(sysroot() / "dev/kfd"))
-    return dict.fromkeys(("STOKER_GPUS", *([ROCR] if is_amd else [CUDA, "NVIDIA_VISIBLE_DEVICES"])), entries)
+    if vendor == "amd" or (not vendor and os.path.exists(sysroot() / "dev/kfd")):
+        return {"STOKER_GPUS": entries, ROCR: entries, HIP: first(len(given()))}
+    return {"STOKER_GPUS": entries, CUDA: entries, NVIDIA: entries, ORDER: BUS_ORDER}

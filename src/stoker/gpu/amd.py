@@ -2,18 +2,20 @@
 
 import glob
 import os
-from collections import Counter
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from stoker.gpu.card import Card, Process, process_name
+from stoker.gpu import pci
+from stoker.gpu.card import Card, Process, Unusable, process_name
 from stoker.gpu.child import at_once
 
 KFD = "sys/class/kfd/kfd"
 _APUS = "gfx902 gfx909 gfx90c gfx1013 gfx1033 gfx1035 gfx1036 gfx1037 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153".split()
 _MI300A = 0x74A0
+_DISCRETE = range(0x6600, 0x8000)
+"""The PCI ids of AMD's discrete GPUs. Those of its integrated graphics lie below and above."""
 _DEVICE_PATIENCE = 3.0
 """A card that is slower stays listed, and its check decides whether it hangs."""
 # For kernels too old to give an architecture.
@@ -78,9 +80,9 @@ def processes(kfd: Path, gpu_id: str) -> tuple[Process, ...]:
     return tuple(found)
 
 
-def device_folders(root: Path, name: str, pci: str) -> tuple[Path, Path]:
+def device_folders(root: Path, name: str, address: str) -> tuple[Path, Path]:
     """Only a board's first partition has the PCI device as its DRM device."""
-    return root / "sys/class/drm" / name / "device", root / "sys/bus/pci/devices" / pci
+    return root / "sys/class/drm" / name / "device", root / "sys/bus/pci/devices" / address
 
 
 def described(root: Path, card: Card) -> Card:
@@ -95,8 +97,20 @@ def _address(facts: dict[str, int]) -> str:
     return f"{facts.get('domain', 0):04x}:{location >> 8:02x}:{location >> 3 & 31:02x}.0"
 
 
-def discover(root: Path) -> tuple[list[Card], list[str]]:
-    """The usable cards, and a note on each one that is not."""
+def without_driver(root: Path) -> list[Unusable]:
+    """The discrete GPUs on the PCI bus that no kernel driver has taken, and accelerators that have no KFD."""
+    has_kfd = os.path.exists(root / KFD)
+    advice = "run 'modprobe amdgpu'; the kernel's log says why that fails"
+    return [
+        Unusable("amd", f"AMD's compute driver is not loaded for the GPU at {gpu.address}", advice)
+        for gpu in pci.gpus(root, "amd")
+        if gpu.device_id in _DISCRETE
+        and (not gpu.driver or (gpu.driver == "amdgpu" and not gpu.is_vga and not has_kfd))
+    ]
+
+
+def discover(root: Path) -> tuple[list[Card], list[Unusable]]:
+    """The usable GPUs, and why each of the others is not."""
     kfd = root / KFD
     nodes = {node: properties(node) for node in numbered(kfd / "topology/nodes")}
     hosts = {int(node.name) for node, facts in nodes.items() if facts.get("cpu_cores_count")}
@@ -108,18 +122,18 @@ def discover(root: Path) -> tuple[list[Card], list[str]]:
             closed = [path for path in ("dev/kfd", device) if not os.access(root / path, os.R_OK | os.W_OK)]
             if closed:
                 cause = "join the group that owns it" if os.path.exists(root / closed[0]) else "it is missing"
-                barred[closed[0]] = f"cannot open /{closed[0]} for an AMD GPU: {cause}"
+                barred[closed[0]] = Unusable(
+                    "amd", f"cannot open /{closed[0]} for an AMD GPU: {cause}", is_broken=False
+                )
             else:
                 usable.setdefault(device, (node, facts))
-    serials = Counter(facts.get("unique_id", 0) for _, facts in usable.values())
-    mixed = len({facts.get("gfx_target_version") for _, facts in usable.values()}) > 1
     # The low bits of a location number the board's partitions.
     divided = {_address(facts) for facts in nodes.values() if facts.get("location_id", 0) & 7}
     # The driver that comes with the kernel has no version of its own.
     driver = read(root / "sys/module/amdgpu/version") or os.uname().release
     cards = []
     for index, (device, (node, facts)) in enumerate(usable.items()):
-        pci, serial = _address(facts), facts.get("unique_id", 0)
+        address, serial = _address(facts), facts.get("unique_id", 0)
         name = os.path.basename(device)
         arch = _arch(facts)
         banks = [properties(bank).get("size_in_bytes", 0) for bank in numbered(node / "mem_banks")]
@@ -130,17 +144,16 @@ def discover(root: Path) -> tuple[list[Card], list[str]]:
                 vendor="amd",
                 arch=arch,
                 model=_MODELS.get(facts.get("device_id", 0), arch),
-                board=f"GPU-{serial:016x}" if serial else f"{os.uname().nodename}/{pci}",
-                # Frameworks parse indices best, but ROCm may reorder a mixed host. A shared UUID selects nothing.
-                selector=f"GPU-{serial:016x}" if mixed and serial and serials[serial] == 1 else str(index),
-                pci=pci,
+                board=f"GPU-{serial:016x}" if serial else f"{os.uname().nodename}/{address}",
+                selector=str(index),  # ROCr counts the KFD nodes that it can open, in order, of any architecture
+                pci=address,
                 memory=sum(banks) or None,
                 device=f"/{device}",
                 island=f"xgmi-{hive:x}" if (hive := facts.get("hive_id")) else "",
                 numa=next((peer for peer in peers if peer is not None and peer in hosts), -1),
                 processes=processes(kfd, read(node / "gpu_id")),
                 driver=driver,
-                partition=pci in divided,
+                partition=address in divided,
                 shares_memory=arch in _APUS or facts.get("device_id") == _MI300A or bool(facts.get("cpu_cores_count")),
                 node=int(node.name),
             )

@@ -20,6 +20,16 @@ class Process(Struct, frozen=True):
         return f"pid {self.pid} ({self.name})" if self.name else f"pid {self.pid}"
 
 
+class Unusable(Struct, frozen=True):
+    """Why a GPU that is in the machine gets no jobs."""
+
+    vendor: str
+    message: str
+    advice: str = ""
+    is_broken: bool = True
+    """False if the GPU works, and this user may not open it."""
+
+
 class Card(Struct, frozen=True):
     """What can be leased: a whole board, or one partition of it."""
 
@@ -30,7 +40,7 @@ class Card(Struct, frozen=True):
     board: str
     """Stays with the hardware, and is shared by its partitions."""
     selector: str
-    """What the vendor's visibility variable calls it."""
+    """What ROCr's variable calls it, which is a number; or NVIDIA's container runtime, which is a UUID."""
     pci: str = ""
     memory: int | None = None
     device: str = ""
@@ -48,6 +58,8 @@ class Card(Struct, frozen=True):
     """Its number in AMD's KFD topology."""
     in_sysfs: bool = False
     """It had a DRM folder when it was found, which a container may hide."""
+    number: int | None = None
+    """NVML's index of a whole NVIDIA GPU. In a lease it is the number that CUDA has confirmed."""
 
     def fits(self, need: Need) -> bool:
         model = r"[\s-]*".join(map(re.escape, re.findall(r"[a-z]+|\d+", need.model)))

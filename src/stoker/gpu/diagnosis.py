@@ -31,9 +31,10 @@ class Diagnosis(Struct, frozen=True):
 
 
 def machine_findings(inventory: Inventory, settings: Health, folder: Path) -> Iterator[Finding]:
-    advice = "see the kernel's log (dmesg); after a driver update, reboot" if inventory.driver_fails else ""
-    for note in inventory.notes:
-        yield Finding("device", "fault", note, advice, of_machine=True)
+    usual_advice = "see the kernel's log (dmesg); after a driver update, reboot"
+    for one in inventory.unusable:
+        advice = one.advice or (usual_advice if one.is_broken else "")
+        yield Finding("device", "fault", one.message, advice, of_machine=True)
     yield from passive.disk(folder, settings)
     if not shutil.which("git"):
         yield Finding("git", "warning", "git is not installed, and 'stoker run' needs it", "install git")

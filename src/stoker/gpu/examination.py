@@ -2,18 +2,29 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker.config.health import Health
 from stoker.gpu import passive, visibility
+from stoker.gpu.canary import cuda
+from stoker.gpu.canary.device import UnavailableError, UnusableError
 from stoker.gpu.card import Card
 from stoker.gpu.findings import Finding
 from stoker.gpu.sensor import patience, sensor_for
 
 _CANNOT_CHECK = (77, 126, 127)
 """A test's "skipped", and the shell's "cannot run" and "not found"."""
+_MACHINE_ERRORS = {
+    34: "take CUDA's stubs folder out of LD_LIBRARY_PATH",
+    802: "start nvidia-fabricmanager, in the same version as the driver",
+    803: "libcuda and the kernel's module differ in version; after a driver update, reboot",
+    804: "take CUDA's compatibility package off the library path",
+}
+"""CUDA's errors that every GPU of the machine would give, with what to do about each."""
 
 
 class Stage(Struct, frozen=True, tag=True):
@@ -52,7 +63,7 @@ Canary = Callable[[Card, Health, bool, float, Send], None]
 
 
 def run_canary(card: Card, settings: Health, gentle: bool, soak: float, send: Send) -> None:
-    if os.environ.get("STOKER_SYSROOT"):
+    if card.vendor == "amd" and os.environ.get("STOKER_SYSROOT"):
         send(Found(Finding("canary", "unknown", "no canary runs under STOKER_SYSROOT")))
         return
     from stoker.gpu.canary.launch import launch
@@ -60,11 +71,25 @@ def run_canary(card: Card, settings: Health, gentle: bool, soak: float, send: Se
     launch(card, settings, gentle, soak, send)
 
 
-def _command(card: Card, command: str) -> Finding | None:
+def _narrow_to(card: Card) -> None:
+    """Shows this process that GPU alone."""
+    for name in visibility.VARIABLES:
+        os.environ.pop(name, None)
+    os.environ.update(visibility.variables([card]))
+
+
+def _refusal(error: UnusableError) -> Finding:
+    """The GPU is passed over and not quarantined, since the usual causes lie in the driver and end with a reboot."""
+    advice = _MACHINE_ERRORS.get(error.status, "see the kernel's log, and the compute mode that nvidia-smi shows")
+    of_machine = error.status in _MACHINE_ERRORS
+    return Finding("driver", "fault", f"CUDA cannot use the GPU: {error}", advice, of_machine, passing=True)
+
+
+def _command(card: Card, command: str, inherited: Mapping[str, str]) -> Finding | None:
     import subprocess
     import tempfile
 
-    env = {name: value for name, value in os.environ.items() if name not in visibility.VARIABLES}
+    env = {name: value for name, value in inherited.items() if name not in visibility.VARIABLES}
     # A pipe would stay open for as long as anything that the command left in the background.
     with tempfile.TemporaryFile() as log:
         status = subprocess.call(command, shell=True, env=env | visibility.variables([card]), stdout=log, stderr=log)
@@ -84,9 +109,15 @@ class Examination(Struct, frozen=True):
     canary: Canary
 
     def run(self, card: Card, accepted: Mapping[str, int], send: Send) -> None:
-        if self._read(card, accepted, send):
+        inherited = dict(os.environ)
+        try:
+            may_go_on = self._read(card, accepted, send)
+        except UnusableError as error:
+            send(Found(_refusal(error)))
+            may_go_on = False
+        if may_go_on:
             send(Stage("command", "the check command", self.settings.timeout))
-            if self.settings.command and (finding := _command(card, self.settings.command)):
+            if self.settings.command and (finding := _command(card, self.settings.command, inherited)):
                 send(Found(finding))
         send(Done())
 
@@ -111,6 +142,12 @@ class Examination(Struct, frozen=True):
             send(Found(finding))
         if any(finding.level == "fault" for finding in findings):
             return False
+        _narrow_to(replace(card, number=None))  # outside a lease the number is unconfirmed, while a UUID is sure
+        if card.vendor == "nvidia":
+            send(Stage("driver", "starting CUDA", settings.timeout))
+            os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # one stream needs no more, and each takes time to open
+            with suppress(UnavailableError):
+                cuda.start()
         if settings.canary:
             send(Stage("canary", "the canary", settings.timeout + self.soak))
             self.canary(card, settings, gentle or any(one.check == "processes" for one in occupied), self.soak, send)

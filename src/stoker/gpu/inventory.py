@@ -12,21 +12,30 @@ from msgspec import Struct
 from stoker.config.labels import Need
 from stoker.config.runners import Runner
 from stoker.errors import MachineError
-from stoker.gpu import allocation, amd
-from stoker.gpu.card import Card, sysroot
+from stoker.gpu import allocation, amd, pci
+from stoker.gpu.card import Card, Unusable, sysroot
 from stoker.gpu.child import Child
 
-_Answer = tuple[list[Card], list[str]]
+_Answer = tuple[list[Card], list[Unusable]]
 
 
 class Inventory(Struct, frozen=True):
     cards: list[Card]
-    notes: list[str]
-    """Why a GPU that is here cannot be used."""
+    unusable: list[Unusable]
+
+    @property
+    def notes(self) -> list[str]:
+        """Why each GPU that is here and not among the `cards` cannot be used."""
+        return [one.message for one in self.unusable]
 
     @property
     def driver_fails(self) -> bool:
-        return any("does not answer" in note for note in self.notes)
+        return any(one.is_broken for one in self.unusable)
+
+    @property
+    def advice(self) -> str:
+        """What to do about the GPUs that cannot be used."""
+        return next((one.advice for one in self.unusable if one.advice), "")
 
     @property
     def is_slurms_word_alone(self) -> bool:
@@ -34,7 +43,12 @@ class Inventory(Struct, frozen=True):
         return not self.cards and not self.notes and bool(allocation.given())
 
     def fitting(self, need: Need) -> list[Card]:
-        return [card for card in self.cards if card.fits(need)]
+        """The GPUs that would do. Integrated graphics do not stand in for another vendor's GPU that is broken."""
+        fitting = [card for card in self.cards if card.fits(need)]
+        broken = {one.vendor for one in self.unusable if one.is_broken}
+        only_integrated = all(card.shares_memory and broken - {card.vendor} for card in fitting)
+        takes_any_kind = not (need.vendor or need.arch or need.model)
+        return [] if only_integrated and takes_any_kind else fitting
 
     def describe(self) -> str:
         kinds = Counter(f"{card.model} ({card.arch})" for card in self.cards)
@@ -48,12 +62,14 @@ class Discovery:
         self.began = time.monotonic()
         self._asked: dict[str, tuple[Child[_Answer], float]] = {}
         self._answers: dict[str, _Answer] = {}
-        if not os.environ.get("STOKER_SYSROOT"):
+        root = sysroot()
+        self._driverless = amd.without_driver(root)
+        if not os.environ.get("STOKER_SYSROOT") or os.path.exists(root / "dev/nvidiactl") or pci.gpus(root, "nvidia"):
             from stoker.gpu import nvidia
 
             self._ask("NVIDIA", nvidia.discover, 45)  # without persistence mode, each card takes seconds to wake
-        if os.path.exists(sysroot() / amd.KFD):
-            self._ask("AMD", partial(amd.discover, sysroot()), 15)
+        if os.path.exists(root / amd.KFD):
+            self._ask("AMD", partial(amd.discover, root), 15)
 
     def _ask(self, vendor: str, question: Callable[[], _Answer], limit: float) -> None:
         self._asked[vendor] = Child(_Answer, lambda send: send(question())), limit
@@ -66,12 +82,13 @@ class Discovery:
                 self._answers[vendor] = answers[0]
             elif child.ended or time.monotonic() >= self.began + limit:
                 cause = (child.error or "its library crashed") if child.ended else f"it hung for {limit:g} s"
-                self._answers[vendor] = [], [f"{vendor}'s driver does not answer: {cause}"]
+                self._answers[vendor] = [], [Unusable(vendor.lower(), f"{vendor}'s driver does not answer: {cause}")]
             else:
                 return None
             self._asked.pop(vendor)[0].close()
         found = self._answers.values()
-        return Inventory([card for cards, _ in found for card in cards], [note for _, notes in found for note in notes])
+        unusable = [one for _, others in found for one in others]
+        return Inventory([card for cards, _ in found for card in cards], unusable + self._driverless)
 
     def close(self) -> None:
         for child, _ in self._asked.values():
@@ -91,7 +108,7 @@ def cpu() -> str:
 
 def check_fit(runner: Runner, inventory: Inventory | None = None) -> None:
     """Raises MachineError if this machine can never take the job."""
-    need = runner.need
+    need, advice = runner.need, ""
     if runner.os:
         asked, here, count = runner.os, "Linux", 0
     elif runner.cpu not in ("", cpu()):
@@ -103,8 +120,9 @@ def check_fit(runner: Runner, inventory: Inventory | None = None) -> None:
         if len(inventory.fitting(need)) >= (need.count or 1) or inventory.is_slurms_word_alone:
             return
         asked, here, count = need.describe(), inventory.describe(), min(need.count or 1, len(inventory.cards))
+        advice = inventory.advice
     entry = runner.configured_as or runner.label
     raise MachineError(
         f"'{', '.join(runner.labels)}' asks for {asked}, and this machine has {here}",
-        f'to run it here anyway, give [runners."{entry}"] just "gpus = {count}" in stoker.toml',
+        advice or f'to run it here anyway, give [runners."{entry}"] just "gpus = {count}" in stoker.toml',
     )

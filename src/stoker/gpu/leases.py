@@ -16,6 +16,7 @@ from stoker.gpu import allocation, quarantine
 from stoker.gpu.card import Card, sysroot
 from stoker.gpu.inventory import Discovery, Inventory
 from stoker.gpu.locks import LockFile, shared_folder
+from stoker.gpu.numbering import Numbering
 from stoker.gpu.placement import Request, place
 from stoker.gpu.quarantine import Quarantined
 
@@ -130,7 +131,10 @@ def _obstacles(request: Request, states: list[CardState], earlier: list[Ticket])
 
 def _check_enough(request: Request, inventory: Inventory, barred: Mapping[str, Quarantined]) -> None:
     need = replace(request.need, optional=False)
-    fitting = [card for card in inventory.fitting(need) if not request.cards or card.id in request.cards]
+    if request.cards:
+        fitting = [card for card in inventory.cards if card.fits(need) and card.id in request.cards]
+    else:
+        fitting = inventory.fitting(need)
     out = {}
     for card in fitting:
         if card.board in barred and not request.quarantined_too:
@@ -143,7 +147,7 @@ def _check_enough(request: Request, inventory: Inventory, barred: Mapping[str, Q
         f"the job asks for {', '.join(request.cards) or need.describe()}, and this machine has {inventory.describe()}"
     )
     if not out:
-        raise MachineError(message)
+        raise MachineError(message, inventory.advice)
     causes = [*out.values()][:3] + [f"{len(out) - 3} more are out too"] * (len(out) > 3)
     raise MachineError(f"{message}, but {'; '.join(causes)}", "run 'stoker doctor'")
 
@@ -172,6 +176,7 @@ class Lease:
         self._placed = request.need.count == 0 and not request.exclusive
         self._discovery: Discovery | None = None
         self._discovered = -math.inf
+        self._numbering: Numbering | None = None
         self._seen_busy: set[str] = set()
         self._turn = f"{time.monotonic_ns():020}-{os.getpid()}.ticket"
         self._ticket: LockFile | None = None
@@ -182,7 +187,7 @@ class Lease:
         """What the job still waits for. Raises MachineError if too few usable cards are left."""
         if self._placed:
             self._be_vetted()
-        return (None if self._placed else self._take_cards()) or self._take_machine()
+        return (None if self._placed else self._take_cards()) or self._confirm_numbers() or self._take_machine()
 
     def exchange(self, avoid: Iterable[str]) -> None:
         """Gives the cards back, to `attempt` others on none of these boards. The place in the queue is kept."""
@@ -243,9 +248,19 @@ class Lease:
                     lock.write(self._holder)
                 self.cards, self._placed = chosen, True
                 self._leave_queue()
+                if any(card.number is not None for card in chosen):
+                    self._numbering = Numbering(chosen)
                 return None
         self._discovered = -math.inf  # what was seen computing may be a job that has just ended
         return self._take_cards()
+
+    def _confirm_numbers(self) -> str | None:
+        if self._numbering:
+            if (cards := self._numbering.result(_DRIVER_PATIENCE)) is None:
+                return DRIVER_IS_SLOW
+            self._numbering.close()
+            self.cards, self._numbering = cards, None
+        return None
 
     def _join_queue(self) -> LockFile:
         if self._ticket is None:
@@ -289,6 +304,8 @@ class Lease:
         self._leave_queue()
         if self._discovery:
             self._discovery.close()
+        if self._numbering:
+            self._numbering.close()
         for lock in self._card_locks if clean else ():
             lock.write(None)
         self.disown()

@@ -1,20 +1,22 @@
 """NVIDIA GPUs, through NVML."""
 
+import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import pynvml
 from msgspec.structs import replace
 
-from stoker.gpu.card import Card, Process, process_name
+from stoker.gpu import pci
+from stoker.gpu.card import Card, Process, Unusable, process_name, sysroot
 from stoker.gpu.child import at_once
 
 # These open a compute context without computing for anyone. /proc cuts a name at 15 characters.
 _NOT_WORK = ("Xorg", "Xwayland", "gnome-", "kwin", "plasmashell", "nvidia-cuda-mps", "nv-hostengine", "xdg-desktop")
 _DESKTOP_MEMORY = 512 * 1024 * 1024
+_LOAD_DRIVER = "install NVIDIA's driver for this kernel and run 'modprobe nvidia'; the kernel's log says why that fails"
 
 
 def ask(query: Callable[..., Any], *args: Any) -> Any:
@@ -25,9 +27,19 @@ def ask(query: Callable[..., Any], *args: Any) -> Any:
         return None
 
 
+def _running(query: Callable[[Any], Any], older_query: Callable[[Any], Any], handle: Any) -> Any:
+    """Drivers before 510 have only the older query."""
+    try:
+        return ask(query, handle) or ()
+    except pynvml.NVMLLibraryMismatchError:
+        return ask(older_query, handle) or ()
+
+
 def processes(handle: Any) -> Iterator[Process]:
-    drawing = {process.pid for process in ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or ()}
-    for process in ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or ():
+    graphics = pynvml.nvmlDeviceGetGraphicsRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses_v2
+    compute = pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetComputeRunningProcesses_v2
+    drawing = {process.pid for process in _running(*graphics, handle)}
+    for process in _running(*compute, handle):
         name = process_name(process.pid)
         is_window = process.pid in drawing and (process.usedGpuMemory or 0) < _DESKTOP_MEMORY
         if not is_window and not name.startswith(_NOT_WORK):
@@ -43,10 +55,10 @@ def _instances(handle: Any) -> list[Any]:
     return [found for slot in slots if (found := ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot))]
 
 
-def _cards(handle: Any) -> Iterator[Card]:
-    pci = ask(pynvml.nvmlDeviceGetPciInfo, handle)
-    address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0" if pci else ""
-    numa = Path(f"/sys/bus/pci/devices/{address}/numa_node")
+def _cards(handle: Any, index: int) -> Iterator[Card]:
+    slot = ask(pynvml.nvmlDeviceGetPciInfo, handle)
+    address = f"{slot.domain:04x}:{slot.bus:02x}:{slot.device:02x}.0" if slot else ""
+    numa = sysroot() / f"sys/bus/pci/devices/{address}/numa_node"
     capability = ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     minor = ask(pynvml.nvmlDeviceGetMinorNumber, handle)
     for instance in _instances(handle):
@@ -68,6 +80,7 @@ def _cards(handle: Any) -> Iterator[Card]:
             driver=ask(pynvml.nvmlSystemGetDriverVersion) or "",
             partition=instance is not handle,
             shares_memory=memory is None,
+            number=index if instance is handle else None,
         )
 
 
@@ -82,30 +95,57 @@ def _islands(handles: dict[str, Any]) -> dict[str, str]:
 
 
 def _board(index: int) -> tuple[Any, list[Card]] | str:
+    """A physical GPU's handle and what can be leased of it, or else the error that it gives."""
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        return handle, list(_cards(handle))
+        return handle, list(_cards(handle, index))
     except pynvml.NVMLError as error:
-        return str(error)
+        is_forbidden = error.value == pynvml.NVML_ERROR_NO_PERMISSION  # a device cgroup keeps it for somebody else
+        return (None, []) if is_forbidden else str(error)
+    except Exception as error:  # a thread that gave no answer would be taken for a hung one
+        return f"{type(error).__name__}: {error}"
 
 
-def discover() -> tuple[list[Card], list[str]]:
-    """The usable cards, and a note on each one that is not."""
+def without_driver() -> list[Unusable]:
+    """The GPUs on the PCI bus that no kernel driver has taken."""
+    return [
+        Unusable("nvidia", f"NVIDIA's driver is not loaded for the GPU at {gpu.address}", _LOAD_DRIVER)
+        for gpu in pci.gpus(sysroot(), "nvidia")
+        if not gpu.driver
+    ]
+
+
+def _why_nvml_fails(error: Any) -> list[Unusable]:
+    """Nothing, where no GPU is meant to be used: in a container that was given none, or on a desktop with nouveau."""
+    gpus = pci.gpus(sysroot(), "nvidia")
+    has_device_file = os.path.exists(sysroot() / "dev/nvidiactl")
+    if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+        if gpus and has_device_file:
+            return [Unusable("nvidia", "NVIDIA's libnvidia-ml.so.1 is not installed", "install the driver's libraries")]
+        return without_driver()
+    if error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED:
+        addresses = ", ".join(gpu.address for gpu in gpus)
+        return [Unusable("nvidia", f"NVIDIA's driver is not loaded for {addresses}", _LOAD_DRIVER)] if gpus else []
+    return [Unusable("nvidia", f"NVIDIA's driver does not answer: {error}")]
+
+
+def discover() -> tuple[list[Card], list[Unusable]]:
+    """The usable GPUs, and why each of the others is not."""
     try:
         pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
-        absent = error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
-        return [], [] if absent else [f"NVIDIA's driver does not answer: {error}"]
-    boards = at_once([partial(_board, index) for index in range(ask(pynvml.nvmlDeviceGetCount) or 0)], patience=20)
+        return [], _why_nvml_fails(error)
+    boards = at_once([partial(_board, index) for index in range(count)], patience=20)
     cards: list[Card] = []
     handles: dict[str, Any] = {}
-    notes = []
+    unusable = without_driver()
     for index, board in enumerate(boards):
         if isinstance(board, tuple):
             handle, found = board
             cards += found
             handles |= {card.board: handle for card in found}
         else:
-            notes.append(f"NVIDIA GPU {index} does not answer: {board or 'the driver hangs'}")
+            unusable.append(Unusable("nvidia", f"NVIDIA GPU {index} does not answer: {board or 'the driver hangs'}"))
     islands = _islands(handles)
-    return [replace(card, island=islands.get(card.board, "")) for card in cards], notes
+    return [replace(card, island=islands.get(card.board, "")) for card in cards], unusable

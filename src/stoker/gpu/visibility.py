@@ -1,42 +1,123 @@
-"""The variables through which a job sees its cards and no others."""
+"""The variables through which a job sees its GPUs and no others.
+
+They hold numbers, since vLLM, DeepSpeed and others take `int()` of them. ROCr applies its variable first, and HIP's
+then counts within what is left, from 0. HIP reads CUDA's variable only where its own is unset.
+"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from stoker.gpu import pci
 from stoker.gpu.card import Card, sysroot
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 ROCR = "ROCR_VISIBLE_DEVICES"
-VARIABLES = (CUDA, ROCR, "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "NVIDIA_VISIBLE_DEVICES")
-"""None of these is inherited: HIP applies its own and CUDA's on top of ROCr's, which can leave no GPU at all."""
-_NO_CARD = ("", "-1", "none", "nodevfiles")
+HIP = "HIP_VISIBLE_DEVICES"
+NVIDIA = "NVIDIA_VISIBLE_DEVICES"
+OPENCL = "GPU_DEVICE_ORDINAL"
+ORDER = "CUDA_DEVICE_ORDER"
+BUS_ORDER = "PCI_BUS_ID"
+"""The order in which NVML numbers GPUs. CUDA's default is the fastest first."""
+VARIABLES = (CUDA, ROCR, HIP, OPENCL, NVIDIA, ORDER)
+"""A job inherits none of these from its caller."""
+
+_NO_GPU = ("", "-1", "none", "nodevfiles")
+# Those of the usual driver, of WSL, and of Jetson's two drivers.
+_NVIDIA_DEVICES = ("dev/nvidiactl", "dev/dxg", "dev/nvgpu", "dev/nvhost-gpu")
+
+
+def entries(value: str) -> list[str]:
+    """The GPUs that a variable's value names."""
+    return [entry for entry in map(str.strip, value.split(",")) if entry.lower() not in _NO_GPU]
+
+
+def first(count: int) -> str:
+    """The value that names GPUs 0 to `count` - 1."""
+    return ",".join(map(str, range(count)))
+
+
+def cuda_names(cards: Sequence[Card]) -> list[str]:
+    """What CUDA's variable calls these NVIDIA GPUs: their numbers, or UUIDs if one of them has no number."""
+    if any(card.number is None for card in cards):
+        return [card.selector for card in cards]
+    return [str(card.number) for card in cards]
+
+
+def _machine_has_nvidia() -> bool:
+    """The driver makes its device files only when it is first used, so the PCI bus is looked at too."""
+    root = sysroot()
+    return any(os.path.exists(root / name) for name in _NVIDIA_DEVICES) or bool(pci.gpus(root, "nvidia"))
 
 
 def variables(cards: Sequence[Card]) -> dict[str, str]:
-    nvidia, amd = (",".join(card.selector for card in cards if card.vendor == vendor) for vendor in ("nvidia", "amd"))
+    """Shows a process these GPUs, and hides the machine's others. A vendor that the machine lacks gets no variable."""
+    nvidia = [card for card in cards if card.vendor == "nvidia"]
+    amd = [card for card in cards if card.vendor == "amd"]
     found = {"STOKER_GPUS": ",".join(card.id for card in cards)}
-    if nvidia or not amd or os.path.exists(sysroot() / "dev/nvidiactl"):
-        found |= {CUDA: nvidia, "NVIDIA_VISIBLE_DEVICES": nvidia or "none"}
-    if amd or os.path.exists(sysroot() / "dev/kfd"):
-        found[ROCR] = amd
+    if nvidia:
+        uuids = ",".join(card.selector for card in nvidia)
+        found |= {CUDA: ",".join(cuda_names(nvidia)), ORDER: BUS_ORDER, NVIDIA: uuids}
+    elif _machine_has_nvidia():
+        found |= {CUDA: "", NVIDIA: "none"}
+    if amd:
+        found |= {ROCR: ",".join(card.selector for card in amd), HIP: first(len(amd))}
+    elif os.path.exists(sysroot() / "dev/kfd"):
+        # Ray wants HIP's variable beside ROCr's, and vLLM wants it equal to CUDA's. It shows nothing that ROCr hides.
+        found |= {ROCR: "", HIP: found.get(CUDA, "")}
     return found
 
 
-def narrow(env: dict[str, str], leased: dict[str, str]) -> list[str]:
-    """A workflow that sets `CUDA_VISIBLE_DEVICES: 0` means its own first card, not the machine's.
+def replacements(inherited: Mapping[str, str], leased: Mapping[str, str]) -> dict[str, str]:
+    """For a caller that cannot unset variables: values that keep the inherited ones from hiding a leased AMD GPU."""
+    if not leased.get(ROCR):
+        return {}
+    return {name: leased[HIP] for name in (CUDA, OPENCL) if name in inherited and name not in leased}
 
-    Gives a warning for each variable that names a card which the job does not have.
+
+def _choose(name: str, value: str, own: Sequence[str], uuids: Sequence[str], warnings: list[str]) -> str:
+    """The value that names those of the job's `own` GPUs which a workflow meant by `value`.
+
+    Numbers count the job's GPUs from 0, unless the list only makes sense as the machine's numbers for them.
     """
-    warnings = []
-    for name in (CUDA, ROCR):
-        if name in leased and env[name] != leased[name] and not (name == CUDA and leased.get(ROCR)):
-            mine = leased[name].split(",") if leased[name] else []
-            known = {selector: selector for selector in mine} | dict(zip(map(str, range(len(mine))), mine, strict=True))
-            entries = [entry.strip() for entry in env[name].split(",")]
-            env[name] = ",".join(known[entry] for entry in entries if entry in known)
-            if dropped := [entry for entry in entries if entry not in known and entry.lower() not in _NO_CARD]:
-                has = f"its cards are numbered 0 to {len(mine) - 1}" if len(mine) > 1 else "its only card is 0"
-                warnings.append(
-                    f"{name} names {', '.join(dropped)}, which this job lacks: {has if mine else 'it has none'}"
-                )
+    wanted = entries(value)
+    positions = {str(position): gpu for position, gpu in enumerate(own)}
+    if not set(wanted) <= positions.keys() and set(wanted) <= set(own):
+        positions = {}
+    known = {gpu: gpu for gpu in own} | dict(zip(uuids, own, strict=False)) | positions
+    if lacking := [entry for entry in wanted if entry not in known]:
+        if len(own) > 1:
+            has = f"its GPUs are numbered 0 to {len(own) - 1}"
+        else:
+            has = "its only GPU is 0" if own else "it has none"
+        warnings.append(f"{name} names {', '.join(lacking)}, which this job lacks: {has}")
+    return ",".join(dict.fromkeys(known[entry] for entry in wanted if entry in known))
+
+
+def narrow(env: dict[str, str], leased: dict[str, str]) -> list[str]:
+    """Keeps what a workflow has set in `env` within the lease: `CUDA_VISIBLE_DEVICES: 0` is the job's own first GPU.
+
+    Returns a warning for each variable that names a GPU which the job does not have.
+    """
+    warnings: list[str] = []
+    changed = {name for name in VARIABLES if env.get(name) != leased.get(name)}
+    has_amd, has_nvidia = bool(leased.get(ROCR)), bool(leased.get(CUDA))
+    if ORDER in leased:
+        env[ORDER] = leased[ORDER]  # in another order, the same numbers would name other jobs' GPUs
+    if ROCR in changed and ROCR in leased:
+        env[ROCR] = _choose(ROCR, env[ROCR], entries(leased[ROCR]), (), warnings)
+    if CUDA in changed and CUDA in leased and (has_nvidia or not has_amd):
+        env[CUDA] = _choose(CUDA, env[CUDA], entries(leased[CUDA]), entries(leased.get(NVIDIA, "")), warnings)
+    if has_amd:
+        shown = entries(first(len(entries(env[ROCR]))))
+        cuda_means_hip = CUDA in changed and not has_nvidia
+        if HIP in changed:
+            env[HIP] = _choose(HIP, env[HIP], shown, (), warnings)
+        elif cuda_means_hip:
+            env[HIP] = _choose(CUDA, env[CUDA], shown, (), warnings)
+        else:
+            env[HIP] = ",".join(shown)
+        if cuda_means_hip:
+            env[CUDA] = "" if CUDA in leased else env[HIP]
+    elif HIP in leased:
+        env[HIP] = env.get(CUDA, "")
     return warnings

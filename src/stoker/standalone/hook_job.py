@@ -90,7 +90,7 @@ class _Holder:
         try:
             Claim.new(custody.token, custody.cards, claim).save()
             variables = custody.variables | {reaping.MARK: custody.token}
-            variables |= {name: "" for name in visibility.VARIABLES if name in os.environ and name not in variables}
+            variables |= visibility.replacements(os.environ, variables)
             with open(os.environ["GITHUB_ENV"], "a", encoding="utf-8") as file:
                 file.writelines(f"{name}={value}\n" for name, value in variables.items())
             self._starter.sendall(_READY.encode())

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import uuid
 from ctypes import byref
 from pathlib import Path
 
-from .device import Device, UnavailableError
+from .device import FAULTS, OUT_OF_MEMORY, Device, UnavailableError, UnusableError
 
 _MULTIPROCESSORS, _INTEGRATED, _MAJOR = 16, 18, 75
+NO_DEVICE = 100
 
 
 def ptx(major: int) -> str:
@@ -16,6 +18,42 @@ def ptx(major: int) -> str:
     target, files = ("sm_70", ["kernels.ptx", "matrix.ptx"]) if major >= 7 else ("sm_35", ["kernels.ptx"])
     head = f".version 6.3\n.target {target}\n.address_size 64\n"
     return head + "".join(Path(__file__).with_name(name).read_text() for name in files)
+
+
+def _error_name(library: ctypes.CDLL, status: int) -> str:
+    name = ctypes.c_char_p()
+    library.cuGetErrorName(status, byref(name))
+    return (name.value or b"an unknown error").decode()
+
+
+def _require(library: ctypes.CDLL, call: str, status: int) -> None:
+    """For a call that every CUDA program makes as it starts."""
+    if status:
+        raise UnusableError(f"{call} gave {_error_name(library, status)} ({status})", status)
+
+
+def start() -> ctypes.CDLL:
+    """Loads and starts the driver's library. That opens no context, and takes no GPU memory."""
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise UnavailableError("the driver's libcuda.so.1 is not installed") from None
+    _require(library, "cuInit", library.cuInit(0))
+    return library
+
+
+def visible_uuids() -> list[str]:
+    """The GPUs that this process sees, in CUDA's order and as NVML writes them."""
+    library, count, device, raw = start(), ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(16)
+    if not hasattr(library, "cuDeviceGetUuid"):
+        raise UnavailableError("the driver is older than CUDA 9.2")
+    _require(library, "cuDeviceGetCount", library.cuDeviceGetCount(byref(count)))
+    found = []
+    for ordinal in range(count.value):
+        _require(library, "cuDeviceGet", library.cuDeviceGet(byref(device), ordinal))
+        _require(library, "cuDeviceGetUuid", library.cuDeviceGetUuid(raw, device))
+        found.append(f"GPU-{uuid.UUID(bytes=raw.raw)}")
+    return found
 
 
 class Cuda(Device):
@@ -36,21 +74,20 @@ class Cuda(Device):
 
     def __init__(self) -> None:
         super().__init__()
-        try:
-            self.library = ctypes.CDLL("libcuda.so.1")
-        except OSError:
-            raise UnavailableError("the driver's libcuda.so.1 is not installed") from None
-        self.call("cuInit", 0)
+        self.library = start()
         self._context = ctypes.c_void_p()
-        self.call("cuCtxCreate_v2", byref(self._context), 0, 0)
+        status = self.status("cuCtxCreate_v2", byref(self._context), 0, 0)
+        if status == OUT_OF_MEMORY:
+            raise UnavailableError("the GPU has no free memory")
+        if status in FAULTS:
+            self.check("cuCtxCreate_v2", status)
+        _require(self.library, "cuCtxCreate_v2", status)
         self.units = self.attribute(_MULTIPROCESSORS)
         self.integrated = bool(self.attribute(_INTEGRATED))
         self.load(ptx(self.attribute(_MAJOR)).encode())
 
     def error_name(self, status: int) -> str:
-        name = ctypes.c_char_p()
-        self.library.cuGetErrorName(status, byref(name))
-        return (name.value or b"an unknown error").decode()
+        return _error_name(self.library, status)
 
     def close(self) -> None:
         self.status("cuCtxDestroy_v2", self._context)

@@ -9,13 +9,21 @@ from typing import Any
 
 THREADS = 256
 """In every block."""
-_OUT_OF_MEMORY = 2
+OUT_OF_MEMORY = 2
 # The two share these numbers: uncorrectable ECC, NVLink, and the ways in which a running kernel can die.
-_FAULTS = (214, 220, 700, 714, 715, 716, 717, 718, 719)
+FAULTS = (214, 220, 700, 714, 715, 716, 717, 718, 719)
 
 
 class UnavailableError(Exception):
     """The canary could not run, which says nothing against the card."""
+
+
+class UnusableError(Exception):
+    """The driver refuses to compute on the GPU, and would refuse a job too."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class FaultError(Exception):
@@ -40,7 +48,7 @@ class Device(ABC):
 
     def check(self, name: str, status: int) -> None:
         if status:
-            kind = FaultError if status in _FAULTS else UnavailableError
+            kind = FaultError if status in FAULTS else UnavailableError
             raise kind(f"{name} gave {self.error_name(status)} ({status})")
 
     def status(self, call: str, *arguments: Any) -> int:
@@ -69,7 +77,7 @@ class Device(ABC):
     def allocate(self, size: int) -> int:
         """An address, or 0 if there is no room."""
         address = c_uint64()
-        if (status := self.status("allocate", byref(address), c_size_t(size))) == _OUT_OF_MEMORY:
+        if (status := self.status("allocate", byref(address), c_size_t(size))) == OUT_OF_MEMORY:
             return 0
         self.check(self.CALLS["allocate"], status)
         return address.value

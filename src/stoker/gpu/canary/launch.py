@@ -1,12 +1,10 @@
 """Runs the canary on a card, in this process or in an image, and turns its report into findings."""
 
-import os
 from pathlib import Path
 
 import msgspec
 
 from stoker.config.health import Health
-from stoker.gpu import visibility
 from stoker.gpu.canary import procedure
 from stoker.gpu.canary.cuda import Cuda
 from stoker.gpu.canary.device import Device
@@ -58,11 +56,7 @@ def _in_image(card: Card, settings: Health, gentle: bool, soak: float, send: Sen
 def launch(
     card: Card, settings: Health, gentle: bool, soak: float, send: Send, kind: type[Device] | None = None
 ) -> None:
-    """Only for the child that checks this card: it narrows the process to the card for good."""
-    for name in visibility.VARIABLES:
-        os.environ.pop(name, None)
-    os.environ.update(visibility.variables([card]))
-    os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # one stream needs no more, and each takes time to open
+    """For the child that checks this GPU, and sees no other. Raises UnusableError if CUDA refuses the GPU."""
     report = procedure.run(kind or (Cuda if card.vendor == "nvidia" else Hip), gentle, soak)
     never_ran = not report.free_memory and all(problem.kind == "unknown" for problem in report.problems)
     if never_ran and card.vendor == "amd" and settings.hip_image:

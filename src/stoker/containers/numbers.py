@@ -1,0 +1,59 @@
+"""Translates the host's GPU numbers for a container, which numbers the GPUs that it was given from 0."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stoker.gpu.card import Card
+from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, ORDER, ROCR, entries, first
+
+
+def by_host_numbers(value: str, cards: Sequence[Card], is_handed_down: bool) -> list[Card]:
+    """The leased NVIDIA GPUs that `value` names, if it holds the host's numbers for them; otherwise none.
+
+    It does if it is the host's own value, or if it makes no sense as a count of the job's GPUs from 0.
+    """
+    wanted = entries(value)
+    numbered = {str(card.number): card for card in cards if card.number is not None}
+    counts_from_zero = set(wanted) <= set(entries(first(len(cards))))
+    if set(wanted) <= numbered.keys() and (is_handed_down or not counts_from_zero):
+        return [numbered[number] for number in wanted]
+    return []
+
+
+def _positions(named: Sequence[Card], inside: Sequence[Card]) -> str:
+    return ",".join(str(inside.index(card)) for card in named if card in inside)
+
+
+def renumbered(
+    given: Mapping[str, str], host: Mapping[str, str], cards: Sequence[Card], inside: Sequence[Card]
+) -> dict[str, str]:
+    """New values for those of the variables `given` to a container that hold the host's numbers.
+
+    `cards` are the job's GPUs, and `inside` those that the container has.
+    """
+    variables: dict[str, str] = {}
+    nvidia = [card for card in cards if card.vendor == "nvidia"]
+    if named := by_host_numbers(given.get(CUDA, ""), nvidia, is_handed_down=given.get(CUDA) == host.get(CUDA)):
+        in_bus_order = sorted((card for card in nvidia if card in inside), key=lambda card: card.pci)
+        variables |= {CUDA: _positions(named, in_bus_order), ORDER: BUS_ORDER}
+    if ROCR in given and given[ROCR] == host.get(ROCR):
+        amd = {card.selector: card for card in cards if card.vendor == "amd"}
+        named = [amd[number] for number in entries(given[ROCR]) if number in amd]
+        variables[ROCR] = _positions(named, [card for card in amd.values() if card in inside])
+        if given.get(HIP) in (None, first(len(named))):  # anything else is a choice among them, and still holds
+            variables[HIP] = first(len(entries(variables[ROCR])))
+    return variables
+
+
+def gpus_inside(about: Mapping[str, Any], cards: Sequence[Card]) -> list[Card]:
+    """Those of the job's GPUs that a container has. `about` is what the engine's `inspect` says of it."""
+    host_config, config = about["HostConfig"], about["Config"]
+    nodes = [device["PathInContainer"] for device in host_config.get("Devices") or ()]
+    words = [name for request in host_config.get("DeviceRequests") or () for name in request["DeviceIDs"] or ()]
+    words += (word for word in config.get("CreateCommand") or () if ".com/gpu=" in word)  # Podman's CDI names
+    words += (entry for entry in config.get("Env") or () if entry.startswith(f"{NVIDIA}="))
+    uuids = [uuid for word in words for uuid in entries(word.rpartition("=")[2])]
+    lists_no_nodes = not nodes  # as rootless Podman does, whatever it has passed
+    return [
+        card for card in cards if card.id in uuids or card.device in nodes or (card.vendor == "amd" and lists_no_nodes)
+    ]

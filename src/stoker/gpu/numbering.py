@@ -1,0 +1,87 @@
+"""Finds the numbers by which CUDA knows a job's NVIDIA GPUs, by asking CUDA itself.
+
+NVML's index is the first guess. It is wrong where CUDA leaves a GPU out, or moves it: one that is lost, forbidden or in
+MIG mode. CUDA reads its variables once, so each question needs a process of its own.
+"""
+
+import os
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.gpu import visibility
+from stoker.gpu.card import Card
+from stoker.gpu.child import Child, ask
+
+_DEADLINE = 30.0
+_MOST_GPUS = 64
+
+_Numbers = dict[str, int | None]
+
+
+class _View(Struct, frozen=True):
+    """What CUDA shows a process."""
+
+    uuids: list[str] = []
+    can_be_asked: bool = True
+    fails: bool = False
+
+
+def _view(numbers: str) -> _View:
+    from stoker.gpu.canary import cuda
+    from stoker.gpu.canary.device import UnavailableError, UnusableError
+
+    os.environ.update({visibility.CUDA: numbers, visibility.ORDER: visibility.BUS_ORDER})
+    try:
+        return _View(cuda.visible_uuids())
+    except UnusableError as error:
+        return _View(fails=error.status != cuda.NO_DEVICE)
+    except UnavailableError:
+        return _View(can_be_asked=False)
+
+
+def _ask_cuda(numbers: str) -> _View:
+    return ask(_View, partial(_view, numbers), _DEADLINE) or _View(fails=True)
+
+
+def _find(cards: Sequence[Card]) -> _Numbers:
+    """The number of each of these whole GPUs, by UUID. One that CUDA does not show is left out."""
+    guessed = {card.id: card.number for card in cards}
+    view = _ask_cuda(",".join(visibility.cuda_names(cards)))
+    if view.uuids == list(guessed) or not view.can_be_asked:  # without CUDA, only NVML's users read the variable
+        return guessed
+    found: _Numbers = {}
+    for number in range(_MOST_GPUS):
+        view = _ask_cuda(str(number))
+        found |= dict.fromkeys(view.uuids, number)
+        is_past_the_last = not view.uuids and not view.fails
+        if is_past_the_last or guessed.keys() <= found.keys():
+            break
+    return found
+
+
+class Numbering:
+    """Call `result` until it gives the GPUs, and then `close`."""
+
+    def __init__(self, cards: Sequence[Card]) -> None:
+        self._cards = cards
+        self._deadline = time.monotonic() + _DEADLINE
+        numbered = [card for card in cards if card.number is not None]
+        self._child: Child[_Numbers] = Child(_Numbers, lambda send: send(_find(numbered)))
+
+    def result(self, patience: float) -> list[Card] | None:
+        """The GPUs with CUDA's numbers, or None if CUDA is still to answer after `patience` seconds.
+
+        A GPU whose number was not found has none, and so goes by its UUID. Its check then says what is wrong with it.
+        """
+        answers = self._child.read(min(patience, self._deadline - time.monotonic()))
+        if not answers and not self._child.ended and time.monotonic() < self._deadline:
+            return None
+        numbers = answers[0] if answers else {}
+        return [replace(card, number=numbers.get(card.id)) for card in self._cards]
+
+    def close(self) -> None:
+        self._child.close()
