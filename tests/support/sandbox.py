@@ -9,12 +9,18 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent, indent
 
+from stoker.config import trust
+from stoker.errors import StokerError
+from stoker.files import read_text
+
 PATIENCE = int(os.environ.get("STOKER_TESTS_PATIENCE", 90))
 STOKER = [sys.executable, "-m", "stoker"]
+_FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
 
 def until(condition, what="a condition"):
@@ -85,11 +91,13 @@ class Sandbox:
         self.top = top
         self.repo, self.store, self.home, self.host = (top / name for name in ("repo", "store", "home", "host"))
         self.started = []
+        self.trusts = True
+        """The user has accepted the repository's stoker.toml, whatever a test writes there."""
         self.launcher = []
         """A command that runs Stoker, as in another namespace or as another user."""
         for folder in (self.repo, self.home, self.host, top / "bin"):
             folder.mkdir()
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", "XDG_CONFIG_HOME", "STOKER_"))}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", *_FOLDER_VARIABLES, "STOKER_"))}
         self.env = inherited | {
             "PATH": f"{top / 'bin'}:{os.environ['PATH']}",
             "HOME": str(self.home),
@@ -122,7 +130,14 @@ class Sandbox:
         path = (folder or self.repo) / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text if isinstance(text, bytes) else dedent(text).lstrip("\n").encode())
+        if path == self.repo / "stoker.toml":
+            self._trust()
         return path
+
+    def _trust(self):
+        if self.trusts and (path := self.repo / "stoker.toml").is_file():
+            with suppress(StokerError):  # a file that is not text
+                trust.accept(path, read_text(path), self.home / ".local/state/stoker")
 
     def commit(self, message="change", folder=None):
         self.git("add", "-A", folder=folder)
@@ -157,6 +172,7 @@ class Sandbox:
         return self.jobs(f"a:\n{block(job, 2) if job else ''}  steps:\n{block(text, 4)}", **rest)
 
     def start(self, *args, **options):
+        self._trust()
         self.started.append(Started(self, args, **options))
         return self.started[-1]
 

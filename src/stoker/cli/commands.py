@@ -50,7 +50,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "backup": ("backup:backup", "stoker.zip"),
         "restore": ("backup:restore", "stoker.zip"),
     },
-    "Set-up": {"completion": ("completion:completion", "bash")},
+    "Set-up": {"trust": ("trust:trust", "", "--revoke"), "completion": ("completion:completion", "bash")},
 }
 """`MODULE:FUNCTION`, and then the arguments of each example."""
 

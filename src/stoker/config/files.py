@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import platformdirs
 
+from stoker.config import trust
 from stoker.config.settings import Settings
 from stoker.errors import StokerError, suggest, unseen
 from stoker.files import read_text
@@ -77,10 +78,10 @@ def _mistakes(value: Any, info: msgspec.inspect.Type, keys: tuple[str, ...]) -> 
     return found
 
 
-def _read(path: Path) -> dict[str, Any]:
+def parse(path: Path, text: str) -> dict[str, Any]:
+    """The table in a configuration file's text. Raises StokerError with every mistake in it."""
     import tomllib
 
-    text = read_text(path)
     try:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -101,14 +102,24 @@ def _merge(weak: dict[str, Any], strong: dict[str, Any]) -> dict[str, Any]:
 
 def load(repository: Path | None, explicit: Path | None) -> Settings:
     """The user's file, then the repository's, then the one named: later keys win."""
-    folders = [Path(platformdirs.user_config_dir("stoker")), *([repository] if repository else [])]
-    paths = [path for folder in folders if os.path.isfile(path := folder / FILE_NAME)]
-    tables = {path: _read(path) for path in [*paths, *([explicit] if explicit else [])]}
+    users_file = Path(platformdirs.user_config_dir("stoker"), FILE_NAME)
+    found = filter(os.path.isfile, [users_file, *([repository / FILE_NAME] if repository else [])])
+    named = [explicit] if explicit else []
+    texts = {path: read_text(path) for path in [*found, *named]}
+    tables = {path: parse(path, text) for path, text in texts.items()}
+    if repository and (path := repository / FILE_NAME) in tables and path != users_file:
+        is_named = explicit is not None and explicit.samefile(path)
+        if not is_named and (keys := trust.guarded_keys(tables[path])) and not trust.is_trusted(path, texts[path]):
+            raise StokerError(
+                f"{_place(path, texts[path], keys[0])}: this file sets {trust.listing(keys)}, "
+                "which can run commands on this machine or lift its guards",
+                "read the file, and accept it as it now is with 'stoker trust'",
+            )
     table: dict[str, Any] = reduce(_merge, tables.values(), {})
 
     def where(label: str, key: str) -> str:
         path = next(path for path in reversed(tables) if key in tables[path].get("runners", {}).get(label, {}))
-        return _place(path, read_text(path), ("runners", label, key))
+        return _place(path, texts[path], ("runners", label, key))
 
     settings = msgspec.convert(table, Settings) if table else Settings()
     for label, entry in settings.runners.items():

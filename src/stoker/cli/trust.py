@@ -1,0 +1,43 @@
+"""`stoker trust`."""
+
+from pathlib import Path
+
+import click
+
+from stoker.cli import output
+from stoker.config import files
+from stoker.config import trust as records
+from stoker.errors import StokerError
+from stoker.files import read_text
+from stoker.project.location import locate
+
+
+def _accept(path: Path) -> list[str]:
+    """Returns the keys that needed it."""
+    if not path.is_file():
+        raise StokerError(f"there is no {path}", "only a checkout's own file needs to be trusted")
+    text = read_text(path)
+    keys = records.guarded_keys(files.parse(path, text))
+    records.accept(path, text)
+    return [".".join(key) for key in keys]
+
+
+@click.command()
+@click.option("--revoke", is_flag=True, help="Take the acceptance back.")
+@output.json_option
+def trust(revoke: bool, as_json: bool) -> None:
+    """Accept this checkout's stoker.toml as it now is.
+
+    Until then it may only describe hardware, since its other keys can run commands on this machine or lift its
+    guards. Read the file first. After any edit it has to be accepted again.
+    """
+    path, keys = locate().tree.root / files.FILE_NAME, []
+    if revoke:
+        message = f"{path} is no longer trusted." if records.revoke(path) else f"{path} was not trusted."
+    else:
+        keys = _accept(path)
+        message = "\n  ".join([f"{path} is trusted as it now is." + (" It sets:" if keys else ""), *keys])
+    if as_json:
+        output.document({"file": str(path), "trusted": not revoke, "keys": keys})
+    else:
+        output.say(output.plain(message))

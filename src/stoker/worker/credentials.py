@@ -1,0 +1,46 @@
+"""Finds the credentials among the variables that a job inherits, so that they are masked like its secrets."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import unquote
+
+_SHORTEST = 8
+"""Masking a shorter value would blot out ordinary words."""
+_TELLING_NAME = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY|CREDENTIAL|_PWD|(^|_)(KEY|PASS|PAT|JWT|AUTH|COOKIE|WEBHOOK|DSN))"
+    r"S?(_|\d|$)|CONNECTION_STRING|WEBHOOK_URL",
+    re.I,
+)
+_NAMES_SOMETHING_ELSE = re.compile(
+    r"_(FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|TYPE|MODE|METHOD|PROVIDER|HELPER|BACKEND|ENV|ENABLED)$|^GIT_CONFIG_KEY_",
+    re.I,
+)
+_KNOWN_TOKEN = re.compile(
+    r"(?<![\w-])(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|(?:github_pat_|glpat-|nvapi-|sk-|xox[abprs]-|pypi-)"
+    r"[\w-]{20,})"
+)
+_URL_LOGIN = re.compile(r"://([^/@\s:]*)(?::([^/\s]*))?@")
+_SHORTEST_TOKEN_AS_USER = 20
+_AUTHORIZATION = re.compile(r"\b(?:Bearer|Basic)\s+([\w.~+/=-]{16,})", re.I)
+
+
+def _candidates(name: str, value: str) -> Iterator[str]:
+    if _TELLING_NAME.search(name) and not _NAMES_SOMETHING_ELSE.search(name):
+        is_path = os.path.isabs(value) and os.path.exists(value)
+        is_count = value.isdecimal() and "PASS" not in name.upper()
+        if not is_path and not is_count:
+            yield value
+    for user, password in _URL_LOGIN.findall(value):
+        yield from (password, unquote(password))
+        if len(user) >= _SHORTEST_TOKEN_AS_USER:
+            yield user
+        elif password:  # too short to mask by itself, perhaps, but not together with the user
+            yield f"{user}:{password}"
+    yield from _KNOWN_TOKEN.findall(value)
+    yield from _AUTHORIZATION.findall(value)
+
+
+def credentials_in(variables: Mapping[str, str]) -> set[str]:
+    """They are told by the variable's name, by a well-known prefix, or by their place in a URL or a header."""
+    return {found for name, value in variables.items() for found in _candidates(name, value) if len(found) >= _SHORTEST}
