@@ -3,31 +3,9 @@ from support.hosts import amd_host, captured_desktop, captured_host, reported_ho
 from support.shared import needs_shared
 
 from stoker.config.health import Health
-from stoker.config.labels import Need, read
 from stoker.gpu.check import Check
 from stoker.gpu.inventory import discover
 from stoker.gpu.watch import Watch
-
-
-@pytest.mark.parametrize(
-    ("labels", "need"),
-    [
-        ("ubuntu-22.04", Need(0)),
-        ("self-hosted linux", Need(None, optional=True)),
-        ("self-hosted gpu", Need(None)),
-        ("mi-250", Need(None, "amd", "gfx90a")),
-        ("linux-mi325-1gpu-ossci", Need(1, "amd", "gfx942")),
-        ("linux-gfx120X-gpu-rocm", Need(None, "amd", "gfx120x")),
-        ("linux-amd64-gpu-l4-latest-1", Need(1, "nvidia", model="l4")),
-        ("linux.g5.12xlarge.nvidia.gpu", Need(4, "nvidia", model="a10g")),
-        ("8xH100", Need(8, "nvidia", model="h100")),
-        ("cuda-12", Need(None, "nvidia")),
-        ("linux-amd64-cpu16", Need(0)),
-        ("amd-do-linux.jax.cpu", Need(0)),
-    ],
-)
-def test_label_readings(labels, need):
-    assert read(labels.split()).need == need
 
 
 @needs_shared

@@ -1,9 +1,10 @@
 """What a runner label asks for. There is no convention, so this reads the spellings that projects use."""
 
 import re
-from itertools import pairwise
 
 from msgspec import Struct
+
+from stoker.config import machine_types
 
 # AMD's kernel driver names an architecture and no product, so an AMD model is matched by its architecture.
 _AMD_MODELS = {
@@ -16,6 +17,9 @@ _AMD_MODELS = {
     "gfx1100": "w7800 w7900 rx7900 7900xt 7900xtx navi31",
     "gfx1151": "strixhalo",
     "gfx1201": "rx9070 9070xt r9700 navi48",
+    "gfx103x": "rdna2",
+    "gfx11xx": "rdna3",
+    "gfx120x": "rdna4",
 }
 _AMD_ARCH = {model: arch for arch, models in _AMD_MODELS.items() for model in models.split()}
 _NVIDIA_MODEL = re.compile(
@@ -28,18 +32,12 @@ _VENDORS = {
     "intel": r"xpu|pvc|bmg|max1\d{3}|gaudi\d?|hpu",
     "google": r"\d*tpu",
 }
-# EC2 family: its card, and the sizes that hold more than one.
-_EC2 = {
-    "g4dn": ("t4", {"12": 4}),
-    "g5": ("a10g", {"12": 4, "24": 4, "48": 8}),
-    "g6": ("l4", {"12": 4, "24": 4, "48": 8}),
-    "g6e": ("l40s", {"12": 4, "24": 4, "48": 8}),
-    "p3": ("v100", {"8": 4, "16": 8}),
-    "p4d": ("a100", {"24": 8}),
-    "p5": ("h100", {"48": 8}),
-}
 _NUMBER_WORDS = {"single": 1, "one": 1, "dual": 2, "two": 2, "quad": 4, "four": 4, "eight": 8}
 _PLAUSIBLE_COUNTS = {"1", "2", "3", "4", "6", "8", "16"}
+_UNITS = r"v?cpus?|cores?|gi?b|g|nodes?"
+"""A number before one of these counts something else."""
+_DRIVER_VERSIONS = ("latest", "earliest", "testing")
+"""NVIDIA's labels have one of these between the model and the count."""
 
 
 class Need(Struct, frozen=True, omit_defaults=True):
@@ -76,9 +74,16 @@ def _words(label: str) -> list[str]:
     text = re.sub(r"x86[-_]64", "x64", label.lower())
     text = re.sub(r"(?<![a-z0-9.])(?:(?:no|non|without)[-_ ]|0)gpus?(?![a-z])", "nogpu", text)
     text = re.sub(r"\b(mi|rx|rtx|gtx|sm|strix)[-_ ](?=\d|halo)", r"\1", text)
-    text = re.sub(r"(?<=\d\d)x(\d)\b", r"-\1gpu", text)  # w7900x2
-    text = re.sub(r"\b(\d)x(?=(?!large)[a-z])", r"\1gpu-", text)  # 8xh100
-    return re.findall(r"[a-z0-9]+", text)
+    return [part for word in re.findall(r"[a-z0-9]+", text) for part in _split_count(word)]
+
+
+def _split_count(word: str) -> list[str]:
+    """Parts a count from the GPU that it is joined to, as in 8xh100 and w7900x2."""
+    if (match := re.fullmatch(r"(\d{1,2})x(\w+)", word)) and _names_gpu(match[2]):
+        return [f"{match[1]}gpu", match[2]]
+    if (match := re.fullmatch(r"(\w+)x(\d{1,2})", word)) and _names_gpu(match[1]):
+        return [match[1], f"{match[2]}gpu"]
+    return [word]
 
 
 def _card(word: str) -> dict[str, str]:
@@ -93,52 +98,63 @@ def _card(word: str) -> dict[str, str]:
     return next(({"vendor": vendor} for vendor, words in _VENDORS.items() if re.fullmatch(words, word)), {})
 
 
+def _names_gpu(word: str) -> bool:
+    return word in ("gpu", "gpus") or bool(_card(word))
+
+
+def _names_model(word: str) -> bool:
+    return word == "pvc" or _card(word).keys() > {"vendor"}
+
+
 def _count(words: list[str]) -> int | None:
-    for before, word in pairwise(["", *words]):
-        if match := re.fullmatch(r"(\d{1,3})x?gpus?", word):
+    """A bare number is a count only beside the GPU. Elsewhere it is a version, a size or the number of a machine."""
+    for word in words:
+        if match := re.fullmatch(r"(\d{1,3})x?[gt]pus?", word):
             return int(match[1])
-        if word in ("gpu", "gpus") and (before in _NUMBER_WORDS or before in _PLAUSIBLE_COUNTS):
-            return _NUMBER_WORDS.get(before) or int(before)
-    if len(words) > 1 and (number := words[-1].removeprefix("x")) in _PLAUSIBLE_COUNTS:
-        before = words[-2]  # a last number is a count only after the card; elsewhere it is a version
-        if before in ("gpu", "gpus", "latest", "pvc") or _card(before).keys() > {"vendor"}:
+    words = [word for word in words if not re.fullmatch(r"\d+gi?b|sxm\d?|pcie|nvl", word)]  # h100-80gb-4
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        number = str(_NUMBER_WORDS.get(word, word.strip("x")))
+        is_a_size = re.fullmatch(_UNITS, after) or re.fullmatch(machine_types.GOOGLE_CPU_FAMILY, before)
+        if number not in _PLAUSIBLE_COUNTS or is_a_size:
+            continue
+        follows_gpu = before in ("gpu", "gpus", *_DRIVER_VERSIONS) or _names_model(before)
+        leads_model = _names_model(after) and (not before or not word.isdecimal())
+        if follows_gpu or leads_model or after in ("gpu", "gpus"):
             return int(number)
     return None
 
 
-def _instance(words: list[str]) -> tuple[str, int] | None:
-    for family, size in pairwise(words):
-        if family in _EC2 and size.endswith("xlarge"):
-            model, counts = _EC2[family]
-            return model, counts.get(size.removesuffix("xlarge"), 1)
-    return None
+def _need(labels: list[list[str]], is_linux: bool) -> Need:
+    """`labels` holds the words of each label."""
+    every = {word for words in labels for word in words}
+    says_gpu = any(re.fullmatch(r"\d*x?gpus?|multigpu", word) for word in every)
+    card: dict[str, str] = {}
+    count = None
+    for words in labels:
+        count = count or _count(words)
+        if machine := machine_types.with_gpus(words):
+            says_gpu, count = True, count or machine.count
+            card |= _card(machine.model)
+        for word in words:
+            card |= _card(word)
+    if count is None and any(map(machine_types.has_one_gpu, labels)):
+        count = 1
+    is_vendors_cpu = "cpu" in every or any(map(machine_types.is_a_vendors_cpu_machine, labels))  # amd-linux.jax.cpu
+    if "nogpu" in every or (is_vendors_cpu and not says_gpu and card.keys() <= {"vendor"}):
+        return Need(0)
+    if card or says_gpu:
+        return Need(count, card.get("vendor", ""), card.get("arch", ""), card.get("model", ""))
+    if not is_linux or any(map(machine_types.describes_cpus, labels)):
+        return Need(0)
+    return Need(None, optional=True)
 
 
 def read(labels: list[str]) -> Reading:
-    card: dict[str, str] = {}
-    count = None
-    every: set[str] = set()
-    for words in map(_words, labels):
-        every.update(words)
-        if instance := _instance(words):
-            card |= {"vendor": "nvidia", "model": instance[0]}
-        for word in words:
-            card |= _card(word)
-        count = count or _count(words) or (instance[1] if instance else None)
-    os = (
-        "Windows"
-        if any(re.fullmatch(r"win(dows)?\d*", word) for word in every)
-        else "macOS"
-        if every & {"macos", "mac", "osx", "darwin"}
-        else ""
-    )
+    worded = [_words(label) for label in labels]
+    every = {word for words in worded for word in words}
+    if any(re.fullmatch(r"win(dows)?\d*", word) for word in every):
+        os = "Windows"
+    else:
+        os = "macOS" if every & {"macos", "mac", "osx", "darwin"} else ""
     cpu = "arm64" if every & {"arm", "arm64", "aarch64"} else "x64" if every & {"x64", "x86", "amd64"} else ""
-    says_gpu = any(re.fullmatch(r"\d*x?gpus?|multigpu", word) for word in every)
-    names_its_owner = "cpu" in every and not says_gpu and card.keys() == {"vendor"}  # amd-linux.jax.cpu
-    if "nogpu" in every or names_its_owner:
-        return Reading(Need(0), os, cpu)
-    if card or says_gpu:
-        return Reading(Need(count, card.get("vendor", ""), card.get("arch", ""), card.get("model", "")), os, cpu)
-    if os or any(re.fullmatch(r"ubuntu[\d.]*|\d*v?cpu\d*", word) for word in every):
-        return Reading(Need(0), os, cpu)
-    return Reading(Need(None, optional=True), os, cpu)
+    return Reading(_need(worded, is_linux=not os), os, cpu)

@@ -1,0 +1,94 @@
+"""What runner labels ask for. Most are those of public GPU projects, and the expected readings are model-labelled."""
+
+import pytest
+
+from stoker.config.labels import Need, read
+from stoker.gpu.card import Card
+
+CPU_MACHINES = """
+    ubuntu-22.04  linux-amd64-cpu16  linux-amd64-cpu16m  amd-do-linux.jax.cpu  ah-ubuntu_22_04-c7g_4x-50
+    linux.2xlarge  self-hosted,linux.2xlarge  linux.c7i.2xlarge  linux.arm64.2xlarge  linux.12xlarge.memory
+    linux.24xlarge.amd  linux.large  linux.arm64.m7g.metal  t3.medium  aws-m6i-8xlarge-cache
+    linux-x86-n2-16  linux-x86-n4-4  linux-arm64-c4a-16  linux-arm64-t2a-48  e2-standard-8  Standard_D8s_v5
+    aws-general-8-plus  aws-highmemory-32-plus  mt-l-x86iavx512-8-64  linux-16-core  linux-32cores
+    azure-linux-scale  azure-linux-scale-rocm  aws-linux-scale-rocm-prod  build-only-aiter  aiter-di-ci-spur-login
+    self-hosted,Linux,X64,threadripper  namespace-profile-tinygrad
+"""
+GPU_MACHINES = {
+    "self-hosted linux": Need(None, optional=True),
+    "self-hosted Linux tinybox": Need(None, optional=True),
+    "self-hosted large": Need(None, optional=True),
+    "self-hosted gpu": Need(None),
+    "self-hosted gpu 2xlarge": Need(None),
+    "self-hosted amd 32-core": Need(None, "amd"),
+    "gpu-runner-2": Need(None),
+    "gpu-8-core": Need(None),
+    "linux-n1-16-gpu": Need(None),
+    "gpu-2-large": Need(2),
+    "gpux4": Need(4),
+    "cuda-12": Need(None, "nvidia"),
+    "linux-cuda-16core": Need(None, "nvidia"),
+    "mi-250": Need(None, "amd", "gfx90a"),
+    "linux-amd-rocm-mi325-ubuntu-24": Need(None, "amd", "gfx942"),
+    "linux-mi325-1gpu-ossci": Need(1, "amd", "gfx942"),
+    "linux-mi325-8-nightly": Need(8, "amd", "gfx942"),
+    "linux-aiter-do-mi350x-8": Need(8, "amd", "gfx950"),
+    "linux.rocm.gpu.ecosystem.mi350.1": Need(1, "amd", "gfx950"),
+    "amd-do-linux.jax.gpu.gfx950.4": Need(4, "amd", "gfx950"),
+    "linux-gfx120X-gpu-rocm": Need(None, "amd", "gfx120x"),
+    "Linux X64 iree-w7900x2": Need(2, "amd", "gfx1100"),
+    "Linux X64 rdna3": Need(None, "amd", "gfx11xx"),
+    "linux-x86-64-4gpu-amd": Need(4, "amd"),
+    "linux-amd64-gpu-l4-latest-1": Need(1, "nvidia", model="l4"),
+    "linux-amd64-gpu-l4-earliest-1": Need(1, "nvidia", model="l4"),
+    "linux-amd64-gpu-rtxpro6000-latest-2": Need(2, "nvidia", model="rtxpro6000"),
+    "linux-x86-g2-16-l4-1gpu": Need(1, "nvidia", model="l4"),
+    "linux-x86-a3-8g-h100-8gpu": Need(8, "nvidia", model="h100"),
+    "a2-highgpu-4g": Need(4, "nvidia", model="a100"),
+    "g2-standard-24": Need(2, "nvidia", model="l4"),
+    "linux.g5.12xlarge.nvidia.gpu": Need(4, "nvidia", model="a10g"),
+    "linux.g4dn.metal.nvidia.gpu": Need(8, "nvidia", model="t4"),
+    "aws-g6e-xlarge-plus": Need(1, "nvidia", model="l40s"),
+    "p5en.48xlarge": Need(8, "nvidia", model="h200"),
+    "p6-b200.48xlarge": Need(8, "nvidia", model="b200"),
+    "g9z.4xlarge": Need(None),
+    "4-core-ubuntu-gpu-t4": Need(1, "nvidia", model="t4"),
+    "mt-l-x86iamx-22-225-h100": Need(1, "nvidia", model="h100"),
+    "mt-l-bx86iamx-176-1800-h100-8": Need(8, "nvidia", model="h100"),
+    "linux.dgx.b200": Need(1, "nvidia", model="b200"),
+    "linux.dgx.b200.8": Need(8, "nvidia", model="b200"),
+    "self-hosted linux-a100": Need(None, "nvidia", model="a100"),
+    "self-hosted gpu-ci gpu-l40s l40s-4gpu aws": Need(4, "nvidia", model="l40s"),
+    "8xH100": Need(8, "nvidia", model="h100"),
+    "8x-h100": Need(8, "nvidia", model="h100"),
+    "2-h100": Need(2, "nvidia", model="h100"),
+    "h100-8x": Need(8, "nvidia", model="h100"),
+    "h100-80gb-4": Need(4, "nvidia", model="h100"),
+    "l4x2": Need(2, "nvidia", model="l4"),
+    "linux-x86-ct5lp-224-8tpu": Need(8, "google"),
+    "linux-max1550-pvc-8": Need(8, "intel"),
+}
+
+
+@pytest.mark.parametrize("labels", CPU_MACHINES.split())
+def test_a_cpu_machine_takes_no_gpu(labels):
+    assert read(labels.split(",")).need == Need(0)
+
+
+@pytest.mark.parametrize("labels", GPU_MACHINES)
+def test_what_other_labels_ask_for(labels):
+    assert read(labels.split()).need == GPU_MACHINES[labels]
+
+
+@pytest.mark.parametrize(
+    ("label", "name", "fits"),
+    [
+        ("rtxpro6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition", True),
+        ("rtxpro6000", "NVIDIA RTX 6000 Ada Generation", False),
+        ("rtxa6000", "NVIDIA RTX A6000", True),
+        ("a100", "NVIDIA A100-SXM4-80GB", True),
+        ("l4", "NVIDIA L40S", False),
+    ],
+)
+def test_a_model_is_found_in_the_drivers_name_for_it(label, name, fits):
+    assert Card("", "nvidia", "sm90", name, "", "").fits(read([label]).need) == fits
