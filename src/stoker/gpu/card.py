@@ -61,8 +61,15 @@ class Card(Struct, frozen=True):
     number: int | None = None
     """NVML's index of a whole NVIDIA GPU. In a lease it is the number that CUDA has confirmed."""
 
+    @property
+    def is_mig(self) -> bool:
+        return self.vendor == "nvidia" and self.partition
+
     def fits(self, need: Need) -> bool:
-        model = r"[\s-]*".join(map(re.escape, re.findall(r"[a-z]+|\d+", need.model)))
+        """A CUDA process uses one MIG instance and nothing beside it, so several must be asked for as such."""
+        if self.is_mig and (need.count or 1) > 1 and not re.search(r"mig|\dg\.\d+gb", need.model):
+            return False
+        model = r"[\s.-]*".join(re.findall(r"[a-z]|\d+", need.model))  # rtxpro6000 is "RTX PRO 6000"
         arch = need.arch[:3] + "".join(r"\w" if c == "x" else re.escape(c) for c in need.arch[3:])
         return (
             need.vendor in ("", self.vendor)

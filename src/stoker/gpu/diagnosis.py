@@ -89,7 +89,7 @@ class Doctor(Struct, frozen=True):
         states = [one for one in survey(inventory)[0] if not only or one.card.board in boards]
         checkups = {one.card.id: _obstacle(one, inventory, self.share) for one in states}
         ids = tuple(name for name, obstacle in checkups.items() if obstacle is None)
-        request = Request(Need(len(ids)), share=self.share, cards=ids, quarantined_too=True)
+        request = Request(Need(None if ids else 0), share=self.share, cards=ids, quarantined_too=True)
         lease = Lease(request, Holder("stoker doctor", quarantine.user(), os.getpid(), ""), self.clear)
         try:
             while (wait := lease.attempt()) == DRIVER_IS_SLOW:
@@ -97,7 +97,11 @@ class Doctor(Struct, frozen=True):
             if lease.cards and wait is None:
                 checkups |= {checkup.card: checkup for checkup in self._check(lease.cards)}
             found = [
-                Diagnosis(one.card, checkups[one.card.id] or _unchecked(one.card, f"it would have to wait for {wait}"))
+                Diagnosis(
+                    one.card,
+                    checkups[one.card.id]
+                    or _unchecked(one.card, f"it would have to wait for {wait or 'another process'}"),
+                )
                 for one in states
             ]
             return self._act(found, inventory.cards)

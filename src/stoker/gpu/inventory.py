@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker.config.labels import Need
 from stoker.config.runners import Runner
@@ -121,6 +122,8 @@ def check_fit(runner: Runner, inventory: Inventory | None = None) -> None:
             return
         asked, here, count = need.describe(), inventory.describe(), min(need.count or 1, len(inventory.cards))
         advice = inventory.advice
+        if any(card.is_mig for card in inventory.fitting(replace(need, count=1))):
+            advice = "a process can use only one MIG instance; turn MIG off, or ask for one GPU"
     entry = runner.configured_as or runner.label
     raise MachineError(
         f"'{', '.join(runner.labels)}' asks for {asked}, and this machine has {here}",

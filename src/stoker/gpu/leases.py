@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from stoker.errors import MachineError
 from stoker.gpu import allocation, quarantine
-from stoker.gpu.card import Card, sysroot
+from stoker.gpu.card import Card
 from stoker.gpu.inventory import Discovery, Inventory
-from stoker.gpu.locks import LockFile, shared_folder
+from stoker.gpu.locks import LockFile, lock_folder, shared_folder
+from stoker.gpu.marks import Mark
 from stoker.gpu.numbering import Numbering
 from stoker.gpu.placement import Request, place
 from stoker.gpu.quarantine import Quarantined
@@ -50,24 +51,20 @@ class CardState(Struct, frozen=True):
     quarantine: Quarantined | None = None
 
 
-def _folder() -> Path:
-    return sysroot() / "run/lock/stoker"
-
-
 @contextmanager
 def _table() -> Iterator[None]:
     """Leases and tickets change only under this lock."""
     try:
-        with LockFile(shared_folder(_folder()) / "table") as lock:
+        with LockFile(shared_folder(lock_folder()) / "table") as lock:
             lock.take(wait=True)
             yield
     except OSError as error:
-        hint = f"as root, run: install -d -m 1777 {_folder()}"
+        hint = f"every user must be able to write to {lock_folder()}"
         raise MachineError(f"cannot lease GPUs: {error.filename}: {error.strerror}", hint) from None
 
 
 def _card_lock(card: Card) -> LockFile:
-    return LockFile(_folder() / f"{card.id}.lease")
+    return LockFile(lock_folder() / f"{card.id}.lease")
 
 
 def _state(card: Card, clear: Callable[[str], bool] | None, barred: Mapping[str, Quarantined]) -> CardState:
@@ -76,6 +73,9 @@ def _state(card: Card, clear: Callable[[str], bool] | None, barred: Mapping[str,
         holder = lock.read(Holder)
         if not lock.take():
             return CardState(card, "leased", holder, record)
+        with closing(Mark(card)) as mark:
+            if mark.is_anothers():
+                return CardState(card, "leased", None, record)
         if holder and clear:  # its guardian died too, so its processes may live on
             if not clear(holder.token):
                 return CardState(card, "busy", holder, record)
@@ -86,7 +86,7 @@ def _state(card: Card, clear: Callable[[str], bool] | None, barred: Mapping[str,
 def _queue() -> dict[Path, Ticket]:
     """Who waits, in the order in which they are served."""
     tickets = {}
-    for path in sorted(_folder().glob("*.ticket")):
+    for path in sorted(lock_folder().glob("*.ticket")):
         with suppress(OSError), LockFile(path) as lock:
             if lock.take():
                 path.unlink()
@@ -113,12 +113,11 @@ def survey(inventory: Inventory) -> tuple[list[CardState], list[Ticket]]:
 def _obstacles(request: Request, states: list[CardState], earlier: list[Ticket]) -> str:
     causes: dict[str, list[str]] = {}
     for one in states:
-        if (
-            (one.holder or one.card.processes)
-            and one.state != "free"
-            and (request.exclusive or request.accepts(one.card))
-        ):
-            if one.holder:
+        is_taken = one.state == "leased" or (one.state != "free" and (one.holder or one.card.processes))
+        if is_taken and (request.exclusive or request.accepts(one.card)):
+            if one.state == "leased" and not one.holder:
+                cause = "leased from another container"
+            elif one.holder:
                 cause = f"leased by {one.holder}" if one.state == "leased" else f"held by what {one.holder} left"
             else:
                 cause = f"used outside Stoker by {', '.join(map(str, one.card.processes))}; --share takes it anyway"
@@ -180,6 +179,7 @@ class Lease:
         self._seen_busy: set[str] = set()
         self._turn = f"{time.monotonic_ns():020}-{os.getpid()}.ticket"
         self._ticket: LockFile | None = None
+        self._marks: list[Mark] = []
         self._card_locks: list[LockFile] = []
         self._machine_locks: list[LockFile] = []
 
@@ -242,7 +242,10 @@ class Lease:
                 chosen = place(request, [one.request for one in earlier], cards, leased, busy, barred.keys())
                 if chosen is None:
                     return _obstacles(request, states, earlier)
-                for card in cards if request.exclusive else chosen:
+                held = cards if request.exclusive else chosen
+                if not self._take_marks(held):
+                    return "GPUs that another container is taking"
+                for card in held:
                     self._card_locks.append(lock := _card_lock(card))
                     lock.take()
                     lock.write(self._holder)
@@ -254,6 +257,14 @@ class Lease:
         self._discovered = -math.inf  # what was seen computing may be a job that has just ended
         return self._take_cards()
 
+    def _take_marks(self, cards: list[Card]) -> bool:
+        self._marks = [Mark(card) for card in cards]
+        if all(mark.take() for mark in self._marks):
+            return True
+        for mark in self._marks:
+            mark.close()
+        return False
+
     def _confirm_numbers(self) -> str | None:
         if self._numbering:
             if (cards := self._numbering.result(_DRIVER_PATIENCE)) is None:
@@ -264,7 +275,7 @@ class Lease:
 
     def _join_queue(self) -> LockFile:
         if self._ticket is None:
-            self._ticket = LockFile(_folder() / self._turn)
+            self._ticket = LockFile(lock_folder() / self._turn)
             self._ticket.take()
             self._ticket.write(Ticket(self._holder, self._request))
         return self._ticket
@@ -274,7 +285,7 @@ class Lease:
         exclusive = self._request.exclusive
         if not self._machine_locks:
             try:
-                self._machine_locks = [LockFile(shared_folder(_folder()) / name) for name in ("door", "machine")]
+                self._machine_locks = [LockFile(shared_folder(lock_folder()) / name) for name in ("door", "machine")]
             except OSError as error:
                 if not exclusive:
                     return None  # where nobody can lock, nobody can be exclusive
@@ -296,6 +307,8 @@ class Lease:
 
     def disown(self) -> None:
         """In a forked child: the locks must die with the parent."""
+        for mark in self._marks:
+            mark.close()
         for lock in (*self._card_locks, *self._machine_locks):
             lock.close()
 

@@ -2,13 +2,34 @@
 
 import fcntl
 import os
+import stat
 from contextlib import suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
 import msgspec
 
+from stoker.gpu.card import sysroot
+
 T = TypeVar("T")
+_FOLDERS = ("run/lock/stoker", "dev/shm/.stoker", "tmp/.stoker")
+"""The dot keeps a folder from a step's `rm -rf /dev/shm/*`."""
+
+
+def _is_open_to_all(folder: Path) -> bool:
+    try:
+        return bool(folder.stat().st_mode & stat.S_IWOTH) and not os.statvfs(folder).f_flag & os.ST_RDONLY
+    except OSError:
+        return False
+
+
+def lock_folder() -> Path:
+    """Where the machine's leases are: the first place that every user may write to. /run/lock is root's on RHEL.
+
+    The choice does not depend on who asks, since root and the other users must come to the same folder.
+    """
+    folders = [sysroot() / name for name in _FOLDERS]
+    return next((one for one in folders if _is_open_to_all(one) or _is_open_to_all(one.parent)), folders[0])
 
 
 def shared_folder(path: Path) -> Path:

@@ -64,6 +64,8 @@ def _wants(request: Request, cards: Sequence[Card], busy: set[str], barred: Set[
     fitting = [
         card for card in cards if request.accepts(card) and (request.quarantined_too or card.board not in barred)
     ]
+    if request.need.count is None and not request.cards:  # a MIG instance would hide the whole GPUs from CUDA
+        fitting = [card for card in fitting if not card.is_mig] or fitting
     usable = [card for card in fitting if request.share or card.id not in busy]
     return usable, request.need.count or max(len(usable), 0 if request.need.optional and not fitting else 1)
 

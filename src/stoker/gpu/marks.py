@@ -1,0 +1,65 @@
+"""Marks a leased GPU in the kernel, for runners in containers that do not share the folder of leases.
+
+Such containers have no file in common, not even the GPU's device file, which the engine makes anew for each. But a
+namespace is one file for all that are in it, and containers stay in the host's user namespace or time namespace. So
+each GPU has a byte in those two files, and its holder locks that byte. The kernel drops the lock when the holder dies.
+
+The files open for reading only, which allows only shared locks. A taker therefore locks first, and then looks for
+another's lock. Of two that take at once, at least one sees the other and gives way.
+"""
+
+import ctypes
+import fcntl
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from stoker.gpu.card import Card, sysroot
+
+_NAMESPACES = (Path("/proc/self/ns/user"), Path("/proc/self/ns/time"))
+
+
+class _Range(ctypes.Structure):
+    """The kernel's `struct flock`."""
+
+    _fields_ = (
+        ("kind", ctypes.c_short),
+        ("whence", ctypes.c_short),
+        ("start", ctypes.c_int64),
+        ("length", ctypes.c_int64),
+        ("pid", ctypes.c_int),
+    )
+
+
+class Mark:
+    def __init__(self, card: Card) -> None:
+        digest = hashlib.sha256(f"{card.pci} {card.id}".encode()).digest()
+        self._byte = int.from_bytes(digest[:7])
+        self._files: list[int] = []
+        device = Path(f"{sysroot()}{card.device}")
+        is_stand_in = bool(os.environ.get("STOKER_SYSROOT")) and not device.is_char_device()
+        for path in (device,) if is_stand_in else _NAMESPACES:  # a stand-in's GPU is not the whole kernel's
+            with suppress(OSError):  # kernels before 5.6 have no time namespace
+                self._files.append(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+
+    def _control(self, file: int, command: int, kind: int) -> int:
+        """The kind of lock that the kernel answers with. A kernel that cannot lock the file answers with none."""
+        try:
+            answer = fcntl.fcntl(file, command, bytes(_Range(kind, os.SEEK_SET, self._byte, 1, 0)))
+        except OSError:
+            return fcntl.F_UNLCK
+        return int(_Range.from_buffer_copy(answer).kind)
+
+    def is_anothers(self) -> bool:
+        return any(self._control(file, fcntl.F_OFD_GETLK, fcntl.F_WRLCK) != fcntl.F_UNLCK for file in self._files)
+
+    def take(self) -> bool:
+        """Returns False if another has the GPU, and the mark must then be closed."""
+        for file in self._files:
+            self._control(file, fcntl.F_OFD_SETLK, fcntl.F_RDLCK)
+        return not self.is_anothers()
+
+    def close(self) -> None:
+        while self._files:
+            os.close(self._files.pop())
