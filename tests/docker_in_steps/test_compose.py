@@ -51,7 +51,7 @@ def test_two_jobs_run_one_project(compose_box, shell):
         cd /; docker compose -p lab down -v
     """) == ["costs $5 renderD129", "reached", "lab-idle-1", "fixed"]
     assert sorted(box.engine.containers()) == [two.claim.name("fixed"), f"{two.claim.name('lab')}-idle-1"]
-    remove = f"from stoker.containers.cleanup import clear; assert clear({two.token!r})"
+    remove = f"from stoker.worker.custody import clear_dead_holder; assert clear_dead_holder({two.token!r})"
     box.engine.inside(sys.executable, "-c", remove, env=box.env)
     assert (box.engine.containers(), box.engine.networks(), box.engine("volume", "ls", "-qf", "name=lab")) == (
         [],

@@ -166,7 +166,7 @@ def test_podmans_pods_and_forced_removals(podman_box, shell):
         job("podman pod create --infra=false group; podman create --pod group --name member shared")
     jobs[0]("podman pod rm -af; podman system prune -af; ! podman rmi -f shared")
     assert engine.containers() == [jobs[1].claim.name("member")]
-    clear = f"from stoker.containers.cleanup import clear; assert clear({jobs[1].token!r})"
+    clear = f"from stoker.worker.custody import clear_dead_holder; assert clear_dead_holder({jobs[1].token!r})"
     engine.inside(sys.executable, "-c", clear, env=podman_box.env)
     assert (engine.containers(), engine("pod", "ps", "--format", "{{.Name}}")) == ([], "users")
     engine("pod", "rm", "users"), engine("rmi", "shared")

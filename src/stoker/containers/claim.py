@@ -34,6 +34,8 @@ class Claim(Struct, frozen=True):
     """The variables by which an engine finds the user's own settings, images and logins."""
     sysroot: str
     shared_ledger: str
+    docker_host: str = ""
+    """DOCKER_HOST, before any step has changed it."""
 
     @classmethod
     def new(cls, token: str, cards: Sequence[Card], folder: Path, home: Path | None = None) -> "Claim":
@@ -45,6 +47,7 @@ class Claim(Struct, frozen=True):
             {name: os.environ.get(name) for name in (*HOME_VARIABLES, *_LOGIN_VARIABLES)} | {"HOME": str(Path.home())},
             str(sysroot()),
             str(ledger.shared_file(token)),
+            os.environ.get("DOCKER_HOST", ""),
         )
 
     @classmethod
@@ -85,10 +88,14 @@ class Claim(Struct, frozen=True):
     def has(self, kind: str, name: str) -> bool:
         return os.path.exists(os.path.join(self.folder, self._note(kind, name)))
 
-    def register(self, engine: Engine) -> None:
-        """Makes the engine known to the clean-up. One that does not answer is left out, since it would hold a card."""
+    def register(self, engine: Engine, restarts: bool = False) -> None:
+        """Makes the engine known to the clean-up. One that does not answer is left out, since it would hold a card.
+
+        `restarts` says that a container with a restart policy is about to be created.
+        """
         chosen = {name: os.environ.get(name) for name in (*_ADDRESS_VARIABLES, *HOME_VARIABLES)}
         entry = replace(engine, variables=chosen | engine.variables | {"REGISTRY_AUTH_FILE": None})
+        entry = replace(entry, must_answer=restarts)
         key = f"{zlib.crc32(msgspec.json.encode(entry)):x}"
         if not self.has("engine", key):
             try:
@@ -96,7 +103,9 @@ class Claim(Struct, frozen=True):
             except MachineError as error:
                 hint = f"check that {engine.kind.title()} is running, and that this user may use it"
                 raise MachineError(error.message.rstrip("?."), hint) from None
-            ledger.record(entry.pinned(), self.path(""), Path(self.shared_ledger))
+            entry = entry.pinned()
+            entry = replace(entry, must_answer=restarts or entry.hides_its_processes(self.docker_host))
+            ledger.record(entry, self.path(""), Path(self.shared_ledger))
             self.adopt("engine", key)
 
     def use(self, engine: Engine) -> Engine:

@@ -6,7 +6,7 @@ import shutil
 import stat
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from stoker.containers.engine import PATIENCE, Engine
 from stoker.errors import MachineError
 
 _PAUSES = (0.1, 0.4, 1.0, 3.0)
-_STOPPED = ("Is the docker daemon running?", "if the daemon is running")
+_ALL_FILES_PATIENCE = 1800.0
 _SYSTEM_FOLDERS = ("/bin", "/lib", "/lib64", "/nix", "/usr")
 _PATH = "/usr/bin:/bin:/nix/var/nix/profiles/system/sw/bin"
 
@@ -68,8 +68,23 @@ def _catch_up(engine: Engine, folder: Path) -> None:
                     path.unlink()
 
 
-def remove_containers(token: str, folder: Path | None = None) -> Cleared:
-    """Once the job's processes are gone, so that none can start another. `folder` is its claim's."""
+def _without_daemon(engine: Engine, token: str, end_limited: Callable[[int], bool], cleared: Cleared) -> None:
+    """Containers outlive a daemon that was killed, that hangs, or that was stopped under `live-restore`."""
+    if end_limited(ledger.file_lock_limit(token)) and not engine.must_answer:
+        ledger.share(engine, ledger.shared_file(token).with_suffix(".postponed"))
+    else:
+        cleared.may_run = True
+        cleared.left.append(
+            "Docker's daemon does not answer, and the job's containers may still run. Its GPUs stay out of use until "
+            "they are gone; restart Docker"
+        )
+
+
+def remove_containers(token: str, end_limited: Callable[[int], bool], folder: Path | None = None) -> Cleared:
+    """Once the job's processes are gone, so that none can start another. `folder` is its claim's.
+
+    `end_limited` ends the processes that have a given limit on file locks, and says whether none is left.
+    """
     cleared = Cleared()
     if not ledger.is_token(token):
         return cleared
@@ -77,23 +92,18 @@ def remove_containers(token: str, folder: Path | None = None) -> Cleared:
     engines = ledger.read(shared, *([ledger.own_file(folder)] if folder else []))
     for engine in engines:
         try:
-            _clear_engine(engine, token, cleared)
-            _catch_up(engine, shared.parent)
-        except MachineError as error:
-            if any(words in error.message for words in _STOPPED):  # it runs nothing, and may have been the job's own
-                ledger.share(engine, shared.with_suffix(".postponed"))
+            if engine.is_down():
+                _without_daemon(engine, token, end_limited, cleared)
             else:
-                cleared.left.append(f"The job's containers may be left, since {error}")
-                cleared.may_run = True
+                _clear_engine(engine, token, cleared)
+                _catch_up(engine, shared.parent)
+        except MachineError as error:
+            cleared.left.append(f"The job's containers may be left, since {error}")
+            cleared.may_run = True
     if engines and not cleared.left:
         with suppress(OSError):
             shared.unlink()
     return cleared
-
-
-def clear(token: str) -> bool:
-    """For a holder that died. Says whether nothing is left that could hold a card."""
-    return not remove_containers(token).may_run
 
 
 def _import_empty_image(engine: Engine, name: str) -> bool:
@@ -114,8 +124,8 @@ def as_root(engine: Engine, folder: Path, command: Sequence[str]) -> bool:
     options = ["--rm", "--network=none", "--user=0:0", "--userns=host", "--security-opt=label=disable"]
     options += (f"--env=PATH={_PATH}", *(f"--mount={mount}" for mount in mounts))
     with suppress(MachineError):
-        if _import_empty_image(engine, image):
-            done = engine.run("run", *options, image, *command)
+        if not engine.is_down() and _import_empty_image(engine, image):
+            done = engine.run("run", *options, image, *command, timeout=_ALL_FILES_PATIENCE)
             engine.run("rmi", image, timeout=PATIENCE)
             return not done.returncode
     return False

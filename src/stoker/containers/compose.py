@@ -98,6 +98,8 @@ def confine_project(project: Table, claim: Claim, names: Names) -> list[str]:
         _put_back(service, Line(narrowing.options(), []))
         warnings += narrowing.warnings
         service["labels"] = service.get("labels", {}) | label
+        mark = {"soft": ledger.file_lock_limit(claim.token), "hard": -1}
+        service["ulimits"] = service.get("ulimits", {}) | {"locks": mark}
         if "build" in service:  # its image would be named after the project
             service.setdefault("image", f"{name}-{key}")
         if given := service.get("container_name"):
@@ -119,6 +121,10 @@ def confine_project(project: Table, claim: Claim, names: Names) -> list[str]:
         if not volume.get("external") and volume["name"] == f"{name}_{key}":  # one with a name of its own is shared
             volume |= {"name": claim.name(volume["name"]), "labels": volume.get("labels", {}) | label}
     return [*warnings, *names.warnings]
+
+
+def _restarts(service: Table) -> bool:
+    return service.get("restart", "no") != "no" or "restart_policy" in service.get("deploy", {})
 
 
 def _read(compose: Engine, line: Line) -> "subprocess.CompletedProcess[bytes]":
@@ -168,5 +174,5 @@ def confine(claim: Claim, engine: Engine, compose: Engine, args: Sequence[str]) 
         ]
         words = ["run", *run.words()]
     if creates := words[0] in _CREATING:
-        claim.register(engine)
+        claim.register(engine, restarts=any(map(_restarts, project.get("services", {}).values())))
     return Call(Line(kept, words, _SWITCHES).words(), warnings * creates, shows_names=words[0] in _LISTING)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from stoker.containers import ledger
 from stoker.containers.arguments import Option, UnfinishedError, read_fields, split, write_fields
 from stoker.containers.claim import Claim
 from stoker.containers.devices import Narrowing
@@ -81,4 +82,8 @@ def confine(
     if kind == "pod":
         line.operands = [claim.adopt(kind, name) for name in line.operands]
     line.options = [*options, Option("--label", claim.label)]
+    if engine.kind == "docker":
+        line.options.append(Option("--ulimit", f"locks={ledger.file_lock_limit(claim.token)}:-1"))
+        if set(line.values("--restart")) - {"no"}:
+            claim.register(engine, restarts=True)
     return line.words(), list(dict.fromkeys([*narrowing.warnings, *names.warnings]))

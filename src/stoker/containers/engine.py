@@ -1,8 +1,10 @@
 """Finding and calling Docker or Podman."""
 
 import os
+import socket
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 
 from msgspec import Struct
 
@@ -14,7 +16,13 @@ SHIM_MARK = "Stoker's shim"
 PATIENCE = 60.0
 """For a call that only asks or removes."""
 
+SLOW_PATIENCE = 600.0
+"""For a call that creates or starts a container, which can involve copying its image."""
+PING_PATIENCE = 5.0
+"""For `docker version`, which a daemon answers at once however busy it is."""
+
 _HEAD = 1024
+_DEFAULT_SOCKET = "unix:///var/run/docker.sock"
 
 
 class Engine(Struct, frozen=True):
@@ -23,6 +31,9 @@ class Engine(Struct, frozen=True):
     """The command up to its verb, with any options that choose a daemon."""
     variables: dict[str, str | None] = {}
     """Laid over the caller's environment. None unsets."""
+    must_answer: bool = False
+    """In a job's ledger: only the engine can tell that the job's containers are gone. Either their processes cannot be
+    seen from here, or it would start them again."""
 
     @property
     def address(self) -> tuple[str | None, ...]:
@@ -67,6 +78,28 @@ class Engine(Struct, frozen=True):
             if (host := found.stdout.strip()).startswith("unix://"):
                 return Engine(self.kind, self.program, {"DOCKER_HOST": host, "DOCKER_CONTEXT": None})
         return self
+
+    def is_down(self) -> bool:
+        """Whether Docker's daemon is stopped, hung or closed to this user. Podman has no daemon."""
+        try:
+            return self.kind == "docker" and self.run("version", timeout=PING_PATIENCE).returncode != 0
+        except MachineError:
+            return True
+
+    def hides_its_processes(self, machines_host: str) -> bool:
+        """Whether this process cannot see the containers of a pinned engine, as from within a container of its own.
+
+        `machines_host` is DOCKER_HOST as Stoker found it. A daemon at another network address is one that a job
+        started, and that ends with the job.
+        """
+        address = self.variables.get("DOCKER_HOST") or _DEFAULT_SOCKET
+        if self.kind != "docker" or not address.startswith("unix://"):
+            return self.kind == "docker" and address == machines_host
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(address.removeprefix("unix://"))
+            pid = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # 0 for another PID namespace
+            return not os.access(f"/proc/{pid}/limits", os.R_OK)
+        return False
 
     def ask(self, *args: str) -> list[str]:
         """The words of a listing."""

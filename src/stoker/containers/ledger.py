@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from stoker.containers.engine import KINDS, Engine, locate
 from stoker.gpu.card import sysroot
@@ -30,6 +31,14 @@ def shared_file(token: str) -> Path:
 def is_token(token: str) -> bool:
     """A dead holder's token comes from a file that any user can write."""
     return bool(_TOKEN.fullmatch(token))
+
+
+def file_lock_limit(token: str) -> int:
+    """The mark on every process in a job's Docker containers, by which they are found while the daemon is down.
+
+    Linux no longer enforces this limit, and every user can read it. The number is small enough for any JSON reader.
+    """
+    return int(token[:12], 16) | 1 << 52
 
 
 def _append(path: Path, engine: Engine) -> None:
@@ -59,7 +68,7 @@ def read(*paths: Path) -> list[Engine]:
                 with suppress(msgspec.DecodeError, UnicodeDecodeError):
                     engine = msgspec.json.decode(line, type=Engine)
                     if not trusted and engine.kind in KINDS:
-                        engine = Engine(engine.kind, (locate(engine.kind) or engine.kind,))
+                        engine = Engine(engine.kind, (locate(engine.kind) or engine.kind,), {}, engine.must_answer)
                     if engine.kind in KINDS and engine not in engines:
                         engines.append(engine)
-    return engines
+    return [one for one in engines if one.must_answer or replace(one, must_answer=True) not in engines]

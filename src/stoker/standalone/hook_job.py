@@ -123,8 +123,7 @@ def _end_job(runner: str, folder: Path, lock: LockFile) -> None:
         lock.take(wait=True)
     lock.write(None)
     if claim := Claim.load(folder / "job"):  # its holder died
-        clear_dead_holder(claim.token)
-        cleanup.remove_containers(claim.token, folder / "job")
+        clear_dead_holder(claim.token, folder / "job")
         _give_files_back(runner, folder / "job")
 
 

@@ -29,10 +29,13 @@ Pause: TypeAlias = Callable[[float, int | None], bool]
 """Waits for at most so many seconds, or until a descriptor is readable. Says whether the job is still wanted."""
 
 _LEASE_POLL = 0.1
+_CLEARING_PAUSE = 1.0
 
 
-def clear_dead_holder(token: str) -> bool:
-    return reaping.end_marked(token) & cleanup.clear(token)
+def clear_dead_holder(token: str, claim_folder: Path | None = None) -> bool:
+    """Ends what a job left when its guardian died. Returns whether nothing is left that could hold a GPU."""
+    processes_are_gone = reaping.end_marked(token)
+    return not cleanup.remove_containers(token, reaping.end_limited, claim_folder).may_run and processes_are_gone
 
 
 class Custody:
@@ -51,7 +54,10 @@ class Custody:
         self._health = health
         self._emit = emit
         holder = Holder(self._name, quarantine.user(), os.getpid(), self.token)
-        self._lease = Lease(request, holder, clear_dead_holder, vet)
+        self._lease = Lease(request, holder, self._is_cleared, vet)
+        self._dead_holders: dict[str, float] = {}
+        """By token: when to try again to clear up after one."""
+        self._cleared: set[str] = set()
         self._checkups: list[Checkup] = []
         self._watch: Watch | None = None
         self._clean = True
@@ -94,11 +100,28 @@ class Custody:
 
     def _await_lease(self, pause: Pause) -> bool:
         told, wanted = None, pause(0, None)
-        while wanted and (reason := self._lease.attempt()):
+        while wanted and (reason := self._attempt_lease()):
             if reason != told:
                 self._emit(Waiting(told := reason))
             wanted = pause(_LEASE_POLL, None)
         return wanted
+
+    def _is_cleared(self, token: str) -> bool:
+        """The lease asks this while it holds the machine's lease table, where a hung Docker would hold up every job."""
+        if token not in self._cleared:
+            self._dead_holders.setdefault(token, 0)
+        return token in self._cleared
+
+    def _attempt_lease(self) -> str | None:
+        """What the job still waits for, once it has cleared up after any dead holders that it came across."""
+        reason, cleared_before = self._lease.attempt(), len(self._cleared)
+        for token, due in list(self._dead_holders.items()):
+            if time.monotonic() >= due:
+                self._dead_holders[token] = time.monotonic() + _CLEARING_PAUSE
+                if clear_dead_holder(token):
+                    self._cleared.add(token)
+                    del self._dead_holders[token]
+        return self._lease.attempt() if reason and len(self._cleared) > cleared_before else reason
 
     def _check(self, folder: Path, pause: Pause) -> bool:
         from stoker.gpu.check import Check
@@ -166,7 +189,7 @@ class Custody:
         seen = self._watch.finish() if self._watch else []  # first, since it is a child of this process too
         self._watch = None
         found, left = end_processes()
-        cleared = cleanup.remove_containers(self.token, claim_folder)
+        cleared = cleanup.remove_containers(self.token, reaping.end_limited, claim_folder)
         self._note(seen)
         for count, verb, noun in ((len(found - left), "Ended", "process"), (cleared.removed, "Removed", "container")):
             if count:

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from stoker.containers import arguments
 from stoker.containers.creation import SWITCHES
-from stoker.containers.devices import NVIDIA
 from stoker.errors import StokerError, suggest
 from stoker.expressions.values import Value, is_primitive, to_text
+from stoker.gpu.visibility import NVIDIA
 from stoker.worker import words
 from stoker.workflow.evaluation import EvaluationError
 from stoker.workflow.nodes import Position

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from stoker.containers import engine as engines
 from stoker.containers import ledger
 from stoker.containers.creation import confine
-from stoker.containers.engine import PATIENCE, Engine
+from stoker.containers.engine import PATIENCE, SLOW_PATIENCE, Engine
 from stoker.errors import MachineError, StokerError
 from stoker.worker import environment, process
 from stoker.worker.containers.faults import refusal
@@ -114,7 +114,9 @@ class Runtime:
             args, warnings = confine([*unlabelled, *options, *passed, "--", *operands], self.claim, self.engine, env)
             for warning in warnings:
                 log.annotate("warning", warning)
-            done = replace(self.engine, variables={**self.engine.variables, **env}).run("create", *args)
+            done = replace(self.engine, variables={**self.engine.variables, **env}).run(
+                "create", *args, timeout=SLOW_PATIENCE
+            )
         if done.returncode:
             raise refusal(f"cannot create {what}", done.stderr, StokerError)
         if done.stderr.strip():
@@ -123,7 +125,7 @@ class Runtime:
         return container
 
     def start(self, container: str, what: str) -> None:
-        if (done := self.engine.run("start", container)).returncode:
+        if (done := self.engine.run("start", container, timeout=SLOW_PATIENCE)).returncode:
             raise refusal(f"cannot start {what}", done.stderr, MachineError)
 
     def inspect(self, name: str, kind: str = "container") -> dict[str, Any]:
