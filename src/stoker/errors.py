@@ -25,6 +25,17 @@ class MachineError(StokerError):
     status = 3
 
 
+def describe_bug(error: BaseException) -> str:
+    """One line on an exception that nothing expected, with the last places in Stoker's code that it came through."""
+    import os
+    import traceback
+
+    package = os.path.dirname(__file__) + os.sep
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(package)]
+    places = ", from ".join(f"{frame.filename.removeprefix(package)}:{frame.lineno}" for frame in own[:-5:-1])
+    return f"Stoker has a bug: {ascii(error)[:1000]} at {places}. Please report it"
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A hint that names the nearest choice, or all of them."""
     import difflib

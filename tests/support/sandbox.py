@@ -78,10 +78,11 @@ class Started:
     def says(self, words):
         until(lambda: words in self.text(), repr(words))
 
-    def finish(self, status=0):
+    def finish(self, status=0, meets_a_bug=False):
         self.process.wait(PATIENCE)
         result = Result(self.process.returncode, *(path.read_text(errors="replace") for path in self.paths))
         assert "Traceback" not in result.text, result.text[-4000:]
+        assert meets_a_bug or "Stoker has a bug" not in result.text, result.text[-4000:]
         assert status is None or result.status == status, result.text[-4000:]
         return result
 

@@ -1,6 +1,7 @@
 """Between one job's guardian and whichever line to the engine is open."""
 
 import asyncio
+import math
 import os
 import signal
 import socket
@@ -10,9 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
+from stoker import __version__
 from stoker.agent.spool import Spool
 from stoker.protocol import line, wire
-from stoker.protocol.events import Released
+from stoker.protocol.events import Released, Started
+from stoker.worker import watchdog
 
 Talk: TypeAlias = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 Door: TypeAlias = Callable[[Talk], Coroutine[None, None, None]]
@@ -30,6 +33,8 @@ class Relay:
         self._calls: dict[int, bytes] = {}
         """Those without a reply."""
         self._launched = False
+        self._watchdog = watchdog.Watchdog()
+        self._timeout = self._job_limit = math.inf
         self._heard = time.monotonic()
         self._engine: asyncio.StreamWriter | None = None
         self._news = asyncio.Event()
@@ -43,6 +48,7 @@ class Relay:
         reader, self._guardian = await asyncio.open_connection(sock=guardian)
         tasks = [loop.create_task(work) for work in (self._listen(reader), door(self.talk), self._keep_time())]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        self._watchdog.expect_within(watchdog.CLEAN_UP)
         self._guardian.transport.abort()
         if self._engine:
             self._engine.transport.abort()
@@ -51,8 +57,10 @@ class Relay:
 
     async def _keep_time(self) -> None:
         while time.monotonic() - self._heard < self._patience and self._folder.exists():
+            pause = line.beat_interval(self._patience) if self._launched else 0.1
+            self._watchdog.expect_by(max(self._job_limit, time.monotonic() + pause))
             with suppress(TimeoutError):
-                async with asyncio.timeout(line.beat_interval(self._patience) if self._launched else 0.1):
+                async with asyncio.timeout(pause):
                     await self._over.wait()
                     return
             if self._engine and self._launched:
@@ -67,8 +75,11 @@ class Relay:
                 else:
                     self._spool.add(body)
                     released = isinstance(message, Released)
+                    if isinstance(message, Started | Released):
+                        self._job_limit = math.inf if released else time.monotonic() + self._timeout
             self._news.set()
         if not released:
+            self._watchdog.expect_within(watchdog.CLEAN_UP)
             self._clear_up()
             self._spool.add(wire.encode(Released("lost its guardian")))
             self._news.set()
@@ -79,7 +90,7 @@ class Relay:
         if self._engine:
             self._engine.transport.abort()
         self._engine = writer
-        line.put(writer, line.Hello(self._name, self._launched))
+        line.put(writer, line.Hello(self._name, self._launched, __version__))
         sender: asyncio.Task[None] | None = None
         try:
             async for batch in line.batches(reader, lambda: line.silence_limit(self._patience)):
@@ -112,7 +123,8 @@ class Relay:
             case wire.Reply() if self._calls.pop(message.id, None) is None:
                 pass
             case _ if not self._guardian.is_closing():
-                self._launched |= isinstance(message, wire.Launch)
+                if isinstance(message, wire.Launch):
+                    self._launched, self._timeout = True, message.spec.timeout
                 self._guardian.write(wire.frame(body))
 
     async def _send(self, writer: asyncio.StreamWriter) -> None:

@@ -10,7 +10,7 @@ import click
 from stoker import __version__
 from stoker.cli import output
 from stoker.cli.commands import COMMANDS, SECTIONS
-from stoker.errors import StokerError, suggest
+from stoker.errors import StokerError, describe_bug, suggest
 
 
 class _Commands(click.Group):
@@ -68,6 +68,10 @@ def _dispatch(arguments: list[str], helper: object) -> int:
     except OSError as error:
         problem = StokerError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         problem.status = 3
+    except Exception as error:
+        sys.excepthook(*sys.exc_info())
+        problem = StokerError(describe_bug(error))
+        problem.status = 1
     output.error(problem)
     if "--json" in arguments and arguments[0] != "exec":
         with suppress(StokerError):

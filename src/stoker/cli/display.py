@@ -1,12 +1,13 @@
 """What a run shows while it goes, and the form of it that suits a file or a pipe."""
 
 import os
-from collections.abc import Callable
-from typing import IO, Protocol, TextIO
+from typing import Protocol
 
 from stoker.cli import output, summary
-from stoker.cli.output import one_line, readable, write_all
+from stoker.cli.outlet import Outlet
+from stoker.cli.output import one_line, readable
 from stoker.protocol import events
+from stoker.protocol.backlog import Backlog
 from stoker.store.records import JobRecord, RunRecord
 
 
@@ -41,21 +42,26 @@ class Names:
 class PlainDisplay:
     """Every line of every job, behind the job's name."""
 
-    def __init__(self, stream: TextIO, on_closed: Callable[[], object]) -> None:
-        self._stream = stream
-        self._on_closed = on_closed
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
+        self._is_skipping = False
         self._names = Names()
         self._prefixes: dict[int, bytes] = {}
-        self._held: IO[bytes] | None = None
+        self._held: Backlog | None = None
 
     def _write(self, data: bytes) -> None:
-        try:
-            if self._held:
-                self._held.write(data)
-            else:
-                write_all(self._stream, data)
-        except OSError:
-            self._on_closed()
+        if self._held is None:
+            self._outlet.write_bytes(data)
+        else:
+            self._held.append(data)
+
+    def _show_log(self, job: JobRecord, lines: bytes) -> None:
+        was_skipping = self._is_skipping
+        self._is_skipping = self._outlet.is_behind if was_skipping else self._outlet.is_full
+        if not self._is_skipping:
+            self._about(job, lines)
+        elif not was_skipping:
+            self.say("This output is not being read, so log lines are left out here. 'stoker logs' has them all.")
 
     def _about(self, job: JobRecord, lines: bytes) -> None:
         if job.id not in self._prefixes:
@@ -86,24 +92,19 @@ class PlainDisplay:
     def job_event(self, job: JobRecord, event: events.JobEvent) -> None:
         match event:
             case events.Log():
-                self._about(job, event.lines)
+                self._show_log(job, event.lines)
             case events.StepStarted():
                 self._tell(job, f"> {event.name}")
             case events.StepFinished(outcome="skipped"):
                 self._tell(job, f"- {event.name} (skipped)")
 
     def pause(self) -> None:
-        import tempfile
-
-        self._held = tempfile.TemporaryFile()  # noqa: SIM115 - it lives until `resume`
+        self._held = Backlog()
 
     def resume(self) -> None:
-        if held := self._held:
-            self._held = None
-            with held:
-                held.seek(0)
-                while data := held.read(1 << 20):
-                    self._write(data)
+        held, self._held = self._held, None
+        while held:
+            self._write(held.pop_first())
 
     def close(self) -> None:
         self.resume()

@@ -14,7 +14,9 @@ from stoker.cli.output import faint, one_line
 from stoker.config.files import home, load
 from stoker.errors import StokerError
 from stoker.project.location import find_root
+from stoker.protocol.cancel_notes import CancelNote
 from stoker.protocol.names import RETENTION_DAYS
+from stoker.protocol.wire import Cancel
 from stoker.store import documents
 from stoker.store.records import JobRecord, RunRecord
 from stoker.store.retention import collect
@@ -128,7 +130,10 @@ def cancel(run_id: int | None, force: bool, as_json: bool) -> None:
                 raise StokerError(f"{output.counted(len(going), 'run')} of this project are going", hint)
             run_id = going[0]
         run = store.runs.get(run_id)
-        asked = store.runs.ask_to_cancel(run.id, "it was cancelled with 'stoker cancel'", force)
+        reason, note = "it was cancelled with 'stoker cancel'", CancelNote(store.home / "work", run.id, run.attempt)
+        note.leave(Cancel(reason, force))
+        if not (asked := store.runs.ask_to_cancel(run.id, reason, force)):
+            note.remove()
     if as_json:
         output.document({"id": run.id, "cancelling": asked})
     else:

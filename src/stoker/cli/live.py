@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from typing import TextIO
+from typing import TextIO, cast
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -15,6 +15,7 @@ from rich.text import Text
 
 from stoker.cli import output, summary
 from stoker.cli.display import Names
+from stoker.cli.outlet import Outlet
 from stoker.protocol import events
 from stoker.store.records import JobRecord, RunRecord
 
@@ -37,8 +38,9 @@ class _Active:
 
 
 class LiveDisplay:
-    def __init__(self, stream: TextIO) -> None:
-        self._console = Console(file=stream, highlight=False, markup=False, emoji=False)
+    def __init__(self, outlet: Outlet) -> None:
+        self._outlet = outlet
+        self._console = Console(file=cast(TextIO, outlet), highlight=False, markup=False, emoji=False)
         self._names = Names()
         self._active: dict[int, _Active] = {}
         self._ended: list[Text] = []
@@ -132,9 +134,10 @@ class LiveDisplay:
                 )
                 self._live.start()
                 self._silence_keys()
-            self._live.update(self._view())
-            self._flush()
-            self._live.refresh()
+            if not self._outlet.is_behind:  # as after Ctrl-S
+                self._live.update(self._view())
+                self._flush()
+                self._live.refresh()
         self._timer = asyncio.get_running_loop().call_later(_REFRESH, self._tick)
 
     def pause(self) -> None:

@@ -6,6 +6,8 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -14,6 +16,7 @@ from msgspec.structs import replace
 from stoker.cli import output, summary, verdicts
 from stoker.cli.display import Display, PlainDisplay
 from stoker.cli.flags import SessionFlags
+from stoker.cli.outlet import Outlet
 from stoker.cli.shell import ShellRelay
 from stoker.config.settings import Settings
 from stoker.config.ssh import SshEntry
@@ -32,6 +35,8 @@ from stoker.store.store import Store
 
 Start: TypeAlias = Callable[[Engine], list[RunRecord]]
 
+_LAST_WRITE = 2.0
+
 
 class _Session:
     def __init__(self, flags: SessionFlags) -> None:
@@ -39,16 +44,15 @@ class _Session:
         self.tries: dict[int, list[Try]] = {}
         self._engine: Engine | None = None
         stream = sys.stderr if flags.as_json else sys.stdout
+        self._outlet = outlet = Outlet(stream)
         self._display: Display
         if stream.isatty() and not flags.plain and os.environ.get("TERM") != "dumb":
             from stoker.cli.live import LiveDisplay
 
-            self._display = LiveDisplay(stream)
+            self._display = LiveDisplay(outlet)
         else:
-            self._display = PlainDisplay(
-                stream, lambda: asyncio.get_running_loop().call_soon(self._stop, "its output was closed")
-            )
-        self._shells = ShellRelay(self._display, stream)
+            self._display = PlainDisplay(outlet)
+        self._shells = ShellRelay(self._display, outlet)
         self.run_changed = self._display.run_changed
         self.job_changed = self._display.job_changed
 
@@ -61,9 +65,23 @@ class _Session:
         if not self.interrupts:
             self._interrupt(reason)
 
+    def _output_closed(self, loop: asyncio.AbstractEventLoop) -> None:
+        with suppress(RuntimeError):  # the runs have ended, and the loop is closed
+            loop.call_soon_threadsafe(self._stop, "its output was closed")
+
+    def finish_output(self) -> None:
+        """Waits for the reader, now that no job does. Whoever has interrupted the command does not want that wait."""
+        if not self._outlet.drain(_LAST_WRITE if self.interrupts else None):
+            with open(os.devnull, "w") as nothing:
+                stalled = os.fstat(self._outlet.fileno())
+                for stream in (sys.stdout, sys.stderr):
+                    if os.path.samestat(os.fstat(stream.fileno()), stalled):
+                        os.dup2(nothing.fileno(), stream.fileno())
+
     def _suspend(self) -> None:
         self._display.pause()
-        output.note("the jobs keep their GPUs, and stall once their output backs up; 'fg' or 'bg' goes on")
+        if self._outlet.drain(_LAST_WRITE):
+            output.note("the running jobs keep their GPUs until they end or time out; 'fg' or 'bg' goes on")
         os.kill(os.getpid(), signal.SIGSTOP)
         self._display.resume()
 
@@ -80,6 +98,7 @@ class _Session:
         engine = self._engine = Engine(store, settings, pools, self)
         self.tries = engine.tries
         loop = asyncio.get_running_loop()
+        self._outlet.on_closed = partial(self._output_closed, loop)
         loop.add_signal_handler(signal.SIGINT, self._interrupt, "it was interrupted")
         loop.add_signal_handler(signal.SIGTERM, self._interrupt, "Stoker was told to stop")
         loop.add_signal_handler(signal.SIGQUIT, self._interrupt, "it was interrupted", True)
@@ -147,5 +166,8 @@ def drive(store: Store, settings: Settings, helper: Helper | None, flags: Sessio
     gc.freeze()
     gc.enable()
     session = _Session(flags)
-    runs = asyncio.run(session.drive(store, settings, Pools(store.home, settings, local), start))
+    try:
+        runs = asyncio.run(session.drive(store, settings, Pools(store.home, settings, local), start))
+    finally:
+        session.finish_output()
     return Ended(runs, {run.id: store.runs.jobs(run.id) for run in runs}, session.interrupts > 0, session.tries)

@@ -6,22 +6,24 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TextIO, TypeAlias
+from typing import TypeAlias
 
 from stoker.cli import output
 from stoker.cli.display import Display
+from stoker.cli.outlet import Outlet
 from stoker.protocol import events, wire
 from stoker.store.records import JobRecord
 
 Reply: TypeAlias = Callable[[wire.ToWorker], None]
 
 _TIME_TO_WITHDRAW = 0.5
+_TIME_TO_CATCH_UP = 1.0
 
 
 class ShellRelay:
-    def __init__(self, display: Display, stream: TextIO) -> None:
+    def __init__(self, display: Display, outlet: Outlet) -> None:
         self._display = display
-        self._stream = stream
+        self._outlet = outlet
         self._offers: dict[int, tuple[JobRecord, Reply]] = {}
         self._turn: int | None = None
         """A job keeps its turn to its end, since that may cancel those that wait."""
@@ -33,7 +35,7 @@ class ShellRelay:
                 self._offers[job.id] = job, reply
                 self._next()
             case events.ShellOutput(data) if data:
-                self._write(data)
+                self._outlet.write_bytes(data)
             case events.ShellOutput() | events.Released():
                 self._offers.pop(job.id, None)
                 if job.id == self._turn:
@@ -50,18 +52,15 @@ class ShellRelay:
     def close(self) -> None:
         self._undo.close()
 
-    def _write(self, data: bytes) -> None:
-        with suppress(OSError):
-            output.write_all(self._stream, data)
-
     def _open(self, job: JobRecord, reply: Reply) -> None:
         loop = asyncio.get_running_loop()
         self._display.pause()
         self._undo.callback(self._display.resume)
         held = ", with its GPUs still held" * bool(job.gpus)
-        self._write(
+        self._outlet.write_bytes(
             f"A step of '{output.one_line(job.name)}' failed. Here is its shell{held}; 'exit' goes on.\n".encode()
         )
+        self._outlet.drain(_TIME_TO_CATCH_UP)  # in raw mode, lines would no longer start at the left
         if os.isatty(0):
             self._take_terminal(reply)
         else:

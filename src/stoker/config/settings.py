@@ -29,6 +29,7 @@ class RunnerEntry(Table, frozen=True):
     sudo: bool = False
     keep: tuple[str, ...] = ()
     cancel_grace: _Seconds | None = None
+    max_log_mib: Annotated[float, Meta(gt=0, le=1e6)] = 256
     retry_lost: bool | None = None
     sbatch: tuple[str, ...] = ()
     forks: bool | str = False

@@ -1,7 +1,6 @@
 """One launch of one leg: its events go to the store, and its calls to the job API."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -13,13 +12,17 @@ from stoker.config.slurm import SlurmEntry
 from stoker.config.ssh import SshEntry
 from stoker.config.vast import VastEntry
 from stoker.engine.job_api import JobApi
+from stoker.engine.job_log import JobLog
 from stoker.engine.tally import Tally
 from stoker.gpu.findings import Incident, Sample
 from stoker.gpu.usage import Usage
 from stoker.pools.pool import Docket
 from stoker.protocol import events, wire
+from stoker.protocol.api import WriteUpload
+from stoker.protocol.disk import DiskWatch
 from stoker.protocol.spec import JobSpec
 from stoker.store.records import JobRecord, StepRecord
+from stoker.wording import size
 
 if TYPE_CHECKING:
     from stoker.engine.engine import Engine
@@ -40,6 +43,8 @@ class Progress(Struct, omit_defaults=True):
     log_sizes: dict[int, int] = {}
     """By step. Logs are files, which a crash leaves longer than this."""
     hardware_fault: Incident | None = None
+    filled_the_disk: str = ""
+    """How its log did so, for which the job was ended."""
     outcome: events.Finished | None = None
     """Still None after its release if the job was lost."""
 
@@ -75,6 +80,9 @@ class Attempt:
         self._called_off = False
         self._is_dropped = False
         self._open_steps: dict[int, StepRecord] = {}
+        self._log = JobLog(self._store.logs, record, progress.log_sizes)
+        self._disk: DiskWatch | None = None
+        self._uploaded = 0
         if self.docket.agent:
             self._open_steps = {one.number: one for one in self._store.runs.steps(record.id) if not one.conclusion}
             self._store.logs.cut_back(record, progress.log_sizes)
@@ -103,7 +111,7 @@ class Attempt:
         """Once it is released: how the machine let it down, if another try could fare better."""
         assert self._released
         outcome, fault = self.progress.outcome, self.progress.hardware_fault
-        if outcome and outcome.conclusion == "success":
+        if self.progress.filled_the_disk or (outcome and outcome.conclusion == "success"):
             return None
         if fault:
             return events.Finished("failure", reason=fault.describe(), machine_fault=True)
@@ -138,7 +146,7 @@ class Attempt:
                 self._store.journal.forget_launch(self.record.id)
             return
         if isinstance(message, wire.Call):
-            self._api.answer(message, self.send, bool(self.docket.agent), self.fail)
+            self._answer(message)
             return
         with self._engine.atomically(), self._engine.containing(self.record.run):
             self._keep(message)
@@ -149,20 +157,63 @@ class Attempt:
                 self._api.close()
                 self._on_release(self)
 
+    def _fills_the_disk(self) -> str:
+        """Why no more of this job's data may be stored, or nothing. Its guardian may be on another machine's disk."""
+        written = self._log.stored_bytes + self._uploaded
+        self._disk = self._disk or DiskWatch(self._store.home, written)
+        return self._disk.blame(written)
+
+    def _answer(self, call: wire.Call) -> None:
+        if isinstance(call.request, WriteUpload):
+            if reason := self._fills_the_disk():
+                refusal = f"the upload is refused, since {reason}"
+                self.send(wire.Reply(call.id, msgspec.Raw(wire.encode(None)), refusal, "upload less, or free space"))
+                return
+            self._uploaded += len(call.request.data)
+        self._api.answer(call, self.send, bool(self.docket.agent), self.fail)
+
+    def _keep_log(self, log: events.Log) -> None:
+        if self.progress.filled_the_disk:
+            return
+        # An upload that was refused has already failed its step, and the lines that say so must be kept.
+        if (reason := self._fills_the_disk()) and self._log.stored_bytes > self._uploaded:
+            self.progress.filled_the_disk = f"with its log {reason}"
+            self.send(wire.Cancel(self.progress.filled_the_disk, force=True))
+        else:
+            self._log.append(log)
+
+    def _end_step(self, step: StepRecord, event: events.Timed) -> None:
+        step.finished_at = max(event.time_of_day, step.started_at or 0)
+        self._store.runs.save_step(step)
+
+    def _keep_release(self, event: events.Released) -> None:
+        job = self.record
+        self._released = event
+        for step in self._open_steps.values():
+            step.outcome = step.conclusion = "cancelled"
+            self._end_step(step, event)
+        if job.started_at:
+            job.finished_at = max(event.time_of_day, job.started_at)
+        if self.progress.filled_the_disk:
+            self.progress.outcome = events.Finished("failure", reason=self.progress.filled_the_disk)
+        self._log.flush()
+        if missing := self._log.missing_bytes:
+            message = f"{size(missing)} of the job's log are missing, since the disk of {self._store.home} was full"
+            self._store.runs.annotate(job.id, events.Annotation(0, "warning", message))
+
     def _keep(self, event: events.JobEvent) -> None:
         job, runs = self.record, self._store.runs
         match event:
             case events.Log():
-                self.progress.log_sizes[event.step] = self._store.logs.append(job, event.step, event.lines)
+                self._keep_log(event)
             case events.StepStarted():
                 self.progress.began_a_step = True
-                self._open_steps[event.step] = StepRecord(job.id, event.step, event.name, started_at=time.time())
+                self._open_steps[event.step] = StepRecord(job.id, event.step, event.name, started_at=event.time_of_day)
                 runs.save_step(self._open_steps[event.step])
             case events.StepFinished():
                 step = self._open_steps.pop(event.step, None) or StepRecord(job.id, event.step, event.name)
                 step.outcome, step.conclusion, step.summary = event.outcome, event.conclusion, event.summary
-                step.finished_at = time.time()
-                runs.save_step(step)
+                self._end_step(step, event)
             case events.Annotation():
                 runs.annotate(job.id, event)
             case events.Identified():
@@ -179,7 +230,7 @@ class Attempt:
                 job.reason = event.reason
                 self._save_job()
             case events.Started():
-                job.status, job.reason, job.started_at = "in_progress", "", time.time()
+                job.status, job.reason, job.started_at = "in_progress", "", event.time_of_day
                 job.machine, job.gpus, job.boards, job.hardware = (
                     event.machine,
                     event.gpus,
@@ -190,11 +241,7 @@ class Attempt:
             case events.Finished():
                 self.progress.outcome = event
             case events.Released():
-                self._released = event
-                for step in self._open_steps.values():
-                    step.outcome = step.conclusion = "cancelled"
-                    step.finished_at = time.time()
-                    runs.save_step(step)
+                self._keep_release(event)
 
     def _weigh(self, seen: Sample | Incident) -> None:
         """On a broken card a job may hang for ever. One that cannot start over is left to try."""

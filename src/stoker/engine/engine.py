@@ -23,6 +23,7 @@ from stoker.engine.sources import Sources
 from stoker.engine.tally import Try
 from stoker.errors import StokerError
 from stoker.pools.registry import Pools
+from stoker.protocol.cancel_notes import CancelNote
 from stoker.store.owners import Owner
 from stoker.store.records import RunRecord
 from stoker.store.store import Store
@@ -286,6 +287,7 @@ class Engine:
 
     def _poll(self) -> None:
         for run_id, reason, force in self.store.runs.cancel_requests(self.owner.name):
+            CancelNote(self.store.home / "work", run_id, self.store.runs.get(run_id).attempt).remove()
             self.cancel(run_id, reason, force)
         for run in list(self._runs.values()):
             run.fail_overdue_approvals()

@@ -311,10 +311,11 @@ class ActiveRun:
                 self._finish(task, replace(outcome, throttled=attempt.progress.usage.throttled))
 
     def _close(self, job: JobRecord, outcome: Finished) -> None:
-        job.status, job.finished_at = "completed", time.time()
+        job.status, job.finished_at = "completed", job.finished_at or time.time()
         job.conclusion, job.reason, job.outputs = outcome.conclusion, outcome.reason, outcome.outputs
         job.timed_out, job.machine_fault = outcome.timed_out, outcome.machine_fault
-        if job.started_at:
+        job.internal_error = outcome.internal_error
+        if job.started_at and not job.internal_error:
             tries = [one.failed for one in self._engine.tries.get(job.id, ())]
             observe(self._store, self.record, self._request, job, outcome, tries)
         self._save_job(job)

@@ -1,6 +1,8 @@
 """The engine's end of the line to one job's agent, however often it is cut."""
 
 import asyncio
+import logging
+import math
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -9,13 +11,27 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from stoker import __version__
 from stoker.pools.pool import Order
 from stoker.protocol import line, wire
-from stoker.protocol.events import Annotation, Finished, Identified, JobEvent, Level, Log, Released, Started, Waiting
+from stoker.protocol.events import (
+    Annotation,
+    Finished,
+    Identified,
+    JobEvent,
+    Level,
+    Log,
+    Released,
+    Started,
+    Timed,
+    Waiting,
+)
 from stoker.wording import one_line
 
 T = TypeVar("T")
 _SHORTEST_SECRET = 12
+
+log = logging.getLogger(__name__)
 
 
 class Passage:
@@ -40,6 +56,11 @@ class Passage:
         self._heard = time.monotonic()
         self._hung_up_at: float | None = None
         self._reason = ""
+        self._agents_version = ""
+        """Empty until the agent has been heard by this process."""
+        self._clock_offset = math.inf
+        """This machine's monotonic clock less that of the agent's machine."""
+        self._misunderstanding = ""
         self._withheld = b""
         self._timer: asyncio.TimerHandle | None = None
         if self._docket.released:
@@ -127,7 +148,8 @@ class Passage:
             self._cancel = self._cancel or message
         elif isinstance(message, wire.Cancel):
             self._cancel = message
-            if not self.launched or (message.force and not self._agent):
+            # After a restart the agent is still to be reached, and would otherwise never hear of it.
+            if not self.launched or (message.force and self._agents_version and not self._agent):
                 self.over.set()
             elif message.force:
                 self._keep_time()
@@ -140,7 +162,8 @@ class Passage:
             async for batch in line.batches(reader, lambda: line.silence_limit(self.patience)):
                 try:
                     messages = [(number, line.from_agent.decode(body)) for number, body in batch]
-                except (msgspec.DecodeError, UnicodeDecodeError):
+                except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                    self._give_up_on_agent(error, writer)
                     return
                 hello = next((message for _, message in messages if isinstance(message, line.Hello)), None)
                 wanted = not self.over.is_set() and (hello is None or self._welcome(hello, writer))
@@ -157,9 +180,23 @@ class Passage:
                 self._hung_up_at = now if now - self._heard < line.silence_limit(self.patience) else None
             writer.close()
 
+    def _give_up_on_agent(self, error: Exception, writer: asyncio.StreamWriter) -> None:
+        """It would only send the same message again on the next connection."""
+        theirs = f"Stoker {self._agents_version}" if self._agents_version else "an unknown version of Stoker"
+        self._misunderstanding = f"runs {theirs}, and sent a message that Stoker {__version__} cannot read: {error}"
+        log.warning("the job '%s' is given up, since its agent %s", self.spec.name, self._misunderstanding)
+        line.put(writer, line.Dismiss())
+        self.over.set()
+
     def _welcome(self, hello: line.Hello, writer: asyncio.StreamWriter) -> bool:
         if self._docket.agent not in ("", hello.agent):
             return False
+        if not hello.launched and self._cancel and self._cancel.force:
+            self.over.set()
+            return False
+        if hello.version not in (__version__, self._agents_version):
+            log.info("the job '%s' goes on under the agent of Stoker %s", self.spec.name, hello.version)
+        self._agents_version, self._clock_offset = hello.version, math.inf
         if not self.launched:
             with self._order.recording():
                 self._docket.agent = hello.agent
@@ -177,6 +214,9 @@ class Passage:
 
     def _take(self, messages: list[tuple[int, line.FromAgent]]) -> None:
         docket = self._docket
+        for _, message in messages:
+            if isinstance(message, line.Hello | line.Beat):  # the one that was least delayed tells the offset best
+                self._clock_offset = min(self._clock_offset, time.monotonic() - message.at)
         if any(number > docket.seen for number, _ in messages):
             with self._order.recording():
                 for number, message in messages:
@@ -191,6 +231,8 @@ class Passage:
         docket = self._docket
         if docket.released:
             return
+        if isinstance(event, Timed):
+            event = replace(event, at=event.at + self._clock_offset)
         if isinstance(event, Released):  # the engine hears of it once the carrier has cleared up too
             docket.released = event
             self.over.set()
@@ -227,6 +269,7 @@ class Passage:
         self.over.set()
         self.hang_up()
         released = self._docket.released
+        loss = self._misunderstanding or loss
         if self.silent:
             loss = loss or f"was silent for {self.patience:g} seconds"
         with self._order.recording():

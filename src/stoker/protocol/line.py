@@ -12,15 +12,17 @@ from typing import TypeAlias
 import msgspec
 
 from stoker.protocol import wire
-from stoker.protocol.events import Message
+from stoker.protocol.events import Message, Timed
 
 _READ = 1024 * 1024
 
 
-class Hello(Message, frozen=True):
+class Hello(Timed, frozen=True):
     agent: str
     """Random. A job belongs to the first agent that asks for it."""
     launched: bool
+    version: str = "0.1.0"
+    """Of Stoker. The first release did not say."""
 
 
 class Welcome(Message, frozen=True):
@@ -34,7 +36,7 @@ class Seen(Message, frozen=True):
     number: int
 
 
-class Beat(Message, frozen=True):
+class Beat(Timed, frozen=True):
     """The engine answers with Seen."""
 
 

@@ -23,7 +23,7 @@ from stoker.errors import MachineError
 from stoker.gpu import visibility
 from stoker.gpu.placement import Request
 from stoker.standalone.narration import Narrator
-from stoker.worker import reaping
+from stoker.worker import reaping, watchdog
 from stoker.worker.custody import Custody
 from stoker.worker.processes import in_child, wake_on
 from stoker.worker.workspace import Layout, Slot, sweep
@@ -70,6 +70,7 @@ class _Guardian:
         os.setpgid(0, 0)
         signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTTOU, *self._passed_on])
         reaping.adopt_orphans()
+        watchdog.continue_if_stopped()
         try:
             work.mkdir(parents=True, exist_ok=True)
             if not self._custody.acquire(work, self._pause):

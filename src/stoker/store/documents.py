@@ -29,7 +29,7 @@ def of_job(job: JobRecord, causes: "Mapping[int, Cause]") -> dict[str, Any]:
     about = {"id": job.path, "job_id": job.id} | picked(job, f"{keys} queued_at started_at finished_at")
     if cause := causes.get(job.id):
         about["likely_cause"] = {"kind": cause.kind, "sentence": cause.sentence}
-    about |= picked(job, "environment awaits_approval approved_by")
+    about |= picked(job, "environment awaits_approval approved_by internal_error")
     return about | {"runs_on": job.labels, "continued_on_error": job.forgiven}
 
 

@@ -83,6 +83,8 @@ class JobRecord(Struct, kw_only=True):
     outputs: dict[str, str] = {}
     timed_out: bool = False
     machine_fault: bool = False
+    internal_error: bool = False
+    """A bug in Stoker failed it."""
     forgiven: bool = False
     """It failed under `continue-on-error`."""
     machine: str = ""

@@ -7,10 +7,13 @@ from typing import NoReturn
 
 from stoker.worker import reaping
 
+CRASHED = 70
+"""The exit status of a process that an exception has ended."""
+
 
 def in_child(name: str, work: Callable[[], object]) -> NoReturn:
     """The rest of a forked process's life. It must never return into its parent's code."""
-    status = 1
+    status = CRASHED
     try:
         reaping.name_process(name)
         work()

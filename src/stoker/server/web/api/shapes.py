@@ -74,6 +74,7 @@ class Job(Struct, kw_only=True):
     continued_on_error: bool
     environment: str
     awaits_approval: Annotated[bool, Meta(description="It waits for approval to use its environment.")]
+    internal_error: Annotated[bool, Meta(description="A bug in Stoker failed the job.")]
     approved_by: str
     runs_on: list[str]
     machine: str

@@ -1,0 +1,55 @@
+"""Tells whether a job is the one that is filling a disk."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from stoker.wording import size
+
+RESERVE = 256 * 1024 * 1024
+"""What no job may take of a disk; or a tenth of what was free when it started, if that is less."""
+_WINDOW = 60.0
+_SHARE = 1 / 3
+"""A job that wrote this much of what the disk lost within the window is to blame."""
+
+
+class _Sample(NamedTuple):
+    time: float
+    free: int
+    written: int
+
+
+def free_bytes(folder: Path) -> int:
+    status = os.statvfs(folder)
+    return status.f_bavail * status.f_frsize
+
+
+class DiskWatch:
+    def __init__(self, folder: Path, written: int = 0) -> None:
+        self._folder = folder
+        self._samples = deque([_Sample(time.monotonic(), free_bytes(folder), written)])
+        self._reserve = min(RESERVE, self._samples[0].free // 10)
+
+    def blame(self, written: int, other_writes: Callable[[float], int] = lambda since: 0) -> str:
+        """Why the job must be stopped, or nothing. Call it regularly.
+
+        `written` counts the bytes that are known to have gone to this disk for the job. `other_writes` finds out how
+        many more it has written since a time of day. That may be slow, so it is asked only when the disk is low.
+        """
+        now, samples = _Sample(time.monotonic(), free_bytes(self._folder), written), self._samples
+        if now.time - samples[-1].time >= 1:
+            samples.append(now)
+        while len(samples) > 1 and now.time - samples[1].time > _WINDOW:
+            samples.popleft()
+        if now.free >= self._reserve:
+            return ""
+        before = max(samples, key=lambda sample: sample.free)
+        if (lost := before.free - now.free) <= 0:
+            return ""
+        own = written - before.written + other_writes(time.time() - (now.time - before.time))
+        if own < _SHARE * lost:
+            return ""
+        return f"it filled the disk that holds {self._folder}: it wrote {size(own)}, and {size(now.free)} are left"

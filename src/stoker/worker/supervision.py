@@ -1,0 +1,88 @@
+"""What a guardian makes of its worker's messages, and its decision to end the job. It waits for nothing."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from stoker.protocol import wire
+from stoker.protocol.disk import DiskWatch
+from stoker.protocol.events import Annotation, Finished, JobEvent, Log, StepFinished
+from stoker.protocol.spec import JobSpec
+from stoker.worker import disk_use
+from stoker.worker.deadlines import Deadlines
+from stoker.worker.log_limit import LogLimit
+
+TICK = 0.25
+"""How often the disk is looked at."""
+
+_from_worker: msgspec.msgpack.Decoder[wire.ToGuardian] = msgspec.msgpack.Decoder(wire.ToGuardian)
+
+
+class Supervision:
+    def __init__(self, spec: JobSpec, root: Path, forward: Callable[[bytes], None]) -> None:
+        """`root` is the job's folder, and `forward` sends an encoded message to the engine."""
+        self.deadlines = Deadlines(spec, time.monotonic())
+        self.outcome: Finished | None = None
+        """The worker's, or the guardian's own if it ends the job. It is sent last, by `finish`."""
+        self._root = root
+        self._forward = forward
+        self._log = LogLimit(spec.runner.entry.max_log_mib)
+        self._disk = DiskWatch(root.parent)
+        self._next_disk_check = time.monotonic() + TICK
+        self._why_ended = ""
+
+    def _emit(self, *events: JobEvent) -> None:
+        for event in events:
+            self._forward(wire.encode(event))
+
+    def take(self, body: bytes) -> None:
+        """One encoded message from the worker."""
+        message = _from_worker.decode(body)
+        self.deadlines.follow(message, time.monotonic())
+        match message:
+            case wire.Heartbeat() | wire.StepLimit():
+                pass
+            case Finished():
+                self.outcome = message
+            case Log() if (instead := self._log.take(message)) is not None:
+                self._emit(*instead)
+            case StepFinished():
+                self._emit(*self._log.tails(message.step))
+                self._forward(body)
+            case _:
+                self._forward(body)
+
+    def must_end(self) -> bool:
+        """Whether the job's processes are to be killed now."""
+        if (now := time.monotonic()) >= self.deadlines.kill_at:
+            if not self.outcome:
+                self.outcome = self.deadlines.outcome(now)
+                self._why_ended = f"{self.outcome.reason}. It did not stop when it was told to"
+            return True
+        if self._log.is_runaway:
+            return self._fail(self._log.runaway_reason)
+        return now >= self._next_disk_check and self._has_filled_the_disk()
+
+    def _has_filled_the_disk(self) -> bool:
+        began = time.monotonic()
+        reason = self._disk.blame(self._log.kept, partial(disk_use.written_since, self._root))
+        self._next_disk_check = time.monotonic() + max(TICK, 10 * (time.monotonic() - began))
+        return bool(reason) and self._fail(reason)
+
+    def _fail(self, reason: str) -> bool:
+        self.outcome, self._why_ended = Finished("failure", reason=reason), reason
+        return True
+
+    def finish(self) -> None:
+        """Once the worker has ended, or is about to be killed. A job can fill the disk and end between two looks."""
+        if not self._why_ended and not (self.outcome and self.outcome.conclusion == "cancelled"):
+            self._has_filled_the_disk()
+        self._emit(*self._log.tails())
+        if self._why_ended:
+            message = f"The job was ended, since {self._why_ended}."
+            self._emit(Log(0, f"##[error]{message}\n".encode()), Annotation(0, "error", message))
+        if self.outcome:
+            self._emit(self.outcome)

@@ -1,0 +1,66 @@
+"""Keeps a supervising process going, with timers of the kernel, which fire whatever state the process is in.
+
+Others rely on such a process to enforce their limits, and it may hold GPUs. So if it is stopped, the kernel continues
+it. If it hangs, the kernel kills it; the process above it, or the next job that wants its GPUs, then clears up.
+"""
+
+import ctypes
+import os
+import signal
+import time
+
+PATIENCE = 120.0
+"""For how long a supervisor may fail to run, as on a machine that is swapping, while no deadline is near."""
+MARGIN = 10.0
+"""For how long it may fail to run once a deadline of its job has passed."""
+CLEAN_UP = 3600.0
+"""Removing a workspace of millions of files takes long."""
+
+_CONTINUE_EVERY = 2
+_SIGEV_SIGNAL = 0
+
+
+class _SignalEvent(ctypes.Structure):
+    """`struct sigevent`."""
+
+    _fields_ = (
+        ("value", ctypes.c_void_p),
+        ("number", ctypes.c_int),
+        ("notify", ctypes.c_int),
+        ("padding", ctypes.c_char * 56),
+    )
+
+
+_Times = ctypes.c_long * 4
+"""`struct itimerspec`: the seconds and nanoseconds of the interval, and then those until the first expiry."""
+_libc = ctypes.CDLL(None, use_errno=True)
+_timers = _libc if hasattr(_libc, "timer_create") else ctypes.CDLL("librt.so.1", use_errno=True)  # before glibc 2.34
+
+
+def _create_timer(number: signal.Signals) -> ctypes.c_void_p:
+    timer, event = ctypes.c_void_p(), _SignalEvent(None, number, _SIGEV_SIGNAL)
+    if _timers.timer_create(time.CLOCK_MONOTONIC, ctypes.byref(event), ctypes.byref(timer)):
+        raise OSError(ctypes.get_errno(), f"cannot create a timer: {os.strerror(ctypes.get_errno())}")
+    return timer
+
+
+def continue_if_stopped() -> None:
+    """From now on this process never stays stopped. Its children do not inherit that."""
+    _timers.timer_settime(_create_timer(signal.SIGCONT), 0, _Times(_CONTINUE_EVERY, 0, _CONTINUE_EVERY, 0), None)
+
+
+class Watchdog:
+    def __init__(self) -> None:
+        continue_if_stopped()
+        self._timer = _create_timer(signal.SIGKILL)
+
+    def expect_within(self, seconds: float) -> None:
+        """This process is killed unless it calls again within so many seconds."""
+        _timers.timer_settime(self._timer, 0, _Times(0, 0, int(seconds) + 1, 0), None)
+
+    def expect_by(self, deadline: float) -> None:
+        """The same, for a loop that comes round often, and whose job must have ended by `deadline`."""
+        self.expect_within(min(PATIENCE, max(0, deadline - time.monotonic()) + MARGIN))
+
+    def disarm(self) -> None:
+        _timers.timer_settime(self._timer, 0, _Times(), None)
