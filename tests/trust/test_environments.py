@@ -133,21 +133,48 @@ def test_approving_a_forks_commit_does_not_approve_an_environment(box):
         finished(server, run)
 
 
-def test_the_wait_ends_after_thirty_days_or_when_the_refs_are_named(box):
-    box.jobs(f"late:\n  environment: late\n  steps: {PUBLISH}\nnamed:\n  environment: named\n  steps: {PUBLISH}")
+def test_an_approval_reaches_only_the_jobs_that_it_names(box):
+    box.jobs(f"a:\n  environment: staging\n  steps: {PUBLISH}\nb:\n  needs: a\n  environment: live\n  steps: {PUBLISH}")
     box.commit()
     with Server(box) as server:
         (run,) = server.push()
-        waiting(server, run, 2)
+        about = server.http.get(f"/api/v1/runs/{run}").json()
+        order = {"commit": about["commit_to_approve"], "jobs": [about["jobs"][0]["job_id"]]}
+
+        def approve(scope):
+            return server.http.post(f"/api/v1/runs/{run}/approve", json=order, headers=server.token(scope)).status_code
+
+        assert (approve("read"), approve("write")) == (403, 200)
+        box.marked("a")
+        assert waiting(server, run) == ["b"]
+        assert approve("write") == 409
+        assert waiting(server, run) == ["b"]
+
+
+def test_the_wait_ends_after_thirty_days_or_when_the_refs_are_named(box):
+    box.jobs(f"""
+        late:
+          strategy: {{matrix: {{n: [1, 2]}}}}
+          environment: late
+          steps: {PUBLISH}
+        named:
+          environment: named
+          steps: {PUBLISH}
+    """)
+    box.commit()
+    with Server(box) as server:
+        (run,) = server.push()
+        waiting(server, run, 3)
         server.stop()
         with server.store() as store:
-            late = store.runs.jobs(run)[0]
-            assert late.approval_deadline == pytest.approx(time.time() + 30 * DAY, abs=3600)
-            late.approval_deadline -= 30 * DAY
-            store.runs.save_job(late)
+            for job in store.runs.jobs(run)[:2]:
+                assert job.approval_deadline == pytest.approx(time.time() + 30 * DAY, abs=3600)
+                job.approval_deadline -= 30 * DAY
+                store.runs.save_job(job)
         server.file.write_text(server.file.read_text() + table("named", 'branches = ["main"]'))
         server.start()
-        assert "30 days" in finished(server, run, "late")["late"]["reason"]
+        jobs = finished(server, run, "late (1)", "late (2)")
+        assert "30 days" in jobs["late (1)"]["reason"] and not jobs["late (1)"]["awaits_approval"]
     assert box.marks == ["named"]
 
 

@@ -30,10 +30,11 @@ class Approvals:
             job.approval_deadline, job.approved_by = None, actor
         return tasks
 
-    def overdue(self) -> dict[Task, str]:
-        """The tasks whose deadline has passed, each with the reason why it fails."""
-        return {
-            task: f"nobody approved its use of the environment '{job.environment}' within {DAYS} days"
-            for task, job in self.waiting.items()
-            if job.approval_deadline and job.approval_deadline <= time.time()
-        }
+    def take_overdue(self) -> dict[Task, str]:
+        """Ends the wait of the tasks whose deadline has passed, and returns each with the reason why it fails."""
+        overdue = {}
+        for task, job in list(self.waiting.items()):
+            if job.approval_deadline and job.approval_deadline <= time.time():
+                del self.waiting[task]
+                overdue[task] = f"nobody approved its use of the environment '{job.environment}' within {DAYS} days"
+        return overdue

@@ -109,7 +109,10 @@ class ActiveRun:
                 if not (progress.docket.agent or progress.docket.notes):  # no pool has it: today's configuration holds
                     self._store.journal.forget_launch(job.id)
                     progress.pool = ""
-                self._launch(task, progress)
+                if task.stop_reason and not progress.pool:
+                    self._finish(task, Finished("cancelled"))
+                else:
+                    self._launch(task, progress)
             elif job.awaits_approval:
                 self._launch(task, Progress.new())
 
@@ -143,9 +146,10 @@ class ActiveRun:
             self._launch(task, Progress.new())
 
     def fail_overdue_approvals(self) -> None:
-        for task, reason in self._approvals.overdue().items():
+        if overdue := self._approvals.take_overdue():
             with self._engine.changing(), self._engine.containing(self.record.id):
-                self._finish(task, Finished("failure", reason=reason))
+                for task, reason in overdue.items():
+                    self._finish(task, Finished("failure", reason=reason))
 
     def drop(self, reason: str) -> set[int]:
         """Lets go of all that it has in memory, which a fault may have left in any state. Returns the jobs it stops."""
@@ -179,6 +183,7 @@ class ActiveRun:
                 case "stop" if task in self._attempts:
                     self._attempts[task].send(wire.Cancel(task.stop_reason, task.stopped_by_force))
                 case "stop" if task in self._approvals.waiting:
+                    del self._approvals.waiting[task]
                     self._finish(task, Finished("cancelled"))
                 case "end":
                     self._end(task)
@@ -290,7 +295,7 @@ class ActiveRun:
             return False
         # What an agent did after it was last heard is unknown.
         may_have_acted = progress.began_a_step or (bool(progress.docket.agent) and progress.outcome is None)
-        return not may_have_acted or may_repeat(attempt.spec)
+        return not may_have_acted or may_repeat(attempt.spec, task.permissions())
 
     def _released(self, task: Task, attempt: Attempt) -> None:
         with self._engine.changing():
@@ -326,7 +331,6 @@ class ActiveRun:
 
     def _end(self, task: Task) -> None:
         self._engine.memberships.leave(task)
-        self._approvals.waiting.pop(task, None)
         outcome = task.outcome
         if task is self._graph.root:
             self.record.status, self.record.finished_at = "completed", time.time()

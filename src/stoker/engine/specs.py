@@ -1,5 +1,7 @@
 """A leg that is ready, as what a worker is given."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from stoker.config import runners
@@ -69,11 +71,18 @@ def environment_of(task: Task) -> str:
     return text_of(fields(environment).get("name", environment), task.leg.scope).strip()
 
 
-def may_repeat(spec: JobSpec) -> bool:
+def allow_writing(permissions: Mapping[str, str]) -> bool:
+    """Whether a token with these permissions can change anything. Stoker issues no `id-token`."""
+    return any(level == "write" for name, level in permissions.items() if name != "id-token")
+
+
+def may_repeat(spec: JobSpec, permissions: dict[str, str] | None) -> bool:
     """Whether a job that was lost midway can start over. One that deploys or holds a secret may have acted outside."""
     if (configured := spec.runner.entry.retry_lost) is not None:
         return configured
     if spec.options.served:
         return spec.job.environment is None and not spec.stored_secrets
+    if "GITHUB_TOKEN" in spec.secrets and allow_writing(permissions or {}):  # actions take the token unasked
+        return False
     named = secrets_in((spec.job, spec.workflow_env))
     return spec.job.environment is None and not any(name in named or "*" in named for name in spec.secrets)

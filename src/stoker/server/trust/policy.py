@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from stoker.config.settings import Settings
 from stoker.engine.policy import Grant
 from stoker.engine.request import RunRequest
+from stoker.engine.specs import allow_writing
 from stoker.errors import StokerError
 from stoker.protocol.api import Credentials
 from stoker.protocol.spec import JobSpec
@@ -69,11 +70,11 @@ class ServedPolicy:
         return replace(spec, runner=runner)
 
     def _token_can_write(self, permissions: dict[str, str] | None) -> bool:
-        """The operator's own token is shared with all of its rights. Stoker issues no `id-token`."""
+        """The operator's own token is shared with all of its rights."""
         github = self._settings.github
         granted = github.default_permissions if permissions is None else permissions
         is_shared = github.share_token and not github.app_id
-        return is_shared or any(level == "write" for name, level in granted.items() if name != "id-token")
+        return is_shared or allow_writing(granted)
 
     def equip(self, spec: JobSpec, permissions: dict[str, str] | None) -> JobSpec:
         """A job whose token can write may have pushed or published before it was lost, so it does not start over."""
