@@ -12,10 +12,19 @@ from stoker.config.files import home
 from stoker.store.documents import picked
 from stoker.store.events import EventRecord, Events
 from stoker.store.store import Store
+from stoker.store.watched import FetchProblem, fetch_problems
+
+
+def _local_time(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def _problem_line(problem: FetchProblem) -> str:
+    return one_line(f"{problem.repository} cannot be fetched, since {_local_time(problem.since)}: {problem.message}")
 
 
 def _lines(event: EventRecord) -> list[str]:
-    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.received_at))
+    when = _local_time(event.received_at)
     lines = [f"{faint(when)}  {one_line(f'{event.repository} {event.name} {event.action} {event.subject}')}"]
     if event.handled_at is None:
         lines.append(f"  waits{f': {one_line(event.problem)}' if event.problem else ' for its turn'}")
@@ -30,11 +39,17 @@ def _lines(event: EventRecord) -> list[str]:
 @click.option("--limit", type=RUN_ID, default=20, metavar="N", show_default=True, help="How many.")
 @output.json_option
 def events(repo: str | None, limit: int, as_json: bool) -> None:
-    """List the server's events, newest first, each with its runs or why it has none."""
+    """List the server's events, newest first, each with its runs or why it has none.
+
+    Repositories that the server cannot fetch come first, with the cause.
+    """
     with Store(home()) as store:
         found = Events(store.database).latest(repo, limit)
+        problems = fetch_problems(store.database, repo or "")
     if as_json:
         keys = "id delivery repository name action subject received_at handled_at problem outcomes"
-        output.document({"events": [picked(event, keys) for event in found]})
+        output.document({"events": [picked(event, keys) for event in found], "fetch_problems": problems})
     else:
+        for problem in problems:
+            output.say(_problem_line(problem))
         output.say("\n".join(line for event in found for line in _lines(event)) or "There is no event yet.")

@@ -38,6 +38,8 @@ class RunnerEntry(Table, frozen=True):
 
 class Git(Table, frozen=True):
     host: str = "https://github.com"
+    stall_timeout: Annotated[float, Meta(ge=1, le=86_400)] = 30
+    """Seconds after which a fetch that receives nothing is given up."""
 
 
 class Settings(Table, frozen=True):

@@ -15,6 +15,7 @@ from stoker.engine.request import RunRequest
 from stoker.engine.results import observation, save_reports
 from stoker.engine.sources import Located, Sources
 from stoker.engine.superseded import superseded
+from stoker.engine.threads import in_thread
 from stoker.errors import StokerError
 from stoker.protocol import api, wire
 from stoker.store.artifacts import ArtifactRecord
@@ -129,12 +130,12 @@ class JobApi:
                 return await self._source(request)
             case api.GetAction():
                 self._scratch.mkdir(exist_ok=True)
-                located = await asyncio.to_thread(self._sources.locate_used, request.repository, request.ref)
-                tar = await asyncio.to_thread(self._sources.archive, located, self._scratch)
+                located = await in_thread(self._sources.locate_used, request.repository, request.ref)
+                tar = await in_thread(self._sources.archive, located, self._scratch)
                 return api.Tree(located.commit, self._blob(tar), located.note)
             case api.GetLfsObject():
                 source = await self._given_source(request.source)
-                return self._blob(await asyncio.to_thread(self._sources.lfs_object, source, request.oid))
+                return self._blob(await in_thread(self._sources.lfs_object, source, request.oid))
             case api.GetUv():
                 from stoker.pools.bundle import uv_folder
 
@@ -228,9 +229,9 @@ class JobApi:
 
     async def _locate(self, request: api.GetSource | api.GetSubmodule) -> Located:
         if isinstance(request, api.GetSource):
-            return await asyncio.to_thread(self._sources.locate, request.repository, request.ref)
+            return await in_thread(self._sources.locate, request.repository, request.ref)
         parent = await self._given_source(request.parent)
-        return await asyncio.to_thread(self._sources.submodule, parent, request.path, request.url, request.commit)
+        return await in_thread(self._sources.submodule, parent, request.path, request.url, request.commit)
 
     async def _given_source(self, handle: int) -> Located:
         if handle not in self._located:  # it was given before a restart
@@ -244,6 +245,6 @@ class JobApi:
         asked.write_bytes(wire.encode(request))
         located = self._located[handle] = await self._locate(request)
         tags = isinstance(request, api.GetSource) and request.tags
-        pack = await asyncio.to_thread(self._sources.pack, located, request.depth, tags, self._scratch)
+        pack = await in_thread(self._sources.pack, located, request.depth, tags, self._scratch)
         blob = self._blob(pack.path)
         return api.Source(handle, located.commit, located.ref, located.url, blob, pack.shallow, pack.refs, located.note)

@@ -15,9 +15,10 @@ from msgspec import Struct
 from stoker.config.settings import Settings
 from stoker.engine.context import branch_of
 from stoker.errors import StokerError
-from stoker.git.command import Git
+from stoker.git.command import Git, GitError
+from stoker.git.credentials import without_credentials
 from stoker.git.export import write_pack
-from stoker.git.mirror import Mirror, ShallowMirror, without_credentials
+from stoker.git.mirror import Mirror, ShallowMirror
 from stoker.git.snapshot import reader
 from stoker.workflow.triggers import Event
 
@@ -83,7 +84,8 @@ class Sources:
         self._shallow: dict[str, ShallowMirror] = {}
         self._packs: dict[object, Pack] = {}
         self._locks: dict[object, threading.Lock] = {}
-        self._lfs_stores: dict[tuple[str, str], Path] = {}
+        self._lfs_fetches: dict[tuple[Path, str], str] = {}
+        """Each repository and commit whose LFS objects were fetched, with why that failed."""
 
     def locate(self, repository: str, ref: str) -> Located:
         if repository.lower() in ("", self._repository.lower()):
@@ -101,7 +103,7 @@ class Sources:
         return Located(mirror.git, commit, "", without_credentials(url), note=note)
 
     def _copy(self, kind: type[Kind], url: str) -> Kind:
-        return kind(self._home / "mirrors", url)
+        return kind(self._home / "mirrors", url, self.settings.git.stall_timeout)
 
     def _url_of(self, repository: str) -> str:
         if not _REPOSITORY.fullmatch(repository):
@@ -173,22 +175,28 @@ class Sources:
                 os.rename(file.name, path)
         return path
 
+    def _fetch_lfs(self, located: Located) -> None:
+        if located.mirror:
+            located.mirror.fetch_lfs(located.commit)
+
     def lfs_object(self, located: Located, oid: str) -> Path:
+        """A failed fetch matters only if the object is not here from an earlier one."""
         if not re.fullmatch(r"[0-9a-f]{64}", oid):
             raise StokerError(f"'{oid[:80]}' is not the id of an LFS object")
-        name = f"objects/{oid[:2]}/{oid[2:4]}/{oid}"
-        mirror = located.mirror
-        if mirror is None:
-            own = Path(located.git("rev-parse", "--path-format=absolute", "--git-common-dir"), "lfs")
-            stores = [self._snapshot / "lfs", own]
-        else:
-            if (key := (mirror.url, located.commit)) not in self._lfs_stores:
-                self._lfs_stores[key] = mirror.lfs_store(located.commit)
-            stores = [self._lfs_stores[key]]
-        if found := next((store / name for store in stores if (store / name).is_file()), None):
-            return found
-        hint = "check the network and your git credentials" if mirror else "run 'git lfs fetch' in the repository"
-        raise StokerError(f"the LFS object {oid[:12]} is not on this machine", hint)
+        if (key := (located.git.folder, located.commit)) not in self._lfs_fetches:
+            try:
+                self._fetch_lfs(located)
+                self._lfs_fetches[key] = ""
+            except GitError as error:
+                self._lfs_fetches[key] = error.message
+        own = Path(located.git("rev-parse", "--path-format=absolute", "--git-common-dir"), "lfs")
+        for store in [own] if located.mirror else [self._snapshot / "lfs", own]:
+            if (path := store / f"objects/{oid[:2]}/{oid[2:4]}/{oid}").is_file():
+                return path
+        missing = f"the LFS object {oid[:12]} is not on this machine"
+        if problem := self._lfs_fetches[key]:
+            raise StokerError(f"{missing}: {problem}", "check the network and your git credentials")
+        raise StokerError(missing, "" if located.mirror else "run 'git lfs fetch' in the repository")
 
 
 def _refs(located: Located, depth: int, tags: bool) -> dict[str, str]:

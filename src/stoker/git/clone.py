@@ -1,32 +1,35 @@
 """The service's own copy of a repository. It has no work tree."""
 
-import os
 import re
-import subprocess
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
 
 from stoker.errors import MachineError
-from stoker.git.command import Git, GitError, finish
-from stoker.git.mirror import without_credentials
+from stoker.git import cancellation
+from stoker.git.command import Git, GitError
+from stoker.git.remote import Remote, StallError
 
 FULL_SHA = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 
 _BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-_SETTINGS = "gc.auto=0 maintenance.auto=false core.hooksPath=/dev/null http.lowSpeedLimit=1 http.lowSpeedTime=60"
+_SETTINGS = "gc.auto=0 maintenance.auto=false core.hooksPath=/dev/null"
 _OPTIONS = tuple(word for setting in _SETTINGS.split() for word in ("-c", setting))
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 """No event can name such a ref."""
-_PATIENCE = 3600
-"""Seconds for one fetch. The first takes the whole history."""
+_LOCK_POLL_SECONDS = 0.1
 
 
 class FetchError(MachineError):
     """The remote cannot be read just now."""
+
+
+class SilentRemoteError(FetchError):
+    """The remote has stopped answering."""
 
 
 class Commit(Struct, frozen=True):
@@ -46,7 +49,7 @@ def folder_of(home: Path, repository: str) -> Path:
 
 
 class Clone:
-    def __init__(self, folder: Path, url: str) -> None:
+    def __init__(self, folder: Path, url: str, stall_timeout: float) -> None:
         self.folder = folder
         self.url = url
         self.env: Mapping[str, str] = {}
@@ -55,56 +58,61 @@ class Clone:
         self.refs: dict[str, str] = {}
         """The branches and tags, as of the last update."""
         self.updated_at = 0.0
-        """When the last update began."""
+        """When the last update began, by the monotonic clock. 0 if it did not succeed."""
+        self._stall_timeout = stall_timeout
+        self._last_stall: FetchError | None = None
         self._writing = threading.RLock()
-        self._remote_call: subprocess.Popen[bytes] | None = None
 
     def _git(self, env: Mapping[str, str]) -> Git:
         return Git(self.folder, {**env, "GIT_DIR": str(self.folder / ".git")}, _OPTIONS)
 
     def _mend(self) -> None:
-        """Makes the repository, or clears the locks of a git that was killed."""
+        """Makes the repository, or clears away what a git that was killed has left."""
         inside = self.folder / ".git"
         inside.mkdir(parents=True, exist_ok=True)
-        for lock in (*inside.glob("*.lock"), *inside.glob("refs/**/*.lock")):
-            lock.unlink(missing_ok=True)
+        for leftover in (*inside.glob("*.lock"), *inside.glob("refs/**/*.lock"), *inside.glob("objects/pack/tmp_*")):
+            leftover.unlink(missing_ok=True)
         self.git("init", "--quiet", "--bare", "--template=")
 
-    def _ask(self, command: str, *options: str, refs: Collection[str]) -> str:
-        with self._writing, self._git(self.env).start(command, *options, "--", self.url, *refs) as self._remote_call:
-            try:
-                return os.fsdecode(finish(self._remote_call, command, timeout=_PATIENCE))
-            except GitError as error:
-                message = without_credentials(f"cannot fetch {self.url}: {error.message}")
-                raise FetchError(message, "check the URL, the network and the credentials") from None
-
-    def _fetch(self, *refspecs: str) -> None:
-        self._ask("fetch", "--quiet", "--prune", "--no-tags", "--no-recurse-submodules", refs=refspecs)
+    @contextmanager
+    def _remote(self) -> Iterator[Remote]:
+        """One thread at a time. Those that wait for a fetch which stalls fail with it, and do not each wait as long."""
+        stall_before = self._last_stall
+        while not self._writing.acquire(timeout=_LOCK_POLL_SECONDS):
+            cancellation.current().check()
+        try:
+            if self._last_stall and self._last_stall is not stall_before:
+                raise SilentRemoteError(self._last_stall.message, self._last_stall.hint)
+            yield Remote(self._git(self.env), self.url, self._stall_timeout)
+        except StallError as error:
+            self._last_stall = SilentRemoteError(error.message, "check the network and the remote")
+            raise self._last_stall from None
+        except GitError as error:
+            raise FetchError(error.message, "check the URL, the network and the credentials") from None
+        finally:
+            self._writing.release()
 
     def update(self, pull: int = 0) -> None:
         """Fetches every branch and tag, and the refs of one pull request."""
-        with self._writing:
-            began, earlier, self.updated_at = time.time(), self.updated_at, 0
+        refspecs = [*_BRANCHES_AND_TAGS, *([f"+refs/pull/{pull}/*:refs/pull/{pull}/*"] if pull else [])]
+        with self._remote() as remote:
+            began, earlier, self.updated_at = time.monotonic(), self.updated_at, 0
             if not earlier or not (self.folder / ".git/HEAD").exists():
                 self._mend()
-            self._fetch(*_BRANCHES_AND_TAGS, *([f"+refs/pull/{pull}/*:refs/pull/{pull}/*"] if pull else []))
+            remote.fetch(*refspecs, options=["--no-tags"])
             found = self.git.refs("refs/heads", "refs/tags")
             self.refs = {ref: sha for ref, sha in found.items() if not _NOT_UTF8.search(ref)}
             self.updated_at = began
 
     def fetch_lfs(self, sha: str) -> None:
-        """As far as the remote answers."""
-        self.git("config", "remote.origin.url", without_credentials(self.url))
-        self._git(self.env).maybe("-c", f"remote.origin.url={self.url}", "lfs", "fetch", "origin", sha)
+        """It takes no lock, since events must not wait for gigabytes of a job's."""
+        Remote(self._git(self.env), self.url, self._stall_timeout).fetch_lfs(sha)
 
     def remote_default(self) -> str:
         """The branch that the remote's HEAD names, or nothing."""
-        match = re.search(r"^ref: refs/heads/(\S+)\tHEAD$", self._ask("ls-remote", "--symref", refs=["HEAD"]), re.M)
+        with self._remote() as remote:
+            match = re.search(r"^ref: refs/heads/(\S+)\tHEAD$", remote.list_refs("HEAD"), re.M)
         return match[1] if match else ""
-
-    def interrupt(self) -> None:
-        if self._remote_call:
-            self._remote_call.terminate()
 
     def commit(self, name: str) -> Commit | None:
         """`name` is a full ref or id. A commit that no ref leads to any more is asked for by its id."""
@@ -113,7 +121,10 @@ class Clone:
             return None
         if not (found := self._describe(name)) and is_id:
             try:
-                self._fetch(name)
+                with self._remote() as remote:
+                    remote.fetch(name, options=["--no-tags"])
+            except SilentRemoteError:  # which does not mean that the commit is missing
+                raise
             except FetchError:
                 return None
         return found or self._describe(name)

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -28,6 +28,18 @@ class Git:
         inherited = {name: value for name, value in os.environ.items() if name not in LOCATING_VARIABLES}
         # Without optional locks, `git status` does not refresh the user's index.
         self._env = inherited | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **env}
+
+    @property
+    def config_count(self) -> int:
+        """How many settings its environment carries."""
+        return int(self._env.get("GIT_CONFIG_COUNT") or 0)
+
+    def configured(self, settings: Sequence[tuple[str, str]], env: Mapping[str, str] = {}) -> "Git":
+        """The same git with further settings and variables. Unlike those of `-c`, these settings do not show in `ps`."""
+        added = {"GIT_CONFIG_COUNT": str(self.config_count + len(settings))}
+        for number, (key, value) in enumerate(settings, self.config_count):
+            added |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return Git(self.folder, {**self._env, **added, **env}, self._options)
 
     def start(
         self, *args: str, stdin: int | IO[bytes] = subprocess.DEVNULL, stdout: int | IO[bytes] = subprocess.PIPE
@@ -67,11 +79,8 @@ class Git:
 def finish(
     process: "subprocess.Popen[bytes]", name: str, data: bytes | None = None, timeout: float | None = None
 ) -> bytes:
-    try:
-        output, errors = process.communicate(data, timeout)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        raise GitError(f"git {name}: no answer within {timeout:g} seconds") from None
+    """The output. After subprocess.TimeoutExpired git still runs, and this can be called again."""
+    output, errors = process.communicate(data, timeout)
     if process.returncode:
         raise GitError(f"git {name}: {' '.join(errors.decode(errors='replace').split())[-600:]}")
     return output or b""

@@ -1,6 +1,8 @@
 """`on: schedule`."""
 
 import asyncio
+import logging
+import os
 import time
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -18,6 +20,12 @@ from stoker.store.watched import Cron
 if TYPE_CHECKING:
     from stoker.server.service import Service
 
+_SMALL_STEP = 60
+_CORRECTION = 3 * 3600
+"""A clock that goes back by more seconds than this was wrong before."""
+
+log = logging.getLogger(__name__)
+
 
 def next_time(cron: Cron, after: float) -> float:
     try:
@@ -30,9 +38,22 @@ def next_time(cron: Cron, after: float) -> float:
         raise StokerError(f"the schedule '{cron.cron}' names no day that exists") from None
 
 
+def _starts_over(cron: Cron, set_back: float) -> bool:
+    """Whether a schedule forgets the times that it has served, now that the clock is `set_back` seconds before them.
+
+    As in cron, one with a fixed time of day does not run twice for a change of a few hours.
+    """
+    has_fixed_time = "*" not in "".join(cron.cron.split()[:2])
+    return set_back > (_CORRECTION if has_fixed_time else _SMALL_STEP)
+
+
 def fire(service: "Service", repository: Repository, now: float) -> None:
     """However many times were missed, one run makes up for them."""
     for cron, since in repository.watched.schedules().items():
+        if _starts_over(cron, since - now):
+            log.warning("%s: the clock went back, so '%s' goes on from the present time", repository.name, cron.cron)
+            since = now - now % 60 - 1  # so that this very minute counts
+            repository.watched.advance(cron, since)
         delivery = f"stoker:schedule:{repository.name}:{cron.file}:{cron.cron}:{cron.timezone}"
         payload = repository.payload(schedule=cron.cron, workflow=cron.file)
         try:
@@ -44,7 +65,9 @@ def fire(service: "Service", repository: Repository, now: float) -> None:
             with service.store.database.transaction():
                 repository.watched.advance(cron, now)
                 if not service.events.is_waiting(repository.name, "schedule", subject_of(payload)):
-                    service.receive(f"{delivery}:{due:.0f}", "schedule", msgspec.json.encode(payload))
+                    service.receive(
+                        f"{delivery}:{due:.0f}:{os.urandom(4).hex()}", "schedule", msgspec.json.encode(payload)
+                    )
 
 
 async def keep_time(service: "Service", repository: Repository) -> None:

@@ -51,6 +51,9 @@ class Lane:
         self._events = service.events
         self._repository = repository
         self.news = asyncio.Event()
+        self._last_seen = 0
+        self._seen_at = 0.0
+        """By the monotonic clock, a time at which all events up to the id `_last_seen` had arrived."""
 
     async def run(self) -> None:
         while True:
@@ -73,13 +76,15 @@ class Lane:
 
     async def _persist(self, record: EventRecord) -> list[Start | Outcome]:
         """An event waits for a remote that is away for as long as it takes."""
-        since, began, pause = record.received_at, time.time(), 0.5
+        if record.id > self._last_seen:  # `received_at` will not do, since the wall clock may have been set since
+            self._last_seen, self._seen_at = self._events.last_id(), time.monotonic()
+        since, began, pause = self._seen_at, time.monotonic(), 0.5
         while True:
             try:
                 return await self._decide(record, since)
             except StokerError as error:
-                limit = _LAG + (began if isinstance(error, GitError) else record.received_at)
-                may_pass = isinstance(error, NotHereError | GitError) and time.time() < limit
+                limit = _LAG + (began if isinstance(error, GitError) else self._seen_at)
+                may_pass = isinstance(error, NotHereError | GitError) and time.monotonic() < limit
                 if not may_pass and not isinstance(error, MachineError):
                     return [Outcome(reason=str(error))]
                 self._postpone(record, str(error))
@@ -91,7 +96,7 @@ class Lane:
                     return [_unhandled(error)]
                 self._postpone(record, str(error.strerror))
             await asyncio.sleep(pause)
-            since, pause = time.time(), min(2 * pause, _LONGEST_PAUSE)
+            since, pause = time.monotonic(), min(2 * pause, _LONGEST_PAUSE)
 
     def _postpone(self, record: EventRecord, problem: str) -> None:
         if record.problem != problem:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from stoker.errors import StokerError
+from stoker.git.clone import FetchError
 from stoker.project.events import NO_COMMIT
 from stoker.server.repository import Repository
 
@@ -43,6 +44,13 @@ def _compare(service: "Service", repository: Repository) -> None:
                 tell("create" if created else "delete", ref=ref.split("/", 2)[-1], ref_type=kind)
 
 
+async def _rest(repository: Repository, seconds: float) -> None:
+    """It ends early if a fetch has failed, whoever made it, so that a recovery is soon noticed."""
+    while seconds > 0:
+        await asyncio.sleep(min(seconds, _AFTER_FAILURE))
+        seconds = 0 if repository.problem else seconds - _AFTER_FAILURE
+
+
 async def watch(service: "Service", repository: Repository) -> None:
     every, problem = repository.entry.poll_seconds, ""
     if not every:
@@ -50,14 +58,16 @@ async def watch(service: "Service", repository: Repository) -> None:
     while True:
         pause = every or _UNPOLLED
         try:
-            await repository.update(time.time())
+            await repository.update(time.monotonic())
             problem = ""
             if every:
                 _compare(service, repository)
+        except FetchError:  # the repository has reported it
+            pass
         except StokerError as error:
             if problem != str(error):
                 log.warning("%s: %s", repository.name, error)
             pause, problem = min(pause, _AFTER_FAILURE), str(error)
         finally:
             repository.looked.set()
-        await asyncio.sleep(pause)
+        await _rest(repository, pause)

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import os
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -14,6 +16,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from stoker.config.settings import Settings
+from stoker.engine.threads import abandon_all
 from stoker.errors import MachineError, StokerError
 from stoker.server import control
 from stoker.server.service import Service
@@ -72,6 +75,7 @@ class Process:
         self._state = "starting"
         self._told_to_stop = asyncio.Event()
         self._told_twice = False
+        self._had_terminal = os.isatty(sys.stderr.fileno())
         routes = [
             Route("/webhooks/github", Webhooks(service, secrets).post, methods=["POST"]),
             Route("/healthz", self._health),
@@ -90,11 +94,23 @@ class Process:
         self._http = _Http(config)
 
     async def _health(self, _: Request) -> JSONResponse:
-        return JSONResponse({"status": self._state}, 200 if self._state == "ready" else 503)
+        """Anyone may ask, so no repository is named. One that cannot be fetched is no reason to turn webhooks away."""
+        unfetchable = sum(bool(one.problem) for one in self._service.repositories.values())
+        status = "degraded" if unfetchable and self._state == "ready" else self._state
+        body = {"status": status, "unfetchable_repositories": unfetchable}
+        return JSONResponse(body, 200 if self._state == "ready" else 503)
 
-    def _signalled(self) -> None:
+    def _signalled(self, number: signal.Signals) -> None:
         self._told_twice = self._told_to_stop.is_set()
+        log.info("received %s: stopping%s", number.name, " at once" if self._told_twice else "")
         self._told_to_stop.set()
+
+    def _hung_up(self) -> None:
+        """People and log rotation send SIGHUP to make a daemon reload. It means an end only when the terminal is gone."""
+        if self._had_terminal and not os.isatty(sys.stderr.fileno()):
+            self._told_to_stop.set()
+        else:
+            log.info("received SIGHUP, and going on; restart the service to make it read its configuration again")
 
     async def _become_ready(self) -> None:
         service = self._service
@@ -132,9 +148,11 @@ class Process:
     async def run(self) -> None:
         """A part that fails takes the process with it, since a restart mends what a half-dead service would hide."""
         service = self._service
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:
-                asyncio.get_running_loop().add_signal_handler(number, self._signalled)
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._signalled, number)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            loop.add_signal_handler(signal.SIGHUP, self._hung_up)
         service.engine.resume()
         orders = await control.listen(service)
         try:
@@ -156,3 +174,4 @@ class Process:
             await service.engine.pools.close()
             for repository in service.repositories.values():
                 repository.close()
+            abandon_all()

@@ -1,6 +1,7 @@
 """One served repository: its clone, and the one thread that works on it."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +12,11 @@ from msgspec.structs import replace
 
 from stoker.config.settings import Settings
 from stoker.engine.request import RunRequest
+from stoker.engine.threads import in_executor
 from stoker.errors import StokerError
 from stoker.expressions.values import Value, to_text
-from stoker.git.clone import Clone, folder_of
-from stoker.git.mirror import without_credentials
+from stoker.git.clone import Clone, FetchError, folder_of
+from stoker.git.credentials import without_credentials
 from stoker.server.occasions import occasion_of, pull_number
 from stoker.server.shelf import Entry, Shelf, shelf_at
 from stoker.server.sources import ServedSources
@@ -28,6 +30,8 @@ Result = TypeVar("Result")
 
 OWN_ACTOR = "stoker[bot]"
 """The sender of what Stoker finds by itself. No account can have that name, so it passes no test of `github.actor`."""
+
+log = logging.getLogger(__name__)
 
 
 class Survey(Struct, frozen=True):
@@ -45,10 +49,12 @@ class Repository:
         self.full_name = name
         self.name = name.lower()
         self.entry = settings.repos[name]
-        self.clone = Clone(folder_of(store.home, name), settings.url_of(name))
+        self.clone = Clone(folder_of(store.home, name), settings.url_of(name), settings.git.stall_timeout)
         self.starter = Starter(settings, name, self.clone, self.sources)
         self.watched = Watched(store.database, self.name)
         self.survey: Survey | None = None
+        self.problem = ""
+        """Why the last fetch failed."""
         self.looked = asyncio.Event()
         """Set once the first fetch has been tried."""
         self._home = store.home
@@ -58,7 +64,7 @@ class Repository:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=self.name)
 
     async def work(self, function: Callable[[], Result]) -> Result:
-        return await self._loop.run_in_executor(self._thread, function)
+        return await in_executor(self._thread, function)
 
     async def _sign_in(self) -> None:
         self.clone.env = await self._git_env(self.name)
@@ -71,21 +77,40 @@ class Repository:
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
-        self.clone.interrupt()
 
     def workflows(self, event: str) -> list[Entry]:
         """Those of the default branch that run here, on that event."""
         entries = self.survey.shelf.entries.values() if self.survey else ()
         return [one for one in entries if event in one.workflow.triggers and self.entry.selects(one.source.file)]
 
+    def _note_problem(self, problem: str) -> None:
+        """Tells the log, and through the store the pages and `stoker events`, when the state of fetching changes."""
+        if problem == self.problem:
+            return
+        if problem:
+            log.warning("%s: %s", self.name, problem)
+        else:
+            log.info("%s can be fetched again", self.name)
+        self.problem = problem
+        self.watched.set_problem(problem)
+
     async def update(self, since: float, pull: int = 0, default: str = "") -> None:
-        """Fetches, unless that was done after `since`. With no `default` branch given, the remote is asked for it."""
-        if pull or self.clone.updated_at < since or not self.survey:
-            await self._sign_in()
-            await self.work(lambda: self.clone.update(pull))
-        survey = await self.work(lambda: self._survey(default))
+        """Fetches, unless that was done after `since`, a reading of the monotonic clock.
+
+        With no `default` branch given, the remote is asked for it.
+        """
+        try:
+            if pull or self.clone.updated_at < since or not self.survey:
+                await self._sign_in()
+                await self.work(lambda: self.clone.update(pull))
+            survey = await self.work(lambda: self._survey(default))
+        except FetchError as error:
+            self._note_problem(str(error))
+            raise
+        self._note_problem("")
         if survey is not self.survey:
             self.survey = survey
+            self.watched.set_default_branch(survey.branch)
             crons = [
                 Cron(one.source.file, schedule.cron, schedule.timezone)
                 for one in self.workflows("schedule")
@@ -120,7 +145,7 @@ class Repository:
         return {"sender": {"login": pusher or OWN_ACTOR}} | payload | {"repository": about}
 
     async def decide(self, event: Event, since: float) -> list[Start | Outcome]:
-        """Raises FetchError, or StokerError with the reason why the event starts nothing."""
+        """`since` is as for `update`. Raises FetchError, or StokerError with the reason why nothing starts."""
         default = to_text(event.get("repository", "default_branch"))
         if f"refs/heads/{default}" not in self.clone.refs and self.survey:
             default = self.survey.branch

@@ -32,6 +32,7 @@ from stoker.store.owners import Owner
 from stoker.store.records import JobRecord, RunRecord
 from stoker.store.served import Served
 from stoker.store.store import Store
+from stoker.store.watched import forget_fetch_problems
 from stoker.workflow.nodes import text
 from stoker.workflow.triggers import Event
 
@@ -68,6 +69,7 @@ class Service:
         self.runs = ServedRuns(self)
         self._judge = Judge(store.home, settings)
         self.github = GitHubLink(self)
+        forget_fetch_problems(store.database)
         self.repositories = {
             name.lower(): Repository(store, settings, name, self.github.git_env) for name in settings.repos
         }
@@ -178,7 +180,7 @@ class Service:
         """With no `ref`, on the default branch. What cannot start is refused, and leaves no run."""
         found = self.repository(repository)
         payload = found.payload(workflow=file, ref=ref, inputs=dict(inputs), sender={"login": actor})
-        (decided,) = await found.decide(Event("workflow_dispatch", "", payload), time.time())
+        (decided,) = await found.decide(Event("workflow_dispatch", "", payload), time.monotonic())
         if isinstance(decided, Outcome):
             raise StokerError(f"{decided.file} cannot be dispatched: {decided.reason}")
         if decided.error:

@@ -13,7 +13,7 @@ from stoker.engine.sources import Kind, Located, Sources, beside, resolve
 from stoker.errors import StokerError
 from stoker.expressions.values import to_text
 from stoker.git.clone import FULL_SHA, Clone
-from stoker.git.mirror import without_credentials
+from stoker.git.credentials import without_credentials
 
 _PULL_REF = re.compile(r"(?:refs/)?pull/([1-9]\d{0,17})/(head|merge)")
 _OWN_COMMITS = (("before",), ("after",), ("pull_request", "base", "sha"), ("merge_group", "head_sha"))
@@ -37,7 +37,6 @@ class ServedSources(Sources):
         self._clone = clone
         self._sign_in = sign_in
         self._untrusted = request.untrusted
-        self._with_lfs: set[str] = set()
         self._head = self._text("pull_request", "head", "sha")
         heads = {self._text(*name, "full_name").lower(): self._text(*sha) for name, sha in _HEADS if self._text(*sha)}
         self._vouched = {self._sha, heads.pop(request.project, ""), *(self._text(*path) for path in _OWN_COMMITS)}
@@ -102,14 +101,14 @@ class ServedSources(Sources):
         is_hosted = not host and name != url and re.fullmatch(r"\w[\w.-]*/(?!\.\.?/?$)[\w.-]+/?", name)
         if not is_hosted and not url.startswith("https://"):
             raise StokerError(f"a fork's run may not fetch {url}", "use a public https URL")
-        return kind(self._home / "mirrors", url, anonymous=True)
+        return kind(self._home / "mirrors", url, self.settings.git.stall_timeout, anonymous=True)
 
     def submodule(self, parent: Located, path: str, url: str, commit: str) -> Located:
         return self._mirrored(beside(parent.mirror.url if parent.mirror else self._clone.url, url), commit)
 
-    def lfs_object(self, located: Located, oid: str) -> Path:
-        if not located.mirror and located.commit not in self._with_lfs:
+    def _fetch_lfs(self, located: Located) -> None:
+        if located.mirror:
+            super()._fetch_lfs(located)
+        else:
             self._sign_in()
             self._clone.fetch_lfs(located.commit)
-            self._with_lfs.add(located.commit)
-        return super().lfs_object(located, oid)

@@ -57,6 +57,9 @@ class Events:
         oldest = f"SELECT min(id) FROM events INDEXED BY events_waiting WHERE repository = ? AND {_WAITING}"
         return next(iter(self._table.select(f"id = ({oldest})", repository)), None)
 
+    def last_id(self) -> int:
+        return int(self._execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
+
     def is_waiting(self, repository: str, name: str, subject: str) -> bool:
         where = f"repository = ? AND {_WAITING} AND name = ? AND subject = ?"
         query = f"SELECT 1 FROM events INDEXED BY events_waiting WHERE {where}"

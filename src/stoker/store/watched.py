@@ -1,5 +1,6 @@
-"""What the service last saw of one repository: its description, its refs and its schedules."""
+"""What the service last saw of one repository: its description, refs and schedules, and why it cannot be fetched."""
 
+import time
 from collections.abc import Collection
 
 import msgspec
@@ -15,6 +16,31 @@ class Cron(Struct, frozen=True):
     file: str
     cron: str
     timezone: str
+
+
+class FetchProblem(Struct, frozen=True):
+    """A served repository whose last fetch failed."""
+
+    repository: str
+    message: str
+    since: float
+
+
+def fetch_problems(database: Database, repository: str = "") -> list[FetchProblem]:
+    """Of every repository if none is named."""
+    query = "SELECT name, problem, problem_since FROM repositories WHERE problem != '' AND ? IN ('', name) ORDER BY 1"
+    return [FetchProblem(*row) for row in database.execute(query, (repository.lower(),))]
+
+
+def forget_fetch_problems(database: Database) -> None:
+    """For a service that starts, since its configuration may name other repositories and URLs."""
+    database.execute("UPDATE repositories SET problem = '' WHERE problem != ''")
+
+
+def default_branch(database: Database, repository: str) -> str:
+    """As of the last fetch that worked."""
+    row = database.execute("SELECT default_branch FROM repositories WHERE name = ?", (repository,)).fetchone()
+    return msgspec.json.decode(row[0], type=str) if row else ""
 
 
 class Watched:
@@ -50,6 +76,15 @@ class Watched:
     @refs.setter
     def refs(self, refs: dict[str, str] | None) -> None:
         self._set("refs", refs)
+
+    def set_default_branch(self, branch: str) -> None:
+        self._set("default_branch", branch)
+
+    def set_problem(self, message: str) -> None:
+        """Why the last fetch failed, or nothing if it worked."""
+        since = "CASE problem WHEN '' THEN ? ELSE problem_since END"
+        statement = f"UPDATE repositories SET problem = ?, problem_since = {since} WHERE name = ?"
+        self._execute(statement, (message, time.time(), self._name))
 
     def schedules(self) -> dict[Cron, float]:
         """Each with the time up to which it has been served."""

@@ -20,7 +20,10 @@ def _events(visit: Visit) -> Response:
     events, older = listed(visit, _PAGE)
     runs = visit.browser.runs_by_id(one.run for event in events for one in event.outcomes if one.run)
     repositories = list(visit.site.service.repositories)
-    return visit.page("events.html", events=events, older=older, runs=runs, repositories=repositories)
+    problems = visit.fetch_problems(visit.text("repository"))
+    return visit.page(
+        "events.html", events=events, older=older, runs=runs, repositories=repositories, fetch_problems=problems
+    )
 
 
 ROUTES = [reading("/events", _events)]

@@ -102,6 +102,9 @@ def _load(visit: Visit) -> Iterator[str]:
     yield from _gauge("longest_wait_seconds", "How long the oldest queued job has waited.", [((), oldest)])
     waiting = sum(Events(visit.store.database).waiting().values())
     yield from _gauge("events_waiting", "Events that are not yet handled.", [((), waiting)])
+    served = visit.site.service.repositories.values()
+    fetchable = ((_labels(repository=one.name), int(not one.problem)) for one in served)
+    yield from _gauge("repository_fetchable", "0 if the service's last fetch of the repository failed.", fetchable)
 
 
 def route() -> Route:

@@ -39,6 +39,7 @@ def _runs(visit: Visit) -> Response:
         "runs.html",
         runs=runs,
         older=older,
+        fetch_problems=visit.fetch_problems(project),
         can_dispatch=bool(visit.site.service.repositories) and not visit.viewer.public,
         tallies={run: graph.tally(counts) for run, counts in states.items()},
         waits={run: visit.wait_of(reason) for run, reason in waits.items()},

@@ -20,6 +20,7 @@ from stoker.store.browsing import Browser
 from stoker.store.records import JobRecord, RunRecord
 from stoker.store.served import Served
 from stoker.store.store import Store
+from stoker.store.watched import FetchProblem, fetch_problems
 
 if TYPE_CHECKING:
     from stoker.server.service import Service
@@ -125,6 +126,10 @@ class Visit:
         waits = run.status != "completed" and (run.held or self.browser.awaiting_approval([run.id]))
         served = Served(self.store.database).get(run.id) if waits else None
         return served.head if served else ""
+
+    def fetch_problems(self, repository: str = "") -> list[FetchProblem]:
+        """A stranger gets none, since they name URLs and paths."""
+        return [] if self.viewer.public else fetch_problems(self.store.database, repository)
 
     def ask(self, kind: type[T], question: questions.Question, version: object) -> T | None:
         answer = self.site.errands.answer(kind, questions.command(question), version, fresh=self.patient)

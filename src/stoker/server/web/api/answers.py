@@ -99,7 +99,10 @@ def get_fleet(visit: Visit) -> Response:
 def list_events(visit: Visit) -> Response:
     found, older = events.listed(visit, _limit(visit))
     keys = " ".join(shapes.Event.__struct_fields__)
-    return as_json({"events": [documents.picked(event, keys) for event in found], "next": older})
+    problems = visit.fetch_problems(visit.text("repository"))
+    return as_json(
+        {"events": [documents.picked(event, keys) for event in found], "next": older, "fetch_problems": problems}
+    )
 
 
 def _weighed(visit: Visit, what: Literal["blame", "trends"]) -> Response:

@@ -9,6 +9,7 @@ from stoker.gpu.findings import Identity
 from stoker.server.service import Dispatchable
 from stoker.store.events import Outcome
 from stoker.store.records import Status
+from stoker.store.watched import FetchProblem
 from stoker.workflow.model import Conclusion
 
 _Next = Annotated[int | None, Meta(description="The `before` that gives the next page, if there is one.")]
@@ -290,6 +291,7 @@ class Event(Struct):
 class Events(Struct):
     events: list[Event]
     next: _Next
+    fetch_problems: Annotated[list[FetchProblem], Meta(description="The repositories whose last fetch failed.")]
 
 
 class Workflows(Struct):

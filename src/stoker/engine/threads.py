@@ -1,0 +1,40 @@
+"""Runs work that may wait for a git remote, so that it holds up nothing else and ends when nobody wants it."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar, TypeVarTuple
+
+from stoker.git.cancellation import Cancellation
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+_under_way: set[Cancellation] = set()
+
+
+async def in_executor(executor: Executor, work: Callable[[], Result]) -> Result:
+    """Cancelling the caller ends the git that `work` waits for."""
+    cancellation = Cancellation()
+    _under_way.add(cancellation)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(executor, cancellation.run, work)
+    finally:
+        _under_way.discard(cancellation)
+        cancellation.cancel()
+
+
+async def in_thread(function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+    """In a thread of its own. A few stuck fetches would use up the pool of `asyncio.to_thread`."""
+    thread = ThreadPoolExecutor(1)
+    try:
+        return await in_executor(thread, partial(function, *arguments))
+    finally:
+        thread.shutdown(wait=False)
+
+
+def abandon_all() -> None:
+    """Ends every such git, for a process that is about to exit with its tasks unfinished."""
+    for cancellation in _under_way:
+        cancellation.cancel()

@@ -1,0 +1,107 @@
+"""A remote that falls silent fails the checkout that needs it, and nothing else."""
+
+import os
+import random
+import signal
+from contextlib import ExitStack
+
+import pytest
+from support.git_hosts import Network, git_daemon, git_http
+from support.sandbox import until
+from support.sshd import Sshd, needs_sshd
+
+CHECKOUT = "- {uses: actions/checkout@v4, with: {repository: acme/lib}}\n"
+PROTOCOLS = ["http", "git", pytest.param("ssh", marks=needs_sshd)]
+
+
+def configure(box, host, stall_timeout=2, more=""):
+    box.write(
+        ".config/stoker/stoker.toml", f'[git]\nhost = "{host}"\nstall_timeout = {stall_timeout}\n{more}', box.home
+    )
+
+
+@pytest.fixture
+def hosted(box):
+    """Serves acme/lib, which is 200 kB, over a protocol. Gives the network in front of it."""
+
+    def serve(protocol, stall_timeout=2):
+        root, path = box.top / "remotes", ""
+        box.remote("acme/lib", {"weights": random.Random(1).randbytes(200_000), "name": "lib"})
+        if protocol == "ssh":
+            sshd = Sshd(box.top / "sshd")
+            stack.callback(sshd.stop)
+            options = "-F none -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=error"
+            box.env["GIT_SSH_COMMAND"] = f"ssh {options} -i {sshd.key}"
+            port, path = sshd.port, root
+        else:
+            port = stack.enter_context((git_http if protocol == "http" else git_daemon)(root))
+        network = stack.enter_context(Network(port).running())
+        configure(box, f"{protocol}://127.0.0.1:{network.port}{path}", stall_timeout)
+        return network
+
+    with ExitStack() as stack:
+        yield serve
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("silent_after", [0, 100_000])
+def test_a_silent_remote_fails_the_step_and_is_hung_up_on(box, hosted, protocol, silent_after):
+    network = hosted(protocol)
+    network.silent_after = silent_after
+    box.steps(CHECKOUT)
+    assert "sent nothing for 2 seconds" in box.run(status=1).text
+    until(lambda: not network.connections, "git to hang up")
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_slow_fetch_that_moves_is_not_cut(box, hosted, protocol):
+    hosted(protocol, stall_timeout=3).pause = 0.12  # at least 6 seconds in all
+    box.steps(f"{CHECKOUT}- run: mark $(cat name)")
+    box.run()
+    assert box.marks == ["lib"]
+
+
+def test_a_fetch_that_was_cut_leaves_no_half_of_a_pinned_commit(box, hosted):
+    network = hosted("git")
+    commit = box.git("rev-parse", "HEAD", folder=box.top / "remotes/acme/lib")
+    box.steps(CHECKOUT.replace("acme/lib", f"acme/lib, ref: '{commit}'") + "- run: mark $(cat name)")
+    network.silent_after = 150_000
+    box.run(status=1)
+    network.silent_after = float("inf")
+    box.run()
+    assert box.marks == ["lib"]
+
+
+def test_an_action_from_a_silent_remote_fails_too(box, hosted):
+    hosted("http").silent_after = 0
+    box.steps("- uses: acme/lib@main")
+    assert "sent nothing for 2 seconds" in box.run(status=1).text
+
+
+@pytest.mark.parametrize("ending", ["timeout", "interrupt"])
+def test_the_fetch_ends_with_its_job(box, hosted, ending):
+    network = hosted("http", stall_timeout=3600)
+    network.silent_after = 0
+    box.steps(CHECKOUT, job="timeout-minutes: 0.05" if ending == "timeout" else "")
+    started = box.start("run")
+    if ending == "interrupt":
+        until(lambda: network.connections, "the fetch")
+        started.process.send_signal(signal.SIGINT)
+    started.finish(1 if ending == "timeout" else 130)
+    until(lambda: not network.connections, "git to hang up")
+
+
+def test_a_stopped_command_does_not_keep_the_mirror_for_ever(box, hosted):
+    network = hosted("git", stall_timeout=3600)
+    network.silent_after = 0
+    box.steps(CHECKOUT)
+    first = box.start("run")
+    until(lambda: network.connections, "the fetch")
+    os.kill(first.process.pid, signal.SIGSTOP)
+    configure(box, f"git://127.0.0.1:{network.port}")
+    try:
+        assert "another fetch of it has not moved for" in box.run(status=1).text
+    finally:
+        os.kill(first.process.pid, signal.SIGCONT)
+        first.process.send_signal(signal.SIGINT)
+        first.finish(130)

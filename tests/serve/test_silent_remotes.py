@@ -1,0 +1,80 @@
+"""A remote that is silent or mistyped holds up nobody else, and the service says what is wrong."""
+
+import os
+from math import inf
+
+from support.git_hosts import Network, git_daemon
+from support.sandbox import until
+from support.server import NAME, Server
+
+DISPATCHED = "on: [push, workflow_dispatch]"
+
+
+def test_stuck_checkouts_stop_no_other_and_end_when_they_are_cancelled(box):
+    count = min(32, os.cpu_count() + 4)  # as many as Python's shared pool has threads
+    stuck = "- {uses: actions/checkout@v4, with: {repository: 'acme/lib${{ matrix.n }}'}}"
+    box.steps(stuck, job=f"strategy: {{matrix: {{n: {list(range(count))}}}}}", head="on: watch", name="stuck.yml")
+    box.steps("- uses: actions/checkout@v4")
+    box.commit()
+    with Network().running() as network:
+        git = f'[git]\nhost = "git://127.0.0.1:{network.port}"\nstall_timeout = 3600'
+        with Server(box, git, server=f"jobs = {count + 1}") as server:
+            (run,) = server.send("watch", {})
+            until(lambda: len(network.connections) == count, "every fetch to be stuck")
+            assert server.wait(*server.push())["conclusion"] == "success"
+            server.stoker("cancel", run)
+            assert server.wait(run)["conclusion"] == "cancelled"
+            until(lambda: not network.connections, "git to hang up")
+
+
+def test_the_services_own_fetch_gives_up_says_so_and_recovers(box):
+    box.steps("- run: 'true'")
+    box.commit()
+    with git_daemon(box.top) as port, Network(port).running() as network:
+        with Server(box, "[git]\nstall_timeout = 2", url=f"git://127.0.0.1:{network.port}/repo") as server:
+            server.wait(*server.push())
+            network.silent_after = 0
+            delivery = server.deliver("push", server.push_payload())
+            until(lambda: server.http.get("/healthz").json()["status"] == "degraded", "/healthz to tell")
+            assert NAME not in server.http.get("/healthz").text
+            assert 'stoker_repository_fetchable{repository="acme/kernels"} 0' in server.http.get("/metrics").text
+            pages = [server.http.get(path).text for path in ("/", "/events", "/api/v1/events")]
+            for text in (*pages, server.started.text(), server.stoker("events").out):
+                assert "sent nothing for 2 seconds" in text
+            network.silent_after = inf
+            (outcome,) = server.outcomes(delivery)
+            assert server.wait(outcome.run)["conclusion"] == "success"
+            assert server.http.get("/healthz").json()["status"] == "ready"
+            assert "sent nothing" not in server.http.get("/").text + server.stoker("events").out
+
+
+def test_stopping_the_service_ends_its_fetches(box):
+    box.steps("- {uses: actions/checkout@v4, with: {repository: acme/lib}}")
+    box.commit()
+    with Network().running() as network:
+        config = f'[git]\nhost = "http://127.0.0.1:{network.port}"\nstall_timeout = 3600\n[repos."acme/silent"]'
+        with Server(box, config, server="drain = 0") as server:
+            server.push()
+            until(lambda: len(network.connections) == 2, "the job's fetch and the service's")
+            server.stop()
+            until(lambda: not network.connections, "git to hang up")
+            server.start()  # to cancel the job
+
+
+def test_a_mistyped_url_is_named_with_its_cause_and_the_other_repositories_work(box):
+    box.steps("- run: 'true'", head=DISPATCHED)
+    box.commit()
+    good = f'[repos."acme/good"]\nurl = "{box.repo}"'
+    with Server(box, good, repo="public = true", url=f"{box.repo}-typo") as server:
+        until(lambda: server.http.get("/healthz").json()["status"] == "degraded", "/healthz to tell")
+        pages = [server.http.get(path) for path in ("/", "/events", "/dispatch", f"/dispatch?repository={NAME}")]
+        assert {page.status_code for page in pages} == {200}
+        for text in (*(page.text for page in pages), server.stoker("events").out):
+            assert NAME in text and "does not appear to be a git repository" in text
+        (problem,) = server.stoker("events", "--json").json["fetch_problems"]
+        assert problem["repository"] == NAME and f"{box.repo}-typo" in problem["message"]
+        assert server.stoker("events", "--repo", "acme/good", "--json").json["fetch_problems"] == []
+        assert "w.yml" in server.http.get("/dispatch").text
+        assert "-typo" not in server.http.get("/", headers={"X-Forwarded-For": "192.0.2.7"}).text
+    with Server(box, name="acme/good") as server:
+        assert "-typo" not in server.stoker("events").out
