@@ -1,13 +1,17 @@
 """The pages in Chromium. With STOKER_SCREENSHOTS=FOLDER, a picture of each is left there."""
 
+import itertools
 import json
 import os
 import re
 import shutil
+from contextlib import nullcontext
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.sandbox import PATIENCE, until
+
+from stoker.results.model import Measurement, Observation, Report
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 expect.set_options(timeout=PATIENCE * 1000)
@@ -185,3 +189,144 @@ def test_the_theme_follows_the_system_until_it_is_chosen(page):
     page.get_by_label("Light or dark").click()
     page.reload()
     assert background() == light
+
+
+@pytest.fixture(scope="module")
+def choices(lab):
+    """Two more workflows to dispatch. On the branch `wide`, Alpha has other inputs."""
+
+    def workflow(name, inputs):
+        head = f"name: {name}\non: {{workflow_dispatch: {{inputs: {inputs}}}}}"
+        step = f"- run: mark {name} $GITHUB_REF_NAME $INPUTS\n  env: {{INPUTS: '${{{{ toJSON(inputs) }}}}'}}"
+        lab.box.steps(step, head=head, name=f"z-{name.lower()}.yml")
+
+    workflow("Alpha", "{flags: {default: --quick}, gone: {default: old}}")
+    workflow("Beta", "{}")
+    lab.box.commit()
+    lab.box.git("checkout", "-qb", "wide")
+    workflow("Alpha", "{flags: {default: --quick}, width: {required: true}}")
+    lab.box.commit()
+    lab.box.git("checkout", "-q", "main")
+    lab.send("public", {})  # Any event makes the service fetch.
+    yield
+    lab.box.git("rm", "-q", ".github/workflows/z-*")
+    lab.box.commit()
+    lab.send("public", {})
+
+
+@pytest.fixture
+def form(page, lab, choices):
+    """The page, signed in and at Alpha's form."""
+    lab.box.forget()
+    sign_in(page, lab)
+    page.goto("/dispatch?workflow=.github/workflows/z-alpha.yml")
+    yield page
+    lab.settle()
+
+
+def dispatched(lab):
+    """The workflow that ran, its branch and its inputs."""
+    name, branch, inputs = until(lambda: lab.box.marks, "the job")[0].split(" ", 2)
+    return name, branch, json.loads(inputs)
+
+
+def test_after_back_the_workflow_that_is_shown_starts(form, lab):
+    chooser = form.locator("select[name=workflow]")
+    with form.expect_navigation():
+        chooser.select_option(label="Beta (z-beta.yml)")
+    expect(form.get_by_label("flags")).to_have_count(0)
+    form.go_back()
+    expect(form.get_by_label("flags")).to_be_visible()
+    shown = chooser.locator("option:checked").inner_text()
+    form.get_by_role("button", name="Run workflow").click()
+    assert dispatched(lab)[0] == shown.split()[0] == "Alpha"
+
+
+def test_a_cleared_text_input_is_empty(form, lab):
+    form.get_by_label("flags").clear()
+    form.get_by_role("button", name="Run workflow").click()
+    assert dispatched(lab) == ("Alpha", "main", {"flags": "", "gone": "old"})
+
+
+@pytest.mark.parametrize("key", ["Tab", "Enter"])
+def test_a_branch_with_other_inputs_gets_its_own_form(form, lab, key):
+    form.get_by_label("flags").fill("--slow")
+    form.get_by_label("Branch or tag").fill("wide")
+    with form.expect_navigation() if key == "Enter" else nullcontext():
+        form.keyboard.press(key)
+    form.get_by_label("width").fill("64")
+    expect(form.get_by_label("gone")).to_have_count(0)
+    picture(form, f"dispatch-branch-{key}")
+    form.get_by_role("button", name="Run workflow").click()
+    assert dispatched(lab) == ("Alpha", "wide", {"flags": "--slow", "width": "64"})
+
+
+def test_a_mistyped_branch_is_named_and_loses_nothing(form, lab):
+    form.get_by_label("flags").fill("--slow")
+    form.get_by_label("Branch or tag").fill("wdie")
+    form.keyboard.press("Tab")
+    expect(form.get_by_role("alert")).to_contain_text("wdie")
+    picture(form, "dispatch-mistyped")
+    form.get_by_label("Branch or tag").fill("main")
+    form.keyboard.press("Tab")
+    expect(form.get_by_role("alert")).to_have_count(0)
+    form.get_by_role("button", name="Run workflow").click()
+    assert dispatched(lab) == ("Alpha", "main", {"flags": "--slow", "gone": "old"})
+
+
+def click_twice(page, name):
+    """The second click comes after the server has acted on the first, and before the browser has left the page."""
+    button = page.get_by_role("button", name=name)
+    send = "(one) => fetch(one.form.action, {method: 'POST', body: new URLSearchParams(new FormData(one.form, one))})"
+    with page.expect_navigation():
+        button.evaluate(f"(one) => {{ ({send})(one).then(() => one.click()); }}")
+
+
+def test_a_double_click_acts_once_but_back_and_run_starts_another(form, lab):
+    before = len(lab.settle())
+    click_twice(form, "Run workflow")
+    assert len(lab.settle()) == before + 1
+    form.go_back()
+    with form.expect_navigation():
+        form.get_by_role("button", name="Run workflow").click()
+    assert len(lab.settle()) == before + 2
+    click_twice(form, "Re-run all")
+    expect(form).to_have_url(re.compile(r"/runs/\d+$"))
+    assert lab.settle()[-1]["attempt"] == 2
+
+
+def test_a_double_click_on_release_shows_the_fleet(page, lab):
+    lab.stoker("quarantine", "add", "renderD129", "--reason", "a trial")
+    sign_in(page, lab, "/fleet")
+    click_twice(page, "Release")
+    expect(page).to_have_url(f"{lab.url}/fleet")
+    expect(page.locator(".gpu.free")).to_have_count(4)
+
+
+@pytest.mark.parametrize(
+    ("path", "all_clear", "finding"),
+    [("/tests", "No machine stands out", "test_sum"), ("/benchmarks", "No benchmark has changed", "regression")],
+)
+def test_new_results_replace_the_all_clear_which_is_marked_old_meanwhile(page, lab, path, all_clear, finding):
+    project = f"acme{path}"
+
+    def add(commits, milliseconds, failures):
+        with lab.store() as store, store.database.transaction():
+            for commit, repeat in itertools.product(commits, range(3)):
+                one = Observation(project=project, source=f"{commit}-{repeat}", time=1e9 + commit * 3600 + repeat)
+                one.commit, one.branch, one.job, one.machine = f"{commit:040x}", "main", "nightly", f"rig-{repeat}"
+                one.conclusion = "failure" if failures else "success"
+                report = Report(digest="1", tests=["test_sum"], seconds=[0.1], failures=failures, holds_tests=True)
+                report.measurements = [Measurement("sum", milliseconds + (commit + repeat) % 3 / 100, "ms", "lower")]
+                store.results.add(one, [report])
+
+    add(range(20), 5, {})
+    page.goto(f"{path}?project={project}")
+    expect(page.locator("main")).to_contain_text(all_clear)
+    expect(page.locator("#outdated")).to_have_count(0)
+    page.goto("/")
+    add(range(20, 30), 9, {0: "wrong sum"})
+    assert 'id="outdated"' in page.goto(f"{path}?project={project}").text()
+    picture(page, f"outdated-{path[1:]}")
+    expect(page.locator(".remarks")).to_contain_text(finding)
+    expect(page.locator("#outdated")).to_have_count(0)

@@ -30,22 +30,25 @@ def test_stuck_checkouts_stop_no_other_and_end_when_they_are_cancelled(box):
 def test_the_services_own_fetch_gives_up_says_so_and_recovers(box):
     box.steps("- run: 'true'")
     box.commit()
-    with git_daemon(box.top) as port, Network(port).running() as network:
-        with Server(box, "[git]\nstall_timeout = 2", url=f"git://127.0.0.1:{network.port}/repo") as server:
-            server.wait(*server.push())
-            network.silent_after = 0
-            delivery = server.deliver("push", server.push_payload())
-            until(lambda: server.http.get("/healthz").json()["status"] == "degraded", "/healthz to tell")
-            assert NAME not in server.http.get("/healthz").text
-            assert 'stoker_repository_fetchable{repository="acme/kernels"} 0' in server.http.get("/metrics").text
-            pages = [server.http.get(path).text for path in ("/", "/events", "/api/v1/events")]
-            for text in (*pages, server.started.text(), server.stoker("events").out):
-                assert "sent nothing for 2 seconds" in text
-            network.silent_after = inf
-            (outcome,) = server.outcomes(delivery)
-            assert server.wait(outcome.run)["conclusion"] == "success"
-            assert server.http.get("/healthz").json()["status"] == "ready"
-            assert "sent nothing" not in server.http.get("/").text + server.stoker("events").out
+    with (
+        git_daemon(box.top) as port,
+        Network(port).running() as network,
+        Server(box, "[git]\nstall_timeout = 2", url=f"git://127.0.0.1:{network.port}/repo") as server,
+    ):
+        server.wait(*server.push())
+        network.silent_after = 0
+        delivery = server.deliver("push", server.push_payload())
+        until(lambda: server.http.get("/healthz").json()["status"] == "degraded", "/healthz to tell")
+        assert NAME not in server.http.get("/healthz").text
+        assert 'stoker_repository_fetchable{repository="acme/kernels"} 0' in server.http.get("/metrics").text
+        pages = [server.http.get(path).text for path in ("/", "/events", "/api/v1/events")]
+        for text in (*pages, server.started.text(), server.stoker("events").out):
+            assert "sent nothing for 2 seconds" in text
+        network.silent_after = inf
+        (outcome,) = server.outcomes(delivery)
+        assert server.wait(outcome.run)["conclusion"] == "success"
+        assert server.http.get("/healthz").json()["status"] == "ready"
+        assert "sent nothing" not in server.http.get("/").text + server.stoker("events").out
 
 
 def test_stopping_the_service_ends_its_fetches(box):

@@ -132,6 +132,7 @@ def git_http(root, login="", on_request=lambda: None):
             headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
             return self.answer(int(headers.pop("Status", "200")[:3]), headers.items(), content)
 
-        do_POST = do_GET
+        def do_POST(self):
+            self.do_GET()
 
     return _listening(Handler)

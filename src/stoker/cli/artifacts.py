@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from stoker.cli import output
-from stoker.cli.lookup import find_run, split_run
+from stoker.cli.lookup import RUN_ID, find_run, split_run
 from stoker.config.files import home
 from stoker.errors import MachineError, StokerError, suggest
 from stoker.store import documents
@@ -26,8 +26,9 @@ def _unpack(archive: Path, folder: Path) -> None:
 @click.command()
 @click.argument("words", nargs=-1, metavar="[RUN] [NAME]...")
 @click.option("--to", "folder", type=click.Path(path_type=Path), metavar="FOLDER", help="Unpack each into FOLDER/NAME.")
+@click.option("--attempt", type=RUN_ID, metavar="N", help="Those that were uploaded in this attempt of the run.")
 @output.json_option
-def artifacts(words: tuple[str, ...], folder: Path | None, as_json: bool) -> None:
+def artifacts(words: tuple[str, ...], folder: Path | None, attempt: int | None, as_json: bool) -> None:
     """List a run's artifacts, or unpack them.
 
     RUN defaults to this project's last.
@@ -35,7 +36,10 @@ def artifacts(words: tuple[str, ...], folder: Path | None, as_json: bool) -> Non
     run_id, names = split_run(words)
     with Store(home()) as store:
         run = find_run(store, run_id)
-        known = {one.name: one for one in store.artifacts.of_run(run.id)}
+        if attempt and attempt > run.attempt:
+            raise StokerError(f"run {run.id} has no attempt {attempt}", f"its last is {run.attempt}")
+        found = store.artifacts.uploaded_in(run.id, attempt) if attempt else store.artifacts.of_run(run.id)
+        known = {one.name: one for one in found}
         for name in names:
             if name not in known:
                 raise StokerError(f"run {run.id} has no artifact '{name}'", suggest(name, known))

@@ -35,7 +35,7 @@ class Git:
         return int(self._env.get("GIT_CONFIG_COUNT") or 0)
 
     def configured(self, settings: Sequence[tuple[str, str]], env: Mapping[str, str] = {}) -> "Git":
-        """The same git with further settings and variables. Unlike those of `-c`, these settings do not show in `ps`."""
+        """The same git with further settings and variables. Unlike `-c`, they do not show in `ps`."""
         added = {"GIT_CONFIG_COUNT": str(self.config_count + len(settings))}
         for number, (key, value) in enumerate(settings, self.config_count):
             added |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}

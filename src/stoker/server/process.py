@@ -96,9 +96,11 @@ class Process:
     async def _health(self, _: Request) -> JSONResponse:
         """Anyone may ask, so no repository is named. One that cannot be fetched is no reason to turn webhooks away."""
         unfetchable = sum(bool(one.problem) for one in self._service.repositories.values())
-        status = "degraded" if unfetchable and self._state == "ready" else self._state
-        body = {"status": status, "unfetchable_repositories": unfetchable}
-        return JSONResponse(body, 200 if self._state == "ready" else 503)
+        if self._state != "ready":
+            return JSONResponse({"status": self._state}, 503)
+        if unfetchable:
+            return JSONResponse({"status": "degraded", "unfetchable_repositories": unfetchable})
+        return JSONResponse({"status": "ready"})
 
     def _signalled(self, number: signal.Signals) -> None:
         self._told_twice = self._told_to_stop.is_set()
@@ -106,7 +108,7 @@ class Process:
         self._told_to_stop.set()
 
     def _hung_up(self) -> None:
-        """People and log rotation send SIGHUP to make a daemon reload. It means an end only when the terminal is gone."""
+        """SIGHUP is often sent to make a daemon reload. It ends the service only if its terminal is gone."""
         if self._had_terminal and not os.isatty(sys.stderr.fileno()):
             self._told_to_stop.set()
         else:

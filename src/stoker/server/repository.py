@@ -78,9 +78,10 @@ class Repository:
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def workflows(self, event: str) -> list[Entry]:
-        """Those of the default branch that run here, on that event."""
-        entries = self.survey.shelf.entries.values() if self.survey else ()
+    def workflows(self, event: str, shelf: Shelf | None = None) -> list[Entry]:
+        """Those that run here on that event: of one commit, or else of the default branch."""
+        shelf = shelf or (self.survey.shelf if self.survey else None)
+        entries = shelf.entries.values() if shelf else ()
         return [one for one in entries if event in one.workflow.triggers and self.entry.selects(one.source.file)]
 
     def _note_problem(self, problem: str) -> None:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from msgspec import Struct
-
 from stoker.config.settings import Settings
 from stoker.engine.engine import Engine
 from stoker.engine.request import RunRequest
@@ -33,26 +31,10 @@ from stoker.store.records import JobRecord, RunRecord
 from stoker.store.served import Served
 from stoker.store.store import Store
 from stoker.store.watched import forget_fetch_problems
-from stoker.workflow.nodes import text
 from stoker.workflow.triggers import Event
 
 _PATIENCE = 3600
 """For how many seconds a job on this machine goes on while the service is away."""
-
-
-class Field(Struct, frozen=True):
-    name: str
-    type: str
-    required: bool
-    default: str
-    options: tuple[str, ...]
-    description: str
-
-
-class Dispatchable(Struct, frozen=True):
-    file: str
-    name: str
-    inputs: list[Field]
 
 
 class Service:
@@ -143,6 +125,8 @@ class Service:
             raise StokerError(f"no job of run {run.id} failed", "repeat all of its jobs")
         repository, request = self.repository(run.project), self.runs.request(run.id)
         request = await repository.work(lambda: repository.starter.renewed(request, actor))
+        if self.store.runs.get(run.id).attempt != run.attempt:
+            raise StokerError(f"run {run.id} has just been started again by another request")
         return self.engine.repeat(run.id, request, failed_only=failed_only)
 
     def awaits_approval(self, run_id: int) -> bool:
@@ -157,30 +141,16 @@ class Service:
         """The runs that it lets go."""
         return self.runs.approve(run_id, sha, actor, jobs)
 
-    async def dispatchable(self, repository: str) -> list[Dispatchable]:
-        """As on GitHub, those of the default branch."""
-        found = self.repository(repository)
-        if not found.survey:
-            await found.update(0)
-        return [
-            Dispatchable(
-                entry.source.file,
-                entry.workflow.name,
-                [
-                    Field(name, one.type, one.required, text(one.default), one.options, one.description)
-                    for name, one in entry.workflow.triggers["workflow_dispatch"].inputs.items()
-                ],
-            )
-            for entry in found.workflows("workflow_dispatch")
-        ]
-
     async def dispatch(
-        self, repository: str, file: str, ref: str, inputs: Mapping[str, Value], actor: str
+        self, repository: str, file: str, ref: str, inputs: Mapping[str, Value], actor: str, since: float | None = None
     ) -> RunRecord:
-        """With no `ref`, on the default branch. What cannot start is refused, and leaves no run."""
+        """With no `ref`, on the default branch. What cannot start is refused, and leaves no run.
+
+        It fetches first, unless that was done after `since`, a reading of the monotonic clock.
+        """
         found = self.repository(repository)
         payload = found.payload(workflow=file, ref=ref, inputs=dict(inputs), sender={"login": actor})
-        (decided,) = await found.decide(Event("workflow_dispatch", "", payload), time.monotonic())
+        (decided,) = await found.decide(Event("workflow_dispatch", "", payload), since or time.monotonic())
         if isinstance(decided, Outcome):
             raise StokerError(f"{decided.file} cannot be dispatched: {decided.reason}")
         if decided.error:

@@ -36,6 +36,15 @@ class Artifacts:
         """Those of a try that was replaced no longer count, which frees their names."""
         return self._table.select("run = ? AND (SELECT current FROM jobs WHERE id = job) ORDER BY id", run_id)
 
+    def ever_uploaded(self, run_id: int) -> list[ArtifactRecord]:
+        """Those of every attempt and try. Several may have one name."""
+        return self._table.select("run = ? ORDER BY id", run_id)
+
+    def uploaded_in(self, run_id: int, attempt: int) -> list[ArtifactRecord]:
+        return self._table.select(
+            "run = ? AND (SELECT attempt FROM jobs WHERE id = job) = ? ORDER BY id", run_id, attempt
+        )
+
     def name_for(self, job: JobRecord, name: str, overwrite: bool) -> str:
         """The name that the job's upload gets. Raises if it is to be refused."""
         check_artifact_name(name)

@@ -57,13 +57,21 @@ class Browser:
         self._visible = f"+project {_AMONG} AND +owner = ?" if public else "1"
         self._viewer = (_json(public.projects), public.owner) if public else ()
 
-    def last_verdict(self, wanted: Filter) -> RunRecord | None:
-        """The newest run of a commit of the repository's own that passed or failed."""
-        is_own = "event NOT LIKE 'pull_request%' AND id IN (SELECT run FROM served_runs)"
-        return next(iter(self.runs(wanted, 1, also=f"conclusion IN ('success', 'failure') AND {is_own}")), None)
+    def last_verdict(self, wanted: Filter, refs: str = "*") -> tuple[RunRecord, str] | None:
+        """The newest run of the repository's own code that passed or failed, and which it did. `refs` is a glob.
 
-    def runs(self, wanted: Filter, limit: int, before: int | None = None, also: str = "1") -> list[RunRecord]:
-        """Newest first."""
+        A run that is being repeated, or whose repetition was cancelled, keeps the verdict of its earlier attempt.
+        """
+        verdict = "CASE WHEN conclusion IN ('success', 'failure') THEN conclusion ELSE earlier_verdict END"
+        is_own = "event NOT LIKE 'pull_request%' AND origin = 'served'"
+        for run in self.runs(wanted, 1, also=(f"{verdict} IS NOT NULL AND {is_own} AND ref GLOB ?", refs)):
+            return run, self._execute(f"SELECT {verdict} FROM runs WHERE id = ?", (run.id,)).fetchone()[0]
+        return None
+
+    def runs(
+        self, wanted: Filter, limit: int, before: int | None = None, also: tuple[str, str] = ("", "")
+    ) -> list[RunRecord]:
+        """Newest first. `also` is a further condition, with the value of its one parameter."""
         tests = {
             "project = ?": wanted.project,
             "file = ?": wanted.file,
@@ -73,9 +81,10 @@ class Browser:
             "? IN (status, conclusion)": wanted.state,
             "instr(lower(title || x'0a' || workflow) || x'0a' || sha, lower(?))": wanted.search,
             "id < ?": before,
+            also[0]: also[1],
         }
         given = {test: value for test, value in tests.items() if value}
-        where = " AND ".join([self._visible, also, *given])
+        where = " AND ".join([self._visible, *given])
         return self._runs.select(f"{where} ORDER BY id DESC LIMIT ?", *self._viewer, *given.values(), limit)
 
     def runs_by_id(self, ids: Iterable[int]) -> dict[int, RunRecord]:
@@ -101,9 +110,10 @@ class Browser:
         query = f"WITH known(name) AS (SELECT min(project) FROM observations UNION ALL {hop}) SELECT name FROM known"
         return [name for (name,) in self._execute(query) if name is not None]
 
-    def results_version(self) -> object:
-        """Changes when a job has ended or results were added."""
-        return self._execute("SELECT (SELECT max(id) FROM observations), max(finished_at) FROM jobs").fetchone()
+    def results_version(self, project: str) -> int:
+        """Changes whenever the project's results do."""
+        query = "SELECT coalesce(max(version), 0) FROM result_versions WHERE project = ?"
+        return int(self._execute(query, (project,)).fetchone()[0])
 
     def job_states(self, runs: Iterable[int]) -> dict[int, Counter[str]]:
         found: dict[int, Counter[str]] = {}
@@ -151,11 +161,16 @@ class Browser:
         }[table]
         return self._execute(f"{query} GROUP BY 1, 2").fetchall()
 
-    def ended_since(self, time: float) -> list[tuple[int, str, str, int, float, float | None, float]]:
-        """Each job's id, project, conclusion, whether it was the machine's fault, and its three times."""
+    def last_job_id(self) -> int:
+        return int(self._execute("SELECT coalesce(max(id), 0) FROM jobs").fetchone()[0])
+
+    def job_ends(
+        self, ids: Iterable[int], after: int
+    ) -> list[tuple[int, str, str, int, float, float | None, float | None]]:
+        """Of these jobs and all after an id: id, project, conclusion, whether the machine failed, and three times."""
         columns = "jobs.id, project, jobs.conclusion, machine_fault, queued_at, started_at, jobs.finished_at"
-        query = f"SELECT {columns} FROM jobs CROSS JOIN runs ON runs.id = run WHERE jobs.finished_at >= ?"
-        return self._execute(query, (time,)).fetchall()
+        query = f"SELECT {columns} FROM jobs CROSS JOIN runs ON runs.id = run WHERE jobs.id {_AMONG} OR jobs.id > ?"
+        return self._execute(query, (_json(ids), after)).fetchall()
 
     def last_on_each_card(self) -> list[tuple[str, str, int, Checkup | None]]:
         """Each machine and card, the last job that had the card or tried it, and that job's check of it."""

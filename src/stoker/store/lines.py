@@ -1,9 +1,8 @@
 """Finds the lines of a log by number or by content, without reading all of it each time."""
 
-import re
 import threading
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -11,7 +10,6 @@ from pathlib import Path
 _BLOCK = 128 * 1024
 MOST_BYTES = 4 * 1024 * 1024
 """Read for one stretch of lines."""
-_STYLE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 class Lines:
@@ -63,14 +61,14 @@ class Lines:
                     break
         return found
 
-    def search(self, text: str) -> Iterator[tuple[int, str]]:
-        """The lines that hold `text` in any case, whatever their colours, and without those."""
+    def search(self, text: str, as_shown: Callable[[str], str]) -> Iterator[tuple[int, str]]:
+        """The lines that hold `text` in any case, after `as_shown`, which takes many lines and keeps their breaks."""
         wanted = text.lower()
         for block in range(len(self._before) - 1):
             with self._path.open("rb") as file:
                 file.seek(self._offsets[block])
                 data = file.read(self._offsets[block + 1] - self._offsets[block])
-            lines = (_STYLE.sub(b"", data) if b"\x1b" in data else data).decode(errors="replace")
+            lines = as_shown(data.decode(errors="replace"))
             if wanted in lines.lower():
                 numbered = enumerate(lines.split("\n"), self._before[block] + 1)
                 yield from ((number, line) for number, line in numbered if wanted in line.lower())

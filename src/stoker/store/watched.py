@@ -40,7 +40,7 @@ def forget_fetch_problems(database: Database) -> None:
 def default_branch(database: Database, repository: str) -> str:
     """As of the last fetch that worked."""
     row = database.execute("SELECT default_branch FROM repositories WHERE name = ?", (repository,)).fetchone()
-    return msgspec.json.decode(row[0], type=str) if row else ""
+    return msgspec.json.decode(row[0], type=str) if row else "main"
 
 
 class Watched:

@@ -4,17 +4,13 @@ import asyncio
 import logging
 
 import msgspec
-from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
-from starlette.routing import Route
 
 from stoker.errors import StokerError
 from stoker.server.web import fleet
-from stoker.server.web.handling import Form, on_loop, status_of, submitted
+from stoker.server.web.handling import Form, submitted
 from stoker.server.web.refusal import RefusalError
 from stoker.server.web.site import Visit
-
-_INPUT = "input:"
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +30,7 @@ async def approve(visit: Visit, commit: str, jobs: list[int] | None) -> list[int
 
 
 async def release(visit: Visit) -> list[str]:
-    """The cards that it lets back: all partitions of one board."""
+    """The GPUs that it lets back: all partitions of one physical GPU, or none if it was not quarantined."""
     card, errands = visit.request.path_params["gpu"], visit.site.errands
     if len(card) > 200 or not card.isprintable():
         raise RefusalError(404, "this machine has no such GPU")
@@ -44,9 +40,8 @@ async def release(visit: Visit) -> list[str]:
         raise (RefusalError(404, error.message) if error.status == StokerError.status else error) from None
     errands.forget(fleet.GPUS)
     released: list[str] = msgspec.json.decode(said)["released"]
-    if not released:
-        raise StokerError(f"{card} is not quarantined")
-    log.info("%s released %s from quarantine", visit.viewer.name, ", ".join(released))
+    if released:
+        log.info("%s released %s from quarantine", visit.viewer.name, ", ".join(released))
     return released
 
 
@@ -89,45 +84,9 @@ async def _release(visit: Visit, _: Form) -> Response:
     return RedirectResponse("/fleet", 303)
 
 
-async def _dispatch_page(visit: Visit, form: Form, error: StokerError | None = None) -> Response:
-    """A form that was refused comes back as it was filled in."""
-    service = visit.site.service
-    names = list(service.repositories)
-    repository = served(visit, form.get("repository") or names[0]) if names else ""
-    workflows = await service.dispatchable(repository) if repository else []
-    chosen = [one for one in workflows if one.file == form.get("workflow")] or workflows
-    return visit.page(
-        "dispatch.html",
-        status_of(error) if error else 200,
-        repositories=names,
-        repository=repository,
-        workflows=workflows,
-        workflow=chosen[0] if chosen else None,
-        form=form,
-        error=error,
-    )
-
-
-async def _choose(request: Request) -> Response:
-    (visit := await on_loop(request)).insider()
-    return await _dispatch_page(visit, {name: visit.text(name) for name in ("repository", "workflow", "ref")})
-
-
-async def _dispatch(visit: Visit, form: Form) -> Response:
-    repository, file, ref = served(visit, form.get("repository", "")), form.get("workflow", ""), form.get("ref", "")
-    inputs = {name.removeprefix(_INPUT): value for name, value in form.items() if name.startswith(_INPUT) and value}
-    try:
-        run = await visit.site.service.dispatch(repository, file, ref.strip(), inputs, visit.viewer.name)
-    except StokerError as error:
-        return await _dispatch_page(visit, form, error)
-    return RedirectResponse(f"/runs/{run.id}", 303)
-
-
 ROUTES = [
     submitted("/runs/{run}/cancel", _cancel),
     submitted("/runs/{run}/rerun", _rerun),
     submitted("/runs/{run}/approve", _approve),
     submitted("/gpus/{gpu}/release", _release),
-    Route("/dispatch", _choose),
-    submitted("/dispatch", _dispatch),
 ]

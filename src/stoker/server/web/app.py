@@ -12,12 +12,13 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stoker.errors import StokerError
-from stoker.server.web import actions, badge, events, fleet, jobs, metrics, results, runs, sign_in
+from stoker.server.web import actions, badge, dispatch, events, fleet, jobs, metrics, results, runs, sign_in
 from stoker.server.web.api import description
 from stoker.server.web.handling import refuse
 from stoker.server.web.refusal import RefusalError
 from stoker.server.web.rendering import STATIC, compile_templates
 from stoker.server.web.site import Site
+from stoker.store.browsing import Browser
 
 if TYPE_CHECKING:
     from stoker.server.service import Service
@@ -45,10 +46,11 @@ async def _no_such_route(request: Request, error: Exception) -> Response:
 def make_app(service: "Service", extra_routes: Sequence[BaseRoute] = ()) -> ASGIApp:
     """`extra_routes` are open to all, under any host name, and see to their own limits."""
     site = Site(service)
-    parts = (runs, jobs, fleet, results, events, actions, sign_in, description, badge)
+    parts = (runs, jobs, fleet, results, events, actions, dispatch, sign_in, description, badge)
     routes = [route for part in parts for route in part.ROUTES]
+    routes.append(metrics.route(Browser(service.store.database)))
     pages = Starlette(
-        routes=[*extra_routes, *routes, metrics.route(), Mount("/static", StaticFiles(directory=STATIC))],
+        routes=[*extra_routes, *routes, Mount("/static", StaticFiles(directory=STATIC))],
         exception_handlers={StokerError: refuse, HTTPException: _no_such_route},
     )
     pages.router.redirect_slashes = False

@@ -29,6 +29,7 @@ class _Errand:
     version: object = None
     answer: Any = None
     error: MachineError | None = None
+    began: float = -inf
     ended: float = -inf
     took: float = 0
     going: Future[None] | None = None
@@ -69,12 +70,12 @@ class Errands:
             self._kept.pop(arguments, None)
 
     def answer(
-        self, kind: type[T], arguments: tuple[str, ...], version: object, *, fresh: bool, good_for: float = inf
-    ) -> T | None:
-        """The last answer, or None if there is none yet. One of another `version` is renewed meanwhile.
+        self, kind: type[T], arguments: tuple[str, ...], version: object, *, as_of: float | None, good_for: float = inf
+    ) -> tuple[T | None, bool]:
+        """The last answer, or None if there is none yet, and whether it is current. Any other is renewed meanwhile.
 
-        With `fresh`, such a one is not given. One that is `good_for` a limited time is about the present, and does not
-        queue behind statistics.
+        An answer is current if it is of this `version`, or was begun after `as_of`. With `as_of`, no other is given.
+        One that is `good_for` a limited time is about the present, and does not queue behind statistics.
         """
         with self._lock:
             errand = self._kept[arguments] = self._kept.pop(arguments, _Errand())
@@ -83,20 +84,21 @@ class Errands:
             age = time.monotonic() - errand.ended
             if age > good_for:
                 errand.answer = errand.error = None
-            is_due = fresh or age > min(4 * errand.took, good_for)
-            if errand.version != version and is_due and not errand.going:
+            is_current = errand.version == version or (as_of is not None and errand.began >= as_of)
+            is_due = as_of is not None or age > min(4 * errand.took, good_for)
+            if not is_current and is_due and not errand.going:
                 if sum(bool(one.going) for one in self._kept.values()) >= _MOST_KEPT:
                     raise MachineError("too many questions wait for their answers", "try again in a minute")
                 errand.going = Future()
                 errand.going.set_running_or_notify_cancel()  # so that a waiter who leaves cannot cancel it
                 task = (errand, kind, arguments, version, good_for == inf)
                 threading.Thread(target=self._renew, args=task, daemon=True).start()
-            if fresh and errand.going:
+            if as_of is not None and not is_current and errand.going:
                 raise NotYetError(errand.going)
-            if errand.error:
+            if errand.error and (is_current or good_for < inf):
                 raise MachineError(errand.error.message)
             answer: T | None = errand.answer
-            return answer
+            return answer, is_current
 
     def _renew(self, errand: _Errand, kind: Any, arguments: tuple[str, ...], version: object, queues: bool) -> None:
         answer = error = None
@@ -108,7 +110,7 @@ class Errands:
                 error = MachineError(str(problem))
         with self._lock:
             errand.answer, errand.error, errand.version = answer, error, version
-            errand.ended, errand.took = time.monotonic(), time.monotonic() - began
+            errand.began, errand.ended, errand.took = began, time.monotonic(), time.monotonic() - began
             going, errand.going = errand.going, None
         assert going
         going.set_result(None)

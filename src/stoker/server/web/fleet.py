@@ -47,8 +47,8 @@ class Sighting(Struct):
 
 def here(visit: Visit) -> dict[str, Any] | None:
     """What `stoker gpus --json` says. A driver is never asked from the service's own process."""
-    version = time.time() // _FRESH
-    found = visit.site.errands.answer(dict[str, Any], GPUS, version, fresh=visit.patient, good_for=_GOOD_FOR)
+    version = time.monotonic() // _FRESH
+    found, _ = visit.site.errands.answer(dict[str, Any], GPUS, version, as_of=visit.as_of, good_for=_GOOD_FOR)
     visit.pending |= found is None
     return found
 

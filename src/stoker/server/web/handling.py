@@ -1,6 +1,7 @@
 """Turns handlers into routes: who may call them, where they run, and what a refusal looks like."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from urllib.parse import parse_qsl
@@ -82,16 +83,17 @@ def reading(path: str, handler: Callable[[Visit], Response]) -> Route:
 
     async def endpoint(request: Request) -> Response:
         site: Site = request.app.state.site
+        as_of = time.monotonic() if _is_for_programs(request) else None
 
-        def visit(patient: bool, store: Store) -> Response:
+        def visit(store: Store) -> Response:
             viewer = request.state.viewer = site.access.viewer(request, Tokens(store.database))
-            return handler(Visit(site, request, viewer, store, patient))
+            return handler(Visit(site, request, viewer, store, as_of))
 
-        try:
-            return await site.aside(partial(visit, _is_for_programs(request)))
-        except NotYetError as wait:
-            await asyncio.wrap_future(wait.future)
-            return await site.aside(partial(visit, False))
+        while True:
+            try:
+                return await site.aside(visit)
+            except NotYetError as wait:
+                await asyncio.wrap_future(wait.future)
 
     return Route(path, endpoint)
 
@@ -106,7 +108,8 @@ def submitted(path: str, handler: Callable[[Visit, Form], Awaitable[Response]]) 
     async def endpoint(request: Request) -> Response:
         check_writer((visit := await on_loop(request)).viewer)
         check_form(visit.viewer, (form := await form_of(request)).get("key", ""))
-        return await handler(visit, form)
+        same = (request.scope["path"], frozenset(form.items()))  # the form's key names the sign-in
+        return await visit.site.submissions.answer(same, partial(handler, visit, form))
 
     return Route(path, endpoint, methods=["POST"])
 

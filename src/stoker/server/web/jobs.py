@@ -51,7 +51,7 @@ def _page(visit: Visit, tab: str, run: RunRecord, job: JobRecord, steps: list[St
         cause=causes_of(visit, run, tries).get(job.id) if job.failed else None,
         repeat=repeat_command(run, job),
         annotations=visit.store.runs.annotations(job.id),
-        artifacts=[one for one in visit.store.artifacts.of_run(run.id) if one.job == job.id],
+        artifacts=[one for one in visit.store.artifacts.ever_uploaded(run.id) if one.job == job.id],
         has_reports=bool(seen),
         failed_tests=sum(bool(failures) for _, failures in tests.tallies.values()) if tests else 0,
         **values,

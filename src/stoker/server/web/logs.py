@@ -13,7 +13,7 @@ from stoker.wording import plain
 
 STRETCH = 1000
 _LONGEST = 10_000
-_MARKER = re.compile(r"##\[(group|endgroup|error|warning|notice|debug|command)\]")
+_MARKER = re.compile(r"^##\[(group|endgroup|error|warning|notice|debug|command)\]", re.M)
 _LABELS = {"error": "Error: ", "warning": "Warning: ", "notice": "Notice: ", "debug": "Debug: "}
 
 
@@ -84,8 +84,14 @@ def fill(job: int, step: int, lines: Lines, gap: Gap, start: int | None, wanted:
     return [part for part in parts if not isinstance(part, Gap) or part.first <= part.last]
 
 
+def _as_shown(lines: str) -> str:
+    """The text that the page shows of these lines: a label in place of a marker, and no terminal escapes."""
+    if "##[" in lines:
+        lines = _MARKER.sub(lambda marker: _LABELS.get(marker[1], ""), lines)
+    return lines if lines.replace("\n", "").isprintable() else plain(lines)
+
+
 def hits(lines: Lines, text: str, most: int) -> Iterator[Hit]:
-    for number, found in islice(lines.search(text), most):
-        line = plain(_MARKER.sub("", found, 1))
+    for number, line in islice(lines.search(text, _as_shown), most):
         start, end = place.span() if (place := re.search(re.escape(text), line, re.I)) else (0, 0)
         yield Hit(number, "…" * (start > 80) + line[max(0, start - 80) : start], line[start:end], line[end : end + 200])

@@ -14,11 +14,10 @@ from stoker.errors import MachineError
 from stoker.server.web import fleet
 from stoker.server.web.handling import reading
 from stoker.server.web.site import Visit
+from stoker.store.browsing import Browser
 from stoker.store.events import Events
 
 _BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 7200, 21_600, inf)
-_LATE = 120
-"""A job's end may be committed so long after the time that it bears."""
 _STATES = ("free", "leased", "busy", "quarantined")
 _Labels = tuple[tuple[str, str], ...]
 _Samples = dict[tuple[str, _Labels], float]
@@ -54,26 +53,30 @@ def _observe(histogram: _Samples, labels: _Labels, seconds: float) -> None:
 class _Ended:
     """Counts jobs since the service started. Totals taken from the store would fall when old runs are removed."""
 
-    def __init__(self) -> None:
+    def __init__(self, browser: Browser) -> None:
         self._lock = threading.Lock()
-        self._since = time.time()
-        self._counted: set[int] = set()
+        self._newest = browser.last_job_id()
+        self._unfinished = {job.id for status in fleet.UNDER_WAY for job in browser.unfinished_jobs(status, -1)}
+        """With `_newest`, the jobs that are still to be counted. Times would not do, since the clock can be set."""
         self._jobs: _Samples = {}
         self._waits: _Samples = {}
         self._lengths: _Samples = {}
 
     def lines(self, visit: Visit) -> list[str]:
         with self._lock:
-            now, ended = time.time(), visit.browser.ended_since(self._since)
-            for job, project, conclusion, is_machines, queued, started, finished in ended:
-                if job not in self._counted:
-                    labels = _labels(project=project)
-                    key = "", labels + _labels(conclusion=conclusion, machine_fault="true" if is_machines else "false")
-                    self._jobs[key] = self._jobs.get(key, 0) + 1
-                    if started:
-                        _observe(self._waits, labels, started - queued)
-                        _observe(self._lengths, labels, finished - started)
-            self._since, self._counted = max(self._since, now - _LATE), {row[0] for row in ended}
+            rows = visit.browser.job_ends(self._unfinished, after=self._newest)
+            self._unfinished = set()
+            for job, project, conclusion, is_machines, queued, started, finished in rows:
+                self._newest = max(self._newest, job)
+                if finished is None:
+                    self._unfinished.add(job)
+                    continue
+                labels = _labels(project=project)
+                key = "", labels + _labels(conclusion=conclusion, machine_fault="true" if is_machines else "false")
+                self._jobs[key] = self._jobs.get(key, 0) + 1
+                if started:
+                    _observe(self._waits, labels, started - queued)
+                    _observe(self._lengths, labels, finished - started)
             return [
                 *_family("jobs_ended_total", "counter", "Jobs that ended since the service started.", self._jobs),
                 *_family("job_wait_seconds", "histogram", "How long those jobs were queued.", self._waits),
@@ -107,8 +110,8 @@ def _load(visit: Visit) -> Iterator[str]:
     yield from _gauge("repository_fetchable", "0 if the service's last fetch of the repository failed.", fetchable)
 
 
-def route() -> Route:
-    ended = _Ended()
+def route(browser: Browser) -> Route:
+    ended = _Ended(browser)
 
     def metrics(visit: Visit) -> Response:
         visit.insider()

@@ -1,6 +1,7 @@
 """The templates, and the words that they use."""
 
 import hashlib
+import secrets
 import time
 from functools import partial
 from pathlib import Path
@@ -93,6 +94,7 @@ _templates.filters |= {
 _templates.globals |= {
     "check_words": {"pass": "passed its check", "fault": "failed its check", "unchecked": "not fully checked"},
     "edition": hashlib.sha256(b"".join(path.read_bytes() for path in sorted(STATIC.iterdir()))).hexdigest()[:10],
+    "new_submission": partial(secrets.token_hex, 8),
     "took": _took,
     "version": __version__,
     "words": WORDS,

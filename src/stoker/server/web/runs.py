@@ -75,6 +75,7 @@ def _run(visit: Visit) -> Response:
     columns = graph.columns(graph.outline_of(store.runs.request(run.id)), jobs)
     order = {node.outline.id: place for place, node in enumerate(node for column in columns for node in column)}
     rows = [job for job in tries if job.id in counted or job.attempt == attempt]
+    listed_jobs = {job.id for job in rows}
     failed = sorted((job for job in rows if job.failed), key=lambda job: (job.forgiven, job.id not in counted))
     return visit.page(
         "run.html",
@@ -90,7 +91,7 @@ def _run(visit: Visit) -> Response:
         more_failed=len(failed[_MOST_FAILURES:]),
         causes=causes_of(visit, run, tries),
         annotations=visit.browser.annotations(counted),
-        artifacts=store.artifacts.of_run(run.id) if attempt == run.attempt else [],
+        artifacts=[one for one in store.artifacts.ever_uploaded(run.id) if one.job in listed_jobs],
         to_approve=visit.commit_to_approve(run),
         awaiting_approval=[job for job in jobs if job.awaits_approval],
         served=Served(store.database).get(run.id),
@@ -100,7 +101,7 @@ def _run(visit: Visit) -> Response:
 
 def get_artifact(visit: Visit) -> Response:
     run, wanted = visit.run(), visit.request.path_params["artifact"]
-    for one in visit.store.artifacts.of_run(run.id):
+    for one in visit.store.artifacts.ever_uploaded(run.id):
         if str(one.id) == wanted and (path := visit.store.artifacts.path(one)).is_file():
             return FileResponse(path, media_type="application/zip", filename=f"{one.name}.zip")
     raise visit.missing(f"artifact {wanted[:30]} in run {run.id}")

@@ -37,7 +37,10 @@ async def _sign_in(request: Request) -> Response:
 
 async def _sign_out(request: Request) -> Response:
     visit = await on_loop(request)
-    check_form(visit.viewer, (await form_of(request)).get("key", ""))
+    form = await form_of(request)
+    if not visit.viewer.form_key:  # it is signed out already, as by the first of two clicks
+        return RedirectResponse("/", 303)
+    check_form(visit.viewer, form.get("key", ""))
     name = visit.site.access.cookie_name(request)
     Tokens(visit.store.database).sign_out(request.cookies[name])
     (response := RedirectResponse("/", 303)).delete_cookie(name)

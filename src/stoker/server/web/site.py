@@ -16,6 +16,7 @@ from stoker.server.web.access import Access, Viewer, need_token
 from stoker.server.web.errands import Errands
 from stoker.server.web.refusal import RefusalError
 from stoker.server.web.rendering import render
+from stoker.server.web.submissions import Submissions
 from stoker.store.browsing import Browser
 from stoker.store.records import JobRecord, RunRecord
 from stoker.store.served import Served
@@ -34,6 +35,7 @@ class Site:
         self.service = service
         self.access = Access(service.settings, service.engine.owner.name)
         self.errands = Errands(service.store.home)
+        self.submissions = Submissions()
         self._threads = ThreadPoolExecutor(4, "pages")
         self._own = threading.local()
         self._swept = -inf
@@ -59,16 +61,18 @@ def whole_number(text: str, most: int = LARGEST) -> int | None:
 class Visit:
     """One request. Its `store` belongs to the thread that it is handled in."""
 
-    def __init__(self, site: Site, request: Request, viewer: Viewer, store: Store, patient: bool = False) -> None:
+    def __init__(self, site: Site, request: Request, viewer: Viewer, store: Store, as_of: float | None = None) -> None:
         self.site = site
         self.request = request
         self.viewer = viewer
         self.store = store
         self.browser = Browser(store.database, viewer.public)
-        self.patient = patient
-        """It waits for an answer that is up to date, where a page shows what it has."""
+        self.as_of = as_of
+        """A program waits for answers as of this monotonic time. A page has none, and shows what it has."""
         self.pending = False
         """Something on the page is still being worked out."""
+        self.outdated = False
+        """The page shows an earlier answer meanwhile."""
 
     def text(self, name: str) -> str:
         if len(value := self.request.query_params.get(name, "").strip()) > 500:
@@ -132,10 +136,13 @@ class Visit:
         return [] if self.viewer.public else fetch_problems(self.store.database, repository)
 
     def ask(self, kind: type[T], question: questions.Question, version: object) -> T | None:
-        answer = self.site.errands.answer(kind, questions.command(question), version, fresh=self.patient)
-        self.pending |= answer is None
+        answer, is_current = self.site.errands.answer(kind, questions.command(question), version, as_of=self.as_of)
+        self.pending |= not is_current
+        self.outdated |= answer is not None and not is_current
         return answer
 
     def page(self, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-        text = render(template, self.request, viewer=self.viewer, pending=self.pending, **values)
+        text = render(
+            template, self.request, viewer=self.viewer, pending=self.pending, outdated=self.outdated, **values
+        )
         return HTMLResponse(text, status)

@@ -1,6 +1,7 @@
 """The API's handlers. A record has the keys that `--json` gives it."""
 
 import os
+import time
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
@@ -8,8 +9,9 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from stoker.errors import MachineError
+from stoker.errors import MachineError, StokerError
 from stoker.results.statistics.findings import Cause
+from stoker.server.dispatching import dispatchable
 from stoker.server.web import actions, events, fleet, jobs, results, runs
 from stoker.server.web.api import shapes
 from stoker.server.web.causes import causes_of
@@ -53,7 +55,10 @@ def get_run(visit: Visit) -> Response:
 
 
 def list_artifacts(visit: Visit) -> Response:
-    return as_json({"artifacts": list(map(documents.of_artifact, visit.store.artifacts.of_run(visit.run().id)))})
+    run, artifacts = visit.run(), visit.store.artifacts
+    attempt = visit.number("attempt", most=run.attempt)
+    found = artifacts.uploaded_in(run.id, attempt) if attempt else artifacts.of_run(run.id)
+    return as_json({"artifacts": list(map(documents.of_artifact, found))})
 
 
 def get_job(visit: Visit) -> Response:
@@ -120,7 +125,8 @@ def get_benchmarks(visit: Visit) -> Response:
 async def list_workflows(request: Request) -> Response:
     (visit := await on_loop(request)).insider()
     repository = actions.served(visit, visit.text("repository"))
-    return as_json(shapes.Workflows(repository, await visit.site.service.dispatchable(repository)))
+    found, ref = visit.site.service.repository(repository), visit.text("ref")
+    return as_json(shapes.Workflows(repository, await dispatchable(found, ref, time.monotonic() if ref else None)))
 
 
 async def cancel_run(visit: Visit, body: bytes) -> Response:
@@ -148,4 +154,6 @@ async def dispatch_workflow(visit: Visit, body: bytes) -> Response:
 
 
 async def release_gpu(visit: Visit, _: bytes) -> Response:
-    return as_json(shapes.Released(await actions.release(visit)))
+    if not (released := await actions.release(visit)):
+        raise StokerError(f"{visit.request.path_params['gpu']} is not quarantined")
+    return as_json(shapes.Released(released))

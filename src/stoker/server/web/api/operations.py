@@ -44,6 +44,8 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "repository": (_TEXT, "`owner/name`."),
     "file": (_TEXT, "The workflow's path, such as `.github/workflows/ci.yml`."),
     "branch": (_TEXT, "For a pull request, its head branch."),
+    "ref": (_TEXT, "A branch or a tag. Without it, the default branch."),
+    "attempt": (_ID, "Those that were uploaded in this attempt, in place of those that count now."),
     "event": (_TEXT, "Such as `push`."),
     "actor": (_TEXT, "A login, or the name of a token."),
     "state": ({"enum": list(WORDS)}, "A status or a conclusion."),
@@ -60,7 +62,9 @@ _BLAME, _TRENDS = "stoker.results.statistics.findings:Report", "stoker.results.s
 OPERATIONS = [
     Operation("get", "/runs", answers.list_runs, "List runs, newest first", shapes.Runs, _FILTERS),
     Operation("get", "/runs/{run}", answers.get_run, "Get a run, with its jobs", shapes.Run),
-    Operation("get", "/runs/{run}/artifacts", answers.list_artifacts, "List a run's artifacts", shapes.Artifacts),
+    Operation(
+        "get", "/runs/{run}/artifacts", answers.list_artifacts, "List a run's artifacts", shapes.Artifacts, "attempt"
+    ),
     Operation("get", "/runs/{run}/artifacts/{artifact}", runs.get_artifact, "Download an artifact", "application/zip"),
     Operation("get", "/jobs/{job}", answers.get_job, "Get a job, with its steps and its cards", shapes.JobInFull),
     Operation("get", "/jobs/{job}/log", jobs.get_log, "Download a job's log", "text/plain", "step offset"),
@@ -73,7 +77,7 @@ OPERATIONS = [
         "get", "/benchmarks", answers.get_benchmarks, "Get benchmarks and their changes", _TRENDS, "project days"
     ),
     Operation(
-        "get", "/workflows", answers.list_workflows, "List what can be dispatched", shapes.Workflows, "repository"
+        "get", "/workflows", answers.list_workflows, "List what can be dispatched", shapes.Workflows, "repository ref"
     ),
     Operation("post", "/dispatches", answers.dispatch_workflow, "Start a run", shapes.Run, "", shapes.Dispatch, 201),
     Operation("post", "/runs/{run}/cancel", answers.cancel_run, "Cancel a run", shapes.Run, "", shapes.Cancel, 202),

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from stoker.gpu.findings import Identity
-from stoker.server.service import Dispatchable
+from stoker.server.dispatching import Dispatchable
 from stoker.store.events import Outcome
 from stoker.store.records import Status
 from stoker.store.watched import FetchProblem

@@ -2,6 +2,7 @@
 // The children of an element with data-keep belong to another script, which hears of changes through "refreshed".
 {
   const main = document.querySelector("main");
+  const SUBMISSION = "input[name=submission]"; // The server acts once on forms that have the same.
   const toggledByHand = new WeakSet();
 
   function copyAttributes(old, fresh) {
@@ -15,7 +16,7 @@
   }
 
   function morph(old, fresh) {
-    if (old.isEqualNode(fresh)) return;
+    if (old.isEqualNode(fresh) || old.matches?.(SUBMISSION)) return;
     if (old.nodeType !== Node.ELEMENT_NODE) {
       old.nodeValue = fresh.nodeValue;
       return;
@@ -54,15 +55,28 @@
     document.dispatchEvent(new Event("refreshed"));
   }
 
+  async function refreshOrSaySo() {
+    document.querySelector("#offline").hidden = await refresh().then(() => true, () => false);
+  }
+
   async function follow() {
     while (main.dataset.live) {
       await new Promise((resolve) => setTimeout(resolve, main.dataset.live));
-      if (document.hidden) continue;
-      document.querySelector("#offline").hidden = await refresh().then(() => true, () => false);
+      if (!document.hidden) await refreshOrSaySo();
     }
+  }
+
+  // After Back, a browser shows the page as it was left: with its old content, and with the choice that led away from it.
+  function comeBack() {
+    for (const option of document.querySelectorAll("select[autocomplete=off] option")) option.selected = option.defaultSelected;
+    for (const field of document.querySelectorAll(SUBMISSION)) field.value = crypto.getRandomValues(new Uint32Array(2)).join("-");
+    if (main.dataset.live) refreshOrSaySo();
   }
 
   document.addEventListener("click", (event) => toggledByHand.add(event.target.closest("summary")?.parentNode ?? main));
   document.addEventListener("change", (event) => event.target.matches("[data-submit]") && event.target.form.submit());
+  addEventListener("pageshow", (event) => {
+    if (event.persisted || performance.getEntriesByType("navigation")[0]?.type === "back_forward") comeBack();
+  });
   follow();
 }

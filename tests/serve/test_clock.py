@@ -1,0 +1,112 @@
+"""The service goes on rightly when the wall clock is set, and when it gets SIGHUP."""
+
+import os
+import pty
+import signal
+import subprocess
+import time
+
+import pytest
+from support.sandbox import PATIENCE, STOKER, until
+from support.server import Server
+
+DAY = 86_400
+SHIFTED_CLOCK = """
+import os, pathlib, time
+real, offset = time.time, pathlib.Path(os.environ["CLOCK_OFFSET"])
+time.time = lambda: real() + float(offset.read_text())
+"""
+
+
+@pytest.fixture
+def shifted(box):
+    """A server whose `time.time` is off by as many seconds as were last given to its `set_clock`."""
+    server = Server(box)
+
+    def set_clock(seconds):
+        box.write("offset.new", str(seconds), box.top).rename(box.top / "offset")
+
+    server.env["PYTHONPATH"] = os.pathsep.join(
+        [str(box.write("clock/sitecustomize.py", SHIFTED_CLOCK, box.top).parent), os.environ.get("PYTHONPATH", "")]
+    )
+    server.env["CLOCK_OFFSET"] = str(box.top / "offset")
+    server.set_clock = set_clock
+    set_clock(0)
+    return server
+
+
+@pytest.mark.parametrize("how", ["command", "webhook"])
+def test_a_clock_set_back_does_not_make_a_dispatch_run_the_old_commit(box, shifted, how):
+    box.steps("- run: 'true'", head="on: workflow_dispatch")
+    box.commit()
+    with shifted as server:
+        server.set_clock(-3600)
+        newest = box.commit()
+        if how == "command":
+            server.stoker("dispatch", "w.yml")
+        else:
+            server.send("workflow_dispatch", {"workflow": "w.yml", "ref": "main"})
+        assert [run["sha"] for run in server.settle()] == [newest]
+
+
+def test_a_clock_set_ahead_and_corrected_does_not_stop_the_schedule(box, shifted):
+    box.steps("- run: 'true'", head="on: {schedule: [cron: '* * * * *']}")
+    box.commit()
+    shifted.set_clock(365 * DAY)
+    with shifted as server:
+        server.stop()
+        before = len(server.events())
+        server.set_clock(0)
+        server.start()
+        until(lambda: len(server.events()) > before, "the schedule")
+
+
+@pytest.mark.parametrize(("set_back", "runs_again"), [(3600, False), (DAY, True)])
+def test_a_nightly_run_is_repeated_only_if_the_clock_was_far_off(box, shifted, set_back, runs_again):
+    box.steps("- run: 'true'", head="on: {schedule: [cron: '0 3 * * *']}")
+    box.commit()
+    three = (time.time() // DAY) * DAY + 3 * 3600
+    with shifted as server:
+        server.stop()
+        with server.store() as store:
+            store.database.execute("UPDATE schedules SET since = ?", (three + set_back,))
+        server.set_clock(three - time.time())
+        server.start()
+        assert len(server.settle()) == runs_again
+
+
+def test_metrics_go_on_counting_after_the_clock_is_corrected(box, shifted):
+    box.steps("- run: 'true'")
+    box.commit()
+    counted = 'stoker_jobs_ended_total{project="acme/kernels",conclusion="success",machine_fault="false"} '
+    with shifted as server:
+        server.set_clock(DAY)
+        server.wait(*server.push())
+        assert f"{counted}1" in server.http.get("/metrics").text
+        server.set_clock(0)
+        server.wait(*server.push())
+        for _ in range(2):
+            assert f"{counted}2" in server.http.get("/metrics").text
+
+
+def test_sighup_leaves_the_service_running_and_each_signal_is_logged(box):
+    box.steps("- run: 'true'")
+    box.commit()
+    with Server(box) as server:
+        server.started.process.send_signal(signal.SIGHUP)
+        server.started.says("received SIGHUP, and going on")
+        assert server.wait(*server.push())["conclusion"] == "success"
+        assert "received SIGTERM: stopping" in server.stop().err
+
+
+def test_closing_its_terminal_stops_the_service(box):
+    terminal, its_end = pty.openpty()
+    command = ["setsid", "--ctty", *STOKER, "serve", "--listen", "127.0.0.1:0"]
+    process = subprocess.Popen(command, stdin=its_end, stdout=its_end, stderr=its_end, env=box.env, cwd=box.top)
+    try:
+        os.close(its_end)
+        with open(terminal, "rb") as screen:
+            assert any(b"serving" in line for line in screen)
+        assert process.wait(PATIENCE) == 0
+    finally:
+        process.kill()
