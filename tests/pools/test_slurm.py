@@ -15,6 +15,7 @@ from support.sandbox import until
 from stoker.config.runners import resolve
 from stoker.config.settings import RunnerEntry, Settings
 from stoker.config.slurm import SlurmEntry
+from stoker.pools.slurm import commands, endings
 from stoker.pools.slurm.commands import Node
 from stoker.pools.slurm.request import resources
 from stoker.protocol import bootstrap
@@ -202,6 +203,23 @@ def test_queued_jobs_outlive_a_restart_and_a_dead_engines_go_by_themselves(pool,
     cluster("scancel", other)
     pool.becomes_clean()
     assert len(cluster("squeue", "--noheader", "--states=CANCELLED", f"--name={name}").splitlines()) >= 12
+
+
+@pytest.mark.parametrize(
+    ("printed", "words"),
+    [
+        ("32512", "found no Python"),
+        ("127:0", "found no Python"),
+        ("9", "killed by signal 9"),
+        ("0:9", "killed by signal 9"),
+        ("5:0", "exited with status 5"),
+    ],
+)
+def test_exit_codes_as_slurm_prints_them_before_and_since_23_02(box, monkeypatch, printed, words):
+    box.command("squeue", f"echo '7|FAILED|halo|{printed}|NonZeroExitCode|key'")
+    monkeypatch.setenv("PATH", box.env["PATH"])
+    (job,) = commands.jobs()
+    assert words in endings.describe(job, "")
 
 
 def test_a_sweep_tries_each_fitting_node(pool):

@@ -100,12 +100,19 @@ def _query(*command: str) -> list[list[str]]:
             _asked = time.monotonic()
 
 
+def _wait_status(printed: str) -> int:
+    """Slurm 23.02 and later print an exit code as STATUS:SIGNAL, and earlier versions as `wait` gives it."""
+    if match := re.fullmatch(r"(\d+):(\d+)", printed):
+        return int(match[1]) << 8 | int(match[2])
+    return int(printed) if printed.isdecimal() else 0
+
+
 def jobs() -> list[Job]:
     """The user's. One that has ended is listed for as long as MinJobAge says."""
     columns = "--Format=JobID:|,State:|,NodeList:|,exit_code:|,Reason:|,Comment:"
     rows = (row for row in _query("squeue", "--me", "--all", "--states=all", columns) if len(row) > 5)
     return [
-        Job(number, state, node, int(status) if status.isdecimal() else 0, reason, comment.partition(" ")[0])
+        Job(number, state, node, _wait_status(status), reason, comment.partition(" ")[0])
         for number, state, node, status, reason, comment, *_ in rows
     ]
 
