@@ -55,6 +55,11 @@ def test_the_kernels_give_what_python_expects(check):
     assert (checkup.free_memory, checkup.verified_memory) == (128 << 20, 64 << 20)
 
 
+def test_a_matrix_unit_that_is_inexact_on_negative_numbers_passes(check):
+    """RDNA's is, though every sum would fit."""
+    assert check("inexact below zero").result == "pass"
+
+
 def test_a_shared_card_is_spared(check):
     assert check(share=True).verified_memory == 16 << 20
 
@@ -83,6 +88,8 @@ def test_one_wrong_byte_is_caught(check):
         ("idle unit", "unchecked", "only 1 of 2 multiprocessors"),
         ("no device", "unchecked", "hipErrorNoDevice"),
         ("crash", "unchecked", "the canary broke off"),
+        ("abort", "fault", "ROCm aborted"),
+        ("compiler aborts", "unchecked", "the canary broke off"),
     ],
 )
 def test_defects(check, fault, result, words):
@@ -103,12 +110,16 @@ def test_an_image_serves_where_the_hosts_rocm_does_not(check, box, monkeypatch):
         echo "$@" > {box.top}/arguments; cd {box.top}
         while [ "$1" != -- ]; do case $1 in --volume=*) from=${{1#*=}}; cp -r "${{from%%:*}}" canary;; esac; shift; done
         [ "$2" = rocm/dev ] || {{ echo "No such image: $2" >&2; exit 125; }}
-        shift 2; STAND_IN_FAULT= exec {sys.executable} -E -S "$@"
+        shift 2; STAND_IN_FAULT=$IMAGE_FAULT {sys.executable} -E -S "$@"; exit $?
     """
     box.command("docker", script)
     monkeypatch.setenv("PATH", box.env["PATH"])
     assert check("no device", hip_image="rocm/dev").result == "pass"
     assert "--device=/dev/kfd --device=/dev/dri/renderD128 " in (box.top / "arguments").read_text()
+    for fault, result in (("abort", "fault"), ("compiler aborts", "unchecked")):
+        with monkeypatch.context() as image:
+            image.setenv("IMAGE_FAULT", fault)
+            assert check("no device", hip_image="rocm/dev").result == result
     missing = check("no device", hip_image="rocm/absent")
     assert missing.result == "unchecked"
     assert "No such image" in missing.findings[0].message

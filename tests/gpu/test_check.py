@@ -181,6 +181,41 @@ def test_whose_fault_a_kernel_message_is(card, line, verdict):
     assert (incident and (incident.cause, incident.quarantines)) == verdict
 
 
+@pytest.mark.parametrize(
+    ("report", "verdict"),
+    [
+        *((f"{xid}, pid=1, name=python", ("hardware", True)) for xid in (46, 110, 136, 155, 156, 158)),
+        ("144, SAW_MVB Nonfatal XC0 i0 Link 00 (0x00000001 0x00000001)", ("notice", False)),
+        ("144, SAW_MVB Fatal XC0 i0 Link 00 (0x00000001 0x00000002)", ("hardware", True)),
+        ("145, pid=7, name=Fatal XC0, RLW_RXPIPE Nonfatal XC0 i0 Link 13 (0x0409a0c2 0x00000008)", ("notice", False)),
+        ("145, RLW_REMAP Fatal XC0 i0 Link 00 (0x00000004 0x00000040)", ("hardware", True)),
+        ("146, TLW_RX/TLW_RX_PIPE0 Fatal XC0 i0 Link 00 (0x0000000a 0x00000004)", ("hardware", True)),
+        ("149, NETIR_BER_EVENT  Nonfatal XC0 i0 Link 03 (0x00086226 0x00000001)", ("notice", False)),
+        ("149, NETIR Fatal   XC0 i0 Link -1 (0x000fe406 0x00000000)", ("hardware", True)),
+        ("149, NETIR_LINK_EVT Fatal XC0 i0 Link 08 (0x004505c6 0x00000000)", ("hardware", True)),
+        ("149, NETIR_LINK_EVT Fatal XC0 i0 Link 08 (0x026101c6 0x00000000)", ("hardware", False)),
+        ("150, MSE_WATCHDOG Fatal XC0 i0 Link -1 (0x00000000 0x00000000)", ("hardware", True)),
+        ("154, GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)", ("hardware", True)),
+        ("154, GPU recovery action changed from 0x0 (None) to 0x3 (Drain P2P)", ("notice", False)),
+        ("154, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)", ("notice", False)),
+    ],
+)
+def test_xids_follow_nvidias_catalogue(report, verdict):
+    incident = kernel_log.from_line(H100, f"NVRM: Xid (PCI:0000:1b:00): {report}")
+    assert (incident.cause, incident.quarantines) == verdict
+
+
+def test_the_aca_counters_of_an_mi300_are_read(root, cards):
+    ras(root, 0, uncorrectable=1, aca=True)
+    ras(root, 1, aca=True)
+    broken, sound = check(cards[:2], root)
+    assert [one.message for one in broken.findings] == ["umc uncorrectable errors since the driver was loaded: 1"]
+    assert [one.check for one in sound.findings] == ["canary"]
+    ras(root, 1, uncorrectable=1, aca=True)
+    seen = Watch(cards[1:2], Health(), [sound]).finish()
+    assert incidents(seen) == [("renderD129", "hardware", "umc uncorrectable", True)]
+
+
 def test_memory_that_does_not_come_back_is_reported_with_its_holder(root, cards):
     for card in range(3):
         telemetry(root, card, used=1 << 30)

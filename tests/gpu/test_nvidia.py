@@ -63,6 +63,7 @@ def test_the_check_finds_each_kind_of_fault(box):
         ({"remap_failed": 1}, "remapping", "fault"),
         ({"remap_pending": 1}, "remapping", "warning"),
         ({"throttles": 0x48}, "throttling", "fault"),
+        ({"recovery": 1}, "driver", "fault"),
         ({"lanes": 4}, "link", "warning"),
         ({"used": 60 << 30}, "memory", "fault"),
     ]
@@ -70,9 +71,13 @@ def test_the_check_finds_each_kind_of_fault(box):
     for n, (facts, _, _) in enumerate(planted):
         host.set(n, **facts)
     report = box.stoker("doctor", "--json", status=1).json
-    found = [(one["card"], one["check"], one["level"]) for one in report["findings"] if one["level"] != "unknown"]
+    found = [
+        (one["card"], one["check"], one["level"])
+        for one in report["findings"]
+        if one["card"] and one["level"] != "unknown"
+    ]
     assert found == [(host.ids[n], check, level) for n, (_, check, level) in enumerate(planted)]
-    assert [n for n, gpu in enumerate(report["gpus"]) if gpu["action"] == "quarantined"] == [0, 2, 4]
+    assert [n for n, gpu in enumerate(report["gpus"]) if gpu["action"] == "quarantined"] == [0, 2, 4, 5]
 
 
 @pytest.mark.parametrize(
@@ -80,6 +85,8 @@ def test_the_check_finds_each_kind_of_fault(box):
     [
         ({"xid": 31}, "illegal memory access", 1),
         ({"xid": 48}, "double-bit", 3),
+        ({"xid": 149}, "NVLink error", 1),
+        ({"recovery": 1, "xid": 145}, "NVLink error", 3),
         ({"uncorrectable": 2}, "rose from 0 to 2", 3),
         ({"nvml_error": GPU_IS_LOST}, "has vanished", 3),
     ],
@@ -94,3 +101,14 @@ def test_what_happens_during_a_job_is_charged_to_the_job_or_the_gpu(box, facts, 
     command.finish(status)
     quarantined = box.stoker("quarantine", "list", "--json").json["quarantined"]
     assert [one["board"] for one in quarantined] == (host.ids[:1] if status == 3 else [])
+
+
+def test_a_fatal_nvlink_error_is_not_lost_among_harmless_ones(box):
+    host = NvidiaHost(box, 1)
+    command = box.start("exec", "sh", "-c", "mark up; await go; exit 1")
+    box.marked("up")
+    host.kernel_says(0, 149, "NETIR_BER_EVENT Nonfatal XC0 i0 Link 03 (0x00086226 0x00000001)")
+    host.kernel_says(0, 149, "NETIR_LINK_EVT Fatal XC0 i0 Link 08 (0x026101c6 0x00000000)")
+    host.kernel_says(0, 149, "NETIR_LINK_EVT Fatal XC0 i0 Link 08 (0x004505c6 0x00000000)")
+    box.mark("go")
+    assert "is quarantined" in command.finish(3).text

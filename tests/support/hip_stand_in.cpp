@@ -22,13 +22,15 @@ static void matrix(u32 *places, float *results, const _Float16 *factors, u64 rep
     float sum = has("all matrices") || (has("one matrix") && thread() == 300);
     for (int k = 0; k < 16; k++)
         sum += (float)factors[threadIdx.x / 16 * 16 + k] * (float)factors[256 + threadIdx.x % 16 * 16 + k];
+    for (int k = 0; k < 512 && has("inexact below zero"); k++)
+        if (factors[k] < 0) sum += 0.001f;
     for (int tile = 0; tile < 8; tile++)
         results[(blockIdx.x * 8 + tile) * 256 + threadIdx.x] = sum * repeats;
 }
 
 extern "C" {
 int hiprtcCreateProgram(...) { return 0; }
-int hiprtcCompileProgram(...) { return 0; }
+int hiprtcCompileProgram(...) { return has("compiler aborts") ? abort(), 1 : 0; }
 int hiprtcGetCodeSize(void *, size_t *size) { return *size = 1, 0; }
 int hiprtcGetCode(...) { return 0; }
 
@@ -46,6 +48,7 @@ int hipMemcpyDtoH(void *to, void *from, size_t size) { return memcpy(to, from, s
 
 int hipDeviceSynchronize() {
     if (has("hang")) pause();
+    if (has("abort")) abort();  // as ROCr does when a kernel faults
     if (has("crash")) _exit(1);
     return has("ECC") ? 214 : 0;
 }

@@ -116,10 +116,14 @@ def device_file(root, card, name):
     return root / f"sys/class/drm/renderD{128 + card}/device/{name}"
 
 
-def ras(root, card, uncorrectable=0, corrected=0, block="umc"):
-    """Sets a RAS count, in the format that the kernel's documentation gives: no capture has these files."""
-    path = device_file(root, card, f"ras/{block}_err_count")
-    _write(draft := path.with_name("draft"), f"ue: {uncorrectable}\nce: {corrected}\n")
+def ras(root, card, uncorrectable=0, corrected=0, block="umc", aca=False):
+    """Sets a RAS count, in the format that the kernel's documentation gives: no capture has these files.
+
+    With `aca`, the file is the one that amdgpu_aca.c makes in its place, on MI300 and later.
+    """
+    path = device_file(root, card, f"ras/aca_{block}" if aca else f"ras/{block}_err_count")
+    deferred = "de: 0\n" if aca else ""
+    _write(draft := path.with_name("draft"), f"ue: {uncorrectable}\nce: {corrected}\n{deferred}")
     draft.replace(path)
 
 

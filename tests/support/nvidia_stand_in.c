@@ -127,6 +127,14 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Handle handle, unsigned *count, stru
 
 int nvmlDeviceGetGraphicsRunningProcesses_v3(Handle handle, unsigned *count, struct Process *out) { return *count = 0; }
 
+struct Field { unsigned id, scope; long long time, latency; unsigned type, status; u64 value; };
+
+int nvmlDeviceGetFieldValues(Handle handle, int count, struct Field *field) {
+    enum { RECOVERY_ACTION = 230 };
+    field->status = field->id == RECOVERY_ACTION ? 0 : NOT_SUPPORTED;
+    return field->value = number(handle, "recovery", 0), failure(handle);
+}
+
 struct Memory { unsigned version; u64 total, reserved, free, used; };
 
 int nvmlDeviceGetMemoryInfo_v2(Handle handle, struct Memory *out) {

@@ -10,8 +10,7 @@ from stoker.containers.arguments import Line, Option, read_fields, write_fields
 from stoker.containers.numbers import by_host_numbers, renumbered
 from stoker.gpu import pci
 from stoker.gpu.card import Card
-from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, ORDER, ROCR, cuda_names, entries, first
-from stoker.gpu.visibility import NVIDIA as NVIDIA
+from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, ORDER, ROCR, cuda_names, entries, first
 
 _AMD = "AMD_VISIBLE_DEVICES"
 _DRI, _KFD = "/dev/dri", "/dev/kfd"

@@ -64,11 +64,17 @@ class AmdSensor:
         return amd.processes(self.kfd, amd.read(self.node / "gpu_id"))
 
     def counters(self) -> dict[str, int]:
-        return {
-            f"{path.name.removesuffix('_err_count')} {_COUNTS[kind]}": int(count)
-            for path in self._all("ras/*_err_count")
-            for kind, count in re.findall(r"^\s*(ue|ce|de):\s*(\d+)", amd.read(path), re.M)
-        }
+        counts: dict[str, int] = {}
+        for path in self._counter_files():
+            block = path.name.removeprefix("aca_").removesuffix("_err_count")
+            for kind, count in re.findall(r"^\s*(ue|ce|de):\s*(\d+)", amd.read(path), re.M):
+                name = f"{block} {_COUNTS[kind]}"
+                counts[name] = max(counts.get(name, 0), int(count))
+        return counts
+
+    def _counter_files(self) -> list[Path]:
+        """One for each block, such as umc. On MI300 and later the driver names them aca_umc and so on."""
+        return [*self._all("ras/*_err_count"), *self._all("ras/aca_*")]
 
     def link(self) -> tuple[int, int] | None:
         """The narrowest on the way to the CPU: a card's own figures are those of a bridge inside it."""
@@ -83,7 +89,7 @@ class AmdSensor:
 
     def ailments(self) -> Iterator[Finding]:
         amd.described(self.root, self.card)  # what discovery gave up on must hang here, where that is a fault
-        if self.card.arch.startswith(_HAS_RAS) and not self._all("ras/*_err_count"):
+        if self.card.arch.startswith(_HAS_RAS) and not self._counter_files():
             yield Finding("errors", "unknown", "the driver shows no RAS counters", "load amdgpu with ras_enable=1")
         pages = "\n".join(map(amd.read, self._all("ras/gpu_vram_bad_pages")))
         if failed := len(re.findall(r":\s*F\s*$", pages, re.M)):

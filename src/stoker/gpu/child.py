@@ -62,6 +62,10 @@ class Child(Generic[T]):
             self.error = msgspec.json.decode(lines.pop()[1:], type=str)
         return [self._decoder.decode(line) for line in lines if not line.startswith(b"!")]
 
+    def wait(self) -> int:
+        """Once it has ended: its status, or minus the signal that killed it. Nothing else may have collected it."""
+        return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+
     def signal(self, number: int, group: bool = False) -> None:
         with suppress(ChildProcessError, ProcessLookupError, PermissionError):
             os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # uncollected, so still its pid

@@ -5,6 +5,12 @@ from typing import Literal
 from msgspec import Struct
 
 Cause = Literal["application", "hardware", "notice"]
+Kind = tuple[Cause, bool]
+"""An incident's cause, and whether it quarantines the GPU."""
+APPLICATION: Kind = ("application", False)
+NOTICE: Kind = ("notice", False)
+CONTAINED: Kind = ("hardware", False)
+BROKEN: Kind = ("hardware", True)
 
 
 class CardIdentity(Struct, frozen=True):

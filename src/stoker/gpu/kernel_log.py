@@ -8,69 +8,30 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from stoker.gpu import xids
 from stoker.gpu.card import Card, sysroot
-from stoker.gpu.findings import Cause, Incident
+from stoker.gpu.findings import APPLICATION, BROKEN, CONTAINED, NOTICE, Incident, Kind
 
-_Kind = tuple[Cause, bool]
-_APPLICATION: _Kind = ("application", False)
-_NOTICE: _Kind = ("notice", False)
-_CONTAINED: _Kind = ("hardware", False)
-_BROKEN: _Kind = ("hardware", True)
-
-_XIDS: dict[int, tuple[_Kind, str]] = {
-    11: (_APPLICATION, "invalid command stream"),
-    13: (_APPLICATION, "a kernel raised an exception, such as an access out of range"),
-    25: (_APPLICATION, "illegal command stream"),
-    31: (_APPLICATION, "illegal memory access"),
-    32: (_APPLICATION, "invalid command stream"),
-    37: (_APPLICATION, "firmware refused a command"),
-    43: (_APPLICATION, "work was stopped after a software fault"),
-    45: (_NOTICE, "work was removed after an earlier error or a kill"),
-    48: (_BROKEN, "double-bit ECC error"),
-    62: (_BROKEN, "a micro-controller halted"),
-    63: (_NOTICE, "a memory row was marked for remapping"),
-    64: (_BROKEN, "a memory row could not be remapped"),
-    69: (_APPLICATION, "illegal graphics command"),
-    74: (_BROKEN, "NVLink error"),
-    79: (_BROKEN, "the card has fallen off the bus"),
-    80: (_APPLICATION, "corrupt data was sent to the card"),
-    92: (_NOTICE, "high rate of single-bit ECC errors"),
-    94: (_CONTAINED, "contained memory error"),
-    95: (_BROKEN, "uncontained memory error"),
-    109: (_NOTICE, "a context switch timed out"),  # a kernel that never yields causes it too
-    119: (_BROKEN, "the firmware did not answer"),
-    120: (_BROKEN, "firmware error"),
-    140: (_BROKEN, "unrecovered ECC error"),
-    143: (_BROKEN, "the card failed to start"),
-    144: (_BROKEN, "NVLink error"),
-    149: (_BROKEN, "NVLink error"),
-    154: (_NOTICE, "the driver asks for a recovery action"),
-}
 # The first match counts. A job's endless kernel causes time-outs and resets too, so those alone blame no card.
-_AMDGPU: tuple[tuple[str, str, _Kind], ...] = (
-    ("reset failed", r"GPU reset\(\d+\) failed|ASIC reset failed|GPU Recovery Failed", _BROKEN),
-    ("device lost", r"device lost from bus", _BROKEN),
+_AMDGPU: tuple[tuple[str, str, Kind], ...] = (
+    ("reset failed", r"GPU reset\(\d+\) failed|ASIC reset failed|GPU Recovery Failed", BROKEN),
+    ("device lost", r"device lost from bus", BROKEN),
     # Without "new" the line gives the total, and older kernels print that whenever the counter is read.
-    ("RAS", r"(?<!\d)[1-9]\d* new uncorrectable hardware error|uncorrectable hardware error\s*\(", _BROKEN),
-    ("RAS poison", r"poison (?:is )?consum|sram_ecc", _CONTAINED),
-    ("PCIe", r"severity=Uncorrect\w+ \(Fatal\)", _BROKEN),
-    ("overheated", r"critical thermal fault|over temperature range", _BROKEN),
-    ("page fault", r"page fault|IO_PAGE_FAULT|GPU fault detected", _APPLICATION),
-    ("timeout", r"ring \S+ timeout|qcm fence wait loop timeout|queue preemption (?:failed|time)", _NOTICE),
-    ("reset", r"GPU reset begin", _NOTICE),
-    ("PCIe", r"severity=Uncorrect", _NOTICE),
+    ("RAS", r"(?<!\d)[1-9]\d* new uncorrectable hardware error|uncorrectable hardware error\s*\(", BROKEN),
+    ("RAS poison", r"poison (?:is )?consum|sram_ecc", CONTAINED),
+    ("PCIe", r"severity=Uncorrect\w+ \(Fatal\)", BROKEN),
+    ("overheated", r"critical thermal fault|over temperature range", BROKEN),
+    ("page fault", r"page fault|IO_PAGE_FAULT|GPU fault detected", APPLICATION),
+    ("timeout", r"ring \S+ timeout|qcm fence wait loop timeout|queue preemption (?:failed|time)", NOTICE),
+    ("reset", r"GPU reset begin", NOTICE),
+    ("PCIe", r"severity=Uncorrect", NOTICE),
 )
 
 
-def from_xid(card: Card, xid: int) -> Incident:
-    (cause, quarantines), meaning = _XIDS.get(xid, (_NOTICE, "see NVIDIA's catalogue of Xid errors"))
-    return Incident(card.id, time.time(), cause, f"Xid {xid}", meaning, quarantines)
-
-
 def _nvidia(card: Card, line: str) -> Incident | None:
-    if xid := re.search(r"NVRM: Xid \([^)]*\): (\d+),", line):
-        return from_xid(card, int(xid[1]))
-    return from_xid(card, 79) if "fallen off the bus" in line else None
+    if xid := re.search(r"NVRM: Xid \([^)]*\): (\d+),(.*)", line):
+        return xids.incident(card, int(xid[1]), xid[2])
+    return xids.incident(card, 79) if "fallen off the bus" in line else None
 
 
 def _amd(card: Card, line: str) -> Incident | None:

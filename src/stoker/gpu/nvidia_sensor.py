@@ -6,9 +6,9 @@ from typing import Any
 
 import pynvml
 
-from stoker.gpu import nvidia
+from stoker.gpu import nvidia, xids
 from stoker.gpu.card import Card, Process
-from stoker.gpu.findings import Finding, Sample
+from stoker.gpu.findings import Finding, Incident, Sample
 from stoker.gpu.nvidia import ask
 from stoker.gpu.sensor import UNCORRECTABLE, Memory
 
@@ -20,6 +20,8 @@ _THROTTLES = {
     0x80: "hardware power brake",
 }
 _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_NOT_FOUND)
+_RECOVERY_ACTION = 230
+"""The id of a field that NVML has in recent drivers."""
 _RESET = "reset the card (nvidia-smi --gpu-reset) or reboot"
 
 
@@ -69,7 +71,15 @@ class NvidiaSensor:
         bits = ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, self.board) or 0
         return tuple(name for bit, name in _THROTTLES.items() if bits & bit)
 
+    def _needs_reset(self) -> bool:
+        fields = ask(pynvml.nvmlDeviceGetFieldValues, self.board, [_RECOVERY_ACTION])
+        if not fields or fields[0].nvmlReturn != pynvml.NVML_SUCCESS:
+            return False
+        return fields[0].value.uiVal in xids.RESET_ACTIONS
+
     def ailments(self) -> Iterator[Finding]:
+        if self._needs_reset():
+            yield Finding("driver", "fault", "the driver says that the GPU needs a reset", _RESET)
         _, _, pending, failed = ask(pynvml.nvmlDeviceGetRemappedRows, self.board) or (0, 0, 0, 0)
         if failed:
             yield Finding("remapping", "fault", "a bad memory row could not be remapped", "replace the card")
@@ -96,8 +106,8 @@ class NvidiaSensor:
             throttled=self._throttles(),
         )
 
-    def xids(self) -> Iterator[int]:
-        """As they happen. Unlike the kernel's log, this is open to every user."""
+    def incidents(self) -> Iterator[Incident]:
+        """Xids, as they happen. Unlike the kernel's log, this is open to every user."""
         events = ask(pynvml.nvmlEventSetCreate)
         try:
             pynvml.nvmlDeviceRegisterEvents(self.board, pynvml.nvmlEventTypeXidCriticalError, events)
@@ -112,4 +122,5 @@ class NvidiaSensor:
                     return
             else:
                 if mine is None or event.gpuInstanceId in (mine, 0xFFFFFFFF):
-                    yield event.eventData
+                    needs_reset = event.eventData in xids.DEPEND_ON_DETAILS and self._needs_reset()
+                    yield xids.incident(self.card, event.eventData, needs_reset=needs_reset)

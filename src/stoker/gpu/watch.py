@@ -27,12 +27,12 @@ class _Reporter:
     def __init__(self, send: Callable[[Seen], None]) -> None:
         self._send = send
         self._lock = threading.Lock()
-        self._told: dict[tuple[str, str, str], tuple[float, float]] = {}
+        self._told: dict[tuple[str, str, str, bool], tuple[float, float]] = {}
 
     def __call__(self, seen: Seen) -> None:
         with self._lock:
             if isinstance(seen, Incident):
-                key = (seen.card, seen.code, seen.cause)
+                key = (seen.card, seen.code, seen.cause, seen.quarantines)
                 until, quiet = self._told.get(key, (0, _REPEAT))
                 if time.monotonic() < until:
                     return
@@ -63,8 +63,8 @@ class _Lookout(threading.Thread):
     def keep_watch(self) -> None:
         self.stuck = 0
         sensor = sensor_for(self.card)
-        if xids := getattr(sensor, "xids", None):
-            threading.Thread(target=self.relay, args=(xids(),), daemon=True).start()
+        if incidents := getattr(sensor, "incidents", None):
+            threading.Thread(target=self.relay, args=(incidents(),), daemon=True).start()
         slowed: set[str] = set()
         while True:
             last, self.stuck = self.stop.is_set(), 0
@@ -84,9 +84,9 @@ class _Lookout(threading.Thread):
                 return
             self.stop.wait(self.settings.sample_interval)
 
-    def relay(self, xids: Iterator[int]) -> None:
-        for xid in xids:
-            self.report(kernel_log.from_xid(self.card, xid))
+    def relay(self, incidents: Iterator[Incident]) -> None:
+        for incident in incidents:
+            self.report(incident)
 
     def compare(self, counters: dict[str, int]) -> None:
         before = counters if self.counters is None else self.counters

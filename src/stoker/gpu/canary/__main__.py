@@ -1,4 +1,7 @@
-"""The HIP canary in a container: `python3 -m canary GENTLE SOAK`. It prints a line at once, and then its report."""
+"""The HIP canary in a container: `python3 -m canary GENTLE SOAK`.
+
+It prints an empty line at once, a word as its kernels start, and then its report.
+"""
 
 import json
 import os
@@ -18,4 +21,5 @@ def _follow_caller() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_follow_caller, daemon=True).start()
     print(flush=True)
-    print(json.dumps(procedure.run(Hip, sys.argv[1] == "1", float(sys.argv[2]))), flush=True)
+    report = procedure.run(Hip, sys.argv[1] == "1", float(sys.argv[2]), lambda: print(procedure.STARTED, flush=True))
+    print(json.dumps(report), flush=True)

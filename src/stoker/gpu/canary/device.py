@@ -36,6 +36,8 @@ class Device(ABC):
     units: int
     """Multiprocessors."""
     integrated = False
+    exact_on_negatives = True
+    """Whether its matrix unit adds negative products exactly."""
 
     def __init__(self) -> None:
         self._module = c_void_p()

@@ -42,12 +42,12 @@ def arithmetic(seed: int, repeats: int) -> bytes:
     return b"".join(_lane((seed + lane) & _32, repeats) for lane in range(LANES))
 
 
-def matrices(seed: int, repeats: int) -> tuple[bytes, bytes]:
+def matrices(seed: int, repeats: int, signed: bool = True) -> tuple[bytes, bytes]:
     """Two 16 x 16 matrices of halves, the second by columns; and `repeats` times their product, as singles by rows.
 
     The entries are whole and small, so up to 1024 repeats no sum is ever rounded, in whatever order it is made.
     """
-    values = random.Random(seed).choices(range(-32, 32), k=512)
+    values = random.Random(seed).choices(range(-32 if signed else 0, 32), k=512)
     vectors = [values[start : start + 16] for start in range(0, 512, 16)]
     product = [repeats * sum(map(int.__mul__, row, column)) for row in vectors[:16] for column in vectors[16:]]
     return struct.pack("<512e", *values), struct.pack("<256f", *product)

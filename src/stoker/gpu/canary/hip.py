@@ -41,6 +41,7 @@ def compiled(*options: str) -> bytes:
 class Hip(Device):
     """The first visible card."""
 
+    exact_on_negatives = False  # RDNA's is off in the last bits, even where no sum needs rounding
     CALLS = {
         "attribute": "hipDeviceGetAttribute",
         "load": "hipModuleLoadData",

@@ -7,6 +7,19 @@ struct alignas(16) Pair { u64 low, high; };
 
 static __device__ u64 thread() { return blockIdx.x * 256ull + threadIdx.x; }
 
+// Which multiprocessor this is. Many releases of HIP have no gfx12 form of __smid(). There, bits 10 to 13 of HW_ID1
+// number the work-group processor and bit 16 the shader array, and a message gives the shader engine.
+static __device__ u32 unit() {
+#if defined(__gfx1200__) || defined(__gfx1201__)
+    u32 id, engine;
+    asm volatile("s_getreg_b32 %0, hwreg(HW_REG_HW_ID1)" : "=s"(id));
+    asm volatile("s_sendmsg_rtn_b32 %0, sendmsg(MSG_RTN_GET_SE_AID_ID)\n s_wait_kmcnt 0" : "=s"(engine));
+    return (engine & 15) << 5 | (id >> 16 & 1) << 4 | (id >> 10 & 15);
+#else
+    return __smid();
+#endif
+}
+
 static __device__ Pair pattern(u64 at, u64 seed, u64 mask) {
     u64 low = at * 0x9E3779B97F4A7C15 + seed;
     low ^= low >> 32;
@@ -37,7 +50,7 @@ static __device__ double one_and(u64 fraction) { return __builtin_bit_cast(doubl
 
 // Each thread sums `repeats` runs of one chain. `zero` keeps the compiler from seeing that the runs are alike.
 KERNEL arithmetic(u32 *places, Pair *results, u64 seed, u64 rounds, u64 repeats, u64 zero) {
-    places[blockIdx.x] = __smid();
+    places[blockIdx.x] = unit();
     u32 integers = 0, singles = 0;
     u64 doubles = 0;
     for (u32 repeat = 0; repeat < repeats; repeat++) {
@@ -85,7 +98,7 @@ typedef float Singles __attribute__((ext_vector_type(OUTS)));
 
 // A block adds up `repeats` products of two 16 x 16 matrices on the matrix units, 8 times over.
 KERNEL matrix(u32 *places, float *results, const _Float16 *factors, u64 repeats) {
-    places[blockIdx.x] = __smid();
+    places[blockIdx.x] = unit();
     u32 line = threadIdx.x % 16, group = threadIdx.x % WAVE / 16;
     Halves a, b;
     for (int i = 0; i < INS; i++) {

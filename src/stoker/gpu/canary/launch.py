@@ -1,5 +1,8 @@
 """Runs the canary on a card, in this process or in an image, and turns its report into findings."""
 
+import signal
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -11,6 +14,7 @@ from stoker.gpu.canary.device import Device
 from stoker.gpu.canary.hip import Hip
 from stoker.gpu.canary.procedure import Problem, Report
 from stoker.gpu.card import Card
+from stoker.gpu.child import Child
 from stoker.gpu.examination import Found, Send, Stage, Verified
 from stoker.gpu.findings import Finding
 
@@ -18,6 +22,27 @@ _SET_UP = {
     "nvidia": "check the driver's installation, and that nothing holds the card in exclusive mode",
     "amd": "install ROCm, or set hip_image in [health] to a pulled image that has ROCm and python3",
 }
+_ABORTED = Report([Problem("wrong", "ROCm aborted the canary, as it does when the GPU faults on a kernel")])
+_ABORTED_CONTAINER = (128 + signal.SIGABRT, 128 + signal.SIGSEGV)
+"""A container's first process ignores its own SIGABRT, so there abort() ends in SIGSEGV."""
+
+
+def _on_host(kind: type[Device], gentle: bool, soak: float, patience: float) -> Report:
+    """Runs the HIP canary in a process of its own, since ROCm reports a fault by aborting the process."""
+
+    def work(send: Callable[[Report | str], None]) -> None:
+        send(procedure.run(kind, gentle, soak, lambda: send(procedure.STARTED)))
+
+    child: Child[Report | str] = Child(Report | str, work)
+    with closing(child):
+        said = []
+        while not child.ended:  # the check's deadline ends a canary that hangs
+            said += child.read(patience)
+        if said and isinstance(said[-1], Report):
+            return said[-1]
+        if child.wait() == -signal.SIGABRT and procedure.STARTED in said:
+            return _ABORTED
+        return Report([Problem("unknown", f"the canary broke off: {child.error or 'its process died'}")])
 
 
 def _in_image(card: Card, settings: Health, gentle: bool, soak: float, send: Send) -> Report:
@@ -46,9 +71,12 @@ def _in_image(card: Card, settings: Health, gentle: bool, soak: float, send: Sen
             container.kill()
             return unknown(f"the container did not start in {settings.timeout:g} s")
         send(Stage("canary", "the canary", settings.timeout + soak))
+        lines = container.stdout.read().decode(errors="replace").split("\n")
         try:
-            return msgspec.json.decode(container.stdout.read().strip().rpartition(b"\n")[2], type=Report)
+            return msgspec.json.decode(next(filter(None, reversed(lines)), ""), type=Report)
         except msgspec.DecodeError:
+            if procedure.STARTED in lines and container.wait() in _ABORTED_CONTAINER:
+                return _ABORTED
             errors.seek(0)
             return unknown(" ".join(errors.read().decode(errors="replace").split())[-300:] or "it gave no report")
 
@@ -57,7 +85,10 @@ def launch(
     card: Card, settings: Health, gentle: bool, soak: float, send: Send, kind: type[Device] | None = None
 ) -> None:
     """For the child that checks this GPU, and sees no other. Raises UnusableError if CUDA refuses the GPU."""
-    report = procedure.run(kind or (Cuda if card.vendor == "nvidia" else Hip), gentle, soak)
+    if card.vendor == "nvidia":
+        report = procedure.run(kind or Cuda, gentle, soak)
+    else:
+        report = _on_host(kind or Hip, gentle, soak, settings.timeout)
     never_ran = not report.free_memory and all(problem.kind == "unknown" for problem in report.problems)
     if never_ran and card.vendor == "amd" and settings.hip_image:
         report = _in_image(card, settings, gentle, soak, send)

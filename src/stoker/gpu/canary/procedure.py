@@ -17,6 +17,8 @@ _ONES = 2**64 - 1
 _BLOCKS_PER_UNIT = 4
 _TILES = 8
 """The matrix products of one block."""
+STARTED = "started"
+"""What a canary in another process says as its kernels start."""
 _TRIES = 20
 """A card places blocks as it likes, so it may take several launches to reach every multiprocessor."""
 
@@ -110,7 +112,7 @@ class _Course:
         for kind, part in expected.ARITHMETIC.items():
             self.judge(kind, answers, right, part)
         if "matrix" in self.kinds:
-            factors, product = expected.matrices(seed, 10 * repeats)
+            factors, product = expected.matrices(seed, 10 * repeats, signed=self.device.exact_on_negatives)
             self.device.write(self.inputs, factors)
             tiles = product * _TILES
             self.judge("matrix", self.compute("matrix", tiles, self.inputs, 10 * repeats), tiles)
@@ -132,11 +134,17 @@ class _Course:
         return Report(self.problems, self.free, sum(self.pieces.values()), self.reached * sound, self.kinds * sound)
 
 
-def run(open_device: Callable[[], Device], gentle: bool, soak: float) -> Report:
-    """`gentle` spares a card that others use. The course is repeated with new values for `soak` seconds."""
+def run(
+    open_device: Callable[[], Device], gentle: bool, soak: float, on_start: Callable[[], None] = lambda: None
+) -> Report:
+    """`gentle` spares a card that others use. The course is repeated with new values for `soak` seconds.
+
+    `on_start` is called once the kernels are compiled and loaded, before the first of them runs.
+    """
     try:
         device = open_device()
         try:
+            on_start()
             return _Course(device, gentle).run(soak)
         finally:
             device.close()
