@@ -135,6 +135,22 @@ def test_the_hosts_numbers_become_the_containers(box, asked, gpus, numbers):
     assert "not this job's" not in warned
 
 
+@pytest.mark.parametrize(
+    ("asked", "numbers"),
+    [
+        ("--gpus all -e CUDA_VISIBLE_DEVICES -e HIP_VISIBLE_DEVICES -e ROCR_VISIBLE_DEVICES", "0,1"),
+        ("--privileged", "1,2"),
+    ],
+)
+def test_beside_amd_graphics_hips_variable_stays_equal_to_cudas(box, monkeypatch, asked, numbers):
+    amd_host(box.host, 1)
+    NvidiaHost(box, 3)
+    monkeypatch.setenv("STOKER_SYSROOT", str(box.host))
+    found = narrowed(asked, NUMBERED, box.host, **visibility.variables(NUMBERED))[0]
+    variables = dict(re.findall(r"--env (\w+)_VISIBLE_DEVICES=(\S*)", found))
+    assert (variables["CUDA"], variables.get("HIP"), variables["ROCR"]) == (numbers, numbers, "")
+
+
 def test_a_privileged_container_gets_uuids_where_stoker_sees_only_some_gpus(box):
     NvidiaHost(box, 3)
     (box.host / "dev/nvidia0").unlink()

@@ -163,3 +163,18 @@ def test_a_job_that_names_no_hardware_does_not_run_without_the_gpus_that_failed(
     vague = Lease(Request(Need(None, optional=True)), Holder("job", "user", 1, ""), lambda token: True)
     with pytest.raises(MachineError, match="AMD's driver does not answer: its library crashed"):
         taken(vague)
+
+
+def test_a_record_that_release_0_1_0_wrote_is_honoured(box):
+    """The line has that release's fields, and no others."""
+    amd_host(box.host, 2)
+    record = (
+        '{"type":"quarantined","card":{"id":"renderD128","vendor":"amd","arch":"gfx90a","model":"Instinct MI210",'
+        '"board":"GPU-000000000000a000","selector":"0","pci":"0000:01:00.0","memory":null,'
+        '"device":"/dev/dri/renderD128","island":"xgmi-1","numa":0,"processes":[],"vbios":"","driver":"6.8.0",'
+        '"partition":false,"shares_memory":false,"node":1,"in_sysfs":false},"at":1790000000.5,"host":"box",'
+        '"boot":"earlier","user":"root","evidence":[{"check":"operator","message":"fan","advice":""}],'
+        '"automatic":false,"job":""}'
+    )
+    box.write("var/lib/stoker/quarantine/ledger.jsonl", f"{record}\n", box.host)
+    assert box.stoker("exec", "printenv", "STOKER_GPUS").out == "renderD129\n"

@@ -77,6 +77,8 @@ class Narrowing:
         variables = self._nvidia_variables()
         if self.privileged:
             variables |= self._privileged_nvidia_variables() | self._privileged_amd_variables()
+            if HIP in variables and CUDA in variables:  # as on the host, where ROCr's variable hides every AMD GPU
+                variables[HIP] = variables[CUDA]
         else:
             passed = self.requested or [card for card in self.nvidia if card.id in entries(variables.get(NVIDIA, ""))]
             inside = [card for card in self.cards if card in passed or card.device in self.nodes]

@@ -42,6 +42,8 @@ def renumbered(
         variables[ROCR] = _positions(named, [card for card in amd.values() if card in inside])
         if given.get(HIP) in (None, first(len(named))):  # anything else is a choice among them, and still holds
             variables[HIP] = first(len(entries(variables[ROCR])))
+    if CUDA in variables and not given.get(ROCR) and given.get(HIP) == given[CUDA]:  # the host keeps the two equal
+        variables[HIP] = variables[CUDA]
     return variables
 
 
