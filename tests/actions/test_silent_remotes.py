@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 from contextlib import ExitStack
 
@@ -70,6 +71,28 @@ def test_a_fetch_that_was_cut_leaves_no_half_of_a_pinned_commit(box, hosted):
     network.silent_after = float("inf")
     box.run()
     assert box.marks == ["lib"]
+
+
+@needs_sshd
+def test_the_keep_alives_of_ssh_do_not_count_as_progress(box, hosted):
+    hosted("ssh", stall_timeout=3)
+    os.mkfifo(box.top / "sshd/home/.gitconfig")  # The host's git hangs as it reads this.
+    box.env["GIT_SSH_COMMAND"] += " -o ServerAliveInterval=1"
+    box.steps(CHECKOUT)
+    assert "sent nothing for 3 seconds" in box.run(status=1).text
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+def test_a_silent_lfs_server_fails_the_step(box, hosted):
+    network, folder = hosted("http"), box.top / "remotes/acme/lib"
+    box.git("lfs", "install", "--local", folder=folder)
+    box.git("lfs", "track", "*.bin", folder=folder)
+    box.write("big.bin", bytes(2_000_000), folder)
+    box.commit(folder=folder)
+    network.silent_after = 1_000_000
+    box.steps(CHECKOUT.replace("acme/lib", "acme/lib, lfs: true"))
+    assert "sent nothing for 2 seconds" in box.run(status=1).text
+    until(lambda: not network.connections, "git to hang up")
 
 
 def test_an_action_from_a_silent_remote_fails_too(box, hosted):

@@ -7,31 +7,18 @@ import subprocess
 import time
 
 import pytest
+from support.clocks import settable_clock
 from support.sandbox import PATIENCE, STOKER, until
 from support.server import Server
 
 DAY = 86_400
-SHIFTED_CLOCK = """
-import os, pathlib, time
-real, offset = time.time, pathlib.Path(os.environ["CLOCK_OFFSET"])
-time.time = lambda: real() + float(offset.read_text())
-"""
 
 
 @pytest.fixture
 def shifted(box):
     """A server whose `time.time` is off by as many seconds as were last given to its `set_clock`."""
     server = Server(box)
-
-    def set_clock(seconds):
-        box.write("offset.new", str(seconds), box.top).rename(box.top / "offset")
-
-    server.env["PYTHONPATH"] = os.pathsep.join(
-        [str(box.write("clock/sitecustomize.py", SHIFTED_CLOCK, box.top).parent), os.environ.get("PYTHONPATH", "")]
-    )
-    server.env["CLOCK_OFFSET"] = str(box.top / "offset")
-    server.set_clock = set_clock
-    set_clock(0)
+    server.set_clock = settable_clock(box)
     return server
 
 

@@ -27,6 +27,17 @@ def test_stuck_checkouts_stop_no_other_and_end_when_they_are_cancelled(box):
             until(lambda: not network.connections, "git to hang up")
 
 
+def test_jobs_that_need_a_silent_mirror_fail_and_the_service_logs_it(box):
+    box.steps("- {uses: actions/checkout@v4, with: {repository: acme/lib}}")
+    box.commit()
+    with Network().running() as network:
+        git = f'[git]\nhost = "git://127.0.0.1:{network.port}"\nstall_timeout = 2'
+        with Server(box, git) as server:
+            runs = [*server.push(), *server.push()]
+            assert [server.wait(run)["conclusion"] for run in runs] == ["failure", "failure"]
+            assert "acme/lib: the remote sent nothing for 2 seconds" in server.started.text()
+
+
 def test_the_services_own_fetch_gives_up_says_so_and_recovers(box):
     box.steps("- run: 'true'")
     box.commit()

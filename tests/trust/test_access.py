@@ -13,6 +13,7 @@ from support.networks import no_way_out
 from support.sandbox import Sandbox
 from support.server import NAME, Server
 
+from stoker.containers.ledger import file_lock_limit
 from stoker.results.model import Observation
 from stoker.server.web.peers import is_own_user
 
@@ -111,6 +112,12 @@ def test_a_connection_is_known_by_its_addresses_and_only_while_it_is_held():
             assert not is_own_user(("127.0.0.2", theirs[1]), ours)
             client.close()  # The kernel lists a closed socket as root's, whoever had it.
             assert not is_own_user(theirs, ours)
+
+
+def test_a_process_with_the_mark_of_a_jobs_container_needs_a_token(server):
+    mark = f"--locks={file_lock_limit('0' * 32)}"
+    order = json.dumps([os.geteuid(), "127.0.0.1", server.port, {}, ["/runs/2"]])
+    assert subprocess.check_output(["prlimit", mark, sys.executable, "-c", ASK_AS, order]).split() == [b"401"]
 
 
 def test_a_stranger_sees_the_results_of_served_runs_alone(server):

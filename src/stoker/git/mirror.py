@@ -1,6 +1,7 @@
 """Local copies of other repositories, so that they are fetched once and then work offline."""
 
 import fcntl
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -30,6 +31,9 @@ _ANONYMOUS = {
     "GIT_ASKPASS": "",
     "GIT_ALLOW_PROTOCOL": "https:http:git:file",
 }
+
+log = logging.getLogger(__name__)
+log.addHandler(logging.NullHandler())  # only the service has a log; elsewhere the job's output tells
 
 
 class _Copy:
@@ -84,7 +88,8 @@ class _Copy:
                 leftover.unlink(missing_ok=True)  # of a fetch that was ended
             try:
                 yield
-            except StallError:
+            except StallError as error:
+                log.warning("%s", error.message)
                 lock.write(b".")
                 raise
 

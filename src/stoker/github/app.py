@@ -44,6 +44,12 @@ class Token(Struct, frozen=True):
     text: str
     installation: int
     renew_at: float
+    renew_at_monotonic: float
+
+    @property
+    def is_nearly_spent(self) -> bool:
+        """By either clock: the wall clock can be set back, and the monotonic one stops while the machine sleeps."""
+        return self.renew_at < time.time() or self.renew_at_monotonic < time.monotonic()
 
 
 def narrowed(wanted: Permissions, granted: Permissions) -> dict[str, str]:
@@ -123,13 +129,13 @@ class App:
         reply = await self.send("POST", path, scope)
         minted, now = read(reply, _Minted), time.time()
         lifetime = minted.expires_at.timestamp() - limits.clock(reply.headers, now)
-        return Token(minted.token, installation.id, now + lifetime - _MARGIN)
+        return Token(minted.token, installation.id, now + lifetime - _MARGIN, time.monotonic() + lifetime - _MARGIN)
 
     async def shared(self, repository: str, wanted: Permissions) -> Token:
         """The same for all callers, until it is nearly spent."""
         key = repository, repr(wanted)
         async with self._renewing[repository]:
-            if key not in self._tokens or self._tokens[key].renew_at < time.time():
+            if key not in self._tokens or self._tokens[key].is_nearly_spent:
                 self._tokens[key] = await self.mint(repository, wanted)
         return self._tokens[key]
 

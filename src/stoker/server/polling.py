@@ -45,10 +45,10 @@ def _compare(service: "Service", repository: Repository) -> None:
 
 
 async def _rest(repository: Repository, seconds: float) -> None:
-    """It ends early if a fetch has failed, whoever made it, so that a recovery is soon noticed."""
+    """It ends early if a fetch has failed, even a job's, so that the trouble and its end are soon noticed."""
     while seconds > 0:
         await asyncio.sleep(min(seconds, _AFTER_FAILURE))
-        seconds = 0 if repository.problem else seconds - _AFTER_FAILURE
+        seconds = 0 if repository.problem or not repository.clone.updated_at else seconds - _AFTER_FAILURE
 
 
 async def watch(service: "Service", repository: Repository) -> None:

@@ -81,20 +81,21 @@ class Outbox:
         columns = ", ".join(f"{name} = ?" for name in changes)
         self._execute(f"UPDATE github_reports SET {columns} WHERE id = ?", (*changes.values(), entry.id))
 
-    def next(self, repository: str, now: float) -> Entry | None:
-        """Of the commit that has waited longest.
+    def next(self, repository: str, now: float, longest_wait: float) -> Entry | None:
+        """Of the commit that has waited longest. One that seems to wait longer than any can is due: the clock was set.
 
         None overtakes an older one of its name that is still to appear, which would then hide it. Unfinished ones go
         first, so that a commit never looks all green between one job and the next.
         """
         older = f"SELECT 1 FROM github_reports AS other WHERE {_SAME_NAME} AND other.id < one.id"
         blocked = f"{older} AND other.settled < other.revision AND other.remote = 0"
-        ready = f"SELECT id, sha FROM github_reports AS one WHERE repository = ?1 AND {_DUE} AND due_at <= ?2"
-        ready += f" AND NOT EXISTS ({blocked})"
-        if not (oldest := self._execute(f"{ready} ORDER BY id LIMIT 1", (repository, now)).fetchone()):
+        ready = f"SELECT id, sha FROM github_reports AS one WHERE repository = ?1 AND {_DUE}"
+        ready += f" AND (due_at <= ?2 OR due_at > ?2 + ?3) AND NOT EXISTS ({blocked})"
+        values = (repository, now, longest_wait)
+        if not (oldest := self._execute(f"{ready} ORDER BY id LIMIT 1", values).fetchone()):
             return None
         order = "ORDER BY state NOT IN ('queued', 'in_progress'), id LIMIT 1"
-        number, _ = self._execute(f"{ready} AND sha = ?3 {order}", (repository, now, oldest[1])).fetchone()
+        number, _ = self._execute(f"{ready} AND sha = ?4 {order}", (*values, oldest[1])).fetchone()
         return self._first("id = ?", number)
 
     def unsent(self) -> list[Entry]:

@@ -49,7 +49,7 @@ class Sender:
 
     async def send_all(self, pages: str) -> float:
         """Until none is due, or one fails. Says how long GitHub is then to be left alone."""
-        while entry := self._outbox.next(self._repository, time.time()):
+        while entry := self._outbox.next(self._repository, time.time(), _LONGEST_WAIT):
             try:
                 problem = await self._deliver(entry, pages)
             except StokerError as error:

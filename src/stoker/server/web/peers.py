@@ -9,8 +9,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 Endpoint = tuple[str, int]
 """An IP address and a port."""
 
-_MARK = re.compile(rb"^Max file locks +(\d{18,19}) ", re.M)
-"""Every process of a job inherits one such limit: see `worker.reaping.mark_self`."""
+_MARK = re.compile(rb"^Max file locks +(\d{16,19}) ", re.M)
+"""Every process of a job inherits such a limit: see `worker.reaping.mark_self` and `containers.ledger`."""
 
 
 def _mark(process: str) -> bytes | None:
