@@ -122,7 +122,8 @@ class Clone:
         if not (found := self._describe(name)) and is_id:
             try:
                 with self._remote() as remote:
-                    remote.fetch(name, options=["--no-tags"])
+                    # As one pack, so that a fetch which is cut leaves no commit without its files.
+                    remote.fetch(name, options=["--no-tags", "--keep"])
             except SilentRemoteError:  # which does not mean that the commit is missing
                 raise
             except FetchError:
