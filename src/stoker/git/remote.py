@@ -80,4 +80,6 @@ class Remote:
                     processes.end(process)
                     wanted.check()  # a git that was ended for that reason has not failed
         except GitError as error:
-            raise type(error)(without_credentials(f"cannot fetch {self._url}: {error.message.removesuffix('.')}")) from None
+            raise type(error)(
+                without_credentials(f"cannot fetch {self._url}: {error.message.removesuffix('.')}")
+            ) from None
