@@ -1,26 +1,15 @@
 """A full disk and a read-only home, each a real file system in a mount namespace of its own."""
 
-import subprocess
-
 import pytest
+from support.disks import small_disk
 from support.sandbox import until
 from support.server import Server
 
 
 @pytest.fixture
 def disk(box):
-    """The store is on a disk of 6 MiB. Gives a function that runs a script beside it."""
-    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
-        pytest.skip("mounting needs root")
-    box.store.mkdir()
-    script = 'mount -t tmpfs -o size=6m tmpfs "$0" && echo && read -r _'
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(["unshare", "--mount", "sh", "-c", script, box.store], **pipes) as holder:
-        holder.stdout.readline()
-        box.launcher = ["sh", "-c", f'exec nsenter --target {holder.pid} --mount --wdns="$PWD" -- "$@"', "sh"]
-        box.store = box.top.joinpath(f"/proc/{holder.pid}/root{box.store}")
-        yield lambda script: subprocess.run([*box.launcher, "sh", "-c", script], env=box.env, check=True)
-        box.close()
+    with small_disk(box, "6m") as run_beside:
+        yield run_beside
 
 
 FILL = "cat /dev/zero > $STOKER_HOME/filler 2> /dev/null || true"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from support import images
-from support.sandbox import PATIENCE, until
+from support.sandbox import PATIENCE, alive, until
 
 SMALL = "stoker-test/small"  # BusyBox alone: no bash, no glibc
 FULL = "stoker-test/full"  # also bash, coreutils, git, python3, tar, zstd, procps, and the libraries that Node needs
@@ -35,12 +35,15 @@ ip link set nowhere up
 """
 # With no way out, no rule for packets is needed, and writing them is slow.
 DOCKER_SETTINGS = {"iptables": False, "bip": "172.17.0.1/16", "default-address-pools": [{"base": POOL, "size": 24}]}
-# Standard input is a pipe from pytest, so `read` returns when pytest has gone.
+# Standard input is a pipe from pytest, so `read` returns when pytest has gone. A line on it starts Docker again.
 SERVE = {
     "docker": f"""
         echo '{json.dumps(DOCKER_SETTINGS)}' > daemon.json
-        dockerd --config-file daemon.json --data-root "$PWD/data" --group {USER} --shutdown-timeout 1 &
-        touch ready; read -r _ || true
+        start() {{
+            dockerd --config-file daemon.json --data-root "$PWD/data" --group {USER} --shutdown-timeout 1 "$@" &
+        }}
+        start
+        touch ready; while read -r flags; do start $flags; done
         docker ps -aq | xargs -r docker rm -f || true
         kill $!; wait
     """,
@@ -84,6 +87,21 @@ class Engine:
         self.launcher = ["sh", "-c", enter, "sh"]  # put before any command to run it in the engine's namespaces
         self.network_namespace = f"/proc/{self._holder.pid}/ns/net"
         until(self._answers, f"{name} to start")
+
+    @property
+    def daemon(self):
+        """The process id of dockerd."""
+        return int(Path(f"/proc/{self._holder.pid}/root/run/docker.pid").read_text())
+
+    def end_daemon(self, number):
+        os.kill(pid := self.daemon, number)
+        until(lambda: not alive(pid), "dockerd to end")
+        Path(f"/proc/{self._holder.pid}/root/run/docker.pid").unlink(missing_ok=True)
+
+    def start_daemon(self, flags=""):
+        self._holder.stdin.write(f"{flags}\n".encode())
+        self._holder.stdin.flush()
+        until(self._answers, "dockerd to start again")
 
     def _configure_podman(self):
         files = {
@@ -210,6 +228,15 @@ def docker():
 @pytest.fixture(scope="session")
 def podman():
     yield from running("podman")
+
+
+@pytest.fixture
+def spare_docker():
+    """A daemon for one test alone, which may stop or kill it."""
+    for engine in running("docker"):
+        yield engine
+        if not engine._answers():
+            engine.start_daemon()
 
 
 def attached(engine, box):

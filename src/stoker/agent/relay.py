@@ -55,12 +55,15 @@ class Relay:
         for task in done:
             task.result()
 
+    def _feed_watchdog(self) -> None:
+        next_beat = time.monotonic() + line.beat_interval(self._patience)
+        self._watchdog.expect_by(max(self._job_limit, next_beat))
+
     async def _keep_time(self) -> None:
         while time.monotonic() - self._heard < self._patience and self._folder.exists():
-            pause = line.beat_interval(self._patience) if self._launched else 0.1
-            self._watchdog.expect_by(max(self._job_limit, time.monotonic() + pause))
+            self._feed_watchdog()
             with suppress(TimeoutError):
-                async with asyncio.timeout(pause):
+                async with asyncio.timeout(line.beat_interval(self._patience) if self._launched else 0.1):
                     await self._over.wait()
                     return
             if self._engine and self._launched:
@@ -77,6 +80,7 @@ class Relay:
                     released = isinstance(message, Released)
                     if isinstance(message, Started | Released):
                         self._job_limit = math.inf if released else time.monotonic() + self._timeout
+                        self._feed_watchdog()
             self._news.set()
         if not released:
             self._watchdog.expect_within(watchdog.CLEAN_UP)

@@ -12,8 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stoker.containers.engine import KINDS, Engine, locate
-from stoker.gpu.card import sysroot
-from stoker.gpu.locks import shared_folder
+from stoker.gpu.locks import lock_folder, shared_folder
 
 LABEL = "stoker.job"
 _MAX_SIZE = 1024 * 1024
@@ -25,7 +24,7 @@ def own_file(folder: Path) -> Path:
 
 
 def shared_file(token: str) -> Path:
-    return sysroot() / "run/lock/stoker" / f"{token}.engines"
+    return lock_folder() / f"{token}.engines"
 
 
 def is_token(token: str) -> bool:

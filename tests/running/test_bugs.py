@@ -1,0 +1,64 @@
+"""An exception in Stoker's own code is reported as a bug. It is not the machine's fault, and is not tried again."""
+
+import pytest
+
+PLANT = """
+import importlib
+
+def broken(*_, **__):
+    raise ZeroDivisionError("planted")
+
+module, *names, last = "{}".split(":")
+owner = importlib.import_module(module)
+for name in names:
+    owner = getattr(owner, name)
+setattr(owner, last, broken)
+"""
+PLACES = {
+    "a step": "stoker.worker.actions.checkout:_fill",
+    "a job's set-up": "stoker.worker.job:_give_notices",
+    "a worker's start": "stoker.worker.state:JobState:__init__",
+    "a guardian": "stoker.worker.supervision:Supervision:take",
+}
+
+
+def plant(box, place):
+    box.write("planted/sitecustomize.py", PLANT.format(place), box.top)
+    box.env["PYTHONPATH"] = str(box.top / "planted")
+
+
+@pytest.mark.parametrize("background", ["false", "true"])
+def test_in_a_step(box, background):
+    plant(box, PLACES["a step"])
+    box.steps(f"""
+        - run: mark tried
+        - {{uses: actions/checkout@v4, background: {background}}}
+        - {{if: always(), run: mark cleaned up}}
+    """)
+    (job,) = box.start("run", "--json").finish(1, meets_a_bug=True).json["runs"][0]["jobs"]
+    assert "Stoker has a bug: ZeroDivisionError('planted') at worker/actions/checkout.py:" in job["reason"]
+    assert (job["internal_error"], job["machine_fault"], box.marks) == (True, False, ["tried", "cleaned up"])
+    assert "likely_cause" not in job
+
+
+@pytest.mark.parametrize("place", list(PLACES)[1:])
+def test_around_the_steps(box, place):
+    plant(box, PLACES[place])
+    box.steps("- run: sleep 300 & remember $!")
+    run = box.start("run")
+    assert run.process.wait(90) == 1
+    (job,) = box.start("show", "--all", "--json").finish(meets_a_bug=True).json["jobs"]
+    assert "Stoker has a bug" in job["reason"]
+    assert (job["internal_error"], job["machine_fault"], box.leftovers()) == (True, False, [])
+
+
+def test_in_a_command(box):
+    plant(box, "stoker.store.runs:Runs:latest")
+    command = box.start("runs", "--json")
+    assert command.process.wait(90) == 1
+    assert "error: Stoker has a bug: ZeroDivisionError('planted')" in command.text()
+
+
+def test_a_bad_input_is_not_a_bug(box):
+    box.steps('- {uses: actions/checkout@v4, with: {path: "a\\0b"}}')
+    assert "the input 'path' holds a NUL character" in box.run(status=1).text

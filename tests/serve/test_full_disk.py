@@ -1,0 +1,35 @@
+"""One job fills the disk that holds the store. It fails once, by its own fault, and all else goes on."""
+
+from textwrap import dedent
+
+import pytest
+from support.disks import small_disk
+from support.server import Server
+
+FILLERS = {
+    "its log": "- run: yes a long line of the log",
+    "a file, in one go": "- run: cat /dev/zero > big",
+    "a file, and it hides the failure": "- run: cat /dev/zero > big || true",
+    "many files, slowly": "- run: while :; do head -c 1M /dev/zero > $RANDOM$RANDOM || true; sleep 0.01; done",
+    "a file elsewhere": "- run: f=$RUNNER_TOOL_CACHE/big; exec 3> $f; rm $f; cat /dev/zero >&3 || sleep 300",
+    "an artifact": """
+        - run: head -c 100M /dev/urandom > {elsewhere}
+        - {{uses: actions/upload-artifact@v4, with: {{path: {elsewhere}, compression-level: 0}}}}
+    """,
+}
+
+
+@pytest.mark.parametrize("how", FILLERS)
+def test_the_job_that_fills_the_disk_fails_alone(box, how):
+    steps = FILLERS[how].format(elsewhere=box.top / "big")
+    box.steps(f"- run: mark up; until grep -q over {box.top}/mark; do date; sleep 0.02; done; echo end")
+    box.steps(f"- run: await up; mark try\n{dedent(steps)}", name="filler.yml")
+    with small_disk(box, "64m"), Server(box, server="jobs = 2") as server:
+        filler, neighbour = server.push()
+        (job,) = server.wait(filler)["jobs"]
+        assert (job["conclusion"], job["machine_fault"], box.marks.count("try")) == ("failure", False, 1)
+        assert "filled the disk" in job["reason"]
+        box.mark("over")
+        assert server.wait(neighbour)["conclusion"] == "success"
+        assert server.stoker("logs", neighbour).out.rstrip().endswith("end")
+        assert server.http.get("/healthz").status_code == 200
