@@ -60,8 +60,9 @@ def test_the_gate_of_the_rented_gpu(box, event, payload, opens):
     assert opens or workflow["reason"] or workflow["skipped"]
 
 
-def test_behaviour_cases(box):
+@pytest.mark.parametrize("cases", ["run.toml", "safety.toml"])
+def test_behaviour_cases(box, cases):
     box.command("stoker-under-test", f'exec {sys.executable} -m stoker "$@"')
-    command = [sys.executable, SHARED / "tools/cases.py", SHARED / "cases/run.toml", "--stoker", "stoker-under-test"]
+    command = [sys.executable, SHARED / "tools/cases.py", SHARED / "cases" / cases, "--stoker", "stoker-under-test"]
     done = subprocess.run(command, env=box.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -8,6 +8,7 @@ import ctypes
 import fcntl
 import os
 import pty
+import shutil
 import signal
 import socket
 import subprocess
@@ -279,9 +280,7 @@ def test_a_steps_limit_holds_when_the_worker_is_stopped(box):
 
 def test_clean_up_steps_may_outlast_the_grace_period(box):
     box.write("stoker.toml", '[runners."ubuntu-*"]\ncancel_grace = 0.5')
-    box.command(
-        "git", f'case "$*" in *checkout*) sleep {GRACE + 2};; esac; PATH=${{PATH#*{box.top}/bin:}} exec git "$@"'
-    )
+    box.command("git", f'case "$*" in *checkout*) sleep {GRACE + 2};; esac; exec {shutil.which("git")} "$@"')
     box.steps(
         "- run: sleep 300\n- {if: always(), uses: actions/checkout@v4}\n- {if: always(), run: mark cleaned up}",
         "timeout-minutes: 0.02",

@@ -20,29 +20,33 @@ def conclusions(box):
     return [run["conclusion"] for run in box.stoker("runs", "--json").json["runs"]]
 
 
+def test_a_disk_that_something_else_fills_is_the_machines_fault(box, disk):
+    box.steps("- run: mark began; await full; seq 10000\n- run: mark next")
+    run = box.start("run")
+    box.marked("began")
+    disk(FILL)
+    box.mark("full")
+    said = run.finish(3).text[-2000:]
+    assert "something else filled the disk" in said and "of the job's log are missing" in said
+    assert box.leftovers() == []
+    disk(FREE)
+    box.run()
+    assert conclusions(box) == ["success", "failure"]
+
+
 @pytest.mark.parametrize(
     "step",
     [
         "run: remember $$; yes a long line of the log",
-        "run: remember $$; mark began; await full; seq 100000",
-        "run: remember $$; mark began; await full",
         "run: head -c 4M /dev/urandom > big\n- {uses: actions/upload-artifact@v4, with: {path: big}}",
     ],
-    ids=["by its log", "under its log", "under its records", "by an artifact"],
+    ids=["by its log", "by an artifact"],
 )
-def test_a_disk_that_fills_ends_the_run_clearly_and_the_store_still_opens(box, disk, step):
-    box.steps("- run: echo fine")
-    box.run()
+def test_a_job_that_fills_the_disk_fails_and_the_store_still_opens(box, disk, step):
     box.steps(f"- {step}\n- run: echo next")
-    run = box.start("run")
-    if "await full" in step:
-        box.marked("began")
-        disk(FILL)
-        box.mark("full")
-    result = run.finish(None)
-    assert result.status == 3 and ("No space left" in result.text or "disk is full" in result.text), result.text[-2000:]
+    said = box.run(status=1).text
+    assert "filled the disk" in said or "No space left" in said, said[-2000:]
     assert box.leftovers() == []
-    disk(FREE)
     box.stoker("gc", "--days", "0")
     box.steps("- run: echo fine")
     box.run()

@@ -4,6 +4,7 @@ from textwrap import dedent
 
 import pytest
 from support.disks import small_disk
+from support.sandbox import until
 from support.server import Server
 
 FILLERS = {
@@ -25,11 +26,17 @@ def test_the_job_that_fills_the_disk_fails_alone(box, how):
     box.steps(f"- run: mark up; until grep -q over {box.top}/mark; do date; sleep 0.02; done; echo end")
     box.steps(f"- run: await up; mark try\n{dedent(steps)}", name="filler.yml")
     with small_disk(box, "64m"), Server(box, server="jobs = 2") as server:
-        filler, neighbour = server.push()
-        (job,) = server.wait(filler)["jobs"]
+
+        def ended(run):
+            """Asked over HTTP, since only the service's mount namespace has the store."""
+            answer = server.http.get(f"/api/v1/runs/{run}").json()
+            return answer.get("status") == "completed" and answer
+
+        server.deliver("push", server.push_payload())
+        (job,) = until(lambda: ended(1), "the filler")["jobs"]
         assert (job["conclusion"], job["machine_fault"], box.marks.count("try")) == ("failure", False, 1)
         assert "filled the disk" in job["reason"]
         box.mark("over")
-        assert server.wait(neighbour)["conclusion"] == "success"
-        assert server.stoker("logs", neighbour).out.rstrip().endswith("end")
+        assert until(lambda: ended(2), "its neighbour")["conclusion"] == "success"
+        assert server.stoker("logs", 2).out.rstrip().endswith("end")
         assert server.http.get("/healthz").status_code == 200

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import shutil
 import sqlite3
+import sys
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -73,6 +74,8 @@ class Engine:
         self._outside_writes = 0
         self._idle = asyncio.Event()
         self._fault: BaseException | None = None
+        if sys.platform == "linux":
+            store.database.keep_room()
         asyncio.get_running_loop().set_exception_handler(self._on_fault)
 
     def submit(

@@ -158,6 +158,7 @@ class Watch:
 
     def finish(self) -> list[Seen]:
         """Takes a last look and closes. That needs milliseconds, unless a card hangs."""
+        self._child.signal(signal.SIGCONT)  # in case it was stopped
         self._child.signal(signal.SIGUSR1)
         seen = self._child.read(self._patience)
         self.close()

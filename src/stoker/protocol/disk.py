@@ -1,5 +1,6 @@
 """Tells whether a job is the one that is filling a disk."""
 
+import math
 import os
 import time
 from collections import deque
@@ -11,6 +12,7 @@ from stoker.wording import size
 
 RESERVE = 256 * 1024 * 1024
 """What no job may take of a disk; or a tenth of what was free when it started, if that is less."""
+_FULL = 256 * 1024
 _WINDOW = 60.0
 _SHARE = 1 / 3
 """A job that wrote this much of what the disk lost within the window is to blame."""
@@ -32,6 +34,8 @@ class DiskWatch:
         self._folder = folder
         self._samples = deque([_Sample(time.monotonic(), free_bytes(folder), written)])
         self._reserve = min(RESERVE, self._samples[0].free // 10)
+        self._full_at = -math.inf
+        self._lost_when_full = 0
 
     def blame(self, written: int, other_writes: Callable[[float], int] = lambda since: 0) -> str:
         """Why the job must be stopped, or nothing. Call it regularly.
@@ -49,7 +53,13 @@ class DiskWatch:
         before = max(samples, key=lambda sample: sample.free)
         if (lost := before.free - now.free) <= 0:
             return ""
+        if now.free < _FULL:
+            self._full_at, self._lost_when_full = now.time, lost
         own = written - before.written + other_writes(time.time() - (now.time - before.time))
         if own < _SHARE * lost:
             return ""
         return f"it filled the disk that holds {self._folder}: it wrote {size(own)}, and {size(now.free)} are left"
+
+    def was_filled_by_others(self, most_written: Callable[[], int]) -> bool:
+        """Whether the disk has lately been wholly full, by more than the job can have written to all disks together."""
+        return time.monotonic() - self._full_at < _WINDOW and most_written() < _SHARE * self._lost_when_full

@@ -1,9 +1,11 @@
 """SQLite, shared by every Stoker process of one home."""
 
 import fcntl
+import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -14,11 +16,14 @@ from stoker.errors import StokerError
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 """A released one is never edited: a change is a new file at the end."""
 
+_ROOM = 32 * 1024 * 1024
+
 Record = TypeVar("Record", bound=msgspec.Struct)
 
 
 class Database:
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._connection = sqlite3.connect(path, timeout=60, isolation_level=None)
         self.execute = self._connection.execute
         # SQLite does not wait for a lock while it changes the journal mode or recovers the journal.
@@ -48,6 +53,16 @@ class Database:
         self.execute("BEGIN IMMEDIATE")
         with self._connection:
             yield
+
+    def keep_room(self) -> None:
+        """Allocates the write-ahead log in advance, so that commits go on for a while after a job has filled the disk.
+
+        SQLite ignores the zeros at the log's end, and does not shrink the file while any connection is open.
+        """
+        room = min(_ROOM, shutil.disk_usage(self._path.parent).free // 8)
+        # With the write lock, since the C library may have to allocate by writing. SQLite holds no lock on this file.
+        with self.transaction(), suppress(OSError), open(f"{self._path}-wal", "r+b") as log:
+            os.posix_fallocate(log.fileno(), 0, room)
 
     def outside_writes(self) -> int:
         """A number that changes when another connection has written."""

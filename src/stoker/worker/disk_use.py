@@ -50,3 +50,13 @@ def written_since(root: Path, since: float) -> int:
             if time.monotonic() > deadline:
                 break
     return sum(sizes.values())
+
+
+def most_written() -> int:
+    """The bytes that the job has written anywhere, pipes included. Linux adds a process's count to its parent's."""
+    total = 0
+    for pid in (os.getpid(), *reaping.descendants()):
+        with suppress(OSError):
+            counts = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
+            total += int(counts["wchar"])
+    return total

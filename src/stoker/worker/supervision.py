@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from stoker.protocol import wire
 from stoker.protocol.disk import DiskWatch
@@ -80,6 +81,10 @@ class Supervision:
         """Once the worker has ended, or is about to be killed. A job can fill the disk and end between two looks."""
         if not self._why_ended and not (self.outcome and self.outcome.conclusion == "cancelled"):
             self._has_filled_the_disk()
+        failed = not self._why_ended and self.outcome and self.outcome.conclusion == "failure"
+        if self.outcome and failed and self._disk.was_filled_by_others(disk_use.most_written):
+            reason = f"something else filled the disk that holds {self._root.parent}, and {self.outcome.reason}"
+            self.outcome = replace(self.outcome, reason=reason, machine_fault=True)
         self._emit(*self._log.tails())
         if self._why_ended:
             message = f"The job was ended, since {self._why_ended}."
