@@ -14,8 +14,11 @@ RESERVE = 256 * 1024 * 1024
 """What no job may take of a disk; or a tenth of what was free when it started, if that is less."""
 _FULL = 256 * 1024
 _WINDOW = 60.0
-_SHARE = 1 / 3
-"""A job that wrote this much of what the disk lost within the window is to blame."""
+"""What a disk has lost is counted from this long before it fell below its reserve."""
+_GUILTY_SHARE = 1 / 3
+"""A job that wrote this much of what the disk lost, and of the reserve, is to blame."""
+_INNOCENT_SHARE = 1 / 16
+"""A job that wrote more than this may have filled the disk together with other jobs."""
 
 
 class _Sample(NamedTuple):
@@ -44,22 +47,22 @@ class DiskWatch:
         many more it has written since a time of day. That may be slow, so it is asked only when the disk is low.
         """
         now, samples = _Sample(time.monotonic(), free_bytes(self._folder), written), self._samples
-        if now.time - samples[-1].time >= 1:
-            samples.append(now)
-        while len(samples) > 1 and now.time - samples[1].time > _WINDOW:
-            samples.popleft()
         if now.free >= self._reserve:
+            if now.time - samples[-1].time >= 1:
+                samples.append(now)
+            while len(samples) > 1 and now.time - samples[1].time > _WINDOW:
+                samples.popleft()
             return ""
         before = max(samples, key=lambda sample: sample.free)
-        if (lost := before.free - now.free) <= 0:
-            return ""
+        lost = before.free - now.free
         if now.free < _FULL:
             self._full_at, self._lost_when_full = now.time, lost
         own = written - before.written + other_writes(time.time() - (now.time - before.time))
-        if own < _SHARE * lost:
+        if own < _GUILTY_SHARE * max(lost, self._reserve):
             return ""
         return f"it filled the disk that holds {self._folder}: it wrote {size(own)}, and {size(now.free)} are left"
 
     def was_filled_by_others(self, most_written: Callable[[], int]) -> bool:
         """Whether the disk has lately been wholly full, by more than the job can have written to all disks together."""
-        return time.monotonic() - self._full_at < _WINDOW and most_written() < _SHARE * self._lost_when_full
+        was_full = time.monotonic() - self._full_at < _WINDOW
+        return was_full and most_written() < _INNOCENT_SHARE * self._lost_when_full

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from stoker.containers import ledger
 from stoker.protocol import wire
 from stoker.protocol.disk import DiskWatch
 from stoker.protocol.events import Annotation, Finished, JobEvent, Log, StepFinished
@@ -15,6 +15,7 @@ from stoker.protocol.spec import JobSpec
 from stoker.worker import disk_use
 from stoker.worker.deadlines import Deadlines
 from stoker.worker.log_limit import LogLimit
+from stoker.worker.workspace import Layout
 
 TICK = 0.25
 """How often the disk is looked at."""
@@ -23,15 +24,15 @@ _from_worker: msgspec.msgpack.Decoder[wire.ToGuardian] = msgspec.msgpack.Decoder
 
 
 class Supervision:
-    def __init__(self, spec: JobSpec, root: Path, forward: Callable[[bytes], None]) -> None:
-        """`root` is the job's folder, and `forward` sends an encoded message to the engine."""
+    def __init__(self, spec: JobSpec, layout: Layout, forward: Callable[[bytes], None]) -> None:
+        """`forward` sends an encoded message to the engine."""
         self.deadlines = Deadlines(spec, time.monotonic())
         self.outcome: Finished | None = None
         """The worker's, or the guardian's own if it ends the job. It is sent last, by `finish`."""
-        self._root = root
+        self._layout = layout
         self._forward = forward
         self._log = LogLimit(spec.runner.entry.max_log_mib)
-        self._disk = DiskWatch(root.parent)
+        self._disk = DiskWatch(layout.root.parent)
         self._next_disk_check = time.monotonic() + TICK
         self._why_ended = ""
 
@@ -69,9 +70,14 @@ class Supervision:
 
     def _has_filled_the_disk(self) -> bool:
         began = time.monotonic()
-        reason = self._disk.blame(self._log.kept, partial(disk_use.written_since, self._root))
+        reason = self._disk.blame(self._log.kept, partial(disk_use.written_since, self._layout.root))
         self._next_disk_check = time.monotonic() + max(TICK, 10 * (time.monotonic() - began))
         return bool(reason) and self._fail(reason)
+
+    def _others_filled_the_disk(self) -> bool:
+        """What a container engine writes for a job cannot be counted, so a job that used one is never cleared."""
+        used_containers = bool(ledger.read(ledger.own_file(self._layout.containers)))
+        return not used_containers and self._disk.was_filled_by_others(disk_use.most_written)
 
     def _fail(self, reason: str) -> bool:
         self.outcome, self._why_ended = Finished("failure", reason=reason), reason
@@ -82,8 +88,8 @@ class Supervision:
         if not self._why_ended and not (self.outcome and self.outcome.conclusion == "cancelled"):
             self._has_filled_the_disk()
         failed = not self._why_ended and self.outcome and self.outcome.conclusion == "failure"
-        if self.outcome and failed and self._disk.was_filled_by_others(disk_use.most_written):
-            reason = f"something else filled the disk that holds {self._root.parent}, and {self.outcome.reason}"
+        if self.outcome and failed and self._others_filled_the_disk():
+            reason = f"something else filled the disk that holds {self._layout.root.parent}, and {self.outcome.reason}"
             self.outcome = replace(self.outcome, reason=reason, machine_fault=True)
         self._emit(*self._log.tails())
         if self._why_ended:
