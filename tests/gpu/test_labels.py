@@ -9,6 +9,7 @@ CPU_MACHINES = """
     ubuntu-22.04  linux-amd64-cpu16  linux-amd64-cpu16m  amd-do-linux.jax.cpu  ah-ubuntu_22_04-c7g_4x-50
     linux.2xlarge  self-hosted,linux.2xlarge  linux.c7i.2xlarge  linux.arm64.2xlarge  linux.12xlarge.memory
     linux.24xlarge.amd  linux.large  linux.arm64.m7g.metal  t3.medium  aws-m6i-8xlarge-cache
+    linux.24xl.spr-metal  linux.20_04.4x  linux.24_04.16x  linux-x64-large  ubicloud-standard-8
     linux-x86-n2-16  linux-x86-n4-4  linux-arm64-c4a-16  linux-arm64-t2a-48  e2-standard-8  Standard_D8s_v5
     aws-general-8-plus  aws-highmemory-32-plus  mt-l-x86iavx512-8-64  linux-16-core  linux-32cores
     azure-linux-scale  azure-linux-scale-rocm  aws-linux-scale-rocm-prod  build-only-aiter  aiter-di-ci-spur-login
@@ -26,6 +27,13 @@ GPU_MACHINES = {
     "linux-n1-16-gpu": Need(None),
     "gpu-2-large": Need(2),
     "gpux4": Need(4),
+    "rocm-gpu-6.4": Need(None, "amd"),
+    "mi300-6.4.1": Need(None, "amd", "gfx942"),
+    "rocm-6.4-gpu": Need(None, "amd"),
+    "cuda-12.8-gpu": Need(None, "nvidia"),
+    "cuda12.4-gpu": Need(None, "nvidia"),
+    "linux.rocm.gpu.mi300.2": Need(2, "amd", "gfx942"),
+    "linux.rocm.gpu.gfx942.4": Need(4, "amd", "gfx942"),
     "cuda-12": Need(None, "nvidia"),
     "linux-cuda-16core": Need(None, "nvidia"),
     "mi-250": Need(None, "amd", "gfx90a"),

@@ -36,6 +36,8 @@ _NUMBER_WORDS = {"single": 1, "one": 1, "dual": 2, "two": 2, "quad": 4, "four": 
 _PLAUSIBLE_COUNTS = {"1", "2", "3", "4", "6", "8", "16"}
 _UNITS = r"v?cpus?|cores?|gi?b|g|nodes?"
 """A number before one of these counts something else."""
+_VERSION = re.compile(r"(?<![a-z\d])(cuda|rocm|)\d{1,2}(?:\.\d{1,2})+(?![a-z\d])")
+"""No part of a version, as in rocm-6.4-gpu, is a count."""
 _DRIVER_VERSIONS = ("latest", "earliest", "testing")
 """NVIDIA's labels have one of these between the model and the count."""
 
@@ -74,6 +76,7 @@ def _words(label: str) -> list[str]:
     text = re.sub(r"x86[-_]64", "x64", label.lower())
     text = re.sub(r"(?<![a-z0-9.])(?:(?:no|non|without)[-_ ]|0)gpus?(?![a-z])", "nogpu", text)
     text = re.sub(r"\b(mi|rx|rtx|gtx|sm|strix)[-_ ](?=\d|halo)", r"\1", text)
+    text = _VERSION.sub(r"\1", text)
     return [part for word in re.findall(r"[a-z0-9]+", text) for part in _split_count(word)]
 
 

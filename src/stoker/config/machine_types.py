@@ -32,7 +32,7 @@ _PYTORCH_SIZE = r"b?(?:x86|arm64)[a-z]\w* \d+ \d+"
 """The CPU, its cores and the memory, as in mt-l-x86iamx-22-225."""
 
 _CPU_MACHINES = (
-    r"\d*xlarge|linux (?:arm64 )?large",
+    r"\d*xlarge|\d+xl|linux (?:arm64 |x64 )?large|linux \d\d 04 \d+x|ubicloud standard",
     rf"[cmrti]\d[a-z]* (?:flex )?(?:{_EC2_SIZE})",
     rf"(?:{GOOGLE_CPU_FAMILY}) (?:\d+|standard|highmem|highcpu)",
     r"standard [bdef]\d+[a-z]*",  # Azure
