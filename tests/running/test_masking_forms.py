@@ -107,12 +107,18 @@ def test_inherited_credentials_are_masked_and_still_work(box):
     ("name", "value", "is_credential"),
     [
         *((name, "abcd1234efgh", True) for name in "WANDB_API_KEY PGPASSWORD AWS_SECRET_ACCESS_KEY GH_PAT".split()),
+        *((name, "abcd1234efgh", True) for name in "SSHPASS DB_PW S3_SECRETKEY S3_ACCESSKEY REGISTRY_CREDS".split()),
+        ("API_TOKEN", "1234567890123456", True),
         ("npm_config__authToken", "abcd1234efgh", True),
         ("AWS_SECRET_ACCESS_KEY", "/abcd1234/efgh", True),
         ("MINE", "ghp_" + "a1" * 18, True),
         ("TOKENIZERS_PARALLELISM", "disabled", False),
         ("MAX_TOKENS", "100000000", False),
         ("USE_TOKEN", "true", False),
+        ("SECRET_SCANNING", "disabled", False),
+        ("CACHE_KEY", "linux-cu124", False),
+        ("OS_AUTH_URL", "http://localhost:5000/v3", False),
+        ("BYPASS", "everything", False),
         ("HF_TOKEN_PATH", "cache/token", False),
         ("GOOGLE_APPLICATION_CREDENTIALS", shutil.which("sh"), False),
         ("GIT_AUTHOR_EMAIL", "test@localhost", False),
@@ -121,6 +127,30 @@ def test_inherited_credentials_are_masked_and_still_work(box):
 )
 def test_what_counts_as_a_credential(name, value, is_credential):
     assert credentials_in({name: value}) == ({value} if is_credential else set())
+
+
+def test_a_credential_in_a_urls_query_is_found():
+    assert credentials_in({"DATA": "https://localhost/x?version=20240101&token=abcd1234efgh&a=b"}) == {"abcd1234efgh"}
+
+
+def test_inherited_credentials_leave_ordinary_output_and_job_outputs_alone(box):
+    box.env["GOOGLE_CREDENTIALS"] = json.dumps({"scopes": ["all"], "private_key": "madeup7731"}, indent=2)
+    box.env["DATABASE_URL"] = "postgres://postgres:postgres@localhost/test"
+    box.jobs("""
+        a:
+          outputs: {matrix: '${{ steps.legs.outputs.matrix }}'}
+          steps:
+            - id: legs
+              run: |
+                echo 'matrix={"database": ["postgres"], "tests": ["all"]}' | tee -a $GITHUB_OUTPUT
+                echo "$GOOGLE_CREDENTIALS"
+        b:
+          needs: a
+          strategy: {matrix: '${{ fromJSON(needs.a.outputs.matrix) }}'}
+          steps: [{run: 'mark ${{ matrix.database }}'}]
+    """)
+    text = shown(box)
+    assert box.marks == ["postgres"] and "madeup" not in text
 
 
 def test_a_secret_in_an_artifacts_name_or_a_cache_key_is_not_stored(box):

@@ -8,19 +8,29 @@ from urllib.parse import unquote
 _SHORTEST = 8
 """Masking a shorter value would blot out ordinary words."""
 _TELLING_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY|CREDENTIAL|_PWD|(^|_)(KEY|PASS|PAT|JWT|AUTH|COOKIE|WEBHOOK|DSN))"
-    r"S?(_|\d|$)|CONNECTION_STRING|WEBHOOK_URL",
-    re.I,
+    r"""
+    (   TOKEN | SECRET | PASSWORD | PASSWD | PASSPHRASE | SSHPASS | CREDENTIAL | _PWD | (API|ACCESS|SECRET|PRIVATE)KEY
+      | (^|_) (KEY|PASS|PW|CRED|PAT|JWT|AUTH|COOKIE|WEBHOOK|DSN)
+    ) S? (_|\d|$)
+    | CONNECTION_STRING
+    """,
+    re.I | re.X,
 )
 _NAMES_SOMETHING_ELSE = re.compile(
-    r"_(FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|TYPE|MODE|METHOD|PROVIDER|HELPER|BACKEND|ENV|ENABLED)$|^GIT_CONFIG_KEY_",
-    re.I,
+    r"""
+    _(FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|TYPE|MODE|METHOD|PROVIDER|HELPER|BACKEND|ENV|ENABLED|HOST|DOMAIN)$
+    | (AUTH|TOKEN)_(URL|ENDPOINT)$ | (CACHE|PUBLIC)_KEY$ | ^GIT_CONFIG_KEY_
+    """,
+    re.I | re.X,
 )
+_SWITCHES = ("disabled", "optional", "required")
+_LONGEST_COUNT = 12
 _KNOWN_TOKEN = re.compile(
     r"(?<![\w-])(?:hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|(?:github_pat_|glpat-|nvapi-|sk-|xox[abprs]-|pypi-)"
     r"[\w-]{20,})"
 )
 _URL_LOGIN = re.compile(r"://([^/@\s:]*)(?::([^/\s]*))?@")
+_URL_PARAMETER = re.compile(r"[?&](\w+)=([^&#\s]+)")
 _SHORTEST_TOKEN_AS_USER = 20
 _AUTHORIZATION = re.compile(r"\b(?:Bearer|Basic)\s+([\w.~+/=-]{16,})", re.I)
 
@@ -28,15 +38,17 @@ _AUTHORIZATION = re.compile(r"\b(?:Bearer|Basic)\s+([\w.~+/=-]{16,})", re.I)
 def _candidates(name: str, value: str) -> Iterator[str]:
     if _TELLING_NAME.search(name) and not _NAMES_SOMETHING_ELSE.search(name):
         is_path = os.path.isabs(value) and os.path.exists(value)
-        is_count = value.isdecimal() and "PASS" not in name.upper()
-        if not is_path and not is_count:
-            yield value
+        is_count = value.isdecimal() and len(value) <= _LONGEST_COUNT and "PASS" not in name.upper()
+        if not is_path and not is_count and value.lower() not in _SWITCHES:
+            yield from map(str.strip, value.splitlines())  # so that a line such as "{" is left out as too short
     for user, password in _URL_LOGIN.findall(value):
-        yield from (password, unquote(password))
+        if password != user:  # postgres:postgres is a placeholder, and its word is everywhere in the log
+            yield from (password, unquote(password))
         if len(user) >= _SHORTEST_TOKEN_AS_USER:
             yield user
         elif password:  # too short to mask by itself, perhaps, but not together with the user
             yield f"{user}:{password}"
+    yield from (given for parameter, given in _URL_PARAMETER.findall(value) if _TELLING_NAME.search(parameter))
     yield from _KNOWN_TOKEN.findall(value)
     yield from _AUTHORIZATION.findall(value)
 
