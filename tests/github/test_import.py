@@ -3,6 +3,7 @@
 import random
 import signal
 import threading
+import time
 
 import pytest
 from support.github import TOKEN, GitHub, Reply, refusal
@@ -165,7 +166,7 @@ def test_what_gc_removed_can_be_imported_again(box, github, importing, stored):
         run.artifact("results", {"junit.xml": junit(add=True)})
     importing()
     with Store(box.store) as store:
-        collect(store, 90, cache_days=7, results_days=10)
+        collect(store, time.time(), 90, cache_days=7, results_days=10)
     assert len(stored()) == 1
     assert importing()["runs"]["imported"] == 1
     assert [tests for _, tests in stored()] == [{"add": (1, 0)}] * 2

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from stoker.agent.process import run_agent
 from stoker.agent.relay import Talk
-from stoker.config.files import home
+from stoker.config.home import private_home
 from stoker.protocol import line
 from stoker.protocol.bootstrap import VARIABLE, fingerprint, pinned_tls
 
@@ -43,12 +43,13 @@ def main() -> None:
                     return
             await asyncio.sleep(line.beat_interval(patience) / 4)
 
-    for other in home().glob("agents/*"):
+    home = private_home()
+    for other in home.glob("agents/*"):
         with suppress(OSError):
             if other.stat().st_mtime < time.time() - _STALE:
                 other.rmdir()
-    (folder := home() / "agents" / key).mkdir(0o700, parents=True, exist_ok=True)
-    run_agent(folder, home() / "work", door, patience)
+    (folder := home / "agents" / key).mkdir(0o700, parents=True, exist_ok=True)
+    run_agent(folder, home / "work", door, patience)
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ from pathlib import Path
 import msgspec
 
 from stoker.agent.process import run_listening
-from stoker.config.files import home
 from stoker.config.health import Health
+from stoker.config.home import private_home
 from stoker.containers.engine import PROGRAMS, locate
 from stoker.errors import MachineError
 from stoker.gpu.card import Card
@@ -95,7 +95,7 @@ def _standard_streams() -> socket.socket:
 class Station:
     def __init__(self) -> None:
         """Forks the spawner, which must hold nothing of the login, or sshd would wait for it."""
-        self._home = home()
+        self._home = private_home()
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
         def spawn() -> None:

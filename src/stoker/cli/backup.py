@@ -8,6 +8,7 @@ from stoker.cli import output
 from stoker.config.files import home
 from stoker.errors import StokerError
 from stoker.store import backup as archive
+from stoker.store.leftovers import has_database
 from stoker.store.store import Store
 
 
@@ -19,7 +20,7 @@ def backup(file: Path, as_json: bool) -> None:
 
     It holds runs, logs, artifacts, results, tokens and the encrypted secrets, but not their key.
     """
-    if not (home() / "stoker.db").exists():
+    if not has_database(home()):
         raise StokerError(f"there is no store in {home()}", "set STOKER_HOME to the service's folder")
     if not (target := file.resolve()).parent.is_dir():
         raise StokerError(f"there is no folder {target.parent}", "make it first")
@@ -41,8 +42,10 @@ def restore(file: Path, as_json: bool) -> None:
 
     Runs that were going when the backup was made are marked as cancelled.
     """
-    runs = archive.restore(file, home())
+    runs, set_aside = archive.restore(file, home())
     if as_json:
-        output.document({"home": str(home()), "runs": runs})
+        output.document({"home": str(home()), "runs": runs, "set_aside": set_aside and str(set_aside)})
     else:
         output.say(f"Restored {output.counted(runs, 'run')} to {home()}.")
+        if set_aside:
+            output.say(f"What an earlier store had left there is now in {set_aside}.")

@@ -9,6 +9,7 @@ import click
 from stoker.cli import output
 from stoker.cli.lease_flags import lease_options, request_of
 from stoker.config import files
+from stoker.config.home import private_home
 from stoker.errors import MachineError
 from stoker.standalone import command as leased
 from stoker.standalone.narration import Narrator, Tone
@@ -38,4 +39,4 @@ def execute(command: tuple[str, ...], name: str, quiet: bool, config: Path | Non
         leased.become(command, dict(os.environ), narrator)
     settings = files.load(None, config)
     health = settings.health.under(settings.containers)
-    return leased.run(command, name or os.path.basename(command[0]), request, health, files.home() / "work", narrator)
+    return leased.run(command, name or os.path.basename(command[0]), request, health, private_home() / "work", narrator)

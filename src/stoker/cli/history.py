@@ -158,7 +158,8 @@ def gc(days: float, results_days: float | None, as_json: bool) -> None:
     if math.isnan(days) or math.isnan(results_days or 0):
         raise StokerError("a count of days must be a number")
     with Store(home()) as store:
-        removed = msgspec.structs.asdict(collect(store, days, load(find_root(), None).actions.cache_days, results_days))
+        cache_days = load(find_root(), None).actions.cache_days
+        removed = msgspec.structs.asdict(collect(store, time.time(), days, cache_days, results_days))
         sweep(store.home / "work")
     if as_json:
         output.document({"removed": removed})

@@ -8,6 +8,7 @@ import click
 from stoker.cli import output
 from stoker.cli.lease_flags import lease_options, request_of
 from stoker.config import files
+from stoker.config.home import private_home
 from stoker.gpu.inventory import discover
 from stoker.standalone import hook_job, hook_setup
 
@@ -35,7 +36,7 @@ def install(runner: Path, config: Path | None, as_json: bool, **wanted: Any) -> 
     """
     request = request_of(**wanted)
     files.load(None, config)
-    folder = hook_setup.install(runner, files.home(), request, config)
+    folder = hook_setup.install(runner, private_home(), request, config)
     if not hook_setup.looks_like_a_runner(runner):
         output.note(f"{runner} does not look like a runner's folder: it has no config.sh", "warning")
     if len((inventory := discover()).fitting(request.need)) < (request.need.count or 1) and request.need.count != 0:

@@ -9,6 +9,7 @@ import click
 
 from stoker.cli import output
 from stoker.config import files
+from stoker.config.home import private_home
 from stoker.errors import MachineError, StokerError, suggest
 from stoker.pools.ssh.login import addresses, run_module
 from stoker.project.location import locate
@@ -28,7 +29,7 @@ def host(config: Path | None, name: str, command: str, arguments: tuple[str, ...
         raise StokerError(f"no SSH pool has the host '{name}'", suggest(name, known) or "add one to stoker.toml")
     show = partial(output.write_all, sys.stdout)
     try:
-        status, said = asyncio.run(run_module(known[name], files.home(), ["stoker", command, *arguments], show))
+        status, said = asyncio.run(run_module(known[name], private_home(), ["stoker", command, *arguments], show))
     except MachineError as error:
         raise MachineError(f"{name}: {error.message}", error.hint) from None
     if said:

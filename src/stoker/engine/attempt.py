@@ -196,6 +196,8 @@ class Attempt:
             job.finished_at = max(event.time_of_day, job.started_at)
         if self.progress.filled_the_disk:
             self.progress.outcome = events.Finished("failure", reason=self.progress.filled_the_disk)
+        if job.gpus:
+            self._store.health.pack_samples(job.id)
         self._log.flush()
         if missing := self._log.missing_bytes:
             message = f"{size(missing)} of the job's log are missing, since the disk of {self._store.home} was full"

@@ -27,7 +27,7 @@ from stoker.pools.registry import Pools
 from stoker.protocol.cancel_notes import CancelNote
 from stoker.store.owners import Owner
 from stoker.store.records import RunRecord
-from stoker.store.store import Store
+from stoker.store.store import Store, is_damage
 from stoker.workflow.model import Conclusion, Workflow
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class Engine:
             reason=held,
         )
         with self.changing():
-            self.store.runs.create(record, msgspec.json.encode(request))
+            self.store.create_run(record, msgspec.json.encode(request))
             with self.containing(record.id):
                 record.title = title_of(workflow, request.contexts(workflow, record))
                 record.batch = record.batch or str(record.id)
@@ -172,7 +172,9 @@ class Engine:
             self.give_up(run_id, error)
 
     def _may_contain(self, error: Exception) -> bool:
-        return self.owner.durable and not self._fault and not isinstance(error, _OF_THE_MACHINE)
+        return (
+            self.owner.durable and not self._fault and not isinstance(error, _OF_THE_MACHINE) and not is_damage(error)
+        )
 
     def give_up(self, run_id: int, error: Exception) -> bool:
         """Says whether the engine goes on. A restart would only replay the run, and meet the same bug."""

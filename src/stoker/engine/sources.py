@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from stoker.config.home import make_private
 from stoker.config.settings import Settings
 from stoker.engine.context import branch_of
 from stoker.errors import StokerError
@@ -20,6 +21,7 @@ from stoker.git.credentials import without_credentials
 from stoker.git.export import write_pack
 from stoker.git.mirror import Mirror, ShallowMirror
 from stoker.git.snapshot import reader
+from stoker.git.snapshot_files import SnapshotFiles
 from stoker.workflow.triggers import Event
 
 Kind = TypeVar("Kind", Mirror, ShallowMirror)
@@ -103,6 +105,7 @@ class Sources:
         return Located(mirror.git, commit, "", without_credentials(url), note=note)
 
     def _copy(self, kind: type[Kind], url: str) -> Kind:
+        make_private(self._home)  # `plan` and `check` fetch too, and open no store
         return kind(self._home / "mirrors", url, self.settings.git.stall_timeout)
 
     def _url_of(self, repository: str) -> str:
@@ -190,7 +193,9 @@ class Sources:
             except GitError as error:
                 self._lfs_fetches[key] = error.message
         own = Path(located.git("rev-parse", "--path-format=absolute", "--git-common-dir"), "lfs")
-        for store in [own] if located.mirror else [self._snapshot / "lfs", own]:
+        for store in (
+            [own] if located.mirror else [SnapshotFiles(self._snapshot.parent).lfs, self._snapshot / "lfs", own]
+        ):
             if (path := store / f"objects/{oid[:2]}/{oid[2:4]}/{oid}").is_file():
                 return path
         missing = f"the LFS object {oid[:12]} is not on this machine"

@@ -34,6 +34,7 @@ def write_pack(git: Git, commit: str, depth: int, others: Iterable[str], into: I
         "--stdout",
         "-q",
         "--delta-base-offset",
+        "--window=0",  # deltas that git has are kept; seeking new ones among data files takes long, and finds none
         data="\n".join(wanted).encode(),
         into=into,
     )

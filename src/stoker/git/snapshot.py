@@ -2,15 +2,22 @@
 
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from stoker.git.command import Git, GitError
+from stoker.git.snapshot_files import SnapshotFiles, is_large
 from stoker.git.worktree import WorkTree
 
 _GITLINK = "160000"
+_LFS_IDS = (
+    *("--cached", "-h", "--no-color", "--no-line-number", "--no-column", "--no-recurse-submodules", "-E"),
+    *("^oid sha256:[0-9a-f]{64}$", "--", ":(attr:filter=lfs)"),
+)
+"""Makes `git grep` print the line of each LFS pointer in the index that names its object."""
 
 
 def _why_omitted(root: Path, path: str, secret: Collection[Path]) -> str:
@@ -22,13 +29,36 @@ def _why_omitted(root: Path, path: str, secret: Collection[Path]) -> str:
     return "" if os.access(root / path, os.R_OK) or os.path.islink(root / path) else "it cannot be read"
 
 
+def _blobs(listing: str) -> set[str]:
+    """The ids in the output of `ls-files --stage -z`."""
+    return {row.split(" ", 2)[1] for row in listing.split("\0") if row}
+
+
+def _add_all(git: Git, files: SnapshotFiles, objects: Path, untracked: list[str], omitted: Collection[str]) -> None:
+    """Does what `git add --all` does, with large untracked files taken by a quicker way."""
+    large = [path for path in untracked if path not in omitted and is_large(git.folder / path)]
+    git("add", "--all", "--", ".", *(f":(exclude,literal){path}" for path in (*omitted, *large)))
+    for path in large:
+        heeds_modes = git.maybe("config", "--type=bool", "core.fileMode") != "false"
+        mode = "100755" if heeds_modes and (git.folder / path).stat().st_mode & stat.S_IXUSR else "100644"
+        git("update-index", "--add", "--replace", "--cacheinfo", mode, files.add_large(git, path, objects), path)
+
+
 def _commit(
-    root: Path, store: Path, located: dict[str, str], secret: Collection[Path], left_out: dict[Path, str]
+    root: Path,
+    store: Path,
+    files: SnapshotFiles,
+    located: dict[str, str],
+    secret: Collection[Path],
+    left_out: dict[Path, str],
 ) -> str:
-    """Commits the tree at `root`, and its submodules first, with a private index and object folder."""
+    """Commits the tree at `root`, and its submodules first. Blobs go to `files`, trees and commits to `store`."""
     user = Git(root, located)
-    places = user("rev-parse", "--path-format=absolute", "--git-path", "index", "--git-path", "objects")
-    index, objects = places.split("\n")
+    places = user(
+        "rev-parse", "--path-format=absolute", "--git-path", "index", "--git-path", "objects", "--show-object-format"
+    )
+    index, objects, object_format = places.split("\n")
+    shared = files.objects(object_format)
     head, _, date = user.maybe("log", "-1", "--no-show-signature", "--format=%H %ct").partition(" ")
     with tempfile.TemporaryDirectory(dir=store) as scratch:
         with suppress(FileNotFoundError):
@@ -38,22 +68,27 @@ def _commit(
         env = {f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in identity.items()}
         env["GIT_INDEX_FILE"] = f"{scratch}/index"
         env["GIT_OBJECT_DIRECTORY"] = str(store / "objects")
-        env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = _quoted(objects)
+        env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = f"{_quoted(objects)}:{_quoted(shared)}"
         settings = (
             "core.splitIndex=false",
             "core.hooksPath=/dev/null",
             "core.safecrlf=false",
-            f"lfs.storage={store}/lfs",
+            f"lfs.storage={files.lfs}",
         )
         git = Git(root, env | located, tuple(word for setting in settings for word in ("-c", setting)))
-        modules = links(git("ls-files", "--stage", "-z"))
+        before = git("ls-files", "--stage", "-z")
         others = git("ls-files", "--others", "--exclude-standard", "-z").split("\0")[:-1]
         omitted = {path: why for path in others if (why := _why_omitted(root, path, secret))}
         left_out |= {root / path: why for path, why in omitted.items()}
-        git("add", "--all", "--", ".", *(f":(exclude,literal){path}" for path in omitted))
-        for path in modules:
+        # Above the threshold, git would put several files in one pack, of which none could be removed alone.
+        adding = git.configured([("core.bigFileThreshold", "1024g")], {"GIT_OBJECT_DIRECTORY": str(shared)})
+        _add_all(adding, files, shared, others, omitted)
+        files.need(_blobs(git("ls-files", "--stage", "-z")) - _blobs(before))
+        if files.lfs.is_dir():
+            files.need(git.maybe("grep", *_LFS_IDS).replace("oid sha256:", "").split())
+        for path in links(before):
             if os.path.exists(root / path / ".git"):
-                inner = _commit(root / path, store, {}, secret, left_out)
+                inner = _commit(root / path, store, files, {}, secret, left_out)
                 git("update-index", "--cacheinfo", f"{_GITLINK},{inner},{path}")
         tree = git("write-tree")
         if head and tree == git("rev-parse", f"{head}^{{tree}}"):
@@ -82,20 +117,22 @@ def reader(folder: Path, snapshot: Path) -> Git:
 def take(tree: WorkTree, snapshots: Path, secret: Collection[Path] = ()) -> tuple[str, dict[Path, str]]:
     """The commit that holds the working tree, and why each untracked path that it lacks was left out.
 
-    If the commit is not HEAD, its objects are in `snapshots/COMMIT`.
+    If the commit is not HEAD, git finds its objects through `snapshots/COMMIT`.
     """
     left_out: dict[Path, str] = {}
     if tree.head and not tree.dirty:
         return tree.head, left_out
     snapshots.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=snapshots) as scratch:
+    files = SnapshotFiles(snapshots)
+    with files.in_use(), tempfile.TemporaryDirectory(dir=snapshots) as scratch:
         store = Path(scratch, "new")
         (store / "objects").mkdir(parents=True)
         located = {}
         if not tree.tracked:
             Git(store)("init", "--quiet", "--bare", "--template=")
             located = {"GIT_DIR": str(store), "GIT_WORK_TREE": str(tree.root)}
-        commit = _commit(tree.root, store, located, secret, left_out)
+        commit = _commit(tree.root, store, files, located, secret, left_out)
+        files.link(store, commit)
         try:
             store.rename(snapshots / commit)
         except OSError:

@@ -7,28 +7,30 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from contextlib import suppress
 
-import uvicorn
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from stoker.config.settings import Settings
 from stoker.engine.threads import abandon_all
 from stoker.errors import MachineError, StokerError
 from stoker.server import control
+from stoker.server.http_thread import HttpThread
 from stoker.server.service import Service
+from stoker.server.store_watch import StoreWatch
 from stoker.server.web.app import make_app
 from stoker.server.webhooks import Webhooks
+from stoker.store.database import Obstacle
 from stoker.store.owners import Owner
 from stoker.store.store import Store
 from stoker.wording import counted
 
 _FIRST_LOOK = 5
 """Seconds that readiness waits for the first fetches. A poll knows of no push before its first."""
-_LAST_REQUESTS = 2
 _FILES = 65_536
 _IN_FLIGHT = 0.2
 """Seconds for a job that has just been launched to say that it has started."""
@@ -59,51 +61,63 @@ def allow_many_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _FILES)), hard))
 
 
-class _Http(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Webhooks and pages are answered while the jobs drain."""
-        yield
+def _waiting_for(obstacle: Obstacle) -> JSONResponse:
+    return JSONResponse({"status": f"store_{obstacle.name.lower()}", "message": obstacle.value}, 503)
 
 
 class Process:
     def __init__(
         self, store: Store, settings: Settings, owner: Owner, listener: socket.socket, secrets: dict[str, bytes]
     ) -> None:
-        self._listener = listener
-        self._service = service = Service(store, settings, owner, listener.getsockname()[:2])
         self._state = "starting"
         self._told_to_stop = asyncio.Event()
-        self._told_twice = False
+        self._stop_signals: list[float] = []
+        """When each came, by the monotonic clock."""
         self._had_terminal = os.isatty(sys.stderr.fileno())
+        self._watch = StoreWatch(store, self._while_waiting_for_store)
+        self._app: ASGIApp | None = None
+        self._http = HttpThread(self._answer, listener)
+        self._service = service = Service(store, settings, owner, listener.getsockname()[:2], self._watch)
         routes = [
             Route("/webhooks/github", Webhooks(service, secrets).post, methods=["POST"]),
             Route("/healthz", self._health),
         ]
-        config = uvicorn.Config(
-            make_app(service, routes),
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
-            server_header=False,
-            log_config=None,
-            log_level="error",
-            access_log=False,
-            timeout_graceful_shutdown=_LAST_REQUESTS,
-        )
-        self._http = _Http(config)
+        self._app = make_app(service, routes)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A request that comes while the service is being set up waits for that, unless the store holds it up."""
+        while not self._app:
+            if obstacle := self._watch.obstacle:
+                await _waiting_for(obstacle)(scope, receive, send)
+                return
+            await asyncio.sleep(0.02)
+        await self._app(scope, receive, send)
 
     async def _health(self, _: Request) -> JSONResponse:
         """Anyone may ask, so no repository is named. One that cannot be fetched is no reason to turn webhooks away."""
         unfetchable = sum(bool(one.problem) for one in self._service.repositories.values())
+        if obstacle := self._watch.obstacle:
+            return _waiting_for(obstacle)
         if self._state != "ready":
             return JSONResponse({"status": self._state}, 503)
         if unfetchable:
             return JSONResponse({"status": "degraded", "unfetchable_repositories": unfetchable})
         return JSONResponse({"status": "ready"})
 
+    @property
+    def _told_twice(self) -> bool:
+        return len(self._stop_signals) > 1
+
+    def _while_waiting_for_store(self) -> None:
+        """The loop stands still in the middle of a write, so stopping now means leaving as after `kill -9`."""
+        if not self._stop_signals:
+            return
+        has_drained = time.monotonic() - self._stop_signals[0] > self._service.settings.server.drain
+        if self._told_twice or has_drained or not self._service.engine.jobs_running:
+            log.info("stopping without the store; the next start picks up what is unfinished")
+            os._exit(0)
+
     def _signalled(self, number: signal.Signals) -> None:
-        self._told_twice = self._told_to_stop.is_set()
         log.info("received %s: stopping%s", number.name, " at once" if self._told_twice else "")
         self._told_to_stop.set()
 
@@ -153,19 +167,21 @@ class Process:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._signalled, number)
+            # Unlike the loop's handler, which is still called, this one also runs while the loop stands still.
+            signal.signal(number, lambda *_: self._stop_signals.append(time.monotonic()))
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
             loop.add_signal_handler(signal.SIGHUP, self._hung_up)
         service.engine.resume()
         orders = await control.listen(service)
         try:
             async with asyncio.TaskGroup() as tasks:
-                http = tasks.create_task(self._http.serve([self._listener]))
+                http = tasks.create_task(self._http.wait())
                 reports = tasks.create_task(service.github.run())
                 chores = [tasks.create_task(chore) for chore in service.chores()]
                 await self._become_ready()
                 await self._told_to_stop.wait()
                 await self._drain()
-                self._http.should_exit = True
+                self._http.stop()
                 await http
                 for task in (*chores, reports):
                     task.cancel()

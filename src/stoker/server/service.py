@@ -18,10 +18,12 @@ from stoker.protocol.events import JobEvent
 from stoker.server import cron, housekeeping, polling
 from stoker.server.chores import keep_going
 from stoker.server.github.link import GitHubLink
+from stoker.server.inbox import Inbox
 from stoker.server.lane import Lane
 from stoker.server.payloads import read_payload, record_of
 from stoker.server.repository import Repository
 from stoker.server.runs import ServedRuns
+from stoker.server.store_watch import StoreWatch
 from stoker.server.trust.environment import agent_environment
 from stoker.server.trust.policy import ServedPolicy
 from stoker.server.verdicts import Judge
@@ -40,9 +42,13 @@ _PATIENCE = 3600
 class Service:
     """Lives inside a running event loop. Its methods raise StokerError for the user to read."""
 
-    def __init__(self, store: Store, settings: Settings, owner: Owner, address: tuple[str, int]) -> None:
+    def __init__(
+        self, store: Store, settings: Settings, owner: Owner, address: tuple[str, int], store_watch: StoreWatch
+    ) -> None:
         self.store = store
+        self.store_watch = store_watch
         self.settings = settings
+        self._clock_offset = time.time() - time.monotonic()
         self.address = host, port = address
         host = {"0.0.0.0": os.uname().nodename, "::": os.uname().nodename}.get(host, host)
         self.url = settings.server.url.rstrip("/") or f"http://{f'[{host}]' if ':' in host else host}:{port}"
@@ -56,6 +62,7 @@ class Service:
             name.lower(): Repository(store, settings, name, self.github.git_env) for name in settings.repos
         }
         self._lanes = {name: Lane(self, repository) for name, repository in self.repositories.items()}
+        self.inbox = Inbox(self)
         slots = settings.server.jobs or max(2, os.cpu_count() or 1)
         pools = open_pools(store.home, settings, slots, agent_environment(settings), _PATIENCE)
         policy = ServedPolicy(store, settings, self.github)
@@ -75,9 +82,11 @@ class Service:
             for name, repository in self.repositories.items()
         )
         # With no repository it only shows the user's runs, and removes none.
-        tidying = [keep_going("tidying up", partial(housekeeping.keep_house, self))] if self.repositories else []
+        keep_house = partial(housekeeping.keep_house, self, self._clock_offset)
+        tidying = [keep_going("tidying up", keep_house)] if self.repositories else []
         judging = keep_going("a verdict", self._judge.run)
-        return [self.engine.serve(), judging, *tidying, *(chore for chores in each for chore in chores)]
+        storing = [self.store_watch.run(), keep_going("storing webhooks", self.inbox.run)]
+        return [self.engine.serve(), *storing, judging, *tidying, *(chore for chores in each for chore in chores)]
 
     def run_changed(self, run: RunRecord) -> None:
         self.github.run_changed(run)

@@ -7,7 +7,6 @@ import logging
 import os
 import re
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 from urllib.parse import unquote_to_bytes
 
@@ -16,6 +15,7 @@ from starlette.responses import JSONResponse
 
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
+from stoker.server.inbox import Delivery
 from stoker.server.payloads import read_payload, repository_of
 from stoker.workflow.grammar import EVENTS
 
@@ -53,7 +53,6 @@ class Webhooks:
         self._service = service
         self._secrets = secrets
         self._unchecked = 0
-        self._syncs = ThreadPoolExecutor(8, thread_name_prefix="sync")
 
     async def post(self, request: Request) -> JSONResponse:
         try:
@@ -114,15 +113,9 @@ class Webhooks:
         if self._secrets.get(repository) != secret:
             raise _RefusedError(401, f"the signature was not made with the secret of {repository}")
         try:
-            is_new = self._service.receive(delivery, name, body)
-            await asyncio.get_running_loop().run_in_executor(self._syncs, self._sync)
-        except (sqlite3.OperationalError, OSError) as error:
+            is_new = await self._service.inbox.accept(Delivery(delivery, name, body))
+        except (sqlite3.DatabaseError, OSError) as error:
             log.error("cannot store the delivery %s: %s", delivery, error)
             raise _RefusedError(503, f"the event cannot be stored: {error}", "send it again") from None
         status = 202 if is_new and name != "ping" else 200
         return JSONResponse({"status": "accepted" if is_new else "duplicate", "delivery": delivery}, status)
-
-    def _sync(self) -> None:
-        """A commit outlives the process by itself. To outlive the power, the log that holds it must be flushed."""
-        with (self._service.store.home / "stoker.db-wal").open("rb") as journal:
-            os.fsync(journal.fileno())

@@ -71,8 +71,8 @@ class Artifacts:
             self.remove(replaced)
         return artifact
 
-    def expire(self) -> int:
-        return self.remove(self._table.select("expires_at < ?", time.time()))
+    def expire(self, now: float) -> int:
+        return self.remove(self._table.select("expires_at < ?", now))
 
     def remove(self, artifacts: list[ArtifactRecord]) -> int:
         for artifact in artifacts:

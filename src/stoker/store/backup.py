@@ -1,16 +1,18 @@
 """A home as one zip file: the databases, the logs and the artifacts. All else can be fetched or made again."""
 
 import os
-import shutil
 import sqlite3
 import tempfile
 import zipfile
 import zlib
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from stoker.errors import StokerError
-from stoker.store.store import Store
+from stoker.errors import MachineError, StokerError
+from stoker.store import leftovers
+from stoker.store.database import Database
+from stoker.store.store import Store, damaged, is_damage, opening
 
 _DATABASE = "stoker.db"
 _LEDGER = "rentals/ledger.db"
@@ -18,17 +20,38 @@ _LEDGER = "rentals/ledger.db"
 _FOLDERS = {"logs": zipfile.ZIP_DEFLATED, "artifacts": zipfile.ZIP_STORED}
 
 
+class Restored(NamedTuple):
+    runs: int
+    set_aside: Path | None
+    """Where the files of the home's earlier store now are."""
+
+
+def _damage(path: Path) -> str:
+    try:
+        with closing(Database(path)) as database:
+            return database.damage()
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        if isinstance(error, sqlite3.Error) and not is_damage(error):
+            raise MachineError(f"cannot read {path}: {error}") from None
+        return str(error)
+
+
 def write(store: Store, target: Path) -> int:
     """Works beside a server. `target` is replaced only by a whole backup. Gives the number of runs."""
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
         copy, draft = Path(scratch, _DATABASE), Path(scratch, "draft")
+        if flaw := store.database.damage():
+            raise damaged(store.home, flaw)
         store.database.execute("VACUUM INTO ?", (str(copy),))
         draft.touch(0o600)
         with draft.open("wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
                 archive.write(copy, _DATABASE)
                 if (ledger := store.home / _LEDGER).exists():
-                    with closing(sqlite3.connect(ledger, timeout=60)) as rentals:
+                    if flaw := _damage(ledger):
+                        message = f"the ledger of rentals is damaged: {ledger}: {flaw}"
+                        raise MachineError(message, "restore it, or move it away")
+                    with closing(Database(ledger)) as rentals:
                         rentals.execute("VACUUM INTO ?", (f"{scratch}/ledger",))
                     archive.write(f"{scratch}/ledger", _LEDGER)
                 for folder, compression in _FOLDERS.items():
@@ -57,27 +80,53 @@ def _settle(home: Path) -> int:
         return int(execute("SELECT count(*) FROM runs").fetchone()[0])
 
 
-def restore(source: Path, home: Path) -> int:
-    """The database comes last, so a home that has one is whole. Gives the number of runs."""
-    if (home / _DATABASE).exists():
-        raise StokerError(f"{home} already holds a store", "move it aside, or set STOKER_HOME to another folder")
-    home.mkdir(0o700, parents=True, exist_ok=True)
-    with source.open("rb") as file, tempfile.TemporaryDirectory(dir=home, prefix=".restoring.") as scratch:
+def _unpack(source: Path, scratch: Path) -> None:
+    """Raises unless the file is a backup whose databases are sound."""
+
+    def refusal(cause: object) -> StokerError:
+        return StokerError(f"{source} is not a whole backup: {cause}", "name one that 'stoker backup' made")
+
+    with source.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 others = (name for name in archive.namelist() if name.split("/")[0] in _FOLDERS or name == _LEDGER)
                 archive.extractall(scratch, [_DATABASE, *others])
-        except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, NotImplementedError) as error:
-            cause = f"it holds no {_DATABASE}" if isinstance(error, KeyError) else error
-            raise StokerError(
-                f"{source} is not a whole backup: {cause}", "name one that 'stoker backup' made"
-            ) from None
-        runs = _settle(Path(scratch))
-        if Path(scratch, _LEDGER).exists() and not (home / _LEDGER).exists():
-            (home / _LEDGER).parent.mkdir(0o700, exist_ok=True)
-            Path(scratch, _LEDGER).rename(home / _LEDGER)
-        for name in (*_FOLDERS, _DATABASE):
-            with suppress(FileNotFoundError):
-                shutil.rmtree(home / name, ignore_errors=True)
-                Path(scratch, name).rename(home / name)
-    return runs
+        except KeyError:
+            raise refusal(f"it holds no {_DATABASE}") from None
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+            raise refusal(error) from None
+    for name in (_DATABASE, _LEDGER):
+        if (scratch / name).exists() and (flaw := _damage(scratch / name)):
+            raise refusal(f"its {name} is damaged: {flaw}")
+    with closing(Database(scratch / _DATABASE)) as database:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'run_numbers'").fetchone():
+            raise refusal(f"its {_DATABASE} is not a store")
+
+
+def _check_is_free(home: Path) -> None:
+    if leftovers.has_database(home):
+        hint = f"move {home / _DATABASE} away, or set STOKER_HOME to another folder"
+        raise StokerError(f"{home} already holds a store", hint)
+
+
+def restore(source: Path, home: Path) -> Restored:
+    """The database comes last, so a home that has one is whole. A sound ledger that is there is newer, and stays."""
+    with opening(home):
+        _check_is_free(home)
+    with tempfile.TemporaryDirectory(dir=home, prefix=".restoring.") as name:
+        _unpack(source, scratch := Path(name))
+        runs = _settle(scratch)
+        (scratch / _DATABASE).chmod(0o600)
+        arrivals = [path.relative_to(scratch) for folder in _FOLDERS for path in scratch.glob(f"{folder}/*")]
+        with opening(home):
+            _check_is_free(home)
+            in_the_way = leftovers.of_lost_database(home)
+            ledger = home / _LEDGER
+            if (scratch / _LEDGER).exists() and (not ledger.exists() or not ledger.stat().st_size or _damage(ledger)):
+                in_the_way += home.glob(f"{_LEDGER}*")
+                arrivals.append(Path(_LEDGER))
+            folder = leftovers.set_aside(home, {*in_the_way, *(home / path for path in arrivals)})
+            for path in (*arrivals, Path(_DATABASE)):
+                (home / path).parent.mkdir(0o700, exist_ok=True)
+                (scratch / path).rename(home / path)
+    return Restored(runs, folder)

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Struct
 
-from stoker.gpu.findings import Checkup, Incident, Sample
+from stoker.gpu.findings import Checkup, Incident
 from stoker.protocol.events import Annotation
 from stoker.store.database import Database
 from stoker.store.events import EventRecord, Events
+from stoker.store.health import IS_INCIDENT
 from stoker.store.records import JobRecord, RunRecord
 from stoker.store.runs import UNFINISHED, Runs
 
 _AMONG = "IN (SELECT value FROM json_each(?))"
-_IS_INCIDENT = """substr(body, 1, 18) = '{"type":"Incident"'"""
 _IS_FAULT = """instr(body, '"result":"fault"')"""
 _MOST_ANNOTATIONS = 30
 _MOST_CARDS = 512
@@ -189,18 +189,9 @@ class Browser:
     def incidents(self, jobs: Iterable[int]) -> list[tuple[int, int, Incident]]:
         """Each with its job and its step."""
         query = f"SELECT job, step, body FROM sightings INDEXED BY incidents_by_job WHERE job {_AMONG}"
-        rows = self._execute(f"{query} AND {_IS_INCIDENT}", (_json(jobs),))
+        rows = self._execute(f"{query} AND {IS_INCIDENT}", (_json(jobs),))
         return [(job, step, msgspec.json.decode(body, type=Incident)) for job, step, body in rows]
 
     def checkups(self, job: int) -> list[Checkup]:
         rows = self._execute("SELECT body FROM checkups WHERE job = ? ORDER BY rowid", (job,))
         return [msgspec.json.decode(body, type=Checkup) for (body,) in rows]
-
-    def count_sightings(self, job: int) -> int:
-        return int(self._execute("SELECT count(*) FROM sightings WHERE job = ?", (job,)).fetchone()[0])
-
-    def samples(self, job: int) -> list[tuple[int, Sample]]:
-        """Each with its step. A long job has hundreds of thousands."""
-        query = f"SELECT step, body FROM sightings WHERE job = ? AND NOT {_IS_INCIDENT} ORDER BY rowid"
-        decoder = msgspec.json.Decoder(Sample)
-        return [(step, decoder.decode(body)) for step, body in self._execute(query, (job,))]

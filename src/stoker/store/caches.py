@@ -65,9 +65,9 @@ class Caches:
             file.rename(self.path(entry))
         return entry.id
 
-    def evict(self, days: float) -> int:
-        """Drops what has not been used for `days`."""
-        return self._remove(self._table.select("used_at < ?", time.time() - 86_400 * days))
+    def evict(self, before: float) -> int:
+        """Drops what was last used before that time."""
+        return self._remove(self._table.select("used_at < ?", before))
 
     def shrink(self, project: str, by_hand: bool, days: float, limit: int) -> int:
         """Drops the project's entries that were unused for `days`, then the longest unused until `limit` bytes remain.

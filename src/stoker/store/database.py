@@ -1,13 +1,14 @@
 """SQLite, shared by every Stoker process of one home."""
 
-import fcntl
 import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from enum import Enum
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -17,32 +18,136 @@ MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 """A released one is never edited: a change is a new file at the end."""
 
 _ROOM = 32 * 1024 * 1024
+_TRY = 0.1
+"""Seconds for which SQLite itself waits for a lock. Signals are handled between two tries."""
+_PATIENCE = 60
+_OUT_OF_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
+"""A quota that is used up is reported as an error of writing."""
+_TURN = 0.03
+"""Seconds for which a long deletion holds the write lock at a time, and then leaves it to others."""
 
+Values = Sequence[object] | Mapping[str, object]
 Record = TypeVar("Record", bound=msgspec.Struct)
 
 
+class Obstacle(Enum):
+    """Why nothing can be written for the moment."""
+
+    LOCKED = "another process holds the store's write lock"
+    FULL = "the store's disk is full, or refuses to be written"
+
+
+class _Change(NamedTuple):
+    statement: str
+    values: Values
+    rows: int
+    new_id: int | None
+    """Of the row that it added to a table that numbers its rows."""
+
+
+def obstacle_of(error: sqlite3.OperationalError) -> Obstacle | None:
+    code = getattr(error, "sqlite_errorcode", 0)  # an error of Python's own has none
+    if code & 0xFF == sqlite3.SQLITE_BUSY and code != sqlite3.SQLITE_BUSY_SNAPSHOT:  # no wait mends the latter
+        return Obstacle.LOCKED
+    return Obstacle.FULL if code in _OUT_OF_SPACE else None
+
+
 class Database:
-    def __init__(self, path: Path) -> None:
+    """A statement waits a minute for another process's lock, and fails at once on a full disk.
+
+    With `on_wait`, it waits for both for as long as it takes, and calls that after each try: with the obstacle, and
+    with None once it has got through.
+    """
+
+    def __init__(self, path: Path, on_wait: Callable[[Obstacle | None], None] | None = None) -> None:
         self._path = path
-        self._connection = sqlite3.connect(path, timeout=60, isolation_level=None)
-        self.execute = self._connection.execute
-        # SQLite does not wait for a lock while it changes the journal mode or recovers the journal.
-        with path.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            self.execute("PRAGMA synchronous = NORMAL")
-            self._migrate(path)
+        self.on_wait = on_wait
+        self._may_wait = True
+        self._last_id: int | None = None
+        self._deleting_for = 0.0
+        """Seconds spent on gradual deletions since the last pause."""
+        self._changes: list[_Change] = []
+        """Those of the open transaction. A full disk rolls them back, and they are made again when there is room."""
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)  # SQLite gives its other files the same mode
+        self._connection = sqlite3.connect(path, timeout=_TRY, isolation_level=None)
+        self._inode = path.stat().st_ino
+        self.execute("PRAGMA synchronous = NORMAL")
         self.execute("PRAGMA foreign_keys = ON")
 
-    def _migrate(self, path: Path) -> None:
+    def migrate(self) -> None:
+        """Brings the tables up to date. Only one process at a time may do so."""
         (version,) = self.execute("PRAGMA user_version").fetchone()
         if version > len(MIGRATIONS):
-            raise StokerError(f"{path} was written by a newer Stoker", "upgrade, or set STOKER_HOME to another folder")
+            hint = "upgrade, or set STOKER_HOME to another folder"
+            raise StokerError(f"{self._path} was written by a newer Stoker", hint)
+        if version == len(MIGRATIONS):
+            return
         if version == 0:
             self.execute("PRAGMA journal_mode = WAL")
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            self._connection.executescript(
-                f"BEGIN IMMEDIATE; {script.read_text()}; PRAGMA user_version = {number}; COMMIT"
-            )
+        self.execute("PRAGMA foreign_keys = OFF")
+        with self._waiting_up_to(_PATIENCE):
+            for number, script in enumerate(MIGRATIONS[version:], version + 1):
+                self._connection.executescript(
+                    f"BEGIN IMMEDIATE; {script.read_text()}; PRAGMA user_version = {number}; COMMIT"
+                )
+        self.execute("PRAGMA foreign_keys = ON")
+
+    @contextmanager
+    def _waiting_up_to(self, seconds: float) -> Iterator[None]:
+        self._connection.execute(f"PRAGMA busy_timeout = {int(1000 * seconds)}")
+        try:
+            yield
+        finally:
+            self._connection.execute(f"PRAGMA busy_timeout = {int(1000 * _TRY)}")
+
+    def execute(self, statement: str, values: Values = ()) -> sqlite3.Cursor:
+        connection = self._connection
+        in_transaction, began, has_waited = connection.in_transaction, time.monotonic(), False
+        while True:
+            try:
+                if has_waited and in_transaction:
+                    self._redo_transaction()
+                changes_before = connection.total_changes
+                cursor = connection.execute(statement, values)
+                break
+            except sqlite3.OperationalError as error:
+                obstacle = obstacle_of(error)
+                if not obstacle or not self._waits_for(obstacle, time.monotonic() - began, in_transaction):
+                    raise
+            has_waited = True
+            connection.rollback()
+            if self.on_wait:
+                self.on_wait(obstacle)
+            time.sleep(_TRY if obstacle is Obstacle.FULL else 0.001)
+        if self.on_wait and has_waited:
+            self.on_wait(None)
+        if self.on_wait and in_transaction and connection.total_changes != changes_before:
+            new_id = cursor.lastrowid if cursor.lastrowid != self._last_id else None
+            self._changes.append(_Change(statement, values, cursor.rowcount, new_id))
+        self._last_id = cursor.lastrowid
+        return cursor
+
+    def _waits_for(self, obstacle: Obstacle, waited: float, in_transaction: bool) -> bool:
+        if not self._may_wait:
+            return False
+        return bool(self.on_wait) or (obstacle is Obstacle.LOCKED and waited < _PATIENCE and not in_transaction)
+
+    @contextmanager
+    def without_waiting(self) -> Iterator[None]:
+        """A statement that meets an obstacle raises after one short try."""
+        self._may_wait = False
+        try:
+            yield
+        finally:
+            self._may_wait = True
+
+    def _redo_transaction(self) -> None:
+        self._connection.execute("BEGIN IMMEDIATE")
+        for change in self._changes:
+            cursor = self._connection.execute(change.statement, change.values)
+            if cursor.rowcount != change.rows or change.new_id not in (None, cursor.lastrowid):
+                raise sqlite3.OperationalError("another process changed the same rows while the disk was full")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -51,8 +156,57 @@ class Database:
             yield
             return
         self.execute("BEGIN IMMEDIATE")
-        with self._connection:
+        try:
             yield
+            self.execute("COMMIT")
+        finally:
+            self._changes = []
+            self._connection.rollback()
+
+    def is_locked(self, seconds: float) -> bool:
+        """Whether other connections hold the write lock for all of so many seconds."""
+        if self._connection.in_transaction:
+            return False
+        with self._waiting_up_to(seconds):
+            try:
+                self._connection.execute("BEGIN IMMEDIATE")
+            except sqlite3.OperationalError as error:
+                return obstacle_of(error) is Obstacle.LOCKED
+            self._connection.rollback()
+        return False
+
+    def was_removed(self) -> bool:
+        """Whether the file was deleted, emptied or replaced, so that nobody would find what is written now."""
+        try:
+            now = self._path.stat()
+        except FileNotFoundError:
+            return True
+        return now.st_ino != self._inode or not now.st_size
+
+    def damage(self) -> str:
+        """The first flaw that reading the whole file reveals, or nothing."""
+        try:
+            (verdict,) = self.execute("PRAGMA integrity_check(1)").fetchone()
+        except sqlite3.OperationalError:
+            raise
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            return str(error)
+        return "" if verdict == "ok" else str(verdict).splitlines()[-1]
+
+    def delete_gradually(self, table: str, where: str, values: Sequence[object], at_once: int) -> int:
+        """Deletes in many short transactions, between which others can write. Returns the number of rows."""
+        statement = f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {where} LIMIT {at_once})"
+        total = 0
+        while True:
+            with self.transaction():
+                began = time.monotonic()
+                total += (count := self.execute(statement, values).rowcount)
+            self._deleting_for += time.monotonic() - began
+            if self._deleting_for >= _TURN:
+                self._deleting_for = 0
+                time.sleep(_TURN)
+            if count < at_once:
+                return total
 
     def keep_room(self) -> None:
         """Allocates the write-ahead log in advance, so that commits go on for a while after a job has filled the disk.

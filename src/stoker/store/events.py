@@ -91,4 +91,4 @@ class Events:
         return self._table.select("repository = ? ORDER BY id DESC LIMIT ?", repository.lower(), limit)
 
     def forget(self, before: float) -> int:
-        return self._execute("DELETE FROM events WHERE handled_at <= ?", (before,)).rowcount
+        return self._database.delete_gradually("events", "handled_at <= ?", (before,), at_once=50)

@@ -19,7 +19,7 @@ class Owner:
         self.scratch = home / SERVER if durable else home / "owners" / self.name
         # Under its real name a command's folder is never seen unlocked.
         new = self.scratch if durable else self.scratch.with_name(f".{self.name}")
-        new.mkdir(parents=True, exist_ok=True)
+        new.mkdir(0o700, parents=True, exist_ok=True)
         self._lock = os.open(new, os.O_RDONLY)
         if not _take(self._lock):
             raise StokerError(f"another 'stoker serve' uses {home}", "stop it, or set STOKER_HOME to another folder")

@@ -145,14 +145,14 @@ class Results:
 
     def forget(self, before: float) -> int:
         """Removes the observations of older jobs, with all that only they needed. Says how many."""
-        with self._database.transaction():
-            count = self._execute("DELETE FROM observations WHERE time <= ?", (before,)).rowcount
-            for unused in (
-                "suites WHERE id NOT IN (SELECT ran FROM outcomes UNION SELECT skipped FROM outcomes)",
-                "benchmarks WHERE id NOT IN (SELECT benchmark FROM samples)",
-                "test_names WHERE project NOT IN (SELECT project FROM observations)",
-            ):
-                self._execute(f"DELETE FROM {unused}")
+        count = self._database.delete_gradually("observations", "time <= ?", (before,), at_once=5)
+        for table, unused in (
+            ("suites", "id NOT IN (SELECT ran FROM outcomes UNION SELECT skipped FROM outcomes)"),
+            ("benchmarks", "id NOT IN (SELECT benchmark FROM samples)"),
+            ("test_names", "project NOT IN (SELECT project FROM observations)"),
+        ):
+            if self._execute(f"SELECT 1 FROM {table} WHERE {unused}").fetchone():  # a search that needs no lock
+                self._execute(f"DELETE FROM {table} WHERE {unused}")
         return count
 
     def reports(self, observation: Observation) -> list[Report]:

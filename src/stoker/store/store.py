@@ -1,13 +1,22 @@
 """One Stoker home."""
 
 import errno
+import fcntl
+import logging
+import os
 import shutil
 import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+import msgspec
+
+from stoker.config.home import make_private
 from stoker.errors import MachineError
+from stoker.store import leftovers
 from stoker.store.artifacts import Artifacts
 from stoker.store.caches import Caches
 from stoker.store.database import Database
@@ -17,26 +26,53 @@ from stoker.store.journal import Journal
 from stoker.store.logs import Logs
 from stoker.store.observations import Observations
 from stoker.store.owners import SERVER, Owner, is_alive
+from stoker.store.records import RunRecord
 from stoker.store.runs import Runs
 
 if TYPE_CHECKING:
     from stoker.store.results import Results
 
+log = logging.getLogger(__name__)
+
+
+def is_damage(error: BaseException) -> bool:
+    """Whether SQLite found the file corrupt, or no database at all."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def damaged(home: Path, flaw: object) -> MachineError:
+    hint = "stop Stoker and move that file away; then use 'stoker restore FILE', or go on with an empty history"
+    return MachineError(f"the store is damaged: {home / 'stoker.db'}: {flaw}", hint)
+
 
 def unusable(home: Path, error: OSError | sqlite3.Error) -> MachineError:
+    if is_damage(error):
+        return damaged(home, error)
     cause = error.strerror if isinstance(error, OSError) else error
     return MachineError(f"cannot use the store in {home}: {cause}", "fix that, or set STOKER_HOME to another folder")
+
+
+@contextmanager
+def opening(home: Path) -> Iterator[None]:
+    """Makes the home, and keeps other processes from opening, making or migrating its database meanwhile."""
+    is_new = not home.is_dir() or not any(home.iterdir())
+    make_private(home)
+    if is_new:  # a home inside a working tree must stay out of its snapshots
+        (home / ".gitignore").write_text("*\n")
+    with open(os.open(home / "stoker.lock", os.O_WRONLY | os.O_CREAT, 0o600), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 class Store:
     def __init__(self, home: Path) -> None:
         self.home = home
         try:
-            if not home.is_dir():
-                home.mkdir(0o700, parents=True, exist_ok=True)
-            if not any(home.iterdir()):  # a home inside a working tree must stay out of its snapshots
-                (home / ".gitignore").write_text("*\n")
-            self.database = Database(home / "stoker.db")
+            with opening(home):
+                if not leftovers.has_database(home):
+                    self._set_aside(leftovers.of_lost_database(home))
+                self.database = Database(home / "stoker.db")
+                self.database.migrate()
             self.runs = Runs(self.database)
             self.logs = Logs(home / "logs")
             self.artifacts = Artifacts(self.database, home / "artifacts")
@@ -48,6 +84,17 @@ class Store:
             self.close_abandoned()
         except (OSError, sqlite3.Error) as error:
             raise unusable(home, error) from None
+        except UnicodeDecodeError:  # SQLite quotes the garbled name of a table in its message
+            raise damaged(home, "its tables cannot be read") from None
+
+    def _set_aside(self, paths: list[Path]) -> None:
+        if folder := leftovers.set_aside(self.home, paths):
+            log.warning("%s held files of runs that its database does not know. They are now in %s", self.home, folder)
+
+    def create_run(self, run: RunRecord, request: bytes) -> None:
+        """Gives the run its id, and folders that hold nothing of another run."""
+        self.runs.create(run, request)
+        self._set_aside(leftovers.of_run(self.home, run.id))
 
     @cached_property
     def results(self) -> "Results":
@@ -60,9 +107,22 @@ class Store:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self.database.close()
-        if isinstance(error, sqlite3.OperationalError) or (isinstance(error, OSError) and self._is_of_its_disk(error)):
-            raise unusable(self.home, error) from None
+        with closing(self.database):
+            if isinstance(error, Exception) and (fault := self.explain(error)):
+                raise fault from None
+
+    def explain(self, error: Exception) -> MachineError | None:
+        """What to tell the user, if the error comes from the store's file or its disk."""
+        if isinstance(error, OSError):
+            return unusable(self.home, error) if self._is_of_its_disk(error) else None
+        if isinstance(error, sqlite3.Error) and (is_damage(error) or isinstance(error, sqlite3.OperationalError)):
+            return unusable(self.home, error)
+        if isinstance(error, msgspec.DecodeError | UnicodeDecodeError | sqlite3.IntegrityError | TypeError | KeyError):
+            # SQLite hands out garbled rows and misses others without noticing, so only a check can tell.
+            with suppress(sqlite3.Error):
+                if flaw := self.database.damage():
+                    return damaged(self.home, flaw)
+        return None
 
     def _is_of_its_disk(self, error: OSError) -> bool:
         is_inside = str(error.filename or self.home).startswith(str(self.home))
@@ -75,9 +135,14 @@ class Store:
         return Owner(self.home, durable=True)
 
     def close_abandoned(self) -> bool:
-        """Marks the runs of commands that were killed as cancelled. Says whether there were any."""
+        """Marks the runs of commands that were killed as cancelled. Says whether there were any.
+
+        While the store is locked they are left for later, since the caller may only want to read.
+        """
         owners = self.home / "owners"
         gone = [owner for owner in self.runs.owners() if owner != SERVER and not is_alive(owners / owner)]
+        if gone and self.database.is_locked(0.3):
+            return False
         for owner in gone:
             self.runs.abandon(owner)
             shutil.rmtree(owners / owner, ignore_errors=True)

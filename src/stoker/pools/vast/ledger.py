@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from stoker.config.home import make_private
 from stoker.errors import MachineError, StokerError
 
 DAY = 86_400
@@ -104,11 +105,13 @@ class Ledger:
 
     def __init__(self, home: Path) -> None:
         self.folder = home / "rentals"
-        home.mkdir(0o700, parents=True, exist_ok=True)
+        make_private(home)
         self.folder.mkdir(0o700, exist_ok=True)
         self._path = self.folder / "ledger.db"
         with self._reporting():
             self._connection = sqlite3.connect(self._path, timeout=60, isolation_level=None)
+            if self._connection.execute("PRAGMA user_version").fetchone()[0] == _VERSION:
+                return
         with self.transaction():
             version = self._connection.execute("PRAGMA user_version").fetchone()[0]
             if version > _VERSION:

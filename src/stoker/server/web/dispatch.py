@@ -9,12 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
-from starlette.routing import Route
 
 from stoker.errors import StokerError
 from stoker.server.dispatching import Dispatchable, Field, dispatchable
 from stoker.server.web.actions import served
-from stoker.server.web.handling import Form, form_of, on_loop, status_of, submitted
+from stoker.server.web.handling import Form, form_of, in_service, on_loop, status_of, submitted
 from stoker.server.web.refusal import RefusalError
 from stoker.server.web.site import Visit
 
@@ -128,7 +127,7 @@ async def _dispatch(visit: Visit, form: Form) -> Response:
 
 
 ROUTES = [
-    Route("/dispatch", _new_form),
-    Route("/dispatch/form", _changed_form, methods=["POST"]),
+    in_service("/dispatch", _new_form),
+    in_service("/dispatch/form", _changed_form, "POST"),
     submitted("/dispatch", _dispatch),
 ]

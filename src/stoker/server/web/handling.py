@@ -1,6 +1,7 @@
 """Turns handlers into routes: who may call them, where they run, and what a refusal looks like."""
 
 import asyncio
+import sqlite3
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -10,16 +11,18 @@ import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Message
 
 from stoker.errors import MachineError, StokerError
 from stoker.server.web.access import Viewer, check_form, check_writer
 from stoker.server.web.errands import NotYetError
 from stoker.server.web.refusal import RefusalError
 from stoker.server.web.site import Site, Visit
-from stoker.store.store import Store
+from stoker.store.store import Store, unusable
 from stoker.store.tokens import Tokens
 
 MAX_BODY = 256 * 1024
+_STORE_PATIENCE = 3
 Form = dict[str, str]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -98,8 +101,30 @@ def reading(path: str, handler: Callable[[Visit], Response]) -> Route:
     return Route(path, endpoint)
 
 
+def in_service(path: str, handler: Endpoint, method: str = "GET") -> Route:
+    """The handler runs on the service's own loop. While the store cannot be written, the request is refused."""
+
+    async def endpoint(request: Request) -> Response:
+        site: Site = request.app.state.site
+        http_loop = asyncio.get_running_loop()
+
+        async def next_message() -> Message:
+            return await request.receive()
+
+        def receive() -> Awaitable[Message]:
+            return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(next_message(), http_loop))
+
+        handle = partial(handler, Request(request.scope, receive))
+        try:
+            return await site.service.store_watch.on_service_loop(handle, _STORE_PATIENCE)
+        except sqlite3.DatabaseError as error:
+            raise unusable(site.service.store.home, error) from None
+
+    return Route(path, endpoint, methods=[method])
+
+
 async def on_loop(request: Request) -> Visit:
-    """For a handler that calls the service, and may do no more than look up a row."""
+    """For a handler that runs `in_service`, and may do no more than look up a row."""
     site: Site = request.app.state.site
     return Visit(site, request, await viewer_of(request), site.service.store)
 
@@ -111,7 +136,7 @@ def submitted(path: str, handler: Callable[[Visit, Form], Awaitable[Response]]) 
         same = (request.scope["path"], frozenset(form.items()))  # the form's key names the sign-in
         return await visit.site.submissions.answer(same, partial(handler, visit, form))
 
-    return Route(path, endpoint, methods=["POST"])
+    return in_service(path, endpoint, "POST")
 
 
 def posted(path: str, handler: Callable[[Visit, bytes], Awaitable[Response]]) -> Route:
@@ -122,4 +147,4 @@ def posted(path: str, handler: Callable[[Visit, bytes], Awaitable[Response]]) ->
         check_writer(Viewer() if visit.viewer.form_key else visit.viewer)
         return await handler(visit, await body_of(request) or b"{}")
 
-    return Route(path, endpoint, methods=["POST"])
+    return in_service(path, endpoint, "POST")

@@ -154,7 +154,7 @@ def _tests(visit: Visit) -> Response:
 
 def _gpus(visit: Visit) -> Response:
     run, job = visit.job()
-    if (count := visit.browser.count_sightings(job.id)) > _FEW_SAMPLES:
+    if (count := visit.store.health.count(job.id)) > _FEW_SAMPLES:
         seen = visit.ask(telemetry.Telemetry, questions.Telemetry(job.id), count)
     else:
         seen = telemetry.of_job(visit.store, job.id)

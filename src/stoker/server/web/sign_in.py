@@ -4,10 +4,9 @@ import re
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
-from starlette.routing import Route
 
 from stoker.server.web.access import check_form
-from stoker.server.web.handling import form_of, on_loop, reading
+from stoker.server.web.handling import form_of, in_service, on_loop, reading
 from stoker.server.web.refusal import RefusalError
 from stoker.server.web.site import Site, Visit
 from stoker.store.store import Store
@@ -49,6 +48,6 @@ async def _sign_out(request: Request) -> Response:
 
 ROUTES = [
     reading("/sign-in", _page),
-    Route("/sign-in", _sign_in, methods=["POST"]),
-    Route("/sign-out", _sign_out, methods=["POST"]),
+    in_service("/sign-in", _sign_in, "POST"),
+    in_service("/sign-out", _sign_out, "POST"),
 ]

@@ -1,6 +1,7 @@
 """What all requests share, and what a handler is given."""
 
 import asyncio
+import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from stoker.errors import MachineError
 from stoker.server.web import questions
 from stoker.server.web.access import Access, Viewer, need_token
 from stoker.server.web.errands import Errands
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 LARGEST = 2**63 - 1
+
+log = logging.getLogger(__name__)
 
 
 class Site:
@@ -51,7 +55,17 @@ class Site:
 
     async def aside(self, work: Callable[[Store], T]) -> T:
         """In a thread, with that thread's connection: the loop runs no query and no template for a page."""
-        return await asyncio.get_running_loop().run_in_executor(self._threads, lambda: work(self._store()))
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._with_store, work)
+
+    def _with_store(self, work: Callable[[Store], T]) -> T:
+        store = self._store()
+        try:
+            return work(store)
+        except Exception as error:
+            if not (fault := store.explain(error)):
+                raise
+            log.error("%s", fault)
+            raise MachineError("the store is damaged, or cannot be read", "see the service's log") from None
 
 
 def whole_number(text: str, most: int = LARGEST) -> int | None:

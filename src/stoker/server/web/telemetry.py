@@ -63,7 +63,7 @@ def _chart(measure: _Measure, curves: dict[str, dict[float, float]], styles: dic
 def of_job(store: Store, job: int) -> Telemetry:
     """Steps are placed by their samples, since the clock of another machine may differ from this one."""
     browser = Browser(store.database)
-    if not (seen := browser.samples(job)):
+    if not (seen := list(store.health.samples(job))):
         return Telemetry([], [], {})
     samples = [one for _, one in seen]
     start, end = min(one.at for one in samples), max(one.at for one in samples)

@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from stoker.server.web import jobs, results, runs
 from stoker.server.web.api import answers, shapes
-from stoker.server.web.handling import posted, reading
+from stoker.server.web.handling import in_service, posted, reading
 from stoker.server.web.rendering import WORDS
 
 PREFIX = "/api/v1"
@@ -30,7 +30,8 @@ class Operation(Struct, frozen=True):
     def route(self) -> Route:
         if self.method == "post":
             return posted(PREFIX + self.path, self.handler)
-        return (Route if inspect.iscoroutinefunction(self.handler) else reading)(PREFIX + self.path, self.handler)
+        route = in_service if inspect.iscoroutinefunction(self.handler) else reading
+        return route(PREFIX + self.path, self.handler)
 
 
 _TEXT = {"type": "string"}

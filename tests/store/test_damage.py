@@ -1,0 +1,126 @@
+"""A store that is damaged, deleted or restored: the user is told, runs are never mixed up, and nothing is deleted."""
+
+import shutil
+import sqlite3
+import zipfile
+from contextlib import closing
+
+import pytest
+from support.server import Server
+
+from stoker.pools.vast.ledger import Ledger
+
+PAGE = 4096
+
+
+def run_saying(box, word):
+    box.steps(f"- run: echo {word} | tee made\n- {{uses: actions/upload-artifact@v4, with: {{path: made}}}}")
+    return box.run()
+
+
+def logs_under(folder):
+    return "".join(path.read_text() for path in folder.rglob("*.log"))
+
+
+def ruin(database, table):
+    """Overwrites the first page of a table or an index."""
+    with closing(sqlite3.connect(database)) as connection:
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        (page,) = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", (table,)).fetchone()
+    with database.open("r+b") as file:
+        file.seek((page - 1) * PAGE)
+        file.write(b"\xa5" * PAGE)
+
+
+def test_restore_leaves_out_a_stale_write_ahead_log_and_deletes_nothing(box):
+    run_saying(box, "first")
+    box.stoker("backup", box.top / "copy.zip")
+    with closing(sqlite3.connect(box.store / "stoker.db")) as keeps_the_log:
+        keeps_the_log.execute("SELECT * FROM runs").fetchall()
+        run_saying(box, "second")
+        shutil.copy(box.store / "stoker.db-wal", box.top / "wal")
+    (box.top / "wal").rename(box.store / "stoker.db-wal")
+    (box.store / "stoker.db").unlink()
+    said = box.stoker("restore", box.top / "copy.zip").out
+    with closing(sqlite3.connect(box.store / "stoker.db")) as restored:
+        assert restored.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert restored.execute("SELECT id FROM runs").fetchall() == [(1,)]
+    assert "set-aside" in said and "second" in logs_under(box.store / "set-aside")
+    run_saying(box, "third")
+    assert "second" not in box.stoker("logs", 2).out and "first" in box.stoker("logs", 1).out
+
+
+@pytest.mark.parametrize("how", ["deleted", "emptied", "replaced by an older copy"])
+def test_a_new_run_never_gets_the_files_of_an_old_one(box, how):
+    box.stoker("runs")
+    older = (database := box.store / "stoker.db").read_bytes()
+    run_saying(box, "first")
+    database.unlink() if how == "deleted" else database.write_bytes(b"" if how == "emptied" else older)
+    told = box.stoker("gc").err + run_saying(box, "second").err
+    assert "first" not in (log := box.stoker("logs", 1).out) and "second" in log
+    assert "set-aside" in told and "first" in logs_under(box.store / "set-aside")
+    (artifact,) = (box.store / "set-aside").rglob("*.zip")
+    assert zipfile.ZipFile(artifact).read("made") == b"first\n"
+
+
+@pytest.mark.parametrize(
+    ("table", "commands"),
+    [("runs", ["runs", "gc", "run"]), ("steps", ["show 1", "logs 1", "run"]), ("jobs_by_run", ["rerun 1"])],
+)
+def test_damage_that_a_command_meets_on_its_way_is_named(box, table, commands):
+    run_saying(box, "first")
+    box.stoker("backup", backup := box.top / "copy.zip")
+    whole = backup.read_bytes()
+    ruin(box.store / "stoker.db", table)
+    for command in (*commands, f"backup {backup}"):
+        said = box.stoker(*command.split(), status=3).err
+        assert "damaged" in said and "stoker restore" in said
+    assert backup.read_bytes() == whole and "first" in logs_under(box.store / "logs")
+
+
+@pytest.mark.parametrize("flaw", ["a table", "empty", "the ledger"])
+def test_a_backup_with_a_damaged_database_is_refused(box, flaw):
+    run_saying(box, "first")
+    Ledger(box.store).close()
+    box.stoker("backup", box.top / "copy.zip")
+    shutil.unpack_archive(box.top / "copy.zip", unpacked := box.top / "unpacked")
+    if flaw == "empty":
+        (unpacked / "stoker.db").write_bytes(b"")
+    else:
+        ruin(*((unpacked / "stoker.db", "steps") if flaw == "a table" else (unpacked / "rentals/ledger.db", "avoided")))
+    bad = shutil.make_archive(box.top / "bad", "zip", unpacked)
+    (box.store / "stoker.db").unlink()
+    assert "not a whole backup" in box.stoker("restore", bad, status=2).err
+    assert not (box.store / "stoker.db").exists() and "first" in logs_under(box.store / "logs")
+
+
+def test_a_damaged_ledger_stops_a_backup_and_is_replaced_by_restore(box):
+    box.stoker("runs")
+    with closing(Ledger(box.store)) as ledger:
+        ledger.avoid("vast-7", "its GPU failed", 30)
+    box.stoker("backup", box.top / "copy.zip")
+    ruin(box.store / "rentals/ledger.db", "avoided")
+    assert "ledger of rentals is damaged" in box.stoker("backup", box.top / "copy.zip", status=3).err
+    (box.store / "stoker.db").unlink()
+    box.stoker("restore", box.top / "copy.zip")
+    assert [one["machine"] for one in box.stoker("rentals", "--json").json["avoided"]] == ["vast-7"]
+    assert list(box.store.glob("set-aside/*/rentals/ledger.db"))
+
+
+def test_the_service_names_damage_on_a_page_and_stops_when_its_engine_meets_it(box):
+    run_saying(box, "first")
+    ruin(box.store / "stoker.db", "steps")
+    box.commit()
+    with Server(box) as server:
+        page = server.http.get("/jobs/1")
+        assert page.status_code == 503 and "damaged" in page.text
+        server.deliver("push", server.push_payload())
+        assert "stoker restore" in server.started.finish(3).err
+
+
+def test_the_service_stops_when_its_database_is_deleted(box):
+    box.steps("- run: mark ran")
+    box.commit()
+    with Server(box) as server:
+        (box.store / "stoker.db").unlink()
+        assert "was deleted" in server.started.finish(3).err
