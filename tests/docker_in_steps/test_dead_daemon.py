@@ -1,5 +1,6 @@
 """A job's container outlives Docker's daemon. Its GPU passes on only once the container is known to be gone."""
 
+import shutil
 import signal
 
 import pytest
@@ -35,6 +36,16 @@ def test_after_a_stop_with_live_restore_the_container_is_ended_without_the_daemo
     box.engine.start_daemon("--live-restore")
     box.steps(STEP.format(options="", image=SMALL), "runs-on: gpu")
     run_until_the_daemon_is_gone(box, signal.SIGTERM)
+    assert box.leftovers() == []
+    assert [gpu["state"] for gpu in box.stoker("gpus", "--json").json["gpus"]] == ["free"]
+
+
+def test_a_daemon_that_tells_its_version_and_then_hangs_counts_as_down(spare_box):
+    box = spare_box
+    hangs = f'[ "$1" = ps ] && grep -q wedged {box.top}/mark && exec sleep 300'
+    box.command("docker", f'{hangs}; exec {shutil.which("docker")} "$@"')
+    box.steps(STEP.format(options="", image=SMALL).replace("await daemon gone", "mark wedged"), "runs-on: gpu")
+    box.run()
     assert box.leftovers() == []
     assert [gpu["state"] for gpu in box.stoker("gpus", "--json").json["gpus"]] == ["free"]
 

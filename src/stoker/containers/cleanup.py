@@ -17,6 +17,8 @@ from stoker.containers.engine import PATIENCE, Engine
 from stoker.errors import MachineError
 
 _PAUSES = (0.1, 0.4, 1.0, 3.0)
+_LISTING_PATIENCE = {"docker": 10.0, "podman": PATIENCE}
+"""Docker's containers can be ended without its daemon, so it is given up sooner."""
 _ALL_FILES_PATIENCE = 1800.0
 _SYSTEM_FOLDERS = ("/bin", "/lib", "/lib64", "/nix", "/usr")
 _PATH = "/usr/bin:/bin:/nix/var/nix/profiles/system/sw/bin"
@@ -34,13 +36,14 @@ class Cleared(Struct):
 def _remove_all(engine: Engine, listing: Sequence[str], removal: Sequence[str]) -> tuple[set[str], list[str]]:
     """Gives all that were found, and those that are left. One that is removing itself makes the removal fail."""
     seen: set[str] = set()
+    patience = _LISTING_PATIENCE[engine.kind]
     for pause in _PAUSES:
-        if not (found := engine.ask(*listing)):
+        if not (found := engine.ask(*listing, timeout=patience)):
             return seen, []
         seen.update(found)
         if engine.run(*removal, *found, timeout=PATIENCE).returncode:
             time.sleep(pause)
-    return seen, engine.ask(*listing)
+    return seen, engine.ask(*listing, timeout=patience)
 
 
 def _clear_engine(engine: Engine, token: str, cleared: Cleared) -> None:
@@ -98,8 +101,11 @@ def remove_containers(token: str, end_limited: Callable[[int], bool], folder: Pa
                 _clear_engine(engine, token, cleared)
                 _catch_up(engine, shared.parent)
         except MachineError as error:
-            cleared.left.append(f"The job's containers may be left, since {error}")
-            cleared.may_run = True
+            if engine.kind == "docker":  # a daemon can hang, and still tell its version
+                _without_daemon(engine, token, end_limited, cleared)
+            else:
+                cleared.left.append(f"The job's containers may be left, since {error}")
+                cleared.may_run = True
     if engines and not cleared.left:
         with suppress(OSError):
             shared.unlink()

@@ -101,9 +101,9 @@ class Engine(Struct, frozen=True):
             return not os.access(f"/proc/{pid}/limits", os.R_OK)
         return False
 
-    def ask(self, *args: str) -> list[str]:
+    def ask(self, *args: str, timeout: float = PATIENCE) -> list[str]:
         """The words of a listing."""
-        return self.output(*args, timeout=PATIENCE).split()
+        return self.output(*args, timeout=timeout).split()
 
 
 def _head(path: str) -> bytes:
