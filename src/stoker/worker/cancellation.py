@@ -18,7 +18,7 @@ class Cancellation:
         self.deadline = time.monotonic() + timeout
         self.reason = ""
         self.cleaning_up: set[object] = set()
-        """The steps that are running in spite of the cancellation, as those with `always()` do."""
+        """The work that goes on in spite of a cancellation: steps with `always()`, and picking up reports."""
         self._cleanup = cleanup
         self._ordered = math.inf
         self._by_force = False
@@ -48,7 +48,7 @@ class Cancellation:
         return self._by_force or time.monotonic() >= min(self.deadline, self._ordered) + self._cleanup
 
     def start_heartbeat(self, send: Callable[[wire.Heartbeat], None]) -> None:
-        """It beats while the worker keeps asking whether it must stop, or runs a step that need not stop.
+        """It beats while the worker keeps asking whether it must stop, or does work that need not stop.
 
         So it falls silent both if the process is stopped and if the worker is stuck in a call that it cannot leave.
         """

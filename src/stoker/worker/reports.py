@@ -1,7 +1,9 @@
 """At a job's end: looks whether it may have made reports. Most jobs stop here, before any reader is loaded."""
 
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
+from typing import Any
 
 from stoker.errors import StokerError
 from stoker.protocol import api
@@ -10,9 +12,32 @@ from stoker.worker.new_files import Survey
 from stoker.worker.state import JobState
 from stoker.workflow.model import Uses
 
+_ENGINES_PATIENCE = 5.0
 
-def _pick_up(job: JobState, check: Callable[[], None]) -> None:
-    client = Client(job.link, check)
+
+class _ImpatientClient(Client):
+    """Gives up on an engine that does not answer once the job's time is over, since the job still holds its GPUs."""
+
+    def __init__(self, job: JobState, check: Callable[[], None]) -> None:
+        super().__init__(job.link, check)
+        self._cancellation = job.cancellation
+        self._limit = job.cancellation.deadline
+
+    def _ask(self, request: api.Request, answer: Any) -> Any:
+        if isinstance(request, api.SaveReports):  # storing many results takes long, and the engine has just answered
+            return super()._ask(request, answer)
+        patience_ends = time.monotonic() + _ENGINES_PATIENCE
+
+        def check() -> None:
+            self._check()
+            now = time.monotonic()
+            if now > patience_ends and (now > self._limit or self._cancellation.requested()):
+                raise StokerError("the job's time is over, and the Stoker that drives its run does not answer")
+
+        return self._link.call(request, answer, check)
+
+
+def _pick_up(job: JobState, client: Client, check: Callable[[], None]) -> None:
     traffic = api.ArtifactTraffic({}, [])
     if any(isinstance(step.does, Uses) for step in job.spec.job.steps):
         traffic = client.call(api.GetArtifactTraffic(), api.ArtifactTraffic)
@@ -34,9 +59,13 @@ def pick_up(job: JobState) -> None:
         if job.cancellation.forced():
             raise StokerError("the job was stopped")
 
+    client = _ImpatientClient(job, check)
+    job.cancellation.cleaning_up.add(client)  # reading one large report can take longer than the grace period
     try:
         with job.cancellation.paused() if not job.cancellation.requested() else nullcontext():
-            _pick_up(job, check)
+            _pick_up(job, client, check)
     except Exception as error:  # even a fault of Stoker's own: the worker must live to tell how the job ended
         if not job.cancellation.forced():
             job.log.annotate("warning", f"The job's reports could not be collected: {error}")
+    finally:
+        job.cancellation.cleaning_up.discard(client)
