@@ -11,6 +11,9 @@ from support.git_hosts import Network, git_daemon, git_http
 from support.sandbox import until
 from support.sshd import Sshd, needs_sshd
 
+from stoker.git.command import Git
+from stoker.git.remote import Remote
+
 CHECKOUT = "- {uses: actions/checkout@v4, with: {repository: acme/lib}}\n"
 PROTOCOLS = ["http", "git", pytest.param("ssh", marks=needs_sshd)]
 
@@ -60,6 +63,18 @@ def test_a_slow_fetch_that_moves_is_not_cut(box, hosted, protocol):
     box.steps(f"{CHECKOUT}- run: mark $(cat name)")
     box.run()
     assert box.marks == ["lib"]
+
+
+def test_a_long_list_of_refs_that_arrives_slowly_is_not_cut(box, hosted):
+    """In the older protocol, git keeps the list in memory until it has all of it."""
+    network = hosted("http")
+    network.pause = 0.12  # at least 4 seconds for the list
+    folder = box.top / "remotes/acme/lib"
+    commit = box.git("rev-parse", "HEAD", folder=folder)
+    box.write(".git/packed-refs", "".join(f"{commit} refs/pull/{number}/head\n" for number in range(2200)), folder)
+    box.git("config", "--global", "protocol.version", "0")
+    remote = Remote(Git(box.repo, box.env), f"http://127.0.0.1:{network.port}/acme/lib", stall_timeout=2)
+    assert commit in remote.list_refs("HEAD")
 
 
 def test_a_fetch_that_was_cut_leaves_no_half_of_a_pinned_commit(box, hosted):

@@ -38,6 +38,24 @@ def test_jobs_that_need_a_silent_mirror_fail_and_the_service_logs_it(box):
             assert "acme/lib: the remote sent nothing for 2 seconds" in server.started.text()
 
 
+def test_one_silent_connection_does_not_fail_the_job_that_waits_behind_it(box):
+    box.remote("acme/lib", {"name": "lib"})
+    box.steps("""
+        - run: mark ready $GITHUB_RUN_ID; await go $GITHUB_RUN_ID
+        - {uses: actions/checkout@v4, with: {repository: acme/lib}}
+    """)
+    box.commit()
+    with git_daemon(box.top / "remotes") as port, Network(port).running() as network:
+        network.silent_connections = 1
+        with Server(box, f'[git]\nhost = "git://127.0.0.1:{network.port}"\nstall_timeout = 3') as server:
+            first, second = *server.push(), *server.push()
+            box.marked(f"ready {second}")
+            box.mark(f"go {first}")
+            until(lambda: not network.silent_connections, "the first fetch")
+            box.mark(f"go {second}")
+            assert [server.wait(run)["conclusion"] for run in (first, second)] == ["failure", "success"]
+
+
 def test_the_services_own_fetch_gives_up_says_so_and_recovers(box):
     box.steps("- run: 'true'")
     box.commit()

@@ -37,6 +37,8 @@ class Network:
         self.port = None
         self.silent_after = inf
         """How many bytes of the server's get through on each connection."""
+        self.silent_connections = 0
+        """How many of the next connections get no answer at all."""
         self.pause = 0
         """Seconds between two chunks of the server's."""
         self.connections = set()
@@ -44,7 +46,9 @@ class Network:
 
     def _pass_on(self, client):
         passed = 0
-        if self.target and self.silent_after:
+        if self.silent_connections:
+            self.silent_connections -= 1
+        elif self.target and self.silent_after:
             with socket.create_connection(("127.0.0.1", self.target)) as server:
                 while passed < self.silent_after:
                     source = select.select([client, server], [], [])[0][0]

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from stoker.errors import StokerError
 from stoker.git import cancellation
 from stoker.git.command import Git, GitError
-from stoker.git.credentials import without_credentials as without_credentials
+from stoker.git.credentials import without_credentials
 from stoker.git.remote import Remote, StallError
 
 _FULL_COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -74,14 +74,17 @@ class _Copy:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """If the holder's fetch stalls meanwhile, so does this one, or a queue of jobs would wait it out in turn."""
+        """Gives up if two fetches stall while it waits, so that a queue of jobs does not wait out the remote in turn.
+
+        A single stall may be the fault of that one connection.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         with self._lock_file.open("a+b", buffering=0) as lock:
             stalls_before = lock.tell()  # the file gains a byte with each stall
             self._acquire(lock)
-            if lock.seek(0, os.SEEK_END) > stalls_before:
+            if lock.seek(0, os.SEEK_END) - stalls_before >= 2:
                 url = without_credentials(self.url)
-                raise StallError(f"cannot fetch {url}: the remote has just fallen silent on another fetch")
+                raise StallError(f"cannot fetch {url}: the remote has just fallen silent on two other fetches")
             if not (self.path / "HEAD").exists():
                 self.git("init", "--quiet", "--bare")
             for leftover in (self.path / "shallow.lock", *self.path.glob("objects/pack/tmp_*")):

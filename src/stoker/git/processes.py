@@ -16,11 +16,14 @@ _CLEAN_UP_SECONDS = 1
 class Work(Struct, frozen=True):
     """How much git's processes have done so far."""
 
-    bytes_moved: int
-    cpu_ticks: int
+    bytes_moved: int = 0
+    cpu_ticks: int = 0
+    pages_filled: int = 0
+    """Of memory, by the helper that speaks HTTP. Linux counts no bytes for the way in which it reads its socket."""
 
     def differs_from(self, earlier: "Work") -> bool:
-        return self.bytes_moved != earlier.bytes_moved or self.cpu_ticks > earlier.cpu_ticks + _IDLE_TICKS
+        has_moved = (self.bytes_moved, self.pages_filled) != (earlier.bytes_moved, earlier.pages_filled)
+        return has_moved or self.cpu_ticks > earlier.cpu_ticks + _IDLE_TICKS
 
 
 def _family(pid: int) -> list[int]:
@@ -43,12 +46,17 @@ def work_of(process: "subprocess.Popen[bytes]") -> Work | None:
         with suppress(OSError):
             name, _, rest = Path(f"/proc/{pid}/stat").read_bytes().partition(b" (")[2].rpartition(b") ")
             if name.startswith(b"git") or pid == process.pid:
-                user_ticks, system_ticks = rest.split()[11:13]
+                page_faults, _, _, _, user_ticks, system_ticks = map(int, rest.split()[7:13])
+                pages = page_faults if name.startswith(b"git-remote") else 0
                 _, read, _, written, *_ = Path(f"/proc/{pid}/io").read_bytes().split()
-                readings.append(Work(int(read) + int(written), int(user_ticks) + int(system_ticks)))
+                readings.append(Work(int(read) + int(written), user_ticks + system_ticks, pages))
     if not readings and process.poll() is None:
         return None
-    return Work(sum(one.bytes_moved for one in readings), sum(one.cpu_ticks for one in readings))
+    return Work(
+        sum(one.bytes_moved for one in readings),
+        sum(one.cpu_ticks for one in readings),
+        sum(one.pages_filled for one in readings),
+    )
 
 
 def terminate(process: "subprocess.Popen[bytes]") -> None:

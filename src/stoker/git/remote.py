@@ -25,7 +25,7 @@ def _wait(
     process: "subprocess.Popen[bytes]", stall_timeout: float, name: str, on_progress: Callable[[], None]
 ) -> bytes:
     """git's output. Silence is counted in checks and not by the clock, so that time under Ctrl-Z does not count."""
-    silence, earlier = 0.0, processes.Work(0, 0)
+    silence, earlier = 0.0, processes.Work()
     while silence < stall_timeout:
         try:
             return finish(process, name, timeout=_CHECK_SECONDS)

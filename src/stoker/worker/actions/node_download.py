@@ -14,7 +14,7 @@ from typing import IO
 import httpx
 
 from stoker.errors import MachineError, StokerError
-from stoker.git.mirror import without_credentials
+from stoker.git.credentials import without_credentials
 from stoker.worker.archives import untar
 
 _TIMEOUT = httpx.Timeout(30, connect=5)
