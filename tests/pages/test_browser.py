@@ -193,7 +193,7 @@ def test_the_theme_follows_the_system_until_it_is_chosen(page):
 
 @pytest.fixture(scope="module")
 def choices(lab):
-    """Two more workflows to dispatch. On the branch `wide`, Alpha has other inputs."""
+    """More workflows to dispatch. On the branch `wide`, Alpha has other inputs."""
 
     def workflow(name, inputs):
         head = f"name: {name}\non: {{workflow_dispatch: {{inputs: {inputs}}}}}"
@@ -202,6 +202,11 @@ def choices(lab):
 
     workflow("Alpha", "{flags: {default: --quick}, gone: {default: old}}")
     workflow("Beta", "{}")
+    workflow(
+        "Gamma",
+        "{suite: {type: choice, options: ['', slow], default: slow}, stage: {type: environment, default: live}, "
+        "size: {type: number, default: 4}}",
+    )
     lab.box.commit()
     lab.box.git("checkout", "-qb", "wide")
     workflow("Alpha", "{flags: {default: --quick}, width: {required: true}}")
@@ -246,6 +251,16 @@ def test_a_cleared_text_input_is_empty(form, lab):
     form.get_by_label("flags").clear()
     form.get_by_role("button", name="Run workflow").click()
     assert dispatched(lab) == ("Alpha", "main", {"flags": "", "gone": "old"})
+
+
+def test_a_blank_field_is_empty_unless_it_shows_the_default_that_it_takes(form, lab):
+    form.goto("/dispatch?workflow=z-gamma.yml")
+    form.get_by_label("suite").select_option("")
+    form.get_by_label("stage").clear()
+    form.get_by_label("size").clear()
+    shown = form.get_by_label("size").get_attribute("placeholder")
+    form.get_by_role("button", name="Run workflow").click()
+    assert (dispatched(lab)[2], shown) == ({"suite": "", "stage": "", "size": 4}, "4")
 
 
 @pytest.mark.parametrize("key", ["Tab", "Enter"])
@@ -293,6 +308,20 @@ def test_a_double_click_acts_once_but_back_and_run_starts_another(form, lab):
     click_twice(form, "Re-run all")
     expect(form).to_have_url(re.compile(r"/runs/\d+$"))
     assert lab.settle()[-1]["attempt"] == 2
+
+
+def test_the_second_click_does_not_press_what_the_next_page_has_in_that_place(page, start, lab):
+    run, _ = start("[ $GITHUB_RUN_ATTEMPT = 1 ] || await go")
+    lab.wait(run)
+    sign_in(page, lab, f"/runs/{run}")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Re-run all").click()
+    page.evaluate("addEventListener('submit', (event) => { event.preventDefault(); window.sent = true; })")
+    page.get_by_role("button", name="Force cancel").hover()
+    for click_count, is_sent in ((2, False), (1, True)):
+        page.mouse.down(click_count=click_count)
+        page.mouse.up(click_count=click_count)
+        assert page.evaluate("Boolean(window.sent)") == is_sent
 
 
 def test_a_double_click_on_release_shows_the_fleet(page, lab):

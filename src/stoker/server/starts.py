@@ -21,7 +21,7 @@ from stoker.server.shelf import Entry, Shelf, shelf_at
 from stoker.store.events import Outcome
 from stoker.workflow import inputs
 from stoker.workflow.evaluation import EvaluationError
-from stoker.workflow.model import Workflow
+from stoker.workflow.model import Input, Workflow
 from stoker.workflow.plan import plan
 from stoker.workflow.selection import Selection
 from stoker.workflow.triggers import refuse_conflicting_filters, why_not
@@ -44,15 +44,19 @@ def _contexts(request: RunRequest, workflow: Workflow) -> dict[str, Value]:
     return {"github": github, "vars": request.vars, "inputs": request.inputs}
 
 
+def _may_be_empty(declared: Input) -> bool:
+    """Any other input takes its default when it is left blank."""
+    return declared.type in ("string", "environment") or "" in declared.options
+
+
 def _with_inputs(request: RunRequest, workflow: Workflow) -> RunRequest:
     """The `inputs` context has their types, and the payload has them as text."""
     event, declared = request.event, workflow.triggers["workflow_dispatch"].inputs
     given = sent if isinstance(sent := event.get("inputs"), dict) else {}
-    # A field of a form that is left blank takes its default, unless it is one for text.
     given = {
         name: value
         for name, value in given.items()
-        if value is not None and (value != "" or name not in declared or declared[name].type == "string")
+        if value is not None and (value != "" or name not in declared or _may_be_empty(declared[name]))
     }
     inputs.check_given(declared, given)
     try:

@@ -74,6 +74,8 @@
   }
 
   document.addEventListener("click", (event) => toggledByHand.add(event.target.closest("summary")?.parentNode ?? main));
+  // The second click of a double click may land on the next page, which has "Force cancel" where "Re-run all" was.
+  document.addEventListener("click", (event) => event.detail > 1 && event.target.closest("button")?.form && event.preventDefault());
   document.addEventListener("change", (event) => event.target.matches("[data-submit]") && event.target.form.submit());
   addEventListener("pageshow", (event) => {
     if (event.persisted || performance.getEntriesByType("navigation")[0]?.type === "back_forward") comeBack();
