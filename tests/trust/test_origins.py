@@ -137,6 +137,27 @@ def test_results_by_hand_neither_fix_a_served_test_nor_invent_a_regression(check
     assert (ask("blame")["broken"], ask("bench")) == (before[0]["broken"], before[1])
 
 
+def test_the_pages_and_the_api_show_results_by_hand_when_asked(checkout):
+    box = checkout
+    box.steps(REPORT)
+    box.write("source", "passed 10\n")
+    box.commit()
+    with Server(box) as server:
+
+        def values(query):
+            (series,) = server.http.get(f"/api/v1/benchmarks{query}").json()["series"]
+            return [point["value"] for point in series["points"]]
+
+        server.wait(*server.push())
+        for value in (20, 21):
+            box.write("source", f"passed {value}\n")
+            box.run()
+        assert (values(""), values("?by_hand=true")) == ([10], [20, 21])
+        assert server.http.get("/api/v1/blame?by_hand=true").json()["jobs"] == 2
+        assert 'name="by_hand"' in server.http.get("/tests").text
+        until(lambda: "from 2 jobs" in server.http.get("/tests?by_hand=true").text, "the page")
+
+
 def test_a_served_run_is_not_given_the_artifacts_of_a_run_by_hand(checkout):
     box = checkout
     box.steps("- run: touch made\n- {uses: actions/upload-artifact@v4, with: {path: made}}")

@@ -22,6 +22,8 @@ _MOST_JOBS = 100_000
 def _jobs(store: Store, question: questions.Results) -> list[Observation]:
     since = time.time() - question.days * 86_400 if question.days else 0
     jobs = store.observations.latest(question.project, since, _MOST_JOBS)
+    if question.by_hand:
+        jobs = [job for job in jobs if job.by_hand]
     if not question.public:
         return jobs
     # A stranger gets the results of the runs that they may open, and none that were ingested, imported or run by hand.

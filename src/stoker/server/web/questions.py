@@ -21,6 +21,7 @@ class Results(Struct, tag=True):
     kind: Literal["blame", "heat", "trends", "charts"]
     project: str
     days: int | None
+    by_hand: bool
     public: Public | None
     least_change: float
 

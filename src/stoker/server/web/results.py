@@ -37,7 +37,8 @@ def projects_of(visit: Visit) -> tuple[list[str], str]:
 
 def weighed(visit: Visit, kind: type[T], what: Literal["blame", "heat", "trends", "charts"], project: str) -> T | None:
     days, least = visit.choice("days", DAYS), visit.site.service.settings.verdicts.min_change / 100
-    question = questions.Results(what, project, int(days) if days else None, visit.viewer.public, least)
+    by_hand = visit.choice("by_hand", ("true", "false")) == "true"
+    question = questions.Results(what, project, int(days) if days else None, by_hand, visit.viewer.public, least)
     period = time.time() // _RENEWED if days else 0  # jobs drop out of the last so many days
     return visit.ask(kind, question, (visit.browser.results_version(project), period))
 

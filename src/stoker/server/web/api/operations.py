@@ -56,9 +56,11 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "step": ({"type": "integer", "minimum": 0}, "One step's number. 0 is the job's set-up and clean-up."),
     "offset": ({"type": "integer", "minimum": 0}, "With `step`: how many bytes of it you already have."),
     "days": ({"enum": list(map(int, results.DAYS))}, "Only the jobs of so many days."),
+    "by_hand": ({"type": "boolean"}, "Only runs started by hand, which are left out where there are served ones."),
 }
 
 _FILTERS = "project file branch event actor state search limit before"
+_SCOPE = "project days by_hand"
 _BLAME, _TRENDS = "stoker.results.statistics.findings:Report", "stoker.results.statistics.changes:Trends"
 OPERATIONS = [
     Operation("get", "/runs", answers.list_runs, "List runs, newest first", shapes.Runs, _FILTERS),
@@ -73,10 +75,8 @@ OPERATIONS = [
     Operation("get", "/queue", answers.get_queue, "List what runs, and what waits and why", shapes.Queue),
     Operation("get", "/fleet", answers.get_fleet, "List the cards", shapes.Fleet),
     Operation("get", "/events", answers.list_events, "List events", shapes.Events, "repository limit before"),
-    Operation("get", "/blame", answers.get_blame, "Weigh machine, test and commit", _BLAME, "project days"),
-    Operation(
-        "get", "/benchmarks", answers.get_benchmarks, "Get benchmarks and their changes", _TRENDS, "project days"
-    ),
+    Operation("get", "/blame", answers.get_blame, "Weigh machine, test and commit", _BLAME, _SCOPE),
+    Operation("get", "/benchmarks", answers.get_benchmarks, "Get benchmarks and their changes", _TRENDS, _SCOPE),
     Operation(
         "get", "/workflows", answers.list_workflows, "List what can be dispatched", shapes.Workflows, "repository ref"
     ),
