@@ -70,6 +70,16 @@ def test_a_job_waits_without_gpus_across_restarts_and_each_attempt_asks_again(bo
     assert box.marks == ["test"]
 
 
+def test_a_command_that_waits_for_the_run_says_how_to_approve_it(box):
+    box.steps("- run: 'true'", job="environment: pypi", head="on: workflow_dispatch")
+    box.commit()
+    with Server(box) as server:
+        command = box.start("dispatch", "w.yml", "--repo", server.name, "--wait", cwd=box.top)
+        command.says("stoker approve 1")
+        server.stoker("approve", 1)
+        assert command.finish().err.count("the environment 'pypi'") == 1
+
+
 def test_named_refs_need_no_approval_and_other_refs_are_refused(box):
     names = ("release", "staging", "careful", "open", "preview")
     box.jobs(
