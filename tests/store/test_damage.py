@@ -50,12 +50,14 @@ def test_restore_leaves_out_a_stale_write_ahead_log_and_deletes_nothing(box):
     assert "second" not in box.stoker("logs", 2).out and "first" in box.stoker("logs", 1).out
 
 
-@pytest.mark.parametrize("how", ["deleted", "emptied", "replaced by an older copy"])
+@pytest.mark.parametrize("how", ["deleted", "emptied", "a newline", "an older copy"])
 def test_a_new_run_never_gets_the_files_of_an_old_one(box, how):
     box.stoker("runs")
     older = (database := box.store / "stoker.db").read_bytes()
     run_saying(box, "first")
-    database.unlink() if how == "deleted" else database.write_bytes(b"" if how == "emptied" else older)
+    database.unlink() if how == "deleted" else database.write_bytes(
+        {"emptied": b"", "a newline": b"\n"}.get(how, older)
+    )
     told = box.stoker("gc").err + run_saying(box, "second").err
     assert "first" not in (log := box.stoker("logs", 1).out) and "second" in log
     assert "set-aside" in told and "first" in logs_under(box.store / "set-aside")
@@ -76,6 +78,13 @@ def test_damage_that_a_command_meets_on_its_way_is_named(box, table, commands):
         said = box.stoker(*command.split(), status=3).err
         assert "damaged" in said and "stoker restore" in said
     assert backup.read_bytes() == whole and "first" in logs_under(box.store / "logs")
+
+
+def test_damage_that_sqlite_does_not_notice_is_named(box):
+    run_saying(box, "first")
+    with closing(sqlite3.connect(box.store / "stoker.db")) as connection, connection:
+        connection.execute("UPDATE requests SET body = substr(body, 1, 100)")
+    assert "damaged" in box.stoker("rerun", 1, status=3).err
 
 
 @pytest.mark.parametrize("flaw", ["a table", "empty", "the ledger"])

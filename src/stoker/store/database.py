@@ -181,7 +181,7 @@ class Database:
             now = self._path.stat()
         except FileNotFoundError:
             return True
-        return now.st_ino != self._inode or not now.st_size
+        return now.st_ino != self._inode or now.st_size <= 1
 
     def damage(self) -> str:
         """The first flaw that reading the whole file reveals, or nothing."""

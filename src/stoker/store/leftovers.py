@@ -13,8 +13,8 @@ _WRITE_AHEAD_FILES = ("stoker.db-wal", "stoker.db-shm", "stoker.db-journal")
 
 
 def has_database(home: Path) -> bool:
-    """SQLite takes an empty file for a new database."""
-    return (path := home / "stoker.db").exists() and path.stat().st_size > 0
+    """SQLite takes a file that is empty, or holds one byte as after `echo >`, for a new database."""
+    return (path := home / "stoker.db").exists() and path.stat().st_size > 1
 
 
 def set_aside(home: Path, paths: Iterable[Path]) -> Path | None:

@@ -32,6 +32,12 @@ from stoker.store.runs import Runs
 if TYPE_CHECKING:
     from stoker.store.results import Results
 
+_JSON_COLUMNS = {
+    "runs": ("command",),
+    "jobs": ("matrix", "selector", "labels", "outputs", "gpus", "boards", "identity"),
+    **dict.fromkeys(("requests", "annotations", "checkups", "sightings"), ("body",)),
+}
+
 log = logging.getLogger(__name__)
 
 
@@ -120,9 +126,16 @@ class Store:
         if isinstance(error, msgspec.DecodeError | UnicodeDecodeError | sqlite3.IntegrityError | TypeError | KeyError):
             # SQLite hands out garbled rows and misses others without noticing, so only a check can tell.
             with suppress(sqlite3.Error):
-                if flaw := self.database.damage():
+                if flaw := self.database.damage() or self._garbled_json():
                     return damaged(self.home, flaw)
         return None
+
+    def _garbled_json(self) -> str:
+        for table, columns in _JSON_COLUMNS.items():
+            are_valid = " AND ".join(f"json_valid(CAST({column} AS TEXT))" for column in columns)
+            if self.database.execute(f"SELECT 1 FROM {table} WHERE NOT ({are_valid})").fetchone():
+                return f"a row of '{table}' cannot be read"
+        return ""
 
     def _is_of_its_disk(self, error: OSError) -> bool:
         is_inside = str(error.filename or self.home).startswith(str(self.home))
