@@ -3,10 +3,12 @@
 import hashlib
 import os
 import shutil
+import time
 
 import pytest
+from support.sandbox import until
 
-from stoker.git import snapshot, snapshot_files, worktree
+from stoker.git import snapshot, worktree
 from stoker.git.snapshot_files import LARGE
 
 SHOWS_THE_FILES = "- uses: actions/checkout@v4\n  with: {lfs: %s}\n- run: mark $(cat data/* | sha1sum) $(cat edit)"
@@ -53,7 +55,6 @@ def take(box, monkeypatch):
     """Takes a snapshot, and checks its tree against what `git add --all` makes."""
     for name in ("HOME", "GIT_CONFIG_NOSYSTEM"):
         monkeypatch.setenv(name, box.env[name])
-    monkeypatch.setattr(snapshot_files, "_SETTLED", 0.05)
 
     def take():
         commit, _ = snapshot.take(worktree.describe(box.repo), box.store / "snapshots")
@@ -90,7 +91,7 @@ def test_an_unchanged_large_file_is_not_read_again(box, take):
     box.git("config", "filter.counted.clean", f"case $PWD in */repo) {box.top}/bin/mark read; esac; cat")
     box.write(".gitattributes", "*.bin filter=counted")
     fill(box, 1)
-    take()
+    until(lambda: time.time() - (box.repo / "data/00.bin").stat().st_ctime > 2, "the file's time to lie in the past")
     take()
     box.forget()
     box.write("edit", "two")

@@ -166,7 +166,7 @@ class JobApi:
                     observation(store, run, self._request, self._job),
                     handles.given("upload", request.upload),
                 )
-                await asyncio.to_thread(save_reports, store.home, seen, path)
+                await asyncio.to_thread(save_reports, store.home, seen, path, bool(store.database.on_wait))
                 return None
             case api.FindCache():
                 entry = store.caches.find(run.project, self._cache_refs(), request.keys, request.version)

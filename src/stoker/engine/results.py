@@ -68,13 +68,13 @@ def observe(
             store.runs.annotate(job.id, Annotation(0, "warning", f"'{job.name}' passed, but {doubt}"))
 
 
-def save_reports(home: Path, seen: Observation, upload: Path) -> None:
-    """For a thread, and so with a connection of its own."""
+def save_reports(home: Path, seen: Observation, upload: Path, is_patient: bool) -> None:
+    """For a thread, and so with a connection of its own. If patient, it waits for the store as the service does."""
     from stoker.store.results import Results
 
     try:
         reports = msgspec.msgpack.decode(upload.read_bytes(), type=list[Report])
-        with closing(Database(home / "stoker.db")) as database:
+        with closing(Database(home / "stoker.db", (lambda _: None) if is_patient else None)) as database:
             Results(database, Observations(database)).add(seen, reports)
     except (msgspec.DecodeError, sqlite3.OperationalError) as error:
         raise StokerError(f"the store did not take them: {error}") from None

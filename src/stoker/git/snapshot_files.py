@@ -24,8 +24,6 @@ from stoker.git.command import Git
 FOLDER = "snapshot-files"
 LARGE = 8 * 1024 * 1024
 _NEEDED = "needed-files"
-_SETTLED = 2
-"""Seconds after a change, within which a file may change again and keep the same times."""
 _PROBE = 64 * 1024
 
 
@@ -39,6 +37,12 @@ def is_large(path: Path) -> bool:
 def _version(path: Path) -> tuple[int, ...]:
     about = path.stat()
     return about.st_dev, about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
+
+
+def _is_settled(path: Path) -> bool:
+    """Whether the next change will give the file another time. Some file systems only count in whole seconds."""
+    changed = path.stat().st_ctime
+    return time.time() - changed > (2 if changed.is_integer() else 0.05)
 
 
 def _is_worth_compressing(path: Path) -> bool:
@@ -77,7 +81,7 @@ class SnapshotFiles:
         """Stores the file as `git add` would, and returns its blob's id. An unchanged file is not read again."""
         file = git.folder / path
         version = _version(file)
-        is_settled = time.time() - file.stat().st_ctime > _SETTLED
+        is_settled = _is_settled(file)
         conversions = (
             git("check-attr", "--all", "--", path),
             git.maybe("config", "--get-regexp", r"^(core\.(autocrlf|eol)$|filter\.)"),
