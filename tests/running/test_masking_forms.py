@@ -9,6 +9,7 @@ import sys
 import threading
 
 import pytest
+from support.hosts import amd_host
 
 from stoker.protocol.masking import Masker
 from stoker.worker.credentials import credentials_in
@@ -174,3 +175,28 @@ def test_a_secret_in_an_artifacts_name_or_a_cache_key_is_not_stored(box):
     assert box.marks == ["1 1 true", "2 2 true"]
     assert b"hush-hush" not in stored(box)
     assert "kernels-wheel" in box.stoker("artifacts").text
+
+
+def test_an_aliased_artifact_is_found_by_a_job_that_spells_the_secret_out(box):
+    box.jobs("""
+        a:
+          steps:
+            - run: echo built > file
+            - {uses: actions/upload-artifact@v4, with: {name: '${{ secrets.OWNER }}-wheel', path: file}}
+        b:
+          needs: a
+          steps:
+            - {uses: actions/download-artifact@v4, with: {name: kernels-wheel}}
+            - run: mark $(cat file)
+    """)
+    box.run("--secret", "OWNER=kernels")
+    assert box.marks == ["built"]
+
+
+def test_an_inherited_credential_that_the_check_command_prints_is_masked(box):
+    amd_host(box.host, 1)
+    box.env["HF_TOKEN"] = "hf_madeup7731abcdefgh"
+    box.write("stoker.toml", """[health]\ncommand = 'echo "$HF_TOKEN was refused"; false'""")
+    box.steps("- run: 'true'", "runs-on: gpu")
+    text = box.run(status=3).text + box.stoker("logs").text + box.stoker("quarantine", "list").text
+    assert "*** was refused" in text and "madeup" not in text and b"madeup" not in stored(box)

@@ -10,6 +10,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from msgspec.structs import replace
+
 from stoker.config.health import Health
 from stoker.containers import cleanup
 from stoker.errors import MachineError
@@ -20,7 +22,9 @@ from stoker.gpu.inventory import Inventory
 from stoker.gpu.leases import Holder, Lease
 from stoker.gpu.placement import Request
 from stoker.protocol.events import Annotation, Checked, Identified, JobEvent, Level, Log, Waiting, Watched
+from stoker.protocol.masking import Masker
 from stoker.worker import reaping
+from stoker.worker.credentials import credentials_in
 
 if TYPE_CHECKING:
     from stoker.gpu.watch import Watch
@@ -36,6 +40,12 @@ def clear_dead_holder(token: str, claim_folder: Path | None = None) -> bool:
     """Ends what a job left when its guardian died. Returns whether nothing is left that could hold a GPU."""
     processes_are_gone = reaping.end_marked(token)
     return not cleanup.remove_containers(token, reaping.end_limited, claim_folder).may_run and processes_are_gone
+
+
+def _without_credentials(checkup: Checkup) -> Checkup:
+    """The operator's check command inherits this process's variables, and what it printed is stored."""
+    masker = Masker(credentials_in(os.environ))
+    return replace(checkup, findings=tuple(replace(one, message=masker.text(one.message)) for one in checkup.findings))
 
 
 class Custody:
@@ -130,8 +140,8 @@ class Custody:
             while (checkups := check.poll()) is None:
                 if not pause(max(0, check.deadline - time.monotonic()), check.fileno()):
                     return False
-        self._checkups = checkups
-        self._emit(Checked(tuple(checkups)))
+        self._checkups = list(map(_without_credentials, checkups))
+        self._emit(Checked(tuple(self._checkups)))
         return True
 
     def _give_up_faulty(self) -> bool:

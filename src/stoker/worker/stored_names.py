@@ -36,8 +36,6 @@ class StoredNames:
         return msgspec.json.encode((self._spec.job, self._spec.workflow_env, self._spec.contexts))
 
     def _alias(self, secret: bytes) -> bytes:
-        if secret in self._public:
-            return secret
         if secret not in self._aliases:
             import hashlib
 
@@ -47,7 +45,10 @@ class StoredNames:
         return self._aliases[secret]
 
     def _hide(self, name: str) -> str:
-        return self._masker.replace(encode(name), self._alias).decode(errors="surrogateescape")
+        hidden = self._masker.replace(
+            encode(name), lambda found: found if found in self._public else self._alias(found)
+        )
+        return hidden.decode(errors="surrogateescape")
 
     def _reveal(self, name: str) -> str:
         if _PREFIX not in name:
