@@ -50,6 +50,11 @@ def test_an_nvidia_driver_that_is_not_loaded_or_does_not_match(box, status, caus
     only_the_cpu_job_runs(box, cause)
 
 
+def test_mig_mode_without_instances_as_after_a_reboot(box):
+    NvidiaHost(box, 1).partition(0, 0)
+    only_the_cpu_job_runs(box, "has no MIG instance")
+
+
 def test_an_amd_driver_that_is_not_loaded(box):
     pci_device(box.host, 1, *MI300X)
     only_the_cpu_job_runs(box, "not loaded")

@@ -17,6 +17,7 @@ from stoker.gpu.child import at_once
 _NOT_WORK = ("Xorg", "Xwayland", "gnome-", "kwin", "plasmashell", "nvidia-cuda-mps", "nv-hostengine", "xdg-desktop")
 _DESKTOP_MEMORY = 512 * 1024 * 1024
 _LOAD_DRIVER = "install NVIDIA's driver for this kernel and run 'modprobe nvidia'; the kernel's log says why that fails"
+_MAKE_INSTANCES = "instances do not outlast a reboot; create them with 'nvidia-smi mig -cgi', or turn MIG off"
 
 
 def ask(query: Callable[..., Any], *args: Any) -> Any:
@@ -145,6 +146,9 @@ def discover() -> tuple[list[Card], list[Unusable]]:
             handle, found = board
             cards += found
             handles |= {card.board: handle for card in found}
+            if handle and not found:
+                message = f"NVIDIA GPU {index} is in MIG mode and has no MIG instance"
+                unusable.append(Unusable("nvidia", message, _MAKE_INSTANCES))
         else:
             unusable.append(Unusable("nvidia", f"NVIDIA GPU {index} does not answer: {board or 'the driver hangs'}"))
     islands = _islands(handles)
