@@ -150,3 +150,10 @@ def test_a_form_that_arrives_twice_acts_once(server, browser):
     assert server.wait(run)["attempt"] == 2
     assert browser.post("/dispatch", data=hidden_fields(browser, "/dispatch") | choice).headers["location"] != page
     assert sent_four_times(browser, "/sign-out", hidden_fields(browser, page)) == "/"
+
+
+def test_a_form_that_names_no_workflow_is_refused(server, browser):
+    server.box.steps("- run: 'true'", head="on: workflow_dispatch", name="second.yml")
+    server.box.commit()
+    answer = browser.post("/dispatch", data={"key": hidden_fields(browser, "/dispatch")["key"]})
+    assert answer.status_code == 409 and "No workflow is named" in answer.text

@@ -157,6 +157,8 @@ class Service:
 
         It fetches first, unless that was done after `since`, a reading of the monotonic clock.
         """
+        if not file:
+            raise StokerError("no workflow is named", "give its file's name")
         found = self.repository(repository)
         payload = found.payload(workflow=file, ref=ref, inputs=dict(inputs), sender={"login": actor})
         (decided,) = await found.decide(Event("workflow_dispatch", "", payload), since or time.monotonic())
