@@ -62,6 +62,19 @@ def test_a_nightly_run_is_repeated_only_if_the_clock_was_far_off(box, shifted, s
         assert len(server.settle()) == runs_again
 
 
+def test_a_clock_set_ahead_does_not_end_the_wait_for_an_approval(box, shifted):
+    box.steps("- run: 'true'", job="environment: pypi")
+    box.commit()
+    with shifted as server:
+        (first,) = server.push()
+        server.set_clock(365 * DAY)
+        (second,) = server.push()
+        server.stoker("cancel", second)  # The service sees this in the same pass in which it looks for overdue jobs.
+        server.wait(second)
+        server.stoker("approve", first)
+        assert server.wait(first)["conclusion"] == "success"
+
+
 def test_metrics_go_on_counting_after_the_clock_is_corrected(box, shifted):
     box.steps("- run: 'true'")
     box.commit()

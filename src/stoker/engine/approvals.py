@@ -15,11 +15,14 @@ class Approvals:
 
     def __init__(self) -> None:
         self.waiting: dict[Task, JobRecord] = {}
+        self._deadlines: dict[Task, float] = {}
+        """By the monotonic clock, so that setting the time ends no wait."""
 
     def ask(self, task: Task, job: JobRecord) -> None:
         """A job that was waiting before a restart keeps its deadline."""
         self.waiting[task] = job
         job.approval_deadline = job.approval_deadline or time.time() + DAYS * 86_400
+        self._deadlines[task] = time.monotonic() + job.approval_deadline - time.time()
         job.reason = f"a maintainer's approval to use the environment '{job.environment}'"
 
     def grant(self, job_ids: Collection[int], actor: str) -> list[Task]:
@@ -34,7 +37,7 @@ class Approvals:
         """Ends the wait of the tasks whose deadline has passed, and returns each with the reason why it fails."""
         overdue = {}
         for task, job in list(self.waiting.items()):
-            if job.approval_deadline and job.approval_deadline <= time.time():
+            if self._deadlines[task] <= time.monotonic():
                 del self.waiting[task]
                 overdue[task] = f"nobody approved its use of the environment '{job.environment}' within {DAYS} days"
         return overdue
