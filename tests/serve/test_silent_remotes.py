@@ -80,6 +80,23 @@ def test_the_services_own_fetch_gives_up_says_so_and_recovers(box):
         assert "sent nothing" not in server.http.get("/").text + server.stoker("events").out
 
 
+def test_a_rerun_does_not_wait_for_a_silent_fetch(box):
+    box.steps("- uses: actions/checkout@v4")
+    box.commit()
+    with (
+        git_daemon(box.top) as port,
+        Network(port).running() as network,
+        Server(box, "[git]\nstall_timeout = 3600", url=f"git://127.0.0.1:{network.port}/repo") as server,
+    ):
+        run = server.wait(*server.push())["id"]
+        network.silent_connections = 1
+        server.deliver("push", server.push_payload())
+        until(lambda: not network.silent_connections, "the fetch")
+        server.stoker("rerun", run)
+        repeated = server.wait(run)
+        assert (repeated["attempt"], repeated["conclusion"]) == (2, "success")
+
+
 def test_stopping_the_service_ends_its_fetches(box):
     box.steps("- {uses: actions/checkout@v4, with: {repository: acme/lib}}")
     box.commit()

@@ -10,6 +10,7 @@ from stoker.config.settings import Settings
 from stoker.engine.engine import Engine
 from stoker.engine.request import RunRequest
 from stoker.engine.sources import Sources
+from stoker.engine.threads import in_thread
 from stoker.errors import StokerError, suggest
 from stoker.expressions.values import Value
 from stoker.pools.registry import open_pools
@@ -133,7 +134,7 @@ class Service:
         if failed_only and results <= {"success", "skipped"}:
             raise StokerError(f"no job of run {run.id} failed", "repeat all of its jobs")
         repository, request = self.repository(run.project), self.runs.request(run.id)
-        request = await repository.work(lambda: repository.starter.renewed(request, actor))
+        request = await in_thread(repository.starter.renewed, request, actor)
         if self.store.runs.get(run.id).attempt != run.attempt:
             raise StokerError(f"run {run.id} has just been started again by another request")
         return self.engine.repeat(run.id, request, failed_only=failed_only)
