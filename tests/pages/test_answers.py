@@ -157,3 +157,11 @@ def test_a_form_that_names_no_workflow_is_refused(server, browser):
     server.box.commit()
     answer = browser.post("/dispatch", data={"key": hidden_fields(browser, "/dispatch")["key"]})
     assert answer.status_code == 409 and "No workflow is named" in answer.text
+
+
+def test_a_form_that_names_only_the_commit_approves_as_the_api_does(server, browser):
+    server.box.steps("- run: 'true'", job="environment: pypi", head="on: workflow_dispatch", name="publish.yml")
+    commit, key = server.box.commit(), hidden_fields(browser, "/dispatch")["key"]
+    page = browser.post("/dispatch", data={"key": key, "workflow": "publish.yml"}).headers["location"]
+    assert browser.post(f"{page}/approve", data={"key": key, "commit": commit}).status_code == 303
+    assert browser.get(f"/api/v1{page}").json()["jobs"][0]["approved_by"]

@@ -71,8 +71,14 @@ async def _rerun(visit: Visit, form: Form) -> Response:
 
 
 async def _approve(visit: Visit, form: Form) -> Response:
-    """The form names the jobs that it showed, or none for a fork's commit. Sending it again approves nothing more."""
-    run, shown = visit.run(), form.get("jobs", "").split(",")
+    """`jobs` lists those that the page showed, and is empty for a fork's commit, so a stale page approves nothing more.
+
+    A form without that field approves all that waits, as the API does.
+    """
+    if "jobs" not in form:
+        await approve(visit, form.get("commit", ""), None)
+        return _to_run(visit)
+    run, shown = visit.run(), form["jobs"].split(",")
     jobs = [job for job in visit.store.runs.jobs(run.id, replaced=True) if str(job.id) in shown]
     if run.held or not all(job.approved_by for job in jobs):
         await approve(visit, form.get("commit", ""), [job.id for job in jobs])
