@@ -9,6 +9,7 @@ import sys
 import threading
 
 import pytest
+import yaml
 from support.hosts import amd_host
 
 from stoker.protocol.masking import Masker
@@ -71,6 +72,13 @@ def test_encoded_and_wrapped(before, width, encode):
     masked = Masker([secret]).mask(lines)
     assert len(re.sub(rb"[*\n]", b"", masked)) <= 12
     assert masked.count(b"\n") == lines.count(b"\n")
+
+
+@pytest.mark.parametrize("style", [None, "'", '"'])
+def test_folded_at_a_space(style):
+    secret = "correct horse battery staple " * 4 + "end"
+    folded = yaml.dump({"password": secret}, default_style=style)
+    assert folded.count("\n") > 1 and "horse" not in Masker([secret]).text(folded)
 
 
 def test_other_punctuation_is_another_text():

@@ -75,8 +75,9 @@ def _escapes(character: str) -> str:
         "".join(f"%(?:25)?{byte:02x}" for byte in data),
         f"&(?:amp;)?(?:#0*{code}|#x0*{code:x}|{_ENTITIES.get(character, f'#{code}')});",
         rf"(?<=\\)(?:{'|'.join(after_backslash)})",
-        *([r"\+"] if character == " " else []),
     ]
+    if character == " ":  # as in a query, and where YAML or a formatter has folded the line
+        choices += [r"\+", r" {0,200}+\n {0,200}+(?:\\ )?"]
     return f"(?>(?i:{'|'.join(choices)}))"
 
 
