@@ -132,8 +132,11 @@ def test_results_by_hand_neither_fix_a_served_test_nor_invent_a_regression(check
     assert [point["value"] for point in ask("bench", "--by-hand")["series"][0]["points"]] == [20.0, 20.1, 20.2]
     compared = ask("bench", "compare", "main", snapshot)
     assert compared["a"] == box.git("rev-parse", "main") and compared["regressions"]
-    box.stoker("sweep", "--job", "a", status=None)
-    assert ask("blame")["jobs"] > before[0]["jobs"], "a sweep is evidence about machines"
+    box.stoker("sweep", "--job", "a", "--repeat", 5)
+    assert [ask(*question) for question in questions] == before
+    box.commit()
+    box.stoker("sweep", "--job", "a", "--repeat", 5)
+    assert ask("blame")["jobs"] > before[0]["jobs"], "a sweep of a commit is evidence about machines"
     assert (ask("blame")["broken"], ask("bench")) == (before[0]["broken"], before[1])
 
 

@@ -22,14 +22,16 @@ def for_benchmarks(jobs: list[Observation]) -> list[Observation]:
 
 
 def for_verdicts(jobs: list[Observation]) -> list[Observation]:
-    """The jobs that speak for the project, and all sweeps, which are run by hand to settle a verdict.
+    """The jobs that speak for the project, and sweeps, which are run by hand to settle a verdict.
 
-    A sweep of code that only its author has is evidence about machines, so it is put on a branch of its own.
+    A sweep of code that only its author has is evidence about machines, so it is put on a branch of its own. Beside
+    served jobs, that of an uncommitted edit is left out, since the tests that the edit breaks would count as flaky.
     """
     shared = for_benchmarks(jobs)
     ids, commits = {job.id for job in shared}, {job.commit for job in shared}
+    is_served = any(job.served for job in shared)
     return [
         job if job.commit in commits else replace(job, branch=f"{job.branch} (by hand)")
         for job in jobs
-        if job.id in ids or job.sweep
+        if job.id in ids or (job.sweep and not (is_served and job.uncommitted))
     ]
