@@ -215,3 +215,12 @@ def test_this_side_loads_nothing_that_only_linux_has():
     program = "import sys, stoker.cli.run, stoker.cli.host, stoker.pools.ssh.carrier; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert {"stoker.gpu.child", "stoker.worker.reaping"}.isdisjoint(loaded)
+
+
+def test_a_home_made_beforehand_on_a_host_is_closed_to_its_other_users(lab):
+    host = lab.add("a", versions=None)
+    host.store.mkdir(parents=True, exist_ok=True)
+    host.store.chmod(0o755)
+    lab.box.steps("- run: 'true'")
+    lab.run()
+    assert host.store.stat().st_mode & 0o777 == 0o700

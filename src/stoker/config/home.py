@@ -15,7 +15,7 @@ _FOLDERS = (
 _MADE_PRIVATE = ("control", "engine.pem", "serve", "stoker.db", "stoker.db-shm", "stoker.db-wal", "stoker.lock")
 """The code that makes these gives them a private mode, which an earlier release did not."""
 _AGENTS_LOG = "agents.log"
-_ENTRIES = (*_FOLDERS, *_MADE_PRIVATE, _AGENTS_LOG, "tidied")
+_ENTRIES = (*_FOLDERS, *_MADE_PRIVATE, _AGENTS_LOG, "tidied", "versions")
 _OF_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
