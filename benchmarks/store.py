@@ -25,6 +25,7 @@ from stoker.gpu.findings import Sample
 from stoker.store.store import Store
 
 MIB = 1 << 20
+_PAGE_FACTS = ("page_count", "freelist_count", "page_size")
 
 
 def children_cpu() -> float:
@@ -89,9 +90,6 @@ def samples(box: sandbox.Sandbox, options: argparse.Namespace) -> None:
         print(
             f"{form}: store {(pages - free) * size / MIB:.1f} MiB, slowest of {len(waits)} webhooks {max(waits):.2f} s"
         )
-
-
-_PAGE_FACTS = ("page_count", "freelist_count", "page_size")
 
 
 def main() -> None:
