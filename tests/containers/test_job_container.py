@@ -219,7 +219,7 @@ def test_shell_on_failure(docker_box):
     box.steps("- {run: touch evidence; exit 1, env: {X: step}}", job=container(box, box.engine.image(FULL)))
     ours, theirs = os.openpty()
     termios.tcsetwinsize(theirs, (30, 120))
-    box.launcher = ["setsid", "sh", "-c", 'exec "$@" <>"$0" >&0 2>&0', os.ttyname(theirs), *box.launcher]
+    box.launcher = ["sh", "-c", 'exec "$@" <>"$0" >&0 2>&0', os.ttyname(theirs), *box.launcher]
     run, screen = box.start("run", "--shell-on-failure"), bytearray()
 
     def read():

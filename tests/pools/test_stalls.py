@@ -223,7 +223,7 @@ def start(scene, stall, stack):
     if stall.under == "terminal":
         scene.terminal = pty.openpty()
         stack.callback(os.close, scene.terminal[0])
-        streams = {"stdout": scene.terminal[1], "env": box.env | {"TERM": "xterm"}, "start_new_session": True}
+        streams = {"stdout": scene.terminal[1], "env": box.env | {"TERM": "xterm"}}
         streams["preexec_fn"] = lambda: fcntl.ioctl(1, termios.TIOCSCTTY, 0)
     scene.command = box.start("run", **streams)
     return lambda: scene.command.finish(None) and box.stoker("show", "--json").json["jobs"]

@@ -94,9 +94,13 @@ class Engine:
         return int(Path(f"/proc/{self._holder.pid}/root/run/docker.pid").read_text())
 
     def end_daemon(self, number):
-        os.kill(pid := self.daemon, number)
-        until(lambda: not alive(pid), "dockerd to end")
-        Path(f"/proc/{self._holder.pid}/root/run/docker.pid").unlink(missing_ok=True)
+        """Its containerd ends with it. A new daemon would take either for alive as long as it is a zombie."""
+        run = Path(f"/proc/{self._holder.pid}/root/run")
+        files = {path: int(path.read_text()) for path in (run / "docker.pid", run / "docker/containerd/containerd.pid")}
+        os.kill(self.daemon, number)
+        until(lambda: not any(map(alive, files.values())), "dockerd to end")
+        for path in files:
+            path.unlink(missing_ok=True)
 
     def start_daemon(self, flags=""):
         self._holder.stdin.write(f"{flags}\n".encode())

@@ -70,6 +70,8 @@ class Started:
         self.paths = [box.top / f"{kind}-{len(box.started)}" for kind in ("out", "err")]
         with self.paths[0].open("wb") as out, self.paths[1].open("wb") as err:
             options = {"cwd": box.repo, "env": box.env, "stdin": subprocess.DEVNULL, "stdout": out} | options
+            # In a shared process group, one test's command could make the kernel hang up on another's stopped one.
+            options.setdefault("start_new_session", True)
             self.process = subprocess.Popen([*box.launcher, *STOKER, *map(str, args)], stderr=err, **options)
 
     def text(self):

@@ -48,7 +48,7 @@ def is_damage(error: BaseException) -> bool:
 
 def damaged(home: Path, flaw: object) -> MachineError:
     hint = "stop Stoker and move that file away; then use 'stoker restore FILE', or go on with an empty history"
-    return MachineError(f"the store is damaged: {home / 'stoker.db'}: {flaw}", hint)
+    return MachineError(f"cannot use the store, since {home / 'stoker.db'} is damaged: {flaw}", hint)
 
 
 def unusable(home: Path, error: OSError | sqlite3.Error) -> MachineError:
