@@ -87,12 +87,14 @@ def compare(case: Case, stoker: str, act: str, repeats: int, top: Path) -> bool:
     folder = top / "project"
     (folder / ".github/workflows").mkdir(parents=True)
     (folder / ".github/workflows/w.yml").write_text(json.dumps({"on": "push", "jobs": case.jobs}, indent=1))
+    (top / "limits.toml").write_text('[runners."*"]\nmax_log_mib = 1024\n')  # the largest logs are past the default
+    limits = [] if case.target else ["--config", str(top / "limits.toml")]
     commit = "git init -qb main && git add -A && git -c user.name=bench -c user.email=bench@localhost commit -qm case"
     subprocess.run(commit, shell=True, cwd=folder, check=True)
     env = os.environ | {"STOKER_HOME": str(top / "store"), "HOME": str(top), "XDG_CACHE_HOME": str(top / "cache")}
     ours, theirs = [], []
     for _ in range(1 + repeats if case.target else 1):
-        ours.append(measure([stoker, "run", "--event", "push", "--secret", f"S={SECRET}"], folder, env))
+        ours.append(measure([stoker, "run", "--event", "push", "--secret", f"S={SECRET}", *limits], folder, env))
         check_and_drop_logs(top / "store", case.lines)
         if case.target:
             theirs.append(measure([act, "push", *ACT_FLAGS, "-s", f"S={SECRET}"], folder, env))

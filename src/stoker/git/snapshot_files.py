@@ -8,7 +8,6 @@ Each snapshot lists the ids that it needs. What none of them lists can be remove
 """
 
 import fcntl
-import hashlib
 import os
 import shutil
 import stat
@@ -86,6 +85,8 @@ class SnapshotFiles:
             git("check-attr", "--all", "--", path),
             git.maybe("config", "--get-regexp", r"^(core\.(autocrlf|eol)$|filter\.)"),
         )
+        import hashlib  # late, since it takes milliseconds to load
+
         note = self._folder / "known" / hashlib.sha256(ascii((objects.name, version, conversions)).encode()).hexdigest()
         blob = note.read_text() if note.exists() else git("hash-object", "--", path)
         if not blob or not git.maybe("cat-file", "-t", blob):

@@ -6,6 +6,8 @@ then counts within what is left, from 0. HIP reads CUDA's variable only where it
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
 
 from stoker.gpu import pci
 from stoker.gpu.card import Card, sysroot
@@ -43,10 +45,15 @@ def cuda_names(cards: Sequence[Card]) -> list[str]:
     return [str(card.number) for card in cards]
 
 
+@cache
+def has_nvidia_on_bus(root: Path) -> bool:
+    return bool(pci.gpus(root, "nvidia"))
+
+
 def _machine_has_nvidia() -> bool:
     """The driver makes its device files only when it is first used, so the PCI bus is looked at too."""
     root = sysroot()
-    return any(os.path.exists(root / name) for name in _NVIDIA_DEVICES) or bool(pci.gpus(root, "nvidia"))
+    return any(os.path.exists(root / name) for name in _NVIDIA_DEVICES) or has_nvidia_on_bus(root)
 
 
 def variables(cards: Sequence[Card]) -> dict[str, str]:

@@ -1,14 +1,11 @@
-"""A worker's own view of its job's time limit and cancellation, and the heartbeat by which its guardian follows it."""
+"""A worker's own view of its job's time limit and cancellation."""
 
 import math
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from stoker.protocol import wire
-
-_BEAT = 1.0
 
 
 class Cancellation:
@@ -47,17 +44,10 @@ class Cancellation:
         self._was_consulted = True
         return self._by_force or time.monotonic() >= min(self.deadline, self._ordered) + self._cleanup
 
-    def start_heartbeat(self, send: Callable[[wire.Heartbeat], None]) -> None:
-        """It beats while the worker keeps asking whether it must stop, or does work that need not stop.
+    def is_responsive(self) -> bool:
+        """Whether the worker has asked if it must stop since the last call, or does work that need not stop.
 
-        So it falls silent both if the process is stopped and if the worker is stuck in a call that it cannot leave.
+        Its heartbeat depends on this, and so falls silent if it is stuck in a call that it cannot leave.
         """
-
-        def beat() -> None:
-            while True:
-                time.sleep(_BEAT)
-                if self._was_consulted or self.cleaning_up:
-                    self._was_consulted = False
-                    send(wire.Heartbeat())
-
-        threading.Thread(target=beat, daemon=True).start()
+        was_consulted, self._was_consulted = self._was_consulted, False
+        return was_consulted or bool(self.cleaning_up)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from urllib.parse import unquote
 
 _SHORTEST = 8
@@ -56,3 +57,9 @@ def _candidates(name: str, value: str) -> Iterator[str]:
 def credentials_in(variables: Mapping[str, str]) -> set[str]:
     """They are told by the variable's name, by a well-known prefix, or by their place in a URL or a header."""
     return {found for name, value in variables.items() for found in _candidates(name, value) if len(found) >= _SHORTEST}
+
+
+@cache
+def inherited_credentials() -> frozenset[str]:
+    """Those in this process's own variables."""
+    return frozenset(credentials_in(os.environ))

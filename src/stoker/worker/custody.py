@@ -24,7 +24,7 @@ from stoker.gpu.placement import Request
 from stoker.protocol.events import Annotation, Checked, Identified, JobEvent, Level, Log, Waiting, Watched
 from stoker.protocol.masking import Masker
 from stoker.worker import reaping
-from stoker.worker.credentials import credentials_in
+from stoker.worker.credentials import inherited_credentials
 
 if TYPE_CHECKING:
     from stoker.gpu.watch import Watch
@@ -44,7 +44,7 @@ def clear_dead_holder(token: str, claim_folder: Path | None = None) -> bool:
 
 def _without_credentials(checkup: Checkup) -> Checkup:
     """The operator's check command inherits this process's variables, and what it printed is stored."""
-    masker = Masker(credentials_in(os.environ))
+    masker = Masker(inherited_credentials())
     return replace(checkup, findings=tuple(replace(one, message=masker.text(one.message)) for one in checkup.findings))
 
 
