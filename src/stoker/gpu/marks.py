@@ -10,6 +10,7 @@ another's lock. Of two that take at once, at least one sees the other and gives 
 
 import ctypes
 import fcntl
+import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -33,8 +34,6 @@ class _Range(ctypes.Structure):
 
 class Mark:
     def __init__(self, card: Card) -> None:
-        import hashlib  # late, since it takes milliseconds to load
-
         digest = hashlib.sha256(f"{card.pci} {card.id}".encode()).digest()
         self._byte = int.from_bytes(digest[:7])
         self._files: list[int] = []
