@@ -44,7 +44,7 @@ class Progress(Struct, omit_defaults=True):
     """By step. Logs are files, which a crash leaves longer than this."""
     hardware_fault: Incident | None = None
     filled_the_disk: str = ""
-    """How its log did so, for which the job was ended."""
+    """The reason for ending the job, if its log filled the store's disk."""
     outcome: events.Finished | None = None
     """Still None after its release if the job was lost."""
 
@@ -158,7 +158,10 @@ class Attempt:
                 self._on_release(self)
 
     def _fills_the_disk(self) -> str:
-        """Why no more of this job's data may be stored, or nothing. Its guardian may be on another machine's disk."""
+        """Why no more of this job's data may be stored, or nothing.
+
+        The engine checks this itself, since the guardian of a job on another machine watches another disk.
+        """
         written = self._log.stored_bytes + self._uploaded
         self._disk = self._disk or DiskWatch(self._store.home, written)
         return self._disk.blame(written)

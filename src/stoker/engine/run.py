@@ -106,7 +106,7 @@ class ActiveRun:
         for task, job in list(self._jobs.items()):
             if launch := self._store.journal.launch(job.id):
                 progress = msgspec.json.decode(launch, type=Progress)
-                if not (progress.docket.agent or progress.docket.notes):  # no pool has it: today's configuration holds
+                if not progress.docket.has_begun:  # no pool has it: today's configuration holds
                     self._store.journal.forget_launch(job.id)
                     progress.pool = ""
                 if task.stop_reason and not progress.pool:
@@ -233,7 +233,7 @@ class ActiveRun:
             outcome = Finished("failure", reason=error.located(task.node.instance.workflow.file))
         except StokerError as error:
             outcome = Finished("failure", reason=str(error), machine_fault=isinstance(error, MachineError))
-        if progress.docket.agent or progress.docket.notes:  # a pool was given it before a restart
+        if progress.docket.has_begun:  # a pool was given it before a restart
             self._orphans.add(self._job(task).id)
             end_orphan(self._engine, self._job(task).id, outcome.reason)
         self._finish(task, outcome)

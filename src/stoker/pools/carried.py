@@ -6,7 +6,7 @@ from typing import Protocol
 from stoker.config.runners import Runner
 from stoker.errors import MachineError, StokerError
 from stoker.pools.passage import Passage
-from stoker.pools.pool import Line, Order
+from stoker.pools.pool import Docket, Line, Order
 from stoker.protocol.spec import Place
 
 
@@ -45,15 +45,15 @@ class CarriedPool:
 
     def launch(self, order: Order) -> Line:
         passage = Passage(order, self._patience)
-        task = asyncio.create_task(self._carry(passage))
+        task = asyncio.create_task(self._carry(passage, order.docket))
         self._tasks[task] = passage
         task.add_done_callback(self._tasks.pop)
         return passage
 
-    async def _carry(self, passage: Passage) -> None:
+    async def _carry(self, passage: Passage, docket: Docket) -> None:
         loss = refusal = ""
         try:
-            begun = passage.launched or passage.notes
+            begun = docket.has_begun
             if self._paused and not begun:
                 await passage.rest()
             try:

@@ -24,6 +24,11 @@ class Docket(Struct, omit_defaults=True):
     released: Released | None = None
     notes: dict[str, Any] = {}
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether a pool has acted on the job, as by submitting it, renting a machine or giving it to an agent."""
+        return bool(self.agent or self.notes)
+
 
 class Order(Protocol):
     """The engine's end of one launch."""
