@@ -10,7 +10,7 @@ from support.shared import ROOT
 
 SOURCE = ROOT / "src/stoker"
 FOR_ALL = {"errors", "files", "wording", "__version__"}
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def allowed():
@@ -62,4 +62,4 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], file
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page.name == "README.md" or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
