@@ -1,8 +1,8 @@
-"""Times the check before a job beside PyTorch's start, and a job with and without the watch, on a real NVIDIA card.
+"""Times the check before a job beside PyTorch's start, and a job with and without the watch, on a real NVIDIA GPU.
 
     python benchmarks/health.py [--checks N] [--pairs N]
 
-It needs PyTorch and an idle card. The status is 1 if a target is missed.
+It needs PyTorch and an idle GPU. The status is 1 if a target is missed.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from stoker.gpu.inventory import discover
 from stoker.gpu.watch import Watch
 
 PEER = "import torch; a = torch.ones(1024, 1024, device='cuda'); (a @ a).sum().item()"
-# For each line that it reads: large products, which the card limits, then small kernels, which the driver limits.
+# For each line that it reads: large products, which the GPU limits, then small kernels, which the driver limits.
 JOB = """
 import sys, time, torch
 large, small = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16), torch.ones(16, device="cuda")
@@ -46,9 +46,9 @@ def verdict(name, figure, met):
     return met
 
 
-def checks(card, count):
+def checks(gpu, count):
     def check():
-        return Check([card], Health(), Path.cwd()).wait()[0]
+        return Check([gpu], Health(), Path.cwd()).wait()[0]
 
     def peer():
         subprocess.run([sys.executable, "-c", PEER], check=True)
@@ -74,13 +74,13 @@ def checks(card, count):
     ]
 
 
-def watching(card, pairs):
-    """Each pair runs in the opposite order to the last, so that a warming card favours neither side."""
+def watching(gpu, pairs):
+    """Each pair runs in the opposite order to the last, so that a warming GPU favours neither side."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", JOB], **pipes) as job:
 
         def turn(watched):
-            watch = Watch([card], Health()) if watched else None
+            watch = Watch([gpu], Health()) if watched else None
             if watch:
                 select.select([watch], [], [])  # until its first sample
             print(file=job.stdin, flush=True)
@@ -106,13 +106,13 @@ def main():
     parser.add_argument("--checks", type=int, default=200, help="how many in a row; 0 leaves them out")
     parser.add_argument("--pairs", type=int, default=20, help="of turns with and without the watch; 0 leaves them out")
     options = parser.parse_args()
-    card = next((card for card in discover().cards if card.vendor == "nvidia" and not card.processes), None)
-    if card is None:
+    gpu = next((gpu for gpu in discover().gpus if gpu.vendor == "nvidia" and not gpu.processes), None)
+    if gpu is None:
         sys.exit("this needs an idle NVIDIA GPU")
-    os.environ["CUDA_VISIBLE_DEVICES"] = card.id
-    print(f"{card.model}, driver {card.driver}")
-    met = checks(card, options.checks) if options.checks else []
-    met += watching(card, options.pairs) if options.pairs else []
+    os.environ["CUDA_VISIBLE_DEVICES"] = gpu.id
+    print(f"{gpu.model}, driver {gpu.driver}")
+    met = checks(gpu, options.checks) if options.checks else []
+    met += watching(gpu, options.pairs) if options.pairs else []
     sys.exit(not all(met))
 
 

@@ -51,7 +51,7 @@ def write_junit(path, cases):
     with path.open("w") as file:
         file.write(f'<?xml version="1.0" encoding="utf-8"?><testsuites><testsuite name="pytest" tests="{cases}">')
         for number in range(cases):
-            body = rng.choices(["", failure, '<skipped message="no such card"/>'], [97, 1, 2])[0]
+            body = rng.choices(["", failure, '<skipped message="no such GPU"/>'], [97, 1, 2])[0]
             about = f'classname="tests.ops.test_op{number // 500}" name="test_matmul[float16-{number}x4096]"'
             file.write(f'<testcase {about} time="{rng.random():.3f}"' + (f">{body}</testcase>" if body else " />"))
         file.write("</testsuite></testsuites>")

@@ -27,8 +27,8 @@ from support.hosts import amd_host
 from support.sandbox import Sandbox, until
 from support.server import RUNNERS, Server, free_port, signature
 
-from stoker.store.events import Events
-from stoker.store.observations import own_source
+from stoker.store.results.observations import own_source
+from stoker.store.service.events import Events
 
 BARE = """
 import asyncio, os, sys, uvicorn

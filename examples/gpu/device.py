@@ -73,14 +73,14 @@ class Gpu:
         module, kernel, size = c_void_p(), c_void_p(), 4 * len(xs)
         self.call("cuModuleLoadData", byref(module), PTX)
         self.call("cuModuleGetFunction", byref(kernel), module, b"saxpy")
-        on_card = [self.allocate(size), self.allocate(size)]
-        self.call("cuMemcpyHtoD_v2", on_card[0], xs.tobytes(), c_size_t(size))
-        self.call("cuMemcpyHtoD_v2", on_card[1], ys.tobytes(), c_size_t(size))
-        arguments = [c_uint32(len(xs)), c_float(a), *on_card]
+        on_gpu = [self.allocate(size), self.allocate(size)]
+        self.call("cuMemcpyHtoD_v2", on_gpu[0], xs.tobytes(), c_size_t(size))
+        self.call("cuMemcpyHtoD_v2", on_gpu[1], ys.tobytes(), c_size_t(size))
+        arguments = [c_uint32(len(xs)), c_float(a), *on_gpu]
         pointers = (c_void_p * 4)(*map(ctypes.addressof, arguments))
         self.call("cuLaunchKernel", kernel, -(-len(xs) // THREADS), 1, 1, THREADS, 1, 1, 0, None, pointers, None)
         result = ctypes.create_string_buffer(size)
-        self.call("cuMemcpyDtoH_v2", result, on_card[1], c_size_t(size))
+        self.call("cuMemcpyDtoH_v2", result, on_gpu[1], c_size_t(size))
         return array("f", result.raw)
 
 

@@ -1,5 +1,5 @@
 # Two legs that each want the machine's GPUs, so they take turns. Each one leaks a process that holds GPU memory, and
-# the next still finds the card clean. With no NVIDIA GPU the same tests run on the CPU.
+# the next still finds the GPU clean. With no NVIDIA GPU the same tests run on the CPU.
 name: Example
 
 on: [push, workflow_dispatch]
@@ -18,8 +18,8 @@ jobs:
     steps:
       - uses: actions/checkout@v4
 
-      - name: Look at the card
-        run: python3 device.py report | tee card.json
+      - name: Look at the GPU
+        run: python3 device.py report | tee gpu.json
 
       - uses: actions/setup-python@v5
         with:

@@ -28,5 +28,9 @@ def size(count: float) -> str:
     return f"{count:.1f} GiB"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 job" or "2 processes"."""
+    if count == 1:
+        return f"1 {noun}"
+    suffix = "es" if noun.endswith(("s", "ch")) else "s"
+    return f"{count} {noun}{suffix}"

@@ -174,7 +174,7 @@ def test_the_engines_socket_is_mounted_unless_it_is_turned_off(docker_box):
     assert box.marks == ["socket", "none"]
 
 
-def test_a_runners_image_holds_a_plain_job_and_its_cards(docker_box):
+def test_a_runners_image_holds_a_plain_job_and_its_gpus(docker_box):
     box = docker_box
     amd_host(box.host, 2)
     box.write("stoker.toml", f'[runners.lab]\ngpus = 1\nimage = "{box.engine.image(FULL)}"\nkeep = ["models"]')

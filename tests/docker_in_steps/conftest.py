@@ -13,14 +13,14 @@ from stoker.gpu import amd
 class Shell:
     """What a step has, without a worker: a private HOME, and the shims first on PATH. $E is the engine's name."""
 
-    def __init__(self, box, cards=(), sudo=False):
+    def __init__(self, box, gpus=(), sudo=False):
         self.box, self.token = box, os.urandom(16).hex()
         self.top = box.top / self.token
         for name in ("bin", "home"):
             (self.top / name).mkdir(parents=True)
         with patch.dict(os.environ, box.env, clear=True):
             found = amd.discover(box.host)[0]
-            self.claim = Claim.new(self.token, [found[n] for n in cards], self.top / "claim", self.top / "home")
+            self.claim = Claim.new(self.token, [found[n] for n in gpus], self.top / "claim", self.top / "home")
             self.claim.save()
             install_shims(self.top / "bin", self.top / "claim", sudo=sudo)
         self.env = box.env | {"PATH": f"{self.top}/bin:{box.env['PATH']}", "HOME": str(self.top / "home")}

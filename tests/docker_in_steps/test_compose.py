@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 from support.shared import ROOT
 
-from stoker.gpu.card import Card
+from stoker.gpu.model import Gpu
 
 COMPOSE = ROOT / ".tools/compose/bin/docker-compose"
 PROJECT = """
@@ -51,7 +51,7 @@ def test_two_jobs_run_one_project(compose_box, shell):
         cd /; docker compose -p lab down -v
     """) == ["costs $5 renderD129", "reached", "lab-idle-1", "fixed"]
     assert sorted(box.engine.containers()) == [two.claim.name("fixed"), f"{two.claim.name('lab')}-idle-1"]
-    remove = f"from stoker.worker.custody import clear_dead_holder; assert clear_dead_holder({two.token!r})"
+    remove = f"from stoker.supervisor.gpu_allocation import clear_dead_holder; assert clear_dead_holder({two.token!r})"
     box.engine.inside(sys.executable, "-c", remove, env=box.env)
     assert (box.engine.containers(), box.engine.networks(), box.engine("volume", "ls", "-qf", "name=lab")) == (
         [],
@@ -76,7 +76,7 @@ def test_composes_own_error_is_shown(compose_box, shell):
 )
 def test_nvidia_requests_reach_the_daemon_narrowed(compose_box, shell, asking):
     job = shell()
-    replace(job.claim, cards=[Card("GPU-4", "nvidia", "sm90", "H100", "GPU-4", "GPU-4")]).save()
+    replace(job.claim, gpus=[Gpu("GPU-4", "nvidia", "sm90", "H100", "GPU-4", "GPU-4")]).save()
     compose_box.write("compose.yml", f"services: {{a: {{image: $IMAGE, container_name: one, {asking}}}}}", job.top)
     about = "{{range .HostConfig.DeviceRequests}}{{.Count}} {{.DeviceIDs}}{{end}}"
     assert job(f"docker compose create; docker inspect -f '{about}' one") == ["0 [GPU-4]"]

@@ -101,15 +101,15 @@ def test_roots_files_do_not_outlast_an_ordinary_users_job(docker_box):
     assert (left(box), box.engine("images", "-q"), precious.exists()) == ([], images, True)
 
 
-def test_an_engine_that_is_not_running_holds_no_card(docker_box):
+def test_an_engine_that_is_not_running_holds_no_gpu(docker_box):
     box = prepared(docker_box, "- run: docker run $IMAGE true")
     box.env["DOCKER_HOST"] = f"unix://{box.top}/nothing.sock"
     assert "check that Docker is running" in box.run(status=1).text
-    assert [card["state"] for card in box.stoker("gpus", "--json").json["gpus"]] == ["free"]
+    assert [gpu["state"] for gpu in box.stoker("gpus", "--json").json["gpus"]] == ["free"]
     assert left(box) == []
 
 
-def test_a_container_that_will_not_go_keeps_the_card(docker_box):
+def test_a_container_that_will_not_go_keeps_the_gpu(docker_box):
     box = prepared(docker_box, "- run: docker run -d $IMAGE sleep 300")
     box.command("docker", f'[ "$1" = rm ] && [ -e {box.top}/stuck ] && exit; exec {shutil.which("docker")} "$@"')
     stuck = box.write("stuck", "", box.top)

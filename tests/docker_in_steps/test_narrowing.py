@@ -1,4 +1,4 @@
-"""What each way of asking for GPUs becomes. The cards are stand-ins, and no engine is needed."""
+"""What each way of asking for GPUs becomes. The GPUs are stand-ins, and no engine is needed."""
 
 import re
 import shlex
@@ -13,11 +13,11 @@ from stoker.containers.creation import SWITCHES
 from stoker.containers.devices import Narrowing
 from stoker.containers.numbers import gpus_inside
 from stoker.gpu import amd, visibility
-from stoker.gpu.card import Card
+from stoker.gpu.model import Gpu
 from stoker.worker.containers.definitions import Definition
 
-NVIDIA = [Card(f"GPU-{n}", "nvidia", "sm90", "H100", f"GPU-{n}", f"GPU-{n}", device=f"/dev/nvidia{n}") for n in (4, 6)]
-NUMBERED = [replace(card, number=number) for number, card in enumerate(NVIDIA, 1)]
+NVIDIA = [Gpu(f"GPU-{n}", "nvidia", "sm90", "H100", f"GPU-{n}", f"GPU-{n}", device=f"/dev/nvidia{n}") for n in (4, 6)]
+NUMBERED = [replace(gpu, number=number) for number, gpu in enumerate(NVIDIA, 1)]
 BOTH = "--env NVIDIA_VISIBLE_DEVICES=GPU-4,GPU-6"
 KFD, SECOND, FOURTH = (f"--device /dev/null:/dev/{node}" for node in ("kfd", "dri/renderD129", "dri/renderD131"))
 
@@ -26,8 +26,8 @@ def amd_variables(rocr, hip):
     return f"--env ROCR_VISIBLE_DEVICES={rocr} --env HIP_VISIBLE_DEVICES={hip}"
 
 
-def narrowed(options, cards, root, kind="docker", **env):
-    narrowing = Narrowing(split(shlex.split(options), SWITCHES), cards, root, kind, env)
+def narrowed(options, gpus, root, kind="docker", **env):
+    narrowing = Narrowing(split(shlex.split(options), SWITCHES), gpus, root, kind, env)
     words = Line(narrowing.options(), [], SWITCHES).words()
     for node in ("/dev/kfd", "/dev/dri/renderD129", "/dev/dri/renderD131"):  # on a machine that has the real one
         words = [f"/dev/null:{word}" if word.partition(":")[0] == node else word for word in words]
@@ -180,7 +180,7 @@ def test_an_env_file_cannot_widen(tmp_path):
 
 
 @pytest.mark.parametrize("asked", ["--gpus all", "--device /dev/dri", "--device nvidia.com/gpu=0", "--runtime nvidia"])
-def test_a_job_with_no_lease_gets_no_card(tmp_path, two_of_four, asked):
+def test_a_job_with_no_lease_gets_no_gpu(tmp_path, two_of_four, asked):
     (tmp_path / "dev/nvidiactl").touch()
     found, warned = narrowed(asked, [], tmp_path)
     assert found.removeprefix("--runtime nvidia ") in [
@@ -189,7 +189,7 @@ def test_a_job_with_no_lease_gets_no_card(tmp_path, two_of_four, asked):
     assert "no GPU" in warned
 
 
-def test_cards_that_stoker_does_not_lease_stay(tmp_path):
+def test_gpus_that_stoker_does_not_lease_stay(tmp_path):
     for name, text in {"dev/dri/renderD140": "", "sys/class/drm/renderD140/device/vendor": "0x8086\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text)
@@ -215,6 +215,6 @@ def test_the_command_is_not_read_as_options():
 def test_a_job_container_that_asks_by_nvidias_variable_alone(tmp_path, monkeypatch, value, options, leased, given):
     monkeypatch.setenv("STOKER_SYSROOT", str(tmp_path))
     (tmp_path / "dev").mkdir(), (tmp_path / "dev/nvidiactl").touch()
-    name, cards = "NVIDIA_VISIBLE_DEVICES", NVIDIA[:leased]
-    asked = Definition("cuda", options, {name: value}).on_runner(visibility.variables(cards))
-    assert narrowed(shlex.join([*asked.options, f"--env={name}={asked.env[name]}"]), cards, tmp_path) == (given, "")
+    name, gpus = "NVIDIA_VISIBLE_DEVICES", NVIDIA[:leased]
+    asked = Definition("cuda", options, {name: value}).on_runner(visibility.variables(gpus))
+    assert narrowed(shlex.join([*asked.options, f"--env={name}={asked.env[name]}"]), gpus, tmp_path) == (given, "")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from support.engines import SMALL
 
 from stoker.containers.creation import SWITCHES
-from stoker.gpu.card import Card
+from stoker.gpu.model import Gpu
 
 IDLE = "--stop-signal KILL $IMAGE sleep 300"
 
@@ -27,7 +27,7 @@ def test_every_switch_of_run_is_known(engine_box):
     assert not {long for _, long, space, gap in rows if space and not gap} & SWITCHES
 
 
-def test_a_container_holds_only_the_jobs_cards(engine_box, shell):
+def test_a_container_holds_only_the_jobs_gpus(engine_box, shell):
     job = shell([2])
     job.env["ROCR_VISIBLE_DEVICES"] = "2"
     assert job(f"""
@@ -166,15 +166,17 @@ def test_podmans_pods_and_forced_removals(podman_box, shell):
         job("podman pod create --infra=false group; podman create --pod group --name member shared")
     jobs[0]("podman pod rm -af; podman system prune -af; ! podman rmi -f shared")
     assert engine.containers() == [jobs[1].claim.name("member")]
-    clear = f"from stoker.worker.custody import clear_dead_holder; assert clear_dead_holder({jobs[1].token!r})"
+    clear = (
+        f"from stoker.supervisor.gpu_allocation import clear_dead_holder; assert clear_dead_holder({jobs[1].token!r})"
+    )
     engine.inside(sys.executable, "-c", clear, env=podman_box.env)
     assert (engine.containers(), engine("pod", "ps", "--format", "{{.Name}}")) == ([], "users")
     engine("pod", "rm", "users"), engine("rmi", "shared")
 
 
-def test_a_committed_image_names_neither_the_job_nor_its_cards(engine_box, shell):
+def test_a_committed_image_names_neither_the_job_nor_its_gpus(engine_box, shell):
     job = shell()
-    replace(job.claim, cards=[Card("GPU-4", "nvidia", "sm90", "H100", "GPU-4", "GPU-4")]).save()
+    replace(job.claim, gpus=[Gpu("GPU-4", "nvidia", "sm90", "H100", "GPU-4", "GPU-4")]).save()
     engine_box.engine.image(SMALL, "cuda", dockerfile="ENV NVIDIA_VISIBLE_DEVICES=all")
     assert job("$E run --name made cuda sh -c 'echo $NVIDIA_VISIBLE_DEVICES'; $E commit made kept")[0] == "GPU-4"
     settings = engine_box.engine("image", "inspect", "-f", "{{.Config.Env}} {{.Config.Labels}}", "kept")

@@ -10,7 +10,7 @@ from support.github import TOKEN, GitHub, Reply, refusal
 from support.github_history import junit
 from support.sandbox import PATIENCE
 
-from stoker.store.retention import collect
+from stoker.store.maintenance.retention import collect
 from stoker.store.store import Store
 
 HOSTED = {"runner": "GitHub Actions 12", "labels": ["ubuntu-latest"]}

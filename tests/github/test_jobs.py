@@ -5,7 +5,7 @@ import pytest
 from support.github_history import History
 
 from stoker.github import actions, jobs, runners
-from stoker.store.imports import Placement
+from stoker.store.results.imports import Placement
 
 A, B = "test (gfx1151, 3.12)", "test (gfx1201, 3.12)"
 

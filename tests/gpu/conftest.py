@@ -13,6 +13,6 @@ def root(box, monkeypatch):
 
 
 @pytest.fixture
-def cards(root):
+def gpus(root):
     amd_host(root, 4)
-    return discover().cards
+    return discover().gpus

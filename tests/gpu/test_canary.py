@@ -35,15 +35,15 @@ def rocm(tmp_path_factory):
 
 
 @pytest.fixture
-def check(root, cards, rocm, monkeypatch):
+def check(root, gpus, rocm, monkeypatch):
     monkeypatch.setenv("ROCM_PATH", str(rocm))
     ras(root, 0)
 
     def check(fault="", share=True, canary=launch, containers=None, **settings):
         monkeypatch.setenv("STAND_IN_FAULT", fault)
-        return Check(
-            cards[:1], Health(**settings).under(containers or Containers()), root, share, canary=canary
-        ).wait()[0]
+        return Check(gpus[:1], Health(**settings).under(containers or Containers()), root, share, canary=canary).wait()[
+            0
+        ]
 
     return check
 
@@ -60,14 +60,14 @@ def test_a_matrix_unit_that_is_inexact_on_negative_numbers_passes(check):
     assert check("inexact below zero").result == "pass"
 
 
-def test_a_shared_card_is_spared(check):
+def test_a_shared_gpu_is_spared(check):
     assert check(share=True).verified_memory == 16 << 20
 
 
-def test_the_canarys_work_is_not_counted_as_the_jobs(check, root, cards, monkeypatch):
+def test_the_canarys_work_is_not_counted_as_the_jobs(check, root, gpus, monkeypatch):
     monkeypatch.setattr(watch, "_AFTERGLOW", 3600)
     telemetry(root, 0, used=5, busy=100)
-    sample = watch.Watch(cards[:1], Health(), [check()]).finish()[-1]
+    sample = watch.Watch(gpus[:1], Health(), [check()]).finish()[-1]
     assert (sample.memory, sample.utilisation) == (5, None)
 
 
@@ -128,10 +128,10 @@ def test_an_image_serves_where_the_hosts_rocm_does_not(check, box, monkeypatch):
     assert check("no device", hip_image="rocm/absent", containers=site).result == "pass"
 
 
-def test_a_soak_releases_only_what_stoker_quarantined_and_now_passes(check, root, cards):
-    for card in cards[:2]:
-        quarantine.report(card, [Finding("canary", "fault", "wrong")], cards)
-    quarantine.add(cards[2], "by hand")
+def test_a_soak_releases_only_what_stoker_quarantined_and_now_passes(check, root, gpus):
+    for gpu in gpus[:2]:
+        quarantine.report(gpu, [Finding("canary", "fault", "wrong")], gpus)
+    quarantine.add(gpus[2], "by hand")
     ras(root, 1, uncorrectable=1)
 
     def actions(soak):
@@ -140,4 +140,4 @@ def test_a_soak_releases_only_what_stoker_quarantined_and_now_passes(check, root
 
     assert actions(soak=0) == [""] * 4
     assert actions(soak=0.1) == ["released", "", "", ""]
-    assert set(quarantine.current()) == {cards[1].board, cards[2].board}
+    assert set(quarantine.current()) == {gpus[1].board, gpus[2].board}

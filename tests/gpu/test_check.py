@@ -13,18 +13,18 @@ from support.sandbox import alive, until
 from stoker.config.health import Health
 from stoker.gpu import amd, kernel_log
 from stoker.gpu.aftermath import aftermath
-from stoker.gpu.card import Card
 from stoker.gpu.check import Check
 from stoker.gpu.findings import Incident, Sample
 from stoker.gpu.inventory import Discovery, discover
+from stoker.gpu.model import Gpu
 from stoker.gpu.watch import Watch
 
-H100 = Card("GPU-1", "nvidia", "sm90", "H100", "GPU-1", "GPU-1", pci="0000:1b:00.0")
-MI210 = Card("renderD128", "amd", "gfx90a", "MI210", "GPU-a", "0", pci="0000:1b:00.0")
+H100 = Gpu("GPU-1", "nvidia", "sm90", "H100", "GPU-1", "GPU-1", pci="0000:1b:00.0")
+MI210 = Gpu("renderD128", "amd", "gfx90a", "MI210", "GPU-a", "0", pci="0000:1b:00.0")
 
 
-def check(cards, root, share=False, **settings):
-    return Check(cards, Health(**settings), root, share).wait()
+def check(gpus, root, share=False, **settings):
+    return Check(gpus, Health(**settings), root, share).wait()
 
 
 def found(checkup):
@@ -32,18 +32,18 @@ def found(checkup):
 
 
 def incidents(seen):
-    return [(one.card, one.cause, one.code, one.quarantines) for one in seen if isinstance(one, Incident)]
+    return [(one.gpu, one.cause, one.code, one.quarantines) for one in seen if isinstance(one, Incident)]
 
 
-def plant(root, card, name, text):
-    (path := device_file(root, card, name)).parent.mkdir(parents=True, exist_ok=True)
+def plant(root, gpu, name, text):
+    (path := device_file(root, gpu, name)).parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
 
 
-def test_what_could_not_be_checked_is_neither_a_pass_nor_a_fault(root, cards):
+def test_what_could_not_be_checked_is_neither_a_pass_nor_a_fault(root, gpus):
     ras(root, 0)
-    assert [one.result for one in check(cards[:2], root)] == ["unchecked", "unchecked"]
-    assert [one.result for one in check(cards[:2], root, canary=False, command="true")] == ["pass", "unchecked"]
+    assert [one.result for one in check(gpus[:2], root)] == ["unchecked", "unchecked"]
+    assert [one.result for one in check(gpus[:2], root, canary=False, command="true")] == ["pass", "unchecked"]
 
 
 @pytest.mark.parametrize(
@@ -60,62 +60,62 @@ def test_what_could_not_be_checked_is_neither_a_pass_nor_a_fault(root, cards):
         ("hwmon/hwmon3/temp2_input", "101000\n", ("throttling", "warning")),
     ],
 )
-def test_passive_checks(root, cards, name, text, finding):
+def test_passive_checks(root, gpus, name, text, finding):
     for file, value in {"max_link_width": "16", "hwmon/hwmon3/temp2_crit": "100000", name: text}.items():
         plant(root, 0, file, value)
-    assert found(check(cards[:1], root)[0]) == ({finding} if finding else set())
+    assert found(check(gpus[:1], root)[0]) == ({finding} if finding else set())
 
 
-def test_taken_memory_moves_the_job_but_is_no_defect(root, cards):
+def test_taken_memory_moves_the_job_but_is_no_defect(root, gpus):
     telemetry(root, 0, used=40 << 30)
-    (fault,) = [one for one in check(cards[:1], root)[0].findings if one.level == "fault"]
+    (fault,) = [one for one in check(gpus[:1], root)[0].findings if one.level == "fault"]
     assert (fault.message, fault.passing) == ("only 24.0 GiB of 64.0 GiB is free", True)
-    assert not found(check(cards[:1], root, share=True)[0])
+    assert not found(check(gpus[:1], root, share=True)[0])
     plant(root, 0, "drm/card1/card1-DP-1/enabled", "enabled\n")
-    assert not found(check(cards[:1], root)[0])
+    assert not found(check(gpus[:1], root)[0])
 
 
-def test_a_full_disk_is_the_machines_fault(root, cards):
-    (checkup,) = check(cards[:1], root / "not/there/yet", min_free_disk_gib=1e6)
+def test_a_full_disk_is_the_machines_fault(root, gpus):
+    (checkup,) = check(gpus[:1], root / "not/there/yet", min_free_disk_gib=1e6)
     assert [one.of_machine for one in checkup.findings if one.level == "fault"] == [True]
 
 
-def test_a_hung_card_and_a_vanished_one_do_not_hold_up_the_others(root, cards):
+def test_a_hung_gpu_and_a_vanished_one_do_not_hold_up_the_others(root, gpus):
     hang(root, 0), vanish(root, 1)
     shutil.rmtree(root / NODES / "3")
-    checkups = check(cards, root, timeout=2)
+    checkups = check(gpus, root, timeout=2)
     assert list(map(found, checkups)) == [{("driver", "fault")}, {("device", "fault")}, {("device", "fault")}, set()]
 
 
-def test_cards_are_checked_at_once(root, cards):
+def test_gpus_are_checked_at_once(root, gpus):
     meet = f"touch {root}/$STOKER_GPUS.here; until [ $(ls {root}/*.here | wc -l) = 4 ]; do sleep 0.02; done"
-    assert not any(map(found, check(cards, root, command=meet)))
+    assert not any(map(found, check(gpus, root, command=meet)))
 
 
-def test_the_operators_command(root, cards):
+def test_the_operators_command(root, gpus):
     command = "case $ROCR_VISIBLE_DEVICES in 1) echo fan stuck; exit 1;; 2) exit 77;; 3) no-such-program;; esac"
     said = [
-        [one for one in checkup.findings if one.check == "command"] for checkup in check(cards, root, command=command)
+        [one for one in checkup.findings if one.check == "command"] for checkup in check(gpus, root, command=command)
     ]
     assert [[one.level for one in findings] for findings in said] == [[], ["fault"], ["unknown"], ["unknown"]]
     assert said[1][0].message.endswith("status 1: fan stuck")
 
 
-def test_a_command_that_hangs_is_ended(root, cards):
-    (checkup,) = check(cards[:1], root, command=f"sleep 300 & echo $! > {root}/pid; wait", timeout=2)
+def test_a_command_that_hangs_is_ended(root, gpus):
+    (checkup,) = check(gpus[:1], root, command=f"sleep 300 & echo $! > {root}/pid; wait", timeout=2)
     assert found(checkup) == {("command", "fault")}
     until(lambda: not alive(int((root / "pid").read_text())))
 
 
-def test_a_card_that_hangs_at_discovery_fails_its_check(root, cards, monkeypatch):
+def test_a_gpu_that_hangs_at_discovery_fails_its_check(root, gpus, monkeypatch):
     monkeypatch.setattr(amd, "_DEVICE_PATIENCE", 0.1)
     hang(root, 0, "vbios_version")
-    first, *others = discover().cards
+    first, *others = discover().gpus
     assert len(others) == 3
     assert found(check([first], root, timeout=1)[0]) == {("driver", "fault")}
 
 
-def test_discovery_outlives_a_hung_driver(root, cards):
+def test_discovery_outlives_a_hung_driver(root, gpus):
     (root / NODES / "1/properties").unlink()
     os.mkfifo(root / NODES / "1/properties")
     discovery = Discovery()
@@ -124,12 +124,12 @@ def test_discovery_outlives_a_hung_driver(root, cards):
     assert discovery.result().notes == ["AMD's driver does not answer: it hung for 15 s"]
 
 
-def test_the_watch_sees_even_the_first_and_last_instant(root, cards):
-    for card in range(4):
-        ras(root, card)
-    checkups = check(cards, root)
+def test_the_watch_sees_even_the_first_and_last_instant(root, gpus):
+    for gpu in range(4):
+        ras(root, gpu)
+    checkups = check(gpus, root)
     ras(root, 0, uncorrectable=1)
-    watch = Watch(cards, Health(sample_interval=3600), checkups)
+    watch = Watch(gpus, Health(sample_interval=3600), checkups)
     ras(root, 1, corrected=5), vanish(root, 2), telemetry(root, 3, used=1 << 30, busy=80)
     for _ in range(100):
         kernel_says(root, 3, "[gfxhub0] no-retry page fault (src_id:0 ring:24 vmid:8 pasid:32770)")
@@ -140,24 +140,24 @@ def test_the_watch_sees_even_the_first_and_last_instant(root, cards):
         ("renderD130", "hardware", "vanished", True),
         ("renderD131", "application", "amdgpu page fault", False),
     ]
-    last = [one for one in seen if isinstance(one, Sample) and one.card == "renderD131"][-1]
+    last = [one for one in seen if isinstance(one, Sample) and one.gpu == "renderD131"][-1]
     assert (last.memory, last.utilisation) == (1 << 30, 0.8)
 
 
-def test_the_watch_reports_a_card_that_hangs(root, cards):
-    watch = Watch(cards[:1], Health(timeout=1, sample_interval=0.05))
+def test_the_watch_reports_a_gpu_that_hangs(root, gpus):
+    watch = Watch(gpus[:1], Health(timeout=1, sample_interval=0.05))
     hang(root, 0)
     assert until(lambda: incidents(watch.read())) == [("renderD128", "hardware", "hung", True)]
     assert not incidents(watch.finish())
 
 
-def test_a_driver_that_leaves_blames_no_card(root, cards):
+def test_a_driver_that_leaves_blames_no_gpu(root, gpus):
     (root / "dev/kfd").unlink()
-    assert incidents(Watch(cards[:1], Health()).finish()) == [("renderD128", "hardware", "vanished", False)]
+    assert incidents(Watch(gpus[:1], Health()).finish()) == [("renderD128", "hardware", "vanished", False)]
 
 
 @pytest.mark.parametrize(
-    ("card", "line", "verdict"),
+    ("gpu", "line", "verdict"),
     [
         (H100, "NVRM: Xid (PCI:0000:1b:00): 31, pid=723, name=python3, channel 0x0000000a", ("application", False)),
         (H100, "NVRM: Xid (PCI:0000:1b:00): 94, pid=1, Contained: SM (0x1)", ("hardware", False)),
@@ -176,8 +176,8 @@ def test_a_driver_that_leaves_blames_no_card(root, cards):
         (replace(MI210, partition=True), "amdgpu 0000:1b:00.0: amdgpu: [gfxhub0] retry page fault", ("notice", False)),
     ],
 )
-def test_whose_fault_a_kernel_message_is(card, line, verdict):
-    incident = kernel_log.from_line(card, line)
+def test_whose_fault_a_kernel_message_is(gpu, line, verdict):
+    incident = kernel_log.from_line(gpu, line)
     assert (incident and (incident.cause, incident.quarantines)) == verdict
 
 
@@ -205,23 +205,23 @@ def test_xids_follow_nvidias_catalogue(report, verdict):
     assert (incident.cause, incident.quarantines) == verdict
 
 
-def test_the_aca_counters_of_an_mi300_are_read(root, cards):
+def test_the_aca_counters_of_an_mi300_are_read(root, gpus):
     ras(root, 0, uncorrectable=1, aca=True)
     ras(root, 1, aca=True)
-    broken, sound = check(cards[:2], root)
+    broken, sound = check(gpus[:2], root)
     assert [one.message for one in broken.findings] == ["umc uncorrectable errors since the driver was loaded: 1"]
     assert [one.check for one in sound.findings] == ["canary"]
     ras(root, 1, uncorrectable=1, aca=True)
-    seen = Watch(cards[1:2], Health(), [sound]).finish()
+    seen = Watch(gpus[1:2], Health(), [sound]).finish()
     assert incidents(seen) == [("renderD129", "hardware", "umc uncorrectable", True)]
 
 
-def test_memory_that_does_not_come_back_is_reported_with_its_holder(root, cards):
-    for card in range(3):
-        telemetry(root, card, used=1 << 30)
-    checkups = check(cards, root)
+def test_memory_that_does_not_come_back_is_reported_with_its_holder(root, gpus):
+    for gpu in range(3):
+        telemetry(root, gpu, used=1 << 30)
+    checkups = check(gpus, root)
     telemetry(root, 0, used=3 << 30), telemetry(root, 1, used=3 << 30), outsider(root, os.getpid(), 1)
-    leaked, held = (one.message for one in aftermath(cards, Health(timeout=1), checkups))
+    leaked, held = (one.message for one in aftermath(gpus, Health(timeout=1), checkups))
     assert leaked == "2.0 GiB of renderD128's memory did not come back, and no process is seen to hold it"
     assert held.startswith(
         f"2.0 GiB of renderD129's memory did not come back; it is used outside Stoker by pid {os.getpid()}"

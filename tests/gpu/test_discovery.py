@@ -20,11 +20,11 @@ from stoker.gpu.watch import Watch
 )
 def test_captured_servers(root, capture, arch, model, count, boards):
     captured_host(root, capture)
-    cards = discover().cards
-    kinds = {(card.vendor, card.arch, card.model, card.processes, card.partition) for card in cards}
+    gpus = discover().gpus
+    kinds = {(gpu.vendor, gpu.arch, gpu.model, gpu.processes, gpu.partition) for gpu in gpus}
     assert kinds == {("amd", arch, model, (), count > boards)}
-    assert (len({card.id for card in cards}), len({card.board for card in cards})) == (count, boards)
-    one_a_board = list({card.board: card for card in cards}.values())
+    assert (len({gpu.id for gpu in gpus}), len({gpu.board for gpu in gpus})) == (count, boards)
+    one_a_board = list({gpu.board: gpu for gpu in gpus}.values())
     assert {checkup.result for checkup in Check(one_a_board, Health(), root).wait()} == {"unchecked"}
 
 
@@ -44,13 +44,13 @@ def test_captured_servers(root, capture, arch, model, count, boards):
 )
 def test_machines_that_rocm_smi_reported(root, capture, arch, count, reading):
     reported = reported_host(root, capture)
-    cards = discover().cards
-    assert [(card.arch, card.pci, card.vbios) for card in cards] == [
+    gpus = discover().gpus
+    assert [(gpu.arch, gpu.pci, gpu.vbios) for gpu in gpus] == [
         (arch, one["PCI Bus"].lower(), one["VBIOS version"]) for one in reported
     ]
-    assert len({card.board for card in cards}) == count
-    assert "fault" not in {checkup.result for checkup in Check(cards, Health(), root).wait()}
-    sample = Watch(cards[:1], Health()).finish()[-1]
+    assert len({gpu.board for gpu in gpus}) == count
+    assert "fault" not in {checkup.result for checkup in Check(gpus, Health(), root).wait()}
+    sample = Watch(gpus[:1], Health()).finish()[-1]
     assert (sample.memory, sample.watts, sample.celsius) == reading
 
 
@@ -65,15 +65,15 @@ def test_machines_that_rocm_smi_reported(root, capture, arch, count, reading):
 )
 def test_captured_desktops(root, capture, apu, vbios, reading):
     captured_desktop(root, capture)
-    (card,) = discover().cards
-    assert ((card.arch, card.memory) if card.shares_memory else None, card.vbios) == (apu, vbios)
-    (checkup,) = Check([card], Health(), root).wait()
+    (gpu,) = discover().gpus
+    assert ((gpu.arch, gpu.memory) if gpu.shares_memory else None, gpu.vbios) == (apu, vbios)
+    (checkup,) = Check([gpu], Health(), root).wait()
     assert {finding.level for finding in checkup.findings} == {"unknown"}  # the desktop's memory is no fault
-    sample = Watch([card], Health()).finish()[-1]
+    sample = Watch([gpu], Health()).finish()[-1]
     assert (sample.utilisation, sample.memory, sample.watts, sample.celsius, sample.throttled) == (*reading, ())
 
 
-def test_a_card_without_its_device_is_named_and_left_out(box):
+def test_a_gpu_without_its_device_is_named_and_left_out(box):
     amd_host(box.host, 2)
     (box.host / "dev/dri/renderD128").unlink()
     result = box.stoker("gpus")
@@ -81,7 +81,7 @@ def test_a_card_without_its_device_is_named_and_left_out(box):
     assert "renderD129  Instinct MI210  gfx90a" in result.out
     box.steps("- run: mark $ROCR_VISIBLE_DEVICES", job="runs-on: rocm")
     box.run()
-    assert box.marks == ["0"]  # ROCr numbers the cards that it can open
+    assert box.marks == ["0"]  # ROCr numbers the GPUs that it can open
 
 
 def test_configuration_outranks_the_label(box):

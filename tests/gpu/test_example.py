@@ -30,16 +30,16 @@ def test_without_a_gpu(box):
     assert len(legs) == 2
     for _, folder in legs:
         assert 'errors="0" failures="0" skipped="0" tests="2"' in (folder / "report.xml").read_text()
-        assert json.loads((folder / "card.json").read_text())["device"] == "CPU"
+        assert json.loads((folder / "gpu.json").read_text())["device"] == "CPU"
 
 
 @pytest.mark.gpu
-def test_legs_take_turns_on_a_real_card_and_find_it_clean(box):
-    nvidia.real_card()
+def test_legs_take_turns_on_a_real_gpu_and_find_it_clean(box):
+    nvidia.real_gpu()
     del box.env["STOKER_SYSROOT"]
     (first, one), (second, two) = run_example(box)
     before, leaked, after = (
-        json.loads(path.read_text()) for path in (one / "card.json", one / "leaked.json", two / "card.json")
+        json.loads(path.read_text()) for path in (one / "gpu.json", one / "leaked.json", two / "gpu.json")
     )
     print(before, leaked, after, first["finished_at"], second["started_at"])
     assert first["gpus"] == second["gpus"] != []

@@ -3,7 +3,7 @@
 import pytest
 
 from stoker.config.labels import Need, read
-from stoker.gpu.card import Card
+from stoker.gpu.model import Gpu
 
 CPU_MACHINES = """
     ubuntu-22.04  linux-amd64-cpu16  linux-amd64-cpu16m  amd-do-linux.jax.cpu  ah-ubuntu_22_04-c7g_4x-50
@@ -99,4 +99,4 @@ def test_what_other_labels_ask_for(labels):
     ],
 )
 def test_a_model_is_found_in_the_drivers_name_for_it(label, name, fits):
-    assert Card("", "nvidia", "sm90", name, "", "").fits(read([label]).need) == fits
+    assert Gpu("", "nvidia", "sm90", name, "", "").fits(read([label]).need) == fits

@@ -14,7 +14,7 @@ from support.sandbox import alive, until
 from stoker.config.labels import Need
 from stoker.gpu.inventory import discover
 from stoker.gpu.leases import Holder, Lease, survey
-from stoker.gpu.placement import Request
+from stoker.gpu.placement import GpuRequest
 
 HOLDS = "- run: remember $PPID; mark $N has $ROCR_VISIBLE_DEVICES; mark $N up; await $N go"
 
@@ -31,7 +31,7 @@ def hold(box, name, label, *flags):
     return box.start("run", f"{name}.yml", "--env", f"N={name}", *flags, env=env)
 
 
-def cards(box, name):
+def gpus(box, name):
     box.marked(f"{name} up")
     return next(mark.split()[2].split(",") for mark in box.marks if mark.startswith(f"{name} has"))
 
@@ -40,7 +40,7 @@ def states(box):
     return [gpu["state"] for gpu in box.stoker("gpus", "--json").json["gpus"]]
 
 
-def test_no_card_is_ever_shared(box):
+def test_no_gpu_is_ever_shared(box):
     box.jobs("""
         a:
           strategy: {matrix: {size: [1, 2, 4, 8], n: [1, 2]}}
@@ -73,7 +73,7 @@ def test_higher_priorities_go_first_and_equal_ones_in_turn(box, monkeypatch):
     monkeypatch.setenv("STOKER_SYSROOT", str(box.host))
     asked = {"first": (7, 0), "low": (2, -1), "large": (8, 0), "small": (1, 0), "urgent": (1, 5), "high": (8, 1)}
     leases = {
-        name: Lease(Request(Need(count), priority=priority), Holder(name, "me", os.getpid(), ""), lambda token: True)
+        name: Lease(GpuRequest(Need(count), priority=priority), Holder(name, "me", os.getpid(), ""), lambda token: True)
         for name, (count, priority) in asked.items()
     }
 
@@ -90,15 +90,15 @@ def test_higher_priorities_go_first_and_equal_ones_in_turn(box, monkeypatch):
         lease.release(clean=True)
 
 
-def test_linked_cards_stay_together(box):
+def test_linked_gpus_stay_together(box):
     hold(box, "one", "gpu-1")
-    assert cards(box, "one") == ["0"]
+    assert gpus(box, "one") == ["0"]
     hold(box, "four", "gpu-4")
-    assert cards(box, "four") == ["4", "5", "6", "7"]
+    assert gpus(box, "four") == ["4", "5", "6", "7"]
     assert states(box) == ["leased", *["free"] * 3, *["leased"] * 4]
 
 
-def test_a_card_in_outside_use_is_avoided_waited_for_or_shared(box):
+def test_a_gpu_in_outside_use_is_avoided_waited_for_or_shared(box):
     held = outsider(box.host, os.getpid(), 0)
     assert states(box)[0] == "busy"
     box.mark("one go"), box.mark("shared go"), box.mark("all go")
@@ -108,8 +108,8 @@ def test_a_card_in_outside_use_is_avoided_waited_for_or_shared(box):
     waiting.says(f"used outside Stoker by pid {os.getpid()}")
     held.unlink()
     waiting.finish()
-    assert cards(box, "one") != ["0"]
-    assert len(cards(box, "shared")) == len(cards(box, "all")) == 8
+    assert gpus(box, "one") != ["0"]
+    assert len(gpus(box, "shared")) == len(gpus(box, "all")) == 8
 
 
 def test_a_waiting_job_can_be_interrupted(box):
@@ -162,7 +162,7 @@ def test_what_each_kind_of_job_sees(box):
 def test_an_exclusive_runner_has_the_machine(box):
     box.write("stoker.toml", "[runners.bench]\ngpus = 1\nexclusive = true")
     hold(box, "bench", "bench")
-    assert len(cards(box, "bench")) == 1
+    assert len(gpus(box, "bench")) == 1
     other = hold(box, "cpu", "ubuntu-latest")
     other.says("has this machine to itself")
     box.mark("cpu go"), box.mark("bench go")
@@ -173,9 +173,9 @@ TAKER = """
 import os, sys
 from stoker.config.labels import Need
 from stoker.gpu.leases import Holder, Lease
-from stoker.gpu.placement import Request
+from stoker.gpu.placement import GpuRequest
 os.setgid(int(sys.argv[1])); os.setuid(int(sys.argv[1])); os.umask(0o077)
-lease = Lease(Request(Need(5)), Holder("job", sys.argv[1], os.getpid(), ""), lambda token: True)
+lease = Lease(GpuRequest(Need(5)), Holder("job", sys.argv[1], os.getpid(), ""), lambda token: True)
 for _ in sys.stdin:
     print(lease.attempt() or "taken", flush=True)
 """

@@ -17,7 +17,7 @@ from stoker.gpu.child import ask
 from stoker.gpu.findings import Finding, Incident
 from stoker.gpu.inventory import discover
 from stoker.gpu.leases import Holder, Lease
-from stoker.gpu.placement import Request
+from stoker.gpu.placement import GpuRequest
 
 WRONG = Finding("canary", "fault", "wrong")
 
@@ -27,20 +27,20 @@ def states(box):
 
 
 def lease(count=1, **request):
-    return Lease(Request(Need(count), **request), Holder("job", "user", os.getpid(), ""), lambda token: True)
+    return Lease(GpuRequest(Need(count), **request), Holder("job", "user", os.getpid(), ""), lambda token: True)
 
 
 def taken(one):
     while (reason := one.attempt()) == "the GPU driver to answer":
         pass
-    return reason or [card.id for card in one.cards]
+    return reason or [gpu.id for gpu in one.gpus]
 
 
-def test_it_outlasts_a_reboot_a_store_and_a_torn_write(box, cards):
+def test_it_outlasts_a_reboot_a_store_and_a_torn_write(box, gpus):
     box.stoker("quarantine", "add", "renderD128", "--reason", "fan \x1b[31mrattles")
     with (quarantine.machine_folder() / "ledger.jsonl").open("a") as ledger:
         ledger.write('{"type":"quaran')
-    quarantine.add(cards[2], "second")
+    quarantine.add(gpus[2], "second")
     shutil.rmtree(box.host / "run", ignore_errors=True)
     box.env |= {"STOKER_HOME": str(box.top / "other"), "HOME": str(box.top)}
     assert states(box) == ["quarantined", "free", "quarantined", "free"]
@@ -50,7 +50,7 @@ def test_it_outlasts_a_reboot_a_store_and_a_torn_write(box, cards):
     assert not quarantine.current()
 
 
-def test_a_wrong_id_changes_nothing(box, cards):
+def test_a_wrong_id_changes_nothing(box, gpus):
     assert "did you mean" in box.stoker("quarantine", "add", "renderD128", "renderD12", status=2).err
     assert not quarantine.current()
 
@@ -62,50 +62,50 @@ def test_partitions_go_with_their_board(box):
     assert (len(entry["ids"]), states(box).count("quarantined")) == (4, 4)
 
 
-def test_only_defects_of_the_card_count(cards):
+def test_only_defects_of_the_gpu_count(gpus):
     harmless = [
         Finding("disk", "fault", "full", of_machine=True),
         Finding("memory", "fault", "taken", passing=True),
         Finding("link", "warning", "narrow"),
         Finding("canary", "unknown", "no ROCm"),
-        Incident(cards[0].id, 0, "application", "Xid 31", "illegal memory access"),
-        Incident(cards[0].id, 0, "hardware", "Xid 94", "contained"),
+        Incident(gpus[0].id, 0, "application", "Xid 31", "illegal memory access"),
+        Incident(gpus[0].id, 0, "hardware", "Xid 94", "contained"),
     ]
-    assert quarantine.report(cards[0], harmless, cards).action == "none"
-    assert quarantine.report(cards[0], [*harmless, WRONG], cards).action == "quarantined"
-    assert quarantine.current()[cards[0].board].reason == "wrong"
+    assert quarantine.report(gpus[0], harmless, gpus).action == "none"
+    assert quarantine.report(gpus[0], [*harmless, WRONG], gpus).action == "quarantined"
+    assert quarantine.current()[gpus[0].board].reason == "wrong"
 
 
 @pytest.mark.parametrize(("boards", "most"), [(1, 1), (2, 1), (8, 4)])
 def test_the_breaker_stops_at_half(root, boards, most):
     amd_host(root, boards)
-    machine = discover().cards
-    actions = [quarantine.report(card, [WRONG], machine).action for card in machine]
+    machine = discover().gpus
+    actions = [quarantine.report(gpu, [WRONG], machine).action for gpu in machine]
     assert actions == ["quarantined"] * most + ["breaker"] * (boards - most)
 
 
-def test_leases_pass_over_quarantined_cards(cards):
-    quarantine.add(cards[0], "rattles")
+def test_leases_pass_over_quarantined_gpus(gpus):
+    quarantine.add(gpus[0], "rattles")
     with pytest.raises(MachineError, match=r"renderD128 is quarantined \(rattles\)"):
         taken(lease(4))
-    every, named = lease(None), lease(cards=("renderD128",), quarantined_too=True)
+    every, named = lease(None), lease(gpus=("renderD128",), quarantined_too=True)
     assert taken(every) == ["renderD129", "renderD130", "renderD131"]
     assert taken(named) == ["renderD128"]
     every.release(True), named.release(True)
 
 
-def test_a_lease_that_exchanges_its_cards_keeps_its_turn(cards):
+def test_a_lease_that_exchanges_its_gpus_keeps_its_turn(gpus):
     first, others, late = lease(), lease(3), lease(2)
     assert (taken(first), len(taken(others))) == (["renderD128"], 3)
     assert "leased by" in taken(late)
-    first.exchange([cards[0].board])
+    first.exchange([gpus[0].board])
     others.release(True)
     assert taken(late) == ["renderD128", "renderD130"]
     assert taken(first) == ["renderD129"]
     first.release(True), late.release(True)
 
 
-def test_doctor_quarantines_and_a_release_accepts_the_errors_so_far(box, cards):
+def test_doctor_quarantines_and_a_release_accepts_the_errors_so_far(box, gpus):
     ras(box.host, 1, uncorrectable=2), outsider(box.host, os.getpid(), 2)
     report = box.stoker("doctor", "--json", status=1).json
     assert [(one["result"], one["action"]) for one in report["gpus"][:2]] == [
@@ -114,16 +114,16 @@ def test_doctor_quarantines_and_a_release_accepts_the_errors_so_far(box, cards):
     ]
     assert any(f"pid {os.getpid()}" in one["message"] and one["card"] == "renderD130" for one in report["findings"])
     assert all(one["advice"] for one in report["findings"] if one["level"] == "fault")
-    quarantine.release(cards[1])
+    quarantine.release(gpus[1])
     box.stoker("doctor", "renderD129")
     ras(box.host, 1, uncorrectable=3)
     assert "now quarantined" in box.stoker("doctor", "--deep", status=1).out
 
 
-def test_a_card_that_vanished_stays_listed_and_can_be_released(box, cards):
-    quarantine.report(cards[3], [WRONG], cards), vanish(box.host, 3)
+def test_a_gpu_that_vanished_stays_listed_and_can_be_released(box, gpus):
+    quarantine.report(gpus[3], [WRONG], gpus), vanish(box.host, 3)
     assert states(box) == ["free", "free", "free", "quarantined"]
-    assert "renderD131: the card is not found" in box.stoker("doctor", status=1).out
+    assert "renderD131: the GPU is not found" in box.stoker("doctor", status=1).out
     box.stoker("quarantine", "release", "renderD131")
     assert not quarantine.current()
 
@@ -138,7 +138,7 @@ def test_it_is_per_user_until_root_runs_the_advised_command(monkeypatch):
         def answer():
             os.environ["HOME"] = f"{top}/home/{uid}"
             os.setuid(uid), os.umask(0o077)
-            return work(), sorted(entry.card.id for entry in quarantine.current().values())
+            return work(), sorted(entry.gpu.id for entry in quarantine.current().values())
 
         return ask(list, answer, 60)
 
@@ -147,7 +147,7 @@ def test_it_is_per_user_until_root_runs_the_advised_command(monkeypatch):
         monkeypatch.delenv("XDG_STATE_HOME", raising=False)
         amd_host(Path(top), 2)
         subprocess.run(f"chmod 755 {top}; install -d -m 1777 {top}/home", shell=True, check=True)
-        one, two = discover().cards
+        one, two = discover().gpus
         assert as_user(61, lambda: quarantine.add(one, "mine"))[1] == [one.id]
         advice, seen = as_user(62, quarantine.sharing_advice)
         assert seen == []
@@ -160,7 +160,7 @@ def test_it_is_per_user_until_root_runs_the_advised_command(monkeypatch):
 def test_a_job_that_names_no_hardware_does_not_run_without_the_gpus_that_failed(root, monkeypatch):
     amd_host(root, 1)
     monkeypatch.setattr(amd, "discover", lambda _: os._exit(1))
-    vague = Lease(Request(Need(None, optional=True)), Holder("job", "user", 1, ""), lambda token: True)
+    vague = Lease(GpuRequest(Need(None, optional=True)), Holder("job", "user", 1, ""), lambda token: True)
     with pytest.raises(MachineError, match="AMD's driver does not answer: its library crashed"):
         taken(vague)
 

@@ -10,10 +10,10 @@ from support.nvidia_hosts import GPU_IS_LOST, NO_PERMISSION, NvidiaHost
 from support.sandbox import until
 
 from stoker.gpu import allocation, numbering, visibility
-from stoker.gpu.card import Card
+from stoker.gpu.model import Gpu
 
 CUDA, ROCR, HIP = (f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "ROCR", "HIP"))
-H100 = Card("GPU-a", "nvidia", "sm90", "H100", "GPU-a", "GPU-a", number=1)
+H100 = Gpu("GPU-a", "nvidia", "sm90", "H100", "GPU-a", "GPU-a", number=1)
 SHOW = "echo $STOKER_GPUS $CUDA_VISIBLE_DEVICES; cuda-gpus"
 
 
@@ -108,15 +108,15 @@ def test_amd_gpus_of_mixed_architectures_go_by_number(box):
         ({ROCR: ""}, {ROCR: "", HIP: ""}, False),
     ],
 )
-def test_hips_variable_follows_what_an_amd_workflow_sets(cards, setting, result, warned):
+def test_hips_variable_follows_what_an_amd_workflow_sets(gpus, setting, result, warned):
     """PyTorch refuses a HIP list that is longer than ROCr's, and vLLM one that differs from CUDA's."""
-    leased = visibility.variables(cards[2:])
+    leased = visibility.variables(gpus[2:])
     env = leased | setting
     assert bool(visibility.narrow(env, leased)) == warned
     assert env == {"STOKER_GPUS": "renderD130,renderD131", **result}
 
 
-def test_an_nvidia_job_beside_amd_graphics_has_variables_that_agree(cards):
+def test_an_nvidia_job_beside_amd_graphics_has_variables_that_agree(gpus):
     found = visibility.variables([H100])
     assert (found[CUDA], found[HIP], found[ROCR]) == ("1", "1", "")
 

@@ -9,7 +9,7 @@ from support.reports import json_lines, junit, read
 from support.review import review
 from support.seeded import SCALE
 
-from stoker.protocol.masking import Masker
+from stoker.masking.masker import Masker
 from stoker.worker.commands import Commands, Effects
 from stoker.worker.output import LineReader, StepLog
 from stoker.workflow import patterns

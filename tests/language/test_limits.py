@@ -3,7 +3,7 @@
 import pytest
 from support.review import flow, job, review
 
-from stoker.protocol.masking import Masker
+from stoker.masking.masker import Masker
 from stoker.worker.commands import Commands, Effects
 from stoker.worker.output import StepLog
 from stoker.workflow.problems import InvalidFileError

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.seeded import seeded
 
+from stoker.masking.masker import Masker
 from stoker.protocol.events import Log
-from stoker.protocol.masking import Masker
 from stoker.worker import output
 from stoker.worker.commands import Commands, Effects
 

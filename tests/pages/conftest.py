@@ -1,4 +1,4 @@
-"""A served project with a past: real runs on a stand-in machine of four cards, and simulated results."""
+"""A served project with a past: real runs on a stand-in machine of four GPUs, and simulated results."""
 
 import random
 import time
@@ -84,8 +84,8 @@ def lab(tmp_path_factory):
     """`passed` and `failed` are runs of CI."""
     box = Sandbox(tmp_path_factory.mktemp("lab"))
     hosts.amd_host(box.host, 4)
-    for card in range(4):
-        hosts.telemetry(box.host, card)
+    for gpu in range(4):
+        hosts.telemetry(box.host, gpu)
     box.workflow(CI, "ci.yml")
     box.write("test.sh", TEST)
     box.steps("- run: ${{ inputs.script }}\n  env: {INPUTS: '${{ toJSON(inputs) }}'}", head=LIVE, name="tune.yml")

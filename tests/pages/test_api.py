@@ -82,7 +82,7 @@ def test_runs_come_in_pages(lab):
     assert lab.http.get("/api/v1/runs", params={"search": "' OR 1 --"}).json()["runs"] == []
 
 
-def test_metrics_count_jobs_and_cards(lab, start):
+def test_metrics_count_jobs_and_gpus(lab, start):
     def samples():
         lines = [line for line in lab.http.get("/metrics").text.splitlines() if not line.startswith("#")]
         pairs = (re.fullmatch(r"(\w+(?:\{.*\})?) (\S+)", line).groups() for line in lines)

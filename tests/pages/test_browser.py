@@ -150,7 +150,7 @@ def test_dispatch_cancel_rerun_and_approve(page, start, lab):
     expect(page.get_by_role("link", name="Sign in to re-run")).to_be_visible()
 
 
-def test_the_fleet_shows_holders_and_releases_a_card(page, lab):
+def test_the_fleet_shows_holders_and_releases_a_gpu(page, lab):
     lab.box.forget()
     lab.box.steps("- run: mark holds; await go", job="name: soak\nruns-on: gfx90a", head="on: fork", name="soak.yml")
     lab.box.commit()

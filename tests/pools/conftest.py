@@ -23,11 +23,11 @@ class Lab:
     def __init__(self, box, versions):
         self.box, self.versions, self.hosts = box, versions, {}
 
-    def add(self, name, cards=0, **options):
+    def add(self, name, gpus=0, **options):
         options = {"versions": self.versions, "path": f"{self.box.top / 'bin'}:{PATH}"} | options
         host = self.hosts[name] = Sshd(self.box.top / name, **options)
-        if cards:
-            amd_host(host.host, cards, serial=0x100 * len(self.hosts))
+        if gpus:
+            amd_host(host.host, gpus, serial=0x100 * len(self.hosts))
         know_hosts(self.box, self.hosts)
         self.configure()
         return host
@@ -63,7 +63,7 @@ cluster = pytest.fixture(scope="session")(slurm.cluster)
 
 @pytest.fixture
 def slurm_pool(box, cluster):
-    """Of navi's cards only the second can be opened, as under a device cgroup."""
+    """Of navi's GPUs only the second can be opened, as under a device cgroup."""
     cluster.reset()
     for number, node in enumerate(slurm.NODES, 1):
         amd_host(cluster.root(node), 2, serial=0x100 * number)
@@ -82,7 +82,7 @@ def local_pool(box):
 
 @pytest.fixture
 def ssh_pool(lab):
-    lab.add("a", cards=2)
+    lab.add("a", gpus=2)
     return Rig(lab.box, lab.table, lab.remains)
 
 

@@ -72,7 +72,7 @@ def test_a_cancelled_job_runs_its_clean_up_steps_and_leaves_nothing(pool):
     pool.becomes_clean()
 
 
-def test_no_step_runs_on_a_card_that_fails_its_check(pool):
+def test_no_step_runs_on_a_gpu_that_fails_its_check(pool):
     pool.configure("[health]\ncommand = '[ $STOKER_GPUS != renderD128 ]'")
     pool.box.steps("- run: mark $STOKER_GPUS", "runs-on: gpu")
     assert "renderD128 failed its check" in pool.box.run().text

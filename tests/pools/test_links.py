@@ -55,8 +55,8 @@ def test_a_job_survives_a_cut_with_its_log_whole(lab, network, patience, seconds
 
 
 def test_a_silent_host_loses_its_job_to_another_and_its_late_result_is_refused(lab, network):
-    box, first = lab.box, network.host("first", cards=1)
-    network.host("second", cards=2)
+    box, first = lab.box, network.host("first", gpus=1)
+    network.host("second", gpus=2)
     lab.configure("patience = 4")
     box.jobs("""
         a:
@@ -84,7 +84,7 @@ def test_a_silent_host_loses_its_job_to_another_and_its_late_result_is_refused(l
 
 def test_a_job_whose_engine_stays_away_is_ended_by_its_host(lab, network):
     box = lab.box
-    network.host("a", cards=1)
+    network.host("a", gpus=1)
     lab.configure("patience = 3")
     box.steps("- run: remember $$; mark began; await never", "runs-on: gpu-1\nenvironment: production")
     run = lab.start()
@@ -116,7 +116,7 @@ def test_logins_that_keep_dying_lose_and_double_nothing(lab, network):
 def test_a_sweep_over_three_hosts_names_the_bad_one(lab, network):
     box = lab.box
     for name in ("ash", "birch", "cedar"):
-        network.host(name, cards=1)
+        network.host(name, gpus=1)
     lab.configure("[verdicts]\nquarantine = true")
     # Every other try fails there.
     box.command("kernel-test", "[ $RUNNER_NAME != birch ] || { echo >> n; [ $(($(wc -l < n) % 2)) = 0 ]; }")

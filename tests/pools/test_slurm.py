@@ -64,11 +64,11 @@ def test_what_a_label_asks_for(label, entry, flags):
 
 
 def test_each_leg_lands_on_its_node_with_one_visibility_variable(pool, cluster):
-    """The matrix is shaped like that of llama.cpp's HRX workflow. Stoker finds halo's cards, and none on navi."""
+    """The matrix is shaped like that of llama.cpp's HRX workflow. Stoker finds halo's GPUs, and none on navi."""
     box, calls = pool.box, record_calls(pool.box)
     shutil.rmtree(cluster.root("navi") / "sys")
-    for card in (1, 2):
-        path = cluster.root("halo") / hosts.NODES / f"{card}/properties"
+    for gpu in (1, 2):
+        path = cluster.root("halo") / hosts.NODES / f"{gpu}/properties"
         path.write_text(path.read_text().replace("90010", "110501"))
     box.steps(
         '- run: mark ${{ matrix.target }} $SLURMD_NODENAME "$ROCR_VISIBLE_DEVICES" ${CUDA_VISIBLE_DEVICES-unset}',
@@ -168,7 +168,7 @@ def test_many_queued_jobs_all_finish_on_one_query_a_second(pool):
 
 
 @pytest.mark.parametrize("drain", [False, True])
-def test_a_node_with_a_quarantined_card_gets_no_more_jobs(pool, cluster, drain):
+def test_a_node_with_a_quarantined_gpu_gets_no_more_jobs(pool, cluster, drain):
     box = pool.box
     pool.table += f"drain = {str(drain).lower()}\n"
     pool.configure("[health]\ncommand = '[ $SLURMD_NODENAME != halo ]'")

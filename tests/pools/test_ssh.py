@@ -33,7 +33,7 @@ def test_a_host_with_only_python_gets_stoker_once_and_a_job_gets_nothing_of_the_
 
 def test_jobs_go_where_they_fit_and_a_host_that_is_down_is_named(lab):
     box = lab.box
-    lab.add("small", cards=1), lab.add("large", cards=4), lab.add("plain"), lab.add("down").stop()
+    lab.add("small", gpus=1), lab.add("large", gpus=4), lab.add("plain"), lab.add("down").stop()
     box.jobs(f"""
         one:
           runs-on: mi210-1
@@ -66,7 +66,7 @@ def test_jobs_go_where_they_fit_and_a_host_that_is_down_is_named(lab):
 def test_a_hosts_own_leases_decide_and_a_waiting_job_takes_the_host_that_comes_free(lab):
     box, holders = lab.box, {}
     for name in "ab":
-        env = box.env | {"STOKER_SYSROOT": str(lab.add(name, cards=1).host)}
+        env = box.env | {"STOKER_SYSROOT": str(lab.add(name, gpus=1).host)}
         holders[name] = box.start(
             "exec", "--gpus", 1, "--", "sh", "-c", f"mark {name} held; await {name} free", env=env
         )
@@ -128,7 +128,7 @@ def test_each_host_that_cannot_be_used_says_why(lab):
 
 def test_a_job_leaves_a_host_that_fails_its_check_and_the_host_can_be_mended_from_here(lab):
     box = lab.box
-    lab.add("bad", cards=1, env={"BROKEN": "1"}), lab.add("good", cards=2)
+    lab.add("bad", gpus=1, env={"BROKEN": "1"}), lab.add("good", gpus=2)
     lab.configure("""[health]\ncommand = '[ -z "$BROKEN" ]'""")
     box.steps(f"- run: {WHERE}", "runs-on: gpu-1")
     assert len(lab.run().json["runs"][0]["retried"]) == 1
@@ -139,9 +139,9 @@ def test_a_job_leaves_a_host_that_fails_its_check_and_the_host_can_be_mended_fro
     assert "did you mean 'good'" in box.stoker("host", "god", "gpus", status=2).err
 
 
-def test_a_card_that_breaks_under_a_job_sends_it_to_another_host(lab):
-    box, first = lab.box, lab.add("first", cards=1)
-    lab.add("second", cards=2)
+def test_a_gpu_that_breaks_under_a_job_sends_it_to_another_host(lab):
+    box, first = lab.box, lab.add("first", gpus=1)
+    lab.add("second", gpus=2)
     lab.configure("[health]\nsample_interval = 0.05")
     box.steps(f"- run: {WHERE}; [ $RUNNER_NAME = second ] || await never", "runs-on: gpu-1")
     run = lab.start()
@@ -152,7 +152,7 @@ def test_a_card_that_breaks_under_a_job_sends_it_to_another_host(lab):
 
 
 def test_a_job_starts_over_as_soon_as_its_host_is_back_from_a_power_cut(lab):
-    box, host = lab.box, lab.add("a", cards=1)
+    box, host = lab.box, lab.add("a", gpus=1)
     lab.configure("patience = 20")
     box.steps(f"- run: mark began; ! mkdir {box.top}/once || await never", "runs-on: gpu-1")
     run = lab.start()
@@ -214,7 +214,7 @@ def test_bad_hosts_are_refused(box, hosts):
 def test_this_side_loads_nothing_that_only_linux_has():
     program = "import sys, stoker.cli.run, stoker.cli.host, stoker.pools.ssh.carrier; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert {"stoker.gpu.child", "stoker.worker.reaping"}.isdisjoint(loaded)
+    assert {"stoker.gpu.child", "stoker.processes.reaping"}.isdisjoint(loaded)
 
 
 def test_a_home_made_beforehand_on_a_host_is_closed_to_its_other_users(lab):

@@ -24,7 +24,7 @@ import pytest
 from support.engines import SMALL
 from support.sandbox import alive, parent_of, until
 
-from stoker.worker import watchdog
+from stoker.supervisor import watchdog
 
 LIMIT = 9
 GRACE = 5

@@ -70,7 +70,7 @@ def test_a_job_runs_in_its_image_on_the_cheapest_machine_that_suits_and_its_cost
 
 
 def test_bad_machines_are_given_back_before_the_job_sees_them_and_are_remembered(box, vast):
-    vast.offer(0.1, ends_as="exited"), vast.offer(0.2, cards=0), vast.offer(0.3, env={"BROKEN": "1"})
+    vast.offer(0.1, ends_as="exited"), vast.offer(0.2, gpus=0), vast.offer(0.3, env={"BROKEN": "1"})
     vast.offer(0.4, charges=0.9), vast.offer(0.5)
     vast.configure("""[health]\ncommand = '[ -z "$BROKEN" ]'""", tries=5)
     box.steps("- run: mark $RUNNER_NAME", "runs-on: gpu")

@@ -52,10 +52,10 @@ def payload(box, **event):
     return box.write(f"event-{len(box.started)}.json", json.dumps(event), box.top)
 
 
-def machine(box, *cards):
-    """Each card is the properties in which it differs from an MI210."""
-    amd_host(box.host, len(cards))
-    for node, changes in enumerate(cards, 1):
+def machine(box, *gpus):
+    """Each GPU is the properties in which it differs from an MI210."""
+    amd_host(box.host, len(gpus))
+    for node, changes in enumerate(gpus, 1):
         path = box.host / NODES / f"{node}/properties"
         properties = dict(map(str.split, path.read_text().splitlines())) | changes
         path.write_text("".join(f"{key} {value}\n" for key, value in properties.items()))

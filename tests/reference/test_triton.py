@@ -76,7 +76,7 @@ def finish(box, run, container):
 
 def check_what_each_step_received(box, result, job):
     assert set(job.outcomes.values()) == {"success"}
-    (card,) = job.gpus
+    (gpu,) = job.gpus
     calls = [job.call(step) for step in ("Setup-Triton", "Install Pytest", "Triton Tests")]
     assert [call.line for call in calls] == [
         "build_triton.sh",
@@ -84,12 +84,12 @@ def check_what_each_step_received(box, result, job):
         "pytest -v op_tests/triton_tests/ --junitxml=test-reports/triton.xml",
     ]
     for call in calls:
-        assert (call.in_container, call.cwd, call.nodes) == (True, "/workspace", ["kfd", card])
+        assert (call.in_container, call.cwd, call.nodes) == (True, "/workspace", ["kfd", gpu])
         assert {44, 993} <= set(call.groups)
         assert "ROCR_VISIBLE_DEVICES" not in call.env
     assert "nested submodule" in job.logs["Setup-Triton"]
     assert "triton_test" in job.logs["Cleanup container"].splitlines()
-    assert f'name="{card}"' in artifact(box, result, "triton-test-logs")["triton.xml"]
+    assert f'name="{gpu}"' in artifact(box, result, "triton-test-logs")["triton.xml"]
 
 
 def test_two_pull_requests_at_once(aiter):

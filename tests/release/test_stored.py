@@ -10,7 +10,7 @@ import msgspec
 
 from stoker.engine.request import RunRequest
 from stoker.store.database import MIGRATIONS
-from stoker.store.secrets import Secrets
+from stoker.store.service.secrets import Secrets
 from stoker.store.store import Store
 
 RELEASED = 9

@@ -10,17 +10,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.reports import json_lines, junit, outcomes, read, values
 
-from stoker.protocol.masking import Masker
-from stoker.results import archives, readers
-from stoker.results.distinct import distinct
-from stoker.results.formats import streams
+from stoker.masking.masker import Masker
+from stoker.reports import archives, readers
+from stoker.reports.duplicates import distinct
+from stoker.reports.formats import streams
 
 CONSOLE = """\
 ggml_cuda_init: found 1 CUDA devices:
 Testing 2 devices
 
 Backend 1/2: CUDA0
-  Device description: A card
+  Device description: A GPU
   ADD(type=f32,ne=[1,1]): \x1b[1;32mOK\x1b[0m
 [MUL_MAT] NaN at index 3 (CUDA0=nan CPU=0.5)   MUL_MAT(type_a=f16,m=16): \x1b[1;31mFAIL\x1b[0m
   ROPE(type=f16): [ROPE] NMSE = 0.2 > 0.1 FAIL
@@ -214,7 +214,7 @@ def test_limits(monkeypatch):
     assert "not valid JSON" in read('{"benchmarks": [{"real_time": ' + "[" * 100_000).problem
     long = read(junit(failed=["n" * 5000], message="m" * 50_000))
     assert len(long.tests[0]) < 1100 and len(long.failures[0]) < 4100
-    monkeypatch.setattr("stoker.results.formats.sink.MAX_RESULTS", 1)
+    monkeypatch.setattr("stoker.reports.formats.sink.MAX_RESULTS", 1)
     assert "more than" in read(PLAIN).problem
     monkeypatch.setattr(readers, "MAX_SIZE", 10)
     assert "larger than" in read(PLAIN).problem

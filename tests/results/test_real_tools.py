@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.reports import outcomes, read, values
 
-from stoker.results.distinct import distinct
+from stoker.reports.duplicates import distinct
 
 PYTHON_TESTS = """
 import pytest
@@ -18,7 +18,7 @@ import pytest
 @pytest.fixture
 def bad_teardown():
     yield
-    raise RuntimeError("the card stayed busy")
+    raise RuntimeError("the GPU stayed busy")
 
 def test_passes(): pass
 def test_fails(): assert 1 + 1 == 3, "wrong sum"
@@ -118,7 +118,7 @@ def test_pytest_and_its_plugins(tmp_path):
         ]
         assert "no_such_module" in report.failures[0]
         assert "wrong sum" in report.failures[2]
-        assert "the card stayed busy" in report.failures[4]
+        assert "the GPU stayed busy" in report.failures[4]
         assert not report.problem
     assert sum(len(report.tests) for report in distinct([xml, document])) == 9
     median = json.loads((tmp_path / "c").read_text())["benchmarks"][0]["stats"]["median"]

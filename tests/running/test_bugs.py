@@ -18,7 +18,7 @@ PLACES = {
     "a step": "stoker.worker.actions.checkout:_fill",
     "a job's set-up": "stoker.worker.job:_give_notices",
     "a worker's start": "stoker.worker.state:JobState:__init__",
-    "a guardian": "stoker.worker.supervision:Supervision:take",
+    "a guardian": "stoker.supervisor.worker_monitor:WorkerMonitor:take",
 }
 
 
@@ -53,7 +53,7 @@ def test_around_the_steps(box, place):
 
 
 def test_in_a_command(box):
-    plant(box, "stoker.store.runs:Runs:latest")
+    plant(box, "stoker.store.history.runs:Runs:latest")
     command = box.start("runs", "--json")
     assert command.process.wait(90) == 1
     assert "error: Stoker has a bug: ZeroDivisionError('planted')" in command.text()

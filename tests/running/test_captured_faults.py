@@ -7,33 +7,33 @@ from support.shared import needs_shared
 from stoker.config.labels import Need
 from stoker.gpu import quarantine
 from stoker.gpu.inventory import discover
-from stoker.gpu.placement import Request, place
+from stoker.gpu.placement import GpuRequest, place
 
 pytestmark = needs_shared
 
 
 @pytest.fixture
-def cards(box, capture, monkeypatch):
+def gpus(box, capture, monkeypatch):
     hosts.captured_host(box.host, capture)
     monkeypatch.setenv("STOKER_SYSROOT", str(box.host))
     monkeypatch.setenv("HOME", str(box.home))
-    return discover().cards
+    return discover().gpus
 
 
 @pytest.fixture
-def victim(cards):
-    """The card that a job gets first."""
-    return place(Request(Need(1)), [], cards, set(), set())[0]
+def victim(gpus):
+    """The GPU that a job gets first."""
+    return place(GpuRequest(Need(1)), [], gpus, set(), set())[0]
 
 
-def plant(box, card, fault):
-    number = int(card.id.removeprefix("renderD")) - 128
+def plant(box, gpu, fault):
+    number = int(gpu.id.removeprefix("renderD")) - 128
     if fault == "vanish":
         hosts.vanish(box.host, number)
     elif fault == "hang":
         hosts.hang(box.host, number)
     else:  # partitions find their board's counts under its PCI device
-        box.write("draft", "ue: 1\nce: 0\n", ras := box.host / f"sys/bus/pci/devices/{card.pci}/ras")
+        box.write("draft", "ue: 1\nce: 0\n", ras := box.host / f"sys/bus/pci/devices/{gpu.pci}/ras")
         (ras / "draft").replace(ras / "umc_err_count")
 
 
@@ -43,19 +43,19 @@ def start(box, victim, fault):
     return box.start("run", "--json")
 
 
-def assert_it_passed_elsewhere(record, cards, victim):
+def assert_it_passed_elsewhere(record, gpus, victim):
     (job,) = record["jobs"]
-    (other,) = [card for card in cards if [card.id] == job["gpus"]]
+    (other,) = [gpu for gpu in gpus if [gpu.id] == job["gpus"]]
     assert (record["conclusion"], job["conclusion"]) == ("success", "success")
     assert other.board != victim.board
     assert list(quarantine.current()) == [victim.board]
 
 
 @pytest.mark.parametrize(("capture", "fault"), [("mi300x-cpx", "ras"), ("vega10-2018", "hang")])
-def test_before_the_job(box, cards, victim, fault):
+def test_before_the_job(box, gpus, victim, fault):
     plant(box, victim, fault)
     result = start(box, victim, fault).finish()
-    assert_it_passed_elsewhere(result.json["runs"][0], cards, victim)
+    assert_it_passed_elsewhere(result.json["runs"][0], gpus, victim)
     assert f"{victim.id} failed its check" in result.text
     assert f"on {victim.id}" not in box.marks
     checks = box.stoker("show", "--json").json["jobs"][0]["checks"]
@@ -66,11 +66,11 @@ def test_before_the_job(box, cards, victim, fault):
     ("capture", "fault"),
     [("mi210-x8", "ras"), ("mi210-x8", "hang"), ("mi308x-partitioned", "ras"), ("mi300x-cpx", "vanish")],
 )
-def test_during_the_job(box, cards, victim, fault):
+def test_during_the_job(box, gpus, victim, fault):
     run = start(box, victim, fault)
     box.marked(f"on {victim.id}")
     plant(box, victim, fault)
     (record,) = run.finish().json["runs"]
-    assert_it_passed_elsewhere(record, cards, victim)
+    assert_it_passed_elsewhere(record, gpus, victim)
     assert [(job["gpus"], job["machine_fault"]) for job in record["retried"]] == [([victim.id], True)]
     assert box.stoker("show").out.count(" a  ") == 2

@@ -43,7 +43,7 @@ def test_a_killed_holder_frees_its_group(box):
 
 
 def test_legs_queue_in_their_group(box):
-    job = "strategy: {matrix: {n: [1, 2, 3]}}\nconcurrency: {group: card, queue: max}"
+    job = "strategy: {matrix: {n: [1, 2, 3]}}\nconcurrency: {group: GPU, queue: max}"
     box.steps("- run: mark ${{ matrix.n }}; sleep 0.1; mark ${{ matrix.n }}", job)
     box.run("--jobs", 4)
     assert box.marks == list("112233")

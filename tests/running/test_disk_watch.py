@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from stoker.protocol import disk
+from stoker import disk_watch
 
 MIB = 1024 * 1024
 
@@ -13,14 +13,14 @@ MIB = 1024 * 1024
 @pytest.fixture
 def machine(monkeypatch):
     machine = SimpleNamespace(now=0, free=10_000 * MIB)
-    monkeypatch.setattr(disk, "time", SimpleNamespace(monotonic=lambda: machine.now, time=lambda: machine.now))
-    monkeypatch.setattr(disk, "free_bytes", lambda _: machine.free)
+    monkeypatch.setattr(disk_watch, "time", SimpleNamespace(monotonic=lambda: machine.now, time=lambda: machine.now))
+    monkeypatch.setattr(disk_watch, "free_bytes", lambda _: machine.free)
     return machine
 
 
 def free_when_blamed(machine, own, others, seconds):
     """The job and the others each write so many bytes in each second, the others only while 200 MiB are left."""
-    watch = disk.DiskWatch(Path())
+    watch = disk_watch.DiskWatch(Path())
     for machine.now in range(1, seconds):
         machine.free -= own + max(0, min(others, machine.free - 200 * MIB))
         if watch.blame(own * machine.now):

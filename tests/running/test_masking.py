@@ -3,7 +3,7 @@ import base64
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stoker.protocol.masking import Masker
+from stoker.masking.masker import Masker
 from stoker.worker import output
 
 SECRET = 'p@ss "w0rd"/&<tail-of-it>'

@@ -12,8 +12,8 @@ import pytest
 import yaml
 from support.hosts import amd_host
 
-from stoker.protocol.masking import Masker
-from stoker.worker.credentials import credentials_in
+from stoker.masking.inherited import credentials_in
+from stoker.masking.masker import Masker
 
 SECRET = 'Xk7pa\'ss "w$rd"!/é+\\&<Q2zz>%41\t(Vv9m)`😀~End5'
 WORDS = ("Xk7pa", "Q2zz", "Vv9m", "End5")

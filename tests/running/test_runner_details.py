@@ -82,7 +82,7 @@ def test_a_cancel_stops_the_plain_step_of_a_composite_that_always_runs(box):
     assert box.marks == ["waiting", "last"]
 
 
-def test_a_card_that_the_job_lacks_is_warned_of_once(box):
+def test_a_gpu_that_the_job_lacks_is_warned_of_once(box):
     amd_host(box.host, 2)
     box.steps("- run: 'true'\n- run: 'true'", job="runs-on: gpu-1\nenv: {ROCR_VISIBLE_DEVICES: 7}")
     box.run()

@@ -1,9 +1,9 @@
-"""`stoker sweep`, on a stand-in machine with eight cards."""
+"""`stoker sweep`, on a stand-in machine with eight GPUs."""
 
 import pytest
 from support import hosts
 
-# Every third try on one card fails.
+# Every third try on one GPU fails.
 THIRD = "cd $STOKER_SYSROOT; [ $STOKER_GPUS != renderD133 ] || { echo >> n; [ $(($(wc -l < n) % 3)) != 0 ]; }"
 BOARD = "GPU-000000000000a005"
 
@@ -18,7 +18,7 @@ def sweep(box, *flags, status=1):
     return box.stoker("sweep", "--job", "a", "--json", *flags, status=status).json
 
 
-def test_the_one_bad_card_of_eight_is_named(box):
+def test_the_one_bad_gpu_of_eight_is_named(box):
     box.jobs("""
         build:
           steps: [{run: mark build}]
@@ -45,7 +45,7 @@ def test_the_one_bad_card_of_eight_is_named(box):
     assert {gpu["state"] for gpu in box.stoker("gpus", "--json").json["gpus"]} == {"free"}
 
 
-def test_a_fail_pattern_counts_a_step_that_always_passes_and_the_card_can_be_quarantined(box):
+def test_a_fail_pattern_counts_a_step_that_always_passes_and_the_gpu_can_be_quarantined(box):
     box.write("stoker.toml", "[verdicts]\nquarantine = true")
     box.steps("- {id: loop, run: kernel-test || echo MUL_MAT FAIL}", "runs-on: gpu-1")
     flags = ("--job", "a", "--step", "loop", "--repeat", 12, "--fail-pattern", r"\bFAIL$")
@@ -58,7 +58,7 @@ def test_a_fail_pattern_counts_a_step_that_always_passes_and_the_card_can_be_qua
 def test_whole_jobs_in_groups_of_the_runners_size(box):
     box.steps("- run: '[ $ROCR_VISIBLE_DEVICES != 0,1,2 ]'", "runs-on: gpu-3\nconcurrency: one")
     places = sweep(box, "--repeat", 2)["places"]
-    assert {card for one in places for card in one["gpus"]} == {f"renderD{128 + n}" for n in range(8)}
+    assert {gpu for one in places for gpu in one["gpus"]} == {f"renderD{128 + n}" for n in range(8)}
     assert sorted((len(one["gpus"]), one["tries"], one["failures"]) for one in places) == [
         (3, 2, 0),
         (3, 2, 0),

@@ -21,7 +21,7 @@ def shared_server(tmp_path_factory):
 
 @pytest.fixture
 def server(shared_server):
-    """On an empty `main`. It has two slots and one card, and leaves workflows named `_*` to GitHub."""
+    """On an empty `main`. It has two slots and one GPU, and leaves workflows named `_*` to GitHub."""
     box = shared_server.box
     box.git("checkout", "-qf", "main")
     for path in box.repo.glob("[!.]*"):

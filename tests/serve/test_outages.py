@@ -11,9 +11,10 @@ import msgspec
 from support.sandbox import until
 from support.server import Server
 
-from stoker.pools.passage import Passage
-from stoker.pools.pool import Docket
+from stoker.pools.agent_session import AgentSession
+from stoker.pools.pool import LaunchState
 from stoker.protocol import events, line, wire
+from stoker.transport import framing
 
 MARKED = "mark {0} $(date +%s.%N); {1}; mark {0} $(date +%s.%N)"
 
@@ -46,14 +47,14 @@ def hear(*frames):
     delivered = []
     order = SimpleNamespace(
         spec=SimpleNamespace(name="test"),
-        docket=Docket("key", agent="agent"),
+        docket=LaunchState("key", agent="agent"),
         deliver=delivered.append,
         recording=nullcontext,
         fail=None,
     )
 
     async def talk():
-        passage = Passage(order, 60)
+        passage = AgentSession(order, 60)
         ours, theirs = socket.socketpair()
         with theirs:
             talking = asyncio.create_task(passage.talk(*await asyncio.open_connection(sock=ours)))
@@ -62,7 +63,7 @@ def hear(*frames):
                 await asyncio.sleep(0.05)
             await asyncio.wait_for(talking, 30)
             passage.conclude("", "")
-            return [line.to_agent.decode(body) for _, body in wire.Frames().feed(theirs.recv(65536))]
+            return [line.to_agent.decode(body) for _, body in framing.Frames().feed(theirs.recv(65536))]
 
     return delivered, asyncio.run(talk())
 
@@ -70,17 +71,17 @@ def hear(*frames):
 def test_another_machines_clock_does_not_matter():
     far = time.monotonic() + 1e6
     delivered, _ = hear(
-        wire.frame(wire.encode(line.Hello("agent", True, at=far))),
-        wire.frame(wire.encode(events.StepStarted(1, "old", at=far - 100)), 1),
-        wire.frame(wire.encode(events.Released(at=far)), 2),
+        framing.frame(wire.encode(line.Hello("agent", True, at=far))),
+        framing.frame(wire.encode(events.StepStarted(1, "old", at=far - 100)), 1),
+        framing.frame(wire.encode(events.Released(at=far)), 2),
     )
     assert 100 <= time.time() - delivered[0].time_of_day < 130
 
 
 def test_an_agent_of_another_version_is_dropped_with_the_reason(caplog):
     delivered, told = hear(
-        wire.frame(wire.encode(line.Hello("agent", True, "9.0.0"))),
-        wire.frame(msgspec.msgpack.encode({"type": "Novelty"}), 1),
+        framing.frame(wire.encode(line.Hello("agent", True, "9.0.0"))),
+        framing.frame(msgspec.msgpack.encode({"type": "Novelty"}), 1),
     )
     assert delivered[-1].lost and "runs Stoker 9.0.0" in delivered[-1].how_worker_ended
     assert "'test' is given up" in caplog.text and "Novelty" in caplog.text

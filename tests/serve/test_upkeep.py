@@ -13,7 +13,7 @@ from support.server import Server, free_port
 
 from stoker.pools.vast.ledger import Ledger
 from stoker.server.cron import next_time
-from stoker.store.watched import Cron
+from stoker.store.service.repositories import Cron
 
 
 def test_with_no_configuration_it_shows_the_users_runs(box):
@@ -94,7 +94,7 @@ def test_a_backup_made_under_load_restores_whole(box):
         (going,) = server.push()
         until(lambda: len(box.marks) == 2, "the second run")
         with closing(Ledger(box.store)) as ledger:
-            ledger.avoid("vast-7", "its card failed", 30)
+            ledger.avoid("vast-7", "its GPU failed", 30)
         server.stoker("backup", "copy.zip")
         assert "already holds a store" in server.stoker("restore", "copy.zip", status=2).err
     box.store.rename(box.top / "old")
@@ -126,7 +126,7 @@ def test_old_runs_are_removed_once_a_day(box):
     assert [path.name for path in box.store.glob("logs/*")] == [str(new)]
 
 
-def test_a_card_that_failures_are_put_down_to_is_quarantined(box):
+def test_a_gpu_that_failures_are_put_down_to_is_quarantined(box):
     amd_host(box.host, 4)
     box.steps("- {name: Test, run: '[ $STOKER_GPUS != renderD128 ]'}", "runs-on: gpu-1")
     box.commit()

@@ -80,14 +80,14 @@ def test_nothing_is_left_after_kill_9(box, victim):
     until(lambda: not box.leftovers() and free(box) == 4, "the clean-up")
 
 
-def test_a_bad_card_is_passed_over_and_a_broken_one_takes_the_blame(box):
+def test_a_bad_gpu_is_passed_over_and_a_broken_one_takes_the_blame(box):
     hosts.ras(box.host, 0, uncorrectable=1)
     result = box.stoker("exec", "sh", "-c", f"mark $STOKER_GPUS; rm {box.host}/dev/dri/$STOKER_GPUS; exit 1", status=3)
     assert box.marks == ["renderD129"]
     assert "is not its own fault" in result.err
 
 
-def test_inside_a_job_it_uses_that_jobs_cards(box):
+def test_inside_a_job_it_uses_that_jobs_gpus(box):
     stoker = f"{sys.executable} -m stoker"
     box.steps(
         f"- run: {stoker} exec --gpus 2 -- sh -c 'mark $STOKER_GPUS'; {stoker} exec --gpus 3 true", "runs-on: gpu-2"
@@ -96,17 +96,17 @@ def test_inside_a_job_it_uses_that_jobs_cards(box):
     assert box.marks == ["renderD128,renderD129"]
 
 
-def test_its_containers_get_its_cards_and_go_with_it(docker_box):
+def test_its_containers_get_its_gpus_and_go_with_it(docker_box):
     box = docker_box
     script = f"docker run -d --name left --device /dev/dri {SMALL} sleep 300 >&2; docker exec left ls /dev/dri"
     assert box.stoker("exec", "--gpus", 2, "sh", "-c", script).out.split() == ["renderD128", "renderD129"]
     assert box.engine.containers() == []
 
 
-# Each holder locks a file for each of its cards, and so does a process that it leaks.
+# Each holder locks a file for each of its GPUs, and so does a process that it leaks.
 HOLDER = """
-for card in $(echo $STOKER_GPUS | tr , ' '); do
-    flock -n "$TOP/held/$card" setsid sh -c 'sleep 300 >/dev/null 2>&1 &' || echo $card >> $TOP/shared
+for GPU in $(echo $STOKER_GPUS | tr , ' '); do
+    flock -n "$TOP/held/$GPU" setsid sh -c 'sleep 300 >/dev/null 2>&1 &' || echo $GPU >> $TOP/shared
 done
 echo $(echo $STOKER_GPUS | tr , ' ' | wc -w) $PPID; sleep $1
 """
@@ -120,7 +120,7 @@ def as_user(uid):
 
 @needs_shared
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be two users")
-def test_many_calls_of_two_users_never_share_a_card_and_never_lose_one():
+def test_many_calls_of_two_users_never_share_a_gpu_and_never_lose_one():
     """The full soak is STOKER_TESTS_CALLS=200."""
 
     def call(number, size=None):

@@ -87,7 +87,7 @@ def test_a_projects_env_file_is_left_alone(box):
     assert (box.repo / ".env").read_text() == "KEY=1\n"
 
 
-def test_a_job_waits_for_its_cards_and_one_that_cannot_have_them_fails(box):
+def test_a_job_waits_for_its_gpus_and_one_that_cannot_have_them_fails(box):
     hosts.amd_host(box.host, 2)
     first = Runner(box, "first").install("--gpus", 2).start("mark first; await go")
     box.marked("first")
@@ -102,7 +102,7 @@ def test_a_job_waits_for_its_cards_and_one_that_cannot_have_them_fails(box):
     assert box.marks == ["first", "go", "second"]
 
 
-def test_a_broken_card_is_reported_on_the_job_and_the_next_job_avoids_it(box):
+def test_a_broken_gpu_is_reported_on_the_job_and_the_next_job_avoids_it(box):
     hosts.amd_host(box.host, 4)
     hosts.ras(box.host, 0)
     runner = Runner(box, "runner").install().start("mark $STOKER_GPUS; await go; exit 1")

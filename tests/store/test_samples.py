@@ -15,7 +15,7 @@ from support.server import Server
 
 from stoker.gpu.findings import Incident, Sample
 from stoker.server.web import telemetry
-from stoker.store.retention import collect
+from stoker.store.maintenance.retention import collect
 from stoker.store.store import Store
 
 
@@ -35,7 +35,7 @@ def busy_gpus(seconds):
             )
             for gpu in range(8)
         ]
-        incidents = [Incident(seen[0].card, seen[0].at, "hardware", "Xid 79", "fell off the bus")] * (second == 300)
+        incidents = [Incident(seen[0].gpu, seen[0].at, "hardware", "Xid 79", "fell off the bus")] * (second == 300)
         yield 1 + second // 400, [*seen, *incidents]
 
 

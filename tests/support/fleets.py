@@ -6,10 +6,10 @@ import random
 
 import msgspec
 
-from stoker.results.statistics.blame import blame
-from stoker.results.statistics.changes import trends
-from stoker.results.statistics.rows import read_benchmarks, read_tests
-from stoker.results.statistics.series import tracks
+from stoker.verdicts.blame import blame
+from stoker.verdicts.changes import trends
+from stoker.verdicts.rows import read_benchmarks, read_tests
+from stoker.verdicts.series import tracks
 
 
 def lines(rows):

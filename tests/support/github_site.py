@@ -22,7 +22,7 @@ from support.sandbox import until
 from support.server import NAME, NO_COMMIT, Server
 from support.shared import ROOT
 
-from stoker.store.outbox import Outbox
+from stoker.store.service.outbox import Outbox
 
 _VERSION = re.search(r"^examples=(.+)", (ROOT / ".ci/setup/github.sh").read_text(), re.M)[1]
 _EXAMPLES = ROOT / f".tools/github-webhooks-{_VERSION}.json"

@@ -18,12 +18,12 @@ def _write(path, text=""):
     path.write_text(text)
 
 
-def amd_host(root, cards, hive_size=4, serial=0xA000):
-    """MI210 cards, joined in hives. Card n is renderD(128 + n), and KFD calls it 1000 + n."""
+def amd_host(root, gpus, hive_size=4, serial=0xA000):
+    """MI210 GPUs, joined in hives. GPU n is renderD(128 + n), and KFD calls it 1000 + n."""
     _write(root / "dev/kfd")
     _write(root / "dev/kmsg")
     _write(root / NODES / "0/properties", "cpu_cores_count 16\nsimd_count 0\n")
-    for n in range(cards):
+    for n in range(gpus):
         properties = {
             "simd_count": 416,
             "gfx_target_version": 90010,
@@ -49,14 +49,14 @@ def pci_device(root, bus, vendor, device, kind, driver=None):
         (folder / "driver").symlink_to(f"../../drivers/{driver}")
 
 
-def outsider(root, pid, card):
-    """A process that holds memory on a card. Gives the file to remove when it lets go."""
-    _write(path := root / f"sys/class/kfd/kfd/proc/{pid}/vram_{1000 + card}", "1048576\n")
+def outsider(root, pid, gpu):
+    """A process that holds memory on a GPU. Gives the file to remove when it lets go."""
+    _write(path := root / f"sys/class/kfd/kfd/proc/{pid}/vram_{1000 + gpu}", "1048576\n")
     return path
 
 
 def captured_desktop(root, capture):
-    """A capture of one card's sysfs folder. Where it lacks the KFD topology, `amd_host`'s stands in."""
+    """A capture of one GPU's sysfs folder. Where it lacks the KFD topology, `amd_host`'s stands in."""
     source = SHARED / "data/amd/sysfs" / capture
     amd_host(root, 1)
     if (source / "kfd").is_dir():
@@ -67,29 +67,29 @@ def captured_desktop(root, capture):
 def reported_host(root, capture):
     """The sysfs files from which `rocm-smi` would print a captured report, on a kernel that names no architecture.
 
-    Gives the report's cards.
+    Gives the report's GPUs.
     """
     report = json.loads((SHARED / f"data/amd/rocm-smi/{capture}.json").read_text())
     _write(root / "sys/module/amdgpu/version", report.pop("system")["Driver version"])
     amd_host(root, len(report))
-    for n, card in enumerate(report.values()):
+    for n, gpu in enumerate(report.values()):
         properties = {
             "simd_count": 240,
-            "device_id": int(card.get("GPU ID") or card["Device ID"], 16),
+            "device_id": int(gpu.get("GPU ID") or gpu["Device ID"], 16),
             "drm_render_minor": 128 + n,
-            "location_id": int(card["PCI Bus"].split(":")[1], 16) << 8,
-            "unique_id": int(card["Unique ID"].replace("N/A", "0"), 16),
+            "location_id": int(gpu["PCI Bus"].split(":")[1], 16) << 8,
+            "unique_id": int(gpu["Unique ID"].replace("N/A", "0"), 16),
         }
         _write(root / NODES / f"{n + 1}/properties", "".join(f"{key} {value}\n" for key, value in properties.items()))
-        telemetry(root, n, card["VRAM Total Used Memory (B)"], card["GPU use (%)"], card["VRAM Total Memory (B)"])
-        _write(device_file(root, n, "vbios_version"), f"{card['VBIOS version']}\n")
+        telemetry(root, n, gpu["VRAM Total Used Memory (B)"], gpu["GPU use (%)"], gpu["VRAM Total Memory (B)"])
+        _write(device_file(root, n, "vbios_version"), f"{gpu['VBIOS version']}\n")
         sensors = {
             f"temp{k}_input": (f"Temperature (Sensor {name}) (C)", 1e3)
             for k, name in enumerate(("edge", "junction", "memory"), 1)
         }
         for name, (key, scale) in (sensors | {"power1_average": ("Average Graphics Package Power (W)", 1e6)}).items():
-            if not card[key].startswith("N/A"):
-                _write(device_file(root, n, f"hwmon/hwmon{n}/{name}"), f"{float(card[key]) * scale:.0f}\n")
+            if not gpu[key].startswith("N/A"):
+                _write(device_file(root, n, f"hwmon/hwmon{n}/{name}"), f"{float(gpu[key]) * scale:.0f}\n")
     return list(report.values())
 
 
@@ -112,41 +112,41 @@ def captured_host(root, capture):
     (root / NODES).parent.symlink_to((source / NODES).parent)
 
 
-def device_file(root, card, name):
-    return root / f"sys/class/drm/renderD{128 + card}/device/{name}"
+def device_file(root, gpu, name):
+    return root / f"sys/class/drm/renderD{128 + gpu}/device/{name}"
 
 
-def ras(root, card, uncorrectable=0, corrected=0, block="umc", aca=False):
+def ras(root, gpu, uncorrectable=0, corrected=0, block="umc", aca=False):
     """Sets a RAS count, in the format that the kernel's documentation gives: no capture has these files.
 
     With `aca`, the file is the one that amdgpu_aca.c makes in its place, on MI300 and later.
     """
-    path = device_file(root, card, f"ras/aca_{block}" if aca else f"ras/{block}_err_count")
+    path = device_file(root, gpu, f"ras/aca_{block}" if aca else f"ras/{block}_err_count")
     deferred = "de: 0\n" if aca else ""
     _write(draft := path.with_name("draft"), f"ue: {uncorrectable}\nce: {corrected}\n{deferred}")
     draft.replace(path)
 
 
-def vanish(root, card):
-    (root / f"dev/dri/renderD{128 + card}").unlink()
+def vanish(root, gpu):
+    (root / f"dev/dri/renderD{128 + gpu}").unlink()
 
 
-def hang(root, card, name="ras/gfx_err_count"):
-    """Whoever reads this file of the card waits for ever. Gives the file to remove when the card is well again."""
-    path = device_file(root, card, name)
+def hang(root, gpu, name="ras/gfx_err_count"):
+    """Whoever reads this file of the GPU waits for ever. Gives the file to remove when the GPU is well again."""
+    path = device_file(root, gpu, name)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
     os.mkfifo(path)
     return path
 
 
-def telemetry(root, card, used=0, busy=0, total=64 << 30):
+def telemetry(root, gpu, used=0, busy=0, total=64 << 30):
     for name, value in {"mem_info_vram_total": total, "mem_info_vram_used": used, "gpu_busy_percent": busy}.items():
-        _write(draft := device_file(root, card, "draft"), f"{value}\n")
+        _write(draft := device_file(root, gpu, "draft"), f"{value}\n")
         draft.replace(draft.with_name(name))
 
 
-def kernel_says(root, card, text):
+def kernel_says(root, gpu, text):
     """A line of amdgpu's in the kernel's log, for a host that `amd_host` made."""
     with (root / "dev/kmsg").open("a") as log:
-        log.write(f"3,1,1,-;amdgpu 0000:{card + 1:02x}:00.0: amdgpu: {text}\n")
+        log.write(f"3,1,1,-;amdgpu 0000:{gpu + 1:02x}:00.0: amdgpu: {text}\n")

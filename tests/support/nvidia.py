@@ -1,4 +1,4 @@
-"""Work for a real NVIDIA card, through its driver alone. As a script: `spin` or `trespass`."""
+"""Work for a real NVIDIA GPU, through its driver alone. As a script: `spin` or `trespass`."""
 
 import sys
 
@@ -10,10 +10,10 @@ from stoker.gpu.canary.device import FaultError
 from stoker.gpu.inventory import discover
 
 
-def real_card():
-    if not (cards := [card for card in discover().cards if card.vendor == "nvidia"]):
+def real_gpu():
+    if not (gpus := [gpu for gpu in discover().gpus if gpu.vendor == "nvidia"]):
         pytest.skip("needs an NVIDIA GPU")
-    return cards[0]
+    return gpus[0]
 
 
 def main(what):

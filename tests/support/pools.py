@@ -17,7 +17,7 @@ def numbers(log):
 
 @dataclass
 class Rig:
-    """Steps there have the sandbox's commands on PATH, and the machines have two cards of `hosts.amd_host` each."""
+    """Steps there have the sandbox's commands on PATH, and the machines have two GPUs of `hosts.amd_host` each."""
 
     box: Sandbox
     table: str

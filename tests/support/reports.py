@@ -4,7 +4,7 @@ import io
 import json
 from xml.sax.saxutils import quoteattr
 
-from stoker.results import readers
+from stoker.reports import readers
 
 
 def junit(passed=(), failed=(), skipped=(), seconds=0.5, message="boom"):

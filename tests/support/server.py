@@ -12,10 +12,10 @@ from textwrap import dedent
 import httpx
 from support.sandbox import until
 
-from stoker.store import documents
-from stoker.store.events import Events
+from stoker.store.history import documents
+from stoker.store.service.events import Events
+from stoker.store.service.tokens import Tokens
 from stoker.store.store import Store
-from stoker.store.tokens import Tokens
 
 NAME = "acme/kernels"
 SECRET = "a secret of the webhook"

@@ -51,7 +51,7 @@ PartitionName=ci Nodes=ALL MaxTime=120
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=urgent Nodes=ALL PriorityTier=2
 """
-# A test gives a node cards that Stoker can find by filling its folder under roots/.
+# A test gives a node GPUs that Stoker can find by filling its folder under roots/.
 PROLOG = '#!/bin/sh\necho "export STOKER_SYSROOT={folder}/roots/$SLURMD_NODENAME"\n'
 # Standard input is a pipe from pytest, so `read` returns when pytest has gone.
 SERVE = f"""
@@ -82,7 +82,7 @@ class Cluster:
         host = socket.gethostname().partition(".")[0]
         (folder / "slurm.conf").write_text(SETTINGS.format(host=host, folder=folder, cpus=CPUS))
         (folder / "gres.conf").write_text("".join(f"NodeName={n} Name=gpu File={folder}/{n}[0-1]\n" for n in NODES))
-        for number, name in enumerate(f"{node}{card}" for node in NODES for card in "01"):
+        for number, name in enumerate(f"{node}{gpu}" for node in NODES for gpu in "01"):
             os.mknod(folder / name, 0o20666, os.makedev(240, number))
         (folder / "prolog").write_text(PROLOG.format(folder=folder))
         (folder / "prolog").chmod(0o755)
@@ -128,7 +128,7 @@ class Cluster:
                     os.kill(pid, signal.SIGKILL)
 
     def reset(self):
-        """Both nodes are idle, and have no card that Stoker can find."""
+        """Both nodes are idle, and have no GPU that Stoker can find."""
         for node in self._down:  # or its jobs would be completing until Slurm missed it
             self("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=killed")
         for node in self._down:

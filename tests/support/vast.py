@@ -75,7 +75,7 @@ class Vast:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def offer(self, price=0.4, **more):
-        """Besides the service's fields: `cards` that it really has, `env`, `ends_as` a status, `charges` a price."""
+        """Besides the service's fields: `gpus` that it really has, `env`, `ends_as` a status, `charges` a price."""
         number = len(self.offers) + 1
         self.offers.append(OFFER | {"id": 100 + number, "machine_id": number, "dph_total": price} | more)
         return self.offers[-1]
@@ -138,8 +138,8 @@ class Vast:
         if self.versions:
             (sshd.home / ".stoker-rental").mkdir()
             (sshd.home / ".stoker-rental/versions").symlink_to(self.versions)
-        if cards := offer.get("cards", offer["num_gpus"]):
-            amd_host(sshd.host, cards, serial=0x100 * offer["machine_id"])
+        if gpus := offer.get("gpus", offer["num_gpus"]):
+            amd_host(sshd.host, gpus, serial=0x100 * offer["machine_id"])
         clock = f'[ "$1" = +%s ] || exec /bin/date "$@"\necho $(($(/bin/date +%s) + $(cat {self.top}/ahead)))'
         (sshd.bin / "date").write_text(f"#!/bin/sh\n{clock}\n")
         (sshd.bin / "date").chmod(0o755)

@@ -10,7 +10,7 @@ import pytest
 from support.sandbox import Result
 
 from stoker.errors import MachineError, StokerError
-from stoker.store.secrets import MAX_PER_SCOPE, MAX_SIZE, Scope, Secrets
+from stoker.store.service.secrets import MAX_PER_SCOPE, MAX_SIZE, Scope, Secrets
 from stoker.store.store import Store
 
 REPO = "--repo", "Acme/Kernels"

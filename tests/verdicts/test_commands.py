@@ -11,12 +11,12 @@ from support.fleets import BACKGROUND, bad, ci, job, lines, timings
 
 from stoker.errors import StokerError
 from stoker.results.model import Measurement, Observation, Report
-from stoker.results.statistics.blame import blame
-from stoker.results.statistics.rows import read_benchmarks, read_tests
-from stoker.results.statistics.sweeps import Count, judge
-from stoker.store.observations import own_source
+from stoker.store.results.causes import likely_causes
+from stoker.store.results.observations import own_source
 from stoker.store.store import Store
-from stoker.store.verdicts import likely_causes
+from stoker.verdicts.blame import blame
+from stoker.verdicts.rows import read_benchmarks, read_tests
+from stoker.verdicts.sweeps import Count, judge
 
 ROW = b'{"commit": "c1", "machine": "m0", "test": "a", "outcome": "passed"}\n'
 
@@ -179,25 +179,25 @@ def test_a_strict_gate_fails_for_a_benchmark_that_is_gone(box):
     box.stoker(*command, "--strict", status=1)
 
 
-def cards(*failures):
+def gpus(*failures):
     return [Count("box", (f"g{n}",), "mi300", 30, count) for n, count in enumerate(failures)]
 
 
 def test_a_stored_sweep_gives_its_own_verdict_until_a_later_one_clears_it(box, past):
     for n in range(80):
         past.add(n, "box", boards=(f"g{n % 8}",))
-    counts = cards(0, 0, 0, 9, 0, 0, 0, 0)
+    counts = gpus(0, 0, 0, 9, 0, 0, 0, 0)
     past.sweep("first", counts)
     report = box.stoker("blame", "--project", "acme/kernels", "--json", status=1).json
     assert [one["sentence"] for one in report["bad_boards"]] == [judge(counts).sentence]
     assert report["bad_machines"] == report["flaky_tests"] == report["broken"] == []
-    past.sweep("second", cards(*[0] * 8), "later")
+    past.sweep("second", gpus(*[0] * 8), "later")
     report = past.blame()
     assert (report.bad_boards, [one.boards for one in report.recovered]) == ([], [("g3",)])
 
 
 def test_a_sweep_that_fails_everywhere_shows_a_flaky_job(past):
-    past.sweep("only", cards(9, 11, 10))
+    past.sweep("only", gpus(9, 11, 10))
     assert [(one.test, one.failures, one.tries) for one in past.blame().flaky_tests] == [("unit", 30, 90)]
 
 
@@ -227,7 +227,7 @@ def test_a_first_failure_loads_no_statistics(box, past):
     script = f"""if True:
         import json, pathlib, sys
         from stoker.store.store import Store
-        from stoker.store.verdicts import likely_causes
+        from stoker.store.results.causes import likely_causes
         cause = likely_causes(Store(pathlib.Path(sys.argv[1])), "acme/kernels", [{number}])[{number}]
         print(json.dumps([cause.sentence, "numpy" in sys.modules]))
     """

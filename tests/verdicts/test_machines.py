@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from support.fleets import BACKGROUND, bad, blamed, broken, ci, flaky, job
 
-from stoker.results.statistics.evidence import Comparison
-from stoker.results.statistics.rates import interval
-from stoker.results.statistics.sweeps import Count, judge
+from stoker.verdicts.evidence import Comparison
+from stoker.verdicts.rates import interval
+from stoker.verdicts.sweeps import Count, judge
 
 
 def named(report):
@@ -152,24 +152,24 @@ def test_it_says_when_no_machine_can_be_judged():
     assert "one-shot" in notes(lambda n: f"runner-{n}")
 
 
-def cards(*failures, tries=30):
+def gpus(*failures, tries=30):
     return [Count("box", (f"g{n}",), "mi300", tries, count) for n, count in enumerate(failures)]
 
 
 @pytest.mark.parametrize(
     ("counts", "boards", "words"),
     [
-        (cards(0, 0, 0, 10, 0, 0, 0, 0), ["g3"], "failed 10 of 30 tries"),
-        (cards(0, 3, 0, 0, 0, 0, 0, 0), ["g1"], "against 0 of 210 on 7 peers"),
-        (cards(1, 2, 14, 0, 1, 12, 1, 0), ["g2", "g5"], "Board g5 of box is bad"),
-        (cards(30, 0), ["g0"], "shared one set-up"),
-        (cards(0, 0, 2, 0), [], "too little evidence"),
-        (cards(0, 0, 1, 0, 0, 0, 0, 0), [], "too little evidence"),
-        (cards(9, 12, 10, 7, 11), [], "none stands out"),
-        (cards(30, 30), [], "Every try failed"),
-        (cards(0, 0), [], "0 of 60 tries failed"),
-        (cards(9), [], "no peer"),
-        ([*cards(0, 0), Count("other", ("g9",), "h100", 30, 20)], [], "no peer"),
+        (gpus(0, 0, 0, 10, 0, 0, 0, 0), ["g3"], "failed 10 of 30 tries"),
+        (gpus(0, 3, 0, 0, 0, 0, 0, 0), ["g1"], "against 0 of 210 on 7 peers"),
+        (gpus(1, 2, 14, 0, 1, 12, 1, 0), ["g2", "g5"], "Board g5 of box is bad"),
+        (gpus(30, 0), ["g0"], "shared one set-up"),
+        (gpus(0, 0, 2, 0), [], "too little evidence"),
+        (gpus(0, 0, 1, 0, 0, 0, 0, 0), [], "too little evidence"),
+        (gpus(9, 12, 10, 7, 11), [], "none stands out"),
+        (gpus(30, 30), [], "Every try failed"),
+        (gpus(0, 0), [], "0 of 60 tries failed"),
+        (gpus(9), [], "no peer"),
+        ([*gpus(0, 0), Count("other", ("g9",), "h100", 30, 20)], [], "no peer"),
         ([], [], "Nothing was tried"),
     ],
 )

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.fleets import benched, timings, tracked
 
-from stoker.results.statistics.compare import compare
+from stoker.verdicts.compare import compare
 
 
 def commits(changes):
@@ -68,7 +68,7 @@ def test_a_commit_is_not_blamed_for_what_changed_with_it(more):
     assert benched(scaled(rows, 1.2, lambda n, row: n >= 80, **more)).regressions == []
 
 
-def test_a_card_that_is_always_throttled_still_has_a_series():
+def test_a_gpu_that_is_always_throttled_still_has_a_series():
     assert commits(benched([row | {"throttled": True} for row in timings(1, [(60, 1.1)])]).regressions) == [60]
 
 

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from stoker.agent.relay import Door, Relay, Talk
-from stoker.worker import reaping
-from stoker.worker.guardian import Guardian
-from stoker.worker.processes import in_child
+from stoker.processes import reaping
+from stoker.processes.forking import in_child
+from stoker.supervisor.job import JobSupervisor
 from stoker.worker.workspace import sweep
 
 FIRST_CONTACT = 120.0
@@ -28,7 +28,7 @@ def run_agent(folder: Path, work: Path, door: Door, patience: float, disown: Cal
     def guard() -> None:
         ours.close()
         disown()
-        Guardian(theirs, work).run()
+        JobSupervisor(theirs, work).run()
 
     def clear_up() -> None:
         reaping.end_descendants()

@@ -15,7 +15,8 @@ from stoker import __version__
 from stoker.agent.spool import Spool
 from stoker.protocol import line, wire
 from stoker.protocol.events import Released, Started
-from stoker.worker import watchdog
+from stoker.supervisor import watchdog
+from stoker.transport import framing
 
 Talk: TypeAlias = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 Door: TypeAlias = Callable[[Talk], Coroutine[None, None, None]]
@@ -129,7 +130,7 @@ class Relay:
             case _ if not self._guardian.is_closing():
                 if isinstance(message, wire.Launch):
                     self._launched, self._timeout = True, message.spec.timeout
-                self._guardian.write(wire.frame(body))
+                self._guardian.write(framing.frame(body))
 
     async def _send(self, writer: asyncio.StreamWriter) -> None:
         """A call goes after the events that came before it."""
@@ -142,6 +143,8 @@ class Relay:
                     await writer.drain()
                     await asyncio.sleep(0)
                 else:
-                    writer.write(b"".join(wire.frame(body) for call, body in self._calls.items() if call not in asked))
+                    writer.write(
+                        b"".join(framing.frame(body) for call, body in self._calls.items() if call not in asked)
+                    )
                     asked = set(self._calls)
                     await self._news.wait()

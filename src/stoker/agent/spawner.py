@@ -4,7 +4,7 @@ import os
 import socket
 
 from stoker.agent.process import run_listening
-from stoker.worker.spawner import serve
+from stoker.supervisor.fork_server import serve
 
 
 def main() -> None:

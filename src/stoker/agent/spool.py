@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from stoker.protocol import wire
-from stoker.protocol.backlog import Backlog
+from stoker.transport import framing
+from stoker.transport.backlog import Backlog
 
 _BATCH = 256 * 1024
 
@@ -21,7 +21,7 @@ class Spool:
         return self._stored + len(self._frames)
 
     def add(self, body: bytes) -> None:
-        self._frames.append(wire.frame(body, self._count + 1))
+        self._frames.append(framing.frame(body, self._count + 1))
 
     def forget(self, seen: int) -> None:
         while self._frames and self._stored < seen:

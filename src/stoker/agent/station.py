@@ -20,41 +20,41 @@ from stoker.config.health import Health
 from stoker.config.home import private_home
 from stoker.containers.engine import PROGRAMS, locate
 from stoker.errors import MachineError
-from stoker.gpu.card import Card
 from stoker.gpu.inventory import cpu, discover
 from stoker.gpu.leases import survey
-from stoker.protocol.door import enter_door, make_door
-from stoker.protocol.survey import Survey
-from stoker.protocol.trunk import GONE, Request, Trunk
-from stoker.worker.processes import in_child
-from stoker.worker.reaping import name_process
-from stoker.worker.spawner import serve
+from stoker.gpu.model import Gpu
+from stoker.processes.forking import in_child
+from stoker.processes.reaping import name_process
+from stoker.protocol.machine_status import MachineStatus
+from stoker.supervisor.fork_server import serve
+from stoker.transport.agent_socket import enter_door, make_door
+from stoker.transport.multiplexer import GONE, Multiplexer, Request
 
 _READ = 256 * 1024
 _OF_THE_LOGIN = ("SSH_AUTH_SOCK", "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "SSH_USER_AUTH")
 
 
-def _faults(cards: list[Card], health: Health, folder: Path) -> dict[str, str]:
+def _faults(gpus: list[Gpu], health: Health, folder: Path) -> dict[str, str]:
     from stoker.gpu.check import Check
 
     folder.mkdir(parents=True, exist_ok=True)
-    checkups = Check(cards, health, folder).wait()
+    checkups = Check(gpus, health, folder).wait()
     return {one.board: found.message for one in checkups for found in one.findings if found.level == "fault"}
 
 
-def _survey(health: Health | None, work: Path) -> Survey:
+def _survey(health: Health | None, work: Path) -> MachineStatus:
     inventory = discover()
-    about = cpu(), len(os.sched_getaffinity(0)), any(map(locate, PROGRAMS)), inventory.cards, inventory.notes
+    about = cpu(), len(os.sched_getaffinity(0)), any(map(locate, PROGRAMS)), inventory.gpus, inventory.notes
     try:
         states, tickets = survey(inventory)
     except MachineError:  # a job that goes there says why it cannot have a lease
-        return Survey(*about)
-    faults = _faults(inventory.cards, health, work) if health else {}
-    return Survey(
+        return MachineStatus(*about)
+    faults = _faults(inventory.gpus, health, work) if health else {}
+    return MachineStatus(
         *about,
-        leased={one.card.id: str(one.holder or "a job") for one in states if one.state == "leased"},
-        busy={one.card.id for one in states if one.state == "busy"},
-        barred={one.card.board: one.quarantine.reason for one in states if one.quarantine} | faults,
+        leased={one.gpu.id: str(one.holder or "a job") for one in states if one.state == "leased"},
+        busy={one.gpu.id for one in states if one.state == "busy"},
+        barred={one.gpu.board: one.quarantine.reason for one in states if one.quarantine} | faults,
         queue=[one.request for one in tickets],
     )
 
@@ -136,7 +136,7 @@ class Station:
 
     async def run(self, patience: float) -> None:
         reader, writer = await asyncio.open_connection(sock=_standard_streams())
-        trunk = Trunk(reader, writer, patience)
+        trunk = Multiplexer(reader, writer, patience)
         trunk.put(0, b"")
         async for request in trunk.requests():
             try:

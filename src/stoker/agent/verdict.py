@@ -10,9 +10,9 @@ from stoker.gpu.inventory import discover
 
 def condemn(boards: Sequence[str], why: str) -> Iterator[str]:
     """With no boards named, all of the machine's. Gives what the user is to be told."""
-    cards = discover().cards
-    for card in {card.board: card for card in cards if not boards or card.board in boards}.values():
-        outcome = quarantine.report(card, [Finding("verdict", "fault", why)], cards)
+    gpus = discover().gpus
+    for gpu in {gpu.board: gpu for gpu in gpus if not boards or gpu.board in boards}.values():
+        outcome = quarantine.report(gpu, [Finding("verdict", "fault", why)], gpus)
         if outcome.message and outcome.action != "already":
             yield outcome.message
 

@@ -8,8 +8,8 @@ from stoker.config.files import home
 from stoker.errors import StokerError, suggest
 from stoker.project.location import locate
 from stoker.server import control
-from stoker.store.records import JobRecord
-from stoker.store.served import Served
+from stoker.store.history.records import JobRecord
+from stoker.store.service.served_runs import Served
 from stoker.store.store import Store
 
 

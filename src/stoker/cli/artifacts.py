@@ -9,7 +9,7 @@ from stoker.cli import output
 from stoker.cli.lookup import RUN_ID, find_run, split_run
 from stoker.config.files import home
 from stoker.errors import MachineError, StokerError, suggest
-from stoker.store import documents
+from stoker.store.history import documents
 from stoker.store.store import Store
 
 

@@ -7,9 +7,10 @@ import click
 from stoker.cli import output
 from stoker.config.files import home
 from stoker.errors import StokerError
-from stoker.store import backup as archive
-from stoker.store.leftovers import has_database
+from stoker.store.maintenance import backup as archive
+from stoker.store.maintenance.orphaned_files import has_database
 from stoker.store.store import Store
+from stoker.wording import plural
 
 
 @click.command()
@@ -31,7 +32,7 @@ def backup(file: Path, as_json: bool) -> None:
     if as_json:
         output.document({"file": str(target), "size": target.stat().st_size, "runs": runs})
     else:
-        output.say(f"Wrote {output.counted(runs, 'run')} to {file} ({output.size(target.stat().st_size)}).")
+        output.say(f"Wrote {plural(runs, 'run')} to {file} ({output.size(target.stat().st_size)}).")
 
 
 @click.command()
@@ -46,6 +47,6 @@ def restore(file: Path, as_json: bool) -> None:
     if as_json:
         output.document({"home": str(home()), "runs": runs, "set_aside": set_aside and str(set_aside)})
     else:
-        output.say(f"Restored {output.counted(runs, 'run')} to {home()}.")
+        output.say(f"Restored {plural(runs, 'run')} to {home()}.")
         if set_aside:
             output.say(f"What an earlier store had left there is now in {set_aside}.")

@@ -11,17 +11,18 @@ from click.core import ParameterSource
 from msgspec.structs import asdict
 
 from stoker.cli import output
-from stoker.cli.output import counted, faint, one_line, styled
+from stoker.cli.output import faint, one_line, styled
 from stoker.cli.sources import Amount, Command, Source, matching, shared_or_by_hand, source_options
 from stoker.cli.spreadsheets import print_csv
 from stoker.errors import StokerError
 from stoker.results.model import Observation, Series, commit_order
 from stoker.results.origins import for_benchmarks
-from stoker.results.statistics.findings import short
+from stoker.verdicts.findings import short
+from stoker.wording import plural
 
 if TYPE_CHECKING:
-    from stoker.results.statistics.changes import Trends
-    from stoker.results.statistics.compare import Difference
+    from stoker.verdicts.changes import Trends
+    from stoker.verdicts.compare import Difference
 
 _MOST_CHARTS = 3
 _NOTHING = "There are no benchmark results. They come from 'stoker run', 'stoker ingest' and 'stoker import'."
@@ -84,7 +85,7 @@ class _Request:
         """Only the jobs that measured something."""
         source = self.source
         if source.file:
-            from stoker.results.statistics.rows import read_benchmarks
+            from stoker.verdicts.rows import read_benchmarks
 
             with source.opened() as file:
                 jobs, series = read_benchmarks(file, source.name)
@@ -102,13 +103,13 @@ class _Request:
         measured = {job for one in series for job, _ in one.samples}
         jobs = source.chosen([job for job in jobs if job.id in measured])
         if unplaced := sum(not job.commit for job in jobs):
-            output.note(f"left out {counted(unplaced, 'job')} with no commit; 'stoker ingest' takes one as --commit")
+            output.note(f"left out {plural(unplaced, 'job')} with no commit; 'stoker ingest' takes one as --commit")
         return [job for job in jobs if job.commit], series
 
 
 def _pictures(report: "Trends", in_full: bool) -> Iterator[str]:
     from stoker.cli import charts
-    from stoker.results.statistics.changes import figure
+    from stoker.verdicts.changes import figure
 
     width = shutil.get_terminal_size((100, 24)).columns
     if not in_full:
@@ -128,7 +129,7 @@ def _pictures(report: "Trends", in_full: bool) -> Iterator[str]:
             for change in changes
             if (change.benchmark, change.hardware, change.unit) == (line.benchmark, line.hardware, line.unit)
         }
-        about = filter(None, [line.hardware, line.unit, f"{line.better} is better", counted(len(line.points), "run")])
+        about = filter(None, [line.hardware, line.unit, f"{line.better} is better", plural(len(line.points), "run")])
         yield f"{styled(one_line(line.benchmark), bold=True)}  {faint(one_line(', '.join(about)))}"
         yield from charts.chart(line, marks, width)
         yield ""
@@ -162,12 +163,12 @@ def bench(context: click.Context, /, **options: Any) -> int:
     request = _Request(**options)
     jobs, series = request.results()
     jobs = shared_or_by_hand(jobs, request.source.by_hand, for_benchmarks)
-    from stoker.results.statistics.changes import trends
-    from stoker.results.statistics.series import tracks
+    from stoker.verdicts.changes import trends
+    from stoker.verdicts.series import tracks
 
     found = list(tracks(jobs, series, one_branch=not request.source.branches))
     if aside := len(jobs) - len({run.job.id for track in found for run in track.runs}):
-        output.note(f"left out {counted(aside, 'job')} on other branches; --branch '*' takes all")
+        output.note(f"left out {plural(aside, 'job')} on other branches; --branch '*' takes all")
     report = trends(found, request.least)
     if request.as_json:
         output.document(report)
@@ -216,7 +217,7 @@ def _commit(name: str, jobs: list[Observation], use_git: bool) -> str:
 
 
 def _comparison(a: str, b: str, groups: dict[str, list["Difference"]]) -> Iterator[str]:
-    from stoker.results.statistics.changes import figure, signed
+    from stoker.verdicts.changes import figure, signed
 
     rows = [[faint(one_line(title)) for title in ("BENCHMARK", "HARDWARE", short(a), short(b), "CHANGE", "VERDICT")]]
     for one in (one for group in groups.values() for one in group):
@@ -227,7 +228,7 @@ def _comparison(a: str, b: str, groups: dict[str, list["Difference"]]) -> Iterat
         rows.append([*map(one_line, (one.benchmark, one.hardware, *values, change)), verdict])
     yield output.table(rows)
     counts = (
-        counted(len(group), key[:-1]) if key.endswith("s") else f"{len(group)} {key}"
+        plural(len(group), key[:-1]) if key.endswith("s") else f"{len(group)} {key}"
         for key, group in groups.items()
         if group or key == "regressions"
     )
@@ -254,8 +255,8 @@ def compare(context: click.Context, /, a: str, b: str, strict: bool, **options: 
     shared = for_benchmarks(jobs)
     only_by_hand = {a, b} - {job.commit for job in shared}
     jobs = shared + [job for job in jobs if job.commit in only_by_hand]
-    from stoker.results.statistics.compare import compare
-    from stoker.results.statistics.series import tracks
+    from stoker.verdicts.compare import compare
+    from stoker.verdicts.series import tracks
 
     found = compare(list(tracks(jobs, series)), a, b, request.least)
     if all(one.verdict in ("missing", "new") for one in found):

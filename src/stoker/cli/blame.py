@@ -6,11 +6,12 @@ from pathlib import Path
 import click
 
 from stoker.cli import output
-from stoker.cli.output import counted, faint, one_line, styled
+from stoker.cli.output import faint, one_line, styled
 from stoker.cli.sources import Source, shared_or_by_hand, source_options
 from stoker.results.model import History
 from stoker.results.origins import for_verdicts
-from stoker.results.statistics.findings import Broken, Report
+from stoker.verdicts.findings import Broken, Report
+from stoker.wording import plural
 
 _MOST_JOBS = 100_000
 _SHOWN = 10
@@ -18,7 +19,7 @@ _SHOWN = 10
 
 def _history(source: Source) -> History:
     if source.file:
-        from stoker.results.statistics.rows import read_tests
+        from stoker.verdicts.rows import read_tests
 
         with source.opened() as file:
             history = read_tests(file, source.name)
@@ -51,8 +52,8 @@ def _section(title: str, color: str, sentences: Sequence[str], everything: bool)
 
 
 def _lines(report: Report, everything: bool) -> Iterator[str]:
-    where = f" on {counted(report.machines, 'machine')}" * bool(report.machines)
-    yield f"Weighed {counted(report.jobs, 'job')} at {counted(report.commits, 'commit')}{where}."
+    where = f" on {plural(report.machines, 'machine')}" * bool(report.machines)
+    yield f"Weighed {plural(report.jobs, 'job')} at {plural(report.commits, 'commit')}{where}."
     lasting, mended = ([one for one in report.broken if bool(one.fixed_by) == over] for over in (False, True))
     broken, fixed = (
         [one.sentence for one in some[::-1]] if everything else _by_commit(some) for some in (lasting, mended)
@@ -97,7 +98,7 @@ def blame(
     The status is 1 if a machine or board is bad, or a test is flaky or broke.
     """
     history = _history(Source(file, project, days, branches, hardware, by_hand))
-    from stoker.results.statistics.blame import blame
+    from stoker.verdicts.blame import blame
 
     report = blame(history)
     if as_json:

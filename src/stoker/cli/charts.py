@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from stoker.cli.output import faint, one_line, styled
-from stoker.results.statistics.changes import Line, Point, figure
-from stoker.results.statistics.findings import short
+from stoker.verdicts.changes import Line, Point, figure
+from stoker.verdicts.findings import short
 
 _BARS = "▁▂▃▄▅▆▇█"
 _HEIGHT = 10

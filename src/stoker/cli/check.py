@@ -17,6 +17,7 @@ from stoker.errors import StokerError, suggest
 from stoker.files import read_text
 from stoker.project import catalog
 from stoker.project.location import find_root, working_folder
+from stoker.wording import plural
 from stoker.workflow.problems import InvalidFileError, Problem
 
 _ACTION_FILES = ("action.yml", "action.yaml")
@@ -86,6 +87,6 @@ def check(
     else:
         for problem in findings:
             output.say(output.plain(formats.as_annotation(problem) if form == "github" else problem.render()))
-        counts = f"{output.counted(errors, 'error')}, {output.counted(len(findings) - errors, 'warning')}"
-        output.say(f"Checked {output.counted(len(files), 'file')}: {counts}")
+        counts = f"{plural(errors, 'error')}, {plural(len(findings) - errors, 'warning')}"
+        output.say(f"Checked {plural(len(files), 'file')}: {counts}")
     return 2 if errors else 1 if findings else 0

@@ -7,8 +7,8 @@ from stoker.cli import output, summary
 from stoker.cli.outlet import Outlet
 from stoker.cli.output import one_line, readable
 from stoker.protocol import events
-from stoker.protocol.backlog import Backlog
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.transport.backlog import Backlog
 
 
 class Display(Protocol):

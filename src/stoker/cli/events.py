@@ -9,10 +9,10 @@ from stoker.cli import output
 from stoker.cli.lookup import RUN_ID
 from stoker.cli.output import faint, one_line
 from stoker.config.files import home
-from stoker.store.documents import picked
-from stoker.store.events import EventRecord, Events
+from stoker.store.history.documents import picked
+from stoker.store.service.events import EventRecord, Events
+from stoker.store.service.repositories import FetchProblem, fetch_problems
 from stoker.store.store import Store
-from stoker.store.watched import FetchProblem, fetch_problems
 
 
 def _local_time(moment: float) -> str:

@@ -8,7 +8,7 @@ from stoker.cli import output
 from stoker.cli.output import one_line, styled
 from stoker.cli.quarantine import quarantine_document
 from stoker.gpu.inventory import discover
-from stoker.gpu.leases import CardState, Holder, survey
+from stoker.gpu.leases import GpuState, Holder, survey
 
 _COLORS = {"free": "green", "leased": "cyan", "busy": "yellow", "quarantined": "red"}
 
@@ -17,27 +17,27 @@ def _holder_document(holder: Holder) -> dict[str, Any]:
     return {"job": holder.job, "user": holder.user, "pid": holder.pid}
 
 
-def _document(one: CardState) -> dict[str, Any]:
+def _document(one: GpuState) -> dict[str, Any]:
     keys = ("id", "vendor", "arch", "model", "memory", "board", "pci", "device", "island", "numa", "processes")
     holder = one.holder and _holder_document(one.holder)
-    about = {key: getattr(one.card, key) for key in (*keys, "vbios", "driver", "partition", "shares_memory")}
+    about = {key: getattr(one.gpu, key) for key in (*keys, "vbios", "driver", "partition", "shares_memory")}
     barred = one.quarantine and quarantine_document(one.quarantine)
     return about | {"state": one.state, "holder": holder, "quarantine": barred}
 
 
-def _row(one: CardState) -> list[str]:
-    card = one.card
-    links = [card.island, f"NUMA {card.numa}" * (card.numa >= 0)]
-    user = str(one.holder or "") or ", ".join(map(str, card.processes))
+def _row(one: GpuState) -> list[str]:
+    gpu = one.gpu
+    links = [gpu.island, f"NUMA {gpu.numa}" * (gpu.numa >= 0)]
+    user = str(one.holder or "") or ", ".join(map(str, gpu.processes))
     if one.quarantine:
         user = "; ".join(
             filter(None, [user, f"quarantined: {one.quarantine.reason}" if user else one.quarantine.reason])
         )
     about = [
-        card.id,
-        card.model,
-        card.arch,
-        output.size(card.memory) if card.memory else "",
+        gpu.id,
+        gpu.model,
+        gpu.arch,
+        output.size(gpu.memory) if gpu.memory else "",
         ", ".join(filter(None, links)),
     ]
     return [*map(one_line, about), styled(one.state, _COLORS[one.state]), one_line(user)]

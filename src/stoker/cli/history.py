@@ -14,16 +14,17 @@ from stoker.cli.output import faint, one_line
 from stoker.config.files import home, load
 from stoker.errors import StokerError
 from stoker.project.location import find_root
-from stoker.protocol.cancel_notes import CancelNote
-from stoker.protocol.names import RETENTION_DAYS
+from stoker.protocol.storage_rules import RETENTION_DAYS
 from stoker.protocol.wire import Cancel
-from stoker.store import documents
-from stoker.store.records import JobRecord, RunRecord
-from stoker.store.retention import collect
+from stoker.store.history import documents
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.maintenance.retention import collect
 from stoker.store.store import Store
+from stoker.transport.cancel_notes import CancelNote
+from stoker.wording import plural
 
 if TYPE_CHECKING:
-    from stoker.results.statistics.findings import Cause
+    from stoker.verdicts.findings import Cause
 
 
 def _run_row(run: RunRecord, with_project: bool) -> list[str]:
@@ -127,7 +128,7 @@ def cancel(run_id: int | None, force: bool, as_json: bool) -> None:
             going = [run.id for run in store.runs.unfinished() if project in (None, run.project)]
             if len(going) != 1:
                 hint = f"name one: {', '.join(map(str, going))}" if going else "'stoker runs --all' lists all runs"
-                raise StokerError(f"{output.counted(len(going), 'run')} of this project are going", hint)
+                raise StokerError(f"{plural(len(going), 'run')} of this project are going", hint)
             run_id = going[0]
         run = store.runs.get(run_id)
         reason, note = "it was cancelled with 'stoker cancel'", CancelNote(store.home / "work", run.id, run.attempt)
@@ -164,4 +165,4 @@ def gc(days: float, results_days: float | None, as_json: bool) -> None:
     if as_json:
         output.document({"removed": removed})
     else:
-        output.say(f"Removed {', '.join(output.counted(count, name[:-1]) for name, count in removed.items())}.")
+        output.say(f"Removed {', '.join(plural(count, name[:-1]) for name, count in removed.items())}.")

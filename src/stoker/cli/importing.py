@@ -14,7 +14,7 @@ import msgspec
 
 from stoker.cli import output
 from stoker.cli.lookup import current_project
-from stoker.cli.output import counted, one_line
+from stoker.cli.output import one_line
 from stoker.config.files import home
 from stoker.errors import MachineError, StokerError
 from stoker.git.worktree import repository_name
@@ -25,9 +25,10 @@ from stoker.github.importer import Importer, Selection
 from stoker.github.limits import Pause
 from stoker.github.progress import Counts
 from stoker.github.runners import Unknowable
-from stoker.protocol.names import RETENTION_DAYS
-from stoker.store.imports import Imports
+from stoker.protocol.storage_rules import RETENTION_DAYS
+from stoker.store.results.imports import Imports
 from stoker.store.store import Store
+from stoker.wording import plural
 
 _MIB = click.IntRange(1)
 _SHOWN_WARNINGS = 20
@@ -51,9 +52,9 @@ class _Display:
         if time.monotonic() < self._next:
             return
         self._next = time.monotonic() + (0.1 if self._live else 10)
-        text = f"Run {counts.runs.total} of {expected}: {counted(counts.jobs, 'new job')}"
+        text = f"Run {counts.runs.total} of {expected}: {plural(counts.jobs, 'new job')}"
         if counts.artifacts.read:
-            text += f", {counted(counts.reports, 'report')} in {output.size(counts.artifacts.bytes)}"
+            text += f", {plural(counts.reports, 'report')} in {output.size(counts.artifacts.bytes)}"
         if self._live:
             self.clear(text[: shutil.get_terminal_size().columns - 1])
         else:
@@ -109,10 +110,10 @@ def _explained(error: RefusedError, repository: str, workflow: str, client: Clie
 def _summary(repository: str, days: int, counts: Counts, complete: bool) -> Iterator[str]:
     runs, artifacts = counts.runs, counts.artifacts
     if complete and runs.known == runs.total:
-        yield f"{repository} has no new result in the last {counted(days, 'day')}; --days looks further back."
+        yield f"{repository} has no new result in the last {plural(days, 'day')}; --days looks further back."
         return
-    jobs, reports = counted(counts.jobs, "job"), counted(counts.reports, "report")
-    yield f"Imported {jobs} and {reports} from {counted(runs.imported, 'run')} of {repository}."
+    jobs, reports = plural(counts.jobs, "job"), plural(counts.reports, "report")
+    yield f"Imported {jobs} and {reports} from {plural(runs.imported, 'run')} of {repository}."
     remarks = (
         (runs.known, "run", "with nothing new"),
         (runs.unfinished, "run", "still going, left for the next import"),
@@ -123,21 +124,21 @@ def _summary(repository: str, days: int, counts: Counts, complete: bool) -> Iter
         (artifacts.too_large, "artifact", "larger than --max-artifact"),
         (artifacts.passed_over, "artifact", f"left, since {BARREN_AFTER} of that name held no report; see --artifact"),
     )
-    yield from (f"  {counted(count, noun)} {remark}" for count, noun, remark in remarks if count)
+    yield from (f"  {plural(count, noun)} {remark}" for count, noun, remark in remarks if count)
 
 
 def _about_machines(machines: set[str], unknowable: list[Unknowable]) -> Iterator[str]:
     if machines:
-        yield f"The history names {counted(len(machines), 'machine')}."
+        yield f"The history names {plural(len(machines), 'machine')}."
     if not unknowable:
         return
-    yield f"The machine is unknowable for {counted(sum(group.jobs for group in unknowable), 'job')}:"
+    yield f"The machine is unknowable for {plural(sum(group.jobs for group in unknowable), 'job')}:"
     for group in unknowable[:_SHOWN_GROUPS]:
         why = "GitHub's hosted runners" if group.reason == "hosted" else "one-shot runner names"
         labels = f"on {group.hardware}" if group.hardware else "on labels that never return"
-        yield "  " + one_line(f"{counted(group.jobs, 'job')} {labels}: {why}, such as '{group.example}'")
+        yield "  " + one_line(f"{plural(group.jobs, 'job')} {labels}: {why}, such as '{group.example}'")
     if more := unknowable[_SHOWN_GROUPS:]:
-        yield f"  and {counted(sum(group.jobs for group in more), 'job')} on other labels"
+        yield f"  and {plural(sum(group.jobs for group in more), 'job')} on other labels"
     yield "They count towards verdicts on tests and commits, but not on machines."
     if any(group.reason == "one-shot" for group in unknowable):
         yield "If those names hold the host's, --machine REGEX picks it out."
@@ -217,7 +218,7 @@ def import_history(
             *_about_machines(machines, unknowable),
         ]
         if (unshown := len(display.warnings) - _SHOWN_WARNINGS) > 0:
-            lines.append(f"{counted(unshown, 'more warning')}; --json lists all.")
+            lines.append(f"{plural(unshown, 'more warning')}; --json lists all.")
         if not importer.complete:
             lines.append("There is more to read: run the same command again.")
         if machines or unknowable:

@@ -16,11 +16,12 @@ from stoker.config.files import home
 from stoker.errors import StokerError
 from stoker.git.command import Git
 from stoker.project.location import Project, locate
-from stoker.results import readers, sniffing
-from stoker.results.distinct import distinct
-from stoker.results.formats.sink import Mask
+from stoker.reports import detection, readers
+from stoker.reports.duplicates import distinct
+from stoker.reports.formats.sink import Mask
 from stoker.results.model import Observation, Report
 from stoker.store.store import Store
+from stoker.wording import plural
 
 _FROM_CI = {
     "commit": ("GITHUB_SHA", "CI_COMMIT_SHA", "BUILDKITE_COMMIT", "GIT_COMMIT"),
@@ -49,8 +50,8 @@ def _moment(text: str, where: str) -> float:
 
 def _files_under(top: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(top):
-        folders[:] = sorted(set(folders) - sniffing.FOREIGN_FOLDERS)
-        paths = (Path(folder, name) for name in sorted(names) if sniffing.may_be_report(name) or name.endswith(".zip"))
+        folders[:] = sorted(set(folders) - detection.FOREIGN_FOLDERS)
+        paths = (Path(folder, name) for name in sorted(names) if detection.may_be_report(name) or name.endswith(".zip"))
         yield from filter(Path.is_file, paths)
 
 
@@ -60,7 +61,7 @@ def _read(path: Path, mask: Mask | None) -> list[Report]:
             if not file.seekable():
                 raise StokerError(f"{path} is a pipe", "save it to a file first")
             if file.read(4) == b"PK\3\4":
-                from stoker.results.archives import each_report
+                from stoker.reports.archives import each_report
 
                 return list(each_report(file, str(path), mask))
             report = readers.read(file, str(path), mask)
@@ -72,7 +73,7 @@ def _read(path: Path, mask: Mask | None) -> list[Report]:
 def _masking(variables: tuple[str, ...]) -> Mask | None:
     if not variables:
         return None
-    from stoker.protocol.masking import Masker
+    from stoker.masking.masker import Masker
 
     if unset := [name for name in variables if name not in os.environ]:
         raise StokerError(f"the variable '{unset[0]}' is not set", "--mask takes the name of one that holds a secret")
@@ -153,7 +154,7 @@ def _say(summaries: list[dict[str, Any]]) -> None:
     rows = []
     for one in summaries:
         counts = [f"{one[word]:,} {word}" for word in ("passed", "failed", "skipped") if one[word]]
-        counts += [output.counted(one["samples"], "benchmark value")] * bool(one["samples"])
+        counts += [plural(one["samples"], "benchmark value")] * bool(one["samples"])
         said = (", ".join(counts) or "no results") + output.faint(" (already stored)") * (not one["new"])
         rows.append([output.one_line(one["file"]), output.faint(one["format"]), said])
     output.say(output.table(rows))

@@ -1,4 +1,4 @@
-"""The flags by which `exec` and `hook install` ask for cards."""
+"""The flags by which `exec` and `hook install` ask for GPUs."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ import click
 from stoker.cli.options import all_of
 from stoker.config.runners import need_of
 from stoker.config.settings import RunnerEntry
-from stoker.gpu.placement import Request
+from stoker.gpu.placement import GpuRequest
 
 
 def _count(_: click.Context, __: click.Parameter, text: str) -> int | str:
@@ -19,10 +19,10 @@ def _count(_: click.Context, __: click.Parameter, text: str) -> int | str:
 
 lease_options = all_of(
     click.option(
-        "--gpus", default="1", callback=_count, metavar="N", show_default=True, help="How many cards, or 'all'."
+        "--gpus", default="1", callback=_count, metavar="N", show_default=True, help="How many GPUs, or 'all'."
     ),
     click.option(
-        "--vendor", type=click.Choice(["nvidia", "amd"], case_sensitive=False), help="Only cards of this maker."
+        "--vendor", type=click.Choice(["nvidia", "amd"], case_sensitive=False), help="Only GPUs of this maker."
     ),
     click.option("--arch", metavar="NAME", help="Only this architecture, such as sm90 or gfx942."),
     click.option("--model", metavar="NAME", help="Only this model, such as h100 or mi300x."),
@@ -32,5 +32,5 @@ lease_options = all_of(
 )
 
 
-def request_of(share: bool, **entry: Any) -> Request:
-    return Request(need_of(RunnerEntry(**entry)), entry["exclusive"], share)
+def request_of(share: bool, **entry: Any) -> GpuRequest:
+    return GpuRequest(need_of(RunnerEntry(**entry)), entry["exclusive"], share)

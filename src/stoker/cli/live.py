@@ -17,7 +17,8 @@ from stoker.cli import output, summary
 from stoker.cli.display import Names
 from stoker.cli.outlet import Outlet
 from stoker.protocol import events
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.wording import plural
 
 _REFRESH = 0.1
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -92,7 +93,7 @@ class LiveDisplay:
     def _running(self, active: _Active, tail: int) -> Iterator[Text]:
         job, now = active.job, time.time()
         steps = ", ".join(f"{name} {output.duration(now - start)}" for name, start in active.steps.values())
-        facts = [output.duration(now - (job.started_at or now)), output.counted(len(job.gpus), "GPU") * bool(job.gpus)]
+        facts = [output.duration(now - (job.started_at or now)), plural(len(job.gpus), "GPU") * bool(job.gpus)]
         spinner = _SPINNER[int(now / _REFRESH) % len(_SPINNER)]
         yield _line(
             (spinner, "cyan"), f" {self._names.of(job)} ", (" ".join(facts).strip(), "dim"), "  ", (steps, "cyan")

@@ -10,7 +10,7 @@ from stoker.cli import output
 from stoker.cli.lookup import find_runs, is_named, split_run
 from stoker.config.files import home
 from stoker.errors import StokerError, suggest
-from stoker.store.records import JobRecord, StepRecord
+from stoker.store.history.records import JobRecord, StepRecord
 from stoker.store.store import Store
 
 _POLL = 0.1

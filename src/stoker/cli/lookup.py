@@ -7,8 +7,8 @@ import click
 
 from stoker.errors import StokerError
 from stoker.project.location import locate
-from stoker.store.owners import SERVER
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.scheduling.owners import SERVER
 from stoker.store.store import Store
 
 RUN_ID = click.IntRange(1, 2**63 - 1)

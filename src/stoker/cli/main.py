@@ -16,9 +16,9 @@ def main() -> NoReturn:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     try:
         if sys.platform == "linux" and sys.argv[1:2] and sys.argv[1] in _STARTS_JOBS:
-            from stoker.pools.helper import Helper
+            from stoker.pools.fork_server import ForkServer
 
-            helper = Helper()
+            helper = ForkServer()
         from stoker.cli.app import invoke
 
         status = invoke(sys.argv[1:], helper)

@@ -4,9 +4,9 @@ import click
 
 from stoker.cli import output
 from stoker.config import files
-from stoker.store.outbox import Entry, Outbox
+from stoker.store.service.outbox import Entry, Outbox
 from stoker.store.store import Store
-from stoker.wording import counted, one_line
+from stoker.wording import one_line, plural
 
 
 def _document(entry: Entry) -> dict[str, object]:
@@ -28,7 +28,7 @@ def outbox(retry: bool, as_json: bool) -> None:
     with Store(files.home()) as store:
         reports = Outbox(store.database)
         if retry:
-            output.say(f"{counted(reports.retry(), 'report')} will be sent again", aside=as_json)
+            output.say(f"{plural(reports.retry(), 'report')} will be sent again", aside=as_json)
         unsent = list(map(_document, reports.unsent()))
     if as_json:
         output.document({"reports": unsent})

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 from stoker.cli.output import write_all
-from stoker.protocol.backlog import Backlog
+from stoker.transport.backlog import Backlog
 
 _MAX_BACKLOG = 256 * 1024 * 1024
 

@@ -11,7 +11,6 @@ import click
 import msgspec
 
 from stoker.errors import MachineError, StokerError
-from stoker.wording import counted as counted
 from stoker.wording import duration as duration
 from stoker.wording import one_line as one_line
 from stoker.wording import plain as plain

@@ -14,8 +14,8 @@ from stoker.errors import StokerError, suggest
 from stoker.pools.vast.hold import is_orphan
 from stoker.pools.vast.ledger import DAY, Ledger, Rental, dollars
 from stoker.project.location import locate
-from stoker.store.documents import picked
-from stoker.wording import counted, duration, one_line
+from stoker.store.history.documents import picked
+from stoker.wording import duration, one_line, plural
 
 _RECENT_DAYS = 30
 
@@ -91,7 +91,7 @@ def _report(ledger: Ledger, pools: dict[str, VastEntry], everything: bool, as_js
             until = time.strftime("%Y-%m-%d %H:%M", time.localtime(one.expires_at))
             output.say(one_line(f"{one.machine} is avoided until {until}: {one.reason}"))
     if orphans := sum(state == "orphaned" for _, state, _ in listed):
-        output.note(f"nobody looks after {counted(orphans, 'rental')}; run 'stoker rentals --sweep'", "warning")
+        output.note(f"nobody looks after {plural(orphans, 'rental')}; run 'stoker rentals --sweep'", "warning")
 
 
 @click.command()

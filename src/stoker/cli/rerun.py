@@ -16,11 +16,11 @@ from stoker.config import files as config
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.git import snapshot
-from stoker.pools.helper import Helper
+from stoker.pools.fork_server import ForkServer
 from stoker.project.events import NO_COMMIT
 from stoker.project.location import locate
-from stoker.store.records import RunRecord
-from stoker.store.served import Served
+from stoker.store.history.records import RunRecord
+from stoker.store.service.served_runs import Served
 from stoker.store.store import Store
 
 
@@ -59,7 +59,7 @@ def _on_server(store: Store, run: RunRecord, failed: bool, as_json: bool) -> int
 @click.option("--failed", is_flag=True, help="Keep the jobs that passed, with their outputs and artifacts.")
 @session_options
 @click.pass_obj
-def rerun(helper: Helper | None, /, run_id: int | None, failed: bool, **given: Any) -> int:
+def rerun(helper: ForkServer | None, /, run_id: int | None, failed: bool, **given: Any) -> int:
     """Repeat a run, on the same snapshot and with the same event.
 
     RUN defaults to all that this project's last command started. Secrets are never stored, so give them again.

@@ -10,9 +10,9 @@ from stoker.cli.session import drive
 from stoker.cli.starting import prepare
 from stoker.config.files import home
 from stoker.errors import StokerError
-from stoker.pools.helper import Helper
+from stoker.pools.fork_server import ForkServer
 from stoker.project.choice import Choice
-from stoker.store.records import JobRecord
+from stoker.store.history.records import JobRecord
 from stoker.store.store import Store
 from stoker.workflow.plan import FALSE_CONDITION, NO_LEG_SELECTED
 from stoker.workflow.selection import Selection, flatten
@@ -44,7 +44,7 @@ def _unmatched(selection: Selection, jobs: list[JobRecord]) -> StokerError | Non
 @click.command()
 @run_options
 @click.pass_obj
-def run(helper: Helper | None, /, **given: Any) -> int:
+def run(helper: ForkServer | None, /, **given: Any) -> int:
     """Run workflows on the working tree, uncommitted work included.
 
     With no FILE, the event and its filters pick the workflows. A FILE named without --event runs whatever its

@@ -12,8 +12,8 @@ from stoker.cli.options import all_of, many
 from stoker.config import files
 from stoker.errors import StokerError, suggest
 from stoker.project.location import WORKFLOWS, locate
-from stoker.store.documents import picked
-from stoker.store.secrets import MAX_SIZE, Scope, SecretRecord, Secrets, check_name
+from stoker.store.history.documents import picked
+from stoker.store.service.secrets import MAX_SIZE, Scope, SecretRecord, Secrets, check_name
 from stoker.store.store import Store
 from stoker.workflow.patterns import PatternError, compile_pattern
 

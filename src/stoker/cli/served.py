@@ -4,7 +4,7 @@ import time
 
 from stoker.cli import output, summary, verdicts
 from stoker.server.control import Answer
-from stoker.store import documents
+from stoker.store.history import documents
 from stoker.store.store import Store
 
 _POLL = 0.2

@@ -23,14 +23,14 @@ from stoker.config.ssh import SshEntry
 from stoker.engine.engine import Engine
 from stoker.engine.tally import Try
 from stoker.errors import StokerError
-from stoker.pools.helper import Helper
+from stoker.pools.fork_server import ForkServer
 from stoker.pools.local import LocalPool
 from stoker.pools.queue import Queue, default_slots
-from stoker.pools.registry import Pools
+from stoker.pools.registry import PoolRegistry
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
-from stoker.store import documents
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history import documents
+from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
 
 Start: TypeAlias = Callable[[Engine], list[RunRecord]]
@@ -94,7 +94,7 @@ class _Session:
         )
         self._engine.cancel_all(reason, force)
 
-    async def drive(self, store: Store, settings: Settings, pools: Pools, start: Start) -> list[RunRecord]:
+    async def drive(self, store: Store, settings: Settings, pools: PoolRegistry, start: Start) -> list[RunRecord]:
         engine = self._engine = Engine(store, settings, pools, self)
         self.tries = engine.tries
         loop = asyncio.get_running_loop()
@@ -150,7 +150,7 @@ class Ended(Struct, frozen=True):
             output.document({"runs": [documents.of_run(store, run, causes) for run in self.runs]})
 
 
-def drive(store: Store, settings: Settings, helper: Helper | None, flags: SessionFlags, start: Start) -> Ended:
+def drive(store: Store, settings: Settings, helper: ForkServer | None, flags: SessionFlags, start: Start) -> Ended:
     local = None
     if helper:
         if os.pathsep in str(store.home):
@@ -167,7 +167,7 @@ def drive(store: Store, settings: Settings, helper: Helper | None, flags: Sessio
     gc.enable()
     session = _Session(flags)
     try:
-        runs = asyncio.run(session.drive(store, settings, Pools(store.home, settings, local), start))
+        runs = asyncio.run(session.drive(store, settings, PoolRegistry(store.home, settings, local), start))
     finally:
         session.finish_output()
     return Ended(runs, {run.id: store.runs.jobs(run.id) for run in runs}, session.interrupts > 0, session.tries)

@@ -12,7 +12,7 @@ from stoker.cli import output
 from stoker.cli.display import Display
 from stoker.cli.outlet import Outlet
 from stoker.protocol import events, wire
-from stoker.store.records import JobRecord
+from stoker.store.history.records import JobRecord
 
 Reply: TypeAlias = Callable[[wire.ToWorker], None]
 

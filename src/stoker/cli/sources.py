@@ -18,6 +18,7 @@ from stoker.config.files import home
 from stoker.errors import StokerError, suggest
 from stoker.results.model import Observation
 from stoker.store.store import Store
+from stoker.wording import plural
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -75,7 +76,7 @@ def shared_or_by_hand(
         return [job for job in jobs if job.by_hand]
     kept = shared(jobs)
     if left_out := len(jobs) - len(kept):
-        output.note(f"left out {output.counted(left_out, 'job')} run by hand; --by-hand takes those")
+        output.note(f"left out {plural(left_out, 'job')} run by hand; --by-hand takes those")
     return kept
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from stoker.cli import gpu_report, output
 from stoker.cli.output import faint, one_line, readable, styled
 from stoker.protocol.events import Annotation
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
 
 LAST_LINES = 20
@@ -55,9 +55,9 @@ def ending(job: JobRecord) -> str:
     return f"{word(job).title()}{took}" + f": {_remark(job)}" * bool(_remark(job)) + again
 
 
-def job_row(job: JobRecord, cards: str = "") -> list[str]:
+def job_row(job: JobRecord, gpus: str = "") -> list[str]:
     name = f"{output.mark(state(job))} {one_line(job.name)}"
-    remarks = [one_line(_remark(job)), faint(f"[{cards}]") * bool(cards)]
+    remarks = [one_line(_remark(job)), faint(f"[{gpus}]") * bool(gpus)]
     return [name, faint(elapsed(job.started_at, job.finished_at)), " ".join(filter(None, remarks))]
 
 
@@ -111,7 +111,7 @@ def with_retried(store: Store, run: RunRecord, jobs: list[JobRecord]) -> list[Jo
 
 
 def _job_lines(store: Store, jobs: list[JobRecord]) -> Iterator[str]:
-    """With few GPU jobs, what each step made of its cards."""
+    """With few GPU jobs, what each step made of its GPUs."""
     few = sum(bool(job.gpus) for job in jobs) <= MAX_DETAILED
     health = {job.id: store.health.of_job(job.id) for job in jobs if job.gpus}
     rows = [job_row(job, gpu_report.overview(job, health[job.id]) if job.gpus else "") for job in jobs]

@@ -18,11 +18,12 @@ from stoker.engine.request import RunRequest
 from stoker.engine.sweep import Sweep, find_step
 from stoker.engine.tally import Try
 from stoker.errors import StokerError
-from stoker.pools.helper import Helper
+from stoker.pools.fork_server import ForkServer
 from stoker.project.choice import Choice
-from stoker.results.statistics.rates import interval
-from stoker.store.records import JobRecord
+from stoker.store.history.records import JobRecord
 from stoker.store.store import Store
+from stoker.verdicts.rates import interval
+from stoker.wording import plural
 from stoker.workflow.model import Job, Workflow
 from stoker.workflow.selection import Selection
 
@@ -30,7 +31,7 @@ MAX_REPEATS = 1000
 
 
 class _Place(Struct):
-    """One leg on one set of cards, over all of its copies."""
+    """One leg on one set of GPUs, over all of its copies."""
 
     job: JobRecord
     tries: list[Try] = []
@@ -54,7 +55,7 @@ class _Place(Struct):
             low, high = interval(self.failures, len(self.tries))
             cells += [f"{self.failures / len(self.tries):.0%}", f"{low:.0%} to {high:.0%}"]
         matches = sum(one.matches for one in self.tries)
-        remark = faint(one_line(f"{output.counted(matches, 'matching line') * bool(matches)} {self.trouble}"))
+        remark = faint(one_line(f"{plural(matches, 'matching line') * bool(matches)} {self.trouble}"))
         return [*cells, output.styled("bad ", "red") * bad + remark]
 
     def is_in(self, machine: str, boards: Sequence[str]) -> bool:
@@ -100,7 +101,7 @@ def _only_request(choice: Choice, requests: list[tuple[RunRequest, Workflow]]) -
 
 
 def _report(store: Store, setting: Setting, ended: Ended, file: str) -> int:
-    from stoker.results.statistics.sweeps import Count, judge
+    from stoker.verdicts.sweeps import Count, judge
 
     (run,), places, aside = ended.runs, _places(ended), setting.flags.as_json
     counts = [
@@ -143,11 +144,13 @@ def _report(store: Store, setting: Setting, ended: Ended, file: str) -> int:
 @click.option("--step", default="", metavar="NAME", help="Repeat just this step, by id or name, after a single set-up.")
 @click.option("--fail-pattern", default="", metavar="REGEX", help="A try whose output has a matching line has failed.")
 @click.option(
-    "--gpus", type=click.IntRange(1), metavar="N", help="Cards for each try. Default: the runner's count, or 1."
+    "--gpus", type=click.IntRange(1), metavar="N", help="GPUs for each try. Default: the runner's count, or 1."
 )
 @run_options
 @click.pass_obj
-def sweep(helper: Helper | None, /, repeat: int, step: str, fail_pattern: str, gpus: int | None, **given: Any) -> int:
+def sweep(
+    helper: ForkServer | None, /, repeat: int, step: str, fail_pattern: str, gpus: int | None, **given: Any
+) -> int:
     """Run one job over and over on every fitting GPU, and compare their failure rates.
 
     The jobs that it needs run once. The status is 1 if any try failed.

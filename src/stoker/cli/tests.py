@@ -19,6 +19,7 @@ from stoker.results.model import History, Observation
 from stoker.results.origins import for_verdicts
 from stoker.results.tally import Tally
 from stoker.store.store import Store
+from stoker.wording import plural
 
 Document = dict[str, Any]
 
@@ -100,7 +101,7 @@ def _say_message(message: str) -> None:
 
 def _say_job(job: Document, limit: int) -> None:
     counts = [f"{job[word]:,} {word}" for word in ("failed", "passed", "skipped") if job[word]]
-    counts += [output.counted(job["benchmarks"], "benchmark")] * bool(job["benchmarks"])
+    counts += [plural(job["benchmarks"], "benchmark")] * bool(job["benchmarks"])
     about = ", ".join(filter(None, [job["run"] and f"run {job['run']}", job["commit"][:8], _where(job)]))
     mark = output.mark("failure" if job["failed"] else "success" if job["passed"] or job["benchmarks"] else "skipped")
     name = styled(one_line(job["job"] or "(unnamed job)"), bold=True)

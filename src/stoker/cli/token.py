@@ -8,9 +8,9 @@ import click
 from stoker.cli import output
 from stoker.config.files import home
 from stoker.errors import StokerError
-from stoker.store.documents import picked
+from stoker.store.history.documents import picked
+from stoker.store.service.tokens import Scope, Token, Tokens
 from stoker.store.store import Store
-from stoker.store.tokens import Scope, Token, Tokens
 
 
 def _day(moment: float | None) -> str:

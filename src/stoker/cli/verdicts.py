@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from stoker.cli import output
 from stoker.config.files import home
 from stoker.config.settings import Settings
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
 
 if TYPE_CHECKING:
-    from stoker.results.statistics.findings import Cause
+    from stoker.verdicts.findings import Cause
 
 
 def causes(store: Store, run: RunRecord, jobs: Sequence[JobRecord]) -> "dict[int, Cause]":
@@ -18,7 +18,7 @@ def causes(store: Store, run: RunRecord, jobs: Sequence[JobRecord]) -> "dict[int
     failed = [job.id for job in jobs if job.started_at and job.failed and not job.machine_fault]
     if not failed:
         return {}
-    from stoker.store.verdicts import likely_causes
+    from stoker.store.results.causes import likely_causes
 
     return likely_causes(store, run.project, failed)
 

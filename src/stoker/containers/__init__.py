@@ -1,1 +1,1 @@
-"""Docker and Podman, confined to one job: its cards, its names, its logins and its lifetime."""
+"""Docker and Podman, confined to one job: its GPUs, its names, its logins and its lifetime."""

@@ -7,13 +7,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stoker.containers import ledger
 from stoker.containers.engine import Engine
 from stoker.errors import MachineError
-from stoker.gpu.card import Card, sysroot
+from stoker.gpu.model import Gpu, sysroot
 
 HOME_VARIABLES = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
 _LOGIN_VARIABLES = ("DOCKER_CONFIG", "REGISTRY_AUTH_FILE")
@@ -25,7 +25,7 @@ _ADDRESS_VARIABLES = (
 
 class Claim(Struct, frozen=True):
     token: str
-    cards: list[Card]
+    gpus: list[Gpu] = field(name="cards")
     folder: str
     """Private to the job, and removed with it."""
     home: str | None
@@ -38,10 +38,10 @@ class Claim(Struct, frozen=True):
     """DOCKER_HOST, before any step has changed it."""
 
     @classmethod
-    def new(cls, token: str, cards: Sequence[Card], folder: Path, home: Path | None = None) -> "Claim":
+    def new(cls, token: str, gpus: Sequence[Gpu], folder: Path, home: Path | None = None) -> "Claim":
         return cls(
             token,
-            [replace(card, processes=()) for card in cards],
+            [replace(gpu, processes=()) for gpu in gpus],
             str(folder.absolute()),
             str(home) if home else None,
             {name: os.environ.get(name) for name in (*HOME_VARIABLES, *_LOGIN_VARIABLES)} | {"HOME": str(Path.home())},
@@ -89,7 +89,7 @@ class Claim(Struct, frozen=True):
         return os.path.exists(os.path.join(self.folder, self._note(kind, name)))
 
     def register(self, engine: Engine, restarts: bool = False) -> None:
-        """Makes the engine known to the clean-up. One that does not answer is left out, since it would hold a card.
+        """Makes the engine known to the clean-up. One that does not answer is left out, since it would hold a GPU.
 
         `restarts` says that a container with a restart policy is about to be created.
         """

@@ -30,7 +30,7 @@ class Cleared(Struct):
     left: list[str] = []
     """A sentence on each thing that could not be removed."""
     may_run: bool = False
-    """Something that is left could still hold a card."""
+    """Something that is left could still hold a GPU."""
 
 
 def _remove_all(engine: Engine, listing: Sequence[str], removal: Sequence[str]) -> tuple[set[str], list[str]]:

@@ -237,14 +237,14 @@ class Rewriter:
     def _renumber(self, line: Line) -> None:
         """The host's number for a GPU would hide it in a container that holds only the job's."""
         given = given_variables(line, self.env)
-        if self.claim.cards and given.keys() & {CUDA, ROCR}:
+        if self.claim.gpus and given.keys() & {CUDA, ROCR}:
             inspected = self.engine.run("container", "inspect", line.operands[0])
             if inspected.returncode == 0 and not (about := json.loads(inspected.stdout)[0])["HostConfig"]["Privileged"]:
-                variables = renumbered(given, self.env, self.claim.cards, gpus_inside(about, self.claim.cards))
+                variables = renumbered(given, self.env, self.claim.gpus, gpus_inside(about, self.claim.gpus))
                 line.options += (Option("--env", f"{name}={value}") for name, value in variables.items())
 
     def _undoing(self, container: str) -> list[Option]:
-        """An image must not carry the job's label, or name this machine's cards."""
+        """An image must not carry the job's label, or name this machine's GPUs."""
         changes = [f'LABEL {ledger.LABEL}=""']
         listing = "{{range .Config.Env}}{{println .}}{{end}}"
         image, *given = self.engine.run(

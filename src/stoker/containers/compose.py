@@ -1,7 +1,7 @@
 """Makes a Compose project the job's own.
 
 Compose talks to the daemon itself, past any shim. So it is first asked for the project as it reads it, and is then run
-on a copy with the job's cards, names and label.
+on a copy with the job's GPUs, names and label.
 """
 
 import json
@@ -94,7 +94,7 @@ def confine_project(project: Table, claim: Claim, names: Names) -> list[str]:
     warnings, label, name = [], {ledger.LABEL: claim.token}, project["name"]
     project["name"] = claim.name(name)
     for key, service in project.get("services", {}).items():
-        narrowing = Narrowing(Line(_take_options(service), []), claim.cards, Path(claim.sysroot), "docker", os.environ)
+        narrowing = Narrowing(Line(_take_options(service), []), claim.gpus, Path(claim.sysroot), "docker", os.environ)
         _put_back(service, Line(narrowing.options(), []))
         warnings += narrowing.warnings
         service["labels"] = service.get("labels", {}) | label

@@ -71,7 +71,7 @@ def confine(
     except UnfinishedError as error:
         raise StokerError(f"the option {error} needs a value") from None
     names = Names(claim, engine)
-    narrowing = Narrowing(line, claim.cards, Path(claim.sysroot), engine.kind, env)
+    narrowing = Narrowing(line, claim.gpus, Path(claim.sysroot), engine.kind, env)
     alias = "".join(line.values("--name")[-1:]).removeprefix("/")
     options = []
     for option in narrowing.options():

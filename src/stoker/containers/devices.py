@@ -1,4 +1,4 @@
-"""Narrows each way of asking a container engine for GPUs to the cards of a lease."""
+"""Narrows each way of asking a container engine for GPUs to the GPUs of a lease."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 from stoker.containers.arguments import Line, Option, read_fields, write_fields
 from stoker.containers.numbers import by_host_numbers, renumbered
 from stoker.gpu import pci
-from stoker.gpu.card import Card
+from stoker.gpu.model import Gpu
 from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, ORDER, ROCR, cuda_names, entries, first
 
 _AMD = "AMD_VISIBLE_DEVICES"
@@ -48,20 +48,20 @@ def is_gpu_path(path: str) -> bool:
 class Narrowing:
     """Rewrites the options of one `create` or `run`."""
 
-    def __init__(self, line: Line, cards: Sequence[Card], root: Path, kind: str, env: Mapping[str, str]) -> None:
+    def __init__(self, line: Line, gpus: Sequence[Gpu], root: Path, kind: str, env: Mapping[str, str]) -> None:
         self.line = line
         self.root = root
         self.kind = kind
         self.env = env
-        self.cards = list(cards)
-        self.amd = [card for card in cards if card.vendor == "amd"]
-        self.nvidia = [card for card in cards if card.vendor == "nvidia"]
+        self.gpus = list(gpus)
+        self.amd = [gpu for gpu in gpus if gpu.vendor == "amd"]
+        self.nvidia = [gpu for gpu in gpus if gpu.vendor == "nvidia"]
         self.given = given_variables(line, env)
         self.privileged = line.has("--privileged")
         self.nodes: dict[str, str] = {}
         """The device files to pass, with their permissions."""
-        self.requested: list[Card] | None = None
-        """The NVIDIA cards that --gpus or a CDI name chose."""
+        self.requested: list[Gpu] | None = None
+        """The NVIDIA GPUs that --gpus or a CDI name chose."""
         self.by_cdi = False
         self.warnings: list[str] = []
 
@@ -69,10 +69,10 @@ class Narrowing:
         options = [new for option in self.line.options for new in self._rewrite(option)]
         if (self.given.get(_AMD) or "none") not in ("none", "void") or "amd" in self.line.values("--runtime"):
             self._pass_amd(self._choose(self.amd, self.given.get(_AMD, "all"), _AMD))
-        if self.privileged and (self.cards or any(map(self._exists, (_KFD, "/dev/nvidiactl")))):
+        if self.privileged and (self.gpus or any(map(self._exists, (_KFD, "/dev/nvidiactl")))):
             self.warnings.append(
                 "--privileged opens every GPU of this machine to the container. Only visibility variables keep it to "
-                "the job's cards; pass the devices that it needs in place of --privileged."
+                "the job's GPUs; pass the devices that it needs in place of --privileged."
             )
         variables = self._nvidia_variables()
         if self.privileged:
@@ -80,9 +80,9 @@ class Narrowing:
             if HIP in variables and CUDA in variables:  # as on the host, where ROCr's variable hides every AMD GPU
                 variables[HIP] = variables[CUDA]
         else:
-            passed = self.requested or [card for card in self.nvidia if card.id in entries(variables.get(NVIDIA, ""))]
-            inside = [card for card in self.cards if card in passed or card.device in self.nodes]
-            variables |= renumbered(self.given, self.env, self.cards, inside)
+            passed = self.requested or [gpu for gpu in self.nvidia if gpu.id in entries(variables.get(NVIDIA, ""))]
+            inside = [gpu for gpu in self.gpus if gpu in passed or gpu.device in self.nodes]
+            variables |= renumbered(self.given, self.env, self.gpus, inside)
         options = [
             option
             for option in options
@@ -122,45 +122,45 @@ class Narrowing:
             source = Path(node if os.path.exists(node) else os.devnull)
         return ":".join(filter(None, [str(source), "" if str(source) == node else node, access]))
 
-    def _choose(self, cards: list[Card], wanted: str, asked: str) -> list[Card]:
-        """Indices count the job's own cards. One that names none of them gets the next that is still unnamed."""
-        if not cards:
+    def _choose(self, gpus: list[Gpu], wanted: str, asked: str) -> list[Gpu]:
+        """Indices count the job's own GPUs. One that names none of them gets the next that is still unnamed."""
+        if not gpus:
             self._warn_of_none(asked)
         if wanted.strip() == "all":
-            return cards
-        if named := by_host_numbers(wanted, cards, is_handed_down=wanted == self.env.get(CUDA)):
+            return gpus
+        if named := by_host_numbers(wanted, gpus, is_handed_down=wanted == self.env.get(CUDA)):
             return named
-        known = {name: card for card in cards for name in (card.id, card.board)}
-        known |= {str(index): card for index, card in enumerate(cards)}
+        known = {name: gpu for gpu in gpus for name in (gpu.id, gpu.board)}
+        known |= {str(index): gpu for index, gpu in enumerate(gpus)}
         names = [entry.strip() for entry in wanted.split(",") if entry.strip()]
         chosen = list(dict.fromkeys(known[entry] for entry in names if entry in known))
-        if cards and (others := [entry for entry in names if entry not in known]):
-            chosen += [card for card in cards if card not in chosen][: len(others)]
-            ids = ", ".join(card.id for card in chosen)
+        if gpus and (others := [entry for entry in names if entry not in known]):
+            chosen += [gpu for gpu in gpus if gpu not in chosen][: len(others)]
+            ids = ", ".join(gpu.id for gpu in chosen)
             self.warnings.append(f"{asked} names GPUs that are not this job's ({', '.join(others)}); it gets {ids}.")
         return chosen
 
     def _warn_of_none(self, asked: str) -> None:
-        if not self.cards:
+        if not self.gpus:
             self.warnings.append(f"{asked} gives the container no GPU, since the job has leased none.")
 
     def _pass_kfd(self, access: str = "") -> None:
         if self.amd or self._exists(_KFD):
             self.nodes.setdefault(_KFD, access)
 
-    def _pass_amd(self, cards: list[Card]) -> None:
-        if cards:
+    def _pass_amd(self, gpus: list[Gpu]) -> None:
+        if gpus:
             self._pass_kfd()
-        self.nodes |= dict.fromkeys((card.device for card in cards), "")
+        self.nodes |= dict.fromkeys((gpu.device for gpu in gpus), "")
 
-    def _drm_nodes(self, card: Card, prefix: str) -> list[str]:
-        if card.vendor == "amd" and prefix == "renderD":
-            return [card.device]
-        device = f"class/drm/{card.id}/device" if card.vendor == "amd" else f"bus/pci/devices/{card.pci}"
+    def _drm_nodes(self, gpu: Gpu, prefix: str) -> list[str]:
+        if gpu.vendor == "amd" and prefix == "renderD":
+            return [gpu.device]
+        device = f"class/drm/{gpu.id}/device" if gpu.vendor == "amd" else f"bus/pci/devices/{gpu.pci}"
         return [f"{_DRI}/{path.name}" for path in (self.root / "sys" / device / "drm").glob(f"{prefix}*")]
 
     def _unleased_nodes(self) -> list[str]:
-        """Those of other vendors' cards, which Stoker does not share out."""
+        """Those of other vendors' GPUs, which Stoker does not share out."""
         nodes = []
         for path in sorted((self.root / _DRI[1:]).glob("*")):
             with suppress(OSError):
@@ -171,7 +171,7 @@ class Narrowing:
         return nodes
 
     def _pass_dri(self, access: str) -> None:
-        nodes = [*(node for card in self.cards for node in self._drm_nodes(card, "renderD")), *self._unleased_nodes()]
+        nodes = [*(node for gpu in self.gpus for node in self._drm_nodes(gpu, "renderD")), *self._unleased_nodes()]
         if not nodes:
             self._warn_of_none(_DRI)
         self.nodes |= dict.fromkeys(nodes, access)
@@ -179,9 +179,9 @@ class Narrowing:
     def _pass_named(self, node: str, access: str) -> None:
         family = node.rstrip("0123456789")
         if family == "/dev/nvidia":
-            mine = [card.device for card in self.nvidia if card.device]
+            mine = [gpu.device for gpu in self.nvidia if gpu.device]
         else:
-            mine = [own for card in self.cards for own in self._drm_nodes(card, os.path.basename(family))]
+            mine = [own for gpu in self.gpus for own in self._drm_nodes(gpu, os.path.basename(family))]
         if node not in mine:
             taken = {*self.nodes, *map(_source, self.line.options)}
             spare = next((own for own in mine if own not in taken), None)
@@ -193,13 +193,13 @@ class Narrowing:
         self.nodes[node] = access
 
     def _rule(self, rule: str) -> list[Option]:
-        """A container may make its own device files, so a rule for all minors would open every card."""
+        """A container may make its own device files, so a rule for all minors would open every GPU."""
         match re.split(r"[\s:]+", rule.strip()):
             case ["c" | "a", major, minor, access] if major in (_DRM_MAJOR, _NVIDIA_MAJOR):
                 if major == _DRM_MAJOR:
-                    nodes = [node for card in self.cards for node in self._drm_nodes(card, "renderD")]
+                    nodes = [node for gpu in self.gpus for node in self._drm_nodes(gpu, "renderD")]
                 else:
-                    nodes = [*(card.device for card in self.nvidia), *_NVIDIA_CONTROL_MINORS]
+                    nodes = [*(gpu.device for gpu in self.nvidia), *_NVIDIA_CONTROL_MINORS]
                 minors = [own for own in re.findall(r"\d+", " ".join(nodes)) if minor in ("*", own)]
                 return [Option("--device-cgroup-rule", f"c {major}:{own} {access}") for own in minors]
             case ["c" | "a", "*", *_]:
@@ -210,32 +210,32 @@ class Narrowing:
         fields = read_fields(value)
         count = next((text or key for key, text in fields if key == "count" or not text), "")
         wanted = dict(fields).get("device", "")
-        cards = self.amd if dict(fields).get("driver") == "amd" else self.nvidia or self.amd
+        gpus = self.amd if dict(fields).get("driver") == "amd" else self.nvidia or self.amd
         if not wanted and count not in ("all", "-1"):
             if not (count or "1").isdecimal() or len(count) > 4:
                 return [Option("--gpus", value)]  # the engine refuses it, in its own words
             wanted = ",".join(map(str, range(int(count or "1"))))
-        cards = self._choose(cards, wanted or "all", f"--gpus {value}")
-        if cards and cards[0].vendor == "amd":
-            self._pass_amd(cards)
+        gpus = self._choose(gpus, wanted or "all", f"--gpus {value}")
+        if gpus and gpus[0].vendor == "amd":
+            self._pass_amd(gpus)
             return []
         if self.kind == "podman":
-            return self._by_cdi("nvidia", cards)
-        self.requested = [*(self.requested or ()), *cards]
+            return self._by_cdi("nvidia", gpus)
+        self.requested = [*(self.requested or ()), *gpus]
         rest = [(key, text) for key, text in fields if text and key not in ("count", "device")]
-        return [Option("--gpus", write_fields([("device", _selectors(cards)), *rest]))] if cards else []
+        return [Option("--gpus", write_fields([("device", _selectors(gpus)), *rest]))] if gpus else []
 
     def _cdi(self, vendor: str, wanted: str) -> list[Option]:
-        cards = self._choose(self.amd if vendor == "amd" else self.nvidia, wanted, f"{vendor}.com/gpu={wanted}")
+        gpus = self._choose(self.amd if vendor == "amd" else self.nvidia, wanted, f"{vendor}.com/gpu={wanted}")
         if vendor != "amd":
-            return self._by_cdi(vendor, cards)
-        self._pass_amd(cards)  # AMD's CDI indices need not follow ROCm's, and stand for no more than these nodes
+            return self._by_cdi(vendor, gpus)
+        self._pass_amd(gpus)  # AMD's CDI indices need not follow ROCm's, and stand for no more than these nodes
         return []
 
-    def _by_cdi(self, vendor: str, cards: list[Card]) -> list[Option]:
-        new = [card for card in cards if card not in (self.requested or ())]
+    def _by_cdi(self, vendor: str, gpus: list[Gpu]) -> list[Option]:
+        new = [gpu for gpu in gpus if gpu not in (self.requested or ())]
         self.requested, self.by_cdi = [*(self.requested or ()), *new], True
-        return [Option("--device", f"{vendor}.com/gpu={card.selector}") for card in new]
+        return [Option("--device", f"{vendor}.com/gpu={gpu.selector}") for gpu in new]
 
     def _nvidia_variables(self) -> dict[str, str]:
         """CUDA images set NVIDIA_VISIBLE_DEVICES=all themselves, and NVIDIA's runtime may be the engine's default."""
@@ -255,9 +255,9 @@ class Narrowing:
         """A privileged container has all of the machine's GPUs, so the machine's numbers hold there."""
         if self.amd or not (self.nvidia or self._exists("/dev/nvidiactl")) or self.given.get(CUDA) in ("", "-1"):
             return {}
-        cards = self.requested or self.nvidia
-        chosen = self._choose(cards, self.given.get(CUDA, "all"), CUDA) if cards else []
-        if any(card.number is not None for card in chosen) and self._sees_every_nvidia_gpu():
+        gpus = self.requested or self.nvidia
+        chosen = self._choose(gpus, self.given.get(CUDA, "all"), CUDA) if gpus else []
+        if any(gpu.number is not None for gpu in chosen) and self._sees_every_nvidia_gpu():
             return {CUDA: ",".join(cuda_names(chosen)), ORDER: BUS_ORDER}
         return {CUDA: _selectors(chosen)}
 
@@ -275,5 +275,5 @@ class Narrowing:
         return {ROCR: wanted} if HIP in self.given else {ROCR: wanted, HIP: first(len(entries(wanted)))}
 
 
-def _selectors(cards: Sequence[Card]) -> str:
-    return ",".join(card.selector for card in cards)
+def _selectors(gpus: Sequence[Gpu]) -> str:
+    return ",".join(gpu.selector for gpu in gpus)

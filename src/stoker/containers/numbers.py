@@ -3,43 +3,43 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stoker.gpu.card import Card
+from stoker.gpu.model import Gpu
 from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, ORDER, ROCR, entries, first
 
 
-def by_host_numbers(value: str, cards: Sequence[Card], is_handed_down: bool) -> list[Card]:
+def by_host_numbers(value: str, gpus: Sequence[Gpu], is_handed_down: bool) -> list[Gpu]:
     """The leased NVIDIA GPUs that `value` names, if it holds the host's numbers for them; otherwise none.
 
     It does if it is the host's own value, or if it makes no sense as a count of the job's GPUs from 0.
     """
     wanted = entries(value)
-    numbered = {str(card.number): card for card in cards if card.number is not None}
-    counts_from_zero = set(wanted) <= set(entries(first(len(cards))))
+    numbered = {str(gpu.number): gpu for gpu in gpus if gpu.number is not None}
+    counts_from_zero = set(wanted) <= set(entries(first(len(gpus))))
     if set(wanted) <= numbered.keys() and (is_handed_down or not counts_from_zero):
         return [numbered[number] for number in wanted]
     return []
 
 
-def _positions(named: Sequence[Card], inside: Sequence[Card]) -> str:
-    return ",".join(str(inside.index(card)) for card in named if card in inside)
+def _positions(named: Sequence[Gpu], inside: Sequence[Gpu]) -> str:
+    return ",".join(str(inside.index(gpu)) for gpu in named if gpu in inside)
 
 
 def renumbered(
-    given: Mapping[str, str], host: Mapping[str, str], cards: Sequence[Card], inside: Sequence[Card]
+    given: Mapping[str, str], host: Mapping[str, str], gpus: Sequence[Gpu], inside: Sequence[Gpu]
 ) -> dict[str, str]:
     """New values for those of the variables `given` to a container that hold the host's numbers.
 
-    `cards` are the job's GPUs, and `inside` those that the container has.
+    `gpus` are the job's GPUs, and `inside` those that the container has.
     """
     variables: dict[str, str] = {}
-    nvidia = [card for card in cards if card.vendor == "nvidia"]
+    nvidia = [gpu for gpu in gpus if gpu.vendor == "nvidia"]
     if named := by_host_numbers(given.get(CUDA, ""), nvidia, is_handed_down=given.get(CUDA) == host.get(CUDA)):
-        in_bus_order = sorted((card for card in nvidia if card in inside), key=lambda card: card.pci)
+        in_bus_order = sorted((gpu for gpu in nvidia if gpu in inside), key=lambda gpu: gpu.pci)
         variables |= {CUDA: _positions(named, in_bus_order), ORDER: BUS_ORDER}
     if ROCR in given and given[ROCR] == host.get(ROCR):
-        amd = {card.selector: card for card in cards if card.vendor == "amd"}
+        amd = {gpu.selector: gpu for gpu in gpus if gpu.vendor == "amd"}
         named = [amd[number] for number in entries(given[ROCR]) if number in amd]
-        variables[ROCR] = _positions(named, [card for card in amd.values() if card in inside])
+        variables[ROCR] = _positions(named, [gpu for gpu in amd.values() if gpu in inside])
         if given.get(HIP) in (None, first(len(named))):  # anything else is a choice among them, and still holds
             variables[HIP] = first(len(entries(variables[ROCR])))
     if CUDA in variables and not given.get(ROCR) and given.get(HIP) == given[CUDA]:  # the host keeps the two equal
@@ -47,7 +47,7 @@ def renumbered(
     return variables
 
 
-def gpus_inside(about: Mapping[str, Any], cards: Sequence[Card]) -> list[Card]:
+def gpus_inside(about: Mapping[str, Any], gpus: Sequence[Gpu]) -> list[Gpu]:
     """Those of the job's GPUs that a container has. `about` is what the engine's `inspect` says of it."""
     host_config, config = about["HostConfig"], about["Config"]
     nodes = [device["PathInContainer"] for device in host_config.get("Devices") or ()]
@@ -56,6 +56,4 @@ def gpus_inside(about: Mapping[str, Any], cards: Sequence[Card]) -> list[Card]:
     words += (entry for entry in config.get("Env") or () if entry.startswith(f"{NVIDIA}="))
     uuids = [uuid for word in words for uuid in entries(word.rpartition("=")[2])]
     lists_no_nodes = not nodes  # as rootless Podman does, whatever it has passed
-    return [
-        card for card in cards if card.id in uuids or card.device in nodes or (card.vendor == "amd" and lists_no_nodes)
-    ]
+    return [gpu for gpu in gpus if gpu.id in uuids or gpu.device in nodes or (gpu.vendor == "amd" and lists_no_nodes)]

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 
 from stoker.engine.tasks import Task
-from stoker.store.records import JobRecord
+from stoker.store.history.records import JobRecord
 
 DAYS = 30
 """How long a job waits before it fails, as on GitHub."""

@@ -2,7 +2,7 @@
 
 from stoker.expressions.evaluator import Scope
 from stoker.expressions.values import Value, to_text
-from stoker.protocol.names import RETENTION_DAYS
+from stoker.protocol.storage_rules import RETENTION_DAYS
 from stoker.workflow.evaluation import EvaluationError, text_of
 from stoker.workflow.model import Workflow
 from stoker.workflow.triggers import PULL_REQUEST_EVENTS, Event

@@ -23,11 +23,11 @@ from stoker.engine.run import ActiveRun
 from stoker.engine.sources import Sources
 from stoker.engine.tally import Try
 from stoker.errors import StokerError
-from stoker.pools.registry import Pools
-from stoker.protocol.cancel_notes import CancelNote
-from stoker.store.owners import Owner
-from stoker.store.records import RunRecord
+from stoker.pools.registry import PoolRegistry
+from stoker.store.history.records import RunRecord
+from stoker.store.scheduling.owners import Owner
 from stoker.store.store import Store, is_damage
+from stoker.transport.cancel_notes import CancelNote
 from stoker.workflow.model import Conclusion, Workflow
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class Engine:
         self,
         store: Store,
         settings: Settings,
-        pools: Pools,
+        pools: PoolRegistry,
         observer: Observer,
         owner: Owner | None = None,
         policy: "Policy | None" = None,

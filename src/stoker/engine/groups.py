@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from stoker.engine.tasks import Task
-from stoker.store.groups import Groups, Member
+from stoker.store.scheduling.concurrency_groups import Groups, Member
 
 if TYPE_CHECKING:
     from stoker.engine.run import ActiveRun

@@ -17,13 +17,13 @@ from stoker.engine.sources import Located, Sources
 from stoker.engine.superseded import superseded
 from stoker.engine.threads import in_thread
 from stoker.errors import StokerError
-from stoker.protocol import api, wire
-from stoker.store.artifacts import ArtifactRecord
+from stoker.protocol import job_api, wire
 from stoker.store.caches import BY_HAND
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.artifacts import ArtifactRecord
+from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
 
-_HARMLESS_TO_REPEAT = (api.ReadBlob, api.WriteUpload, api.GetCredentials)
+_HARMLESS_TO_REPEAT = (job_api.ReadBlob, job_api.WriteUpload, job_api.GetCredentials)
 
 
 def _check_artifact_access(run: RunRecord, other: RunRecord) -> None:
@@ -47,7 +47,7 @@ class JobApi:
         run: RunRecord,
         job: JobRecord,
         cache_mode: str,
-        credentials: Callable[[], Awaitable[api.Credentials]],
+        credentials: Callable[[], Awaitable[job_api.Credentials]],
     ) -> None:
         """`sources` raises StokerError if the repository has left the configuration since the job started."""
         self._store = store
@@ -64,7 +64,7 @@ class JobApi:
         self._cache_scope = self._cache_prefix + run.ref
         self._credentials = credentials
         self._handles = Handles(scratch / f"job-{job.id}")
-        self._artifacts: dict[int, api.Artifact] = {}
+        self._artifacts: dict[int, job_api.Artifact] = {}
         self._located: dict[int, Located] = {}
         self._pending: dict[int, asyncio.Task[None]] = {}
 
@@ -107,44 +107,44 @@ class JobApi:
             task.cancel()
         self._handles.close()
 
-    async def _handle(self, request: api.Request) -> object:
+    async def _handle(self, request: job_api.Request) -> object:
         store, run, handles = self._store, self._run, self._handles
         match request:
-            case api.ReadBlob():
+            case job_api.ReadBlob():
                 with self._readable(request.handle).open("rb") as file:
-                    return os.pread(file.fileno(), min(request.size, api.CHUNK), request.offset)
-            case api.StartUpload():
+                    return os.pread(file.fileno(), min(request.size, job_api.CHUNK), request.offset)
+            case job_api.StartUpload():
                 handle, path = handles.new("upload")
                 path.touch()
                 return handle
-            case api.WriteUpload():
+            case job_api.WriteUpload():
                 with handles.given("upload", request.handle).open("r+b") as upload:
                     upload.seek(request.offset)
                     return upload.write(request.data)
-            case api.ArrangeUpload():
+            case job_api.ArrangeUpload():
                 path = handles.given("upload", request.handle)
                 return await asyncio.to_thread(uploads.arrange, path, request.spans)
-            case api.GetCredentials():
+            case job_api.GetCredentials():
                 return await self._credentials()
-            case api.GetSource() | api.GetSubmodule():
+            case job_api.GetSource() | job_api.GetSubmodule():
                 return await self._source(request)
-            case api.GetAction():
+            case job_api.GetAction():
                 self._scratch.mkdir(exist_ok=True)
                 located = await in_thread(self._sources.locate_used, request.repository, request.ref)
                 tar = await in_thread(self._sources.archive, located, self._scratch)
-                return api.Tree(located.commit, self._blob(tar), located.note)
-            case api.GetLfsObject():
+                return job_api.Tree(located.commit, self._blob(tar), located.note)
+            case job_api.GetLfsObject():
                 source = await self._given_source(request.source)
                 return self._blob(await in_thread(self._sources.lfs_object, source, request.oid))
-            case api.GetUv():
+            case job_api.GetUv():
                 from stoker.pools.bundle import uv_folder
 
                 return self._blob(await asyncio.to_thread(uv_folder, request.platform, store.home) / request.program)
-            case api.CheckArtifact():
+            case job_api.CheckArtifact():
                 return store.artifacts.name_for(self._job, request.name, overwrite=False)
-            case api.DeleteArtifact():
+            case job_api.DeleteArtifact():
                 return store.artifacts.remove([one for one in store.artifacts.of_run(run.id) if one.id == request.id])
-            case api.SaveArtifact():
+            case job_api.SaveArtifact():
                 path = handles.given("upload", request.upload)
                 digest = await asyncio.to_thread(
                     uploads.make_artifact, path, request.name, request.digest, request.is_zip
@@ -153,37 +153,37 @@ class JobApi:
                     self._job, request.name, path, digest, request.overwrite, request.retention_days
                 )
                 return self._artifact(saved)
-            case api.ListArtifacts():
+            case job_api.ListArtifacts():
                 other = store.runs.get(request.run or run.id)
                 _check_artifact_access(run, other)
                 return [self._artifact(artifact) for artifact in store.artifacts.of_run(other.id)]
-            case api.GetArtifactTraffic():
+            case job_api.GetArtifactTraffic():
                 own = (one for one in store.artifacts.of_run(run.id) if one.job == self._job.id)
                 uploaded = {one.name: self._blob(store.artifacts.path(one)) for one in own}
-                return api.ArtifactTraffic(uploaded, list(map(self._blob, handles.all("downloaded"))))
-            case api.SaveReports():
+                return job_api.ArtifactTraffic(uploaded, list(map(self._blob, handles.all("downloaded"))))
+            case job_api.SaveReports():
                 seen, path = (
                     observation(store, run, self._request, self._job),
                     handles.given("upload", request.upload),
                 )
                 await asyncio.to_thread(save_reports, store.home, seen, path, bool(store.database.on_wait))
                 return None
-            case api.FindCache():
+            case job_api.FindCache():
                 entry = store.caches.find(run.project, self._cache_refs(), request.keys, request.version)
-                return entry and api.CacheHit(entry.key, self._held(store.caches.path(entry)))
-            case api.ListCacheVersions():
+                return entry and job_api.CacheHit(entry.key, self._held(store.caches.path(entry)))
+            case job_api.ListCacheVersions():
                 return store.caches.versions(run.project, self._cache_refs(), request.prefix)
-            case api.CheckCache():
+            case job_api.CheckCache():
                 self._check_cache_mode()
                 return store.caches.is_free(run.project, self._cache_scope, request.key, request.version)
-            case api.SaveCache():
+            case job_api.SaveCache():
                 self._check_cache_mode()
                 path, limits = handles.given("upload", request.upload), self._limits
                 saved_id = store.caches.add(run.project, self._cache_scope, request.key, request.version, path)
                 size = int(limits.cache_size_gb * 1024**3)
                 store.caches.shrink(run.project, run.origin == "hand", limits.cache_days, size)
                 return saved_id
-            case api.CancelRuns():
+            case job_api.CancelRuns():
                 older = superseded(run, store.runs.unfinished(), request)
                 return [one.id for one in older if store.runs.ask_to_cancel(one.id, f"run {run.id} superseded it")]
 
@@ -191,11 +191,11 @@ class JobApi:
         if self._cache_mode not in ("write", "write-only"):
             raise StokerError(f"cache write denied: the job's cache-mode is '{self._cache_mode}'")
 
-    def _held(self, path: Path) -> api.Blob:
+    def _held(self, path: Path) -> job_api.Blob:
         """A second name for a stored file, which keeps it until the job ends even if it is evicted."""
         handle, link = self._handles.new("blob")
         link.hardlink_to(path)
-        return api.Blob(handle, link.stat().st_size)
+        return job_api.Blob(handle, link.stat().st_size)
 
     def _readable(self, handle: int) -> Path:
         """An artifact is held from its first reading on, since a merge deletes what it has downloaded."""
@@ -215,20 +215,22 @@ class JobApi:
         own = [BY_HAND + ref for ref in refs] if self._run.origin == "hand" else [self._cache_scope]
         return list(dict.fromkeys([*own, *refs]))
 
-    def _blob(self, path: Path, kind: str = "blob") -> api.Blob:
+    def _blob(self, path: Path, kind: str = "blob") -> job_api.Blob:
         handle, link = self._handles.new(kind)
         link.symlink_to(path)
-        return api.Blob(handle, path.stat().st_size)
+        return job_api.Blob(handle, path.stat().st_size)
 
-    def _artifact(self, record: ArtifactRecord) -> api.Artifact:
+    def _artifact(self, record: ArtifactRecord) -> job_api.Artifact:
         if record.id not in self._artifacts:  # the toolkit lists all of them before each download
             path = self._store.artifacts.path(record)
             blob = self._blob(path, "artifact")
-            self._artifacts[record.id] = api.Artifact(record.id, record.name, record.digest, blob, path.stat().st_mtime)
+            self._artifacts[record.id] = job_api.Artifact(
+                record.id, record.name, record.digest, blob, path.stat().st_mtime
+            )
         return self._artifacts[record.id]
 
-    async def _locate(self, request: api.GetSource | api.GetSubmodule) -> Located:
-        if isinstance(request, api.GetSource):
+    async def _locate(self, request: job_api.GetSource | job_api.GetSubmodule) -> Located:
+        if isinstance(request, job_api.GetSource):
             return await in_thread(self._sources.locate, request.repository, request.ref)
         parent = await self._given_source(request.parent)
         return await in_thread(self._sources.submodule, parent, request.path, request.url, request.commit)
@@ -236,15 +238,17 @@ class JobApi:
     async def _given_source(self, handle: int) -> Located:
         if handle not in self._located:  # it was given before a restart
             asked = self._handles.given("source", handle).read_bytes()
-            request = msgspec.msgpack.decode(asked, type=api.GetSource | api.GetSubmodule)
+            request = msgspec.msgpack.decode(asked, type=job_api.GetSource | job_api.GetSubmodule)
             self._located[handle] = await self._locate(request)
         return self._located[handle]
 
-    async def _source(self, request: api.GetSource | api.GetSubmodule) -> api.Source:
+    async def _source(self, request: job_api.GetSource | job_api.GetSubmodule) -> job_api.Source:
         handle, asked = self._handles.new("source")
         asked.write_bytes(wire.encode(request))
         located = self._located[handle] = await self._locate(request)
-        tags = isinstance(request, api.GetSource) and request.tags
+        tags = isinstance(request, job_api.GetSource) and request.tags
         pack = await in_thread(self._sources.pack, located, request.depth, tags, self._scratch)
         blob = self._blob(pack.path)
-        return api.Source(handle, located.commit, located.ref, located.url, blob, pack.shallow, pack.refs, located.note)
+        return job_api.Source(
+            handle, located.commit, located.ref, located.url, blob, pack.shallow, pack.refs, located.note
+        )

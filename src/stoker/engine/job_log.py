@@ -4,8 +4,8 @@ import errno
 from collections import deque
 
 from stoker.protocol.events import Log
-from stoker.store.logs import Logs
-from stoker.store.records import JobRecord
+from stoker.store.history.logs import Logs
+from stoker.store.history.records import JobRecord
 
 _MAX_HELD = 4 * 1024 * 1024
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
 
 
 class Observer(Protocol):

@@ -9,12 +9,12 @@ import msgspec
 from stoker.config.labels import Need
 from stoker.config.runners import Runner
 from stoker.config.settings import RunnerEntry, Settings
-from stoker.engine.attempt import Progress
+from stoker.engine.launch import LaunchRecord
 from stoker.errors import StokerError
 from stoker.protocol import wire
 from stoker.protocol.events import Released
 from stoker.protocol.spec import JobSpec, Options
-from stoker.store.journal import Journal
+from stoker.store.scheduling.journal import Journal
 from stoker.workflow.model import Job, Origin
 from stoker.workflow.nodes import Position
 
@@ -30,7 +30,7 @@ def _empty_spec(job_id: int, pool: str, settings: Settings) -> JobSpec:
         name=f"job {job_id}",
         job=Job(Position(1, 1), "orphan"),
         runner=Runner(["self-hosted"], Need(count=0), RunnerEntry(pool=pool)),
-        cards=(),
+        gpus=(),
         file="",
         origin=Origin(),
         workflow_env=None,
@@ -51,7 +51,7 @@ def _empty_spec(job_id: int, pool: str, settings: Settings) -> JobSpec:
 class _Orphan:
     """Stands for the job before its pool. It ignores everything but the job's release."""
 
-    def __init__(self, journal: Journal, job_id: int, spec: JobSpec, progress: Progress) -> None:
+    def __init__(self, journal: Journal, job_id: int, spec: JobSpec, progress: LaunchRecord) -> None:
         self.spec = spec
         self.docket = progress.docket
         self._journal = journal
@@ -78,7 +78,7 @@ def end_orphan(engine: "Engine", job_id: int, reason: str) -> None:
     if not (launch := journal.launch(job_id)):
         return
     try:
-        progress = msgspec.json.decode(launch, type=Progress)
+        progress = msgspec.json.decode(launch, type=LaunchRecord)
         pool = engine.pools.get(progress.pool, progress.pool_entry)
     except (msgspec.DecodeError, StokerError) as error:
         log.error("cannot reach job %d, which ends once its agent has waited in vain: %s", job_id, error)

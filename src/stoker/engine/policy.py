@@ -6,9 +6,9 @@ from typing import Protocol
 from msgspec import Struct
 
 from stoker.engine.request import RunRequest
-from stoker.protocol.api import Credentials
+from stoker.protocol.job_api import Credentials
 from stoker.protocol.spec import JobSpec
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
 
 
 class Grant(Struct, frozen=True):

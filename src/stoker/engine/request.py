@@ -15,7 +15,7 @@ from stoker.workflow.selection import Selection
 from stoker.workflow.triggers import Event, is_from_fork
 
 if TYPE_CHECKING:
-    from stoker.store.records import RunOrigin, RunRecord
+    from stoker.store.history.records import RunOrigin, RunRecord
 
 
 def call_key(reference: Reference, caller: Workflow) -> str:

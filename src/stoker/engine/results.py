@@ -12,8 +12,8 @@ from stoker.errors import StokerError
 from stoker.protocol.events import Annotation, Finished
 from stoker.results.model import Observation, Report
 from stoker.store.database import Database
-from stoker.store.observations import Observations, own_source
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.results.observations import Observations, own_source
 from stoker.store.store import Store
 
 
@@ -37,7 +37,7 @@ def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecor
         hardware=job.hardware,
         conclusion="failure" if job.timed_out else job.conclusion or "",
         machine_fault=job.machine_fault,
-        driver=job.identity.cards[0].driver if job.identity and job.identity.cards else "",
+        driver=job.identity.gpus[0].driver if job.identity and job.identity.gpus else "",
         sweep=str(run.id) if job.copy else "",
         by_hand=run.origin == "hand",
     )
@@ -70,7 +70,7 @@ def observe(
 
 def save_reports(home: Path, seen: Observation, upload: Path, is_patient: bool) -> None:
     """For a thread, and so with a connection of its own. If patient, it waits for the store as the service does."""
-    from stoker.store.results import Results
+    from stoker.store.results.reports import Results
 
     try:
         reports = msgspec.msgpack.decode(upload.read_bytes(), type=list[Report])

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from stoker.config.runners import resolve
 from stoker.engine import facts
 from stoker.engine.approvals import Approvals
-from stoker.engine.attempt import Attempt, Progress
 from stoker.engine.graph import Graph, secrets_reaching
 from stoker.engine.job_api import JobApi
+from stoker.engine.launch import JobLaunch, LaunchRecord
 from stoker.engine.orphans import end_orphan
 from stoker.engine.request import RunRequest, call_key
 from stoker.engine.results import observe
@@ -25,11 +25,11 @@ from stoker.engine.tally import Tally
 from stoker.engine.tasks import Task
 from stoker.errors import MachineError, StokerError
 from stoker.protocol import wire
-from stoker.protocol.api import Credentials
 from stoker.protocol.events import Finished
+from stoker.protocol.job_api import Credentials
 from stoker.protocol.spec import JobSpec
-from stoker.store.groups import MAX_QUEUE, Member
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.scheduling.concurrency_groups import MAX_QUEUE, Member
 from stoker.workflow.evaluation import EvaluationError
 from stoker.workflow.legs import Leg, labels_of
 from stoker.workflow.model import Job, Workflow
@@ -52,7 +52,7 @@ class ActiveRun:
         self._secrets = {name: value for name, value in secrets.items() if name == "GITHUB_TOKEN" or not from_fork}
         self._scratch = engine.owner.scratch / str(record.id)
         self._jobs: dict[Task, JobRecord] = {}
-        self._attempts: dict[Task, Attempt] = {}
+        self._attempts: dict[Task, JobLaunch] = {}
         self._approvals = Approvals()
         self._sources: Sources | None = None
         self._orphans: set[int] = set()
@@ -105,7 +105,7 @@ class ActiveRun:
         self._jobs = {tasks[job.key]: job for job in jobs if job.current and job.status != "completed"}
         for task, job in list(self._jobs.items()):
             if launch := self._store.journal.launch(job.id):
-                progress = msgspec.json.decode(launch, type=Progress)
+                progress = msgspec.json.decode(launch, type=LaunchRecord)
                 if not progress.docket.has_begun:  # no pool has it: today's configuration holds
                     self._store.journal.forget_launch(job.id)
                     progress.pool = ""
@@ -114,7 +114,7 @@ class ActiveRun:
                 else:
                     self._launch(task, progress)
             elif job.awaits_approval:
-                self._launch(task, Progress.new())
+                self._launch(task, LaunchRecord.new())
 
     def _copies(self, job: Job, leg: Leg) -> list[Copy]:
         assert self._request.sweep
@@ -143,7 +143,7 @@ class ActiveRun:
 
     def approve(self, job_ids: Collection[int], actor: str) -> None:
         for task in self._approvals.grant(job_ids, actor):
-            self._launch(task, Progress.new())
+            self._launch(task, LaunchRecord.new())
 
     def fail_overdue_approvals(self) -> None:
         if overdue := self._approvals.take_overdue():
@@ -179,7 +179,7 @@ class ActiveRun:
                 case "launch" if task.stop_reason:
                     self._finish(task, Finished("cancelled"))
                 case "launch":
-                    self._launch(task, Progress.new())
+                    self._launch(task, LaunchRecord.new())
                 case "stop" if task in self._attempts:
                     self._attempts[task].send(wire.Cancel(task.stop_reason, task.stopped_by_force))
                 case "stop" if task in self._approvals.waiting:
@@ -224,7 +224,7 @@ class ActiveRun:
             self._jobs[task].copy = task.copy.label if task.copy else ""
         return self._jobs[task]
 
-    def _launch(self, task: Task, progress: Progress) -> None:
+    def _launch(self, task: Task, progress: LaunchRecord) -> None:
         assert task.node
         try:
             self._start(task, progress)
@@ -238,7 +238,7 @@ class ActiveRun:
             end_orphan(self._engine, self._job(task).id, outcome.reason)
         self._finish(task, outcome)
 
-    def _start(self, task: Task, progress: Progress) -> None:
+    def _start(self, task: Task, progress: LaunchRecord) -> None:
         engine, request, job = self._engine, self._request, self._job(task)
         spec = job_spec(task, engine.settings, request)
         job.labels = tuple(spec.runner.labels)
@@ -275,7 +275,7 @@ class ActiveRun:
         )
         tally = Tally(request.sweep) if request.sweep and task.copy else None
         released, will_repeat = partial(self._released, task), partial(self._will_repeat, task)
-        attempt = self._attempts[task] = Attempt(engine, spec, job, progress, api, released, will_repeat, tally)
+        attempt = self._attempts[task] = JobLaunch(engine, spec, job, progress, api, released, will_repeat, tally)
         if task.stop_reason:
             attempt.send(wire.Cancel(task.stop_reason, task.stopped_by_force))
 
@@ -288,8 +288,8 @@ class ActiveRun:
         grant = Grant(self.record, self._job(task), self._request, spec, environment, task.permissions(), reaching)
         return await self._engine.policy.credentials(grant)
 
-    def _will_repeat(self, task: Task, attempt: Attempt) -> bool:
-        """After the machine's fault. A sweep's copy is there to try its own cards, and no others."""
+    def _will_repeat(self, task: Task, attempt: JobLaunch) -> bool:
+        """After the machine's fault. A sweep's copy is there to try its own GPUs, and no others."""
         progress = attempt.progress
         if progress.is_repeat or task.stop_reason or (task.copy and (progress.hardware_fault or progress.outcome)):
             return False
@@ -297,7 +297,7 @@ class ActiveRun:
         may_have_acted = progress.began_a_step or (bool(progress.docket.agent) and progress.outcome is None)
         return not may_have_acted or may_repeat(attempt.spec, task.permissions())
 
-    def _released(self, task: Task, attempt: Attempt) -> None:
+    def _released(self, task: Task, attempt: JobLaunch) -> None:
         with self._engine.changing():
             del self._attempts[task]
             if attempt.tally:

@@ -20,7 +20,7 @@ CANCEL_MINUTES = 5
 
 
 def swept_runner(runner: runners.Runner, sweep: Sweep) -> runners.Runner:
-    """A runner that names no count would take every card at once, and then none could be told from another."""
+    """A runner that names no count would take every GPU at once, and then none could be told from another."""
     count = sweep.gpus or (1 if runner.need.count is None else runner.need.count)
     return replace(runner, need=replace(runner.need, count=count))
 
@@ -33,7 +33,7 @@ def job_spec(task: Task, settings: Settings, request: RunRequest) -> JobSpec:
     masks = (value for caller in task.callers() if caller.inner for value in caller.inner.secrets.values())
     runner = runners.resolve(labels_of(job, scope), settings)
     timeout = 60 * (number_of(job.timeout_minutes, scope) or TIMEOUT_MINUTES)
-    cards = task.copy.place.cards if task.copy else ()
+    gpus = task.copy.place.gpus if task.copy else ()
     if sweep and task.copy:
         job, runner, timeout = (
             sweep.rewrite(job),
@@ -44,7 +44,7 @@ def job_spec(task: Task, settings: Settings, request: RunRequest) -> JobSpec:
         name=task.name,
         job=job,
         runner=runner,
-        cards=cards,
+        gpus=gpus,
         file=instance.workflow.file,
         origin=instance.workflow.origin,
         workflow_env=instance.workflow.env,

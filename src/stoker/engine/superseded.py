@@ -2,8 +2,8 @@
 
 import os
 
-from stoker.protocol.api import CancelRuns
-from stoker.store.records import RunRecord
+from stoker.protocol.job_api import CancelRuns
+from stoker.store.history.records import RunRecord
 
 
 def superseded(own: RunRecord, unfinished: list[RunRecord], request: CancelRuns) -> list[RunRecord]:

@@ -26,13 +26,13 @@ class Sweep(Struct, frozen=True):
     """With none, the whole job is repeated."""
     fail_pattern: str = ""
     gpus: int | None = None
-    """How many cards each try gets, if not what its runner asks for."""
+    """How many GPUs each try gets, if not what its runner asks for."""
 
     def copies(self, places: list[Place]) -> list[Copy]:
         """Round by round, so that a sweep that is cut short has tried every place alike."""
         rounds = [""] if self.step else [f"#{number + 1}" for number in range(self.repeats)]
         several = len({one.machine for one in places}) > 1
-        names = [":".join(filter(None, (one.machine * several, "+".join(one.cards)))) or one.machine for one in places]
+        names = [":".join(filter(None, (one.machine * several, "+".join(one.gpus)))) or one.machine for one in places]
         return [Copy(one, name + suffix) for suffix in rounds for one, name in zip(places, names, strict=True)]
 
     def rewrite(self, job: Job) -> Job:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.protocol.api import Span
+from stoker.protocol.job_api import Span
 
 
 def arrange(path: Path, spans: list[Span]) -> int:

@@ -10,11 +10,11 @@ from stoker.github import jobs as listing
 from stoker.github.actions import Actions, Artifact, Job, Run
 from stoker.github.client import RefusedError, TooLargeError
 from stoker.github.progress import Counts, Watcher
-from stoker.results.archives import reports_in
-from stoker.results.distinct import distinct
+from stoker.reports.archives import reports_in
+from stoker.reports.duplicates import distinct
+from stoker.reports.readers import read, warning
 from stoker.results.model import Observation, Report
-from stoker.results.readers import read, warning
-from stoker.store.imports import Imports
+from stoker.store.results.imports import Imports
 from stoker.store.store import Store
 
 BARREN_AFTER = 10

@@ -12,7 +12,7 @@ from stoker.github.artifacts import ArtifactChoice, ArtifactReader
 from stoker.github.client import MalformedError, RefusedError, UnavailableError
 from stoker.github.progress import Counts, Watcher
 from stoker.results.model import Observation
-from stoker.store.imports import Imports
+from stoker.store.results.imports import Imports
 from stoker.store.store import Store
 
 _DAY = 86_400

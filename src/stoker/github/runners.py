@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from stoker.github.actions import Job, Run
-from stoker.store.imports import Placement
+from stoker.store.results.imports import Placement
 
 _HOSTED = re.compile(r"GitHub Actions( \d+)?|Hosted Agent")
 _ENOUGH = 5

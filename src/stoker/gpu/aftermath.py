@@ -1,13 +1,13 @@
-"""Confirms that a job gave its cards' memory back."""
+"""Confirms that a job gave its GPUs' memory back."""
 
 import time
 from collections.abc import Sequence
 from functools import partial
 
 from stoker.config.health import Health
-from stoker.gpu.card import Card
 from stoker.gpu.child import ask, at_once
 from stoker.gpu.findings import Checkup, Finding
+from stoker.gpu.model import Gpu
 from stoker.gpu.sensor import gib, patience, sensor_for
 
 _SETTLING = 5.0
@@ -15,11 +15,11 @@ _SETTLING = 5.0
 _SLACK = 256 * 2**20
 
 
-def _look(card: Card, before: int | None, settling: float) -> list[Finding]:
-    sensor = sensor_for(card)
+def _look(gpu: Gpu, before: int | None, settling: float) -> list[Finding]:
+    sensor = sensor_for(gpu)
     if sensor.gone():
         return []
-    if card.shares_memory or sensor.drives_display():  # a desktop's use comes and goes
+    if gpu.shares_memory or sensor.drives_display():  # a desktop's use comes and goes
         before = None
     deadline, pause = time.monotonic() + settling, 0.005
     while True:
@@ -33,26 +33,24 @@ def _look(card: Card, before: int | None, settling: float) -> list[Finding]:
     holders = ", ".join(map(str, processes))
     advice = "Stoker ends only the processes that it started"
     if kept > _SLACK:
-        message = f"{gib(kept)} of {card.id}'s memory did not come back"
+        message = f"{gib(kept)} of {gpu.id}'s memory did not come back"
         if holders:
             return [Finding("memory", "warning", f"{message}; it is used outside Stoker by {holders}", advice)]
-        return [Finding("memory", "warning", f"{message}, and no process is seen to hold it", "reset the card")]
-    return (
-        [Finding("processes", "warning", f"{card.id} is used outside Stoker by {holders}", advice)] if holders else []
-    )
+        return [Finding("memory", "warning", f"{message}, and no process is seen to hold it", "reset the GPU")]
+    return [Finding("processes", "warning", f"{gpu.id} is used outside Stoker by {holders}", advice)] if holders else []
 
 
-def aftermath(cards: Sequence[Card], settings: Health, checkups: Sequence[Checkup]) -> list[Finding]:
+def aftermath(gpus: Sequence[Gpu], settings: Health, checkups: Sequence[Checkup]) -> list[Finding]:
     """Call it once the job's processes and containers are gone. It blocks for as long as memory is missing, briefly."""
-    if not cards:
+    if not gpus:
         return []
-    before = {checkup.card: checkup.used_memory for checkup in checkups}
+    before = {checkup.gpu: checkup.used_memory for checkup in checkups}
     settling = min(_SETTLING, settings.timeout)
-    limit = settling + max(patience(card, settings) for card in cards)
-    looks = [partial(_look, card, before.get(card.id), settling) for card in cards]
-    answers = ask(list[list[Finding] | None], lambda: at_once(looks, limit), limit + 2) or [None] * len(cards)
+    limit = settling + max(patience(gpu, settings) for gpu in gpus)
+    looks = [partial(_look, gpu, before.get(gpu.id), settling) for gpu in gpus]
+    answers = ask(list[list[Finding] | None], lambda: at_once(looks, limit), limit + 2) or [None] * len(gpus)
     findings = []
-    for card, answer in zip(cards, answers, strict=True):
-        silent = Finding("memory", "unknown", f"{card.id} did not say whether its memory came back")
+    for gpu, answer in zip(gpus, answers, strict=True):
+        silent = Finding("memory", "unknown", f"{gpu.id} did not say whether its memory came back")
         findings += [silent] if answer is None else answer
     return findings

@@ -1,9 +1,9 @@
-"""The cards that Slurm has given this process's job. On a node, no others are leased."""
+"""The GPUs that Slurm has given this process's job. On a node, no others are leased."""
 
 import os
 from collections.abc import Sequence
 
-from stoker.gpu.card import Card, sysroot
+from stoker.gpu.model import Gpu, sysroot
 from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, OPENCL, ORDER, ROCR, first
 
 _NAMED_BY = (CUDA, ROCR, OPENCL, "SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
@@ -18,15 +18,15 @@ def given() -> list[str]:
     return [] if value == "NoDevFiles" else value.split(",")
 
 
-def allotted(cards: Sequence[Card]) -> tuple[str, ...] | None:
+def allotted(gpus: Sequence[Gpu]) -> tuple[str, ...] | None:
     """Their ids, or None if all will do, as when a device cgroup already hides the others."""
-    if not (entries := given()) or len(cards) <= len(entries):
+    if not (entries := given()) or len(gpus) <= len(entries):
         return None
-    return tuple(card.id for place, card in enumerate(cards) if {str(place), card.id, card.selector} & {*entries})
+    return tuple(gpu.id for place, gpu in enumerate(gpus) if {str(place), gpu.id, gpu.selector} & {*entries})
 
 
 def unseen_variables(vendor: str) -> dict[str, str]:
-    """For cards that Stoker cannot find itself. Slurm sets both vendors' variables, and HIP would apply both."""
+    """For GPUs that Stoker cannot find itself. Slurm sets both vendors' variables, and HIP would apply both."""
     if not (entries := ",".join(given())):
         return {}
     if vendor == "amd" or (not vendor and os.path.exists(sysroot() / "dev/kfd")):

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from stoker.gpu import pci
-from stoker.gpu.card import Card, Process, Unusable, process_name
 from stoker.gpu.child import at_once
+from stoker.gpu.model import Gpu, Process, Unusable, process_name
 
 KFD = "sys/class/kfd/kfd"
 _APUS = "gfx902 gfx909 gfx90c gfx1013 gfx1033 gfx1035 gfx1036 gfx1037 gfx1103 gfx1150 gfx1151 gfx1152 gfx1153".split()
@@ -17,7 +17,7 @@ _MI300A = 0x74A0
 _DISCRETE = range(0x6600, 0x8000)
 """The PCI ids of AMD's discrete GPUs. Those of its integrated graphics lie below and above."""
 _DEVICE_PATIENCE = 3.0
-"""A card that is slower stays listed, and its check decides whether it hangs."""
+"""A GPU that is slower stays listed, and its check decides whether it hangs."""
 # For kernels too old to give an architecture.
 _OLD_ARCHS = {
     range(0x6860, 0x6880): "gfx900",
@@ -85,11 +85,11 @@ def device_folders(root: Path, name: str, address: str) -> tuple[Path, Path]:
     return root / "sys/class/drm" / name / "device", root / "sys/bus/pci/devices" / address
 
 
-def described(root: Path, card: Card) -> Card:
+def described(root: Path, gpu: Gpu) -> Gpu:
     """Adds what only the device itself can say."""
-    folders = device_folders(root, card.id, card.pci)
+    folders = device_folders(root, gpu.id, gpu.pci)
     product, vbios = (read(folders[0] / name) or read(folders[1] / name) for name in ("product_name", "vbios_version"))
-    return replace(card, model=product or card.model, vbios=vbios, in_sysfs=os.path.exists(folders[0]))
+    return replace(gpu, model=product or gpu.model, vbios=vbios, in_sysfs=os.path.exists(folders[0]))
 
 
 def _address(facts: dict[str, int]) -> str:
@@ -109,7 +109,7 @@ def without_driver(root: Path) -> list[Unusable]:
     ]
 
 
-def discover(root: Path) -> tuple[list[Card], list[Unusable]]:
+def discover(root: Path) -> tuple[list[Gpu], list[Unusable]]:
     """The usable GPUs, and why each of the others is not."""
     kfd = root / KFD
     nodes = {node: properties(node) for node in numbered(kfd / "topology/nodes")}
@@ -131,15 +131,15 @@ def discover(root: Path) -> tuple[list[Card], list[Unusable]]:
     divided = {_address(facts) for facts in nodes.values() if facts.get("location_id", 0) & 7}
     # The driver that comes with the kernel has no version of its own.
     driver = read(root / "sys/module/amdgpu/version") or os.uname().release
-    cards = []
+    gpus = []
     for index, (device, (node, facts)) in enumerate(usable.items()):
         address, serial = _address(facts), facts.get("unique_id", 0)
         name = os.path.basename(device)
         arch = _arch(facts)
         banks = [properties(bank).get("size_in_bytes", 0) for bank in numbered(node / "mem_banks")]
         peers = (properties(link).get("node_to") for link in numbered(node / "io_links"))
-        cards.append(
-            Card(
+        gpus.append(
+            Gpu(
                 id=name,
                 vendor="amd",
                 arch=arch,
@@ -158,5 +158,5 @@ def discover(root: Path) -> tuple[list[Card], list[Unusable]]:
                 node=int(node.name),
             )
         )
-    answers = at_once([partial(described, root, card) for card in cards], _DEVICE_PATIENCE)
-    return [full or card for full, card in zip(answers, cards, strict=True)], list(barred.values())
+    answers = at_once([partial(described, root, gpu) for gpu in gpus], _DEVICE_PATIENCE)
+    return [full or gpu for full, gpu in zip(answers, gpus, strict=True)], list(barred.values())

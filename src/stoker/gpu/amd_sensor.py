@@ -1,4 +1,4 @@
-"""An AMD card's live state, from sysfs."""
+"""An AMD GPU's live state, from sysfs."""
 
 import os
 import re
@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stoker.gpu import amd
-from stoker.gpu.card import Card, Process, sysroot
 from stoker.gpu.findings import Finding, Sample
+from stoker.gpu.model import Gpu, Process, sysroot
 from stoker.gpu.sensor import DRIVER_GONE, UNCORRECTABLE, Memory
 
 _COUNTS = {"ue": UNCORRECTABLE, "ce": "corrected", "de": "deferred"}
@@ -21,12 +21,12 @@ def _number(path: Path) -> int | None:
 
 
 class AmdSensor:
-    def __init__(self, card: Card) -> None:
-        self.card = card
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
         self.root = sysroot()
         self.kfd = self.root / amd.KFD
-        self.node = self.kfd / "topology/nodes" / str(card.node)
-        self.folders = amd.device_folders(self.root, card.id, card.pci)
+        self.node = self.kfd / "topology/nodes" / str(gpu.node)
+        self.folders = amd.device_folders(self.root, gpu.id, gpu.pci)
 
     def _all(self, pattern: str) -> list[Path]:
         return next((found for folder in self.folders if (found := amd.matching(folder, pattern))), [])
@@ -37,10 +37,10 @@ class AmdSensor:
     def gone(self) -> str:
         if not os.path.exists(self.root / "dev/kfd") or not os.path.exists(self.kfd):
             return DRIVER_GONE
-        if not os.path.exists(f"{self.root}{self.card.device}"):
-            return f"{self.card.device} is gone"
-        if self.card.in_sysfs and not os.path.exists(self.folders[0]):
-            return f"/sys/class/drm/{self.card.id} is gone"
+        if not os.path.exists(f"{self.root}{self.gpu.device}"):
+            return f"{self.gpu.device} is gone"
+        if self.gpu.in_sysfs and not os.path.exists(self.folders[0]):
+            return f"/sys/class/drm/{self.gpu.id} is gone"
         if not self._is_mine(self.node):  # KFD numbers its nodes anew when any of them leaves
             if not (moved := next(filter(self._is_mine, amd.numbered(self.node.parent)), None)):
                 return "the kernel driver no longer lists it"
@@ -48,13 +48,13 @@ class AmdSensor:
         return ""
 
     def _is_mine(self, node: Path) -> bool:
-        return f"renderD{amd.properties(node).get('drm_render_minor')}" == self.card.id
+        return f"renderD{amd.properties(node).get('drm_render_minor')}" == self.gpu.id
 
     def memory(self) -> Memory | None:
-        if self.card.partition:  # sysfs counts for the whole board
+        if self.gpu.partition:  # sysfs counts for the whole board
             held = [process.memory or 0 for process in self.processes()]
-            return Memory(sum(held), self.card.memory) if self.card.memory else None
-        pools = ("vram", "gtt") if self.card.shares_memory else ("vram",)
+            return Memory(sum(held), self.gpu.memory) if self.gpu.memory else None
+        pools = ("vram", "gtt") if self.gpu.shares_memory else ("vram",)
         used, total = ([self._value(f"mem_info_{pool}_{name}") for pool in pools] for name in ("used", "total"))
         if used[0] is None or total[0] is None:
             return None
@@ -77,8 +77,8 @@ class AmdSensor:
         return [*self._all("ras/*_err_count"), *self._all("ras/aca_*")]
 
     def link(self) -> tuple[int, int] | None:
-        """The narrowest on the way to the CPU: a card's own figures are those of a bridge inside it."""
-        if self.card.shares_memory or not (found := self._all("current_link_width")):
+        """The narrowest on the way to the CPU: a GPU's own figures are those of a bridge inside it."""
+        if self.gpu.shares_memory or not (found := self._all("current_link_width")):
             return None
         way = found[0].resolve().parents
         now, most = ([_number(folder / f"{kind}_link_width") for folder in way] for kind in ("current", "max"))
@@ -88,14 +88,14 @@ class AmdSensor:
         return any(amd.read(path) == "enabled" for path in self._all("drm/card*/card*-*/enabled"))
 
     def ailments(self) -> Iterator[Finding]:
-        amd.described(self.root, self.card)  # what discovery gave up on must hang here, where that is a fault
-        if self.card.arch.startswith(_HAS_RAS) and not self._counter_files():
+        amd.described(self.root, self.gpu)  # what discovery gave up on must hang here, where that is a fault
+        if self.gpu.arch.startswith(_HAS_RAS) and not self._counter_files():
             yield Finding("errors", "unknown", "the driver shows no RAS counters", "load amdgpu with ras_enable=1")
         pages = "\n".join(map(amd.read, self._all("ras/gpu_vram_bad_pages")))
         if failed := len(re.findall(r":\s*F\s*$", pages, re.M)):
-            yield Finding("remapping", "fault", f"bad memory pages could not be retired: {failed}", "replace the card")
+            yield Finding("remapping", "fault", f"bad memory pages could not be retired: {failed}", "replace the GPU")
         if pending := len(re.findall(r":\s*P\s*$", pages, re.M)):
-            yield Finding("remapping", "warning", f"bad memory pages wait to be retired: {pending}", "reset the card")
+            yield Finding("remapping", "warning", f"bad memory pages wait to be retired: {pending}", "reset the GPU")
         if hot := self._overheated():
             yield Finding("throttling", "warning", f"its {hot} temperature is at the critical limit", "check cooling")
 
@@ -108,12 +108,12 @@ class AmdSensor:
         return ""
 
     def sample(self) -> Sample:
-        busy = None if self.card.partition else self._value("gpu_busy_percent")
+        busy = None if self.gpu.partition else self._value("gpu_busy_percent")
         power = self._value("hwmon/hwmon*/power1_average") or self._value("hwmon/hwmon*/power1_input")
         heat = self._value("hwmon/hwmon*/temp*_input")  # the edge, or the junction where there is no such sensor
         memory = self.memory()
         return Sample(
-            self.card.id,
+            self.gpu.id,
             time.time(),
             utilisation=None if busy is None else busy / 100,
             memory=memory.used if memory else None,

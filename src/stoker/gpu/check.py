@@ -1,4 +1,4 @@
-"""The check before a job: every card at once, each in a child process with a deadline."""
+"""The check before a job: every GPU at once, each in a child process with a deadline."""
 
 import select
 import time
@@ -10,20 +10,20 @@ from msgspec.structs import asdict, replace
 
 from stoker.config.health import Health
 from stoker.gpu import quarantine
-from stoker.gpu.card import Card
 from stoker.gpu.child import Child
 from stoker.gpu.examination import Canary, Done, Examination, Found, Message, Stage, run_canary
 from stoker.gpu.findings import Checkup, Finding
+from stoker.gpu.model import Gpu
 
 _START = Stage("driver", "starting the check", 60, of_machine=True)
 
 
 class _Patient:
-    """What the child of one card has said so far."""
+    """What the child of one GPU has said so far."""
 
-    def __init__(self, card: Card, child: Child[Message]) -> None:
+    def __init__(self, gpu: Gpu, child: Child[Message]) -> None:
         self.child = child
-        self.checkup = Checkup(card.id, card.board, "unchecked")
+        self.checkup = Checkup(gpu.id, gpu.board, "unchecked")
         self.began = time.monotonic()
         self.stage, self.deadline = _START, self.began + _START.seconds
         self.findings: list[Finding] = []
@@ -67,7 +67,7 @@ class Check:
 
     def __init__(
         self,
-        cards: Sequence[Card],
+        gpus: Sequence[Gpu],
         settings: Health,
         folder: Path,
         share: bool = False,
@@ -75,15 +75,15 @@ class Check:
         canary: Canary = run_canary,
     ) -> None:
         """`folder` is on the disk that the job will use. The canary keeps going for `soak` seconds."""
-        self._cards = cards
+        self._gpus = gpus
         self._results: dict[str, Checkup] = {}
         self._patients: dict[str, _Patient] = {}
         self._pipes = select.epoll()
         examination = Examination(settings, folder, share, soak, canary)
         accepted = quarantine.accepted_counters()
-        for card in cards:
-            child: Child[Message] = Child(Message, partial(examination.run, card, accepted.get(card.board, {})))
-            self._patients[card.id] = _Patient(card, child)
+        for gpu in gpus:
+            child: Child[Message] = Child(Message, partial(examination.run, gpu, accepted.get(gpu.board, {})))
+            self._patients[gpu.id] = _Patient(gpu, child)
             self._pipes.register(child, select.EPOLLIN)
 
     def fileno(self) -> int:
@@ -95,13 +95,13 @@ class Check:
         return min((patient.deadline for patient in self._patients.values()), default=0)
 
     def poll(self) -> list[Checkup] | None:
-        """A checkup for each card, in their order, once all are known."""
+        """A checkup for each GPU, in their order, once all are known."""
         for name, patient in list(self._patients.items()):
             if patient.listen():
                 self._pipes.unregister(patient.child)
                 patient.child.close()
                 self._results[name] = self._patients.pop(name).conclude()
-        return None if self._patients else [self._results[card.id] for card in self._cards]
+        return None if self._patients else [self._results[gpu.id] for gpu in self._gpus]
 
     def wait(self) -> list[Checkup]:
         try:

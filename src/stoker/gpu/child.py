@@ -121,7 +121,7 @@ def ask(kind: Any, question: Callable[[], T], patience: float) -> T | None:
 
 
 def at_once(questions: Sequence[Callable[[], T]], patience: float) -> list[T | None]:
-    """Within a child: asks each in a thread, so that one hung card does not silence the others."""
+    """Within a child: asks each in a thread, so that one hung GPU does not silence the others."""
     answers: list[T | None] = [None] * len(questions)
 
     def answer(index: int) -> None:

@@ -1,4 +1,4 @@
-"""The check of a whole machine: what jobs need of it, and every card that is not in use."""
+"""The check of a whole machine: what jobs need of it, and every GPU that is not in use."""
 
 import os
 import select
@@ -13,18 +13,18 @@ from msgspec.structs import replace
 from stoker.config.health import Health
 from stoker.config.labels import Need
 from stoker.gpu import kernel_log, passive, quarantine
-from stoker.gpu.card import Card
 from stoker.gpu.check import Check
 from stoker.gpu.examination import Canary, run_canary
 from stoker.gpu.findings import Checkup, Finding, Incident
 from stoker.gpu.inventory import Inventory
-from stoker.gpu.leases import DRIVER_IS_SLOW, CardState, Holder, Lease, survey
-from stoker.gpu.placement import Request
+from stoker.gpu.leases import DRIVER_IS_SLOW, GpuState, Holder, Lease, survey
+from stoker.gpu.model import Gpu
+from stoker.gpu.placement import GpuRequest
 from stoker.gpu.watch import Watch
 
 
 class Diagnosis(Struct, frozen=True):
-    card: Card
+    gpu: Gpu
     checkup: Checkup
     action: str = ""
     """`quarantined` or `released`, if this check brought that about."""
@@ -40,35 +40,35 @@ def machine_findings(inventory: Inventory, settings: Health, folder: Path) -> It
         yield Finding("git", "warning", "git is not installed, and 'stoker run' needs it", "install git")
     if advice := quarantine.sharing_advice():
         yield Finding("quarantine", "warning", "quarantine holds for this user only", advice)
-    if len({card.board for card in inventory.cards}) > 1 and (cause := quarantine.breaker(inventory.cards)):
+    if len({gpu.board for gpu in inventory.gpus}) > 1 and (cause := quarantine.breaker(inventory.gpus)):
         advice = "look for a cause that they share, such as a driver update; then run 'stoker doctor --deep'"
         yield Finding("breaker", "warning", f"{cause}, so no more will be", advice)
     if (log := kernel_log.open_log()) >= 0:
         os.close(log)
-    elif any(card.vendor == "amd" for card in inventory.cards):
+    elif any(gpu.vendor == "amd" for gpu in inventory.gpus):
         message = "the kernel's log cannot be read, so amdgpu's page faults and resets go unseen"
         yield Finding("events", "unknown", message, "as root, run: sysctl kernel.dmesg_restrict=0")
 
 
-def _unchecked(card: Card, message: str, advice: str = "") -> Checkup:
-    return Checkup(card.id, card.board, "unchecked", (Finding("lease", "unknown", f"not checked: {message}", advice),))
+def _unchecked(gpu: Gpu, message: str, advice: str = "") -> Checkup:
+    return Checkup(gpu.id, gpu.board, "unchecked", (Finding("lease", "unknown", f"not checked: {message}", advice),))
 
 
-def _obstacle(one: CardState, inventory: Inventory, share: bool) -> Checkup | None:
-    card = one.card
-    if card not in inventory.cards:
-        gone = Finding("device", "fault", "the card is not found", "reboot, or release it if it was removed")
-        return Checkup(card.id, card.board, "fault", (gone,))
+def _obstacle(one: GpuState, inventory: Inventory, share: bool) -> Checkup | None:
+    gpu = one.gpu
+    if gpu not in inventory.gpus:
+        gone = Finding("device", "fault", "the GPU is not found", "reboot, or release it if it was removed")
+        return Checkup(gpu.id, gpu.board, "fault", (gone,))
     if one.state == "leased":
-        return _unchecked(card, f"it is leased by {one.holder or 'a job'}", "try again when that has ended")
-    if card.processes and not share:
-        users = ", ".join(map(str, card.processes))
-        return _unchecked(card, f"it is used outside Stoker by {users}", "--share checks it anyway, gently")
+        return _unchecked(gpu, f"it is leased by {one.holder or 'a job'}", "try again when that has ended")
+    if gpu.processes and not share:
+        users = ", ".join(map(str, gpu.processes))
+        return _unchecked(gpu, f"it is used outside Stoker by {users}", "--share checks it anyway, gently")
     return None
 
 
 def _with_incidents(checkup: Checkup, incidents: Sequence[Incident]) -> Checkup:
-    mine = [one for one in incidents if one.card == checkup.card]
+    mine = [one for one in incidents if one.gpu == checkup.gpu]
     found = [Finding("events", "fault" if one.cause == "hardware" else "warning", one.summary) for one in mine]
     result = "fault" if any(one.level == "fault" for one in found) else checkup.result
     return replace(checkup, result=result, findings=(*checkup.findings, *found))
@@ -83,36 +83,36 @@ class Doctor(Struct, frozen=True):
     soak: float = 0
     canary: Canary = run_canary
 
-    def examine(self, inventory: Inventory, only: Sequence[Card] = ()) -> list[Diagnosis]:
+    def examine(self, inventory: Inventory, only: Sequence[Gpu] = ()) -> list[Diagnosis]:
         """Quarantines what fails. After a soak, releases what Stoker had quarantined and is now proven sound."""
-        boards = {card.board for card in only}
-        states = [one for one in survey(inventory)[0] if not only or one.card.board in boards]
-        checkups = {one.card.id: _obstacle(one, inventory, self.share) for one in states}
+        boards = {gpu.board for gpu in only}
+        states = [one for one in survey(inventory)[0] if not only or one.gpu.board in boards]
+        checkups = {one.gpu.id: _obstacle(one, inventory, self.share) for one in states}
         ids = tuple(name for name, obstacle in checkups.items() if obstacle is None)
-        request = Request(Need(None if ids else 0), share=self.share, cards=ids, quarantined_too=True)
+        request = GpuRequest(Need(None if ids else 0), share=self.share, gpus=ids, quarantined_too=True)
         lease = Lease(request, Holder("stoker doctor", quarantine.user(), os.getpid(), ""), self.clear)
         try:
             while (wait := lease.attempt()) == DRIVER_IS_SLOW:
                 pass
-            if lease.cards and wait is None:
-                checkups |= {checkup.card: checkup for checkup in self._check(lease.cards)}
+            if lease.gpus and wait is None:
+                checkups |= {checkup.gpu: checkup for checkup in self._check(lease.gpus)}
             found = [
                 Diagnosis(
-                    one.card,
-                    checkups[one.card.id]
-                    or _unchecked(one.card, f"it would have to wait for {wait or 'another process'}"),
+                    one.gpu,
+                    checkups[one.gpu.id]
+                    or _unchecked(one.gpu, f"it would have to wait for {wait or 'another process'}"),
                 )
                 for one in states
             ]
-            return self._act(found, inventory.cards)
+            return self._act(found, inventory.gpus)
         finally:
             lease.release(clean=True)
 
-    def _check(self, cards: Sequence[Card]) -> list[Checkup]:
-        check = Check(cards, self.settings, self.folder, self.share, self.soak, self.canary)
+    def _check(self, gpus: Sequence[Gpu]) -> list[Checkup]:
+        check = Check(gpus, self.settings, self.folder, self.share, self.soak, self.canary)
         if not self.soak:
             return check.wait()
-        watch, seen = Watch(cards, self.settings), []
+        watch, seen = Watch(gpus, self.settings), []
         try:
             while (checkups := check.poll()) is None:
                 sources = [check.fileno(), *([] if watch.ended else [watch.fileno()])]
@@ -124,15 +124,15 @@ class Doctor(Struct, frozen=True):
             watch.close()
         return [_with_incidents(checkup, seen) for checkup in checkups]
 
-    def _act(self, found: list[Diagnosis], machine: Sequence[Card]) -> list[Diagnosis]:
+    def _act(self, found: list[Diagnosis], machine: Sequence[Gpu]) -> list[Diagnosis]:
         actions = {}
         # Releases come first, since they may make room under the breaker.
         for board, entry in quarantine.current().items() if self.soak else ():
-            parts = [one for one in found if one.card.board == board]
+            parts = [one for one in found if one.gpu.board == board]
             if entry.automatic and parts and all(one.checkup.is_proven for one in parts):
-                quarantine.release(parts[0].card)
+                quarantine.release(parts[0].gpu)
                 actions[board] = "released"
         for one in found:
-            if quarantine.report(one.card, one.checkup.findings, machine, "stoker doctor").action == "quarantined":
-                actions[one.card.board] = "quarantined"
-        return [replace(one, action=actions.get(one.card.board, "")) for one in found]
+            if quarantine.report(one.gpu, one.checkup.findings, machine, "stoker doctor").action == "quarantined":
+                actions[one.gpu.board] = "quarantined"
+        return [replace(one, action=actions.get(one.gpu.board, "")) for one in found]

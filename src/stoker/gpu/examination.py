@@ -1,4 +1,4 @@
-"""The check of one card, as its child process makes it."""
+"""The check of one GPU, as its child process makes it."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -12,8 +12,8 @@ from stoker.config.health import Health
 from stoker.gpu import passive, visibility
 from stoker.gpu.canary import cuda
 from stoker.gpu.canary.device import UnavailableError, UnusableError
-from stoker.gpu.card import Card
 from stoker.gpu.findings import Finding
+from stoker.gpu.model import Gpu
 from stoker.gpu.sensor import patience, sensor_for
 
 _CANNOT_CHECK = (77, 126, 127)
@@ -58,24 +58,24 @@ class Done(Struct, frozen=True, tag=True):
 
 Message = Stage | Baseline | Verified | Found | Done
 Send = Callable[[Message], None]
-Canary = Callable[[Card, Health, bool, float, Send], None]
-"""Takes the card, the settings, whether to go easy, the seconds to keep going, and where to report."""
+Canary = Callable[[Gpu, Health, bool, float, Send], None]
+"""Takes the GPU, the settings, whether to go easy, the seconds to keep going, and where to report."""
 
 
-def run_canary(card: Card, settings: Health, gentle: bool, soak: float, send: Send) -> None:
-    if card.vendor == "amd" and os.environ.get("STOKER_SYSROOT"):
+def run_canary(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send) -> None:
+    if gpu.vendor == "amd" and os.environ.get("STOKER_SYSROOT"):
         send(Found(Finding("canary", "unknown", "no canary runs under STOKER_SYSROOT")))
         return
     from stoker.gpu.canary.launch import launch
 
-    launch(card, settings, gentle, soak, send)
+    launch(gpu, settings, gentle, soak, send)
 
 
-def _narrow_to(card: Card) -> None:
+def _narrow_to(gpu: Gpu) -> None:
     """Shows this process that GPU alone."""
     for name in visibility.VARIABLES:
         os.environ.pop(name, None)
-    os.environ.update(visibility.variables([card]))
+    os.environ.update(visibility.variables([gpu]))
 
 
 def _refusal(error: UnusableError) -> Finding:
@@ -85,14 +85,14 @@ def _refusal(error: UnusableError) -> Finding:
     return Finding("driver", "fault", f"CUDA cannot use the GPU: {error}", advice, of_machine, passing=True)
 
 
-def _command(card: Card, command: str, inherited: Mapping[str, str]) -> Finding | None:
+def _command(gpu: Gpu, command: str, inherited: Mapping[str, str]) -> Finding | None:
     import subprocess
     import tempfile
 
     env = {name: value for name, value in inherited.items() if name not in visibility.VARIABLES}
     # A pipe would stay open for as long as anything that the command left in the background.
     with tempfile.TemporaryFile() as log:
-        status = subprocess.call(command, shell=True, env=env | visibility.variables([card]), stdout=log, stderr=log)
+        status = subprocess.call(command, shell=True, env=env | visibility.variables([gpu]), stdout=log, stderr=log)
         log.seek(max(0, log.tell() - 500))
         said = " ".join(log.read(500).decode(errors="replace").split())
     if status == 0:
@@ -108,49 +108,49 @@ class Examination(Struct, frozen=True):
     soak: float
     canary: Canary
 
-    def run(self, card: Card, accepted: Mapping[str, int], send: Send) -> None:
+    def run(self, gpu: Gpu, accepted: Mapping[str, int], send: Send) -> None:
         inherited = dict(os.environ)
         try:
-            may_go_on = self._read(card, accepted, send)
+            may_go_on = self._read(gpu, accepted, send)
         except UnusableError as error:
             send(Found(_refusal(error)))
             may_go_on = False
         if may_go_on:
             send(Stage("command", "the check command", self.settings.timeout))
-            if self.settings.command and (finding := _command(card, self.settings.command, inherited)):
+            if self.settings.command and (finding := _command(gpu, self.settings.command, inherited)):
                 send(Found(finding))
         send(Done())
 
-    def _read(self, card: Card, accepted: Mapping[str, int], send: Send) -> bool:
+    def _read(self, gpu: Gpu, accepted: Mapping[str, int], send: Send) -> bool:
         """Says whether there is a reason to go on."""
         settings = self.settings
-        reading = Stage("driver", "reading the card's state", patience(card, settings))
+        reading = Stage("driver", "reading the GPU's state", patience(gpu, settings))
         send(Stage("disk", f"measuring the disk at {self.folder}", settings.timeout, of_machine=True))
         findings = list(passive.disk(self.folder, settings))
         send(reading)
-        sensor = sensor_for(card)
-        if absent := passive.presence(card, sensor):
+        sensor = sensor_for(gpu)
+        if absent := passive.presence(gpu, sensor):
             send(Found(absent))
             return False
         memory, counters = sensor.memory(), sensor.counters()
         send(Baseline(memory.used if memory else None, counters))
         sensor.sample()  # what would hang the watch should hang here, before any step has run
-        gentle = self.share or card.shares_memory or sensor.drives_display()
+        gentle = self.share or gpu.shares_memory or sensor.drives_display()
         findings += (*passive.errors(counters, accepted), *sensor.ailments(), *passive.link(sensor))
         findings += (occupied := list(passive.occupancy(sensor, memory, gentle)))
         for finding in findings:
             send(Found(finding))
         if any(finding.level == "fault" for finding in findings):
             return False
-        _narrow_to(replace(card, number=None))  # outside a lease the number is unconfirmed, while a UUID is sure
-        if card.vendor == "nvidia":
+        _narrow_to(replace(gpu, number=None))  # outside a lease the number is unconfirmed, while a UUID is sure
+        if gpu.vendor == "nvidia":
             send(Stage("driver", "starting CUDA", settings.timeout))
             os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # one stream needs no more, and each takes time to open
             with suppress(UnavailableError):
                 cuda.start()
         if settings.canary:
             send(Stage("canary", "the canary", settings.timeout + self.soak))
-            self.canary(card, settings, gentle or any(one.check == "processes" for one in occupied), self.soak, send)
+            self.canary(gpu, settings, gentle or any(one.check == "processes" for one in occupied), self.soak, send)
             send(reading)  # ECC hides from the canary the errors that it provokes
             if (after := sensor.counters()) != counters:
                 send(Baseline(memory.used if memory else None, after))

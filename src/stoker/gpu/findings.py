@@ -1,8 +1,8 @@
-"""What is known of a machine's cards: who they are, how a check went, and what was seen while a job ran."""
+"""What is known of a machine's GPUs: who they are, how a check went, and what was seen while a job ran."""
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Cause = Literal["application", "hardware", "notice"]
 Kind = tuple[Cause, bool]
@@ -13,7 +13,7 @@ CONTAINED: Kind = ("hardware", False)
 BROKEN: Kind = ("hardware", True)
 
 
-class CardIdentity(Struct, frozen=True):
+class GpuIdentity(Struct, frozen=True):
     id: str
     board: str
     vendor: str
@@ -26,7 +26,7 @@ class CardIdentity(Struct, frozen=True):
 class Identity(Struct, frozen=True):
     host: str
     kernel: str
-    cards: tuple[CardIdentity, ...] = ()
+    gpus: tuple[GpuIdentity, ...] = field(default=(), name="cards")
 
 
 class Finding(Struct, frozen=True):
@@ -36,13 +36,13 @@ class Finding(Struct, frozen=True):
     message: str
     advice: str = ""
     of_machine: bool = False
-    """Another card of this machine would fare no better, as with a full disk."""
+    """Another GPU of this machine would fare no better, as with a full disk."""
     passing: bool = False
-    """The job should go elsewhere, but the card is not broken, as when its memory is taken."""
+    """The job should go elsewhere, but the GPU is not broken, as when its memory is taken."""
 
 
 class Checkup(Struct, frozen=True):
-    card: str
+    gpu: str = field(name="card")
     board: str
     result: Literal["pass", "fault", "unchecked"]
     findings: tuple[Finding, ...] = ()
@@ -63,9 +63,9 @@ class Checkup(Struct, frozen=True):
 
 
 class Sample(Struct, frozen=True, tag=True):
-    """What a card cannot tell is None."""
+    """What a GPU cannot tell is None."""
 
-    card: str
+    gpu: str = field(name="card")
     at: float
     utilisation: float | None = None
     """From 0 to 1."""
@@ -78,7 +78,7 @@ class Sample(Struct, frozen=True, tag=True):
 class Incident(Struct, frozen=True, tag=True):
     """An Xid, an amdgpu event, a counter that rose, or a device that vanished."""
 
-    card: str
+    gpu: str = field(name="card")
     at: float
     cause: Cause
     """`hardware` takes in the driver and firmware: the job's failure is not the code's."""
@@ -93,5 +93,5 @@ class Incident(Struct, frozen=True, tag=True):
 
     def describe(self) -> str:
         if self.cause == "application":
-            return f"The job's own code faulted on {self.card}, which is not the card's fault: {self.summary}"
-        return f"{self.card} {'had a hardware fault' if self.cause == 'hardware' else 'reported'}: {self.summary}"
+            return f"The job's own code faulted on {self.gpu}, which is not the GPU's fault: {self.summary}"
+        return f"{self.gpu} {'had a hardware fault' if self.cause == 'hardware' else 'reported'}: {self.summary}"

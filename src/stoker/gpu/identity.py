@@ -3,12 +3,12 @@
 import os
 from collections.abc import Sequence
 
-from stoker.gpu.card import Card
-from stoker.gpu.findings import CardIdentity, Identity
+from stoker.gpu.findings import GpuIdentity, Identity
+from stoker.gpu.model import Gpu
 
 
-def describe(cards: Sequence[Card]) -> Identity:
+def describe(gpus: Sequence[Gpu]) -> Identity:
     """Asks no driver: discovery has read it all."""
     system = os.uname()
-    known = (CardIdentity(c.id, c.board, c.vendor, c.model, c.arch, c.vbios, c.driver) for c in cards)
+    known = (GpuIdentity(c.id, c.board, c.vendor, c.model, c.arch, c.vbios, c.driver) for c in gpus)
     return Identity(system.nodename, system.release, tuple(known))

@@ -14,19 +14,19 @@ from stoker.config.labels import Need
 from stoker.config.runners import Runner
 from stoker.errors import MachineError
 from stoker.gpu import allocation, amd, pci
-from stoker.gpu.card import Card, Unusable, sysroot
 from stoker.gpu.child import Child
+from stoker.gpu.model import Gpu, Unusable, sysroot
 
-_Answer = tuple[list[Card], list[Unusable]]
+_Answer = tuple[list[Gpu], list[Unusable]]
 
 
 class Inventory(Struct, frozen=True):
-    cards: list[Card]
+    gpus: list[Gpu]
     unusable: list[Unusable]
 
     @property
     def notes(self) -> list[str]:
-        """Why each GPU that is here and not among the `cards` cannot be used."""
+        """Why each GPU that is here and not among the `gpus` cannot be used."""
         return [one.message for one in self.unusable]
 
     @property
@@ -40,19 +40,19 @@ class Inventory(Struct, frozen=True):
 
     @property
     def is_slurms_word_alone(self) -> bool:
-        """Slurm has given cards, and they are of no kind that can be found here."""
-        return not self.cards and not self.notes and bool(allocation.given())
+        """Slurm has given GPUs, and they are of no kind that can be found here."""
+        return not self.gpus and not self.notes and bool(allocation.given())
 
-    def fitting(self, need: Need) -> list[Card]:
+    def fitting(self, need: Need) -> list[Gpu]:
         """The GPUs that would do. Integrated graphics do not stand in for another vendor's GPU that is broken."""
-        fitting = [card for card in self.cards if card.fits(need)]
+        fitting = [gpu for gpu in self.gpus if gpu.fits(need)]
         broken = {one.vendor for one in self.unusable if one.is_broken}
-        only_integrated = all(card.shares_memory and broken - {card.vendor} for card in fitting)
+        only_integrated = all(gpu.shares_memory and broken - {gpu.vendor} for gpu in fitting)
         takes_any_kind = not (need.vendor or need.arch or need.model)
         return [] if only_integrated and takes_any_kind else fitting
 
     def describe(self) -> str:
-        kinds = Counter(f"{card.model} ({card.arch})" for card in self.cards)
+        kinds = Counter(f"{gpu.model} ({gpu.arch})" for gpu in self.gpus)
         return "; ".join([", ".join(f"{count} x {kind}" for kind, count in kinds.items()) or "no GPU", *self.notes])
 
 
@@ -68,7 +68,7 @@ class Discovery:
         if not os.environ.get("STOKER_SYSROOT") or os.path.exists(root / "dev/nvidiactl") or pci.gpus(root, "nvidia"):
             from stoker.gpu import nvidia
 
-            self._ask("NVIDIA", nvidia.discover, 45)  # without persistence mode, each card takes seconds to wake
+            self._ask("NVIDIA", nvidia.discover, 45)  # without persistence mode, each GPU takes seconds to wake
         if os.path.exists(root / amd.KFD):
             self._ask("AMD", partial(amd.discover, root), 15)
 
@@ -89,7 +89,7 @@ class Discovery:
             self._asked.pop(vendor)[0].close()
         found = self._answers.values()
         unusable = [one for _, others in found for one in others]
-        return Inventory([card for cards, _ in found for card in cards], unusable + self._driverless)
+        return Inventory([gpu for gpus, _ in found for gpu in gpus], unusable + self._driverless)
 
     def close(self) -> None:
         for child, _ in self._asked.values():
@@ -120,9 +120,9 @@ def check_fit(runner: Runner, inventory: Inventory | None = None) -> None:
         inventory = inventory or discover()
         if len(inventory.fitting(need)) >= (need.count or 1) or inventory.is_slurms_word_alone:
             return
-        asked, here, count = need.describe(), inventory.describe(), min(need.count or 1, len(inventory.cards))
+        asked, here, count = need.describe(), inventory.describe(), min(need.count or 1, len(inventory.gpus))
         advice = inventory.advice
-        if any(card.is_mig for card in inventory.fitting(replace(need, count=1))):
+        if any(gpu.is_mig for gpu in inventory.fitting(replace(need, count=1))):
             advice = "a process can use only one MIG instance; turn MIG off, or ask for one GPU"
     entry = runner.configured_as or runner.label
     raise MachineError(

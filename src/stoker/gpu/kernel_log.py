@@ -9,10 +9,10 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from stoker.gpu import xids
-from stoker.gpu.card import Card, sysroot
 from stoker.gpu.findings import APPLICATION, BROKEN, CONTAINED, NOTICE, Incident, Kind
+from stoker.gpu.model import Gpu, sysroot
 
-# The first match counts. A job's endless kernel causes time-outs and resets too, so those alone blame no card.
+# The first match counts. A job's endless kernel causes time-outs and resets too, so those alone blame no GPU.
 _AMDGPU: tuple[tuple[str, str, Kind], ...] = (
     ("reset failed", r"GPU reset\(\d+\) failed|ASIC reset failed|GPU Recovery Failed", BROKEN),
     ("device lost", r"device lost from bus", BROKEN),
@@ -28,26 +28,26 @@ _AMDGPU: tuple[tuple[str, str, Kind], ...] = (
 )
 
 
-def _nvidia(card: Card, line: str) -> Incident | None:
+def _nvidia(gpu: Gpu, line: str) -> Incident | None:
     if xid := re.search(r"NVRM: Xid \([^)]*\): (\d+),(.*)", line):
-        return xids.incident(card, int(xid[1]), xid[2])
-    return xids.incident(card, 79) if "fallen off the bus" in line else None
+        return xids.incident(gpu, int(xid[1]), xid[2])
+    return xids.incident(gpu, 79) if "fallen off the bus" in line else None
 
 
-def _amd(card: Card, line: str) -> Incident | None:
+def _amd(gpu: Gpu, line: str) -> Incident | None:
     for code, pattern, (cause, quarantines) in _AMDGPU:
         if re.search(pattern, line, re.I):
-            text = re.sub(rf"^.*?{re.escape(card.pci)}: (amdgpu: )?", "", line)
-            return Incident(card.id, time.time(), cause, f"amdgpu {code}", text[:300], quarantines)
+            text = re.sub(rf"^.*?{re.escape(gpu.pci)}: (amdgpu: )?", "", line)
+            return Incident(gpu.id, time.time(), cause, f"amdgpu {code}", text[:300], quarantines)
     return None
 
 
-def from_line(card: Card, line: str) -> Incident | None:
-    """What a line of the kernel's log says of this card."""
-    if not card.pci or card.pci.removesuffix(".0") not in line.lower():
+def from_line(gpu: Gpu, line: str) -> Incident | None:
+    """What a line of the kernel's log says of this GPU."""
+    if not gpu.pci or gpu.pci.removesuffix(".0") not in line.lower():
         return None
-    incident = (_nvidia if card.vendor == "nvidia" else _amd)(card, line)
-    if incident and incident.cause == "application" and card.partition:  # other jobs use the same board
+    incident = (_nvidia if gpu.vendor == "nvidia" else _amd)(gpu, line)
+    if incident and incident.cause == "application" and gpu.partition:  # other jobs use the same board
         return replace(incident, cause="notice")
     return incident
 

@@ -1,4 +1,4 @@
-"""Exclusive use of cards, across the processes and users of one machine."""
+"""Exclusive use of GPUs, across the processes and users of one machine."""
 
 import math
 import os
@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from stoker.errors import MachineError
 from stoker.gpu import allocation, quarantine
-from stoker.gpu.card import Card
 from stoker.gpu.inventory import Discovery, Inventory
 from stoker.gpu.locks import LockFile, lock_folder, shared_folder
 from stoker.gpu.marks import Mark
+from stoker.gpu.model import Gpu
 from stoker.gpu.numbering import Numbering
-from stoker.gpu.placement import Request, place
+from stoker.gpu.placement import GpuRequest, place
 from stoker.gpu.quarantine import Quarantined
 
 DRIVER_IS_SLOW = "the GPU driver to answer"
@@ -28,7 +28,7 @@ _DRIVER_PATIENCE = 2.0
 
 
 class Holder(Struct, frozen=True):
-    """Who has a card, or waits for one. `token` marks the job's processes."""
+    """Who has a GPU, or waits for one. `token` marks the job's processes."""
 
     job: str
     user: str
@@ -41,11 +41,11 @@ class Holder(Struct, frozen=True):
 
 class Ticket(Struct, frozen=True):
     holder: Holder
-    request: Request
+    request: GpuRequest
 
 
-class CardState(Struct, frozen=True):
-    card: Card
+class GpuState(Struct, frozen=True):
+    gpu: Gpu
     state: Literal["free", "leased", "busy", "quarantined"]
     holder: Holder | None = None
     quarantine: Quarantined | None = None
@@ -63,24 +63,24 @@ def _table() -> Iterator[None]:
         raise MachineError(f"cannot lease GPUs: {error.filename}: {error.strerror}", hint) from None
 
 
-def _card_lock(card: Card) -> LockFile:
-    return LockFile(lock_folder() / f"{card.id}.lease")
+def _gpu_lock(gpu: Gpu) -> LockFile:
+    return LockFile(lock_folder() / f"{gpu.id}.lease")
 
 
-def _state(card: Card, clear: Callable[[str], bool] | None, barred: Mapping[str, Quarantined]) -> CardState:
-    record = barred.get(card.board)
-    with _card_lock(card) as lock:
+def _state(gpu: Gpu, clear: Callable[[str], bool] | None, barred: Mapping[str, Quarantined]) -> GpuState:
+    record = barred.get(gpu.board)
+    with _gpu_lock(gpu) as lock:
         holder = lock.read(Holder)
         if not lock.take():
-            return CardState(card, "leased", holder, record)
-        with closing(Mark(card)) as mark:
+            return GpuState(gpu, "leased", holder, record)
+        with closing(Mark(gpu)) as mark:
             if mark.is_anothers():
-                return CardState(card, "leased", None, record)
+                return GpuState(gpu, "leased", None, record)
         if holder and clear:  # its guardian died too, so its processes may live on
             if not clear(holder.token):
-                return CardState(card, "busy", holder, record)
+                return GpuState(gpu, "busy", holder, record)
             lock.write(None)
-        return CardState(card, "quarantined" if record else "busy" if card.processes else "free", None, record)
+        return GpuState(gpu, "quarantined" if record else "busy" if gpu.processes else "free", None, record)
 
 
 def _queue() -> dict[Path, Ticket]:
@@ -95,55 +95,55 @@ def _queue() -> dict[Path, Ticket]:
     return dict(sorted(tickets.items(), key=lambda item: -item[1].request.priority))
 
 
-def survey(inventory: Inventory) -> tuple[list[CardState], list[Ticket]]:
-    """Each card's state, and who waits, in order. A quarantined card is listed even if it has vanished."""
-    barred = {entry.card.board: entry for entry in quarantine.of_machine(inventory.cards)}
-    here = {name for card in inventory.cards for name in (card.id, card.board)}
+def survey(inventory: Inventory) -> tuple[list[GpuState], list[Ticket]]:
+    """Each GPU's state, and who waits, in order. A quarantined GPU is listed even if it has vanished."""
+    barred = {entry.gpu.board: entry for entry in quarantine.of_machine(inventory.gpus)}
+    here = {name for gpu in inventory.gpus for name in (gpu.id, gpu.board)}
     gone = [
-        CardState(one.card, "quarantined", None, one)
+        GpuState(one.gpu, "quarantined", None, one)
         for one in barred.values()
-        if here.isdisjoint((one.card.id, one.card.board))
+        if here.isdisjoint((one.gpu.id, one.gpu.board))
     ]
-    if not inventory.cards:
+    if not inventory.gpus:
         return gone, []
     with _table():
-        return [*(_state(card, None, barred) for card in inventory.cards), *gone], list(_queue().values())
+        return [*(_state(gpu, None, barred) for gpu in inventory.gpus), *gone], list(_queue().values())
 
 
-def _obstacles(request: Request, states: list[CardState], earlier: list[Ticket]) -> str:
+def _obstacles(request: GpuRequest, states: list[GpuState], earlier: list[Ticket]) -> str:
     causes: dict[str, list[str]] = {}
     for one in states:
-        is_taken = one.state == "leased" or (one.state != "free" and (one.holder or one.card.processes))
-        if is_taken and (request.exclusive or request.accepts(one.card)):
+        is_taken = one.state == "leased" or (one.state != "free" and (one.holder or one.gpu.processes))
+        if is_taken and (request.exclusive or request.accepts(one.gpu)):
             if one.state == "leased" and not one.holder:
                 cause = "leased from another container"
             elif one.holder:
                 cause = f"leased by {one.holder}" if one.state == "leased" else f"held by what {one.holder} left"
             else:
-                cause = f"used outside Stoker by {', '.join(map(str, one.card.processes))}; --share takes it anyway"
-            causes.setdefault(cause, []).append(one.card.id)
-    parts = [f"{ids[0] if len(ids) == 1 else f'{len(ids)} cards'} {cause}" for cause, ids in causes.items()]
+                cause = f"used outside Stoker by {', '.join(map(str, one.gpu.processes))}; --share takes it anyway"
+            causes.setdefault(cause, []).append(one.gpu.id)
+    parts = [f"{ids[0] if len(ids) == 1 else f'{len(ids)} GPUs'} {cause}" for cause, ids in causes.items()]
     if earlier:
         parts.append(f"behind {earlier[0].holder}" + (f" and {len(earlier) - 1} more" if len(earlier) > 1 else ""))
     return f"{replace(request.need, optional=False).describe()}: {'; '.join(parts)}"
 
 
-def _check_enough(request: Request, inventory: Inventory, barred: Mapping[str, Quarantined]) -> None:
+def _check_enough(request: GpuRequest, inventory: Inventory, barred: Mapping[str, Quarantined]) -> None:
     need = replace(request.need, optional=False)
-    if request.cards:
-        fitting = [card for card in inventory.cards if card.fits(need) and card.id in request.cards]
+    if request.gpus:
+        fitting = [gpu for gpu in inventory.gpus if gpu.fits(need) and gpu.id in request.gpus]
     else:
         fitting = inventory.fitting(need)
     out = {}
-    for card in fitting:
-        if card.board in barred and not request.quarantined_too:
-            out[card.id] = f"{card.id} is quarantined ({barred[card.board].reason})"
-        elif card.board in request.avoid:
-            out[card.id] = f"{card.id} has failed this job"
+    for gpu in fitting:
+        if gpu.board in barred and not request.quarantined_too:
+            out[gpu.id] = f"{gpu.id} is quarantined ({barred[gpu.board].reason})"
+        elif gpu.board in request.avoid:
+            out[gpu.id] = f"{gpu.id} has failed this job"
     if len(fitting) - len(out) >= (need.count or 1):
         return
     message = (
-        f"the job asks for {', '.join(request.cards) or need.describe()}, and this machine has {inventory.describe()}"
+        f"the job asks for {', '.join(request.gpus) or need.describe()}, and this machine has {inventory.describe()}"
     )
     if not out:
         raise MachineError(message, inventory.advice)
@@ -152,22 +152,22 @@ def _check_enough(request: Request, inventory: Inventory, barred: Mapping[str, Q
 
 
 class Lease:
-    """A place in the machine's queue, and then the cards. Call `attempt` until it gives None."""
+    """A place in the machine's queue, and then the GPUs. Call `attempt` until it gives None."""
 
     def __init__(
         self,
-        request: Request,
+        request: GpuRequest,
         holder: Holder,
         clear: Callable[[str], bool],
         vet: Callable[[Inventory], None] | None = None,
     ) -> None:
         """`clear` ends the processes that carry a dead holder's token, and says whether none is left.
 
-        `vet` sees the first inventory (an empty one if no card is wanted), and may raise an error of its own.
+        `vet` sees the first inventory (an empty one if no GPU is wanted), and may raise an error of its own.
         """
-        self.cards: list[Card] = []
+        self.gpus: list[Gpu] = []
         self.inventory = Inventory([], [])
-        self.wants_cards = request.need.count != 0
+        self.wants_gpus = request.need.count != 0
         self._request = request
         self._holder = holder
         self._clear = clear
@@ -180,24 +180,24 @@ class Lease:
         self._turn = f"{time.monotonic_ns():020}-{os.getpid()}.ticket"
         self._ticket: LockFile | None = None
         self._marks: list[Mark] = []
-        self._card_locks: list[LockFile] = []
+        self._gpu_locks: list[LockFile] = []
         self._machine_locks: list[LockFile] = []
 
     def attempt(self) -> str | None:
-        """What the job still waits for. Raises MachineError if too few usable cards are left."""
+        """What the job still waits for. Raises MachineError if too few usable GPUs are left."""
         if self._placed:
             self._be_vetted()
-        return (None if self._placed else self._take_cards()) or self._confirm_numbers() or self._take_machine()
+        return (None if self._placed else self._take_gpus()) or self._confirm_numbers() or self._take_machine()
 
     def exchange(self, avoid: Iterable[str]) -> None:
-        """Gives the cards back, to `attempt` others on none of these boards. The place in the queue is kept."""
+        """Gives the GPUs back, to `attempt` others on none of these boards. The place in the queue is kept."""
         self._request = replace(self._request, avoid=tuple({*self._request.avoid, *avoid}))
         with _table():
             self._join_queue()
-            for lock in self._card_locks:
+            for lock in self._gpu_locks:
                 lock.write(None)
             self.disown()
-        self.cards, self._card_locks, self._machine_locks = [], [], []
+        self.gpus, self._gpu_locks, self._machine_locks = [], [], []
         self._placed, self._discovered = False, -math.inf
 
     def _refresh(self) -> bool:
@@ -216,49 +216,49 @@ class Lease:
             self._vet = None
             vet(self.inventory)
 
-    def _take_cards(self) -> str | None:
+    def _take_gpus(self) -> str | None:
         request, need = self._request, self._request.need
         if not self._refresh():
             return DRIVER_IS_SLOW
-        cards = self.inventory.cards
+        gpus = self.inventory.gpus
         # A machine whose GPUs have failed is not one that has none: the job would fail there, and be blamed.
         has_none = not self.inventory.fitting(need) and not self.inventory.driver_fails and not request.avoid
         if need.count == 0 or (need.optional and has_none) or self.inventory.is_slurms_word_alone:
             self._placed = True
             return None
-        if not request.cards and (allotted := allocation.allotted(cards)) is not None:
-            request = self._request = replace(request, cards=allotted or tuple(allocation.given()))
+        if not request.gpus and (allotted := allocation.allotted(gpus)) is not None:
+            request = self._request = replace(request, gpus=allotted or tuple(allocation.given()))
         with _table():
             barred = quarantine.current()
             _check_enough(request, self.inventory, barred)
             ticket = self._join_queue()
-            states = [_state(card, self._clear, barred) for card in cards]
-            leased, busy = ({one.card.id for one in states if one.state == state} for state in ("leased", "busy"))
+            states = [_state(gpu, self._clear, barred) for gpu in gpus]
+            leased, busy = ({one.gpu.id for one in states if one.state == state} for state in ("leased", "busy"))
             doubted, self._seen_busy = busy - self._seen_busy, busy
             if not doubted:
                 turn = (-request.priority, ticket.path)
                 earlier = [one for path, one in _queue().items() if (-one.request.priority, path) < turn]
-                busy = busy | {card.id for card in cards if card.board in barred and card.processes}
-                chosen = place(request, [one.request for one in earlier], cards, leased, busy, barred.keys())
+                busy = busy | {gpu.id for gpu in gpus if gpu.board in barred and gpu.processes}
+                chosen = place(request, [one.request for one in earlier], gpus, leased, busy, barred.keys())
                 if chosen is None:
                     return _obstacles(request, states, earlier)
-                held = cards if request.exclusive else chosen
+                held = gpus if request.exclusive else chosen
                 if not self._take_marks(held):
                     return "GPUs that another container is taking"
-                for card in held:
-                    self._card_locks.append(lock := _card_lock(card))
+                for gpu in held:
+                    self._gpu_locks.append(lock := _gpu_lock(gpu))
                     lock.take()
                     lock.write(self._holder)
-                self.cards, self._placed = chosen, True
+                self.gpus, self._placed = chosen, True
                 self._leave_queue()
-                if any(card.number is not None for card in chosen):
+                if any(gpu.number is not None for gpu in chosen):
                     self._numbering = Numbering(chosen)
                 return None
         self._discovered = -math.inf  # what was seen computing may be a job that has just ended
-        return self._take_cards()
+        return self._take_gpus()
 
-    def _take_marks(self, cards: list[Card]) -> bool:
-        self._marks = [Mark(card) for card in cards]
+    def _take_marks(self, gpus: list[Gpu]) -> bool:
+        self._marks = [Mark(gpu) for gpu in gpus]
         if all(mark.take() for mark in self._marks):
             return True
         for mark in self._marks:
@@ -267,10 +267,10 @@ class Lease:
 
     def _confirm_numbers(self) -> str | None:
         if self._numbering:
-            if (cards := self._numbering.result(_DRIVER_PATIENCE)) is None:
+            if (gpus := self._numbering.result(_DRIVER_PATIENCE)) is None:
                 return DRIVER_IS_SLOW
             self._numbering.close()
-            self.cards, self._numbering = cards, None
+            self.gpus, self._numbering = gpus, None
         return None
 
     def _join_queue(self) -> LockFile:
@@ -309,16 +309,16 @@ class Lease:
         """In a forked child: the locks must die with the parent."""
         for mark in self._marks:
             mark.close()
-        for lock in (*self._card_locks, *self._machine_locks):
+        for lock in (*self._gpu_locks, *self._machine_locks):
             lock.close()
 
     def release(self, clean: bool) -> None:
-        """Unless `clean`, the record stays, and the next taker clears what is left or finds the card busy."""
+        """Unless `clean`, the record stays, and the next taker clears what is left or finds the GPU busy."""
         self._leave_queue()
         if self._discovery:
             self._discovery.close()
         if self._numbering:
             self._numbering.close()
-        for lock in self._card_locks if clean else ():
+        for lock in self._gpu_locks if clean else ():
             lock.write(None)
         self.disown()

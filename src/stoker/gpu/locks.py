@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from stoker.gpu.card import sysroot
+from stoker.gpu.model import sysroot
 
 T = TypeVar("T")
 _FOLDERS = ("run/lock/stoker", "dev/shm/.stoker", "tmp/.stoker")

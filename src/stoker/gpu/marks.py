@@ -15,7 +15,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from stoker.gpu.card import Card, sysroot
+from stoker.gpu.model import Gpu, sysroot
 
 _NAMESPACES = (Path("/proc/self/ns/user"), Path("/proc/self/ns/time"))
 
@@ -33,11 +33,11 @@ class _Range(ctypes.Structure):
 
 
 class Mark:
-    def __init__(self, card: Card) -> None:
-        digest = hashlib.sha256(f"{card.pci} {card.id}".encode()).digest()
+    def __init__(self, gpu: Gpu) -> None:
+        digest = hashlib.sha256(f"{gpu.pci} {gpu.id}".encode()).digest()
         self._byte = int.from_bytes(digest[:7])
         self._files: list[int] = []
-        device = Path(f"{sysroot()}{card.device}")
+        device = Path(f"{sysroot()}{gpu.device}")
         is_stand_in = bool(os.environ.get("STOKER_SYSROOT")) and not device.is_char_device()
         for path in (device,) if is_stand_in else _NAMESPACES:  # a stand-in's GPU is not the whole kernel's
             with suppress(OSError):  # kernels before 5.6 have no time namespace

@@ -13,8 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.gpu import visibility
-from stoker.gpu.card import Card
 from stoker.gpu.child import Child, ask
+from stoker.gpu.model import Gpu
 
 _DEADLINE = 30.0
 _MOST_GPUS = 64
@@ -47,10 +47,10 @@ def _ask_cuda(numbers: str) -> _View:
     return ask(_View, partial(_view, numbers), _DEADLINE) or _View(fails=True)
 
 
-def _find(cards: Sequence[Card]) -> _Numbers:
+def _find(gpus: Sequence[Gpu]) -> _Numbers:
     """The number of each of these whole GPUs, by UUID. One that CUDA does not show is left out."""
-    guessed = {card.id: card.number for card in cards}
-    view = _ask_cuda(",".join(visibility.cuda_names(cards)))
+    guessed = {gpu.id: gpu.number for gpu in gpus}
+    view = _ask_cuda(",".join(visibility.cuda_names(gpus)))
     if view.uuids == list(guessed) or not view.can_be_asked:  # without CUDA, only NVML's users read the variable
         return guessed
     found: _Numbers = {}
@@ -66,13 +66,13 @@ def _find(cards: Sequence[Card]) -> _Numbers:
 class Numbering:
     """Call `result` until it gives the GPUs, and then `close`."""
 
-    def __init__(self, cards: Sequence[Card]) -> None:
-        self._cards = cards
+    def __init__(self, gpus: Sequence[Gpu]) -> None:
+        self._gpus = gpus
         self._deadline = time.monotonic() + _DEADLINE
-        numbered = [card for card in cards if card.number is not None]
+        numbered = [gpu for gpu in gpus if gpu.number is not None]
         self._child: Child[_Numbers] = Child(_Numbers, lambda send: send(_find(numbered)))
 
-    def result(self, patience: float) -> list[Card] | None:
+    def result(self, patience: float) -> list[Gpu] | None:
         """The GPUs with CUDA's numbers, or None if CUDA is still to answer after `patience` seconds.
 
         A GPU whose number was not found has none, and so goes by its UUID. Its check then says what is wrong with it.
@@ -81,7 +81,7 @@ class Numbering:
         if not answers and not self._child.ended and time.monotonic() < self._deadline:
             return None
         numbers = answers[0] if answers else {}
-        return [replace(card, number=numbers.get(card.id)) for card in self._cards]
+        return [replace(gpu, number=numbers.get(gpu.id)) for gpu in self._gpus]
 
     def close(self) -> None:
         self._child.close()

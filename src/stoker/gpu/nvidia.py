@@ -10,8 +10,8 @@ import pynvml
 from msgspec.structs import replace
 
 from stoker.gpu import pci
-from stoker.gpu.card import Card, Process, Unusable, process_name, sysroot
 from stoker.gpu.child import at_once
+from stoker.gpu.model import Gpu, Process, Unusable, process_name, sysroot
 
 # These open a compute context without computing for anyone. /proc cuts a name at 15 characters.
 _NOT_WORK = ("Xorg", "Xwayland", "gnome-", "kwin", "plasmashell", "nvidia-cuda-mps", "nv-hostengine", "xdg-desktop")
@@ -21,7 +21,7 @@ _MAKE_INSTANCES = "instances do not outlast a reboot; create them with 'nvidia-s
 
 
 def ask(query: Callable[..., Any], *args: Any) -> Any:
-    """None where this card or driver cannot say."""
+    """None where this GPU or driver cannot say."""
     try:
         return query(*args)
     except pynvml.NVMLError:
@@ -48,7 +48,7 @@ def processes(handle: Any) -> Iterator[Process]:
 
 
 def _instances(handle: Any) -> list[Any]:
-    """The card, or its MIG instances: CUDA cannot use a partitioned card whole."""
+    """The GPU, or its MIG instances: CUDA cannot use a partitioned GPU whole."""
     mode = ask(pynvml.nvmlDeviceGetMigMode, handle)
     if not mode or mode[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
         return [handle]
@@ -56,7 +56,7 @@ def _instances(handle: Any) -> list[Any]:
     return [found for slot in slots if (found := ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot))]
 
 
-def _cards(handle: Any, index: int) -> Iterator[Card]:
+def _gpus(handle: Any, index: int) -> Iterator[Gpu]:
     slot = ask(pynvml.nvmlDeviceGetPciInfo, handle)
     address = f"{slot.domain:04x}:{slot.bus:02x}:{slot.device:02x}.0" if slot else ""
     numa = sysroot() / f"sys/bus/pci/devices/{address}/numa_node"
@@ -65,7 +65,7 @@ def _cards(handle: Any, index: int) -> Iterator[Card]:
     for instance in _instances(handle):
         uuid = pynvml.nvmlDeviceGetUUID(instance)
         memory = ask(pynvml.nvmlDeviceGetMemoryInfo, instance)
-        yield Card(
+        yield Gpu(
             id=uuid,
             vendor="nvidia",
             arch=f"sm{capability[0]}{capability[1]}" if capability else "unknown",
@@ -95,11 +95,11 @@ def _islands(handles: dict[str, Any]) -> dict[str, str]:
     return islands
 
 
-def _board(index: int) -> tuple[Any, list[Card]] | str:
+def _board(index: int) -> tuple[Any, list[Gpu]] | str:
     """A physical GPU's handle and what can be leased of it, or else the error that it gives."""
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        return handle, list(_cards(handle, index))
+        return handle, list(_gpus(handle, index))
     except pynvml.NVMLError as error:
         is_forbidden = error.value == pynvml.NVML_ERROR_NO_PERMISSION  # a device cgroup keeps it for somebody else
         return (None, []) if is_forbidden else str(error)
@@ -130,7 +130,7 @@ def _why_nvml_fails(error: Any) -> list[Unusable]:
     return [Unusable("nvidia", f"NVIDIA's driver does not answer: {error}")]
 
 
-def discover() -> tuple[list[Card], list[Unusable]]:
+def discover() -> tuple[list[Gpu], list[Unusable]]:
     """The usable GPUs, and why each of the others is not."""
     try:
         pynvml.nvmlInit()
@@ -138,18 +138,18 @@ def discover() -> tuple[list[Card], list[Unusable]]:
     except pynvml.NVMLError as error:
         return [], _why_nvml_fails(error)
     boards = at_once([partial(_board, index) for index in range(count)], patience=20)
-    cards: list[Card] = []
+    gpus: list[Gpu] = []
     handles: dict[str, Any] = {}
     unusable = without_driver()
     for index, board in enumerate(boards):
         if isinstance(board, tuple):
             handle, found = board
-            cards += found
-            handles |= {card.board: handle for card in found}
+            gpus += found
+            handles |= {gpu.board: handle for gpu in found}
             if handle and not found:
                 message = f"NVIDIA GPU {index} is in MIG mode and has no MIG instance"
                 unusable.append(Unusable("nvidia", message, _MAKE_INSTANCES))
         else:
             unusable.append(Unusable("nvidia", f"NVIDIA GPU {index} does not answer: {board or 'the driver hangs'}"))
     islands = _islands(handles)
-    return [replace(card, island=islands.get(card.board, "")) for card in cards], unusable
+    return [replace(gpu, island=islands.get(gpu.board, "")) for gpu in gpus], unusable

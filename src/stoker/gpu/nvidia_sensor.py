@@ -1,4 +1,4 @@
-"""An NVIDIA card's live state, through NVML."""
+"""An NVIDIA GPU's live state, through NVML."""
 
 import time
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from typing import Any
 import pynvml
 
 from stoker.gpu import nvidia, xids
-from stoker.gpu.card import Card, Process
 from stoker.gpu.findings import Finding, Incident, Sample
+from stoker.gpu.model import Gpu, Process
 from stoker.gpu.nvidia import ask
 from stoker.gpu.sensor import UNCORRECTABLE, Memory
 
@@ -22,19 +22,19 @@ _THROTTLES = {
 _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_NOT_FOUND)
 _RECOVERY_ACTION = 230
 """The id of a field that NVML has in recent drivers."""
-_RESET = "reset the card (nvidia-smi --gpu-reset) or reboot"
+_RESET = "reset the GPU (nvidia-smi --gpu-reset) or reboot"
 
 
 class NvidiaSensor:
-    def __init__(self, card: Card) -> None:
+    def __init__(self, gpu: Gpu) -> None:
         pynvml.nvmlInit()
-        self.card = card
-        self.board: Any = ask(pynvml.nvmlDeviceGetHandleByUUID, card.board)
-        self.instance: Any = ask(pynvml.nvmlDeviceGetHandleByUUID, card.id) if card.partition else self.board
+        self.gpu = gpu
+        self.board: Any = ask(pynvml.nvmlDeviceGetHandleByUUID, gpu.board)
+        self.instance: Any = ask(pynvml.nvmlDeviceGetHandleByUUID, gpu.id) if gpu.partition else self.board
 
     def gone(self) -> str:
         try:
-            pynvml.nvmlDeviceGetMemoryInfo(self.instance or pynvml.nvmlDeviceGetHandleByUUID(self.card.id))
+            pynvml.nvmlDeviceGetMemoryInfo(self.instance or pynvml.nvmlDeviceGetHandleByUUID(self.gpu.id))
         except pynvml.NVMLError as error:
             if error.value in _LOST:
                 return f"the driver says: {error}"
@@ -82,14 +82,14 @@ class NvidiaSensor:
             yield Finding("driver", "fault", "the driver says that the GPU needs a reset", _RESET)
         _, _, pending, failed = ask(pynvml.nvmlDeviceGetRemappedRows, self.board) or (0, 0, 0, 0)
         if failed:
-            yield Finding("remapping", "fault", "a bad memory row could not be remapped", "replace the card")
+            yield Finding("remapping", "fault", "a bad memory row could not be remapped", "replace the GPU")
         if pending or ask(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, self.board):
             yield Finding("remapping", "warning", "bad memory waits to be taken out of use", _RESET)
         if slowed := {name for name in self._throttles() if name.startswith("hardware")}:
             time.sleep(0.3)  # the flag also shows for a moment while the clocks change
             if slowed := slowed.intersection(self._throttles()):
                 message, advice = f"slowed while idle: {', '.join(sorted(slowed))}", "check its cooling and power"
-                # Laptops and desktops live with this; a card with ECC is in a server, where it means a defect.
+                # Laptops and desktops live with this; a GPU with ECC is in a server, where it means a defect.
                 yield Finding("throttling", "fault" if self.counters() else "warning", message, advice)
 
     def sample(self) -> Sample:
@@ -97,7 +97,7 @@ class NvidiaSensor:
         power = ask(pynvml.nvmlDeviceGetPowerUsage, self.board)
         memory = self.memory()
         return Sample(
-            self.card.id,
+            self.gpu.id,
             time.time(),
             utilisation=rates.gpu / 100 if rates else None,
             memory=memory.used if memory else None,
@@ -113,7 +113,7 @@ class NvidiaSensor:
             pynvml.nvmlDeviceRegisterEvents(self.board, pynvml.nvmlEventTypeXidCriticalError, events)
         except pynvml.NVMLError:
             return
-        mine = ask(pynvml.nvmlDeviceGetGpuInstanceId, self.instance) if self.card.partition else None
+        mine = ask(pynvml.nvmlDeviceGetGpuInstanceId, self.instance) if self.gpu.partition else None
         while True:
             try:
                 event = pynvml.nvmlEventSetWait_v2(events, 5000)
@@ -123,4 +123,4 @@ class NvidiaSensor:
             else:
                 if mine is None or event.gpuInstanceId in (mine, 0xFFFFFFFF):
                     needs_reset = event.eventData in xids.DEPEND_ON_DETAILS and self._needs_reset()
-                    yield xids.incident(self.card, event.eventData, needs_reset=needs_reset)
+                    yield xids.incident(self.gpu, event.eventData, needs_reset=needs_reset)

@@ -6,30 +6,30 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from stoker.config.health import Health
-from stoker.gpu.card import Card, sysroot
 from stoker.gpu.findings import Finding
+from stoker.gpu.model import Gpu, sysroot
 from stoker.gpu.sensor import DRIVER_GONE, UNCORRECTABLE, Memory, Sensor, gib
 
 _MANY_CORRECTED = 100_000
 
 
-def presence(card: Card, sensor: Sensor) -> Finding | None:
+def presence(gpu: Gpu, sensor: Sensor) -> Finding | None:
     if cause := sensor.gone():
         advice = "see the kernel's log; the machine may need a reboot"
-        return Finding("device", "fault", f"the card has vanished: {cause}", advice, of_machine=cause == DRIVER_GONE)
-    if card.vendor == "amd" and not os.access(f"{sysroot()}{card.device}", os.R_OK | os.W_OK):
-        return Finding("device", "fault", f"cannot open {card.device}", "join the group that owns it", passing=True)
+        return Finding("device", "fault", f"the GPU has vanished: {cause}", advice, of_machine=cause == DRIVER_GONE)
+    if gpu.vendor == "amd" and not os.access(f"{sysroot()}{gpu.device}", os.R_OK | os.W_OK):
+        return Finding("device", "fault", f"cannot open {gpu.device}", "join the group that owns it", passing=True)
     return None
 
 
 def errors(counters: Mapping[str, int], accepted: Mapping[str, int]) -> Iterator[Finding]:
-    """`accepted` is what the counters showed when the card was released."""
+    """`accepted` is what the counters showed when the GPU was released."""
     for name, count in counters.items():
         message = f"{name} errors since the driver was loaded: {count}"
         if count <= accepted.get(name, 0):
             continue
         if name.endswith(UNCORRECTABLE):
-            yield Finding("errors", "fault", message, "reset the card, and replace it if they come back")
+            yield Finding("errors", "fault", message, "reset the GPU, and replace it if they come back")
         elif name.endswith("deferred") or count >= _MANY_CORRECTED:
             yield Finding("errors", "warning", message, "run 'stoker doctor --deep'")
 
@@ -37,17 +37,17 @@ def errors(counters: Mapping[str, int], accepted: Mapping[str, int]) -> Iterator
 def link(sensor: Sensor) -> Iterator[Finding]:
     if (lanes := sensor.link()) and lanes[0] < lanes[1]:
         message = f"its PCIe link uses {lanes[0]} of {lanes[1]} lanes"
-        yield Finding("link", "warning", message, "reseat the card, unless its slot is wired that way")
+        yield Finding("link", "warning", message, "reseat the GPU, unless its slot is wired that way")
 
 
 def occupancy(sensor: Sensor, memory: Memory | None, expected: bool) -> Iterator[Finding]:
-    """`expected`: something else is known to use the card's memory, such as a desktop."""
+    """`expected`: something else is known to use the GPU's memory, such as a desktop."""
     if processes := sensor.processes():
         message = f"used outside Stoker by {', '.join(map(str, processes))}"
         yield Finding("processes", "warning", message, "Stoker ends only the processes that it started")
     if memory and not expected and memory.used > max(memory.total // 10, 2**30):
         message = f"only {gib(max(0, memory.total - memory.used))} of {gib(memory.total)} is free"
-        advice = "end what holds it, or reset the card if nothing does; --share takes it anyway"
+        advice = "end what holds it, or reset the GPU if nothing does; --share takes it anyway"
         yield Finding(
             "memory", "fault" if memory.used > memory.total // 2 else "warning", message, advice, passing=True
         )

@@ -12,13 +12,13 @@ from typing import Annotated, Literal
 
 import msgspec
 import platformdirs
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from stoker.errors import MachineError
-from stoker.gpu.card import Card, sysroot
 from stoker.gpu.findings import Finding, Incident
 from stoker.gpu.locks import LockFile, shared_folder
+from stoker.gpu.model import Gpu, sysroot
 
 _LEDGER = "ledger.jsonl"
 
@@ -30,7 +30,7 @@ class Evidence(Struct, frozen=True):
 
 
 class Quarantined(Struct, frozen=True, tag="quarantined"):
-    card: Card
+    gpu: Gpu = field(name="card")
     at: Annotated[float, Meta(ge=0, le=2**35)]
     host: str
     boot: str
@@ -103,7 +103,7 @@ def _entries(folder: Path) -> Iterator[Quarantined | Released]:
 
 def _latest() -> dict[str, Quarantined | Released]:
     entries = heapq.merge(_entries(_own_folder()), _entries(machine_folder()), key=lambda entry: entry.at)
-    return {entry.board if isinstance(entry, Released) else entry.card.board: entry for entry in entries}
+    return {entry.board if isinstance(entry, Released) else entry.gpu.board: entry for entry in entries}
 
 
 def current() -> dict[str, Quarantined]:
@@ -111,16 +111,16 @@ def current() -> dict[str, Quarantined]:
     return {board: entry for board, entry in _latest().items() if isinstance(entry, Quarantined)}
 
 
-def of_machine(machine: Sequence[Card]) -> list[Quarantined]:
-    """Those that are here, or were when they were quarantined: a card that has fallen off the bus is not found."""
-    boards, host = {card.board for card in machine}, os.uname().nodename
+def of_machine(machine: Sequence[Gpu]) -> list[Quarantined]:
+    """Those that are here, or were when they were quarantined: a GPU that has fallen off the bus is not found."""
+    boards, host = {gpu.board for gpu in machine}, os.uname().nodename
     return [entry for board, entry in current().items() if board in boards or entry.host == host]
 
 
-def known_cards(machine: Sequence[Card]) -> list[Card]:
-    """With the quarantined ones that are gone. Those come last, since another card may have taken such an id."""
-    here = {(card.id, card.board) for card in machine}
-    return [*machine, *(one.card for one in of_machine(machine) if (one.card.id, one.card.board) not in here)]
+def known_gpus(machine: Sequence[Gpu]) -> list[Gpu]:
+    """With the quarantined ones that are gone. Those come last, since another GPU may have taken such an id."""
+    here = {(gpu.id, gpu.board) for gpu in machine}
+    return [*machine, *(one.gpu for one in of_machine(machine) if (one.gpu.id, one.gpu.board) not in here)]
 
 
 def accepted_counters() -> dict[str, dict[str, int]]:
@@ -144,32 +144,32 @@ def _ledger() -> Iterator[LockFile]:
         raise MachineError(f"cannot record a quarantine: {error.strerror}", "run 'stoker doctor'") from None
 
 
-def _entry(card: Card, evidence: Sequence[Evidence], automatic: bool, job: str = "") -> Quarantined:
-    card = replace(card, processes=())
-    return Quarantined(card, time.time(), os.uname().nodename, _boot(), user(), tuple(evidence), automatic, job)
+def _entry(gpu: Gpu, evidence: Sequence[Evidence], automatic: bool, job: str = "") -> Quarantined:
+    gpu = replace(gpu, processes=())
+    return Quarantined(gpu, time.time(), os.uname().nodename, _boot(), user(), tuple(evidence), automatic, job)
 
 
-def add(card: Card, reason: str) -> bool:
+def add(gpu: Gpu, reason: str) -> bool:
     """An operator's word, which the breaker does not question. Says whether the board was in use until now."""
     with _ledger() as ledger:
-        earlier = current().get(card.board)
+        earlier = current().get(gpu.board)
         evidence = [*(one for one in earlier.evidence if one.check != "operator")] if earlier else []
-        ledger.append(_entry(card, [*evidence, Evidence("operator", reason)], automatic=False))
+        ledger.append(_entry(gpu, [*evidence, Evidence("operator", reason)], automatic=False))
     return earlier is None
 
 
-def release(card: Card) -> None:
+def release(gpu: Gpu) -> None:
     from stoker.gpu.child import ask
     from stoker.gpu.sensor import sensor_for
 
-    counters = ask(dict[str, int], lambda: sensor_for(card).counters(), 10) or {}
+    counters = ask(dict[str, int], lambda: sensor_for(gpu).counters(), 10) or {}
     with _ledger() as ledger:
-        ledger.append(Released(card.board, time.time(), _boot(), user(), counters))
+        ledger.append(Released(gpu.board, time.time(), _boot(), user(), counters))
 
 
-def breaker(machine: Sequence[Card]) -> str:
+def breaker(machine: Sequence[Gpu]) -> str:
     """Why Stoker may quarantine no more boards by itself: it stops at half of them, or at one."""
-    present, boot = {card.board for card in machine}, _boot()
+    present, boot = {gpu.board for gpu in machine}, _boot()
     here = {board: one for board, one in current().items() if board in present or one.boot == boot}
     taken, boards = sum(one.automatic for one in here.values()), len(present | here.keys())
     return f"{taken} of {boards} boards are already quarantined for faults" if taken >= max(1, boards // 2) else ""
@@ -184,19 +184,19 @@ def _evidence(seen: Sequence[Finding | Incident]) -> Iterator[Evidence]:
             yield Evidence(one.check, one.message, one.advice)
 
 
-def report(card: Card, seen: Sequence[Finding | Incident], machine: Sequence[Card], job: str = "") -> Outcome:
-    """Quarantines the card's board if what was `seen` of it calls for that. `machine` is all the cards here."""
+def report(gpu: Gpu, seen: Sequence[Finding | Incident], machine: Sequence[Gpu], job: str = "") -> Outcome:
+    """Quarantines the GPU's board if what was `seen` of it calls for that. `machine` is all the GPUs here."""
     if not (evidence := list(dict.fromkeys(_evidence(seen)))[:10]):
         return Outcome("none")
     try:
         with _ledger() as ledger:
-            if card.board in current():
-                return Outcome("already", f"{card.id} is already quarantined")
-            if cause := breaker([*machine, card]):
-                message = f"{card.id} is not quarantined: {cause}, so the cause may be shared; run 'stoker doctor'"
+            if gpu.board in current():
+                return Outcome("already", f"{gpu.id} is already quarantined")
+            if cause := breaker([*machine, gpu]):
+                message = f"{gpu.id} is not quarantined: {cause}, so the cause may be shared; run 'stoker doctor'"
                 return Outcome("breaker", message)
-            ledger.append(_entry(card, evidence, automatic=True, job=job))
+            ledger.append(_entry(gpu, evidence, automatic=True, job=job))
     except MachineError as error:
-        return Outcome("none", f"{card.id} is not quarantined: {error}")
+        return Outcome("none", f"{gpu.id} is not quarantined: {error}")
     scope = " for this user only ('stoker doctor' says how to share that)" if sharing_advice() else ""
-    return Outcome("quarantined", f"{card.id} is quarantined{scope}; 'stoker quarantine release {card.id}' returns it")
+    return Outcome("quarantined", f"{gpu.id} is quarantined{scope}; 'stoker quarantine release {gpu.id}' returns it")

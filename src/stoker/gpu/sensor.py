@@ -1,16 +1,16 @@
-"""The live state of one card, whoever made it. Only a child process may use a sensor: any call can hang."""
+"""The live state of one GPU, whoever made it. Only a child process may use a sensor: any call can hang."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from stoker.config.health import Health
-from stoker.gpu.card import Card, Process
 from stoker.gpu.findings import Finding, Sample
+from stoker.gpu.model import Gpu, Process
 
 UNCORRECTABLE = "uncorrectable"
 """A counter whose name ends in this means lost data. The others count errors that were put right."""
 DRIVER_GONE = "the kernel driver is no longer there"
-"""The one way of vanishing that is not the card's doing."""
+"""The one way of vanishing that is not the GPU's doing."""
 
 
 class Memory(NamedTuple):
@@ -19,10 +19,10 @@ class Memory(NamedTuple):
 
 
 class Sensor(Protocol):
-    """What the card cannot tell is None, or left out."""
+    """What the GPU cannot tell is None, or left out."""
 
     def gone(self) -> str:
-        """How the card is known to have vanished, if it has."""
+        """How the GPU is known to have vanished, if it has."""
 
     def memory(self) -> Memory | None: ...
 
@@ -37,24 +37,24 @@ class Sensor(Protocol):
     def drives_display(self) -> bool: ...
 
     def ailments(self) -> Iterator[Finding]:
-        """What only this vendor's cards suffer from."""
+        """What only this vendor's GPUs suffer from."""
 
     def sample(self) -> Sample: ...
 
 
-def sensor_for(card: Card) -> Sensor:
-    if card.vendor == "nvidia":
+def sensor_for(gpu: Gpu) -> Sensor:
+    if gpu.vendor == "nvidia":
         from stoker.gpu.nvidia_sensor import NvidiaSensor
 
-        return NvidiaSensor(card)
+        return NvidiaSensor(gpu)
     from stoker.gpu.amd_sensor import AmdSensor
 
-    return AmdSensor(card)
+    return AmdSensor(gpu)
 
 
-def patience(card: Card, settings: Health) -> float:
-    """For a reading. NVML may have to wake a card first, while a sysfs file answers at once or never."""
-    return min(settings.timeout, 30 if card.vendor == "nvidia" else 10)
+def patience(gpu: Gpu, settings: Health) -> float:
+    """For a reading. NVML may have to wake a GPU first, while a sysfs file answers at once or never."""
+    return min(settings.timeout, 30 if gpu.vendor == "nvidia" else 10)
 
 
 def gib(count: int) -> str:

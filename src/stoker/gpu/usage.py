@@ -1,4 +1,4 @@
-"""How much of its cards a job used."""
+"""How much of its GPUs a job used."""
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ class Usage(Struct):
 
     samples: int = 0
     peak_memory: int | None = None
-    """Of the card that held most."""
+    """Of the GPU that held most."""
     peak_watts: float | None = None
     peak_celsius: float | None = None
     throttled_samples: int = 0

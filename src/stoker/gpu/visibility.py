@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from stoker.gpu import pci
-from stoker.gpu.card import Card, sysroot
+from stoker.gpu.model import Gpu, sysroot
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 ROCR = "ROCR_VISIBLE_DEVICES"
@@ -38,11 +38,11 @@ def first(count: int) -> str:
     return ",".join(map(str, range(count)))
 
 
-def cuda_names(cards: Sequence[Card]) -> list[str]:
+def cuda_names(gpus: Sequence[Gpu]) -> list[str]:
     """What CUDA's variable calls these NVIDIA GPUs: their numbers, or UUIDs if one of them has no number."""
-    if any(card.number is None for card in cards):
-        return [card.selector for card in cards]
-    return [str(card.number) for card in cards]
+    if any(gpu.number is None for gpu in gpus):
+        return [gpu.selector for gpu in gpus]
+    return [str(gpu.number) for gpu in gpus]
 
 
 @cache
@@ -56,18 +56,18 @@ def _machine_has_nvidia() -> bool:
     return any(os.path.exists(root / name) for name in _NVIDIA_DEVICES) or has_nvidia_on_bus(root)
 
 
-def variables(cards: Sequence[Card]) -> dict[str, str]:
+def variables(gpus: Sequence[Gpu]) -> dict[str, str]:
     """Shows a process these GPUs, and hides the machine's others. A vendor that the machine lacks gets no variable."""
-    nvidia = [card for card in cards if card.vendor == "nvidia"]
-    amd = [card for card in cards if card.vendor == "amd"]
-    found = {"STOKER_GPUS": ",".join(card.id for card in cards)}
+    nvidia = [gpu for gpu in gpus if gpu.vendor == "nvidia"]
+    amd = [gpu for gpu in gpus if gpu.vendor == "amd"]
+    found = {"STOKER_GPUS": ",".join(gpu.id for gpu in gpus)}
     if nvidia:
-        uuids = ",".join(card.selector for card in nvidia)
+        uuids = ",".join(gpu.selector for gpu in nvidia)
         found |= {CUDA: ",".join(cuda_names(nvidia)), ORDER: BUS_ORDER, NVIDIA: uuids}
     elif _machine_has_nvidia():
         found |= {CUDA: "", NVIDIA: "none"}
     if amd:
-        found |= {ROCR: ",".join(card.selector for card in amd), HIP: first(len(amd))}
+        found |= {ROCR: ",".join(gpu.selector for gpu in amd), HIP: first(len(amd))}
     elif os.path.exists(sysroot() / "dev/kfd"):
         # Ray wants HIP's variable beside ROCr's, and vLLM wants it equal to CUDA's. It shows nothing that ROCr hides.
         found |= {ROCR: "", HIP: found.get(CUDA, "")}

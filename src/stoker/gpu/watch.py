@@ -1,4 +1,4 @@
-"""Watches a job's cards from a child process, with a thread for each card."""
+"""Watches a job's GPUs from a child process, with a thread for each GPU."""
 
 import os
 import signal
@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from stoker.config.health import Health
 from stoker.gpu import kernel_log
-from stoker.gpu.card import Card
 from stoker.gpu.child import Child
 from stoker.gpu.findings import Checkup, Incident, Sample
+from stoker.gpu.model import Gpu
 from stoker.gpu.sensor import DRIVER_GONE, UNCORRECTABLE, patience, sensor_for
 
 Seen = Sample | Incident
@@ -32,7 +32,7 @@ class _Reporter:
     def __call__(self, seen: Seen) -> None:
         with self._lock:
             if isinstance(seen, Incident):
-                key = (seen.card, seen.code, seen.cause, seen.quarantines)
+                key = (seen.gpu, seen.code, seen.cause, seen.quarantines)
                 until, quiet = self._told.get(key, (0, _REPEAT))
                 if time.monotonic() < until:
                     return
@@ -41,9 +41,9 @@ class _Reporter:
 
 
 class _Lookout(threading.Thread):
-    def __init__(self, card: Card, settings: Health, checkup: Checkup | None, report: _Reporter) -> None:
+    def __init__(self, gpu: Gpu, settings: Health, checkup: Checkup | None, report: _Reporter) -> None:
         super().__init__(daemon=True)
-        self.card, self.settings, self.report = card, settings, report
+        self.gpu, self.settings, self.report = gpu, settings, report
         self.counters = checkup.counters if checkup else None
         self.canary_shows = time.monotonic() + _AFTERGLOW if checkup and checkup.units else 0
         self.stop = threading.Event()
@@ -52,17 +52,17 @@ class _Lookout(threading.Thread):
         self.given_up = False
 
     def incident(self, code: str, message: str, broken: bool) -> None:
-        self.report(Incident(self.card.id, time.time(), "hardware" if broken else "notice", code, message, broken))
+        self.report(Incident(self.gpu.id, time.time(), "hardware" if broken else "notice", code, message, broken))
 
     def run(self) -> None:
         try:
             self.keep_watch()
         except Exception as error:  # a thread's traceback would reach nobody
-            self.incident("unwatched", f"the card cannot be watched any further: {error}", broken=False)
+            self.incident("unwatched", f"the GPU cannot be watched any further: {error}", broken=False)
 
     def keep_watch(self) -> None:
         self.stuck = 0
-        sensor = sensor_for(self.card)
+        sensor = sensor_for(self.gpu)
         if incidents := getattr(sensor, "incidents", None):
             threading.Thread(target=self.relay, args=(incidents(),), daemon=True).start()
         slowed: set[str] = set()
@@ -70,8 +70,8 @@ class _Lookout(threading.Thread):
             last, self.stuck = self.stop.is_set(), 0
             if cause := sensor.gone():
                 self.stuck = None
-                message = f"the card has vanished: {cause}"
-                self.report(Incident(self.card.id, time.time(), "hardware", "vanished", message, cause != DRIVER_GONE))
+                message = f"the GPU has vanished: {cause}"
+                self.report(Incident(self.gpu.id, time.time(), "hardware", "vanished", message, cause != DRIVER_GONE))
                 return
             counters, sample = sensor.counters(), sensor.sample()
             self.stuck = None
@@ -79,7 +79,7 @@ class _Lookout(threading.Thread):
             self.report(replace(sample, utilisation=None) if time.monotonic() < self.canary_shows else sample)
             for name in {name for name in sample.throttled if name.startswith("hardware")} - slowed:
                 slowed.add(name)
-                self.incident("throttled", f"the card was slowed: {name}", broken=False)
+                self.incident("throttled", f"the GPU was slowed: {name}", broken=False)
             if last:
                 return
             self.stop.wait(self.settings.sample_interval)
@@ -98,14 +98,14 @@ class _Lookout(threading.Thread):
     def tick(self) -> None:
         if (stuck := self.stuck) is not None and self.is_alive() and not self.given_up:
             self.stuck = stuck = stuck + _TICK
-            if stuck >= (limit := patience(self.card, self.settings)):
+            if stuck >= (limit := patience(self.gpu, self.settings)):
                 self.given_up = True
-                self.incident("hung", f"reading the card's state hung: no answer in {limit:g} s", broken=True)
+                self.incident("hung", f"reading the GPU's state hung: no answer in {limit:g} s", broken=True)
 
 
-def _watch(cards: Sequence[Card], settings: Health, checkups: Sequence[Checkup], log: int, report: _Reporter) -> None:
-    checked = {checkup.card: checkup for checkup in checkups}
-    lookouts = [_Lookout(card, settings, checked.get(card.id), report) for card in cards]
+def _watch(gpus: Sequence[Gpu], settings: Health, checkups: Sequence[Checkup], log: int, report: _Reporter) -> None:
+    checked = {checkup.gpu: checkup for checkup in checkups}
+    lookouts = [_Lookout(gpu, settings, checked.get(gpu.id), report) for gpu in gpus]
     for lookout in lookouts:
         lookout.start()
     ending = False
@@ -122,7 +122,7 @@ def _watch(cards: Sequence[Card], settings: Health, checkups: Sequence[Checkup],
             for lookout in lookouts:
                 lookout.tick()
         for line in kernel_log.new_lines(log):
-            for incident in filter(None, (kernel_log.from_line(card, line) for card in cards)):
+            for incident in filter(None, (kernel_log.from_line(gpu, line) for gpu in gpus)):
                 report(incident)
         if ending and not waited:
             return
@@ -131,15 +131,15 @@ def _watch(cards: Sequence[Card], settings: Health, checkups: Sequence[Checkup],
 class Watch:
     """Call `read` whenever this is readable, until it has `ended`; and `finish` when the job is over."""
 
-    def __init__(self, cards: Sequence[Card], settings: Health, checkups: Sequence[Checkup] = ()) -> None:
+    def __init__(self, gpus: Sequence[Gpu], settings: Health, checkups: Sequence[Checkup] = ()) -> None:
         """Counters are compared with those of the `checkups`, so that a rise in the job's first instant is seen."""
-        self._patience = max((patience(card, settings) for card in cards), default=0) + 5
+        self._patience = max((patience(gpu, settings) for gpu in gpus), default=0) + 5
         log = kernel_log.open_log()
         # The child inherits the mask, so the request to finish cannot come too early for it.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
         try:
             self._child: Child[Seen] = Child(
-                Seen, lambda send: _watch(cards, settings, checkups, log, _Reporter(send)), keep=log
+                Seen, lambda send: _watch(gpus, settings, checkups, log, _Reporter(send)), keep=log
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -157,7 +157,7 @@ class Watch:
         return self._child.read()
 
     def finish(self) -> list[Seen]:
-        """Takes a last look and closes. That needs milliseconds, unless a card hangs."""
+        """Takes a last look and closes. That needs milliseconds, unless a GPU hangs."""
         self._child.signal(signal.SIGCONT)  # in case it was stopped
         self._child.signal(signal.SIGUSR1)
         seen = self._child.read(self._patience)

@@ -3,8 +3,8 @@
 import re
 import time
 
-from stoker.gpu.card import Card
 from stoker.gpu.findings import APPLICATION, BROKEN, CONTAINED, NOTICE, Incident, Kind
+from stoker.gpu.model import Gpu
 
 _NVLINK_5 = range(144, 151)
 _RECOVERY_CHANGED = 154
@@ -32,8 +32,8 @@ _XIDS: dict[int, tuple[Kind, str]] = {
     64: (BROKEN, "a memory row could not be remapped"),
     69: (APPLICATION, "illegal graphics command"),
     74: (BROKEN, "NVLink error"),
-    79: (BROKEN, "the card has fallen off the bus"),
-    80: (APPLICATION, "corrupt data was sent to the card"),
+    79: (BROKEN, "the GPU has fallen off the bus"),
+    80: (APPLICATION, "corrupt data was sent to the GPU"),
     92: (NOTICE, "high rate of single-bit ECC errors"),
     94: (CONTAINED, "contained memory error"),
     95: (BROKEN, "uncontained memory error"),
@@ -43,7 +43,7 @@ _XIDS: dict[int, tuple[Kind, str]] = {
     120: (BROKEN, "firmware error"),
     136: (BROKEN, "a link could not be trained"),
     140: (BROKEN, "unrecovered ECC error"),
-    143: (BROKEN, "the card failed to start"),
+    143: (BROKEN, "the GPU failed to start"),
     151: (CONTAINED, "key rotation failed"),
     154: (NOTICE, "the driver asks for a recovery action"),
     155: (BROKEN, "an NVLink went down"),
@@ -62,7 +62,7 @@ def _nvlink_kind(xid: int, details: str) -> Kind:
     return CONTAINED if is_link_down and sub_code in _LINK_DOWN_WITHOUT_RESET else BROKEN
 
 
-def incident(card: Card, xid: int, details: str = "", needs_reset: bool = False) -> Incident:
+def incident(gpu: Gpu, xid: int, details: str = "", needs_reset: bool = False) -> Incident:
     """`details` is what follows the number in the kernel's log. NVML gives none, but can tell if a reset is needed."""
     kind, meaning = _XIDS.get(xid, (NOTICE, "see NVIDIA's catalogue of Xid errors"))
     if xid in _NVLINK_5:
@@ -70,4 +70,4 @@ def incident(card: Card, xid: int, details: str = "", needs_reset: bool = False)
     elif xid == _RECOVERY_CHANGED and (action := re.search(r" to (0x[\da-f]+)", details)):
         needs_reset = int(action[1], 16) in RESET_ACTIONS
     cause, quarantines = BROKEN if needs_reset else kind
-    return Incident(card.id, time.time(), cause, f"Xid {xid}", meaning, quarantines)
+    return Incident(gpu.id, time.time(), cause, f"Xid {xid}", meaning, quarantines)

@@ -10,12 +10,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from stoker.config.runners import Runner
-from stoker.pools.passage import Passage
-from stoker.protocol.door import enter_door, make_door
+from stoker.pools.agent_session import AgentSession
 from stoker.protocol.spec import Place
+from stoker.transport.agent_socket import enter_door, make_door
 
 
-class DetachedCarrier:
+class LocalAgentBackend:
     """Agents are forked from a fresh interpreter, which has none of the engine's memory or variables."""
 
     def __init__(self, home: Path, environment: Mapping[str, str]) -> None:
@@ -53,7 +53,7 @@ class DetachedCarrier:
             paths = b"\0".join(map(os.fsencode, (self._home / "work", folder)))
             socket.send_fds(self._control, [paths], [door.fileno()])
 
-    async def carry(self, passage: Passage) -> str:
+    async def carry(self, passage: AgentSession) -> str:
         folder = self._home / "agents" / passage.key
         line = enter_door(folder)
         if not line and not passage.launched and not passage.over.is_set():

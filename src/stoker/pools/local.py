@@ -6,20 +6,21 @@ from pathlib import Path
 from weakref import WeakSet
 
 from stoker.config.runners import Runner
-from stoker.pools.helper import Helper
-from stoker.pools.pool import Line, Order
+from stoker.pools.fork_server import ForkServer
+from stoker.pools.pool import JobConnection, Launch
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
 from stoker.protocol.spec import Place
+from stoker.transport import framing
 
 _READ = 256 * 1024
 
 
 class _Job:
-    def __init__(self, order: Order, helper: Helper, work: Path) -> None:
+    def __init__(self, order: Launch, helper: ForkServer, work: Path) -> None:
         self._deliver = order.deliver
         self._loop = asyncio.get_running_loop()
-        self._frames = wire.Frames()
+        self._frames = framing.Frames()
         self._unsent = bytearray()
         self._open = False
         try:
@@ -36,7 +37,7 @@ class _Job:
 
     def send(self, message: wire.ToWorker) -> None:
         if self._open:
-            self._unsent += wire.frame(wire.encode(message))
+            self._unsent += framing.frame(wire.encode(message))
             self._write()
 
     def _write(self) -> None:
@@ -73,7 +74,7 @@ class _Job:
 class LocalPool:
     """Starts each job at once; a `Queue` goes in front of it."""
 
-    def __init__(self, helper: Helper, work: Path) -> None:
+    def __init__(self, helper: ForkServer, work: Path) -> None:
         self._helper = helper
         self._work = work
         self._jobs: WeakSet[_Job] = WeakSet()
@@ -83,7 +84,7 @@ class LocalPool:
 
         return local_places(runner.need)
 
-    def launch(self, order: Order) -> Line:
+    def launch(self, order: Launch) -> JobConnection:
         self._jobs.add(job := _Job(order, self._helper, self._work))
         return job
 

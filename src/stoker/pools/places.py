@@ -1,4 +1,4 @@
-"""The cards of this machine, in the groups in which a sweep tries them."""
+"""The GPUs of this machine, in the groups in which a sweep tries them."""
 
 import os
 
@@ -10,8 +10,8 @@ from stoker.protocol.spec import Place
 
 
 def local_places(need: Need) -> list[Place]:
-    """Quarantined cards are left out."""
+    """Quarantined GPUs are left out."""
     machine, size = os.uname().nodename, need.count or 0
     states = survey(discover())[0] if size else []
-    usable = [one.card for one in states if one.state != "quarantined" and one.card.fits(need)]
-    return [Place(machine, cards) for cards in groups(usable, size)] or [Place(machine)]
+    usable = [one.gpu for one in states if one.state != "quarantined" and one.gpu.fits(need)]
+    return [Place(machine, gpus) for gpus in groups(usable, size)] or [Place(machine)]

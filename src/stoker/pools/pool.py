@@ -11,7 +11,7 @@ from stoker.protocol.events import Released
 from stoker.protocol.spec import JobSpec, Place
 
 
-class Docket(Struct, omit_defaults=True):
+class LaunchState(Struct, omit_defaults=True):
     """What a pool must know to find a job again after the engine's restart. It holds no secret."""
 
     key: str
@@ -30,11 +30,11 @@ class Docket(Struct, omit_defaults=True):
         return bool(self.agent or self.notes)
 
 
-class Order(Protocol):
+class Launch(Protocol):
     """The engine's end of one launch."""
 
     spec: JobSpec
-    docket: Docket
+    docket: LaunchState
 
     def deliver(self, message: wire.ToEngine) -> None:
         """Takes each of the job's events once and in order, and last of all exactly one Released, whatever happens.
@@ -49,7 +49,7 @@ class Order(Protocol):
         """For a bug that this job has met. Says whether the engine goes on, having given up the job's run."""
 
 
-class Line(Protocol):
+class JobConnection(Protocol):
     """The way to one job."""
 
     def send(self, message: wire.ToWorker) -> None:
@@ -58,9 +58,9 @@ class Line(Protocol):
 
 class Pool(Protocol):
     def places(self, runner: Runner) -> list[Place]:
-        """Enough to try every fitting card and machine. Never none: where nothing fits, the job itself says why."""
+        """Enough to try every fitting GPU and machine. Never none: where nothing fits, the job itself says why."""
 
-    def launch(self, order: Order) -> Line:
+    def launch(self, order: Launch) -> JobConnection:
         """Queues a job, or finds again the one that the docket tells of."""
 
     def pause(self) -> None:

@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 
 from stoker.config.runners import Runner
-from stoker.pools.pool import Line, Order, Pool
+from stoker.pools.pool import JobConnection, Launch, Pool
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released, Started, Waiting
 from stoker.protocol.spec import Place
@@ -20,12 +20,12 @@ def default_slots() -> int:
 
 
 class _Job:
-    def __init__(self, queue: "Queue", order: Order, number: int) -> None:
+    def __init__(self, queue: "Queue", order: Launch, number: int) -> None:
         self.spec, self.docket, self.recording, self.fail = order.spec, order.docket, order.recording, order.fail
         self.need = self.spec.runner.need
-        self.lane = (self.need, self.spec.cards, self.spec.priority)
+        self.lane = (self.need, self.spec.gpus, self.spec.priority)
         self.rank = (-self.spec.priority, number)
-        self.line: Line | None = None
+        self.line: JobConnection | None = None
         self._order = order
         self._queue = queue
         self._told: Waiting | None = None
@@ -59,7 +59,7 @@ class _Job:
 class Queue:
     """Jobs without GPUs share a number of slots. The others wait for their leases, in the machine's own queue.
 
-    Of the jobs that ask for the same cards only the first is in that queue, so a large matrix costs one process.
+    Of the jobs that ask for the same GPUs only the first is in that queue, so a large matrix costs one process.
     """
 
     def __init__(self, pool: Pool, slots: int, explain_slots: bool = False) -> None:
@@ -72,13 +72,13 @@ class Queue:
         self._in_slots: set[_Job] = set()
         self._leasing: dict[object, _Job] = {}
         self._stalled: set[object] = set()
-        """The lanes whose first job has said that it waits for its cards."""
+        """The lanes whose first job has said that it waits for its GPUs."""
         self._paused = False
 
     def places(self, runner: Runner) -> list[Place]:
         return self._pool.places(runner)
 
-    def launch(self, order: Order) -> Line:
+    def launch(self, order: Launch) -> JobConnection:
         job = _Job(self, order, next(self._numbers))
         if order.docket.agent:
             self._start(job)
@@ -92,7 +92,7 @@ class Queue:
         return job
 
     def pause(self) -> None:
-        """A job in the machine's own queue is called back, or it would take the next card that comes free."""
+        """A job in the machine's own queue is called back, or it would take the next GPU that comes free."""
         self._paused = True
         for job in self._leasing.values():
             job.send(wire.Cancel("the service is stopping", if_waiting=True))

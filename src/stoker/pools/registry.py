@@ -13,7 +13,7 @@ from stoker.pools.pool import Pool
 from stoker.pools.queue import Queue
 
 
-class Pools:
+class PoolRegistry:
     """A configured pool is opened when it is first wanted, inside the running event loop."""
 
     def __init__(self, home: Path, settings: Settings, local: Pool | None) -> None:
@@ -32,10 +32,10 @@ class Pools:
                 raise MachineError("jobs run on Linux only", "name a pool of Linux machines with --on")
             if not entry:
                 raise MachineError(f"there is no pool '{name}'", suggest(name, self._settings.pools))
-            from stoker.pools.carried import CarriedPool
+            from stoker.pools.backend import AgentPool
 
             module = importlib.import_module(f"stoker.pools.{entry.__struct_config__.tag}.carrier")
-            self._open[key] = CarriedPool(module.open_carrier(name, entry, self._home), entry.patience)
+            self._open[key] = AgentPool(module.open_carrier(name, entry, self._home), entry.patience)
             if self._paused:
                 self._open[key].pause()
         return self._open[key]
@@ -50,13 +50,15 @@ class Pools:
             await pool.close()
 
 
-def open_pools(home: Path, settings: Settings, slots: int, environment: Mapping[str, str], patience: float) -> Pools:
+def open_pools(
+    home: Path, settings: Settings, slots: int, environment: Mapping[str, str], patience: float
+) -> PoolRegistry:
     """For a server. Local jobs start with `environment`, and wait `patience` seconds for an engine that is away."""
-    from stoker.pools.carried import CarriedPool
-    from stoker.pools.detached import DetachedCarrier
+    from stoker.pools.backend import AgentPool
+    from stoker.pools.detached import LocalAgentBackend
 
-    local = Queue(CarriedPool(DetachedCarrier(home, environment), patience), slots, explain_slots=True)
-    pools = Pools(home, settings, local)
+    local = Queue(AgentPool(LocalAgentBackend(home, environment), patience), slots, explain_slots=True)
+    pools = PoolRegistry(home, settings, local)
     for name in settings.pools:
         pools.get(name)
     return pools

@@ -12,7 +12,7 @@ from ssl import SSLContext
 
 from stoker.errors import MachineError
 from stoker.pools import bundle, certificate
-from stoker.pools.passage import Passage
+from stoker.pools.agent_session import AgentSession
 
 _GREETING_LIMIT = 20
 
@@ -30,7 +30,9 @@ def _bind(port: int, advertised: str) -> socket.socket:
 
 
 class Switchboard:
-    def __init__(self, home: Path, advertise: str, ports: range, arrived: Callable[[Passage, list[str]], None]) -> None:
+    def __init__(
+        self, home: Path, advertise: str, ports: range, arrived: Callable[[AgentSession, list[str]], None]
+    ) -> None:
         """`arrived` is given what a machine says of itself as it hands in a ticket."""
         self.host = advertise or socket.gethostname()
         self.troubles: dict[str, MachineError] = {}
@@ -38,7 +40,7 @@ class Switchboard:
         self._home = home
         self._ports = ports
         self._arrived = arrived
-        self._passages: dict[str, Passage] = {}
+        self._passages: dict[str, AgentSession] = {}
         self._servers: dict[int, asyncio.Task[None]] = {}
 
     @cached_property
@@ -68,7 +70,7 @@ class Switchboard:
         raise MachineError(message, "widen the pool's 'ports'")
 
     @contextmanager
-    def expecting(self, passage: Passage) -> Iterator[None]:
+    def expecting(self, passage: AgentSession) -> Iterator[None]:
         """After a restart, on the port that its machine was told."""
         if (port := passage.notes.get("port")) and port not in self._servers:
             self._listen(range(port, port + 1))
@@ -78,7 +80,7 @@ class Switchboard:
         finally:
             del self._passages[passage.key]
 
-    def invite(self, passage: Passage) -> str:
+    def invite(self, passage: AgentSession) -> str:
         """The value of `bootstrap.VARIABLE`. Any earlier ticket of the job becomes void."""
         port, ticket = next(iter(self._servers), 0) or self._listen(self._ports), os.urandom(24).hex()
         passage.remember(port=port, ticket=_digest(ticket))
@@ -104,7 +106,7 @@ class Switchboard:
         finally:
             writer.close()
 
-    def _admit(self, key: str, secret: str, first_words: list[str]) -> Passage | None:
+    def _admit(self, key: str, secret: str, first_words: list[str]) -> AgentSession | None:
         if not (passage := self._passages.get(key)) or passage.over.is_set():
             return None
         if first_words and "secret" not in passage.notes and _digest(first_words[0]) == passage.notes.get("ticket"):
@@ -112,7 +114,7 @@ class Switchboard:
             passage.remember(secret=_digest(secret))
         return passage if _digest(secret) == passage.notes.get("secret") else None
 
-    async def _equip(self, passage: Passage, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _equip(self, passage: AgentSession, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(f"{await asyncio.to_thread(bundle.version)}\n".encode())
         if platform := await _words(reader):
             try:

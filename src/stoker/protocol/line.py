@@ -13,6 +13,7 @@ import msgspec
 
 from stoker.protocol import wire
 from stoker.protocol.events import Message, Timed
+from stoker.transport import framing
 
 _READ = 1024 * 1024
 
@@ -62,14 +63,14 @@ def silence_limit(patience: float) -> float:
 
 def put(writer: asyncio.StreamWriter, message: FromAgent | ToAgent) -> None:
     if not writer.is_closing():
-        writer.write(wire.frame(wire.encode(message)))
+        writer.write(framing.frame(wire.encode(message)))
 
 
 async def batches(
     reader: asyncio.StreamReader, silence: Callable[[], float | None]
 ) -> AsyncIterator[list[tuple[int, bytes]]]:
     """The frames that arrive together, until the line ends or falls silent."""
-    frames = wire.Frames()
+    frames = framing.Frames()
     while True:
         found = None
         with suppress(OSError):

@@ -4,10 +4,10 @@ from stoker.engine.request import RunRequest
 from stoker.expressions.values import Value, equal, to_text
 from stoker.server.repository import Repository
 from stoker.server.starts import Start
-from stoker.store.documents import picked
-from stoker.store.events import Outcome
-from stoker.store.records import RunRecord
-from stoker.store.served import Served, ServedRun
+from stoker.store.history.documents import picked
+from stoker.store.history.records import RunRecord
+from stoker.store.service.events import Outcome
+from stoker.store.service.served_runs import Served, ServedRun
 from stoker.workflow.triggers import Event
 
 MAX_DEPTH = 3

@@ -14,8 +14,8 @@ from cronsim import CronSim, CronSimError
 from stoker.errors import StokerError
 from stoker.server.payloads import subject_of
 from stoker.server.repository import Repository
-from stoker.store.events import Outcome
-from stoker.store.watched import Cron
+from stoker.store.service.events import Outcome
+from stoker.store.service.repositories import Cron
 
 if TYPE_CHECKING:
     from stoker.server.service import Service

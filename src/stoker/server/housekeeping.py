@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
 from stoker.git.clone import folder_of
-from stoker.store.events import Events
-from stoker.store.retention import collect
-from stoker.store.served import Served
+from stoker.store.maintenance.retention import collect
+from stoker.store.service.events import Events
+from stoker.store.service.served_runs import Served
 from stoker.store.store import Store
 
 if TYPE_CHECKING:

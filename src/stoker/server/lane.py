@@ -15,7 +15,7 @@ from stoker.server.occasions import NotHereError, pull_number
 from stoker.server.payloads import read_payload
 from stoker.server.repository import Repository
 from stoker.server.starts import Start
-from stoker.store.events import EventRecord, Outcome
+from stoker.store.service.events import EventRecord, Outcome
 from stoker.workflow.grammar import EVENTS
 from stoker.workflow.triggers import Event
 

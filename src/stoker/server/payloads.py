@@ -8,7 +8,7 @@ import msgspec
 
 from stoker.errors import StokerError
 from stoker.expressions.values import Value, to_text
-from stoker.store.events import EventRecord
+from stoker.store.service.events import EventRecord
 from stoker.wording import one_line
 from stoker.workflow.triggers import Event
 

@@ -25,9 +25,9 @@ from stoker.server.store_watch import StoreWatch
 from stoker.server.web.app import make_app
 from stoker.server.webhooks import Webhooks
 from stoker.store.database import Obstacle
-from stoker.store.owners import Owner
+from stoker.store.scheduling.owners import Owner
 from stoker.store.store import Store
-from stoker.wording import counted
+from stoker.wording import plural
 
 _FIRST_LOOK = 5
 """Seconds that readiness waits for the first fetches. A poll knows of no push before its first."""
@@ -141,7 +141,7 @@ class Process:
         log.info("to act from the pages: stoker token create NAME --write")
         for name, count in service.events.waiting().items():
             if name not in service.repositories:
-                log.warning("%s of %s wait until it is in the configuration again", counted(count, "event"), name)
+                log.warning("%s of %s wait until it is in the configuration again", plural(count, "event"), name)
 
     async def _drain(self) -> None:
         engine, patience = self._service.engine, self._service.settings.server.drain
@@ -152,14 +152,14 @@ class Process:
             log.info(
                 "waiting up to %g s for %s; a second signal stops at once",
                 patience,
-                counted(engine.jobs_running, "job"),
+                plural(engine.jobs_running, "job"),
             )
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 while engine.jobs_running and not self._told_twice:
                     await asyncio.sleep(0.1)
         if engine.jobs_running:
-            log.info("leaving %s running, for the next start to pick up", counted(engine.jobs_running, "job"))
+            log.info("leaving %s running, for the next start to pick up", plural(engine.jobs_running, "job"))
 
     async def run(self) -> None:
         """A part that fails takes the process with it, since a restart mends what a half-dead service would hide."""

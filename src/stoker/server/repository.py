@@ -21,9 +21,9 @@ from stoker.server.occasions import occasion_of, pull_number
 from stoker.server.shelf import Entry, Shelf, shelf_at
 from stoker.server.sources import ServedSources
 from stoker.server.starts import Start, Starter
-from stoker.store.events import Outcome
+from stoker.store.service.events import Outcome
+from stoker.store.service.repositories import Cron, Watched
 from stoker.store.store import Store
-from stoker.store.watched import Cron, Watched
 from stoker.workflow.triggers import Event
 
 Result = TypeVar("Result")

@@ -15,9 +15,9 @@ from stoker.server import chains
 from stoker.server.occasions import pull_number
 from stoker.server.repository import Repository
 from stoker.server.starts import Start
-from stoker.store.events import EventRecord, Outcome
-from stoker.store.records import JobRecord, RunRecord
-from stoker.store.served import ServedRun
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.service.events import EventRecord, Outcome
+from stoker.store.service.served_runs import ServedRun
 from stoker.workflow.model import Conclusion
 from stoker.workflow.triggers import Event
 

@@ -28,12 +28,12 @@ from stoker.server.store_watch import StoreWatch
 from stoker.server.trust.environment import agent_environment
 from stoker.server.trust.policy import ServedPolicy
 from stoker.server.verdicts import Judge
-from stoker.store.events import Events, Outcome
-from stoker.store.owners import Owner
-from stoker.store.records import JobRecord, RunRecord
-from stoker.store.served import Served
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.scheduling.owners import Owner
+from stoker.store.service.events import Events, Outcome
+from stoker.store.service.repositories import forget_fetch_problems
+from stoker.store.service.served_runs import Served
 from stoker.store.store import Store
-from stoker.store.watched import forget_fetch_problems
 from stoker.workflow.triggers import Event
 
 _PATIENCE = 3600

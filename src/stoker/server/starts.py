@@ -18,7 +18,7 @@ from stoker.project.remote import fetch_workflow
 from stoker.protocol.spec import Options
 from stoker.server.occasions import Occasion
 from stoker.server.shelf import Entry, Shelf, shelf_at
-from stoker.store.events import Outcome
+from stoker.store.service.events import Outcome
 from stoker.workflow import inputs
 from stoker.workflow.evaluation import EvaluationError
 from stoker.workflow.model import Input, Workflow

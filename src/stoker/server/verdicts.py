@@ -6,10 +6,10 @@ from pathlib import Path
 
 from stoker.config.settings import Settings
 from stoker.pools.verdicts import condemn
-from stoker.results.statistics.findings import Cause
-from stoker.store.records import RunRecord
+from stoker.store.history.records import RunRecord
+from stoker.store.results.causes import likely_causes
 from stoker.store.store import Store
-from stoker.store.verdicts import likely_causes
+from stoker.verdicts.findings import Cause
 
 log = logging.getLogger(__name__)
 

@@ -21,12 +21,13 @@ from stoker.containers.claim import Claim
 from stoker.containers.install import install_shims
 from stoker.errors import MachineError
 from stoker.gpu import visibility
-from stoker.gpu.placement import Request
+from stoker.gpu.placement import GpuRequest
+from stoker.processes import reaping
+from stoker.processes.forking import in_child, wake_on
 from stoker.standalone.narration import Narrator
-from stoker.worker import reaping, watchdog
-from stoker.worker.custody import Custody
-from stoker.worker.processes import in_child, wake_on
-from stoker.worker.workspace import Layout, Slot, sweep
+from stoker.supervisor import watchdog
+from stoker.supervisor.gpu_allocation import GpuAllocation
+from stoker.worker.workspace import JobFolders, Slot, sweep
 
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _ORPHANED_GRACE = 2.0
@@ -45,7 +46,9 @@ def become(command: Sequence[str], env: dict[str, str], narrator: Narrator) -> N
 
 
 class _Guardian:
-    def __init__(self, custody: Custody, narrator: Narrator, caller: int, passed_on: Sequence[signal.Signals]) -> None:
+    def __init__(
+        self, custody: GpuAllocation, narrator: Narrator, caller: int, passed_on: Sequence[signal.Signals]
+    ) -> None:
         """`caller` reaches its end when `stoker exec` is gone."""
         self._custody = custody
         self._narrator = narrator
@@ -88,14 +91,14 @@ class _Guardian:
         return status
 
     def _host(self, command: Sequence[str], slot: Slot) -> int:
-        custody, layout = self._custody, Layout(slot.root, "")
+        custody, layout = self._custody, JobFolders(slot.root, "")
         cgroup = reaping.make_cgroup(custody.token)
         try:
             layout.create()
             env = {name: value for name, value in os.environ.items() if name not in visibility.VARIABLES}
             env |= custody.variables | {reaping.MARK: custody.token}
             if install_shims(layout.bin, layout.containers, sudo=True):
-                Claim.new(custody.token, custody.cards, layout.containers).save()
+                Claim.new(custody.token, custody.gpus, layout.containers).save()
                 env["PATH"] = os.pathsep.join([str(layout.bin), env.get("PATH", os.defpath)])
 
             def start() -> None:
@@ -132,7 +135,7 @@ class _Guardian:
         return status if status >= 0 else 128 - status
 
 
-def run(command: Sequence[str], name: str, request: Request, health: Health, work: Path, narrator: Narrator) -> int:
+def run(command: Sequence[str], name: str, request: GpuRequest, health: Health, work: Path, narrator: Narrator) -> int:
     """Gives the command's status as a shell would, or 3 if the machine is at fault."""
     passed_on = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -145,7 +148,9 @@ def run(command: Sequence[str], name: str, request: Request, health: Health, wor
 
     def guard() -> None:
         os.close(line)
-        os._exit(_Guardian(Custody(name, request, health, narrator), narrator, caller, passed_on).run(command, work))
+        os._exit(
+            _Guardian(GpuAllocation(name, request, health, narrator), narrator, caller, passed_on).run(command, work)
+        )
 
     if (pid := os.fork()) == 0:
         in_child("stoker-guardian", guard)

@@ -1,7 +1,7 @@
 """One job of GitHub's runner, from its job-started hook to its job-completed hook.
 
 The runner calls the first before it starts any container, and the second after it has stopped them. Between the two a
-detached holder keeps the cards. If the runner's worker dies, the holder clears up by itself.
+detached holder keeps the GPUs. If the runner's worker dies, the holder clears up by itself.
 """
 
 import os
@@ -19,11 +19,11 @@ from stoker.containers.claim import Claim
 from stoker.errors import StokerError
 from stoker.gpu import visibility
 from stoker.gpu.locks import LockFile
+from stoker.processes import reaping
+from stoker.processes.forking import in_child, wake_on
 from stoker.standalone import hook_setup
 from stoker.standalone.narration import Narrator, Tone
-from stoker.worker import reaping
-from stoker.worker.custody import Custody, clear_dead_holder
-from stoker.worker.processes import in_child, wake_on
+from stoker.supervisor.gpu_allocation import GpuAllocation, clear_dead_holder
 
 _POLL = 0.2
 _READY = "ready\n"
@@ -75,7 +75,7 @@ class _Holder:
         try:
             settings = config.load(None, Path(self._hook.config) if self._hook.config else None)
             health = settings.health.under(settings.containers)
-            custody = Custody(self._name, self._hook.request, health, self._narrator)
+            custody = GpuAllocation(self._name, self._hook.request, health, self._narrator)
             try:
                 if custody.acquire(Path(self._hook.runner), self._pause):
                     self._hold(custody)
@@ -84,11 +84,11 @@ class _Holder:
         except (StokerError, OSError) as error:
             self._say("error", f"This is the machine's fault, not the code's: {error}")
 
-    def _hold(self, custody: Custody) -> None:
+    def _hold(self, custody: GpuAllocation) -> None:
         assert self._starter
         claim = self._folder / "job"
         try:
-            Claim.new(custody.token, custody.cards, claim).save()
+            Claim.new(custody.token, custody.gpus, claim).save()
             variables = custody.variables | {reaping.MARK: custody.token}
             variables |= visibility.replacements(os.environ, variables)
             with open(os.environ["GITHUB_ENV"], "a", encoding="utf-8") as file:

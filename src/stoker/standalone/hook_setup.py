@@ -14,8 +14,8 @@ from msgspec import Struct
 from stoker.containers.install import install_shims
 from stoker.errors import StokerError
 from stoker.files import read_text
-from stoker.gpu.placement import Request
-from stoker.worker.reaping import MARK, TRACKING
+from stoker.gpu.placement import GpuRequest
+from stoker.processes.reaping import MARK, TRACKING
 
 VARIABLES = {"started": "ACTIONS_RUNNER_HOOK_JOB_STARTED", "completed": "ACTIONS_RUNNER_HOOK_JOB_COMPLETED"}
 _RUNNERS_FILES = ("config.sh", "run.sh", ".runner", ".path", "bin/Runner.Listener")
@@ -24,7 +24,7 @@ _RECORD = "hook.json"
 
 class Hook(Struct, frozen=True):
     runner: str
-    request: Request
+    request: GpuRequest
     config: str
     replaced: dict[str, str | None]
     """What `.env` held before. The hooks that it named still run."""
@@ -87,7 +87,7 @@ def _script(stage: str, folder: Path) -> str:
     return f"#!/bin/sh\nexec {shlex.join(words)}\n"
 
 
-def install(runner: Path, home: Path, request: Request, config: Path | None) -> Path:
+def install(runner: Path, home: Path, request: GpuRequest, config: Path | None) -> Path:
     """Gives the folder of the hooks. GitHub asks that they lie outside the runner's own."""
     if runner.stat().st_uid != os.geteuid():
         raise StokerError(f"{runner} belongs to another user", "run this as the user that the runner runs as")

@@ -21,10 +21,10 @@ class Narrator:
             case events.Waiting():
                 self.say("plain", f"Waiting for {event.reason}")
             case events.Identified(identity):
-                for card in identity.cards:
-                    versions = [f"VBIOS {card.vbios}" * bool(card.vbios), f"driver {card.driver}" * bool(card.driver)]
-                    facts = [card.model, card.arch, f"board {card.board}" * (card.board != card.id), *versions]
-                    self.say("plain", f"{card.id} on {identity.host}: {', '.join(filter(None, facts))}")
+                for gpu in identity.gpus:
+                    versions = [f"VBIOS {gpu.vbios}" * bool(gpu.vbios), f"driver {gpu.driver}" * bool(gpu.driver)]
+                    facts = [gpu.model, gpu.arch, f"board {gpu.board}" * (gpu.board != gpu.id), *versions]
+                    self.say("plain", f"{gpu.id} on {identity.host}: {', '.join(filter(None, facts))}")
             case events.Checked(checkups):
                 unknown = (one.message for checkup in checkups for one in checkup.findings if one.level == "unknown")
                 for message in dict.fromkeys(unknown):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stoker.protocol.names import check_cache_keys
+from stoker.protocol.storage_rules import check_cache_keys
 from stoker.store.database import Database, Table
 
 _SCOPE = "project = ? AND ref = ? AND version = ?"

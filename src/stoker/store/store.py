@@ -16,21 +16,21 @@ import msgspec
 
 from stoker.config.home import make_private
 from stoker.errors import MachineError
-from stoker.store import leftovers
-from stoker.store.artifacts import Artifacts
 from stoker.store.caches import Caches
 from stoker.store.database import Database
-from stoker.store.groups import Groups
-from stoker.store.health import HealthLog
-from stoker.store.journal import Journal
-from stoker.store.logs import Logs
-from stoker.store.observations import Observations
-from stoker.store.owners import SERVER, Owner, is_alive
-from stoker.store.records import RunRecord
-from stoker.store.runs import Runs
+from stoker.store.history.artifacts import Artifacts
+from stoker.store.history.gpu_health import HealthLog
+from stoker.store.history.logs import Logs
+from stoker.store.history.records import RunRecord
+from stoker.store.history.runs import Runs
+from stoker.store.maintenance import orphaned_files
+from stoker.store.results.observations import Observations
+from stoker.store.scheduling.concurrency_groups import Groups
+from stoker.store.scheduling.journal import Journal
+from stoker.store.scheduling.owners import SERVER, Owner, is_alive
 
 if TYPE_CHECKING:
-    from stoker.store.results import Results
+    from stoker.store.results.reports import Results
 
 _JSON_COLUMNS = {
     "runs": ("command",),
@@ -75,8 +75,8 @@ class Store:
         self.home = home
         try:
             with opening(home):
-                if not leftovers.has_database(home):
-                    self._set_aside(leftovers.of_lost_database(home))
+                if not orphaned_files.has_database(home):
+                    self._set_aside(orphaned_files.of_lost_database(home))
                 self.database = Database(home / "stoker.db")
                 self.database.migrate()
             self.runs = Runs(self.database)
@@ -94,18 +94,18 @@ class Store:
             raise damaged(home, "its tables cannot be read") from None
 
     def _set_aside(self, paths: list[Path]) -> None:
-        if folder := leftovers.set_aside(self.home, paths):
+        if folder := orphaned_files.set_aside(self.home, paths):
             log.warning("%s held files of runs that its database does not know. They are now in %s", self.home, folder)
 
     def create_run(self, run: RunRecord, request: bytes) -> None:
         """Gives the run its id, and folders that hold nothing of another run."""
         self.runs.create(run, request)
-        self._set_aside(leftovers.of_run(self.home, run.id))
+        self._set_aside(orphaned_files.of_run(self.home, run.id))
 
     @cached_property
     def results(self) -> "Results":
         """Loaded late, since a job without reports has no use for it."""
-        from stoker.store.results import Results
+        from stoker.store.results.reports import Results
 
         return Results(self.database, self.observations)
 

@@ -9,10 +9,10 @@ from typing import IO, Any
 
 import msgspec
 
-from stoker.protocol import api
-from stoker.results import archives, readers
-from stoker.results.distinct import distinct
-from stoker.results.formats.sink import MAX_RESULTS, MAX_SAMPLES
+from stoker.protocol import job_api
+from stoker.reports import archives, readers
+from stoker.reports.duplicates import distinct
+from stoker.reports.formats.sink import MAX_RESULTS, MAX_SAMPLES
 from stoker.results.model import Report
 from stoker.worker.link import Client, Upload
 from stoker.worker.new_files import Survey, open_file
@@ -24,7 +24,7 @@ MAX_REPORTS = 20_000
 class _Remote(io.RawIOBase):
     """A blob as a file, so that only the parts of an artifact that matter are fetched."""
 
-    def __init__(self, client: Client, blob: api.Blob) -> None:
+    def __init__(self, client: Client, blob: job_api.Blob) -> None:
         self._client = client
         self._blob = blob
         self._at = 0
@@ -40,7 +40,7 @@ class _Remote(io.RawIOBase):
         return self._at
 
     def readinto(self, buffer: Any) -> int:
-        data = self._client.call(api.ReadBlob(self._blob.handle, self._at), bytes)[: len(buffer)]
+        data = self._client.call(job_api.ReadBlob(self._blob.handle, self._at), bytes)[: len(buffer)]
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
@@ -56,10 +56,10 @@ class Harvest:
         self._met: set[str] = set()
         """Digests."""
 
-    def _open(self, blob: api.Blob) -> IO[bytes]:
-        return io.BufferedReader(_Remote(self._client, blob), api.CHUNK)
+    def _open(self, blob: job_api.Blob) -> IO[bytes]:
+        return io.BufferedReader(_Remote(self._client, blob), job_api.CHUNK)
 
-    def _digests(self, blob: api.Blob) -> set[str]:
+    def _digests(self, blob: job_api.Blob) -> set[str]:
         try:
             return {digest for _, digest in archives.members(zipfile.ZipFile(self._open(blob)))}
         except zipfile.BadZipFile:
@@ -87,7 +87,7 @@ class Harvest:
                     if report := readers.read(file, name, self._mask, known_digest=digest):
                         yield report
 
-    def _own(self, traffic: api.ArtifactTraffic) -> Iterator[Report]:
+    def _own(self, traffic: job_api.ArtifactTraffic) -> Iterator[Report]:
         yield from self._in_workspace()
         for name, blob in traffic.uploaded.items():
             yield from archives.each_report(self._open(blob), name, self._mask, self._is_unmet)
@@ -104,7 +104,7 @@ class Harvest:
             results, samples = results + len(report.tests), samples + len(report.measurements)
         return taken
 
-    def run(self, traffic: api.ArtifactTraffic) -> None:
+    def run(self, traffic: job_api.ArtifactTraffic) -> None:
         log = self._job.log
         self._met.update(*map(self._digests, traffic.downloaded))
         # A file that covers several jobs is an export of history.
@@ -121,7 +121,7 @@ class Harvest:
             if report.problem:
                 log.annotate("warning", readers.warning(report))
         upload = Upload(self._client)
-        with io.BufferedWriter(upload, api.CHUNK) as stream:
+        with io.BufferedWriter(upload, job_api.CHUNK) as stream:
             stream.write(msgspec.msgpack.encode(reports))
-        self._client.find(api.SaveReports(upload.handle), bool)
+        self._client.find(job_api.SaveReports(upload.handle), bool)
         log.say(f"Reports: {', '.join(report.file for report in reports[:10])}{', ...' * (len(reports) > 10)}")

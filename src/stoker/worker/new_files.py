@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from stoker.git import index
-from stoker.results import sniffing
+from stoker.reports import detection
 
 
 def open_file(path: str) -> IO[bytes]:
@@ -80,9 +80,9 @@ class Survey:
                 self._checkouts.append(checkout := _Checkout(folder))
             for name, entry in entries.items():
                 if entry.is_dir(follow_symlinks=False):
-                    if name not in sniffing.FOREIGN_FOLDERS:
+                    if name not in detection.FOREIGN_FOLDERS:
                         folders.append((entry.path, checkout))
-                elif sniffing.may_be_report(name) and entry.is_file(follow_symlinks=False):
+                elif detection.may_be_report(name) and entry.is_file(follow_symlinks=False):
                     suspects.append((entry.path, name, checkout))
         return suspects
 
@@ -94,7 +94,7 @@ class Survey:
         if changed >= started and not (checkout and checkout.is_untouched(path, changed)):
             check()
             with open_file(path) as file:
-                if not sniffing.layout(file.read(sniffing.HEAD), name):
+                if not detection.layout(file.read(detection.HEAD), name):
                     return False
                 if not any(one.holds_copy(path, file) for one in self._checkouts):
                     return True

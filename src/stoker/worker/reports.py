@@ -6,7 +6,7 @@ from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from stoker.errors import StokerError
-from stoker.protocol import api
+from stoker.protocol import job_api
 from stoker.worker.link import Client
 from stoker.worker.new_files import Survey
 from stoker.worker.state import JobState
@@ -23,8 +23,10 @@ class _ImpatientClient(Client):
         self._cancellation = job.cancellation
         self._limit = job.cancellation.deadline
 
-    def _ask(self, request: api.Request, answer: Any) -> Any:
-        if isinstance(request, api.SaveReports):  # storing many results takes long, and the engine has just answered
+    def _ask(self, request: job_api.Request, answer: Any) -> Any:
+        if isinstance(
+            request, job_api.SaveReports
+        ):  # storing many results takes long, and the engine has just answered
             return super()._ask(request, answer)
         patience_ends = time.monotonic() + _ENGINES_PATIENCE
 
@@ -38,9 +40,9 @@ class _ImpatientClient(Client):
 
 
 def _pick_up(job: JobState, client: Client, check: Callable[[], None]) -> None:
-    traffic = api.ArtifactTraffic({}, [])
+    traffic = job_api.ArtifactTraffic({}, [])
     if any(isinstance(step.does, Uses) for step in job.spec.job.steps):
-        traffic = client.call(api.GetArtifactTraffic(), api.ArtifactTraffic)
+        traffic = client.call(job_api.GetArtifactTraffic(), job_api.ArtifactTraffic)
     survey = Survey(job.layout.workspace, job.began, check)
     with ExitStack() as stack:
         if survey.denied and job.runtime:  # taking files back from a container is slow, and seldom needed

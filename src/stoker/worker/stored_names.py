@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from stoker.protocol import api
-from stoker.protocol.masking import Masker
-from stoker.protocol.secret_forms import encode
+from stoker.masking.masker import Masker
+from stoker.masking.secret_forms import encode
+from stoker.protocol import job_api
 from stoker.protocol.spec import JobSpec
 
 _PREFIX = "masked-"
@@ -59,19 +59,19 @@ class StoredNames:
                 data = data.replace(self._alias(form), form)
         return data.decode(errors="surrogateescape")
 
-    def around(self, request: api.Request, call: Callable[[api.Request], Any]) -> Any:
+    def around(self, request: job_api.Request, call: Callable[[job_api.Request], Any]) -> Any:
         """Makes a call of the job API with the secrets in its names hidden, and gives the answer with them put back."""
         match request:
-            case api.CheckArtifact():
+            case job_api.CheckArtifact():
                 return self._reveal(call(replace(request, name=self._hide(request.name))))
-            case api.SaveArtifact():
+            case job_api.SaveArtifact():
                 artifact = call(replace(request, name=self._hide(request.name)))
                 return replace(artifact, name=self._reveal(artifact.name))
-            case api.ListArtifacts():
+            case job_api.ListArtifacts():
                 return [replace(artifact, name=self._reveal(artifact.name)) for artifact in call(request)]
-            case api.FindCache():
+            case job_api.FindCache():
                 hit = call(replace(request, keys=tuple(map(self._hide, request.keys))))
                 return hit and replace(hit, key=self._reveal(hit.key))
-            case api.CheckCache() | api.SaveCache():
+            case job_api.CheckCache() | job_api.SaveCache():
                 return call(replace(request, key=self._hide(request.key)))
         return call(request)

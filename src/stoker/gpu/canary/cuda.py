@@ -1,4 +1,4 @@
-"""NVIDIA cards, with nothing but the driver: it compiles the PTX itself."""
+"""NVIDIA GPUs, with nothing but the driver: it compiles the PTX itself."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def visible_uuids() -> list[str]:
 
 
 class Cuda(Device):
-    """The first visible card."""
+    """The first visible GPU."""
 
     CALLS = {
         "attribute": "cuDeviceGetAttribute",

@@ -1,4 +1,4 @@
-"""What the canary needs of a card. CUDA's driver and HIP offer the same calls under different names."""
+"""What the canary needs of a GPU. CUDA's driver and HIP offer the same calls under different names."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ FAULTS = (214, 220, 700, 714, 715, 716, 717, 718, 719)
 
 
 class UnavailableError(Exception):
-    """The canary could not run, which says nothing against the card."""
+    """The canary could not run, which says nothing against the GPU."""
 
 
 class UnusableError(Exception):
@@ -27,7 +27,7 @@ class UnusableError(Exception):
 
 
 class FaultError(Exception):
-    """The card failed at something that a sound one does."""
+    """The GPU failed at something that a sound one does."""
 
 
 class Device(ABC):

@@ -21,7 +21,7 @@ def _fma32(a: int, b: int, c: int) -> int:
 
 
 def _fma64(a: int, b: int, c: int) -> int:
-    """Python rounds a quotient of integers once, to the nearest, as the card rounds."""
+    """Python rounds a quotient of integers once, to the nearest, as the GPU rounds."""
     one = 1 << 52
     return int.from_bytes(struct.pack("<d", ((one | a) * (one | b) + ((one | c) << 52)) / 2**104), "little")
 

@@ -1,4 +1,4 @@
-"""AMD cards, through ROCm's HIP runtime and its run-time compiler."""
+"""AMD GPUs, through ROCm's HIP runtime and its run-time compiler."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _library(name: str) -> ctypes.CDLL:
 
 
 def compiled(*options: str) -> bytes:
-    """The kernels, for the current card unless the options name another."""
+    """The kernels, for the current GPU unless the options name another."""
     compiler, program, size = _library("hiprtc"), ctypes.c_void_p(), ctypes.c_size_t()
     source = Path(__file__).with_name("kernels.hip").read_bytes()
     if status := compiler.hiprtcCreateProgram(byref(program), source, b"kernels.hip", 0, None, None):
@@ -32,14 +32,14 @@ def compiled(*options: str) -> bytes:
     ):
         compiler.hiprtcGetProgramLogSize(program, byref(size))
         compiler.hiprtcGetProgramLog(program, log := ctypes.create_string_buffer(size.value + 1))
-        raise UnavailableError(f"ROCm cannot compile for this card: {log.value.decode(errors='replace')[:300]}")
+        raise UnavailableError(f"ROCm cannot compile for this GPU: {log.value.decode(errors='replace')[:300]}")
     compiler.hiprtcGetCodeSize(program, byref(size))
     compiler.hiprtcGetCode(program, code := ctypes.create_string_buffer(size.value))
     return code.raw
 
 
 class Hip(Device):
-    """The first visible card."""
+    """The first visible GPU."""
 
     exact_on_negatives = False  # RDNA's is off in the last bits, even where no sum needs rounding
     CALLS = {

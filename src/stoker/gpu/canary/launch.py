@@ -1,4 +1,4 @@
-"""Runs the canary on a card, in this process or in an image, and turns its report into findings."""
+"""Runs the canary on a GPU, in this process or in an image, and turns its report into findings."""
 
 import signal
 from collections.abc import Callable
@@ -13,13 +13,13 @@ from stoker.gpu.canary.cuda import Cuda
 from stoker.gpu.canary.device import Device
 from stoker.gpu.canary.hip import Hip
 from stoker.gpu.canary.procedure import Problem, Report
-from stoker.gpu.card import Card
 from stoker.gpu.child import Child
 from stoker.gpu.examination import Found, Send, Stage, Verified
 from stoker.gpu.findings import Finding
+from stoker.gpu.model import Gpu
 
 _SET_UP = {
-    "nvidia": "check the driver's installation, and that nothing holds the card in exclusive mode",
+    "nvidia": "check the driver's installation, and that nothing holds the GPU in exclusive mode",
     "amd": "install ROCm, or set hip_image in [health] to a pulled image that has ROCm and python3",
 }
 _ABORTED = Report([Problem("wrong", "ROCm aborted the canary, as it does when the GPU faults on a kernel")])
@@ -45,7 +45,7 @@ def _on_host(kind: type[Device], gentle: bool, soak: float, patience: float) -> 
         return Report([Problem("unknown", f"the canary broke off: {child.error or 'its process died'}")])
 
 
-def _in_image(card: Card, settings: Health, gentle: bool, soak: float, send: Send) -> Report:
+def _in_image(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send) -> Report:
     import select
     import shutil
     import subprocess
@@ -59,7 +59,7 @@ def _in_image(card: Card, settings: Health, gentle: bool, soak: float, send: Sen
         return unknown(f"it needs {' or '.join(kinds)} on PATH")
     command = [engine, *"run --rm --interactive --pull=never --network=none --user=0 --workdir=/stoker".split()]
     command += ["--group-add=keep-groups"] * engine.endswith("podman")
-    command += ["--device=/dev/kfd", f"--device={card.device}", f"--volume={Path(__file__).parent}:/stoker/canary:ro"]
+    command += ["--device=/dev/kfd", f"--device={gpu.device}", f"--volume={Path(__file__).parent}:/stoker/canary:ro"]
     command += ["--entrypoint=python3", "--", settings.hip_image, "-m", "canary", str(int(gentle)), str(soak)]
     send(Stage("canary", "starting the canary's container", settings.timeout + 10, of_machine=True))
     with (
@@ -67,7 +67,7 @@ def _in_image(card: Card, settings: Health, gentle: bool, soak: float, send: Sen
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as container,
     ):
         assert container.stdout
-        if not select.select([container.stdout], [], [], settings.timeout)[0]:  # no fault of the card's
+        if not select.select([container.stdout], [], [], settings.timeout)[0]:  # no fault of the GPU's
             container.kill()
             return unknown(f"the container did not start in {settings.timeout:g} s")
         send(Stage("canary", "the canary", settings.timeout + soak))
@@ -81,25 +81,23 @@ def _in_image(card: Card, settings: Health, gentle: bool, soak: float, send: Sen
             return unknown(" ".join(errors.read().decode(errors="replace").split())[-300:] or "it gave no report")
 
 
-def launch(
-    card: Card, settings: Health, gentle: bool, soak: float, send: Send, kind: type[Device] | None = None
-) -> None:
+def launch(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send, kind: type[Device] | None = None) -> None:
     """For the child that checks this GPU, and sees no other. Raises UnusableError if CUDA refuses the GPU."""
-    if card.vendor == "nvidia":
+    if gpu.vendor == "nvidia":
         report = procedure.run(kind or Cuda, gentle, soak)
     else:
         report = _on_host(kind or Hip, gentle, soak, settings.timeout)
     never_ran = not report.free_memory and all(problem.kind == "unknown" for problem in report.problems)
-    if never_ran and card.vendor == "amd" and settings.hip_image:
-        report = _in_image(card, settings, gentle, soak, send)
+    if never_ran and gpu.vendor == "amd" and settings.hip_image:
+        report = _in_image(gpu, settings, gentle, soak, send)
     send(Verified(report.free_memory, report.verified_memory, report.units, report.arithmetic))
     for problem in report.problems:
         if problem.kind == "unknown":
-            finding = Finding("canary", "unknown", f"the canary could not run: {problem.message}", _SET_UP[card.vendor])
-        elif problem.kind == "unanimous" and card.vendor == "amd":
+            finding = Finding("canary", "unknown", f"the canary could not run: {problem.message}", _SET_UP[gpu.vendor])
+        elif problem.kind == "unanimous" and gpu.vendor == "amd":
             # HIP's kernels are compiled for each architecture by whichever ROCm is there; a defect is rarely so even.
-            message = f"{problem.message}, all alike, which points at ROCm's compiler and not at the card"
+            message = f"{problem.message}, all alike, which points at ROCm's compiler and not at the GPU"
             finding = Finding("canary", "unknown", message, "try another version of ROCm")
         else:
-            finding = Finding("canary", "fault", problem.message, "reset the card, and replace it if this comes back")
+            finding = Finding("canary", "fault", problem.message, "reset the GPU, and replace it if this comes back")
         send(Found(finding))

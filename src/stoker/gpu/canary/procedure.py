@@ -20,7 +20,7 @@ _TILES = 8
 STARTED = "started"
 """What a canary in another process says as its kernels start."""
 _TRIES = 20
-"""A card places blocks as it likes, so it may take several launches to reach every multiprocessor."""
+"""A GPU places blocks as it likes, so it may take several launches to reach every multiprocessor."""
 
 
 class Problem(NamedTuple):
@@ -50,7 +50,7 @@ class _Course:
         # One allocation, for what the kernels take in, the multiprocessor of each block, and the results.
         self.inputs = device.allocate(1024 + self.blocks * (1024 + _TILES * 1024))
         if not self.inputs:
-            raise UnavailableError("the card has no free memory")
+            raise UnavailableError("the GPU has no free memory")
         self.places = self.inputs + 1024
         self.results = self.places + self.blocks * 1024
 
@@ -79,7 +79,7 @@ class _Course:
                 places = f"{wrong} place{'s' * (wrong > 1)}"
                 raise FaultError(f"memory read back wrong in {places}, first at {first:#x}, in the bits {bits:#018x}")
             if seen != sum(self.pieces.values()):
-                raise FaultError(f"the card read back {seen} bytes of {sum(self.pieces.values())}")
+                raise FaultError(f"the GPU read back {seen} bytes of {sum(self.pieces.values())}")
 
     def compute(self, kernel: str, right: bytes, *arguments: int) -> dict[int, set[bytes]]:
         """What each multiprocessor's blocks gave. `right` is what one block should give."""
@@ -137,7 +137,7 @@ class _Course:
 def run(
     open_device: Callable[[], Device], gentle: bool, soak: float, on_start: Callable[[], None] = lambda: None
 ) -> Report:
-    """`gentle` spares a card that others use. The course is repeated with new values for `soak` seconds.
+    """`gentle` spares a GPU that others use. The course is repeated with new values for `soak` seconds.
 
     `on_start` is called once the kernels are compiled and loaded, before the first of them runs.
     """

@@ -14,8 +14,8 @@ from stoker.config.labels import Need
 from stoker.config.runners import Runner
 from stoker.config.slurm import SlurmEntry
 from stoker.errors import MachineError
-from stoker.pools.carried import require_linux
-from stoker.pools.passage import Passage
+from stoker.pools.agent_session import AgentSession
+from stoker.pools.backend import require_linux
 from stoker.pools.slurm import commands, endings, exclusions, request
 from stoker.pools.slurm.commands import AwayError, FullError, Job, Node
 from stoker.pools.slurm.script import batch_script
@@ -33,13 +33,13 @@ _REDIAL_IF_COMPLETING = 5
 """Seconds for an agent that has hung up to dial again. Slurm takes minutes to miss a node whose daemon died too."""
 
 
-def _arrived(passage: Passage, words: list[str]) -> None:
+def _arrived(passage: AgentSession, words: list[str]) -> None:
     if match := re.fullmatch(r"(\w[\w.-]*) (\d+)", " ".join(words)):
         passage.name_machine(match[1])
         passage.remember(node=match[1], job=match[2])
 
 
-class SlurmCarrier:
+class SlurmBackend:
     def __init__(self, name: str, entry: SlurmEntry, home: Path) -> None:
         self._entry = entry
         self._job_name = f"stoker-{os.urandom(3).hex()}"
@@ -48,7 +48,7 @@ class SlurmCarrier:
         self._excluded = exclusions.Exclusions(home / "excluded" / re.sub(r"\W", "_", name))
         self._submitting = asyncio.Lock()
         self._known: dict[str, tuple[float, list[Node]]] = {}
-        self._pending: dict[Passage, list[str]] = {}
+        self._pending: dict[AgentSession, list[str]] = {}
         """Submitted jobs, with the nodes that each avoids for reasons of its own."""
 
     def _nodes(self, runner: Runner, age: float = _NODES_KEPT) -> list[Node]:
@@ -59,7 +59,7 @@ class SlurmCarrier:
         return self._known[partition][1]
 
     def places(self, runner: Runner) -> list[Place]:
-        """Slurm chooses the cards, so a sweep tells only nodes apart."""
+        """Slurm chooses the GPUs, so a sweep tells only nodes apart."""
         nodes, found = self._nodes(runner), []
         flags = request.resources(runner, self._entry, nodes)
         for name in sorted({one.name for one in nodes if one.is_usable} - {*self._excluded.current()}):
@@ -68,7 +68,7 @@ class SlurmCarrier:
                 found.append(Place(name))
         return found or [Place("")]
 
-    def _sbatch(self, passage: Passage, script: str, avoided: list[str]) -> tuple[str, bool]:
+    def _sbatch(self, passage: AgentSession, script: str, avoided: list[str]) -> tuple[str, bool]:
         """It blocks. Gives the job's id, and whether it had to do with nodes that it was to avoid."""
         spec, nodes = passage.spec, self._nodes(passage.spec.runner)
         flags = ["--chdir=/", "--output=/dev/null", request.time_limit(spec.timeout + spec.cancel_timeout, nodes)]
@@ -92,7 +92,7 @@ class SlurmCarrier:
             error.hint = f"'{', '.join(spec.runner.labels)}' asks for: {asked}; its runner's 'sbatch' can change that"
             raise
 
-    async def _submit(self, passage: Passage) -> None:
+    async def _submit(self, passage: AgentSession) -> None:
         """In order of arrival. A full queue is waited out, and a controller that is away for the pool's patience."""
         spec, deadline = passage.spec, None
         own = request.given(request.own_flags(spec.runner, self._entry), "--exclude", "-x")
@@ -120,15 +120,15 @@ class SlurmCarrier:
                         self._pending[passage] = avoided
                     return
 
-    async def _look(self, passage: Passage) -> Job | None:
+    async def _look(self, passage: AgentSession) -> Job | None:
         """The job as Slurm now has it."""
         await asyncio.shield(self._watch.look())
         return next((one for one in self._watch.of(passage.key) if one.id == passage.notes.get("job")), None)
 
-    def _address(self, passage: Passage) -> str:
+    def _address(self, passage: AgentSession) -> str:
         return f"{self._board.host}:{passage.notes['port']}"
 
-    async def _follow(self, passage: Passage) -> str:
+    async def _follow(self, passage: AgentSession) -> str:
         """Until the job is over for the engine, or for Slurm."""
         while True:
             job = await passage.unless_over(self._look(passage))
@@ -147,7 +147,7 @@ class SlurmCarrier:
             elif not passage.launched:
                 passage.waiting(f"{job.node} to reach this machine at {self._address(passage)}")
 
-    async def _slurms_part(self, passage: Passage) -> str:
+    async def _slurms_part(self, passage: AgentSession) -> str:
         """Slurm signals all of a job's processes at once, so its doing can look like a step's failure."""
         for _ in range(_LAST_LOOKS):
             if (job := await self._look(passage)) is None or job.has_ended:
@@ -156,7 +156,7 @@ class SlurmCarrier:
             passage.annotate("warning", f"The job {endings.describe(job, '')}")
         return endings.describe(job, "") if job and job.state in endings.NOT_THE_CODE else ""
 
-    async def _shun(self, passage: Passage, node: str, why: str) -> None:
+    async def _shun(self, passage: AgentSession, node: str, why: str) -> None:
         """Also by the jobs that are already in the queue, or a node that fails at once would eat them all."""
         self._excluded.add(node, why)
         told = f"Jobs avoid the node {node} for {exclusions.MINUTES} minutes"
@@ -178,7 +178,7 @@ class SlurmCarrier:
                 change = f"JobId={','.join(ids)}", f"ExcNodeList={nodes}"
                 await asyncio.to_thread(commands.call, "scontrol", "update", *change)
 
-    async def _run(self, passage: Passage) -> str:
+    async def _run(self, passage: AgentSession) -> str:
         was_waiting = "job" in passage.notes and "secret" not in passage.notes
         if "job" not in passage.notes:
             await self._submit(passage)
@@ -188,10 +188,10 @@ class SlurmCarrier:
             loss = await self._follow(passage) if not passage.over.is_set() else ""
         return loss
 
-    async def carry(self, passage: Passage) -> str:
+    async def carry(self, passage: AgentSession) -> str:
         runner = passage.spec.runner
         require_linux(runner)
-        if runner.need.optional:  # it is given no card, and must take none
+        if runner.need.optional:  # it is given no GPU, and must take none
             passage.spec = replace(passage.spec, runner=replace(runner, need=Need()))
         faults: list[str] = []
         outcomes: list[Finished] = []
@@ -219,7 +219,7 @@ class SlurmCarrier:
             raise trouble
         return loss
 
-    def _let_go(self, passage: Passage) -> None:
+    def _let_go(self, passage: AgentSession) -> None:
         own = {passage.notes["job"]} if "job" in passage.notes else set()
         doubles = {one.id for one in self._watch.of(passage.key) if not one.has_ended} - own
         self._watch.cancel(doubles if passage.released else doubles | own)
@@ -231,5 +231,5 @@ class SlurmCarrier:
         await self._board.close()
 
 
-def open_carrier(name: str, entry: SlurmEntry, home: Path) -> SlurmCarrier:
-    return SlurmCarrier(name, entry, home)
+def open_carrier(name: str, entry: SlurmEntry, home: Path) -> SlurmBackend:
+    return SlurmBackend(name, entry, home)

@@ -1,4 +1,4 @@
-"""Nodes with a quarantined card. Slurm cannot be asked to avoid one card, so the node goes as a whole."""
+"""Nodes with a quarantined GPU. Slurm cannot be asked to avoid one GPU, so the node goes as a whole."""
 
 import time
 from pathlib import Path
@@ -16,11 +16,11 @@ _OURS = "Stoker: "
 
 
 def fault_in(event: JobEvent) -> str:
-    """What it says of a card that is, or is about to be, quarantined."""
+    """What it says of a GPU that is, or is about to be, quarantined."""
     match event:
         case Checked():
-            faults = ((one.card, found) for one in event.checkups for found in one.findings if found.level == "fault")
-            return next((f"{card}: {one.message}" for card, one in faults if not (one.passing or one.of_machine)), "")
+            faults = ((one.gpu, found) for one in event.checkups for found in one.findings if found.level == "fault")
+            return next((f"{gpu}: {one.message}" for gpu, one in faults if not (one.passing or one.of_machine)), "")
         case Watched():
             return next((one.describe() for one in event.seen if not isinstance(one, Sample) and one.quarantines), "")
         case Finished(machine_fault=True) if " is quarantined (" in event.reason:

@@ -8,7 +8,7 @@ from stoker.config import labels
 from stoker.config.labels import Need
 from stoker.config.runners import Runner
 from stoker.config.slurm import SlurmEntry
-from stoker.gpu.card import Card
+from stoker.gpu.model import Gpu
 from stoker.pools.slurm.commands import Node
 
 _AROUND = 10
@@ -37,8 +37,8 @@ def partition_of(runner: Runner, entry: SlurmEntry) -> str:
 def _fitting(names: Iterable[str], need: Need) -> list[str]:
     """A feature or a type of gres is read as a label is."""
     readings = {name: labels.read([name]).need for name in names if re.fullmatch(r"[\w.-]+", name)}
-    cards = {name: Card("", one.vendor, one.arch, one.model, "", "") for name, one in readings.items() if one.vendor}
-    return sorted(name for name, card in cards.items() if need.vendor and card.fits(need))
+    gpus = {name: Gpu("", one.vendor, one.arch, one.model, "", "") for name, one in readings.items() if one.vendor}
+    return sorted(name for name, gpu in gpus.items() if need.vendor and gpu.fits(need))
 
 
 def resources(runner: Runner, entry: SlurmEntry, nodes: Sequence[Node]) -> list[str]:

@@ -8,8 +8,8 @@ from stoker.config.runners import Runner
 from stoker.config.ssh import SshEntry
 from stoker.errors import MachineError
 from stoker.gpu.placement import groups
-from stoker.pools.carried import require_linux
-from stoker.pools.passage import Passage
+from stoker.pools.agent_session import AgentSession
+from stoker.pools.backend import require_linux
 from stoker.pools.ssh.choice import Seat
 from stoker.pools.ssh.dispatch import Dispatcher, Job
 from stoker.pools.ssh.host import Host
@@ -17,7 +17,7 @@ from stoker.pools.ssh.login import Address
 from stoker.protocol.spec import Place
 
 
-class SshCarrier:
+class SshBackend:
     def __init__(self, name: str, entry: SshEntry, home: Path) -> None:
         self._name = name
         self._entry = entry
@@ -44,14 +44,14 @@ class SshCarrier:
             return [Place(name)]  # it must not be missed in silence
         finally:
             await host.close()
-        usable = [card for card in survey.cards if card.fits(runner.need) and card.board not in survey.barred]
+        usable = [gpu for gpu in survey.gpus if gpu.fits(runner.need) and gpu.board not in survey.barred]
         if runner.cpu not in ("", survey.cpu):
             return []
-        if runner.need.count == 0 or (runner.need.optional and not survey.cards):
+        if runner.need.count == 0 or (runner.need.optional and not survey.gpus):
             return [Place(name)]
-        return [Place(name, cards) for cards in groups(usable, runner.need.count or 1)]
+        return [Place(name, gpus) for gpus in groups(usable, runner.need.count or 1)]
 
-    async def carry(self, passage: Passage) -> str:
+    async def carry(self, passage: AgentSession) -> str:
         job, runner = Job(passage), passage.spec.runner
         require_linux(runner)
         if passage.launched:
@@ -77,5 +77,5 @@ class SshCarrier:
         await asyncio.gather(*(host.close() for host in self._hosts.values()))
 
 
-def open_carrier(name: str, entry: SshEntry, home: Path) -> SshCarrier:
-    return SshCarrier(name, entry, home)
+def open_carrier(name: str, entry: SshEntry, home: Path) -> SshBackend:
+    return SshBackend(name, entry, home)

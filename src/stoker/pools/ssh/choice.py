@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from stoker.config.runners import Runner
-from stoker.gpu.card import Card
-from stoker.gpu.placement import Request, place
+from stoker.gpu.model import Gpu
+from stoker.gpu.placement import GpuRequest, place
+from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import JobSpec
-from stoker.protocol.survey import Survey
 
 
 class Wish(Struct, frozen=True):
     """All that the choice depends on. Jobs with equal wishes take their turns one after another."""
 
-    request: Request
+    request: GpuRequest
     cpu: str = ""
     machine: str = ""
     avoid_machines: tuple[str, ...] = ()
@@ -23,45 +23,45 @@ class Wish(Struct, frozen=True):
     @classmethod
     def of(cls, spec: JobSpec) -> "Wish":
         need, entry = spec.runner.need, spec.runner.entry
-        request = Request(need, entry.exclusive, spec.options.share, spec.cards, spec.avoid, priority=spec.priority)
+        request = GpuRequest(need, entry.exclusive, spec.options.share, spec.gpus, spec.avoid, priority=spec.priority)
         needs_engine = bool(spec.job.container or spec.job.services or entry.image)
         return cls(request, spec.runner.cpu, spec.machine, spec.avoid_machines, needs_engine)
 
-    def takes_cards(self, survey: Survey) -> bool:
+    def takes_gpus(self, survey: MachineStatus) -> bool:
         need = self.request.need
-        return need.count != 0 and (not need.optional or any(card.fits(need) for card in survey.cards))
+        return need.count != 0 and (not need.optional or any(gpu.fits(need) for gpu in survey.gpus))
 
 
 class Prospect(Struct):
     """A host, with what this engine has sent there and its survey may not show yet."""
 
     name: str
-    survey: Survey
+    survey: MachineStatus
     free_slots: int
     taken: set[str]
-    queued: list[Request]
-    reserved: list[Request] = []
+    queued: list[GpuRequest]
+    reserved: list[GpuRequest] = []
     """By earlier jobs that wait on this side, so that small jobs cannot starve a large one."""
 
-    def usable(self, request: Request) -> list[Card]:
-        return [card for card in self.survey.cards if request.accepts(card) and card.board not in self.survey.barred]
+    def usable(self, request: GpuRequest) -> list[Gpu]:
+        return [gpu for gpu in self.survey.gpus if request.accepts(gpu) and gpu.board not in self.survey.barred]
 
-    def cards_now(self, request: Request) -> list[Card] | None:
+    def gpus_now(self, request: GpuRequest) -> list[Gpu] | None:
         survey = self.survey
         earlier = [one for one in (*survey.queue, *self.queued, *self.reserved) if one.priority >= request.priority]
-        return place(request, earlier, survey.cards, self.taken | survey.leased.keys(), survey.busy, set(survey.barred))
+        return place(request, earlier, survey.gpus, self.taken | survey.leased.keys(), survey.busy, set(survey.barred))
 
-    def obstacle(self, request: Request) -> str:
-        cards = {card.id for card in self.usable(request)}
-        holders = list(dict.fromkeys(holder for card, holder in self.survey.leased.items() if card in cards))
+    def obstacle(self, request: GpuRequest) -> str:
+        gpus = {gpu.id for gpu in self.usable(request)}
+        holders = list(dict.fromkeys(holder for gpu, holder in self.survey.leased.items() if gpu in gpus))
         if holders:
             return f"{self.name} runs {holders[0]}" + f" and {len(holders) - 1} more" * (len(holders) > 1)
-        return f"{self.name} is {'used outside Stoker' if cards & self.survey.busy else 'taken by earlier jobs'}"
+        return f"{self.name} is {'used outside Stoker' if gpus & self.survey.busy else 'taken by earlier jobs'}"
 
 
 class Seat(Struct, frozen=True):
     host: str
-    cards: tuple[str, ...] | None
+    gpus: tuple[str, ...] | None
     """Those that it is expected to get. With None, it joins the host's queue."""
 
 
@@ -74,22 +74,22 @@ def misfit(wish: Wish, host: Prospect) -> str:
     survey, request = host.survey, wish.request
     if wish.cpu not in ("", survey.cpu):
         return f"it has an {survey.cpu} CPU"
-    if not wish.takes_cards(survey) or len(usable := host.usable(request)) >= (request.need.count or 1):
+    if not wish.takes_gpus(survey) or len(usable := host.usable(request)) >= (request.need.count or 1):
         return ""
     out = [
-        f"{card.id} is quarantined ({survey.barred[card.board]})"
-        if card.board in survey.barred
-        else f"{card.id} has failed this job"
-        for card in survey.cards
-        if card not in usable and card.fits(request.need) and card.id in (request.cards or [card.id])
+        f"{gpu.id} is quarantined ({survey.barred[gpu.board]})"
+        if gpu.board in survey.barred
+        else f"{gpu.id} has failed this job"
+        for gpu in survey.gpus
+        if gpu not in usable and gpu.fits(request.need) and gpu.id in (request.gpus or [gpu.id])
     ]
     return f"it has {survey.describe()}" + f", but {' and '.join(out[:3])}" * bool(out)
 
 
 def drawbacks(wish: Wish, host: Prospect) -> tuple[bool, bool, bool]:
     """A job would rather wait for a host without these."""
-    lacks_cards = wish.request.need.optional and not wish.takes_cards(host.survey)
-    return wish.needs_engine and not host.survey.has_engine, host.name in wish.avoid_machines, lacks_cards
+    lacks_gpus = wish.request.need.optional and not wish.takes_gpus(host.survey)
+    return wish.needs_engine and not host.survey.has_engine, host.name in wish.avoid_machines, lacks_gpus
 
 
 def choose(wish: Wish, hosts: Sequence[Prospect], are_all: bool) -> Seat | str:
@@ -100,12 +100,12 @@ def choose(wish: Wish, hosts: Sequence[Prospect], are_all: bool) -> Seat | str:
     """
     least = min(drawbacks(wish, one) for one in hosts)
     hosts, request = [one for one in hosts if drawbacks(wish, one) == least], wish.request
-    if not wish.takes_cards(hosts[0].survey):
-        best = max(hosts, key=lambda one: (one.free_slots, -len(one.survey.cards)))
+    if not wish.takes_gpus(hosts[0].survey):
+        best = max(hosts, key=lambda one: (one.free_slots, -len(one.survey.gpus)))
         return Seat(best.name, ()) if best.free_slots > 0 else "a slot for jobs without GPUs"
-    if ready := [(one, cards) for one in hosts if (cards := one.cards_now(request))]:
-        best, cards = min(ready, key=lambda pair: (-len(pair[1]), len(pair[0].usable(request))))
-        return Seat(best.name, tuple(card.id for card in cards))
+    if ready := [(one, gpus) for one in hosts if (gpus := one.gpus_now(request))]:
+        best, gpus = min(ready, key=lambda pair: (-len(pair[1]), len(pair[0].usable(request))))
+        return Seat(best.name, tuple(gpu.id for gpu in gpus))
     is_contested = all(len(one.survey.queue) > len(one.queued) for one in hosts)
     if are_all and (len(hosts) == 1 or is_contested) and not any(request in one.queued for one in hosts):
         return Seat(min(hosts, key=lambda one: len(one.survey.queue)).name, None)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from stoker.errors import MachineError
-from stoker.pools.passage import Passage
+from stoker.pools.agent_session import AgentSession
 from stoker.pools.ssh import choice
 from stoker.pools.ssh.choice import Prospect, Seat, Wish
 from stoker.pools.ssh.host import Host
 from stoker.pools.ssh.login import UnreachableError
 from stoker.protocol.events import JobEvent, Started, Waiting
-from stoker.protocol.survey import Survey
+from stoker.protocol.machine_status import MachineStatus
 
 _POLL = 2.0
 _STRAGGLERS = 2.0
@@ -21,7 +21,7 @@ _STRAGGLERS = 2.0
 
 
 class Job:
-    def __init__(self, passage: Passage) -> None:
+    def __init__(self, passage: AgentSession) -> None:
         self.passage = passage
         self.wish = Wish.of(passage.spec)
         self.since = time.monotonic()
@@ -35,17 +35,17 @@ class Job:
 class _Standing:
     def __init__(self, host: Host) -> None:
         self.host = host
-        self.answer: Survey | MachineError | None = None
+        self.answer: MachineStatus | MachineError | None = None
         self.answered_at = -math.inf
         self.jobs: set[Job] = set()
         self.changed = asyncio.Event()
         self.watcher: asyncio.Task[None] | None = None
 
-    def prospect(self, name: str, survey: Survey, slots: int | None) -> Prospect:
-        seats = [(job.wish.request, job.seat.cards) for job in self.jobs if job.seat]
-        free = (slots or max(2, survey.cores)) - sum(cards == () for _, cards in seats)
-        taken = {card for _, cards in seats for card in cards or ()}
-        return Prospect(name, survey, free, taken, [request for request, cards in seats if cards is None])
+    def prospect(self, name: str, survey: MachineStatus, slots: int | None) -> Prospect:
+        seats = [(job.wish.request, job.seat.gpus) for job in self.jobs if job.seat]
+        free = (slots or max(2, survey.cores)) - sum(gpus == () for _, gpus in seats)
+        taken = {gpu for _, gpus in seats for gpu in gpus or ()}
+        return Prospect(name, survey, free, taken, [request for request, gpus in seats if gpus is None])
 
 
 class Dispatcher:
@@ -83,7 +83,7 @@ class Dispatcher:
         """Gives what is to see the job's events, by which the forecast is corrected. Afterwards its seat is free."""
 
         def watch(event: JobEvent) -> None:
-            if job.seat and (isinstance(event, Started) or (isinstance(event, Waiting) and job.seat.cards)):
+            if job.seat and (isinstance(event, Started) or (isinstance(event, Waiting) and job.seat.gpus)):
                 self._correct(job, job.seat, event.gpus if isinstance(event, Started) else None)
                 self._review_soon()
 
@@ -94,13 +94,13 @@ class Dispatcher:
         finally:
             self.unseat(job)
 
-    def _correct(self, job: Job, seat: Seat, cards: tuple[str, ...] | None) -> None:
-        """If it got cards that were foreseen for others, those will get the ones that it left."""
-        job.seat, got = Seat(seat.host, cards), set(cards or ())
-        spare = (card for card in seat.cards or () if card not in got)
+    def _correct(self, job: Job, seat: Seat, gpus: tuple[str, ...] | None) -> None:
+        """If it got GPUs that were foreseen for others, those will get the ones that it left."""
+        job.seat, got = Seat(seat.host, gpus), set(gpus or ())
+        spare = (gpu for gpu in seat.gpus or () if gpu not in got)
         for other in self._hosts[seat.host].jobs - {job} if seat.host in self._hosts else ():
-            if other.seat and other.seat.cards:
-                other.seat = Seat(seat.host, tuple(next(spare, one) if one in got else one for one in other.seat.cards))
+            if other.seat and other.seat.gpus:
+                other.seat = Seat(seat.host, tuple(next(spare, one) if one in got else one for one in other.seat.gpus))
 
     def unseat(self, job: Job) -> None:
         if job.seat and (standing := self._hosts.get(job.seat.host)):
@@ -120,7 +120,9 @@ class Dispatcher:
             standing.answered_at = time.monotonic()
             self._review()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_POLL if isinstance(standing.answer, Survey) else standing.host.retry):
+                async with asyncio.timeout(
+                    _POLL if isinstance(standing.answer, MachineStatus) else standing.host.retry
+                ):
                     await standing.changed.wait()
 
     def _review_soon(self) -> None:
@@ -133,7 +135,7 @@ class Dispatcher:
         prospects = {
             name: one.prospect(name, one.answer, self._slots)
             for name, one in self._hosts.items()
-            if isinstance(one.answer, Survey)
+            if isinstance(one.answer, MachineStatus)
         }
         stalled: dict[Wish, str] = {}
         for job in sorted(self._waiting, key=lambda job: -job.wish.request.priority):

@@ -11,11 +11,11 @@ import msgspec
 
 from stoker.config.health import Health
 from stoker.errors import MachineError
-from stoker.pools.passage import Passage
+from stoker.pools.agent_session import AgentSession
 from stoker.pools.ssh.login import Address, Login, UnreachableError
 from stoker.protocol import line
-from stoker.protocol.survey import Survey
-from stoker.protocol.trunk import GONE, Request, Trunk
+from stoker.protocol.machine_status import MachineStatus
+from stoker.transport.multiplexer import GONE, Multiplexer, Request
 from stoker.wording import duration
 
 _SURVEY_LIMIT = 90
@@ -33,14 +33,14 @@ class Host:
         """After how long it is worth another try."""
         self._numbers = itertools.count(1)
         self._session: asyncio.Task[None] | None = None
-        self._ready: asyncio.Future[Trunk | MachineError] | None = None
-        self._trunk: Trunk | None = None
+        self._ready: asyncio.Future[Multiplexer | MachineError] | None = None
+        self._trunk: Multiplexer | None = None
         self._ending: MachineError | None = None
         """What the last login said as it ended."""
         self._cuts = 0
         self._not_before = 0.0
 
-    async def _log_in(self, ready: asyncio.Future[Trunk | MachineError]) -> None:
+    async def _log_in(self, ready: asyncio.Future[Multiplexer | MachineError]) -> None:
         await asyncio.sleep(self._not_before - time.monotonic())
         login = Login(self._address)
         # A master connection of the user's may be the only way in, or may have died unnoticed with the last login.
@@ -51,7 +51,7 @@ class Host:
         except (MachineError, OSError) as error:
             ready.set_result(error if isinstance(error, MachineError) else MachineError(str(error)))
         else:
-            self._trunk = Trunk(login.reader, login.writer, self._patience)
+            self._trunk = Multiplexer(login.reader, login.writer, self._patience)
             ready.set_result(self._trunk)
             try:
                 async for _ in self._trunk.requests():
@@ -63,7 +63,7 @@ class Host:
         self._cuts += 1
         self._not_before = time.monotonic() + line.beat_interval(self._patience) / 2
 
-    async def connect(self) -> Trunk:
+    async def connect(self) -> Multiplexer:
         """Logs in unless it is logged in. Raises MachineError, or UnreachableError where another try may do."""
         if not self._ready or not self._session or self._session.done():
             self._ready = asyncio.get_running_loop().create_future()
@@ -97,19 +97,19 @@ class Host:
             raise MachineError(answer.decode(errors="replace").strip())
         return None if answer == GONE else (reader, writer)
 
-    async def survey(self, health: Health | None = None) -> Survey:
-        """Its cards, and who has or wants them. With `health` they are checked too. Raises as `connect` does."""
+    async def survey(self, health: Health | None = None) -> MachineStatus:
+        """Its GPUs, and who has or wants them. With `health` they are checked too. Raises as `connect` does."""
         streams = await self._line("", False, health)
         assert streams
         try:
             data = await asyncio.wait_for(streams[0].read(), None if health else _SURVEY_LIMIT)
-            return msgspec.msgpack.decode(data, type=Survey)
+            return msgspec.msgpack.decode(data, type=MachineStatus)
         except (OSError, msgspec.DecodeError, UnicodeDecodeError):
             raise UnreachableError("it did not say which GPUs it has") from None
         finally:
             streams[1].close()
 
-    async def attend(self, passage: Passage, name: str) -> str:
+    async def attend(self, passage: AgentSession, name: str) -> str:
         """As `Carrier.carry`, on this machine. Raises MachineError only while no agent has been given the job."""
         talking = asyncio.create_task(self._talk(passage, name))
         over = asyncio.create_task(passage.over.wait())
@@ -121,7 +121,7 @@ class Host:
             talking.cancel()
             over.cancel()
 
-    async def _talk(self, passage: Passage, name: str) -> str:
+    async def _talk(self, passage: AgentSession, name: str) -> str:
         cut_at = 0.0
         while True:
             try:

@@ -6,7 +6,7 @@ from stoker.config.vast import VastEntry
 from stoker.errors import MachineError
 from stoker.pools.vast.ledger import TEARDOWN, Account, dollars
 from stoker.protocol.spec import JobSpec
-from stoker.wording import counted, duration
+from stoker.wording import duration, plural
 
 _LEAST = 600
 """A job's time limit is not cut to less than this."""
@@ -28,7 +28,7 @@ def terms(price: float, spec: JobSpec, entry: VastEntry, account: Account, pool:
     left = entry.budget - account.spent - account.reserved
     timeout = min(spec.timeout, left / ceiling * 3600 - overhead - TEARDOWN)
     if account.open >= entry.max_rentals:
-        return f"one of the pool's {counted(account.open, 'rental')} to end"
+        return f"one of the pool's {plural(account.open, 'rental')} to end"
     if account.open and timeout < spec.timeout:
         return f"the {dollars(account.reserved)} that other rentals have set aside"
     if timeout < (least := min(spec.timeout, _LEAST)):

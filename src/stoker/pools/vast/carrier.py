@@ -12,8 +12,8 @@ from stoker.config.runners import Runner
 from stoker.config.vast import VastEntry
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.findings import Incident
-from stoker.pools.carried import require_linux
-from stoker.pools.passage import Passage
+from stoker.pools.agent_session import AgentSession
+from stoker.pools.backend import require_linux
 from stoker.pools.vast.client import Client, VastError
 from stoker.pools.vast.disposal import dispose, try_to_sweep
 from stoker.pools.vast.hold import Hold
@@ -23,7 +23,7 @@ from stoker.pools.vast.renting import Renting
 from stoker.pools.vast.tenancy import FAULT_DAYS, BadMachineError, Tenancy
 from stoker.protocol.events import Checked, JobEvent, Watched
 from stoker.protocol.spec import JobSpec, Place
-from stoker.wording import counted, duration
+from stoker.wording import duration, plural
 
 _SWEEP_INTERVALS = 60
 
@@ -34,7 +34,7 @@ def _for_rental(spec: JobSpec, rental: Rental) -> JobSpec:
     return replace(spec, options=options, timeout=rental.timeout)
 
 
-class VastCarrier:
+class VastBackend:
     def __init__(self, name: str, entry: VastEntry, home: Path) -> None:
         self._name = name
         self._entry = entry
@@ -52,7 +52,7 @@ class VastCarrier:
     def places(self, runner: Runner) -> list[Place]:
         return [Place(self._name)]
 
-    async def carry(self, passage: Passage) -> str:
+    async def carry(self, passage: AgentSession) -> str:
         require_linux(passage.spec.runner)
         passage.withhold(self._client.key)
         try:
@@ -61,7 +61,7 @@ class VastCarrier:
             if not (task := asyncio.current_task()) or not task.cancelling():
                 self._tell_cost(passage)
 
-    async def _carry(self, passage: Passage) -> str:
+    async def _carry(self, passage: AgentSession) -> str:
         tenancy, tries = await self._resume(passage), self._entry.tries
         if passage.launched and not tenancy:
             return "" if passage.over.is_set() else "went with its rental"
@@ -79,12 +79,12 @@ class VastCarrier:
                 return await self._use(passage, tenancy)
             except BadMachineError as error:
                 if tenancy.rental.ended_at is None or len(self._ledger.of_launch(passage.key)) >= tries:
-                    tried = counted(len(self._ledger.of_launch(passage.key)), "rental")
+                    tried = plural(len(self._ledger.of_launch(passage.key)), "rental")
                     raise MachineError(f"{tried} failed; of the last, {tenancy.rental.machine}: {error}") from None
                 passage.annotate("warning", f"{tenancy.rental.machine} is given back and avoided: {error}")
             tenancy = None
 
-    async def _resume(self, passage: Passage) -> Tenancy | None:
+    async def _resume(self, passage: AgentSession) -> Tenancy | None:
         """The rental that the job had before a restart."""
         for earlier in self._ledger.of_launch(passage.key):
             if earlier.ended_at is None:
@@ -96,7 +96,7 @@ class VastCarrier:
                 hold.close()
         return None
 
-    async def _use(self, passage: Passage, tenancy: Tenancy) -> str:
+    async def _use(self, passage: AgentSession, tenancy: Tenancy) -> str:
         """The rental is ended whatever happens, unless this is cancelled: then the next engine takes it up."""
         rental = tenancy.rental
         renewal = asyncio.create_task(tenancy.hold.keep(rental.grace))
@@ -116,7 +116,7 @@ class VastCarrier:
             tenancy.hold.close()
             await tenancy.hang_up()
 
-    async def _run(self, passage: Passage, tenancy: Tenancy) -> str:
+    async def _run(self, passage: AgentSession, tenancy: Tenancy) -> str:
         rental = tenancy.rental
         if not passage.launched:
             passage.waiting(f"{rental.machine} to start: {rental.hardware} at {dollars(rental.price)} an hour")
@@ -151,7 +151,7 @@ class VastCarrier:
             with suppress(MachineError):
                 self._ledger.avoid(rental.machine, faults[0], FAULT_DAYS)
 
-    async def _end(self, passage: Passage, tenancy: Tenancy) -> None:
+    async def _end(self, passage: AgentSession, tenancy: Tenancy) -> None:
         rental = tenancy.rental
         await tenancy.hang_up()
         try:
@@ -163,7 +163,7 @@ class VastCarrier:
                 "It destroys itself shortly; 'stoker rentals --sweep' makes sure.",
             )
 
-    def _tell_cost(self, passage: Passage) -> None:
+    def _tell_cost(self, passage: AgentSession) -> None:
         now = time.time()
         if rentals := self._ledger.of_launch(passage.key):
             last, cost = rentals[-1], dollars(sum(one.cost(now) for one in rentals))
@@ -171,7 +171,7 @@ class VastCarrier:
             what = (
                 f"{duration(last.seconds(now))} of {last.hardware} on {last.machine} at {dollars(last.price)} an hour"
             )
-            others = f", and {counted(len(rentals) - 1, 'rental')} before it" * (len(rentals) > 1)
+            others = f", and {plural(len(rentals) - 1, 'rental')} before it" * (len(rentals) > 1)
             passage.annotate("notice", f"{bound}{cost} for {what}{others}", f"Cost of {passage.spec.name}")
 
     async def close(self) -> None:
@@ -181,5 +181,5 @@ class VastCarrier:
         self._ledger.close()
 
 
-def open_carrier(name: str, entry: VastEntry, home: Path) -> VastCarrier:
-    return VastCarrier(name, entry, home)
+def open_carrier(name: str, entry: VastEntry, home: Path) -> VastBackend:
+    return VastBackend(name, entry, home)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from stoker.config.labels import Need, amd_arch
 from stoker.config.vast import VastEntry
 from stoker.errors import MachineError
-from stoker.gpu.card import Card
+from stoker.gpu.model import Gpu
 from stoker.pools.vast.client import Client, Offer
 from stoker.pools.vast.image import Image, vendor_of
 from stoker.pools.vast.ledger import dollars
@@ -19,12 +19,12 @@ _PAGE = 256
 _PAGES = 12
 
 
-def _card(offer: Offer) -> Card:
+def _gpu(offer: Offer) -> Gpu:
     arch = f"sm{(offer.compute_cap or 0) // 10}"
     if offer.gpu_arch == "amd":
         words = offer.gpu_name.split()
         arch = next(filter(None, (amd_arch("".join(words[n:])) for n in range(len(words)))), "")
-    return Card("", offer.gpu_arch or "nvidia", arch, offer.gpu_name, "", "")
+    return Gpu("", offer.gpu_arch or "nvidia", arch, offer.gpu_name, "", "")
 
 
 def _conditions(spec: JobSpec, entry: VastEntry, image: Image, avoided: Set[str]) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def _conditions(spec: JobSpec, entry: VastEntry, image: Image, avoided: Set[str]
 
 
 def _suits(offer: Offer, need: Need, entry: VastEntry) -> bool:
-    return offer.dph_total <= entry.max_price and offer.num_gpus >= (need.count or 1) and _card(offer).fits(need)
+    return offer.dph_total <= entry.max_price and offer.num_gpus >= (need.count or 1) and _gpu(offer).fits(need)
 
 
 async def cheapest(

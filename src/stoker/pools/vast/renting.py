@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from stoker.config.vast import VastEntry
 from stoker.errors import MachineError
-from stoker.pools.passage import Passage
+from stoker.pools.agent_session import AgentSession
 from stoker.pools.vast import budget, offers
 from stoker.pools.vast.client import BusyError, Client, Offer, RefusedError
 from stoker.pools.vast.disposal import try_to_sweep
@@ -27,7 +27,7 @@ class Renting:
         self._ledger = ledger
         self._turn = asyncio.Lock()
 
-    async def rent(self, passage: Passage, image: Image) -> Tenancy | None:
+    async def rent(self, passage: AgentSession, image: Image) -> Tenancy | None:
         """Nothing if the job is called off first. The caller is to end the rental, and to let go of its hold."""
         if self._turn.locked():
             passage.waiting("its turn to rent")
@@ -38,7 +38,7 @@ class Renting:
         finally:
             self._turn.release()
 
-    async def _rent(self, passage: Passage, image: Image) -> Tenancy | None:
+    async def _rent(self, passage: AgentSession, image: Image) -> Tenancy | None:
         taken: set[int] = set()
         problem = ""
         for failures in range(_REQUESTS):
@@ -63,11 +63,11 @@ class Renting:
                     return tenancy
         raise MachineError(f"nothing was rented in {_REQUESTS} tries: {problem or 'others took the budget'}")
 
-    def _terms(self, passage: Passage, price: float) -> budget.Terms | str:
+    def _terms(self, passage: AgentSession, price: float) -> budget.Terms | str:
         account = self._ledger.account(self._pool, self._entry.budget_days)
         return budget.terms(price, passage.spec, self._entry, account, self._pool)
 
-    async def _await_offer(self, passage: Passage, image: Image, taken: set[int]) -> Offer:
+    async def _await_offer(self, passage: AgentSession, image: Image, taken: set[int]) -> Offer:
         """Searches are rationed, so a job that waits makes none."""
         price = 1e-9
         while True:
@@ -83,7 +83,7 @@ class Renting:
                 await self._client.await_turn("create")
                 return offer
 
-    def _reserve(self, passage: Passage, image: Image, offer: Offer, held: ExitStack) -> Tenancy | None:
+    def _reserve(self, passage: AgentSession, image: Image, offer: Offer, held: ExitStack) -> Tenancy | None:
         """Nothing if another process has just taken what was left."""
         spec, entry, label = passage.spec, self._entry, f"stoker-{os.urandom(12).hex()}"
         hold = held.enter_context(Hold(self._ledger, label))

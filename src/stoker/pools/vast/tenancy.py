@@ -161,7 +161,7 @@ class Tenancy:
             raise MachineError(f"cannot set up {rental.image}: {error.message}", hint) from None
         self._obstacle = "its check took too long"
         survey = await self.host.survey(spec.health if spec.runner.need.count != 0 else None)
-        if spec.runner.need.optional and not survey.cards:
+        if spec.runner.need.optional and not survey.gpus:
             raise BadMachineError(f"it has {survey.describe()}", FAULT_DAYS)
         if reason := choice.misfit(choice.Wish.of(spec), choice.Prospect("", survey, 1, set(), [])):
             raise BadMachineError(reason.replace("is quarantined", "failed its check"), FAULT_DAYS)

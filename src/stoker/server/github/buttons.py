@@ -11,7 +11,7 @@ from stoker.github.calls import read
 from stoker.github.client import RefusedError
 from stoker.server.github.checks import APPROVE
 from stoker.server.repository import OWN_ACTOR
-from stoker.store.outbox import Entry, Outbox
+from stoker.store.service.outbox import Entry, Outbox
 from stoker.workflow.triggers import Event
 
 if TYPE_CHECKING:

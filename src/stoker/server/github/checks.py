@@ -11,7 +11,7 @@ from stoker.github.client import RefusedError
 from stoker.protocol.events import Annotation
 from stoker.server.github.content import Content
 from stoker.server.github.markdown import clip
-from stoker.store.outbox import Entry, Outbox
+from stoker.store.service.outbox import Entry, Outbox
 from stoker.wording import one_line, plain
 
 APPROVE = "approve"

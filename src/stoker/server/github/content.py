@@ -9,12 +9,12 @@ from msgspec import Struct
 from stoker.protocol.events import Annotation
 from stoker.results.tally import Tally
 from stoker.server.github.markdown import block, clip, code, joined, words
-from stoker.store.observations import own_source
-from stoker.store.outbox import Entry
-from stoker.store.records import JobRecord, RunRecord, StepRecord
+from stoker.store.history.records import JobRecord, RunRecord, StepRecord
+from stoker.store.results.causes import likely_causes
+from stoker.store.results.observations import own_source
+from stoker.store.service.outbox import Entry
 from stoker.store.store import Store
-from stoker.store.verdicts import likely_causes
-from stoker.wording import counted, duration, one_line
+from stoker.wording import duration, one_line, plural
 
 MAX_TEXT = 65_535
 MAX_ANNOTATIONS = 500
@@ -105,8 +105,8 @@ def _of_job(store: Store, entry: Entry, run: RunRecord, pages: str) -> Content:
     if entry.kind == "approval":
         asks = f"**Approve** lets this job use the environment {code(job.environment)} on {code(run.ref)}."
         return Content(state=entry.state, title=_WORDS[entry.state], url=url, summary=_summary(entry, run, url, [asks]))
-    cards = f" with {counted(len(job.gpus), 'GPU')} ({code(job.hardware)})" * bool(job.gpus)
-    title, parts = _WORDS[state], [f"On {code(job.machine)}{cards}." * bool(job.started_at)]
+    gpus = f" with {plural(len(job.gpus), 'GPU')} ({code(job.hardware)})" * bool(job.gpus)
+    title, parts = _WORDS[state], [f"On {code(job.machine)}{gpus}." * bool(job.started_at)]
     if job.status != "completed":
         summary = _summary(entry, run, url, parts)
         return Content(state=state, title=title, url=url, summary=summary, started_at=job.started_at)
@@ -132,7 +132,7 @@ def _of_job(store: Store, entry: Entry, run: RunRecord, pages: str) -> Content:
     if job.failed:
         parts.append(_last_lines(store, job, steps))
     if (extra := len(annotations) - MAX_ANNOTATIONS) > 0:
-        parts.append(f"The job's page has {counted(extra, 'more annotation')}.")
+        parts.append(f"The job's page has {plural(extra, 'more annotation')}.")
     return Content(
         state=state,
         title=title,

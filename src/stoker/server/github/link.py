@@ -17,8 +17,8 @@ from stoker.server.github.noting import Noter
 from stoker.server.github.polling import Poller
 from stoker.server.github.sender import Sender
 from stoker.server.github.tokens import Tokens
-from stoker.store.outbox import Outbox
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.service.outbox import Outbox
 from stoker.workflow.triggers import Event
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from stoker.github.app import App
 from stoker.github.calls import read
 from stoker.github.client import RefusedError
 from stoker.server.payloads import record_of
-from stoker.store.events import EventRecord, Outcome
-from stoker.store.polls import Cursor, Polls
+from stoker.store.service.events import EventRecord, Outcome
+from stoker.store.service.poll_cursors import Cursor, Polls
 
 if TYPE_CHECKING:
     from stoker.server.service import Service

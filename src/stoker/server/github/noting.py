@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from stoker.store.outbox import Entry, Outbox
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.service.outbox import Entry, Outbox
 from stoker.store.store import Store
 from stoker.wording import one_line
 from stoker.workflow.triggers import Event

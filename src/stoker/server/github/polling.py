@@ -16,7 +16,7 @@ from stoker.github.access import Access
 from stoker.github.calls import read
 from stoker.github.client import RefusedError
 from stoker.store.database import Database
-from stoker.store.polls import Cursor, Polls
+from stoker.store.service.poll_cursors import Cursor, Polls
 
 _ACTIONS = {"convert_to_draft": "converted_to_draft", "renamed": "edited", "base_ref_changed": "edited"} | {
     name: name

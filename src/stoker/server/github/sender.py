@@ -13,7 +13,7 @@ from stoker.github.limits import backoff
 from stoker.server.github.checks import send_check
 from stoker.server.github.content import Content, bare, content_of
 from stoker.server.github.statuses import send_status
-from stoker.store.outbox import Entry, Outbox
+from stoker.store.service.outbox import Entry, Outbox
 from stoker.store.store import Store
 
 _MENDABLE = (401, 403, 404)

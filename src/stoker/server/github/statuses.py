@@ -8,7 +8,7 @@ from stoker.github.calls import read
 from stoker.server.github.content import Content
 from stoker.server.github.markdown import clip
 from stoker.server.github.noting import narrow
-from stoker.store.outbox import Entry, Outbox
+from stoker.store.service.outbox import Entry, Outbox
 
 _STATES = {"success": "success", "skipped": "success", "failure": "failure", "timed_out": "failure"}
 

@@ -3,7 +3,7 @@
 from stoker.config.server import EnvironmentEntry
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
-from stoker.store.secrets import Scope, SecretRecord, Secrets
+from stoker.store.service.secrets import Scope, SecretRecord, Secrets
 from stoker.workflow.patterns import PatternError, compile_pattern, selects
 
 _PULL_REFS = "refs/pull/"

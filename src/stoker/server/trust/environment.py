@@ -4,7 +4,7 @@ import os
 
 from stoker.config.inheritance import FOR_WORKERS, allowed
 from stoker.config.settings import Settings
-from stoker.store.secret_key import VARIABLE as KEY_VARIABLE
+from stoker.store.service.secret_key import VARIABLE as KEY_VARIABLE
 
 
 def _credentials(settings: Settings) -> set[str]:

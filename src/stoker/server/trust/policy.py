@@ -10,12 +10,12 @@ from stoker.engine.policy import Grant
 from stoker.engine.request import RunRequest
 from stoker.engine.specs import allow_writing
 from stoker.errors import StokerError
-from stoker.protocol.api import Credentials
+from stoker.protocol.job_api import Credentials
 from stoker.protocol.spec import JobSpec
 from stoker.server.trust import runners
 from stoker.server.trust.deployments import Deployments, allows
-from stoker.store.records import JobRecord
-from stoker.store.secrets import TOKEN, Scope, SecretRecord, Secrets
+from stoker.store.history.records import JobRecord
+from stoker.store.service.secrets import TOKEN, Scope, SecretRecord, Secrets
 from stoker.store.store import Store
 from stoker.workflow.usage import secrets_in
 

@@ -11,8 +11,8 @@ from starlette.requests import Request
 from stoker.config.settings import Settings
 from stoker.server.web.peers import is_own_user
 from stoker.server.web.refusal import RefusalError
-from stoker.store.browsing import Public
-from stoker.store.tokens import Tokens
+from stoker.store.history.queries import Public
+from stoker.store.service.tokens import Tokens
 
 HOW_TO_GET_ONE = "make one on the server with 'stoker token create NAME', and add --write to let it act"
 _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip", "cf-connecting-ip", "tailscale-")

@@ -31,11 +31,11 @@ async def approve(visit: Visit, commit: str, jobs: list[int] | None) -> list[int
 
 async def release(visit: Visit) -> list[str]:
     """The GPUs that it lets back: all partitions of one physical GPU, or none if it was not quarantined."""
-    card, errands = visit.request.path_params["gpu"], visit.site.errands
-    if len(card) > 200 or not card.isprintable():
+    gpu, errands = visit.request.path_params["gpu"], visit.site.errands
+    if len(gpu) > 200 or not gpu.isprintable():
         raise RefusalError(404, "this machine has no such GPU")
     try:
-        said = await asyncio.to_thread(errands.run, "stoker", "quarantine", "release", "--json", "--", card)
+        said = await asyncio.to_thread(errands.run, "stoker", "quarantine", "release", "--json", "--", gpu)
     except StokerError as error:
         raise (RefusalError(404, error.message) if error.status == StokerError.status else error) from None
     errands.forget(fleet.GPUS)

@@ -11,10 +11,10 @@ from stoker.results.model import History, Observation, commit_order
 from stoker.results.origins import for_benchmarks, for_verdicts
 from stoker.server.web import questions, telemetry
 from stoker.server.web.heat import heat_of
-from stoker.store.browsing import Browser
-from stoker.store.observations import own_source
+from stoker.store.history.queries import Browser
+from stoker.store.results.causes import likely_causes
+from stoker.store.results.observations import own_source
 from stoker.store.store import Store
-from stoker.store.verdicts import likely_causes
 
 _MOST_JOBS = 100_000
 
@@ -32,7 +32,7 @@ def _jobs(store: Store, question: questions.Results) -> list[Observation]:
 
 
 def _tests(store: Store, question: questions.Results) -> object:
-    from stoker.results.statistics.blame import blame
+    from stoker.verdicts.blame import blame
 
     jobs = for_verdicts(_jobs(store, question))
     history = History(jobs, store.results.tests(jobs), store.results.names(question.project))
@@ -40,9 +40,9 @@ def _tests(store: Store, question: questions.Results) -> object:
 
 
 def _benchmarks(store: Store, question: questions.Results) -> object:
-    from stoker.results.statistics.changes import trends
-    from stoker.results.statistics.series import tracks
     from stoker.server.web.trend_charts import gallery
+    from stoker.verdicts.changes import trends
+    from stoker.verdicts.series import tracks
 
     jobs = for_benchmarks(_jobs(store, question))
     order = commit_order(jobs)

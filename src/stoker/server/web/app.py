@@ -18,7 +18,7 @@ from stoker.server.web.handling import refuse
 from stoker.server.web.refusal import RefusalError
 from stoker.server.web.rendering import STATIC, compile_templates
 from stoker.server.web.site import Site
-from stoker.store.browsing import Browser
+from stoker.store.history.queries import Browser
 
 if TYPE_CHECKING:
     from stoker.server.service import Service

@@ -5,9 +5,9 @@ from starlette.responses import Response
 
 from stoker.server.web.handling import reading
 from stoker.server.web.site import Visit
-from stoker.store.browsing import Filter
-from stoker.store.records import RunRecord
-from stoker.store.watched import default_branch
+from stoker.store.history.queries import Filter
+from stoker.store.history.records import RunRecord
+from stoker.store.service.repositories import default_branch
 
 _LOOKS = {"success": ("passing", "#1a7f37"), "failure": ("failing", "#cf222e")}
 

@@ -3,10 +3,10 @@
 import time
 
 from stoker.errors import MachineError
-from stoker.results.statistics.findings import Cause
 from stoker.server.web import questions
 from stoker.server.web.site import Visit
-from stoker.store.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.verdicts.findings import Cause
 
 _RENEWED = 600
 """Later jobs add evidence."""

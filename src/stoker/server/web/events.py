@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from stoker.server.web.handling import reading
 from stoker.server.web.site import Visit
-from stoker.store.events import EventRecord
+from stoker.store.service.events import EventRecord
 
 _PAGE = 50
 

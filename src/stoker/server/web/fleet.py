@@ -1,4 +1,4 @@
-"""The cards of this machine as they are now, those of others as their jobs last saw them, and the queue."""
+"""The GPUs of this machine as they are now, those of others as their jobs last saw them, and the queue."""
 
 import os
 import time
@@ -8,10 +8,10 @@ from msgspec import Struct
 from starlette.responses import Response
 
 from stoker.errors import MachineError
-from stoker.gpu.findings import CardIdentity, Checkup, Incident
+from stoker.gpu.findings import Checkup, GpuIdentity, Incident
 from stoker.server.web.handling import reading
 from stoker.server.web.site import Visit
-from stoker.store.records import JobRecord
+from stoker.store.history.records import JobRecord
 
 GPUS = ("stoker", "gpus", "--json")
 MOST_LISTED = 100
@@ -20,18 +20,16 @@ _FRESH, _GOOD_FOR = 3, 30
 
 
 class Sighting(Struct):
-    """A card, and the last job that had it or tried it."""
+    """A GPU, and the last job that had it or tried it."""
 
-    card: str
+    gpu: str
     job: JobRecord
     check: Checkup | None
     faults: list[Incident]
 
     @property
-    def identity(self) -> CardIdentity | None:
-        return (
-            next((one for one in self.job.identity.cards if one.id == self.card), None) if self.job.identity else None
-        )
+    def identity(self) -> GpuIdentity | None:
+        return next((one for one in self.job.identity.gpus if one.id == self.gpu), None) if self.job.identity else None
 
     @property
     def state(self) -> Literal["faulty", "leased", "released"]:
@@ -54,17 +52,17 @@ def here(visit: Visit) -> dict[str, Any] | None:
 
 
 def sightings(visit: Visit) -> dict[str, dict[str, Sighting]]:
-    """By machine and card."""
-    last = visit.browser.last_on_each_card()
+    """By machine and GPU."""
+    last = visit.browser.last_on_each_gpu()
     jobs = visit.browser.jobs_by_id({job for _, _, job, _ in last})
     faults: dict[tuple[int, str], list[Incident]] = {}
     for job, _, one in visit.browser.incidents(jobs):
         if one.cause == "hardware":
-            faults.setdefault((job, one.card), []).append(one)
+            faults.setdefault((job, one.gpu), []).append(one)
     machines: dict[str, dict[str, Sighting]] = {}
-    for machine, card, job, check in last:
+    for machine, gpu, job, check in last:
         if job in jobs:
-            machines.setdefault(machine, {})[card] = Sighting(card, jobs[job], check, faults.get((job, card), [])[:3])
+            machines.setdefault(machine, {})[gpu] = Sighting(gpu, jobs[job], check, faults.get((job, gpu), [])[:3])
     return machines
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.server.web.rendering import WORDS, state
-from stoker.store.records import JobRecord
+from stoker.store.history.records import JobRecord
 from stoker.workflow.legs import plain_name
 from stoker.workflow.selection import flatten
 

@@ -18,8 +18,8 @@ from stoker.server.web.access import Viewer, check_form, check_writer
 from stoker.server.web.errands import NotYetError
 from stoker.server.web.refusal import RefusalError
 from stoker.server.web.site import Site, Visit
+from stoker.store.service.tokens import Tokens
 from stoker.store.store import Store, unusable
-from stoker.store.tokens import Tokens
 
 MAX_BODY = 256 * 1024
 _STORE_PATIENCE = 3

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from stoker.results.model import History, Observation
 from stoker.results.queries import place_of
-from stoker.results.statistics.findings import Report
+from stoker.verdicts.findings import Report
 
 MOST_ROWS = 40
 MOST_COLUMNS = 32

@@ -1,4 +1,4 @@
-"""One job: its log, its summary, its tests and its cards."""
+"""One job: its log, its summary, its tests and its GPUs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,9 +11,9 @@ from stoker.server.web.causes import causes_of
 from stoker.server.web.handling import reading
 from stoker.server.web.runs import repeat_command
 from stoker.server.web.site import LARGEST, Visit
-from stoker.store.lines import lines_of
-from stoker.store.observations import own_source
-from stoker.store.records import JobRecord, RunRecord, StepRecord
+from stoker.store.history.log_search import lines_of
+from stoker.store.history.records import JobRecord, RunRecord, StepRecord
+from stoker.store.results.observations import own_source
 
 _MOST_HITS = 200
 _MOST_FAILURES = 200

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from msgspec import Struct
 
 from stoker.server.web.ansi import to_html
-from stoker.store.lines import Lines
+from stoker.store.history.log_search import Lines
 from stoker.wording import plain
 
 STRETCH = 1000

@@ -14,8 +14,8 @@ from stoker.errors import MachineError
 from stoker.server.web import fleet
 from stoker.server.web.handling import reading
 from stoker.server.web.site import Visit
-from stoker.store.browsing import Browser
-from stoker.store.events import Events
+from stoker.store.history.queries import Browser
+from stoker.store.service.events import Events
 
 _BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 7200, 21_600, inf)
 _STATES = ("free", "leased", "busy", "quarantined")
@@ -84,14 +84,14 @@ class _Ended:
             ]
 
 
-def _cards(visit: Visit) -> Iterator[str]:
+def _gpus(visit: Visit) -> Iterator[str]:
     try:
         local = fleet.here(visit)
     except MachineError:
         local = None
     if local:
-        counts = Counter(card["state"] for card in local["gpus"])
-        yield from _gauge("gpus", "This machine's cards.", ((_labels(state=one), counts[one]) for one in _STATES))
+        counts = Counter(gpu["state"] for gpu in local["gpus"])
+        yield from _gauge("gpus", "This machine's GPUs.", ((_labels(state=one), counts[one]) for one in _STATES))
 
 
 def _load(visit: Visit) -> Iterator[str]:
@@ -115,9 +115,9 @@ def route(browser: Browser) -> Route:
 
     def metrics(visit: Visit) -> Response:
         visit.insider()
-        cards = list(_cards(visit))  # first, since it may have to be waited for
+        gpus = list(_gpus(visit))  # first, since it may have to be waited for
         about = _gauge("build_info", "The version of Stoker.", [(_labels(version=__version__), 1)])
-        text = "".join([*about, *_load(visit), *cards, *ended.lines(visit)])
+        text = "".join([*about, *_load(visit), *gpus, *ended.lines(visit)])
         return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
     return reading("/metrics", metrics)

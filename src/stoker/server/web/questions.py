@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from stoker.store.browsing import Public
+from stoker.store.history.queries import Public
 
 
 class Causes(Struct, tag=True):

@@ -12,8 +12,8 @@ import jinja2
 from starlette.requests import Request
 
 from stoker import __version__, wording
-from stoker.results.statistics.findings import short
-from stoker.store.records import JobRecord, RunRecord, StepRecord
+from stoker.store.history.records import JobRecord, RunRecord, StepRecord
+from stoker.verdicts.findings import short
 
 STATIC = Path(__file__).with_name("static")
 WORDS = {
@@ -80,7 +80,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= {
     "ago": _ago,
-    "counted": wording.counted,
+    "plural": wording.plural,
     "iso": lambda moment: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment)),
     "leaf": lambda path: path.rpartition("/")[2],
     "named_by": lambda keys, name: [(key, _templates.filters[name](key)) for key in keys],

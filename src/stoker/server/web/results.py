@@ -12,7 +12,7 @@ from stoker.server.web.gallery import Gallery
 from stoker.server.web.handling import reading
 from stoker.server.web.heat import Heat
 from stoker.server.web.site import Visit
-from stoker.store.browsing import Filter
+from stoker.store.history.queries import Filter
 
 T = TypeVar("T")
 DAYS = ("7", "30", "90", "365")

@@ -11,9 +11,9 @@ from stoker.server.web.causes import causes_of
 from stoker.server.web.handling import reading
 from stoker.server.web.rendering import WORDS, state
 from stoker.server.web.site import Visit
-from stoker.store.browsing import Filter
-from stoker.store.records import JobRecord, RunRecord, StepRecord
-from stoker.store.served import Served
+from stoker.store.history.queries import Filter
+from stoker.store.history.records import JobRecord, RunRecord, StepRecord
+from stoker.store.service.served_runs import Served
 
 _PAGE = 50
 _MOST_FAILURES = 10

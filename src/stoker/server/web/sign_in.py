@@ -9,8 +9,8 @@ from stoker.server.web.access import check_form
 from stoker.server.web.handling import form_of, in_service, on_loop, reading
 from stoker.server.web.refusal import RefusalError
 from stoker.server.web.site import Site, Visit
+from stoker.store.service.tokens import SIGN_IN_SECONDS, Tokens
 from stoker.store.store import Store
-from stoker.store.tokens import SIGN_IN_SECONDS, Tokens
 
 
 def _page(visit: Visit) -> Response:

@@ -19,11 +19,11 @@ from stoker.server.web.errands import Errands
 from stoker.server.web.refusal import RefusalError
 from stoker.server.web.rendering import render
 from stoker.server.web.submissions import Submissions
-from stoker.store.browsing import Browser
-from stoker.store.records import JobRecord, RunRecord
-from stoker.store.served import Served
+from stoker.store.history.queries import Browser
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.service.repositories import FetchProblem, fetch_problems
+from stoker.store.service.served_runs import Served
 from stoker.store.store import Store
-from stoker.store.watched import FetchProblem, fetch_problems
 
 if TYPE_CHECKING:
     from stoker.server.service import Service
@@ -130,7 +130,7 @@ class Visit:
         return runs[job.run], self.shown(job)
 
     def wait_of(self, reason: str) -> str:
-        """After its colon, a wait for cards names the jobs that hold them, whoever's those are."""
+        """After its colon, a wait for GPUs names the jobs that hold them, whoever's those are."""
         return reason.partition(": ")[0] if self.viewer.public else reason
 
     def shown(self, job: JobRecord) -> JobRecord:

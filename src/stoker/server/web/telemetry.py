@@ -1,4 +1,4 @@
-"""What a job's cards did over time, with its steps behind the curves."""
+"""What a job's GPUs did over time, with its steps behind the curves."""
 
 from collections.abc import Callable
 from statistics import fmean
@@ -8,7 +8,7 @@ from msgspec import Struct
 from stoker.gpu.findings import Sample
 from stoker.gpu.usage import Usage
 from stoker.server.web.charts import Chart, Mark, Scale, Stroke, path
-from stoker.store.browsing import Browser
+from stoker.store.history.queries import Browser
 from stoker.store.store import Store
 from stoker.wording import duration
 
@@ -17,7 +17,7 @@ _COLOURS = 8
 
 
 class Telemetry(Struct):
-    cards: list[tuple[str, str]]
+    gpus: list[tuple[str, str]]
     """Each with its style."""
     charts: list[Chart]
     by_step: dict[int, Usage]
@@ -45,16 +45,16 @@ def _curves(measure: _Measure, samples: list[Sample], x: Callable[[float], float
     for one in samples:
         if (value := getattr(one, measure.field)) is not None:
             place = round(x(one.at) * _POINTS / 100) * 100 / _POINTS
-            found.setdefault(one.card, {}).setdefault(place, []).append(value * measure.factor)
-    return {card: {place: measure.merge(values) for place, values in points.items()} for card, points in found.items()}
+            found.setdefault(one.gpu, {}).setdefault(place, []).append(value * measure.factor)
+    return {gpu: {place: measure.merge(values) for place, values in points.items()} for gpu, points in found.items()}
 
 
 def _chart(measure: _Measure, curves: dict[str, dict[float, float]], styles: dict[str, str]) -> Chart:
     peak = max(max(points.values()) for points in curves.values())
     scale = Scale(0, 100 if measure.unit == "%" else peak)
     strokes = [
-        Stroke(path((place, scale.y(value)) for place, value in sorted(points.items())), styles[card], card)
-        for card, points in curves.items()
+        Stroke(path((place, scale.y(value)) for place, value in sorted(points.items())), styles[gpu], gpu)
+        for gpu, points in curves.items()
     ]
     ticks = scale.ticks(lambda value: f"{value:g}{measure.unit}")
     return Chart(measure.title, f"peak {peak:.3g}{measure.unit}", ticks, strokes=strokes)
@@ -85,7 +85,7 @@ def of_job(store: Store, job: int) -> Telemetry:
     ]
     rules = [Mark(x(one.at), title=one.describe(), style=one.cause) for _, _, one in browser.incidents([job])[:50]]
     ticks = [Mark(share, label=duration((end - start) * share / 100)) for share in (0, 25, 50, 75, 100)]
-    styles = {card: f"series{n % _COLOURS}" for n, card in enumerate(sorted({one.card for one in samples}))}
+    styles = {gpu: f"series{n % _COLOURS}" for n, gpu in enumerate(sorted({one.gpu for one in samples}))}
     charts = [_chart(one, curves, styles) for one in _MEASURES if (curves := _curves(one, samples, x))]
     for chart in charts:
         chart.bands, chart.rules, chart.x_ticks = bands, rules, ticks

@@ -4,10 +4,11 @@ import math
 
 import msgspec
 
-from stoker.results.statistics.changes import Change, Line, Point, Trends, figure, signed
-from stoker.results.statistics.findings import counted, short
 from stoker.server.web.charts import Chart, Mark, Scale, Stroke, path
 from stoker.server.web.gallery import Gallery, Picture
+from stoker.verdicts.changes import Change, Line, Point, Trends, figure, signed
+from stoker.verdicts.findings import short
+from stoker.wording import plural
 
 _MOST_DOTS = 300
 _COLOURS = 8
@@ -34,7 +35,7 @@ def _picture(line: Line, worse: list[Change], better: list[Change]) -> Picture:
     level = "" if line.level is None else figure(line.level, line.unit)
     chart = Chart(
         title=line.benchmark,
-        description=", ".join(filter(None, [line.hardware, f"{line.better} is better", counted(len(points), "run")])),
+        description=", ".join(filter(None, [line.hardware, f"{line.better} is better", plural(len(points), "run")])),
         y_ticks=scale.ticks(lambda value: f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.5g}"),
         x_ticks=[Mark(x[commit], label=short(commit)[:8]) for commit in dict.fromkeys(commits[:1] + commits[-1:])],
         strokes=[Stroke(path(corners), "level")] if corners else [],

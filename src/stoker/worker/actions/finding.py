@@ -9,7 +9,7 @@ from msgspec import Struct
 from stoker.errors import StokerError
 from stoker.expressions.template import as_expression
 from stoker.files import read_text
-from stoker.protocol import api
+from stoker.protocol import job_api
 from stoker.worker.running import RunningStep
 from stoker.workflow.builtins import BUILT_IN, BuiltIn
 from stoker.workflow.model import Action, Origin, Reference, Uses
@@ -57,7 +57,7 @@ def _fetch(running: RunningStep, origin: Origin) -> Path:
     folder = job.layout.actions / (origin.repository or "_self") / (origin.ref.replace("/", "+") or "_head")
     with job.fetching:
         if not folder.exists():
-            tree = running.api.call(api.GetAction(origin.repository, origin.ref), api.Tree)
+            tree = running.api.call(job_api.GetAction(origin.repository, origin.ref), job_api.Tree)
             if tree.note:
                 running.log.say(tree.note)
             with tempfile.TemporaryFile(dir=job.layout.root) as file, job.own_files():

@@ -37,8 +37,8 @@ class Definition(Struct, frozen=True):
     def on_runner(self, host: Mapping[str, str]) -> "Definition":
         """As on GitHub, an empty variable takes the runner's value.
 
-        NVIDIA's projects ask for their runner's cards in that way alone, and count on an engine whose default runtime
-        is NVIDIA's. Few are, so the cards are asked for outright.
+        NVIDIA's projects ask for their runner's GPUs in that way alone, and count on an engine whose default runtime
+        is NVIDIA's. Few are, so the GPUs are asked for outright.
         """
         env = {name: value or host.get(name, "") for name, value in self.env.items()}
         wanted, leased = env.get(NVIDIA, "none"), host.get(NVIDIA, "none")

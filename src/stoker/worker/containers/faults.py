@@ -4,7 +4,7 @@ import re
 
 from stoker.errors import MachineError, StokerError
 
-_GPU_HINT = "is the GPU's driver loaded, and the vendor's container toolkit installed? 'stoker doctor' checks the cards"
+_GPU_HINT = "is the GPU's driver loaded, and the vendor's container toolkit installed? 'stoker doctor' checks the GPUs"
 _MACHINE = {
     r"could not select device driver|nvidia-container|unresolvable CDI|unknown (or invalid )?runtime": _GPU_HINT,
     r"gathering device information|not a device node|stat /dev/": "check that this machine has the device",

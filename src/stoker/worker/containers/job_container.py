@@ -58,9 +58,9 @@ done
 
 def lease_options(job: JobState) -> list[str]:
     """A job that names no container names no devices either, and expects its runner's GPUs."""
-    vendors = {card.vendor for card in job.cards}
+    vendors = {gpu.vendor for gpu in job.gpus}
     options = ["--gpus=all"] * ("nvidia" in vendors) + ["--device=/dev/kfd", "--device=/dev/dri"] * ("amd" in vendors)
-    for node in ["/dev/kfd", *(card.device for card in job.cards)] if "amd" in vendors else ():
+    for node in ["/dev/kfd", *(gpu.device for gpu in job.gpus)] if "amd" in vendors else ():
         with suppress(OSError):
             options.append(f"--group-add={os.stat(node).st_gid}")
     # What a host has. The engines' 64 MiB is too little for NCCL and for PyTorch's data loaders.

@@ -10,11 +10,11 @@ from pathlib import Path
 from stoker.containers.cleanup import as_root
 from stoker.containers.engine import Engine
 from stoker.errors import MachineError
-from stoker.worker.workspace import Layout
+from stoker.worker.workspace import JobFolders
 
 
 class Ownership:
-    def __init__(self, engine: Engine, layout: Layout) -> None:
+    def __init__(self, engine: Engine, layout: JobFolders) -> None:
         self._engine = engine
         self._layout = layout
         self._guest = ""

@@ -57,7 +57,7 @@ class Runtime:
     def __init__(self, job: JobState, mounts_home: bool) -> None:
         self.job = job
         self.settings = job.spec.containers
-        self.claim = environment.claim(job.layout, job.token, job.cards)
+        self.claim = environment.claim(job.layout, job.token, job.gpus)
         if mounts_home:  # the user's logins stay out of the container
             self.claim = replace(self.claim, home=None)
         self.engine = self.claim.use(engines.find(self.settings.engine or ""))
@@ -109,7 +109,7 @@ class Runtime:
         # SELinux would otherwise deny the container the job's folders.
         unlabelled = ["--security-opt=label=disable"] * (self.engine.kind == "podman" and not job.spec.untrusted)
         with self.passing(variables) as (passed, env):
-            # `--env NAME` reads the runner's environment, in which the job's cards are named.
+            # `--env NAME` reads the runner's environment, in which the job's GPUs are named.
             env = {name: value for name, value in env.items() if name not in job.gpu_variables} | job.gpu_variables
             args, warnings = confine([*unlabelled, *options, *passed, "--", *operands], self.claim, self.engine, env)
             for warning in warnings:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stoker.errors import StokerError
 from stoker.expressions.evaluator import Scope
-from stoker.results import sniffing
+from stoker.reports import detection
 from stoker.worker.containers import definitions
 from stoker.worker.containers.definitions import Definition
 from stoker.worker.containers.images import Images
@@ -42,7 +42,7 @@ def _may_matter(path: Path) -> bool:
     """A report, or what tells one from a committed file."""
     if path.parent.name == ".git":
         return path.name in ("index", "config")
-    return sniffing.may_be_report(path.name) and sniffing.FOREIGN_FOLDERS.isdisjoint(path.parts[4:])
+    return detection.may_be_report(path.name) and detection.FOREIGN_FOLDERS.isdisjoint(path.parts[4:])
 
 
 def _fetch_reports(job: JobState, container: SealedContainer) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from stoker.errors import StokerError
-from stoker.protocol import api
+from stoker.protocol import job_api
 from stoker.worker.link import Client
 from stoker.worker.services.blobs import Blobs, Incoming
 from stoker.worker.services.exchange import Exchange, RequestError
@@ -37,10 +37,10 @@ class ArtifactService:
         self._blobs = blobs
         self._open: dict[str, tuple[_Named, Incoming]] = {}
 
-    def _all(self) -> list[api.Artifact]:
-        return self._client.call(api.ListArtifacts(), list[api.Artifact])
+    def _all(self) -> list[job_api.Artifact]:
+        return self._client.call(job_api.ListArtifacts(), list[job_api.Artifact])
 
-    def _named(self, exchange: Exchange) -> api.Artifact:
+    def _named(self, exchange: Exchange) -> job_api.Artifact:
         name = exchange.message(_Named).name
         if found := next((one for one in self._all() if one.name == name), None):
             return found
@@ -49,7 +49,7 @@ class ArtifactService:
     def create(self, exchange: Exchange) -> None:
         asked = exchange.message(_Named)
         try:
-            self._client.call(api.CheckArtifact(asked.name), str)
+            self._client.call(job_api.CheckArtifact(asked.name), str)
         except StokerError as error:
             raise RequestError(409, str(error)) from None
         self._open[asked.name] = asked, (incoming := Incoming(self._client))
@@ -61,14 +61,14 @@ class ArtifactService:
             raise RequestError(404, f"this job has not created an artifact '{asked.name}'")
         created, incoming = self._open.pop(asked.name)
         left = created.expires_at.timestamp() - time.time() if created.expires_at else None
-        request = api.SaveArtifact(
+        request = job_api.SaveArtifact(
             incoming.finish(asked.size),
             asked.name,
             retention_days=0 if left is None else max(1, math.ceil(left / 86_400)),
             digest=asked.hash.removeprefix("sha256:"),
             is_zip=created.mime_type == _ZIP,
         )
-        exchange.answer_json({"ok": True, "artifact_id": str(self._client.call(request, api.Artifact).id)})
+        exchange.answer_json({"ok": True, "artifact_id": str(self._client.call(request, job_api.Artifact).id)})
 
     def list_all(self, exchange: Exchange) -> None:
         asked = exchange.message(_Filter)
@@ -92,5 +92,5 @@ class ArtifactService:
 
     def delete(self, exchange: Exchange) -> None:
         artifact = self._named(exchange)
-        self._client.call(api.DeleteArtifact(artifact.id), int)
+        self._client.call(job_api.DeleteArtifact(artifact.id), int)
         exchange.answer_json({"ok": True, "artifact_id": str(artifact.id)})

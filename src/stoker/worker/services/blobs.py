@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator
 
-from stoker.protocol import api
+from stoker.protocol import job_api
 from stoker.worker.link import Client
 from stoker.worker.services.exchange import PIECE, Exchange, RequestError
 
@@ -30,24 +30,24 @@ class Incoming:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._handle = client.call(api.StartUpload(), int)
+        self._handle = client.call(job_api.StartUpload(), int)
         self._lock = threading.Lock()
         self._end = 0
-        self._blocks: dict[str, api.Span] = {}
-        self._content: list[api.Span] = []
+        self._blocks: dict[str, job_api.Span] = {}
+        self._content: list[job_api.Span] = []
 
-    def _write(self, span: api.Span, body: Iterable[bytes]) -> api.Span:
+    def _write(self, span: job_api.Span, body: Iterable[bytes]) -> job_api.Span:
         offset = span.offset
         for data in _gathered(body):
-            self._client.call(api.WriteUpload(self._handle, offset, data), int)
+            self._client.call(job_api.WriteUpload(self._handle, offset, data), int)
             offset += len(data)
         if offset != span.end:
             raise RequestError(400, f"{offset - span.offset:,} bytes came, not the {span.size:,} that were announced")
         return span
 
-    def _append(self, exchange: Exchange) -> api.Span:
+    def _append(self, exchange: Exchange) -> job_api.Span:
         with self._lock:
-            span = api.Span(self._end, exchange.length())
+            span = job_api.Span(self._end, exchange.length())
             self._end = span.end
         return self._write(span, exchange.body())
 
@@ -65,7 +65,7 @@ class Incoming:
             case other:
                 raise RequestError(400, f"comp={other[:40]} is not supported")
 
-    def patch(self, span: api.Span, body: Iterable[bytes]) -> None:
+    def patch(self, span: job_api.Span, body: Iterable[bytes]) -> None:
         """For clients that know where each part belongs."""
         self._write(span, body)
         with self._lock:
@@ -75,33 +75,33 @@ class Incoming:
         """Gives the handle of the whole upload. `size` is what the client says that it sent."""
         if (received := sum(span.size for span in self._content)) != size and size is not None:
             raise RequestError(400, f"the upload holds {received:,} bytes, not {size:,}")
-        self._client.call(api.ArrangeUpload(self._handle, self._content), int)
+        self._client.call(job_api.ArrangeUpload(self._handle, self._content), int)
         return self._handle
 
 
-def _wanted(exchange: Exchange, size: int) -> api.Span | None:
+def _wanted(exchange: Exchange, size: int) -> job_api.Span | None:
     header = exchange.headers["x-ms-range"] or exchange.headers["Range"] or ""
     if not (match := re.fullmatch(r"bytes=([0-9]{1,18})-([0-9]{0,18})", header)):
         return None
     start, end = int(match[1]), min(int(match[2] or size) + 1, size)
     if start >= end:
         raise RequestError(416, f"there are only {size:,} bytes")
-    return api.Span(start, end - start)
+    return job_api.Span(start, end - start)
 
 
 class Blobs:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._signed: dict[str, Incoming | tuple[api.Blob, str]] = {}
+        self._signed: dict[str, Incoming | tuple[job_api.Blob, str]] = {}
 
-    def _sign(self, exchange: Exchange, target: Incoming | tuple[api.Blob, str]) -> str:
+    def _sign(self, exchange: Exchange, target: Incoming | tuple[job_api.Blob, str]) -> str:
         self._signed[signature := os.urandom(16).hex()] = target
         return f"{exchange.origin}/blobs/job/content?sig={signature}"  # Azure's /account/container/blob
 
     def upload_url(self, exchange: Exchange, incoming: Incoming) -> str:
         return self._sign(exchange, incoming)
 
-    def download_url(self, exchange: Exchange, blob: api.Blob, kind: str = "application/octet-stream") -> str:
+    def download_url(self, exchange: Exchange, blob: job_api.Blob, kind: str = "application/octet-stream") -> str:
         return self._sign(exchange, (blob, kind))
 
     def handle(self, exchange: Exchange) -> None:
@@ -114,9 +114,9 @@ class Blobs:
         else:
             raise RequestError(403, "this job's services did not sign the URL for that")
 
-    def _send(self, exchange: Exchange, blob: api.Blob, kind: str) -> None:
+    def _send(self, exchange: Exchange, blob: job_api.Blob, kind: str) -> None:
         headers = _AZURE | {"Content-Type": kind}
         if span := _wanted(exchange, blob.size):
             headers["Content-Range"] = f"bytes {span.offset}-{span.end - 1}/{blob.size}"
-        status, span = 206 if span else 200, span or api.Span(0, blob.size)
+        status, span = 206 if span else 200, span or job_api.Span(0, blob.size)
         exchange.answer(status, headers, self._client.chunks(blob, span), span.size)

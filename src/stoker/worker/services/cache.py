@@ -6,12 +6,12 @@ import re
 from msgspec import Struct
 
 from stoker.errors import StokerError
-from stoker.protocol import api
+from stoker.protocol import job_api
 from stoker.worker.link import Client
 from stoker.worker.services import versions
 from stoker.worker.services.blobs import Blobs, Incoming
 from stoker.worker.services.exchange import Exchange, RequestError
-from stoker.worker.workspace import Layout
+from stoker.worker.workspace import JobFolders
 
 
 class _Entry(Struct, frozen=True):
@@ -26,7 +26,7 @@ class _Commit(Struct):
 
 
 class CacheService:
-    def __init__(self, client: Client, blobs: Blobs, layout: Layout) -> None:
+    def __init__(self, client: Client, blobs: Blobs, layout: JobFolders) -> None:
         self._layout = layout
         self._client = client
         self._blobs = blobs
@@ -35,15 +35,15 @@ class CacheService:
         """By number for version 1, by key and version for version 2."""
 
     def _find(self, exchange: Exchange, keys: tuple[str, ...], version: str) -> tuple[str, str] | None:
-        stored = self._client.call(api.ListCacheVersions(versions.PREFIX), list[str])
+        stored = self._client.call(job_api.ListCacheVersions(versions.PREFIX), list[str])
         for one in versions.for_finding(version, stored, self._layout):
-            if hit := self._client.find(api.FindCache(tuple(filter(None, keys)), one), api.CacheHit):
+            if hit := self._client.find(job_api.FindCache(tuple(filter(None, keys)), one), job_api.CacheHit):
                 return hit.key, self._blobs.download_url(exchange, hit.blob)
         return None
 
     def _reserve(self, name: object, entry: _Entry) -> Incoming:
         entry = _Entry(entry.key, versions.for_saving(entry.version, self._layout))
-        if not self._client.call(api.CheckCache(entry.key, entry.version), bool):
+        if not self._client.call(job_api.CheckCache(entry.key, entry.version), bool):
             raise RequestError(409, f"a cache with the key {entry.key} exists already")
         self._open[name] = entry, Incoming(self._client)
         return self._open[name][1]
@@ -55,7 +55,7 @@ class CacheService:
 
     def _commit(self, name: object, size: int | None) -> int:
         entry, incoming = self._reserved(name)
-        saved = self._client.call(api.SaveCache(incoming.finish(size), entry.key, entry.version), int)
+        saved = self._client.call(job_api.SaveCache(incoming.finish(size), entry.key, entry.version), int)
         self._open.pop(name, None)
         return saved
 
@@ -103,8 +103,8 @@ class CacheService:
                 raise RequestError(404, f"the cache service has no {exchange.method} {resource}")
 
 
-def _content_range(exchange: Exchange) -> api.Span:
+def _content_range(exchange: Exchange) -> job_api.Span:
     match = re.fullmatch(r"bytes ([0-9]{1,15})-([0-9]{1,15})/.*", exchange.headers.get("Content-Range", ""))
     if not match:
         raise RequestError(400, "the request needs a Content-Range, such as 'bytes 0-99/*'")
-    return api.Span(int(match[1]), int(match[2]) + 1 - int(match[1]))
+    return job_api.Span(int(match[1]), int(match[2]) + 1 - int(match[1]))

@@ -11,7 +11,7 @@ from stoker.worker.services.artifacts import ArtifactService
 from stoker.worker.services.blobs import Blobs
 from stoker.worker.services.cache import CacheService
 from stoker.worker.services.exchange import Exchange, RequestError
-from stoker.worker.workspace import Layout
+from stoker.worker.workspace import JobFolders
 
 _TWIRP = "/twirp/github.actions.results.api.v1."
 _CACHE_V1 = "/_apis/artifactcache/"
@@ -42,7 +42,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Server:
-    def __init__(self, client: Client, token: str, layout: Layout) -> None:
+    def __init__(self, client: Client, token: str, layout: JobFolders) -> None:
         self._authorization = f"Bearer {token}".encode()
         self._blobs = Blobs(client)
         self._cache = cache = CacheService(client, self._blobs, layout)

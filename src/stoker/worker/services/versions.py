@@ -11,7 +11,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from stoker.worker.workspace import Layout
+from stoker.worker.workspace import JobFolders
 
 PREFIX = "paths:"
 
@@ -25,12 +25,12 @@ def _hash(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()
 
 
-def _spellings(relative: str, layout: Layout) -> list[str]:
+def _spellings(relative: str, layout: JobFolders) -> list[str]:
     path = os.path.normpath(layout.workspace / relative)
     return [path, path.replace(str(layout.home), "~", 1) if path.startswith(str(layout.home)) else relative, f"{path}/"]
 
 
-def _guesses(layout: Layout) -> Iterator[str]:
+def _guesses(layout: JobFolders) -> Iterator[str]:
     """While it saves, the toolkit keeps the list of paths beside its archive."""
     for archive in layout.temp.glob("*/cache.t*"):
         with suppress(OSError, UnicodeError), archive.with_name("manifest.txt").open(encoding="utf-8") as manifest:
@@ -39,12 +39,12 @@ def _guesses(layout: Layout) -> Iterator[str]:
                 yield from ("|".join(paths) + ending for ending in _ENDINGS)
 
 
-def for_saving(version: str, layout: Layout) -> str:
+def for_saving(version: str, layout: JobFolders) -> str:
     text = next((text for text in _guesses(layout) if _hash(text) == version), "")
     return PREFIX + text.replace(str(layout.root), _JOB) if str(layout.root) in text else version
 
 
-def for_finding(version: str, stored: Iterable[str], layout: Layout) -> list[str]:
+def for_finding(version: str, stored: Iterable[str], layout: JobFolders) -> list[str]:
     """The stored versions that mean the same, and the version itself."""
     same = (one for one in stored if _hash(one.removeprefix(PREFIX).replace(_JOB, str(layout.root))) == version)
     return [*same, version]

@@ -10,7 +10,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from stoker.errors import MachineError, StokerError
-from stoker.results.statistics.findings import Cause
 from stoker.server.dispatching import dispatchable
 from stoker.server.web import actions, events, fleet, jobs, results, runs
 from stoker.server.web.api import shapes
@@ -18,8 +17,9 @@ from stoker.server.web.causes import causes_of
 from stoker.server.web.handling import as_json, on_loop
 from stoker.server.web.refusal import RefusalError
 from stoker.server.web.site import Visit
-from stoker.store import documents
-from stoker.store.records import RunRecord
+from stoker.store.history import documents
+from stoker.store.history.records import RunRecord
+from stoker.verdicts.findings import Cause
 
 T = TypeVar("T")
 USUAL, MOST = 30, 100
@@ -92,13 +92,13 @@ def _known(answer: T | None) -> T:
 
 def get_fleet(visit: Visit) -> Response:
     visit.insider()
-    cards = _known(fleet.here(visit))["gpus"]
+    gpus = _known(fleet.here(visit))["gpus"]
     seen = [
-        shapes.SeenGpu(machine, one.card, one.state, one.job.id, one.check.result if one.check else None, one.problems)
+        shapes.SeenGpu(machine, one.gpu, one.state, one.job.id, one.check.result if one.check else None, one.problems)
         for machine, sightings in fleet.sightings(visit).items()
         for one in sightings.values()
     ]
-    return as_json({"machine": os.uname().nodename, "gpus": cards, "seen": seen})
+    return as_json({"machine": os.uname().nodename, "gpus": gpus, "seen": seen})
 
 
 def list_events(visit: Visit) -> Response:

@@ -40,7 +40,7 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "run": (_ID, "A run's `id`."),
     "job": (_ID, "A job's `job_id`."),
     "artifact": (_ID, "An artifact's `id`."),
-    "gpu": (_TEXT, "A card's `id`, its board or its PCI address."),
+    "gpu": (_TEXT, "A GPU's `id`, its board or its PCI address."),
     "project": (_TEXT, "`owner/name` in lower case, or the folder of a checkout that has no remote."),
     "repository": (_TEXT, "`owner/name`."),
     "file": (_TEXT, "The workflow's path, such as `.github/workflows/ci.yml`."),
@@ -61,7 +61,7 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
 
 _FILTERS = "project file branch event actor state search limit before"
 _SCOPE = "project days by_hand"
-_BLAME, _TRENDS = "stoker.results.statistics.findings:Report", "stoker.results.statistics.changes:Trends"
+_BLAME, _TRENDS = "stoker.verdicts.findings:Report", "stoker.verdicts.changes:Trends"
 OPERATIONS = [
     Operation("get", "/runs", answers.list_runs, "List runs, newest first", shapes.Runs, _FILTERS),
     Operation("get", "/runs/{run}", answers.get_run, "Get a run, with its jobs", shapes.Run),
@@ -69,11 +69,11 @@ OPERATIONS = [
         "get", "/runs/{run}/artifacts", answers.list_artifacts, "List a run's artifacts", shapes.Artifacts, "attempt"
     ),
     Operation("get", "/runs/{run}/artifacts/{artifact}", runs.get_artifact, "Download an artifact", "application/zip"),
-    Operation("get", "/jobs/{job}", answers.get_job, "Get a job, with its steps and its cards", shapes.JobInFull),
+    Operation("get", "/jobs/{job}", answers.get_job, "Get a job, with its steps and its GPUs", shapes.JobInFull),
     Operation("get", "/jobs/{job}/log", jobs.get_log, "Download a job's log", "text/plain", "step offset"),
     Operation("get", "/jobs/{job}/tests", answers.get_tests, "Get a job's test results", shapes.Tests),
     Operation("get", "/queue", answers.get_queue, "List what runs, and what waits and why", shapes.Queue),
-    Operation("get", "/fleet", answers.get_fleet, "List the cards", shapes.Fleet),
+    Operation("get", "/fleet", answers.get_fleet, "List the GPUs", shapes.Fleet),
     Operation("get", "/events", answers.list_events, "List events", shapes.Events, "repository limit before"),
     Operation("get", "/blame", answers.get_blame, "Weigh machine, test and commit", _BLAME, _SCOPE),
     Operation("get", "/benchmarks", answers.get_benchmarks, "Get benchmarks and their changes", _TRENDS, _SCOPE),
@@ -84,5 +84,5 @@ OPERATIONS = [
     Operation("post", "/runs/{run}/cancel", answers.cancel_run, "Cancel a run", shapes.Run, "", shapes.Cancel, 202),
     Operation("post", "/runs/{run}/rerun", answers.rerun_run, "Repeat a run", shapes.Run, "", shapes.Rerun, 202),
     Operation("post", "/runs/{run}/approve", answers.approve_run, "Approve a run", shapes.Approved, "", shapes.Approve),
-    Operation("post", "/gpus/{gpu}/release", answers.release_gpu, "End a card's quarantine", shapes.Released),
+    Operation("post", "/gpus/{gpu}/release", answers.release_gpu, "End a GPU's quarantine", shapes.Released),
 ]

@@ -3,13 +3,13 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from stoker.gpu.findings import Identity
 from stoker.server.dispatching import Dispatchable
-from stoker.store.events import Outcome
-from stoker.store.records import Status
-from stoker.store.watched import FetchProblem
+from stoker.store.history.records import Status
+from stoker.store.service.events import Outcome
+from stoker.store.service.repositories import FetchProblem
 from stoker.workflow.model import Conclusion
 
 _Next = Annotated[int | None, Meta(description="The `before` that gives the next page, if there is one.")]
@@ -155,9 +155,9 @@ class CheckFinding(Struct):
 
 
 class Check(Struct):
-    """Of one card, before the job."""
+    """Of one GPU, before the job."""
 
-    card: str
+    gpu: str = field(name="card")
     board: str
     result: Literal["pass", "fault", "unchecked"]
     seconds: float
@@ -168,7 +168,7 @@ class Check(Struct):
 
 class Incident(Struct):
     step: int
-    card: str
+    gpu: str = field(name="card")
     cause: Literal["application", "hardware", "notice"]
     code: str
     message: str
@@ -259,7 +259,7 @@ class Gpu(Struct):
 
 
 class SeenGpu(Struct):
-    """A card, as the last job that had it or tried it saw it."""
+    """A GPU, as the last job that had it or tried it saw it."""
 
     machine: str
     id: str
@@ -271,7 +271,7 @@ class SeenGpu(Struct):
 
 class Fleet(Struct):
     machine: Annotated[str, Meta(description="The one that the service runs on.")]
-    gpus: Annotated[list[Gpu], Meta(description="Its cards, as they are now.")]
+    gpus: Annotated[list[Gpu], Meta(description="Its GPUs, as they are now.")]
     seen: list[SeenGpu]
 
 

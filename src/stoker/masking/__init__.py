@@ -1,0 +1,1 @@
+"""Hides secrets in text before it is shown or stored."""

@@ -1,0 +1,1 @@
+"""Forking, finding and killing Linux processes."""

@@ -1,0 +1,1 @@
+"""Reads the test and benchmark reports that jobs write."""

@@ -1,0 +1,1 @@
+"""Stored runs, jobs and steps, with their logs, artifacts and GPU telemetry."""

@@ -1,0 +1,81 @@
+"""Artifacts: a zip file each, under a name that a run holds once."""
+
+import time
+from pathlib import Path
+
+from msgspec import Struct
+
+from stoker.errors import StokerError
+from stoker.protocol.storage_rules import RETENTION_DAYS, check_artifact_name
+from stoker.store.database import Database, Table
+from stoker.store.history.records import JobRecord
+
+MAX_PER_JOB = 500
+
+
+class ArtifactRecord(Struct):
+    id: int
+    run: int
+    job: int
+    name: str
+    size: int
+    digest: str
+    expires_at: float
+
+
+class Artifacts:
+    def __init__(self, database: Database, folder: Path) -> None:
+        self.folder = folder
+        self._database = database
+        self._table = Table(database, "artifacts", ArtifactRecord)
+
+    def path(self, artifact: ArtifactRecord) -> Path:
+        return self.folder / f"{artifact.run}/{artifact.id}.zip"
+
+    def of_run(self, run_id: int) -> list[ArtifactRecord]:
+        """Those of a try that was replaced no longer count, which frees their names."""
+        return self._table.select("run = ? AND (SELECT current FROM jobs WHERE id = job) ORDER BY id", run_id)
+
+    def ever_uploaded(self, run_id: int) -> list[ArtifactRecord]:
+        """Those of every attempt and try. Several may have one name."""
+        return self._table.select("run = ? ORDER BY id", run_id)
+
+    def uploaded_in(self, run_id: int, attempt: int) -> list[ArtifactRecord]:
+        return self._table.select(
+            "run = ? AND (SELECT attempt FROM jobs WHERE id = job) = ? ORDER BY id", run_id, attempt
+        )
+
+    def name_for(self, job: JobRecord, name: str, overwrite: bool) -> str:
+        """The name that the job's upload gets. Raises if it is to be refused."""
+        check_artifact_name(name)
+        others = self.of_run(job.run)
+        if job.copy and any(other.name == name and other.job != job.id for other in others):
+            name = f"{name}-{job.copy}"  # the copies of a swept job all ask for the same name
+        if not overwrite and any(other.name == name for other in others):
+            hint = "give each job and leg a name of its own, or set 'overwrite: true'"
+            raise StokerError(f"the run already has an artifact named '{name}'", hint)
+        if sum(other.job == job.id and other.name != name for other in others) >= MAX_PER_JOB:
+            raise StokerError(f"a job can upload at most {MAX_PER_JOB} artifacts", "put more files in each")
+        return name
+
+    def add(self, job: JobRecord, name: str, file: Path, digest: str, overwrite: bool, days: int) -> ArtifactRecord:
+        """Takes `file` over."""
+        expires_at = time.time() + 86_400 * min(days or RETENTION_DAYS, RETENTION_DAYS)
+        with self._database.transaction():
+            name = self.name_for(job, name, overwrite)
+            replaced = [other for other in self.of_run(job.run) if other.name == name]
+            artifact = ArtifactRecord(0, job.run, job.id, name, file.stat().st_size, digest, expires_at)
+            artifact.id = self._table.insert(artifact)
+            self.path(artifact).parent.mkdir(parents=True, exist_ok=True)
+            file.rename(self.path(artifact))
+            self.remove(replaced)
+        return artifact
+
+    def expire(self, now: float) -> int:
+        return self.remove(self._table.select("expires_at < ?", now))
+
+    def remove(self, artifacts: list[ArtifactRecord]) -> int:
+        for artifact in artifacts:
+            self._database.execute("DELETE FROM artifacts WHERE id = ?", (artifact.id,))
+            self.path(artifact).unlink(missing_ok=True)
+        return len(artifacts)

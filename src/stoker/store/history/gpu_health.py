@@ -1,0 +1,89 @@
+"""What was seen of a job's GPUs: their checks, and samples and incidents by step."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import Struct
+
+from stoker.gpu.findings import Checkup, Incident, Sample
+from stoker.gpu.usage import Usage
+from stoker.store.database import Database
+from stoker.store.history.gpu_samples import pack, unpack
+
+IS_INCIDENT = """substr(body, 1, 18) = '{"type":"Incident"'"""
+"""Word for word the condition of the index `incidents_by_job`."""
+_BLOCK = 2000
+"""Samples are stored a row each as they come, and packed once a job has so many, or has ended."""
+
+
+class JobHealth(Struct):
+    checkups: list[Checkup]
+    """Also of the GPUs that the job gave back."""
+    total: Usage
+    by_step: dict[int, Usage] = {}
+    incidents: list[tuple[int, Incident]] = []
+    """Each with its step."""
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+class HealthLog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add_checkups(self, job_id: int, checkups: Iterable[Checkup]) -> None:
+        with self._database.transaction():
+            for one in checkups:
+                self._database.execute("INSERT INTO checkups VALUES (?, ?)", (job_id, _json(one)))
+
+    def add_sightings(self, job_id: int, step: int, seen: Iterable[Sample | Incident]) -> None:
+        with self._database.transaction():
+            for one in seen:
+                self._database.execute("INSERT INTO sightings VALUES (?, ?, ?)", (job_id, step, _json(one)))
+            if self._count_rows(job_id) >= _BLOCK:
+                self.pack_samples(job_id)
+
+    def _count_rows(self, job_id: int) -> int:
+        return int(self._database.execute("SELECT count(*) FROM sightings WHERE job = ?", (job_id,)).fetchone()[0])
+
+    def pack_samples(self, job_id: int) -> None:
+        """Turns the oldest of the job's single samples into a block. Incidents remain rows."""
+        execute, single = self._database.execute, f"FROM sightings WHERE job = ? AND NOT {IS_INCIDENT}"
+        with self._database.transaction():
+            rows = execute(f"SELECT rowid, step, body {single} ORDER BY rowid LIMIT {2 * _BLOCK}", (job_id,)).fetchall()
+            if rows:
+                block = pack([(step, msgspec.json.decode(body, type=Sample)) for _, step, body in rows])
+                execute("INSERT INTO sample_blocks (job, samples, body) VALUES (?, ?, ?)", (job_id, len(rows), block))
+                execute(f"DELETE {single} AND rowid <= ?", (job_id, rows[-1][0]))
+
+    def count(self, job_id: int) -> int:
+        """Of samples and incidents."""
+        packed = self._database.execute("SELECT total(samples) FROM sample_blocks WHERE job = ?", (job_id,))
+        return int(packed.fetchone()[0]) + self._count_rows(job_id)
+
+    def samples(self, job_id: int) -> Iterator[tuple[int, Sample]]:
+        """Each with its step, oldest first. A long job has hundreds of thousands."""
+        decoder = msgspec.json.Decoder(Sample)
+        # One statement sees one state of the store, in which no sample is both in a block and in a row.
+        query = (
+            "SELECT * FROM (SELECT NULL, body FROM sample_blocks WHERE job = :job ORDER BY id) UNION ALL "
+            f"SELECT * FROM (SELECT step, body FROM sightings WHERE job = :job AND NOT {IS_INCIDENT} ORDER BY rowid)"
+        )
+        for step, body in self._database.execute(query, {"job": job_id}):
+            if step is None:
+                yield from unpack(body)
+            else:
+                yield step, decoder.decode(body)
+
+    def of_job(self, job_id: int) -> JobHealth:
+        execute = self._database.execute
+        rows = execute("SELECT body FROM checkups WHERE job = ? ORDER BY rowid", (job_id,))
+        health = JobHealth([msgspec.json.decode(body, type=Checkup) for (body,) in rows], Usage())
+        rows = execute(f"SELECT step, body FROM sightings WHERE job = ? AND {IS_INCIDENT} ORDER BY rowid", (job_id,))
+        health.incidents = [(step, msgspec.json.decode(body, type=Incident)) for step, body in rows]
+        for step, sample in self.samples(job_id):
+            health.total.add(sample)
+            health.by_step.setdefault(step, Usage()).add(sample)
+        return health

@@ -1,0 +1,123 @@
+"""What is kept of runs, jobs and steps. Times are seconds since 1970."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from stoker.expressions.values import Value
+from stoker.gpu.findings import Identity
+from stoker.workflow.model import Conclusion
+
+Status = Literal["queued", "in_progress", "completed"]
+RunOrigin = Literal["hand", "served", "fork_event", "fork"]
+"""A command started it, or else the service did. A `fork` run has a fork's code. A `fork_event` run has the
+repository's own code, but a fork caused it, as with `pull_request_target`."""
+
+
+class RunRecord(Struct, kw_only=True):
+    id: int = 0
+    project: str
+    """What caches, concurrency groups and run numbers are shared within."""
+    file: str
+    workflow: str
+    title: str = ""
+    number: int = 0
+    attempt: int = 1
+    event: str
+    ref: str
+    branch: str
+    sha: str
+    actor: str
+    command: tuple[str, ...] = ()
+    """The arguments of `stoker run` that start this workflow again."""
+    batch: str = ""
+    """Shared by the runs that one command started."""
+    owner: str = ""
+    origin: RunOrigin = "hand"
+    selection: str = ""
+    """Tells apart runs by hand that were asked for different jobs, legs or pools. Empty for a whole workflow."""
+    held: bool = False
+    """It has not been approved."""
+    status: Status = "queued"
+    conclusion: Conclusion | None = None
+    reason: str = ""
+    """Why it waits, or why it ended as it did."""
+    created_at: float = 0
+    finished_at: float | None = None
+
+    def may_cancel(self, other: "RunRecord") -> bool:
+        """Whether this run may supersede the other, through a concurrency group or a step that cancels runs."""
+        if self.origin == "served":
+            return other.origin != "hand"
+        if self.origin == "fork" and self.branch != other.branch:
+            return False
+        return (self.origin, self.selection) == (other.origin, other.selection)
+
+
+class JobRecord(Struct, kw_only=True):
+    """One try at one leg."""
+
+    id: int = 0
+    run: int
+    attempt: int
+    key: str
+    """Names the leg within its run, the same in every attempt."""
+    path: str
+    """The job's id, after those of the jobs that call it."""
+    name: str
+    matrix: dict[str, Value] | None = None
+    selector: tuple[str, ...] = ()
+    """The values of `--matrix` that pick this leg. Kept only if it did not pass."""
+    copy: str = ""
+    """Tells it from the other copies of its leg in a sweep."""
+    labels: tuple[str, ...] = ()
+    environment: str = ""
+    approval_deadline: float | None = None
+    """Set while it waits for approval to use its environment."""
+    approved_by: str = ""
+    current: bool = True
+    """No later try has replaced it."""
+    status: Status = "queued"
+    conclusion: Conclusion | None = None
+    reason: str = ""
+    outputs: dict[str, str] = {}
+    timed_out: bool = False
+    machine_fault: bool = False
+    internal_error: bool = False
+    """A bug in Stoker failed it."""
+    forgiven: bool = False
+    """It failed under `continue-on-error`."""
+    machine: str = ""
+    gpus: tuple[str, ...] = ()
+    boards: tuple[str, ...] = ()
+    """Those of its GPUs. A board's name stays with the hardware, and its partitions share it."""
+    hardware: str = ""
+    """What like machines have in common: the GPUs' model, or the CPU's architecture."""
+    identity: Identity | None = None
+    queued_at: float = 0
+    started_at: float | None = None
+    finished_at: float | None = None
+
+    @property
+    def leg_name(self) -> str:
+        """The same for all copies of a leg."""
+        return self.name.removesuffix(f" @ {self.copy}") if self.copy else self.name
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.status == "queued" and self.approval_deadline is not None
+
+    @property
+    def failed(self) -> bool:
+        return self.conclusion == "failure" or self.timed_out
+
+
+class StepRecord(Struct):
+    job: int
+    number: int
+    name: str
+    outcome: Conclusion | None = None
+    conclusion: Conclusion | None = None
+    summary: str = ""
+    started_at: float | None = None
+    finished_at: float | None = None

@@ -1,0 +1,141 @@
+"""Runs, with their jobs, steps and annotations."""
+
+import time
+
+import msgspec
+
+from stoker.errors import StokerError
+from stoker.protocol.events import Annotation
+from stoker.store.database import Database, Table
+from stoker.store.history.records import JobRecord, RunRecord, StepRecord
+
+UNFINISHED = "status != 'completed'"
+
+
+class Runs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._execute = database.execute
+        self._runs = Table(database, "runs", RunRecord, json=("command",))
+        self._jobs = Table(
+            database, "jobs", JobRecord, json=("matrix", "selector", "labels", "outputs", "gpus", "boards", "identity")
+        )
+        self._steps = Table(database, "steps", StepRecord)
+
+    def create(self, run: RunRecord, request: bytes) -> None:
+        """Gives the run its id and its number."""
+        where = (run.project, run.file)
+        with self._database.transaction():
+            self._execute("INSERT OR IGNORE INTO run_numbers VALUES (?, ?, 0)", where)
+            self._execute("UPDATE run_numbers SET last = last + 1 WHERE project = ? AND file = ?", where)
+            (run.number,) = self._execute(
+                "SELECT last FROM run_numbers WHERE project = ? AND file = ?", where
+            ).fetchone()
+            run.created_at = time.time()
+            run.id = self._runs.insert(run)
+            self._execute("INSERT INTO requests VALUES (?, ?)", (run.id, request))
+
+    def reopen(self, run_id: int, owner: str) -> RunRecord:
+        """Starts the next attempt, in which no job counts until it has run or been kept."""
+        with self._database.transaction():
+            run = self.get(run_id)
+            if run.status != "completed":
+                raise StokerError(f"run {run.id} is still going", f"wait for it, or use 'stoker cancel {run.id}'")
+            run.attempt, run.owner, run.created_at = run.attempt + 1, owner, time.time()
+            run.status, run.conclusion, run.reason, run.finished_at = "queued", None, "", None
+            self.save(run)
+            self._execute("UPDATE runs SET cancel_reason = NULL, cancel_by_force = 0 WHERE id = ?", (run.id,))
+            self._execute("UPDATE jobs SET current = 0 WHERE run = ?", (run.id,))
+        return run
+
+    def save(self, run: RunRecord) -> None:
+        self._runs.update(run.id, run)
+
+    def get(self, run_id: int) -> RunRecord:
+        if found := self._runs.select("id = ?", run_id):
+            return found[0]
+        raise StokerError(f"there is no run {run_id}", "'stoker runs' lists them")
+
+    def request(self, run_id: int) -> bytes:
+        body: bytes = self._execute("SELECT body FROM requests WHERE run = ?", (run_id,)).fetchone()[0]
+        return body
+
+    def replace_request(self, run_id: int, request: bytes) -> None:
+        self._execute("UPDATE requests SET body = ? WHERE run = ?", (request, run_id))
+
+    def latest(self, project: str | None, limit: int) -> list[RunRecord]:
+        """Newest first; of every project if none is named."""
+        if project is None:
+            return self._runs.select("1 ORDER BY id DESC LIMIT ?", limit)
+        return self._runs.select("project = ? ORDER BY id DESC LIMIT ?", project, limit)
+
+    def started_with(self, run: RunRecord) -> list[RunRecord]:
+        return self._runs.select("project = ? AND batch = ? ORDER BY id", run.project, run.batch)
+
+    def unfinished(self) -> list[RunRecord]:
+        return sorted(self._runs.select(UNFINISHED), key=lambda run: run.id)
+
+    def ask_to_cancel(self, run_id: int, reason: str, force: bool = False) -> bool:
+        """The run's owner acts on it. Says whether the run was still going."""
+        change = "cancel_reason = coalesce(cancel_reason, ?), cancel_by_force = max(cancel_by_force, ?)"
+        statement = f"UPDATE runs SET {change} WHERE id = ? AND {UNFINISHED}"
+        return self._execute(statement, (reason, force, run_id)).rowcount > 0
+
+    def cancel_requests(self, owner: str) -> list[tuple[int, str, bool]]:
+        """Each run, the reason, and whether by force."""
+        wanted = f"owner = ? AND {UNFINISHED} AND cancel_reason IS NOT NULL"
+        rows = self._execute(f"SELECT id, cancel_reason, cancel_by_force FROM runs WHERE {wanted}", (owner,))
+        return [(run, reason, bool(force)) for run, reason, force in rows]
+
+    def owners(self) -> list[str]:
+        """Those of unfinished runs."""
+        return [owner for (owner,) in self._execute(f"SELECT DISTINCT owner FROM runs WHERE {UNFINISHED}")]
+
+    def abandon(self, owner: str) -> None:
+        """Closes the runs of a process that is gone."""
+        self._abandon("owner", owner)
+
+    def abandon_run(self, run_id: int) -> None:
+        self._abandon("id", run_id)
+
+    def _abandon(self, column: str, value: object) -> None:
+        runs = f"SELECT id FROM runs WHERE {column} = :value AND {UNFINISHED}"
+        jobs = f"SELECT id FROM jobs WHERE run IN ({runs}) AND {UNFINISHED}"
+        ended = "conclusion = 'cancelled', finished_at = :now"
+        closed = f"{ended}, status = 'completed', reason = 'Stoker was stopped'"
+        with self._database.transaction():
+            for statement in (
+                f"UPDATE steps SET {ended}, outcome = 'cancelled' WHERE job IN ({jobs}) AND conclusion IS NULL",
+                f"UPDATE jobs SET {closed} WHERE id IN ({jobs})",
+                f"DELETE FROM members WHERE run IN ({runs})",
+                f"UPDATE runs SET {closed} WHERE id IN ({runs})",
+            ):
+                self._execute(statement, {"value": value, "now": time.time()})
+
+    def save_job(self, job: JobRecord) -> None:
+        if job.id:
+            self._jobs.update(job.id, job)
+        else:
+            job.queued_at = time.time()
+            job.id = self._jobs.insert(job)
+
+    def jobs(self, run_id: int, replaced: bool = False) -> list[JobRecord]:
+        """With `replaced`, also the tries that no longer count."""
+        return self._jobs.select("run = ? AND (current OR ?) ORDER BY id", run_id, replaced)
+
+    def retried(self, run: RunRecord) -> list[JobRecord]:
+        """The tries of the run's last attempt that were repeated after the machine's fault."""
+        return self._jobs.select("run = ? AND attempt = ? AND NOT current ORDER BY id", run.id, run.attempt)
+
+    def save_step(self, step: StepRecord) -> None:
+        self._steps.insert(step, "REPLACE")
+
+    def steps(self, job_id: int) -> list[StepRecord]:
+        return self._steps.select("job = ? ORDER BY number", job_id)
+
+    def annotate(self, job_id: int, annotation: Annotation) -> None:
+        self._execute("INSERT INTO annotations VALUES (?, ?)", (job_id, msgspec.json.encode(annotation).decode()))
+
+    def annotations(self, job_id: int) -> list[Annotation]:
+        rows = self._execute("SELECT body FROM annotations WHERE job = ? ORDER BY rowid", (job_id,))
+        return [msgspec.json.decode(body, type=Annotation) for (body,) in rows]

@@ -1,0 +1,45 @@
+"""Files that belong to a database which is gone. They are moved aside, since a new one gives out the same ids."""
+
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from stoker.errors import MachineError
+from stoker.store.scheduling.owners import SERVER, is_alive
+
+_NAMED_BY_ID = ("logs", "artifacts", "caches", SERVER)
+_WRITE_AHEAD_FILES = ("stoker.db-wal", "stoker.db-shm", "stoker.db-journal")
+
+
+def has_database(home: Path) -> bool:
+    """SQLite takes a file that is empty, or holds one byte as after `echo >`, for a new database."""
+    return (path := home / "stoker.db").exists() and path.stat().st_size > 1
+
+
+def set_aside(home: Path, paths: Iterable[Path]) -> Path | None:
+    """Moves those of the paths that exist to a new folder under `set-aside`. Returns it, if there were any."""
+    if not (present := [path for path in paths if path.exists()]):
+        return None
+    (home / "set-aside").mkdir(0o700, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(dir=home / "set-aside", prefix=time.strftime("%Y-%m-%d-%H%M%S-")))
+    for path in present:
+        target = folder / path.relative_to(home)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(target)
+    return folder
+
+
+def of_lost_database(home: Path) -> list[Path]:
+    """What a database that was deleted or emptied has left in the home. Raises if a process still works with it."""
+    if any(is_alive(owner) for owner in (home / SERVER, *home.glob("owners/*"))):
+        message = f"{home / 'stoker.db'} was deleted or emptied while a Stoker process uses it"
+        raise MachineError(message, "stop the service and any 'stoker run' first")
+    numbered = [path for folder in _NAMED_BY_ID for path in home.glob(f"{folder}/*") if path.name.isdecimal()]
+    journals = [home / name for name in _WRITE_AHEAD_FILES]
+    return [*journals, *numbered, *home.glob("work/cancel-*.json")]
+
+
+def of_run(home: Path, run_id: int) -> list[Path]:
+    """Where a run keeps files. A new run finds some there if the database was replaced by an older copy."""
+    return [home / folder / str(run_id) for folder in ("logs", "artifacts", SERVER)]

@@ -1,0 +1,1 @@
+"""Stored test outcomes and benchmark values, whichever CI produced them."""

@@ -1,0 +1,237 @@
+"""Test outcomes and benchmark values. A test that passed as its job's others did takes no row."""
+
+import hashlib
+import sys
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from stoker.reports.suspicious import doubts
+from stoker.results.model import History, JobTests, Measurement, Observation, Report, Series
+from stoker.results.tally import Tally
+from stoker.store.database import Database
+from stoker.store.results.observations import Observations
+
+MAX_MESSAGES = 1000
+"""Of one job."""
+_AMONG = "observation IN (SELECT value FROM json_each(?))"
+
+
+def _pack(kind: str, values: Iterable[float]) -> bytes:
+    packed: array[Any] = array(kind, values)
+    if sys.byteorder == "big":
+        packed.byteswap()
+    return packed.tobytes()
+
+
+def _unpack(kind: str, data: bytes) -> "array[Any]":
+    values: array[Any] = array(kind, data)
+    if sys.byteorder == "big":
+        values.byteswap()
+    return values
+
+
+def _tallies(data: bytes) -> dict[int, tuple[int, int]]:
+    if not data:
+        return {}
+    values = _unpack("I", data)
+    return dict(zip(values[::3], zip(values[1::3], values[2::3], strict=True), strict=True))
+
+
+def _ids(observations: Iterable[Observation]) -> str:
+    return msgspec.json.encode([one.id for one in observations]).decode()
+
+
+class _Packed(Struct):
+    """A job's tests, ready to be written."""
+
+    new_names: bytes
+    ran: bytes
+    skipped: bytes
+    rounds: int
+    tallies: bytes
+    seconds: bytes
+    messages: list[tuple[int, str]]
+
+
+def _packed(tally: Tally, names: list[str], reports: list[Report]) -> _Packed:
+    numbers = dict(zip(names, range(len(names)), strict=True))
+    for report in reports:
+        tally.add(report, [numbers.setdefault(name, len(numbers)) for name in report.tests])
+    ran, rounds = sorted(tally.seconds), tally.usual_passes()
+    unusual = ((test, tally.passes[test], tally.failures[test]) for test in tally.unusual(rounds))
+    return _Packed(
+        new_names=msgspec.msgpack.encode(list(numbers)[len(names) :]) if len(numbers) > len(names) else b"",
+        ran=_pack("I", ran),
+        skipped=_pack("I", sorted(tally.skipped - tally.seconds.keys())),
+        rounds=rounds,
+        tallies=_pack("I", (value for triple in unusual for value in triple)),
+        seconds=_pack("f", map(tally.seconds.__getitem__, ran)),
+        messages=list(islice((pair for pair in tally.messages.items() if pair[1]), MAX_MESSAGES)),
+    )
+
+
+class Results:
+    def __init__(self, database: Database, observations: Observations) -> None:
+        self._database = database
+        self._execute = database.execute
+        self._observations = observations
+
+    def add(self, observation: Observation, reports: Iterable[Report] = ()) -> list[Report]:
+        """Saves the observation, and adds those reports that it does not have yet. Returns them.
+
+        The slow part is done before the store is locked, and again only if another writer has made it stale.
+        """
+        given = list(reports)
+        state = self._state(observation)
+        new, packed = self._prepare(observation, given)
+        with self._database.transaction():
+            if self._state(observation) != state:
+                new, packed = self._prepare(observation, given)
+            self._observations.save(observation)
+            for report in new:
+                row = (observation.id, report.digest, report.file, report.format, report.problem)
+                self._execute("INSERT INTO reports VALUES (?, ?, ?, ?, ?)", row)
+                self._add_samples(observation, report.measurements)
+            if packed:
+                self._add_tests(observation, packed)
+        return new
+
+    def _state(self, observation: Observation) -> object:
+        blocks = "SELECT count(*), max(id) FROM test_names WHERE project = ?"
+        stored = self._observations.find(observation.project, observation.source)
+        return self._execute(blocks, (observation.project,)).fetchone(), self.reports(stored) if stored else []
+
+    def _prepare(self, observation: Observation, reports: list[Report]) -> tuple[list[Report], _Packed | None]:
+        stored = self._observations.find(observation.project, observation.source)
+        known = {report.digest: report for report in self.reports(stored)} if stored else {}
+        count = len(known)
+        for report in reports:
+            known.setdefault(report.digest, report)
+        new = list(known.values())[count:]
+        if not (tested := [report for report in new if report.holds_tests]):
+            return new, None
+        tally = self.tally(stored) if stored else Tally()
+        return new, _packed(tally, self.names(observation.project), tested)
+
+    def _add_tests(self, observation: Observation, packed: _Packed) -> None:
+        execute, job = self._execute, observation.id
+        if packed.new_names:
+            execute("INSERT INTO test_names (project, names) VALUES (?, ?)", (observation.project, packed.new_names))
+        suites = self._suite_of(packed.ran), self._suite_of(packed.skipped)
+        execute("REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?)", (job, *suites, packed.rounds, packed.tallies))
+        execute("REPLACE INTO durations VALUES (?, ?)", (job, packed.seconds))
+        for test, message in packed.messages:
+            execute("INSERT OR IGNORE INTO messages VALUES (?, ?, ?)", (job, test, message))
+
+    def _suite_of(self, tests: bytes) -> int:
+        digest = hashlib.sha256(tests).digest()
+        if known := self._execute("SELECT id FROM suites WHERE digest = ?", (digest,)).fetchone():
+            return int(known[0])
+        return self._execute("INSERT INTO suites (digest, tests) VALUES (?, ?)", (digest, tests)).lastrowid or 0
+
+    def _add_samples(self, observation: Observation, samples: list[Measurement]) -> None:
+        numbers: dict[tuple[str, ...], int] = {}
+        known = "SELECT id FROM benchmarks WHERE project = ? AND name = ? AND unit = ? AND better = ?"
+        for sample in samples:
+            if (key := (observation.project, sample.benchmark, sample.unit, sample.better)) not in numbers:
+                self._execute("INSERT OR IGNORE INTO benchmarks (project, name, unit, better) VALUES (?, ?, ?, ?)", key)
+                (numbers[key],) = self._execute(known, key).fetchone()
+            self._execute("INSERT INTO samples VALUES (?, ?, ?)", (observation.id, numbers[key], sample.value))
+
+    def forget(self, before: float) -> int:
+        """Removes the observations of older jobs, with all that only they needed. Says how many."""
+        count = self._database.delete_gradually("observations", "time <= ?", (before,), at_once=5)
+        for table, unused in (
+            ("suites", "id NOT IN (SELECT ran FROM outcomes UNION SELECT skipped FROM outcomes)"),
+            ("benchmarks", "id NOT IN (SELECT benchmark FROM samples)"),
+            ("test_names", "project NOT IN (SELECT project FROM observations)"),
+        ):
+            if self._execute(f"SELECT 1 FROM {table} WHERE {unused}").fetchone():  # a search that needs no lock
+                self._execute(f"DELETE FROM {table} WHERE {unused}")
+        return count
+
+    def reports(self, observation: Observation) -> list[Report]:
+        """The files of one job, without their content."""
+        query = "SELECT digest, file, format, problem FROM reports WHERE observation = ? ORDER BY file, digest"
+        rows = self._execute(query, (observation.id,))
+        return [Report(digest=digest, file=file, format=kind, problem=problem) for digest, file, kind, problem in rows]
+
+    def digests(self, project: str, prefix: str) -> set[str]:
+        """Of the reports of all observations whose source begins so."""
+        sources = "SELECT id FROM observations WHERE project = ?1 AND source >= ?2 AND source < ?2 || x'ff'"
+        rows = self._execute(f"SELECT digest FROM reports WHERE observation IN ({sources})", (project, prefix))
+        return {digest for (digest,) in rows}
+
+    def names(self, project: str) -> list[str]:
+        """Of the project's tests, by number."""
+        names: list[str] = []
+        for (block,) in self._execute("SELECT names FROM test_names WHERE project = ? ORDER BY id", (project,)):
+            names += msgspec.msgpack.decode(block)
+        return names
+
+    def suite(self, number: int) -> Sequence[int]:
+        return _unpack("I", self._execute("SELECT tests FROM suites WHERE id = ?", (number,)).fetchone()[0])
+
+    def tests(self, observations: Iterable[Observation]) -> dict[int, JobTests]:
+        """By the observation's id, for those that have a test report."""
+        query = f"SELECT observation, ran, skipped, rounds, tallies FROM outcomes WHERE {_AMONG}"
+        rows = self._execute(query, (_ids(observations),)).fetchall()
+        suites = {number: self.suite(number) for number in {number for row in rows for number in row[1:3]}}
+        return {
+            job: JobTests(ran, suites[ran], rounds, _tallies(tallies), suites[skipped])
+            for job, ran, skipped, rounds, tallies in rows
+        }
+
+    def history(self, project: str, since: float = 0, limit: int | None = None) -> History:
+        """The project's last `limit` jobs that started at `since` or later."""
+        observations = self._observations.latest(project, since, limit)
+        tests = self.tests(observations)  # before the names, which another process may be adding to
+        return History(observations, tests, self.names(project))
+
+    def messages(self, observation: Observation) -> dict[int, str]:
+        return dict(self._execute("SELECT test, message FROM messages WHERE observation = ?", (observation.id,)))
+
+    def seconds(self, observation: Observation) -> Sequence[float]:
+        """For each test that ran, summed over its runs."""
+        row = self._execute("SELECT seconds FROM durations WHERE observation = ?", (observation.id,)).fetchone()
+        return _unpack("f", row[0]) if row else ()
+
+    def tally(self, observation: Observation) -> Tally:
+        """All that is known of one job's tests."""
+        tally = Tally()
+        if tests := self.tests([observation]).get(observation.id):
+            tally.skipped, tally.messages = set(tests.skipped), self.messages(observation)
+            tally.seconds = dict(zip(tests.ran, self.seconds(observation), strict=True))
+            tally.passes.update(dict.fromkeys(tests.ran, tests.rounds))
+            for test, (passes, failures) in tests.tallies.items():
+                tally.passes[test] = passes
+                if failures:
+                    tally.failures[test] = failures
+        return tally
+
+    def series(self, observations: Iterable[Observation]) -> list[Series]:
+        """What those jobs measured, by the benchmark's name."""
+        samples: dict[int, list[tuple[int, float]]] = {}
+        query = f"SELECT benchmark, observation, value FROM samples WHERE {_AMONG}"
+        for benchmark, job, value in self._execute(query, (_ids(observations),)):
+            samples.setdefault(benchmark, []).append((job, value))
+        query = (
+            "SELECT id, name, unit, better FROM benchmarks WHERE id IN (SELECT value FROM json_each(?)) ORDER BY 2, 1"
+        )
+        known = self._execute(query, (msgspec.json.encode(list(samples)).decode(),))
+        return [Series(name, unit, better, samples[number]) for number, name, unit, better in known]
+
+    def _measured(self, observations: list[Observation]) -> set[str]:
+        query = f"SELECT name FROM benchmarks WHERE id IN (SELECT benchmark FROM samples WHERE {_AMONG})"
+        return {name for (name,) in self._execute(query, (_ids(observations),))}
+
+    def doubts(self, passed: Observation, earlier: list[Observation]) -> list[str]:
+        """What is wrong with a job that passed. `earlier` holds the runs of it to compare with."""
+        tests = self.tests([passed, *earlier])
+        now, gone = tests.pop(passed.id, None), self._measured(earlier) - self._measured([passed])
+        return doubts(now, tests.values(), gone, lambda: self.names(passed.project))

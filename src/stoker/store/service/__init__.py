@@ -1,0 +1,1 @@
+"""The tables that only `stoker serve` uses."""

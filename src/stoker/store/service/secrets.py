@@ -1,0 +1,121 @@
+"""Secrets for `serve`, encrypted, under GitHub's rules for their names, size and number."""
+
+import re
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from stoker.errors import StokerError
+from stoker.store.database import Database, Table
+from stoker.store.service.secret_key import Key, create_key, key_path
+
+TOKEN = "GITHUB_TOKEN"
+MAX_SIZE = 48 * 1024
+MAX_PER_SCOPE = 100
+
+_IN_SCOPE = "repository = ? AND environment = ? AND workflow = ?"
+
+
+class Scope(Struct, frozen=True):
+    """A repository, or one of its environments or workflow files. The first two are in lower case."""
+
+    repository: str
+    environment: str = ""
+    workflow: str = ""
+
+    @classmethod
+    def of_environment(cls, repository: str, name: str) -> "Scope":
+        return cls(repository.lower(), name.strip().lower())
+
+    def __str__(self) -> str:
+        part = f"the environment '{self.environment}'" if self.environment else self.workflow
+        return f"{part} of {self.repository}" if part else self.repository
+
+
+class SecretRecord(Struct):
+    id: int
+    repository: str
+    environment: str
+    workflow: str
+    name: str
+    branches: tuple[str, ...]
+    tags: tuple[str, ...]
+    """With neither branches nor tags, any ref may use it."""
+    sealed: bytes
+    updated_at: float
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.repository, self.environment, self.workflow)
+
+    @property
+    def label(self) -> bytes:
+        """Sealed with the value, so that editing the database cannot widen who gets it."""
+        return msgspec.json.encode(
+            [self.repository, self.environment, self.workflow, self.name, self.branches, self.tags]
+        )
+
+
+def check_name(name: str, scope: Scope) -> None:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,254}", name):
+        # It is not quoted, since it may be NAME=VALUE.
+        hint = "use letters, digits and '_', with no digit first; the value comes from a prompt or standard input"
+        raise StokerError("that cannot be a secret's name", hint)
+    if name.startswith("GITHUB_") and not (name == TOKEN and scope.workflow):
+        hint = "to replace the token of one workflow, add --workflow FILE" if name == TOKEN else "choose another name"
+        raise StokerError(f"a secret's name cannot start with GITHUB_, as {name} does", hint)
+
+
+class Secrets:
+    def __init__(self, database: Database, home: Path) -> None:
+        self._database = database
+        self._home = home
+        self._table = Table(database, "secrets", SecretRecord, json=("branches", "tags"))
+
+    def all(self, repository: str | None = None) -> list[SecretRecord]:
+        order = "ORDER BY repository, environment, workflow, name"
+        return self._table.select(f"repository = coalesce(?, repository) {order}", repository)
+
+    def in_scope(self, scope: Scope) -> dict[str, SecretRecord]:
+        found = self._table.select(_IN_SCOPE, scope.repository, scope.environment, scope.workflow)
+        return {one.name: one for one in found}
+
+    def values(self, records: Iterable[SecretRecord]) -> dict[str, str]:
+        """The key is read each time, and only if there is something to open."""
+        if not (records := list(records)):
+            return {}
+        key = Key(key_path(self._home))
+        return {one.name: key.open(one.sealed, one.label) for one in records}
+
+    def check_key(self) -> None:
+        """Raises unless it opens what is stored."""
+        self.values(self._table.select("true LIMIT 1"))
+
+    def new_key(self) -> Path | None:
+        """Makes one for the first secret. While any is stored, a new key would only hide that theirs is missing."""
+        path = key_path(self._home)
+        return path if not self._table.select("true LIMIT 1") and create_key(path) else None
+
+    def put(
+        self, scope: Scope, name: str, value: str, branches: tuple[str, ...] = (), tags: tuple[str, ...] = ()
+    ) -> SecretRecord:
+        """A new value keeps the branches and tags of the old one, unless others are given."""
+        with self._database.transaction():
+            self.check_key()
+            others = self.in_scope(scope)
+            if (old := others.pop(name, None)) and not (branches or tags):
+                branches, tags = old.branches, old.tags
+            if len(others) >= MAX_PER_SCOPE:
+                raise StokerError(f"{scope} has {MAX_PER_SCOPE} secrets, which is the most", "remove one first")
+            record = SecretRecord(
+                0, scope.repository, scope.environment, scope.workflow, name, branches, tags, b"", time.time()
+            )
+            record.sealed = Key(key_path(self._home)).seal(value, record.label)
+            record.id = self._table.insert(record, "REPLACE")
+        return record
+
+    def remove(self, record: SecretRecord) -> None:
+        self._database.execute("DELETE FROM secrets WHERE id = ?", (record.id,))

@@ -1,0 +1,123 @@
+"""What `blame` reports. The fields are the keys of its JSON."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from stoker.results.model import Observation
+
+Kind = Literal["test", "job"]
+FIRST_SWEEP = 30
+"""Tries enough to show, 19 times in 20, a fault that strikes once in ten."""
+
+
+class Culprit(Struct, frozen=True):
+    """A machine or, if `boards` names any, those boards of it."""
+
+    machine: str
+    boards: tuple[str, ...]
+    hardware: str
+    failures: int
+    tries: int
+    interval: tuple[float, float]
+    peer_failures: int
+    peer_tries: int
+    peer_interval: tuple[float, float]
+    odds: float
+    """That it is worse than its peers, after allowing for the size of the fleet."""
+    tests: tuple[str, ...]
+    """Those that fail on it most, beyond what they do on its peers."""
+    since: str | None
+    """The commit of the first failure, if it was sound before."""
+    until: str | None
+    """The commit of the last failure, if it has been sound since."""
+    sentence: str
+    sweep: str | None = None
+    """For a suspect, the command that would settle it."""
+
+
+class Flaky(Struct, frozen=True):
+    test: str
+    kind: Kind
+    hardware: tuple[str, ...]
+    failures: int
+    tries: int
+    interval: tuple[float, float]
+    flips: int
+    """Commits at which it both failed and passed."""
+    sentence: str
+
+
+class Broken(Struct, frozen=True):
+    test: str
+    kind: Kind
+    commit: str
+    last_good: str | None
+    fixed_by: str | None
+    branch: str
+    hardware: tuple[str, ...]
+    machines: tuple[str, ...]
+    commits: int
+    failures: int
+    tries: int
+    interval: tuple[float, float]
+    sentence: str
+
+
+class Undecided(Struct, frozen=True):
+    """Failures at the newest commit that nothing explains yet."""
+
+    tests: tuple[str, ...]
+    commit: str
+    hardware: str
+    machines: tuple[str, ...]
+    sentence: str
+    sweep: str
+
+
+class Report(Struct, frozen=True):
+    jobs: int
+    machines: int
+    commits: int
+    bad_machines: list[Culprit]
+    bad_boards: list[Culprit]
+    recovered: list[Culprit]
+    suspects: list[Culprit]
+    flaky_tests: list[Flaky]
+    broken: list[Broken]
+    undecided: list[Undecided]
+    notes: list[str]
+
+    @property
+    def has_findings(self) -> bool:
+        return bool(self.bad_machines or self.bad_boards or self.flaky_tests or self.broken)
+
+
+class Cause(Struct, frozen=True):
+    """Why one job failed. `machine` and `boards` are set only if they were found bad."""
+
+    kind: Literal["commit", "flaky", "machine", "board", "unknown"]
+    sentence: str
+    machine: str = ""
+    boards: tuple[str, ...] = ()
+
+
+def short(commit: str) -> str:
+    return commit[:10] if re.fullmatch(r"[0-9a-f]{20,}", commit) else commit
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
+    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
+def sweep_command(workflow: str, job: str, repeat: int = FIRST_SWEEP) -> str:
+    return shlex.join(["stoker", "sweep", workflow or "FILE", "--job", job or "ID", "--repeat", str(repeat)])
+
+
+def unknown_cause(job: Observation) -> Cause:
+    command = sweep_command(job.workflow, job.job_key)
+    return Cause("unknown", f"Too little evidence to tell commit, test and machine apart. To settle it: {command}")

@@ -1,0 +1,142 @@
+"""The check and the watch on a real NVIDIA GPU. Nothing else may be using it."""
+
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+
+import pytest
+from msgspec.structs import replace
+from support import nvidia
+from support.nvidia_hosts import add_cuda_program
+from support.planted import canary_on, with_changed_code, with_wrong_byte
+from support.sandbox import until
+
+from stoker.config.health import Health
+from stoker.gpu import quarantine
+from stoker.gpu.aftermath import aftermath
+from stoker.gpu.canary.cuda import Cuda
+from stoker.gpu.check import Check
+from stoker.gpu.findings import Incident, Sample
+from stoker.gpu.numbering import Numbering
+from stoker.gpu.watch import Watch
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def gpu():
+    return nvidia.real_gpu()
+
+
+@contextmanager
+def working(gpu, what):
+    command = ["env", f"CUDA_VISIBLE_DEVICES={gpu.id}", sys.executable, "-P", nvidia.__file__, what]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            yield process, process.stdout.readline()
+        finally:
+            process.kill()
+
+
+def check(gpu, folder, **options):
+    return Check([gpu], Health(), folder, **options).wait()[0]
+
+
+def test_a_sound_gpu_passes(gpu, tmp_path):
+    checkup = check(gpu, tmp_path)
+    print(gpu, checkup)
+    assert checkup.result == "pass"
+    assert checkup.verified_memory >= 0.95 * checkup.free_memory > 0.9 * gpu.memory
+    assert checkup.arithmetic == ("integer", "float32", "float64", "matrix")
+    assert check(gpu, tmp_path, share=True).verified_memory == 256 << 20
+
+
+def test_the_numbers_that_a_job_gets_name_its_leased_gpus(gpu, box):
+    del box.env["STOKER_SYSROOT"]
+    add_cuda_program(box)
+    script = "echo $STOKER_GPUS $CUDA_VISIBLE_DEVICES; cuda-gpus"
+    for count in (1, "all"):
+        leased, numbers, *seen = box.stoker("exec", "--gpus", count, "sh", "-c", script).out.split()
+        print(leased, numbers, seen)
+        assert seen == leased.split(",")
+        assert all(number.isdecimal() for number in numbers.split(","))
+
+
+def test_a_wrong_guess_at_a_number_is_put_right(gpu):
+    with closing(Numbering([replace(gpu, number=63)])) as numbering:
+        assert until(lambda: numbering.result(1)) == [gpu]
+
+
+def test_one_wrong_byte_is_caught(gpu, tmp_path):
+    checkup = check(gpu, tmp_path, canary=canary_on(with_wrong_byte(Cuda)))
+    assert checkup.result == "fault"
+    assert "wrong in 1 place," in checkup.findings[-1].message
+    assert checkup.findings[-1].message.endswith("0x0000000000001000")
+
+
+@pytest.mark.parametrize(
+    ("kind", "after", "slip"),
+    [
+        ("integer", "xor.b32 %x, %x, %y;", "xor.b32 %x, %x, 1;"),
+        ("float32", "fma.rn.f32 %a, %a, %b, %c;", "xor.b32 %a, %a, 1;"),
+        ("float64", "fma.rn.f64 %wa, %wa, %wb, %wc;", "xor.b64 %wa, %wa, 1;"),
+        (
+            "matrix",
+            "{%b0, %b1, %b2, %b3, %b4, %b5, %b6, %b7}, {%d0, %d1, %d2, %d3, %d4, %d5, %d6, %d7};",
+            "add.f32 %d5, %d5, 1.0;",
+        ),
+    ],
+)
+def test_one_slip_on_one_multiprocessor_is_caught(gpu, tmp_path, kind, after, slip):
+    conditions = ["%unit, 5", "%repeat, 2", *["%round, 9"] * kind.startswith("float")]
+    tests = "".join(f"setp.eq.and.u32 %now, {condition}, %now;" for condition in conditions)
+    start = ".reg .pred %now; .reg .b32 %who; mov.u32 %who, %tid.x; setp.eq.u32 %now, %who, 77;"
+    planted = f"{after} {{ {start} {tests} @%now {slip} }}"
+    checkup = check(gpu, tmp_path, canary=canary_on(with_changed_code(Cuda, after, planted)))
+    assert checkup.result == "fault"
+    assert [one.message for one in checkup.findings if one.check == "canary"] == [
+        f"wrong {kind} arithmetic on multiprocessor 5"
+    ]
+
+
+def test_an_illegal_access_is_the_jobs_fault(gpu, tmp_path):
+    watch, seen = Watch([gpu], Health()), []
+    until(watch.read)
+    with working(gpu, "trespass") as (_, said):
+        assert "ILLEGAL_ADDRESS" in said
+    until(lambda: seen.extend(one for one in watch.read() if isinstance(one, Incident)) or seen, "an Xid")
+    seen += [one for one in watch.finish() if isinstance(one, Incident)]
+    print(seen)
+    assert "application" in {one.cause for one in seen} <= {"application", "notice"}
+    assert quarantine.report(gpu, seen, [gpu]).action == "none"
+    assert check(gpu, tmp_path).result == "pass"
+
+
+def test_telemetry_agrees_with_nvidia_smi(gpu):
+    query = "--query-gpu=utilization.gpu,memory.used,power.draw,temperature.gpu"
+    with working(gpu, "spin"):
+        watch, samples = Watch([gpu], Health()), []
+        until(lambda: samples.extend(one for one in watch.read() if isinstance(one, Sample)) or len(samples) > 4)
+        theirs = subprocess.check_output(["nvidia-smi", "-i", gpu.id, query, "--format=csv,noheader,nounits"])
+        ours = watch.finish()[-1]
+    print(ours, theirs)
+    busy, mib, watts, celsius = map(float, theirs.split(b","))
+    assert ours.utilisation * 100 == pytest.approx(busy, abs=5) and busy > 90
+    assert ours.memory / 2**20 == pytest.approx(mib, abs=2) and mib > 4096
+    assert ours.watts == pytest.approx(watts, rel=0.05)
+    assert ours.celsius == pytest.approx(celsius, abs=2)
+
+
+def test_a_process_outside_stoker_is_named_and_left_alone(gpu, box):
+    def state():
+        return next(row for row in box.stoker("gpus", "--json").json["gpus"] if row["id"] == gpu.id)
+
+    del box.env["STOKER_SYSROOT"]
+    before = check(gpu, box.top)
+    with working(gpu, "spin") as (process, _):
+        assert (state()["state"], state()["processes"][0]["pid"]) == ("busy", process.pid)
+        (finding,) = aftermath([gpu], Health(), [before])
+        assert "did not come back" in finding.message and f"pid {process.pid}" in finding.message
+        assert process.poll() is None
+    assert aftermath([gpu], Health(), [before]) == []
+    assert state()["state"] == "free"
