@@ -1,4 +1,4 @@
-"""The faults of the reference workflows, and no others."""
+"""`stoker check` finds the known faults of the reference workflows, and no others."""
 
 from support.shared import SHARED, needs_shared
 
@@ -29,9 +29,9 @@ def test_each_fault_is_found_on_its_line(box):
     findings = box.stoker("check", "--json", SHARED / "workflows", status=1).json["findings"]
     for name, expected in EXPECTED.items():
         lines = (SHARED / "workflows" / name).read_text().split("\n")
-        found = [one for one in findings if one["file"].endswith(f"/{name}")]
-        assert sorted(one["rule"] for one in found) == sorted(expected)
-        for one in found:
-            assert expected[one["rule"]] in lines[one["line"] - 1]
-            assert one["severity"] == "warning"
-            assert one["hint"]
+        found = [finding for finding in findings if finding["file"].endswith(f"/{name}")]
+        assert sorted(finding["rule"] for finding in found) == sorted(expected)
+        for finding in found:
+            assert expected[finding["rule"]] in lines[finding["line"] - 1]
+            assert finding["severity"] == "warning"
+            assert finding["hint"]

@@ -1,4 +1,4 @@
-"""The rules that read a workflow's structure: each fault in several spellings, and what only looks like it."""
+"""Tests the rules that read a workflow's structure, with several forms of each fault and with harmless look-alikes."""
 
 import pytest
 from support.review import flow, job, review
@@ -16,7 +16,7 @@ def upload(name=None, version="v4", when=None, **inputs):
     return step | ({"if": when} if when else {})
 
 
-def callable_(*steps, **keys):
+def reusable_workflow(*steps, **keys):
     return flow({"workflow_call": {"inputs": {"x": {"type": "string"}}}}, a=job(*steps, **keys))
 
 
@@ -24,8 +24,11 @@ def call(x, **keys):
     return {"uses": "./callee.yml", "with": {"x": x}, **keys}
 
 
-def cases(faulty, sound):
-    return pytest.mark.parametrize(("workflow", "found"), [(one, one in faulty) for one in faulty + sound])
+def cases(faulty, correct):
+    """Parametrize a test with workflows that have the fault and workflows that do not."""
+    return pytest.mark.parametrize(
+        ("workflow", "found"), [(workflow, workflow in faulty) for workflow in faulty + correct]
+    )
 
 
 @cases(
@@ -51,7 +54,7 @@ def cases(faulty, sound):
     ],
 )
 def test_artifact_name_invalid(workflow, found):
-    assert len(review(workflow, "artifact-name-invalid", callee=callable_(upload("${{ inputs.x }}")))) == found
+    assert len(review(workflow, "artifact-name-invalid", callee=reusable_workflow(upload("${{ inputs.x }}")))) == found
 
 
 @cases(
@@ -87,29 +90,37 @@ def test_artifact_name_invalid(workflow, found):
     ],
 )
 def test_artifact_name_collision(workflow, found):
-    assert len(review(workflow, "artifact-name-collision", callee=callable_(upload("${{ inputs.x }}")))) == found
+    assert (
+        len(review(workflow, "artifact-name-collision", callee=reusable_workflow(upload("${{ inputs.x }}")))) == found
+    )
 
 
-def limited(minutes):
+def step_with_timeout(minutes):
     return {"run": "make", "timeout-minutes": minutes}
 
 
 @cases(
     [
-        flow(a=job(limited(20), timeout_minutes=15)),
-        flow(a=job(limited(400))),
-        flow(a=job(limited(20), timeout_minutes="${{ matrix.t }}", strategy={"matrix": {"t": [30, 10]}})),
+        flow(a=job(step_with_timeout(20), timeout_minutes=15)),
+        flow(a=job(step_with_timeout(400))),
+        flow(a=job(step_with_timeout(20), timeout_minutes="${{ matrix.t }}", strategy={"matrix": {"t": [30, 10]}})),
         flow(a=call("20")),
     ],
     [
-        flow(a=job(limited(15), limited(15), timeout_minutes=15)),
-        flow(a=job(limited(400), timeout_minutes="${{ fromJSON(vars.T) }}")),
-        flow(a=job(limited("${{ matrix.t }}"), timeout_minutes="${{ matrix.t }}", strategy={"matrix": {"t": [9, 1]}})),
+        flow(a=job(step_with_timeout(15), step_with_timeout(15), timeout_minutes=15)),
+        flow(a=job(step_with_timeout(400), timeout_minutes="${{ fromJSON(vars.T) }}")),
+        flow(
+            a=job(
+                step_with_timeout("${{ matrix.t }}"),
+                timeout_minutes="${{ matrix.t }}",
+                strategy={"matrix": {"t": [9, 1]}},
+            )
+        ),
         flow(a=call("10")),
     ],
 )
 def test_step_timeout_exceeds_job(workflow, found):
-    callee = callable_(limited("${{ fromJSON(inputs.x) }}"), timeout_minutes=15)
+    callee = reusable_workflow(step_with_timeout("${{ fromJSON(inputs.x) }}"), timeout_minutes=15)
     assert len(review(workflow, "step-timeout-exceeds-job", callee=callee)) == found
 
 
@@ -128,7 +139,7 @@ def test_step_timeout_exceeds_job(workflow, found):
     ],
     [
         flow(a=job(timeout_minutes=30)),
-        flow(a=job({"uses": "actions/checkout@v4"}, limited(30))),
+        flow(a=job({"uses": "actions/checkout@v4"}, step_with_timeout(30))),
         flow(a=job("nvidia-smi", runs_on="ubuntu-latest")),
         flow(a=job(runs_on="self-hosted")),
         flow(a=job(runs_on="aws-linux-scale-rocm")),
@@ -139,7 +150,7 @@ def test_step_timeout_exceeds_job(workflow, found):
 )
 def test_gpu_job_without_timeout(workflow, found):
     settings = Settings({"tinybox": RunnerEntry(gpus=6), "cuda-builder": RunnerEntry(gpus=0)})
-    callee = callable_(runs_on="${{ inputs.x }}")
+    callee = reusable_workflow(runs_on="${{ inputs.x }}")
     assert len(review(workflow, "gpu-job-without-timeout", settings, callee=callee)) == found
 
 
@@ -162,14 +173,17 @@ def test_gpu_job_without_timeout(workflow, found):
     ],
 )
 def test_concurrency_never_shared(workflow, found):
-    assert len(review(workflow, "concurrency-never-shared", callee=callable_(concurrency="${{ inputs.x }}"))) == found
+    assert (
+        len(review(workflow, "concurrency-never-shared", callee=reusable_workflow(concurrency="${{ inputs.x }}")))
+        == found
+    )
 
 
 def checkout(ref):
     return {"uses": "actions/checkout@v4", "with": {"ref": f"${{{{ {ref} }}}}"}}
 
 
-def on_pull(**keys):
+def on_pull_request(**keys):
     return flow("pull_request", a=job(**keys))
 
 
@@ -180,11 +194,11 @@ RUN_HEAD = checkout("github.event.workflow_run.head_sha")
 
 @cases(
     [
-        on_pull(),
-        on_pull(if_="github.repository == 'acme/kernels' && !github.event.pull_request.draft"),
-        on_pull(if_="github.actor != 'dependabot[bot]'"),
-        on_pull(if_="!contains(github.event.pull_request.labels.*.name, 'skip')"),
-        on_pull(if_=f"{SAME_REPOSITORY} || github.event_name == 'pull_request'"),
+        on_pull_request(),
+        on_pull_request(if_="github.repository == 'acme/kernels' && !github.event.pull_request.draft"),
+        on_pull_request(if_="github.actor != 'dependabot[bot]'"),
+        on_pull_request(if_="!contains(github.event.pull_request.labels.*.name, 'skip')"),
+        on_pull_request(if_=f"{SAME_REPOSITORY} || github.event_name == 'pull_request'"),
         flow({"pull_request": {"types": ["labeled", "synchronize"]}}, a=job()),
         flow("pull_request", g=job(if_=SAME_REPOSITORY, runs_on="x"), a=job(needs="g", if_="always()")),
         flow("pull_request", g=job(runs_on="x", outputs={"go": "1"}), a=job(needs="g", if_="needs.g.outputs.go")),
@@ -196,17 +210,19 @@ RUN_HEAD = checkout("github.event.workflow_run.head_sha")
     ],
     [
         flow(a=job()),
-        on_pull(runs_on="ubuntu-latest"),
-        on_pull(if_=f"github.event_name != 'pull_request' || {SAME_REPOSITORY}"),
-        on_pull(if_="${{ !github.event.pull_request.head.repo.fork }}"),
-        on_pull(if_="github.event.pull_request.head.repo.fork == false"),
-        on_pull(if_="github.event.pull_request.head.repo.owner.login == 'acme'"),
-        on_pull(if_="contains(github.event.pull_request.labels.*.name, 'gpu')"),
-        on_pull(if_="""contains(fromJSON('["OWNER", "MEMBER"]'), github.event.pull_request.author_association)"""),
-        on_pull(if_="contains(fromJSON(vars.TEAM), github.actor)"),
-        on_pull(if_="github.ref == 'refs/heads/main'"),
-        on_pull(environment="gpu-approval"),
-        on_pull(runs_on="${{ github.event.pull_request.head.repo.fork && 'ubuntu-latest' || 'h100' }}"),
+        on_pull_request(runs_on="ubuntu-latest"),
+        on_pull_request(if_=f"github.event_name != 'pull_request' || {SAME_REPOSITORY}"),
+        on_pull_request(if_="${{ !github.event.pull_request.head.repo.fork }}"),
+        on_pull_request(if_="github.event.pull_request.head.repo.fork == false"),
+        on_pull_request(if_="github.event.pull_request.head.repo.owner.login == 'acme'"),
+        on_pull_request(if_="contains(github.event.pull_request.labels.*.name, 'gpu')"),
+        on_pull_request(
+            if_="""contains(fromJSON('["OWNER", "MEMBER"]'), github.event.pull_request.author_association)"""
+        ),
+        on_pull_request(if_="contains(fromJSON(vars.TEAM), github.actor)"),
+        on_pull_request(if_="github.ref == 'refs/heads/main'"),
+        on_pull_request(environment="gpu-approval"),
+        on_pull_request(runs_on="${{ github.event.pull_request.head.repo.fork && 'ubuntu-latest' || 'h100' }}"),
         flow({"pull_request": {"types": ["labeled"]}}, a=job()),
         flow("pull_request", g=job(if_=SAME_REPOSITORY, runs_on="x"), m=job(needs="g", runs_on="x"), a=job(needs="m")),
         flow("pull_request", g=job("gh api repos/a/b/collaborators/$WHO/permission", runs_on="x"), a=job(needs="g")),
@@ -217,7 +233,9 @@ RUN_HEAD = checkout("github.event.workflow_run.head_sha")
     ],
 )
 def test_fork_reaches_gpu_runner(workflow, found):
-    assert len(review(workflow, "fork-reaches-gpu-runner", callee=callable_(runs_on="${{ inputs.x }}"))) == found
+    assert (
+        len(review(workflow, "fork-reaches-gpu-runner", callee=reusable_workflow(runs_on="${{ inputs.x }}"))) == found
+    )
 
 
 @pytest.mark.parametrize(
@@ -237,7 +255,7 @@ def test_fork_reaches_gpu_runner(workflow, found):
         ("matrix.extra && matrix[inputs.model] && toJSON(steps)", None, ""),
     ],
 )
-def test_references(expression, rule, hint):
+def test_unknown_references(expression, rule, hint):
     steps = {"id": "build", "run": "x"}, f"echo ${{{{ {expression} }}}}", {"id": "later", "run": "x"}
     workflow = flow(
         {"workflow_dispatch": {"inputs": {"model": None}}},
@@ -247,8 +265,8 @@ def test_references(expression, rule, hint):
         far={"uses": "acme/ci/.github/workflows/x.yml@v1"},
         a=job(*steps, needs=["first", "near", "far"], strategy={"matrix": {"gpu": [1], "include": [{"extra": 1}]}}),
     )
-    found = [one for one in review(workflow, callee=callable_()) if one.rule.startswith("unknown")]
-    assert [(one.rule, hint in one.hint) for one in found] == ([(rule, True)] if rule else [])
+    found = [finding for finding in review(workflow, callee=reusable_workflow()) if finding.rule.startswith("unknown")]
+    assert [(finding.rule, hint in finding.hint) for finding in found] == ([(rule, True)] if rule else [])
 
 
 def test_a_computed_matrix_may_have_any_key():
@@ -281,7 +299,7 @@ def test_condition_always_true(condition, found):
     assert len(review(workflow, "condition-always-true")) == found
 
 
-def test_comments_silence_what_they_stand_on_or_above():
+def test_a_comment_silences_its_own_line_or_the_block_below():
     found = review("""
         # stoker: ignore-file[gpu-job-without-timeout]
         on: push
@@ -290,7 +308,7 @@ def test_comments_silence_what_they_stand_on_or_above():
             runs-on: h100
             steps:
             - run: pytest || true  # stoker: ignore[test-failure-ignored]
-            # stoker: ignore[unknown-step, test-failure-ignored] flaky on this card
+            # stoker: ignore[unknown-step, test-failure-ignored] flaky on this GPU
             - name: ${{ steps.x.outcome }}
               run: pytest || true
             - run: |
@@ -306,18 +324,18 @@ def test_comments_silence_what_they_stand_on_or_above():
     """)
     lost = "test-failure-ignored"
     expected = [(12, 9, lost), (15, 9, lost), (16, 12, lost), (16, 45, "unknown-rule")]
-    assert [(one.line, one.column, one.rule) for one in found] == expected
+    assert [(finding.line, finding.column, finding.rule) for finding in found] == expected
 
 
-def test_matrices_within_matrices_are_followed_only_so_far():
+def test_nested_matrices_are_expanded_only_up_to_a_limit():
     wide = {"matrix": {"n": list(range(256))}}
     chain = {
         f"c{level}": flow("workflow_call", a={"uses": f"./c{level + 1}.yml", "strategy": wide}) for level in range(8)
     }
-    assert review(flow(a={"uses": "./c0.yml"}), "artifact-name-collision", **chain, c8=callable_(upload()))
+    assert review(flow(a={"uses": "./c0.yml"}), "artifact-name-collision", **chain, c8=reusable_workflow(upload()))
 
 
 def test_a_called_workflow_may_be_the_gate():
     workflow = flow("pull_request", g=call(""), a=job(needs="g"))
     for script, found in (("gh api repos/a/b/collaborators/$WHO/permission", 0), ("make", 1)):
-        assert len(review(workflow, "fork-reaches-gpu-runner", callee=callable_(script, runs_on="x"))) == found
+        assert len(review(workflow, "fork-reaches-gpu-runner", callee=reusable_workflow(script, runs_on="x"))) == found

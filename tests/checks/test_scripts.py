@@ -1,4 +1,4 @@
-"""The rules that read scripts: each fault in many spellings, and what only looks like it."""
+"""Tests the rules that read scripts, with many forms of each fault and with harmless look-alikes."""
 
 import subprocess
 
@@ -7,7 +7,7 @@ from support.review import flow, job, review
 
 from stoker.config.settings import RunnerEntry, Settings
 
-LOST = [
+LOSES_STATUS = [
     "pytest || true",
     "pytest tests/ ||:",
     "python3 -m pytest -x \\\n  tests \\\n  || echo 'tests failed'",
@@ -32,7 +32,7 @@ LOST = [
     "case x in\n  x) pytest || true ;;\nesac",
     "go() {\n  pytest || true\n}\ngo",
 ]
-KEPT = [
+KEEPS_STATUS = [
     "pytest",
     "pytest\necho done",
     "pytest || exit 1",
@@ -63,11 +63,11 @@ KEPT = [
 ]
 
 
-def lost(*steps, **keys):
+def ignored_failures(*steps, **keys):
     return review(flow(a=job(*steps, **keys)), "test-failure-ignored")
 
 
-@pytest.mark.parametrize("script", LOST + KEPT)
+@pytest.mark.parametrize("script", LOSES_STATUS + KEEPS_STATUS)
 def test_a_lost_status_is_found_exactly_where_bash_loses_it(script, tmp_path):
     for name in ("pytest", "python3"):
         (tmp_path / name).write_text('#!/bin/sh\n: > ran\n[ "$1" = b ]\n')
@@ -75,7 +75,7 @@ def test_a_lost_status_is_found_exactly_where_bash_loses_it(script, tmp_path):
     env = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
     status = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True).returncode
     assert (tmp_path / "ran").exists()
-    assert bool(lost(script)) == (status == 0) == (script in LOST)
+    assert bool(ignored_failures(script)) == (status == 0) == (script in LOSES_STATUS)
 
 
 @pytest.mark.parametrize(
@@ -98,8 +98,8 @@ def test_a_lost_status_is_found_exactly_where_bash_loses_it(script, tmp_path):
         "./build/bin/test-backend-ops",
     ],
 )
-def test_many_commands_run_tests(command):
-    assert lost(f"{command} || true")
+def test_test_commands_are_recognised(command):
+    assert ignored_failures(f"{command} || true")
 
 
 @pytest.mark.parametrize(
@@ -123,34 +123,34 @@ def test_many_commands_run_tests(command):
         "python -m venv ~/test_cpu",
     ],
 )
-def test_other_commands_may_fail(command):
-    assert not lost(f"{command} || true")
+def test_other_commands_are_not_taken_for_tests(command):
+    assert not ignored_failures(f"{command} || true")
 
 
-def test_the_shell_decides():
+def test_the_options_of_the_steps_shell_apply():
     piped = "pytest | tee log"
-    assert not lost({"run": piped, "shell": "bash"})
-    assert not lost(piped, defaults={"run": {"shell": "bash --noprofile -exo pipefail {0}"}})
-    assert not lost({"run": "pytest || true", "shell": "python"})
-    assert lost({"run": "pytest\necho done", "shell": "bash -l {0}"})
+    assert not ignored_failures({"run": piped, "shell": "bash"})
+    assert not ignored_failures(piped, defaults={"run": {"shell": "bash --noprofile -exo pipefail {0}"}})
+    assert not ignored_failures({"run": "pytest || true", "shell": "python"})
+    assert ignored_failures({"run": "pytest\necho done", "shell": "bash -l {0}"})
 
 
 def test_a_command_may_come_from_the_matrix():
-    assert lost("${{ matrix.do }} || true", strategy={"matrix": {"do": ["ls", "ctest"]}})
-    assert not lost("${{ matrix.do }} || true", strategy={"matrix": {"do": ["ls", "df"]}})
+    assert ignored_failures("${{ matrix.do }} || true", strategy={"matrix": {"do": ["ls", "ctest"]}})
+    assert not ignored_failures("${{ matrix.do }} || true", strategy={"matrix": {"do": ["ls", "df"]}})
 
 
-def test_a_later_step_may_judge_instead():
+def test_a_later_step_may_check_the_result_instead():
     tolerant = {"run": "pytest", "id": "t", "continue-on-error": True}
-    assert lost(tolerant, "echo done")
-    assert not lost(tolerant, {"if": "steps.t.outcome == 'failure'", "run": "exit 1"})
-    assert not lost(tolerant | {"continue-on-error": "${{ vars.LENIENT == 'yes' }}"})
-    assert not lost("pytest --junitxml=out/gpu.xml || true", "python judge.py out/*.xml")
-    assert not lost("pytest || echo failed=1 >> $GITHUB_OUTPUT")
-    assert lost("pytest --junitxml=gpu.xml || true", "cat gpu.xml")
+    assert ignored_failures(tolerant, "echo done")
+    assert not ignored_failures(tolerant, {"if": "steps.t.outcome == 'failure'", "run": "exit 1"})
+    assert not ignored_failures(tolerant | {"continue-on-error": "${{ vars.LENIENT == 'yes' }}"})
+    assert not ignored_failures("pytest --junitxml=out/gpu.xml || true", "python judge.py out/*.xml")
+    assert not ignored_failures("pytest || echo failed=1 >> $GITHUB_OUTPUT")
+    assert ignored_failures("pytest --junitxml=gpu.xml || true", "cat gpu.xml")
 
 
-def kills(script, settings=None, **keys):
+def foreign_kills(script, settings=None, **keys):
     return review(flow(a=job(script, **keys)), "kills-foreign-gpu-processes", settings)
 
 
@@ -176,8 +176,8 @@ def kills(script, settings=None, **keys):
         "docker kill $(docker ps -q)",
     ],
 )
-def test_killing_what_holds_a_gpu(script):
-    assert kills(script)
+def test_killing_other_jobs_processes_is_reported(script):
+    assert foreign_kills(script)
 
 
 @pytest.mark.parametrize(
@@ -199,16 +199,16 @@ def test_killing_what_holds_a_gpu(script):
         "echo 'run: fuser -k /dev/kfd'\n# pkill python",
     ],
 )
-def test_killing_ones_own(script):
-    assert not kills(script)
+def test_killing_the_jobs_own_processes_is_allowed(script):
+    assert not foreign_kills(script)
 
 
-def test_killing_where_there_is_no_neighbour():
+def test_killing_is_allowed_where_no_other_job_can_be_hit():
     script = "fuser -k /dev/kfd"
-    assert not kills("pkill python", runs_on="ubuntu-latest")
-    assert not kills(script, container="image")
-    assert kills(script, container={"image": "image", "options": "--pid=host"})
-    assert not kills(script, Settings({"linux-*": RunnerEntry(exclusive=True)}))
+    assert not foreign_kills("pkill python", runs_on="ubuntu-latest")
+    assert not foreign_kills(script, container="image")
+    assert foreign_kills(script, container={"image": "image", "options": "--pid=host"})
+    assert not foreign_kills(script, Settings({"linux-*": RunnerEntry(exclusive=True)}))
 
 
 @pytest.mark.parametrize(
@@ -237,4 +237,4 @@ def test_untrusted_text(expression, found):
 def test_untrusted_text_through_a_call():
     callee = flow({"workflow_call": {"inputs": {"words": {"type": "string"}}}}, a=job("echo ${{ inputs.words }}"))
     caller = flow("issues", a={"uses": "./callee.yml", "with": {"words": "${{ github.event.issue.body }}"}})
-    assert [one.file for one in review(caller, "untrusted-text-in-script", callee=callee)] == ["callee.yml"]
+    assert [finding.file for finding in review(caller, "untrusted-text-in-script", callee=callee)] == ["callee.yml"]

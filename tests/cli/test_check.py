@@ -2,15 +2,15 @@
 
 import pytest
 
-GOOD = "on: push\njobs:\n  a:\n    runs-on: x\n    steps:\n      - run: |\n          echo é\n"
+VALID = "on: push\njobs:\n  a:\n    runs-on: x\n    steps:\n      - run: |\n          echo é\n"
 
 
 def findings(box, *paths, status=2):
     found = box.stoker("check", "--json", *paths, status=status).json["findings"]
-    return [(one["line"], one["column"], f"{one['message']}; {one['hint']}") for one in found]
+    return [(finding["line"], finding["column"], f"{finding['message']}; {finding['hint']}") for finding in found]
 
 
-def test_all_mistakes_come_in_one_pass(box):
+def test_all_errors_are_reported_in_one_pass(box):
     box.workflow("""
         on: {push: {branch: main}}
         jobs:
@@ -45,15 +45,15 @@ def test_all_mistakes_come_in_one_pass(box):
     ("data", "cause"),
     [
         (b"", "empty"),
-        (GOOD.encode("utf-16"), "not UTF-8"),
-        (GOOD.encode("latin-1"), "not UTF-8"),
-        (GOOD.replace("  a:", "\ta:").encode(), "tab"),
-        (GOOD.encode() + b"ON: push\n", "ON"),
-        (GOOD.encode() + b"env: {<<: {a: 1}}\n", "<<"),
-        (GOOD.encode() + b"env: &x {a: *x}\n", "x"),
-        (GOOD.encode() + b"---\n" + GOOD.encode(), "document"),
-        (GOOD.encode() + b"env: " + b"[" * 100_000, "nest"),
-        (GOOD.encode() + b"#" * 2_000_000, "larger"),
+        (VALID.encode("utf-16"), "not UTF-8"),
+        (VALID.encode("latin-1"), "not UTF-8"),
+        (VALID.replace("  a:", "\ta:").encode(), "tab"),
+        (VALID.encode() + b"ON: push\n", "ON"),
+        (VALID.encode() + b"env: {<<: {a: 1}}\n", "<<"),
+        (VALID.encode() + b"env: &x {a: *x}\n", "x"),
+        (VALID.encode() + b"---\n" + VALID.encode(), "document"),
+        (VALID.encode() + b"env: " + b"[" * 100_000, "nest"),
+        (VALID.encode() + b"#" * 2_000_000, "larger"),
         (
             b"a0: &a0 [x, x]\n" + b"".join(b"a%d: &a%d [*a%d, *a%d]\n" % (n + 1, n + 1, n, n) for n in range(40)),
             "50,000",
@@ -66,8 +66,8 @@ def test_bad_files_name_the_cause(box, data, cause):
     assert cause in findings(box)[0][2]
 
 
-@pytest.mark.parametrize("data", [GOOD.encode("utf-8-sig"), GOOD.replace("\n", "\r\n").encode()])
-def test_files_as_editors_save_them_run(box, data):
+@pytest.mark.parametrize("data", [VALID.encode("utf-8-sig"), VALID.replace("\n", "\r\n").encode()])
+def test_files_with_a_byte_order_mark_or_crlf_run(box, data):
     box.workflow(data)
     assert "[a] é\n" in box.run().text
 
@@ -82,16 +82,16 @@ def test_calls_and_actions_are_checked_and_nothing_is_fetched(box):
           uses: org/repo/.github/workflows/x.yml@v1
     """)
     box.write(".github/actions/a/action.yml", "runs: {using: composit, steps: []}")
-    action, call = (one[2] for one in findings(box))
+    action, call = (finding[2] for finding in findings(box))
     assert "did you mean 'composite'" in action
     assert "has no input 'x'" in call
     assert not box.store.exists()
 
 
 def test_what_github_loads_is_never_an_error(box):
-    box.workflow(GOOD)
+    box.workflow(VALID)
     assert findings(box, status=0) == []
-    box.workflow(GOOD + "    snapshot: image\n")
+    box.workflow(VALID + "    snapshot: image\n")
     (finding,) = box.stoker("check", "--json", status=1).json["findings"]
     assert (finding["severity"], finding["rule"], finding["file"]) == (
         "warning",
@@ -110,11 +110,11 @@ def test_eval(box, expression, value):
 
 
 @pytest.mark.parametrize("args", [["1 +"], ["b"], ["success()"], ["1", "--contexts", "[]"], ["fromJSON('{')"]])
-def test_eval_refuses(box, args):
+def test_eval_rejects_bad_input(box, args):
     assert box.stoker("eval", *args, "--json", status=2).json["error"]["message"]
 
 
-DOOMED = """
+INVALID_ARTIFACT_NAME = """
   a:
     strategy: {matrix: {suite: [unit, gpu/slow]}}
     steps:
@@ -125,7 +125,7 @@ DOOMED = """
 
 
 def test_every_format_holds_the_same_finding(box):
-    box.jobs(DOOMED, name="a, b.yml")
+    box.jobs(INVALID_ARTIFACT_NAME, name="a, b.yml")
     file, rule = ".github/workflows/a, b.yml", "artifact-name-invalid"
     (found,) = box.stoker("check", "--format", "json", status=1).json["findings"]
     assert (found["file"], found["line"], found["column"], found["rule"]) == (file, 9, 22, rule)
@@ -133,7 +133,7 @@ def test_every_format_holds_the_same_finding(box):
 
     (run,) = box.stoker("check", "--format", "sarif", status=1).json["runs"]
     (result,) = run["results"]
-    assert result["ruleId"] in [one["id"] for one in run["tool"]["driver"]["rules"]]
+    assert result["ruleId"] in [entry["id"] for entry in run["tool"]["driver"]["rules"]]
     assert result["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": ".github/workflows/a%2C%20b.yml"},
         "region": {"startLine": 9, "startColumn": 22},
@@ -146,16 +146,16 @@ def test_every_format_holds_the_same_finding(box):
     assert f"did you mean '{rule}'" in box.stoker("check", "--ignore", "artifact-invalid", status=2).err
 
 
-def test_run_warns_of_a_doomed_leg_before_it_starts(box):
-    box.jobs(DOOMED)
+def test_run_warns_of_an_invalid_artifact_name_before_the_job_starts(box):
+    box.jobs(INVALID_ARTIFACT_NAME)
     text = box.run(status=1).err
     assert text.index("[artifact-name-invalid]") < text.index("mark started")
     assert "artifact-name" not in box.run("--matrix", "suite=unit").err
 
 
-def test_actions_get_advice_too(box):
-    box.workflow(GOOD)
+def test_rules_apply_to_actions_too(box):
+    box.workflow(VALID)
     step = "{shell: bash, if: '${{ inputs.a }} == 1', run: 'echo ${{ inputs.b }} ${{ github.head_ref }}'}"
     box.write("action.yml", f"inputs: {{a: {{}}}}\nruns: {{using: composite, steps: [{step}]}}")
-    rules = [one["rule"] for one in box.stoker("check", "--json", status=1).json["findings"]]
+    rules = [finding["rule"] for finding in box.stoker("check", "--json", status=1).json["findings"]]
     assert rules == ["condition-always-true", "unknown-input", "untrusted-text-in-script"]

@@ -1,10 +1,12 @@
+"""`stoker plan`, and the configuration files that it reads."""
+
 import subprocess
 import sys
 
 import pytest
 
 
-def test_plan_shows_legs_calls_skips_and_what_waits(box):
+def test_plan_shows_legs_calls_skipped_jobs_and_pending_values(box):
     box.jobs(
         "inner:\n  runs-on: ${{ inputs.on }}\n  steps: [{run: x}]",
         "on: {workflow_call: {inputs: {on: {type: string}}}}",
@@ -70,7 +72,7 @@ def test_a_named_file_is_planned_without_its_required_inputs(box):
 
 
 @pytest.mark.parametrize("command", ["plan", "check"])
-def test_nothing_of_linux_is_needed(box, command):
+def test_no_linux_only_module_is_needed(box, command):
     box.steps("- run: x", job="runs-on: mi300\ntimeout-minutes: 5")
     absent = "dict.fromkeys(['fcntl', 'termios', 'resource', 'pty', 'ctypes', 'pynvml', 'stoker.worker', 'stoker.gpu'])"
     script = f"import sys; sys.modules.update({absent}); from stoker.cli.main import main; main()"
@@ -85,7 +87,7 @@ def test_configuration_files_are_layered(box):
     assert "4 AMD GPUs" in box.stoker("plan", "--config", box.write("x.toml", "runners.big.gpus = 4")).out
 
 
-def test_every_mistake_in_the_configuration_is_located(box):
+def test_every_configuration_error_has_a_line_number(box):
     box.write("stoker.toml", "[runners.big]\ngpu = 1\nsudo = 'yes'\n")
     box.steps("- run: x")
     text = box.stoker("plan", status=2).err

@@ -9,7 +9,7 @@ COMMAND = "[health]\ncanary = false\ncommand = 'mark checked'\n"
 
 
 @pytest.fixture(autouse=True)
-def clone(box):
+def untrusted_checkout(box):
     box.trusts = False
     amd_host(box.host, 1)
     box.steps("- run: mark ran", "runs-on: gpu")
@@ -36,12 +36,12 @@ def test_nothing_runs_until_the_file_is_trusted(box, command):
         "health = {canary = false}",
     ],
 )
-def test_each_kind_of_dangerous_key(box, text):
+def test_each_kind_of_dangerous_key_needs_trust(box, text):
     box.write("stoker.toml", text)
     assert "stoker trust" in box.stoker("plan", status=2).err
 
 
-def test_trust_is_of_one_text_in_one_checkout(box):
+def test_trust_covers_one_text_in_one_checkout(box):
     box.write("stoker.toml", COMMAND)
     assert box.stoker("trust", "--json").json["keys"] == ["health.canary", "health.command"]
     box.run()
@@ -56,13 +56,13 @@ def test_trust_is_of_one_text_in_one_checkout(box):
     assert box.marks == ["checked", "ran"]
 
 
-def test_hardware_entries_need_nothing(box):
+def test_hardware_entries_need_no_trust(box):
     box.write("stoker.toml", "[runners.gpu]\ngpus = 1\nvendor = 'amd'\nexclusive = true\n[runners.'cpu-*']\ngpus = 0")
     box.run()
     assert box.marks == ["ran"]
 
 
-def test_a_file_that_the_user_names_needs_nothing(box):
+def test_a_file_given_with_config_needs_no_trust(box):
     box.write("stoker.toml", COMMAND)
     box.run("--config", "stoker.toml")
     assert box.marks == ["checked", "ran"]

@@ -1,4 +1,4 @@
-"""What runner labels ask for. Most are those of public GPU projects, and the expected readings are model-labelled."""
+"""Tests label parsing. Most labels come from public GPU projects, and the expected results are model-labelled."""
 
 import pytest
 
@@ -84,7 +84,7 @@ def test_a_cpu_machine_takes_no_gpu(labels):
 
 
 @pytest.mark.parametrize("labels", GPU_MACHINES)
-def test_what_other_labels_ask_for(labels):
+def test_labels_give_the_expected_gpu_request(labels):
     assert read(labels.split()).need == GPU_MACHINES[labels]
 
 
@@ -98,5 +98,5 @@ def test_what_other_labels_ask_for(labels):
         ("l4", "NVIDIA L40S", False),
     ],
 )
-def test_a_model_is_found_in_the_drivers_name_for_it(label, name, fits):
+def test_a_model_matches_the_name_that_the_driver_reports(label, name, fits):
     assert Gpu("", "nvidia", "sm90", name, "", "").fits(read([label]).need) == fits

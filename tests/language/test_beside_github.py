@@ -1,4 +1,4 @@
-"""Generated expressions, evaluated here and by GitHub's own evaluator. `.ci/setup/language.sh` installs that."""
+"""Compares Stoker's evaluator with GitHub's on generated expressions. `.ci/setup/language.sh` installs GitHub's."""
 
 import json
 import random
@@ -37,9 +37,9 @@ ATOMS = [
 ARITY = {"contains": 2, "startsWith": 2, "endsWith": 2, "format": 3, "join": 2, "toJSON": 1, "fromJSON": 1}
 
 
-def generated(rng, depth):
+def generate_expression(rng, depth):
     def inner():
-        return generated(rng, depth - 1)
+        return generate_expression(rng, depth - 1)
 
     match rng.randrange(7) if depth else 0:
         case 0:
@@ -57,7 +57,7 @@ def generated(rng, depth):
     return rng.choice(["list", "map", f"({inner()})"]) + "".join(steps)
 
 
-def ours(source):
+def evaluate_with_stoker(source):
     try:
         tree = syntax.parse(source)
         for error in syntax.unavailable(tree, CONTEXTS):
@@ -71,9 +71,12 @@ def ours(source):
 @pytest.mark.skipif(not EVALUATOR.exists(), reason="needs GitHub's evaluator; run .ci/setup/language.sh")
 def test_generated_expressions_give_what_github_gives():
     rng = random.Random(1)
-    sources = [generated(rng, rng.randint(1, 3)) for _ in range(5000 * SCALE)]
+    sources = [generate_expression(rng, rng.randint(1, 3)) for _ in range(5000 * SCALE)]
     command = [find_node(24), "-e", SCRIPT, EVALUATOR]
-    theirs = json.loads(subprocess.check_output(command, input=json.dumps([CONTEXTS, sources]).encode()))
-    assert theirs.count("refused") < len(sources) / 4
-    pairs = ((source, ours(source), value) for source, value in zip(sources, theirs, strict=True))
-    assert sorted((one for one in pairs if repr(one[1]) != repr(one[2])), key=lambda one: len(one[0]))[:40] == []
+    github_results = json.loads(subprocess.check_output(command, input=json.dumps([CONTEXTS, sources]).encode()))
+    assert github_results.count("refused") < len(sources) / 4
+    results = (
+        (source, evaluate_with_stoker(source), value) for source, value in zip(sources, github_results, strict=True)
+    )
+    mismatches = [(source, actual, expected) for source, actual, expected in results if repr(actual) != repr(expected)]
+    assert sorted(mismatches, key=lambda mismatch: len(mismatch[0]))[:40] == []

@@ -1,4 +1,4 @@
-"""Damaged input gives a result or a clear refusal, and never a crash."""
+"""Mutated input gives a result or a clear error, and never a crash."""
 
 import json
 import random
@@ -72,7 +72,7 @@ REPORTS = [
     "Backend 1/2: CUDA0\n  ADD(type=f32): OK\n  MUL(m=1): 10 runs - 2.50 us/run - 1 kB/run - 3.00 GB/s\n"
     "  2/2 tests passed\n1/1 backends passed\n",
 ]
-ODD = [
+ODD_TOKENS = [
     *"\n\r\t\0\"'`\\{}[]()<>,:;&*!|#%-=$é²٣\u2028\x85\ufeff",
     "${{",
     "}}",
@@ -81,24 +81,24 @@ ODD = [
     "[]",
     "{}",
 ]
-ODD += ["null", "true", "-1", "0", "1e999", ".nan", "NaN", "9" * 400, "9" * 5000, "*env", r'"\ud800"', "''", ""]
+ODD_TOKENS += ["null", "true", "-1", "0", "1e999", ".nan", "NaN", "9" * 400, "9" * 5000, "*env", r'"\ud800"', "''", ""]
 
 
-def damaged(sample, count):
-    """Each copy has a few words dropped, replaced or repeated."""
+def mutations(sample, count):
+    """Yield copies of the sample, each with a few words dropped, replaced or repeated."""
     rng, words = random.Random(sample), re.findall(r"\$\{\{.*?\}\}|[\w.-]+| +|.", sample, re.S)
     words = [part for word in words for part in (re.findall(r"\w+|.", word, re.S) if rng.random() < 0.4 else [word])]
     places = [place for place, word in enumerate(words) if word.strip(" ")]
     for _ in range(count * SCALE):
         copy = list(words)
         for place in rng.sample(places, rng.randint(1, 2)):
-            copy[place] = rng.choice([rng.choice(ODD), rng.choice(words), copy[place] + rng.choice(ODD)])
+            copy[place] = rng.choice([rng.choice(ODD_TOKENS), rng.choice(words), copy[place] + rng.choice(ODD_TOKENS)])
         yield "".join(copy)
 
 
 def test_workflows_load_plan_and_are_checked():
     loaded = 0
-    for text in damaged(WORKFLOW, 600):
+    for text in mutations(WORKFLOW, 600):
         try:
             workflow = load(Source("w.yml", text), lambda *_: Source("callee.yml", CALLEE))
             problems = review(
@@ -108,12 +108,14 @@ def test_workflows_load_plan_and_are_checked():
             loaded += 1
         except InvalidFileError as error:
             problems = error.problems
-        assert all(one.line >= 1 and one.column >= 1 and one.render().encode() for one in problems), text
+        assert all(problem.line >= 1 and problem.column >= 1 and problem.render().encode() for problem in problems), (
+            text
+        )
     assert loaded > 100
 
 
 def test_patterns():
-    for pattern in damaged(r"release/**/v[0-9a-f]+.x?\*", 1000):
+    for pattern in mutations(r"release/**/v[0-9a-f]+.x?\*", 1000):
         try:
             assert not patterns.matches(f"!{pattern}", "release/v1.*")
         except patterns.PatternError as error:
@@ -121,7 +123,7 @@ def test_patterns():
 
 
 def test_workflow_commands(tmp_path):
-    for text in damaged(COMMANDS, 500):
+    for text in mutations(COMMANDS, 500):
         events = []
         log = StepLog(1, Masker(), events.append, tmp_path)
         LineReader(log, Commands(log, Effects(), False, False).handle).feed(text.encode() + b"\nthe end\n")
@@ -131,7 +133,7 @@ def test_workflow_commands(tmp_path):
 @pytest.mark.parametrize("sample", REPORTS, ids=range(len(REPORTS)))
 def test_reports(sample):
     assert not read(sample).problem
-    for text in damaged(sample, 150):
+    for text in mutations(sample, 150):
         if report := read(text):
             assert len(report.tests) == len(report.outcomes())
-            assert all(abs(one.value) < float("inf") for one in report.measurements), text
+            assert all(abs(measurement.value) < float("inf") for measurement in report.measurements), text

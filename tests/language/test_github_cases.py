@@ -37,7 +37,7 @@ LOWERED_LIMITS = {
 }
 
 
-def outcome(case):
+def evaluate_case(case):
     contexts = case.get("contexts", {})
     try:
         tree = syntax.parse(case["expr"])
@@ -53,7 +53,7 @@ def test_expression_cases():
     cases = [case for file in files for group in json.loads(file.read_text()).values() for case in group]
     wrong = []
     for case in cases:
-        found = outcome(case)
+        found = evaluate_case(case)
         if "err" in case:
             right = isinstance(found, ExpressionError)
         else:

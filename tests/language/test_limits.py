@@ -32,7 +32,7 @@ def with_matrix(**matrix):
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 60 else "",
 )
-def test_a_workflow_past_a_limit(workflow, words):
+def test_a_workflow_past_a_limit_is_refused(workflow, words):
     with pytest.raises(InvalidFileError, match=words):
         review(workflow)
 
@@ -43,6 +43,6 @@ def test_a_file_stops_being_read_after_a_hundred_errors():
     assert len(caught.value.problems) == 100
 
 
-def test_a_line_of_half_commands_is_only_text():
+def test_a_line_of_unfinished_commands_is_plain_text():
     log = StepLog(1, Masker(), lambda _: None)
     assert not Commands(log, Effects(), False, False).handle("##[a " * 200_000)

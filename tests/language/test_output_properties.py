@@ -16,7 +16,7 @@ SECRETS = st.lists(st.text("xyé", min_size=2, max_size=5), min_size=1, max_size
 CUTS = st.lists(st.integers(0, 300), max_size=40)
 
 
-def logged(data, secrets, cuts=()):
+def log_of(data, secrets, cuts=()):
     events = []
     log = output.StepLog(1, Masker(secrets), events.append)
     reader = output.LineReader(log, Commands(log, Effects(), False, False).handle)
@@ -26,24 +26,24 @@ def logged(data, secrets, cuts=()):
     return b"".join(event.lines for event in events if isinstance(event, Log))
 
 
-def printed(draw, secrets, *others):
+def draw_output(draw, secrets, *others):
     return "".join(draw(st.lists(st.sampled_from([*secrets, "x", "y", "-", "€", *others]), max_size=60))).encode()
 
 
 @seeded(150)
 @given(SECRETS, CUTS, st.data())
-def test_chunk_borders_change_nothing(secrets, cuts, data):
-    text = printed(data.draw, secrets, "\n", "\r\n", "\r", "\n::warning::", "\n::add-mask::-€\n")
-    log = logged(text, secrets, cuts)
-    assert log == logged(text, secrets) == logged(text, secrets, range(len(text)))
+def test_the_log_does_not_depend_on_chunk_boundaries(secrets, cuts, data):
+    text = draw_output(data.draw, secrets, "\n", "\r\n", "\r", "\n::warning::", "\n::add-mask::-€\n")
+    log = log_of(text, secrets, cuts)
+    assert log == log_of(text, secrets) == log_of(text, secrets, range(len(text)))
     assert not any(secret.encode() in log for secret in secrets)
 
 
 @seeded(150)
 @given(SECRETS, CUTS, st.data())
 def test_a_line_that_is_split_shows_no_part_of_a_secret(secrets, cuts, data):
-    text = printed(data.draw, secrets)
-    whole = logged(text, secrets)
+    text = draw_output(data.draw, secrets)
+    whole = log_of(text, secrets)
     with patch.object(output, "MAX_LINE", 16):
-        split = logged(text, secrets, cuts)
+        split = log_of(text, secrets, cuts)
     assert split.decode().replace("\n", "").replace("*", "") == whole.decode().strip().replace("*", "")

@@ -1,4 +1,4 @@
-"""What holds for any expression, filter pattern or matrix."""
+"""Properties that hold for any expression, filter pattern or matrix."""
 
 import itertools
 import re
@@ -7,19 +7,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.seeded import seeded
 
-from stoker.checks import unknowns
+from stoker.checks.analysis import symbolic
 from stoker.expressions import syntax, template
 from stoker.expressions.evaluator import Scope, evaluate
 from stoker.expressions.values import ExpressionError, truthy
 from stoker.workflow import matrix, patterns
 
-BINDING = {"||": 1, "&&": 2, "==": 3, "!=": 3, "<": 4, ">=": 4}
+PRECEDENCE = {"||": 1, "&&": 2, "==": 3, "!=": 3, "<": 4, ">=": 4}
 TEXT = st.text("'}{$ aB\n", max_size=6)
 TREES = st.recursive(
     st.sampled_from(["a", "b", "c"]).map(lambda name: ("name", name))
     | (TEXT | st.integers(-9, 9) | st.booleans() | st.none()).map(lambda value: ("literal", value)),
     lambda inner: (
-        st.tuples(st.sampled_from(list(BINDING)), inner, inner)
+        st.tuples(st.sampled_from(list(PRECEDENCE)), inner, inner)
         | st.tuples(st.just("!"), inner)
         | st.tuples(st.just("contains"), inner, inner)
     ),
@@ -28,46 +28,46 @@ TREES = st.recursive(
 VALUES = st.sampled_from([None, True, False, 0, 1, "", "a", "1"])
 
 
-def written(tree, weakest=0, always=False):
-    """With the brackets that precedence needs or, with `always`, all of them."""
+def to_source(tree, min_precedence=0, always=False):
+    """Write a tree as an expression, with the brackets that precedence needs or, with `always`, with all of them."""
     kind, *args = tree
     if kind == "literal" and isinstance(args[0], str):
         return "'" + args[0].replace("'", "''") + "'"
     if kind in ("name", "literal"):
         return "null" if args[0] is None else str(args[0]).lower()
     if kind == "!":
-        return f"!{written(args[0], 5, always)}"
+        return f"!{to_source(args[0], 5, always)}"
     if kind == "contains":
-        return f"CONTAINS({', '.join(written(arg, 0, always) for arg in args)})"
-    text = f"{written(args[0], BINDING[kind], always)} {kind} {written(args[1], BINDING[kind] + 1, always)}"
-    return f"({text})" if always or BINDING[kind] < weakest else text
+        return f"CONTAINS({', '.join(to_source(arg, 0, always) for arg in args)})"
+    text = f"{to_source(args[0], PRECEDENCE[kind], always)} {kind} {to_source(args[1], PRECEDENCE[kind] + 1, always)}"
+    return f"({text})" if always or PRECEDENCE[kind] < min_precedence else text
 
 
-def shape(node):
-    """As a generated tree, in which a chain of operators leans to the left."""
+def to_tree(node):
+    """Convert a parsed expression to the form of a generated tree, in which operators associate to the left."""
     if node.kind in ("name", "literal"):
         return node.kind, node.value
-    tree = node.value or node.kind, *map(shape, node.args[:2])
+    tree = node.value or node.kind, *map(to_tree, node.args[:2])
     for arg in node.args[2:]:
-        tree = node.kind, tree, shape(arg)
+        tree = node.kind, tree, to_tree(arg)
     return tree
 
 
 @seeded(150)
 @given(TREES, st.booleans())
 def test_an_expression_parses_to_the_tree_that_was_written(tree, always):
-    source = written(tree, always=always)
-    assert repr(shape(syntax.parse(source))) == repr(tree)
+    source = to_source(tree, always=always)
+    assert repr(to_tree(syntax.parse(source))) == repr(tree)
     assert template.split(f"}}}} ${{{{ {source} }}}} '") == ("}} ", source, " '")
 
 
 @seeded(150)
 @given(TREES, VALUES, VALUES, VALUES)
-def test_what_is_decided_without_a_value_holds_for_any(tree, a, b, c):
-    node = syntax.parse(written(tree))
+def test_partial_evaluation_agrees_with_full_evaluation(tree, a, b, c):
+    node = syntax.parse(to_source(tree))
     value = evaluate(node, Scope({"a": a, "b": b, "c": c}))
-    assert repr(unknowns.reduce(node, {"a": a, "b": b, "c": c})) == repr(value)
-    assert unknowns.decide(node, {"a": a}) in (None, truthy(value))
+    assert repr(symbolic.evaluate_partially(node, {"a": a, "b": b, "c": c})) == repr(value)
+    assert symbolic.decide_condition(node, {"a": a}) in (None, truthy(value))
 
 
 @seeded(200)
@@ -99,7 +99,8 @@ def test_a_pattern_matches_what_its_regular_expression_does(parts):
 @given(st.lists(st.tuples(st.booleans(), PATTERNS.map("".join)), max_size=4), st.sampled_from(NAMES))
 def test_the_last_matching_pattern_decides(rules, name):
     verdicts = [not negated for negated, pattern in rules if patterns.matches(pattern, name)]
-    assert patterns.selects(["!" * negated + pattern for negated, pattern in rules], name) == any(verdicts[-1:])
+    filters = [f"!{pattern}" if negated else pattern for negated, pattern in rules]
+    assert patterns.selects(filters, name) == any(verdicts[-1:])
 
 
 @seeded(50)
@@ -108,4 +109,4 @@ def test_exclude_removes_exactly_the_legs_that_it_describes(entries):
     every = [dict(zip("xyz", values, strict=True)) for values in itertools.product(range(3), repeat=3)]
     axes = {axis: [0, 1, 2] for axis in "xyz"}
     kept = [leg for leg in every if not any(entry.items() <= leg.items() for entry in entries)]
-    assert [one.values for one in matrix.expand(axes | {"exclude": entries})] == kept
+    assert [combination.values for combination in matrix.expand(axes | {"exclude": entries})] == kept

@@ -1,4 +1,4 @@
-"""What holds for any graph of jobs, whichever order they end in."""
+"""Properties that hold for any graph of jobs, in whichever order they end."""
 
 import json
 from collections import Counter
@@ -29,14 +29,14 @@ def job_tables(draw, may_call):
     return jobs
 
 
-def graph_of(jobs, called):
+def build_graph(jobs, called):
     callee = Source("c.yml", json.dumps({"on": "workflow_call", "jobs": called}))
     workflow = load(Source("w.yml", json.dumps({"on": "push", "jobs": jobs})), lambda *_: callee)
     return Graph(workflow, {"github": {}, "inputs": {}, "vars": {}}, {}, Selection(), {}, lambda *_: "", None)
 
 
 def should_run(node):
-    """From GitHub's rules, with every ancestor and not only the direct needs."""
+    """Apply GitHub's rules for `if`, which consider every ancestor and not only the direct needs."""
     results, queue = set(), list(node.job.needs)
     while queue:
         other = node.instance.nodes[queue.pop()]
@@ -50,7 +50,7 @@ def should_run(node):
 @seeded(150)
 @given(job_tables(True), job_tables(False), st.randoms(use_true_random=True), st.sampled_from([0, 0, 0.15]))
 def test_every_run_ends_and_keeps_its_order_and_limits(jobs, called, random, cancel_chance):
-    graph, seen, waiting, failed = graph_of(jobs, called), Counter(), [], False
+    graph, seen, waiting, failed = build_graph(jobs, called), Counter(), [], False
     while True:
         while graph.decisions:
             decision = graph.decisions.popleft()
@@ -71,13 +71,13 @@ def test_every_run_ends_and_keeps_its_order_and_limits(jobs, called, random, can
             break
         if random.random() < cancel_chance:
             graph.cancel(graph.root, "it was interrupted", force=random.random() < 0.3)
-        elif (next_one := waiting.pop(random.randrange(len(waiting)))).kind == "join":
-            graph.admit(next_one.task)
+        elif (picked := waiting.pop(random.randrange(len(waiting)))).kind == "join":
+            graph.admit(picked.task)
         else:
-            stopped = seen["stop", next_one.task]
+            stopped = seen["stop", picked.task]
             conclusion = "cancelled" if stopped else random.choice(["success", "success", "failure"])
             failed |= conclusion == "failure"
-            graph.finish(next_one.task, Finished(conclusion))
+            graph.finish(picked.task, Finished(conclusion))
 
     assert seen["end", graph.root] == 1
     assert all(count == 1 for (kind, _), count in seen.items() if kind in ("queue", "launch", "end"))

@@ -8,11 +8,13 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent, indent
+from unittest.mock import patch
 
 from stoker.config import trust
 from stoker.errors import StokerError
@@ -20,6 +22,7 @@ from stoker.files import read_text
 
 PATIENCE = int(os.environ.get("STOKER_TESTS_PATIENCE", 90))
 STOKER = [sys.executable, "-m", "stoker"]
+_TRUST_PATCH_LOCK = threading.Lock()
 _FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
 
@@ -139,8 +142,13 @@ class Sandbox:
 
     def _trust(self):
         if self.trusts and (path := self.repo / "stoker.toml").is_file():
-            with suppress(StokerError):  # a file that is not text
-                trust.accept(path, read_text(path), self.home / ".local/state/stoker")
+            records = self.home / ".local/state/stoker/trusted"
+            with (
+                _TRUST_PATCH_LOCK,
+                patch.object(trust, "_records_folder", lambda: records),
+                suppress(StokerError),  # a file that is not text
+            ):
+                trust.accept(path, read_text(path))
 
     def commit(self, message="change", folder=None):
         self.git("add", "-A", folder=folder)

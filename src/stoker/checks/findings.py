@@ -1,4 +1,4 @@
-"""The rules by id, and what they find."""
+"""The id and summary of every rule, and the type of a rule's findings."""
 
 from collections.abc import Iterator
 from typing import TypeAlias
@@ -11,7 +11,7 @@ RULES = {
     "artifact-name-invalid": "An artifact's name holds a character that GitHub refuses",
     "artifact-name-collision": "One run uploads the same artifact name twice",
     "test-failure-ignored": "The job passes when its tests fail",
-    "step-timeout-exceeds-job": "A step's time-out is longer than its job's",
+    "step-timeout-exceeds-job": "A step's timeout is longer than its job's",
     "concurrency-never-shared": "A concurrency group is different in every run",
     "kills-foreign-gpu-processes": "A step kills other jobs' GPU processes",
     "gpu-job-without-timeout": "A hung job would hold its GPUs for six hours",
@@ -24,12 +24,12 @@ RULES = {
     "untrusted-text-in-script": "Text that an outsider writes becomes part of a script",
     "unsupported": "GitHub does this, and Stoker does not",
     "ignored-key": "GitHub ignores this key",
-    "filter-conflict": "A filter and its '-ignore' twin are combined",
+    "filter-conflict": "A filter and its '-ignore' form are combined",
     "unknown-rule": "A comment silences a rule that does not exist",
 }
 LOAD_ERRORS = {
     "syntax": "The file is not a valid workflow or action",
-    "expression": "An expression cannot be parsed, or is not allowed where it stands",
+    "expression": "An expression cannot be parsed, or is not allowed in that place",
     "matrix": "The matrix cannot be expanded",
     "needs": "The jobs' needs cannot be met",
     "call": "A call does not fit the workflow that it calls",
@@ -38,13 +38,15 @@ LOAD_ERRORS = {
 
 
 class Finding(Struct, frozen=True):
+    """What a rule reports: its id, a place in a file, what is wrong there, and how to fix it."""
+
     rule: str
     file: str
     at: Position
     message: str
     hint: str
     within: tuple[str, int] | None = None
-    """A text of the value that begins `at`, and the offset of the place in that text."""
+    """For a more exact place: a piece of the value that begins at `at`, and an offset into that piece."""
 
 
 Findings: TypeAlias = Iterator[Finding]

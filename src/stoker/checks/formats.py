@@ -1,4 +1,4 @@
-"""Findings for other programs: JSON, SARIF 2.1.0, and GitHub's annotations."""
+"""Formats findings for other programs: JSON, SARIF 2.1.0 and GitHub's annotations."""
 
 from pathlib import PurePath
 from urllib.parse import quote
@@ -7,11 +7,11 @@ from stoker import __version__
 from stoker.checks.findings import LOAD_ERRORS, RULES
 from stoker.workflow.problems import Problem
 
-_IN_MESSAGE = {ord(character): f"%{ord(character):02X}" for character in "%\r\n"}
-_IN_PROPERTY = _IN_MESSAGE | {ord(":"): "%3A", ord(","): "%2C"}
+_MESSAGE_ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%\r\n"}
+_PROPERTY_ESCAPES = _MESSAGE_ESCAPES | {ord(":"): "%3A", ord(","): "%2C"}
 
 
-def _sentence(problem: Problem) -> str:
+def _message_with_hint(problem: Problem) -> str:
     return f"{problem.message}\nhint: {problem.hint}" if problem.hint else problem.message
 
 
@@ -21,20 +21,23 @@ def as_json(problems: list[Problem]) -> object:
 
 
 def as_annotation(problem: Problem) -> str:
-    place = f"file={problem.file.translate(_IN_PROPERTY)},line={problem.line},col={problem.column}"
-    return f"::{problem.severity} {place},title={problem.rule}::{_sentence(problem).translate(_IN_MESSAGE)}"
+    place = f"file={problem.file.translate(_PROPERTY_ESCAPES)},line={problem.line},col={problem.column}"
+    return (
+        f"::{problem.severity} {place},title={problem.rule}::{_message_with_hint(problem).translate(_MESSAGE_ESCAPES)}"
+    )
 
 
-def _result(problem: Problem) -> object:
+def _sarif_result(problem: Problem) -> object:
     path = PurePath(problem.file)
+    scheme = "file://" if path.is_absolute() else ""
     location = {
-        "artifactLocation": {"uri": f"{'file://' * path.is_absolute()}{quote(path.as_posix())}"},
+        "artifactLocation": {"uri": f"{scheme}{quote(path.as_posix())}"},
         "region": {"startLine": problem.line, "startColumn": problem.column},
     }
     return {
         "ruleId": problem.rule,
         "level": problem.severity,
-        "message": {"text": _sentence(problem)},
+        "message": {"text": _message_with_hint(problem)},
         "locations": [{"physicalLocation": location}],
     }
 
@@ -48,6 +51,6 @@ def as_sarif(problems: list[Problem]) -> object:
     run = {
         "tool": {"driver": {"name": "Stoker", "version": __version__, "rules": rules}},
         "columnKind": "unicodeCodePoints",
-        "results": list(map(_result, problems)),
+        "results": list(map(_sarif_result, problems)),
     }
     return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}

@@ -1,9 +1,9 @@
-"""Which legs run on GPUs."""
+"""Decides which legs run on GPUs."""
 
 import re
 
-from stoker.checks.sites import Site
-from stoker.checks.unknowns import Unknown, certain, sources
+from stoker.checks.analysis.legs import AnalyzedLeg
+from stoker.checks.analysis.symbolic import Unknown, known_text, sources
 from stoker.config.labels import Need
 from stoker.config.runners import Runner, resolve
 from stoker.config.settings import Settings
@@ -19,45 +19,53 @@ _USES_A_GPU = re.compile(
 
 
 def _labels(value: Value) -> list[str]:
-    """Where the label is one of several, all of them."""
+    """Return the labels of a `runs-on` value. Where a label may be one of several, return them all."""
     if not is_primitive(value):
         return [label for part in (value.values() if isinstance(value, dict) else value) for label in _labels(part)]
     if isinstance(value, Unknown) and value.origins:
         return [source for source in sources(value) if isinstance(source, str) and source]
-    return [label] if (label := certain(value, "*")).strip("*") else []
+    return [label] if (label := known_text(value, "*")).strip("*") else []
 
 
 def _names_only_amd(runner: Runner) -> bool:
-    """Deep in a label, as in `aws-linux-scale-rocm`, AMD or ROCm is as often the owner as the hardware."""
+    """Return whether the only sign of a GPU is the word AMD or ROCm inside a long label.
+
+    There, as in `aws-linux-scale-rocm`, it names the owner as often as the hardware.
+    """
     words = [re.findall(r"[a-z0-9]+", label.lower()) for label in runner.labels]
-    telling = any(len(one) <= 3 and {"amd", "rocm"} & {*one} for one in words)
+    in_short_label = any(len(label_words) <= 3 and {"amd", "rocm"} & {*label_words} for label_words in words)
     vague = runner.need == Need(None, "amd") and not re.search("gpu|radeon|instinct|rdna", str(words))
-    return vague and not telling and not runner.configured_as
+    return vague and not in_short_label and not runner.configured_as
 
 
-def container_options(site: Site) -> str:
-    return certain(site.value(fields(site.job.container).get("options")))
+def container_options(leg: AnalyzedLeg) -> str:
+    return known_text(leg.value(fields(leg.job.container).get("options")))
 
 
 class Hardware:
+    """Resolves the runner of each leg, and caches the results."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._runners: dict[tuple[str, ...], Runner] = {}
 
-    def runner(self, site: Site) -> Runner:
-        labels = tuple(_labels(site.value(site.job.runs_on)))
+    def runner(self, leg: AnalyzedLeg) -> Runner:
+        labels = tuple(_labels(leg.value(leg.job.runs_on)))
         if labels not in self._runners:
             self._runners[labels] = resolve(list(labels), self._settings)
         return self._runners[labels]
 
-    def gpu_runner(self, site: Site) -> str:
-        """Words for the leg's runner, if it has GPUs. Where the label is silent, the job's own use of one decides."""
-        if site.job.call:
+    def gpu_runner(self, leg: AnalyzedLeg) -> str:
+        """Describe the leg's runner if it has GPUs, and otherwise return an empty string.
+
+        If the labels do not say, the leg counts as a GPU job when its scripts or container options use a GPU.
+        """
+        if leg.job.call:
             return ""
-        runner = self.runner(site)
+        runner = self.runner(leg)
         if runner.need.optional or _names_only_amd(runner):
-            scripts = (text(step.does.source) for step in site.job.steps if isinstance(step.does, Script))
-            if not any(map(_USES_A_GPU.search, (container_options(site), *scripts))):
+            scripts = (text(step.does.source) for step in leg.job.steps if isinstance(step.does, Script))
+            if not any(map(_USES_A_GPU.search, (container_options(leg), *scripts))):
                 return ""
         elif runner.need.count == 0:
             return ""

@@ -1,9 +1,9 @@
-"""From what the rules find to the warnings that are shown."""
+"""Turns the findings of the rules into the warnings that are shown."""
 
 from collections.abc import Iterable
 from itertools import chain, islice
 
-from stoker.checks import silence
+from stoker.checks import suppression
 from stoker.checks.findings import Finding, Findings
 from stoker.workflow.model import Workflow
 from stoker.workflow.problems import Problem, Report
@@ -12,7 +12,7 @@ MAX_FINDINGS = 500
 
 
 def _distinct(findings: Iterable[Finding]) -> Findings:
-    """One for each rule and place, however many legs led there."""
+    """Yield one finding for each rule and place, however many legs led there."""
     seen = set()
     for finding in findings:
         if (key := (finding.rule, finding.file, finding.at, finding.within)) not in seen:
@@ -20,7 +20,10 @@ def _distinct(findings: Iterable[Finding]) -> Findings:
             yield finding
 
 
-def warnings_of(sources: dict[str, str], findings: Iterable[Finding], others: Iterable[Problem] = ()) -> list[Problem]:
+def locate_warnings(
+    sources: dict[str, str], findings: Iterable[Finding], others: Iterable[Problem] = ()
+) -> list[Problem]:
+    """Locate the findings in their files, add the `others`, and drop those that a comment silences."""
     reports = {file: Report(file, source) for file, source in sources.items()}
     for finding in islice(_distinct(findings), MAX_FINDINGS):
         report = reports[finding.file]
@@ -29,12 +32,17 @@ def warnings_of(sources: dict[str, str], findings: Iterable[Finding], others: It
     for problem in others:
         reports[problem.file].warnings.append(problem)
     return sorted(
-        one for file, report in reports.items() for one in silence.apply(file, sources[file], report.warnings)
+        warning
+        for file, report in reports.items()
+        for warning in suppression.apply(file, sources[file], report.warnings)
     )
 
 
-def family_warnings(workflow: Workflow, findings: Iterable[Finding]) -> list[Problem]:
-    """With those that need no rule: what GitHub ignores, and what Stoker does not do."""
+def workflow_warnings(workflow: Workflow, findings: Iterable[Finding]) -> list[Problem]:
+    """Return the warnings of a workflow and of those that it calls.
+
+    These include the ones that need no rule: keys that GitHub ignores, and features that Stoker does not support.
+    """
     family = workflow.family()
     message = "'snapshot' is not supported: the job runs, and no image is made"
     unsupported = [
@@ -44,4 +52,4 @@ def family_warnings(workflow: Workflow, findings: Iterable[Finding]) -> list[Pro
         if job.snapshot
     ]
     loading = [problem for member in family for problem in member.warnings]
-    return warnings_of({member.file: member.source for member in family}, chain(unsupported, findings), loading)
+    return locate_warnings({member.file: member.source for member in family}, chain(unsupported, findings), loading)

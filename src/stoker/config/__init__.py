@@ -1,1 +1,1 @@
-"""`stoker.toml`, and what a runner label asks for."""
+"""Reads `stoker.toml`, and works out which hardware a runner label asks for."""

@@ -15,13 +15,16 @@ Replaceable = Literal[
     "astral-sh/setup-uv",
     "styfle/cancel-workflow-action",
 ]
+"""The actions that have a built-in implementation which `real` can turn off."""
 
 
 class Actions(Table, frozen=True):
+    """The `[actions]` table: where actions and Node.js come from, and how much is cached."""
+
     real: tuple[Replaceable, ...] = ()
     """Repositories whose own code runs in place of the built-in action."""
     replace: dict[str, Annotated[str, Meta(pattern=r"^[\w.-]+/[\w.-]+(@[^@\s]+)?$")]] = {}
-    """From `owner/name` or `owner/name@ref` to another such."""
+    """Maps an action, as `owner/name` or `owner/name@ref`, to the one that runs in its place."""
     node_mirror: Annotated[str, Meta(pattern="^(https?://.+)?$")] = "https://nodejs.org/dist"
     cache_size_gb: Annotated[float, Meta(gt=0, le=1e6)] = 10
     cache_days: Annotated[float, Meta(gt=0, le=1e6)] = 7

@@ -11,13 +11,18 @@ DOCKER_HUB = "docker.io"
 
 
 class Containers(Table, frozen=True):
+    """The `[containers]` table: the container engine, the pull policy and image replacements."""
+
     engine: Literal["docker", "podman"] | None = None
     pull: Literal["always", "missing", "never"] = "always"
     socket: bool = True
     images: dict[str, Annotated[str, Meta(pattern=r"^[^\s-]\S*$")]] = {}
 
     def image_for(self, name: str) -> str:
-        """The name itself beats its repository, that a pattern, and a closer pattern a looser one."""
+        """Return the image to use in place of `name`, which is `name` itself if no key of `images` matches.
+
+        The exact name wins over its repository, the repository over a pattern, and a closer pattern over a looser one.
+        """
         full = qualified(name)
         repository = re.sub(r":[^/]*$", "", full.partition("@")[0])
         exact = {qualified(key): value for key, value in self.images.items() if "*" not in key}
@@ -25,12 +30,14 @@ class Containers(Table, frozen=True):
             if spelling in exact:
                 return exact[spelling]
         short = full.removeprefix(f"{DOCKER_HUB}/")
-        matches = [
-            (match.groups(), target)
-            for key, target in self.images.items()
-            for spelling in (full, short, name)
-            if "*" in key and (match := re.fullmatch("(.*)".join(map(re.escape, key.split("*"))), spelling))
-        ]
+        matches = []
+        for key, target in self.images.items():
+            if "*" not in key:
+                continue
+            pattern = "(.*)".join(map(re.escape, key.split("*")))
+            for spelling in (full, short, name):
+                if match := re.fullmatch(pattern, spelling):
+                    matches.append((match.groups(), target))
         parts, target = min(matches, key=lambda found: sum(map(len, found[0])), default=((), name))
         for part in parts:
             target = target.replace("*", part, 1)
@@ -38,7 +45,7 @@ class Containers(Table, frozen=True):
 
 
 def qualified(name: str) -> str:
-    """As Docker reads it: `ubuntu` is `docker.io/library/ubuntu`."""
+    """Expand an image name as Docker does: `ubuntu` becomes `docker.io/library/ubuntu`."""
     first, slash, rest = name.partition("/")
     if not slash or not ("." in first or ":" in first or first == "localhost"):
         first, rest = DOCKER_HUB, name

@@ -10,18 +10,20 @@ from stoker.config.table import Table
 
 
 class Health(Table, frozen=True):
+    """The `[health]` table: how GPUs and disks are checked and monitored."""
+
     canary: bool = True
     command: str = ""
-    """The operator's own check, run by `sh` once for each card."""
+    """The operator's own check, run by `sh` once for each GPU."""
     hip_image: str = ""
-    """Where the AMD canary runs if the host has no ROCm."""
+    """The image in which the AMD canary runs if the host has no ROCm."""
     hip_engine: Literal["docker", "podman"] | None = None
     timeout: Annotated[float, Meta(gt=0, le=86_400)] = 60
-    """For each part of a check, in seconds."""
+    """The time limit for each part of a check, in seconds."""
     min_free_disk_gib: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.25
     sample_interval: Annotated[float, Meta(ge=0.05, le=3600)] = 1
 
     def under(self, containers: Containers) -> Self:
-        """With the canary's image and engine chosen as any container's are."""
+        """Return a copy in which `[containers]` is applied to the canary's image and engine."""
         image = self.hip_image and containers.image_for(self.hip_image)
         return replace(self, hip_image=image, hip_engine=self.hip_engine or containers.engine)

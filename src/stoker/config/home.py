@@ -1,4 +1,4 @@
-"""Keeps what Stoker stores in its home from the machine's other users."""
+"""Keeps the contents of Stoker's home directory private from the machine's other users."""
 
 import os
 import stat
@@ -12,44 +12,53 @@ _FOLDERS = (
     *("agents", "artifacts", "bundles", "caches", "excluded", "hooks", "inbox", "logs", "mirrors", "owners"),
     *("rentals", "repositories", "set-aside", "snapshot-files", "snapshots", "tools", "work"),
 )
-_MADE_PRIVATE = ("control", "engine.pem", "serve", "stoker.db", "stoker.db-shm", "stoker.db-wal", "stoker.lock")
-"""The code that makes these gives them a private mode, which an earlier release did not."""
+_CREATED_PRIVATE = ("control", "engine.pem", "serve", "stoker.db", "stoker.db-shm", "stoker.db-wal", "stoker.lock")
+"""The code that creates these gives them a private mode, which an earlier release did not."""
 _AGENTS_LOG = "agents.log"
-_ENTRIES = (*_FOLDERS, *_MADE_PRIVATE, _AGENTS_LOG, "tidied", "versions")
-_OF_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+_ENTRIES = (*_FOLDERS, *_CREATED_PRIVATE, _AGENTS_LOG, "tidied", "versions")
+_GROUP_AND_OTHER_BITS = stat.S_IRWXG | stat.S_IRWXO
 
 
 def private_home() -> Path:
-    """The home, made and private. Whatever is going to write there asks for it in this way."""
-    make_private(folder := home())
+    """Create the home directory, make it private and return it. Any code that writes there calls this first."""
+    folder = home()
+    make_private(folder)
     return folder
 
 
 def make_private(folder: Path) -> None:
-    """Closes the folder to other users. One that is not Stoker's alone stays open, and Stoker's entries are closed."""
+    """Create the folder if necessary, and remove other users' access to it.
+
+    If the folder is not Stoker's alone, its own mode stays as it is, and only Stoker's entries in it become private.
+    """
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    about = folder.stat()
-    if not about.st_mode & _OF_OTHERS:
+    status = folder.stat()
+    if not status.st_mode & _GROUP_AND_OTHER_BITS:
         return
-    if _is_stokers_alone(folder, about):
-        _close(folder)
-    elif not _is_another_users_store(folder, about):
-        _close_entries(folder)
+    if _is_dedicated_folder(folder, status):
+        _restrict_to_owner(folder)
+    elif not _is_another_users_store(folder, status):
+        _make_entries_private(folder)
 
 
-def _is_stokers_alone(folder: Path, about: os.stat_result) -> bool:
-    if about.st_uid != os.geteuid() or about.st_mode & stat.S_ISVTX or Path.home().resolve().is_relative_to(folder):
+def _is_dedicated_folder(folder: Path, status: os.stat_result) -> bool:
+    """Return whether the folder belongs to this user and holds nothing but Stoker's entries."""
+    if status.st_uid != os.geteuid() or status.st_mode & stat.S_ISVTX or Path.home().resolve().is_relative_to(folder):
         return False
     return all(name in _ENTRIES or name.startswith((".", "stoker.", "lost+found")) for name in os.listdir(folder))
 
 
-def _is_another_users_store(folder: Path, about: os.stat_result) -> bool:
-    """As when root looks at a service's store. Folders made by root would be of no use to the service."""
+def _is_another_users_store(folder: Path, status: os.stat_result) -> bool:
+    """Return whether the folder and its database belong to another user.
+
+    That happens when root looks at a service's store. The service could not use folders that root created there.
+    """
     database = folder / "stoker.db"
-    return about.st_uid != os.geteuid() and database.exists() and database.lstat().st_uid == about.st_uid
+    return status.st_uid != os.geteuid() and database.exists() and database.lstat().st_uid == status.st_uid
 
 
-def _close_entries(folder: Path) -> None:
+def _make_entries_private(folder: Path) -> None:
+    """Make Stoker's entries in a shared folder private, creating the folders and the log that are missing."""
     for name in _FOLDERS:
         with suppress(FileExistsError):
             (folder / name).mkdir(0o700)
@@ -60,9 +69,9 @@ def _close_entries(folder: Path) -> None:
             if path.lstat().st_uid != os.geteuid():
                 message = f"{path} belongs to another user, who could read or change what Stoker keeps there"
                 raise MachineError(message, "set STOKER_HOME to a folder of your own")
-            _close(path)
+            _restrict_to_owner(path)
 
 
-def _close(path: Path) -> None:
-    if (mode := stat.S_IMODE(path.stat().st_mode)) & _OF_OTHERS:
-        path.chmod(mode & ~_OF_OTHERS)
+def _restrict_to_owner(path: Path) -> None:
+    if (mode := stat.S_IMODE(path.stat().st_mode)) & _GROUP_AND_OTHER_BITS:
+        path.chmod(mode & ~_GROUP_AND_OTHER_BITS)

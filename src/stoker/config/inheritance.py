@@ -1,4 +1,4 @@
-"""Which of the service's variables reach its jobs."""
+"""Lists the environment variables that workers and steps inherit from the service."""
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -20,5 +20,6 @@ FOR_WORKERS = (
 
 
 def allowed(variables: Mapping[str, str], patterns: Iterable[str]) -> dict[str, str]:
+    """Return the variables whose names match one of the glob patterns."""
     globs = list(patterns)
     return {name: value for name, value in variables.items() if any(fnmatchcase(name, glob) for glob in globs)}

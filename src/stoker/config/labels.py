@@ -1,4 +1,7 @@
-"""What a runner label asks for. There is no convention, so this reads the spellings that projects use."""
+"""Works out which hardware a runner label asks for.
+
+There is no convention for labels, so this module recognises the spellings that projects use.
+"""
 
 import re
 
@@ -35,9 +38,9 @@ _VENDORS = {
 _NUMBER_WORDS = {"single": 1, "one": 1, "dual": 2, "two": 2, "quad": 4, "four": 4, "eight": 8}
 _PLAUSIBLE_COUNTS = {"1", "2", "3", "4", "6", "8", "16"}
 _UNITS = r"v?cpus?|cores?|gi?b|g|nodes?"
-"""A number before one of these counts something else."""
+"""A number before one of these words does not count GPUs."""
 _VERSION = re.compile(r"(?<![a-z\d])(cuda|rocm|)\d{1,2}(?:\.\d{1,2})+(?![a-z\d])")
-"""No part of a version, as in rocm-6.4-gpu, is a count."""
+"""Matches a version, as in rocm-6.4-gpu, so that no part of it is taken for a count."""
 _DRIVER_VERSIONS = ("latest", "earliest", "testing")
 """NVIDIA's labels have one of these between the model and the count."""
 
@@ -46,13 +49,13 @@ class Need(Struct, frozen=True, omit_defaults=True):
     """The GPUs that a job asks for."""
 
     count: int | None = 0
-    """None means every fitting card of one machine."""
+    """None means every matching GPU of one machine."""
     vendor: str = ""
     arch: str = ""
-    """gfx942 or sm86; an `x` stands for any digit."""
+    """An architecture such as gfx942 or sm86. An `x` stands for any digit."""
     model: str = ""
     optional: bool = False
-    """Nothing was said about hardware, so no GPU at all will do."""
+    """True if the labels say nothing about hardware, so that the job may also run without a GPU."""
 
     def describe(self) -> str:
         if self.count == 0:
@@ -63,16 +66,20 @@ class Need(Struct, frozen=True, omit_defaults=True):
 
 
 class Reading(Struct, frozen=True):
+    """What a job's labels ask for. `os` is empty for Linux, and `cpu` is empty if no architecture is named."""
+
     need: Need
     os: str = ""
     cpu: str = ""
 
 
 def amd_arch(model: str) -> str:
+    """Return the architecture of an AMD model, or an empty string if the model is unknown."""
     return _AMD_ARCH.get(re.sub(r"[^a-z0-9]", "", model.lower()), "")
 
 
-def _words(label: str) -> list[str]:
+def _split_label(label: str) -> list[str]:
+    """Split a label into normalised lower-case words."""
     text = re.sub(r"x86[-_]64", "x64", label.lower())
     text = re.sub(r"(?<![a-z0-9.])(?:(?:no|non|without)[-_ ]|0)gpus?(?![a-z])", "nogpu", text)
     text = re.sub(r"\b(mi|rx|rtx|gtx|sm|strix)[-_ ](?=\d|halo)", r"\1", text)
@@ -81,7 +88,7 @@ def _words(label: str) -> list[str]:
 
 
 def _split_count(word: str) -> list[str]:
-    """Parts a count from the GPU that it is joined to, as in 8xh100 and w7900x2."""
+    """Separate a count from the GPU name that it is joined to, as in 8xh100 and w7900x2."""
     if (match := re.fullmatch(r"(\d{1,2})x(\w+)", word)) and _names_gpu(match[2]):
         return [f"{match[1]}gpu", match[2]]
     if (match := re.fullmatch(r"(\w+)x(\d{1,2})", word)) and _names_gpu(match[1]):
@@ -89,7 +96,8 @@ def _split_count(word: str) -> list[str]:
     return [word]
 
 
-def _card(word: str) -> dict[str, str]:
+def _parse_gpu_word(word: str) -> dict[str, str]:
+    """Return the vendor, and the architecture or model, that a word names. The result is empty if it names no GPU."""
     if re.fullmatch(r"gfx\d[\da-fx]{2,3}", word):
         return {"vendor": "amd", "arch": word}
     if word in _AMD_ARCH:
@@ -102,15 +110,18 @@ def _card(word: str) -> dict[str, str]:
 
 
 def _names_gpu(word: str) -> bool:
-    return word in ("gpu", "gpus") or bool(_card(word))
+    return word in ("gpu", "gpus") or bool(_parse_gpu_word(word))
 
 
 def _names_model(word: str) -> bool:
-    return word == "pvc" or _card(word).keys() > {"vendor"}
+    return word == "pvc" or _parse_gpu_word(word).keys() > {"vendor"}
 
 
-def _count(words: list[str]) -> int | None:
-    """A bare number is a count only beside the GPU. Elsewhere it is a version, a size or the number of a machine."""
+def _find_gpu_count(words: list[str]) -> int | None:
+    """Return the number of GPUs that a label names, if any.
+
+    A bare number is a count only next to the GPU's name. Elsewhere it is a version, a size or the number of a machine.
+    """
     for word in words:
         if match := re.fullmatch(r"(\d{1,3})x?[gt]pus?", word):
             return int(match[1])
@@ -127,37 +138,46 @@ def _count(words: list[str]) -> int | None:
     return None
 
 
-def _need(labels: list[list[str]], is_linux: bool) -> Need:
-    """`labels` holds the words of each label."""
-    every = {word for words in labels for word in words}
-    says_gpu = any(re.fullmatch(r"\d*x?gpus?|multigpu", word) for word in every)
-    card: dict[str, str] = {}
+def _parse_gpu_request(labels: list[list[str]], is_linux: bool) -> Need:
+    """Return the GPUs that a job's labels ask for. `labels` holds the words of each label."""
+    all_words = {word for words in labels for word in words}
+    mentions_gpu = any(re.fullmatch(r"\d*x?gpus?|multigpu", word) for word in all_words)
+    gpu: dict[str, str] = {}
     count = None
     for words in labels:
-        count = count or _count(words)
-        if machine := machine_types.with_gpus(words):
-            says_gpu, count = True, count or machine.count
-            card |= _card(machine.model)
+        count = count or _find_gpu_count(words)
+        if machine := machine_types.find_gpu_machine(words):
+            mentions_gpu, count = True, count or machine.count
+            gpu |= _parse_gpu_word(machine.model)
         for word in words:
-            card |= _card(word)
+            gpu |= _parse_gpu_word(word)
     if count is None and any(map(machine_types.has_one_gpu, labels)):
         count = 1
-    is_vendors_cpu = "cpu" in every or any(map(machine_types.is_a_vendors_cpu_machine, labels))  # amd-linux.jax.cpu
-    if "nogpu" in every or (is_vendors_cpu and not says_gpu and card.keys() <= {"vendor"}):
+    is_vendor_cpu = "cpu" in all_words or any(map(machine_types.is_vendor_cpu_machine, labels))  # amd-linux.jax.cpu
+    if "nogpu" in all_words or (is_vendor_cpu and not mentions_gpu and gpu.keys() <= {"vendor"}):
         return Need(0)
-    if card or says_gpu:
-        return Need(count, card.get("vendor", ""), card.get("arch", ""), card.get("model", ""))
-    if not is_linux or any(map(machine_types.describes_cpus, labels)):
+    if gpu or mentions_gpu:
+        return Need(count, gpu.get("vendor", ""), gpu.get("arch", ""), gpu.get("model", ""))
+    if not is_linux or any(map(machine_types.is_cpu_machine, labels)):
         return Need(0)
     return Need(None, optional=True)
 
 
+def _parse_os(words: set[str]) -> str:
+    if any(re.fullmatch(r"win(dows)?\d*", word) for word in words):
+        return "Windows"
+    return "macOS" if words & {"macos", "mac", "osx", "darwin"} else ""
+
+
+def _parse_cpu(words: set[str]) -> str:
+    if words & {"arm", "arm64", "aarch64"}:
+        return "arm64"
+    return "x64" if words & {"x64", "x86", "amd64"} else ""
+
+
 def read(labels: list[str]) -> Reading:
-    worded = [_words(label) for label in labels]
-    every = {word for words in worded for word in words}
-    if any(re.fullmatch(r"win(dows)?\d*", word) for word in every):
-        os = "Windows"
-    else:
-        os = "macOS" if every & {"macos", "mac", "osx", "darwin"} else ""
-    cpu = "arm64" if every & {"arm", "arm64", "aarch64"} else "x64" if every & {"x64", "x86", "amd64"} else ""
-    return Reading(_need(worded, is_linux=not os), os, cpu)
+    """Return the GPUs, operating system and CPU architecture that a job's labels ask for."""
+    split_labels = [_split_label(label) for label in labels]
+    all_words = {word for words in split_labels for word in words}
+    os = _parse_os(all_words)
+    return Reading(_parse_gpu_request(split_labels, is_linux=not os), os, _parse_cpu(all_words))

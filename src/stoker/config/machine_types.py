@@ -1,4 +1,4 @@
-"""How many GPUs the machine types of clouds and runner fleets have, as far as a label's words name one."""
+"""Recognises the machine types of clouds and runner fleets in a label, and knows which GPUs they have."""
 
 import re
 from itertools import pairwise
@@ -41,7 +41,7 @@ _CPU_MACHINES = (
     r"build only|login",
     r"ubuntu\d*|namespace profile",  # hosted runners
 )
-_CPU_MACHINES_OF_A_VENDOR = (r"(?:aws|azure) \w+ scale", r"\d*xlarge amd")
+_VENDOR_CPU_MACHINES = (r"(?:aws|azure) \w+ scale", r"\d*xlarge amd")
 """A vendor's name in these is that of the fleet's owner, or of the CPU's maker."""
 _SINGLE_GPU_MACHINES = (
     r"^\d+ core ubuntu gpu",  # GitHub's
@@ -51,17 +51,19 @@ _SINGLE_GPU_MACHINES = (
 
 
 class GpuMachine(Struct, frozen=True):
+    """The GPUs of a machine type."""
+
     model: str = ""
-    """NVIDIA's, if the type tells."""
+    """The NVIDIA model, if the machine type determines it."""
     count: int | None = None
 
 
-def _has(words: list[str], *patterns: str) -> bool:
+def _matches_any(words: list[str], *patterns: str) -> bool:
     return any(re.search(rf"\b(?:{pattern})\b", " ".join(words)) for pattern in patterns)
 
 
-def with_gpus(words: list[str]) -> GpuMachine | None:
-    """The type of GPU machine that one label names, if any."""
+def find_gpu_machine(words: list[str]) -> GpuMachine | None:
+    """Return the GPU machine type that one label names, if any."""
     for family, size in pairwise(words):
         if re.fullmatch(_EC2_SIZE, size) and family in _EC2:
             model, counts = _EC2[family]
@@ -78,14 +80,15 @@ def with_gpus(words: list[str]) -> GpuMachine | None:
 
 
 def has_one_gpu(words: list[str]) -> bool:
-    """For a label that names a GPU and no count: whether its fleet means one by that."""
-    return _has(words, *_SINGLE_GPU_MACHINES)
+    """Return whether a label that names a GPU but no count means one GPU in its fleet."""
+    return _matches_any(words, *_SINGLE_GPU_MACHINES)
 
 
-def describes_cpus(words: list[str]) -> bool:
-    """Whether a label names a machine that has no GPU unless some label says so."""
-    return _has(words, *_CPU_MACHINES)
+def is_cpu_machine(words: list[str]) -> bool:
+    """Return whether a label names a machine that has no GPU unless some label says so."""
+    return _matches_any(words, *_CPU_MACHINES)
 
 
-def is_a_vendors_cpu_machine(words: list[str]) -> bool:
-    return _has(words, *_CPU_MACHINES_OF_A_VENDOR)
+def is_vendor_cpu_machine(words: list[str]) -> bool:
+    """Return whether a label names a CPU machine although it contains a GPU vendor's name."""
+    return _matches_any(words, *_VENDOR_CPU_MACHINES)

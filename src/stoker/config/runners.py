@@ -1,38 +1,50 @@
-"""Where a job's labels send it: a configured entry, or else what the labels say."""
+"""Resolves a job's labels to a runner: by a `[runners]` entry if one matches, or else by parsing the labels."""
 
 from fnmatch import fnmatchcase
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from stoker.config import labels as reader
+from stoker.config import labels as label_parser
 from stoker.config.labels import Need
 from stoker.config.settings import RunnerEntry, Settings
 
-_GENERIC = {"self-hosted", "linux", "x64", "arm64"}
+_GENERIC_LABELS = {"self-hosted", "linux", "x64", "arm64"}
 
 
 class Runner(Struct, frozen=True):
+    """The hardware and settings that a job's labels resolve to."""
+
     labels: list[str]
-    need: Need
+    need: Need = field(name="need")
     entry: RunnerEntry
     configured_as: str = ""
+    """The name of the `[runners]` entry that sets the hardware. It is empty if the labels were parsed."""
     os: str = ""
     cpu: str = ""
 
     @property
     def label(self) -> str:
-        """The label that an entry for this job would best be written for."""
-        return next((label for label in reversed(self.labels) if label.lower() not in _GENERIC), self.labels[-1])
+        """The most specific label, which is the best name for a `[runners]` entry for this job."""
+        return next((label for label in reversed(self.labels) if label.lower() not in _GENERIC_LABELS), self.labels[-1])
 
     def describe(self) -> str:
-        source = f'from [runners."{self.configured_as}"]' if self.configured_as else "read from the label"
-        return f"{self.os or self.need.describe()} ({'no hardware is named' if self.need.optional else source})"
+        if self.need.optional:
+            source = "no hardware is named"
+        elif self.configured_as:
+            source = f'from [runners."{self.configured_as}"]'
+        else:
+            source = "read from the label"
+        return f"{self.os or self.need.describe()} ({source})"
 
 
 def entry_name(labels: list[str], settings: Settings) -> str:
-    """An exact name beats a glob, a longer glob a shorter one, and any label a generic one such as `self-hosted`."""
+    """Return the name of the `[runners]` entry that best matches the labels, or an empty string.
+
+    Any label wins over a generic one such as `self-hosted`, an exact name over a glob, and a longer glob over a
+    shorter.
+    """
     ranked = [
-        (name.lower() not in _GENERIC and name != "*", name.lower() == label, len(name), name)
+        (name.lower() not in _GENERIC_LABELS and name != "*", name.lower() == label, len(name), name)
         for name in settings.runners
         for label in map(str.lower, labels)
         if name.lower() == label or fnmatchcase(label, name.lower())
@@ -41,7 +53,8 @@ def entry_name(labels: list[str], settings: Settings) -> str:
 
 
 def need_of(entry: RunnerEntry) -> Need:
-    amd_arch = reader.amd_arch(entry.model or "")
+    """Return the GPUs that a `[runners]` entry asks for."""
+    amd_arch = label_parser.amd_arch(entry.model or "")
     return Need(
         count=entry.gpus if isinstance(entry.gpus, int) else None,
         vendor=entry.vendor or "",
@@ -51,13 +64,14 @@ def need_of(entry: RunnerEntry) -> Need:
 
 
 def resolve(labels: list[str], settings: Settings) -> Runner:
+    """Resolve labels with the `[runners]` entry that matches them best."""
     return configured(labels, entry_name(labels, settings), settings)
 
 
 def configured(labels: list[str], name: str, settings: Settings) -> Runner:
-    """By the entry of that name, if there is one."""
+    """Resolve labels with the entry called `name`, if it exists. If it names no hardware, the labels decide."""
     entry = settings.runners.get(name, RunnerEntry())
     if entry.gpus is None and not (entry.vendor or entry.arch or entry.model):
-        reading = reader.read(labels)
-        return Runner(labels, reading.need, entry, os=reading.os, cpu=reading.cpu)
+        parsed = label_parser.read(labels)
+        return Runner(labels, parsed.need, entry, os=parsed.os, cpu=parsed.cpu)
     return Runner(labels, need_of(entry), entry, name)

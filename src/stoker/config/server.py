@@ -11,12 +11,20 @@ from stoker.config.table import Table
 _Seconds = Annotated[float, Meta(ge=0, le=86_400)]
 _Days = Annotated[float, Meta(ge=0, le=1e6)]
 
-_PRIORITIES = {"pull_request": 20, "pull_request_target": 20, "merge_group": 20, "workflow_dispatch": 20, "schedule": 0}
-_USUAL_PRIORITY = 10
-_POLL = 60
+_EVENT_PRIORITIES = {
+    "pull_request": 20,
+    "pull_request_target": 20,
+    "merge_group": 20,
+    "workflow_dispatch": 20,
+    "schedule": 0,
+}
+_DEFAULT_PRIORITY = 10
+_DEFAULT_POLL_SECONDS = 60
 
 
 class EnvironmentEntry(Table, frozen=True):
+    """The rules for one deployment environment of a repository."""
+
     branches: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     """With neither branches nor tags, any ref may use the environment."""
@@ -25,35 +33,42 @@ class EnvironmentEntry(Table, frozen=True):
 
 
 class RepoEntry(Table, frozen=True):
+    """A `[repos."OWNER/NAME"]` table: one repository that the service runs workflows for."""
+
     url: str = ""
     webhook_secret_env: str = ""
     poll: _Seconds | None = None
     public: bool = False
-    """Anyone who reaches the service may read its runs."""
+    """Whether anyone who can reach the service may read the repository's runs."""
     workflows: tuple[str, ...] | None = None
-    """Globs over the names of the files that run here."""
+    """Globs that select the workflow files which run here. None selects all."""
     vars: dict[str, str] = {}
     priorities: dict[str, int] = {}
-    """By a workflow's file name or by event. Higher goes first."""
+    """Queue priorities, by workflow file name or by event. A higher one runs first."""
     environments: dict[str, EnvironmentEntry] = {}
 
     @property
     def poll_seconds(self) -> float:
-        """0 if the repository is not polled."""
+        """The polling interval, or 0 if the repository is not polled."""
         if self.poll is None:
-            return 0 if self.webhook_secret_env else _POLL
+            return 0 if self.webhook_secret_env else _DEFAULT_POLL_SECONDS
         return self.poll
 
     def selects(self, file: str) -> bool:
+        """Return whether a workflow file runs here. A glob without a slash is matched against the file's name."""
+        if self.workflows is None:
+            return True
         name = os.path.basename(file)
-        return self.workflows is None or any(fnmatchcase(file if "/" in one else name, one) for one in self.workflows)
+        return any(fnmatchcase(file if "/" in glob else name, glob) for glob in self.workflows)
 
     def priority(self, file: str, event: str) -> int:
-        known = _PRIORITIES | self.priorities
-        return known.get(os.path.basename(file), known.get(event, _USUAL_PRIORITY))
+        known = _EVENT_PRIORITIES | self.priorities
+        return known.get(os.path.basename(file), known.get(event, _DEFAULT_PRIORITY))
 
 
 class Server(Table, frozen=True):
+    """The `[server]` table: the settings of `stoker serve`."""
+
     listen: str = "127.0.0.1:8470"
     url: str = ""
     """The address at which people reach the pages, if not the one that is listened on."""

@@ -1,4 +1,4 @@
-"""The keys of `stoker.toml`."""
+"""The whole of `stoker.toml`, and its `[runners.LABEL]` tables."""
 
 from typing import Annotated, Literal
 
@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from stoker.config.actions import Actions
 from stoker.config.containers import Containers
-from stoker.config.github import GitHub
+from stoker.config.github import GitConfig, GitHub
 from stoker.config.health import Health
 from stoker.config.server import RepoEntry, Server
 from stoker.config.slurm import SlurmEntry
@@ -19,6 +19,8 @@ _Seconds = Annotated[float, Meta(ge=0, le=86_400)]
 
 
 class RunnerEntry(Table, frozen=True):
+    """A `[runners.LABEL]` table: the hardware, pool and limits of the jobs that have a label."""
+
     gpus: Annotated[int, Meta(ge=0)] | Literal["all"] | None = None
     vendor: Literal["nvidia", "amd"] | None = None
     arch: str | None = None
@@ -33,27 +35,24 @@ class RunnerEntry(Table, frozen=True):
     retry_lost: bool | None = None
     sbatch: tuple[str, ...] = ()
     forks: bool | str = False
-    """Under `serve`, it takes the jobs of approved pull requests from forks; or the name of the entry that does."""
-
-
-class Git(Table, frozen=True):
-    host: str = "https://github.com"
-    stall_timeout: Annotated[float, Meta(ge=1, le=86_400)] = 30
-    """Seconds after which a fetch that receives nothing is given up."""
+    """Whether this entry takes the jobs of approved fork pull requests under `serve`, or the name of one that does."""
 
 
 class Settings(Table, frozen=True):
+    """The merged configuration, with one field for each top-level table."""
+
     runners: dict[str, RunnerEntry] = {}
     pools: dict[str, SlurmEntry | SshEntry | VastEntry] = {}
     repos: dict[str, RepoEntry] = {}
     server: Server = Server()
     github: GitHub = GitHub()
-    git: Git = Git()
+    git: GitConfig = GitConfig()
     actions: Actions = Actions()
     containers: Containers = Containers()
     health: Health = Health()
     verdicts: Verdicts = Verdicts()
 
     def url_of(self, repository: str) -> str:
+        """Return the URL from which `owner/name` is fetched."""
         entry = next((entry for name, entry in self.repos.items() if name.lower() == repository.lower()), None)
         return entry.url if entry and entry.url else f"{self.git.host.rstrip('/')}/{repository}"

@@ -10,10 +10,12 @@ _Destination = Annotated[str, Meta(pattern=r"^[\w\[][\w.@:%+/\[\]-]*\Z", max_len
 
 
 class SshEntry(PoolEntry, frozen=True, kw_only=True, tag="ssh"):
+    """A pool that runs jobs on a fixed list of hosts over SSH."""
+
     hosts: Annotated[tuple[_Destination, ...], Meta(min_length=1, max_length=100)]
-    """As `ssh` takes them, or HOST:PORT."""
+    """The destinations, as `ssh` takes them or as HOST:PORT."""
     options: tuple[OneLine, ...] = ()
-    """More arguments for `ssh`."""
+    """Extra arguments for `ssh`."""
     python: OneLine = ""
     folder: OneLine = ""
     """STOKER_HOME on the hosts."""

@@ -1,7 +1,7 @@
-"""What every table of `stoker.toml` has in common."""
+"""The base class of every table in `stoker.toml`."""
 
 from msgspec import Struct
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    pass
+    """A table of `stoker.toml`. Unknown keys are errors."""

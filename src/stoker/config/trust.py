@@ -1,7 +1,7 @@
-"""Which checkouts' own `stoker.toml` the user has accepted.
+"""Records which checkouts' own `stoker.toml` the user has accepted.
 
-That file comes with a clone, so anybody may have written it. Until it is accepted it may only describe hardware. The
-acceptance is of one text at one path, and is kept in the user's state folder, where no repository can put it.
+That file comes with a clone, so anybody may have written it. Until it is accepted it may only describe hardware. An
+acceptance covers one text at one path, and is kept in the user's state folder, where no repository can put it.
 """
 
 import os
@@ -19,12 +19,13 @@ _HARMLESS = frozenset([("verdicts", "min_change")])
 _MAX_LISTED = 5
 
 
-def _keys(table: Mapping[str, Any], above: Key = ()) -> Iterator[Key]:
+def _leaf_keys(table: Mapping[str, Any], prefix: Key = ()) -> Iterator[Key]:
+    """Yield the full path of every key that holds a value."""
     for name, value in table.items():
         if isinstance(value, dict):
-            yield from _keys(value, (*above, name))
+            yield from _leaf_keys(value, (*prefix, name))
         else:
-            yield (*above, name)
+            yield (*prefix, name)
 
 
 def _is_harmless(key: Key) -> bool:
@@ -32,11 +33,11 @@ def _is_harmless(key: Key) -> bool:
 
 
 def guarded_keys(table: Mapping[str, Any]) -> list[Key]:
-    """The keys of a file that need trust."""
-    return [key for key in _keys(table) if not _is_harmless(key)]
+    """Return the keys of a file that take effect only if the file is trusted."""
+    return [key for key in _leaf_keys(table) if not _is_harmless(key)]
 
 
-def listing(keys: list[Key]) -> str:
+def format_keys(keys: list[Key]) -> str:
     names = ", ".join(".".join(key) for key in keys[:_MAX_LISTED])
     return f"{names} and {len(keys) - _MAX_LISTED} more" if len(keys) > _MAX_LISTED else names
 
@@ -47,24 +48,30 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _record(path: Path, state_folder: Path | None = None) -> Path:
-    checkout = os.fsencode(path.parent.resolve())
-    return (state_folder or platformdirs.user_state_path("stoker")) / "trusted" / _digest(checkout)
+def _records_folder() -> Path:
+    return platformdirs.user_state_path("stoker") / "trusted"
+
+
+def _record_path(path: Path) -> Path:
+    """Return the file that holds the digest of the text accepted for this checkout."""
+    return _records_folder() / _digest(os.fsencode(path.parent.resolve()))
 
 
 def is_trusted(path: Path, text: str) -> bool:
-    record = _record(path)
+    record = _record_path(path)
     return record.is_file() and record.read_bytes() == _digest(text.encode()).encode()
 
 
-def accept(path: Path, text: str, state_folder: Path | None = None) -> None:
-    if not (record := _record(path, state_folder)).is_file() or record.read_text() != _digest(text.encode()):
+def accept(path: Path, text: str) -> None:
+    """Trust this text at this path, in place of any text that was accepted before."""
+    if not is_trusted(path, text):
+        record = _record_path(path)
         record.parent.mkdir(0o700, parents=True, exist_ok=True)
         record.write_text(_digest(text.encode()))
 
 
 def revoke(path: Path) -> bool:
-    """Returns whether any text had been accepted at that path."""
-    was_accepted = _record(path).exists()
-    _record(path).unlink(missing_ok=True)
+    """Stop trusting the file. Return True if any text had been accepted at that path."""
+    was_accepted = _record_path(path).exists()
+    _record_path(path).unlink(missing_ok=True)
     return was_accepted

@@ -8,7 +8,9 @@ from stoker.config.table import Table
 
 
 class Verdicts(Table, frozen=True):
+    """The `[verdicts]` table: automatic quarantine, and the threshold for benchmark changes."""
+
     quarantine: bool = False
-    """Take a machine's or board's cards out of service when a failed job is put down to it."""
+    """Whether to quarantine the GPUs of a machine, or a physical GPU, when a job's failure is attributed to it."""
     min_change: Annotated[float, Meta(ge=0, le=1000)] = 2.0
-    """The least change in a benchmark that is reported, in percent."""
+    """The smallest change in a benchmark that is reported, in percent."""

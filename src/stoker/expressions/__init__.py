@@ -1,1 +1,1 @@
-"""The `${{ }}` language. No I/O."""
+"""The `${{ }}` expression language: its parser, evaluator and functions. This package does no I/O."""

@@ -1,4 +1,4 @@
-"""Syntax trees to values."""
+"""Evaluates the syntax tree of an expression."""
 
 import math
 import operator
@@ -11,72 +11,76 @@ from stoker.expressions.syntax import Expr
 from stoker.expressions.values import (
     ExpressionError,
     Value,
-    comparable,
     equal,
     find_key,
     is_primitive,
+    to_comparable,
     to_number,
     to_text,
     truthy,
 )
 
-MAX_INTERMEDIATE = 1024 * 1024
+MAX_ARGUMENT_BYTES = 1024 * 1024
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 class NotYetKnown(Exception):  # noqa: N818 - not a fault
-    """An expression read a `Pending` value."""
+    """Raised when an expression reads a `Pending` value."""
 
 
 class Pending(Struct, frozen=True):
-    """Stands in a context for what only a run can tell."""
+    """A placeholder in a context for a value that is known only during a run. `what` describes the value."""
 
     what: str
 
 
 class Scope(Struct, frozen=True):
-    """What an expression can see: contexts, and the functions that depend on a run."""
+    """The contexts that an expression can read, and the functions whose results depend on the run."""
 
     contexts: dict[str, Value]
     functions: Mapping[str, Callable[..., Value]] = {}
 
     def adding(self, **contexts: Value) -> "Scope":
+        """Return a copy of this scope with more contexts."""
         return Scope(self.contexts | contexts, self.functions)
 
 
 class _Filtered(list[Value]):
-    """The result of `.*`: a further index applies to each element."""
+    """The result of the `.*` filter. A further index applies to each of its elements."""
 
 
-def _known(value: Value) -> Value:
+def _require_known(value: Value) -> Value:
     if isinstance(value, Pending):
         raise NotYetKnown(value.what)
     return value
 
 
-def _wholly_known(value: Value) -> Value:
-    if not is_primitive(_known(value)):
+def _require_deeply_known(value: Value) -> Value:
+    """Return the value, or raise if it or anything nested in it is `Pending`."""
+    if not is_primitive(_require_known(value)):
         for child in _children(value):
-            _wholly_known(child)
+            _require_deeply_known(child)
     return value
 
 
 def _children(value: Value) -> list[Value]:
-    return list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else []
 
 
 def _select(value: Value, key: Value) -> list[Value]:
-    """The element at `key`, or no element."""
+    """Return a list that holds the element at `key`, or an empty list if there is none."""
     if isinstance(value, dict) and is_primitive(key):
         if (found := find_key(value, to_text(key))) is not None:
-            return [_known(value[found])]
+            return [_require_known(value[found])]
     elif isinstance(value, list) and 0 <= (number := to_number(key)) < len(value):
-        return [_known(value[math.floor(number)])]
+        return [_require_known(value[math.floor(number)])]
     return []
 
 
-def _call(node: Expr, scope: Scope) -> Value:
+def _evaluate_call(node: Expr, scope: Scope) -> Value:
     if node.value == "case":
         for test, result in zip(node.args[:-1:2], node.args[1::2], strict=True):
             chosen = _evaluate(test, scope)
@@ -86,12 +90,14 @@ def _call(node: Expr, scope: Scope) -> Value:
                 return _evaluate(result, scope)
         return _evaluate(node.args[-1], scope)
     function = FUNCTIONS.get(node.value) or scope.functions[node.value]
-    values, held = [], 0
+    values, computed_bytes = [], 0
     for arg in node.args:
-        values.append(value := evaluate(arg, scope))
-        held += 2 * len(value) if arg.kind == "call" and isinstance(value, str) else 0  # GitHub counts UTF-16 bytes
-        if held > MAX_INTERMEDIATE:
-            raise ExpressionError(f"{node.value}() is given more than {MAX_INTERMEDIATE >> 20} MiB of computed text")
+        value = evaluate(arg, scope)
+        values.append(value)
+        if arg.kind == "call" and isinstance(value, str):
+            computed_bytes += 2 * len(value)  # GitHub counts UTF-16 bytes
+        if computed_bytes > MAX_ARGUMENT_BYTES:
+            raise ExpressionError(f"{node.value}() is given more than {MAX_ARGUMENT_BYTES >> 20} MiB of computed text")
     return function(*values)
 
 
@@ -109,9 +115,9 @@ def _evaluate(node: Expr, scope: Scope) -> Value:
         case "filter":
             base = _evaluate(node.args[0], scope)
             parents = base if isinstance(base, _Filtered) else [base]
-            return _Filtered(_known(child) for parent in parents for child in _children(parent))
+            return _Filtered(_require_known(child) for parent in parents for child in _children(parent))
         case "call":
-            return _call(node, scope)
+            return _evaluate_call(node, scope)
         case "!":
             return not truthy(_evaluate(node.args[0], scope))
         case "&&" | "||":
@@ -123,26 +129,27 @@ def _evaluate(node: Expr, scope: Scope) -> Value:
     left, right = (_evaluate(arg, scope) for arg in node.args)
     if node.kind in ("==", "!="):
         return equal(left, right) == (node.kind == "==")
-    return (node.kind in ("<=", ">=") and equal(left, right)) or _ORDERINGS[node.kind](*comparable(left, right))
+    return (node.kind in ("<=", ">=") and equal(left, right)) or _ORDERINGS[node.kind](*to_comparable(left, right))
 
 
 def evaluate(node: Expr, scope: Scope) -> Value:
-    value = _wholly_known(_evaluate(node, scope))
+    """Return the value of an expression. Raise if any part of the result is still `Pending`."""
+    value = _require_deeply_known(_evaluate(node, scope))
     return list(value) if isinstance(value, _Filtered) else value
 
 
-def decide(node: Expr, scope: Scope) -> bool | None:
-    """Whether a condition holds, or None if that hangs on a `Pending` value."""
+def evaluate_condition(node: Expr, scope: Scope) -> bool | None:
+    """Return whether a condition is true, or None if that depends on a `Pending` value."""
     if node.kind in ("&&", "||"):
-        decisive, open_ended = node.kind == "||", False
+        decisive, has_unknown = node.kind == "||", False
         for arg in node.args:
-            answer = decide(arg, scope)
+            answer = evaluate_condition(arg, scope)
             if answer is decisive:
                 return decisive
-            open_ended |= answer is None
-        return None if open_ended else not decisive
+            has_unknown |= answer is None
+        return None if has_unknown else not decisive
     if node.kind == "!":
-        answer = decide(node.args[0], scope)
+        answer = evaluate_condition(node.args[0], scope)
         return None if answer is None else not answer
     try:
         return truthy(_evaluate(node, scope))

@@ -1,10 +1,10 @@
-"""The functions that need nothing but their arguments."""
+"""The expression functions whose results depend only on their arguments."""
 
 import json
 import re
 from collections.abc import Callable
 
-from stoker.expressions.values import ExpressionError, Value, equal, fold, is_primitive, tidy, to_text
+from stoker.expressions.values import ExpressionError, Value, equal, fold_case, is_primitive, normalize_number, to_text
 
 MAX_RESULT = 10 * 1024 * 1024
 MAX_JSON_DEPTH = 100
@@ -14,14 +14,17 @@ _ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", r
 
 
 def _concatenate(parts: list[str], separator: str = "") -> str:
+    """Join strings, unless the result would exceed GitHub's size limit."""
     if 2 * (sum(map(len, parts)) + len(separator) * len(parts)) > MAX_RESULT:  # GitHub counts UTF-16 bytes
         raise ExpressionError(f"the result is larger than {MAX_RESULT >> 20} MiB")
     return separator.join(parts)
 
 
-def _on_text(test: Callable[[str, str], bool]) -> Callable[[Value, Value], bool]:
+def _text_predicate(test: Callable[[str, str], bool]) -> Callable[[Value, Value], bool]:
+    """Turn a test on two strings into an expression function that ignores case."""
+
     def apply(left: Value, right: Value) -> bool:
-        return is_primitive(left) and is_primitive(right) and test(fold(to_text(left)), fold(to_text(right)))
+        return is_primitive(left) and is_primitive(right) and test(fold_case(to_text(left)), fold_case(to_text(right)))
 
     return apply
 
@@ -29,7 +32,7 @@ def _on_text(test: Callable[[str, str], bool]) -> Callable[[Value, Value], bool]
 def _contains(within: Value, item: Value) -> bool:
     if isinstance(within, list):
         return any(equal(element, item) for element in within)
-    return _on_text(str.__contains__)(within, item)
+    return _text_predicate(str.__contains__)(within, item)
 
 
 def _format(template: Value, *args: Value) -> str:
@@ -54,6 +57,7 @@ def _join(items: Value, separator: Value = ",") -> str:
 
 
 def to_json(value: Value, indent: str = "") -> str:
+    """Format a value as GitHub's `toJSON()` does."""
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
     if is_primitive(value):
@@ -67,30 +71,32 @@ def to_json(value: Value, indent: str = "") -> str:
     return f"{opening}\n{body}\n{indent}{closing}" if rows else opening + closing
 
 
-def _deeper_than(value: Value, levels: int) -> bool:
+def _is_deeper_than(value: Value, levels: int) -> bool:
     if is_primitive(value):
         return False
-    return levels == 0 or any(
-        _deeper_than(v, levels - 1) for v in (value.values() if isinstance(value, dict) else value)
-    )
+    children = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper_than(child, levels - 1) for child in children)
 
 
-def _whole(escape: re.Match[str]) -> str:
-    """Half of a surrogate pair is no text, and could be neither stored nor sent."""
+def _replace_lone_surrogate(escape: re.Match[str]) -> str:
+    """Replace the escape of a lone surrogate, which is not valid text and could be neither stored nor sent."""
     return r"\ufffd" if escape[1] else escape[0]
 
 
 def from_json(source: Value) -> Value:
+    """Parse JSON as GitHub's `fromJSON()` does."""
     text = to_text(source)
     if not text.strip():
         raise ExpressionError("fromJSON() was given an empty string", hint="is the output or variable set?")
 
-    def number(digits: str) -> float:
-        return tidy(float(digits))
+    def parse_number(digits: str) -> float:
+        return normalize_number(float(digits))
 
     try:
-        value = json.loads(_ESCAPE.sub(_whole, text), parse_int=number, parse_float=number, strict=False)
-        if _deeper_than(value, MAX_JSON_DEPTH):
+        value = json.loads(
+            _ESCAPE.sub(_replace_lone_surrogate, text), parse_int=parse_number, parse_float=parse_number, strict=False
+        )
+        if _is_deeper_than(value, MAX_JSON_DEPTH):
             raise RecursionError
     except json.JSONDecodeError as error:
         raise ExpressionError(f"invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
@@ -101,10 +107,10 @@ def from_json(source: Value) -> Value:
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "contains": _contains,
-    "endsWith": _on_text(str.endswith),
+    "endsWith": _text_predicate(str.endswith),
     "format": _format,
     "fromJSON": from_json,
     "join": _join,
-    "startsWith": _on_text(str.startswith),
+    "startsWith": _text_predicate(str.startswith),
     "toJSON": to_json,
 }

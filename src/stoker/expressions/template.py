@@ -1,4 +1,4 @@
-"""Text with `${{ }}` in it."""
+"""Splits and renders templates: strings that contain `${{ }}` expressions."""
 
 import re
 from functools import lru_cache
@@ -13,7 +13,7 @@ _BODY = re.compile(r"((?>(?:[^'}]+|'[^']*'|\}(?!\}))*))\}\}")
 
 @lru_cache(maxsize=4096)
 def split(text: str) -> tuple[str, ...]:
-    """Plain text at the even places, expressions at the odd ones."""
+    """Split a template into parts, with plain text at the even indexes and expressions at the odd ones."""
     if len(text) > MAX_LENGTH:
         message = f"text that holds an expression is limited to {MAX_LENGTH:,} characters"
         raise ExpressionError(message, hint="move the script to a file, or pass the value through 'env'")
@@ -31,20 +31,23 @@ def split(text: str) -> tuple[str, ...]:
 
 
 def sole_expression(text: str) -> str | None:
-    """The expression, if `text` is one `${{ }}` and nothing else."""
+    """Return the expression if `text` is exactly one `${{ }}`, and None otherwise."""
     parts = split(text)
     return parts[1] if len(parts) == 3 and not parts[0] and not parts[2] else None
 
 
 def render(text: str, scope: Scope) -> Value:
-    """A sole expression keeps its type; anything else is text."""
+    """Evaluate a template. A single expression keeps its type; anything else becomes a string."""
     if (source := sole_expression(text)) is not None:
         return evaluate(parse(source), scope)
     return "".join(to_text(evaluate(parse(part), scope)) if i % 2 else part for i, part in enumerate(split(text)))
 
 
 def as_expression(text: str) -> str:
-    """The source of an `if`, where `${{ }}` is optional and any text around it makes a string."""
+    """Convert the value of an `if` to one expression.
+
+    `${{ }}` is optional there, and any text around it makes the result a string.
+    """
     if "${{" not in text:
         return text.strip()
     if (source := sole_expression(text)) is not None:

@@ -25,8 +25,8 @@ class ExactKeys(dict[str, Value]):
     """An object whose keys are case-sensitive, as the `env` context is on Linux."""
 
 
-def tidy(number: float) -> float:
-    """Hold whole numbers as int, so that they reach JSON without a fraction."""
+def normalize_number(number: float) -> float:
+    """Return a whole number as an int, so that it is written to JSON without a fraction."""
     return int(number) if number.is_integer() and abs(number) < 1e15 else number
 
 
@@ -35,12 +35,14 @@ def is_primitive(value: Value) -> bool:
 
 
 def truthy(value: Value) -> bool:
+    """Return whether a value counts as true. Unlike in Python, NaN is false and an empty list or object is true."""
     if isinstance(value, float):
         return value != 0 and not math.isnan(value)
     return bool(value) or not is_primitive(value)
 
 
 def to_number(value: Value) -> float:
+    """Convert a value to a number by GitHub's rules. A value that cannot be converted gives NaN."""
     if isinstance(value, str):
         text = value.strip()
         if _DECIMAL.fullmatch(text):
@@ -54,6 +56,7 @@ def to_number(value: Value) -> float:
 
 
 def to_text(value: Value) -> str:
+    """Convert a value to a string by GitHub's rules."""
     if isinstance(value, str):
         return value
     if value is None:
@@ -66,32 +69,33 @@ def to_text(value: Value) -> str:
     return "Array" if isinstance(value, list) else "Object"
 
 
-def fold(text: str) -> str:
+def fold_case(text: str) -> str:
     """Upper-case one character at a time, as .NET's ordinal comparison does: ß stays ß."""
     if text.isascii():
         return text.upper()
     return "".join(c if len(c.upper()) > 1 or c == "\u0131" else c.upper() for c in text)
 
 
-def comparable(left: Value, right: Value) -> tuple[Any, Any]:
-    """Two strings compare without case; any other pair compares as numbers."""
+def to_comparable(left: Value, right: Value) -> tuple[Any, Any]:
+    """Convert two values for comparison. Two strings compare without case; any other pair compares as numbers."""
     if isinstance(left, str) and isinstance(right, str):
-        return fold(left), fold(right)
+        return fold_case(left), fold_case(right)
     return to_number(left), to_number(right)
 
 
 def equal(left: Value, right: Value) -> bool:
+    """Compare as `==` does. A list or an object equals only itself."""
     if not is_primitive(left):
         return left is right
-    left, right = comparable(left, right)
+    left, right = to_comparable(left, right)
     return bool(left == right)
 
 
 def find_key(mapping: dict[str, Value], name: str) -> str | None:
-    """The key of `mapping` that `name` selects."""
+    """Return the key of `mapping` that matches `name`, or None. Case is ignored, except in `ExactKeys`."""
     if name in mapping:
         return name
     if isinstance(mapping, ExactKeys):
         return None
-    wanted = fold(name)
-    return next((key for key in mapping if fold(key) == wanted), None)
+    wanted = fold_case(name)
+    return next((key for key in mapping if fold_case(key) == wanted), None)

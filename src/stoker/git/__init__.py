@@ -1,1 +1,1 @@
-"""Snapshots, mirrors and diffs, through the `git` command."""
+"""Snapshots, mirrors, clones and diffs, all made with the `git` command."""

@@ -1,4 +1,4 @@
-"""Lets one thread end what another is waiting for: a git that talks to a remote, or a lock that such a git holds."""
+"""Lets one thread cancel what another is waiting for: a git that talks to a remote, or a lock that such a git holds."""
 
 import subprocess
 import threading
@@ -12,19 +12,19 @@ from stoker.git.processes import terminate
 Result = TypeVar("Result")
 
 
-class AbandonedError(Exception):
-    """Nobody waits for the result any more. It is no GitError, since it says nothing about the remote."""
+class GitCancelledError(Exception):
+    """The work was cancelled. This is not a GitError, since it says nothing about the remote."""
 
 
 class Cancellation:
-    """Belongs to one piece of work in one thread."""
+    """Cancels the git commands of one piece of work, which runs in one thread."""
 
     def __init__(self) -> None:
         self._cancelled = threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
 
     def run(self, work: Callable[[], Result]) -> Result:
-        """Calls `work`, for which this is the `current` one."""
+        """Call `work`, with this object as the thread's current cancellation."""
         token = _current.set(self)
         try:
             return work()
@@ -32,21 +32,22 @@ class Cancellation:
             _current.reset(token)
 
     def cancel(self) -> None:
-        """git is signalled before this returns, so the program may exit at once."""
+        """Cancel the work. git is signalled before this returns, so the program may exit at once."""
         self._cancelled.set()
         if process := self._process:
             terminate(process)
 
-    def check(self, seconds: float = 0) -> None:
-        """Raises if the work is cancelled now, or within so many seconds."""
+    def raise_if_cancelled(self, seconds: float = 0) -> None:
+        """Wait up to `seconds`, and raise as soon as the work is cancelled."""
         if self._cancelled.wait(seconds):
-            raise AbandonedError
+            raise GitCancelledError
 
     @contextmanager
-    def covering(self, process: "subprocess.Popen[bytes]") -> Iterator[None]:
+    def track(self, process: "subprocess.Popen[bytes]") -> Iterator[None]:
+        """Within the block, make a cancellation terminate this process."""
         self._process = process
         try:
-            self.check()
+            self.raise_if_cancelled()
             yield
         finally:
             self._process = None
@@ -56,5 +57,5 @@ _current: ContextVar[Cancellation] = ContextVar("cancellation")
 
 
 def current() -> Cancellation:
-    """That of the work in this thread. Work that was given none cannot be cancelled."""
+    """Return the cancellation of this thread's work. Work that was given none cannot be cancelled."""
     return _current.get(None) or Cancellation()

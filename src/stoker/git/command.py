@@ -1,4 +1,4 @@
-"""Calls `git`."""
+"""Runs the `git` command."""
 
 import os
 import subprocess
@@ -16,11 +16,15 @@ LOCATING_VARIABLES = frozenset(
 
 
 class GitError(StokerError):
-    pass
+    """A git command failed. `stderr` holds what git itself printed, if it ran."""
+
+    def __init__(self, message: str, hint: str = "", stderr: str = "") -> None:
+        super().__init__(message, hint)
+        self.stderr = stderr
 
 
 class Git:
-    """git, run in one folder."""
+    """Runs git commands in one folder. Call the object with a command's arguments to get its output as text."""
 
     def __init__(self, folder: Path, env: Mapping[str, str] = {}, options: tuple[str, ...] = ()) -> None:
         self.folder = folder
@@ -31,11 +35,11 @@ class Git:
 
     @property
     def config_count(self) -> int:
-        """How many settings its environment carries."""
+        """The number of git settings in the environment."""
         return int(self._env.get("GIT_CONFIG_COUNT") or 0)
 
     def configured(self, settings: Sequence[tuple[str, str]], env: Mapping[str, str] = {}) -> "Git":
-        """The same git with further settings and variables. Unlike `-c`, they do not show in `ps`."""
+        """Return a copy with more settings and variables. Unlike `-c` options, they do not show in `ps`."""
         added = {"GIT_CONFIG_COUNT": str(self.config_count + len(settings))}
         for number, (key, value) in enumerate(settings, self.config_count):
             added |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
@@ -44,43 +48,50 @@ class Git:
     def start(
         self, *args: str, stdin: int | IO[bytes] = subprocess.DEVNULL, stdout: int | IO[bytes] = subprocess.PIPE
     ) -> "subprocess.Popen[bytes]":
+        """Start a command without waiting for it."""
         command = ["git", "-C", str(self.folder), *self._options, *args]
         try:
             return subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE, env=self._env)
         except FileNotFoundError:
             raise MachineError("git is not installed", "install it") from None
         except ValueError:
-            raise GitError(f"git {args[0]}: a name has a character that none may have") from None
+            raise GitError(f"git {args[0]}: a name contains a character that is not allowed") from None
 
     def output(self, *args: str, data: bytes | IO[bytes] = b"", into: IO[bytes] | None = None) -> bytes:
+        """Run a command with `data` as its input. Return its output, unless that is written to the file `into`."""
         given = data if isinstance(data, bytes) else None
         stdin = subprocess.PIPE if isinstance(data, bytes) else data
-        return finish(self.start(*args, stdin=stdin, stdout=into or subprocess.PIPE), args[0], given)
+        return wait_for_output(self.start(*args, stdin=stdin, stdout=into or subprocess.PIPE), args[0], given)
 
     def __call__(self, *args: str, data: str = "") -> str:
         return os.fsdecode(self.output(*args, data=os.fsencode(data))).removesuffix("\n")
 
     def maybe(self, *args: str) -> str:
-        """The output, or nothing if the command fails."""
+        """Return a command's output, or an empty string if it fails."""
         try:
             return self(*args)
         except GitError:
             return ""
 
     def commit(self, name: str) -> str:
-        """The commit that `name` stands for, or nothing."""
+        """Return the id of the commit that `name` refers to, or an empty string."""
         return self.maybe("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
     def refs(self, *prefixes: str) -> dict[str, str]:
+        """Return the object id of each ref under the prefixes."""
         rows = self("for-each-ref", "--format=%(refname) %(objectname)", *prefixes).split("\n")
         return {name: sha for name, _, sha in (row.partition(" ") for row in rows if row)}
 
 
-def finish(
+def wait_for_output(
     process: "subprocess.Popen[bytes]", name: str, data: bytes | None = None, timeout: float | None = None
 ) -> bytes:
-    """The output. After subprocess.TimeoutExpired git still runs, and this can be called again."""
+    """Wait for git and return its output.
+
+    After subprocess.TimeoutExpired git is still running, and this can be called again.
+    """
     output, errors = process.communicate(data, timeout)
     if process.returncode:
-        raise GitError(f"git {name}: {' '.join(errors.decode(errors='replace').split())[-600:]}")
+        stderr = " ".join(errors.decode(errors="replace").split())[-600:]
+        raise GitError(f"git {name}: {stderr}", stderr=stderr)
     return output or b""

@@ -6,8 +6,8 @@ from urllib.parse import unquote
 from stoker.git.command import Git, GitError
 
 _LOGIN = re.compile(r"(?<=://)([^/\s]*|[^/\s:\[]*:(?!\d*/)\S*)@")
-"""USER[:PASSWORD] in a URL, even if the password has a `@` or a `/` that should have been quoted."""
-_LOGIN_BY_HELPER = ("http", "https", "ftp", "ftps")
+"""Matches USER[:PASSWORD] in a URL, even if the password has a `@` or a `/` that should have been quoted."""
+_CREDENTIAL_HELPER_SCHEMES = ("http", "https", "ftp", "ftps")
 
 # Credential helpers, as shell functions. `printf` is built into the shell, so its arguments belong to no process.
 _GIVE_PASSWORD = r"""!answer() {
@@ -24,13 +24,14 @@ _FIND_PASSWORD = r"""!answer() {
 
 
 def without_credentials(text: str) -> str:
+    """Remove the user name and password from every URL in the text."""
     return _LOGIN.sub("", text)
 
 
-def logged_in(git: Git, url: str) -> tuple[Git, str]:
-    """A git that has the URL's credentials in its environment, and the URL to give it, which has none.
+def move_credentials_to_env(git: Git, url: str) -> tuple[Git, str]:
+    """Return a Git that has the URL's credentials in its environment, and the URL without them.
 
-    Credentials that an `insteadOf` rule of the user's would add to the URL are moved in the same way.
+    Credentials that one of the user's `insteadOf` rules would add to the URL are moved in the same way.
     """
     if not _LOGIN.search(url):
         rewritten = git("ls-remote", "--get-url", "--", url)
@@ -39,7 +40,7 @@ def logged_in(git: Git, url: str) -> tuple[Git, str]:
         return git, url
     user, has_password, password = login[1].partition(":")
     scheme, rest = url[: login.start()].removesuffix("://"), url[login.end() :]
-    if scheme.lower() not in _LOGIN_BY_HELPER:  # ssh needs the user's name, and cannot use a password
+    if scheme.lower() not in _CREDENTIAL_HELPER_SCHEMES:  # ssh needs the user's name, and cannot use a password
         url = f"{scheme}://{user}@{rest}"
         return git.configured([(f"url.{url}.insteadOf", url)]), url
     user, password = unquote(user, errors="surrogateescape"), unquote(password, errors="surrogateescape")

@@ -1,4 +1,4 @@
-"""A commit as a pack, which is how source reaches a worker wherever it runs."""
+"""Exports a commit as a git pack, which is how source code reaches a worker wherever it runs."""
 
 from collections.abc import Iterable
 from typing import IO
@@ -7,7 +7,7 @@ from stoker.git.command import Git
 
 
 def _history(git: Git, commit: str, depth: int) -> dict[str, list[str]]:
-    """The commits within `depth` of `commit`, each with its parents."""
+    """Return the commits within `depth` of `commit`, each with its parents."""
     found: dict[str, list[str]] = {}
     frontier = [commit]
     for _ in range(depth):
@@ -20,13 +20,18 @@ def _history(git: Git, commit: str, depth: int) -> dict[str, list[str]]:
 
 
 def write_pack(git: Git, commit: str, depth: int, others: Iterable[str], into: IO[bytes]) -> list[str]:
-    """Packs `depth` commits, or with 0 all history and that of `others`. Gives the commits where history is cut."""
+    """Write a pack of the last `depth` commits, or with 0 of the whole history of `commit` and `others`.
+
+    Return the shallow commits: those at which the history is cut off.
+    """
     shallow_file = git.folder / git("rev-parse", "--git-path", "shallow")
-    cut = shallow_file.read_text().split() if shallow_file.exists() else []
+    shallow = shallow_file.read_text().split() if shallow_file.exists() else []
     if depth:
         history = _history(git, commit, depth)
-        cut = [sha for sha, parents in history.items() if sha in cut or not history.keys() >= set(parents)]
-    wanted = [*(f"--shallow {sha}" for sha in cut), commit, *(() if depth else others), ""]
+        shallow = [sha for sha, parents in history.items() if sha in shallow or not history.keys() >= set(parents)]
+    revisions = [*(f"--shallow {sha}" for sha in shallow), commit]
+    if not depth:
+        revisions += others
     git.output(
         "pack-objects",
         "--revs",
@@ -34,8 +39,8 @@ def write_pack(git: Git, commit: str, depth: int, others: Iterable[str], into: I
         "--stdout",
         "-q",
         "--delta-base-offset",
-        "--window=0",  # deltas that git has are kept; seeking new ones among data files takes long, and finds none
-        data="\n".join(wanted).encode(),
+        "--window=0",  # reuse existing deltas; searching data files for new ones is slow and finds none
+        data="".join(f"{line}\n" for line in revisions).encode(),
         into=into,
     )
-    return cut
+    return shallow

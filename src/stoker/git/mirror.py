@@ -17,13 +17,13 @@ from stoker.git.credentials import without_credentials
 from stoker.git.remote import Remote, StallError
 
 _FULL_COMMIT = re.compile(r"[0-9a-f]{40}")
-_PATIENCE = 10
-"""Seconds of silence to bear when an earlier copy would do."""
+_STALL_SECONDS_WITH_FALLBACK = 10
+"""How many seconds a remote may stay silent when an earlier copy could be used instead."""
 _LOCK_POLL_SECONDS = 0.05
 _LOCK_MARGIN_SECONDS = 5
 """A fetch that waits for another gives up this much later, since the other should have given up by then."""
 _HINT = "check the name, the network and your git credentials"
-_ANONYMOUS = {
+_ANONYMOUS_ENV = {
     "HOME": "/nonexistent",  # for .netrc
     "GIT_CONFIG_GLOBAL": "/dev/null",
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -33,11 +33,14 @@ _ANONYMOUS = {
 }
 
 log = logging.getLogger(__name__)
-log.addHandler(logging.NullHandler())  # only the service has a log; elsewhere the job's output tells
+log.addHandler(logging.NullHandler())  # only the service has a log; elsewhere the job's output reports it
 
 
-class _Copy:
-    """Fetches with the user's own git settings and credentials, or else anonymously and into a copy of its own."""
+class _BaseMirror:
+    """A bare local copy of a remote repository, with a lock that all Stoker processes share.
+
+    It fetches with the user's own git settings and credentials, or else anonymously and into a separate folder.
+    """
 
     suffix = ""
 
@@ -48,35 +51,37 @@ class _Copy:
         plain = without_credentials(url)
         name = re.sub(r"[^\w.-]", "_", plain.rstrip("/").rpartition("/")[2])[:60]
         digest = hashlib.sha256(plain.encode()).hexdigest()[:12]
-        self.path = mirrors / f"{name}-{digest}{self.suffix}{'-anonymous' * anonymous}"
+        access_suffix = "-anonymous" if anonymous else ""
+        self.path = mirrors / f"{name}-{digest}{self.suffix}{access_suffix}"
         options = ("--git-dir=.", "-c", "gc.auto=0", "-c", "maintenance.auto=false")
-        self.git = Git(self.path, _ANONYMOUS if anonymous else {}, options)
+        self.git = Git(self.path, _ANONYMOUS_ENV if anonymous else {}, options)
         self._stall_timeout = stall_timeout
         self._lock_file = self.path / "stoker.lock"
-        self._remote = self._remote_within(stall_timeout)
+        self._remote = self._make_remote(stall_timeout)
 
-    def _remote_within(self, stall_timeout: float) -> Remote:
-        """Its progress shows in the time of the lock file, to those who wait for the lock."""
+    def _make_remote(self, stall_timeout: float) -> Remote:
+        """Return a Remote that touches the lock file on progress, so that those who wait for the lock can see it."""
         return Remote(self.git, self.url, stall_timeout, on_progress=self._lock_file.touch)
 
     def _acquire(self, lock: IO[bytes]) -> None:
-        """Waits for as long as the holder's fetch moves. The holder may be another command, which may be stopped."""
-        silence, last_progress = 0.0, 0
-        while silence < self._stall_timeout + _LOCK_MARGIN_SECONDS:
+        """Wait for the lock while the holder's fetch makes progress. The holder may be another, stopped, process."""
+        idle_seconds, last_progress = 0.0, 0
+        while idle_seconds < self._stall_timeout + _LOCK_MARGIN_SECONDS:
             with suppress(BlockingIOError):
                 return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            cancellation.current().check(_LOCK_POLL_SECONDS)
+            cancellation.current().raise_if_cancelled(_LOCK_POLL_SECONDS)
             progress = os.fstat(lock.fileno()).st_mtime_ns
-            silence = silence + _LOCK_POLL_SECONDS if progress == last_progress else 0
+            idle_seconds = idle_seconds + _LOCK_POLL_SECONDS if progress == last_progress else 0
             last_progress = progress
         url = without_credentials(self.url)
-        raise StallError(f"cannot fetch {url}: another fetch of it has not moved for {silence:.0f} seconds")
+        raise StallError(f"cannot fetch {url}: another fetch of it has not moved for {idle_seconds:.0f} seconds")
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """Gives up if two fetches stall while it waits, so that a queue of jobs does not wait out the remote in turn.
+        """Hold the lock, with the repository created and cleaned up.
 
-        A single stall may be the fault of that one connection.
+        Give up if two fetches stall during the wait, so that queued jobs do not each wait for a dead remote in turn. A
+        single stall may be the fault of that one connection.
         """
         self.path.mkdir(parents=True, exist_ok=True)
         with self._lock_file.open("a+b", buffering=0) as lock:
@@ -84,11 +89,11 @@ class _Copy:
             self._acquire(lock)
             if lock.seek(0, os.SEEK_END) - stalls_before >= 2:
                 url = without_credentials(self.url)
-                raise StallError(f"cannot fetch {url}: the remote has just fallen silent on two other fetches")
+                raise StallError(f"cannot fetch {url}: the remote has just stopped answering two other fetches")
             if not (self.path / "HEAD").exists():
                 self.git("init", "--quiet", "--bare")
             for leftover in (self.path / "shallow.lock", *self.path.glob("objects/pack/tmp_*")):
-                leftover.unlink(missing_ok=True)  # of a fetch that was ended
+                leftover.unlink(missing_ok=True)  # left by an interrupted fetch
             try:
                 yield
             except StallError as error:
@@ -96,8 +101,8 @@ class _Copy:
                 lock.write(b".")
                 raise
 
-    def _commit(self, name: str) -> str:
-        """The commit, if it is here with all its files. A fetch that was ended can leave a commit without them."""
+    def _find_complete_commit(self, name: str) -> str:
+        """Return the commit's id if it is here with all its files, which an interrupted fetch may have left out."""
         if commit := self.git.commit(name):
             with suppress(GitError):
                 self.git("rev-list", "--quiet", "--objects", commit, "--not", "--all")
@@ -105,8 +110,8 @@ class _Copy:
         return ""
 
 
-class Mirror(_Copy):
-    """All branches and tags, with their history."""
+class Mirror(_BaseMirror):
+    """A copy of all branches and tags, with their history."""
 
     offline = ""
     """Why the last fetch failed, if the mirror is serving an older copy."""
@@ -118,55 +123,56 @@ class Mirror(_Copy):
             self.git("symbolic-ref", "HEAD", match[1])
 
     def ensure(self, ref: str) -> None:
-        """Brings the mirror up to date, once, unless it already has the commit that `ref` pins."""
+        """Update the mirror, at most once, unless it already has the commit that `ref` pins."""
         pinned = bool(_FULL_COMMIT.fullmatch(ref))
-        if pinned and self._commit(ref):
+        if pinned and self._find_complete_commit(ref):
             return
         try:
             with self._locked():
                 if not self._fresh and not self.offline:
                     self._update()
                     self._fresh = True
-                if ref.startswith("refs/pull/") or (pinned and not self._commit(ref)):
-                    self._remote.fetch(f"+{ref}:{f'refs/pinned/{ref}' if pinned else ref}")
+                if ref.startswith("refs/pull/") or (pinned and not self._find_complete_commit(ref)):
+                    local_ref = f"refs/pinned/{ref}" if pinned else ref
+                    self._remote.fetch(f"+{ref}:{local_ref}")
         except GitError as error:
             self.offline = error.message
-        if self.offline and not self._commit(ref or "HEAD"):
+        if self.offline and not self._find_complete_commit(ref or "HEAD"):
             raise GitError(self.offline, _HINT)
 
     def fetch_lfs(self, commit: str) -> None:
-        """It takes no lock, since other checkouts must not wait for gigabytes that they do not need."""
+        """Fetch a commit's LFS objects. This takes no lock, so other checkouts do not wait for gigabytes."""
         Remote(self.git, self.url, self._stall_timeout).fetch_lfs(commit)
 
 
-class ShallowMirror(_Copy):
-    """Only the commits that were asked for. The history of an action holds every bundle that it ever shipped."""
+class ShallowMirror(_BaseMirror):
+    """A copy of only the commits that were asked for, since an action's history holds every bundle it has shipped."""
 
     suffix = "-shallow"
 
     def __init__(self, mirrors: Path, url: str, stall_timeout: float, anonymous: bool = False) -> None:
         super().__init__(mirrors, url, stall_timeout, anonymous)
-        self._asked: dict[str, str] = {}
-        """Each ref that the remote was asked about, with why that failed."""
+        self._fetch_errors: dict[str, str] = {}
+        """Each ref that the remote was asked about, with the error message if that failed."""
 
     def resolve(self, ref: str) -> tuple[str, str]:
-        """The commit, and why it is an older copy if it is.
+        """Return the commit of `ref`, and the fetch error if the commit comes from an older copy.
 
-        The remote is asked once about a name, and never about a commit that is here.
+        The remote is asked once about a name, and never about a commit that is already here.
         """
         pinned = bool(_FULL_COMMIT.fullmatch(ref.lower()))
-        kept = f"refs/used/{quote(ref, safe='').replace('.', '%2E')}"
-        is_here = bool(self.git.commit(kept))
-        if ref not in self._asked and not (pinned and is_here):
+        local_ref = f"refs/used/{quote(ref, safe='').replace('.', '%2E')}"
+        is_cached = bool(self.git.commit(local_ref))
+        if ref not in self._fetch_errors and not (pinned and is_cached):
             try:
                 with self._locked():
-                    if ref not in self._asked:  # another job of the run may have asked meanwhile
-                        self._update(ref.lower() if pinned else self._look_up(ref, hurry=is_here), kept)
-                        self._asked[ref] = ""
+                    if ref not in self._fetch_errors:  # another job of the run may have asked meanwhile
+                        self._update(ref.lower() if pinned else self._look_up(ref, has_fallback=is_cached), local_ref)
+                        self._fetch_errors[ref] = ""
             except GitError as error:
-                self._asked[ref] = error.message
-        commit = self.git.commit(kept)
-        offline = self._asked.get(ref, "")
+                self._fetch_errors[ref] = error.message
+        commit = self.git.commit(local_ref)
+        offline = self._fetch_errors.get(ref, "")
         if commit:
             return commit, offline
         if offline:
@@ -174,22 +180,24 @@ class ShallowMirror(_Copy):
         hint = "write all 40 digits of a commit" if re.fullmatch(r"[0-9a-f]{7,39}", ref) else "check it"
         raise StokerError(f"{without_credentials(self.url)} has no branch, tag or commit '{ref}'", hint)
 
-    def _look_up(self, ref: str, hurry: bool) -> str:
-        """The full name on the remote, or nothing. A tag wins over a branch."""
+    def _look_up(self, ref: str, has_fallback: bool) -> str:
+        """Return the ref's full name on the remote, or an empty string. A tag wins over a branch."""
         names = [ref] if ref.startswith("refs/") or ref == "HEAD" else [f"refs/tags/{ref}", f"refs/heads/{ref}"]
-        remote = self._remote_within(min(_PATIENCE, self._stall_timeout)) if hurry else self._remote
+        remote = (
+            self._make_remote(min(_STALL_SECONDS_WITH_FALLBACK, self._stall_timeout)) if has_fallback else self._remote
+        )
         listed = [row.partition("\t")[2] for row in remote.list_refs(*names).splitlines()]
         return next((name for name in names if name in listed), "")
 
-    def _update(self, source: str, kept: str) -> None:
+    def _update(self, source: str, local_ref: str) -> None:
         if not source:
-            self.git("update-ref", "-d", kept)
+            self.git("update-ref", "-d", local_ref)
             return
         try:
-            self._remote.fetch(f"+{source}:{kept}", options=("--depth=1", "--no-tags"))
+            self._remote.fetch(f"+{source}:{local_ref}", options=("--depth=1", "--no-tags"))
         except GitError as error:
-            if isinstance(error, StallError) or not re.search("shallow|unadvertised", error.message):
+            if isinstance(error, StallError) or not re.search("shallow|unadvertised", error.stderr):
                 raise
-            # A plain file server, or one that hands out no commit by its id.
+            # The remote is a plain file server, or does not serve commits by id.
             self._remote.fetch("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-            self._remote.fetch(f"+{source}:{kept}")
+            self._remote.fetch(f"+{source}:{local_ref}")

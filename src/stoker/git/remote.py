@@ -1,6 +1,6 @@
-"""Every git command that touches the network runs through `Remote`.
+"""Runs every git command that uses the network.
 
-A command may take as long as it likes while it moves. It is ended once its processes have read, written and computed
+A command may take any time while it makes progress. It is terminated once its processes have read, written and computed
 nothing for `stall_timeout` seconds, which works alike for HTTP, SSH, git:// and LFS.
 """
 
@@ -10,39 +10,42 @@ import subprocess
 from collections.abc import Callable, Collection
 
 from stoker.git import cancellation, processes
-from stoker.git.command import Git, GitError, finish
-from stoker.git.credentials import logged_in, without_credentials
+from stoker.git.command import Git, GitError, wait_for_output
+from stoker.git.credentials import move_credentials_to_env, without_credentials
 
 _CHECK_SECONDS = 0.5
-_OWN_TIMEOUTS = ("http.lowSpeedTime", "lfs.activityTimeout", "lfs.dialTimeout", "lfs.tlsTimeout")
+_GIT_TIMEOUT_SETTINGS = ("http.lowSpeedTime", "lfs.activityTimeout", "lfs.dialTimeout", "lfs.tlsTimeout")
 
 
 class StallError(GitError):
-    """A fetch has stopped moving."""
+    """A fetch has stopped making progress."""
 
 
-def _wait(
+def _wait_unless_stalled(
     process: "subprocess.Popen[bytes]", stall_timeout: float, name: str, on_progress: Callable[[], None]
 ) -> bytes:
-    """git's output. Silence is counted in checks and not by the clock, so that time under Ctrl-Z does not count."""
-    silence, earlier = 0.0, processes.Work()
-    while silence < stall_timeout:
+    """Wait for git and return its output, or raise if it stalls.
+
+    Idle time is counted in checks and not by the clock, so that time spent suspended by Ctrl-Z does not count.
+    """
+    idle_seconds, earlier = 0.0, processes.GitActivity()
+    while idle_seconds < stall_timeout:
         try:
-            return finish(process, name, timeout=_CHECK_SECONDS)
+            return wait_for_output(process, name, timeout=_CHECK_SECONDS)
         except subprocess.TimeoutExpired:
-            cancellation.current().check()
-        work = processes.work_of(process)
-        if work is None or work.differs_from(earlier):
-            silence = 0
+            cancellation.current().raise_if_cancelled()
+        activity = processes.measure_activity(process)
+        if activity is None or activity.has_advanced_since(earlier):
+            idle_seconds = 0
             on_progress()
         else:
-            silence += _CHECK_SECONDS
-        earlier = work or earlier
+            idle_seconds += _CHECK_SECONDS
+        earlier = activity or earlier
     raise StallError(f"the remote sent nothing for {stall_timeout:g} seconds")
 
 
 class Remote:
-    """Its methods raise GitError, with a message that names the URL and holds no credentials."""
+    """A remote repository. Its methods raise GitError, with a message that names the URL and holds no credentials."""
 
     def __init__(
         self, git: Git, url: str, stall_timeout: float, on_progress: Callable[[], None] = lambda: None
@@ -58,7 +61,7 @@ class Remote:
         )
 
     def list_refs(self, *patterns: str) -> str:
-        """The output of `git ls-remote --symref`."""
+        """Return the output of `git ls-remote --symref`."""
         return self._run(lambda url: ["ls-remote", "--symref", "--", url, *patterns])
 
     def fetch_lfs(self, commit: str) -> None:
@@ -66,20 +69,21 @@ class Remote:
 
     def _run(self, arguments_for: Callable[[str], list[str]]) -> str:
         try:
-            git, url = logged_in(self._git, self._url)
-            # git's own limits come second, for systems that have no /proc.
-            settings = [(name, str(2 * math.ceil(self._stall_timeout))) for name in _OWN_TIMEOUTS]
+            git, url = move_credentials_to_env(self._git, self._url)
+            # git's own timeouts are the fallback for systems that have no /proc.
+            settings = [(name, str(2 * math.ceil(self._stall_timeout))) for name in _GIT_TIMEOUT_SETTINGS]
             git = git.configured([*settings, ("http.lowSpeedLimit", "1"), ("remote.origin.url", url)])
-            arguments, wanted = arguments_for(url), cancellation.current()
-            wanted.check()
+            arguments, current = arguments_for(url), cancellation.current()
+            current.raise_if_cancelled()
             with git.start(*arguments) as process:
                 try:
-                    with wanted.covering(process):
-                        return os.fsdecode(_wait(process, self._stall_timeout, arguments[0], self._on_progress))
+                    with current.track(process):
+                        return os.fsdecode(
+                            _wait_unless_stalled(process, self._stall_timeout, arguments[0], self._on_progress)
+                        )
                 finally:
-                    processes.end(process)
-                    wanted.check()  # a git that was ended for that reason has not failed
+                    processes.terminate_and_wait(process)
+                    current.raise_if_cancelled()  # a git that was terminated by a cancellation has not failed
         except GitError as error:
-            raise type(error)(
-                without_credentials(f"cannot fetch {self._url}: {error.message.removesuffix('.')}")
-            ) from None
+            message = without_credentials(f"cannot fetch {self._url}: {error.message.removesuffix('.')}")
+            raise type(error)(message, stderr=without_credentials(error.stderr)) from None

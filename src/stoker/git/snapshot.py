@@ -1,4 +1,4 @@
-"""The working tree as a commit, uncommitted work included. Its objects are kept outside the user's repository."""
+"""Commits the working tree, uncommitted work included, and keeps the objects outside the user's repository."""
 
 import os
 import shutil
@@ -21,45 +21,48 @@ _LFS_IDS = (
 
 
 def _why_omitted(root: Path, path: str, secret: Collection[Path]) -> str:
-    """Of what git does not track."""
+    """Return why an untracked path is left out of the snapshot, or an empty string if it is included."""
     if path.endswith("/"):
-        return "it is a repository, but no submodule"
+        return "it is a repository, but not a submodule"
     if root / path in secret:
         return "it holds secrets"
     return "" if os.access(root / path, os.R_OK) or os.path.islink(root / path) else "it cannot be read"
 
 
-def _blobs(listing: str) -> set[str]:
-    """The ids in the output of `ls-files --stage -z`."""
+def _blob_ids(listing: str) -> set[str]:
+    """Return the object ids in the output of `ls-files --stage -z`."""
     return {row.split(" ", 2)[1] for row in listing.split("\0") if row}
 
 
 def _add_all(git: Git, files: SnapshotFiles, objects: Path, untracked: list[str], omitted: Collection[str]) -> None:
-    """Does what `git add --all` does, with large untracked files taken by a quicker way."""
+    """Do what `git add --all` does, but add large untracked files in a faster way."""
     large = [path for path in untracked if path not in omitted and is_large(git.folder / path)]
     git("add", "--all", "--", ".", *(f":(exclude,literal){path}" for path in (*omitted, *large)))
     for path in large:
-        heeds_modes = git.maybe("config", "--type=bool", "core.fileMode") != "false"
-        mode = "100755" if heeds_modes and (git.folder / path).stat().st_mode & stat.S_IXUSR else "100644"
+        tracks_modes = git.maybe("config", "--type=bool", "core.fileMode") != "false"
+        mode = "100755" if tracks_modes and (git.folder / path).stat().st_mode & stat.S_IXUSR else "100644"
         git("update-index", "--add", "--replace", "--cacheinfo", mode, files.add_large(git, path, objects), path)
 
 
-def _commit(
+def _commit_tree(
     root: Path,
     store: Path,
     files: SnapshotFiles,
-    located: dict[str, str],
+    location_env: dict[str, str],
     secret: Collection[Path],
     left_out: dict[Path, str],
 ) -> str:
-    """Commits the tree at `root`, and its submodules first. Blobs go to `files`, trees and commits to `store`."""
-    user = Git(root, located)
-    places = user(
+    """Commit the tree at `root`, its submodules first. Blobs go to `files`; trees and commits go to `store`.
+
+    The untracked paths that are omitted, such as those in `secret`, are added to `left_out` with the reason.
+    """
+    user_git = Git(root, location_env)
+    paths = user_git(
         "rev-parse", "--path-format=absolute", "--git-path", "index", "--git-path", "objects", "--show-object-format"
     )
-    index, objects, object_format = places.split("\n")
+    index, objects, object_format = paths.split("\n")
     shared = files.objects(object_format)
-    head, _, date = user.maybe("log", "-1", "--no-show-signature", "--format=%H %ct").partition(" ")
+    head, _, date = user_git.maybe("log", "-1", "--no-show-signature", "--format=%H %ct").partition(" ")
     with tempfile.TemporaryDirectory(dir=store) as scratch:
         with suppress(FileNotFoundError):
             shutil.copy2(index, f"{scratch}/index")  # with its time, by which git tells what may have changed
@@ -75,39 +78,40 @@ def _commit(
             "core.safecrlf=false",
             f"lfs.storage={files.lfs}",
         )
-        git = Git(root, env | located, tuple(word for setting in settings for word in ("-c", setting)))
+        git = Git(root, env | location_env, tuple(word for setting in settings for word in ("-c", setting)))
         before = git("ls-files", "--stage", "-z")
         others = git("ls-files", "--others", "--exclude-standard", "-z").split("\0")[:-1]
         omitted = {path: why for path in others if (why := _why_omitted(root, path, secret))}
         left_out |= {root / path: why for path, why in omitted.items()}
         # Above the threshold, git would put several files in one pack, of which none could be removed alone.
-        adding = git.configured([("core.bigFileThreshold", "1024g")], {"GIT_OBJECT_DIRECTORY": str(shared)})
-        _add_all(adding, files, shared, others, omitted)
-        files.need(_blobs(git("ls-files", "--stage", "-z")) - _blobs(before))
+        adding_git = git.configured([("core.bigFileThreshold", "1024g")], {"GIT_OBJECT_DIRECTORY": str(shared)})
+        _add_all(adding_git, files, shared, others, omitted)
+        files.mark_needed(_blob_ids(git("ls-files", "--stage", "-z")) - _blob_ids(before))
         if files.lfs.is_dir():
-            files.need(git.maybe("grep", *_LFS_IDS).replace("oid sha256:", "").split())
+            files.mark_needed(git.maybe("grep", *_LFS_IDS).replace("oid sha256:", "").split())
         for path in links(before):
             if os.path.exists(root / path / ".git"):
-                inner = _commit(root / path, store, files, {}, secret, left_out)
+                inner = _commit_tree(root / path, store, files, {}, secret, left_out)
                 git("update-index", "--cacheinfo", f"{_GITLINK},{inner},{path}")
         tree = git("write-tree")
         if head and tree == git("rev-parse", f"{head}^{{tree}}"):
             return head
-        return git("commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", *(("-p", head) if head else ()), tree)
+        parent = ("-p", head) if head else ()
+        return git("commit-tree", "--no-gpg-sign", "-m", "Uncommitted work", *parent, tree)
 
 
 def _quoted(path: str | Path) -> str:
-    """A path as GIT_ALTERNATE_OBJECT_DIRECTORIES takes it, where a colon would separate two."""
+    """Quote a path for GIT_ALTERNATE_OBJECT_DIRECTORIES, in which a colon would separate two paths."""
     return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def links(listing: str) -> list[str]:
-    """The submodule paths in the output of `ls-files --stage -z`."""
+    """Return the submodule paths in the output of `ls-files --stage -z`."""
     return [row.partition("\t")[2] for row in listing.split("\0") if row.startswith(_GITLINK)]
 
 
 def reader(folder: Path, snapshot: Path) -> Git:
-    """git in a repository, or in one of its submodules, that also sees the objects of a snapshot."""
+    """Return a Git for a repository, or one of its submodules, that also sees the objects of a snapshot."""
     if not os.path.exists(folder / ".git"):  # the snapshot of a plain folder is a repository itself
         return Git(snapshot.parent.parent, {"GIT_DIR": str(snapshot)})
     objects = snapshot / "objects"
@@ -115,7 +119,7 @@ def reader(folder: Path, snapshot: Path) -> Git:
 
 
 def take(tree: WorkTree, snapshots: Path, secret: Collection[Path] = ()) -> tuple[str, dict[Path, str]]:
-    """The commit that holds the working tree, and why each untracked path that it lacks was left out.
+    """Return a commit that holds the working tree, and the reason for each untracked path that was left out.
 
     If the commit is not HEAD, git finds its objects through `snapshots/COMMIT`.
     """
@@ -127,11 +131,11 @@ def take(tree: WorkTree, snapshots: Path, secret: Collection[Path] = ()) -> tupl
     with files.in_use(), tempfile.TemporaryDirectory(dir=snapshots) as scratch:
         store = Path(scratch, "new")
         (store / "objects").mkdir(parents=True)
-        located = {}
+        location_env = {}
         if not tree.tracked:
             Git(store)("init", "--quiet", "--bare", "--template=")
-            located = {"GIT_DIR": str(store), "GIT_WORK_TREE": str(tree.root)}
-        commit = _commit(tree.root, store, files, located, secret, left_out)
+            location_env = {"GIT_DIR": str(store), "GIT_WORK_TREE": str(tree.root)}
+        commit = _commit_tree(tree.root, store, files, location_env, secret, left_out)
         files.link(store, commit)
         try:
             store.rename(snapshots / commit)
@@ -141,7 +145,7 @@ def take(tree: WorkTree, snapshots: Path, secret: Collection[Path] = ()) -> tupl
 
 
 def is_whole(folder: Path, snapshots: Path, commit: str) -> bool:
-    """A snapshot leans on the repository's objects, which git may have collected since."""
+    """Return whether a snapshot is still complete. It uses the repository's objects, which git may have collected."""
     try:
         reader(folder, snapshots / commit)("rev-list", "--objects", "--quiet", "--max-count=1", commit, "--")
     except GitError:

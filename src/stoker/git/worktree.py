@@ -1,4 +1,4 @@
-"""What the user's working tree is and holds. Nothing here writes to it."""
+"""Reads the state of the user's working tree. Nothing here writes to it."""
 
 import os
 import re
@@ -6,13 +6,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stoker.git.command import Git, GitError, finish
+from stoker.git.command import Git, GitError, wait_for_output
 
 _REMOTE_NAME = re.compile(r"[:/]([\w.-]+)/([\w.-]+?)(?:\.git)?/?$", re.ASCII)
 _REF_FORMAT = "--format=%(refname)%00%(symref)"
 
 
 class WorkTree(Struct, frozen=True):
+    """The state of a working tree, from which a local run's event is built."""
+
     root: Path
     head: str
     """Empty before the first commit."""
@@ -24,7 +26,7 @@ class WorkTree(Struct, frozen=True):
     actor: str
     dirty: bool
     message: str = ""
-    """Of the last commit."""
+    """The message of the last commit."""
     tracked: bool = True
     """False for a plain folder, such as an unpacked archive."""
     parent: str = ""
@@ -33,22 +35,25 @@ class WorkTree(Struct, frozen=True):
 
 
 def find_root(start: Path) -> Path | None:
+    """Return the root of the repository that contains `start`, if any."""
     return next((folder for folder in (start, *start.parents) if os.path.exists(folder / ".git")), None)
 
 
 def plain_folder(root: Path) -> WorkTree:
+    """Describe a folder that is not a git repository."""
     return WorkTree(root, "", "main", "", "main", "", "", dirty=True, tracked=False)
 
 
 def repository_name(url: str) -> str:
-    """owner/name, from the URL of a remote."""
+    """Return `owner/name` from the URL of a remote, or an empty string."""
     match = _REMOTE_NAME.search(url) if ":" in url and not url.startswith("file:") else None
     return f"{match[1]}/{match[2]}" if match else ""
 
 
 def describe(root: Path) -> WorkTree:
+    """Read the state of the repository at `root`."""
     git = Git(root)
-    # Started together, since this is on the way to every run's first step.
+    # These run in parallel, since every run waits for them before its first step.
     status = git.start("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=normal", "-z")
     config = git.start("config", "--null", "--get-regexp", r"^(remote\..*\.url|github\.user)$")
     heads = git.start("for-each-ref", _REF_FORMAT, "refs/remotes/*/HEAD", "refs/heads/main", "refs/heads/master")
@@ -56,11 +61,11 @@ def describe(root: Path) -> WorkTree:
     settings = dict(row.partition("\n")[::2] for row in os.fsdecode(config.communicate()[0]).split("\0") if row)
     refs = dict(row.partition("\0")[::2] for row in os.fsdecode(heads.communicate()[0]).splitlines())
     try:
-        rows = os.fsdecode(finish(status, "status")).split("\0")
+        rows = os.fsdecode(wait_for_output(status, "status")).split("\0")
     except GitError as error:
         raise GitError(f"cannot read the repository at {root}: {error.message}") from None
-    about = dict(row[2:].partition(" ")[::2] for row in rows if row.startswith("# "))
-    branch = "" if about["branch.head"] == "(detached)" else about["branch.head"]
+    headers = dict(row[2:].partition(" ")[::2] for row in rows if row.startswith("# "))
+    branch = "" if headers["branch.head"] == "(detached)" else headers["branch.head"]
     urls = [settings.get("remote.origin.url", ""), *(url for key, url in settings.items() if key.endswith(".url"))]
     remote_default = refs.get("refs/remotes/origin/HEAD", "").removeprefix("refs/remotes/origin/")
     local_default = next((name for name in ("main", "master") if f"refs/heads/{name}" in refs), "")
@@ -68,9 +73,9 @@ def describe(root: Path) -> WorkTree:
     date, parent, *_ = *first_line.split(), "", ""
     return WorkTree(
         root,
-        head="" if about["branch.oid"] == "(initial)" else about["branch.oid"],
+        head="" if headers["branch.oid"] == "(initial)" else headers["branch.oid"],
         branch=branch,
-        upstream=about.get("branch.upstream", ""),
+        upstream=headers.get("branch.upstream", ""),
         default_branch=remote_default or local_default or branch or "main",
         repository=next(filter(None, map(repository_name, urls)), ""),
         actor=settings.get("github.user", ""),
@@ -83,7 +88,7 @@ def describe(root: Path) -> WorkTree:
 
 
 def changed_since(tree: WorkTree, commit: str) -> list[str]:
-    """Files of the working tree that differ from `commit`, or all of them if it is empty."""
+    """Return the files of the working tree that differ from `commit`, or all of them if it is empty."""
     git = Git(tree.root)
     tracked = ("diff-index", "--name-only", "-z", "--cached", commit, "--") if commit else ("ls-files", "-z")
     rows = git("status", "--porcelain=v1", "-z", "--no-renames", "--untracked-files=all").split("\0")
@@ -95,7 +100,7 @@ def changed_between(root: Path, before: str, after: str) -> list[str]:
 
 
 def fork_point(tree: WorkTree, branch: str) -> str:
-    """Where HEAD left `branch`: the base of a pull request's three-dot diff."""
+    """Return the commit at which HEAD left `branch`: the base of a pull request's three-dot diff."""
     if branch == tree.branch and not tree.has_remote:
         return tree.head
     git = Git(tree.root)
@@ -104,7 +109,7 @@ def fork_point(tree: WorkTree, branch: str) -> str:
 
 
 def push_base(tree: WorkTree) -> str:
-    """What a push would be compared with: the upstream, else the default branch, else the last change made."""
+    """Return the base of a push's diff: the upstream, else the default branch, else the last change's base."""
     git = Git(tree.root)
     base = git.maybe("merge-base", "HEAD", "@{upstream}") if tree.upstream else ""
     base = base or fork_point(tree, tree.default_branch) or tree.head

@@ -1,1 +1,1 @@
-"""Workflow text to frozen, positioned values; triggers, matrices and plans. No I/O."""
+"""Parses workflows into frozen values with positions, and evaluates triggers, matrices and plans. It does no I/O."""

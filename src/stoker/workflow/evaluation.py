@@ -1,10 +1,10 @@
-"""Nodes to values, once their contexts exist."""
+"""Evaluates the nodes of a workflow to values, once their contexts exist."""
 
 from collections.abc import Callable
 
 from stoker.errors import StokerError
 from stoker.expressions import syntax, template
-from stoker.expressions.evaluator import NotYetKnown, Scope, decide
+from stoker.expressions.evaluator import NotYetKnown, Scope, evaluate_condition
 from stoker.expressions.values import ExpressionError, Value, is_primitive, to_text
 from stoker.workflow.model import Condition
 from stoker.workflow.nodes import Mapping, Node, Position, Scalar, Sequence, Template, fields
@@ -18,20 +18,21 @@ class EvaluationError(StokerError):
         self.at = at
 
     def located(self, file: str) -> str:
+        """Return the message, prefixed with the file, line and column."""
         return f"{file}:{self.at.line}:{self.at.column}: {self}"
 
 
-def _wrong(node: Node, wanted: str, value: Value) -> EvaluationError:
+def _type_error(node: Node, expected: str, value: Value) -> EvaluationError:
     if is_primitive(value):
         hint = "fromJSON() turns text into other types" if isinstance(value, str) and value else ""
-        return EvaluationError(
-            node.at, f"expected {wanted}, got '{to_text(value)}'", hint
-        )  # whole, so that it can be masked
+        # The value is not shortened, so that a secret in it can be masked.
+        return EvaluationError(node.at, f"expected {expected}, got '{to_text(value)}'", hint)
     found = "a list" if isinstance(value, list) else "a mapping"
-    return EvaluationError(node.at, f"expected {wanted}, got {found}", "toJSON() turns it into text")
+    return EvaluationError(node.at, f"expected {expected}, got {found}", "toJSON() turns it into text")
 
 
 def value_of(node: Node | None, scope: Scope) -> Value:
+    """Evaluate a node and everything in it. In a list, an expression that gives a list is spliced in."""
     match node:
         case Scalar():
             return node.value
@@ -60,56 +61,58 @@ def value_of(node: Node | None, scope: Scope) -> Value:
 def text_of(node: Node | None, scope: Scope) -> str:
     value = value_of(node, scope)
     if node and not is_primitive(value):
-        raise _wrong(node, "text", value)
+        raise _type_error(node, "text", value)
     return to_text(value)
 
 
 def mapping_of(node: Node | None, scope: Scope) -> dict[str, Value]:
     value = value_of(node, scope)
     if node and value is not None and not isinstance(value, dict):
-        raise _wrong(node, "a mapping", value)
+        raise _type_error(node, "a mapping", value)
     return value or {}
 
 
 def texts_of(node: Node | None, scope: Scope) -> dict[str, str]:
+    """Evaluate a mapping whose values must convert to strings, such as `env` or `with`."""
     mapping = mapping_of(node, scope)
     for name, value in mapping.items():
         if node and not is_primitive(value):
-            raise _wrong(fields(node).get(name, node), f"text for '{name}'", value)
+            raise _type_error(fields(node).get(name, node), f"text for '{name}'", value)
     return {name: to_text(value) for name, value in mapping.items()}
 
 
-def as_flag(value: Value, node: Node | None, default: bool = False) -> bool:
+def require_bool(value: Value, node: Node | None, default: bool = False) -> bool:
+    """Check that the value of `node` is a boolean. Return `default` if it is absent or empty."""
     if node is None or value is None or value == "":
         return default
     if not isinstance(value, bool):
-        raise _wrong(node, "true or false", value)
+        raise _type_error(node, "true or false", value)
     return value
 
 
-def as_number(value: Value, node: Node | None) -> float | None:
-    """A positive number; None for one that is absent, zero or negative."""
+def require_number(value: Value, node: Node | None) -> float | None:
+    """Check that the value of `node` is a number. Return None if it is absent, zero or negative."""
     if node is None or value is None or value == "":
         return None
     if type(value) not in (int, float):
-        raise _wrong(node, "a number", value)
+        raise _type_error(node, "a number", value)
     return float(min(value, 1e9)) if value > 0 else None
 
 
 def flag_of(node: Node | None, scope: Scope) -> bool:
-    return as_flag(value_of(node, scope), node)
+    return require_bool(value_of(node, scope), node)
 
 
 def number_of(node: Node | None, scope: Scope) -> float | None:
-    return as_number(value_of(node, scope), node)
+    return require_number(value_of(node, scope), node)
 
 
 def status_functions(
     success: bool | None, failure: bool | None, cancelled: bool | None
 ) -> dict[str, Callable[..., bool]]:
-    """The status functions for given answers. None means that only a run can tell."""
+    """Build the status functions from their results. None means that a result is known only during the run."""
 
-    def answer(value: bool | None) -> Callable[..., bool]:
+    def returning(value: bool | None) -> Callable[..., bool]:
         def function(*_: Value) -> bool:
             if value is None:
                 raise NotYetKnown("the result of an earlier job")
@@ -118,20 +121,23 @@ def status_functions(
         return function
 
     return {
-        "success": answer(success),
-        "failure": answer(failure),
-        "cancelled": answer(cancelled),
-        "always": answer(True),
+        "success": returning(success),
+        "failure": returning(failure),
+        "cancelled": returning(cancelled),
+        "always": returning(True),
     }
 
 
 def holds(condition: Condition | None, scope: Scope) -> bool | None:
-    """Decide an `if`. One that calls no status function also requires `success()`."""
+    """Return whether an `if` is true, or None if that is not known yet.
+
+    A condition that calls no status function also requires `success()`.
+    """
     tree = syntax.parse(condition.source if condition else "success()")
     if not syntax.uses_status(tree):
         tree = syntax.Expr("&&", 0, args=(syntax.parse("success()"), tree))
     try:
-        return decide(tree, scope)
+        return evaluate_condition(tree, scope)
     except ExpressionError as error:
         assert condition
         raise EvaluationError(condition.at, error.message, error.hint) from None

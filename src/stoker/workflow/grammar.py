@@ -1,14 +1,25 @@
-"""Every key of a workflow and of an action, and which contexts each may use."""
+"""Defines every key of a workflow and of an action, and the contexts that each may use."""
 
 from stoker.expressions.syntax import STATUS_FUNCTIONS
 from stoker.workflow.nodes import Mapping, fields, text
-from stoker.workflow.schema import Anything, Condition, Either, Keys, ListOf, Shape, Text, Typed, Variant, Within
+from stoker.workflow.schema import (
+    Anything,
+    Either,
+    IfExpression,
+    Keys,
+    ListOf,
+    Shape,
+    Text,
+    Typed,
+    Variant,
+    WithContexts,
+)
 
 _TEXT = Text()
 _NAME = Text(may_be_empty=False)
-_FLAG = Typed("true or false", (bool,))
+_BOOLEAN = Typed("true or false", (bool,))
 _NUMBER = Typed("a number", (int, float))
-_NOTHING = Typed("empty", (type(None),))
+_NULL = Typed("empty", (type(None),))
 _NAMES = Either((_NAME, ListOf(_NAME)))
 _TEXTS = Keys(others=_TEXT)
 
@@ -26,21 +37,23 @@ def _one_of(words: str) -> Text:
 
 
 def _optional(known: dict[str, Shape], lenient: bool = False) -> Either:
-    return Either((_NOTHING, Keys(known, lenient=lenient)))
+    """Return the shape of a mapping that may be left empty."""
+    return Either((_NULL, Keys(known, lenient=lenient)))
 
 
 def _event(types: str = "", *filters: str, **more: Shape) -> Either:
-    known: dict[str, Shape] = {f"{name}{twin}": _NAMES for name in filters for twin in ("", "-ignore")}
+    """Return the shape of an event with these activity types and filters. Each filter also has an `-ignore` form."""
+    known: dict[str, Shape] = {f"{name}{suffix}": _NAMES for name in filters for suffix in ("", "-ignore")}
     if types:
         known["types"] = Either((_one_of(types), ListOf(_one_of(types))))
     return _optional(known | more)
 
 
 def _input(types: str, default: Shape) -> dict[str, Shape]:
-    return {"description": _TEXT, "type": _one_of(types), "required": _FLAG, "default": default}
+    return {"description": _TEXT, "type": _one_of(types), "required": _BOOLEAN, "default": default}
 
 
-_CALL_INPUT = Keys(_input("string boolean number", Within(_AT_START, _TEXT)), ("type",))
+_CALL_INPUT = Keys(_input("string boolean number", WithContexts(_AT_START, _TEXT)), ("type",))
 _DISPATCH_INPUT = _optional(_input("string boolean number environment choice", _TEXT) | {"options": ListOf(_TEXT)})
 _EDITS = "created edited deleted"
 _TRIAGE = "opened edited closed reopened assigned unassigned labeled unlabeled locked unlocked milestoned demilestoned"
@@ -52,9 +65,7 @@ _PULL_REQUEST = _event(
 )
 
 EVENTS: dict[str, Shape] = {
-    **dict.fromkeys(
-        "create delete deployment deployment_status fork gollum page_build public status".split(), _NOTHING
-    ),
+    **dict.fromkeys("create delete deployment deployment_status fork gollum page_build public status".split(), _NULL),
     **dict.fromkeys(("branch_protection_rule", "discussion_comment", "issue_comment", "label"), _event(_EDITS)),
     **dict.fromkeys(("pull_request_comment", "pull_request_review_comment"), _event(_EDITS)),
     "check_run": _event("created rerequested completed requested_action"),
@@ -81,13 +92,13 @@ EVENTS: dict[str, Shape] = {
     "workflow_call": _optional(
         {
             "inputs": Keys(others=_CALL_INPUT),
-            "secrets": Keys(others=_optional({"description": _TEXT, "required": _FLAG})),
+            "secrets": Keys(others=_optional({"description": _TEXT, "required": _BOOLEAN})),
             "outputs": Keys(
-                others=Keys({"description": _TEXT, "value": Within(_AT_START | {"jobs"}, _TEXT)}, ("value",))
+                others=Keys({"description": _TEXT, "value": WithContexts(_AT_START | {"jobs"}, _TEXT)}, ("value",))
             ),
         }
     ),
-    "workflow_dispatch": _optional({"inputs": Either((_NOTHING, Keys(others=_DISPATCH_INPUT)))}, lenient=True),
+    "workflow_dispatch": _optional({"inputs": Either((_NULL, Keys(others=_DISPATCH_INPUT)))}, lenient=True),
     "workflow_run": _event("requested in_progress completed", "branches", workflows=_NAMES),
 }
 
@@ -102,7 +113,7 @@ PERMISSIONS: dict[str, Text] = {
 }
 _PERMISSIONS = Either((_one_of("read-all write-all"), Keys({**PERMISSIONS})))
 _CONCURRENCY = Either(
-    (_TEXT, Keys({"group": _NAME, "cancel-in-progress": _FLAG, "queue": _one_of("single max")}, ("group",)))
+    (_TEXT, Keys({"group": _NAME, "cancel-in-progress": _BOOLEAN, "queue": _one_of("single max")}, ("group",)))
 )
 _RUN_DEFAULTS = Keys({"shell": _NAME, "working-directory": _NAME})
 _CACHE_MODE = _one_of("read write write-only none")
@@ -112,29 +123,29 @@ def _container(**more: Shape) -> Shape:
     known: dict[str, Shape] = {
         "image": _TEXT,
         "options": _TEXT,
-        "env": Keys(others=Within(_ON_RUNNER, _TEXT)),
+        "env": Keys(others=WithContexts(_ON_RUNNER, _TEXT)),
         "ports": ListOf(_NAME),
         "volumes": ListOf(_NAME),
-        "credentials": Within(frozenset({"secrets", "env"}), Keys({"username": _NAME, "password": _NAME})),
+        "credentials": WithContexts(frozenset({"secrets", "env"}), Keys({"username": _NAME, "password": _NAME})),
     }
     return Either((_TEXT, Keys(known | more, ("image",))))
 
 
 def _step_shapes(names: frozenset[str], in_action: bool) -> dict[str, Keys]:
-    """A step's shape, by the key that says what it does."""
-    text_, texts = Within(names, _TEXT), Within(names, _TEXTS)
-    basic: dict[str, Shape] = {"name": text_, "id": _NAME, "continue-on-error": Within(names, _FLAG)}
-    working = basic | {"if": Within(names - {"secrets"} | STATUS_FUNCTIONS, Condition()), "env": texts}
+    """Return the shape of each kind of step, by the key that identifies the kind."""
+    string, strings = WithContexts(names, _TEXT), WithContexts(names, _TEXTS)
+    basic: dict[str, Shape] = {"name": string, "id": _NAME, "continue-on-error": WithContexts(names, _BOOLEAN)}
+    run_or_uses = basic | {"if": WithContexts(names - {"secrets"} | STATUS_FUNCTIONS, IfExpression()), "env": strings}
     if not in_action:
-        working |= {"timeout-minutes": Within(names, _NUMBER), "background": _FLAG}
-    script = {"run": text_, "working-directory": text_, "shell": text_ if in_action else _NAME}
+        run_or_uses |= {"timeout-minutes": WithContexts(names, _NUMBER), "background": _BOOLEAN}
+    script = {"run": string, "working-directory": string, "shell": string if in_action else _NAME}
     shapes = {
-        "run": Keys(working | script, ("run", "shell") if in_action else ("run",)),
-        "uses": Keys(working | {"uses": _NAME, "with": texts}, ("uses",)),
+        "run": Keys(run_or_uses | script, ("run", "shell") if in_action else ("run",)),
+        "uses": Keys(run_or_uses | {"uses": _NAME, "with": strings}, ("uses",)),
     }
     if not in_action:
         shapes["wait"] = Keys(basic | {"wait": _NAMES})
-        shapes["wait-all"] = Keys(basic | {"wait-all": Either((_NOTHING, _FLAG))})
+        shapes["wait-all"] = Keys(basic | {"wait-all": Either((_NULL, _BOOLEAN))})
         shapes["cancel"] = Keys(basic | {"cancel": _NAME})
     return shapes
 
@@ -152,38 +163,40 @@ _JOB_STEPS["parallel"] = Keys({"parallel": _steps(_JOB_STEPS)})
 
 _MATRIX_ENTRIES = ListOf(Keys(others=Anything()))
 _ANY_JOB: dict[str, Shape] = {
-    "name": Within(_PER_LEG, _TEXT),
+    "name": WithContexts(_PER_LEG, _TEXT),
     "needs": _NAMES,
-    "if": Within(_AFTER_NEEDS | STATUS_FUNCTIONS, Condition()),
+    "if": WithContexts(_AFTER_NEEDS | STATUS_FUNCTIONS, IfExpression()),
     "permissions": _PERMISSIONS,
     "cache-mode": _CACHE_MODE,
-    "concurrency": Within(_PER_LEG, _CONCURRENCY),
-    "strategy": Within(
+    "concurrency": WithContexts(_PER_LEG, _CONCURRENCY),
+    "strategy": WithContexts(
         _AFTER_NEEDS,
         Keys(
             {
-                "fail-fast": _FLAG,
+                "fail-fast": _BOOLEAN,
                 "max-parallel": _NUMBER,
                 "matrix": Keys({"include": _MATRIX_ENTRIES, "exclude": _MATRIX_ENTRIES}, others=ListOf(Anything())),
             }
         ),
     ),
 }
-_ENVIRONMENT = Keys({"name": _TEXT, "url": Within(_ON_RUNNER - {"secrets"}, _TEXT), "deployment": _FLAG}, ("name",))
-_SNAPSHOT = Keys({"image-name": _NAME, "version": _NAME, "if": Within(_PER_LEG, _TEXT)}, ("image-name",))
+_ENVIRONMENT = Keys(
+    {"name": _TEXT, "url": WithContexts(_ON_RUNNER - {"secrets"}, _TEXT), "deployment": _BOOLEAN}, ("name",)
+)
+_SNAPSHOT = Keys({"image-name": _NAME, "version": _NAME, "if": WithContexts(_PER_LEG, _TEXT)}, ("image-name",))
 _RUNNER_JOB = Keys(
     _ANY_JOB
     | {
-        "runs-on": Within(_PER_LEG, Either((_NAMES, Keys({"group": _NAME, "labels": _NAMES})))),
-        "timeout-minutes": Within(_PER_LEG, _NUMBER),
-        "cancel-timeout-minutes": Within(_PER_LEG, _NUMBER),
-        "continue-on-error": Within(_PER_LEG, _FLAG),
-        "container": Within(_PER_LEG, _container()),
-        "services": Within(_PER_LEG, Keys(others=_container(entrypoint=_TEXT, command=_TEXT))),
-        "env": Within(_PER_LEG | {"secrets"}, _TEXTS),
-        "environment": Within(_PER_LEG, Either((_TEXT, _ENVIRONMENT))),
-        "outputs": Keys(others=Within(_ON_RUNNER, _TEXT)),
-        "defaults": Keys({"run": Within(_PER_LEG | {"env"}, _RUN_DEFAULTS)}),
+        "runs-on": WithContexts(_PER_LEG, Either((_NAMES, Keys({"group": _NAME, "labels": _NAMES})))),
+        "timeout-minutes": WithContexts(_PER_LEG, _NUMBER),
+        "cancel-timeout-minutes": WithContexts(_PER_LEG, _NUMBER),
+        "continue-on-error": WithContexts(_PER_LEG, _BOOLEAN),
+        "container": WithContexts(_PER_LEG, _container()),
+        "services": WithContexts(_PER_LEG, Keys(others=_container(entrypoint=_TEXT, command=_TEXT))),
+        "env": WithContexts(_PER_LEG | {"secrets"}, _TEXTS),
+        "environment": WithContexts(_PER_LEG, Either((_TEXT, _ENVIRONMENT))),
+        "outputs": Keys(others=WithContexts(_ON_RUNNER, _TEXT)),
+        "defaults": Keys({"run": WithContexts(_PER_LEG | {"env"}, _RUN_DEFAULTS)}),
         "snapshot": Either((_NAME, _SNAPSHOT)),
         "steps": _steps(_JOB_STEPS),
     },
@@ -193,16 +206,17 @@ _CALLING_JOB = Keys(
     _ANY_JOB
     | {
         "uses": _NAME,
-        "with": Keys(others=Within(_PER_LEG, _TEXT)),
-        "secrets": Either((_one_of("inherit"), Keys(others=Within(_PER_LEG | {"secrets"}, _TEXT)))),
+        "with": Keys(others=WithContexts(_PER_LEG, _TEXT)),
+        "secrets": Either((_one_of("inherit"), Keys(others=WithContexts(_PER_LEG | {"secrets"}, _TEXT)))),
     },
     ("uses",),
 )
 
 
-def _job(job: Mapping) -> Keys:
-    telling = next((key for key in fields(job) if key in ("uses", "runs-on", "steps")), "")
-    return _CALLING_JOB if telling == "uses" else _RUNNER_JOB
+def _job_shape(job: Mapping) -> Keys:
+    """Choose a job's shape by the first key that shows whether it calls a workflow or runs steps."""
+    deciding_key = next((key for key in fields(job) if key in ("uses", "runs-on", "steps")), "")
+    return _CALLING_JOB if deciding_key == "uses" else _RUNNER_JOB
 
 
 _EVENT_NAME = Text(choices=EVENTS)
@@ -210,20 +224,20 @@ WORKFLOW = Keys(
     {
         "name": _TEXT,
         "description": _TEXT,
-        "run-name": Within(_AT_START, _TEXT),
+        "run-name": WithContexts(_AT_START, _TEXT),
         "on": Either((_EVENT_NAME, ListOf(_EVENT_NAME), Keys(EVENTS))),
         "permissions": _PERMISSIONS,
         "cache-mode": _CACHE_MODE,
-        "env": Within(_AT_START | {"secrets"}, _TEXTS),
+        "env": WithContexts(_AT_START | {"secrets"}, _TEXTS),
         "defaults": Keys({"run": _RUN_DEFAULTS}),
-        "concurrency": Within(_AT_START, _CONCURRENCY),
-        "jobs": Keys(others=Variant(_job)),
+        "concurrency": WithContexts(_AT_START, _CONCURRENCY),
+        "jobs": Keys(others=Variant(_job_shape)),
     },
     ("on", "jobs"),
 )
 
 _USING = _one_of("composite docker node12 node16 node20 node24")
-_STAGE_CONDITION = Within(_IN_ACTION | STATUS_FUNCTIONS, Condition())
+_STAGE_CONDITION = WithContexts(_IN_ACTION | STATUS_FUNCTIONS, IfExpression())
 _STAGES: dict[str, Shape] = {"using": _USING, "pre-if": _STAGE_CONDITION, "post-if": _STAGE_CONDITION}
 _FROM_INPUTS = frozenset({"inputs"})
 _NODE_RUNS = Keys(_STAGES | {"main": _NAME, "pre": _NAME, "post": _NAME}, ("using", "main"))
@@ -232,30 +246,35 @@ _RUNS = {
     "docker": Keys(
         _STAGES
         | dict.fromkeys(("image", "entrypoint", "pre-entrypoint", "post-entrypoint"), _NAME)
-        | {"args": ListOf(Within(_FROM_INPUTS, _TEXT)), "env": Within(_FROM_INPUTS, _TEXTS)},
+        | {"args": ListOf(WithContexts(_FROM_INPUTS, _TEXT)), "env": WithContexts(_FROM_INPUTS, _TEXTS)},
         ("image",),
     ),
 }
 
 
-def _runs(node: Mapping) -> Keys:
-    """Where `using` is mistyped, the other keys tell what was meant."""
+def _runs_shape(node: Mapping) -> Keys:
+    """Choose the shape of an action's `runs`. If `using` is mistyped, the other keys show what was meant."""
     keys = fields(node)
     using = text(keys.get("using"))
-    meant = "" if using.startswith("node") else "composite" if "steps" in keys else "docker" if "image" in keys else ""
-    return _RUNS.get(using) or _RUNS.get(meant, _NODE_RUNS)
+    if using in _RUNS:
+        return _RUNS[using]
+    if using.startswith("node"):
+        return _NODE_RUNS
+    if "steps" in keys:
+        return _RUNS["composite"]
+    return _RUNS["docker"] if "image" in keys else _NODE_RUNS
 
 
-# GitHub's runner lets any further key through at an action's top and in its inputs, and reads no expression there.
-_UNREAD = Within(_IN_STEP | STATUS_FUNCTIONS | {"jobs"}, Anything())
+# GitHub's runner accepts unknown keys at an action's top level and in its inputs, and evaluates no expression there.
+_IGNORED_VALUE = WithContexts(_IN_STEP | STATUS_FUNCTIONS | {"jobs"}, Anything())
 ACTION = Keys(
     {
         "name": _TEXT,
         "description": _TEXT,
-        "inputs": Keys(others=Keys({"default": Within(_IN_ACTION - {"steps"}, _TEXT)}, others=_UNREAD)),
-        "outputs": Keys(others=Keys({"description": _TEXT, "value": Within(_IN_ACTION, _TEXT)})),
-        "runs": Variant(_runs),
+        "inputs": Keys(others=Keys({"default": WithContexts(_IN_ACTION - {"steps"}, _TEXT)}, others=_IGNORED_VALUE)),
+        "outputs": Keys(others=Keys({"description": _TEXT, "value": WithContexts(_IN_ACTION, _TEXT)})),
+        "runs": Variant(_runs_shape),
     },
     ("runs",),
-    others=_UNREAD,
+    others=_IGNORED_VALUE,
 )

@@ -1,4 +1,4 @@
-"""A workflow together with those that it calls, each call checked against its callee."""
+"""Loads a workflow together with those that it calls, and checks each call against the called workflow."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -19,20 +19,26 @@ MAX_LEVELS = 10
 MAX_CALLED_FILES = 50
 MAX_JOBS = 10_000
 
-_LEVELS = {"none": 0, "read": 1, "write": 2}
+_PERMISSION_RANKS = {"none": 0, "read": 1, "write": 2}
 
 
 class Source(Struct, frozen=True):
+    """The text of a workflow file, and where it came from."""
+
     file: str
     text: str
     origin: Origin = Origin()
 
 
 Reader: TypeAlias = Callable[[Reference, Workflow], Source | None]
-"""Finds what a workflow calls. None means that it is not to be fetched; StokerError, that it cannot be."""
+"""Finds the file that a workflow calls.
+
+It returns None for one that is not to be fetched, and raises StokerError for one that cannot be.
+"""
 
 
 def _check_arguments(call: Call, callee: Trigger, report: Report) -> None:
+    """Report the inputs and secrets of a call that are unknown, missing or of the wrong type."""
     name = call.workflow.text
     for key, value in pairs(call.inputs):
         if (declared := find_key(callee.inputs, key.text)) is None:
@@ -43,8 +49,8 @@ def _check_arguments(call: Call, callee: Trigger, report: Report) -> None:
                 inputs.convert(declared, callee.inputs[declared], value.value, typed=True)
             except StokerError as error:
                 report.error(value.at, error.message, error.hint, "call")
-    for wanted, one in callee.inputs.items():
-        if one.required and find_key(fields(call.inputs), wanted) is None:
+    for wanted, spec in callee.inputs.items():
+        if spec.required and find_key(fields(call.inputs), wanted) is None:
             report.error(call.workflow.at, f"{name} requires the input '{wanted}'", "add it under 'with'", "call")
     if text(call.secrets) == "inherit":
         return
@@ -58,47 +64,49 @@ def _check_arguments(call: Call, callee: Trigger, report: Report) -> None:
 
 
 def _check_permissions(call: Call, granted: dict[str, str], callee: Workflow, report: Report) -> None:
-    """A called workflow can only shrink the token's permissions."""
-    asked = [job.permissions for member in callee.family() for job in member.jobs.values()]
-    asked += [member.permissions for member in callee.family()]
+    """Report permissions that exceed the caller's. A called workflow can only reduce the token's permissions."""
+    requested = [job.permissions for member in callee.family() for job in member.jobs.values()]
+    requested += [member.permissions for member in callee.family()]
     excess = {
         f"{name}: {level}"
-        for permissions in filter(None, asked)
+        for permissions in filter(None, requested)
         for name, level in permissions.items()
-        if _LEVELS[level] > _LEVELS[granted.get(name, "none")]
+        if _PERMISSION_RANKS[level] > _PERMISSION_RANKS[granted.get(name, "none")]
     }
     if excess:
-        message = f"{call.workflow.text} asks for more than this job may do: {', '.join(sorted(excess))}"
+        message = f"{call.workflow.text} asks for permissions that this job does not have: {', '.join(sorted(excess))}"
         report.error(call.workflow.at, message, "grant it under the job's 'permissions'", "call")
 
 
 @lru_cache(maxsize=64)
-def _parsed(source: Source) -> tuple[Workflow, list[Problem]]:
-    """Many workflows of a project call the same few."""
+def _parse_cached(source: Source) -> tuple[Workflow, list[Problem]]:
+    """Parse a workflow. The result is cached, since many workflows of a project call the same few."""
     report = Report(source.file, source.text)
     return parse_workflow(source.text, report, source.origin), report.problems
 
 
 class _Loader:
+    """Loads each file once, and enforces the limits on nesting, files and jobs."""
+
     def __init__(self, read: Reader) -> None:
         self.read = read
         self.reports: dict[str, Report] = {}
         self.loaded: dict[str, Workflow] = {}
         self.levels: dict[str, int] = {}
-        self.sizes: dict[str, int] = {}
+        self.job_counts: dict[str, int] = {}
 
     def load(self, source: Source, callers: tuple[str, ...]) -> Workflow:
         if source.file in self.loaded:
             return self.loaded[source.file]
         report = self.reports[source.file] = Report(source.file, source.text)
-        workflow, problems = _parsed(source)
+        workflow, problems = _parse_cached(source)
         report.problems += problems
         called = {}
         for job in workflow.jobs.values():
             if not job.call:
                 continue
             try:
-                callee = self.callee(job.call, workflow, (*callers, source.file))
+                callee = self.load_callee(job.call, workflow, (*callers, source.file))
             except InvalidFileError:
                 raise
             except StokerError as error:
@@ -111,22 +119,25 @@ class _Loader:
                 if granted is not None:
                     _check_permissions(job.call, granted, callee, report)
         self.levels[source.file] = 1 + max((self.levels[callee.file] for callee in called.values()), default=0)
-        self.sizes[source.file] = len(workflow.jobs) + sum(self.sizes[callee.file] for callee in called.values())
+        self.job_counts[source.file] = len(workflow.jobs) + sum(
+            self.job_counts[callee.file] for callee in called.values()
+        )
         self.loaded[source.file] = replace(workflow, called=called)
         return self.loaded[source.file]
 
-    def callee(self, call: Call, caller: Workflow, callers: tuple[str, ...]) -> Workflow | None:
+    def load_callee(self, call: Call, caller: Workflow, callers: tuple[str, ...]) -> Workflow | None:
+        """Load the workflow that a job calls. Return None if the reader does not fetch it."""
         source = self.read(call.workflow, caller)
         if source is None:
             return None
         if source.file in callers:
-            raise StokerError(f"workflows call each other in a circle: {' -> '.join((*callers, source.file))}")
+            raise StokerError(f"workflows call each other in a cycle: {' -> '.join((*callers, source.file))}")
         if len(callers) + self.levels.get(source.file, 1) > MAX_LEVELS:
             raise StokerError(f"workflows nest deeper than {MAX_LEVELS} levels", "call it from further up")
         if source.file not in self.reports and len(self.reports) > MAX_CALLED_FILES:
             raise StokerError(f"more than {MAX_CALLED_FILES} workflows are called", "split the workflow")
         callee = self.load(source, callers)
-        if self.sizes[source.file] > MAX_JOBS:
+        if self.job_counts[source.file] > MAX_JOBS:
             raise StokerError(f"{source.file} holds more than {MAX_JOBS:,} jobs, with those it calls", "split it")
         if "workflow_call" not in callee.triggers and not self.reports[source.file].problems:
             raise StokerError(f"{source.file} cannot be called", "add 'workflow_call' to its 'on'")
@@ -134,7 +145,7 @@ class _Loader:
 
 
 def load(source: Source, read: Reader) -> Workflow:
-    """Raises InvalidFileError with every mistake in every file involved."""
+    """Load a workflow and those that it calls. Raise InvalidFileError with every error in every file involved."""
     loader = _Loader(read)
     workflow = loader.load(source, ())
     if problems := [problem for report in loader.reports.values() for problem in report.problems]:

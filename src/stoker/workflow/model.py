@@ -1,8 +1,8 @@
-"""A loaded workflow or action. Values that may hold expressions stay nodes until their contexts exist."""
+"""The parsed form of a workflow or an action. Values with expressions stay nodes until their contexts exist."""
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from stoker.workflow.nodes import Node, Position
 from stoker.workflow.problems import Problem
@@ -11,12 +11,17 @@ Conclusion = Literal["success", "failure", "cancelled", "skipped"]
 
 
 class Condition(Struct, frozen=True):
+    """An `if` key. `source` is one expression, without `${{ }}`."""
+
     at: Position
     source: str
 
 
 class Reference(Struct, frozen=True):
-    """What `uses:` names. `workspace` is `./path`, and `self` is `$/path`: the repository that holds the caller."""
+    """The action or workflow that `uses:` names.
+
+    The kind `workspace` is `./path`. The kind `self` is `$/path`, a path in the repository that holds the caller.
+    """
 
     at: Position
     text: str
@@ -27,33 +32,42 @@ class Reference(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        """owner/repo/path in lower case, whatever the version."""
+        """The name as owner/repo/path in lower case, without the version."""
         return f"{self.repository}/{self.path}".strip("/").lower() if self.repository else self.text
 
 
-class Script(Struct, frozen=True, tag=True, omit_defaults=True):
+class Script(Struct, frozen=True, tag="Script", omit_defaults=True):
+    """The body of a `run` step."""
+
     source: Node
     shell: Node | None = None
     directory: Node | None = None
 
 
-class Uses(Struct, frozen=True, tag=True):
+class Uses(Struct, frozen=True, tag="Uses"):
+    """The body of a `uses` step."""
+
     action: Reference
     inputs: Node | None = None
 
 
-class Join(Struct, frozen=True, tag=True):
-    """`wait`, `wait-all` (no targets) or `cancel`. A `parallel` group is its steps in the background, then a wait."""
+class Join(Struct, frozen=True, tag="Join"):
+    """The body of a `wait`, `wait-all` (no targets) or `cancel` step.
+
+    A `parallel` group is parsed as its steps in the background, followed by a wait.
+    """
 
     targets: tuple[str, ...] | None
     cancel: bool = False
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
+    """One step of a job or of a composite action."""
+
     at: Position
     id: str
-    """As written, or generated with a leading `__`."""
-    does: Script | Uses | Join
+    """The id as written, or a generated one that starts with `__`."""
+    does: Script | Uses | Join = field(name="does")
     name: Node | None = None
     condition: Condition | None = None
     env: Node | None = None
@@ -63,12 +77,16 @@ class Step(Struct, frozen=True, omit_defaults=True):
 
 
 class Call(Struct, frozen=True):
+    """A job's call of a reusable workflow."""
+
     workflow: Reference
     inputs: Node | None
     secrets: Node | None
 
 
 class Job(Struct, frozen=True, omit_defaults=True):
+    """A job as the workflow file defines it, before its matrix is expanded. It has either `steps` or a `call`."""
+
     at: Position
     id: str
     needs: tuple[str, ...] = ()
@@ -94,6 +112,8 @@ class Job(Struct, frozen=True, omit_defaults=True):
 
 
 class Input(Struct, frozen=True):
+    """The declaration of a `workflow_dispatch` or `workflow_call` input."""
+
     at: Position
     type: str
     required: bool
@@ -103,29 +123,35 @@ class Input(Struct, frozen=True):
 
 
 class Schedule(Struct, frozen=True):
+    """One entry of `on.schedule`."""
+
     cron: str
     timezone: str
 
 
 class Trigger(Struct, frozen=True):
+    """The settings of one event under `on`."""
+
     at: Position
     filters: dict[str, tuple[str, ...]] = {}
-    """By key: types, branches, paths-ignore, workflows and so on."""
+    """The values of each filter: types, branches, paths-ignore, workflows and so on."""
     inputs: dict[str, Input] = {}
     secrets: dict[str, bool] = {}
-    """Whether each is required."""
+    """Maps each declared secret to whether it is required."""
     outputs: dict[str, Node] = {}
     schedules: tuple[Schedule, ...] = ()
 
 
 class Origin(Struct, frozen=True):
-    """The repository and commit that a file came from. Empty means the run's own."""
+    """The repository and commit that a file came from. Both are empty for the run's own."""
 
     repository: str = ""
     ref: str = ""
 
 
 class Workflow(Struct, frozen=True):
+    """A parsed workflow file."""
+
     file: str
     source: str
     name: str
@@ -141,9 +167,10 @@ class Workflow(Struct, frozen=True):
     origin: Origin = Origin()
     warnings: tuple[Problem, ...] = ()
     called: dict[str, "Workflow"] = {}
-    """By the id of the calling job. One that was not fetched is missing."""
+    """The called workflows, by the id of the calling job. One that was not fetched is missing."""
 
     def ancestors(self, job: Job) -> set[str]:
+        """Return the ids of the jobs that `job` needs, directly or indirectly."""
         found = set(job.needs)
         for other in reversed(self.jobs.values()):
             if other.id in found:
@@ -151,7 +178,7 @@ class Workflow(Struct, frozen=True):
         return found
 
     def family(self) -> list["Workflow"]:
-        """This workflow and every one that it calls, each once."""
+        """Return this workflow and every one that it calls, directly or indirectly, each once."""
         found = {self.file: self}
         queue = [self]
         while queue:
@@ -163,6 +190,8 @@ class Workflow(Struct, frozen=True):
 
 
 class Action(Struct, frozen=True):
+    """A parsed `action.yml`."""
+
     name: str
     using: str
     defaults: dict[str, Node | None]

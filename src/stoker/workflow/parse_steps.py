@@ -1,4 +1,4 @@
-"""Steps, and what jobs share with them: ids, conditions and `uses:`."""
+"""Parses steps, and the keys that jobs share with them: ids, `if` and `uses`."""
 
 import re
 
@@ -40,12 +40,15 @@ def parse_reference(node: Node, report: Report) -> Reference | None:
 
 
 class _StepParser:
+    """Parses the steps of one job or action, and keeps their ids unique."""
+
     def __init__(self, report: Report) -> None:
         self.report = report
         self.ids: dict[str, str] = {}
         self.generated: dict[str, int] = {}
 
-    def identify(self, node: Node | None, stem: str) -> str:
+    def assign_id(self, node: Node | None, stem: str) -> str:
+        """Validate and return the id in `node`. Without one, generate an id from `stem`."""
         if node is None:
             count = self.generated[stem] = self.generated.get(stem, 0) + 1
             return f"__{stem}" if count == 1 else f"__{stem}_{count}"
@@ -56,14 +59,15 @@ class _StepParser:
         self.ids[name.lower()] = name
         return name
 
-    def targets(self, node: Node) -> tuple[str, ...]:
+    def parse_targets(self, node: Node) -> tuple[str, ...]:
+        """Return the ids of the earlier steps that a `wait` or `cancel` names."""
         for target in items(node):
             if text(target).lower() not in self.ids:
                 hint = suggest(text(target), self.ids.values()) or "give the background step an 'id'"
                 self.report.error(target.at, f"no earlier step has the id '{text(target)}'", hint)
         return tuple(self.ids.get(text(target).lower(), "") for target in items(node))
 
-    def does(self, keys: dict[str, Node]) -> Script | Uses | Join | None:
+    def parse_body(self, keys: dict[str, Node]) -> Script | Uses | Join | None:
         if "run" in keys:
             return Script(keys["run"], keys.get("shell"), keys.get("working-directory"))
         if "uses" in keys:
@@ -74,35 +78,36 @@ class _StepParser:
                 self.report.error(flag.at, "'wait-all' cannot be false", "remove the step")
             return Join(None)
         target = keys.get("wait") or keys.get("cancel")
-        return Join(self.targets(target), cancel="cancel" in keys) if target else None
+        return Join(self.parse_targets(target), cancel="cancel" in keys) if target else None
 
-    def group(self, node: Node) -> list[Step]:
-        members = self.steps(node)
+    def parse_parallel(self, node: Node) -> list[Step]:
+        """Turn a `parallel` group into background steps, followed by a step that waits for them."""
+        members = self.parse_steps(node)
         for step in members:
             if step.background or isinstance(step.does, Join):
                 hint = "it takes 'run' and 'uses' steps, and puts them in the background itself"
-                self.report.error(step.at, "this step cannot stand inside 'parallel'", hint)
-        wait = Step(node.at, self.identify(None, "parallel"), Join(tuple(step.id for step in members)))
+                self.report.error(step.at, "this step is not allowed inside 'parallel'", hint)
+        wait = Step(node.at, self.assign_id(None, "parallel"), Join(tuple(step.id for step in members)))
         return [*(replace(step, background=True) for step in members), wait]
 
-    def steps(self, node: Node | None) -> list[Step]:
+    def parse_steps(self, node: Node | None) -> list[Step]:
         found = []
         for item in items(node):
             keys = fields(item)
             if "parallel" in keys:
-                found += self.group(keys["parallel"])
+                found += self.parse_parallel(keys["parallel"])
                 continue
-            does = self.does(keys)
-            stem = "run" if isinstance(does, Script) else "wait"
-            if isinstance(does, Uses):
-                stem = re.sub(r"[^\w-]", "_", does.action.repository or "self")
-            step_id = self.identify(keys.get("id"), stem)
-            if does:
+            body = self.parse_body(keys)
+            stem = "run" if isinstance(body, Script) else "wait"
+            if isinstance(body, Uses):
+                stem = re.sub(r"[^\w-]", "_", body.action.repository or "self")
+            step_id = self.assign_id(keys.get("id"), stem)
+            if body:
                 found.append(
                     Step(
                         item.at,
                         step_id,
-                        does,
+                        body,
                         name=keys.get("name"),
                         condition=parse_condition(keys.get("if")),
                         env=keys.get("env"),
@@ -115,4 +120,4 @@ class _StepParser:
 
 
 def parse_steps(node: Node | None, report: Report) -> tuple[Step, ...]:
-    return tuple(_StepParser(report).steps(node))
+    return tuple(_StepParser(report).parse_steps(node))

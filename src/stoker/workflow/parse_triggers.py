@@ -1,4 +1,4 @@
-"""The `on:` key."""
+"""Parses the `on:` key of a workflow."""
 
 import re
 
@@ -8,6 +8,7 @@ from stoker.workflow.nodes import Mapping, Node, Position, fields, is_true, item
 from stoker.workflow.problems import Report
 
 FILTER_CONFLICT = "filter-conflict"
+"""The rule id of the warning about a filter that is combined with its `-ignore` form."""
 
 _PATTERN_FILTERS = ("branches", "tags", "paths")
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
@@ -22,28 +23,29 @@ _CRON_FIELDS: list[tuple[str, int, int, list[str]]] = [
 _CRON_TERM = re.compile(r"(?:\*|(\w{1,3})(?:-(\w{1,3}))?)(?:/0*[1-9]\d*)?", re.ASCII)
 
 
-def _cron_mistake(cron: str) -> str | None:
+def _find_cron_error(cron: str) -> str | None:
+    """Describe what is wrong with a cron expression, or return None if it is valid."""
     values = cron.lower().split()
     if len(values) != len(_CRON_FIELDS):
         return f"it has {len(values)} fields, not 5"
-    for value, (name, least, most, words) in zip(values, _CRON_FIELDS, strict=True):
+    for value, (name, lowest, highest, words) in zip(values, _CRON_FIELDS, strict=True):
         for term in value.split(","):
             match = _CRON_TERM.fullmatch(term)
-            ends = filter(None, match.groups()) if match else ["?"]
-            if not all(end in words or (end.isdigit() and least <= int(end) <= most) for end in ends):
-                return f"'{term}' is not a {name} ({least}-{most})"
+            bounds = filter(None, match.groups()) if match else ["?"]
+            if not all(bound in words or (bound.isdigit() and lowest <= int(bound) <= highest) for bound in bounds):
+                return f"'{term}' is not a {name} ({lowest}-{highest})"
     return None
 
 
-def _schedule(node: Node, report: Report) -> Schedule:
+def _parse_schedule(node: Node, report: Report) -> Schedule:
     keys = fields(node)
     cron = text(keys.get("cron"))
-    if cron and (mistake := _cron_mistake(cron)):
-        report.error(keys["cron"].at, f"invalid cron: {mistake}", "write 'minute hour day month weekday'")
+    if cron and (error := _find_cron_error(cron)):
+        report.error(keys["cron"].at, f"invalid cron: {error}", "write 'minute hour day month weekday'")
     return Schedule(cron, text(keys.get("timezone")) or "UTC")
 
 
-def _input(at: Position, node: Node) -> Input:
+def _parse_input(at: Position, node: Node) -> Input:
     keys = fields(node)
     return Input(
         at,
@@ -57,28 +59,28 @@ def _input(at: Position, node: Node) -> Input:
 
 def _check_filters(keys: dict[str, Node], report: Report) -> None:
     for name in _PATTERN_FILTERS:
-        twin = keys.get(f"{name}-ignore")
-        if twin and name in keys:
+        ignore_filter = keys.get(f"{name}-ignore")
+        if ignore_filter and name in keys:
             # GitHub's parser lets this through, and its service refuses it when the event arrives.
             message = f"'{name}' and '{name}-ignore' cannot be combined, so the workflow cannot run"
-            report.warn(twin.at, message, f"use '!pattern' in '{name}'", FILTER_CONFLICT)
-        for pattern in (*items(keys.get(name)), *items(twin)):
+            report.warn(ignore_filter.at, message, f"use '!pattern' in '{name}'", FILTER_CONFLICT)
+        for pattern in (*items(keys.get(name)), *items(ignore_filter)):
             try:
                 patterns.compile_pattern(text(pattern).removeprefix("!"))
             except patterns.PatternError as error:
                 report.error(pattern.at, f"invalid pattern: {error}", "escape a literal character with '\\'")
 
 
-def _trigger(event: str, at: Position, node: Node, report: Report) -> Trigger:
+def _parse_trigger(event: str, at: Position, node: Node, report: Report) -> Trigger:
     if event == "schedule":
-        return Trigger(at, schedules=tuple(_schedule(entry, report) for entry in items(node)))
+        return Trigger(at, schedules=tuple(_parse_schedule(entry, report) for entry in items(node)))
     keys = fields(node)
     if event in ("workflow_call", "workflow_dispatch"):
         outputs = {name: fields(output) for name, output in fields(keys.get("outputs")).items()}
         return Trigger(
             at,
-            inputs={key.text: _input(key.at, value) for key, value in pairs(keys.get("inputs"))},
-            secrets={name: is_true(fields(one).get("required")) for name, one in fields(keys.get("secrets")).items()},
+            inputs={key.text: _parse_input(key.at, value) for key, value in pairs(keys.get("inputs"))},
+            secrets={name: is_true(fields(spec).get("required")) for name, spec in fields(keys.get("secrets")).items()},
             outputs={name: output["value"] for name, output in outputs.items() if "value" in output},
         )
     _check_filters(keys, report)
@@ -87,5 +89,5 @@ def _trigger(event: str, at: Position, node: Node, report: Report) -> Trigger:
 
 def parse_triggers(node: Node | None, report: Report) -> dict[str, Trigger]:
     if isinstance(node, Mapping):
-        return {key.text: _trigger(key.text, key.at, value, report) for key, value in node.pairs}
+        return {key.text: _parse_trigger(key.text, key.at, value, report) for key, value in node.pairs}
     return {text(event): Trigger(event.at) for event in items(node)}

@@ -1,4 +1,4 @@
-"""The patterns of branch, tag and path filters."""
+"""Matches the glob patterns of branch, tag and path filters."""
 
 import re
 from collections.abc import Iterable
@@ -12,11 +12,14 @@ _CLASS = re.compile(r"\[[^\]\\]+\]")
 
 
 class PatternError(ValueError):
-    pass
+    """A filter pattern is invalid."""
 
 
 class _Part(NamedTuple):
-    """Between `least` and any number (`repeats`) of characters that `accepts`; `folders` is `**/`."""
+    """One element of a pattern.
+
+    It matches `least` characters that `accepts` matches, or any larger number if it `repeats`. `folders` marks `**/`.
+    """
 
     accepts: re.Pattern[str]
     least: int = 1
@@ -32,7 +35,8 @@ _WILDCARDS = {
 }
 
 
-def _characters(piece: str) -> re.Pattern[str]:
+def _compile_character(piece: str) -> re.Pattern[str]:
+    """Compile a literal character, an escaped one or a `[...]` class."""
     if piece[0] != "[":
         return re.compile(re.escape(piece[-1]))
     if not _CLASS.fullmatch(piece):
@@ -54,31 +58,34 @@ def compile_pattern(pattern: str) -> tuple[_Part, ...]:
         elif piece in "?+" and parts:
             parts[-1] = parts[-1]._replace(least=0) if piece == "?" else parts[-1]._replace(repeats=True)
         else:
-            parts.append(_Part(_characters(piece)))
+            parts.append(_Part(_compile_character(piece)))
     return tuple(parts)
 
 
 def matches(pattern: str, name: str) -> bool:
-    """Tracks every place that the pattern could have reached, so that no pattern takes exponential time."""
-    places = {0}
+    """Return whether a pattern matches the whole name.
+
+    This tracks every position that the pattern could have reached, so that no pattern takes exponential time.
+    """
+    positions = {0}
     for part in compile_pattern(pattern):
         reached: set[int] = set()
-        for place in sorted(places):
-            while part.accepts.match(name, place) and place + 1 not in reached:
-                place += 1
-                reached.add(place)
+        for position in sorted(positions):
+            while part.accepts.match(name, position) and position + 1 not in reached:
+                position += 1
+                reached.add(position)
                 if not part.repeats:
                     break
         if part.folders:
-            reached = {place for place in reached if name[place - 1] == "/"}
-        places = reached if part.least else reached | places
-        if not places:
+            reached = {position for position in reached if name[position - 1] == "/"}
+        positions = reached if part.least else reached | positions
+        if not positions:
             return False
-    return len(name) in places
+    return len(name) in positions
 
 
 def selects(patterns: Iterable[str], name: str) -> bool:
-    """The last pattern that matches decides, and a leading `!` makes it decide against."""
+    """Return whether a filter selects the name. The last pattern that matches decides, and a leading `!` excludes."""
     for pattern in reversed(list(patterns)):
         if matches(pattern.removeprefix("!"), name):
             return not pattern.startswith("!")

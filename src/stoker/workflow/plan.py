@@ -1,4 +1,4 @@
-"""What a run would do, as far as can be told before any job has run."""
+"""Predicts what a run would do, as far as that is known before any job has run."""
 
 from msgspec import Struct
 
@@ -15,6 +15,8 @@ NO_LEG_SELECTED = "no leg of its matrix is selected"
 
 
 class PlannedJob(Struct):
+    """One leg that a run would start, or a whole job whose matrix cannot be expanded yet."""
+
     id: str
     name: str
     needs: tuple[str, ...]
@@ -23,7 +25,7 @@ class PlannedJob(Struct):
     condition: str | None = None
     """An `if` that only the run can decide."""
     waits_for: str | None = None
-    """The output that its matrix or its labels hang on."""
+    """The output that its matrix or its labels depend on."""
     dynamic_matrix: bool = False
     error: str | None = None
     uses: str | None = None
@@ -31,21 +33,31 @@ class PlannedJob(Struct):
 
 
 class SkippedJob(Struct):
+    """A job that a run would skip."""
+
     id: str
     name: str
     reason: str
 
 
 class Plan(Struct):
+    """The jobs of one workflow that a run would start, and those that it would skip."""
+
     jobs: list[PlannedJob] = []
     skipped: list[SkippedJob] = []
 
     def flat(self) -> list[PlannedJob]:
-        return [one for job in self.jobs for one in (job, *(job.called.flat() if job.called else ()))]
+        """Return the jobs, each followed by those of the workflow that it calls."""
+        jobs = []
+        for job in self.jobs:
+            jobs.append(job)
+            if job.called:
+                jobs += job.called.flat()
+        return jobs
 
 
 def why_skipped(job: Job, unmet: dict[str, str]) -> str:
-    """`unmet` holds the result of each ancestor that did not succeed."""
+    """Explain why a job is skipped. `unmet` holds the result of each ancestor that did not succeed."""
     if unmet:
         name, result = next(iter(unmet.items()))
         verb = {"failure": "failed", "cancelled": "was cancelled"}.get(result, "is skipped")
@@ -53,13 +65,14 @@ def why_skipped(job: Job, unmet: dict[str, str]) -> str:
     return f"{FALSE_CONDITION}: {' '.join(job.condition.source.split()) if job.condition else ''}"
 
 
-def _scope(workflow: Workflow, job: Job, contexts: dict[str, Value], skipped: dict[str, str]) -> Scope:
-    needs = {
-        name: {"result": "skipped", "outputs": {}}
-        if name in skipped
-        else {"result": Pending(f"the result of '{name}'"), "outputs": Pending(f"the outputs of '{name}'")}
-        for name in job.needs
-    }
+def _planning_scope(workflow: Workflow, job: Job, contexts: dict[str, Value], skipped: dict[str, str]) -> Scope:
+    """Return a job's scope, in which the result of each job that it needs is pending unless that job is skipped."""
+    needs: dict[str, Value] = {}
+    for name in job.needs:
+        if name in skipped:
+            needs[name] = {"result": "skipped", "outputs": {}}
+        else:
+            needs[name] = {"result": Pending(f"the result of '{name}'"), "outputs": Pending(f"the outputs of '{name}'")}
     if not job.needs:
         return Scope(contexts | {"needs": needs}, status_functions(True, False, False))
     blocked = not workflow.ancestors(job).isdisjoint(skipped)
@@ -87,10 +100,11 @@ def _plan_leg(workflow: Workflow, job: Job, leg: legs.Leg, selection: Selection,
 def plan(
     workflow: Workflow, contexts: dict[str, Value], selection: Selection, allowance: Allowance | None = None
 ) -> Plan:
+    """Plan the selected jobs of a workflow. An evaluation error is recorded in its job, and not raised."""
     result, allowance = Plan(), allowance or Allowance()
     skipped: dict[str, str] = {}
     for job in selection.jobs_of(workflow):
-        scope = _scope(workflow, job, contexts, skipped)
+        scope = _planning_scope(workflow, job, contexts, skipped)
         name = legs.plain_name(job)
         runs: bool | None = True
         try:

@@ -1,4 +1,4 @@
-"""Mistakes in a file, collected so that one pass reports them all."""
+"""Collects the errors and warnings of a file, so that one pass reports them all."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -13,6 +13,8 @@ MAX_PROBLEMS = 100
 
 
 class Problem(Struct, frozen=True, order=True):
+    """An error or a warning at a place in a file. `source` is the text of its line."""
+
     file: str
     line: int
     column: int
@@ -26,6 +28,7 @@ class Problem(Struct, frozen=True, order=True):
         return replace(self, file=file)
 
     def render(self) -> str:
+        """Format the problem for a terminal, with its source line, a caret and the hint."""
         rule = f" [{self.rule}]" if self.severity == "warning" else ""
         lines = [f"{self.file}:{self.line}:{self.column}: {self.severity}: {self.message}{rule}"]
         if self.source:
@@ -49,7 +52,7 @@ class InvalidFileError(StokerError):
 
 
 class Report:
-    """The problems of one file."""
+    """Collects the errors (`problems`) and the warnings of one file."""
 
     def __init__(self, file: str, source: str) -> None:
         self.file = file
@@ -58,6 +61,7 @@ class Report:
         self._lines = source.split("\n")
 
     def error(self, at: Position, message: str, hint: str = "", rule: str = "syntax") -> None:
+        """Add an error. Once there are MAX_PROBLEMS, raise InvalidFileError with them all."""
         near = "".join(line[:200] for line in self._lines[max(0, at.line - 2) : at.line])
         hint = "; or ".join(filter(None, (unseen(near), hint)))
         self.problems.append(Problem(self.file, at.line, at.column, message, hint, rule, "error", self._line(at.line)))
@@ -70,7 +74,7 @@ class Report:
         )
 
     def locate(self, start: Position, text: str, offset: int) -> Position:
-        """Where character `offset` of `text` stands, for a piece of the scalar that begins at `start`."""
+        """Return the position of character `offset` of `text`, which is part of the scalar that begins at `start`."""
         begin = text.rfind("\n", 0, offset) + 1
         needle = text[begin:].partition("\n")[0]
         exact = start.line + 1 + text.count("\n", 0, begin)  # in a literal block

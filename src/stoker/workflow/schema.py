@@ -1,4 +1,4 @@
-"""Shapes that a node can be held to. `grammar` uses them to spell out workflows and actions."""
+"""The shapes that a node can be validated against. `grammar` uses them to define workflows and actions."""
 
 from collections.abc import Callable, Collection
 from typing import TypeAlias
@@ -27,6 +27,8 @@ class Typed(Struct, frozen=True):
 
 
 class ListOf(Struct, frozen=True):
+    """A list whose items all have one shape."""
+
     item: "Shape"
 
 
@@ -41,7 +43,7 @@ class Keys(Struct, frozen=True):
 
 
 class Either(Struct, frozen=True):
-    """The first shape of the node's kind: scalar, list or mapping."""
+    """One of several shapes. The first that fits the node's kind (scalar, list or mapping) applies."""
 
     shapes: tuple["Shape", ...]
 
@@ -52,22 +54,22 @@ class Variant(Struct, frozen=True):
     pick: Callable[[Mapping], Keys]
 
 
-class Within(Struct, frozen=True):
-    """From here down, expressions are allowed and may also use `names`."""
+class WithContexts(Struct, frozen=True):
+    """A shape in which expressions are allowed at any depth, and may also use the contexts in `names`."""
 
     names: frozenset[str]
     shape: "Shape"
 
 
-class Condition(Struct, frozen=True):
+class IfExpression(Struct, frozen=True):
     """An expression with or without `${{ }}`."""
 
 
 class Anything(Struct, frozen=True):
-    pass
+    """Any value."""
 
 
-Shape: TypeAlias = Text | Typed | ListOf | Keys | Either | Variant | Within | Condition | Anything
+Shape: TypeAlias = Text | Typed | ListOf | Keys | Either | Variant | WithContexts | IfExpression | Anything
 
 
 def _describe(shape: Shape) -> str:
@@ -80,12 +82,13 @@ def _describe(shape: Shape) -> str:
             return "a mapping"
         case Either():
             return " or ".join(map(_describe, shape.shapes))
-        case Within():
+        case WithContexts():
             return _describe(shape.shape)
     return "text"
 
 
 def _fits(node: Node, shape: Shape) -> bool:
+    """Return whether a node is of the kind that a shape expects. Its contents are not checked."""
     match shape:
         case Anything():
             return True
@@ -97,23 +100,29 @@ def _fits(node: Node, shape: Shape) -> bool:
             return isinstance(node, Mapping)
         case Either():
             return any(_fits(node, option) for option in shape.shapes)
-        case Within():
+        case WithContexts():
             return _fits(node, shape.shape)
     return isinstance(node, Scalar)
 
 
 class Validator:
-    """Holds nodes to shapes. What does not fit is reported and left out, so later checks see only sound values."""
+    """Validates nodes against shapes. Invalid values are reported and left out, so later checks see only valid ones."""
 
     def __init__(self, report: Report) -> None:
         self.report = report
 
     def check(self, node: Node, shape: Shape, name: str, names: frozenset[str] = frozenset()) -> Node | None:
-        if isinstance(shape, Within):
+        """Return the valid part of a node, or None.
+
+        `name` is what messages call the node, and `names` holds the contexts and functions that its expressions may
+        use.
+        """
+        if isinstance(shape, WithContexts):
             return self.check(node, shape.shape, name, names | shape.names)
         if isinstance(node, Template):
-            if (constant := self._constant(node)) is None or isinstance(shape, Condition):
-                return self._template(node, shape, name, names)
+            constant = self._as_constant(node)
+            if constant is None or isinstance(shape, IfExpression):
+                return self._check_template(node, shape, name, names)
             node = constant
         if not _fits(node, shape):
             found = "a list" if isinstance(node, Sequence) else "a mapping"
@@ -131,16 +140,16 @@ class Validator:
                 checked = (self.check(item, item_shape, f"an entry of {name}", names) for item in node.items)
                 return Sequence(node.at, tuple(item for item in checked if item is not None))
             case Mapping(), Variant(pick):
-                return self._mapping(node, pick(node), name, names)
+                return self._check_mapping(node, pick(node), name, names)
             case Mapping(), Keys() | Anything():
-                return self._mapping(node, shape if isinstance(shape, Keys) else Keys(others=shape), name, names)
+                return self._check_mapping(node, shape if isinstance(shape, Keys) else Keys(others=shape), name, names)
             case Scalar(), Text():
-                return self._text(node, shape, name)
-            case Scalar(), Condition():
-                return node if self._expression(node, node.text, names) else None
+                return self._check_text(node, shape, name)
+            case Scalar(), IfExpression():
+                return node if self._check_expression(node, node.text, names) else None
         return node
 
-    def _text(self, node: Scalar, shape: Text, name: str) -> Node | None:
+    def _check_text(self, node: Scalar, shape: Text, name: str) -> Node | None:
         if shape.choices and node.text not in shape.choices:
             self.report.error(node.at, f"{node.text[:60]!r} is not valid as {name}", suggest(node.text, shape.choices))
         elif not node.text and not shape.may_be_empty:
@@ -149,24 +158,24 @@ class Validator:
             return node
         return None
 
-    def _mapping(self, node: Mapping, shape: Keys, name: str, names: frozenset[str]) -> Node:
+    def _check_mapping(self, node: Mapping, shape: Keys, name: str, names: frozenset[str]) -> Node:
         kept = []
         for key, value in node.pairs:
-            wanted = shape.known.get(key.text, shape.others)
+            expected = shape.known.get(key.text, shape.others)
             if isinstance(key, Template):
                 inserts = names and key.text.replace(" ", "") == "${{insert}}"
-                if not inserts and self._template(key, Text(), "a key", names) is None:
+                if not inserts and self._check_template(key, Text(), "a key", names) is None:
                     continue
-                wanted = shape if inserts else wanted or Anything()
+                expected = shape if inserts else expected or Anything()
             elif not key.text:
                 self.report.error(key.at, f"{name} has an empty key", "name it")
                 continue
-            if wanted is None and shape.lenient:
+            if expected is None and shape.lenient:
                 message = f"the unknown key '{key.text}' in {name} is ignored"
                 self.report.warn(key.at, message, suggest(key.text, shape.known), "ignored-key")
-            elif wanted is None:
+            elif expected is None:
                 self.report.error(key.at, f"unknown key '{key.text}' in {name}", suggest(key.text, shape.known))
-            elif (checked := self.check(value, wanted, f"'{key.text}'", names)) is not None:
+            elif (checked := self.check(value, expected, f"'{key.text}'", names)) is not None:
                 kept.append((key, checked))
         if not any(isinstance(key, Template) for key, _ in node.pairs):
             given = {key.text for key, _ in node.pairs}
@@ -175,35 +184,35 @@ class Validator:
         return Mapping(node.at, tuple(kept))
 
     @staticmethod
-    def _constant(node: Template) -> Scalar | None:
-        """`${{ 'text' }}` is plain text, allowed anywhere."""
+    def _as_constant(node: Template) -> Scalar | None:
+        """Return `${{ 'text' }}` as plain text, which is allowed anywhere. Any other template gives None."""
         try:
             tree = syntax.parse(template.sole_expression(node.text) or "")
         except ExpressionError:
             return None
         return Scalar(node.at, tree.value) if tree.kind == "literal" and isinstance(tree.value, str) else None
 
-    def _template(self, node: Template, shape: Shape, name: str, names: frozenset[str]) -> Node | None:
+    def _check_template(self, node: Template, shape: Shape, name: str, names: frozenset[str]) -> Node | None:
         if not names:
             self.report.error(node.at, f"{name} cannot hold an expression", "write the value out", "expression")
             return None
         try:
-            sound = [self._expression(node, source, names) for source in template.split(node.text)[1::2]]
-            if all(sound) and isinstance(shape, Condition):
+            valid = [self._check_expression(node, source, names) for source in template.split(node.text)[1::2]]
+            if all(valid) and isinstance(shape, IfExpression):
                 syntax.parse(template.as_expression(node.text))
         except ExpressionError as error:
-            self._blame(node, node.text, error)
+            self._report_error(node, node.text, error)
             return None
-        return node if all(sound) else None
+        return node if all(valid) else None
 
-    def _expression(self, node: Node, source: str, names: frozenset[str]) -> bool:
+    def _check_expression(self, node: Node, source: str, names: frozenset[str]) -> bool:
         try:
             errors = list(syntax.unavailable(syntax.parse(source), names))
         except ExpressionError as error:
             errors = [error]
         for found in errors:
-            self._blame(node, source, found)
+            self._report_error(node, source, found)
         return not errors
 
-    def _blame(self, node: Node, source: str, error: ExpressionError) -> None:
+    def _report_error(self, node: Node, source: str, error: ExpressionError) -> None:
         self.report.error(self.report.locate(node.at, source, error.offset), error.message, error.hint, "expression")

@@ -1,4 +1,4 @@
-"""The part of a workflow that `--job` and `--matrix` ask for."""
+"""Selects the part of a workflow that `--job` and `--matrix` ask for."""
 
 import json
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from stoker.workflow.model import Job, Workflow
 
 
 def flatten(values: dict[str, Value], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """A combination as `--matrix` spells it: nested keys with dots, lists as JSON."""
+    """Yield a combination's keys and values as `--matrix` takes them: nested keys with dots, and lists as JSON."""
     for key, value in values.items():
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{key}.")
@@ -20,12 +20,12 @@ def flatten(values: dict[str, Value], prefix: str = "") -> Iterator[tuple[str, s
             yield prefix + key, json.dumps(value, separators=(",", ":")) if isinstance(value, list) else to_text(value)
 
 
-def _spelled(leg: Leg) -> dict[str, str]:
+def _lower_case_values(leg: Leg) -> dict[str, str]:
     return {key.lower(): value.lower() for key, value in flatten(leg.matrix or {})}
 
 
 def pick(leg: Leg, others: list[dict[str, str]]) -> list[str]:
-    """The values of `--matrix` that tell `leg` from the others, which are given flattened."""
+    """Return the `--matrix` arguments that distinguish `leg` from the other legs, which are given flattened."""
     own = dict(flatten(leg.matrix or {}))
     chosen = []
     for key in dict.fromkeys(chain(own, *others)):
@@ -36,31 +36,34 @@ def pick(leg: Leg, others: list[dict[str, str]]) -> list[str]:
     return chosen
 
 
-def _is_called(job: Job, name: str) -> bool:
+def _has_name(job: Job, name: str) -> bool:
     return name.lower() in (job.id.lower(), plain_name(job).lower())
 
 
 class Selection(Struct, frozen=True):
+    """The jobs and matrix values that the command line selects. `force` ignores the `if` of the named jobs."""
+
     jobs: tuple[str, ...] = ()
-    """Ids or names; `caller/inner` reaches into a called workflow. None given means all."""
+    """Job ids or names, where `caller/inner` reaches into a called workflow. An empty tuple selects all jobs."""
     matrix: dict[str, tuple[str, ...]] = {}
     force: bool = False
 
     def names(self, job: Job) -> bool:
-        return any(_is_called(job, name) or _is_called(job, name.partition("/")[0]) for name in self.jobs)
+        """Return whether the job, or a job in the workflow that it calls, is named."""
+        return any(_has_name(job, name) or _has_name(job, name.partition("/")[0]) for name in self.jobs)
 
     def forces(self, job: Job) -> bool:
         return self.force and self.names(job)
 
     def inside(self, job: Job) -> "Selection":
-        """The selection for the workflow that `job` calls."""
-        whole = any(_is_called(job, name) for name in self.jobs)
+        """Return the selection for the workflow that `job` calls."""
+        whole = any(_has_name(job, name) for name in self.jobs)
         paths = (name.partition("/") for name in self.jobs)
-        inner = () if whole else tuple(rest for first, _, rest in paths if _is_called(job, first))
+        inner = () if whole else tuple(rest for first, _, rest in paths if _has_name(job, first))
         return Selection(inner, self.matrix, self.force)
 
     def jobs_of(self, workflow: Workflow) -> list[Job]:
-        """The named jobs, and all that they need."""
+        """Return the named jobs, and all that they need."""
         wanted = {job.id for job in workflow.jobs.values() if not self.jobs or self.names(job)}
         for job in reversed(workflow.jobs.values()):
             if job.id in wanted:
@@ -68,38 +71,41 @@ class Selection(Struct, frozen=True):
         return [job for job in workflow.jobs.values() if job.id in wanted]
 
     def legs_of(self, job: Job, legs: list[Leg]) -> list[Leg]:
-        """Only keys that the job's matrix has can narrow it, and a job that is merely needed is never left empty."""
+        """Return the selected legs of a job.
+
+        Only keys that the job's matrix has can narrow it. A job that is merely needed keeps all its legs if none
+        matches.
+        """
         if not self.matrix:
             return legs
-        spelled = [_spelled(leg) for leg in legs]
+        leg_values = [_lower_case_values(leg) for leg in legs]
         wanted = {
             key.lower(): {value.lower() for value in values}
             for key, values in self.matrix.items()
-            if any(key.lower() in one for one in spelled)
+            if any(key.lower() in own for own in leg_values)
         }
         kept = [
             leg
-            for leg, one in zip(legs, spelled, strict=True)
-            if all(one.get(key, "") in values for key, values in wanted.items())
+            for leg, own in zip(legs, leg_values, strict=True)
+            if all(own.get(key, "") in values for key, values in wanted.items())
         ]
         return legs if not kept and self.jobs and not self.names(job) else kept
 
 
 def has_job(workflow: Workflow, name: str) -> bool:
-    """A name that reaches into a workflow that was not fetched is taken on trust."""
-    first, _, rest = name.partition("/")
-    return any(
-        _is_called(job, name)
-        or (
-            job.call
-            and _is_called(job, first)
-            and (job.id not in workflow.called or has_job(workflow.called[job.id], rest))
-        )
-        for job in workflow.jobs.values()
-    )
+    """Return whether `--job NAME` selects a job. A name inside a workflow that was not fetched is assumed to exist."""
+    caller, _, rest = name.partition("/")
+    for job in workflow.jobs.values():
+        if _has_name(job, name):
+            return True
+        if job.call and _has_name(job, caller):
+            callee = workflow.called.get(job.id)
+            if callee is None or has_job(callee, rest):
+                return True
+    return False
 
 
 def job_paths(workflow: Workflow) -> list[str]:
-    """Every id that `--job` takes."""
+    """Return every id that `--job` accepts."""
     inner = [f"{caller}/{path}" for caller, called in workflow.called.items() for path in job_paths(called)]
     return [*workflow.jobs, *inner]

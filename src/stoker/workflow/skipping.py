@@ -1,4 +1,4 @@
-"""Which steps `--skip-step` means."""
+"""Matches the patterns of `--skip-step` against steps."""
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -8,19 +8,31 @@ from stoker.workflow.nodes import text
 
 
 def matches(pattern: str, step: Step, name: str) -> bool:
-    """`name` is the one that the log shows."""
+    """Return whether a pattern matches a step's id, name or action. `name` is the one that the log shows."""
     pattern = pattern.lower()
     names = (name.lower(), step.does.action.text.lower() if isinstance(step.does, Uses) else "")
-    return pattern == step.id.lower() or any(pattern in one or fnmatchcase(one, pattern) for one in names)
+    return pattern == step.id.lower() or any(
+        pattern in candidate or fnmatchcase(candidate, pattern) for candidate in names
+    )
 
 
-def _written_name(step: Step) -> str:
-    does = step.does
-    what = does.action.text if isinstance(does, Uses) else text(does.source) if isinstance(does, Script) else ""
-    return (text(step.name) or f"Run {what.lstrip()}").strip().partition("\n")[0]
+def _unevaluated_name(step: Step) -> str:
+    """Return a step's name as the log would show it, with its expressions unevaluated."""
+    subject = ""
+    if isinstance(step.does, Uses):
+        subject = step.does.action.text
+    elif isinstance(step.does, Script):
+        subject = text(step.does.source)
+    return (text(step.name) or f"Run {subject.lstrip()}").strip().partition("\n")[0]
 
 
 def unmatched(patterns: Sequence[str], workflows: Iterable[Workflow]) -> list[str]:
-    """As far as the files tell: an expression in a name, or a step inside an action, may match later."""
-    steps = [step for one in workflows for member in one.family() for job in member.jobs.values() for step in job.steps]
-    return [pattern for pattern in patterns if not any(matches(pattern, step, _written_name(step)) for step in steps)]
+    """Return the patterns that match no step in the files.
+
+    Such a pattern may still match during the run: a name that has an expression, or a step inside an action.
+    """
+    members = [member for workflow in workflows for member in workflow.family()]
+    steps = [step for member in members for job in member.jobs.values() for step in job.steps]
+    return [
+        pattern for pattern in patterns if not any(matches(pattern, step, _unevaluated_name(step)) for step in steps)
+    ]

@@ -1,4 +1,4 @@
-"""Which names a workflow reads from a context."""
+"""Finds the secrets that a workflow's expressions read."""
 
 from collections.abc import Iterator
 
@@ -10,21 +10,24 @@ from stoker.workflow.model import Condition, Workflow
 from stoker.workflow.nodes import Template, text
 
 
-def expressions(part: object) -> Iterator[syntax.Expr]:
-    """Every expression in any part of the model."""
+def _find_expressions(part: object) -> Iterator[syntax.Expr]:
+    """Yield every expression in any part of the workflow model."""
     if isinstance(part, Template):
         yield from map(syntax.parse, template.split(part.text)[1::2])
     elif isinstance(part, Condition):
         yield syntax.parse(part.source)
     elif isinstance(part, Struct | tuple):
         for child in astuple(part) if isinstance(part, Struct) else part:
-            yield from expressions(child)
+            yield from _find_expressions(child)
 
 
 def secrets_in(part: object) -> set[str]:
-    """Upper-cased names; `*` stands for a use of the whole context or a computed name."""
+    """Return the upper-case names of the secrets that a part of the model reads.
+
+    `*` stands for a use of the whole context or of a computed name.
+    """
     names = set()
-    for tree in expressions(part):
+    for tree in _find_expressions(part):
         uses = {id(node) for node in tree.walk() if node.kind == "name" and node.value.lower() == "secrets"}
         for node in tree.walk():
             if node.kind == "index" and id(node.args[0]) in uses and node.args[1].kind == "literal":
@@ -36,7 +39,7 @@ def secrets_in(part: object) -> set[str]:
 
 
 def secrets_of(workflow: Workflow) -> set[str]:
-    """The run's own secrets that a workflow names, also through `secrets: inherit`."""
+    """Return the run's secrets that a workflow names, including those that it passes on with `secrets: inherit`."""
     names = secrets_in((workflow.env, *workflow.jobs.values()))
     for job in workflow.jobs.values():
         if job.call and job.id in workflow.called:

@@ -1,4 +1,4 @@
-"""YAML text to nodes, with the typing of YAML 1.2's core schema."""
+"""Reads YAML text into nodes, with the types of YAML 1.2's core schema."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from stoker.expressions.values import Value, fold, tidy
+from stoker.expressions.values import Value, fold_case, normalize_number
 from stoker.workflow.nodes import Mapping, Node, Position, Scalar, Sequence, Template
 from stoker.workflow.problems import Report
 
@@ -31,75 +31,79 @@ _HINTS = {
 }
 
 
-class _GiveUp(Exception):  # noqa: N818
-    """The rest of the file cannot be read; the report says why."""
+class _UnreadableError(Exception):
+    """The rest of the file cannot be read. The reason has been reported."""
 
 
-def _typed(kind: str, text: str) -> Value:
+def _convert_scalar(kind: str, text: str) -> Value:
     match kind:
         case "null":
             return None
         case "bool":
             return text[0] in "tT"
         case "int" if text[:2] in ("0x", "0o"):
-            return tidy(float(int(text, 0)))
+            return normalize_number(float(int(text, 0)))
         case "float" if text[-1] in "nN":
             return math.nan
-    return tidy(float(text.lower().replace(".inf", "inf")))
+    return normalize_number(float(text.lower().replace(".inf", "inf")))
 
 
-class _Reader:
+class _NodeBuilder:
+    """Builds nodes from PyYAML's events, and limits how far aliases may expand."""
+
     def __init__(self, events: Iterator[Any], report: Report) -> None:
         self.events = events
         self.report = report
-        self.anchors: dict[str, tuple[Node, int, int, int]] = {}  # the node, its values, its text and its height
+        self.anchors: dict[str, tuple[Node, int, int, int]] = {}  # node, node count, text length, height
         self.count = 0
-        self.text = 0
+        self.text_length = 0
         self.deepest = 0
 
-    def give_up(self, at: Position, message: str, hint: str) -> _GiveUp:
+    def fatal_error(self, at: Position, message: str, hint: str) -> _UnreadableError:
+        """Report an error, and return the exception that stops the reading."""
         self.report.error(at, message, hint)
-        return _GiveUp()
+        return _UnreadableError()
 
-    def charge(self, at: Position, nodes: int, text: int, depth: int) -> None:
+    def count_against_limits(self, at: Position, nodes: int, text: int, depth: int) -> None:
+        """Count nodes, text and depth against the limits, and stop if one is exceeded."""
         self.count += nodes
-        self.text += text
+        self.text_length += text
         self.deepest = max(self.deepest, depth)
         if self.count > MAX_NODES:
-            raise self.give_up(at, f"more than {MAX_NODES:,} values once aliases are expanded", "split the file")
-        if self.text > MAX_TEXT:
-            raise self.give_up(
+            raise self.fatal_error(at, f"more than {MAX_NODES:,} values once aliases are expanded", "split the file")
+        if self.text_length > MAX_TEXT:
+            raise self.fatal_error(
                 at, f"more than {MAX_TEXT >> 20} MiB of text once aliases are expanded", "split the file"
             )
         if depth > MAX_DEPTH:
-            raise self.give_up(at, f"values nest deeper than {MAX_DEPTH} levels", "flatten them")
+            raise self.fatal_error(at, f"values nest deeper than {MAX_DEPTH} levels", "flatten them")
 
-    def node(self, event: Any, depth: int) -> Node:
+    def read_node(self, event: Any, depth: int) -> Node:
         at = _position(event.start_mark)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 hint = f"define '&{event.anchor}' earlier, or quote a value that starts with '*'"
-                raise self.give_up(at, f"unknown alias '*{event.anchor}'", hint)
+                raise self.fatal_error(at, f"unknown alias '*{event.anchor}'", hint)
             node, size, text, height = self.anchors[event.anchor]
-            self.charge(at, size, text, depth + height)
+            self.count_against_limits(at, size, text, depth + height)
             return node
-        count, text, deepest, self.deepest = self.count, self.text, self.deepest, 0
+        count, text, deepest, self.deepest = self.count, self.text_length, self.deepest, 0
         if isinstance(event, yaml.ScalarEvent):
-            self.charge(at, 1, len(event.value), depth)
-            node = self.scalar(event, at)
+            self.count_against_limits(at, 1, len(event.value), depth)
+            node = self.read_scalar(event, at)
         else:
-            self.charge(at, 1, 0, depth + 1)
+            self.count_against_limits(at, 1, 0, depth + 1)
             children = []
             while not isinstance(child := next(self.events), yaml.CollectionEndEvent):
-                children.append(self.node(child, depth + 1))
+                children.append(self.read_node(child, depth + 1))
             is_list = isinstance(event, yaml.SequenceStartEvent)
-            node = Sequence(at, tuple(children)) if is_list else self.mapping(children, at)
+            node = Sequence(at, tuple(children)) if is_list else self.build_mapping(children, at)
         if event.anchor:
-            self.anchors[event.anchor] = node, self.count - count, self.text - text, self.deepest - depth
+            self.anchors[event.anchor] = node, self.count - count, self.text_length - text, self.deepest - depth
         self.deepest = max(deepest, self.deepest)
         return node
 
-    def scalar(self, event: Any, at: Position) -> Node:
+    def read_scalar(self, event: Any, at: Position) -> Node:
         plain = None if event.style else _PLAIN.fullmatch(event.value)
         kind = plain.lastgroup if plain else None
         if event.tag in ("!", _TAG + "str"):
@@ -108,17 +112,17 @@ class _Reader:
             hint = "drop the tag, or quote a value that starts with '!'"
             self.report.error(at, f"the YAML tag '{event.tag.replace(_TAG, '!!')}' does not fit this value", hint)
         if kind:
-            return Scalar(at, _typed(kind, event.value))
+            return Scalar(at, _convert_scalar(kind, event.value))
         return Template(at, event.value) if "${{" in event.value else Scalar(at, event.value)
 
-    def mapping(self, children: list[Node], at: Position) -> Mapping:
+    def build_mapping(self, children: list[Node], at: Position) -> Mapping:
         pairs: dict[str, tuple[Scalar | Template, Node]] = {}
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key, Scalar | Template):
                 self.report.error(key.at, "a key must be text", "an expression starts with '${{'; quote other braces")
             elif key.text == "<<":
                 self.report.error(key.at, "GitHub does not merge with '<<'", "alias a whole value, or repeat the keys")
-            elif (first := pairs.get(name := fold(key.text))) is not None:
+            elif (first := pairs.get(name := fold_case(key.text))) is not None:
                 self.report.error(key.at, f"'{key.text}' is already defined", f"see line {first[0].at.line}")
             else:
                 unique = isinstance(key, Scalar)  # `${{ insert }}` may repeat
@@ -131,21 +135,21 @@ def _position(mark: Any) -> Position:
 
 
 def read(source: str, report: Report) -> Node | None:
-    """The file's one document, or None if it is not YAML."""
+    """Return the file's single document, or None if it is not valid YAML."""
     start = Position(1, 1)
     if len(source) > MAX_SIZE:
         report.error(start, f"the file is larger than {MAX_SIZE >> 20} MiB", "split it, or move scripts to files")
         return None
     events = yaml.parse(source, yaml.CBaseLoader)
-    reader = _Reader(events, report)
+    builder = _NodeBuilder(events, report)
     root = None
     try:
         for event in events:
             if isinstance(event, yaml.NodeEvent):
                 if root is not None:
-                    raise reader.give_up(_position(event.start_mark), "a second YAML document", "remove the '---'")
-                root = reader.node(event, 0)
-    except _GiveUp:
+                    raise builder.fatal_error(_position(event.start_mark), "a second YAML document", "remove the '---'")
+                root = builder.read_node(event, 0)
+    except _UnreadableError:
         return None
     except yaml.MarkedYAMLError as error:
         hint = next((hint for cause, hint in _HINTS.items() if cause in str(error.problem)), "")

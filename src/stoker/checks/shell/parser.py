@@ -1,4 +1,4 @@
-"""The outline of a shell script: enough to follow an exit status or a process id. It refuses nothing."""
+"""Parses the outline of a shell script: enough to follow an exit status or a process id. It accepts any text."""
 
 import re
 from collections.abc import Iterator
@@ -20,19 +20,23 @@ _DIVIDERS = ("then", "elif", "else", "do")
 
 
 class Word(Struct):
+    """A word or an operator of a script."""
+
     text: str
-    """Without its quotes."""
+    """The text without its quotes."""
     line: int
     operator: bool = False
 
 
 class Command(Struct):
+    """A simple command with its redirections, or a compound command such as `if` or `for`."""
+
     words: list[Word] = []
     writes: list[Word] = []
     reads: list[Word] = []
-    """Files, and the text of here-documents."""
+    """The files that it reads from, and the text of its here-documents."""
     parts: list[tuple[str, "Script"]] = []
-    """Of a compound command, each with the keyword before it."""
+    """The parts of a compound command, each with the keyword before it."""
 
     @property
     def text(self) -> str:
@@ -40,18 +44,24 @@ class Command(Struct):
 
 
 class Pipeline(Struct):
+    """Commands that are joined by `|`."""
+
     commands: list[Command]
     then: str = ";"
-    """`;`, `&`, `&&` or `||`."""
+    """The operator after the pipeline: `;`, `&`, `&&` or `||`."""
 
 
 Script: TypeAlias = list[Pipeline]
 
 
 def _after_brackets(text: str, start: int) -> int:
+    """Return the offset after the bracket that closes the one at `start`."""
     depth = 0
     while start < len(text):
-        depth += (text[start] in "({") - (text[start] in ")}")
+        if text[start] in "({":
+            depth += 1
+        elif text[start] in ")}":
+            depth -= 1
         if depth == 0:
             break
         match = _IN_BRACKETS.match(text, start + 1)
@@ -60,20 +70,25 @@ def _after_brackets(text: str, start: int) -> int:
     return start + 1
 
 
-def _quoted(text: str, start: int) -> tuple[str, int]:
+def _read_quoted(text: str, start: int) -> tuple[str, int]:
+    """Read the double-quoted string at `start`. Return its content and the offset after it."""
     end = start + 1
-    while (match := _IN_QUOTES.match(text, end)) and text.startswith("$(", end := match.end()):
+    while match := _IN_QUOTES.match(text, end):
+        end = match.end()
+        if not text.startswith("$(", end):
+            break
         end = min(_after_brackets(text, end + 1), len(text))
     return re.sub(r'\\(["$`\\])', r"\1", text[start + 1 : end]), end + 1
 
 
-def _word(text: str, start: int) -> tuple[str, int]:
+def _read_word(text: str, start: int) -> tuple[str, int]:
+    """Read the word at `start`. Return its text without quotes, and the offset after it."""
     pieces = []
     while start < len(text):
         if match := _PLAIN.match(text, start):
             piece, end = match[0], match.end()
         elif text[start] == '"':
-            piece, end = _quoted(text, start)
+            piece, end = _read_quoted(text, start)
         elif text[start] in "'`":
             end = text.find(text[start], start + 1) + 1 or len(text) + 1
             piece = text[start + 1 : end - 1] if text[start] == "'" else f"$({text[start + 1 : end - 1]})"
@@ -89,63 +104,70 @@ def _word(text: str, start: int) -> tuple[str, int]:
     return "".join(pieces), start
 
 
-def _tokens(text: str, line: int) -> list[Word]:
+def _tokenize(text: str, line: int) -> list[Word]:
     tokens: list[Word] = []
-    documents: list[Word] = []
+    here_documents: list[Word] = []
     position = counted = 0
-    while (blank := _BLANK.match(text, position)) and (position := blank.end()) < len(text):
+    while blank := _BLANK.match(text, position):
+        position = blank.end()
+        if position >= len(text):
+            break
         line, counted = line + text.count("\n", counted, position), position
         if match := _OPERATOR.match(text, position):
             tokens.append(Word(match[0].lstrip("0123456789"), line, operator=True))
             position = match.end()
-            while documents and match[0] == "\n":
-                word = documents.pop(0)
+            while here_documents and match[0] == "\n":
+                word = here_documents.pop(0)
                 end = re.compile(rf"^[ \t]*{re.escape(word.text)}[ \t]*$|\Z", re.M).search(text, position)
                 assert end
                 word.text, word.line, position = text[position : end.start()], line + 1, end.end()
         else:
-            written, end_of_word = _word(text, position)
+            written, end_of_word = _read_word(text, position)
+            word = Word(written, line)
             if tokens and tokens[-1].operator and tokens[-1].text in ("<<", "<<-"):
-                documents.append(word := Word(written, line))
-            else:
-                word = Word(written, line)
+                here_documents.append(word)
             tokens.append(word)
             position = max(end_of_word, position + 1)
     return tokens
 
 
-class _Parser:
+class _ShellParser:
     def __init__(self, tokens: list[Word]) -> None:
-        self.rest = tokens[::-1]
+        self.remaining = tokens[::-1]
 
-    def compound(self, opener: str, depth: int) -> Command:
+    def parse_compound(self, opener: str, depth: int) -> Command:
         command = Command()
         while opener:
-            script, ending = self.script(_CLOSERS[command.parts[0][0] if command.parts else opener], depth + 1)
+            script, ending = self.parse_script(_CLOSERS[command.parts[0][0] if command.parts else opener], depth + 1)
             command.parts.append((opener, script))
             opener = ending if ending in _DIVIDERS else ""
         return command
 
-    def script(self, closer: str, depth: int) -> tuple[Script, str]:
+    def parse_script(self, closer: str, depth: int) -> tuple[Script, str]:
+        """Parse pipelines up to `closer` or a keyword such as `then`. Return them and the word that ended them."""
         script: Script = []
         commands, current = list[Command](), Command()
         ending = ""
-        while self.rest and not ending:
-            token = self.rest.pop()
+        while self.remaining and not ending:
+            token = self.remaining.pop()
             text, at_start = token.text, not current.words and not current.parts
             keyword = token.operator or at_start or bool(current.parts)
             if keyword and closer and (text == closer or text in _DIVIDERS):
                 ending = text
-            elif text == "(" and token.operator and self.rest and self.rest[-1].text == ")":
-                self.rest.pop()
+            elif text == "(" and token.operator and self.remaining and self.remaining[-1].text == ")":
+                self.remaining.pop()
                 current = Command()  # the name of a function
             elif text in _CLOSERS and (at_start or token.operator) and depth < MAX_DEPTH:
-                current = self.compound(text, depth)
+                current = self.parse_compound(text, depth)
             elif not token.operator:
-                current.words += [] if (at_start and text == "!") or len(current.words) == MAX_WORDS else [token]
+                is_negation = at_start and text == "!"
+                if not is_negation and len(current.words) < MAX_WORDS:
+                    current.words.append(token)
             elif "<" in text or ">" in text:
-                target = [self.rest.pop()] if self.rest and not self.rest[-1].operator else []
-                (current.reads if "<" in text else current.writes).extend([] if text.endswith("&") else target)
+                target = [self.remaining.pop()] if self.remaining and not self.remaining[-1].operator else []
+                if not text.endswith("&"):
+                    redirections = current.reads if "<" in text else current.writes
+                    redirections.extend(target)
             elif text == ")":  # the pattern of a `case`
                 commands, current = [], Command()
             elif not at_start:
@@ -153,18 +175,20 @@ class _Parser:
                 if text not in ("|", "|&"):
                     script.append(Pipeline(commands, text if text in ("&", "&&", "||") else ";"))
                     commands = []
-        if commands := commands + [current] * bool(current.words or current.parts):
+        if current.words or current.parts:
+            commands.append(current)
+        if commands:
             script.append(Pipeline(commands))
         return script, ending
 
 
 def parse(text: str, line: int = 0) -> Script:
-    """`line` is the number that the first line gets. A text that is too long counts as empty."""
-    return _Parser(_tokens(text, line)).script("", 0)[0] if len(text) <= MAX_LENGTH else []
+    """Parse a script whose first line has the number `line`. A text that is too long counts as empty."""
+    return _ShellParser(_tokenize(text, line)).parse_script("", 0)[0] if len(text) <= MAX_LENGTH else []
 
 
 def commands_in(script: Script) -> Iterator[Command]:
-    """The simple commands, at any depth."""
+    """Yield the simple commands of a script, at any depth."""
     for pipeline in script:
         for command in pipeline.commands:
             for _, part in command.parts:
@@ -174,11 +198,12 @@ def commands_in(script: Script) -> Iterator[Command]:
 
 
 def program(word: Word) -> str:
+    """Return the program that a word names, without its directory."""
     return word.text.rpartition("/")[2]
 
 
-def place(script: str, word: Word) -> tuple[str, int]:
-    """Where a word stands in the script as written, before its expressions were filled in."""
+def locate_word(script: str, word: Word) -> tuple[str, int]:
+    """Return the script and a word's offset in it as written, before its expressions were filled in."""
     start = sum(len(line) + 1 for line in script.split("\n")[: word.line])
     found = script.find(word.text.partition("\n")[0], start)
     return script, found if found >= 0 else min(start, max(0, len(script) - 1))

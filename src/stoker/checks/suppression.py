@@ -1,4 +1,4 @@
-"""Comments that silence warnings: `# stoker: ignore[rule, ...]` and `# stoker: ignore-file[rule, ...]`."""
+"""Applies the comments that silence warnings: `# stoker: ignore[rule, ...]` and `# stoker: ignore-file[rule, ...]`."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,12 +12,14 @@ _COMMENT = re.compile(r"#\s*stoker:\s*ignore(-file)?(?![\w-]) ?(?:\[([^\]]*)\])?
 
 
 def _depth(line: str) -> int:
-    """A list may stand as far left as the key that holds it."""
-    return 2 * (len(line) - len(line.lstrip())) + line.lstrip().startswith("- ")
+    """Return a line's nesting depth. A list item is deeper than its key, even at the same indentation."""
+    content = line.lstrip()
+    depth = 2 * (len(line) - len(content))
+    return depth + 1 if content.startswith("- ") else depth
 
 
 def _statements(lines: list[str]) -> Iterator[tuple[range, int]]:
-    """The numbers of each line with the comments above it and the lines that continue it, and its indentation."""
+    """Yield the line numbers and depth of each statement: a line, the comments above it and its continuations."""
     first, depth = 1, None
     for number, line in enumerate(lines, 1):
         if depth is None and line.strip()[:1] not in ("", "#"):
@@ -28,23 +30,27 @@ def _statements(lines: list[str]) -> Iterator[tuple[range, int]]:
 
 
 def apply(file: str, source: str, warnings: Iterable[Problem]) -> list[Problem]:
-    """The file's warnings that no comment silences, and one for each rule that a comment misspells."""
+    """Return the file's warnings that no comment silences, plus one for each unknown rule that a comment names."""
     if "stoker:" not in source:
         return list(warnings)
     lines, report = source.split("\n"), Report(file, source)
-    everywhere: set[str] = set()
+    in_whole_file: set[str] = set()
     silenced: dict[int, set[str]] = {}
-    around: list[tuple[int, set[str]]] = []
+    enclosing: list[tuple[int, set[str]]] = []
     for numbers, depth in _statements(lines):
-        while around and around[-1][0] >= depth:
-            around.pop()
-        around.append((depth, here := set(around[-1][1] if around else ())))
+        while enclosing and enclosing[-1][0] >= depth:
+            enclosing.pop()
+        here = set(enclosing[-1][1] if enclosing else ())
+        enclosing.append((depth, here))
         silenced |= dict.fromkeys(numbers, here)
         for number in numbers:
-            if comment := _COMMENT.search(line := lines[number - 1]):
+            line = lines[number - 1]
+            if comment := _COMMENT.search(line):
                 rules = set((comment[2] or "").replace(",", " ").split())
-                (everywhere if comment[1] else here).update(rules & RULES.keys() if rules else RULES)
+                target = in_whole_file if comment[1] else here
+                target.update(rules & RULES.keys() if rules else RULES)
                 for rule in sorted(rules - RULES.keys())[: MAX_PROBLEMS - len(report.warnings)]:
                     at = Position(number, line.index(rule, comment.start(2)) + 1)
                     report.warn(at, f"there is no rule '{rule}' to silence", suggest(rule, RULES), "unknown-rule")
-    return [one for one in warnings if one.rule not in everywhere | silenced.get(one.line, set())] + report.warnings
+    kept = [warning for warning in warnings if warning.rule not in in_whole_file | silenced.get(warning.line, set())]
+    return kept + report.warnings

@@ -1,13 +1,13 @@
-"""Text that an outsider writes, placed in a script before the shell reads it."""
+"""Finds script injection: text that an outsider writes, inserted into a script before the shell reads it."""
 
 import re
 from collections.abc import Callable, Collection
 from functools import partial
 
-from stoker.checks import occasions
+from stoker.checks.analysis import scenarios
+from stoker.checks.analysis.legs import AnalyzedLeg, runnable_steps
+from stoker.checks.analysis.symbolic import Unknown, evaluate_node_partially, sources
 from stoker.checks.findings import Finding, Findings
-from stoker.checks.sites import Site, steps_of
-from stoker.checks.unknowns import Unknown, sources, value_of
 from stoker.expressions import template
 from stoker.expressions.values import Value
 from stoker.workflow.model import Script, Step, Uses
@@ -24,7 +24,7 @@ _UNTRUSTED = re.compile(
 )
 
 
-_SENT_BY = {
+_EVENT_OF_PROPERTY = {
     "head_ref": "pull_request",
     "issue": "issue",
     "pull_request": "pull_request",
@@ -37,51 +37,57 @@ _SENT_BY = {
     "workflow_run": "workflow_run",
     "pages": "gollum",
 }
-"""A part of the name of each event whose payload has it."""
+"""Maps a payload property to a substring of the name of every event whose payload has it."""
 
 
 def _is_untrusted(path: str, events: Collection[str]) -> bool:
+    """Return whether an outsider controls the value at a context path, in one of these events."""
     if not _UNTRUSTED.fullmatch(path):
         return False
-    senders = [_SENT_BY[name] for name in path.split(".") if name in _SENT_BY][:1] or _SENT_BY.values()
+    senders = [_EVENT_OF_PROPERTY[name] for name in path.split(".") if name in _EVENT_OF_PROPERTY][
+        :1
+    ] or _EVENT_OF_PROPERTY.values()
     return "workflow_call" in events or any(sender in event for event in events for sender in senders)
 
 
-def _script(step: Step) -> Template | None:
+def _templated_script(step: Step) -> Template | None:
+    """Return the step's shell or github-script code, if it contains an expression."""
     node = step.does.source if isinstance(step.does, Script) else None
     if isinstance(step.does, Uses) and step.does.action.name == "actions/github-script":
         node = fields(step.does.inputs).get("script")
     return node if isinstance(node, Template) else None
 
 
-def _in_step(file: str, step: Step, events: Collection[str], value: Callable[[Node], Value]) -> Findings:
-    script = _script(step)
+def _check_step(file: str, step: Step, events: Collection[str], value: Callable[[Node], Value]) -> Findings:
+    script = _templated_script(step)
     assert script
     offset, seen = 0, set[str]()
     for source in template.split(script.text)[1::2]:
         offset = script.text.index(source, script.text.index("${{", offset))
         found = sources(value(Template(script.at, f"${{{{ {source} }}}}")))
-        paths = [one.what for one in found if isinstance(one, Unknown) and _is_untrusted(one.what, events)]
+        paths = [origin.what for origin in found if isinstance(origin, Unknown) and _is_untrusted(origin.what, events)]
         is_quoted_code = isinstance(step.does, Uses) and source.lower().startswith("tojson(")
         if paths and paths[0] not in seen and not is_quoted_code:
             seen.add(paths[0])
-            reading = '"$NAME"' if isinstance(step.does, Script) else "process.env.NAME"
+            usage = '"$NAME"' if isinstance(step.does, Script) else "process.env.NAME"
             yield Finding(
                 "untrusted-text-in-script",
                 file,
                 script.at,
                 f"an outsider can write {paths[0]}, and here it becomes part of the script: they can run any command",
-                f"pass it in through the step's 'env', and read it as {reading}",
+                f"pass it in through the step's 'env', and read it as {usage}",
                 (script.text, offset),
             )
         offset += len(source)
 
 
-def check(sites: list[Site]) -> Findings:
-    for site, step, _ in steps_of(sites, _script):
-        yield from _in_step(site.workflow.file, step, site.outermost.workflow.triggers, partial(site.value, step=step))
+def check(legs: list[AnalyzedLeg]) -> Findings:
+    for leg, step, _ in runnable_steps(legs, _templated_script):
+        yield from _check_step(leg.workflow.file, step, leg.outermost.workflow.triggers, partial(leg.value, step=step))
 
 
 def check_action(file: str, steps: tuple[Step, ...]) -> Findings:
-    for step in filter(_script, steps):
-        yield from _in_step(file, step, ["workflow_call"], partial(value_of, contexts=occasions.any_run()))
+    for step in filter(_templated_script, steps):
+        yield from _check_step(
+            file, step, ["workflow_call"], partial(evaluate_node_partially, contexts=scenarios.any_run())
+        )
