@@ -32,7 +32,7 @@ def job_tables(draw, may_call):
 def build_graph(jobs, called):
     callee = Source("c.yml", json.dumps({"on": "workflow_call", "jobs": called}))
     workflow = load(Source("w.yml", json.dumps({"on": "push", "jobs": jobs})), lambda *_: callee)
-    return Graph(workflow, {"github": {}, "inputs": {}, "vars": {}}, {}, Selection(), {}, lambda *_: "", None)
+    return Graph(workflow, {"github": {}, "inputs": {}, "vars": {}}, Selection(), {}, lambda *_: "", None)
 
 
 def should_run(node):

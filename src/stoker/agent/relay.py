@@ -15,6 +15,7 @@ from stoker import __version__
 from stoker.agent.spool import Spool
 from stoker.protocol import line, wire
 from stoker.protocol.events import Released, Started
+from stoker.protocol.losses import SupervisorDied
 from stoker.supervisor import watchdog
 from stoker.transport import framing
 
@@ -86,7 +87,7 @@ class Relay:
         if not released:
             self._watchdog.expect_within(watchdog.CLEAN_UP)
             self._clear_up()
-            self._spool.add(wire.encode(Released("lost its guardian")))
+            self._spool.add(wire.encode(Released(SupervisorDied())))
             self._news.set()
         await self._over.wait()
 

@@ -86,7 +86,7 @@ def rerun(helper: ForkServer | None, /, run_id: int | None, failed: bool, **give
         earlier = Path(first.config) if os.path.isfile(first.config) else None
         settings = config.load(Path(first.folder), flags.config or earlier)
         ended = drive(
-            store, settings, helper, flags, lambda engine: [engine.repeat(*one, secrets, failed) for one in requests]
+            store, settings, helper, flags, secrets, lambda engine: [engine.repeat(*one, failed) for one in requests]
         )
         ended.report(store, settings, flags.as_json)
     return ended.status

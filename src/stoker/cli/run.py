@@ -14,7 +14,6 @@ from stoker.pools.fork_server import ForkServer
 from stoker.project.choice import Choice
 from stoker.store.history.records import JobRecord
 from stoker.store.store import Store
-from stoker.workflow.plan import FALSE_CONDITION, NO_LEG_SELECTED
 from stoker.workflow.selection import Selection, flatten
 
 
@@ -32,7 +31,7 @@ def _unmatched(selection: Selection, jobs: list[JobRecord]) -> StokerError | Non
     """A matrix that waits on an output cannot be compared with `--matrix` before the run."""
     keys = {key.lower() for job in jobs for key, _ in flatten(job.matrix or {})}
     if absent := [key for key in selection.matrix if key.lower() not in keys]:
-        if any(job.reason == NO_LEG_SELECTED for job in jobs):
+        if any(job.skip_cause == "selection" for job in jobs):
             return StokerError("--matrix: no leg has these values", "run without it to see the legs")
         if keys:
             return StokerError(
@@ -62,10 +61,11 @@ def run(helper: ForkServer | None, /, **given: Any) -> int:
             setting.settings,
             helper,
             flags,
-            lambda engine: [engine.submit(*one, setting.secrets) for one in requests],
+            setting.secrets,
+            lambda engine: [engine.submit(*one) for one in requests],
         )
         ended.report(store, setting.settings, flags.as_json)
-    if flags.jobs and any(job.reason.startswith(FALSE_CONDITION) and job.path in flags.jobs for job in ended.all_jobs):
+    if flags.jobs and any(job.skip_cause == "condition" and job.path in flags.jobs for job in ended.all_jobs):
         output.note("--force runs a job named with --job whatever its 'if' says")
     mistake = None if ended.status else _unmatched(setting.selection, ended.all_jobs)
     if choice.broken:

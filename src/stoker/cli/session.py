@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -21,7 +22,12 @@ from stoker.cli.shell import ShellRelay
 from stoker.config.settings import Settings
 from stoker.config.ssh import SshEntry
 from stoker.engine.engine import Engine
-from stoker.engine.tally import Try
+from stoker.engine.interfaces import EngineConfig
+from stoker.engine.journal import NullJournal
+from stoker.engine.policy import CommandLinePolicy
+from stoker.engine.request import RunRequest
+from stoker.engine.sources import Sources
+from stoker.engine.sweep import SweepTry
 from stoker.errors import StokerError
 from stoker.pools.fork_server import ForkServer
 from stoker.pools.local import LocalPool
@@ -31,6 +37,7 @@ from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
 from stoker.store.history import documents
 from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.scheduling.owners import CommandOwner
 from stoker.store.store import Store
 
 Start: TypeAlias = Callable[[Engine], list[RunRecord]]
@@ -41,7 +48,7 @@ _LAST_WRITE = 2.0
 class _Session:
     def __init__(self, flags: SessionFlags) -> None:
         self.interrupts = 0
-        self.tries: dict[int, list[Try]] = {}
+        self.tries: dict[int, list[SweepTry]] = {}
         self._engine: Engine | None = None
         stream = sys.stderr if flags.as_json else sys.stdout
         self._outlet = outlet = Outlet(stream)
@@ -94,9 +101,17 @@ class _Session:
         )
         self._engine.cancel_all(reason, force)
 
-    async def drive(self, store: Store, settings: Settings, pools: PoolRegistry, start: Start) -> list[RunRecord]:
-        engine = self._engine = Engine(store, settings, pools, self)
-        self.tries = engine.tries
+    async def drive(
+        self, store: Store, settings: Settings, pools: PoolRegistry, secrets: dict[str, str], start: Start
+    ) -> list[RunRecord]:
+        def open_sources(request: RunRequest) -> Sources:
+            return Sources(store.home, settings, Path(request.folder), request.sha, request.event)
+
+        owner, policy = CommandOwner(store.home), CommandLinePolicy(secrets)
+        engine = self._engine = Engine(
+            EngineConfig(store, settings, pools, self, owner, NullJournal(), policy, open_sources)
+        )
+        self.tries = engine.sweep_tries
         loop = asyncio.get_running_loop()
         self._outlet.on_closed = partial(self._output_closed, loop)
         loop.add_signal_handler(signal.SIGINT, self._interrupt, "it was interrupted")
@@ -121,7 +136,7 @@ class Ended(Struct, frozen=True):
     jobs: dict[int, list[JobRecord]]
     """By run."""
     interrupted: bool
-    tries: dict[int, list[Try]]
+    tries: dict[int, list[SweepTry]]
     """Of a sweep, by job."""
 
     @property
@@ -150,12 +165,19 @@ class Ended(Struct, frozen=True):
             output.document({"runs": [documents.of_run(store, run, causes) for run in self.runs]})
 
 
-def drive(store: Store, settings: Settings, helper: ForkServer | None, flags: SessionFlags, start: Start) -> Ended:
+def drive(
+    store: Store,
+    settings: Settings,
+    helper: ForkServer | None,
+    flags: SessionFlags,
+    secrets: dict[str, str],
+    start: Start,
+) -> Ended:
     local = None
     if helper:
         if os.pathsep in str(store.home):
             raise StokerError(f"the store's path, {store.home}, holds a colon, which PATH cannot", "set STOKER_HOME")
-        local = Queue(LocalPool(helper, store.home / "work"), flags.slots or default_slots())
+        local = Queue(LocalPool(helper, store.work_folder), flags.slots or default_slots())
         if os.geteuid() == 0:
             output.note("running as root, so every step can change this whole machine", "warning")
     if flags.slots:
@@ -167,7 +189,7 @@ def drive(store: Store, settings: Settings, helper: ForkServer | None, flags: Se
     gc.enable()
     session = _Session(flags)
     try:
-        runs = asyncio.run(session.drive(store, settings, PoolRegistry(store.home, settings, local), start))
+        runs = asyncio.run(session.drive(store, settings, PoolRegistry(store.home, settings, local), secrets, start))
     finally:
         session.finish_output()
     return Ended(runs, {run.id: store.runs.jobs(run.id) for run in runs}, session.interrupts > 0, session.tries)

@@ -15,8 +15,7 @@ from stoker.cli.session import Ended, drive
 from stoker.cli.starting import prepare
 from stoker.config.files import home
 from stoker.engine.request import RunRequest
-from stoker.engine.sweep import Sweep, find_step
-from stoker.engine.tally import Try
+from stoker.engine.sweep import Sweep, SweepTry, find_step
 from stoker.errors import StokerError
 from stoker.pools.fork_server import ForkServer
 from stoker.project.choice import Choice
@@ -34,7 +33,7 @@ class _Place(Struct):
     """One leg on one set of GPUs, over all of its copies."""
 
     job: JobRecord
-    tries: list[Try] = []
+    tries: list[SweepTry] = []
     trouble: str = ""
 
     @property
@@ -170,6 +169,6 @@ def sweep(
             find_step(job, step)
         request = replace(request, sweep=Sweep(repeat, step, fail_pattern, gpus))
         ended = drive(
-            store, setting.settings, helper, flags, lambda engine: [engine.submit(request, workflow, setting.secrets)]
+            store, setting.settings, helper, flags, setting.secrets, lambda engine: [engine.submit(request, workflow)]
         )
         return _report(store, setting, ended, workflow.file)

@@ -26,6 +26,11 @@ def private_home() -> Path:
     return folder
 
 
+def work_folder(stoker_home: Path) -> Path:
+    """Return the folder that holds the workspaces of this machine's jobs."""
+    return stoker_home / "work"
+
+
 def make_private(folder: Path) -> None:
     """Create the folder if necessary, and remove other users' access to it.
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection
 
 from stoker.engine.tasks import Task
+from stoker.protocol.events import Waiting
 from stoker.store.history.records import JobRecord
 
 DAYS = 30
@@ -23,7 +24,7 @@ class Approvals:
         self.waiting[task] = job
         job.approval_deadline = job.approval_deadline or time.time() + DAYS * 86_400
         self._deadlines[task] = time.monotonic() + job.approval_deadline - time.time()
-        job.reason = f"a maintainer's approval to use the environment '{job.environment}'"
+        job.wait_for(Waiting(f"a maintainer's approval to use the environment '{job.environment}'"))
 
     def grant(self, job_ids: Collection[int], actor: str) -> list[Task]:
         """Approves those of the jobs that are waiting, and returns their tasks."""

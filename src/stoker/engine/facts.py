@@ -1,8 +1,6 @@
-"""All that a run's graph is ever told. Told the same again, a new graph arrives at the state of the old one."""
+"""The inputs of a run's graph. A new graph that is given the same facts arrives at the state of the old one."""
 
 from typing import TypeAlias
-
-import msgspec
 
 from stoker.engine.graph import Graph
 from stoker.engine.tasks import Task
@@ -38,13 +36,8 @@ class Superseded(Message, frozen=True):
 Fact: TypeAlias = Admitted | Ended | Cancelled | Superseded
 
 
-def decode(body: bytes) -> Fact | Kept:
-    fact: Fact | Kept = msgspec.json.decode(body, type=Fact | Kept)
-    return fact
-
-
-def tell(graph: Graph, task: Task, fact: Fact) -> bool:
-    """Says whether it was news."""
+def apply(graph: Graph, task: Task, fact: Fact) -> bool:
+    """Give the fact to the graph. Return True if it changed anything."""
     before = (task.state, task.admitted, task.stop_reason, task.stopped_by_force)
     match fact:
         case Admitted():

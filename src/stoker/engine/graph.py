@@ -7,17 +7,16 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.engine.sweep import Copy
-from stoker.engine.tasks import Instance, Node, Task, worst
+from stoker.engine.sweep import SweepCopy
+from stoker.engine.tasks import JobNode, Task, WorkflowInstance, worst
 from stoker.errors import MachineError
 from stoker.expressions.evaluator import Scope
 from stoker.expressions.values import Value
 from stoker.protocol.events import Finished
 from stoker.workflow import legs
 from stoker.workflow.allowance import Allowance
-from stoker.workflow.evaluation import EvaluationError, flag_of, holds, text_of, texts_of
+from stoker.workflow.evaluation import EvaluationError, flag_of, holds, text_of
 from stoker.workflow.model import Call, Job, Workflow
-from stoker.workflow.nodes import text
 from stoker.workflow.plan import NO_LEG_SELECTED, why_skipped
 from stoker.workflow.selection import Selection
 
@@ -31,43 +30,25 @@ class Decision(Struct, frozen=True):
     task: Task
 
 
-def _passed_secrets(call: Call, secrets: dict[str, str], scope: Scope) -> dict[str, str]:
-    if text(call.secrets) == "inherit":
-        return secrets
-    github = scope.contexts["github"] | {"token": secrets.get("GITHUB_TOKEN", "")}
-    given = texts_of(call.secrets, scope.adding(secrets=secrets, github=github))
-    always = {name: value for name, value in secrets.items() if name in ("GITHUB_TOKEN", "ACTIONS_STEP_DEBUG")}
-    return always | {name.upper(): value for name, value in given.items()}
-
-
-def secrets_reaching(task: Task, secrets: dict[str, str]) -> dict[str, str]:
-    """What the task gets of these secrets of its run."""
-    for caller in reversed(list(task.callers())):
-        if caller.node and caller.leg and caller.node.job.call:
-            secrets = _passed_secrets(caller.node.job.call, secrets, caller.leg.scope)
-    return secrets
-
-
 class Graph:
     def __init__(
         self,
         workflow: Workflow,
         contexts: dict[str, Value],
-        secrets: dict[str, str],
         selection: Selection,
         earlier: dict[str, Finished],
         why_unfetched: Callable[[Call, Workflow], str],
-        copies: Callable[[Job, legs.Leg], list[Copy]] | None,
+        copies: Callable[[Job, legs.Leg], list[SweepCopy]] | None,
     ) -> None:
         """`earlier` holds the results to keep, by task key. With `copies`, the selected job is swept."""
         self._copies = copies
         self._allowance = Allowance()
         self.decisions: deque[Decision] = deque()
         self.root = Task()
-        self.root.inner = Instance(self.root, workflow, contexts, secrets, selection)
+        self.root.inner = WorkflowInstance(self.root, workflow, contexts, selection)
         self._earlier = earlier
         self._why_unfetched = why_unfetched
-        self._changed: deque[Instance] = deque()
+        self._changed: deque[WorkflowInstance] = deque()
         try:
             self.root.groups += filter(None, [legs.group_of(workflow.concurrency, Scope(contexts))])
             self._proceed(self.root)
@@ -99,7 +80,7 @@ class Graph:
         while self._changed:
             self._advance(self._changed.popleft())
 
-    def _advance(self, instance: Instance) -> None:
+    def _advance(self, instance: WorkflowInstance) -> None:
         """Jobs come after those that they need, so one pass starts all that can start."""
         if instance.task.state != "running":
             return
@@ -113,7 +94,7 @@ class Graph:
         if all(node.result for node in instance.nodes.values()):
             self._end(instance.task, self._outcome_of(instance))
 
-    def _expand(self, node: Node) -> None:
+    def _expand(self, node: JobNode) -> None:
         instance, job = node.instance, node.job
         above = instance.task
         try:
@@ -124,11 +105,14 @@ class Graph:
                 node.tasks = [Task(node, leg, leg.name) for leg in instance.selection.legs_of(job, node.expansion.legs)]
                 if self._copies and instance.selection.names(job) and not job.call:
                     _multiply(node, self._copies)
-                outcome = Finished("skipped", reason=NO_LEG_SELECTED)
+                outcome = Finished("skipped", reason=NO_LEG_SELECTED, skip_cause="selection")
             elif above.stop_reason:
                 outcome = Finished("cancelled", reason=above.stop_reason)
             else:
-                outcome = Finished("skipped", reason=why_skipped(job, node.unmet()))
+                unmet = node.unmet()
+                outcome = Finished(
+                    "skipped", reason=why_skipped(job, unmet), skip_cause="needs" if unmet else "condition"
+                )
         except EvaluationError as error:
             node.tasks, outcome = [], Finished("failure", reason=error.located(instance.workflow.file))
         except MachineError as error:
@@ -145,7 +129,7 @@ class Graph:
                 else:
                     self.decisions.append(Decision("queue", task))
 
-    def _release_legs(self, node: Node) -> None:
+    def _release_legs(self, node: JobNode) -> None:
         if node.expansion:
             free = node.expansion.max_parallel - sum(task.in_flight for task in node.tasks)
             for task in node.tasks:
@@ -153,7 +137,7 @@ class Graph:
                     self._begin(task, node)
                     free -= task.in_flight
 
-    def _begin(self, task: Task, node: Node) -> None:
+    def _begin(self, task: Task, node: JobNode) -> None:
         assert task.leg
         job, instance, scope = node.job, node.instance, task.leg.scope
         file = instance.workflow.file
@@ -165,8 +149,7 @@ class Graph:
                     raise EvaluationError(job.call.workflow.at, self._why_unfetched(job.call, instance.workflow))
                 self._allowance.call(job, callee)
                 contexts = instance.contexts | {"inputs": legs.call_inputs(job.call, callee, scope)}
-                secrets = _passed_secrets(job.call, instance.secrets, scope)
-                task.inner = Instance(task, callee, contexts, secrets, instance.selection.inside(job))
+                task.inner = WorkflowInstance(task, callee, contexts, instance.selection.inside(job))
                 file = callee.file
                 task.groups += filter(None, [legs.group_of(callee.concurrency, Scope(contexts))])
         except EvaluationError as error:
@@ -191,7 +174,7 @@ class Graph:
             task.state = "grouping"
             self.decisions.append(Decision("join", task))
 
-    def _outcome_of(self, instance: Instance) -> Finished:
+    def _outcome_of(self, instance: WorkflowInstance) -> Finished:
         tasks = instance.tasks()
         conclusion = "cancelled" if instance.task.stop_reason else worst(task.result for task in tasks)
         timed_out = any(task.outcome.timed_out for task in tasks)
@@ -241,7 +224,7 @@ class Graph:
             self._changed.append(task.inner)
 
 
-def _multiply(node: Node, copies: Callable[[Job, legs.Leg], list[Copy]]) -> None:
+def _multiply(node: JobNode, copies: Callable[[Job, legs.Leg], list[SweepCopy]]) -> None:
     """Every copy runs to its end. Where they share a concurrency group, they go one at a time."""
     assert node.expansion
     chosen = [task.leg for task in node.tasks if task.leg]
@@ -251,7 +234,7 @@ def _multiply(node: Node, copies: Callable[[Job, legs.Leg], list[Copy]]) -> None
     )
 
 
-def _survives(node: Node) -> bool:
+def _survives(node: JobNode) -> bool:
     """On a cancel a job's `if` is asked again, and `always()` carries on."""
     try:
         return bool(holds(node.job.condition, node.scope(cancelled=True)))

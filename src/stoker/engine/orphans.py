@@ -2,58 +2,33 @@
 
 import logging
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from stoker.config.labels import Need
 from stoker.config.runners import Runner
-from stoker.config.settings import RunnerEntry, Settings
-from stoker.engine.launch import LaunchRecord
+from stoker.config.settings import RunnerEntry
+from stoker.engine.journal import Journal
+from stoker.engine.launch_record import LaunchRecord
 from stoker.errors import StokerError
+from stoker.pools.registry import PoolRegistry
 from stoker.protocol import wire
 from stoker.protocol.events import Released
-from stoker.protocol.spec import JobSpec, Options
-from stoker.store.scheduling.journal import Journal
-from stoker.workflow.model import Job, Origin
-from stoker.workflow.nodes import Position
-
-if TYPE_CHECKING:
-    from stoker.engine.engine import Engine
+from stoker.protocol.spec import CommandSpec, Payload
 
 log = logging.getLogger(__name__)
 
 
-def _empty_spec(job_id: int, pool: str, settings: Settings) -> JobSpec:
-    """A pool needs a spec to find a job again, and the job's own workflow may no longer load."""
-    return JobSpec(
-        name=f"job {job_id}",
-        job=Job(Position(1, 1), "orphan"),
-        runner=Runner(["self-hosted"], Need(count=0), RunnerEntry(pool=pool)),
-        gpus=(),
-        file="",
-        origin=Origin(),
-        workflow_env=None,
-        workflow_defaults=None,
-        contexts={},
-        secrets={},
-        masks=(),
-        timeout=0,
-        cancel_timeout=0,
-        options=Options(served=True),
-        actions=settings.actions,
-        containers=settings.containers,
-        health=settings.health,
-        pool=pool,
-    )
+class _OrphanLaunch:
+    """Stands in for the job's launch. It ignores every event except the job's release."""
 
-
-class _Orphan:
-    """Stands for the job before its pool. It ignores everything but the job's release."""
-
-    def __init__(self, journal: Journal, job_id: int, spec: JobSpec, progress: LaunchRecord) -> None:
-        self.spec = spec
-        self.docket = progress.docket
+    def __init__(self, journal: Journal, job_id: int, launch: LaunchRecord) -> None:
+        # A pool needs a spec to find a job again, and the job's own workflow may no longer load.
+        runner = Runner(["self-hosted"], Need(count=0), RunnerEntry(pool=launch.pool))
+        self.spec: Payload = CommandSpec(
+            name=f"job {job_id}", runner=runner, timeout=0, pool=launch.pool, command=("true",)
+        )
+        self.state = launch.state
         self._journal = journal
         self._job_id = job_id
 
@@ -69,20 +44,18 @@ class _Orphan:
         return True
 
 
-def end_orphan(engine: "Engine", job_id: int, reason: str) -> None:
-    """Cancels by force whatever was launched for the job.
+def end_orphan(journal: Journal, pools: PoolRegistry, job_id: int, reason: str) -> None:
+    """Cancel by force whatever was launched for the job.
 
-    The launch stays in the store until the pool has released it, so another restart tries again.
+    The launch stays in the journal until the pool has released it, so another restart tries again.
     """
-    journal = engine.store.journal
-    if not (launch := journal.launch(job_id)):
-        return
     try:
-        progress = msgspec.json.decode(launch, type=LaunchRecord)
-        pool = engine.pools.get(progress.pool, progress.pool_entry)
+        launch = journal.launch(job_id)
+        if launch is None:
+            return
+        pool = pools.get(launch.pool, launch.pool_entry)
     except (msgspec.DecodeError, StokerError) as error:
-        log.error("cannot reach job %d, which ends once its agent has waited in vain: %s", job_id, error)
+        log.error("cannot reach job %d, which will end when its agent stops waiting for Stoker: %s", job_id, error)
         journal.forget_launch(job_id)
         return
-    orphan = _Orphan(journal, job_id, _empty_spec(job_id, progress.pool, engine.settings), progress)
-    pool.launch(orphan).send(wire.Cancel(reason, force=True))
+    pool.launch(_OrphanLaunch(journal, job_id, launch)).send(wire.Cancel(reason, force=True))

@@ -1,6 +1,6 @@
-"""What a server decides for each job: whether it may run as it is, and with which credentials."""
+"""The decisions in which `stoker run` and `stoker serve` differ. Each gives its engine a `Policy`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from msgspec import Struct
@@ -9,30 +9,94 @@ from stoker.engine.request import RunRequest
 from stoker.protocol.job_api import Credentials
 from stoker.protocol.spec import JobSpec
 from stoker.store.history.records import JobRecord, RunRecord
+from stoker.workflow.triggers import is_from_fork
+from stoker.workflow.usage import secrets_in
+
+_TOKEN = "GITHUB_TOKEN"
 
 
-class Grant(Struct, frozen=True):
+class JobContext(Struct, frozen=True):
+    """What a policy is told about one job."""
+
     run: RunRecord
     job: JobRecord
     request: RunRequest
     spec: JobSpec
-    environment: str
     permissions: dict[str, str] | None
-    """The nearest that are set, in the job, its workflow or their callers."""
-    secrets_for: Callable[[dict[str, str]], dict[str, str]]
-    """From the run's secrets to those that reach the job through the `secrets:` of its callers."""
+    """The nearest `permissions:` that is set, in the job, its workflow or their callers."""
+    pass_secrets: Callable[[dict[str, str]], list[dict[str, str]]]
+    """Takes the run's secrets, and returns those of each workflow from the run's own down to the job's."""
 
 
 class Policy(Protocol):
-    def vet(self, spec: JobSpec) -> JobSpec:
-        """Before a job starts. Raises StokerError to fail it, or MachineError where no runner can take it."""
+    def admit(self, context: JobContext) -> JobSpec:
+        """Check a job that has not started, and return the spec to run it with.
 
-    def equip(self, spec: JobSpec, permissions: dict[str, str] | None) -> JobSpec:
-        """Adds what every served job has. It refuses nothing, since the job may be running already."""
+        Raise StokerError to fail the job, or MachineError if no runner may take it.
+        """
 
-    def needs_approval(self, request: RunRequest, environment: str) -> bool:
-        """Raises StokerError if the run's ref may not use the environment at all."""
+    def needs_approval(self, context: JobContext) -> bool:
+        """Return whether a maintainer must approve the job. Raise StokerError if it may not use its environment."""
 
-    async def credentials(self, grant: Grant) -> Credentials: ...
+    def configure(self, spec: JobSpec) -> JobSpec:
+        """Add the settings that every job gets. This refuses nothing, since the job may be running already."""
+
+    async def credentials(self, context: JobContext) -> Credentials:
+        """Answer the worker's request for the job's secrets."""
+
+    def may_have_side_effects(self, context: JobContext) -> bool:
+        """Return whether the job's credentials let it change something outside, so that it must not run twice."""
 
     def job_ended(self, job: JobRecord) -> None: ...
+
+    def survives(self, bug: BaseException) -> bool:
+        """Return True if the engine goes on after an unexpected exception, and fails only the run that raised it."""
+
+
+def allow_writing(permissions: Mapping[str, str]) -> bool:
+    """Return whether a token with these permissions can change anything. Stoker issues no `id-token`."""
+    return any(level == "write" for name, level in permissions.items() if name != "id-token")
+
+
+class CommandLinePolicy:
+    """The policy of `stoker run`: every job may run, with the secrets that the user gave on the command line."""
+
+    def __init__(self, secrets: dict[str, str]) -> None:
+        self._secrets = secrets
+
+    def _secrets_by_workflow(self, context: JobContext) -> list[dict[str, str]]:
+        secrets = self._secrets
+        if is_from_fork(context.request.event):
+            secrets = {name: value for name, value in secrets.items() if name == _TOKEN}
+        return context.pass_secrets(secrets)
+
+    def admit(self, context: JobContext) -> JobSpec:
+        self._secrets_by_workflow(context)  # a mistake in a caller's `secrets:` fails the job before it takes a GPU
+        return context.spec
+
+    def needs_approval(self, context: JobContext) -> bool:
+        return False
+
+    def configure(self, spec: JobSpec) -> JobSpec:
+        return spec
+
+    async def credentials(self, context: JobContext) -> Credentials:
+        """Every secret of the run is masked, including those that this job cannot read."""
+        by_workflow = self._secrets_by_workflow(context)
+        masks = {value for secrets in by_workflow for value in secrets.values()}
+        return Credentials(by_workflow[-1], tuple(masks))
+
+    def may_have_side_effects(self, context: JobContext) -> bool:
+        secrets = self._secrets_by_workflow(context)[-1]
+        if not secrets:
+            return False
+        if _TOKEN in secrets and allow_writing(context.permissions or {}):  # actions take the token without naming it
+            return True
+        named = secrets_in((context.spec.job, context.spec.workflow_env))
+        return any(name in named or "*" in named for name in secrets)
+
+    def job_ended(self, job: JobRecord) -> None:
+        pass
+
+    def survives(self, bug: BaseException) -> bool:
+        return False

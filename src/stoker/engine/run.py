@@ -1,145 +1,161 @@
-"""One run while it goes: carries out its graph's decisions, and keeps its records."""
+"""One run in progress: carries out the decisions of its graph, and keeps its records."""
 
 import shutil
 import time
 from collections.abc import Collection
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
 
-import msgspec
 from msgspec.structs import replace
 
 from stoker.config.runners import resolve
-from stoker.engine import facts
+from stoker.engine import facts, retries
 from stoker.engine.approvals import Approvals
-from stoker.engine.graph import Graph, secrets_reaching
+from stoker.engine.concurrency import GroupMemberships
+from stoker.engine.graph import Graph
+from stoker.engine.interfaces import EngineConfig, EngineLoop
 from stoker.engine.job_api import JobApi
-from stoker.engine.launch import JobLaunch, LaunchRecord
+from stoker.engine.launch import JobLaunch
+from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.orphans import end_orphan
+from stoker.engine.policy import JobContext
 from stoker.engine.request import RunRequest, call_key
 from stoker.engine.results import observe
 from stoker.engine.sources import Sources
-from stoker.engine.specs import environment_of, job_spec, may_repeat, swept_runner
-from stoker.engine.sweep import Copy
-from stoker.engine.tally import Tally
+from stoker.engine.specs import environment_of, job_spec, pass_secrets, swept_runner
+from stoker.engine.sweep import SweepCopy, SweepTry, TryCounter
 from stoker.engine.tasks import Task
 from stoker.errors import MachineError, StokerError
 from stoker.protocol import wire
-from stoker.protocol.events import Finished
-from stoker.protocol.job_api import Credentials
-from stoker.protocol.spec import JobSpec
+from stoker.protocol.events import Finished, Released, Waiting
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.scheduling.concurrency_groups import MAX_QUEUE, Member
 from stoker.workflow.evaluation import EvaluationError
 from stoker.workflow.legs import Leg, labels_of
 from stoker.workflow.model import Job, Workflow
-from stoker.workflow.triggers import is_from_fork
-
-if TYPE_CHECKING:
-    from stoker.engine.engine import Engine
 
 
 class ActiveRun:
     def __init__(
-        self, engine: "Engine", record: RunRecord, request: RunRequest, workflow: Workflow, secrets: dict[str, str]
+        self,
+        config: EngineConfig,
+        loop: EngineLoop,
+        memberships: GroupMemberships,
+        sweep_tries: dict[int, list[SweepTry]],
+        record: RunRecord,
+        request: RunRequest,
+        workflow: Workflow,
     ) -> None:
+        """If the run is a sweep, the tries of each job are added to `sweep_tries`, under the job's id."""
         self.record = record
-        self._engine = engine
-        self._store = engine.store
+        self._config = config
+        self._loop = loop
+        self._memberships = memberships
+        self._sweep_tries = sweep_tries
+        self._store = config.store
+        self._journal = config.journal
         self._request = request
         self._workflow = workflow
-        from_fork = is_from_fork(request.event)
-        self._secrets = {name: value for name, value in secrets.items() if name == "GITHUB_TOKEN" or not from_fork}
-        self._scratch = engine.owner.scratch / str(record.id)
+        self._scratch = config.owner.scratch / str(record.id)
         self._jobs: dict[Task, JobRecord] = {}
-        self._attempts: dict[Task, JobLaunch] = {}
+        self._launches: dict[Task, JobLaunch] = {}
         self._approvals = Approvals()
-        self._sources: Sources | None = None
         self._orphans: set[int] = set()
-        """Jobs that could not be resumed, whose launch stays stored until they have been ended."""
+        """Jobs that could not be resumed. Their launches stay in the journal until they have been ended."""
+
+    @cached_property
+    def _sources(self) -> Sources:
+        return self._config.open_sources(self._request)
 
     def _get_sources(self) -> Sources:
-        self._sources = self._sources or self._engine.sources(self._request)
         return self._sources
 
     @property
     def jobs_running(self) -> int:
-        """On this machine, a job counts as soon as it has a process."""
+        """A job on this machine counts as soon as it has a process."""
         return sum(
-            one.record.status == "in_progress" or (one.spec.pool == "local" and bool(one.docket.agent))
-            for one in self._attempts.values()
+            launch.job.status == "in_progress" or (launch.spec.pool == "local" and bool(launch.state.agent))
+            for launch in self._launches.values()
         )
 
     def begin(self, kept: list[JobRecord]) -> None:
         """`kept` holds the jobs of an earlier attempt that need not run again."""
         if kept:
-            self._journal(facts.Kept([job.id for job in kept]))
-        self._plan(kept)
+            self._journal.add_fact(self.record.id, facts.Kept([job.id for job in kept]))
+        self._build_graph(kept)
 
-    def _plan(self, kept: list[JobRecord]) -> None:
+    def _build_graph(self, kept: list[JobRecord]) -> None:
         request = self._request
         self._kept = {job.key: job for job in kept}
         self._graph = Graph(
             self._workflow,
             request.contexts(self._workflow, self.record),
-            self._secrets,
             request.selection,
             {job.key: Finished("success", job.outputs) for job in kept},
             lambda call, caller: request.unfetched.get(call_key(call.workflow, caller), "it was not fetched"),
-            self._copies if request.sweep else None,
+            self._sweep_copies if request.sweep else None,
         )
 
     def resume(self) -> None:
-        """All that followed from the stored facts was done, so only what is under way is left to take up."""
-        told = list(map(facts.decode, self._store.journal.facts(self.record.id)))
+        """Replay the journal, and reconnect to the jobs that were under way."""
         jobs = self._store.runs.jobs(self.record.id, replaced=True)
-        self._plan([job for fact in told if isinstance(fact, facts.Kept) for job in jobs if job.id in fact.jobs])
-        tasks, decisions = {"": self._graph.root}, self._graph.decisions
-        for fact in (None, *told):
-            if fact and not isinstance(fact, facts.Kept):
-                facts.tell(self._graph, tasks[fact.task], fact)
-            tasks |= ((decision.task.key, decision.task) for decision in decisions)
-            decisions.clear()
+        tasks = self._replay(jobs)
         for member in self._store.groups.of_run(self.record.id):
-            self._engine.memberships.take_up(self, tasks[member.task], member)
+            self._memberships.track(self, tasks[member.task], member)
         self._jobs = {tasks[job.key]: job for job in jobs if job.current and job.status != "completed"}
         for task, job in list(self._jobs.items()):
-            if launch := self._store.journal.launch(job.id):
-                progress = msgspec.json.decode(launch, type=LaunchRecord)
-                if not progress.docket.has_begun:  # no pool has it: today's configuration holds
-                    self._store.journal.forget_launch(job.id)
-                    progress.pool = ""
-                if task.stop_reason and not progress.pool:
+            if launch := self._journal.launch(job.id):
+                if not launch.state.has_begun:  # no pool has acted on it, so today's configuration applies
+                    self._journal.forget_launch(job.id)
+                    launch.pool = ""
+                if task.stop_reason and not launch.pool:
                     self._finish(task, Finished("cancelled"))
                 else:
-                    self._launch(task, progress)
+                    self._launch(task, launch)
             elif job.awaits_approval:
                 self._launch(task, LaunchRecord.new())
 
-    def _copies(self, job: Job, leg: Leg) -> list[Copy]:
+    def _replay(self, jobs: list[JobRecord]) -> dict[str, Task]:
+        """Rebuild the graph from the journal's facts, and return its tasks by key.
+
+        The decisions that follow from those facts were carried out before the restart, so they are discarded.
+        """
+        recorded = self._journal.facts(self.record.id)
+        kept_ids = {job_id for fact in recorded if isinstance(fact, facts.Kept) for job_id in fact.jobs}
+        self._build_graph([job for job in jobs if job.id in kept_ids])
+        tasks = {"": self._graph.root}
+
+        def discard_decisions() -> None:
+            for decision in self._graph.decisions:
+                tasks[decision.task.key] = decision.task
+            self._graph.decisions.clear()
+
+        discard_decisions()
+        for fact in recorded:
+            if not isinstance(fact, facts.Kept):
+                facts.apply(self._graph, tasks[fact.task], fact)
+                discard_decisions()
+        return tasks
+
+    def _sweep_copies(self, job: Job, leg: Leg) -> list[SweepCopy]:
         assert self._request.sweep
-        runner = swept_runner(resolve(labels_of(job, leg.scope), self._engine.settings), self._request.sweep)
-        pool = self._engine.pools.get(self._request.pool or runner.entry.pool)
+        runner = swept_runner(resolve(labels_of(job, leg.scope), self._config.settings), self._request.sweep)
+        pool = self._config.pools.get(self._request.pool or runner.entry.pool)
         return self._request.sweep.copies(pool.places(runner))
 
-    def _journal(self, fact: facts.Fact | facts.Kept) -> None:
-        if self._engine.owner.durable:
-            self._store.journal.add_fact(self.record.id, msgspec.json.encode(fact))
-
-    def _tell(self, task: Task, fact: facts.Fact) -> None:
-        if facts.tell(self._graph, task, fact):
-            self._journal(fact)
-            self._engine.stir(self)
+    def _add_fact(self, task: Task, fact: facts.Fact) -> None:
+        if facts.apply(self._graph, task, fact):
+            self._journal.add_fact(self.record.id, fact)
+            self._loop.mark_dirty(self.record.id)
 
     def _finish(self, task: Task, outcome: Finished) -> None:
-        self._tell(task, facts.Ended(task.key, outcome))
+        self._add_fact(task, facts.Ended(task.key, outcome))
 
     def cancel(self, reason: str, force: bool) -> None:
         """A cancel is also how an approval is refused, so it ends a waiting job whatever its `if` says."""
         waiting = [] if self._graph.root.stop_reason else list(self._approvals.waiting)
-        self._tell(self._graph.root, facts.Cancelled("", reason, force))
+        self._add_fact(self._graph.root, facts.Cancelled("", reason, force))
         for task in waiting:
-            self._tell(task, facts.Cancelled(task.key, reason))
+            self._add_fact(task, facts.Cancelled(task.key, reason))
 
     def approve(self, job_ids: Collection[int], actor: str) -> None:
         for task in self._approvals.grant(job_ids, actor):
@@ -147,204 +163,219 @@ class ActiveRun:
 
     def fail_overdue_approvals(self) -> None:
         if overdue := self._approvals.take_overdue():
-            with self._engine.changing(), self._engine.containing(self.record.id):
+            with self._loop.changing(), self._loop.containing_bugs(self.record.id):
                 for task, reason in overdue.items():
                     self._finish(task, Finished("failure", reason=reason))
 
     def drop(self, reason: str) -> set[int]:
-        """Lets go of all that it has in memory, which a fault may have left in any state. Returns the jobs it stops."""
-        self._engine.memberships.leave_all(self)
-        for attempt in self._attempts.values():
-            attempt.drop(reason)
-        return {attempt.record.id for attempt in self._attempts.values()}
+        """Let go of all state in memory, which a bug may have left inconsistent. Return the jobs that this stops."""
+        self._memberships.leave_all(self)
+        for launch in self._launches.values():
+            launch.drop(reason)
+        return {launch.job.id for launch in self._launches.values()}
 
-    def act(self) -> None:
-        """Carries out what the graph has decided."""
+    def apply_decisions(self) -> None:
+        """Carry out what the graph has decided."""
         while self._graph.decisions:
             if self.record.status == "queued" and self._graph.root.state == "running":
                 self.record.status, self.record.reason = "in_progress", ""
-                self._engine.save(self.record)
+                self._save_run()
             decision = self._graph.decisions.popleft()
             task = decision.task
             match decision.kind:
                 case "queue":
                     if task.state == "held":
-                        self._job(task).reason = "its turn under 'max-parallel'"
+                        self._job(task).wait_for(Waiting("its turn under 'max-parallel'"))
                     self._save_job(self._job(task))
-                case "join" if task.state == "grouping" and not self._engine.memberships.join(self, task):
-                    full = (
-                        f"{MAX_QUEUE} others already wait in the concurrency group '{task.groups[task.admitted].name}'"
-                    )
-                    self._tell(task, facts.Cancelled(task.key, full))
+                case "join" if task.state == "grouping":
+                    self._join_group(task)
                 case "launch" if task.stop_reason:
                     self._finish(task, Finished("cancelled"))
                 case "launch":
                     self._launch(task, LaunchRecord.new())
-                case "stop" if task in self._attempts:
-                    self._attempts[task].send(wire.Cancel(task.stop_reason, task.stopped_by_force))
+                case "stop" if task in self._launches:
+                    self._launches[task].send(wire.Cancel(task.stop_reason, task.stopped_by_force))
                 case "stop" if task in self._approvals.waiting:
                     del self._approvals.waiting[task]
                     self._finish(task, Finished("cancelled"))
                 case "end":
                     self._end(task)
 
-    def stands(self, task: Task, place: int, member: Member, holder: Member) -> None:
-        """Where the task now stands in one of its concurrency groups."""
-        with self._engine.containing(self.record.id):
-            self._stands(task, place, member, holder)
+    def _join_group(self, task: Task) -> None:
+        if not self._memberships.join(self, task):
+            name = task.groups[task.admitted].name
+            reason = f"{MAX_QUEUE} others already wait in the concurrency group '{name}'"
+            self._add_fact(task, facts.Cancelled(task.key, reason))
 
-    def _stands(self, task: Task, place: int, member: Member, holder: Member) -> None:
-        name = task.groups[place].name
-        if member.evicted_by:
-            newcomer = "a later job" if member.evicted_by == self.record.id else f"run {member.evicted_by}"
-            self._tell(task, facts.Superseded(task.key, f"{newcomer} superseded it in the concurrency group '{name}'"))
-        elif place == task.admitted and member.id == holder.id:
-            self._tell(task, facts.Admitted(task.key))
-        elif place == task.admitted:
-            self._say_waiting(task, f"the concurrency group '{name}', which run {holder.run} holds")
+    def on_group_changed(self, task: Task, group_index: int, member: Member, holder: Member) -> None:
+        with self._loop.containing_bugs(self.record.id):
+            name = task.groups[group_index].name
+            if member.evicted_by:
+                newcomer = "a later job" if member.evicted_by == self.record.id else f"run {member.evicted_by}"
+                reason = f"{newcomer} superseded it in the concurrency group '{name}'"
+                self._add_fact(task, facts.Superseded(task.key, reason))
+            elif group_index == task.admitted and member.id == holder.id:
+                self._add_fact(task, facts.Admitted(task.key))
+            elif group_index == task.admitted:
+                self._set_wait_reason(task, f"the concurrency group '{name}', which run {holder.run} holds")
 
-    def _say_waiting(self, task: Task, reason: str) -> None:
+    def _set_wait_reason(self, task: Task, reason: str) -> None:
+        job = self._jobs.get(task)
         if task is self._graph.root and self.record.reason != reason:
             self.record.reason = reason
-            self._engine.save(self.record)
-        elif (job := self._jobs.get(task)) and job.reason != reason:
-            job.reason = reason
+            self._save_run()
+        elif job and job.reason != reason:
+            job.wait_for(Waiting(reason))
             self._save_job(job)
+
+    def _save_run(self) -> None:
+        self._store.runs.save(self.record)
+        self._config.observer.run_changed(self.record)
 
     def _save_job(self, job: JobRecord) -> None:
         self._store.runs.save_job(job)
-        self._engine.observer.job_changed(job)
+        self._config.observer.job_changed(job)
 
     def _job(self, task: Task) -> JobRecord:
+        """Return the task's record, which is created on first use."""
         if task not in self._jobs:
-            run, matrix = self.record, task.leg.matrix if task.leg else None
             self._jobs[task] = JobRecord(
-                run=run.id, attempt=run.attempt, key=task.key, path=task.path, name=task.name, matrix=matrix
+                run=self.record.id,
+                attempt=self.record.attempt,
+                key=task.key,
+                path=task.path,
+                name=task.name,
+                matrix=task.leg.matrix if task.leg else None,
+                copy=task.copy.label if task.copy else "",
             )
-            self._jobs[task].copy = task.copy.label if task.copy else ""
         return self._jobs[task]
 
-    def _launch(self, task: Task, progress: LaunchRecord) -> None:
+    def _launch(self, task: Task, record: LaunchRecord) -> None:
+        """Hand the job to its pool, or fail it with the reason why that is impossible."""
         assert task.node
         try:
-            self._start(task, progress)
+            if context := self._admit(task, record):
+                self._hand_to_pool(task, record, context)
             return
         except EvaluationError as error:
             outcome = Finished("failure", reason=error.located(task.node.instance.workflow.file))
         except StokerError as error:
             outcome = Finished("failure", reason=str(error), machine_fault=isinstance(error, MachineError))
-        if progress.docket.has_begun:  # a pool was given it before a restart
+        if record.state.has_begun:  # a pool was given it before a restart
             self._orphans.add(self._job(task).id)
-            end_orphan(self._engine, self._job(task).id, outcome.reason)
+            end_orphan(self._journal, self._config.pools, self._job(task).id, outcome.reason)
         self._finish(task, outcome)
 
-    def _start(self, task: Task, progress: LaunchRecord) -> None:
-        engine, request, job = self._engine, self._request, self._job(task)
-        spec = job_spec(task, engine.settings, request)
+    def _admit(self, task: Task, record: LaunchRecord) -> JobContext | None:
+        """Put the job through the policy. Return None if it has to wait for approval."""
+        policy, job = self._config.policy, self._job(task)
+        spec = job_spec(task, self._config.settings, self._request, self.record)
         job.labels = tuple(spec.runner.labels)
         job.environment = environment_of(task)
-        if policy := engine.policy:
-            needs_approval = False
-            if not progress.docket.started:  # a running job goes on, whatever has left the configuration since
-                self._get_sources()  # raises unless the repository is still served
-                spec = policy.vet(spec)
-                needs_approval = bool(job.environment) and policy.needs_approval(request, job.environment)
-            if needs_approval and not job.approved_by and not progress.pool:
+        context = JobContext(self.record, job, self._request, spec, task.permissions(), partial(pass_secrets, task))
+        if not record.state.started:  # a running job goes on, whatever has been removed from the configuration since
+            self._get_sources()  # raises if the repository is no longer served
+            spec = policy.admit(context)
+            if job.environment and policy.needs_approval(context) and not job.approved_by and not record.pool:
                 self._approvals.ask(task, job)
                 self._save_job(job)
-                return
-            spec = policy.equip(spec, task.permissions())
-        if not progress.pool:
+                return None
+        return replace(context, spec=policy.configure(spec))
+
+    def _hand_to_pool(self, task: Task, record: LaunchRecord, context: JobContext) -> None:
+        config, request, job = self._config, self._request, context.job
+        if not record.pool:
+            record.pool = request.pool or context.spec.runner.entry.pool
+            record.pool_entry = config.settings.pools.get(record.pool)
+            job.reason = job.public_reason = ""
             job.approval_deadline = None
-            job.reason, progress.pool = "", request.pool or spec.runner.entry.pool
-            progress.pool_entry = engine.settings.pools.get(progress.pool)
-            if engine.owner.durable:
-                self._save_job(job)
-        spec = replace(spec, pool=progress.pool, avoid=progress.avoid, avoid_machines=progress.avoid_machines)
-        credentials = partial(self._credentials, task, spec, job.environment)
+            self._save_job(job)
+        spec = replace(context.spec, pool=record.pool, avoid=record.avoid, avoid_machines=record.avoid_machines)
         api = JobApi(
             self._store,
             self._scratch,
             self._get_sources,
-            engine.settings.actions,
+            config.settings.actions,
             request,
             self.record,
             job,
             task.cache_mode(),
-            credentials,
+            partial(config.policy.credentials, context),
         )
-        tally = Tally(request.sweep) if request.sweep and task.copy else None
-        released, will_repeat = partial(self._released, task), partial(self._will_repeat, task)
-        attempt = self._attempts[task] = JobLaunch(engine, spec, job, progress, api, released, will_repeat, tally)
+        is_safe_to_repeat = self._is_safe_to_repeat(context)
+
+        def conditions() -> retries.RetryConditions:
+            return retries.RetryConditions(bool(task.stop_reason), task.copy is not None, is_safe_to_repeat)
+
+        launch = JobLaunch(
+            config,
+            self._loop,
+            spec,
+            job,
+            record,
+            api,
+            on_release=lambda launch, released: self._on_release(task, launch, released, conditions()),
+            may_retry=lambda: retries.may_retry(record, conditions()),
+            try_counter=TryCounter(request.sweep, task.node.job) if request.sweep and task.node and task.copy else None,
+        )
+        self._launches[task] = launch
         if task.stop_reason:
-            attempt.send(wire.Cancel(task.stop_reason, task.stopped_by_force))
+            launch.send(wire.Cancel(task.stop_reason, task.stopped_by_force))
 
-    async def _credentials(self, task: Task, spec: JobSpec, environment: str) -> Credentials:
-        if not self._engine.policy:
-            return Credentials()
-        from stoker.engine.policy import Grant
+    def _is_safe_to_repeat(self, context: JobContext) -> bool:
+        """A job that deploys or holds a secret may have changed something outside before it was lost."""
+        configured = context.spec.runner.entry.retry_lost
+        if configured is not None:
+            return configured
+        return context.spec.job.environment is None and not self._config.policy.may_have_side_effects(context)
 
-        reaching = partial(secrets_reaching, task)
-        grant = Grant(self.record, self._job(task), self._request, spec, environment, task.permissions(), reaching)
-        return await self._engine.policy.credentials(grant)
+    def _on_release(
+        self, task: Task, launch: JobLaunch, released: Released, conditions: retries.RetryConditions
+    ) -> None:
+        with self._loop.changing():
+            del self._launches[task]
+            if launch.try_counter:
+                self._sweep_tries[launch.job.id] = launch.try_counter.tries
+            match retries.decide(launch.record, released, conditions):
+                case retries.Finish(outcome):
+                    self._finish(task, outcome)
+                case retries.Requeue():
+                    self._launch(task, launch.record_for_requeue())
+                case retries.Retry(failure):
+                    launch.job.current = False
+                    self._close_job(self._jobs.pop(task), failure)
+                    self._job(task).approved_by = launch.job.approved_by
+                    self._save_job(self._job(task))
+                    self._launch(task, launch.record_for_retry())
 
-    def _will_repeat(self, task: Task, attempt: JobLaunch) -> bool:
-        """After the machine's fault. A sweep's copy is there to try its own GPUs, and no others."""
-        progress = attempt.progress
-        if progress.is_repeat or task.stop_reason or (task.copy and (progress.hardware_fault or progress.outcome)):
-            return False
-        # What an agent did after it was last heard is unknown.
-        may_have_acted = progress.began_a_step or (bool(progress.docket.agent) and progress.outcome is None)
-        return not may_have_acted or may_repeat(attempt.spec, task.permissions())
-
-    def _released(self, task: Task, attempt: JobLaunch) -> None:
-        with self._engine.changing():
-            del self._attempts[task]
-            if attempt.tally:
-                self._engine.tries[attempt.record.id] = attempt.tally.tries
-            fault = None if task.stop_reason else attempt.machine_failure()
-            if fault and self._will_repeat(task, attempt):
-                attempt.record.current = False
-                self._close(self._jobs.pop(task), fault)
-                self._job(task).approved_by = attempt.record.approved_by
-                self._save_job(self._job(task))
-                self._launch(task, attempt.next_try())
-            elif not fault and not task.stop_reason and attempt.was_called_back:
-                self._launch(task, attempt.same_try())
-            else:
-                outcome = fault or attempt.progress.outcome or Finished("cancelled")
-                self._finish(task, replace(outcome, throttled=attempt.progress.usage.throttled))
-
-    def _close(self, job: JobRecord, outcome: Finished) -> None:
+    def _close_job(self, job: JobRecord, outcome: Finished) -> None:
         job.status, job.finished_at = "completed", job.finished_at or time.time()
         job.conclusion, job.reason, job.outputs = outcome.conclusion, outcome.reason, outcome.outputs
         job.timed_out, job.machine_fault = outcome.timed_out, outcome.machine_fault
-        job.internal_error = outcome.internal_error
+        job.internal_error, job.skip_cause = outcome.internal_error, outcome.skip_cause
         if job.started_at and not job.internal_error:
-            tries = [one.failed for one in self._engine.tries.get(job.id, ())]
-            observe(self._store, self.record, self._request, job, outcome, tries)
+            failures = [sweep_try.failed for sweep_try in self._sweep_tries.get(job.id, ())]
+            observe(self._store, self.record, self._request, job, outcome, failures)
         self._save_job(job)
-        if self._engine.owner.durable and job.id not in self._orphans:
-            self._store.journal.forget_launch(job.id)
-        if self._engine.policy:
-            self._engine.policy.job_ended(job)
+        if job.id not in self._orphans:
+            self._journal.forget_launch(job.id)
+        self._config.policy.job_ended(job)
 
     def _end(self, task: Task) -> None:
-        self._engine.memberships.leave(task)
+        self._memberships.leave(task)
         outcome = task.outcome
         if task is self._graph.root:
             self.record.status, self.record.finished_at = "completed", time.time()
             self.record.conclusion, self.record.reason = outcome.conclusion, outcome.reason
-            if self._engine.owner.durable:
-                self._store.journal.forget_facts(self.record.id)
-                shutil.rmtree(self._scratch, ignore_errors=True)
-            self._engine.save(self.record)
+            self._journal.forget_facts(self.record.id)
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._save_run()
         elif task.kept:
             self._kept[task.key].current = True
             self._store.runs.save_job(self._kept[task.key])
         elif not (task.inner and task.inner.tasks()) or (outcome.conclusion == "failure" and outcome.reason):
-            # A call has a record only where the jobs inside it do not tell its story.
+            # A call to a workflow gets a record only if the records of the jobs inside do not explain its outcome.
             job = self._job(task)
             job.forgiven = task.forgiven
             job.selector = () if outcome.conclusion == "success" else task.selector()
-            self._close(job, outcome)
+            self._close_job(job, outcome)

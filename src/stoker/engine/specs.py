@@ -1,6 +1,4 @@
-"""A leg that is ready, as what a worker is given."""
-
-from collections.abc import Mapping
+"""Turns a leg that is ready to run into the spec and the secrets that its worker is given."""
 
 from msgspec.structs import replace
 
@@ -9,11 +7,14 @@ from stoker.config.settings import Settings
 from stoker.engine.request import RunRequest
 from stoker.engine.sweep import Sweep
 from stoker.engine.tasks import Task
+from stoker.errors import StokerError
+from stoker.expressions.evaluator import Scope
 from stoker.protocol.spec import JobSpec
-from stoker.workflow.evaluation import number_of, text_of
+from stoker.store.history.records import RunRecord
+from stoker.workflow.evaluation import EvaluationError, number_of, text_of, texts_of
 from stoker.workflow.legs import labels_of
-from stoker.workflow.nodes import fields
-from stoker.workflow.usage import secrets_in
+from stoker.workflow.model import Call
+from stoker.workflow.nodes import fields, text
 
 TIMEOUT_MINUTES = 360
 CANCEL_MINUTES = 5
@@ -25,12 +26,11 @@ def swept_runner(runner: runners.Runner, sweep: Sweep) -> runners.Runner:
     return replace(runner, need=replace(runner.need, count=count))
 
 
-def job_spec(task: Task, settings: Settings, request: RunRequest) -> JobSpec:
+def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord) -> JobSpec:
     """Raises EvaluationError."""
     assert task.node and task.leg
     job, instance, scope = task.node.job, task.node.instance, task.leg.scope
     sweep = request.sweep
-    masks = (value for caller in task.callers() if caller.inner for value in caller.inner.secrets.values())
     runner = runners.resolve(labels_of(job, scope), settings)
     timeout = 60 * (number_of(job.timeout_minutes, scope) or TIMEOUT_MINUTES)
     gpus = task.copy.place.gpus if task.copy else ()
@@ -50,8 +50,9 @@ def job_spec(task: Task, settings: Settings, request: RunRequest) -> JobSpec:
         workflow_env=instance.workflow.env,
         workflow_defaults=instance.workflow.defaults,
         contexts=scope.contexts,
-        secrets=instance.secrets,
-        masks=tuple(dict.fromkeys(masks)),
+        repository=scope.contexts["github"]["repository"],
+        run_id=run.id,
+        run_attempt=run.attempt,
         timeout=timeout,
         cancel_timeout=60 * (number_of(job.cancel_timeout_minutes, scope) or CANCEL_MINUTES),
         options=request.options,
@@ -71,18 +72,25 @@ def environment_of(task: Task) -> str:
     return text_of(fields(environment).get("name", environment), task.leg.scope).strip()
 
 
-def allow_writing(permissions: Mapping[str, str]) -> bool:
-    """Whether a token with these permissions can change anything. Stoker issues no `id-token`."""
-    return any(level == "write" for name, level in permissions.items() if name != "id-token")
+def _secrets_for_callee(call: Call, secrets: dict[str, str], scope: Scope) -> dict[str, str]:
+    if text(call.secrets) == "inherit":
+        return secrets
+    github = scope.contexts["github"] | {"token": secrets.get("GITHUB_TOKEN", "")}
+    passed = texts_of(call.secrets, scope.adding(secrets=secrets, github=github))
+    always = {name: value for name, value in secrets.items() if name in ("GITHUB_TOKEN", "ACTIONS_STEP_DEBUG")}
+    return always | {name.upper(): value for name, value in passed.items()}
 
 
-def may_repeat(spec: JobSpec, permissions: dict[str, str] | None) -> bool:
-    """Whether a job that was lost midway can start over. One that deploys or holds a secret may have acted outside."""
-    if (configured := spec.runner.entry.retry_lost) is not None:
-        return configured
-    if spec.options.served:
-        return spec.job.environment is None and not spec.stored_secrets
-    if "GITHUB_TOKEN" in spec.secrets and allow_writing(permissions or {}):  # actions take the token unasked
-        return False
-    named = secrets_in((spec.job, spec.workflow_env))
-    return spec.job.environment is None and not any(name in named or "*" in named for name in spec.secrets)
+def pass_secrets(task: Task, run_secrets: dict[str, str]) -> list[dict[str, str]]:
+    """Return the secrets of each workflow, from the run's own down to the one that holds the task.
+
+    Raise StokerError if a caller's `secrets:` cannot be evaluated.
+    """
+    by_workflow = [run_secrets]
+    for caller in reversed(list(task.callers())):
+        if caller.node and caller.leg and caller.node.job.call:
+            try:
+                by_workflow.append(_secrets_for_callee(caller.node.job.call, by_workflow[-1], caller.leg.scope))
+            except EvaluationError as error:
+                raise StokerError(error.located(caller.node.instance.workflow.file)) from None
+    return by_workflow

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Literal
 
-from stoker.engine.sweep import Copy
+from stoker.engine.sweep import SweepCopy
 from stoker.expressions.evaluator import Scope
 from stoker.expressions.values import Value
 from stoker.protocol.events import Finished
@@ -24,7 +24,7 @@ class Task:
     """What starts and ends as one: a leg, or the run itself. A job that is never expanded has one for its result."""
 
     def __init__(
-        self, node: "Node | None" = None, leg: Leg | None = None, name: str = "", copy: Copy | None = None
+        self, node: "JobNode | None" = None, leg: Leg | None = None, name: str = "", copy: SweepCopy | None = None
     ) -> None:
         self.node = node
         self.copy = copy
@@ -41,7 +41,7 @@ class Task:
         self.groups: list[Group] = []
         """Its concurrency groups, in the order in which it takes them."""
         self.admitted = 0
-        self.inner: Instance | None = None
+        self.inner: WorkflowInstance | None = None
         self.outcome = Finished("skipped")
         self.may_fail = False
         self.stop_reason = ""
@@ -86,10 +86,10 @@ class Task:
         return tuple(dict.fromkeys(chosen))
 
 
-class Node:
+class JobNode:
     """A job."""
 
-    def __init__(self, instance: "Instance", job: Job) -> None:
+    def __init__(self, instance: "WorkflowInstance", job: Job) -> None:
         self.instance = instance
         self.job = job
         self.expansion: Expansion | None = None
@@ -134,18 +134,15 @@ class Node:
         return Scope(self.instance.contexts | {"needs": needs}, functions)
 
 
-class Instance:
+class WorkflowInstance:
     """One use of a workflow."""
 
-    def __init__(
-        self, task: Task, workflow: Workflow, contexts: dict[str, Value], secrets: dict[str, str], selection: Selection
-    ) -> None:
+    def __init__(self, task: Task, workflow: Workflow, contexts: dict[str, Value], selection: Selection) -> None:
         self.task = task
         self.workflow = workflow
         self.contexts = contexts
-        self.secrets = secrets
         self.selection = selection
-        self.nodes = {job.id: Node(self, job) for job in selection.jobs_of(workflow)}
+        self.nodes = {job.id: JobNode(self, job) for job in selection.jobs_of(workflow)}
 
     def tasks(self) -> list[Task]:
         return [task for node in self.nodes.values() for task in node.tasks]

@@ -26,6 +26,7 @@ from stoker.protocol.events import (
     Timed,
     Waiting,
 )
+from stoker.protocol.losses import PoolLoss
 from stoker.transport import framing
 from stoker.wording import one_line
 
@@ -40,7 +41,7 @@ class AgentSession:
 
     def __init__(self, order: Launch, patience: float) -> None:
         self.spec = order.spec
-        self.key = order.docket.key
+        self.key = order.state.key
         self.patience = patience
         self.fail = order.fail
         self.over = asyncio.Event()
@@ -51,7 +52,7 @@ class AgentSession:
         """Its pool is paused: a carrier that has not found it a machine yet is not to."""
         self.silent = False
         self._order = order
-        self._docket = order.docket
+        self._docket = order.state
         self._agent: asyncio.StreamWriter | None = None
         self._cancel: wire.Cancel | None = None
         self._heard = time.monotonic()
@@ -279,5 +280,5 @@ class AgentSession:
             elif refusal and released:
                 self.annotate("warning", refusal)
             elif loss or not (released or self._cancel):
-                released = Released(loss or refusal or "is gone", lost=True)
+                released = Released(PoolLoss(loss or refusal or "is gone"), lost=True)
             self._order.deliver(released or Released())

@@ -45,7 +45,7 @@ class AgentPool:
 
     def launch(self, order: Launch) -> JobConnection:
         passage = AgentSession(order, self._patience)
-        task = asyncio.create_task(self._carry(passage, order.docket))
+        task = asyncio.create_task(self._carry(passage, order.state))
         self._tasks[task] = passage
         task.add_done_callback(self._tasks.pop)
         return passage

@@ -10,6 +10,7 @@ from stoker.pools.fork_server import ForkServer
 from stoker.pools.pool import JobConnection, Launch
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
+from stoker.protocol.losses import SupervisorDied
 from stoker.protocol.spec import Place
 from stoker.transport import framing
 
@@ -57,7 +58,7 @@ class _Job:
         with suppress(ConnectionError):
             data = self._socket.recv(_READ)
         messages = [wire.from_worker.decode(body) for _, body in self._frames.feed(data)]
-        for message in messages if data else [Released("lost its guardian")]:
+        for message in messages if data else [Released(SupervisorDied())]:
             if isinstance(message, Released):
                 self.hang_up()
             self._deliver(message)

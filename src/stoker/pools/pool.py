@@ -8,7 +8,7 @@ from msgspec import Struct
 from stoker.config.runners import Runner
 from stoker.protocol import wire
 from stoker.protocol.events import Released
-from stoker.protocol.spec import JobSpec, Place
+from stoker.protocol.spec import Payload, Place
 
 
 class LaunchState(Struct, omit_defaults=True):
@@ -33,8 +33,8 @@ class LaunchState(Struct, omit_defaults=True):
 class Launch(Protocol):
     """The engine's end of one launch."""
 
-    spec: JobSpec
-    docket: LaunchState
+    spec: Payload
+    state: LaunchState
 
     def deliver(self, message: wire.ToEngine) -> None:
         """Takes each of the job's events once and in order, and last of all exactly one Released, whatever happens.

@@ -21,7 +21,7 @@ def default_slots() -> int:
 
 class _Job:
     def __init__(self, queue: "Queue", order: Launch, number: int) -> None:
-        self.spec, self.docket, self.recording, self.fail = order.spec, order.docket, order.recording, order.fail
+        self.spec, self.state, self.recording, self.fail = order.spec, order.state, order.recording, order.fail
         self.need = self.spec.runner.need
         self.lane = (self.need, self.spec.gpus, self.spec.priority)
         self.rank = (-self.spec.priority, number)
@@ -80,7 +80,7 @@ class Queue:
 
     def launch(self, order: Launch) -> JobConnection:
         job = _Job(self, order, next(self._numbers))
-        if order.docket.agent:
+        if order.state.agent:
             self._start(job)
             return job
         self._lanes[job.lane][job] = None
@@ -136,6 +136,6 @@ class Queue:
     def _start(self, job: _Job) -> None:
         if job.takes_a_slot:
             self._in_slots.add(job)
-        if job.need.count != 0 and not job.docket.started:
+        if job.need.count != 0 and not job.state.started:
             self._leasing[job.lane] = job
         job.line = self._pool.launch(job)

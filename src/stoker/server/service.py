@@ -8,6 +8,8 @@ from typing import Any
 
 from stoker.config.settings import Settings
 from stoker.engine.engine import Engine
+from stoker.engine.interfaces import EngineConfig
+from stoker.engine.journal import StoreJournal
 from stoker.engine.request import RunRequest
 from stoker.engine.sources import Sources
 from stoker.engine.threads import in_thread
@@ -67,7 +69,9 @@ class Service:
         slots = settings.server.jobs or max(2, os.cpu_count() or 1)
         pools = open_pools(store.home, settings, slots, agent_environment(settings), _PATIENCE)
         policy = ServedPolicy(store, settings, self.github)
-        self.engine = Engine(store, settings, pools, self, owner, policy, self._sources)
+        self.engine = Engine(
+            EngineConfig(store, settings, pools, self, owner, StoreJournal(store), policy, self._sources)
+        )
 
     def _sources(self, request: RunRequest) -> Sources:
         return self.repository(request.project).sources(request)

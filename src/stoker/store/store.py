@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from stoker.config.home import make_private
+from stoker.config.home import make_private, work_folder
 from stoker.errors import MachineError
 from stoker.store.caches import Caches
 from stoker.store.database import Database
@@ -27,7 +27,7 @@ from stoker.store.maintenance import orphaned_files
 from stoker.store.results.observations import Observations
 from stoker.store.scheduling.concurrency_groups import Groups
 from stoker.store.scheduling.journal import Journal
-from stoker.store.scheduling.owners import SERVER, Owner, is_alive
+from stoker.store.scheduling.owners import SERVER, Owner, ServiceOwner, is_alive
 
 if TYPE_CHECKING:
     from stoker.store.results.reports import Results
@@ -141,11 +141,12 @@ class Store:
         is_inside = str(error.filename or self.home).startswith(str(self.home))
         return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS) and is_inside
 
-    def new_owner(self) -> Owner:
-        return Owner(self.home)
+    @property
+    def work_folder(self) -> Path:
+        return work_folder(self.home)
 
     def server_owner(self) -> Owner:
-        return Owner(self.home, durable=True)
+        return ServiceOwner(self.home)
 
     def close_abandoned(self) -> bool:
         """Marks the runs of commands that were killed as cancelled. Says whether there were any.

@@ -22,10 +22,6 @@ def grace_period(spec: JobSpec) -> float:
     return max(_SHORTEST_GRACE, 2 * grace)
 
 
-def timed_out(spec: JobSpec, outputs: dict[str, str]) -> Finished:
-    return Finished("cancelled", outputs, f"it timed out after {spec.timeout / 60:g} minutes", timed_out=True)
-
-
 class Deadlines:
     def __init__(self, spec: JobSpec, now: float) -> None:
         self._spec = spec
@@ -68,7 +64,7 @@ class Deadlines:
     def outcome(self, now: float) -> Finished:
         """Of a job that had to be ended at `kill_at`."""
         if self._limit <= min(self._cancelled_at, now):
-            return timed_out(self._spec, {})
+            return Finished.after_timeout(self._spec.timeout, {})
         if self._cancelled_at <= now:
             return Finished("cancelled", reason=self._cancel_reason)
         return Finished("failure", reason="a step timed out, and could not be stopped by itself")

@@ -20,6 +20,7 @@ from stoker.processes import reaping
 from stoker.processes.forking import CRASHED, in_child, wake_on
 from stoker.protocol import wire
 from stoker.protocol.events import Annotation, Finished, JobEvent, Released, Started
+from stoker.protocol.losses import Loss, WorkerDied, WorkerKilled
 from stoker.protocol.spec import JobSpec
 from stoker.supervisor import watchdog
 from stoker.supervisor.gpu_allocation import GpuAllocation
@@ -32,7 +33,7 @@ from stoker.worker.state import Placement
 from stoker.worker.workspace import JobFolders, Slot
 
 _ORPHANED_GRACE = 2.0
-_BY_FORCE = "was stopped by force"
+_BY_FORCE = WorkerKilled()
 
 
 class JobSupervisor:
@@ -84,7 +85,7 @@ class JobSupervisor:
         if not self.unread:
             return
         launch = from_engine.decode(self.unread.pop(0))
-        assert isinstance(launch, wire.Launch)
+        assert isinstance(launch, wire.Launch) and isinstance(launch.spec, JobSpec)
         self.emit(Released(self.guard(launch.spec)))
         self.watchdog.disarm()
         self.send_the_rest()
@@ -97,7 +98,7 @@ class JobSupervisor:
             if self.orphaned:
                 deadline = min(deadline, time.monotonic() + _ORPHANED_GRACE)
 
-    def guard(self, spec: JobSpec) -> str:
+    def guard(self, spec: JobSpec) -> Loss | None:
         """From the wait for GPUs to their release. Gives how the worker ended."""
         runner, github = spec.runner, spec.contexts["github"]
         self.cancel_note = CancelNote(self.work, github["run_id"], github["run_attempt"])
@@ -116,9 +117,9 @@ class JobSupervisor:
             self.emit(Finished("failure", reason=describe_bug(error), internal_error=True))
         finally:
             custody.release()
-        return ""
+        return None
 
-    def host(self, spec: JobSpec, custody: GpuAllocation) -> str:
+    def host(self, spec: JobSpec, custody: GpuAllocation) -> Loss | None:
         """Runs the worker and clears up after it. Gives how it ended."""
         self.watchdog.expect_within(watchdog.CLEAN_UP)  # the slot may hold what a killed job left
         gpus, slot = custody.gpus, Slot.take(self.work, custody.token)
@@ -174,7 +175,9 @@ class JobSupervisor:
             worker.send(body)
         return True
 
-    def relay(self, pid: int, worker: Channel, supervision: WorkerMonitor, custody: GpuAllocation, grace: float) -> str:
+    def relay(
+        self, pid: int, worker: Channel, supervision: WorkerMonitor, custody: GpuAllocation, grace: float
+    ) -> Loss | None:
         """Until the worker ends, or must be ended."""
         orphan_deadline = math.inf
         while True:
@@ -196,7 +199,7 @@ class JobSupervisor:
             if supervision.must_end():
                 return _BY_FORCE
 
-    def see_off(self, worker: Channel, supervision: WorkerMonitor, status: int) -> str:
+    def see_off(self, worker: Channel, supervision: WorkerMonitor, status: int) -> Loss | None:
         """Takes the last messages of a worker that has ended. Gives how it ended."""
         while (bodies := worker.receive()) is not None:
             for body in bodies:
@@ -204,4 +207,4 @@ class JobSupervisor:
         if status == CRASHED and not supervision.outcome:
             reason = "Stoker has a bug: its worker crashed, and wrote why to standard error or to agents.log"
             supervision.outcome = Finished("failure", reason=reason, internal_error=True)
-        return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        return WorkerDied(status)

@@ -10,7 +10,6 @@ from stoker.workflow.evaluation import EvaluationError, holds, status_functions
 from stoker.workflow.model import Job, Workflow
 from stoker.workflow.selection import Selection
 
-FALSE_CONDITION = "its condition is false"
 NO_LEG_SELECTED = "no leg of its matrix is selected"
 
 
@@ -62,7 +61,7 @@ def why_skipped(job: Job, unmet: dict[str, str]) -> str:
         name, result = next(iter(unmet.items()))
         verb = {"failure": "failed", "cancelled": "was cancelled"}.get(result, "is skipped")
         return f"it needs '{name}', which {verb}"
-    return f"{FALSE_CONDITION}: {' '.join(job.condition.source.split()) if job.condition else ''}"
+    return f"its condition is false: {' '.join(job.condition.source.split()) if job.condition else ''}"
 
 
 def _planning_scope(workflow: Workflow, job: Job, contexts: dict[str, Value], skipped: dict[str, str]) -> Scope:

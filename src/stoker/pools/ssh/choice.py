@@ -8,7 +8,7 @@ from stoker.config.runners import Runner
 from stoker.gpu.model import Gpu
 from stoker.gpu.placement import GpuRequest, place
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import JobSpec
+from stoker.protocol.spec import Payload
 
 
 class Wish(Struct, frozen=True):
@@ -21,10 +21,10 @@ class Wish(Struct, frozen=True):
     needs_engine: bool = False
 
     @classmethod
-    def of(cls, spec: JobSpec) -> "Wish":
+    def of(cls, spec: Payload) -> "Wish":
         need, entry = spec.runner.need, spec.runner.entry
         request = GpuRequest(need, entry.exclusive, spec.options.share, spec.gpus, spec.avoid, priority=spec.priority)
-        needs_engine = bool(spec.job.container or spec.job.services or entry.image)
+        needs_engine = spec.needs_container_engine
         return cls(request, spec.runner.cpu, spec.machine, spec.avoid_machines, needs_engine)
 
     def takes_gpus(self, survey: MachineStatus) -> bool:

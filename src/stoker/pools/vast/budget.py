@@ -5,7 +5,7 @@ from msgspec import Struct
 from stoker.config.vast import VastEntry
 from stoker.errors import MachineError
 from stoker.pools.vast.ledger import TEARDOWN, Account, dollars
-from stoker.protocol.spec import JobSpec
+from stoker.protocol.spec import Payload
 from stoker.wording import duration, plural
 
 _LEAST = 600
@@ -22,7 +22,7 @@ class Terms(Struct, frozen=True):
     """From the request to the deadline."""
 
 
-def terms(price: float, spec: JobSpec, entry: VastEntry, account: Account, pool: str) -> Terms | str:
+def terms(price: float, spec: Payload, entry: VastEntry, account: Account, pool: str) -> Terms | str:
     """Or what the job waits for. Raises MachineError if waiting would not help."""
     ceiling, overhead = min(entry.max_price, price * _LEEWAY), entry.boot_timeout + spec.cancel_timeout
     left = entry.budget - account.spent - account.reserved

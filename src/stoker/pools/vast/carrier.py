@@ -22,15 +22,17 @@ from stoker.pools.vast.ledger import Ledger, Rental, dollars
 from stoker.pools.vast.renting import Renting
 from stoker.pools.vast.tenancy import FAULT_DAYS, BadMachineError, Tenancy
 from stoker.protocol.events import Checked, JobEvent, Watched
-from stoker.protocol.spec import JobSpec, Place
+from stoker.protocol.spec import JobSpec, Payload, Place
 from stoker.wording import duration, plural
 
 _SWEEP_INTERVALS = 60
 
 
-def _for_rental(spec: JobSpec, rental: Rental) -> JobSpec:
+def _for_rental(spec: Payload, rental: Rental) -> Payload:
     """The machine is the job's alone and is thrown away, so `sudo` is allowed, and its variables hold no secret."""
-    options = replace(spec.options, allow_sudo=True, inherit=("*",), in_image=not rental.is_vm)
+    if isinstance(spec, JobSpec):
+        spec = replace(spec, inherited_variables=None)
+    options = replace(spec.options, allow_sudo=True, in_image=not rental.is_vm)
     return replace(spec, options=options, timeout=rental.timeout)
 
 

@@ -3,11 +3,12 @@
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker.config.vast import VastEntry
 from stoker.errors import MachineError
 from stoker.expressions.evaluator import Scope
-from stoker.protocol.spec import JobSpec
+from stoker.protocol.spec import CommandSpec, JobSpec, Payload
 from stoker.workflow.evaluation import EvaluationError, text_of, value_of
 from stoker.workflow.model import Job, Script, Uses
 from stoker.workflow.nodes import fields, items, text
@@ -31,7 +32,7 @@ class Image(Struct, frozen=True):
     """The keys of `container:` that a rental has no use for."""
 
 
-def vendor_of(spec: JobSpec, entry: VastEntry) -> str:
+def vendor_of(spec: Payload, entry: VastEntry) -> str:
     need = spec.runner.need
     by_arch = "amd" if need.arch.startswith("gfx") else "nvidia" if need.arch else ""
     return need.vendor or by_arch or entry.vendor
@@ -64,14 +65,21 @@ def _written(spec: JobSpec) -> str:
     return str((value.get("image") if isinstance(value, dict) else value) or "").strip()
 
 
-def image_of(spec: JobSpec, entry: VastEntry, pool: str) -> Image:
+def image_of(spec: Payload, entry: VastEntry, pool: str) -> Image:
     """Raises MachineError for a job that needs Docker, unless the pool has VMs."""
+    if isinstance(spec, CommandSpec):
+        return _container_image("", spec, entry)
     if (why := _why_docker(spec.job)) and not entry.vms:
         message = f"the job needs Docker for {why}, and a Vast.ai rental is itself a container"
         raise MachineError(message, f"set 'vms = true' under [pools.{pool}] to rent a VM for it")
-    name = _written(spec) or spec.runner.entry.image or entry.image
+    image = _container_image(_written(spec), spec, entry)
+    if why:
+        return Image(entry.vm_image, True, image.cuda)
+    return replace(image, ignored=tuple(key for key in fields(spec.job.container) if key not in ("image", "env")))
+
+
+def _container_image(requested: str, spec: Payload, entry: VastEntry) -> Image:
+    name = requested or spec.runner.entry.image or entry.image
     name = spec.containers.image_for(name.removeprefix("docker://")) if name else DEFAULTS[vendor_of(spec, entry)]
     cuda = float(".".join(filter(None, found.groups()))) if (found := _CUDA.search(name)) else 0
-    if why:
-        return Image(entry.vm_image, True, cuda)
-    return Image(name, False, cuda, tuple(key for key in fields(spec.job.container) if key not in ("image", "env")))
+    return Image(name, False, cuda)

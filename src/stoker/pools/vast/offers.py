@@ -13,7 +13,7 @@ from stoker.gpu.model import Gpu
 from stoker.pools.vast.client import Client, Offer
 from stoker.pools.vast.image import Image, vendor_of
 from stoker.pools.vast.ledger import dollars
-from stoker.protocol.spec import JobSpec
+from stoker.protocol.spec import Payload
 
 _PAGE = 256
 _PAGES = 12
@@ -27,7 +27,7 @@ def _gpu(offer: Offer) -> Gpu:
     return Gpu("", offer.gpu_arch or "nvidia", arch, offer.gpu_name, "", "")
 
 
-def _conditions(spec: JobSpec, entry: VastEntry, image: Image, avoided: Set[str]) -> dict[str, Any]:
+def _conditions(spec: Payload, entry: VastEntry, image: Image, avoided: Set[str]) -> dict[str, Any]:
     need, vendor = spec.runner.need, vendor_of(spec, entry)
     found: dict[str, dict[str, Any]] = {
         "verified": {"eq": True},
@@ -60,7 +60,7 @@ def _suits(offer: Offer, need: Need, entry: VastEntry) -> bool:
 
 
 async def cheapest(
-    client: Client, spec: JobSpec, entry: VastEntry, image: Image, avoided: Set[str], taken: Set[int]
+    client: Client, spec: Payload, entry: VastEntry, image: Image, avoided: Set[str], taken: Set[int]
 ) -> Offer:
     """The service matches a model by its exact name alone, so offers are read in order of price until one suits."""
     need, floor = spec.runner.need, {"gt": 0.0}

@@ -15,7 +15,7 @@ from stoker.pools.vast import scripts
 from stoker.pools.vast.client import BusyError, Client, Instance, Offer, RefusedError, UnclearError, VastError
 from stoker.pools.vast.hold import Hold
 from stoker.pools.vast.ledger import Ledger, Rental, dollars
-from stoker.protocol.spec import JobSpec
+from stoker.protocol.spec import Payload
 from stoker.wording import duration, one_line
 
 _SETTLING_ROUNDS = 8
@@ -148,7 +148,7 @@ class Tenancy:
                 if instance.actual_status == "running":
                     self._obstacle = await self._greet(instance)
 
-    async def _make_ready(self, spec: JobSpec) -> None:
+    async def _make_ready(self, spec: Payload) -> None:
         assert self.rental.address
         address, rental = self._address(self.rental.address), self.rental
         self._obstacle = "its set-up took too long"
@@ -169,7 +169,7 @@ class Tenancy:
         self._ledger.save(rental)
         await run_script(address, scripts.extend(rental.deadline - time.time()))
 
-    async def start(self, spec: JobSpec) -> None:
+    async def start(self, spec: Payload) -> None:
         """Goes on from wherever the rental stands. Raises BadMachineError, or MachineError if no other would do."""
         rental, self._obstacle = self.rental, "Vast.ai does not answer"
         if not rental.instance:

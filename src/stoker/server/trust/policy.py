@@ -6,9 +6,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from stoker.config.settings import Settings
-from stoker.engine.policy import Grant
-from stoker.engine.request import RunRequest
-from stoker.engine.specs import allow_writing
+from stoker.engine.policy import JobContext, allow_writing
 from stoker.errors import StokerError
 from stoker.protocol.job_api import Credentials
 from stoker.protocol.spec import JobSpec
@@ -63,7 +61,8 @@ class ServedPolicy:
     def _stored_names(self, spec: JobSpec) -> tuple[str, ...]:
         return () if spec.untrusted else tuple(one.name for one in self._stored_for(spec) if one.name != _DEBUG)
 
-    def vet(self, spec: JobSpec) -> JobSpec:
+    def admit(self, context: JobContext) -> JobSpec:
+        spec = context.spec
         runner = (runners.for_fork if spec.untrusted else runners.for_trusted)(spec.runner, self._settings)
         if self._stored_names(spec) or (spec.job.environment and not spec.untrusted):
             self._secrets.check_key()  # a missing key is the machine's fault, which the job API has no way to say
@@ -76,54 +75,61 @@ class ServedPolicy:
         is_shared = github.share_token and not github.app_id
         return is_shared or allow_writing(granted)
 
-    def equip(self, spec: JobSpec, permissions: dict[str, str] | None) -> JobSpec:
-        """A job whose token can write may have pushed or published before it was lost, so it does not start over."""
-        runner = spec.runner
-        if runner.entry.retry_lost is None and not spec.untrusted and self._token_can_write(permissions):
-            runner = replace(runner, entry=replace(runner.entry, retry_lost=False))
-        options = replace(spec.options, served=True, inherit=self._settings.server.inherit)
-        return replace(spec, runner=runner, options=options, stored_secrets=self._stored_names(spec))
+    def configure(self, spec: JobSpec) -> JobSpec:
+        return replace(spec, inherited_variables=self._settings.server.inherit, has_environment_secrets=True)
 
-    def needs_approval(self, request: RunRequest, environment: str) -> bool:
-        scope = Scope.of_environment(request.project, environment)
+    def may_have_side_effects(self, context: JobContext) -> bool:
+        """A job whose token can write may have pushed or published something."""
+        if context.spec.untrusted:
+            return False
+        return self._token_can_write(context.permissions) or bool(self._stored_names(context.spec))
+
+    def needs_approval(self, context: JobContext) -> bool:
+        request = context.request
+        scope = Scope.of_environment(request.project, context.job.environment)
         self._deployments.check_ref(scope, request.event.ref)
         return self._deployments.needs_approval(scope, request.untrusted)
 
-    async def _token(self, grant: Grant, warnings: list[str]) -> dict[str, str]:
+    def survives(self, bug: BaseException) -> bool:
+        return True
+
+    async def _token(self, context: JobContext, warnings: list[str]) -> dict[str, str]:
         """Most jobs never use it, so GitHub's outage must not fail them."""
         if not self._github:
             return {}
         try:
-            token = await self._github.job_token(grant.run.project, grant.permissions, grant.request.untrusted)
+            token = await self._github.job_token(context.run.project, context.permissions, context.request.untrusted)
         except StokerError as error:
             warnings.append(f"The job has no {TOKEN}: {error}")
             return {}
-        self._tokens.setdefault(grant.job.id, []).append(token)
+        self._tokens.setdefault(context.job.id, []).append(token)
         return {TOKEN: token} if token else {}
 
-    def _of_environment(self, grant: Grant, named: set[str]) -> list[SecretRecord]:
+    def _of_environment(self, context: JobContext, named: set[str]) -> list[SecretRecord]:
         """The ref is checked again, since a secret may have been kept to other refs while the job was queued."""
-        if not grant.environment:
+        if not context.job.environment:
             return []
-        scope = Scope.of_environment(grant.run.project, grant.environment)
-        self._deployments.check_ref(scope, grant.run.ref)
+        scope = Scope.of_environment(context.run.project, context.job.environment)
+        self._deployments.check_ref(scope, context.run.ref)
         return [one for one in self._secrets.in_scope(scope).values() if _is_among(one.name, named)]
 
-    async def credentials(self, grant: Grant) -> Credentials:
+    async def credentials(self, context: JobContext) -> Credentials:
         warnings: list[str] = []
-        ref, named = grant.run.ref, _named(grant.spec)
-        if grant.request.untrusted:
+        ref, named = context.run.ref, _named(context.spec)
+        if context.request.untrusted:
             if wanted := sorted(named - _UNNAMED - {"*"}):
                 warnings.append(f"A fork's job gets no secrets, so these are empty: {', '.join(wanted)}")
-            token = await self._token(grant, warnings)
+            token = await self._token(context, warnings)
             return Credentials(token, tuple(token.values()), tuple(warnings))
-        own, records = self._secrets.values(self._of_environment(grant, named)), self._stored_for(grant.spec)
+        own, records = self._secrets.values(self._of_environment(context, named)), self._stored_for(context.spec)
         barred = (one.name for one in records if not allows(one, ref) and _is_among(one.name, named))
         warnings += (f"The stored secret {name} is withheld, since {ref} may not use it" for name in barred)
         values = self._secrets.values(one for one in records if allows(one, ref))
         if TOKEN not in values:
-            values |= await self._token(grant, warnings)
-        given = {name: value for name, value in grant.secrets_for(values).items() if _is_among(name, named)} | own
+            values |= await self._token(context, warnings)
+        given = {
+            name: value for name, value in context.pass_secrets(values)[-1].items() if _is_among(name, named)
+        } | own
         parts = (value for value in values.values() if any(value in whole for whole in given.values()))
         return Credentials(given, tuple({*given.values(), *parts}), tuple(warnings))
 

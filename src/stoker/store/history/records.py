@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from stoker.expressions.values import Value
 from stoker.gpu.findings import Identity
+from stoker.protocol.events import SkipCause, Waiting
 from stoker.workflow.model import Conclusion
 
 Status = Literal["queued", "in_progress", "completed"]
@@ -80,6 +81,9 @@ class JobRecord(Struct, kw_only=True):
     status: Status = "queued"
     conclusion: Conclusion | None = None
     reason: str = ""
+    public_reason: str = ""
+    """While the job is queued: its `reason` without the details that anonymous viewers may not see."""
+    skip_cause: SkipCause | None = None
     outputs: dict[str, str] = {}
     timed_out: bool = False
     machine_fault: bool = False
@@ -97,6 +101,9 @@ class JobRecord(Struct, kw_only=True):
     queued_at: float = 0
     started_at: float | None = None
     finished_at: float | None = None
+
+    def wait_for(self, waiting: Waiting) -> None:
+        self.reason, self.public_reason = waiting.describe(), waiting.reason
 
     @property
     def leg_name(self) -> str:

@@ -1,46 +1,79 @@
-"""Which processes are still driving their runs. Each holds a lock on a scratch folder of its own."""
+"""Which processes are still driving their runs. Each owner holds a lock on a scratch folder of its own."""
 
 import fcntl
 import os
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 from stoker.errors import StokerError
 
 SERVER = "serve"
-"""The one durable owner of a home. Its runs and its folder wait for it to come back."""
+"""The name of the service's owner."""
 
 
-class Owner:
-    def __init__(self, home: Path, durable: bool = False) -> None:
-        self.durable = durable
-        self.name = SERVER if durable else os.urandom(8).hex()
-        self.scratch = home / SERVER if durable else home / "owners" / self.name
-        # Under its real name a command's folder is never seen unlocked.
-        new = self.scratch if durable else self.scratch.with_name(f".{self.name}")
-        new.mkdir(0o700, parents=True, exist_ok=True)
-        self._lock = os.open(new, os.O_RDONLY)
-        if not _take(self._lock):
-            raise StokerError(f"another 'stoker serve' uses {home}", "stop it, or set STOKER_HOME to another folder")
-        new.rename(self.scratch)
+class Owner(Protocol):
+    name: str
+    scratch: Path
+
+    def batch_for(self, run_id: int) -> str:
+        """Return the name under which this run is grouped with the others that were started together."""
+
+    def close(self) -> None: ...
+
+
+class CommandOwner:
+    """A command such as `stoker run`. Its folder goes with it, and its unfinished runs then count as cancelled."""
+
+    def __init__(self, home: Path) -> None:
+        self.name = os.urandom(8).hex()
+        self.scratch = home / "owners" / self.name
+        draft = self.scratch.with_name(f".{self.name}")  # under its real name the folder is never seen unlocked
+        self._lock = _lock_folder(draft)
+        draft.rename(self.scratch)
+
+    def batch_for(self, run_id: int) -> str:
+        return self.name
 
     def close(self) -> None:
-        if not self.durable:
-            shutil.rmtree(self.scratch, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
         os.close(self._lock)
 
 
-def _take(lock: int) -> bool:
-    """It may be held for a moment by whoever asks whether its owner is alive, or by an owner that is dying."""
-    for _ in range(100):
+class ServiceOwner:
+    """The one `stoker serve` of a home. Its runs and its folder wait for it to come back."""
+
+    def __init__(self, home: Path) -> None:
+        self.name = SERVER
+        self.scratch = home / SERVER
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock = _lock_folder(self.scratch)
         except BlockingIOError:
-            time.sleep(0.02)
-        else:
-            return True
-    return False
+            hint = "stop it, or set STOKER_HOME to another folder"
+            raise StokerError(f"another 'stoker serve' uses {home}", hint) from None
+
+    def batch_for(self, run_id: int) -> str:
+        return str(run_id)
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+
+def _lock_folder(folder: Path) -> int:
+    """Create the folder and lock it. Raise BlockingIOError if it stays locked for two seconds.
+
+    The lock may be held for a moment by a process that checks whether its owner is alive, or by an owner that is dying.
+    """
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    lock = os.open(folder, os.O_RDONLY)
+    for _ in range(100):
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lock
+        time.sleep(0.02)
+    raise BlockingIOError
 
 
 def is_alive(scratch: Path) -> bool:

@@ -1,0 +1,39 @@
+"""What the engine knows about one launch of a job. A job is launched again when it is retried."""
+
+import os
+
+from msgspec import Struct, field
+
+from stoker.config.slurm import SlurmEntry
+from stoker.config.ssh import SshEntry
+from stoker.config.vast import VastEntry
+from stoker.gpu.findings import Incident
+from stoker.gpu.usage import Usage
+from stoker.pools.pool import LaunchState
+from stoker.protocol.events import Finished
+
+
+class LaunchRecord(Struct, omit_defaults=True):
+    """How far a launch has come. The journal stores it with each batch of the job's events."""
+
+    state: LaunchState = field(name="docket")
+    """The pool's part."""
+    usage: Usage
+    pool: str = ""
+    pool_entry: SlurmEntry | SshEntry | VastEntry | None = None
+    """The pool's configuration at the launch, by which the job is found again if the pool is removed meanwhile."""
+    is_retry: bool = field(default=False, name="is_repeat")
+    avoid: tuple[str, ...] = ()
+    avoid_machines: tuple[str, ...] = ()
+    began_a_step: bool = False
+    log_sizes: dict[int, int] = {}
+    """The size of each step's log. Logs are files, which a crash can leave longer than this."""
+    hardware_fault: Incident | None = None
+    filled_the_disk: str = ""
+    """The reason for ending the job, if its log filled the store's disk."""
+    outcome: Finished | None = None
+    """Still None after the job's release if the job was lost."""
+
+    @classmethod
+    def new(cls) -> "LaunchRecord":
+        return cls(LaunchState(os.urandom(12).hex()), Usage())

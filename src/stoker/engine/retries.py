@@ -1,0 +1,80 @@
+"""Decides what follows when a pool releases a job: it ends, is retried, or is queued again. No I/O."""
+
+from typing import TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.engine.launch_record import LaunchRecord
+from stoker.protocol.events import Finished, Released
+
+
+class RetryConditions(Struct, frozen=True):
+    """What the decision needs to know about the job, besides how its launch went."""
+
+    is_cancelled: bool = False
+    is_sweep_copy: bool = False
+    is_safe_to_repeat: bool = True
+    """Running the job's steps a second time can do no harm."""
+
+
+class Finish(Struct, frozen=True):
+    outcome: Finished
+
+
+class Retry(Struct, frozen=True):
+    """Record the machine's failure, and launch the job again, on other hardware if there is any."""
+
+    failure: Finished
+
+
+class Requeue(Struct, frozen=True):
+    """The job never started, and nothing failed. Launch it again, without using up its one retry."""
+
+
+NextStep: TypeAlias = Finish | Retry | Requeue
+
+
+def _machine_failure(launch: LaunchRecord, released: Released) -> Finished | None:
+    """Return the job's outcome if the machine failed it in a way that another launch might avoid."""
+    outcome = launch.outcome
+    if launch.filled_the_disk or (outcome and outcome.conclusion == "success"):
+        return None
+    if launch.hardware_fault:
+        return Finished("failure", reason=launch.hardware_fault.describe(), machine_fault=True)
+    if outcome is None or released.lost:
+        cause = released.loss.describe() if released.loss else "its worker ended without reporting a result"
+        return Finished("failure", reason=f"it was lost: {cause}", machine_fault=True)
+    remote_machine_is_unfit = launch.pool != "local" and launch.state.agent and not launch.began_a_step
+    return outcome if outcome.machine_fault and remote_machine_is_unfit else None
+
+
+def _gave_up_waiting(launch: LaunchRecord) -> bool:
+    """Return whether the job stopped waiting for its GPUs, as it is told to when the service drains."""
+    was_cancelled = launch.outcome is not None and launch.outcome.conclusion == "cancelled"
+    return was_cancelled and bool(launch.state.agent) and not launch.state.started
+
+
+def may_retry(launch: LaunchRecord, conditions: RetryConditions) -> bool:
+    """Return whether the job gets another launch if the machine fails this one."""
+    if launch.is_retry or conditions.is_cancelled:
+        return False
+    if conditions.is_sweep_copy and (launch.hardware_fault or launch.outcome):  # it is there to test these very GPUs
+        return False
+    lost_under_an_agent = bool(launch.state.agent) and launch.outcome is None  # what it did since is unknown
+    may_have_run_steps = launch.began_a_step or lost_under_an_agent
+    return conditions.is_safe_to_repeat or not may_have_run_steps
+
+
+def decide(launch: LaunchRecord, released: Released, conditions: RetryConditions) -> NextStep:
+    outcome = launch.outcome or Finished("cancelled")
+    if not conditions.is_cancelled:
+        if released.requeue:
+            return Requeue()
+        if failure := _machine_failure(launch, released):
+            if may_retry(launch, conditions):
+                return Retry(failure)
+            outcome = failure
+        elif _gave_up_waiting(launch):
+            return Requeue()
+    return Finish(replace(outcome, throttled=launch.usage.throttled))
