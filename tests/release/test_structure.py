@@ -9,7 +9,7 @@ import pytest
 from support.shared import ROOT
 
 SOURCE = ROOT / "src/stoker"
-FOR_ALL = {"disk_watch", "errors", "files", "wording", "__version__"}
+FOR_ALL = {"disk_watch", "errors", "files", "log", "wording", "__version__"}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
