@@ -28,7 +28,7 @@ from support.sandbox import Sandbox, until
 from support.server import RUNNERS, Server, free_port, signature
 
 from stoker.store.results.observations import own_source
-from stoker.store.service.events import Events
+from stoker.store.service.events import EventLog
 
 BARE = """
 import asyncio, os, sys, uvicorn
@@ -52,13 +52,16 @@ def sandbox():
             box.close()
 
 
-def row(name, ours, peer, target):
+def print_row(name, ours, peer, target):
     print(f"| {name} | {ours * 1000:,.0f} ms | {peer * 1000:,.0f} ms | {ours / peer:.1f} | {target * 1000:,.0f} ms |")
     return ours < target
 
 
 async def flood(port, body, count, rate):
-    """Each on a new connection, and timed from when it was due, so that a stall cannot hide by delaying the sender."""
+    """Send webhooks, each on a new connection, and return the percentiles of their latencies.
+
+    Each is timed from when it was due, so that a stall cannot hide by delaying the sender.
+    """
     head = f"POST /webhooks/github HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\nConnection: close\r\n"
     head += f"X-GitHub-Event: push\r\nX-Hub-Signature-256: {signature(body)}\r\n"
 
@@ -71,7 +74,8 @@ async def flood(port, body, count, rate):
 
     began, tasks = time.perf_counter(), []
     for number in range(count):
-        await asyncio.sleep((due := began + number / rate) - time.perf_counter())
+        due = began + number / rate
+        await asyncio.sleep(due - time.perf_counter())
         tasks.append(asyncio.create_task(send(number, due)))
     return statistics.quantiles(await asyncio.gather(*tasks), n=100)
 
@@ -88,16 +92,17 @@ def webhooks(args):
             ours = asyncio.run(flood(server.port, body, count, 100))
             ended = time.perf_counter()
             with server.store() as store:
-                while Events(store.database).waiting():
+                while EventLog(store.database).waiting():
                     time.sleep(0.5)
                 assert len(store.runs.latest(None, count + 1)) == count
             print(f"All {count:,} runs existed {time.perf_counter() - ended:.0f} s after the last webhook.")
-        with subprocess.Popen([sys.executable, "-c", BARE, str(port := free_port()), box.top / "bodies"]) as bare:
+        port = free_port()
+        with subprocess.Popen([sys.executable, "-c", BARE, str(port), box.top / "bodies"]) as bare:
             time.sleep(2)
             theirs = asyncio.run(flood(port, body, count, 100))
             bare.terminate()
-    row("Acknowledging a webhook, median", ours[49], theirs[49], 0.1)
-    return row("Acknowledging a webhook, p99", ours[98], theirs[98], 0.1)
+    print_row("Acknowledging a webhook, median", ours[49], theirs[49], 0.1)
+    return print_row("Acknowledging a webhook, p99", ours[98], theirs[98], 0.1)
 
 
 def start(args):
@@ -117,30 +122,32 @@ def start(args):
                 ours.append(delay(lambda payload=payload: server.deliver("push", payload)))
                 server.settle()
                 theirs.append(delay(box.run))
-    row("From a webhook to the first step, median", statistics.median(ours), statistics.median(theirs), 1)
-    return row("From a webhook to the first step, slowest", max(ours), max(theirs), 1)
+    print_row("From a webhook to the first step, median", statistics.median(ours), statistics.median(theirs), 1)
+    return print_row("From a webhook to the first step, slowest", max(ours), max(theirs), 1)
 
 
-def multiply(server, run_id, jobs):
+def copy_run_many_times(server, run_id, jobs):
     """Copies a real run, with its jobs, steps and results, as if it had run on 16 machines over 80 days."""
     with server.store() as store, store.database.transaction():
         run, request, originals = store.runs.get(run_id), store.runs.request(run_id), store.runs.jobs(run_id)
         steps = {job.id: store.runs.steps(job.id) for job in originals}
-        seen = {job.id: store.observations.find(run.project, own_source(job.id)) for job in originals}
-        for number in range(copies := jobs // len(originals)):
+        observations = {job.id: store.observations.find(run.project, own_source(job.id)) for job in originals}
+        copies = jobs // len(originals)
+        for number in range(copies):
             sha, then = f"{number + 1:040x}"[::-1], time.time() - 80 * 86_400 * (1 - number / copies)
-            store.runs.create(copy := replace(run, id=0, sha=sha), request)
+            copy = replace(run, id=0, sha=sha)
+            store.runs.create(copy, request)
             for old in originals:
                 job = replace(old, id=0, run=copy.id, machine=f"rig-{(number + old.id) % 16}", finished_at=then + 60)
                 store.runs.save_job(job)
                 for step in steps[old.id]:
                     store.runs.save_step(replace(step, job=job.id))
-                about = {"source": own_source(job.id), "run": str(copy.id), "commit": sha, "commit_time": then}
-                store.observations.save(replace(seen[old.id], id=0, time=then, machine=job.machine, **about))
+                fields = {"source": own_source(job.id), "run": str(copy.id), "commit": sha, "commit_time": then}
+                store.observations.save(replace(observations[old.id], id=0, time=then, machine=job.machine, **fields))
 
 
 def page_times(jobs, rounds):
-    """The slowest of each page's loads, the first included. Verdicts come later, so each is loaded until they have."""
+    """Return the slowest load of each page, including the first. A page is reloaded until its verdicts have arrived."""
     with sandbox() as box:
         amd_host(box.host, 2)
         job = f"runs-on: gpu\nstrategy: {{fail-fast: false, matrix: {{n: {list(range(10))}}}}}"
@@ -149,7 +156,7 @@ def page_times(jobs, rounds):
         with Server(box, runners=f"{RUNNERS}[runners.gpu]\ngpus = 1") as server:
             first = server.wait(*server.push())["id"]
             server.stop()
-            multiply(server, first, jobs)
+            copy_run_many_times(server, first, jobs)
             run = server.start().wait(*server.push())
             job = f"/jobs/{run['jobs'][-1]['job_id']}"
             paths = {
@@ -180,11 +187,11 @@ def page_times(jobs, rounds):
 
 def pages(args):
     few, many = page_times(100, args.rounds), page_times(args.jobs, args.rounds)
-    return False not in [row(name, many[name], few[name], 0.2) for name in many]
+    return False not in [print_row(name, many[name], few[name], 0.2) for name in many]
 
 
 def log(args):
-    """Until the last line is on the screen. The first opening counts, which has to index the log."""
+    """Time a log page until its last line is on screen. The first load counts, which has to index the log."""
     from playwright.sync_api import sync_playwright
 
     with sandbox() as box, sync_playwright() as playwright:
@@ -199,7 +206,7 @@ def log(args):
                 page.goto(f"{server.url}/jobs/{job['job_id']}")
                 page.get_by_text(f"line {job['matrix']['lines']} of").wait_for()
                 taken.append(time.perf_counter() - began)
-    return row("Opening a million-line log", taken[2], taken[1], 2)
+    return print_row("Opening a million-line log", taken[2], taken[1], 2)
 
 
 def main():

@@ -1,4 +1,4 @@
-"""A served project with a past: real runs on a stand-in machine of four GPUs, and simulated results."""
+"""A served project with history: real runs on a stand-in machine with four GPUs, and simulated results."""
 
 import random
 import time
@@ -63,25 +63,31 @@ on:
 
 
 def _simulate(store):
-    """Of six machines one is bad, one test is flaky, and one benchmark slows down."""
-    chance, tests = random.Random(3), [f"test_ops.py::test_{name}" for name in "gemm scan sort reduce".split()]
+    """Store simulated results: one of six machines is bad, one test is flaky, and one benchmark slows down."""
+    rng, tests = random.Random(3), [f"test_ops.py::test_{name}" for name in "gemm scan sort reduce".split()]
     for number in range(480):
-        commit, machine = number // 4, chance.randrange(6)
-        rates = [0.35 * (machine == 4), 0.08, 0.3 * (machine == 4), 0]
-        failures = {place: "wrong sum" for place, rate in enumerate(rates) if chance.random() < rate}
-        one = Observation(project=NAME, source=str(number), time=time.time() - (500 - number) * 3600, job="nightly")
-        one.commit, one.branch = f"{random.Random(commit).getrandbits(160):040x}", "main"
-        one.machine, one.hardware, one.conclusion = f"rig-{machine}", "mi210", "failure" if failures else "success"
+        commit, machine = number // 4, rng.randrange(6)
+        rates = [0.35, 0.08, 0.3, 0] if machine == 4 else [0, 0.08, 0, 0]
+        failures = {index: "wrong sum" for index, rate in enumerate(rates) if rng.random() < rate}
+        observation = Observation(
+            project=NAME, source=str(number), time=time.time() - (500 - number) * 3600, job="nightly"
+        )
+        observation.commit, observation.branch = f"{random.Random(commit).getrandbits(160):040x}", "main"
+        observation.machine, observation.hardware, observation.conclusion = (
+            f"rig-{machine}",
+            "mi210",
+            "failure" if failures else "success",
+        )
         times = {"gemm 4096": 8 * (1.12 if commit >= 80 else 1), "softmax 8192": 0.7}
-        measured = [Measurement(name, ms * chance.gauss(1, 0.01), "ms", "lower") for name, ms in times.items()]
+        measured = [Measurement(name, ms * rng.gauss(1, 0.01), "ms", "lower") for name, ms in times.items()]
         report = Report(digest="1", tests=tests, seconds=[0.1] * 4, failures=failures, holds_tests=True)
         report.measurements = measured
-        store.results.add(one, [report])
+        store.results.add(observation, [report])
 
 
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
-    """`passed` and `failed` are runs of CI."""
+    """The server. Its attributes `passed` and `failed` are runs of the workflow CI."""
     box = Sandbox(tmp_path_factory.mktemp("lab"))
     hosts.amd_host(box.host, 4)
     for gpu in range(4):
@@ -110,11 +116,11 @@ def lab(tmp_path_factory):
 
 @pytest.fixture
 def start(lab):
-    """Runs a script as the one step of a job. Gives the run's id and the job's."""
+    """A function that runs a script as the only step of a job, and returns the run's id and the job's."""
 
     def dispatch(script):
-        order = {"workflow": "tune.yml", "inputs": {"script": script}}
-        run = lab.http.post("/api/v1/dispatches", json=order, headers=lab.writer).raise_for_status().json()
+        body = {"workflow": "tune.yml", "inputs": {"script": script}}
+        run = lab.http.post("/api/v1/dispatches", json=body, headers=lab.writer).raise_for_status().json()
         return run["id"], run["jobs"][0]["job_id"]
 
     lab.box.forget()

@@ -1,6 +1,5 @@
 """The JSON API, the metrics and the badge."""
 
-import re
 from xml.etree import ElementTree
 
 import jsonschema
@@ -25,20 +24,20 @@ def test_every_operation_answers_as_it_is_described(lab, start):
         return reply.json()
 
     run = call("get", "/runs/{run}", run=lab.failed["id"])
-    (job,) = (one for one in run["jobs"] if one["conclusion"] == "failure")
-    assert job["likely_cause"]["sentence"] and lab.failed["id"] in [one["id"] for one in call("get", "/runs")["runs"]]
+    (job,) = (item for item in run["jobs"] if item["conclusion"] == "failure")
+    assert job["likely_cause"]["sentence"] and lab.failed["id"] in [item["id"] for item in call("get", "/runs")["runs"]]
     assert call("get", "/jobs/{job}", job=job["job_id"])["checks"]
     assert call("get", "/jobs/{job}/tests", job=job["job_id"])["failed"] == 1
     assert b"FAILED" in call("get", "/jobs/{job}/log", job=job["job_id"])
     (artifact,) = call("get", "/runs/{run}/artifacts", run=run["id"])["artifacts"]
     assert call("get", "/runs/{run}/artifacts/{artifact}", run=run["id"], artifact=artifact["id"]).startswith(b"PK")
-    assert [one["machine"] for one in call("get", "/blame")["bad_machines"]] == ["rig-4"]
-    assert [one["benchmark"] for one in call("get", "/benchmarks")["regressions"]] == ["gemm 4096"]
+    assert [item["machine"] for item in call("get", "/blame")["bad_machines"]] == ["rig-4"]
+    assert [item["benchmark"] for item in call("get", "/benchmarks")["regressions"]] == ["gemm 4096"]
     assert len(call("get", "/fleet")["gpus"]) == 4 and call("get", "/events")["events"]
-    assert [one["name"] for one in call("get", "/workflows")["workflows"]] == ["Tune"]
+    assert [item["name"] for item in call("get", "/workflows")["workflows"]] == ["Tune"]
 
-    order = {"workflow": "Tune", "inputs": {"script": "[ $GITHUB_RUN_ATTEMPT = 2 ] || sleep 600", "size": 2}}
-    new = call("post", "/dispatches", order)["id"]
+    request_body = {"workflow": "Tune", "inputs": {"script": "[ $GITHUB_RUN_ATTEMPT = 2 ] || sleep 600", "size": 2}}
+    new = call("post", "/dispatches", request_body)["id"]
     until(lambda: call("get", "/queue")["running"], "the job")
     call("post", "/runs/{run}/cancel", run=new)
     assert lab.wait(new)["conclusion"] == "cancelled"
@@ -65,38 +64,46 @@ def test_every_operation_answers_as_it_is_described(lab, start):
         ("POST /api/v1/dispatches", b'{"workflow": "tune"}', 409, "script"),
         ("POST /api/v1/dispatches", b" " * 300_000, 413, "256 KiB"),
         ("POST /api/v1/gpus/--all/release", b"", 404, "--all"),
+        ("POST /api/v1/gpus/renderD1300/release", b"", 404, "did you mean 'renderD130'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_wrong_request_is_told_why(lab, request_line, body, status, words):
+def test_a_bad_request_gets_an_error_that_says_why(lab, request_line, body, status, words):
     reply = lab.http.request(*request_line.split(), content=body, headers=lab.writer)
     assert (reply.status_code, words in " ".join(reply.json()["error"].values())) == (status, True), reply.text
+
+
+def test_schemas_keep_their_published_names(lab):
+    described = lab.http.get("/openapi.json").json()
+    assert {"Run", "Job", "JobInFull", "Gpu", "Event", "Error"} <= described["components"]["schemas"].keys()
+    assert described["components"]["schemas"]["Run"]["properties"]["jobs"]["items"] == {
+        "$ref": "#/components/schemas/Job"
+    }
 
 
 def test_runs_come_in_pages(lab):
     query = {"file": ".github/workflows/ci.yml", "event": "push", "limit": 3}
     first = lab.http.get("/api/v1/runs", params=query).json()
     last = lab.http.get("/api/v1/runs", params=query | {"before": first["next"]}).json()
-    assert [one["id"] for one in first["runs"] + last["runs"]] == list(range(lab.failed["id"], 0, -1))
+    assert [item["id"] for item in first["runs"] + last["runs"]] == list(range(lab.failed["id"], 0, -1))
     assert last["next"] is None
     assert lab.http.get("/api/v1/runs", params={"search": "' OR 1 --"}).json()["runs"] == []
 
 
 def test_metrics_count_jobs_and_gpus(lab, start):
-    def samples():
-        lines = [line for line in lab.http.get("/metrics").text.splitlines() if not line.startswith("#")]
-        pairs = (re.fullmatch(r"(\w+(?:\{.*\})?) (\S+)", line).groups() for line in lines)
-        return {name: float(value) for name, value in pairs}
+    def passed_jobs():
+        return lab.metric("stoker_jobs_ended_total", project=lab.name, conclusion="success", machine_fault="false")
 
-    passed = 'stoker_jobs_ended_total{project="acme/kernels",conclusion="success",machine_fault="false"}'
-    before = samples()
+    before = passed_jobs()
+    assert sum(lab.metric("stoker_gpus", state=state) for state in ("free", "leased", "busy", "quarantined")) == 4
     run, _ = start("mark running; await go")
     lab.box.marked("running")
-    assert samples()['stoker_jobs{project="acme/kernels",status="in_progress"}'] == 1
+    assert lab.metric("stoker_jobs", project=lab.name, status="in_progress") == 1
     lab.box.mark("go")
     lab.wait(run)
-    assert samples()[passed] == before[passed] + 1
-    assert sum(value for name, value in before.items() if name.startswith("stoker_gpus")) == 4
+    assert passed_jobs() == before + 1
+    ran = lab.metric("stoker_job_duration_seconds_count", project=lab.name)
+    assert lab.metric("stoker_job_duration_seconds_bucket", project=lab.name, le="21600") == ran > before
 
 
 @pytest.mark.parametrize(
@@ -104,4 +111,4 @@ def test_metrics_count_jobs_and_gpus(lab, start):
 )
 def test_the_badge(lab, query, words):
     drawing = ElementTree.fromstring(lab.http.get(f"/badges/acme/kernels/ci.yml.svg{query}").content)
-    assert [one.text for one in drawing.iter("{http://www.w3.org/2000/svg}text")] == words
+    assert [item.text for item in drawing.iter("{http://www.w3.org/2000/svg}text")] == words

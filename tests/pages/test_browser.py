@@ -1,4 +1,4 @@
-"""The pages in Chromium. With STOKER_SCREENSHOTS=FOLDER, a picture of each is left there."""
+"""The pages in Chromium. With STOKER_SCREENSHOTS=FOLDER, a screenshot of each is saved there."""
 
 import itertools
 import json
@@ -29,18 +29,31 @@ def chromium():
 def page(chromium, lab):
     """Any script's error, dialog or request to another host fails the test."""
     context = chromium.new_context(base_url=lab.url, viewport={"width": 1200, "height": 760})
-    page, wrong = context.new_page(), []
+    page, problems = context.new_page(), []
+
+    def on_dialog(dialog):
+        problems.append(dialog.message)
+        dialog.dismiss()
+
+    def on_console(message):
+        if "Content Security Policy" in message.text:
+            problems.append(message.text)
+
+    def on_request(request):
+        if not request.url.startswith(lab.url):
+            problems.append(request.url)
+
     page.set_default_timeout(PATIENCE * 1000)
-    page.on("pageerror", wrong.append)
-    page.on("dialog", lambda dialog: (wrong.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda said: "Content Security Policy" in said.text and wrong.append(said.text))
-    page.on("request", lambda request: request.url.startswith(lab.url) or wrong.append(request.url))
+    page.on("pageerror", problems.append)
+    page.on("dialog", on_dialog)
+    page.on("console", on_console)
+    page.on("request", on_request)
     yield page
     context.close()
-    assert wrong == []
+    assert problems == []
 
 
-def picture(page, name):
+def screenshot(page, name):
     if folder := os.environ.get("STOKER_SCREENSHOTS"):
         for scheme in ("dark", "light"):
             page.emulate_media(color_scheme=scheme)
@@ -50,7 +63,7 @@ def picture(page, name):
 def sign_in(page, lab, path="/"):
     page.goto(path)
     page.get_by_role("link", name="Sign in", exact=True).click()
-    picture(page, "sign-in")
+    screenshot(page, "sign-in")
     page.get_by_label("Token").fill(lab.writer["Authorization"].split()[1])
     page.get_by_role("button", name="Sign in").click()
     expect(page).to_have_url(lab.url + path)
@@ -58,7 +71,7 @@ def sign_in(page, lab, path="/"):
 
 def test_from_the_runs_to_the_line_that_failed(page, lab):
     page.goto("/")
-    picture(page, "runs")
+    screenshot(page, "runs")
     page.get_by_label("Search").fill("unroll")
     page.keyboard.press("Enter")
     expect(page.locator("#runs tbody tr")).to_have_count(1)
@@ -66,22 +79,22 @@ def test_from_the_runs_to_the_line_that_failed(page, lab):
     expect(page.locator(".edges path")).to_have_count(3)
     expect(page.locator(".matrix .leg.success")).to_have_count(3)
     expect(page.locator("#failures")).to_contain_text("likely cause")
-    picture(page, "run")
+    screenshot(page, "run")
     with page.expect_download() as download:
         page.get_by_role("link", name="wheel").click()
     assert download.value.suggested_filename == "wheel.zip"
     page.locator(".matrix .leg.failure").click()
     red = page.locator(".lines .fg1", has_text="FAILED")
-    assert red.evaluate("(one) => getComputedStyle(one).color != getComputedStyle(one.parentNode).color")
+    assert red.evaluate("(span) => getComputedStyle(span).color != getComputedStyle(span.parentNode).color")
     expect(page.get_by_text("ROCm 7.0", exact=True)).to_be_hidden()
     page.get_by_text("Environment").click()
     expect(page.get_by_text("ROCm 7.0", exact=True)).to_be_visible()
-    picture(page, "job")
+    screenshot(page, "job")
     tabs = page.locator("#tabs")
     for tab, shown in {"Summary": "td:text('attention')", "Tests": ":text('0.31 exceeds')", "GPUs": ".curves"}.items():
         tabs.get_by_role("link", name=tab).click()
         expect(page.locator(f"#pane {shown}").first).to_be_visible()
-        picture(page, f"job-{tab.lower()}")
+        screenshot(page, f"job-{tab.lower()}")
 
 
 def test_a_log_is_live_searchable_and_has_links_to_lines(page, start, lab):
@@ -128,7 +141,7 @@ def test_dispatch_cancel_rerun_and_approve(page, start, lab):
     page.get_by_label("size").fill("8")
     page.get_by_label("fast").uncheck()
     page.get_by_label("arch").select_option("gfx942")
-    picture(page, "dispatch")
+    screenshot(page, "dispatch")
     page.get_by_role("button", name="Run workflow").click()
     given = json.loads(until(lambda: lab.box.marks, "the job")[0])
     assert (given["size"], given["fast"], given["arch"]) == (8, False, "gfx942")
@@ -139,12 +152,12 @@ def test_dispatch_cancel_rerun_and_approve(page, start, lab):
 
     (held,) = lab.pull_request({"proposal": "x"}, fork="visitor/kernels", message="Add a Winograd kernel")
     page.goto(f"/runs/{held}")
-    picture(page, "approval")
+    screenshot(page, "approval")
     page.get_by_role("button", name="Approve and run").click()
     expect(page.locator("#failures")).to_contain_text("takes no job of a fork")
     page.goto("/events")
     expect(page.locator("main")).to_contain_text("pull_request")
-    picture(page, "events")
+    screenshot(page, "events")
     page.get_by_role("button", name="Sign out").click()
     page.goto(f"/runs/{held}")
     expect(page.get_by_role("link", name="Sign in to re-run")).to_be_visible()
@@ -160,7 +173,7 @@ def test_the_fleet_shows_holders_and_releases_a_gpu(page, lab):
     sign_in(page, lab, "/fleet")
     expect(page.locator(".gpu.leased")).to_contain_text("soak")
     expect(page.locator(".gpu.quarantined")).to_contain_text("fan rattles")
-    picture(page, "fleet")
+    screenshot(page, "fleet")
     page.get_by_role("button", name="Release").click()
     expect(page.locator(".gpu.free")).to_have_count(3)
     lab.box.mark("go")
@@ -171,11 +184,11 @@ def test_the_heat_map_and_the_benchmarks_name_what_was_planted(page):
     page.goto("/tests")
     expect(page.locator(".heat th", has_text="rig-4").locator(".tag")).to_be_visible()
     expect(page.locator(".heat th", has_text="test_scan")).to_contain_text("flaky")
-    picture(page, "tests")
+    screenshot(page, "tests")
     page.goto("/benchmarks")
     expect(page.locator("figure", has_text="gemm 4096").locator(".rule")).to_have_count(1)
     expect(page.locator("figure", has_text="softmax 8192").locator(".rule")).to_have_count(0)
-    picture(page, "benchmarks")
+    screenshot(page, "benchmarks")
 
 
 def test_the_theme_follows_the_system_until_it_is_chosen(page):
@@ -230,7 +243,7 @@ def form(page, lab, choices):
 
 
 def dispatched(lab):
-    """The workflow that ran, its branch and its inputs."""
+    """Return the name of the workflow that ran, its branch and its inputs."""
     name, branch, inputs = until(lambda: lab.box.marks, "the job")[0].split(" ", 2)
     return name, branch, json.loads(inputs)
 
@@ -271,7 +284,7 @@ def test_a_branch_with_other_inputs_gets_its_own_form(form, lab, key):
         form.keyboard.press(key)
     form.get_by_label("width").fill("64")
     expect(form.get_by_label("gone")).to_have_count(0)
-    picture(form, f"dispatch-branch-{key}")
+    screenshot(form, f"dispatch-branch-{key}")
     form.get_by_role("button", name="Run workflow").click()
     assert dispatched(lab) == ("Alpha", "wide", {"flags": "--slow", "width": "64"})
 
@@ -281,7 +294,7 @@ def test_a_mistyped_branch_is_named_and_loses_nothing(form, lab):
     form.get_by_label("Branch or tag").fill("wdie")
     form.keyboard.press("Tab")
     expect(form.get_by_role("alert")).to_contain_text("wdie")
-    picture(form, "dispatch-mistyped")
+    screenshot(form, "dispatch-mistyped")
     form.get_by_label("Branch or tag").fill("main")
     form.keyboard.press("Tab")
     expect(form.get_by_role("alert")).to_have_count(0)
@@ -292,9 +305,9 @@ def test_a_mistyped_branch_is_named_and_loses_nothing(form, lab):
 def click_twice(page, name):
     """The second click comes after the server has acted on the first, and before the browser has left the page."""
     button = page.get_by_role("button", name=name)
-    send = "(one) => fetch(one.form.action, {method: 'POST', body: new URLSearchParams(new FormData(one.form, one))})"
+    send = "(el) => fetch(el.form.action, {method: 'POST', body: new URLSearchParams(new FormData(el.form, el))})"
     with page.expect_navigation():
-        button.evaluate(f"(one) => {{ ({send})(one).then(() => one.click()); }}")
+        button.evaluate(f"(el) => {{ ({send})(el).then(() => el.click()); }}")
 
 
 def test_a_double_click_acts_once_but_back_and_run_starts_another(form, lab):
@@ -336,18 +349,25 @@ def test_a_double_click_on_release_shows_the_fleet(page, lab):
     ("path", "all_clear", "finding"),
     [("/tests", "No machine stands out", "test_sum"), ("/benchmarks", "No benchmark has changed", "regression")],
 )
-def test_new_results_replace_the_all_clear_which_is_marked_old_meanwhile(page, lab, path, all_clear, finding):
+def test_a_result_is_marked_out_of_date_until_the_new_one_replaces_it(page, lab, path, all_clear, finding):
     project = f"acme{path}"
 
     def add(commits, milliseconds, failures):
         with lab.store() as store, store.database.transaction():
             for commit, repeat in itertools.product(commits, range(3)):
-                one = Observation(project=project, source=f"{commit}-{repeat}", time=1e9 + commit * 3600 + repeat)
-                one.commit, one.branch, one.job, one.machine = f"{commit:040x}", "main", "nightly", f"rig-{repeat}"
-                one.conclusion = "failure" if failures else "success"
+                observation = Observation(
+                    project=project, source=f"{commit}-{repeat}", time=1e9 + commit * 3600 + repeat
+                )
+                observation.commit, observation.branch, observation.job, observation.machine = (
+                    f"{commit:040x}",
+                    "main",
+                    "nightly",
+                    f"rig-{repeat}",
+                )
+                observation.conclusion = "failure" if failures else "success"
                 report = Report(digest="1", tests=["test_sum"], seconds=[0.1], failures=failures, holds_tests=True)
                 report.measurements = [Measurement("sum", milliseconds + (commit + repeat) % 3 / 100, "ms", "lower")]
-                store.results.add(one, [report])
+                store.results.add(observation, [report])
 
     add(range(20), 5, {})
     page.goto(f"{path}?project={project}")
@@ -356,6 +376,6 @@ def test_new_results_replace_the_all_clear_which_is_marked_old_meanwhile(page, l
     page.goto("/")
     add(range(20, 30), 9, {0: "wrong sum"})
     assert 'id="outdated"' in page.goto(f"{path}?project={project}").text()
-    picture(page, f"outdated-{path[1:]}")
+    screenshot(page, f"outdated-{path[1:]}")
     expect(page.locator(".remarks")).to_contain_text(finding)
     expect(page.locator("#outdated")).to_have_count(0)

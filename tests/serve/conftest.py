@@ -21,11 +21,17 @@ def shared_server(tmp_path_factory):
 
 @pytest.fixture
 def server(shared_server):
-    """On an empty `main`. It has two slots and one GPU, and leaves workflows named `_*` to GitHub."""
+    """The shared server, on an empty `main`.
+
+    It has two slots and one GPU, and leaves workflows named `_*` to GitHub.
+    """
     box = shared_server.box
     box.git("checkout", "-qf", "main")
     for path in box.repo.glob("[!.]*"):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
     shutil.rmtree(box.repo / ".github", ignore_errors=True)
     box.commit()
     box.forget()

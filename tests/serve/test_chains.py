@@ -1,10 +1,10 @@
 """`workflow_run`, after Stoker's runs and after GitHub's."""
 
-FACTS = ("name", "conclusion", "event", "head_branch", "head_sha")
-SAY = "- run: mark " + " ".join(f"${{{{ github.event.workflow_run.{key} }}}}" for key in FACTS)
+FIELDS = ("name", "conclusion", "event", "head_branch", "head_sha")
+MARK_FIELDS = "- run: mark " + " ".join(f"${{{{ github.event.workflow_run.{key} }}}}" for key in FIELDS)
 
 
-def after(name, more=""):
+def on_completion_of(name, more=""):
     return f"on:\n  workflow_run: {{workflows: [{name}], types: [completed]{more}}}"
 
 
@@ -12,22 +12,25 @@ def test_a_chain_is_three_deep_and_follows_any_conclusion(server):
     box = server.box
     box.steps("- run: exit 1", head="name: A\non: push", name="a.yml")
     for earlier, name in ("AB", "BC", "CD", "DE"):
-        box.steps(SAY, head=f"name: {name}\n{after(earlier)}", name=f"{name}.yml")
-    box.steps("- run: mark release", head=after("A", ", branches: [release]"), name="release.yml")
+        box.steps(MARK_FIELDS, head=f"name: {name}\n{on_completion_of(earlier)}", name=f"{name}.yml")
+    box.steps("- run: mark release", head=on_completion_of("A", ", branches: [release]"), name="release.yml")
     main = box.commit()
     box.git("checkout", "-qb", "chained")
     sha = server.run(*server.push())["sha"]
     last = server.settle()[-1]
-    assert box.marks == [f"A failure push chained {sha}", *(f"{one} success workflow_run main {main}" for one in "BC")]
+    assert box.marks == [
+        f"A failure push chained {sha}",
+        *(f"{name} success workflow_run main {main}" for name in "BC"),
+    ]
     assert (last["workflow"], last["ref"], last["sha"]) == ("D", "refs/heads/main", main)
-    assert any("at most 3 deep" in one.reason for one in server.events()[-1].outcomes)
+    assert any("at most 3 deep" in outcome.reason for outcome in server.events()[-1].outcomes)
 
 
 def test_githubs_runs_start_chains_unless_the_workflow_runs_here(server):
     box = server.box
     box.steps("- run: mark never", head="name: Theirs\non: push", name="_theirs.yml")
     box.steps("- run: 'true'", head="name: Ours\non: push", name="ours.yml")
-    box.steps(SAY, head=after("Theirs, Ours"))
+    box.steps(MARK_FIELDS, head=on_completion_of("Theirs, Ours"))
     sha = server.run(*server.push())["sha"]
     server.settle()
 

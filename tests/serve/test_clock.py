@@ -1,4 +1,4 @@
-"""The service goes on rightly when the wall clock is set, and when it gets SIGHUP."""
+"""The service keeps working when the wall clock is set, and when it gets SIGHUP."""
 
 import os
 import pty
@@ -15,7 +15,7 @@ DAY = 86_400
 
 
 @pytest.fixture
-def shifted(box):
+def clock_server(box):
     """A server whose `time.time` is off by as many seconds as were last given to its `set_clock`."""
     server = Server(box)
     server.set_clock = settable_clock(box)
@@ -23,10 +23,10 @@ def shifted(box):
 
 
 @pytest.mark.parametrize("how", ["command", "webhook"])
-def test_a_clock_set_back_does_not_make_a_dispatch_run_the_old_commit(box, shifted, how):
+def test_a_clock_set_back_does_not_make_a_dispatch_run_the_old_commit(box, clock_server, how):
     box.steps("- run: 'true'", head="on: workflow_dispatch")
     box.commit()
-    with shifted as server:
+    with clock_server as server:
         server.set_clock(-3600)
         newest = box.commit()
         if how == "command":
@@ -36,11 +36,11 @@ def test_a_clock_set_back_does_not_make_a_dispatch_run_the_old_commit(box, shift
         assert [run["sha"] for run in server.settle()] == [newest]
 
 
-def test_a_clock_set_ahead_and_corrected_does_not_stop_the_schedule(box, shifted):
+def test_a_clock_set_ahead_and_corrected_does_not_stop_the_schedule(box, clock_server):
     box.steps("- run: 'true'", head="on: {schedule: [cron: '* * * * *']}")
     box.commit()
-    shifted.set_clock(365 * DAY)
-    with shifted as server:
+    clock_server.set_clock(365 * DAY)
+    with clock_server as server:
         server.stop()
         before = len(server.events())
         server.set_clock(0)
@@ -49,11 +49,11 @@ def test_a_clock_set_ahead_and_corrected_does_not_stop_the_schedule(box, shifted
 
 
 @pytest.mark.parametrize(("set_back", "runs_again"), [(3600, False), (DAY, True)])
-def test_a_nightly_run_is_repeated_only_if_the_clock_was_far_off(box, shifted, set_back, runs_again):
+def test_a_nightly_run_is_repeated_only_if_the_clock_was_far_off(box, clock_server, set_back, runs_again):
     box.steps("- run: 'true'", head="on: {schedule: [cron: '0 3 * * *']}")
     box.commit()
     three = (time.time() // DAY) * DAY + 3 * 3600
-    with shifted as server:
+    with clock_server as server:
         server.stop()
         with server.store() as store:
             store.database.execute("UPDATE schedules SET since = ?", (three + set_back,))
@@ -62,10 +62,10 @@ def test_a_nightly_run_is_repeated_only_if_the_clock_was_far_off(box, shifted, s
         assert len(server.settle()) == runs_again
 
 
-def test_a_clock_set_ahead_does_not_end_the_wait_for_an_approval(box, shifted):
+def test_a_clock_set_ahead_does_not_end_the_wait_for_an_approval(box, clock_server):
     box.steps("- run: 'true'", job="environment: pypi")
     box.commit()
-    with shifted as server:
+    with clock_server as server:
         (first,) = server.push()
         server.set_clock(365 * DAY)
         (second,) = server.push()
@@ -75,18 +75,18 @@ def test_a_clock_set_ahead_does_not_end_the_wait_for_an_approval(box, shifted):
         assert server.wait(first)["conclusion"] == "success"
 
 
-def test_metrics_go_on_counting_after_the_clock_is_corrected(box, shifted):
+def test_metrics_keep_counting_after_the_clock_is_corrected(box, clock_server):
     box.steps("- run: 'true'")
     box.commit()
-    counted = 'stoker_jobs_ended_total{project="acme/kernels",conclusion="success",machine_fault="false"} '
-    with shifted as server:
+    labels = {"project": "acme/kernels", "conclusion": "success", "machine_fault": "false"}
+    with clock_server as server:
         server.set_clock(DAY)
         server.wait(*server.push())
-        assert f"{counted}1" in server.http.get("/metrics").text
+        assert server.metric("stoker_jobs_ended_total", **labels) == 1
         server.set_clock(0)
         server.wait(*server.push())
         for _ in range(2):
-            assert f"{counted}2" in server.http.get("/metrics").text
+            assert server.metric("stoker_jobs_ended_total", **labels) == 2
 
 
 def test_sighup_leaves_the_service_running_and_each_signal_is_logged(box):
@@ -100,11 +100,11 @@ def test_sighup_leaves_the_service_running_and_each_signal_is_logged(box):
 
 
 def test_closing_its_terminal_stops_the_service(box):
-    terminal, its_end = pty.openpty()
+    terminal, child_end = pty.openpty()
     command = ["setsid", "--ctty", *STOKER, "serve", "--listen", "127.0.0.1:0"]
-    process = subprocess.Popen(command, stdin=its_end, stdout=its_end, stderr=its_end, env=box.env, cwd=box.top)
+    process = subprocess.Popen(command, stdin=child_end, stdout=child_end, stderr=child_end, env=box.env, cwd=box.top)
     try:
-        os.close(its_end)
+        os.close(child_end)
         with open(terminal, "rb") as screen:
             assert any(b"serving" in line for line in screen)
         assert process.wait(PATIENCE) == 0

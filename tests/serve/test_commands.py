@@ -1,4 +1,4 @@
-"""The command line, on the server's runs."""
+"""The commands that act on the server's runs."""
 
 INPUTS = """
 name: Tune

@@ -1,4 +1,4 @@
-"""One job fills the disk that holds the store. It fails once, by its own fault, and all else goes on."""
+"""One job fills the disk that holds the store. It fails once, as a code failure, and everything else keeps running."""
 
 from textwrap import dedent
 
@@ -28,7 +28,7 @@ def test_the_job_that_fills_the_disk_fails_alone(box, how):
     with small_disk(box, "64m"), Server(box, server="jobs = 2") as server:
 
         def ended(run):
-            """Asked over HTTP, since only the service's mount namespace has the store."""
+            """Return the run if it has ended. Over HTTP, since only the service's mount namespace has the store."""
             answer = server.http.get(f"/api/v1/runs/{run}").json()
             return answer.get("status") == "completed" and answer
 

@@ -1,4 +1,4 @@
-"""Merge commits, and the approval of what comes from outside."""
+"""The merge commits of pull requests, and the approval of commits from forks."""
 
 SHOW = """
     - uses: actions/checkout@v4
@@ -21,7 +21,8 @@ def test_a_pull_request_runs_its_merge_with_the_base_as_it_is_now(server):
 
     box.git("checkout", "-q", "--detach", base)
     box.git("merge", "-q", "--no-ff", "-m", "theirs", head)
-    box.git("update-ref", "refs/pull/11/merge", theirs := box.git("rev-parse", "HEAD"))
+    theirs = box.git("rev-parse", "HEAD")
+    box.git("update-ref", "refs/pull/11/merge", theirs)
     box.git("checkout", "-q", "main")
     assert server.wait(*server.send("pull_request", payload | {"action": "reopened"}))["sha"] == theirs
     assert server.wait(*server.pull_request({"proposed": "2"}, number=11))["sha"] != theirs
@@ -32,7 +33,7 @@ def test_a_pull_request_runs_its_merge_with_the_base_as_it_is_now(server):
     assert outcome.reason == "the pull request has a merge conflict"
 
 
-def test_only_a_commit_on_a_branch_here_passes_for_the_repositorys_own(server):
+def test_a_payload_without_a_head_repository_is_trusted_only_if_its_commit_is_on_a_branch(server):
     server.box.steps("- run: mark ran", head="on: pull_request")
     server.box.commit()
     runs = []
@@ -45,7 +46,7 @@ def test_only_a_commit_on_a_branch_here_passes_for_the_repositorys_own(server):
     assert server.box.marks == ["ran"]
 
 
-def test_an_approval_is_of_one_commit(server):
+def test_an_approval_covers_one_commit(server):
     box, fork = server.box, {"number": 14, "fork": "eve/kernels"}
     box.steps("- run: mark target", head="on: pull_request_target")
     box.steps("- run: mark never", job="if: github.actor == 'acme'", head="on: pull_request", name="gated.yml")
@@ -55,7 +56,7 @@ def test_an_approval_is_of_one_commit(server):
     assert server.run(gated)["conclusion"] == "skipped"
     second = server.pull_payload({"a": "2"}, **fork)
     _, new = server.send("pull_request", second)
-    reviewed, head = (one["pull_request"]["head"]["sha"] for one in (first, second))
+    reviewed, head = (payload["pull_request"]["head"]["sha"] for payload in (first, second))
     assert f"{head[:12]} superseded it" in server.wait(old)["reason"]
     assert f"approval of the commit {head[:12]}" in server.run(new)["reason"]
 

@@ -1,4 +1,4 @@
-"""Who goes next, and what the others are told."""
+"""The order in which queued runs start, and the reasons shown for those that wait."""
 
 import pytest
 from support.sandbox import until
@@ -14,7 +14,7 @@ def conclusions(server, *runs):
     return [server.wait(run)["conclusion"] for run in runs]
 
 
-def test_one_runs_and_only_the_newest_waits(server):
+def test_a_concurrency_group_keeps_only_the_newest_waiting_run(server):
     box = server.box
     box.steps(HOLD, head="on: push\nconcurrency: Lab-${{ github.ref_name }}")
     (first,) = server.push("first")
@@ -30,7 +30,7 @@ def test_one_runs_and_only_the_newest_waits(server):
     assert box.marks == ["first", "go", "third"]
 
 
-def test_cancel_in_progress_lets_the_old_run_clear_up_first(server):
+def test_cancel_in_progress_lets_the_old_run_clean_up_first(server):
     box = server.box
     steps = f"{HOLD}\n- if: cancelled()\n  run: mark clearing; await cleared"
     box.steps(steps, head="on: push\nconcurrency: {group: g, cancel-in-progress: true}")

@@ -1,4 +1,7 @@
-"""The service comes back unable to start a job that is already running. The job goes on, or is really ended."""
+"""The service restarts with a configuration that cannot run a job in progress.
+
+The job continues, or is really ended.
+"""
 
 import pytest
 from support.hosts import amd_host
@@ -20,22 +23,28 @@ JOBS = """
 """
 
 
-@pytest.mark.parametrize(("entry", "said"), [("repos", "is not served here"), ("runners", "no runner is configured")])
-def test_a_job_outlives_its_entry_and_can_be_cancelled(box, entry, said):
+@pytest.mark.parametrize(
+    ("entry", "message"), [("repos", "is not served here"), ("runners", "no runner is configured")]
+)
+def test_a_job_outlives_its_entry_and_can_be_cancelled(box, entry, message):
     amd_host(box.host, 2)
     box.jobs(JOBS)
     box.commit()
     with Server(box, runners=GPU) as server:
         (first,), (second,) = server.push(), server.push()
-        box.marked("started 1"), box.marked("started 2")
+        box.marked("started 1")
+        box.marked("started 2")
         until(lambda: all(run["jobs"][0]["status"] == "in_progress" for run in server.runs()), "both to have started")
         server.kill()
-        server.file.write_text(server.file.read_text().partition(f"[{entry}")[0] + GPU * (entry == "repos"))
+        config = server.file.read_text().partition(f"[{entry}")[0]
+        server.file.write_text(config + GPU if entry == "repos" else config)
         server.start()
         assert [run["jobs"][0]["status"] for run in server.runs()] == ["in_progress"] * 2
         box.mark("go 1")
         finished, refused = server.wait(first)["jobs"]
-        assert (finished["conclusion"], refused["conclusion"]) == ("success", "failure") and said in refused["reason"]
+        assert (finished["conclusion"], refused["conclusion"]) == ("success", "failure") and message in refused[
+            "reason"
+        ]
         server.stoker("cancel", second, "--force")
         assert server.wait(second)["conclusion"] == "cancelled"
         until(lambda: not box.leftovers(), "the cancelled job to be gone")

@@ -17,7 +17,7 @@ from support.server import RUNNERS, Server
 KILLS = 50 if os.environ.get("STOKER_TESTS_FULL") else 6
 
 
-def test_a_job_goes_on_without_the_service_and_its_log_is_whole(box):
+def test_a_job_keeps_running_without_the_service_and_its_log_is_complete(box):
     box.jobs("""
         a:
           outputs: {word: "${{ steps.s.outputs.word }}"}
@@ -50,7 +50,7 @@ def test_a_job_goes_on_without_the_service_and_its_log_is_whole(box):
     ("job", "is_repeated"),
     [("permissions: read-all", True), ("environment: rented", False), ("permissions: {contents: write}", False)],
 )
-def test_a_job_that_died_with_the_service_is_lost_and_handled_by_the_rule(box, job, is_repeated):
+def test_a_job_that_died_with_the_service_is_retried_only_if_that_is_safe(box, job, is_repeated):
     box.steps("- run: remember $$; mark started; await go", job=job)
     box.commit()
     with Server(box, repo="environments.rented.approval = false") as server:
@@ -59,7 +59,8 @@ def test_a_job_that_died_with_the_service_is_lost_and_handled_by_the_rule(box, j
         server.kill()
         (step,) = box.remembered
         worker = parent_of(step)
-        for pid in (parent_of(guardian := parent_of(worker)), guardian, worker, step):
+        supervisor = parent_of(worker)
+        for pid in (parent_of(supervisor), supervisor, worker, step):
             os.kill(pid, signal.SIGKILL)
         box.mark("go")
         server.start()
@@ -107,15 +108,15 @@ def test_a_second_signal_leaves_the_jobs_running_and_a_cancel_reaches_them_later
 
 
 def test_kills_at_random_moments_lose_no_event_and_run_no_job_twice(box):
-    """With STOKER_TESTS_FULL=1 there are fifty."""
+    """With STOKER_TESTS_FULL=1, the service is killed fifty times."""
     amd_host(box.host, 2)
-    tell = "mark ${{ github.event.client_payload.n }} $GITHUB_JOB ${{ matrix.leg }}"
+    mark_job = "mark ${{ github.event.client_payload.n }} $GITHUB_JOB ${{ matrix.leg }}"
     box.jobs(
         f"""
         build:
           concurrency: {{group: "builds-${{{{ github.event.client_payload.group }}}}", queue: max}}
           steps:
-            - run: {tell}; seq 200; echo made > made
+            - run: {mark_job}; seq 200; echo made > made
             - {{uses: actions/upload-artifact@v4, with: {{path: made}}}}
         test:
           needs: build
@@ -123,21 +124,21 @@ def test_kills_at_random_moments_lose_no_event_and_run_no_job_twice(box):
           strategy: {{matrix: {{leg: [x, y]}}}}
           steps:
             - uses: actions/download-artifact@v4
-            - run: {tell}; sleep 0.1; grep made artifact/made
+            - run: {mark_job}; sleep 0.1; grep made artifact/made
         """,
         "name: Load\non: repository_dispatch",
     )
     after = "name: After\non: {workflow_run: {workflows: [Load], types: [completed]}}"
     box.steps("- run: mark after ${{ github.event.workflow_run.id }}", head=after, name="after.yml")
     box.commit()
-    chance, acknowledged, enough = random.Random(6), [], threading.Event()
+    rng, acknowledged, enough = random.Random(6), [], threading.Event()
     server = Server(box, runners=f"{RUNNERS}[runners.gpu]\ngpus = 1\n", server="jobs = 4")
 
     def send():
         """A delivery whose answer was lost is made again, so some arrive twice."""
         while not enough.is_set():
-            about = {"n": (n := len(acknowledged)), "group": n % 3}
-            body = {"action": "go", "client_payload": about, "repository": server.repository()}
+            n = len(acknowledged)
+            body = {"action": "go", "client_payload": {"n": n, "group": n % 3}, "repository": server.repository()}
             try:
                 server.post("repository_dispatch", body, f"delivery-{n}").raise_for_status()
                 acknowledged.append(n)
@@ -146,14 +147,15 @@ def test_kills_at_random_moments_lose_no_event_and_run_no_job_twice(box):
                 time.sleep(0.01)
 
     with server:
-        (sender := threading.Thread(target=send)).start()
+        sender = threading.Thread(target=send)
+        sender.start()
         try:
             for number in range(KILLS):
-                time.sleep(chance.uniform(0, 1.5))
+                time.sleep(rng.uniform(0, 1.5))
                 server.kill()
-                if number % 5 == 4:  # also while it takes up its runs
+                if number % 5 == 4:  # also while it resumes its runs
                     server.launch()
-                    time.sleep(chance.uniform(0.3, 1))
+                    time.sleep(rng.uniform(0.3, 1))
                     server.kill()
                 server.start()
         finally:
@@ -173,8 +175,8 @@ def test_kills_at_random_moments_lose_no_event_and_run_no_job_twice(box):
     assert box.leftovers() == []
 
 
-def test_a_bug_that_one_run_meets_ends_that_run_alone(box):
-    """The bugs are triggers: as a run is submitted, as a job becomes ready, and in a running job's events."""
+def test_a_bug_in_handling_one_run_fails_only_that_run(box):
+    """SQL triggers stand in for bugs: as a run is submitted, as a job becomes ready, and in a running job's events."""
     bugs = {"runs": "UPDATE ON runs WHEN new.title", "jobs": "INSERT ON jobs WHEN new.name"}
     bugs["steps"] = "INSERT ON steps WHEN new.name"
     head = "on: push\nconcurrency: {group: all, queue: max}"

@@ -1,4 +1,4 @@
-"""A remote that is silent or mistyped holds up nobody else, and the service says what is wrong."""
+"""A remote that does not answer, or whose URL is wrong, blocks nothing else, and the service says what is wrong."""
 
 import os
 from math import inf
@@ -69,7 +69,7 @@ def test_the_services_own_fetch_gives_up_says_so_and_recovers(box):
         delivery = server.deliver("push", server.push_payload())
         until(lambda: server.http.get("/healthz").json()["status"] == "degraded", "/healthz to tell")
         assert NAME not in server.http.get("/healthz").text
-        assert 'stoker_repository_fetchable{repository="acme/kernels"} 0' in server.http.get("/metrics").text
+        assert server.metric("stoker_repository_fetchable", repository=NAME) == 0
         pages = [server.http.get(path).text for path in ("/", "/events", "/api/v1/events")]
         for text in (*pages, server.started.text(), server.stoker("events").out):
             assert "sent nothing for 2 seconds" in text

@@ -1,4 +1,4 @@
-"""What gets in at the door, and what it starts."""
+"""Which webhooks are accepted, and which runs they start."""
 
 import json
 import socket
@@ -11,8 +11,8 @@ from support.server import NO_COMMIT, signature
 
 def reasons(server, event, payload):
     outcomes = server.outcomes(server.deliver(event, payload))
-    assert not any(one.run for one in outcomes)
-    return "\n".join(one.reason for one in outcomes)
+    assert not any(outcome.run for outcome in outcomes)
+    return "\n".join(outcome.reason for outcome in outcomes)
 
 
 def test_a_push_runs_its_own_commit_once_however_often_it_is_delivered(server):
@@ -26,8 +26,8 @@ def test_a_push_runs_its_own_commit_once_however_often_it_is_delivered(server):
     box.write("file", "later")
     box.commit()
     with ThreadPoolExecutor(6) as threads:
-        answers = list(threads.map(lambda _: server.post("push", payload, "the-same"), range(6)))
-    assert sorted(answer.status_code for answer in answers) == [200] * 5 + [202]
+        responses = list(threads.map(lambda _: server.post("push", payload, "the-same"), range(6)))
+    assert sorted(response.status_code for response in responses) == [200] * 5 + [202]
     (outcome,) = server.outcomes("the-same")
     assert server.wait(outcome.run)["conclusion"] == "success"
     assert server.post("push", payload, "the-same").json()["status"] == "duplicate"
@@ -38,7 +38,7 @@ def test_a_push_runs_its_own_commit_once_however_often_it_is_delivered(server):
 def test_what_is_refused_is_not_stored(server):
     before = len(server.events())
     good = json.dumps({"repository": server.repository()}).encode()
-    answers = {
+    responses = {
         "there is no signature": (401, server.post("push", good, **{"X-Hub-Signature-256": ""})),
         "fits the secret of no": (401, server.post("push", good, secret="another")),
         "signature fits": (401, server.post("push", good + b" ", **{"X-Hub-Signature-256": signature(good)})),
@@ -51,23 +51,23 @@ def test_what_is_refused_is_not_stored(server):
         "'acme/other' is not served": (404, server.post("push", {"repository": server.repository("acme/other")})),
         "is not served": (404, server.post("push", {"repository": 7})),
     }
-    for words, (status, answer) in answers.items():
-        assert answer.status_code == status, words
-        assert words in answer.json()["error"]["message"]
-    with socket.create_connection(("127.0.0.1", server.port), 90) as line:
+    for words, (status, response) in responses.items():
+        assert response.status_code == status, words
+        assert words in response.json()["error"]["message"]
+    with socket.create_connection(("127.0.0.1", server.port), 90) as connection:
         head = f"Host: x\r\nX-Hub-Signature-256: {signature(b'')}\r\nContent-Length: {26 << 20}"
-        line.sendall(f"POST /webhooks/github HTTP/1.1\r\n{head}\r\n\r\n".encode())
-        assert line.recv(100).startswith(b"HTTP/1.1 413")
+        connection.sendall(f"POST /webhooks/github HTTP/1.1\r\n{head}\r\n\r\n".encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
     assert server.post("ping", {"zen": "?"}).status_code == 200
     assert len(server.events()) == before
 
 
-def test_a_form_encoded_body_with_the_least_in_it_runs(server):
+def test_a_minimal_form_encoded_body_starts_a_run(server):
     server.box.steps('- run: mark "${{ github.event.head_commit.message }} ${{ github.repository_owner }}"')
     server.box.commit("größer + 1")
     body = json.dumps({"ref": "main", "repository": {"full_name": server.name}})
-    answer = server.post("push", f"payload={quote_plus(body)}".encode(), **{"X-GitHub-Delivery": ""})
-    (outcome,) = server.outcomes(answer.json()["delivery"])
+    response = server.post("push", f"payload={quote_plus(body)}".encode(), **{"X-GitHub-Delivery": ""})
+    (outcome,) = server.outcomes(response.json()["delivery"])
     assert server.wait(outcome.run)["ref"] == "refs/heads/main"
     assert server.box.marks == ["größer + 1 acme"]
 
@@ -88,10 +88,12 @@ def test_odd_payloads_get_a_reason_or_a_run_and_hold_up_nothing(server):
     }
     nested = json.loads("[" * 300 + "]" * 300)
     assert "nested more than" in reasons(server, "push", {"ref": "refs/heads/main", "more": nested})
-    outcomes = [one for event in server.events() if event.delivery in sent for one in event.outcomes]
+    outcomes = [outcome for event in server.events() if event.delivery in sent for outcome in event.outcomes]
     assert len(outcomes) >= len(sent)
-    assert not [one for one in outcomes if "could not handle" in one.reason or not (one.run or one.reason)]
-    assert {server.wait(one.run)["conclusion"] for one in outcomes if one.run} == {"skipped"}
+    assert not [
+        outcome for outcome in outcomes if "could not handle" in outcome.reason or not (outcome.run or outcome.reason)
+    ]
+    assert {server.wait(outcome.run)["conclusion"] for outcome in outcomes if outcome.run} == {"skipped"}
 
 
 def test_numbers_of_any_size_reach_a_job(server):
@@ -107,9 +109,9 @@ def test_filters_and_selection_say_why_there_is_no_run(server):
     box.steps("- run: mark source", head="on:\n  push:\n    branches: [main, new]\n    paths: [src/**]")
     box.steps("- run: mark tag $GITHUB_REF_NAME $GITHUB_SHA", head="on:\n  push:\n    tags: [v*]", name="tag.yml")
     box.steps("- run: mark theirs", name="_theirs.yml")
-    said = reasons(server, "push", server.push_payload())
+    text = reasons(server, "push", server.push_payload())
     for words in ("is among its paths: src/**", "only for pushes of tags", "not among the repository's 'workflows'"):
-        assert words in said
+        assert words in text
     assert "w.yml: no run: no changed file" in server.stoker("events", "--limit", 1).out
     box.write("src/a")
     assert "[skip ci]" in reasons(server, "push", server.push_payload("tidy [skip ci]"))
@@ -161,7 +163,7 @@ def test_a_commit_that_reaches_the_remote_after_its_event_still_runs(server):
         ("repository_dispatch", {"action": "go", "client_payload": {}}, "refs/heads/main"),
     ],
 )
-def test_other_events_stand_for_the_ref_that_github_gives_them(server, event, payload, ref):
+def test_other_events_run_on_the_ref_that_github_gives_them(server, event, payload, ref):
     server.box.steps("- run: exit 1", job="if: false", head=f"on: {event}")
     sha = server.box.commit()
     server.box.git("update-ref", ref, sha)

@@ -14,7 +14,7 @@ from support.sandbox import until
 from support.server import Server
 
 from stoker.gpu.findings import Incident, Sample
-from stoker.server.web import telemetry
+from stoker.server.web.views import telemetry
 from stoker.store.maintenance.retention import collect
 from stoker.store.store import Store
 
@@ -66,7 +66,7 @@ def test_packed_samples_give_the_same_answers_in_a_fraction_of_the_room(store):
         store.health.add_sightings(1, step, seen)
     assert used_bytes(store) - before < 30 * 8 * 1100
     assert store.health.of_job(1) == store.health.of_job(2) and len(store.health.of_job(1).incidents) == 1
-    assert telemetry.of_job(store, 1) == telemetry.of_job(store, 2)
+    assert telemetry.job_telemetry(store, 1) == telemetry.job_telemetry(store, 2)
     assert store.health.count(1) == store.health.count(2) == 8 * 1100 + 1
 
 

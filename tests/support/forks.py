@@ -12,8 +12,8 @@ from stoker.server import control
 FORK = "stranger/kernels"
 
 
-class _Inside(httpx.HTTPTransport):
-    """Connects from the engine's network, which only a thread of its own enters."""
+class _EngineNetworkTransport(httpx.HTTPTransport):
+    """Connects from inside the container engine's network namespace, which it enters on a separate thread."""
 
     def __init__(self, engine):
         super().__init__(verify=False)
@@ -30,27 +30,34 @@ class _Inside(httpx.HTTPTransport):
 
 
 def fork_server(box, image=SMALL, entry="", config="", **options):
-    """`ubuntu-*` takes forks, in the image. `entry` holds further keys of it."""
+    """Return a server whose `ubuntu-*` runner takes forks' jobs in `image`.
+
+    `entry` holds extra keys for that runner.
+    """
     engine = getattr(box, "engine", None)
     runners = f'[runners."ubuntu-*"]\ngpus = 0\nforks = true\nimage = "{image}"\n{entry}'
     config += f'\n[containers]\npull = "never"\nengine = "{engine.name if engine else "docker"}"'
     server = Server(box, config, runners=runners, **options)
     if engine:
         server.http.close()
-        server.http = httpx.Client(base_url=server.url, transport=_Inside(engine), trust_env=False, timeout=90)
+        server.http = httpx.Client(
+            base_url=server.url, transport=_EngineNetworkTransport(engine), trust_env=False, timeout=90
+        )
     return server
 
 
 def propose(server, files=None, **options):
-    """The runs of an approved pull request from a fork."""
+    """Open a pull request from a fork, approve it, and return the ids of its runs."""
     payload = server.pull_payload(files or {"proposal": "x"}, fork=FORK, **options)
     runs = server.send("pull_request", payload)
-    control.ask(server.box.store, control.Approve("acme", runs[0], payload["pull_request"]["head"]["sha"]))
+    control.send_request(
+        server.box.store, control.ApproveRequest("acme", runs[0], payload["pull_request"]["head"]["sha"])
+    )
     return runs
 
 
 def logs(server, run_id):
-    """All that each job has said, by its name."""
+    """Return the whole log of each job of a run, by the job's name."""
     with server.store() as store:
         return {
             job.name: b"".join(
@@ -63,10 +70,10 @@ def logs(server, run_id):
 
 
 def finished(server, run_id, *failing):
-    """Each job by its name, with its `log`. Only those that are named may have failed."""
-    jobs, said = server.wait(run_id)["jobs"], logs(server, run_id)
+    """Wait for a run, and return its jobs by name, each with its `log`. Exactly the `failing` jobs must have failed."""
+    jobs, job_logs = server.wait(run_id)["jobs"], logs(server, run_id)
     for job in jobs:
-        job["log"] = said[job["name"]]
+        job["log"] = job_logs[job["name"]]
         assert job["conclusion"] == ("failure" if job["name"] in failing else "success"), (
             f"{job['reason']}\n{job['log']}"
         )
@@ -74,5 +81,5 @@ def finished(server, run_id, *failing):
 
 
 def told(job):
-    """What the job's steps printed after `told`."""
+    """Return the lines that a job's steps printed after the marker `told`."""
     return [line.removeprefix("told ") for line in job["log"].splitlines() if line.startswith("told ")]

@@ -10,11 +10,13 @@ import uuid
 from textwrap import dedent
 
 import httpx
+import msgspec
+from prometheus_client.parser import text_string_to_metric_families
 from support.sandbox import until
 
 from stoker.store.history import documents
-from stoker.store.service.events import Events
-from stoker.store.service.tokens import Tokens
+from stoker.store.service.events import EventLog
+from stoker.store.service.tokens import AccessTokens
 from stoker.store.store import Store
 
 NAME = "acme/kernels"
@@ -33,7 +35,10 @@ def signature(body, secret=SECRET):
 
 
 class Server:
-    """`repo` and `server` are further lines of their tables, and `config` further tables. Use it with `with`."""
+    """A running service, to be used in a `with` block.
+
+    `repo` and `server` are extra lines for those tables of its configuration, and `config` holds extra tables.
+    """
 
     def __init__(self, box, config="", repo="", server="", runners=RUNNERS, name=NAME, url=None, webhooks=True):
         self.box, self.name, self.port = box, name, free_port()
@@ -91,14 +96,16 @@ class Server:
 
     def finish(self):
         result = self.started.finish()
-        assert "Traceback" not in (errors := (self.box.store / "agents.log").read_text()), errors[-4000:]
+        errors = (self.box.store / "agents.log").read_text()
+        assert "Traceback" not in errors, errors[-4000:]
         return result
 
     def cancel_all(self):
         def none_left():
-            for run in (going := store.runs.unfinished()):
+            unfinished = store.runs.unfinished()
+            for run in unfinished:
                 store.runs.ask_to_cancel(run.id, "the test is over", force=True)
-            return not going or not self.running
+            return not unfinished or not self.running
 
         with self.store() as store:
             until(none_left, "the runs to be cancelled")
@@ -111,75 +118,85 @@ class Server:
         return Store(self.box.store)
 
     def stoker(self, *args, **options):
-        """A command of the operator's, outside the checkout."""
+        """Run a command as the operator would, outside the checkout."""
         return self.box.stoker(*args, cwd=self.box.top, **options)
 
     def token(self, scope="write"):
-        """The header that carries a new token."""
+        """Create a token, and return the header that carries it."""
         with self.store() as store:
-            return {"Authorization": f"Bearer {Tokens(store.database).create(uuid.uuid4().hex, scope)}"}
+            return {"Authorization": f"Bearer {AccessTokens(store.database).create(uuid.uuid4().hex, scope)}"}
 
     def put_secret(self, name, value, *flags):
         with self.box.write("value", value, self.box.top).open() as given:
             self.stoker("secret", "set", name, "--repo", self.name, *flags, stdin=given)
         os.unlink(given.name)
 
+    def metric(self, name, **labels):
+        """Return the value of the one sample in `/metrics` that has this name and exactly these labels."""
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples]
+        (value,) = (sample.value for sample in samples if (sample.name, sample.labels) == (name, labels))
+        return value
+
     def repository(self, name=None):
         owner, _, short = (name or self.name).partition("/")
         return {"full_name": f"{owner}/{short}", "name": short, "owner": {"login": owner}}
 
     def post(self, event, body, delivery=None, secret=SECRET, **headers):
-        """The response to a signed webhook."""
+        """Send a signed webhook, and return the response."""
         body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        own = {"X-GitHub-Event": event, "X-GitHub-Delivery": delivery or str(uuid.uuid4())}
-        own |= {"X-Hub-Signature-256": signature(body, secret), "Content-Type": "application/json"}
-        return self.http.post("/webhooks/github", content=body, headers=own | headers)
+        default_headers = {"X-GitHub-Event": event, "X-GitHub-Delivery": delivery or str(uuid.uuid4())}
+        default_headers |= {"X-Hub-Signature-256": signature(body, secret), "Content-Type": "application/json"}
+        return self.http.post("/webhooks/github", content=body, headers=default_headers | headers)
 
     def deliver(self, event, payload):
-        """The delivery's id. `repository` and `sender` are filled in."""
+        """Send a webhook with `repository` and `sender` filled in, and return its delivery id."""
         response = self.post(event, {"repository": self.repository(), "sender": {"login": "acme"}} | payload)
         assert response.status_code == 202, response.text
         return response.json()["delivery"]
 
     def events(self):
-        """Oldest first."""
+        """Return the stored events, oldest first."""
         with self.store() as store:
-            return Events(store.database).latest(None, 100_000)[::-1]
+            return EventLog(store.database).latest(None, 100_000)[::-1]
 
     def outcomes(self, delivery):
-        """Waits until the event is handled."""
+        """Wait until an event is handled, and return its outcomes."""
 
         def handled():
             assert self.running, self.started.text()[-4000:]
-            return [one for one in self.events() if one.delivery == delivery and one.handled_at]
+            return [event for event in self.events() if event.delivery == delivery and event.handled_at]
 
         return until(handled, f"the delivery {delivery} to be handled")[0].outcomes
 
     def send(self, event, payload):
-        """The ids of the runs that the event starts."""
-        return [one.run for one in self.outcomes(self.deliver(event, payload)) if one.run]
+        """Send an event, and return the ids of the runs that it starts."""
+        return [outcome.run for outcome in self.outcomes(self.deliver(event, payload)) if outcome.run]
 
     def push_payload(self, message="change"):
-        """Commits the working tree to the branch that is checked out."""
+        """Commit the working tree to the current branch, and return the payload of that push."""
         before = self.box.git("log", "-1", "--format=%H", "--ignore-missing", "HEAD") or NO_COMMIT
         after = self.box.commit(message)
         return {"ref": self.box.git("symbolic-ref", "HEAD"), "before": before, "after": after}
 
     def push(self, message="change", **more):
-        """The ids of the runs that a new commit starts."""
+        """Commit and push, and return the ids of the runs that start."""
         return self.send("push", self.push_payload(message) | more)
 
     def pull_payload(self, files, number=1, fork="", base="main", branch="topic", message="proposal"):
         """Commits `files` to a pull request, which is `opened` the first time. A fork's commit is on no branch here."""
         git, ref = self.box.git, f"refs/pull/{number}/head"
-        earlier, back = git("for-each-ref", "--format=%(objectname)", ref), git("symbolic-ref", "--short", "HEAD")
+        earlier, original_branch = (
+            git("for-each-ref", "--format=%(objectname)", ref),
+            git("symbolic-ref", "--short", "HEAD"),
+        )
         git("checkout", "-q", "--detach", earlier or base)
         for name, text in files.items():
             self.box.write(name, text)
         head = self.box.commit(message)
         for name in [ref] if fork else [ref, f"refs/heads/{branch}"]:
             git("update-ref", name, head)
-        git("checkout", "-q", back)
+        git("checkout", "-q", original_branch)
         sides = {
             "head": {"ref": branch, "sha": head, "repo": self.repository(fork)},
             "base": {"ref": base, "sha": git("rev-parse", base), "repo": self.repository()},
@@ -194,33 +211,35 @@ class Server:
         }
 
     def pull_request(self, files, **options):
-        """The ids of the runs that a new commit of a pull request starts."""
+        """Add a commit to a pull request, and return the ids of the runs that start."""
         return self.send("pull_request", self.pull_payload(files, **options))
 
     def run(self, run_id):
-        """As `stoker runs --json` has it."""
+        """Return a run as `stoker runs --json` shows it."""
         with self.store() as store:
-            return documents.of_run(store, store.runs.get(run_id), {})
+            return msgspec.to_builtins(documents.of_run(store, store.runs.get(run_id), {}))
 
     def runs(self):
-        """Oldest first."""
+        """Return all runs, oldest first."""
         with self.store() as store:
-            return [documents.of_run(store, run, {}) for run in store.runs.latest(None, 100_000)[::-1]]
+            runs = store.runs.latest(None, 100_000)[::-1]
+            return [msgspec.to_builtins(documents.of_run(store, run, {})) for run in runs]
 
     def wait(self, run_id, status="completed"):
         def reached():
             assert self.running, self.started.text()[-4000:]
-            return (run := self.run(run_id))["status"] == status and run
+            run = self.run(run_id)
+            return run["status"] == status and run
 
         return until(reached, f"run {run_id} to be {status}")
 
     def settle(self):
-        """Waits until every event is handled and every run that is not held has ended. Gives all runs."""
+        """Wait until every event is handled and every run that is not held has ended. Return all runs."""
 
-        def quiet():
+        def is_idle():
             assert self.running, self.started.text()[-4000:]
             with self.store() as store, store.database.transaction():
-                return not Events(store.database).waiting() and all(run.held for run in store.runs.unfinished())
+                return not EventLog(store.database).waiting() and all(run.held for run in store.runs.unfinished())
 
-        until(quiet, "the server to have nothing left to do")
+        until(is_idle, "the server to have nothing left to do")
         return self.runs()

@@ -15,15 +15,15 @@ from support.server import NAME, Server
 
 from stoker.containers.ledger import file_lock_limit
 from stoker.results.model import Observation
-from stoker.server.web.peers import is_own_user
+from stoker.server.web.auth.peers import is_own_user
 
-AFAR = {"X-Forwarded-For": "192.0.2.7"}
+VIA_PROXY = {"X-Forwarded-For": "192.0.2.7"}
 ACTIONS = ["runs/1/cancel", "runs/1/rerun", "runs/1/approve", "gpus/0/release"]
-PAGES = ["/fleet", "/events", "/metrics", "/dispatch", *(f"/api/v1/{one}" for one in ("queue", "fleet", "events"))]
-OF_RUN = ["/runs/{0}", "/jobs/{0}", "/jobs/{0}/log", "/jobs/{0}/lines", "/api/v1/runs/{0}", "/api/v1/jobs/{0}/log"]
+PAGES = ["/fleet", "/events", "/metrics", "/dispatch", *(f"/api/v1/{path}" for path in ("queue", "fleet", "events"))]
+RUN_PAGES = ["/runs/{0}", "/jobs/{0}", "/jobs/{0}/log", "/jobs/{0}/lines", "/api/v1/runs/{0}", "/api/v1/jobs/{0}/log"]
 
 NOBODY = 65534
-ASK_AS = """
+REQUEST_AS_USER = """
 import http.client, encodings.idna, json, os, socket, sys
 user, host, port, headers, paths = json.loads(sys.argv[1])
 os.setuid(user)
@@ -58,9 +58,9 @@ def statuses(server, paths, method="GET", **options):
 
 
 def statuses_for(user, port, paths, host="127.0.0.1", headers=None):
-    """What a process of that user is answered."""
-    order = json.dumps([user, host, port, headers or {}, paths])
-    return set(map(int, subprocess.check_output([sys.executable, "-c", ASK_AS, order]).split()))
+    """Return the HTTP statuses that a process of that user gets for these paths."""
+    arguments = json.dumps([user, host, port, headers or {}, paths])
+    return set(map(int, subprocess.check_output([sys.executable, "-c", REQUEST_AS_USER, arguments]).split()))
 
 
 def test_it_listens_on_loopback_unless_told_otherwise(box):
@@ -71,21 +71,21 @@ def test_it_listens_on_loopback_unless_told_otherwise(box):
         assert [line.split()[1] for line in table][1:] == [f"0100007F:{8470:04X}"]
 
 
-def test_from_afar_only_a_public_repositorys_served_runs_can_be_read(server):
-    public, private, local = ([path.format(number) for path in OF_RUN] for number in (1, 2, 3))
-    assert statuses(server, [*public, "/", f"/badges/{NAME}/w.yml.svg"], headers=AFAR) == {200}
+def test_an_anonymous_viewer_can_read_only_a_public_repositorys_served_runs(server):
+    public, private, local = ([path.format(number) for path in RUN_PAGES] for number in (1, 2, 3))
+    assert statuses(server, [*public, "/", f"/badges/{NAME}/w.yml.svg"], headers=VIA_PROXY) == {200}
     hidden = [*private, *local, *PAGES, "/runs/99", "/badges/acme/private/w.yml.svg"]
-    assert statuses(server, hidden, headers=AFAR) == {401}
-    assert [run["id"] for run in server.http.get("/api/v1/runs", headers=AFAR).json()["runs"]] == [1]
-    assert "acme/private" not in "".join(server.http.get(path, headers=AFAR).text for path in ("/", "/tests"))
-    assert statuses(server, [*private, *local, *PAGES], headers=AFAR | server.token("read")) == {200}
+    assert statuses(server, hidden, headers=VIA_PROXY) == {401}
+    assert [run["id"] for run in server.http.get("/api/v1/runs", headers=VIA_PROXY).json()["runs"]] == [1]
+    assert "acme/private" not in "".join(server.http.get(path, headers=VIA_PROXY).text for path in ("/", "/tests"))
+    assert statuses(server, [*private, *local, *PAGES], headers=VIA_PROXY | server.token("read")) == {200}
     assert statuses(server, [*private, *local, *PAGES]) == {200}
 
 
 @needs_root
 @pytest.mark.parametrize("host", ["127.0.0.1", "::ffff:127.0.0.1"])
-def test_another_user_of_the_machine_is_a_stranger(server, host):
-    public, private, by_hand = ([path.format(number) for path in OF_RUN] for number in (1, 2, 3))
+def test_another_user_of_the_machine_is_anonymous(server, host):
+    public, private, by_hand = ([path.format(number) for path in RUN_PAGES] for number in (1, 2, 3))
     hidden = [*private, *by_hand, *PAGES, "/runs/2/artifacts/1", "/api/v1/blame?project=acme/private"]
     named = {"Host": "localhost"}
     assert statuses_for(NOBODY, server.port, hidden, host, named) == {401}
@@ -116,11 +116,13 @@ def test_a_connection_is_known_by_its_addresses_and_only_while_it_is_held():
 
 def test_a_process_with_the_mark_of_a_jobs_container_needs_a_token(server):
     mark = f"--locks={file_lock_limit('0' * 32)}"
-    order = json.dumps([os.geteuid(), "127.0.0.1", server.port, {}, ["/runs/2"]])
-    assert subprocess.check_output(["prlimit", mark, sys.executable, "-c", ASK_AS, order]).split() == [b"401"]
+    arguments = json.dumps([os.geteuid(), "127.0.0.1", server.port, {}, ["/runs/2"]])
+    assert subprocess.check_output(["prlimit", mark, sys.executable, "-c", REQUEST_AS_USER, arguments]).split() == [
+        b"401"
+    ]
 
 
-def test_a_stranger_sees_the_results_of_served_runs_alone(server):
+def test_an_anonymous_viewer_sees_only_the_results_of_served_runs(server):
     def tested_jobs(headers):
         return server.http.get("/api/v1/blame", params={"project": NAME}, headers=headers).json()["jobs"]
 
@@ -132,12 +134,12 @@ def test_a_stranger_sees_the_results_of_served_runs_alone(server):
             Observation(project=NAME, source="stoker:9999", run="9999", time=1, conclusion="success")
         )
     assert "unreleased_kernel" in server.http.get("/api/v1/benchmarks", params={"project": NAME}).text
-    assert "unreleased_kernel" not in server.http.get("/api/v1/benchmarks", headers=AFAR).text
-    assert tested_jobs(AFAR) == 1
+    assert "unreleased_kernel" not in server.http.get("/api/v1/benchmarks", headers=VIA_PROXY).text
+    assert tested_jobs(VIA_PROXY) == 1
 
 
 def test_every_change_needs_a_token_that_may_write(server):
-    paths = [*(f"/{prefix}{one}" for prefix in ("", "api/v1/") for one in ACTIONS), "/dispatch", "/api/v1/dispatches"]
+    paths = [*(f"/{prefix}{path}" for prefix in ("", "api/v1/") for path in ACTIONS), "/dispatch", "/api/v1/dispatches"]
     assert statuses(server, paths, "POST") == {401}
     assert statuses(server, paths, "POST", headers={"Authorization": "Bearer guessed"}) == {401}
     assert statuses(server, paths, "POST", headers=server.token("read")) == {403}

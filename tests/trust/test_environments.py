@@ -12,17 +12,17 @@ PUBLISH = '[run: "mark $GITHUB_JOB ${{ secrets.KEY }}"]'
 DAY = 86_400
 
 
-def table(name, keys):
+def environment_table(name, keys):
     return f'[repos."acme/kernels".environments.{name}]\n{keys}\n'
 
 
-def waiting(server, run, count=1):
-    """The names of the run's jobs that wait for approval, once there are that many."""
+def jobs_awaiting_approval(server, run, count=1):
+    """Wait until `count` of the run's jobs wait for approval, and return their names."""
 
     def found():
-        about = server.run(run)
-        assert about["status"] != "completed", about
-        names = sorted(job["name"] for job in about["jobs"] if job["awaits_approval"])
+        document = server.run(run)
+        assert document["status"] != "completed", document
+        names = sorted(job["name"] for job in document["jobs"] if job["awaits_approval"])
         return len(names) == count and names
 
     return until(found, f"{count} jobs to wait for approval")
@@ -50,7 +50,7 @@ def test_a_job_waits_without_gpus_across_restarts_and_each_attempt_asks_again(bo
         assert box.marks == ["test"]
         server.kill()
         server.start()
-        assert waiting(server, run) == ["publish"]
+        assert jobs_awaiting_approval(server, run) == ["publish"]
         assert "approval" in server.run(run)["jobs"][0]["reason"]
         assert "is of the commit" in server.stoker("approve", run, "--commit", "0" * 40, status=2).err
         assert "'PyPI'" in server.stoker("approve", run).out
@@ -63,7 +63,7 @@ def test_a_job_waits_without_gpus_across_restarts_and_each_attempt_asks_again(bo
         box.forget()
         assert server.http.post(f"/api/v1/runs/{run}/rerun", json={}, headers=server.token()).status_code == 202
         box.marked("test")
-        assert waiting(server, run) == ["publish"]
+        assert jobs_awaiting_approval(server, run) == ["publish"]
         server.stoker("cancel", run)
         assert server.wait(run)["conclusion"] == "cancelled"
         assert "waits for no approval" in server.stoker("approve", run, status=2).err
@@ -88,8 +88,12 @@ def test_named_refs_need_no_approval_and_other_refs_are_refused(box):
         head="on: [push, pull_request]",
     )
     box.commit()
-    config = table("Release", 'tags = ["v*"]') + table("careful", 'branches = ["main"]\napproval = true')
-    config += table("open", "approval = false") + table("preview", 'branches = ["refs/pull/*/merge"]')
+    config = environment_table("Release", 'tags = ["v*"]') + environment_table(
+        "careful", 'branches = ["main"]\napproval = true'
+    )
+    config += environment_table("open", "approval = false") + environment_table(
+        "preview", 'branches = ["refs/pull/*/merge"]'
+    )
 
     def passed(run):
         jobs = server.wait(run)["jobs"]
@@ -99,7 +103,7 @@ def test_named_refs_need_no_approval_and_other_refs_are_refused(box):
     with Server(box, config) as server:
         server.put_secret("KEY", "of-staging", "--environment", "staging", "--branch", "main")
         (run,) = server.push()
-        assert waiting(server, run) == ["careful"]
+        assert jobs_awaiting_approval(server, run) == ["careful"]
         server.stoker("approve", run)
         assert passed(run) == {"staging", "careful"}
         box.git("tag", "v1")
@@ -122,11 +126,11 @@ def test_environments_of_a_called_workflow_are_approved_one_by_one(box):
     box.commit()
     with Server(box) as server:
         (run,) = server.push()
-        waiting(server, run, 2)
+        jobs_awaiting_approval(server, run, 2)
         assert "'production'" in server.stoker("approve", run, "--environment", "productoin", status=2).err
         server.stoker("approve", run, "--environment", "Staging")
         box.marked("staging")
-        assert waiting(server, run) == ["call (production) / a"]
+        assert jobs_awaiting_approval(server, run) == ["call (production) / a"]
         server.stoker("cancel", run)
         assert server.wait(run)["conclusion"] == "cancelled"
     assert box.marks == ["staging"]
@@ -138,7 +142,7 @@ def test_approving_a_forks_commit_does_not_approve_an_environment(box):
     with Server(box) as server:
         (run,) = server.pull_request({"new": "x"}, fork=FORK)
         server.stoker("approve", run)
-        assert waiting(server, run) == ["a"] and box.marks == []
+        assert jobs_awaiting_approval(server, run) == ["a"] and box.marks == []
         server.stoker("approve", run)
         finished(server, run)
 
@@ -148,17 +152,17 @@ def test_an_approval_reaches_only_the_jobs_that_it_names(box):
     box.commit()
     with Server(box) as server:
         (run,) = server.push()
-        about = server.http.get(f"/api/v1/runs/{run}").json()
-        order = {"commit": about["commit_to_approve"], "jobs": [about["jobs"][0]["job_id"]]}
+        document = server.http.get(f"/api/v1/runs/{run}").json()
+        body = {"commit": document["commit_to_approve"], "jobs": [document["jobs"][0]["job_id"]]}
 
         def approve(scope):
-            return server.http.post(f"/api/v1/runs/{run}/approve", json=order, headers=server.token(scope)).status_code
+            return server.http.post(f"/api/v1/runs/{run}/approve", json=body, headers=server.token(scope)).status_code
 
         assert (approve("read"), approve("write")) == (403, 200)
         box.marked("a")
-        assert waiting(server, run) == ["b"]
+        assert jobs_awaiting_approval(server, run) == ["b"]
         assert approve("write") == 409
-        assert waiting(server, run) == ["b"]
+        assert jobs_awaiting_approval(server, run) == ["b"]
 
 
 def test_the_wait_ends_after_thirty_days_or_when_the_refs_are_named(box):
@@ -174,14 +178,14 @@ def test_the_wait_ends_after_thirty_days_or_when_the_refs_are_named(box):
     box.commit()
     with Server(box) as server:
         (run,) = server.push()
-        waiting(server, run, 3)
+        jobs_awaiting_approval(server, run, 3)
         server.stop()
         with server.store() as store:
             for job in store.runs.jobs(run)[:2]:
                 assert job.approval_deadline == pytest.approx(time.time() + 30 * DAY, abs=3600)
                 job.approval_deadline -= 30 * DAY
                 store.runs.save_job(job)
-        server.file.write_text(server.file.read_text() + table("named", 'branches = ["main"]'))
+        server.file.write_text(server.file.read_text() + environment_table("named", 'branches = ["main"]'))
         server.start()
         jobs = finished(server, run, "late (1)", "late (2)")
         assert "30 days" in jobs["late (1)"]["reason"] and not jobs["late (1)"]["awaits_approval"]
@@ -189,14 +193,14 @@ def test_the_wait_ends_after_thirty_days_or_when_the_refs_are_named(box):
 
 
 @pytest.mark.parametrize(
-    ("config", "said"),
+    ("config", "message"),
     [
-        (table("a", 'tags = ["v[1"]'), "'v[1' is not a pattern"),
-        (table("a", "approval = true") + table("A", "approval = false"), "differ only in case"),
-        (table("a", 'tag = ["v*"]'), "unknown key 'tag'"),
+        (environment_table("a", 'tags = ["v[1"]'), "'v[1' is not a pattern"),
+        (environment_table("a", "approval = true") + environment_table("A", "approval = false"), "differ only in case"),
+        (environment_table("a", 'tag = ["v*"]'), "unknown key 'tag'"),
     ],
 )
-def test_a_wrong_table_is_refused_at_the_start(box, config, said):
+def test_a_wrong_table_is_refused_at_the_start(box, config, message):
     server = Server(box, config)
     server.launch()
-    assert said in server.started.finish(2).err
+    assert message in server.started.finish(2).err

@@ -91,7 +91,8 @@ def test_runs_by_hand_of_different_legs_do_not_cancel_each_other(box, head, job,
         box.marked(str(number))
     assert "superseded" in runs[1].finish(1).text
     box.mark("go")
-    runs[0].finish(), runs[2].finish()
+    runs[0].finish()
+    runs[2].finish()
 
 
 def test_different_legs_take_turns_in_a_group_and_none_is_dropped(box):
@@ -111,7 +112,7 @@ def test_different_legs_take_turns_in_a_group_and_none_is_dropped(box):
 def test_results_by_hand_neither_fix_a_served_test_nor_invent_a_regression(checkout):
     box = checkout
 
-    def ask(*command):
+    def query(*command):
         return box.stoker(*command, "--json", status=None).json
 
     box.steps(REPORT)
@@ -120,24 +121,24 @@ def test_results_by_hand_neither_fix_a_served_test_nor_invent_a_regression(check
         for number, outcome in enumerate(["passed"] * 5 + ["failed"] * 4):
             box.write("source", f"{outcome} 10.0{number % 3}\n")
             server.wait(*server.push())
-    questions = [("blame",), ("bench",), ("tests", "--history", "gemm")]
-    before = [ask(*question) for question in questions]
-    assert [one["fixed_by"] for one in before[0]["broken"]] == [None]
+    commands = [("blame",), ("bench",), ("tests", "--history", "gemm")]
+    before = [query(*command) for command in commands]
+    assert [finding["fixed_by"] for finding in before[0]["broken"]] == [None]
     for value in (20.0, 20.1, 20.2):
         box.write("source", f"passed {value}\n")
         snapshot = box.run().json["runs"][0]["sha"]
-    assert [ask(*question) for question in questions] == before
-    assert ask("tests")["jobs"][0]["commit"] == snapshot
-    assert len(ask("tests", "--history", "gemm", "--by-hand")["history"]) == 3
-    assert [point["value"] for point in ask("bench", "--by-hand")["series"][0]["points"]] == [20.0, 20.1, 20.2]
-    compared = ask("bench", "compare", "main", snapshot)
+    assert [query(*command) for command in commands] == before
+    assert query("tests")["jobs"][0]["commit"] == snapshot
+    assert len(query("tests", "--history", "gemm", "--by-hand")["history"]) == 3
+    assert [point["value"] for point in query("bench", "--by-hand")["series"][0]["points"]] == [20.0, 20.1, 20.2]
+    compared = query("bench", "compare", "main", snapshot)
     assert compared["a"] == box.git("rev-parse", "main") and compared["regressions"]
     box.stoker("sweep", "--job", "a", "--repeat", 5)
-    assert [ask(*question) for question in questions] == before
+    assert [query(*command) for command in commands] == before
     box.commit()
     box.stoker("sweep", "--job", "a", "--repeat", 5)
-    assert ask("blame")["jobs"] > before[0]["jobs"], "a sweep of a commit is evidence about machines"
-    assert (ask("blame")["broken"], ask("bench")) == (before[0]["broken"], before[1])
+    assert query("blame")["jobs"] > before[0]["jobs"], "a sweep of a commit is evidence about machines"
+    assert (query("blame")["broken"], query("bench")) == (before[0]["broken"], before[1])
 
 
 def test_the_pages_and_the_api_show_results_by_hand_when_asked(checkout):
@@ -239,7 +240,7 @@ def test_what_the_first_release_stored_is_told_apart(box, had_a_run_by_hand):
             """)
     with Store(box.store) as store:
         origins = [run.origin for run in store.runs.latest(None, 9)]
-        by_hand = [one.by_hand for one in store.observations.latest("acme/kernels")]
+        by_hand = [observation.by_hand for observation in store.observations.latest("acme/kernels")]
         refs = ("refs/heads/main", "hand:refs/heads/main")
         caches = [bool(store.caches.find("acme/kernels", [ref], ("deps",), "v")) for ref in refs]
     if had_a_run_by_hand:

@@ -33,7 +33,7 @@ def write_jobs(box, jobs, event):
 
 
 def test_only_a_marked_runner_with_an_image_takes_a_fork(box):
-    why = {
+    reasons = {
         "plain": "takes no job of a fork's pull request",
         "onward": "set 'forks = true' and an 'image' under [runners.\"plain\"]",
         "host": "cannot run directly on a machine that trusted jobs use",
@@ -41,12 +41,12 @@ def test_only_a_marked_runner_with_an_image_takes_a_fork(box):
         "ubuntu-latest": "takes no job of a fork's pull request",
         "linux-mi300x-1": "takes no job of a fork's pull request",
     }
-    write_jobs(box, {label: {"runs-on": label} for label in why}, "pull_request")
+    write_jobs(box, {label: {"runs-on": label} for label in reasons}, "pull_request")
     box.commit()
     with Server(box, runners=RUNNERS) as server:
-        refused = finished(server, *propose(server), *why)
+        refused = finished(server, *propose(server), *reasons)
         assert box.marks == []
-        for label, words in why.items():
+        for label, words in reasons.items():
             assert words in refused[label]["reason"]
             assert refused[label]["machine_fault"]
 

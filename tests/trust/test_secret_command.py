@@ -67,9 +67,9 @@ def test_a_prompt_does_not_echo(box, secrets):
     ids=lambda given: str(given)[:20],
 )
 def test_bad_input_stores_nothing_and_is_not_repeated(box, secrets, args, value, words):
-    said = put(box, *args, *REPO, value=value, status=2).text
-    assert words in said
-    assert "horse" not in said
+    output = put(box, *args, *REPO, value=value, status=2).text
+    assert words in output
+    assert "horse" not in output
     assert secrets.all() == []
 
 

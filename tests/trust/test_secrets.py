@@ -9,7 +9,7 @@ from support.server import SECRET, Server
 VALUE = "the value of the stored secret"
 
 
-def contents(pattern):
+def read_proc_files(pattern):
     for path in Path("/proc").glob(pattern):
         try:
             yield path.read_bytes()
@@ -30,7 +30,7 @@ def test_a_secret_is_in_no_log_stored_file_or_argument(box):
         server.put_secret("KEY", VALUE)
         (run,) = server.push()
         box.marked(str(len(VALUE)))
-        assert not any(VALUE.encode() in one for one in contents("[0-9]*/cmdline"))
+        assert not any(VALUE.encode() in cmdline for cmdline in read_proc_files("[0-9]*/cmdline"))
         box.mark("go")
         job = finished(server, run)["a"]
         assert "***" in job["log"] and job["outputs"] == {}
@@ -39,9 +39,9 @@ def test_a_secret_is_in_no_log_stored_file_or_argument(box):
         assert not any(form in data for data in [*stored, server.started.text().encode()])
 
 
-def test_secrets_are_kept_to_their_repository_environment_and_branches(box):
-    tell = '[run: "mark $GITHUB_REF_NAME $GITHUB_JOB ${{ secrets.KEY }} ${{ secrets.OTHERS }} ${{ secrets.MAINS }}"]'
-    box.jobs(f"plain:\n  steps: {tell}\nstaged:\n  environment: Staging\n  steps: {tell}")
+def test_secrets_are_restricted_to_their_repository_environment_and_branches(box):
+    steps = '[run: "mark $GITHUB_REF_NAME $GITHUB_JOB ${{ secrets.KEY }} ${{ secrets.OTHERS }} ${{ secrets.MAINS }}"]'
+    box.jobs(f"plain:\n  steps: {steps}\nstaged:\n  environment: Staging\n  steps: {steps}")
     box.commit()
     with Server(box) as server:
         server.put_secret("KEY", "general")
@@ -73,5 +73,5 @@ def test_steps_inherit_only_an_allow_list(box):
     with server:
         server.push()
         box.marked("[] [/models] [] [UTC]")
-        (environment,) = contents(f"{box.remembered[0]}/environ")
+        (environment,) = read_proc_files(f"{box.remembered[0]}/environ")
     assert b"PRIVATE=" not in environment and SECRET.encode() not in environment

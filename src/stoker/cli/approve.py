@@ -9,12 +9,12 @@ from stoker.errors import StokerError, suggest
 from stoker.project.location import locate
 from stoker.server import control
 from stoker.store.history.records import JobRecord
-from stoker.store.service.served_runs import Served
+from stoker.store.service.served_runs import ServedRuns
 from stoker.store.store import Store
 
 
-def _waiting(store: Store, run_id: int, environment: str | None) -> list[JobRecord]:
-    """The run's jobs that wait for approval: to use that environment, or any."""
+def _jobs_awaiting_approval(store: Store, run_id: int, environment: str | None) -> list[JobRecord]:
+    """Return the run's jobs that wait for approval to use `environment`, or any environment if that is None."""
     jobs = [job for job in store.runs.jobs(run_id) if job.awaits_approval]
     if environment is None:
         return jobs
@@ -36,11 +36,15 @@ def approve(run_id: int, commit: str | None, environment: str | None, as_json: b
     environment holds for the jobs that are waiting now, and for no later job or attempt.
     """
     with Store(home()) as store:
-        about = Served(store.database).get(store.runs.get(run_id).id)
-        sha = commit if commit is not None else about.head if about else ""
-        jobs = _waiting(store, run_id, environment)
-        answer = control.ask(store.home, control.Approve(locate().actor, run_id, sha, [job.id for job in jobs]))
-        said = [f"Approved '{job.name}' for the environment '{job.environment}', at {sha[:12]}." for job in jobs]
-        for line in said or [f"Approved the commit {sha}."]:
+        served_run = ServedRuns(store.database).get(store.runs.get(run_id).id)
+        sha = commit
+        if sha is None:
+            sha = served_run.head if served_run else ""
+        jobs = _jobs_awaiting_approval(store, run_id, environment)
+        reply = control.send_request(
+            store.home, control.ApproveRequest(locate().actor, run_id, sha, [job.id for job in jobs])
+        )
+        lines = [f"Approved '{job.name}' for the environment '{job.environment}', at {sha[:12]}." for job in jobs]
+        for line in lines or [f"Approved the commit {sha}."]:
             output.say(output.one_line(line), aside=as_json)
-        return served.report(store, answer, False, as_json)
+        return served.report(store, reply, False, as_json)

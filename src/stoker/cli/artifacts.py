@@ -53,7 +53,11 @@ def artifacts(words: tuple[str, ...], folder: Path | None, attempt: int | None, 
     places = [str(folder / one.name if folder else archive) for one, archive in chosen]
     listed = list(zip((one for one, _ in chosen), places, strict=True))
     if as_json:
-        output.document({"artifacts": [documents.of_artifact(one) | {"path": place} for one, place in listed]})
+        local = [
+            documents.extend(documents.artifact_document(artifact), documents.LocalArtifact, path=place)
+            for artifact, place in listed
+        ]
+        output.document({"artifacts": local})
     else:
         rows = [[output.one_line(one.name), output.size(one.size), output.faint(place)] for one, place in listed]
         output.say(output.table(rows) or f"Run {run.id} has no artifact.")

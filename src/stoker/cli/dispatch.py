@@ -24,6 +24,8 @@ def dispatch(file: str, repo: str | None, ref: str, inputs: tuple[str, ...], wai
     """
     project = locate()
     given = dict(values.pairs("--input", inputs))
-    answer = control.ask(home(), control.Dispatch(project.actor, repo or project.tree.repository, file, ref, given))
+    reply = control.send_request(
+        home(), control.DispatchRequest(project.actor, repo or project.tree.repository, file, ref, given)
+    )
     with Store(home()) as store:
-        return served.report(store, answer, wait, as_json)
+        return served.report(store, reply, wait, as_json)

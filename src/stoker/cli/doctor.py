@@ -8,7 +8,6 @@ import click
 
 from stoker.cli import output
 from stoker.cli.output import one_line, styled
-from stoker.cli.quarantine import quarantine_document
 from stoker.config import files as config
 from stoker.errors import MachineError, StokerError
 from stoker.gpu import identity, quarantine
@@ -17,6 +16,7 @@ from stoker.gpu.findings import Finding
 from stoker.gpu.inventory import discover
 from stoker.gpu.model import named
 from stoker.gpu.quarantine import Quarantined
+from stoker.gpu.status import quarantine_document
 from stoker.processes.reaping import end_marked
 from stoker.project.location import find_root
 from stoker.wording import plural

@@ -9,8 +9,8 @@ from stoker.cli import output
 from stoker.cli.lookup import RUN_ID
 from stoker.cli.output import faint, one_line
 from stoker.config.files import home
-from stoker.store.history.documents import picked
-from stoker.store.service.events import EventRecord, Events
+from stoker.store.history.documents import event_document
+from stoker.store.service.events import EventLog, EventRecord
 from stoker.store.service.repositories import FetchProblem, fetch_problems
 from stoker.store.store import Store
 
@@ -44,11 +44,10 @@ def events(repo: str | None, limit: int, as_json: bool) -> None:
     Repositories that the server cannot fetch come first, with the cause.
     """
     with Store(home()) as store:
-        found = Events(store.database).latest(repo, limit)
+        found = EventLog(store.database).latest(repo, limit)
         problems = fetch_problems(store.database, repo or "")
     if as_json:
-        keys = "id delivery repository name action subject received_at handled_at problem outcomes"
-        output.document({"events": [picked(event, keys) for event in found], "fetch_problems": problems})
+        output.document({"events": [event_document(event) for event in found], "fetch_problems": problems})
     else:
         for problem in problems:
             output.say(_problem_line(problem))

@@ -1,28 +1,14 @@
 """`stoker gpus`."""
 
-from typing import Any
-
 import click
 
 from stoker.cli import output
 from stoker.cli.output import one_line, styled
-from stoker.cli.quarantine import quarantine_document
 from stoker.gpu.inventory import discover
-from stoker.gpu.leases import GpuState, Holder, survey
+from stoker.gpu.leases import GpuState, survey
+from stoker.gpu.status import machine_status
 
 _COLORS = {"free": "green", "leased": "cyan", "busy": "yellow", "quarantined": "red"}
-
-
-def _holder_document(holder: Holder) -> dict[str, Any]:
-    return {"job": holder.job, "user": holder.user, "pid": holder.pid}
-
-
-def _document(one: GpuState) -> dict[str, Any]:
-    keys = ("id", "vendor", "arch", "model", "memory", "board", "pci", "device", "island", "numa", "processes")
-    holder = one.holder and _holder_document(one.holder)
-    about = {key: getattr(one.gpu, key) for key in (*keys, "vbios", "driver", "partition", "shares_memory")}
-    barred = one.quarantine and quarantine_document(one.quarantine)
-    return about | {"state": one.state, "holder": holder, "quarantine": barred}
 
 
 def _row(one: GpuState) -> list[str]:
@@ -52,8 +38,7 @@ def gpus(as_json: bool) -> None:
     for note in inventory.notes:
         output.note(note, "warning")
     if as_json:
-        waiting = [_holder_document(one.holder) | {"asks_for": one.request.need.describe()} for one in tickets]
-        output.document({"gpus": [_document(one) for one in states], "waiting": waiting, "notes": inventory.notes})
+        output.document(machine_status(states, tickets, inventory.notes))
         return
     header = [output.faint(title) for title in ("ID", "MODEL", "ARCH", "MEMORY", "LINKS", "STATE", "DETAILS")]
     output.say(output.table([header, *map(_row, states)]) if states else "This machine has no GPU that Stoker can use.")

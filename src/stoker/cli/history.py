@@ -97,10 +97,13 @@ def show(run_id: int | None, replaced: bool, as_json: bool) -> None:
         jobs, artifacts = store.runs.jobs(run.id, replaced), store.artifacts.of_run(run.id)
         causes = verdicts.causes(store, run, jobs)
         if as_json:
-            details = {"jobs": [documents.of_job_in_full(store, job, causes) for job in jobs]}
-            output.document(
-                documents.of_run(store, run, {}) | details | {"artifacts": list(map(documents.of_artifact, artifacts))}
+            details = documents.extend(
+                documents.of_run(store, run, {}),
+                documents.RunDetails,
+                jobs=[documents.job_details(store, job, causes.get(job.id)) for job in jobs],
+                artifacts=[documents.artifact_document(artifact) for artifact in artifacts],
             )
+            output.document(details)
             return
         lines = [summary.headline(run, [job for job in jobs if job.current])]
         lines.append(faint(f"{run.file}, {run.event} on {run.ref} at {run.sha[:12]}, attempt {run.attempt}"))

@@ -4,12 +4,12 @@ import click
 
 from stoker.cli import output
 from stoker.config import files
-from stoker.store.service.outbox import Entry, Outbox
+from stoker.store.service.outbox import Outbox, OutboxEntry
 from stoker.store.store import Store
 from stoker.wording import one_line, plural
 
 
-def _document(entry: Entry) -> dict[str, object]:
+def _document(entry: OutboxEntry) -> dict[str, object]:
     return {
         "repository": entry.repository,
         "sha": entry.sha,

@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import Any
 
 import click
+from msgspec.structs import asdict
 
 from stoker.cli import output
 from stoker.cli.output import one_line
@@ -13,23 +12,10 @@ from stoker.errors import StokerError
 from stoker.gpu import quarantine as ledger
 from stoker.gpu.inventory import discover
 from stoker.gpu.model import Gpu, named
-from stoker.gpu.quarantine import Quarantined
+from stoker.gpu.status import quarantine_document
 from stoker.wording import plural
 
 _LONGEST_REASON = 1000
-
-
-def quarantine_document(entry: Quarantined) -> dict[str, Any]:
-    return {
-        "quarantined_at": datetime.fromtimestamp(entry.at, UTC)
-        .isoformat(timespec="milliseconds")
-        .replace("+00:00", "Z"),
-        "user": entry.user,
-        "automatic": entry.automatic,
-        "job": entry.job or None,
-        "reason": entry.reason,
-        "evidence": entry.evidence,
-    }
 
 
 def _ids(board: str, gpus: Sequence[Gpu]) -> list[str]:
@@ -52,7 +38,7 @@ def _finish(gpus: Sequence[Gpu], machine: Sequence[Gpu], as_json: bool, **more: 
                 "board": one.gpu.board,
                 "model": one.gpu.model,
             }
-            | quarantine_document(one)
+            | asdict(quarantine_document(one))
             for one in ledger.of_machine(machine)
         ]
         output.document({"quarantined": entries, "scope": "user" if advice else "machine", **more})
@@ -94,10 +80,9 @@ def release(ids: tuple[str, ...], everything: bool, as_json: bool) -> None:
     chosen = [named(name, gpus) for name in ids] or [gpu for gpu in gpus if gpu.board in barred]
     released = []
     for gpu in {gpu.board: gpu for gpu in chosen}.values():
-        if gpu.board in barred:
-            ledger.release(gpu)
-            released += _ids(gpu.board, gpus)
-        said = "is released" if gpu.board in barred else "was not quarantined"
+        partitions = ledger.release_if_quarantined(gpu, gpus)
+        released += partitions
+        said = "is released" if partitions else "was not quarantined"
         output.say(one_line(f"{_title(gpu.board, gpus)} {said}"), aside=as_json)
     if not chosen:
         output.say("No GPU is quarantined.", aside=as_json)

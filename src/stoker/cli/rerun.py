@@ -13,6 +13,7 @@ from stoker.cli.flags import SessionFlags, session_options
 from stoker.cli.lookup import find_runs, run_argument
 from stoker.cli.session import drive
 from stoker.config import files as config
+from stoker.engine.engine import Engine
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.git import snapshot
@@ -20,12 +21,12 @@ from stoker.pools.fork_server import ForkServer
 from stoker.project.events import NO_COMMIT
 from stoker.project.location import locate
 from stoker.store.history.records import RunRecord
-from stoker.store.service.served_runs import Served
+from stoker.store.service.served_runs import ServedRuns
 from stoker.store.store import Store
 
 
-def _request(store: Store, run: RunRecord, flags: SessionFlags, secrets: dict[str, str]) -> RunRequest:
-    """Refuses before the last attempt is replaced."""
+def _request_for_rerun(store: Store, run: RunRecord, flags: SessionFlags, secrets: dict[str, str]) -> RunRequest:
+    """Return a run's request for another attempt. It raises StokerError before the last attempt is replaced."""
     request = msgspec.json.decode(store.runs.request(run.id), type=RunRequest)
     if run.status != "completed":
         raise StokerError(f"run {run.id} is still going", f"wait for it, or use 'stoker cancel {run.id}'")
@@ -47,11 +48,13 @@ def _request(store: Store, run: RunRecord, flags: SessionFlags, secrets: dict[st
     return replace(request, options=options)
 
 
-def _on_server(store: Store, run: RunRecord, failed: bool, as_json: bool) -> int:
+def _rerun_on_server(store: Store, run: RunRecord, failed: bool, as_json: bool) -> int:
     from stoker.cli import served
     from stoker.server import control
 
-    return served.report(store, control.ask(store.home, control.Rerun(locate().actor, run.id, failed)), True, as_json)
+    return served.report(
+        store, control.send_request(store.home, control.RerunRequest(locate().actor, run.id, failed)), True, as_json
+    )
 
 
 @click.command()
@@ -77,16 +80,18 @@ def rerun(helper: ForkServer | None, /, run_id: int | None, failed: bool, **give
             if flags.as_json:
                 output.document({"runs": []})
             return 0
-        if Served(store.database).get(runs[0].id):
+        if ServedRuns(store.database).get(runs[0].id):
             if secrets:
                 raise StokerError(f"run {runs[0].id} is the server's, and takes stored secrets", "see 'stoker secret'")
-            return _on_server(store, runs[0], failed, flags.as_json)
-        requests = [(run.id, _request(store, run, flags, secrets)) for run in runs]
+            return _rerun_on_server(store, runs[0], failed, flags.as_json)
+        requests = [(run.id, _request_for_rerun(store, run, flags, secrets)) for run in runs]
         first = requests[0][1]
         earlier = Path(first.config) if os.path.isfile(first.config) else None
         settings = config.load(Path(first.folder), flags.config or earlier)
-        ended = drive(
-            store, settings, helper, flags, secrets, lambda engine: [engine.repeat(*one, failed) for one in requests]
-        )
+
+        def start(engine: Engine) -> list[RunRecord]:
+            return [engine.repeat(number, request, failed) for number, request in requests]
+
+        ended = drive(store, settings, helper, flags, secrets, start)
         ended.report(store, settings, flags.as_json)
     return ended.status

@@ -20,13 +20,13 @@ from stoker.wording import plain
 _NAME = re.compile(r"[\w.-]+/[\w.-]+", re.ASCII)
 
 
-class _Lines(logging.Formatter):
+class _LogFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
         return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level}{plain(super().format(record))}"
 
 
-def _check(settings: Settings) -> None:
+def _check_settings(settings: Settings) -> None:
     names: dict[str, str] = {}
     for name, entry in settings.repos.items():
         table = f'[repos."{name}"]'
@@ -40,8 +40,11 @@ def _check(settings: Settings) -> None:
         raise StokerError(f"[server] url cannot be '{settings.server.url}'", "write it as https://ci.example.org")
 
 
-def _anchored(entry: RepoEntry) -> RepoEntry:
-    """To git, a URL is a path unless it has a colon before any slash. Git runs in other folders than this process."""
+def _with_absolute_url(entry: RepoEntry) -> RepoEntry:
+    """Make a URL absolute if it is a path, because git runs in other folders than this process.
+
+    To git, a URL is a path unless it has a colon before any slash.
+    """
     is_path = entry.url and ":" not in entry.url.partition("/")[0]
     return replace(entry, url=os.path.abspath(os.path.expanduser(entry.url))) if is_path else entry
 
@@ -57,32 +60,32 @@ def serve(file: Path | None, address: str | None) -> None:
     A repository's own stoker.toml is never read. With no repository configured, the pages show your runs.
     SIGTERM waits for the jobs that are running; a second one leaves them for the next start.
     """
-    from stoker.server.process import Process, allow_many_files, listen
-    from stoker.server.webhooks import take_secrets
+    from stoker.server.events.webhooks import pop_webhook_secrets
+    from stoker.server.lifecycle import ServerProcess, listen, raise_open_file_limit
 
     settings = config.load(None, file)
-    _check(settings)
+    _check_settings(settings)
     settings = replace(
         settings,
-        repos={name: _anchored(entry) for name, entry in settings.repos.items()},
+        repos={name: _with_absolute_url(entry) for name, entry in settings.repos.items()},
         server=replace(settings.server, listen=address or settings.server.listen),
     )
-    secrets = take_secrets(settings)
+    secrets = pop_webhook_secrets(settings)
     handler = logging.StreamHandler()
-    handler.setFormatter(_Lines())
+    handler.setFormatter(_LogFormatter())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("stoker").setLevel(logging.INFO)
     if os.geteuid() == 0 and settings.repos:
         logging.getLogger(__name__).warning("running as root, so every step on this host can change the whole machine")
-    allow_many_files()
+    raise_open_file_limit()
     with Store(config.home()) as store:
         owner = store.server_owner()
         listener = listen(settings.server.listen)
 
-        async def live() -> None:
-            await Process(store, settings, owner, listener, secrets).run()
+        async def run_server() -> None:
+            await ServerProcess(store, settings, owner, listener, secrets).run()
 
         gc.freeze()
         gc.enable()
         # `asyncio.run` would wait for the threads in which git may still be talking to a remote.
-        asyncio.new_event_loop().run_until_complete(live())
+        asyncio.new_event_loop().run_until_complete(run_server())

@@ -9,7 +9,7 @@ from stoker.cli import output
 from stoker.config.files import home
 from stoker.errors import StokerError
 from stoker.store.history.documents import picked
-from stoker.store.service.tokens import Scope, Token, Tokens
+from stoker.store.service.tokens import AccessToken, AccessTokens, TokenScope
 from stoker.store.store import Store
 
 
@@ -17,7 +17,7 @@ def _day(moment: float | None) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment)) if moment else "never"
 
 
-def _row(one: Token) -> list[str]:
+def _row(one: AccessToken) -> list[str]:
     expired = " (expired)" * bool(one.expires_at and one.expires_at <= time.time())
     return [one.name, one.scope, _day(one.created_at), _day(one.expires_at) + expired]
 
@@ -39,9 +39,9 @@ def create(name: str, write: bool, days: float | None, as_json: bool) -> None:
     """
     if math.isnan(days or 0):
         raise StokerError("a count of days must be a number")
-    scope: Scope = "write" if write else "read"
+    scope: TokenScope = "write" if write else "read"
     with Store(home()) as store:
-        secret = Tokens(store.database).create(name, scope, days)
+        secret = AccessTokens(store.database).create(name, scope, days)
     if as_json:
         output.document({"name": name, "scope": scope, "token": secret})
         return
@@ -56,7 +56,7 @@ def create(name: str, write: bool, days: float | None, as_json: bool) -> None:
 def list_tokens(as_json: bool) -> None:
     """Show the tokens, without their secrets."""
     with Store(home()) as store:
-        found = Tokens(store.database).all()
+        found = AccessTokens(store.database).all()
     if as_json:
         output.document({"tokens": [picked(one, "name scope created_at expires_at") for one in found]})
         return
@@ -70,7 +70,7 @@ def list_tokens(as_json: bool) -> None:
 def revoke(name: str, as_json: bool) -> None:
     """End a token at once, and sign out the browsers that used it."""
     with Store(home()) as store:
-        Tokens(store.database).revoke(name)
+        AccessTokens(store.database).revoke(name)
     if as_json:
         output.document({"revoked": name})
     else:

@@ -167,6 +167,14 @@ def release(gpu: Gpu) -> None:
         ledger.append(Released(gpu.board, time.time(), _boot(), user(), counters))
 
 
+def release_if_quarantined(gpu: Gpu, known: Sequence[Gpu]) -> list[str]:
+    """Release a GPU. Return the ids of all partitions of its physical GPU, or none if it was not quarantined."""
+    if gpu.board not in current():
+        return []
+    release(gpu)
+    return [other.id for other in known if other.board == gpu.board]
+
+
 def breaker(machine: Sequence[Gpu]) -> str:
     """Why Stoker may quarantine no more boards by itself: it stops at half of them, or at one."""
     present, boot = {gpu.board for gpu in machine}, _boot()

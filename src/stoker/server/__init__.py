@@ -1,1 +1,1 @@
-"""`stoker serve`: events in, runs on the engine, and pages out."""
+"""`stoker serve`: receives events, runs their workflows on the engine, and reports to GitHub and the web pages."""

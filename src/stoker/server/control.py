@@ -1,64 +1,63 @@
-"""How commands on this machine give orders to the server of their home: a socket that only its user can open."""
+"""The control socket, by which commands send requests to the server of their home.
+
+Only the server's user can open it.
+"""
 
 import asyncio
 import logging
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 
 from stoker.errors import MachineError, StokerError
 
-if TYPE_CHECKING:
-    from stoker.server.service import Service
-
 _SOCKET = "control"
-_MAX_ORDER = 1024 * 1024
+_MAX_REQUEST_SIZE = 1024 * 1024
 
 log = logging.getLogger(__name__)
 
 
-class Dispatch(Struct, frozen=True, tag=True):
+class DispatchRequest(Struct, frozen=True, tag="Dispatch"):
     actor: str
     repository: str
-    """Empty for the only one."""
+    """Empty if the server has only one."""
     file: str
     ref: str
     inputs: dict[str, str]
 
 
-class Approve(Struct, frozen=True, tag=True):
+class ApproveRequest(Struct, frozen=True, tag="Approve"):
     actor: str
     run: int
     sha: str
     jobs: list[int] | None = None
 
 
-class Rerun(Struct, frozen=True, tag=True):
+class RerunRequest(Struct, frozen=True, tag="Rerun"):
     actor: str
     run: int
     failed_only: bool
 
 
-Order = Dispatch | Approve | Rerun
+ControlRequest = DispatchRequest | ApproveRequest | RerunRequest
 
 
-class Answer(Struct, frozen=True):
+class ControlReply(Struct, frozen=True):
     runs: list[int] = []
     url: str = ""
-    """Of the pages."""
+    """The base URL of the pages."""
     error: tuple[str, str, int, bool] | None = None
-    """The message, the hint, the status, and whether it is a report."""
+    """A StokerError's `message`, `hint`, `status` and `is_report`."""
 
 
 @contextmanager
 def _short_path(home: Path) -> Iterator[str]:
-    """A socket's path may have about a hundred bytes, and a home's can be longer."""
+    """Yield a short path to the socket. A socket's path is limited to about 100 bytes, and a home's can be longer."""
     folder = os.open(home, os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{folder}/{_SOCKET}"
@@ -66,60 +65,49 @@ def _short_path(home: Path) -> Iterator[str]:
         os.close(folder)
 
 
-async def _carry_out(service: "Service", order: Order) -> list[int]:
-    match order:
-        case Approve():
-            return await service.approve(order.run, order.sha, order.actor, order.jobs)
-        case Rerun():
-            return [(await service.rerun(order.run, order.actor, order.failed_only)).id]
-        case Dispatch():
-            names = [order.repository] if order.repository else list(service.settings.repos)
-            if len(names) != 1:
-                hint = f"give --repo: {', '.join(names)}" if names else "add one under [repos] in its configuration"
-                raise StokerError(f"the server has {len(names) or 'no'} repositories", hint)
-            return [(await service.dispatch(names[0], order.file, order.ref, order.inputs, order.actor)).id]
+async def listen(home: Path, url: str, execute: Callable[[ControlRequest], Awaitable[list[int]]]) -> asyncio.Server:
+    """Serve the control socket. `execute` acts on a request, and returns the ids of the runs concerned."""
 
-
-async def listen(service: "Service") -> asyncio.Server:
-    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             try:
-                order = msgspec.json.decode(await reader.readline(), type=Order)
+                request = msgspec.json.decode(await reader.readline(), type=ControlRequest)
             except (ValueError, msgspec.DecodeError) as error:
-                raise StokerError(f"the server cannot read the order: {error}", "is it of another version?") from None
-            reply = Answer(await _carry_out(service, order), service.url)
+                raise StokerError(f"the server cannot read the request: {error}", "is it of another version?") from None
+            reply = ControlReply(await execute(request), url)
         except StokerError as error:
-            reply = Answer(error=(error.message, error.hint, error.status, error.is_report))
+            reply = ControlReply(error=(error.message, error.hint, error.status, error.is_report))
         except Exception as error:  # the engine stops by itself if this has left it unsound
-            log.exception("cannot carry out an order")
-            reply = Answer(error=(f"Stoker could not handle it: {error!a}", "see the service's log", 3, False))
+            log.exception("cannot handle a control request")
+            reply = ControlReply(error=(f"Stoker could not handle it: {error!a}", "see the service's log", 3, False))
         writer.write(msgspec.json.encode(reply))
         writer.close()
 
     listener = socket.socket(socket.AF_UNIX)
-    with _short_path(service.store.home) as path:
+    with _short_path(home) as path:
         with suppress(FileNotFoundError):
             os.unlink(path)
         listener.bind(path)
         os.chmod(path, 0o600)
-    return await asyncio.start_unix_server(answer, sock=listener, limit=_MAX_ORDER)
+    return await asyncio.start_unix_server(serve_connection, sock=listener, limit=_MAX_REQUEST_SIZE)
 
 
-def ask(home: Path, order: Order) -> Answer:
-    with socket.socket(socket.AF_UNIX) as line:
+def send_request(home: Path, request: ControlRequest) -> ControlReply:
+    """Send a request to the server, and return its reply. An error in the reply is raised."""
+    with socket.socket(socket.AF_UNIX) as connection:
         try:
             with _short_path(home) as path:
-                line.connect(path)
+                connection.connect(path)
         except (FileNotFoundError, ConnectionRefusedError):
             hint = "start 'stoker serve', or set STOKER_HOME to the service's folder"
             raise MachineError(f"no server is running on {home}", hint) from None
-        with line.makefile("rb") as replies, suppress(ConnectionError):
-            line.sendall(msgspec.json.encode(order) + b"\n")
-            if reply := replies.read():
-                answer = msgspec.json.decode(reply, type=Answer)
-                if answer.error:
-                    error = StokerError(*answer.error[:2])
-                    error.status, error.is_report = answer.error[2:]
+        with connection.makefile("rb") as replies, suppress(ConnectionError):
+            connection.sendall(msgspec.json.encode(request) + b"\n")
+            if data := replies.read():
+                reply = msgspec.json.decode(data, type=ControlReply)
+                if reply.error:
+                    error = StokerError(*reply.error[:2])
+                    error.status, error.is_report = reply.error[2:]
                     raise error
-                return answer
+                return reply
     raise MachineError("the server stopped before it answered", "'stoker runs --all' shows whether it had acted")

@@ -10,6 +10,10 @@ _CLEAN_RUNS = 5
 """After this many passes and no failure, a first failure at a new commit is more often the commit's than not."""
 
 
+def _commit_cause(evidence: str) -> Cause:
+    return Cause("commit", f"Likely the commit. {evidence}", evidence=evidence)
+
+
 def _hardware(inquiry: Inquiry, job: int, is_sure: bool) -> Cause | None:
     for case in inquiry.cases:
         found = case.finding
@@ -19,9 +23,9 @@ def _hardware(inquiry: Inquiry, job: int, is_sure: bool) -> Cause | None:
             kind = "board" if found.boards else "machine"
             sentence = f"Likely the {kind}. {found.sentence}"
             if found.until is not None:
-                return Cause("unknown", sentence)
+                return Cause("unknown", sentence, evidence=found.sentence)
             boards = found.boards or inquiry.fleet.jobs[job].boards
-            return Cause("board" if found.boards else "machine", sentence, found.machine, boards)
+            return Cause("board" if found.boards else "machine", sentence, found.machine, boards, found.sentence)
     return None
 
 
@@ -35,7 +39,8 @@ def _tests(inquiry: Inquiry, job: int) -> Cause | None:
     if flaky and len(flaky) == len(columns):
         worst, others = flaky[0], f" So are {len(flaky) - 1} more of its failed tests." * (len(flaky) > 2)
         others += f" So is {flaky[-1].test}." * (len(flaky) == 2)
-        return Cause("flaky", f"Likely a flaky {worst.kind}. {worst.sentence}{others}")
+        evidence = worst.sentence + others
+        return Cause("flaky", f"Likely a flaky {worst.kind}. {evidence}", evidence=evidence)
     known = {one.test for one in flaky}
     strays = np.bincount(sheet.column, judged.stray & (sheet.jobs[sheet.row] != job), len(sheet.tests))
     passes = {
@@ -46,7 +51,7 @@ def _tests(inquiry: Inquiry, job: int) -> Cause | None:
     if steady := [name for name, count in passes.items() if count >= _CLEAN_RUNS]:
         runs, commit = min(passes[name] for name in steady), short(fleet.jobs[job].commit)
         history = f"{listed(steady)} had failed in none of {runs} other runs on sound code ({describe(0, runs)})"
-        return Cause("commit", f"Likely the commit. {history} before {commit}; a rerun would confirm it.")
+        return _commit_cause(f"{history} before {commit}; a rerun would confirm it.")
     return None
 
 
@@ -57,6 +62,6 @@ def cause_of(inquiry: Inquiry, observation: int) -> Cause:
         more = f" {len(found) - 1} more of its failed tests {'is' if len(found) == 2 else 'are'} broken." * bool(
             found[1:]
         )
-        return Cause("commit", f"Likely the commit. {found[-1].sentence}{more}")
+        return _commit_cause(found[-1].sentence + more)
     likely = _hardware(inquiry, job, is_sure=True) or _hardware(inquiry, job, is_sure=False) or _tests(inquiry, job)
     return likely or unknown_cause(inquiry.fleet.jobs[job])

@@ -103,6 +103,8 @@ class Cause(Struct, frozen=True):
     sentence: str
     machine: str = ""
     boards: tuple[str, ...] = ()
+    evidence: str = ""
+    """The sentence without its opening "Likely the …", for a display that names the kind itself."""
 
 
 def short(commit: str) -> str:

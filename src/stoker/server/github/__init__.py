@@ -1,1 +1,1 @@
-"""The service's dealings with GitHub: reports, buttons, tokens and polling."""
+"""The service's traffic with GitHub: check runs and commit statuses, buttons, tokens and polling."""

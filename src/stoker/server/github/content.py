@@ -1,4 +1,4 @@
-"""What a report says."""
+"""Writes the title, summary and annotations of a report to GitHub."""
 
 import logging
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from stoker.protocol.events import Annotation
 from stoker.results.tally import Tally
-from stoker.server.github.markdown import block, clip, code, joined, words
+from stoker.server.github.markdown import block, clip, code, escape, join_within
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.store.results.causes import likely_causes
 from stoker.store.results.observations import own_source
-from stoker.store.service.outbox import Entry
+from stoker.store.service.outbox import OutboxEntry
 from stoker.store.store import Store
 from stoker.wording import duration, one_line, plural
 
@@ -20,7 +20,7 @@ MAX_TEXT = 65_535
 MAX_ANNOTATIONS = 500
 _SHOWN_FAILURES = 25
 _LAST_LINES = 30
-_WORDS = {
+_STATE_LABELS = {
     "queued": "Queued",
     "in_progress": "Running",
     "success": "Passed",
@@ -34,7 +34,9 @@ _WORDS = {
 log = logging.getLogger(__name__)
 
 
-class Content(Struct, frozen=True, kw_only=True):
+class ReportContent(Struct, frozen=True, kw_only=True):
+    """What a check run or a commit status says."""
+
     state: str
     """A check run's status or, at the end, its conclusion."""
     title: str
@@ -51,21 +53,22 @@ class Content(Struct, frozen=True, kw_only=True):
         return self.state not in ("queued", "in_progress")
 
 
-def _summary(entry: Entry, run: RunRecord, url: str, parts: list[str]) -> str:
-    link = f"[Run {run.id}{f', attempt {entry.attempt}' * (entry.attempt > 1)} in Stoker](<{url}>)"
-    return joined([link, f"> {words(entry.note)}" * bool(entry.note), *parts], MAX_TEXT)
+def _summary(entry: OutboxEntry, run: RunRecord, url: str, parts: list[str]) -> str:
+    name = f"Run {run.id}, attempt {entry.attempt}" if entry.attempt > 1 else f"Run {run.id}"
+    note = f"> {escape(entry.note)}" if entry.note else ""
+    return join_within([f"[{name} in Stoker](<{url}>)", note, *parts], MAX_TEXT)
 
 
-def _of_run(entry: Entry, run: RunRecord, pages: str) -> Content:
-    url, title, parts = f"{pages}/runs/{run.id}", _WORDS[entry.state], []
+def _run_content(entry: OutboxEntry, run: RunRecord, base_url: str) -> ReportContent:
+    url, title, parts = f"{base_url}/runs/{run.id}", _STATE_LABELS[entry.state], []
     if entry.kind == "approval":
         parts = [f"This code comes from a fork. **Approve** runs {code(run.file)} on commit {entry.sha}, and no other."]
     elif run.attempt == entry.attempt and run.reason:
         title, parts = f"{title}: {one_line(run.reason)}", [block(run.reason, 20_000)]
-    return Content(state=entry.state, title=title, url=url, summary=_summary(entry, run, url, parts))
+    return ReportContent(state=entry.state, title=title, url=url, summary=_summary(entry, run, url, parts))
 
 
-def _counts(tally: Tally) -> str:
+def _format_test_counts(tally: Tally) -> str:
     failed = sum(not tally.passes[test] for test in tally.failures)
     numbers = {
         "failed": failed,
@@ -80,13 +83,14 @@ def _failed_tests(tally: Tally, names: list[str]) -> Iterator[str]:
     failed = sorted(tally.failures, key=lambda test: (tally.passes[test] > 0, names[test]))
     for test in failed[:_SHOWN_FAILURES]:
         message = one_line(tally.messages.get(test, ""))
-        yield f"- {code(names[test])}" + f": {code(message)}" * bool(message)
+        yield f"- {code(names[test])}: {code(message)}" if message else f"- {code(names[test])}"
     if len(failed) > _SHOWN_FAILURES:
         yield f"- and {len(failed) - _SHOWN_FAILURES:,} more"
 
 
-def _last_lines(store: Store, job: JobRecord, steps: list[StepRecord]) -> str:
-    step = next((one for one in steps if one.conclusion == ("cancelled" if job.timed_out else "failure")), None)
+def _log_excerpt(store: Store, job: JobRecord, steps: list[StepRecord]) -> str:
+    conclusion = "cancelled" if job.timed_out else "failure"
+    step = next((step for step in steps if step.conclusion == conclusion), None)
     lines = store.logs.tail(job, step.number if step else 0, _LAST_LINES).decode(errors="replace").split("\n")
     shown = "\n".join(clip(line, 500) for line in lines if not line.startswith(("##[group]", "##[endgroup]")))
     return f"The end of {code(step.name if step else job.name)}:\n\n{block(shown, 16_000)}" if shown.strip() else ""
@@ -99,64 +103,77 @@ def _verdict(store: Store, run: RunRecord, job: JobRecord) -> str:
     return cause.sentence if cause else ""
 
 
-def _of_job(store: Store, entry: Entry, run: RunRecord, pages: str) -> Content:
-    (job,) = (one for one in store.runs.jobs(run.id, replaced=True) if one.id == entry.job)
-    url, state = f"{pages}/jobs/{job.id}", "timed_out" if job.timed_out else job.conclusion or job.status
+def _job_content(store: Store, entry: OutboxEntry, run: RunRecord, base_url: str) -> ReportContent:
+    (job,) = (job for job in store.runs.jobs(run.id, replaced=True) if job.id == entry.job)
+    url, state = f"{base_url}/jobs/{job.id}", "timed_out" if job.timed_out else job.conclusion or job.status
     if entry.kind == "approval":
-        asks = f"**Approve** lets this job use the environment {code(job.environment)} on {code(run.ref)}."
-        return Content(state=entry.state, title=_WORDS[entry.state], url=url, summary=_summary(entry, run, url, [asks]))
-    gpus = f" with {plural(len(job.gpus), 'GPU')} ({code(job.hardware)})" * bool(job.gpus)
-    title, parts = _WORDS[state], [f"On {code(job.machine)}{gpus}." * bool(job.started_at)]
+        request = f"**Approve** lets this job use the environment {code(job.environment)} on {code(run.ref)}."
+        return ReportContent(
+            state=entry.state, title=_STATE_LABELS[entry.state], url=url, summary=_summary(entry, run, url, [request])
+        )
+    title = _STATE_LABELS[state]
+    parts = []
+    if job.started_at:
+        gpus = f" with {plural(len(job.gpus), 'GPU')} ({code(job.hardware)})" if job.gpus else ""
+        parts.append(f"On {code(job.machine)}{gpus}.")
     if job.status != "completed":
         summary = _summary(entry, run, url, parts)
-        return Content(state=state, title=title, url=url, summary=summary, started_at=job.started_at)
+        return ReportContent(state=state, title=title, url=url, summary=summary, started_at=job.started_at)
     steps, annotations = store.runs.steps(job.id), store.runs.annotations(job.id)
-    seen = store.observations.find(run.project, own_source(job.id))
-    tally = store.results.tally(seen) if seen else Tally()
+    observation = store.observations.find(run.project, own_source(job.id))
+    tally = store.results.tally(observation) if observation else Tally()
     if job.started_at and job.finished_at:
         title += f" after {duration(job.finished_at - job.started_at)}"
-    title += " (the machine's fault)" * job.machine_fault + " (continue-on-error)" * job.forgiven
-    tests = _counts(tally)
-    if (
-        detail := f"tests: {tests}"
-        if tally.failures or (tests and not job.reason)
-        else one_line(job.reason) * (not job.timed_out)
-    ):
-        title += f"; {detail}"
-    parts.append(words(job.reason))
+    if job.machine_fault:
+        title += " (the machine's fault)"
+    if job.forgiven:
+        title += " (continue-on-error)"
+    tests = _format_test_counts(tally)
+    if tally.failures or (tests and not job.reason):
+        title += f"; tests: {tests}"
+    elif one_line(job.reason) and not job.timed_out:
+        title += f"; {one_line(job.reason)}"
+    parts.append(escape(job.reason))
     if job.failed and (verdict := _verdict(store, run, job)):
-        parts.append(f"**Verdict:** {words(verdict)}")
-    parts.append(f"**Tests:** {tests}" * bool(tests))
+        parts.append(f"**Verdict:** {escape(verdict)}")
+    if tests:
+        parts.append(f"**Tests:** {tests}")
     if tally.failures:
         parts.append("\n".join(_failed_tests(tally, store.results.names(run.project))))
     if job.failed:
-        parts.append(_last_lines(store, job, steps))
+        parts.append(_log_excerpt(store, job, steps))
     if (extra := len(annotations) - MAX_ANNOTATIONS) > 0:
         parts.append(f"The job's page has {plural(extra, 'more annotation')}.")
-    return Content(
+    return ReportContent(
         state=state,
         title=title,
         url=url,
         summary=_summary(entry, run, url, parts),
         text=clip("\n\n".join(step.summary for step in steps if step.summary), MAX_TEXT),
-        annotations=sorted(annotations, key=lambda one: one.level != "error")[:MAX_ANNOTATIONS],
+        annotations=sorted(annotations, key=lambda annotation: annotation.level != "error")[:MAX_ANNOTATIONS],
         started_at=job.started_at,
         finished_at=job.finished_at,
         machine_fault=job.machine_fault,
     )
 
 
-def bare(entry: Entry, state: str, pages: str, why: str) -> Content:
-    url = f"{pages}/jobs/{entry.job}" if entry.job else f"{pages}/runs/{entry.run}"
-    return Content(state=state, title=_WORDS[state], url=url, summary=words(f"The details are in Stoker alone. {why}"))
+def minimal_content(entry: OutboxEntry, state: str, base_url: str, reason: str) -> ReportContent:
+    """Return a report with only the state and a link, for when the full one cannot be built or sent."""
+    url = f"{base_url}/jobs/{entry.job}" if entry.job else f"{base_url}/runs/{entry.run}"
+    return ReportContent(
+        state=state, title=_STATE_LABELS[state], url=url, summary=escape(f"The details are in Stoker alone. {reason}")
+    )
 
 
-def content_of(home: Path, entry: Entry, pages: str) -> Content:
-    """For a thread, since a verdict takes time; and so with a store of its own."""
+def build_content(home: Path, entry: OutboxEntry, base_url: str) -> ReportContent:
+    """Build an entry's report.
+
+    A verdict takes time, so this runs in a thread and opens its own connection to the store.
+    """
     with Store(home) as store:
         run = store.runs.get(entry.run)
         try:
-            return _of_job(store, entry, run, pages) if entry.job else _of_run(entry, run, pages)
-        except Exception:  # one report must not stop the service, now and after every restart
+            return _job_content(store, entry, run, base_url) if entry.job else _run_content(entry, run, base_url)
+        except Exception:  # one bad report must not stop the service, now or after a restart
             log.exception("%s: cannot describe '%s' of run %d", entry.repository, entry.name, entry.run)
-            return bare(entry, entry.state, pages, "They could not be read.")
+            return minimal_content(entry, entry.state, base_url, "They could not be read.")

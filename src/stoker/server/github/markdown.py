@@ -1,25 +1,30 @@
-"""Puts text into GitHub's Markdown so that it stays text, and within GitHub's sizes."""
+"""Escapes text for GitHub's Markdown, and keeps it within GitHub's size limits."""
 
 import re
 
 from stoker.wording import one_line, plain
 
-_MORE = "…"
+_ELLIPSIS = "…"
 _MARKUP = re.compile(r"[\\`*_\[\]<>&~|#$@]|^[-+=]|(?<=\d)[.)](?= )|:(?=\S)")
-"""With what begins a list, a link or an emoji."""
+"""Markdown's special characters, including those that begin a list, a link or an emoji."""
 
 
 def clip(text: str, size: int) -> str:
-    """To that many bytes: GitHub speaks of characters, and counts bytes in places."""
+    """Shorten a text to `size` bytes. GitHub documents its limits in characters, but counts bytes in places."""
     data = text.encode(errors="replace")
-    return data.decode() if len(data) <= size else data[: size - len(_MORE.encode())].decode(errors="ignore") + _MORE
+    return (
+        data.decode()
+        if len(data) <= size
+        else data[: size - len(_ELLIPSIS.encode())].decode(errors="ignore") + _ELLIPSIS
+    )
 
 
-def _backticks(text: str, least: int) -> str:
-    return "`" * max(least, max(map(len, re.findall("`+", text)), default=0) + 1)
+def _backticks(text: str, minimum: int) -> str:
+    """Return a run of backticks that is longer than any in the text."""
+    return "`" * max(minimum, max(map(len, re.findall("`+", text)), default=0) + 1)
 
 
-def words(text: str, size: int = 2000) -> str:
+def escape(text: str, size: int = 2000) -> str:
     return _MARKUP.sub(r"\\\g<0>", clip(one_line(text), size))
 
 
@@ -33,11 +38,14 @@ def block(text: str, size: int) -> str:
     return f"{_backticks(text, 3)}\n{text}\n{_backticks(text, 3)}"
 
 
-def joined(parts: list[str], size: int) -> str:
-    """Leaves out whole parts, since half of one could leave a fence open."""
+def join_within(parts: list[str], size: int) -> str:
+    """Join paragraphs within `size` bytes.
+
+    Whole paragraphs are left out, since half of one could leave a fence open.
+    """
     kept = []
     for part in filter(None, parts):
-        if (need := len(part.encode()) + 2) <= size:
+        if (needed := len(part.encode()) + 2) <= size:
             kept.append(part)
-            size -= need
+            size -= needed
     return "\n\n".join(kept)

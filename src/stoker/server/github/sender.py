@@ -1,9 +1,10 @@
-"""Empties the outbox: a request at a time for each repository, as GitHub asks."""
+"""Sends the outbox to GitHub, one request at a time for each repository, as GitHub asks."""
 
 import asyncio
 import logging
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.github.access import Access
@@ -11,80 +12,83 @@ from stoker.github.calls import LimitedError
 from stoker.github.client import RefusedError
 from stoker.github.limits import backoff
 from stoker.server.github.checks import send_check
-from stoker.server.github.content import Content, bare, content_of
+from stoker.server.github.content import ReportContent, build_content, minimal_content
 from stoker.server.github.statuses import send_status
-from stoker.store.service.outbox import Entry, Outbox
-from stoker.store.store import Store
+from stoker.store.service.outbox import Outbox, OutboxEntry
 
-_MENDABLE = (401, 403, 404)
-"""A wrong key, a missing permission, an App that is not installed: the reports wait for the operator."""
-_LONGEST_REST = 30
-_LONGEST_WAIT = 300
-_IDLE = 1
-"""Seconds between looks for entries that have come due."""
+_SETUP_ERRORS = (401, 403, 404)
+"""The statuses for a wrong key, a missing permission or an App that is not installed. Reports wait for the operator."""
+_MAX_SENDER_BACKOFF = 30
+_MAX_ENTRY_BACKOFF = 300
+_IDLE_INTERVAL = 1
+"""Seconds between checks for entries that have become due."""
 
 log = logging.getLogger(__name__)
 
 
-class Sender:
-    """Of one repository."""
+class ReportSender:
+    """Sends one repository's reports, and retries those that fail."""
 
-    def __init__(self, access: Access, store: Store, outbox: Outbox, repository: str) -> None:
-        self.woken = asyncio.Event()
+    def __init__(self, access: Access, home: Path, outbox: Outbox, repository: str, base_url: str) -> None:
+        self.wake_up = asyncio.Event()
         self._access = access
-        self._home = store.home
+        self._home = home
+        self._base_url = base_url
         self._outbox = outbox
         self._repository = repository
-        self._faults = 0
+        self._consecutive_failures = 0
 
-    async def run(self, pages: str) -> None:
+    async def run(self) -> None:
         while True:
-            self.woken.clear()
-            if rest := await self.send_all(pages):
-                await asyncio.sleep(rest)
+            self.wake_up.clear()
+            if pause := await self.send_all():
+                await asyncio.sleep(pause)
             else:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_IDLE):
-                        await self.woken.wait()
+                    async with asyncio.timeout(_IDLE_INTERVAL):
+                        await self.wake_up.wait()
 
-    async def send_all(self, pages: str) -> float:
-        """Until none is due, or one fails. Says how long GitHub is then to be left alone."""
-        while entry := self._outbox.next(self._repository, time.time(), _LONGEST_WAIT):
+    async def send_all(self) -> float:
+        """Send entries until none is due, or one fails. Return how many seconds to wait before calling GitHub again."""
+        while entry := self._outbox.next(self._repository, time.time(), _MAX_ENTRY_BACKOFF):
             try:
-                problem = await self._deliver(entry, pages)
+                problem = await self._deliver(entry)
             except StokerError as error:
                 return self._postpone(entry, error)
             if problem:
                 log.warning("%s: '%s' on %s was refused: %s", entry.repository, entry.name, entry.sha[:8], problem)
             self._outbox.change(entry, settled=entry.revision, faults=0, due_at=0, problem=problem)
-            self._faults = 0
+            self._consecutive_failures = 0
         return 0
 
-    def _postpone(self, entry: Entry, error: StokerError) -> float:
-        """The entry waits longer than the others, in case the fault is its own."""
-        if not self._faults:
+    def _postpone(self, entry: OutboxEntry, error: StokerError) -> float:
+        """Back off after an error. This entry waits longer than the others, in case it is the cause."""
+        if not self._consecutive_failures:
             log.warning("%s: reports wait, and 'stoker outbox' lists them: %s", entry.repository, error)
-        self._faults += 1
+        self._consecutive_failures += 1
         if isinstance(error, LimitedError):
             self._outbox.change(entry, problem=str(error))
             return max(error.seconds, 1)
         faults = entry.faults + 1
-        due_at = time.time() + backoff(faults + 1, _LONGEST_WAIT)
+        due_at = time.time() + backoff(faults + 1, _MAX_ENTRY_BACKOFF)
         self._outbox.change(entry, faults=faults, due_at=due_at, problem=str(error))
-        return backoff(self._faults, _LONGEST_REST)
+        return backoff(self._consecutive_failures, _MAX_SENDER_BACKOFF)
 
-    async def _deliver(self, entry: Entry, pages: str) -> str:
-        """Says why it was refused for good. Its bare result is then tried, lest it seem to run for ever."""
-        content = await asyncio.to_thread(content_of, self._home, entry, pages)
+    async def _deliver(self, entry: OutboxEntry) -> str:
+        """Send an entry. Return why GitHub rejected it permanently, or "".
+
+        After a rejection a minimal report is tried, so that the check does not seem to run for ever.
+        """
+        content = await asyncio.to_thread(build_content, self._home, entry, self._base_url)
         if (problem := await self._send(entry, content)) and content.is_over:
-            await self._send(entry, bare(entry, content.state, pages, problem))
+            await self._send(entry, minimal_content(entry, content.state, self._base_url, problem))
         return problem
 
-    async def _send(self, entry: Entry, content: Content) -> str:
+    async def _send(self, entry: OutboxEntry, content: ReportContent) -> str:
         try:
             await (send_check if self._access.app else send_status)(self._access, self._outbox, entry, content)
         except RefusedError as error:
-            if error.code in _MENDABLE:
+            if error.code in _SETUP_ERRORS:
                 raise
             return str(error)
         return ""

@@ -1,4 +1,4 @@
-"""Tokens that leave the service: a job's, and git's."""
+"""The GitHub tokens that the service gives to jobs and to git."""
 
 import asyncio
 import base64
@@ -21,13 +21,15 @@ _LIFETIME = 3600
 log = logging.getLogger(__name__)
 
 
-class Tokens:
+class GitHubTokens:
+    """Creates tokens for jobs and for fetching, and revokes a job's token when the job ends."""
+
     def __init__(self, access: Access, settings: Settings) -> None:
         self._access = access
         self._settings = settings
-        self._spent: deque[tuple[str, float]] = deque()
-        self._woken = asyncio.Event()
-        self._told: set[tuple[str, ...]] = set()
+        self._to_revoke: deque[tuple[str, float]] = deque()
+        self._wake_up = asyncio.Event()
+        self._warned: set[tuple[str, ...]] = set()
 
     async def for_job(self, repository: str, permissions: Permissions | None, untrusted: bool) -> str:
         config, app = self._settings.github, self._access.app
@@ -44,15 +46,15 @@ class Tokens:
         return await self._mint(app, repository, wanted, permissions is not None)
 
     async def _mint(self, app: App, repository: str, wanted: Permissions, is_asked_for: bool) -> str:
-        """The job would only see a 403, so the log says once what its token lacks."""
+        """Create a job's token. Missing permissions are logged once, because the job would only see a 403."""
         missing = lacking(wanted, (await app.installation(repository)).permissions) if is_asked_for else []
-        if missing and (repository, *missing) not in self._told:
-            self._told.add((repository, *missing))
+        if missing and (repository, *missing) not in self._warned:
+            self._warned.add((repository, *missing))
             log.warning("%s: a job asks for '%s', which the App does not have", repository, "', '".join(missing))
         return (await app.mint(repository, wanted)).text
 
     async def git_env(self, repository: str) -> dict[str, str]:
-        """git sends the header to that host alone."""
+        """Return the variables that make git send a token, to GitHub's host and no other."""
         host = f"{self._settings.github.server_url}/"
         if not self._settings.url_of(repository).lower().startswith(host.lower()):
             return {}
@@ -62,22 +64,22 @@ class Tokens:
             log.warning("fetching %s without a token: %s", repository, error)
             return {}
         login = base64.b64encode(f"x-access-token:{token}".encode()).decode()
-        place = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        index = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
         return {
-            "GIT_CONFIG_COUNT": str(place + 1),
-            f"GIT_CONFIG_KEY_{place}": f"http.{host}.extraheader",
-            f"GIT_CONFIG_VALUE_{place}": f"Authorization: Basic {login}",
+            "GIT_CONFIG_COUNT": str(index + 1),
+            f"GIT_CONFIG_KEY_{index}": f"http.{host}.extraheader",
+            f"GIT_CONFIG_VALUE_{index}": f"Authorization: Basic {login}",
         }
 
     def revoke(self, token: str) -> None:
         if token and self._access.app:
-            self._spent.append((token, time.time() + _LIFETIME))
-            self._woken.set()
+            self._to_revoke.append((token, time.time() + _LIFETIME))
+            self._wake_up.set()
 
     async def revoke_all(self) -> bool:
-        """Says whether GitHub took them all."""
-        while self._spent:
-            token, expiry = self._spent[0]
+        """Revoke the tokens of ended jobs. Return False if GitHub could not be reached for them all."""
+        while self._to_revoke:
+            token, expiry = self._to_revoke[0]
             try:
                 if time.time() < expiry:
                     await self._access.calls.send("DELETE", "installation/token", token, "jobs")
@@ -85,12 +87,12 @@ class Tokens:
                 pass
             except StokerError:
                 return False
-            self._spent.popleft()
+            self._to_revoke.popleft()
         return True
 
     async def run(self) -> None:
-        while await self._woken.wait():
-            self._woken.clear()
+        while await self._wake_up.wait():
+            self._wake_up.clear()
             for faults in count(1):
                 if await self.revoke_all():
                     break

@@ -1,4 +1,4 @@
-"""The environment of the processes above a served job, which the job can read in /proc."""
+"""The environment variables of a served job's agent and supervisor, which the job can read in /proc."""
 
 import os
 
@@ -7,15 +7,15 @@ from stoker.config.settings import Settings
 from stoker.store.service.secret_key import VARIABLE as KEY_VARIABLE
 
 
-def _credentials(settings: Settings) -> set[str]:
-    """Each key of the configuration that ends in `_env` names a variable that holds one."""
+def _credential_variables(settings: Settings) -> set[str]:
+    """Return the variables that hold the service's credentials. Each setting that ends in `_env` names one."""
     tables = (settings.server, settings.github, *settings.repos.values(), *settings.pools.values())
     named = (getattr(table, key) for table in tables for key in table.__struct_fields__ if key.endswith("_env"))
     return {KEY_VARIABLE, "CREDENTIALS_DIRECTORY", *filter(None, named)}
 
 
 def agent_environment(settings: Settings) -> dict[str, str]:
-    """Not even `inherit = ["*"]` lets the service's own credentials through."""
-    withheld = _credentials(settings)
+    """Return the variables that agents inherit. Not even `inherit = ["*"]` lets the service's credentials through."""
+    withheld = _credential_variables(settings)
     found = allowed(os.environ, (*FOR_WORKERS, *settings.server.inherit))
     return {name: value for name, value in found.items() if name not in withheld}

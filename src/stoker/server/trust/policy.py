@@ -18,48 +18,59 @@ from stoker.store.store import Store
 from stoker.workflow.usage import secrets_in
 
 _DEBUG = "ACTIONS_STEP_DEBUG"
-_UNNAMED = frozenset((TOKEN, _DEBUG))
-"""A job gets these without naming them."""
+_IMPLICIT_SECRETS = frozenset((TOKEN, _DEBUG))
+"""A job gets these secrets without referring to them."""
 
 
-class Tokens(Protocol):
+class JobTokenSource(Protocol):
+    """Issues and revokes the GITHUB_TOKEN of jobs."""
+
     async def job_token(self, repository: str, permissions: dict[str, str] | None, untrusted: bool = False) -> str: ...
 
     def revoke(self, token: str) -> None: ...
 
 
-def _run_file(spec: JobSpec) -> str:
+def _run_workflow_file(spec: JobSpec) -> str:
     github = spec.contexts["github"]
     return str(github["workflow_ref"].removeprefix(f"{github['repository']}/").removesuffix(f"@{github['ref']}"))
 
 
-def _named(spec: JobSpec) -> set[str]:
-    return secrets_in((spec.job, spec.workflow_env)) | _UNNAMED
+def _referenced_secrets(spec: JobSpec) -> set[str]:
+    return secrets_in((spec.job, spec.workflow_env)) | _IMPLICIT_SECRETS
 
 
-def _is_among(name: str, named: set[str]) -> bool:
-    return name in named or "*" in named
+def _is_referenced(name: str, referenced: set[str]) -> bool:
+    return name in referenced or "*" in referenced
 
 
 class ServedPolicy:
-    def __init__(self, store: Store, settings: Settings, github: Tokens | None) -> None:
+    """The engine's policy under `stoker serve`: runner checks, environment rules, stored secrets and job tokens."""
+
+    def __init__(self, store: Store, settings: Settings, github: JobTokenSource | None) -> None:
         self._secrets = Secrets(store.database, store.home)
         self._deployments = Deployments(settings, self._secrets)
         self._settings = settings
         self._github = github
         self._tokens: dict[int, list[str]] = {}
 
-    def _stored_for(self, spec: JobSpec) -> list[SecretRecord]:
-        """Those of the repository and the run's workflow that the job may use. A caller can pass one by any name."""
-        repository, file = spec.contexts["github"]["repository"].lower(), _run_file(spec)
+    def _stored_secrets(self, spec: JobSpec) -> list[SecretRecord]:
+        """Return the secrets of the repository and of the run's workflow that the job may use.
+
+        For a called workflow that is all of them, since a caller can pass a secret under any name.
+        """
+        repository, file = spec.contexts["github"]["repository"].lower(), _run_workflow_file(spec)
         found = self._secrets.in_scope(Scope(repository))
         found |= self._secrets.in_scope(Scope(repository, workflow=posixpath.basename(file)))
-        named = _named(spec)
-        may_be_renamed = spec.file != file and named > _UNNAMED
-        return [one for name, one in found.items() if may_be_renamed or _is_among(name, named)]
+        referenced = _referenced_secrets(spec)
+        may_be_renamed = spec.file != file and referenced > _IMPLICIT_SECRETS
+        return [record for name, record in found.items() if may_be_renamed or _is_referenced(name, referenced)]
 
     def _stored_names(self, spec: JobSpec) -> tuple[str, ...]:
-        return () if spec.untrusted else tuple(one.name for one in self._stored_for(spec) if one.name != _DEBUG)
+        return (
+            ()
+            if spec.untrusted
+            else tuple(record.name for record in self._stored_secrets(spec) if record.name != _DEBUG)
+        )
 
     def admit(self, context: JobContext) -> JobSpec:
         spec = context.spec
@@ -69,7 +80,7 @@ class ServedPolicy:
         return replace(spec, runner=runner)
 
     def _token_can_write(self, permissions: dict[str, str] | None) -> bool:
-        """The operator's own token is shared with all of its rights."""
+        """Return whether the job's token can write. The operator's own token is shared with all of its rights."""
         github = self._settings.github
         granted = github.default_permissions if permissions is None else permissions
         is_shared = github.share_token and not github.app_id
@@ -93,8 +104,11 @@ class ServedPolicy:
     def survives(self, bug: BaseException) -> bool:
         return True
 
-    async def _token(self, context: JobContext, warnings: list[str]) -> dict[str, str]:
-        """Most jobs never use it, so GitHub's outage must not fail them."""
+    async def _job_token(self, context: JobContext, warnings: list[str]) -> dict[str, str]:
+        """Return the job's token as a secret, or add a warning.
+
+        Most jobs never use it, so an outage must not fail them.
+        """
         if not self._github:
             return {}
         try:
@@ -105,31 +119,37 @@ class ServedPolicy:
         self._tokens.setdefault(context.job.id, []).append(token)
         return {TOKEN: token} if token else {}
 
-    def _of_environment(self, context: JobContext, named: set[str]) -> list[SecretRecord]:
-        """The ref is checked again, since a secret may have been kept to other refs while the job was queued."""
+    def _environment_secrets(self, context: JobContext, referenced: set[str]) -> list[SecretRecord]:
+        """Return the secrets of the job's environment that it refers to.
+
+        The ref is checked again, since a secret may have been restricted to other refs while the job was queued.
+        """
         if not context.job.environment:
             return []
         scope = Scope.of_environment(context.run.project, context.job.environment)
         self._deployments.check_ref(scope, context.run.ref)
-        return [one for one in self._secrets.in_scope(scope).values() if _is_among(one.name, named)]
+        return [record for record in self._secrets.in_scope(scope).values() if _is_referenced(record.name, referenced)]
 
     async def credentials(self, context: JobContext) -> Credentials:
         warnings: list[str] = []
-        ref, named = context.run.ref, _named(context.spec)
+        ref, referenced = context.run.ref, _referenced_secrets(context.spec)
         if context.request.untrusted:
-            if wanted := sorted(named - _UNNAMED - {"*"}):
+            if wanted := sorted(referenced - _IMPLICIT_SECRETS - {"*"}):
                 warnings.append(f"A fork's job gets no secrets, so these are empty: {', '.join(wanted)}")
-            token = await self._token(context, warnings)
+            token = await self._job_token(context, warnings)
             return Credentials(token, tuple(token.values()), tuple(warnings))
-        own, records = self._secrets.values(self._of_environment(context, named)), self._stored_for(context.spec)
-        barred = (one.name for one in records if not allows(one, ref) and _is_among(one.name, named))
-        warnings += (f"The stored secret {name} is withheld, since {ref} may not use it" for name in barred)
-        values = self._secrets.values(one for one in records if allows(one, ref))
+        environment_values = self._secrets.values(self._environment_secrets(context, referenced))
+        records = self._stored_secrets(context.spec)
+        withheld = (
+            record.name for record in records if not allows(record, ref) and _is_referenced(record.name, referenced)
+        )
+        warnings += (f"The stored secret {name} is withheld, since {ref} may not use it" for name in withheld)
+        values = self._secrets.values(record for record in records if allows(record, ref))
         if TOKEN not in values:
-            values |= await self._token(context, warnings)
-        given = {
-            name: value for name, value in context.pass_secrets(values)[-1].items() if _is_among(name, named)
-        } | own
+            values |= await self._job_token(context, warnings)
+        passed = context.pass_secrets(values)[-1]
+        given = {name: value for name, value in passed.items() if _is_referenced(name, referenced)}
+        given |= environment_values
         parts = (value for value in values.values() if any(value in whole for whole in given.values()))
         return Credentials(given, tuple({*given.values(), *parts}), tuple(warnings))
 

@@ -13,7 +13,10 @@ def _is_for_forks(pool: str, settings: Settings) -> bool:
 
 
 def for_trusted(runner: Runner, settings: Settings) -> Runner:
-    """A workflow that was written for GitHub's throwaway machines must not land on this one unasked."""
+    """Check the runner of a trusted job.
+
+    A workflow for GitHub's disposable machines runs here only if that is configured.
+    """
     is_hosted = runner.need.count == 0 and any(label.lower().startswith("ubuntu") for label in runner.labels)
     if (is_hosted or runner.need.optional) and not runners.entry_name(runner.labels, settings):
         what = "is a machine of GitHub's" if is_hosted else "names no hardware"
@@ -28,6 +31,7 @@ def for_trusted(runner: Runner, settings: Settings) -> Runner:
 
 
 def for_fork(runner: Runner, settings: Settings) -> Runner:
+    """Return the runner for a fork's job. Raises MachineError unless it takes forks and isolates them."""
     name = runners.entry_name(runner.labels, settings) or runner.label
     if (other := runner.entry.forks) and isinstance(other, str):
         if other not in settings.runners:

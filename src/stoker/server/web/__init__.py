@@ -1,1 +1,1 @@
-"""The pages, the JSON API, the metrics and the badge."""
+"""The service's HTTP side: the pages, the JSON API and the metrics."""

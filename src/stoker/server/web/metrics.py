@@ -1,123 +1,153 @@
-"""Metrics in Prometheus's text format."""
+"""The `/metrics` endpoint, for Prometheus."""
 
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from math import inf
 
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from stoker import __version__
 from stoker.errors import MachineError
-from stoker.server.web import fleet
-from stoker.server.web.handling import reading
-from stoker.server.web.site import Visit
-from stoker.store.history.queries import Browser
-from stoker.store.service.events import Events
+from stoker.server.repositories.repository import Repositories
+from stoker.server.web.context import RequestContext
+from stoker.server.web.pages.fleet import UNFINISHED_STATUSES, local_gpu_status
+from stoker.server.web.routing import RouteFactory
+from stoker.store.history.queries import HistoryQueries
+from stoker.store.service.events import EventLog
 
-_BUCKETS = (1, 10, 60, 300, 900, 1800, 3600, 7200, 21_600, inf)
-_STATES = ("free", "leased", "busy", "quarantined")
-_Labels = tuple[tuple[str, str], ...]
-_Samples = dict[tuple[str, _Labels], float]
-"""By the suffix of the name, and the labels."""
-
-
-def _labels(**labels: str) -> _Labels:
-    return tuple(labels.items())
+_BUCKETS = {str(edge): edge for edge in (1, 10, 60, 300, 900, 1800, 3600, 7200, 21_600)} | {"+Inf": inf}
+"""The upper bounds in seconds, by their `le` label. The library's own Histogram would label them "1.0" and so on."""
+_GPU_STATES = ("free", "leased", "busy", "quarantined")
 
 
-def _quoted(value: str) -> str:
-    return '"' + value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") + '"'
+class _Durations:
+    """The data of one histogram of durations, by project."""
+
+    def __init__(self) -> None:
+        self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._sums: defaultdict[str, float] = defaultdict(float)
+
+    def observe(self, project: str, seconds: float) -> None:
+        self._counts[project].update(label for label, edge in _BUCKETS.items() if seconds <= edge)
+        self._sums[project] += max(0, seconds)
+
+    def to_metric(self, name: str, description: str) -> Metric:
+        metric = HistogramMetricFamily(name, description, labels=["project"])
+        for project, counts in self._counts.items():
+            metric.add_metric([project], [(label, counts[label]) for label in _BUCKETS], round(self._sums[project], 3))
+        return metric
 
 
-def _family(name: str, kind: str, about: str, samples: _Samples) -> Iterator[str]:
-    yield f"# HELP stoker_{name} {about}\n# TYPE stoker_{name} {kind}\n"
-    for (suffix, labels), value in samples.items():
-        pairs = ",".join(f"{key}={_quoted(text)}" for key, text in labels)
-        yield f"stoker_{name}{suffix}{f'{{{pairs}}}' * bool(pairs)} {round(value, 3)}\n"
+class _EndedJobs:
+    """Counts the jobs that ended since the service started. Totals from the store would fall when runs are deleted."""
 
-
-def _gauge(name: str, about: str, values: Iterable[tuple[_Labels, float]]) -> Iterator[str]:
-    return _family(name, "gauge", about, {("", labels): value for labels, value in values})
-
-
-def _observe(histogram: _Samples, labels: _Labels, seconds: float) -> None:
-    edges = (("_bucket", labels + _labels(le="+Inf" if edge == inf else str(edge))) for edge in _BUCKETS)
-    changes = [*zip(edges, (int(seconds <= edge) for edge in _BUCKETS), strict=True)]
-    for key, change in (*changes, (("_sum", labels), max(0, seconds)), (("_count", labels), 1)):
-        histogram[key] = histogram.get(key, 0) + change
-
-
-class _Ended:
-    """Counts jobs since the service started. Totals taken from the store would fall when old runs are removed."""
-
-    def __init__(self, browser: Browser) -> None:
+    def __init__(self, history: HistoryQueries) -> None:
         self._lock = threading.Lock()
-        self._newest = browser.last_job_id()
-        self._unfinished = {job.id for status in fleet.UNDER_WAY for job in browser.unfinished_jobs(status, -1)}
-        """With `_newest`, the jobs that are still to be counted. Times would not do, since the clock can be set."""
-        self._jobs: _Samples = {}
-        self._waits: _Samples = {}
-        self._lengths: _Samples = {}
+        self._newest_id = history.last_job_id()
+        self._unfinished = {job.id for status in UNFINISHED_STATUSES for job in history.unfinished_jobs(status, -1)}
+        """These jobs and those after `_newest_id` are still to be counted. Times would not do: the clock can be set."""
+        self._counts: Counter[tuple[str, str, str]] = Counter()
+        self._waits = _Durations()
+        self._run_times = _Durations()
 
-    def lines(self, visit: Visit) -> list[str]:
+    def _catch_up(self, history: HistoryQueries) -> None:
+        jobs = history.job_timings(self._unfinished, after=self._newest_id)
+        self._unfinished = set()
+        for job in jobs:
+            self._newest_id = max(self._newest_id, job.id)
+            if job.finished_at is None:
+                self._unfinished.add(job.id)
+                continue
+            self._counts[job.project, job.conclusion, "true" if job.machine_fault else "false"] += 1
+            if job.started_at:
+                self._waits.observe(job.project, job.started_at - job.queued_at)
+                self._run_times.observe(job.project, job.finished_at - job.started_at)
+
+    def metrics(self, history: HistoryQueries) -> list[Metric]:
+        ended = CounterMetricFamily(
+            "stoker_jobs_ended_total",
+            "Jobs that ended since the service started.",
+            labels=["project", "conclusion", "machine_fault"],
+        )
         with self._lock:
-            rows = visit.browser.job_ends(self._unfinished, after=self._newest)
-            self._unfinished = set()
-            for job, project, conclusion, is_machines, queued, started, finished in rows:
-                self._newest = max(self._newest, job)
-                if finished is None:
-                    self._unfinished.add(job)
-                    continue
-                labels = _labels(project=project)
-                key = "", labels + _labels(conclusion=conclusion, machine_fault="true" if is_machines else "false")
-                self._jobs[key] = self._jobs.get(key, 0) + 1
-                if started:
-                    _observe(self._waits, labels, started - queued)
-                    _observe(self._lengths, labels, finished - started)
+            self._catch_up(history)
+            for labels, count in self._counts.items():
+                ended.add_metric(labels, count)
             return [
-                *_family("jobs_ended_total", "counter", "Jobs that ended since the service started.", self._jobs),
-                *_family("job_wait_seconds", "histogram", "How long those jobs were queued.", self._waits),
-                *_family("job_duration_seconds", "histogram", "How long those jobs ran.", self._lengths),
+                ended,
+                self._waits.to_metric("stoker_job_wait_seconds", "How long those jobs were queued."),
+                self._run_times.to_metric("stoker_job_duration_seconds", "How long those jobs ran."),
             ]
 
 
-def _gpus(visit: Visit) -> Iterator[str]:
+def _gpu_metrics(context: RequestContext) -> list[Metric]:
     try:
-        local = fleet.here(visit)
+        status = local_gpu_status(context)
     except MachineError:
-        local = None
-    if local:
-        counts = Counter(gpu["state"] for gpu in local["gpus"])
-        yield from _gauge("gpus", "This machine's GPUs.", ((_labels(state=one), counts[one]) for one in _STATES))
+        return []
+    if status is None:
+        return []
+    metric = GaugeMetricFamily("stoker_gpus", "This machine's GPUs.", labels=["state"])
+    for state in _GPU_STATES:
+        metric.add_metric([state], sum(gpu.state == state for gpu in status.gpus))
+    return [metric]
 
 
-def _load(visit: Visit) -> Iterator[str]:
-    projects = {project for project, _ in visit.browser.workflows()}
-    idle = {_labels(project=name, status=status): 0 for name in sorted(projects) for status in fleet.UNDER_WAY}
-    load = {table: visit.browser.load(table) for table in ("runs", "jobs")}
-    for table, rows in load.items():
-        counts = idle | {_labels(project=project, status=status): count for project, status, count, _ in rows}
-        yield from _gauge(table, f"Unfinished {table}.", counts.items())
-    oldest = max((time.time() - since for _, status, _, since in load["jobs"] if status == "queued"), default=0)
-    yield from _gauge("longest_wait_seconds", "How long the oldest queued job has waited.", [((), oldest)])
-    waiting = sum(Events(visit.store.database).waiting().values())
-    yield from _gauge("events_waiting", "Events that are not yet handled.", [((), waiting)])
-    served = visit.site.service.repositories.values()
-    fetchable = ((_labels(repository=one.name), int(not one.problem)) for one in served)
-    yield from _gauge("repository_fetchable", "0 if the service's last fetch of the repository failed.", fetchable)
+def _queue_metrics(context: RequestContext) -> Iterator[Metric]:
+    projects = sorted({project for project, _ in context.history.workflows()})
+    zeros = {(project, status): 0 for project in projects for status in UNFINISHED_STATUSES}
+    runs, jobs = context.history.unfinished_counts("runs"), context.history.unfinished_counts("jobs")
+    for noun, groups in (("runs", runs), ("jobs", jobs)):
+        metric = GaugeMetricFamily(f"stoker_{noun}", f"Unfinished {noun}.", labels=["project", "status"])
+        counts = zeros | {(group.project, group.status): group.count for group in groups}
+        for labels, count in counts.items():
+            metric.add_metric(labels, count)
+        yield metric
+    longest = max((time.time() - group.oldest_queued_at for group in jobs if group.status == "queued"), default=0)
+    yield GaugeMetricFamily(
+        "stoker_longest_wait_seconds", "How long the oldest queued job has waited.", round(longest, 3)
+    )
+    waiting = sum(EventLog(context.store.database).waiting().values())
+    yield GaugeMetricFamily("stoker_events_waiting", "Events that are not yet handled.", waiting)
 
 
-def route(browser: Browser) -> Route:
-    ended = _Ended(browser)
+def _service_metrics(repositories: Repositories) -> list[Metric]:
+    build = GaugeMetricFamily("stoker_build_info", "The version of Stoker.", labels=["version"])
+    build.add_metric([__version__], 1)
+    description = "0 if the service's last fetch of the repository failed."
+    fetchable = GaugeMetricFamily("stoker_repository_fetchable", description, labels=["repository"])
+    for name, repository in repositories.items():
+        fetchable.add_metric([name], 0 if repository.problem else 1)
+    return [build, fetchable]
 
-    def metrics(visit: Visit) -> Response:
-        visit.insider()
-        gpus = list(_gpus(visit))  # first, since it may have to be waited for
-        about = _gauge("build_info", "The version of Stoker.", [(_labels(version=__version__), 1)])
-        text = "".join([*about, *_load(visit), *gpus, *ended.lines(visit)])
+
+class _Scrape(Collector):
+    """The metrics of one request."""
+
+    def __init__(self, context: RequestContext, repositories: Repositories, ended: _EndedJobs) -> None:
+        self._context = context
+        self._repositories = repositories
+        self._ended = ended
+
+    def collect(self) -> Iterable[Metric]:
+        yield from _gpu_metrics(self._context)  # first, because the request starts again if it must wait for these
+        yield from _service_metrics(self._repositories)
+        yield from _queue_metrics(self._context)
+        yield from self._ended.metrics(self._context.history)
+
+
+def routes(factory: RouteFactory, history: HistoryQueries, repositories: Repositories) -> list[Route]:
+    ended = _EndedJobs(history)
+
+    def get_metrics(context: RequestContext) -> Response:
+        context.require_private_access()
+        text = generate_latest(_Scrape(context, repositories, ended))
         return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
-    return reading("/metrics", metrics)
+    return [factory.read_only("/metrics", get_metrics)]

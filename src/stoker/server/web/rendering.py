@@ -1,4 +1,4 @@
-"""The templates, and the words that they use."""
+"""Renders the templates, and defines the filters and labels that they use."""
 
 import hashlib
 import secrets
@@ -16,7 +16,7 @@ from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.verdicts.findings import short
 
 STATIC = Path(__file__).with_name("static")
-WORDS = {
+STATE_LABELS = {
     "failure": "failed",
     "cancelled": "cancelled",
     "in_progress": "running",
@@ -24,16 +24,18 @@ WORDS = {
     "success": "passed",
     "skipped": "skipped",
 }
-"""By state, the most pressing first."""
+"""The label of each status and conclusion, the most urgent first."""
 
 
-def state(record: RunRecord | JobRecord | StepRecord) -> str:
+def display_state(record: RunRecord | JobRecord | StepRecord) -> str:
+    """Return a record's conclusion if it has ended, and otherwise its status."""
     if isinstance(record, StepRecord):
         return record.outcome or "in_progress"
     return record.conclusion or record.status
 
 
-def _took(start: float | None, end: float | None) -> str:
+def _elapsed(start: float | None, end: float | None) -> str:
+    """Format the time from `start` to `end`, or until now."""
     if not start:
         return ""
     seconds = max(0, (end or time.time()) - start)
@@ -50,30 +52,38 @@ def _ago(moment: float) -> str:
     return "just now"
 
 
-def _link(request: Request, **changes: object) -> str:
-    """To the same page, with these parameters changed."""
+def _link_with(request: Request, **changes: object) -> str:
+    """Return a link to the same page, with these query parameters changed."""
     query = {name: value for name, value in (dict(request.query_params) | changes).items() if value}
     return f"?{urlencode(query)}"
 
 
-def _back(request: Request) -> str:
-    """Where signing in leads from this page."""
+def _return_path(request: Request) -> str:
+    """Return where signing in from this page should lead back to."""
     path, query = request.scope["raw_path"].decode("latin-1"), request.scope["query_string"].decode("latin-1")
     if path == "/sign-in":
         return request.query_params.get("next", "/")
-    return path + f"?{query}" * bool(query) if request.method == "GET" else "/"
+    if request.method != "GET":
+        return "/"
+    return f"{path}?{query}" if query else path
 
 
-def _without_controls(value: object) -> object:
-    """Names and messages come from workflows, and may hold a terminal's escapes."""
+def _strip_control_characters(value: object) -> object:
+    """Clean a value before it is printed. Names and messages come from workflows, and may hold terminal escapes."""
     return wording.plain(value) if type(value) is str and not value.isprintable() else value
+
+
+def _as_sentence(text: str) -> str:
+    """Capitalise a message, and end it with a full stop."""
+    sentence = text[:1].upper() + text[1:]
+    return sentence if text[-1:] in ".?!" else f"{sentence}."
 
 
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
     auto_reload=False,
-    finalize=_without_controls,
+    finalize=_strip_control_characters,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -82,31 +92,36 @@ _templates.filters |= {
     "ago": _ago,
     "plural": wording.plural,
     "iso": lambda moment: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment)),
-    "leaf": lambda path: path.rpartition("/")[2],
-    "named_by": lambda keys, name: [(key, _templates.filters[name](key)) for key in keys],
+    "basename": lambda path: path.rpartition("/")[2],
+    "labelled_by": lambda keys, name: [(key, _templates.filters[name](key)) for key in keys],
     "project": lambda key: key.rpartition("/")[2] if key.startswith("/") else key,
-    "sentence": lambda text: text[:1].upper() + text[1:] + "." * (text[-1:] not in ".?!"),
+    "sentence": _as_sentence,
     "short": short,
     "size": wording.size,
-    "state": state,
+    "state": display_state,
     "thousands": "{:,}".format,
 }
 _templates.globals |= {
-    "check_words": {"pass": "passed its check", "fault": "failed its check", "unchecked": "not fully checked"},
-    "edition": hashlib.sha256(b"".join(path.read_bytes() for path in sorted(STATIC.iterdir()))).hexdigest()[:10],
+    "check_labels": {"pass": "passed its check", "fault": "failed its check", "unchecked": "not fully checked"},
+    "static_version": hashlib.sha256(b"".join(path.read_bytes() for path in sorted(STATIC.iterdir()))).hexdigest()[:10],
     "new_submission": partial(secrets.token_hex, 8),
-    "took": _took,
+    "elapsed": _elapsed,
     "version": __version__,
-    "words": WORDS,
+    "state_labels": STATE_LABELS,
 }
 
 
 def render(template: str, request: Request, **values: Any) -> str:
-    given = {"request": request, "query": request.query_params, "link": partial(_link, request), "back": _back(request)}
+    given = {
+        "request": request,
+        "query": request.query_params,
+        "link": partial(_link_with, request),
+        "return_path": _return_path(request),
+    }
     return _templates.get_template(template).render(given | values)
 
 
 def compile_templates() -> None:
-    """So that the first visitor does not wait for it."""
+    """Compile all templates now, so that the first visitor does not wait for that."""
     for name in _templates.list_templates():
         _templates.get_template(name)

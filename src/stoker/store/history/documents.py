@@ -1,82 +1,266 @@
-"""Stored records as `--json` and the API show them. Keys are added here, and never renamed."""
+"""The JSON form of stored records, which `--json` and the API share. Keys may be added, and are never renamed."""
 
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, overload
 
+from msgspec import Meta, Struct, field
+from msgspec.structs import asdict
+
+from stoker.gpu.findings import Checkup, Identity
 from stoker.gpu.usage import Usage
 from stoker.store.history.artifacts import ArtifactRecord
-from stoker.store.history.gpu_health import JobHealth
-from stoker.store.history.records import JobRecord, RunRecord, StepRecord
+from stoker.store.history.records import JobRecord, RunRecord, Status
+from stoker.store.service.events import EventOutcome, EventRecord
 from stoker.store.store import Store
+from stoker.workflow.model import Conclusion
 
 if TYPE_CHECKING:
     from stoker.verdicts.findings import Cause
 
+Document = TypeVar("Document", bound=Struct)
+_Reason = Annotated[str, Meta(description="Why it waits, or why it ended as it did.")]
+_Bytes = Annotated[int | None, Meta(description="In bytes.")]
+
+
+class LikelyCause(Struct):
+    kind: Literal["commit", "flaky", "machine", "board", "unknown"]
+    sentence: str
+
+
+class JobDocument(Struct, kw_only=True, omit_defaults=True):
+    """One try of a job, or of one leg of its matrix."""
+
+    id: Annotated[str, Meta(description="Its id in the workflow, after those of the jobs that call it.")]
+    job_id: Annotated[int, Meta(description="What `/jobs/{job}` takes.")]
+    name: str
+    matrix: dict[str, Any] | None
+    attempt: int
+    status: Status
+    conclusion: Conclusion | None
+    reason: _Reason
+    outputs: dict[str, str]
+    timed_out: bool
+    machine_fault: bool
+    machine: str
+    gpus: list[str]
+    boards: list[str]
+    hardware: str
+    queued_at: str
+    started_at: str | None
+    finished_at: str | None
+    likely_cause: LikelyCause | None = None
+    environment: str
+    awaits_approval: Annotated[bool, Meta(description="It waits for approval to use its environment.")]
+    approved_by: str
+    internal_error: Annotated[bool, Meta(description="A bug in Stoker failed the job.")]
+    runs_on: list[str]
+    continued_on_error: bool
+
+
+class RunDocument(Struct):
+    id: int
+    workflow: str
+    file: str
+    title: str
+    project: str
+    number: int
+    attempt: int
+    event: str
+    ref: str
+    branch: str
+    sha: str
+    actor: str
+    status: Status
+    conclusion: Conclusion | None
+    reason: _Reason
+    created_at: str
+    finished_at: str | None
+    jobs: list[JobDocument]
+    retried: Annotated[list[JobDocument], Meta(description="Tries that were repeated after a hardware failure.")]
+
+
+class GpuUsage(Struct):
+    samples: int
+    peak_memory: _Bytes
+    peak_watts: float | None
+    peak_celsius: float | None
+    idle: Annotated[float | None, Meta(description="The share of the leased time in which no kernel ran.")]
+    throttled: bool
+
+
+class StepDocument(Struct):
+    number: int
+    name: str
+    outcome: Conclusion | None
+    conclusion: Conclusion | None
+    summary: Annotated[str, Meta(description="Markdown.")]
+    started_at: str | None
+    finished_at: str | None
+    gpu_usage: GpuUsage | None
+
+
+class AnnotationDocument(Struct):
+    step: int
+    level: str
+    message: str
+    title: str
+    file: str
+    line: int | None
+    end_line: int | None
+    column: int | None
+    end_column: int | None
+
+
+class CheckFinding(Struct):
+    check: str
+    level: Literal["fault", "warning", "unknown"]
+    message: str
+
+
+class CheckDocument(Struct):
+    """The health check of one GPU before the job."""
+
+    gpu: str = field(name="card")
+    board: str
+    result: Literal["pass", "fault", "unchecked"]
+    seconds: float
+    free_memory: _Bytes
+    verified_memory: _Bytes
+    findings: list[CheckFinding]
+
+
+class IncidentDocument(Struct):
+    step: int
+    gpu: str = field(name="card")
+    cause: Literal["application", "hardware", "notice"]
+    code: str
+    message: str
+
+
+class JobDetails(JobDocument, kw_only=True):
+    """A job with its steps, its annotations and the health of its GPUs."""
+
+    steps: list[StepDocument]
+    annotations: list[AnnotationDocument]
+    identity: Identity | None
+    checks: list[CheckDocument]
+    incidents: list[IncidentDocument]
+    gpu_usage: GpuUsage | None
+
+
+class ArtifactDocument(Struct):
+    id: int
+    name: str
+    size: _Bytes
+    digest: str
+    expires_at: str
+
+
+class LocalArtifact(ArtifactDocument):
+    """An artifact, with the path of its archive or of the folder that it was unpacked into."""
+
+    path: str
+
+
+class RunDetails(RunDocument):
+    """A run whose `jobs` are JobDetails, with its artifacts."""
+
+    artifacts: list[ArtifactDocument]
+
+
+class EventDocument(Struct):
+    id: int
+    delivery: str
+    repository: str
+    name: str
+    action: str
+    subject: str
+    received_at: str
+    handled_at: str | None
+    problem: Annotated[str, Meta(description="Why it could not be handled yet.")]
+    outcomes: list[EventOutcome]
+
+
+@overload
+def timestamp(seconds: float) -> str: ...
+@overload
+def timestamp(seconds: None) -> None: ...
+def timestamp(seconds: float | None) -> str | None:
+    """Format a Unix time as in RFC 3339, in UTC and with milliseconds."""
+    if seconds is None:
+        return None
+    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{int(seconds % 1 * 1000):03}Z", time.gmtime(seconds))
+
 
 def picked(record: object, keys: str) -> dict[str, Any]:
-    """Times are given in UTC, as in RFC 3339."""
-    about = {key: getattr(record, key) for key in keys.split()}
-    times = {key: value for key, value in about.items() if key.endswith("_at") and value is not None}
-    return about | {
-        key: time.strftime(f"%Y-%m-%dT%H:%M:%S.{int(value % 1 * 1000):03}Z", time.gmtime(value))
-        for key, value in times.items()
-    }
+    """Return the attributes of `record` named in the space-separated `keys`. Those ending in `_at` are timestamps."""
+    values = {key: getattr(record, key) for key in keys.split()}
+    return {key: timestamp(value) if key.endswith("_at") else value for key, value in values.items()}
 
 
-def of_job(job: JobRecord, causes: "Mapping[int, Cause]") -> dict[str, Any]:
-    keys = "name matrix attempt status conclusion reason outputs timed_out machine_fault machine gpus boards hardware"
-    about = {"id": job.path, "job_id": job.id} | picked(job, f"{keys} queued_at started_at finished_at")
-    if cause := causes.get(job.id):
-        about["likely_cause"] = {"kind": cause.kind, "sentence": cause.sentence}
-    about |= picked(job, "environment awaits_approval approved_by internal_error")
-    return about | {"runs_on": job.labels, "continued_on_error": job.forgiven}
+def _from_record(kind: type[Document], record: object, **values: object) -> Document:
+    """Build a document from `values`, taking each remaining field from the record's attribute of the same name."""
+    remaining = " ".join(name for name in kind.__struct_fields__ if name not in values)
+    return kind(**picked(record, remaining), **values)
 
 
-def of_run(store: Store, run: RunRecord, causes: "Mapping[int, Cause]") -> dict[str, Any]:
-    jobs = {"jobs": store.runs.jobs(run.id), "retried": store.runs.retried(run)}
-    keys = "id workflow file title project number attempt event ref branch sha actor status conclusion reason"
-    return picked(run, f"{keys} created_at finished_at") | {
-        key: [of_job(job, causes) for job in tries] for key, tries in jobs.items()
-    }
+def extend(document: Struct, kind: type[Document], **values: object) -> Document:
+    """Copy a document into its subclass `kind`, adding or replacing `values`."""
+    return kind(**asdict(document) | values)
 
 
-def of_step(step: StepRecord) -> dict[str, Any]:
-    return picked(step, "number name outcome conclusion summary started_at finished_at")
+def job_document(job: JobRecord, cause: "Cause | None" = None) -> JobDocument:
+    return _from_record(
+        JobDocument,
+        job,
+        id=job.path,
+        job_id=job.id,
+        gpus=list(job.gpus),
+        boards=list(job.boards),
+        likely_cause=LikelyCause(cause.kind, cause.sentence) if cause else None,
+        runs_on=list(job.labels),
+        continued_on_error=job.forgiven,
+    )
 
 
-def of_artifact(artifact: ArtifactRecord) -> dict[str, Any]:
-    return picked(artifact, "id name size digest expires_at")
+def of_run(store: Store, run: RunRecord, causes: "Mapping[int, Cause]") -> RunDocument:
+    """Return a run's document. `causes` holds the likely causes of its failed jobs, by job id."""
+    jobs = [job_document(job, causes.get(job.id)) for job in store.runs.jobs(run.id)]
+    retried = [job_document(job, causes.get(job.id)) for job in store.runs.retried(run)]
+    return _from_record(RunDocument, run, jobs=jobs, retried=retried)
 
 
-def _of_usage(usage: Usage | None) -> dict[str, Any] | None:
-    keys = ("samples", "peak_memory", "peak_watts", "peak_celsius", "idle", "throttled")
-    return {key: getattr(usage, key) for key in keys} if usage and usage.samples else None
+def artifact_document(artifact: ArtifactRecord) -> ArtifactDocument:
+    return _from_record(ArtifactDocument, artifact)
 
 
-def _of_health(health: JobHealth) -> dict[str, Any]:
-    checks = [
-        {"card": one.gpu}
-        | {key: getattr(one, key) for key in ("board", "result", "seconds", "free_memory", "verified_memory")}
-        | {"findings": [{"check": f.check, "level": f.level, "message": f.message} for f in one.findings]}
-        for one in health.checkups
-    ]
-    incidents = [
-        {"step": step, "card": one.gpu} | {key: getattr(one, key) for key in ("cause", "code", "message")}
-        for step, one in health.incidents
-    ]
-    return {"checks": checks, "incidents": incidents, "gpu_usage": _of_usage(health.total)}
+def event_document(event: EventRecord) -> EventDocument:
+    return _from_record(EventDocument, event, outcomes=list(event.outcomes))
 
 
-def of_job_in_full(store: Store, job: JobRecord, causes: "Mapping[int, Cause]") -> dict[str, Any]:
+def _usage_document(usage: Usage | None) -> GpuUsage | None:
+    return _from_record(GpuUsage, usage) if usage and usage.samples else None
+
+
+def _check_document(checkup: Checkup) -> CheckDocument:
+    findings = [_from_record(CheckFinding, finding) for finding in checkup.findings]
+    return _from_record(CheckDocument, checkup, findings=findings)
+
+
+def job_details(store: Store, job: JobRecord, cause: "Cause | None") -> JobDetails:
     health = store.health.of_job(job.id)
     steps = [
-        of_step(step) | {"gpu_usage": _of_usage(health.by_step.get(step.number))} for step in store.runs.steps(job.id)
+        _from_record(StepDocument, step, gpu_usage=_usage_document(health.by_step.get(step.number)))
+        for step in store.runs.steps(job.id)
     ]
-    keys = ("step", "level", "message", "title", "file", "line", "end_line", "column", "end_column")
-    annotations = [{key: getattr(one, key) for key in keys} for one in store.runs.annotations(job.id)]
-    return (
-        of_job(job, causes)
-        | {"steps": steps, "annotations": annotations, "identity": job.identity}
-        | _of_health(health)
+    return extend(
+        job_document(job, cause),
+        JobDetails,
+        steps=steps,
+        annotations=[_from_record(AnnotationDocument, annotation) for annotation in store.runs.annotations(job.id)],
+        identity=job.identity,
+        checks=[_check_document(checkup) for checkup in health.checkups],
+        incidents=[_from_record(IncidentDocument, incident, step=step) for step, incident in health.incidents],
+        gpu_usage=_usage_document(health.total),
     )

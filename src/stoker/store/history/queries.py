@@ -1,7 +1,8 @@
-"""The questions that the pages and the API ask of the store. Each stays quick however much is stored."""
+"""The queries that the pages and the API make of the store. Each stays fast however much is stored."""
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -12,27 +13,29 @@ from stoker.store.database import Database
 from stoker.store.history.gpu_health import IS_INCIDENT
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.history.runs import UNFINISHED, Runs
-from stoker.store.service.events import EventRecord, Events
+from stoker.store.service.events import EventLog, EventRecord
 
-_AMONG = "IN (SELECT value FROM json_each(?))"
+_IN_JSON_LIST = "IN (SELECT value FROM json_each(?))"
 _IS_FAULT = """instr(body, '"result":"fault"')"""
-_MOST_ANNOTATIONS = 30
-_MOST_GPUS = 512
+_MAX_ANNOTATIONS = 30
+_MAX_GPUS = 512
 _RECENT_JOBS = 5000
-"""How far back other machines are looked for."""
+"""How many of the latest jobs are searched for the GPUs of other machines."""
 
 
-class Public(Struct, frozen=True):
-    """What a stranger may see: the runs that the service started for these projects.
+class PublicScope(Struct, frozen=True):
+    """What an anonymous viewer may see: the runs that the service started for these projects.
 
-    `stoker run` in a clone has the same project, and tests work that was never published.
+    `owner` keeps out the runs of `stoker run` in a clone, which have the same project but test unpublished work.
     """
 
     projects: tuple[str, ...]
     owner: str
 
 
-class Filter(Struct, frozen=True):
+class RunFilter(Struct, frozen=True):
+    """Selects runs. An empty field matches every run."""
+
     project: str = ""
     file: str = ""
     branch: str = ""
@@ -44,99 +47,137 @@ class Filter(Struct, frozen=True):
     """A part of the title or of the workflow's name, or the start of the commit."""
 
 
-def _json(values: Iterable[object]) -> str:
+class UnfinishedCount(Struct, frozen=True):
+    """How many runs or jobs of one project have one unfinished status."""
+
+    project: str
+    status: str
+    count: int
+    oldest_queued_at: float
+
+
+class JobTiming(Struct, frozen=True):
+    """What the metrics need to know about a job. `conclusion` is set once `finished_at` is."""
+
+    id: int
+    project: str
+    conclusion: str
+    machine_fault: int
+    queued_at: float
+    started_at: float | None
+    finished_at: float | None
+
+
+def _json_list(values: Iterable[object]) -> str:
     return msgspec.json.encode(list(values)).decode()
 
 
-class Browser:
-    def __init__(self, database: Database, public: Public | None = None) -> None:
+class HistoryQueries:
+    """Read-only queries of runs, jobs and events. With `public`, those of runs see only that scope."""
+
+    def __init__(self, database: Database, public: PublicScope | None = None) -> None:
         self._execute = database.execute
         runs = Runs(database)
         self._runs, self._jobs = runs._runs, runs._jobs
-        self._events = Events(database)._table
-        self._visible = f"+project {_AMONG} AND +owner = ?" if public else "1"
-        self._viewer = (_json(public.projects), public.owner) if public else ()
+        self._events = EventLog(database)._table
+        self._visible = f"+project {_IN_JSON_LIST} AND +owner = ?" if public else "1"
+        self._visible_values = (_json_list(public.projects), public.owner) if public else ()
 
-    def last_verdict(self, wanted: Filter, refs: str = "*") -> tuple[RunRecord, str] | None:
-        """The newest run of the repository's own code that passed or failed, and which it did. `refs` is a glob.
+    def last_verdict(self, run_filter: RunFilter, refs: str = "*") -> tuple[RunRecord, str] | None:
+        """Return the newest run of the repository's own code that passed or failed, and which it did. `refs` is a glob.
 
-        A run that is being repeated, or whose repetition was cancelled, keeps the verdict of its earlier attempt.
+        A run that is being rerun, or whose rerun was cancelled, keeps the verdict of its earlier attempt.
         """
         verdict = "CASE WHEN conclusion IN ('success', 'failure') THEN conclusion ELSE earlier_verdict END"
         is_own = "event NOT LIKE 'pull_request%' AND origin = 'served'"
-        for run in self.runs(wanted, 1, also=(f"{verdict} IS NOT NULL AND {is_own} AND ref GLOB ?", refs)):
+        for run in self.runs(
+            run_filter, 1, extra_condition=(f"{verdict} IS NOT NULL AND {is_own} AND ref GLOB ?", refs)
+        ):
             return run, self._execute(f"SELECT {verdict} FROM runs WHERE id = ?", (run.id,)).fetchone()[0]
         return None
 
     def runs(
-        self, wanted: Filter, limit: int, before: int | None = None, also: tuple[str, str] = ("", "")
+        self, run_filter: RunFilter, limit: int, before: int | None = None, extra_condition: tuple[str, str] = ("", "")
     ) -> list[RunRecord]:
-        """Newest first. `also` is a further condition, with the value of its one parameter."""
-        tests = {
-            "project = ?": wanted.project,
-            "file = ?": wanted.file,
-            "branch = ?": wanted.branch,
-            "event = ?": wanted.event,
-            "actor = ?": wanted.actor,
-            "? IN (status, conclusion)": wanted.state,
-            "instr(lower(title || x'0a' || workflow) || x'0a' || sha, lower(?))": wanted.search,
+        """Return matching runs, newest first. `extra_condition` is SQL, with the value of its one parameter."""
+        conditions = {
+            "project = ?": run_filter.project,
+            "file = ?": run_filter.file,
+            "branch = ?": run_filter.branch,
+            "event = ?": run_filter.event,
+            "actor = ?": run_filter.actor,
+            "? IN (status, conclusion)": run_filter.state,
+            "instr(lower(title || x'0a' || workflow) || x'0a' || sha, lower(?))": run_filter.search,
             "id < ?": before,
-            also[0]: also[1],
+            extra_condition[0]: extra_condition[1],
         }
-        given = {test: value for test, value in tests.items() if value}
+        given = {condition: value for condition, value in conditions.items() if value}
         where = " AND ".join([self._visible, *given])
-        return self._runs.select(f"{where} ORDER BY id DESC LIMIT ?", *self._viewer, *given.values(), limit)
+        return self._runs.select(f"{where} ORDER BY id DESC LIMIT ?", *self._visible_values, *given.values(), limit)
 
     def runs_by_id(self, ids: Iterable[int]) -> dict[int, RunRecord]:
-        return {run.id: run for run in self._runs.select(f"id {_AMONG} AND {self._visible}", _json(ids), *self._viewer)}
+        return {
+            run.id: run
+            for run in self._runs.select(
+                f"id {_IN_JSON_LIST} AND {self._visible}", _json_list(ids), *self._visible_values
+            )
+        }
 
     def jobs_by_id(self, ids: Iterable[int]) -> dict[int, JobRecord]:
-        """Whoever may see them: that is for their runs to say."""
-        return {job.id: job for job in self._jobs.select(f"id {_AMONG}", _json(ids))}
+        """Return jobs regardless of the scope. The caller checks that their runs are visible."""
+        return {job.id: job for job in self._jobs.select(f"id {_IN_JSON_LIST}", _json_list(ids))}
 
     def visible_jobs(self, project: str) -> set[int]:
         query = f"SELECT id FROM jobs WHERE run IN (SELECT id FROM runs WHERE project = ? AND {self._visible})"
-        return {job for (job,) in self._execute(query, (project, *self._viewer))}
+        return {job for (job,) in self._execute(query, (project, *self._visible_values))}
 
     def workflows(self) -> list[tuple[str, str]]:
-        """Each project and file that has a run."""
+        """Return each project and workflow file that has a run."""
         has_run = f"SELECT 1 FROM runs WHERE project = known.project AND file = known.file AND {self._visible}"
         query = f"SELECT project, file FROM run_numbers AS known WHERE EXISTS ({has_run}) ORDER BY 1, 2"
-        return self._execute(query, self._viewer).fetchall()
+        return self._execute(query, self._visible_values).fetchall()
 
     def projects_with_results(self) -> list[str]:
-        """Hops along the index, where DISTINCT would read all of it."""
+        """Return the projects that have results.
+
+        The query skips along the index, where DISTINCT would read all of it.
+        """
         hop = "SELECT (SELECT min(project) FROM observations WHERE project > name) FROM known WHERE name IS NOT NULL"
         query = f"WITH known(name) AS (SELECT min(project) FROM observations UNION ALL {hop}) SELECT name FROM known"
         return [name for (name,) in self._execute(query) if name is not None]
 
     def results_version(self, project: str) -> int:
-        """Changes whenever the project's results do."""
+        """Return a number that changes whenever the project's results do."""
         query = "SELECT coalesce(max(version), 0) FROM result_versions WHERE project = ?"
         return int(self._execute(query, (project,)).fetchone()[0])
 
     def job_states(self, runs: Iterable[int]) -> dict[int, Counter[str]]:
+        """Count each run's current jobs by their conclusion or status."""
         found: dict[int, Counter[str]] = {}
-        query = f"SELECT run, coalesce(conclusion, status), count(*) FROM jobs WHERE run {_AMONG} AND current"
-        for run, state, count in self._execute(f"{query} GROUP BY 1, 2", (_json(runs),)):
+        query = f"SELECT run, coalesce(conclusion, status), count(*) FROM jobs WHERE run {_IN_JSON_LIST} AND current"
+        for run, state, count in self._execute(f"{query} GROUP BY 1, 2", (_json_list(runs),)):
             found.setdefault(run, Counter())[state] = count
         return found
 
     def awaiting_approval(self, runs: Iterable[int]) -> set[int]:
-        """Those of the runs in which a job waits for approval to use its environment."""
-        query = f"SELECT run FROM jobs WHERE run {_AMONG} AND +status = 'queued' AND approval_deadline IS NOT NULL"
-        return {run for (run,) in self._execute(query, (_json(runs),))}
+        """Return those of the runs in which a job waits for approval to use its environment."""
+        query = (
+            f"SELECT run FROM jobs WHERE run {_IN_JSON_LIST} AND +status = 'queued' AND approval_deadline IS NOT NULL"
+        )
+        return {run for (run,) in self._execute(query, (_json_list(runs),))}
 
-    def first_waits(self, runs: Iterable[int]) -> dict[int, str]:
-        """By run, what its oldest waiting job waits for."""
-        query = f"SELECT run, reason, min(id) FROM jobs WHERE run {_AMONG} AND +status = 'queued' AND reason != ''"
-        return {run: reason for run, reason, _ in self._execute(f"{query} GROUP BY run", (_json(runs),))}
+    def wait_reasons(self, runs: Iterable[int]) -> dict[int, str]:
+        """Return what the oldest waiting job of each run waits for."""
+        query = (
+            f"SELECT run, reason, min(id) FROM jobs WHERE run {_IN_JSON_LIST} AND +status = 'queued' AND reason != ''"
+        )
+        return {run: reason for run, reason, _ in self._execute(f"{query} GROUP BY run", (_json_list(runs),))}
 
     def annotations(self, jobs: Iterable[int]) -> list[tuple[int, int, Annotation]]:
-        """Each once, the errors first, with the first job that gave it and how often it was given."""
-        query = f"SELECT min(job), count(*), body FROM annotations WHERE job {_AMONG} GROUP BY body"
-        order = f"json_extract(body, '$.level') != 'error', min(rowid) LIMIT {_MOST_ANNOTATIONS}"
-        rows = self._execute(f"{query} ORDER BY {order}", (_json(jobs),))
+        """Return each distinct annotation, errors first, after the first job that made it and how often it was made."""
+        query = f"SELECT min(job), count(*), body FROM annotations WHERE job {_IN_JSON_LIST} GROUP BY body"
+        order = f"json_extract(body, '$.level') != 'error', min(rowid) LIMIT {_MAX_ANNOTATIONS}"
+        rows = self._execute(f"{query} ORDER BY {order}", (_json_list(jobs),))
         return [(job, count, msgspec.json.decode(body, type=Annotation)) for job, count, body in rows]
 
     def unfinished_jobs(self, status: str, limit: int) -> list[JobRecord]:
@@ -147,47 +188,46 @@ class Browser:
         return self._runs.select(f"id IN ({waiting}) ORDER BY id LIMIT ?", limit)
 
     def events(self, repository: str, limit: int, before: int | None) -> list[EventRecord]:
-        """Newest first; of every repository if none is named."""
-        given = {test: value for test, value in (("repository = ?", repository), ("id < ?", before)) if value}
+        """Return events, newest first, of one repository or, if none is named, of all."""
+        given = {condition: value for condition, value in (("repository = ?", repository), ("id < ?", before)) if value}
         return self._events.select(f"{' AND '.join(given) or 1} ORDER BY id DESC LIMIT ?", *given.values(), limit)
 
-    def load(self, table: str) -> list[tuple[str, str, int, float]]:
-        """Of unfinished `runs` or `jobs`: each project and status, how many, and when the oldest was queued."""
-        query = {
-            "runs": "SELECT project, status, count(*), min(created_at) FROM runs INDEXED BY runs_unfinished"
-            f" WHERE {UNFINISHED}",
-            "jobs": "SELECT project, jobs.status, count(*), min(queued_at) FROM jobs CROSS JOIN runs ON runs.id = run"
-            f" WHERE jobs.{UNFINISHED}",
-        }[table]
-        return self._execute(f"{query} GROUP BY 1, 2").fetchall()
+    def unfinished_counts(self, table: Literal["runs", "jobs"]) -> list[UnfinishedCount]:
+        if table == "runs":
+            query = "SELECT project, status, count(*), min(created_at) FROM runs INDEXED BY runs_unfinished"
+            query += f" WHERE {UNFINISHED}"
+        else:
+            query = "SELECT project, jobs.status, count(*), min(queued_at) FROM jobs CROSS JOIN runs ON runs.id = run"
+            query += f" WHERE jobs.{UNFINISHED}"
+        return [UnfinishedCount(*row) for row in self._execute(f"{query} GROUP BY 1, 2")]
 
     def last_job_id(self) -> int:
         return int(self._execute("SELECT coalesce(max(id), 0) FROM jobs").fetchone()[0])
 
-    def job_ends(
-        self, ids: Iterable[int], after: int
-    ) -> list[tuple[int, str, str, int, float, float | None, float | None]]:
-        """Of these jobs and all after an id: id, project, conclusion, whether the machine failed, and three times."""
+    def job_timings(self, ids: Iterable[int], after: int) -> list[JobTiming]:
+        """Return the timings of the jobs in `ids`, and of all jobs with an id above `after`."""
         columns = "jobs.id, project, jobs.conclusion, machine_fault, queued_at, started_at, jobs.finished_at"
-        query = f"SELECT {columns} FROM jobs CROSS JOIN runs ON runs.id = run WHERE jobs.id {_AMONG} OR jobs.id > ?"
-        return self._execute(query, (_json(ids), after)).fetchall()
+        query = (
+            f"SELECT {columns} FROM jobs CROSS JOIN runs ON runs.id = run WHERE jobs.id {_IN_JSON_LIST} OR jobs.id > ?"
+        )
+        return [JobTiming(*row) for row in self._execute(query, (_json_list(ids), after))]
 
     def last_on_each_gpu(self) -> list[tuple[str, str, int, Checkup | None]]:
-        """Each machine and GPU, the last job that had the GPU or tried it, and that job's check of it."""
+        """Return each machine and GPU, the last job that had the GPU or tried it, and that job's check of it."""
         recent = f"jobs.id > (SELECT max(id) FROM jobs) - {_RECENT_JOBS} AND machine != ''"
         its_gpu = "json_extract(body, '$.card')"
         used = "SELECT machine, value AS gpu, jobs.id, coalesce(started_at, queued_at) AS at FROM jobs, json_each(gpus)"
         tried = f"SELECT machine, {its_gpu}, job, coalesce(started_at, queued_at) FROM jobs CROSS JOIN checkups"
         both = f"{used} WHERE {recent} UNION ALL {tried} ON job = jobs.id WHERE {recent} AND {_IS_FAULT}"
-        last = f"SELECT machine, gpu, id, max(at) FROM ({both}) GROUP BY 1, 2 ORDER BY 4 DESC LIMIT {_MOST_GPUS}"
+        last = f"SELECT machine, gpu, id, max(at) FROM ({both}) GROUP BY 1, 2 ORDER BY 4 DESC LIMIT {_MAX_GPUS}"
         check = f"SELECT body FROM checkups WHERE job = id AND {its_gpu} = gpu ORDER BY rowid DESC"
         rows = self._execute(f"SELECT machine, gpu, id, ({check}) FROM ({last}) ORDER BY 1, length(gpu), 2")
         return [(host, gpu, job, body and msgspec.json.decode(body, type=Checkup)) for host, gpu, job, body in rows]
 
     def incidents(self, jobs: Iterable[int]) -> list[tuple[int, int, Incident]]:
-        """Each with its job and its step."""
-        query = f"SELECT job, step, body FROM sightings INDEXED BY incidents_by_job WHERE job {_AMONG}"
-        rows = self._execute(f"{query} AND {IS_INCIDENT}", (_json(jobs),))
+        """Return the GPU incidents of these jobs, each after its job's id and its step's number."""
+        query = f"SELECT job, step, body FROM sightings INDEXED BY incidents_by_job WHERE job {_IN_JSON_LIST}"
+        rows = self._execute(f"{query} AND {IS_INCIDENT}", (_json_list(jobs),))
         return [(job, step, msgspec.json.decode(body, type=Incident)) for job, step, body in rows]
 
     def checkups(self, job: int) -> list[Checkup]:

@@ -9,8 +9,8 @@ from stoker.store.database import Database, Table
 _WAITING = "handled_at IS NULL"
 
 
-class Outcome(Struct, frozen=True):
-    """A run, or why there is none. Without a file, it speaks of the whole event."""
+class EventOutcome(Struct, frozen=True):
+    """A run that an event started, or the reason why it started none. With no `file`, it is about the whole event."""
 
     file: str = ""
     run: int | None = None
@@ -18,6 +18,8 @@ class Outcome(Struct, frozen=True):
 
 
 class EventRecord(Struct, kw_only=True):
+    """An event that the service received or created."""
+
     id: int = 0
     delivery: str
     repository: str
@@ -26,15 +28,17 @@ class EventRecord(Struct, kw_only=True):
     subject: str = ""
     """The branch, pull request or workflow that it is about."""
     depth: int = 0
-    """Its place in a chain, if one of Stoker's own runs caused it."""
+    """Its position in a chain of `workflow_run` events, if one of Stoker's own runs caused it."""
     received_at: float = 0
     handled_at: float | None = None
     problem: str = ""
     """Why it could not be handled yet."""
-    outcomes: tuple[Outcome, ...] = ()
+    outcomes: tuple[EventOutcome, ...] = ()
 
 
-class Events:
+class EventLog:
+    """The table of events, which also serves as the queue of those that are not yet handled."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._execute = database.execute
@@ -44,7 +48,7 @@ class Events:
         return bool(self._execute("SELECT 1 FROM events WHERE delivery = ?", (delivery,)).fetchone())
 
     def add(self, event: EventRecord, body: bytes) -> bool:
-        """Says whether the delivery is a new one."""
+        """Store an event with its body. Return False if that delivery was already stored."""
         with self._database.transaction():
             if self.has(event.delivery):
                 return False
@@ -54,6 +58,7 @@ class Events:
         return True
 
     def next(self, repository: str) -> EventRecord | None:
+        """Return the repository's oldest unhandled event."""
         oldest = f"SELECT min(id) FROM events INDEXED BY events_waiting WHERE repository = ? AND {_WAITING}"
         return next(iter(self._table.select(f"id = ({oldest})", repository)), None)
 
@@ -66,7 +71,7 @@ class Events:
         return bool(self._execute(query, (repository, name, subject)).fetchone())
 
     def waiting(self) -> dict[str, int]:
-        """How many, by repository."""
+        """Count the unhandled events of each repository."""
         return dict(self._execute(f"SELECT repository, count(*) FROM events WHERE {_WAITING} GROUP BY repository"))
 
     def body(self, event: EventRecord) -> bytes:
@@ -74,21 +79,22 @@ class Events:
         return body
 
     def postpone(self, event: EventRecord, problem: str) -> None:
+        """Record why an event cannot be handled yet."""
         event.problem = problem
         self._table.update(event.id, event)
 
-    def close(self, event: EventRecord, outcomes: list[Outcome]) -> None:
-        """The body goes, since each run keeps its own payload."""
+    def close(self, event: EventRecord, outcomes: list[EventOutcome]) -> None:
+        """Mark an event as handled. Its body is deleted, since each run keeps its own payload."""
         event.handled_at, event.problem, event.outcomes = time.time(), "", tuple(outcomes)
         with self._database.transaction():
             self._table.update(event.id, event)
             self._execute("DELETE FROM event_bodies WHERE event = ?", (event.id,))
 
     def latest(self, repository: str | None, limit: int) -> list[EventRecord]:
-        """Newest first; of every repository if none is named."""
+        """Return events, newest first, of one repository or, if none is named, of all."""
         if repository is None:
             return self._table.select("1 ORDER BY id DESC LIMIT ?", limit)
         return self._table.select("repository = ? ORDER BY id DESC LIMIT ?", repository.lower(), limit)
 
-    def forget(self, before: float) -> int:
+    def delete_handled(self, before: float) -> int:
         return self._database.delete_gradually("events", "handled_at <= ?", (before,), at_once=50)

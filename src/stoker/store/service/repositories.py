@@ -9,10 +9,12 @@ from msgspec import Struct
 from stoker.expressions.values import Value
 from stoker.store.database import Database
 
-_CRON = "repository = ? AND file = ? AND cron = ? AND timezone = ?"
+_SCHEDULE_KEY = "repository = ? AND file = ? AND cron = ? AND timezone = ?"
 
 
-class Cron(Struct, frozen=True):
+class Schedule(Struct, frozen=True):
+    """One entry under `on.schedule` in a workflow file."""
+
     file: str
     cron: str
     timezone: str
@@ -27,23 +29,25 @@ class FetchProblem(Struct, frozen=True):
 
 
 def fetch_problems(database: Database, repository: str = "") -> list[FetchProblem]:
-    """Of every repository if none is named."""
+    """Return the failing fetches of one repository or, if none is named, of all."""
     query = "SELECT name, problem, problem_since FROM repositories WHERE problem != '' AND ? IN ('', name) ORDER BY 1"
     return [FetchProblem(*row) for row in database.execute(query, (repository.lower(),))]
 
 
-def forget_fetch_problems(database: Database) -> None:
-    """For a service that starts, since its configuration may name other repositories and URLs."""
+def clear_fetch_problems(database: Database) -> None:
+    """Clear all fetch problems when the service starts, since the configured repositories may have changed."""
     database.execute("UPDATE repositories SET problem = '' WHERE problem != ''")
 
 
 def default_branch(database: Database, repository: str) -> str:
-    """As of the last fetch that worked."""
+    """Return a repository's default branch, as of the last successful fetch."""
     row = database.execute("SELECT default_branch FROM repositories WHERE name = ?", (repository,)).fetchone()
     return msgspec.json.decode(row[0], type=str) if row else "main"
 
 
-class Watched:
+class RepositoryState:
+    """What the store remembers about one served repository across restarts."""
+
     def __init__(self, database: Database, name: str) -> None:
         self._database = database
         self._execute = database.execute
@@ -59,17 +63,17 @@ class Watched:
         self._execute(statement, {"value": msgspec.json.encode(value).decode(), "name": self._name})
 
     @property
-    def about(self) -> dict[str, Value]:
-        """`repository` as GitHub last sent it, for the events that Stoker makes itself."""
+    def description(self) -> dict[str, Value]:
+        """The `repository` object as GitHub last sent it, for the events that Stoker creates itself."""
         return msgspec.json.decode(self._get("about"), type=dict)
 
-    @about.setter
-    def about(self, about: dict[str, Value]) -> None:
-        self._set("about", about)
+    @description.setter
+    def description(self, description: dict[str, Value]) -> None:
+        self._set("about", description)
 
     @property
     def refs(self) -> dict[str, str] | None:
-        """None until the first poll."""
+        """The commit of each ref at the last poll, or None before the first."""
         refs: dict[str, str] | None = msgspec.json.decode(self._get("refs"))
         return refs
 
@@ -81,26 +85,29 @@ class Watched:
         self._set("default_branch", branch)
 
     def set_problem(self, message: str) -> None:
-        """Why the last fetch failed, or nothing if it worked."""
+        """Record why the last fetch failed, or "" if it succeeded."""
         since = "CASE problem WHEN '' THEN ? ELSE problem_since END"
         statement = f"UPDATE repositories SET problem = ?, problem_since = {since} WHERE name = ?"
         self._execute(statement, (message, time.time(), self._name))
 
-    def schedules(self) -> dict[Cron, float]:
-        """Each with the time up to which it has been served."""
+    def schedules(self) -> dict[Schedule, float]:
+        """Return each schedule, with the time up to which its events have been queued."""
         rows = self._execute("SELECT file, cron, timezone, since FROM schedules WHERE repository = ?", (self._name,))
-        return {Cron(*key): since for *key, since in rows}
+        return {Schedule(*key): since for *key, since in rows}
 
-    def set_schedules(self, wanted: Collection[Cron], now: float) -> None:
-        """A new schedule owes nothing for the past."""
+    def set_schedules(self, wanted: Collection[Schedule], now: float) -> None:
+        """Replace the schedules. A new one starts from `now`, and does not fire for the past."""
         with self._database.transaction():
             known = self.schedules()
-            for cron in known.keys() - wanted:
-                self._execute(f"DELETE FROM schedules WHERE {_CRON}", (self._name, *msgspec.structs.astuple(cron)))
-            for cron in set(wanted) - known.keys():
-                self.advance(cron, now)
+            for schedule in known.keys() - wanted:
+                self._execute(
+                    f"DELETE FROM schedules WHERE {_SCHEDULE_KEY}", (self._name, *msgspec.structs.astuple(schedule))
+                )
+            for schedule in set(wanted) - known.keys():
+                self.advance(schedule, now)
 
-    def advance(self, cron: Cron, now: float) -> None:
+    def advance(self, schedule: Schedule, now: float) -> None:
+        """Record that a schedule's events have been queued up to `now`."""
         self._execute(
-            "REPLACE INTO schedules VALUES (?, ?, ?, ?, ?)", (self._name, *msgspec.structs.astuple(cron), now)
+            "REPLACE INTO schedules VALUES (?, ?, ?, ?, ?)", (self._name, *msgspec.structs.astuple(schedule), now)
         )

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from stoker.errors import StokerError
 from stoker.store.database import Database, Table
-from stoker.store.service.secret_key import Key, create_key, key_path
+from stoker.store.service.secret_key import SecretKey, create_key, key_path
 
 TOKEN = "GITHUB_TOKEN"
 MAX_SIZE = 48 * 1024
@@ -20,7 +20,10 @@ _IN_SCOPE = "repository = ? AND environment = ? AND workflow = ?"
 
 
 class Scope(Struct, frozen=True):
-    """A repository, or one of its environments or workflow files. The first two are in lower case."""
+    """Where a secret applies: a repository, or one of its environments or workflow files.
+
+    The first two are in lower case.
+    """
 
     repository: str
     environment: str = ""
@@ -36,6 +39,8 @@ class Scope(Struct, frozen=True):
 
 
 class SecretRecord(Struct):
+    """A stored secret. `sealed` is its encrypted value."""
+
     id: int
     repository: str
     environment: str
@@ -52,14 +57,15 @@ class SecretRecord(Struct):
         return Scope(self.repository, self.environment, self.workflow)
 
     @property
-    def label(self) -> bytes:
-        """Sealed with the value, so that editing the database cannot widen who gets it."""
+    def associated_data(self) -> bytes:
+        """The data authenticated along with the value, so that editing the database cannot widen who gets it."""
         return msgspec.json.encode(
             [self.repository, self.environment, self.workflow, self.name, self.branches, self.tags]
         )
 
 
 def check_name(name: str, scope: Scope) -> None:
+    """Raise StokerError unless a secret in `scope` may have this name."""
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,254}", name):
         # It is not quoted, since it may be NAME=VALUE.
         hint = "use letters, digits and '_', with no digit first; the value comes from a prompt or standard input"
@@ -70,6 +76,8 @@ def check_name(name: str, scope: Scope) -> None:
 
 
 class Secrets:
+    """The table of secrets."""
+
     def __init__(self, database: Database, home: Path) -> None:
         self._database = database
         self._home = home
@@ -81,28 +89,31 @@ class Secrets:
 
     def in_scope(self, scope: Scope) -> dict[str, SecretRecord]:
         found = self._table.select(_IN_SCOPE, scope.repository, scope.environment, scope.workflow)
-        return {one.name: one for one in found}
+        return {record.name: record for record in found}
 
     def values(self, records: Iterable[SecretRecord]) -> dict[str, str]:
-        """The key is read each time, and only if there is something to open."""
+        """Decrypt the records, and return their values by name. The key is read each time, and only if it is needed."""
         if not (records := list(records)):
             return {}
-        key = Key(key_path(self._home))
-        return {one.name: key.open(one.sealed, one.label) for one in records}
+        key = SecretKey(key_path(self._home))
+        return {record.name: key.decrypt(record.sealed, record.associated_data) for record in records}
 
     def check_key(self) -> None:
-        """Raises unless it opens what is stored."""
+        """Raise MachineError unless the key decrypts the stored secrets."""
         self.values(self._table.select("true LIMIT 1"))
 
     def new_key(self) -> Path | None:
-        """Makes one for the first secret. While any is stored, a new key would only hide that theirs is missing."""
+        """Create a key for the first secret, and return its path if it is new.
+
+        While any secret is stored, no key is created, since that would only hide that the right one is missing.
+        """
         path = key_path(self._home)
         return path if not self._table.select("true LIMIT 1") and create_key(path) else None
 
     def put(
         self, scope: Scope, name: str, value: str, branches: tuple[str, ...] = (), tags: tuple[str, ...] = ()
     ) -> SecretRecord:
-        """A new value keeps the branches and tags of the old one, unless others are given."""
+        """Store a secret. It keeps the branches and tags of the one that it replaces, unless others are given."""
         with self._database.transaction():
             self.check_key()
             others = self.in_scope(scope)
@@ -113,7 +124,7 @@ class Secrets:
             record = SecretRecord(
                 0, scope.repository, scope.environment, scope.workflow, name, branches, tags, b"", time.time()
             )
-            record.sealed = Key(key_path(self._home)).seal(value, record.label)
+            record.sealed = SecretKey(key_path(self._home)).encrypt(value, record.associated_data)
             record.id = self._table.insert(record, "REPLACE")
         return record
 

@@ -8,6 +8,8 @@ from stoker.store.database import Database, Table
 
 
 class ServedRun(Struct, frozen=True):
+    """What links a run to the event that started it."""
+
     run: int
     repository: str
     head: str
@@ -17,7 +19,9 @@ class ServedRun(Struct, frozen=True):
     """How many `workflow_run` events lead up to it."""
 
 
-class Served:
+class ServedRuns:
+    """The tables of the service's runs, and of the commits from forks that were approved."""
+
     def __init__(self, database: Database) -> None:
         self._execute = database.execute
         self._table = Table(database, "served_runs", ServedRun)
@@ -26,7 +30,7 @@ class Served:
         self._table.insert(served)
 
     def get(self, run_id: int) -> ServedRun | None:
-        """None for a run that a command started."""
+        """Return None for a run that a command started."""
         return next(iter(self._table.select("run = ?", run_id)), None)
 
     def has_run(self, repository: str, head: str, workflow: str) -> bool:
@@ -38,7 +42,7 @@ class Served:
         return bool(self._execute(query, (repository, sha)).fetchone())
 
     def held(self, repository: str) -> list[ServedRun]:
-        """The runs that wait for an approval."""
+        """Return the repository's runs that wait for approval of their commit."""
         held = "SELECT id FROM runs INDEXED BY runs_unfinished WHERE status != 'completed' AND held AND project = ?"
         return self._table.select(f"run IN ({held}) ORDER BY run", repository)
 
@@ -46,14 +50,14 @@ class Served:
         self._execute("INSERT OR IGNORE INTO approvals VALUES (?, ?, ?, ?)", (repository, sha, actor, time.time()))
 
     def commits(self, repository: str) -> set[str]:
-        """All that the runs which are kept could ask for again."""
+        """Return every commit that a stored run of the repository could need again."""
         query = "SELECT sha, head FROM served_runs JOIN runs ON id = run WHERE repository = ?"
         return {sha for row in self._execute(query, (repository,)) for sha in row}
 
-    def forget_approvals(self, before: float) -> None:
+    def delete_unused_approvals(self, before: float) -> None:
         used = "SELECT 1 FROM served_runs WHERE repository = approvals.repository AND head = sha"
         self._execute(f"DELETE FROM approvals WHERE approved_at <= ? AND NOT EXISTS ({used})", (before,))
 
     def repositories(self) -> list[str]:
-        """Those that have runs."""
+        """Return the repositories that have runs."""
         return [name for (name,) in self._execute("SELECT DISTINCT repository FROM served_runs")]

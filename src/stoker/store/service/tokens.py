@@ -1,4 +1,4 @@
-"""The tokens that open the pages and the API, and the browsers that were signed in with them."""
+"""The access tokens for the pages and the API, and the browser sessions that were signed in with them."""
 
 import hashlib
 import re
@@ -11,55 +11,57 @@ from msgspec import Struct
 from stoker.errors import StokerError, suggest
 from stoker.store.database import Database, Table
 
-Scope = Literal["read", "write"]
+TokenScope = Literal["read", "write"]
 SIGN_IN_SECONDS = 30 * 86_400
 _VALID = "(expires_at IS NULL OR expires_at > ?)"
 
 
-class Token(Struct):
+class AccessToken(Struct):
     id: int
     name: str
-    """Stands as the actor of whatever is done with it."""
+    """It is recorded as the actor of whatever is done with the token."""
     digest: str
-    scope: Scope
+    scope: TokenScope
     created_at: float
     expires_at: float | None
 
 
 def _digest(secret: str) -> str:
-    """A secret is 256 random bits, so a slow hash would add nothing."""
+    """Hash a secret. It has 256 random bits, so a slow hash would add nothing."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-class Tokens:
+class AccessTokens:
+    """The tables of access tokens and of browser sessions."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._table = Table(database, "tokens", Token)
+        self._table = Table(database, "tokens", AccessToken)
 
-    def create(self, name: str, scope: Scope, days: float | None = None) -> str:
-        """The secret, which cannot be had again."""
+    def create(self, name: str, scope: TokenScope, days: float | None = None) -> str:
+        """Create a token, and return its secret, which cannot be retrieved later."""
         if not re.fullmatch(r"\w[\w.@-]{0,63}", name, re.ASCII):
             raise StokerError(f"{name[:70]!r} cannot name a token", "use up to 64 letters, digits and . @ _ -")
         secret, now = f"stoker_{secrets.token_hex(32)}", time.time()
         with self._database.transaction():
             if self._table.select("name = ?", name):
                 raise StokerError(f"there is already a token '{name}'", f"pick another name, or revoke '{name}' first")
-            self._table.insert(Token(0, name, _digest(secret), scope, now, days and now + days * 86_400))
+            self._table.insert(AccessToken(0, name, _digest(secret), scope, now, days and now + days * 86_400))
         return secret
 
-    def all(self) -> list[Token]:
+    def all(self) -> list[AccessToken]:
         return self._table.select("1 ORDER BY name")
 
     def revoke(self, name: str) -> None:
-        """Also signs out every browser that used it."""
+        """Delete a token, which also signs out every browser that used it."""
         if not self._database.execute("DELETE FROM tokens WHERE name = ?", (name,)).rowcount:
-            raise StokerError(f"there is no token '{name}'", suggest(name, (one.name for one in self.all())))
+            raise StokerError(f"there is no token '{name}'", suggest(name, (token.name for token in self.all())))
 
-    def find(self, secret: str) -> Token | None:
+    def find(self, secret: str) -> AccessToken | None:
         return next(iter(self._table.select(f"digest = ? AND {_VALID}", _digest(secret), time.time())), None)
 
-    def sign_in(self, token: Token) -> str:
-        """The secret for a cookie."""
+    def sign_in(self, token: AccessToken) -> str:
+        """Start a browser session, and return the secret for its cookie."""
         secret, now = secrets.token_hex(32), time.time()
         with self._database.transaction():
             self._database.execute("DELETE FROM sign_ins WHERE expires_at <= ?", (now,))
@@ -67,7 +69,8 @@ class Tokens:
             self._database.execute("INSERT INTO sign_ins VALUES (?, ?, ?)", row)
         return secret
 
-    def signed_in(self, cookie: str) -> Token | None:
+    def signed_in(self, cookie: str) -> AccessToken | None:
+        """Return the token with which a cookie's session was signed in, if both are still valid."""
         now = time.time()
         where = f"id = (SELECT token FROM sign_ins WHERE digest = ? AND {_VALID}) AND {_VALID}"
         return next(iter(self._table.select(where, _digest(cookie), now, now)), None)

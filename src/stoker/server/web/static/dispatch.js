@@ -1,20 +1,20 @@
-// Keeps the dispatch form's inputs in step with the repository, the branch and the workflow that are chosen in it.
+// Keeps the dispatch form's inputs in sync with the repository, the branch and the workflow that are chosen in it.
 {
   const form = document.querySelector("#dispatch");
-  const filledIn = () => new URLSearchParams(new FormData(form));
+  const formValues = () => new URLSearchParams(new FormData(form));
 
-  function addressOf(...names) {
-    const values = filledIn();
+  function dispatchUrl(...names) {
+    const values = formValues();
     return `/dispatch?${new URLSearchParams(names.filter((name) => values.get(name)).map((name) => [name, values.get(name)]))}`;
   }
 
   // The page is changed in place, since leaving it would lose what was typed and a click on "Run workflow".
   async function showBranch() {
-    const sent = filledIn();
+    const sent = formValues();
     const response = await fetch("/dispatch/form", { method: "POST", body: sent });
     if (!response.ok) return;
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    if (`${filledIn()}` !== `${sent}`) return showBranch();
+    if (`${formValues()}` !== `${sent}`) return showBranch();
     form.querySelector("#problem").replaceWith(page.querySelector("#problem"));
     const [old, fresh] = [form, page].map((root) => root.querySelector("#choice"));
     if (old.dataset.offer !== fresh.dataset.offer) {
@@ -23,12 +23,12 @@
       if (focused) document.getElementsByName(focused)[0]?.focus();
     }
     form.elements.ref.defaultValue = sent.get("ref");
-    history.replaceState(null, "", addressOf("repository", "workflow", "ref"));
+    history.replaceState(null, "", dispatchUrl("repository", "workflow", "ref"));
   }
 
   form?.addEventListener("change", ({ target }) => {
-    if (target.name === "repository") location.assign(addressOf("repository"));
-    if (target.name === "workflow") location.assign(addressOf("repository", "workflow", "ref"));
+    if (target.name === "repository") location.assign(dispatchUrl("repository"));
+    if (target.name === "workflow") location.assign(dispatchUrl("repository", "workflow", "ref"));
     // If this fails, the server still shows the branch's own form in place of starting a run.
     if (target.name === "ref") showBranch().catch(() => {});
   });

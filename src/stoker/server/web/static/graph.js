@@ -1,4 +1,4 @@
-// Joins each job to those that it needs, wherever the browser has laid them out.
+// Draws a line from each job to the jobs that it needs, wherever the browser has laid them out.
 {
   const HALF_GAP = 24;
 
@@ -6,14 +6,14 @@
     const edges = document.querySelector(".edges");
     if (!edges) return;
     const nodes = new Map([...document.querySelectorAll(".node")].map((node) => [node.dataset.job, node]));
-    const level = (node) => node.offsetTop + node.firstElementChild.offsetHeight / 2 + 1;
+    const centreY = (node) => node.offsetTop + node.firstElementChild.offsetHeight / 2 + 1;
     const paths = [];
     for (const node of nodes.values()) {
       for (const needed of node.dataset.needs.split(" ").map((id) => nodes.get(id)).filter(Boolean)) {
-        const [x, y, bend] = [node.offsetLeft, level(node), node.offsetLeft - HALF_GAP];
-        const start = `M${needed.offsetLeft + needed.offsetWidth} ${level(needed)}H${bend - HALF_GAP}`;
+        const [x, y, bend] = [node.offsetLeft, centreY(node), node.offsetLeft - HALF_GAP];
+        const start = `M${needed.offsetLeft + needed.offsetWidth} ${centreY(needed)}H${bend - HALF_GAP}`;
         const path = document.createElementNS(edges.namespaceURI, "path");
-        path.setAttribute("d", `${start}C${bend} ${level(needed)} ${bend} ${y} ${x} ${y}`);
+        path.setAttribute("d", `${start}C${bend} ${centreY(needed)} ${bend} ${y} ${x} ${y}`);
         paths.push(path);
       }
     }

@@ -1,17 +1,17 @@
-// Keeps a page up to date: it is fetched again, and only what differs is changed.
-// The children of an element with data-keep belong to another script, which hears of changes through "refreshed".
+// Keeps a page up to date: fetches it again, and changes only what differs.
+// The children of an element with data-keep belong to another script, which listens for the "refreshed" event.
 {
   const main = document.querySelector("main");
-  const SUBMISSION = "input[name=submission]"; // The server acts once on forms that have the same.
+  const SUBMISSION = "input[name=submission]"; // The server acts only once on forms with the same value.
   const toggledByHand = new WeakSet();
 
   function copyAttributes(old, fresh) {
-    const isOurs = (name) => name !== "open" || (fresh.open && !toggledByHand.has(old));
+    const mayChange = (name) => name !== "open" || (fresh.open && !toggledByHand.has(old));
     for (const name of old.getAttributeNames()) {
-      if (!fresh.hasAttribute(name) && isOurs(name)) old.removeAttribute(name);
+      if (!fresh.hasAttribute(name) && mayChange(name)) old.removeAttribute(name);
     }
     for (const { name, value } of fresh.attributes) {
-      if (old.getAttribute(name) !== value && isOurs(name)) old.setAttribute(name, value);
+      if (old.getAttribute(name) !== value && mayChange(name)) old.setAttribute(name, value);
     }
   }
 
@@ -37,7 +37,7 @@
     };
     for (const child of [...fresh.childNodes]) {
       const match = child.id ? named.get(child.id) : !next?.id && next?.nodeName === child.nodeName && next;
-      // Moving an element would lose its focus and its scroll position, so what stands before it goes.
+      // Moving an element would lose its focus and its scroll position, so the nodes before it are removed instead.
       while (match && next && next !== match && !next.id) dropNext();
       if (match && match === next) next = next.nextSibling;
       else old.insertBefore(match || child, next);
@@ -55,22 +55,22 @@
     document.dispatchEvent(new Event("refreshed"));
   }
 
-  async function refreshOrSaySo() {
+  async function refreshOrWarn() {
     document.querySelector("#offline").hidden = await refresh().then(() => true, () => false);
   }
 
-  async function follow() {
+  async function keepRefreshing() {
     while (main.dataset.live) {
       await new Promise((resolve) => setTimeout(resolve, main.dataset.live));
-      if (!document.hidden) await refreshOrSaySo();
+      if (!document.hidden) await refreshOrWarn();
     }
   }
 
   // After Back, a browser shows the page as it was left: with its old content, and with the choice that led away from it.
-  function comeBack() {
+  function resetAfterBack() {
     for (const option of document.querySelectorAll("select[autocomplete=off] option")) option.selected = option.defaultSelected;
     for (const field of document.querySelectorAll(SUBMISSION)) field.value = crypto.getRandomValues(new Uint32Array(2)).join("-");
-    if (main.dataset.live) refreshOrSaySo();
+    if (main.dataset.live) refreshOrWarn();
   }
 
   document.addEventListener("click", (event) => toggledByHand.add(event.target.closest("summary")?.parentNode ?? main));
@@ -78,7 +78,7 @@
   document.addEventListener("click", (event) => event.detail > 1 && event.target.closest("button")?.form && event.preventDefault());
   document.addEventListener("change", (event) => event.target.matches("[data-submit]") && event.target.form.submit());
   addEventListener("pageshow", (event) => {
-    if (event.persisted || performance.getEntriesByType("navigation")[0]?.type === "back_forward") comeBack();
+    if (event.persisted || performance.getEntriesByType("navigation")[0]?.type === "back_forward") resetAfterBack();
   });
-  follow();
+  keepRefreshing();
 }

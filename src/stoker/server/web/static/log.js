@@ -1,19 +1,19 @@
-// A step's lines are fetched when they come to be seen. The server renders them, and marks those left out with a gap.
+// Fetches a step's log lines when they are needed. The server renders them, and puts a gap where lines are left out.
 {
-  const STRETCH = 1000;
-  const MOST_FOLLOWED = 5000;
+  const CHUNK_LINES = 1000;
+  const MAX_FOLLOWED_LINES = 5000;
   const job = document.querySelector("#steps").dataset.job;
-  const work = new WeakMap();
+  const pendingFetches = new WeakMap();
 
-  const numberOf = (line) => Number(line.id.split("-")[1]);
+  const lineNumber = (line) => Number(line.id.split("-")[1]);
   const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 30;
 
-  // One fetch at a time for each step. After one that fails, the next refresh or click tries again.
-  function inTurn(box, task) {
-    work.set(box, (work.get(box) ?? Promise.resolve()).then(task).catch(() => {}));
+  // Runs one fetch at a time for each step. If one fails, the next refresh or click tries again.
+  function enqueue(box, task) {
+    pendingFetches.set(box, (pendingFetches.get(box) ?? Promise.resolve()).then(task).catch(() => {}));
   }
 
-  async function linesOf(box, range) {
+  async function fetchLines(box, range) {
     const response = await fetch(`/jobs/${job}/lines?${new URLSearchParams({ step: box.dataset.step, ...range })}`);
     if (!response.ok) throw new Error(response.statusText);
     const template = document.createElement("template");
@@ -25,36 +25,36 @@
     if (!box.parentNode.open) return;
     const lines = box.querySelectorAll(".line");
     const [last, end] = [Number(box.dataset.count), box.lastElementChild];
-    const shown = !lines.length ? 0 : end.matches(".gap") ? Number(end.dataset.last) : numberOf(lines[lines.length - 1]);
+    const shown = !lines.length ? 0 : end.matches(".gap") ? Number(end.dataset.last) : lineNumber(lines[lines.length - 1]);
     if (shown >= last) return;
     let [first, replaced] = [shown + 1, []];
-    if (!lines.length || (lines.length > MOST_FOLLOWED && isAtEnd(box))) {
+    if (!lines.length || (lines.length > MAX_FOLLOWED_LINES && isAtEnd(box))) {
       [first, replaced] = [1, [...box.childNodes]];
-    } else if (end.matches(".unended") && last - numberOf(end.firstElementChild) < STRETCH) {
-      [first, replaced] = [numberOf(end.firstElementChild), [end]]; // so that the new lines join their group
+    } else if (end.matches(".unended") && last - lineNumber(end.firstElementChild) < CHUNK_LINES) {
+      [first, replaced] = [lineNumber(end.firstElementChild), [end]]; // so that the new lines join their group
     }
-    const fresh = await linesOf(box, { first, last });
-    const [follows, endsInSight] = [isAtEnd(box), box.getBoundingClientRect().bottom <= innerHeight + 1];
+    const fresh = await fetchLines(box, { first, last });
+    const [follows, isEndVisible] = [isAtEnd(box), box.getBoundingClientRect().bottom <= innerHeight + 1];
     for (const node of replaced) node.remove();
     box.append(fresh);
     if (follows) box.scrollTop = box.scrollHeight;
-    if (follows && endsInSight && lines.length) box.scrollIntoView({ block: "nearest" });
+    if (follows && isEndVisible && lines.length) box.scrollIntoView({ block: "nearest" });
   }
 
-  async function fill(box, gap, start) {
-    const fresh = await linesOf(box, { ...gap.dataset, ...(start && { start }) });
+  async function fillGap(box, gap, start) {
+    const fresh = await fetchLines(box, { ...gap.dataset, ...(start && { start }) });
     const [above, below] = [box.scrollTop, box.scrollHeight - box.scrollTop];
     gap.replaceWith(fresh);
     box.scrollTop = start ? above : box.scrollHeight - below;
   }
 
-  function choose(line) {
+  function highlight(line) {
     document.querySelector(".chosen")?.classList.remove("chosen");
     line.classList.add("chosen");
   }
 
   function catchUpAll() {
-    for (const box of document.querySelectorAll(".lines")) inTurn(box, () => catchUp(box));
+    for (const box of document.querySelectorAll(".lines")) enqueue(box, () => catchUp(box));
   }
 
   document.addEventListener("refreshed", catchUpAll);
@@ -65,10 +65,10 @@
     event.preventDefault();
     const [box, holder] = [link.closest(".lines"), link.parentNode];
     if (holder.matches(".gap")) {
-      inTurn(box, () => holder.isConnected && fill(box, holder, link.dataset.start));
+      enqueue(box, () => holder.isConnected && fillGap(box, holder, link.dataset.start));
     } else {
       history.replaceState(null, "", link.href);
-      choose(holder);
+      highlight(holder);
     }
   });
 
@@ -76,7 +76,7 @@
   const wanted = document.getElementById(`L${query.get("step")}-${query.get("line")}`);
   for (const box of document.querySelectorAll(".lines")) box.scrollTop = box.scrollHeight;
   if (wanted) {
-    choose(wanted);
+    highlight(wanted);
     wanted.scrollIntoView({ block: "center" });
   }
 }

@@ -1,4 +1,4 @@
-// The system's choice of light or dark holds until the button is pressed.
+// Follows the system's light or dark theme, until the theme button overrides it.
 {
   const root = document.documentElement;
   if (localStorage.theme) root.dataset.theme = localStorage.theme;

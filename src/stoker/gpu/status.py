@@ -1,0 +1,85 @@
+"""The JSON form of this machine's GPUs, which `stoker gpus`, `stoker quarantine`, the pages and the API share."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from stoker.gpu.leases import GpuState, Ticket
+from stoker.gpu.model import Process
+from stoker.gpu.quarantine import Evidence, Quarantined
+
+
+class HolderDocument(Struct):
+    job: str
+    user: str
+    pid: int
+
+
+class WaiterDocument(HolderDocument):
+    asks_for: str
+
+
+class QuarantineDocument(Struct):
+    quarantined_at: str
+    user: str
+    automatic: bool
+    job: str | None
+    reason: str
+    evidence: tuple[Evidence, ...]
+
+
+class GpuDocument(Struct):
+    """One GPU of the machine, as `stoker gpus --json` shows it."""
+
+    id: str
+    vendor: str
+    arch: str
+    model: str
+    memory: Annotated[int | None, Meta(description="In bytes.")]
+    board: str
+    pci: str
+    device: str
+    island: str
+    numa: int
+    processes: tuple[Process, ...]
+    vbios: str
+    driver: str
+    partition: bool
+    shares_memory: bool
+    state: Literal["free", "leased", "busy", "quarantined"]
+    holder: HolderDocument | None
+    quarantine: QuarantineDocument | None
+
+
+class MachineStatus(Struct):
+    """The machine's GPUs, the jobs that wait for them, and notes on GPUs that cannot be used."""
+
+    gpus: list[GpuDocument]
+    waiting: list[WaiterDocument]
+    notes: list[str]
+
+
+def quarantine_document(entry: Quarantined) -> QuarantineDocument:
+    since = datetime.fromtimestamp(entry.at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return QuarantineDocument(since, entry.user, entry.automatic, entry.job or None, entry.reason, entry.evidence)
+
+
+def _gpu_document(state: GpuState) -> GpuDocument:
+    holder = state.holder
+    current: dict[str, Any] = {
+        "state": state.state,
+        "holder": HolderDocument(holder.job, holder.user, holder.pid) if holder else None,
+        "quarantine": quarantine_document(state.quarantine) if state.quarantine else None,
+    }
+    hardware = {name: getattr(state.gpu, name) for name in GpuDocument.__struct_fields__ if name not in current}
+    return GpuDocument(**hardware | current)
+
+
+def machine_status(states: Sequence[GpuState], tickets: Sequence[Ticket], notes: list[str]) -> MachineStatus:
+    waiting = [
+        WaiterDocument(ticket.holder.job, ticket.holder.user, ticket.holder.pid, ticket.request.need.describe())
+        for ticket in tickets
+    ]
+    return MachineStatus([_gpu_document(state) for state in states], waiting, notes)

@@ -1,0 +1,1 @@
+"""Background tasks of the service: retention, auto-quarantine, and restarting a task that fails."""

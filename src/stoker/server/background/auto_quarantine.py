@@ -1,0 +1,38 @@
+"""Quarantines the physical GPUs to which failed jobs are attributed, if the configuration asks for that."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+from stoker.config.settings import Settings
+from stoker.pools.verdicts import condemn
+from stoker.store.history.records import RunRecord
+from stoker.store.results.causes import likely_causes
+from stoker.store.store import Store
+from stoker.verdicts.findings import Cause
+
+log = logging.getLogger(__name__)
+
+
+class AutoQuarantine:
+    """Works out why each failed run failed, in a thread, and quarantines the GPUs that are to blame."""
+
+    def __init__(self, home: Path, settings: Settings) -> None:
+        self._home = home
+        self._settings = settings
+        self._failed_runs: asyncio.Queue[RunRecord] = asyncio.Queue()
+
+    def run_changed(self, run: RunRecord) -> None:
+        if run.conclusion == "failure" and self._settings.verdicts.quarantine:
+            self._failed_runs.put_nowait(run)
+
+    def _find_gpu_causes(self, run: RunRecord) -> list[Cause]:
+        with Store(self._home) as store:
+            failed = (job.id for job in store.runs.jobs(run.id) if job.failed and not job.machine_fault)
+            return [cause for cause in likely_causes(store, run.project, failed).values() if cause.boards]
+
+    async def run(self) -> None:
+        while run := await self._failed_runs.get():
+            for cause in await asyncio.to_thread(self._find_gpu_causes, run):
+                for message in await condemn(self._settings, self._home, cause.machine, cause.boards, cause.sentence):
+                    log.warning("run %d: %s", run.id, message)

@@ -1,0 +1,1 @@
+"""How events arrive (webhooks, polling, schedules and `workflow_run`), are queued, and are consumed."""

@@ -1,0 +1,127 @@
+"""What the jobs of a served run may check out.
+
+A fork's code stays out of the runs that have secrets, and the operator's credentials out of a fork's runs.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from stoker.config.settings import Settings
+from stoker.engine.request import RunRequest
+from stoker.engine.sources import Kind, Located, Sources, beside, resolve
+from stoker.errors import StokerError
+from stoker.expressions.values import to_text
+from stoker.git.clone import FULL_SHA, Clone
+from stoker.git.credentials import without_credentials
+
+_PULL_REF = re.compile(r"(?:refs/)?pull/([1-9]\d{0,17})/(head|merge)")
+_OWN_COMMITS = (("before",), ("after",), ("pull_request", "base", "sha"), ("merge_group", "head_sha"))
+_HEADS = (
+    (("pull_request", "head", "repo"), ("pull_request", "head", "sha")),
+    (("workflow_run", "head_repository"), ("workflow_run", "head_sha")),
+)
+
+
+def _foreign_commit_error(what: str) -> StokerError:
+    hint = "a fork's code runs only in its own, approved 'pull_request' run"
+    return StokerError(f"{what} is on no branch or tag of this repository, so this run may not have it", hint)
+
+
+class ServedSources(Sources):
+    """Locates the repositories and commits that a served run's jobs ask for, and refuses those they may not have."""
+
+    def __init__(
+        self, home: Path, settings: Settings, request: RunRequest, clone: Clone, refresh_credentials: Callable[[], None]
+    ) -> None:
+        """`refresh_credentials` renews the clone's credentials."""
+        super().__init__(home, settings, clone.folder, request.sha, request.event)
+        self._clone = clone
+        self._refresh_credentials = refresh_credentials
+        self._untrusted = request.untrusted
+        self._head = self._text("pull_request", "head", "sha")
+        heads = {}
+        for repository_path, sha_path in _HEADS:
+            if sha := self._text(*sha_path):
+                heads[self._text(*repository_path, "full_name").lower()] = sha
+        self._allowed_commits = {
+            self._sha,
+            heads.pop(request.project, ""),
+            *(self._text(*path) for path in _OWN_COMMITS),
+        }
+        """The commits that the run may have, even if no branch leads to them any more."""
+        if request.untrusted:
+            self._allowed_commits.add(self._head)
+        self._forks = heads.keys() - {""}
+
+    def _text(self, *path: str) -> str:
+        return to_text(self._event.get(*path))
+
+    def _from_fork(self, repository: str, ref: str) -> Located | None:
+        """Locate a ref of the pull request's fork.
+
+        Its branch means the approved commit, wherever it has moved since.
+        """
+        if repository.lower() not in self._forks:
+            return None
+        branch = self._text("pull_request", "head", "ref")
+        if not self._untrusted or ref not in (self._head, branch, f"refs/heads/{branch}"):
+            raise _foreign_commit_error(f"{repository}@{ref or 'HEAD'}")
+        return self._in_clone(self._head, "" if ref == self._head else f"refs/heads/{branch}")
+
+    def locate(self, repository: str, ref: str) -> Located:
+        return self._from_fork(repository, ref) or super().locate(repository, ref)
+
+    def locate_used(self, repository: str, ref: str) -> Located:
+        return self._from_fork(repository, ref) or super().locate_used(repository, ref)
+
+    def _in_clone(self, commit: str, ref: str) -> Located:
+        return Located(self._clone.git, commit, ref, without_credentials(self._clone.url))
+
+    def _own(self, ref: str) -> Located:
+        clone, own = self._clone, self._event.ref
+        pull = _PULL_REF.fullmatch(ref)
+        if ref in ("", own, own.split("/", 2)[-1]):
+            wanted, full = self._sha, own
+        elif pull and self._head and pull.groups() == (self._text("pull_request", "number"), "head"):
+            wanted, full = self._head, f"refs/pull/{pull[1]}/head"
+        else:
+            wanted, full = f"refs/pull/{pull[1]}/{pull[2]}" if pull else ref, ""
+        commit, found = resolve(clone.git, wanted)
+        if not commit or (pull and not full):
+            self._refresh_credentials()
+            clone.update(int(pull[1]) if pull else 0)
+            if FULL_SHA.fullmatch(wanted):
+                clone.commit(wanted)
+            commit, found = resolve(clone.git, wanted)
+        if not commit:
+            raise StokerError(f"{self._repository} has no branch, tag or commit '{wanted}'", "check 'ref'")
+        # Only the remote can write a merge ref, so what it merges is all that counts.
+        merged_commits = f"{commit}^@" if pull and found.endswith("/merge") else commit
+        if commit not in self._allowed_commits and not clone.is_own(merged_commits):
+            raise _foreign_commit_error(f"the commit {commit[:12]}")
+        return self._in_clone(commit, full or found)
+
+    def _url_of(self, repository: str) -> str:
+        configured = super()._url_of(repository)
+        return f"{self.settings.git.host.rstrip('/')}/{repository}" if self._untrusted else configured
+
+    def _copy(self, kind: type[Kind], url: str) -> Kind:
+        if not self._untrusted:
+            return super()._copy(kind, url)
+        url = without_credentials(re.sub(r"^(?:ssh://)?git@([\w.-]+)[:/]", r"https://\1/", url))
+        host, _, name = url.rpartition(without_credentials(self.settings.git.host).rstrip("/") + "/")
+        is_hosted = not host and name != url and re.fullmatch(r"\w[\w.-]*/(?!\.\.?/?$)[\w.-]+/?", name)
+        if not is_hosted and not url.startswith("https://"):
+            raise StokerError(f"a fork's run may not fetch {url}", "use a public https URL")
+        return kind(self._home / "mirrors", url, self.settings.git.stall_timeout, anonymous=True)
+
+    def submodule(self, parent: Located, path: str, url: str, commit: str) -> Located:
+        return self._mirrored(beside(parent.mirror.url if parent.mirror else self._clone.url, url), commit)
+
+    def _fetch_lfs(self, located: Located) -> None:
+        if located.mirror:
+            super()._fetch_lfs(located)
+        else:
+            self._refresh_credentials()
+            self._clone.fetch_lfs(located.commit)

@@ -1,0 +1,1 @@
+"""Starting the service's runs, and the actions that users take on them."""

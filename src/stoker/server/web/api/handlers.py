@@ -1,0 +1,172 @@
+"""The API's handlers. The name of each is its operation's id in the OpenAPI description."""
+
+import os
+import time
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+from starlette.responses import Response
+
+from stoker.errors import MachineError, StokerError
+from stoker.server.repositories.dispatchable import list_dispatchable
+from stoker.server.repositories.repository import Repositories
+from stoker.server.runs.actions import RunActions
+from stoker.server.web.api import schemas
+from stoker.server.web.context import RequestContext
+from stoker.server.web.errors import HttpError
+from stoker.server.web.pages import events, fleet, jobs, results, runs
+from stoker.server.web.pages.dispatch import choose_repository
+from stoker.server.web.queries.cache import QueryCache
+from stoker.server.web.queries.messages import ResultsView
+from stoker.server.web.routing import json_response
+from stoker.store.history import documents
+from stoker.store.history.records import RunRecord
+from stoker.verdicts.findings import Cause
+
+T = TypeVar("T")
+DEFAULT_LIMIT = 30
+MAX_LIMIT = 100
+
+
+def _limit(context: RequestContext) -> int:
+    return context.number("limit", maximum=MAX_LIMIT) or DEFAULT_LIMIT
+
+
+def _parse_body(body: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise HttpError(400, f"the body cannot be read: {str(error)[:300]}", "/openapi.json describes it") from None
+
+
+def _require_result(result: T | None) -> T:
+    if result is None:
+        raise MachineError("the answer is still being worked out", "ask again")
+    return result
+
+
+def _run_document(context: RequestContext, run: RunRecord, causes: Mapping[int, Cause]) -> schemas.ApiRun:
+    """Return a run's document, without what an anonymous viewer may not see."""
+    document = documents.of_run(context.store, run, causes)
+    if context.viewer.public:
+        for job in document.jobs + document.retried:
+            job.outputs = {}
+            if job.status == "queued":
+                job.reason = context.redact_wait_reason(job.reason)
+    return documents.extend(document, schemas.ApiRun, commit_to_approve=context.commit_to_approve(run) or None)
+
+
+def _unfinished_jobs(context: RequestContext, status: str) -> list[schemas.JobOfRun]:
+    found = context.history.unfinished_jobs(status, fleet.MAX_LISTED)
+    return [documents.extend(documents.job_document(job), schemas.JobOfRun, run=job.run) for job in found]
+
+
+def list_runs(context: RequestContext) -> Response:
+    found, older = runs.select_runs(context, _limit(context))
+    return json_response(schemas.RunList([_run_document(context, run, {}) for run in found], older))
+
+
+def get_run(context: RequestContext) -> Response:
+    run = context.run()
+    causes = runs.failure_causes(context, run, context.store.runs.jobs(run.id, replaced=True))
+    return json_response(_run_document(context, run, causes))
+
+
+def list_artifacts(context: RequestContext) -> Response:
+    run, artifacts = context.run(), context.store.artifacts
+    attempt = context.number("attempt", maximum=run.attempt)
+    found = artifacts.uploaded_in(run.id, attempt) if attempt else artifacts.of_run(run.id)
+    return json_response(schemas.ArtifactList([documents.artifact_document(artifact) for artifact in found]))
+
+
+def get_job(context: RequestContext) -> Response:
+    run, job = context.job()
+    causes = runs.failure_causes(context, run, context.store.runs.jobs(run.id, replaced=True)) if job.failed else {}
+    details = documents.job_details(context.store, job, causes.get(job.id))
+    return json_response(documents.extend(details, schemas.ApiJobDetails, run=run.id))
+
+
+def get_tests(context: RequestContext) -> Response:
+    return json_response(jobs.job_test_results(context, *context.job()))
+
+
+def get_queue(context: RequestContext) -> Response:
+    context.require_private_access()
+    queued, running = _unfinished_jobs(context, "queued"), _unfinished_jobs(context, "in_progress")
+    waiting = [_run_document(context, run, {}) for run in context.history.waiting_runs(fleet.MAX_LISTED)]
+    return json_response(schemas.QueueStatus(waiting, queued, running))
+
+
+def get_fleet(context: RequestContext) -> Response:
+    context.require_private_access()
+    local = _require_result(fleet.local_gpu_status(context))
+    seen = []
+    for machine, uses in fleet.last_gpu_uses(context).items():
+        for use in uses.values():
+            check = use.check.result if use.check else None
+            seen.append(schemas.SeenGpu(machine, use.gpu, use.state, use.job.id, check, use.problems))
+    return json_response(schemas.FleetStatus(os.uname().nodename, local.gpus, seen))
+
+
+def list_events(context: RequestContext) -> Response:
+    found, older = events.select_events(context, _limit(context))
+    problems = context.fetch_problems(context.text("repository"))
+    return json_response(schemas.EventList([documents.event_document(event) for event in found], older, problems))
+
+
+class ApiHandlers:
+    """The handlers that need more than the request's context."""
+
+    def __init__(self, repositories: Repositories, actions: RunActions, queries: QueryCache, min_change: float) -> None:
+        self._repositories = repositories
+        self._actions = actions
+        self._queries = queries
+        self._min_change = min_change
+
+    def _results(self, context: RequestContext, view: ResultsView) -> Response:
+        _, project = results.select_project(context)
+        return json_response(
+            _require_result(results.query_results(context, view, msgspec.Raw, project, self._min_change))
+        )
+
+    def get_blame(self, context: RequestContext) -> Response:
+        return self._results(context, "blame")
+
+    def get_benchmarks(self, context: RequestContext) -> Response:
+        return self._results(context, "trends")
+
+    async def list_workflows(self, context: RequestContext) -> Response:
+        context.require_private_access()
+        repository = choose_repository(self._repositories, context.text("repository"))
+        ref = context.text("ref")
+        workflows = await list_dispatchable(repository, ref, time.monotonic() if ref else None)
+        return json_response(schemas.WorkflowList(repository.name, workflows))
+
+    async def cancel_run(self, context: RequestContext, body: bytes) -> Response:
+        request = _parse_body(body, schemas.CancelBody)
+        self._actions.cancel(context.run().id, context.viewer.name, request.force)
+        return json_response(_run_document(context, context.run(), {}), 202)
+
+    async def rerun_run(self, context: RequestContext, body: bytes) -> Response:
+        request = _parse_body(body, schemas.RerunBody)
+        await self._actions.rerun(context.run().id, context.viewer.name, request.failed_only)
+        return json_response(_run_document(context, context.run(), {}), 202)
+
+    async def approve_run(self, context: RequestContext, body: bytes) -> Response:
+        request = _parse_body(body, schemas.ApproveBody)
+        approved = self._actions.approve(context.run().id, request.commit, context.viewer.name, request.jobs)
+        return json_response(schemas.ApprovedRuns(approved))
+
+    async def dispatch_workflow(self, context: RequestContext, body: bytes) -> Response:
+        request = _parse_body(body, schemas.DispatchBody)
+        name = choose_repository(self._repositories, request.repository).name
+        run = await self._actions.dispatch(name, request.workflow, request.ref, request.inputs, context.viewer.name)
+        response = json_response(_run_document(context, run, {}), 201)
+        response.headers["Location"] = f"/api/v1/runs/{run.id}"
+        return response
+
+    async def release_gpu(self, context: RequestContext, _: bytes) -> Response:
+        if not (released := await fleet.release_from_quarantine(self._queries, context)):
+            raise StokerError(f"{context.request.path_params['gpu']} is not quarantined")
+        return json_response(schemas.ReleasedGpus(released))

@@ -1,0 +1,128 @@
+"""The bodies of the API's requests and responses. Keys may be added, and are never renamed.
+
+The records inside them are defined in `store.history.documents` and `gpu.status`, which `--json` uses too.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from stoker.gpu.status import GpuDocument
+from stoker.server.repositories.dispatchable import DispatchableWorkflow
+from stoker.store.history.documents import ArtifactDocument, EventDocument, JobDetails, JobDocument, RunDocument
+from stoker.store.service.repositories import FetchProblem
+
+_NextPage = Annotated[int | None, Meta(description="The `before` that gives the next page, if there is one.")]
+
+
+class _RequestBody(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class CancelBody(_RequestBody):
+    force: Annotated[bool, Meta(description="Also stops the jobs and steps that run `if: always()`.")] = False
+
+
+class RerunBody(_RequestBody):
+    failed_only: Annotated[bool, Meta(description="Keeps the jobs that passed.")] = False
+
+
+class ApproveBody(_RequestBody):
+    commit: Annotated[str, Meta(description="The commit that you have reviewed. A run of any other is refused.")]
+    jobs: Annotated[
+        list[int] | None,
+        Meta(description="Only these waiting jobs, by `job_id`. Empty for a fork's commit alone. Default: all."),
+    ] = None
+
+
+class DispatchBody(_RequestBody):
+    workflow: Annotated[str, Meta(description="Its file or its name.")]
+    repository: Annotated[str, Meta(description="Needed if several are served.")] = ""
+    ref: Annotated[str, Meta(description="A branch or a tag. Without it, the default branch.")] = ""
+    inputs: dict[str, str | bool | float] = {}
+
+
+class ApiRun(RunDocument):
+    commit_to_approve: Annotated[str | None, Meta(description="While the run, or one of its jobs, waits for approval.")]
+
+
+class RunList(Struct):
+    runs: list[ApiRun]
+    next: _NextPage
+
+
+class ApiJobDetails(JobDetails, kw_only=True):
+    run: int
+
+
+class ArtifactList(Struct):
+    artifacts: list[ArtifactDocument]
+
+
+class ReportFile(Struct):
+    file: str
+    format: str
+    problem: str
+
+
+class FailedTest(Struct):
+    test: str
+    passed: int
+    failed: int
+    message: str
+
+
+class JobTestResults(Struct):
+    passed: int
+    failed: int
+    skipped: int
+    reports: list[ReportFile]
+    failures: list[FailedTest]
+
+
+class JobOfRun(JobDocument, kw_only=True):
+    run: int
+
+
+class QueueStatus(Struct):
+    """What waits and what runs. Each list has the oldest hundred at most."""
+
+    runs: Annotated[list[ApiRun], Meta(description="Those that have not started.")]
+    queued: list[JobOfRun]
+    running: list[JobOfRun]
+
+
+class SeenGpu(Struct):
+    """A GPU, as the last job that had it or tried it saw it."""
+
+    machine: str
+    id: str
+    state: Literal["leased", "released", "faulty"]
+    job_id: int
+    check: Literal["pass", "fault", "unchecked"] | None
+    problems: list[str]
+
+
+class FleetStatus(Struct):
+    machine: Annotated[str, Meta(description="The one that the service runs on.")]
+    gpus: Annotated[list[GpuDocument], Meta(description="Its GPUs, as they are now.")]
+    seen: list[SeenGpu]
+
+
+class EventList(Struct):
+    events: list[EventDocument]
+    next: _NextPage
+    fetch_problems: Annotated[list[FetchProblem], Meta(description="The repositories whose last fetch failed.")]
+
+
+class WorkflowList(Struct):
+    repository: str
+    workflows: list[DispatchableWorkflow]
+
+
+class ApprovedRuns(Struct):
+    runs: Annotated[list[int], Meta(description="All that waited for this commit.")]
+
+
+class ReleasedGpus(Struct):
+    released: Annotated[list[str], Meta(description="All partitions of the physical GPU.")]

@@ -1,0 +1,1 @@
+"""Authentication: who sent a request, what they may see and do, and signing in."""

@@ -1,0 +1,134 @@
+"""What a handler gets for one request: its parameters, its viewer, and that viewer's view of the store."""
+
+from collections.abc import Callable, Sequence
+from math import inf
+from typing import Any, TypeVar
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from stoker.server.web.auth.access import Viewer, token_required_error
+from stoker.server.web.errors import HttpError
+from stoker.server.web.queries.cache import QueryCache
+from stoker.server.web.queries.messages import Query
+from stoker.server.web.rendering import render
+from stoker.store.history.queries import HistoryQueries
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.service.repositories import FetchProblem, fetch_problems
+from stoker.store.service.served_runs import ServedRuns
+from stoker.store.store import Store
+
+T = TypeVar("T")
+MAX_INTEGER = 2**63 - 1
+
+
+def _parse_integer(text: str, maximum: int = MAX_INTEGER) -> int | None:
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 20 and int(text) <= maximum else None
+
+
+class RequestContext:
+    """One request and its viewer. `store` is the connection of the thread that handles the request."""
+
+    def __init__(
+        self, request: Request, viewer: Viewer, store: Store, queries: QueryCache, as_of: float | None = None
+    ) -> None:
+        self.request = request
+        self.viewer = viewer
+        self.store = store
+        self.history = HistoryQueries(store.database, viewer.public)
+        self._queries = queries
+        self._as_of = as_of
+        """An API request waits for query results as of this monotonic time. A page has None, and never waits."""
+        self.pending = False
+        """Something on the page is still being computed."""
+        self.outdated = False
+        """The page shows an earlier result in the meantime."""
+
+    def text(self, name: str) -> str:
+        """Return a query parameter, or "" if it is absent."""
+        if len(value := self.request.query_params.get(name, "").strip()) > 500:
+            raise HttpError(400, f"'{name}' is longer than 500 characters", "shorten it")
+        return value
+
+    def number(self, name: str, minimum: int = 1, maximum: int = MAX_INTEGER) -> int | None:
+        """Return a query parameter that is a whole number, or None if it is absent."""
+        if not (text := self.text(name)):
+            return None
+        if (value := _parse_integer(text, maximum)) is None or value < minimum:
+            hint = f"give a whole number from {minimum}"
+            if maximum < MAX_INTEGER:
+                hint += f" to {maximum}"
+            raise HttpError(400, f"'{name}' cannot be '{text}'", hint)
+        return value
+
+    def choice(self, name: str, options: Sequence[str]) -> str:
+        """Return a query parameter that must be one of `options`, or "" if it is absent."""
+        if (text := self.text(name)) and text not in options:
+            raise HttpError(400, f"'{name}' cannot be '{text}'", f"choose from: {', '.join(options)}")
+        return text
+
+    def not_found(self, what: str) -> HttpError:
+        """Return a 404 error, or a 401 for an anonymous viewer, who must not learn what exists."""
+        return token_required_error() if self.viewer.public else HttpError(404, f"there is no {what}")
+
+    def require_private_access(self) -> None:
+        """Refuse a viewer who may see only the public repositories."""
+        if self.viewer.public:
+            raise token_required_error()
+
+    def _record_from_path(self, name: str, find: Callable[[list[int]], dict[int, T]]) -> T:
+        text = self.request.path_params[name]
+        if (number := _parse_integer(text)) and (found := find([number])):
+            return found[number]
+        raise self.not_found(f"{name} {text[:30]}")
+
+    def run(self) -> RunRecord:
+        """Return the run that the path names, if the viewer may see it."""
+        return self._record_from_path("run", self.history.runs_by_id)
+
+    def job(self) -> tuple[RunRecord, JobRecord]:
+        """Return the job that the path names, redacted for the viewer, and its run."""
+        job = self._record_from_path("job", self.history.jobs_by_id)
+        if not (runs := self.history.runs_by_id([job.run])):
+            raise self.not_found(f"job {job.id}")
+        return runs[job.run], self.redact_job(job)
+
+    def redact_wait_reason(self, reason: str) -> str:
+        """Hide from an anonymous viewer the part of a wait reason that names other people's jobs.
+
+        It follows the colon.
+        """
+        return reason.partition(": ")[0] if self.viewer.public else reason
+
+    def redact_job(self, job: JobRecord) -> JobRecord:
+        """Remove from a job what the viewer may not see, and return it."""
+        if job.status == "queued":
+            job.reason = self.redact_wait_reason(job.reason)
+        if self.viewer.public:
+            job.outputs = {}
+        return job
+
+    def commit_to_approve(self, run: RunRecord) -> str:
+        """Return the run's commit while the run or one of its jobs waits for approval, and "" otherwise."""
+        waits = run.status != "completed" and (run.held or self.history.awaiting_approval([run.id]))
+        served = ServedRuns(self.store.database).get(run.id) if waits else None
+        return served.head if served else ""
+
+    def fetch_problems(self, repository: str = "") -> list[FetchProblem]:
+        """Return the failing fetches. An anonymous viewer gets none, because they name URLs and paths."""
+        return [] if self.viewer.public else fetch_problems(self.store.database, repository)
+
+    def query(self, query: Query, kind: type[T], version: object, max_age: float = inf) -> T | None:
+        """Return a query's cached result, or None if there is none yet. See `QueryCache.get`."""
+        result, is_current = self._queries.get(query, kind, version, as_of=self._as_of, max_age=max_age)
+        if result is None:
+            self.pending = True
+        elif not is_current and max_age == inf:  # a result within its `max_age` is good enough
+            self.pending = self.outdated = True
+        return result
+
+    def render(self, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+        text = render(
+            template, self.request, viewer=self.viewer, pending=self.pending, outdated=self.outdated, **values
+        )
+        return HTMLResponse(text, status)

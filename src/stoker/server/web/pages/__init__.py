@@ -1,0 +1,1 @@
+"""The handlers of the HTML pages and their forms, one module for each section."""

@@ -1,0 +1,198 @@
+"""The pages of one job: its log, its summary, its tests and its GPUs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from markupsafe import Markup
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from stoker.results.model import Observation
+from stoker.server.web.api.schemas import FailedTest, JobTestResults, ReportFile
+from stoker.server.web.context import MAX_INTEGER, RequestContext
+from stoker.server.web.pages.runs import failure_causes, repeat_command
+from stoker.server.web.queries.messages import TelemetryQuery
+from stoker.server.web.routing import RouteFactory
+from stoker.server.web.views import logs, summaries, telemetry
+from stoker.store.history.log_search import lines_of
+from stoker.store.history.records import JobRecord, RunRecord, StepRecord
+from stoker.store.results.observations import own_source
+
+_MAX_HITS = 200
+_MAX_FAILURES = 200
+_MAX_EXPANDED = 3
+_MAX_INLINE_SAMPLES = 3000
+"""This many samples can be charted in the time that a query worker would take to start."""
+
+
+def _steps_with_job_log(context: RequestContext, job: JobRecord) -> list[StepRecord]:
+    """Return a job's steps, followed by step 0: the job's own log of its set-up and clean-up."""
+    steps = context.store.runs.steps(job.id)
+    if not context.store.logs.path(job, 0).exists():
+        return steps
+    is_at_fault = job.failed and not any(step.outcome in ("failure", "cancelled") for step in steps)
+    return [*steps, StepRecord(job.id, 0, "Set-up and clean-up", "failure" if is_at_fault else "skipped")]
+
+
+def _reported_observation(context: RequestContext, run: RunRecord, job: JobRecord) -> Observation | None:
+    """Return the job's entry in the results, if the job left any report."""
+    found = context.store.observations.find(run.project, own_source(job.id))
+    return found if found and context.store.observations.any_reports([found]) else None
+
+
+def _render_tab(
+    context: RequestContext, tab: str, run: RunRecord, job: JobRecord, steps: list[StepRecord], **values: Any
+) -> Response:
+    tries = context.store.runs.jobs(run.id, replaced=True)
+    observation = _reported_observation(context, run, job)
+    tests = context.store.results.tests([observation]).get(observation.id) if observation else None
+    return context.render(
+        f"job_{tab}.html",
+        tab=tab,
+        run=run,
+        job=job,
+        steps=steps,
+        siblings=[other for other in tries if other.current],
+        tries=[other for other in tries if other.key == job.key],
+        cause=failure_causes(context, run, tries).get(job.id) if job.failed else None,
+        repeat=repeat_command(run, job),
+        annotations=context.store.runs.annotations(job.id),
+        artifacts=[artifact for artifact in context.store.artifacts.ever_uploaded(run.id) if artifact.job == job.id],
+        has_reports=bool(observation),
+        failed_tests=sum(bool(failures) for _, failures in tests.tallies.values()) if tests else 0,
+        **values,
+    )
+
+
+def _steps_to_expand(job: JobRecord, steps: list[StepRecord]) -> list[int]:
+    """Return the numbers of the steps that a reader wants first: those that run, failed or were cut off."""
+    ended = ("failure", "cancelled") if job.timed_out or job.conclusion == "cancelled" else ("failure",)
+    return [step.number for step in steps if step.outcome in (None, *ended)][:_MAX_EXPANDED]
+
+
+def _log_page(context: RequestContext) -> Response:
+    run, job = context.job()
+    steps, step_number, line = (
+        _steps_with_job_log(context, job),
+        context.number("step", minimum=0),
+        context.number("line"),
+    )
+    lines = {step.number: lines_of(context.store.logs.path(job, step.number)) for step in steps}
+    counts = {number: step_lines.count for number, step_lines in lines.items()}
+    expanded = _steps_to_expand(job, steps) if step_number is None else [step_number]
+    if not expanded and job.status == "completed":
+        expanded = sorted(counts, key=counts.__getitem__)[-1:]
+    search = context.text("search")
+    is_refresh = "stoker-refresh" in context.request.headers  # the page keeps the lines that it has
+    content: dict[int, list[logs.Gap | Markup]] = {}
+    for number, count in counts.items():
+        whole_log = logs.Gap(1, count)
+        if number in expanded and not (is_refresh or search):
+            content[number] = logs.fill_gap(job.id, number, lines[number], whole_log, None, line)
+        else:
+            content[number] = [whole_log] if count else []
+    hits: list[tuple[StepRecord, logs.SearchHit]] = []
+    if search and not is_refresh:
+        for step in steps:
+            hits += ((step, hit) for hit in logs.search_log(lines[step.number], search, _MAX_HITS + 1 - len(hits)))
+    return _render_tab(
+        context, "log", run, job, steps,
+        counts=counts, expanded=expanded, content=content, search=search, hits=hits, max_hits=_MAX_HITS,
+    )  # fmt: skip
+
+
+def _log_lines(context: RequestContext) -> Response:
+    _, job = context.job()
+    step = context.number("step", minimum=0) or 0
+    gap = logs.Gap(context.number("first") or 1, context.number("last") or MAX_INTEGER)
+    lines = lines_of(context.store.logs.path(job, step))
+    parts = logs.fill_gap(job.id, step, lines, gap, context.number("start"), context.number("line"))
+    return context.render("lines.html", job=job, step=step, parts=parts)
+
+
+def get_log(context: RequestContext) -> Response:
+    _, job = context.job()
+    steps, step_number, files = _steps_with_job_log(context, job), context.number("step", minimum=0), context.store.logs
+    offset = context.number("offset", minimum=0, maximum=2**50) or 0
+    if step_number is not None and step_number not in (0, *(step.number for step in steps)):
+        raise context.not_found(f"step {step_number} in job {job.id}")
+
+    def whole() -> Iterator[bytes]:
+        for step in steps:
+            if step.started_at or not step.number:
+                yield f"##[step]{' '.join(step.name.split())}\n".encode(errors="replace")
+                yield from files.read(job, step.number)
+
+    name = f"job-{job.id}.log" if step_number is None else f"job-{job.id}-step-{step_number}.log"
+    return StreamingResponse(
+        whole() if step_number is None else files.read(job, step_number, offset),
+        media_type=PlainTextResponse.media_type,
+        headers={"Content-Disposition": f'attachment; filename="{name}"'},
+    )
+
+
+def _summary_page(context: RequestContext) -> Response:
+    run, job = context.job()
+    steps = _steps_with_job_log(context, job)
+    written = [(step, *summaries.to_html(step.summary)) for step in steps if step.summary]
+    return _render_tab(context, "summary", run, job, steps, summaries=written)
+
+
+def job_test_results(context: RequestContext, run: RunRecord, job: JobRecord) -> JobTestResults:
+    """Return a job's test counts, report files and failed tests."""
+    if not (observation := _reported_observation(context, run, job)):
+        return JobTestResults(0, 0, 0, [], [])
+    results = context.store.results
+    reports = [ReportFile(report.file, report.format, report.problem) for report in results.reports(observation)]
+    if not (tests := results.tests([observation]).get(observation.id)):
+        return JobTestResults(0, 0, 0, reports, [])
+    failed = [(test, passes, failures) for test, (passes, failures) in sorted(tests.tallies.items()) if failures]
+    names = results.names(run.project) if failed else []
+    messages = results.messages(observation) if failed else {}
+    failed_tests = [
+        FailedTest(names[test], passes, failures, messages.get(test, "")) for test, passes, failures in failed
+    ]
+    return JobTestResults(len(tests.ran) - len(failed), len(failed), len(tests.skipped), reports, failed_tests)
+
+
+def _tests_page(context: RequestContext) -> Response:
+    run, job = context.job()
+    return _render_tab(
+        context,
+        "tests",
+        run,
+        job,
+        _steps_with_job_log(context, job),
+        tests=job_test_results(context, run, job),
+        max_failures=_MAX_FAILURES,
+    )
+
+
+def _gpus_page(context: RequestContext) -> Response:
+    run, job = context.job()
+    if (count := context.store.health.count(job.id)) > _MAX_INLINE_SAMPLES:
+        measured = context.query(TelemetryQuery(job.id), telemetry.JobTelemetry, count)
+    else:
+        measured = telemetry.job_telemetry(context.store, job.id)
+    checks, incidents = context.history.checkups(job.id), context.history.incidents([job.id])
+    return _render_tab(
+        context,
+        "gpus",
+        run,
+        job,
+        _steps_with_job_log(context, job),
+        measured=measured,
+        checks=checks,
+        incidents=incidents,
+    )
+
+
+def routes(factory: RouteFactory) -> list[Route]:
+    return [
+        factory.read_only("/jobs/{job}", _log_page),
+        factory.read_only("/jobs/{job}/lines", _log_lines),
+        factory.read_only("/jobs/{job}/log", get_log),
+        factory.read_only("/jobs/{job}/summary", _summary_page),
+        factory.read_only("/jobs/{job}/tests", _tests_page),
+        factory.read_only("/jobs/{job}/gpus", _gpus_page),
+    ]

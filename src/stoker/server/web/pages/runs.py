@@ -1,0 +1,142 @@
+"""The list of runs, and the page of one run."""
+
+import shlex
+import time
+from functools import partial
+
+from markupsafe import Markup
+from starlette.responses import FileResponse, Response
+from starlette.routing import Route
+
+from stoker.errors import MachineError
+from stoker.server.web.context import RequestContext
+from stoker.server.web.queries.messages import CausesQuery
+from stoker.server.web.rendering import STATE_LABELS, display_state
+from stoker.server.web.routing import RouteFactory
+from stoker.server.web.views import job_graph, logs
+from stoker.store.history.queries import RunFilter
+from stoker.store.history.records import JobRecord, RunRecord, StepRecord
+from stoker.store.service.served_runs import ServedRuns
+from stoker.verdicts.findings import Cause
+
+_PAGE_SIZE = 50
+_MAX_FAILURES = 10
+_EXCERPT_LINES = 5
+_CAUSES_REFRESH_SECONDS = 600
+"""Causes are computed again after this long, because later jobs add evidence."""
+
+
+def failure_causes(context: RequestContext, run: RunRecord, tries: list[JobRecord]) -> dict[int, Cause]:
+    """Return the likely cause of each failed job, by job id. A job with a hardware failure already states its cause.
+
+    An anonymous viewer gets none, because causes draw on all of the project's jobs, including those of `stoker run`.
+    """
+    failed = tuple(job.id for job in tries if job.started_at and job.failed and not job.machine_fault)
+    if not failed or context.viewer.public:
+        return {}
+    version = time.time() // _CAUSES_REFRESH_SECONDS
+    try:
+        return context.query(CausesQuery(run.project, failed), dict[int, Cause], version) or {}
+    except MachineError as error:
+        return dict.fromkeys(failed, Cause("unknown", f"It could not be worked out: {error}"))
+
+
+def select_runs(context: RequestContext, limit: int) -> tuple[list[RunRecord], int | None]:
+    """Return the runs that the query asks for, and the `before` of the next page if there is one."""
+    if context.viewer.public and not context.viewer.public.projects:
+        context.require_private_access()
+    context.choice("state", list(STATE_LABELS))
+    wanted = RunFilter(*map(context.text, RunFilter.__struct_fields__))
+    found = context.history.runs(wanted, limit + 1, context.number("before"))
+    return found[:limit], found[limit - 1].id if found[limit:] else None
+
+
+def _run_list_page(has_repositories: bool, context: RequestContext) -> Response:
+    runs, older = select_runs(context, _PAGE_SIZE)
+    states = context.history.job_states(run.id for run in runs)
+    waits = context.history.wait_reasons(run.id for run in runs if run.status != "completed")
+    workflows, project = context.history.workflows(), context.text("project")
+    return context.render(
+        "runs.html",
+        runs=runs,
+        older=older,
+        fetch_problems=context.fetch_problems(project),
+        can_dispatch=has_repositories and not context.viewer.public,
+        tallies={run: job_graph.count_states(counts) for run, counts in states.items()},
+        waits={run: context.redact_wait_reason(reason) for run, reason in waits.items()},
+        awaiting_approval=context.history.awaiting_approval(waits),
+        projects=sorted({name for name, _ in workflows}),
+        files=sorted({file for name, file in workflows if project in ("", name)}),
+    )
+
+
+def repeat_command(run: RunRecord, job: JobRecord) -> str:
+    """Return the `stoker run` command that repeats one job in a checkout."""
+    matrix = (word for value in job.selector for word in ("--matrix", value))
+    return shlex.join(["stoker", "run", *(run.command or [run.file]), "--job", job.path, *matrix])
+
+
+def _time_span(jobs: list[JobRecord]) -> tuple[float, float]:
+    """Return the start and the length of the timeline that holds these jobs."""
+    start = min((job.queued_at for job in jobs), default=0)
+    end = max((job.finished_at or time.time() for job in jobs), default=0)
+    return start, max(end - start, 0.001)
+
+
+def _failure_excerpt(context: RequestContext, job: JobRecord) -> tuple[StepRecord | None, Markup]:
+    """Return the step in which a job failed, and the end of that step's log."""
+    steps = context.store.runs.steps(job.id)
+    step = next((step for step in steps if step.conclusion in ("failure", "cancelled")), None)
+    return step, logs.render_excerpt(context.store.logs.tail(job, step.number, _EXCERPT_LINES) if step else b"")
+
+
+def _run_page(github_url: str, context: RequestContext) -> Response:
+    run, store = context.run(), context.store
+    attempt = context.number("attempt", maximum=run.attempt) or run.attempt
+    tries = list(map(context.redact_job, store.runs.jobs(run.id, replaced=True)))
+    jobs = (
+        [job for job in tries if job.current] if attempt == run.attempt else job_graph.jobs_at_attempt(tries, attempt)
+    )
+    counted = {job.id for job in jobs}
+    columns = job_graph.lay_out_columns(job_graph.workflow_outline(store.runs.request(run.id)), jobs)
+    nodes = [node for column in columns for node in column]
+    order = {node.outline.id: index for index, node in enumerate(nodes)}
+    rows = [job for job in tries if job.id in counted or job.attempt == attempt]
+    listed_jobs = {job.id for job in rows}
+    failed = sorted((job for job in rows if job.failed), key=lambda job: (job.forgiven, job.id not in counted))
+    return context.render(
+        "run.html",
+        run=run,
+        attempt=attempt,
+        columns=columns,
+        tally=job_graph.count_states(map(display_state, jobs)),
+        counted=counted,
+        rows=sorted(rows, key=lambda job: order.get(job.path.partition("/")[0], len(order))),
+        span=_time_span([job for job in rows if job.attempt == attempt]),
+        now=time.time(),
+        failed=[(job, *_failure_excerpt(context, job)) for job in failed[:_MAX_FAILURES]],
+        more_failed=len(failed[_MAX_FAILURES:]),
+        causes=failure_causes(context, run, tries),
+        annotations=context.history.annotations(counted),
+        artifacts=[artifact for artifact in store.artifacts.ever_uploaded(run.id) if artifact.job in listed_jobs],
+        to_approve=context.commit_to_approve(run),
+        awaiting_approval=[job for job in jobs if job.awaits_approval],
+        served=ServedRuns(store.database).get(run.id),
+        github=f"{github_url}/{run.project}",
+    )
+
+
+def get_artifact(context: RequestContext) -> Response:
+    run, wanted = context.run(), context.request.path_params["artifact"]
+    for artifact in context.store.artifacts.ever_uploaded(run.id):
+        if str(artifact.id) == wanted and (path := context.store.artifacts.path(artifact)).is_file():
+            return FileResponse(path, media_type="application/zip", filename=f"{artifact.name}.zip")
+    raise context.not_found(f"artifact {wanted[:30]} in run {run.id}")
+
+
+def routes(factory: RouteFactory, github_url: str, has_repositories: bool) -> list[Route]:
+    return [
+        factory.read_only("/", partial(_run_list_page, has_repositories)),
+        factory.read_only("/runs/{run}", partial(_run_page, github_url)),
+        factory.read_only("/runs/{run}/artifacts/{artifact}", get_artifact),
+    ]

@@ -1,0 +1,59 @@
+"""What the web server and the query worker send to each other."""
+
+from typing import Literal
+
+from msgspec import Raw, Struct
+
+from stoker.store.history.queries import PublicScope
+
+ResultsView = Literal["blame", "heatmap", "trends", "charts"]
+
+
+class CausesQuery(Struct, frozen=True, tag=True):
+    """Asks for the likely cause of each of these failed jobs."""
+
+    project: str
+    jobs: tuple[int, ...]
+
+
+class TelemetryQuery(Struct, frozen=True, tag=True):
+    """Asks for the charts of a job's GPUs."""
+
+    job: int
+
+
+class ResultsQuery(Struct, frozen=True, tag=True):
+    """Asks for an analysis of a project's test results or benchmarks."""
+
+    view: ResultsView
+    project: str
+    days: int | None
+    by_hand: bool
+    public: PublicScope | None
+    min_change: float
+
+
+class GpuStatusQuery(Struct, frozen=True, tag=True):
+    """Asks for the current state of this machine's GPUs."""
+
+
+class ReleaseGpuQuery(Struct, frozen=True, tag=True):
+    """Releases a GPU from quarantine, and asks for the ids that were released."""
+
+    gpu: str
+
+
+StoreQuery = CausesQuery | TelemetryQuery | ResultsQuery
+Query = StoreQuery | GpuStatusQuery | ReleaseGpuQuery
+
+
+class QueryResult(Struct, tag=True):
+    value: Raw
+
+
+class QueryFailure(Struct, tag=True):
+    """A StokerError that the worker raised."""
+
+    message: str
+    hint: str
+    is_machine_error: bool

@@ -1,0 +1,207 @@
+"""Turns handlers into routes: who may call them, which thread they run on, and what an error looks like."""
+
+import asyncio
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from math import inf
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import parse_qsl
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Message
+
+from stoker.errors import MachineError, StokerError
+from stoker.server.store_monitor import StoreMonitor
+from stoker.server.web.auth.access import AccessControl, Viewer, check_form, check_writer
+from stoker.server.web.context import RequestContext
+from stoker.server.web.errors import ErrorDetails, ErrorDocument, HttpError, http_status
+from stoker.server.web.queries.cache import QueryCache, QueryPendingError
+from stoker.server.web.submissions import FormDeduplicator
+from stoker.store.service.tokens import AccessTokens
+from stoker.store.store import Store, unusable
+
+T = TypeVar("T")
+Form = dict[str, str]
+MAX_BODY = 256 * 1024
+_STORE_TIMEOUT = 3
+
+log = logging.getLogger(__name__)
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+def _is_api_request(request: Request) -> bool:
+    return bool(request.scope["path"].startswith(("/api/", "/metrics", "/openapi.json")))
+
+
+async def _read_body(request: Request) -> bytes:
+    too_large = HttpError(413, f"the request is larger than {MAX_BODY >> 10} KiB", "send less")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY:
+        raise too_large
+    body = b""
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BODY:
+                raise too_large
+    except ClientDisconnect:
+        raise HttpError(400, "the request was cut short") from None
+    return body
+
+
+class StoreThreads:
+    """A pool of threads, each with its own connection to the store, so that no page's query blocks an event loop."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._executor = ThreadPoolExecutor(4, "pages")
+        self._local = threading.local()
+        self._checked_abandoned_at = -inf
+
+    async def run(self, work: Callable[[Store], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._executor, self._call, work)
+
+    def _thread_store(self) -> Store:
+        if not hasattr(self._local, "store"):
+            self._local.store = Store(self._home)
+        store: Store = self._local.store
+        if time.monotonic() > self._checked_abandoned_at + 2:  # or a killed `stoker run` would seem to run for ever
+            self._checked_abandoned_at = time.monotonic()
+            store.close_abandoned()
+        return store
+
+    def _call(self, work: Callable[[Store], T]) -> T:
+        store = self._thread_store()
+        try:
+            return work(store)
+        except Exception as error:
+            if not (fault := store.explain(error)):
+                raise
+            log.error("%s", fault)
+            raise MachineError("the store is damaged, or cannot be read", "see the service's log") from None
+
+
+class RouteFactory:
+    """Wraps handlers as routes. Reads run in a store thread, and writes on the service's event loop."""
+
+    def __init__(
+        self, access: AccessControl, threads: StoreThreads, queries: QueryCache, store: Store, monitor: StoreMonitor
+    ) -> None:
+        self._access = access
+        self._threads = threads
+        self._queries = queries
+        self._service_store = store
+        self._store_monitor = monitor
+        self._deduplicator = FormDeduplicator()
+
+    def _authenticate(self, request: Request, store: Store) -> Viewer:
+        viewer = self._access.authenticate(request, AccessTokens(store.database))
+        request.state.viewer = viewer
+        return viewer
+
+    async def error_response(self, request: Request, error: Exception) -> Response:
+        """Return a StokerError as JSON for the API, and as a page for a browser."""
+        assert isinstance(error, StokerError)
+        status = http_status(error)
+        viewer = getattr(request.state, "viewer", Viewer())
+
+        def render(store: Store) -> Response:
+            template = "sign_in.html" if status == 401 else "error.html"
+            return RequestContext(request, viewer, store, self._queries).render(template, status, error=error)
+
+        if _is_api_request(request):
+            response = json_response(ErrorDocument(ErrorDetails(error.message, error.hint)), status)
+        else:
+            response = await self._threads.run(render)
+        if status == 401:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
+    async def read_form(self, request: Request) -> Form:
+        """Parse a form that came from this site.
+
+        The first value of a name counts, because a checkbox is followed by the value that it has when it is not ticked.
+        """
+        self._access.check_origin(request)
+        body = await _read_body(request)
+        return dict(reversed(parse_qsl(body.decode(errors="replace"), keep_blank_values=True)))
+
+    def read_only(self, path: str, handler: Callable[[RequestContext], Response]) -> Route:
+        """Return a GET route whose handler runs in a store thread, and runs again once a query it needs is done."""
+
+        async def endpoint(request: Request) -> Response:
+            as_of = time.monotonic() if _is_api_request(request) else None
+
+            def handle(store: Store) -> Response:
+                return handler(RequestContext(request, self._authenticate(request, store), store, self._queries, as_of))
+
+            while True:
+                try:
+                    return await self._threads.run(handle)
+                except QueryPendingError as pending:
+                    await asyncio.wrap_future(pending.future)
+
+        return Route(path, endpoint)
+
+    def unauthenticated(self, path: str, handler: Callable[[Request], Awaitable[Response]], method: str) -> Route:
+        """Return a route whose handler runs on the service's loop. It is refused while the store cannot be written."""
+
+        async def endpoint(request: Request) -> Response:
+            http_loop = asyncio.get_running_loop()
+
+            async def next_message() -> Message:
+                return await request.receive()
+
+            def receive() -> Awaitable[Message]:
+                return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(next_message(), http_loop))
+
+            handle = partial(handler, Request(request.scope, receive))
+            try:
+                return await self._store_monitor.on_service_loop(handle, _STORE_TIMEOUT)
+            except sqlite3.DatabaseError as error:
+                raise unusable(self._service_store.home, error) from None
+
+        return Route(path, endpoint, methods=[method])
+
+    def on_service_loop(
+        self, path: str, handler: Callable[[RequestContext], Awaitable[Response]], method: str = "GET"
+    ) -> Route:
+        """Like `unauthenticated`, but identify the viewer first. The handler may do no more than look up rows."""
+
+        async def endpoint(request: Request) -> Response:
+            viewer = await self._threads.run(partial(self._authenticate, request))
+            return await handler(RequestContext(request, viewer, self._service_store, self._queries))
+
+        return self.unauthenticated(path, endpoint, method)
+
+    def form_post(self, path: str, handler: Callable[[RequestContext, Form], Awaitable[Response]]) -> Route:
+        """Return a route for a form that acts. It needs a browser that is signed in with a write token."""
+
+        async def endpoint(context: RequestContext) -> Response:
+            check_writer(context.viewer)
+            form = await self.read_form(context.request)
+            check_form(context.viewer, form.get("key", ""))
+            submission = (context.request.scope["path"], frozenset(form.items()))  # the form's key names the sign-in
+            return await self._deduplicator.handle_once(submission, partial(handler, context, form))
+
+        return self.on_service_loop(path, endpoint, "POST")
+
+    def api_post(self, path: str, handler: Callable[[RequestContext, bytes], Awaitable[Response]]) -> Route:
+        """Return a POST route of the API. It needs a bearer token, since any site can make a browser send cookies."""
+
+        async def endpoint(context: RequestContext) -> Response:
+            check_writer(Viewer() if context.viewer.form_key else context.viewer)
+            return await handler(context, await _read_body(context.request) or b"{}")
+
+        return self.on_service_loop(path, endpoint, "POST")

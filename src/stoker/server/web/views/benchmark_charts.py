@@ -1,0 +1,88 @@
+"""Draws benchmarks as charts: a dot for each run, the fitted level, and a vertical rule where it changed."""
+
+import math
+
+import msgspec
+
+from stoker.server.web.views.charts import BenchmarkFigure, BenchmarkPage, Chart, Mark, Stroke, VerticalScale, svg_path
+from stoker.verdicts.changes import Change, Line, Point, Trends, figure, signed
+from stoker.verdicts.findings import short
+from stoker.wording import plural
+
+_MAX_DOTS = 300
+_COLOURS = 8
+
+
+def _dot(line: Line, point: Point, x: float, y: float, colour: int) -> Mark:
+    details = [figure(point.value, line.unit), short(point.commit), point.machine, f"{point.time:%Y-%m-%d}"]
+    style = f"series{colour % _COLOURS}"
+    if point.throttled:
+        details.append("throttled")
+    if point.outlier or point.adjusted is None:
+        details.append("left out of the fit")
+        style += " aside"
+    return Mark(x, y, title=", ".join(filter(None, details)), style=style)
+
+
+def _corners(steps: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Return the ends of a stepped line, and the points at which its height changes."""
+    last = len(steps) - 1
+    return [
+        point for index, point in enumerate(steps) if index in (0, last) or steps[index - 1][1] != steps[index + 1][1]
+    ]
+
+
+def _draw_figure(line: Line, regressions: list[Change], improvements: list[Change]) -> BenchmarkFigure:
+    points = [point for point in line.points if math.isfinite(point.value)]
+    commits = list(dict.fromkeys(point.commit for point in points))
+    width = 100 / max(1, len(commits))
+    x = {commit: round((index + 0.5) * width, 2) for index, commit in enumerate(commits)}
+    levels = {point.commit: point.level for point in points if point.level is not None}
+    values = [point.value for point in points if not point.outlier] + list(levels.values()) or [0]
+    scale = VerticalScale(min(values), max(values))  # an outlier is drawn at the edge, so it flattens nothing
+    machines = sorted({point.machine for point in points})
+    steps = [(x[commit] + side * width / 2, scale.y(level)) for commit, level in levels.items() for side in (-1, 1)]
+    corners = _corners(steps)
+    level = "" if line.level is None else figure(line.level, line.unit)
+    chart = Chart(
+        title=line.benchmark,
+        description=", ".join(filter(None, [line.hardware, f"{line.better} is better", plural(len(points), "run")])),
+        y_ticks=scale.ticks(lambda value: f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.5g}"),
+        x_ticks=[Mark(x[commit], label=short(commit)[:8]) for commit in dict.fromkeys(commits[:1] + commits[-1:])],
+        strokes=[Stroke(svg_path(corners), "level")] if corners else [],
+        dots=[
+            _dot(line, point, x[point.commit], min(100, max(0, scale.y(point.value))), machines.index(point.machine))
+            for point in points[:: -math.ceil(len(points) / _MAX_DOTS) or 1]
+        ],
+        rules=[
+            Mark(x[change.commit] - width / 2, label=signed(change.change), title=change.sentence, style=style)
+            for style, changes in (("worse", regressions), ("better", improvements))
+            for change in changes
+            if change.commit in x
+        ],
+    )
+    legend = [(machine, f"series{n}") for n, machine in enumerate(machines) if machine and len(machines) <= _COLOURS]
+    has_regressed = any(not change.undone_by for change in regressions)
+    return BenchmarkFigure(
+        line.benchmark, line.hardware, level, has_regressed, legend, msgspec.Raw(msgspec.json.encode(chart))
+    )
+
+
+def _group_by_series(changes: list[Change]) -> dict[tuple[str, str, str], list[Change]]:
+    found: dict[tuple[str, str, str], list[Change]] = {}
+    for change in changes:
+        found.setdefault((change.benchmark, change.hardware, change.unit), []).append(change)
+    return found
+
+
+def build_benchmark_page(report: Trends) -> BenchmarkPage:
+    regressions, improvements = _group_by_series(report.regressions), _group_by_series(report.improvements)
+    keyed = ((line, (line.benchmark, line.hardware, line.unit)) for line in report.series)
+    figures = [_draw_figure(line, regressions.get(key, []), improvements.get(key, [])) for line, key in keyed]
+    findings = {
+        "regression": [(change.benchmark, change.sentence) for change in report.regressions],
+        "unconfirmed": [(change.benchmark, change.sentence) for change in report.unconfirmed],
+        "machine": [(change.benchmark, change.sentence) for change in report.machine_changes],
+        "improvement": [(change.benchmark, change.sentence) for change in report.improvements],
+    }
+    return BenchmarkPage(findings, sorted(figures, key=lambda drawn: not drawn.has_regressed))

@@ -1,0 +1,112 @@
+"""Renders a step's log as HTML: chunks of lines, with gaps between them that are filled on demand."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from markupsafe import Markup
+from msgspec import Struct
+
+from stoker.server.web.views.ansi import to_html
+from stoker.store.history.log_search import Lines
+from stoker.wording import plain
+
+_CHUNK_LINES = 1000
+_MAX_LINE_BYTES = 10_000
+_MARKER = re.compile(r"^##\[(group|endgroup|error|warning|notice|debug|command)\]", re.M)
+_LABELS = {"error": "Error: ", "warning": "Warning: ", "notice": "Notice: ", "debug": "Debug: "}
+
+
+class Gap(Struct, frozen=True):
+    """A range of lines that is not shown yet."""
+
+    first: int
+    last: int
+
+
+class SearchHit(Struct, frozen=True):
+    line: int
+    before: str
+    found: str
+    after: str
+
+
+def _render_text(data: bytes) -> tuple[str, Markup]:
+    """Return a line's kind, from its marker, and its HTML."""
+    text = data[:_MAX_LINE_BYTES].decode(errors="replace")
+    marker = _MARKER.match(text)
+    kind = marker[1] if marker else ""
+    html = to_html(_LABELS.get(kind, "") + text[marker.end() if marker else 0 :])
+    if len(data) > _MAX_LINE_BYTES:
+        html += Markup('<i class="cut"> … the raw log has {:,} more bytes</i>').format(len(data) - _MAX_LINE_BYTES)
+    return kind, html
+
+
+def render_excerpt(data: bytes) -> Markup:
+    lines = map(_render_text, data.split(b"\n")[:-1])
+    return Markup("").join(Markup('<div class="line {}"><span>{}</span></div>').format(*line) for line in lines)
+
+
+def _render_line(job: int, step: int, number: int, data: bytes) -> tuple[str, str]:
+    kind, html = _render_text(data)
+    tag, name = "summary" if kind == "group" else "div", f"L{step}-{number}"
+    link = f'<a href="/jobs/{job}?step={step}&amp;line={number}#{name}" tabindex="-1">{number}</a>'
+    return kind, f'<{tag} class="line {kind}" id="{name}">{link}<span>{html}</span></{tag}>'
+
+
+def _render_chunk(job: int, step: int, first: int, lines: list[bytes], target_line: int | None) -> Markup:
+    """Render consecutive lines.
+
+    A group is folded, unless it holds an error or the target line, or its end is not here.
+    """
+    parts: list[str] = []
+    group_start, keep_open = None, False
+    for number, data in enumerate(lines, first):
+        kind, html = _render_line(job, step, number, data)
+        if group_start is not None and kind in ("group", "endgroup"):
+            parts[group_start] = '<details class="fold" open>' if keep_open else '<details class="fold">'
+            group_start = None
+            if kind == "endgroup":
+                parts += [html, "</details>"]
+                continue
+            parts.append("</details>")
+        if kind == "group":
+            group_start, keep_open = len(parts), False
+            parts.append('<details class="fold unended" open>')
+        keep_open |= kind == "error" or number == target_line
+        parts.append(html)
+    if group_start is not None:
+        parts.append("</details>")
+    return Markup("".join(parts))
+
+
+def fill_gap(
+    job: int, step: int, lines: Lines, gap: Gap, start: int | None, target_line: int | None
+) -> list[Gap | Markup]:
+    """Return what replaces `gap`: a chunk from `start`, around `target_line` or at the gap's end, and the gaps left
+    over.
+    """
+    if gap.first > (last := min(gap.last, lines.count)):
+        return []
+    if target_line:
+        start = lines.start_of_tail(min(target_line, last), _CHUNK_LINES // 2)
+    start = min(max(start or lines.start_of_tail(last, _CHUNK_LINES), gap.first), last)
+    found = lines.read(start, min(last, start + _CHUNK_LINES - 1))
+    parts: list[Gap | Markup] = [Gap(gap.first, start - 1), _render_chunk(job, step, start, found, target_line)]
+    parts.append(Gap(start + len(found), last))
+    return [part for part in parts if not isinstance(part, Gap) or part.first <= part.last]
+
+
+def _visible_text(lines: str) -> str:
+    """Return the text that the page shows of these lines: labels in place of markers, and no terminal escapes."""
+    if "##[" in lines:
+        lines = _MARKER.sub(lambda marker: _LABELS.get(marker[1], ""), lines)
+    return lines if lines.replace("\n", "").isprintable() else plain(lines)
+
+
+def search_log(lines: Lines, text: str, limit: int) -> Iterator[SearchHit]:
+    for number, line in islice(lines.search(text, _visible_text), limit):
+        match = re.search(re.escape(text), line, re.I)
+        start, end = match.span() if match else (0, 0)
+        before = "…" + line[start - 80 : start] if start > 80 else line[:start]
+        yield SearchHit(number, before, line[start:end], line[end : end + 200])
