@@ -41,7 +41,7 @@ class DiskWatch:
         self._lost_when_full = 0
 
     def blame(self, written: int, other_writes: Callable[[float], int] = lambda since: 0) -> str:
-        """Why the job must be stopped, or nothing. Call it regularly.
+        """Return why the job must be stopped, or an empty string. Call it regularly.
 
         `written` counts the bytes that are known to have gone to this disk for the job. `other_writes` finds out how
         many more it has written since a time of day. That may be slow, so it is asked only when the disk is low.
@@ -63,6 +63,6 @@ class DiskWatch:
         return f"it filled the disk that holds {self._folder}: it wrote {size(own)}, and {size(now.free)} are left"
 
     def was_filled_by_others(self, most_written: Callable[[], int]) -> bool:
-        """Whether the disk has lately been wholly full, by more than the job can have written to all disks together."""
+        """Return whether the disk was recently full, having lost far more space than the job can have written."""
         was_full = time.monotonic() - self._full_at < _WINDOW
         return was_full and most_written() < _INNOCENT_SHARE * self._lost_when_full

@@ -177,7 +177,8 @@ from stoker.gpu.placement import GpuRequest
 os.setgid(int(sys.argv[1])); os.setuid(int(sys.argv[1])); os.umask(0o077)
 lease = Lease(GpuRequest(Need(5)), Holder("job", sys.argv[1], os.getpid(), ""), lambda token: True)
 for _ in sys.stdin:
-    print(lease.attempt() or "taken", flush=True)
+    wait = lease.attempt()
+    print(wait.detail if wait else "taken", flush=True)
 """
 
 

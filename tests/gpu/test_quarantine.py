@@ -31,9 +31,9 @@ def lease(count=1, **request):
 
 
 def taken(one):
-    while (reason := one.attempt()) == "the GPU driver to answer":
+    while (reason := one.attempt()) and reason.kind == "driver":
         pass
-    return reason or [gpu.id for gpu in one.gpus]
+    return reason.detail if reason else [gpu.id for gpu in one.gpus]
 
 
 def test_it_outlasts_a_reboot_a_store_and_a_torn_write(box, gpus):

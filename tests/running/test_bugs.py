@@ -18,7 +18,7 @@ PLACES = {
     "a step": "stoker.worker.actions.checkout:_fill",
     "a job's set-up": "stoker.worker.job:_give_notices",
     "a worker's start": "stoker.worker.state:JobState:__init__",
-    "a guardian": "stoker.supervisor.worker_monitor:WorkerMonitor:take",
+    "a guardian": "stoker.supervisor.limits.enforcer:LimitEnforcer:relay",
 }
 
 

@@ -9,10 +9,10 @@ import click
 from stoker.cli import output
 from stoker.cli.lease_flags import lease_options, request_of
 from stoker.config import files
-from stoker.config.home import private_home
+from stoker.config.home import private_home, work_folder
 from stoker.errors import MachineError
 from stoker.standalone import command as leased
-from stoker.standalone.narration import Narrator, Tone
+from stoker.standalone.event_printer import EventPrinter, MessageLevel
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -26,17 +26,19 @@ def execute(command: tuple[str, ...], name: str, quiet: bool, config: Path | Non
     The status is the command's own, or 3 if the machine is at fault.
     """
 
-    def say(tone: Tone, message: str) -> None:
-        if tone != "plain":
-            output.note(message, tone)
+    def say(level: MessageLevel, message: str) -> None:
+        if level != "plain":
+            output.note(message, level)
         elif not quiet:
             output.say(output.faint(f"stoker: {message}"), aside=True)
 
-    request, narrator = request_of(**wanted), Narrator(say)
+    request, printer = request_of(**wanted), EventPrinter(say)
     if held := os.environ.get("STOKER_GPUS"):  # waiting for more, while holding some, could be for ever
         if (request.need.count or 0) > len(held.split(",")):
             raise MachineError(f"this runs inside a job that holds only {held}", "give that job more GPUs")
-        leased.become(command, dict(os.environ), narrator)
+        leased.exec_command(command, dict(os.environ), printer)
     settings = files.load(None, config)
     health = settings.health.under(settings.containers)
-    return leased.run(command, name or os.path.basename(command[0]), request, health, private_home() / "work", narrator)
+    return leased.run(
+        command, name or os.path.basename(command[0]), request, health, work_folder(private_home()), printer
+    )

@@ -19,8 +19,10 @@ def main() -> NoReturn:
             from stoker.pools.fork_server import ForkServer
 
             helper = ForkServer()
+        from stoker import log
         from stoker.cli.app import invoke
 
+        log.configure()
         status = invoke(sys.argv[1:], helper)
     except KeyboardInterrupt:
         status = 130

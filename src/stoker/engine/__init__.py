@@ -1,1 +1,1 @@
-"""Decides what runs next, and acts on it."""
+"""Drives runs: decides which jobs run next, launches them in pools, and stores what they report."""

@@ -12,7 +12,7 @@ DAYS = 30
 
 
 class Approvals:
-    """Changes the jobs' records, which the caller then saves."""
+    """Tracks the waiting jobs. It changes their records, which the caller then saves."""
 
     def __init__(self) -> None:
         self.waiting: dict[Task, JobRecord] = {}
@@ -20,14 +20,14 @@ class Approvals:
         """By the monotonic clock, so that setting the time ends no wait."""
 
     def ask(self, task: Task, job: JobRecord) -> None:
-        """A job that was waiting before a restart keeps its deadline."""
+        """Start the job's wait. A job that was waiting before a restart keeps its deadline."""
         self.waiting[task] = job
         job.approval_deadline = job.approval_deadline or time.time() + DAYS * 86_400
         self._deadlines[task] = time.monotonic() + job.approval_deadline - time.time()
         job.wait_for(Waiting(f"a maintainer's approval to use the environment '{job.environment}'"))
 
     def grant(self, job_ids: Collection[int], actor: str) -> list[Task]:
-        """Approves those of the jobs that are waiting, and returns their tasks."""
+        """Approve those of the jobs that are waiting, and return their tasks."""
         tasks = [task for task, job in self.waiting.items() if job.id in job_ids]
         for task in tasks:
             job = self.waiting.pop(task)
@@ -35,7 +35,7 @@ class Approvals:
         return tasks
 
     def take_overdue(self) -> dict[Task, str]:
-        """Ends the wait of the tasks whose deadline has passed, and returns each with the reason why it fails."""
+        """End the wait of the tasks whose deadline has passed, and return each with the reason why it fails."""
         overdue = {}
         for task, job in list(self.waiting.items()):
             if self._deadlines[task] <= time.monotonic():

@@ -9,12 +9,13 @@ from stoker.workflow.triggers import PULL_REQUEST_EVENTS, Event
 
 
 def branch_of(event: Event) -> str:
-    """The branch or tag whose work the run tests."""
+    """Return the branch or tag whose work the run tests."""
     head = event.get("pull_request", "head", "ref") or event.get("workflow_run", "head_branch")
     return to_text(head) or event.ref.split("/", 2)[-1]
 
 
 def title_of(workflow: Workflow, contexts: dict[str, Value]) -> str:
+    """Return the run's `run-name`, or the error that evaluating it gives."""
     try:
         return text_of(workflow.run_name, Scope(contexts)).strip()
     except EvaluationError as error:

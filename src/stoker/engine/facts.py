@@ -14,6 +14,8 @@ class Kept(Message, frozen=True):
 
 
 class Admitted(Message, frozen=True):
+    """The task now holds the concurrency group that it was waiting for."""
+
     task: str
 
 
@@ -29,6 +31,8 @@ class Cancelled(Message, frozen=True):
 
 
 class Superseded(Message, frozen=True):
+    """A newer member of a concurrency group has cancelled the task."""
+
     task: str
     reason: str
 

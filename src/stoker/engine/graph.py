@@ -31,6 +31,8 @@ class Decision(Struct, frozen=True):
 
 
 class Graph:
+    """The jobs of one run, with their `needs`, conditions, matrices and concurrency groups."""
+
     def __init__(
         self,
         workflow: Workflow,
@@ -51,32 +53,32 @@ class Graph:
         self._changed: deque[WorkflowInstance] = deque()
         try:
             self.root.groups += filter(None, [legs.group_of(workflow.concurrency, Scope(contexts))])
-            self._proceed(self.root)
+            self._join_next_group_or_start(self.root)
         except EvaluationError as error:
             self._end(self.root, Finished("failure", reason=error.located(workflow.file)))
-        self._settle()
+        self._advance_all()
 
     def admit(self, task: Task) -> None:
         """The task now holds the group that it was joining."""
         if task.state == "grouping":
             task.admitted += 1
-            self._proceed(task)
-            self._settle()
+            self._join_next_group_or_start(task)
+            self._advance_all()
 
     def finish(self, task: Task, outcome: Finished) -> None:
         self._end(task, outcome)
-        self._settle()
+        self._advance_all()
 
     def cancel(self, task: Task, reason: str, force: bool = False) -> None:
         self._stop(task, reason, force)
-        self._settle()
+        self._advance_all()
 
     def supersede(self, task: Task, reason: str) -> None:
-        """As when its run is cancelled, a job that is under way is asked its `if` again."""
-        if not (task.node and task.state == "running" and _survives(task.node)):
+        """Cancel a task that a concurrency group has evicted. A running job's `if` is evaluated again first."""
+        if not (task.node and task.state == "running" and _survives_cancel(task.node)):
             self.cancel(task, reason)
 
-    def _settle(self) -> None:
+    def _advance_all(self) -> None:
         while self._changed:
             self._advance(self._changed.popleft())
 
@@ -96,18 +98,18 @@ class Graph:
 
     def _expand(self, node: JobNode) -> None:
         instance, job = node.instance, node.job
-        above = instance.task
+        caller = instance.task
         try:
             scope = node.scope()
-            forced = instance.selection.forces(job) and not above.stop_reason
-            if not above.stopped_by_force and (forced or holds(job.condition, scope)):
+            forced = instance.selection.forces(job) and not caller.stop_reason
+            if not caller.stopped_by_force and (forced or holds(job.condition, scope)):
                 node.expansion = self._allowance.expand(job, scope)
                 node.tasks = [Task(node, leg, leg.name) for leg in instance.selection.legs_of(job, node.expansion.legs)]
                 if self._copies and instance.selection.names(job) and not job.call:
-                    _multiply(node, self._copies)
+                    _copy_legs(node, self._copies)
                 outcome = Finished("skipped", reason=NO_LEG_SELECTED, skip_cause="selection")
-            elif above.stop_reason:
-                outcome = Finished("cancelled", reason=above.stop_reason)
+            elif caller.stop_reason:
+                outcome = Finished("cancelled", reason=caller.stop_reason)
             else:
                 unmet = node.unmet()
                 outcome = Finished(
@@ -155,9 +157,9 @@ class Graph:
         except EvaluationError as error:
             self._end(task, Finished("failure", reason=error.located(file)))
         else:
-            self._proceed(task)
+            self._join_next_group_or_start(task)
 
-    def _proceed(self, task: Task) -> None:
+    def _join_next_group_or_start(self, task: Task) -> None:
         if task.admitted == len(task.groups):
             task.state = "running"
             if task.inner:
@@ -182,7 +184,9 @@ class Graph:
         outcome = Finished(conclusion, {}, instance.task.stop_reason, timed_out, at_fault)
         if instance.task is self.root:
             return replace(outcome, conclusion="failure") if timed_out and not self.root.stop_reason else outcome
-        scope = Scope(instance.contexts | {"jobs": {name: node.about() for name, node in instance.nodes.items()}})
+        scope = Scope(
+            instance.contexts | {"jobs": {name: node.context_value() for name, node in instance.nodes.items()}}
+        )
         try:
             declared = instance.workflow.triggers["workflow_call"].outputs
             return replace(outcome, outputs={name: text_of(node, scope) for name, node in declared.items()})
@@ -197,7 +201,7 @@ class Graph:
         if (node := task.node) is None:
             return
         outputs = {name: value for name, value in outcome.outputs.items() if value}
-        # The last leg to end has the last word, unless it is a call that did not succeed.
+        # The outputs of the last leg to end win, unless it is a call that did not succeed.
         node.outputs = (
             outputs | node.outputs if task.inner and outcome.conclusion != "success" else node.outputs | outputs
         )
@@ -218,14 +222,17 @@ class Graph:
             self.decisions.append(Decision("stop", task))
         else:
             for node in task.inner.nodes.values():
-                if node.tasks and node.result is None and (force or not _survives(node)):
+                if node.tasks and node.result is None and (force or not _survives_cancel(node)):
                     for leg in node.tasks:
                         self._stop(leg, task.stop_reason, force)
             self._changed.append(task.inner)
 
 
-def _multiply(node: JobNode, copies: Callable[[Job, legs.Leg], list[SweepCopy]]) -> None:
-    """Every copy runs to its end. Where they share a concurrency group, they go one at a time."""
+def _copy_legs(node: JobNode, copies: Callable[[Job, legs.Leg], list[SweepCopy]]) -> None:
+    """Replace a swept job's legs with their copies.
+
+    Every copy runs to its end. If they share a concurrency group, they run one at a time.
+    """
     assert node.expansion
     chosen = [task.leg for task in node.tasks if task.leg]
     node.tasks = [Task(node, leg, leg.name, copy) for leg in chosen for copy in copies(node.job, leg)]
@@ -234,8 +241,8 @@ def _multiply(node: JobNode, copies: Callable[[Job, legs.Leg], list[SweepCopy]])
     )
 
 
-def _survives(node: JobNode) -> bool:
-    """On a cancel a job's `if` is asked again, and `always()` carries on."""
+def _survives_cancel(node: JobNode) -> bool:
+    """Return whether the job's `if` still holds after a cancel, as `always()` does."""
     try:
         return bool(holds(node.job.condition, node.scope(cancelled=True)))
     except EvaluationError:

@@ -17,7 +17,7 @@ class JobLog:
         self._job = job
         self._sizes = sizes
         self._held: deque[Log] = deque()
-        """What the disk has not taken yet. Whoever filled it is usually stopped within a moment."""
+        """Lines that did not fit on the disk yet. Whoever filled it is usually stopped within a moment."""
         self._held_bytes = 0
         self._dropped_bytes = 0
 

@@ -7,7 +7,7 @@ import msgspec
 
 from stoker.disk_watch import DiskWatch
 from stoker.engine.interfaces import EngineConfig, EngineLoop
-from stoker.engine.job_api import JobApi
+from stoker.engine.job_api.handler import JobApi
 from stoker.engine.job_log import JobLog
 from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.sweep import TryCounter

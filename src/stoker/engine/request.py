@@ -28,10 +28,10 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     """The repository that holds the commit, or the history below its snapshot."""
     sha: str
     commit_time: float = 0
-    """0 for a snapshot."""
+    """0 for a snapshot of uncommitted work."""
     source: Source
     called: dict[str, Source] = {}
-    """By `call_key`."""
+    """The workflows that the run calls, by `call_key`."""
     unfetched: dict[str, str] = {}
     """Why a called workflow is not among those, by `call_key`."""
     event: Event
@@ -47,13 +47,13 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     config: str = ""
     """The file named with `--config`."""
     priority: int = 0
-    """Higher goes first."""
+    """Jobs of runs with a higher priority start first."""
     untrusted: bool = False
-    """Its code comes from a fork."""
+    """The run's code comes from a fork."""
     caused_by_fork: bool = False
-    """A fork's commit led to it, whoever's code it runs."""
+    """A fork's commit triggered the run, even if the code that it runs is trusted."""
     github: dict[str, Value] = {}
-    """What differs in the `github` context."""
+    """Values that override those of the `github` context."""
 
     @property
     def origin(self) -> "RunOrigin":
@@ -65,14 +65,14 @@ class RunRequest(Struct, frozen=True, kw_only=True):
 
     @property
     def selection_key(self) -> str:
-        """The same for requests of the same jobs and legs in the same pool, whatever their order and case."""
+        """A key that is equal for requests of the same jobs, legs and pool, whatever their order and case."""
         jobs = sorted({name.lower() for name in self.selection.jobs})
         legs = sorted({f"{key}={value}".lower() for key, values in self.selection.matrix.items() for value in values})
         return msgspec.json.encode([jobs, legs, self.pool]).decode() if jobs or legs or self.pool else ""
 
     @property
     def branch(self) -> str:
-        """A fork's is `owner:branch`, as GitHub shows it, so that its `main` has no part in the history of ours."""
+        """A fork's branch is `owner:branch`, as on GitHub, so that its `main` stays out of the history of ours."""
         if not (self.untrusted and is_from_fork(self.event)):
             return branch_of(self.event)
         fork = to_text(self.event.get("pull_request", "head", "repo", "full_name"))

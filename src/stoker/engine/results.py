@@ -18,7 +18,7 @@ from stoker.store.store import Store
 
 
 def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecord) -> Observation:
-    """Of a job that has started, and may not have ended."""
+    """Describe a job for the statistics. It has started, and may not have ended."""
     return Observation(
         project=run.project,
         source=own_source(job.id),
@@ -46,35 +46,38 @@ def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecor
 def observe(
     store: Store, run: RunRecord, request: RunRequest, job: JobRecord, outcome: Finished, tries: Sequence[bool] = ()
 ) -> None:
-    """Records a job that has ended, and warns if it passed against the evidence of its reports.
+    """Record a job that has ended, and warn if it passed against the evidence of its reports.
 
     In a sweep, `tries` says of each try whether it failed.
     """
     if not job.started_at:
         return
-    seen = observation(store, run, request, job)
-    seen.throttled = outcome.throttled
+    observed = observation(store, run, request, job)
+    observed.throttled = outcome.throttled
     if job.copy:
-        seen.tries, seen.failed_tries = len(tries), sum(tries)
-    if seen.conclusion == "failure":
+        observed.tries, observed.failed_tries = len(tries), sum(tries)
+    if observed.conclusion == "failure":
         ended = "cancelled" if job.timed_out else "failure"
-        seen.failed_step = next((step.name for step in store.runs.steps(job.id) if step.conclusion == ended), "")
-    store.observations.save(seen)
-    if seen.conclusion != "success" or seen.sweep:
+        observed.failed_step = next((step.name for step in store.runs.steps(job.id) if step.conclusion == ended), "")
+    store.observations.save(observed)
+    if observed.conclusion != "success" or observed.sweep:
         return
-    earlier = store.observations.before(seen, str(request.event.get("repository", "default_branch")))
-    if store.observations.any_reports([seen, *earlier]):
-        for doubt in store.results.doubts(seen, earlier):
+    earlier = store.observations.before(observed, str(request.event.get("repository", "default_branch")))
+    if store.observations.any_reports([observed, *earlier]):
+        for doubt in store.results.doubts(observed, earlier):
             store.runs.annotate(job.id, Annotation(0, "warning", f"'{job.name}' passed, but {doubt}"))
 
 
-def save_reports(home: Path, seen: Observation, upload: Path, is_patient: bool) -> None:
-    """For a thread, and so with a connection of its own. If patient, it waits for the store as the service does."""
+def save_reports(home: Path, observed: Observation, upload: Path, is_patient: bool) -> None:
+    """Store a job's uploaded reports. This runs in a thread, so it opens its own connection.
+
+    If `is_patient`, it waits for a locked store as long as the service does.
+    """
     from stoker.store.results.reports import Results
 
     try:
         reports = msgspec.msgpack.decode(upload.read_bytes(), type=list[Report])
         with closing(Database(home / "stoker.db", (lambda _: None) if is_patient else None)) as database:
-            Results(database, Observations(database)).add(seen, reports)
+            Results(database, Observations(database)).add(observed, reports)
     except (msgspec.DecodeError, sqlite3.OperationalError) as error:
-        raise StokerError(f"the store did not take them: {error}") from None
+        raise StokerError(f"the reports could not be stored: {error}") from None

@@ -13,7 +13,7 @@ from stoker.engine.approvals import Approvals
 from stoker.engine.concurrency import GroupMemberships
 from stoker.engine.graph import Graph
 from stoker.engine.interfaces import EngineConfig, EngineLoop
-from stoker.engine.job_api import JobApi
+from stoker.engine.job_api.handler import JobApi
 from stoker.engine.launch import JobLaunch
 from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.orphans import end_orphan

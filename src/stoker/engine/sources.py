@@ -40,23 +40,27 @@ _AS_COMMITTED = (
 
 
 class Located(Struct, frozen=True):
+    """A commit, and the local repository that has it."""
+
     git: Git
     commit: str
     ref: str
-    """In full, or empty for a bare commit."""
+    """The full name of the ref, or an empty string for a bare commit."""
     url: str
     mirror: Mirror | None = None
     note: str = ""
 
 
 class Pack(Struct, frozen=True):
+    """A git pack file, with the shallow boundary and the refs that a checkout made from it should have."""
+
     path: Path
     shallow: list[str]
     refs: dict[str, str]
 
 
 def resolve(git: Git, ref: str) -> tuple[str, str]:
-    """The commit and the full ref. A branch wins over a tag, as in actions/checkout."""
+    """Return the commit and the full name of the ref. A branch wins over a tag, as in actions/checkout."""
     for full in [ref] if ref.startswith("refs/") else [f"refs/heads/{ref}", f"refs/tags/{ref}"]:
         if commit := git.commit(full) or git.commit(full.replace("refs/heads/", "refs/remotes/origin/", 1)):
             return commit, full
@@ -64,7 +68,7 @@ def resolve(git: Git, ref: str) -> tuple[str, str]:
 
 
 def beside(base: str, url: str) -> str:
-    """A submodule's URL, which may be relative to its parent's."""
+    """Return a submodule's absolute URL. `url` may be relative to `base`, which is its parent's."""
     if not url.startswith(("./", "../")):
         return url
     while url.startswith(("./", "../")):
@@ -74,6 +78,8 @@ def beside(base: str, url: str) -> str:
 
 
 class Sources:
+    """Provides the source code, actions and LFS objects that the jobs of one run ask for."""
+
     def __init__(self, home: Path, settings: Settings, folder: Path, sha: str, event: Event) -> None:
         self._home = home
         self.settings = settings
@@ -91,13 +97,13 @@ class Sources:
 
     def locate(self, repository: str, ref: str) -> Located:
         if repository.lower() in ("", self._repository.lower()):
-            return self._own(ref)
+            return self._locate_own(ref)
         return self._mirrored(self._url_of(repository), ref)
 
     def locate_used(self, repository: str, ref: str) -> Located:
-        """What a `uses:` names, for which no history is fetched."""
+        """Locate the action or workflow that a `uses:` names. No history is fetched for it."""
         if repository.lower() in ("", self._repository.lower()):
-            return self._own(ref)
+            return self._locate_own(ref)
         url = self._url_of(repository)
         mirror = self._shallow.setdefault(url, self._copy(ShallowMirror, url))
         commit, offline = mirror.resolve(ref)
@@ -113,8 +119,8 @@ class Sources:
             raise StokerError(f"'{repository}' is not a repository's name", "write it as owner/name")
         return self.settings.url_of(repository)
 
-    def _own(self, ref: str) -> Located:
-        """The run's ref and branch stand for its snapshot."""
+    def _locate_own(self, ref: str) -> Located:
+        """Locate a ref of the run's own repository. The run's ref and branch stand for its snapshot."""
         event, git = self._event, reader(self._folder, self._snapshot)
         url, branch = self.settings.url_of(self._repository), branch_of(event)
         heads = (branch, f"refs/heads/{branch}")
@@ -123,7 +129,12 @@ class Sources:
                 raise StokerError(
                     f"{self._folder} does not hold the run's commit", "run Stoker inside a git repository"
                 )
-            full = "" if ref == self._sha else heads[1] if ref in heads and "/pull/" in event.ref else event.ref
+            if ref == self._sha:
+                full = ""
+            elif ref in heads and "/pull/" in event.ref:
+                full = f"refs/heads/{branch}"
+            else:
+                full = event.ref
             return Located(git, self._sha, full, without_credentials(url))
         commit, full = resolve(git, ref)
         if commit:
@@ -145,7 +156,7 @@ class Sources:
         return Located(mirror.git, commit, full, without_credentials(url), mirror, note)
 
     def submodule(self, parent: Located, path: str, url: str, commit: str) -> Located:
-        """From the user's own copy where there is one, which may hold commits that were never pushed."""
+        """Locate a submodule. The user's own copy is preferred, since it may hold commits that were never pushed."""
         base = parent.mirror.url if parent.mirror else parent.git.maybe("config", "remote.origin.url")
         url = beside(base or str(parent.git.folder), url)
         folder = parent.git.folder / path
@@ -158,18 +169,18 @@ class Sources:
         return self._mirrored(url, commit)
 
     def pack(self, located: Located, depth: int, tags: bool, scratch: Path) -> Pack:
-        """Made once, however many legs ask."""
+        """Return a pack of the commit. It is made once, however many legs ask for it."""
         key = (located.git.folder, located.commit, located.ref, depth, tags)
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._packs:
-                refs = _refs(located, depth, tags)
+                refs = _checkout_refs(located, depth, tags)
                 with tempfile.NamedTemporaryFile(dir=scratch, suffix=".pack", delete=False) as file:
                     shallow = write_pack(located.git, located.commit, depth, refs.values(), file)
                 self._packs[key] = Pack(Path(file.name), shallow, refs)
             return self._packs[key]
 
     def archive(self, located: Located, scratch: Path) -> Path:
-        """The commit's files as GitHub hands them to a runner, whatever the user's git does on a checkout."""
+        """Return a tar file of the commit as GitHub would make it, whatever the user's git does on a checkout."""
         path = scratch / f"{located.commit}.tar"
         with self._locks.setdefault(path, threading.Lock()):
             if not path.exists():
@@ -183,7 +194,7 @@ class Sources:
             located.mirror.fetch_lfs(located.commit)
 
     def lfs_object(self, located: Located, oid: str) -> Path:
-        """A failed fetch matters only if the object is not here from an earlier one."""
+        """Return the file of an LFS object. A failed fetch matters only if no earlier fetch left the object here."""
         if not re.fullmatch(r"[0-9a-f]{64}", oid):
             raise StokerError(f"'{oid[:80]}' is not the id of an LFS object")
         if (key := (located.git.folder, located.commit)) not in self._lfs_fetches:
@@ -193,9 +204,8 @@ class Sources:
             except GitError as error:
                 self._lfs_fetches[key] = error.message
         own = Path(located.git("rev-parse", "--path-format=absolute", "--git-common-dir"), "lfs")
-        for store in (
-            [own] if located.mirror else [SnapshotFiles(self._snapshot.parent).lfs, self._snapshot / "lfs", own]
-        ):
+        stores = [own] if located.mirror else [SnapshotFiles(self._snapshot.parent).lfs, self._snapshot / "lfs", own]
+        for store in stores:
             if (path := store / f"objects/{oid[:2]}/{oid[2:4]}/{oid}").is_file():
                 return path
         missing = f"the LFS object {oid[:12]} is not on this machine"
@@ -204,8 +214,8 @@ class Sources:
         raise StokerError(missing, "" if located.mirror else "run 'git lfs fetch' in the repository")
 
 
-def _refs(located: Located, depth: int, tags: bool) -> dict[str, str]:
-    """The refs that actions/checkout would leave, by their names in the job's repository."""
+def _checkout_refs(located: Located, depth: int, tags: bool) -> dict[str, str]:
+    """Return the refs that actions/checkout would leave, by their names in the job's repository."""
     git, refs = located.git, {}
     if not depth:
         heads = {name.replace("heads", "remotes/origin", 1): sha for name, sha in git.refs("refs/heads").items()}

@@ -21,13 +21,13 @@ CANCEL_MINUTES = 5
 
 
 def swept_runner(runner: runners.Runner, sweep: Sweep) -> runners.Runner:
-    """A runner that names no count would take every GPU at once, and then none could be told from another."""
+    """Return the runner for a sweep. One with no GPU count would take every GPU, so none could be singled out."""
     count = sweep.gpus or (1 if runner.need.count is None else runner.need.count)
     return replace(runner, need=replace(runner.need, count=count))
 
 
 def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord) -> JobSpec:
-    """Raises EvaluationError."""
+    """Raise EvaluationError if one of the job's expressions cannot be evaluated."""
     assert task.node and task.leg
     job, instance, scope = task.node.job, task.node.instance, task.leg.scope
     sweep = request.sweep
@@ -35,11 +35,9 @@ def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord
     timeout = 60 * (number_of(job.timeout_minutes, scope) or TIMEOUT_MINUTES)
     gpus = task.copy.place.gpus if task.copy else ()
     if sweep and task.copy:
-        job, runner, timeout = (
-            sweep.rewrite(job),
-            swept_runner(runner, sweep),
-            timeout * (sweep.repeats if sweep.step else 1),
-        )
+        job, runner = sweep.rewrite(job), swept_runner(runner, sweep)
+        if sweep.step:
+            timeout *= sweep.repeats
     return JobSpec(
         name=task.name,
         job=job,
@@ -66,7 +64,7 @@ def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord
 
 
 def environment_of(task: Task) -> str:
-    """Raises EvaluationError."""
+    """Raise EvaluationError if one of the job's expressions cannot be evaluated."""
     assert task.node and task.leg
     environment = task.node.job.environment
     return text_of(fields(environment).get("name", environment), task.leg.scope).strip()

@@ -1,4 +1,4 @@
-"""A sweep: one job, or one of its steps, over and over in every place that fits it."""
+"""`stoker sweep`: repeats one job, or one of its steps, on every machine and GPU that fits it."""
 
 import re
 
@@ -14,6 +14,8 @@ from stoker.workflow.nodes import Scalar, text
 
 
 class SweepCopy(Struct, frozen=True):
+    """One copy of a swept leg, and where it runs."""
+
     place: Place
     label: str
 
@@ -21,20 +23,21 @@ class SweepCopy(Struct, frozen=True):
 class Sweep(Struct, frozen=True):
     repeats: int
     step: str = ""
-    """With none, the whole job is repeated."""
+    """The step to repeat. If empty, the whole job is repeated."""
     fail_pattern: str = ""
     gpus: int | None = None
     """How many GPUs each try gets, if not what its runner asks for."""
 
     def copies(self, places: list[Place]) -> list[SweepCopy]:
-        """Round by round, so that a sweep that is cut short has tried every place alike."""
-        rounds = [""] if self.step else [f"#{number + 1}" for number in range(self.repeats)]
-        several = len({one.machine for one in places}) > 1
-        names = [":".join(filter(None, (one.machine * several, "+".join(one.gpus)))) or one.machine for one in places]
-        return [SweepCopy(one, name + suffix) for suffix in rounds for one, name in zip(places, names, strict=True)]
+        """Return the copies of a leg round by round, so that a sweep that is cut short has tried every place alike."""
+        suffixes = [""] if self.step else [f"#{number + 1}" for number in range(self.repeats)]
+        has_several_machines = len({place.machine for place in places}) > 1
+        return [
+            SweepCopy(place, _label(place, has_several_machines) + suffix) for suffix in suffixes for place in places
+        ]
 
     def rewrite(self, job: Job) -> Job:
-        """The steps before the swept one, its repeats, then only the steps that would follow a failure."""
+        """Return the job with the steps before the swept one, its repeats, and the steps that follow a failure."""
         if not self.step:
             return job
         index = find_step(job, self.step)
@@ -42,13 +45,24 @@ class Sweep(Struct, frozen=True):
         once = replace(step, background=False, continue_on_error=Scalar(step.at, True))
         names = (f"Try {number + 1} of {self.repeats}: {_title(step)}" for number in range(self.repeats))
         tries = (replace(once, name=Scalar(step.at, name)) for name in names)
-        after = (one for one in job.steps[index + 1 :] if _is_clean_up(one))
+        after = (later for later in job.steps[index + 1 :] if _is_clean_up(later))
         return replace(job, steps=(*job.steps[:index], *tries, *after))
+
+
+def _label(place: Place, name_the_machine: bool) -> str:
+    gpus = "+".join(place.gpus)
+    if gpus and place.machine and name_the_machine:
+        return f"{place.machine}:{gpus}"
+    return gpus or place.machine
 
 
 def _title(step: Step) -> str:
     does = step.does
-    written = does.action.text if isinstance(does, Uses) else text(does.source) if isinstance(does, Script) else ""
+    written = ""
+    if isinstance(does, Uses):
+        written = does.action.text
+    elif isinstance(does, Script):
+        written = text(does.source)
     return (text(step.name) or written or step.id).strip().partition("\n")[0]
 
 
@@ -59,7 +73,7 @@ def _is_clean_up(step: Step) -> bool:
 
 
 def find_step(job: Job, wanted: str) -> int:
-    """By id, by its whole name, or by a part of just one name."""
+    """Return the index of the step with this id or name, or of the only one whose name contains `wanted`."""
     titles = {index: _title(step) for index, step in enumerate(job.steps) if not isinstance(step.does, Join)}
     exact = [index for index, title in titles.items() if wanted.lower() in (title.lower(), job.steps[index].id.lower())]
     found = exact or [index for index, title in titles.items() if wanted.lower() in title.lower()]

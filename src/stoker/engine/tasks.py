@@ -21,7 +21,7 @@ def worst(results: Iterable[Conclusion]) -> Conclusion:
 
 
 class Task:
-    """What starts and ends as one: a leg, or the run itself. A job that is never expanded has one for its result."""
+    """A leg of a job, or the run itself. A job that is never expanded gets one task, which holds its result."""
 
     def __init__(
         self, node: "JobNode | None" = None, leg: Leg | None = None, name: str = "", copy: SweepCopy | None = None
@@ -31,23 +31,25 @@ class Task:
         self.leg = leg
         self.key = self.path = self.name = ""
         if node:
-            above = node.instance.task
-            self.key = f"{above.key}/{node.job.id}[{leg.index if leg else ''}]".lstrip("/")
-            self.path = f"{above.path}/{node.job.id}".lstrip("/")
-            self.name = f"{above.name} / {name}" if above.name else name
+            caller = node.instance.task
+            self.key = f"{caller.key}/{node.job.id}[{leg.index if leg else ''}]".lstrip("/")
+            self.path = f"{caller.path}/{node.job.id}".lstrip("/")
+            self.name = f"{caller.name} / {name}" if caller.name else name
         if copy:
             self.key, self.name = f"{self.key}@{copy.label}", f"{self.name} @ {copy.label}"
         self.state: Literal["held", "grouping", "running", "done"] = "held"
         self.groups: list[Group] = []
         """Its concurrency groups, in the order in which it takes them."""
         self.admitted = 0
+        """How many of those groups it holds."""
         self.inner: WorkflowInstance | None = None
+        """The workflow that this task runs, if it is the run itself or a call."""
         self.outcome = Finished("skipped")
         self.may_fail = False
         self.stop_reason = ""
         self.stopped_by_force = False
         self.kept = False
-        """Its result is that of an earlier attempt."""
+        """The task's result is that of an earlier attempt."""
 
     @property
     def in_flight(self) -> bool:
@@ -67,18 +69,18 @@ class Task:
             yield from self.node.instance.task.callers()
 
     def cache_mode(self) -> str:
-        """The nearest one that is set."""
+        """Return the nearest `cache-mode` that is set, in the job, its workflow or their callers."""
         nodes = (task.node for task in (self, *self.callers()) if task.node)
         return next(filter(None, (node.job.cache_mode or node.instance.workflow.cache_mode for node in nodes)), "")
 
     def permissions(self) -> dict[str, str] | None:
-        """The nearest that are set."""
+        """Return the nearest `permissions` that is set, in the job, its workflow or their callers."""
         nodes = (task.node for task in (self, *self.callers()) if task.node)
         limits = (limit for node in nodes for limit in (node.job.permissions, node.instance.workflow.permissions))
         return next((limit for limit in limits if limit is not None), None)
 
     def selector(self) -> tuple[str, ...]:
-        """The values of `--matrix` that lead to this leg."""
+        """Return the values of `--matrix` that lead to this leg."""
         chosen: list[str] = []
         for task in (self, *self.callers()):
             if task.leg and task.node and task.node.expansion:
@@ -87,7 +89,7 @@ class Task:
 
 
 class JobNode:
-    """A job."""
+    """One job of a workflow instance, with the tasks that its matrix expands to."""
 
     def __init__(self, instance: "WorkflowInstance", job: Job) -> None:
         self.instance = instance
@@ -103,25 +105,25 @@ class JobNode:
         return [dict(flatten(leg.matrix or {})) for leg in self.expansion.legs]
 
     def launched(self) -> bool:
-        """Whether any of its work was done in this attempt."""
+        """Return whether any of the job's legs was launched in this attempt."""
         calls = (task.inner for task in self.tasks if task.inner)
         return any(task.leg and not task.kept and not task.inner for task in self.tasks) or any(
             node.launched() for call in calls for node in call.nodes.values()
         )
 
     def follows_new_work(self) -> bool:
-        """If so, its result from an earlier attempt no longer holds."""
+        """Return whether a job that it needs ran in this attempt, which voids its result from an earlier one."""
         ancestors = (self.instance.nodes[name] for name in self.instance.workflow.ancestors(self.job))
         caller = self.instance.task.node
         return any(node.launched() for node in ancestors) or bool(caller and caller.follows_new_work())
 
     def unmet(self) -> dict[str, str]:
-        """The result of each ancestor that did not succeed."""
+        """Return the result of each ancestor that did not succeed."""
         ancestors = self.instance.workflow.ancestors(self.job)
         nodes = self.instance.nodes.items()
         return {name: node.result or "" for name, node in nodes if name in ancestors and node.result != "success"}
 
-    def about(self) -> dict[str, Value]:
+    def context_value(self) -> dict[str, Value]:
         return {"result": self.result, "outputs": self.outputs}
 
     def scope(self, cancelled: bool = False) -> Scope:
@@ -130,12 +132,12 @@ class JobNode:
         functions = status_functions(
             not unmet and not cancelled, "failure" in unmet.values() and not cancelled, cancelled
         )
-        needs = {name: self.instance.nodes[name].about() for name in self.job.needs}
+        needs = {name: self.instance.nodes[name].context_value() for name in self.job.needs}
         return Scope(self.instance.contexts | {"needs": needs}, functions)
 
 
 class WorkflowInstance:
-    """One use of a workflow."""
+    """The run's own workflow, or one call of a reusable workflow."""
 
     def __init__(self, task: Task, workflow: Workflow, contexts: dict[str, Value], selection: Selection) -> None:
         self.task = task

@@ -1,4 +1,4 @@
-"""Runs work that may wait for a git remote, so that it holds up nothing else and ends when nobody wants it."""
+"""Runs work that may wait for a git remote, so that it blocks nothing else and can be cancelled."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,7 +15,7 @@ _under_way: set[Cancellation] = set()
 
 
 async def in_executor(executor: Executor, work: Callable[[], Result]) -> Result:
-    """Cancelling the caller ends the git that `work` waits for."""
+    """Run `work` in the executor. Cancelling the caller ends the git that `work` waits for."""
     cancellation = Cancellation()
     _under_way.add(cancellation)
     try:
@@ -26,7 +26,7 @@ async def in_executor(executor: Executor, work: Callable[[], Result]) -> Result:
 
 
 async def in_thread(function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-    """In a thread of its own. A few stuck fetches would use up the pool of `asyncio.to_thread`."""
+    """Call the function in a thread of its own. A few stuck fetches would use up the pool of `asyncio.to_thread`."""
     thread = ThreadPoolExecutor(1)
     try:
         return await in_executor(thread, partial(function, *arguments))
@@ -35,6 +35,6 @@ async def in_thread(function: Callable[[*Arguments], Result], *arguments: *Argum
 
 
 def abandon_all() -> None:
-    """Ends every such git, for a process that is about to exit with its tasks unfinished."""
+    """End every git that such work waits for, for a process that is about to exit with its tasks unfinished."""
     for cancellation in _under_way:
         cancellation.cancel()

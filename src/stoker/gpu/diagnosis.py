@@ -17,7 +17,7 @@ from stoker.gpu.check import Check
 from stoker.gpu.examination import Canary, run_canary
 from stoker.gpu.findings import Checkup, Finding, Incident
 from stoker.gpu.inventory import Inventory
-from stoker.gpu.leases import DRIVER_IS_SLOW, GpuState, Holder, Lease, survey
+from stoker.gpu.leases import GpuState, Holder, Lease, survey
 from stoker.gpu.model import Gpu
 from stoker.gpu.placement import GpuRequest
 from stoker.gpu.watch import Watch
@@ -92,7 +92,7 @@ class Doctor(Struct, frozen=True):
         request = GpuRequest(Need(None if ids else 0), share=self.share, gpus=ids, quarantined_too=True)
         lease = Lease(request, Holder("stoker doctor", quarantine.user(), os.getpid(), ""), self.clear)
         try:
-            while (wait := lease.attempt()) == DRIVER_IS_SLOW:
+            while (wait := lease.attempt()) and wait.kind == "driver":
                 pass
             if lease.gpus and wait is None:
                 checkups |= {checkup.gpu: checkup for checkup in self._check(lease.gpus)}

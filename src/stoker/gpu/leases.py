@@ -21,10 +21,22 @@ from stoker.gpu.numbering import Numbering
 from stoker.gpu.placement import GpuRequest, place
 from stoker.gpu.quarantine import Quarantined
 
-DRIVER_IS_SLOW = "the GPU driver to answer"
 _REDISCOVER = 1.0
 _DRIVER_PATIENCE = 2.0
 """An attempt waits no longer than this for a driver, so that its caller can still be cancelled."""
+
+
+class LeaseWait(Struct, frozen=True):
+    """Why a lease has not been granted yet."""
+
+    kind: Literal["driver", "gpus", "machine"]
+    reason: str
+    """Completes "waiting for ..."."""
+    detail: str = ""
+    """Who holds the GPUs, and who is ahead in the queue."""
+
+
+_DRIVER_IS_SLOW = LeaseWait("driver", "the GPU driver to answer")
 
 
 class Holder(Struct, frozen=True):
@@ -110,7 +122,7 @@ def survey(inventory: Inventory) -> tuple[list[GpuState], list[Ticket]]:
         return [*(_state(gpu, None, barred) for gpu in inventory.gpus), *gone], list(_queue().values())
 
 
-def _obstacles(request: GpuRequest, states: list[GpuState], earlier: list[Ticket]) -> str:
+def _obstacles(request: GpuRequest, states: list[GpuState], earlier: list[Ticket]) -> LeaseWait:
     causes: dict[str, list[str]] = {}
     for one in states:
         is_taken = one.state == "leased" or (one.state != "free" and (one.holder or one.gpu.processes))
@@ -125,7 +137,7 @@ def _obstacles(request: GpuRequest, states: list[GpuState], earlier: list[Ticket
     parts = [f"{ids[0] if len(ids) == 1 else f'{len(ids)} GPUs'} {cause}" for cause, ids in causes.items()]
     if earlier:
         parts.append(f"behind {earlier[0].holder}" + (f" and {len(earlier) - 1} more" if len(earlier) > 1 else ""))
-    return f"{replace(request.need, optional=False).describe()}: {'; '.join(parts)}"
+    return LeaseWait("gpus", replace(request.need, optional=False).describe(), "; ".join(parts))
 
 
 def _check_enough(request: GpuRequest, inventory: Inventory, barred: Mapping[str, Quarantined]) -> None:
@@ -183,7 +195,7 @@ class Lease:
         self._gpu_locks: list[LockFile] = []
         self._machine_locks: list[LockFile] = []
 
-    def attempt(self) -> str | None:
+    def attempt(self) -> LeaseWait | None:
         """What the job still waits for. Raises MachineError if too few usable GPUs are left."""
         if self._placed:
             self._be_vetted()
@@ -216,10 +228,10 @@ class Lease:
             self._vet = None
             vet(self.inventory)
 
-    def _take_gpus(self) -> str | None:
+    def _take_gpus(self) -> LeaseWait | None:
         request, need = self._request, self._request.need
         if not self._refresh():
-            return DRIVER_IS_SLOW
+            return _DRIVER_IS_SLOW
         gpus = self.inventory.gpus
         # A machine whose GPUs have failed is not one that has none: the job would fail there, and be blamed.
         has_none = not self.inventory.fitting(need) and not self.inventory.driver_fails and not request.avoid
@@ -244,7 +256,7 @@ class Lease:
                     return _obstacles(request, states, earlier)
                 held = gpus if request.exclusive else chosen
                 if not self._take_marks(held):
-                    return "GPUs that another container is taking"
+                    return LeaseWait("gpus", "GPUs that another container is taking")
                 for gpu in held:
                     self._gpu_locks.append(lock := _gpu_lock(gpu))
                     lock.take()
@@ -265,10 +277,10 @@ class Lease:
             mark.close()
         return False
 
-    def _confirm_numbers(self) -> str | None:
+    def _confirm_numbers(self) -> LeaseWait | None:
         if self._numbering:
             if (gpus := self._numbering.result(_DRIVER_PATIENCE)) is None:
-                return DRIVER_IS_SLOW
+                return _DRIVER_IS_SLOW
             self._numbering.close()
             self.gpus, self._numbering = gpus, None
         return None
@@ -280,7 +292,7 @@ class Lease:
             self._ticket.write(Ticket(self._holder, self._request))
         return self._ticket
 
-    def _take_machine(self) -> str | None:
+    def _take_machine(self) -> LeaseWait | None:
         """Jobs share the machine's lock. An exclusive one shuts the door behind itself, then waits to be alone."""
         exclusive = self._request.exclusive
         if not self._machine_locks:
@@ -292,9 +304,9 @@ class Lease:
                 raise MachineError(f"cannot lock the machine: {error.filename}: {error.strerror}") from None
         door, machine = self._machine_locks
         if not door.take(shared=not exclusive):
-            return "a job that has this machine to itself"
+            return LeaseWait("machine", "a job that has this machine to itself")
         if not machine.take(shared=not exclusive):
-            return "the other jobs on this machine to end, since its runner is exclusive"
+            return LeaseWait("machine", "the other jobs on this machine to end, since its runner is exclusive")
         if not exclusive:
             door.close()
         return None

@@ -1,4 +1,4 @@
-"""What every forked process of Stoker's needs."""
+"""Helpers for the processes that Stoker forks."""
 
 import os
 import signal
@@ -9,10 +9,11 @@ from stoker.processes import reaping
 
 CRASHED = 70
 """The exit status of a process that an exception has ended."""
+SUPERVISOR_NAME = "stoker-supervisor"
 
 
 def in_child(name: str, work: Callable[[], object]) -> NoReturn:
-    """The rest of a forked process's life. It must never return into its parent's code."""
+    """Run `work` in a forked child, then exit. A child must never return into its parent's code."""
     status = CRASHED
     try:
         reaping.name_process(name)
@@ -27,7 +28,7 @@ def in_child(name: str, work: Callable[[], object]) -> NoReturn:
 
 
 def wake_on(*signals: signal.Signals) -> int:
-    """A descriptor from which the numbers of these signals can be read."""
+    """Catch these signals, and return a pipe from which their numbers can be read."""
     readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     for number in signals:
         signal.signal(number, lambda *_: None)

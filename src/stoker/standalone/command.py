@@ -1,18 +1,16 @@
-"""One command under a lease.
+"""Runs one command on leased GPUs, for `stoker exec`.
 
-stoker exec     stands for the command: passes signals on, and exits with its status
-└─ guardian     in a process group of its own, so that it outlives a kill of the caller's
+stoker exec     stands in for the command: passes signals on, and exits with its status
+└─ supervisor   in a process group of its own, so that it survives a kill of the caller's group
    └─ command   back in the caller's group, with the caller's terminal
 """
 
 import errno
+import math
 import os
-import select
 import signal
-import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,145 +21,180 @@ from stoker.errors import MachineError
 from stoker.gpu import visibility
 from stoker.gpu.placement import GpuRequest
 from stoker.processes import reaping
-from stoker.processes.forking import in_child, wake_on
-from stoker.standalone.narration import Narrator
-from stoker.supervisor import watchdog
+from stoker.processes.forking import SUPERVISOR_NAME, in_child
+from stoker.standalone.event_printer import EventPrinter
 from stoker.supervisor.gpu_allocation import GpuAllocation
-from stoker.worker.workspace import JobFolders, Slot, sweep
+from stoker.supervisor.scope import DEFAULT_GRACE, Descriptors, Supervisor
+from stoker.supervisor.watchdog import Watchdog
+from stoker.supervisor.workspaces import SlotWorkspace, recover_abandoned
 
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-_ORPHANED_GRACE = 2.0
+_FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_KERNEL = 0x80
+"""Added to the number of a signal that the terminal sent, which has therefore reached the command already."""
 
 
-def become(command: Sequence[str], env: dict[str, str], narrator: Narrator) -> NoReturn:
-    """With a shell's statuses for a command that cannot start."""
+def exec_command(command: Sequence[str], env: dict[str, str], printer: EventPrinter) -> NoReturn:
+    """Replace this process with the command. If that fails, exit with the status that a shell would give."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(command[0], list(command), env)
     except OSError as error:
-        narrator.say("error", f"cannot start {command[0]}: {error.strerror}")
+        printer.say("error", f"cannot start {command[0]}: {error.strerror}")
         os._exit(127 if error.errno == errno.ENOENT else 126)
 
 
-class _Guardian:
+class _ExecClient:
+    """The `stoker exec` process, which writes a byte to a pipe for each signal that it receives."""
+
+    def __init__(self, pipe: int) -> None:
+        self.is_gone = False
+        self.signals: list[int] = []
+        self._pipe = pipe
+
+    @property
+    def has_cancelled(self) -> bool:
+        return bool(self.signals)
+
+    def descriptors(self) -> Descriptors:
+        return Descriptors() if self.is_gone else Descriptors([self._pipe])
+
+    def handle(self, ready: Descriptors) -> None:
+        if self._pipe in ready.read:
+            received = os.read(self._pipe, 4096)
+            self.signals += received
+            self.is_gone = not received
+
+
+class _CommandPayload:
+    """The user's command, with the caller's standard streams, folder and process group. It has no time limit."""
+
+    deadline = math.inf
+
     def __init__(
-        self, custody: GpuAllocation, narrator: Narrator, caller: int, passed_on: Sequence[signal.Signals]
+        self, command: Sequence[str], group: int, client: _ExecClient, workspace: SlotWorkspace, printer: EventPrinter
     ) -> None:
-        """`caller` reaches its end when `stoker exec` is gone."""
-        self._custody = custody
-        self._narrator = narrator
-        self._caller = caller
-        self._passed_on = passed_on
-        self._group = os.getpgrp()
-        self._orphaned = False
-        self._received: list[int] = []
-        self._signals = wake_on(signal.SIGCHLD)
+        self.status = 128 + signal.SIGKILL
+        """As a shell would report it."""
+        self._command = command
+        self._group = group
+        self._client = client
+        self._workspace = workspace
+        self._printer = printer
 
-    def _pause(self, seconds: float | None, other: int | None) -> bool:
-        sources = [self._signals, *([] if self._orphaned else [self._caller]), *([] if other is None else [other])]
-        ready = select.select(sources, [], [], seconds)[0]
-        if self._signals in ready:
-            os.read(self._signals, 4096)
-        if self._caller in ready:
-            self._received += (numbers := os.read(self._caller, 4096))
-            self._orphaned = not numbers
-        return not self._orphaned and not self._received
+    def start(self, allocation: GpuAllocation) -> None:
+        folders = self._workspace.folders
+        folders.create()
+        env = {name: value for name, value in os.environ.items() if name not in visibility.VARIABLES}
+        env |= allocation.variables | {reaping.MARK: allocation.token}
+        if install_shims(folders.bin, folders.containers, sudo=True):
+            Claim.new(allocation.token, allocation.gpus, folders.containers).save()
+            env["PATH"] = os.pathsep.join([str(folders.bin), env.get("PATH", os.defpath)])
 
-    def run(self, command: Sequence[str], work: Path) -> int:
-        os.setpgid(0, 0)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTTOU, *self._passed_on])
-        reaping.adopt_orphans()
-        watchdog.continue_if_stopped()
-        try:
-            work.mkdir(parents=True, exist_ok=True)
-            if not self._custody.acquire(work, self._pause):
-                return 128 + (self._received[0] & ~_FROM_KERNEL if self._received else signal.SIGKILL)
-            status = self._host(command, Slot.take(work, self._custody.token))
-        except (MachineError, OSError) as error:
-            self._narrator.say("error", str(error))
-            return 3
-        finally:
-            self._custody.release()
-        self._narrator.conclude()
-        if status and (fault := self._narrator.hardware_fault):
-            self._narrator.say("error", f"the command's status, {status}, is not its own fault. {fault.describe()}")
-            return 3
-        return status
+        def run_command() -> None:
+            with suppress(OSError):  # the caller's group is gone, and this process is about to be killed
+                os.setpgid(0, self._group)
+            self._workspace.enter_in_child()
+            signal.pthread_sigmask(signal.SIG_SETMASK, [])
+            exec_command(self._command, env, self._printer)
 
-    def _host(self, command: Sequence[str], slot: Slot) -> int:
-        custody, layout = self._custody, JobFolders(slot.root, "")
-        cgroup = reaping.make_cgroup(custody.token)
-        try:
-            layout.create()
-            env = {name: value for name, value in os.environ.items() if name not in visibility.VARIABLES}
-            env |= custody.variables | {reaping.MARK: custody.token}
-            if install_shims(layout.bin, layout.containers, sudo=True):
-                Claim.new(custody.token, custody.gpus, layout.containers).save()
-                env["PATH"] = os.pathsep.join([str(layout.bin), env.get("PATH", os.defpath)])
+        self._pid = os.fork()
+        if self._pid == 0:
+            in_child("stoker-exec", run_command)
 
-            def start() -> None:
-                with suppress(OSError):  # the caller's group is gone, and so will this process be
-                    os.setpgid(0, self._group)
-                reaping.mark_self(custody.token, cgroup)
-                signal.pthread_sigmask(signal.SIG_SETMASK, [])
-                become(command, env, self._narrator)
+    def descriptors(self) -> Descriptors:
+        return Descriptors()
 
-            if (pid := os.fork()) == 0:
-                in_child("stoker-exec", start)
-            return self._await(pid)
-        finally:
-            forget = custody.clear_up(partial(reaping.end_descendants, sudo=True), layout.containers)
-            reaping.remove_cgroup(cgroup)
-            slot.empty(forget)
+    def advance(self, ready: Descriptors, exits: dict[int, int]) -> bool:
+        if self._pid in exits:
+            status = exits[self._pid]
+            self.status = status if status >= 0 else 128 - status
+            return False
+        for number in self._client.signals:
+            if not number & _FROM_KERNEL:
+                self._send_signal(number)
+        self._client.signals.clear()
+        return True
 
-    def _await(self, pid: int) -> int:
-        deadline = None
-        while (status := reaping.collect()[0].get(pid)) is None:
-            if self._orphaned and deadline is None:
-                deadline = time.monotonic() + _ORPHANED_GRACE
-                self._received.append(signal.SIGTERM)
-            for number in self._received:
-                if not number & _FROM_KERNEL:  # what a terminal sends has reached the command already
-                    with suppress(PermissionError):
-                        os.kill(pid, number)
-            self._received.clear()
-            if deadline and time.monotonic() >= deadline:
-                return 128 + signal.SIGKILL
-            self._pause(deadline and max(0, deadline - time.monotonic()), self._custody.watch_fd)
-            if self._custody.watch_fd is not None:
-                self._custody.look()
-        return status if status >= 0 else 128 - status
+    def ask_to_stop(self) -> float:
+        self._send_signal(signal.SIGTERM)
+        return DEFAULT_GRACE
+
+    def finish(self) -> None:
+        pass
+
+    def _send_signal(self, number: int) -> None:
+        with suppress(PermissionError):
+            os.kill(self._pid, number)
 
 
-def run(command: Sequence[str], name: str, request: GpuRequest, health: Health, work: Path, narrator: Narrator) -> int:
-    """Gives the command's status as a shell would, or 3 if the machine is at fault."""
-    passed_on = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    if signal.SIGINT in passed_on:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, *passed_on])
+def _supervise(
+    command: Sequence[str],
+    allocation: GpuAllocation,
+    work: Path,
+    printer: EventPrinter,
+    client: _ExecClient,
+    forwarded: Sequence[signal.Signals],
+) -> int:
+    """The life of the supervisor process. Return the status that `stoker exec` exits with."""
+    callers_group = os.getpgrp()
+    # It prints to the user's terminal, which may block for any length of time, so a hang does not kill it.
+    supervisor = Supervisor(client, Watchdog(kills=False), stop_signals=())
+    os.setpgid(0, 0)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTTOU, *forwarded])
     reaping.adopt_orphans()
-    sweep(work)
-    caller, line = os.pipe()
+    try:
+        workspace = SlotWorkspace(work, "", printer, may_sudo=True, always_cgroup=True)
+        payload = _CommandPayload(command, callers_group, client, workspace, printer)
+        if not supervisor.run(allocation, workspace, payload):
+            return 128 + (client.signals[0] & ~_FROM_KERNEL if client.signals else signal.SIGKILL)
+    except (MachineError, OSError) as error:
+        printer.say("error", str(error))
+        return MachineError.status
+    printer.print_usage()
+    fault = printer.hardware_fault
+    if payload.status and fault:
+        printer.say("error", f"the command's status, {payload.status}, is not its own fault. {fault.describe()}")
+        return MachineError.status
+    return payload.status
 
-    def guard() -> None:
-        os.close(line)
-        os._exit(
-            _Guardian(GpuAllocation(name, request, health, narrator), narrator, caller, passed_on).run(command, work)
-        )
 
-    if (pid := os.fork()) == 0:
-        in_child("stoker-guardian", guard)
-    os.close(caller)
-    while (status := reaping.collect()[0].get(pid)) is None:
-        if (got := signal.sigwaitinfo([signal.SIGCHLD, *passed_on])).si_signo != signal.SIGCHLD:
-            with suppress(BrokenPipeError):
-                os.write(line, bytes([got.si_signo | (_FROM_KERNEL if got.si_code > 0 else 0)]))
+def run(
+    command: Sequence[str], name: str, request: GpuRequest, health: Health, work: Path, printer: EventPrinter
+) -> int:
+    """Return the command's status as a shell would, or 3 if the machine is at fault."""
+    forwarded = [number for number in _FORWARDED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if signal.SIGINT in forwarded:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD, *forwarded])
+    reaping.adopt_orphans()
+    recover_abandoned(work)
+    read_end, write_end = os.pipe()
+
+    def run_supervisor() -> None:
+        os.close(write_end)
+        allocation = GpuAllocation(name, request, health, printer)
+        os._exit(_supervise(command, allocation, work, printer, _ExecClient(read_end), forwarded))
+
+    pid = os.fork()
+    if pid == 0:
+        in_child(SUPERVISOR_NAME, run_supervisor)
+    os.close(read_end)
+    status = _forward_signals_until_exit(pid, forwarded, write_end)
     if status < 0:
-        narrator.say("error", f"the command's guardian was killed by signal {-status}, so the command is ended")
+        printer.say("error", f"the command's supervisor was killed by signal {-status}, so the command is ended")
         reaping.end_descendants()
-        sweep(work)
-        return 3
+        recover_abandoned(work)
+        return MachineError.status
+    return status
+
+
+def _forward_signals_until_exit(pid: int, forwarded: Sequence[signal.Signals], pipe: int) -> int:
+    while (status := reaping.collect()[0].get(pid)) is None:
+        received = signal.sigwaitinfo([signal.SIGCHLD, *forwarded])
+        if received.si_signo != signal.SIGCHLD:
+            origin = _FROM_KERNEL if received.si_code > 0 else 0
+            with suppress(BrokenPipeError):
+                os.write(pipe, bytes([received.si_signo | origin]))
     return status

@@ -1,177 +1,233 @@
-"""One job of GitHub's runner, from its job-started hook to its job-completed hook.
+"""Holds GPUs for one job of GitHub's runner, from its job-started hook to its job-completed hook.
 
-The runner calls the first before it starts any container, and the second after it has stopped them. Between the two a
-detached holder keeps the GPUs. If the runner's worker dies, the holder clears up by itself.
+The runner calls the first hook before it starts any container, and the second after it has stopped them. Between the
+two, a detached supervisor holds the GPUs. If the runner's worker dies, the supervisor cleans up by itself.
 """
 
+import math
 import os
-import select
 import signal
 import socket
 import subprocess
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from stoker.config import files as config
 from stoker.containers import cleanup
 from stoker.containers.claim import Claim
-from stoker.errors import StokerError
+from stoker.errors import MachineError, StokerError
 from stoker.gpu import visibility
 from stoker.gpu.locks import LockFile
 from stoker.processes import reaping
-from stoker.processes.forking import in_child, wake_on
+from stoker.processes.forking import SUPERVISOR_NAME, in_child
 from stoker.standalone import hook_setup
-from stoker.standalone.narration import Narrator, Tone
+from stoker.standalone.event_printer import EventPrinter, MessageLevel
 from stoker.supervisor.gpu_allocation import GpuAllocation, clear_dead_holder
+from stoker.supervisor.scope import Descriptors, Supervisor
+from stoker.supervisor.watchdog import Watchdog
 
-_POLL = 0.2
 _READY = "ready\n"
+"""What the supervisor sends the job-started hook once the job may start."""
 
 
-def _line(tone: Tone, message: str) -> str:
-    """As a workflow command, so that the runner shows it on the job's page. Text from outside starts none."""
+def _workflow_command(level: MessageLevel, message: str) -> str:
+    """Format a message so that the runner shows it on the job's page. Text from outside cannot start a command."""
     message = message.replace("##[", "## [")
-    if tone == "plain":
+    if level == "plain":
         return f"Stoker: {' '.join(message.split())}\n"
-    return f"::{tone} title=Stoker::{message.replace('%', '%25').replace(chr(13), '%0D').replace(chr(10), '%0A')}\n"
+    escaped = message.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+    return f"::{level} title=Stoker::{escaped}\n"
 
 
-def _birth(pid: int) -> str:
-    """Tells a live process from a later one with its id."""
+def _start_time(pid: int) -> str:
+    """Return when a live process started, which tells it from a later process with the same id."""
     with suppress(OSError):
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].decode().split()
         return "" if fields[0] == "Z" else fields[19]
     return ""
 
 
-class _Holder:
-    def __init__(self, folder: Path, hook: hook_setup.Hook, starter: socket.socket, worker: int) -> None:
-        self._folder = folder
-        self._starter: socket.socket | None = starter
-        self._worker = worker, _birth(worker)
-        self._narrator = Narrator(self._say)
-        where = [os.environ.get(name) for name in ("GITHUB_REPOSITORY", "GITHUB_JOB", "RUNNER_NAME")]
-        self._name = " / ".join(filter(None, where)) or hook.runner
-        self._hook = hook
-        self._signals = wake_on(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+class _RunnerClient:
+    """GitHub's runner: its job-started hook until the job starts, and its worker process throughout."""
 
-    def _say(self, tone: Tone, message: str) -> None:
-        """To the job-started hook while that listens, and afterwards to a file for the job-completed one."""
-        data = _line(tone, message).encode(errors="replace")
+    has_cancelled = False
+
+    def __init__(self, started_hook: socket.socket, worker_pid: int, report: Path) -> None:
+        self.is_gone = False
+        self._started_hook: socket.socket | None = started_hook
+        self._worker_pid = worker_pid
+        self._worker_start_time = _start_time(worker_pid)
+        self._report = report
+
+    def say(self, level: MessageLevel, message: str) -> None:
+        """Write to the job-started hook while it listens, and afterwards to a file for the job-completed hook."""
+        data = _workflow_command(level, message).encode(errors="replace")
         with suppress(OSError):
-            if self._starter:
-                self._starter.sendall(data)
+            if self._started_hook:
+                self._started_hook.sendall(data)
             else:
-                with (self._folder / "report").open("ab") as report:
+                with self._report.open("ab") as report:
                     report.write(data)
 
-    def _pause(self, seconds: float, other: int | None) -> bool:
-        endings = [self._signals, *([self._starter.fileno()] if self._starter else [])]
-        ready = select.select([*endings, *([] if other is None else [other])], [], [], min(seconds, _POLL))[0]
-        return not set(ready) & set(endings) and _birth(self._worker[0]) == self._worker[1]
+    def let_job_start(self) -> None:
+        assert self._started_hook
+        self._started_hook.sendall(_READY.encode())
+        self._started_hook.close()
+        self._started_hook = None
 
-    def run(self) -> None:
-        try:
-            settings = config.load(None, Path(self._hook.config) if self._hook.config else None)
-            health = settings.health.under(settings.containers)
-            custody = GpuAllocation(self._name, self._hook.request, health, self._narrator)
-            try:
-                if custody.acquire(Path(self._hook.runner), self._pause):
-                    self._hold(custody)
-            finally:
-                custody.release()
-        except (StokerError, OSError) as error:
-            self._say("error", f"This is the machine's fault, not the code's: {error}")
+    def descriptors(self) -> Descriptors:
+        return Descriptors([self._started_hook.fileno()]) if self._started_hook else Descriptors()
 
-    def _hold(self, custody: GpuAllocation) -> None:
-        assert self._starter
-        claim = self._folder / "job"
-        try:
-            Claim.new(custody.token, custody.gpus, claim).save()
-            variables = custody.variables | {reaping.MARK: custody.token}
-            variables |= visibility.replacements(os.environ, variables)
-            with open(os.environ["GITHUB_ENV"], "a", encoding="utf-8") as file:
-                file.writelines(f"{name}={value}\n" for name, value in variables.items())
-            self._starter.sendall(_READY.encode())
-            self._starter.close()
-            self._starter = None
-            while self._pause(_POLL, custody.watch_fd):
-                if custody.watch_fd is not None:
-                    custody.look()
-        finally:
-            if custody.clear_up(partial(reaping.kill_marked, custody.token, reaping.PATIENCE), claim):
-                _give_files_back(self._hook.runner, claim)
-        self._narrator.conclude()
-        if fault := self._narrator.hardware_fault:
-            self._say("error", f"If this job failed, it is the machine's fault, not the code's. {fault.describe()}")
+    def handle(self, ready: Descriptors) -> None:
+        hook_has_ended = self._started_hook is not None and self._started_hook.fileno() in ready.read
+        if hook_has_ended or _start_time(self._worker_pid) != self._worker_start_time:
+            self.is_gone = True
 
 
-def _give_files_back(runner: str, claim: Path) -> None:
-    """Files that a container made as root would break the next job's checkout."""
-    workspace = os.environ.get("RUNNER_WORKSPACE")
-    cleanup.give_back(Path(workspace).parent if workspace else Path(runner, "_work"), claim)
-    cleanup.remove_folder(claim, claim)
+class _RunnerJobPayload:
+    """The steps that GitHub's runner runs. The runner enforces their time limits, and says when they are over."""
+
+    deadline = math.inf
+
+    def __init__(self, client: _RunnerClient, claim_folder: Path) -> None:
+        self._client = client
+        self._claim_folder = claim_folder
+
+    def start(self, allocation: GpuAllocation) -> None:
+        Claim.new(allocation.token, allocation.gpus, self._claim_folder).save()
+        variables = allocation.variables | {reaping.MARK: allocation.token}
+        variables |= visibility.replacements(os.environ, variables)
+        with open(os.environ["GITHUB_ENV"], "a", encoding="utf-8") as file:
+            file.writelines(f"{name}={value}\n" for name, value in variables.items())
+        self._client.let_job_start()
+
+    def descriptors(self) -> Descriptors:
+        return Descriptors()
+
+    def advance(self, ready: Descriptors, exits: dict[int, int]) -> bool:
+        return True
+
+    def ask_to_stop(self) -> float:
+        return 0
+
+    def finish(self) -> None:
+        pass
 
 
-def _end_job(runner: str, folder: Path, lock: LockFile) -> None:
-    """Returns with the lock taken, and with nothing left of this runner's last job."""
+class _RunnerWorkspace:
+    """The runner's own work folder. The job's processes are not the supervisor's descendants, so they carry a mark."""
+
+    def __init__(self, runner: Path, hook_folder: Path) -> None:
+        self.disk = runner
+        self.claim_folder = hook_folder / "job"
+
+    def open(self, allocation: GpuAllocation) -> None:
+        self._token = allocation.token
+
+    def kill_processes(self) -> reaping.KillResult:
+        return reaping.kill_marked(self._token, reaping.PATIENCE)
+
+    def close(self, containers_are_gone: bool) -> None:
+        if containers_are_gone:
+            self._restore_file_ownership()
+
+    def recover(self) -> None:
+        """Clean up after the runner's previous job, if its supervisor died."""
+        if claim := Claim.load(self.claim_folder):
+            clear_dead_holder(claim.token, self.claim_folder)
+            self._restore_file_ownership()
+
+    def _restore_file_ownership(self) -> None:
+        """Files that a container made as root would break the next job's checkout."""
+        workspace = os.environ.get("RUNNER_WORKSPACE")
+        cleanup.give_back(Path(workspace).parent if workspace else self.disk / "_work", self.claim_folder)
+        cleanup.remove_folder(self.claim_folder, self.claim_folder)
+
+
+def _supervise(supervisor: Supervisor, client: _RunnerClient, hook: hook_setup.Hook, folder: Path) -> None:
+    job_names = [os.environ.get(name) for name in ("GITHUB_REPOSITORY", "GITHUB_JOB", "RUNNER_NAME")]
+    holder_name = " / ".join(filter(None, job_names)) or hook.runner
+    printer = EventPrinter(client.say)
+    try:
+        settings = config.load(None, Path(hook.config) if hook.config else None)
+        allocation = GpuAllocation(holder_name, hook.request, settings.health.under(settings.containers), printer)
+        workspace = _RunnerWorkspace(Path(hook.runner), folder)
+        supervisor.run(allocation, workspace, _RunnerJobPayload(client, workspace.claim_folder))
+    except (StokerError, OSError) as error:
+        client.say("error", f"This is the machine's fault, not the code's: {error}")
+        return
+    printer.print_usage()
+    if fault := printer.hardware_fault:
+        client.say("error", f"If this job failed, it is the machine's fault, not the code's. {fault.describe()}")
+
+
+def _end_previous_job(hook: hook_setup.Hook, folder: Path, lock: LockFile) -> None:
+    """Stop the supervisor of this runner's last job. Return with the lock taken, and with nothing left of that job."""
     if not lock.take():
         with suppress(ProcessLookupError):
             if pid := lock.read(int):
                 os.kill(pid, signal.SIGTERM)
         lock.take(wait=True)
     lock.write(None)
-    if claim := Claim.load(folder / "job"):  # its holder died
-        clear_dead_holder(claim.token, folder / "job")
-        _give_files_back(runner, folder / "job")
+    _RunnerWorkspace(Path(hook.runner), folder).recover()
 
 
-def _run_replaced(hook: hook_setup.Hook, stage: str) -> int:
-    if not (script := hook.replaced.get(hook_setup.VARIABLES[stage])):
+def _run_replaced_hook(hook: hook_setup.Hook, stage: str) -> int:
+    """Run the script that the runner had for this stage before Stoker's hook was installed."""
+    script = hook.replaced.get(hook_setup.VARIABLES[stage])
+    if not script:
         return 0
-    command = ["pwsh", "-file"] if script.endswith(".ps1") else ["node"] if script.endswith(".js") else ["bash", "-e"]
-    return subprocess.run([*command, script], check=False).returncode
+    if script.endswith(".ps1"):
+        interpreter = ["pwsh", "-file"]
+    elif script.endswith(".js"):
+        interpreter = ["node"]
+    else:
+        interpreter = ["bash", "-e"]
+    return subprocess.run([*interpreter, script], check=False).returncode
 
 
 def started(folder: Path) -> int:
-    hook, worker = hook_setup.load(folder), os.getppid()
+    """The job-started hook. Return 0 once the job has its GPUs."""
+    hook, worker_pid = hook_setup.load(folder), os.getppid()
     if "GITHUB_ENV" not in os.environ:
         raise StokerError("this is for GitHub's runner to call", "for one command, use 'stoker exec'")
-    if status := _run_replaced(hook, "started"):
+    if status := _run_replaced_hook(hook, "started"):
         return status
     lock = LockFile(folder / "holder.lock", 0o600)
-    _end_job(hook.runner, folder, lock)
-    (folder / "report").unlink(missing_ok=True)
+    _end_previous_job(hook, folder, lock)
+    report = folder / "report"
+    report.unlink(missing_ok=True)
     ours, theirs = socket.socketpair()
 
-    def hold() -> None:
+    def run_supervisor() -> None:
         os.setsid()
         ours.close()
-        holder = _Holder(folder, hook, theirs, worker)
-        lock.write(os.getpid())
+        client = _RunnerClient(theirs, worker_pid, report)
+        supervisor = Supervisor(client, Watchdog(kills=False))
+        lock.write(os.getpid())  # only now that SIGTERM is handled
         # The runner waits for a hook's output to close.
-        with open(os.devnull, "rb") as nothing, (folder / "report").open("ab") as log:
-            for number, file in enumerate((nothing, log, log)):
+        with open(os.devnull, "rb") as nothing, report.open("ab") as output:
+            for number, file in enumerate((nothing, output, output)):
                 os.dup2(file.fileno(), number)
-        holder.run()
+        _supervise(supervisor, client, hook, folder)
 
     if os.fork() == 0:
-        in_child("stoker-holder", hold)
+        in_child(SUPERVISOR_NAME, run_supervisor)
     theirs.close()
     lock.close()
     for line in ours.makefile(encoding="utf-8"):
         if line == _READY:
             return 0
         print(line, end="", flush=True)
-    return 3
+    return MachineError.status
 
 
 def completed(folder: Path) -> int:
+    """The job-completed hook."""
     hook = hook_setup.load(folder)
     with LockFile(folder / "holder.lock", 0o600) as lock:
-        _end_job(hook.runner, folder, lock)
+        _end_previous_job(hook, folder, lock)
     with suppress(FileNotFoundError):
         print((folder / "report").read_text("utf-8", "replace"), end="", flush=True)
         (folder / "report").unlink()
-    return _run_replaced(hook, "completed")
+    return _run_replaced_hook(hook, "completed")

@@ -23,6 +23,8 @@ _RECORD = "hook.json"
 
 
 class Hook(Struct, frozen=True):
+    """What `stoker hook install` recorded for one runner."""
+
     runner: str
     request: GpuRequest
     config: str
@@ -45,7 +47,7 @@ def _read_env(runner: Path) -> list[str]:
     return read_text(runner / ".env").splitlines() if os.path.lexists(runner / ".env") else []
 
 
-def _value(lines: list[str], name: str) -> str | None:
+def _env_value(lines: list[str], name: str) -> str | None:
     return next((line.partition("=")[2] for line in reversed(lines) if line.startswith(f"{name}=")), None)
 
 
@@ -61,34 +63,24 @@ def _write_env(runner: Path, lines: list[str], values: dict[str, str | None]) ->
     draft.replace(target)
 
 
-def _installed(lines: list[str]) -> Path | None:
-    folder = Path(_value(lines, VARIABLES["started"]) or ".").parent
+def _installed_folder(lines: list[str]) -> Path | None:
+    folder = Path(_env_value(lines, VARIABLES["started"]) or ".").parent
     return folder if folder.is_absolute() and os.path.isfile(folder / _RECORD) else None
 
 
 def _script(stage: str, folder: Path) -> str:
-    """The runner ends what carries its tracking id, and Stoker what carries its mark. Neither may take the holder."""
-    sysroot = [f"STOKER_SYSROOT={root}"] if (root := os.environ.get("STOKER_SYSROOT")) else []
-    words = [
-        "env",
-        "-u",
-        TRACKING,
-        "-u",
-        MARK,
-        *sysroot,
-        sys.executable,
-        "-P",
-        "-m",
-        "stoker",
-        "hook",
-        stage,
-        str(folder),
-    ]
+    """Return a hook's script, which drops the runner's tracking id and Stoker's mark.
+
+    Each kills the processes that carry its variable. Neither may kill the supervisor."""
+    words = ["env", "-u", TRACKING, "-u", MARK]
+    if sysroot := os.environ.get("STOKER_SYSROOT"):
+        words.append(f"STOKER_SYSROOT={sysroot}")
+    words += [sys.executable, "-P", "-m", "stoker", "hook", stage, str(folder)]
     return f"#!/bin/sh\nexec {shlex.join(words)}\n"
 
 
 def install(runner: Path, home: Path, request: GpuRequest, config: Path | None) -> Path:
-    """Gives the folder of the hooks. GitHub asks that they lie outside the runner's own."""
+    """Install the hooks, and return their folder. GitHub asks that they lie outside the runner's own."""
     if runner.stat().st_uid != os.geteuid():
         raise StokerError(f"{runner} belongs to another user", "run this as the user that the runner runs as")
     lines = _read_env(runner)
@@ -98,9 +90,9 @@ def install(runner: Path, home: Path, request: GpuRequest, config: Path | None) 
     folder = home / "hooks" / f"{re.sub(r'[^A-Za-z0-9.-]+', '-', runner.name)}-{digest}"
     if re.search(r"[:\n]", str(folder)):
         raise StokerError(f"PATH cannot hold {folder}", "set STOKER_HOME to a folder without a colon")
-    earlier = _installed(lines)
+    earlier = _installed_folder(lines)
     replaced = (
-        load(earlier).replaced if earlier else {name: _value(lines, name) for name in (*VARIABLES.values(), "PATH")}
+        load(earlier).replaced if earlier else {name: _env_value(lines, name) for name in (*VARIABLES.values(), "PATH")}
     )
     replaced = {name: None if value and str(folder) in value else value for name, value in replaced.items()}
     # The runner looks `docker` up on its own PATH, which a hook cannot change. `.env` outranks `.path`.
@@ -112,7 +104,8 @@ def install(runner: Path, home: Path, request: GpuRequest, config: Path | None) 
     if install_shims(folder / "bin", folder / "job", path, sudo=True):
         values["PATH"] = f"{folder / 'bin'}:{path}"
     for stage, name in VARIABLES.items():
-        (script := folder / f"{stage}.sh").write_text(_script(stage, folder), "utf-8")
+        script = folder / f"{stage}.sh"
+        script.write_text(_script(stage, folder), "utf-8")
         script.chmod(0o755)
         values[name] = str(script)
     hook = Hook(str(runner), request, str(config.resolve()) if config else "", replaced)
@@ -122,8 +115,8 @@ def install(runner: Path, home: Path, request: GpuRequest, config: Path | None) 
 
 
 def uninstall(runner: Path) -> None:
-    """The scripts stay, since the runner calls them until it is restarted."""
+    """Restore the runner's `.env`. The scripts stay, since the runner calls them until it is restarted."""
     lines = _read_env(runner)
-    if (folder := _installed(lines)) is None:
+    if (folder := _installed_folder(lines)) is None:
         raise StokerError(f"Stoker's hooks are not installed in {runner}", "give --runner FOLDER")
     _write_env(runner, lines, load(folder).replaced)

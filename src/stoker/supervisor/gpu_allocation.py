@@ -1,7 +1,4 @@
-"""A job's hold on its GPUs: the lease, the check before, the watch meanwhile, and the clean-up after.
-
-A guardian, `stoker exec` and the hook for GitHub's runner all keep their GPUs through this.
-"""
+"""A payload's GPUs: the lease, the health check before, the monitoring meanwhile, and the clean-up afterwards."""
 
 import os
 import time
@@ -18,34 +15,37 @@ from stoker.errors import MachineError
 from stoker.gpu import allocation, identity, quarantine, visibility
 from stoker.gpu.findings import Checkup, Finding, Incident, Sample
 from stoker.gpu.inventory import Inventory
-from stoker.gpu.leases import Holder, Lease
+from stoker.gpu.leases import Holder, Lease, LeaseWait
 from stoker.gpu.model import Gpu, process_name
 from stoker.gpu.placement import GpuRequest
 from stoker.masking.inherited import inherited_credentials
 from stoker.masking.masker import Masker
 from stoker.processes import reaping
 from stoker.protocol.events import Annotation, Checked, Identified, JobEvent, Level, Log, Waiting, Watched
+from stoker.wording import plural
 
 if TYPE_CHECKING:
     from stoker.gpu.watch import Watch
 
-Pause: TypeAlias = Callable[[float, int | None], bool]
-"""Waits for at most so many seconds, or until a descriptor is readable. Says whether the job is still wanted."""
+Wait: TypeAlias = Callable[[float, int | None], bool]
+"""Waits for at most so many seconds, or until a descriptor is readable. Returns False if the payload was cancelled."""
 
 _LEASE_POLL = 0.1
-_CLEARING_PAUSE = 1.0
+_CLEAN_UP_RETRY = 1.0
 
 
 def clear_dead_holder(token: str, claim_folder: Path | None = None) -> bool:
-    """Ends what a job left when its guardian died. Returns whether nothing is left that could hold a GPU."""
+    """End what a payload left when its supervisor died. Return True if nothing is left that could hold a GPU."""
     processes_are_gone = reaping.end_marked(token)
-    return not cleanup.remove_containers(token, reaping.end_limited, claim_folder).may_run and processes_are_gone
+    containers = cleanup.remove_containers(token, reaping.end_limited, claim_folder)
+    return processes_are_gone and not containers.may_run
 
 
-def _without_credentials(checkup: Checkup) -> Checkup:
+def _mask_credentials(checkup: Checkup) -> Checkup:
     """The operator's check command inherits this process's variables, and what it printed is stored."""
     masker = Masker(inherited_credentials())
-    return replace(checkup, findings=tuple(replace(one, message=masker.text(one.message)) for one in checkup.findings))
+    findings = tuple(replace(finding, message=masker.text(finding.message)) for finding in checkup.findings)
+    return replace(checkup, findings=findings)
 
 
 class GpuAllocation:
@@ -55,22 +55,23 @@ class GpuAllocation:
         request: GpuRequest,
         health: Health,
         emit: Callable[[JobEvent], None],
-        vet: Callable[[Inventory], None] | None = None,
+        check_inventory: Callable[[Inventory], None] | None = None,
     ) -> None:
+        """`name` is what others see as the GPUs' holder. `check_inventory` raises if the machine cannot fit the job."""
         self.token = os.urandom(16).hex()
-        """Marks the job's processes and containers."""
+        """Marks the payload's processes and containers."""
         self._name = name[:200]
         self._share = request.share
         self._health = health
         self._emit = emit
         holder = Holder(self._name, quarantine.user(), os.getpid(), self.token)
-        self._lease = Lease(request, holder, self._is_cleared, vet)
+        self._lease = Lease(request, holder, self._was_cleaned_up, check_inventory)
         self._dead_holders: dict[str, float] = {}
-        """By token: when to try again to clear up after one."""
-        self._cleared: set[str] = set()
+        """When to try again to clean up after each dead holder, by its token."""
+        self._cleaned_up_holders: set[str] = set()
         self._checkups: list[Checkup] = []
-        self._watch: Watch | None = None
-        self._clean = True
+        self._monitor: Watch | None = None
+        self._is_clean = True
 
     @property
     def gpus(self) -> list[Gpu]:
@@ -78,143 +79,159 @@ class GpuAllocation:
 
     @property
     def variables(self) -> dict[str, str]:
-        """Through which a command sees its GPUs."""
+        """The environment variables through which a command sees these GPUs and no others."""
         unseen = allocation.unseen_variables("") if self._lease.wants_gpus and not self.gpus else {}
         return unseen or visibility.variables(self.gpus)
 
     @property
-    def watch_fd(self) -> int | None:
-        """Call `look` whenever this is readable."""
-        return self._watch.fileno() if self._watch and not self._watch.ended else None
+    def monitor_fd(self) -> int | None:
+        """Call `read_monitor` whenever this is readable."""
+        return self._monitor.fileno() if self._monitor and not self._monitor.ended else None
 
-    def acquire(self, folder: Path, pause: Pause) -> bool:
-        """Until it holds GPUs that showed no fault, and watches them. `folder` is on the disk that the job will use.
+    def acquire(self, disk: Path, wait: Wait) -> bool:
+        """Lease GPUs until they pass their check, and start to monitor them. `disk` is checked for free space.
 
-        Says whether the job was wanted to the end. Raises MachineError if this machine cannot serve it.
+        Return False if the payload was cancelled meanwhile. Raise MachineError if this machine cannot serve it.
         """
         self._emit(Identified(identity.describe([])))
-        while self._await_lease(pause):
+        while self._wait_for_lease(wait):
             if not self.gpus:
                 if self._lease.inventory.is_slurms_word_alone and self._lease.wants_gpus:
-                    self._tell("warning", "Slurm's GPUs cannot be found here, so they are not checked or watched")
+                    self._annotate("warning", "Slurm's GPUs cannot be found here, so they are not checked or watched")
                 return True
             self._emit(Identified(identity.describe(self.gpus)))
-            if not self._check(folder, pause):
-                break
-            if not self._give_up_faulty():
+            if not self._check_health(disk, wait):
+                return False
+            if not self._release_faulty():
                 from stoker.gpu.watch import Watch
 
-                self._watch = Watch(self.gpus, self._health, self._checkups)
+                self._monitor = Watch(self.gpus, self._health, self._checkups)
                 return True
         return False
 
-    def _await_lease(self, pause: Pause) -> bool:
-        told, wanted = None, pause(0, None)
-        while wanted and (reason := self._attempt_lease()):
-            if reason != told:
-                self._emit(Waiting(told := reason))
-            wanted = pause(_LEASE_POLL, None)
-        return wanted
+    def _wait_for_lease(self, wait: Wait) -> bool:
+        last_reported = None
+        is_wanted = wait(0, None)
+        while is_wanted and (obstacle := self._try_lease()):
+            if obstacle != last_reported:
+                self._emit(Waiting(obstacle.reason, obstacle.detail))
+                last_reported = obstacle
+            is_wanted = wait(_LEASE_POLL, None)
+        return is_wanted
 
-    def _is_cleared(self, token: str) -> bool:
-        """The lease asks this while it holds the machine's lease table, where a hung Docker would hold up every job."""
-        if token not in self._cleared:
+    def _was_cleaned_up(self, token: str) -> bool:
+        """Return whether a dead holder has been cleaned up after, and if not, note it for `_try_lease`.
+
+        The lease asks this while it has the machine's lease table locked, where a hung Docker would block every job.
+        """
+        if token not in self._cleaned_up_holders:
             self._dead_holders.setdefault(token, 0)
-        return token in self._cleared
+        return token in self._cleaned_up_holders
 
-    def _attempt_lease(self) -> str | None:
-        """What the job still waits for, once it has cleared up after any dead holders that it came across."""
-        reason, cleared_before = self._lease.attempt(), len(self._cleared)
+    def _try_lease(self) -> LeaseWait | None:
+        """Try to take the GPUs, cleaning up after any dead holders in the way. Return what is still waited for."""
+        obstacle = self._lease.attempt()
+        cleaned_up_some = False
         for token, due in list(self._dead_holders.items()):
             if time.monotonic() >= due:
-                self._dead_holders[token] = time.monotonic() + _CLEARING_PAUSE
+                self._dead_holders[token] = time.monotonic() + _CLEAN_UP_RETRY
                 if clear_dead_holder(token):
-                    self._cleared.add(token)
+                    self._cleaned_up_holders.add(token)
                     del self._dead_holders[token]
-        return self._lease.attempt() if reason and len(self._cleared) > cleared_before else reason
+                    cleaned_up_some = True
+        if obstacle and cleaned_up_some:
+            return self._lease.attempt()
+        return obstacle
 
-    def _check(self, folder: Path, pause: Pause) -> bool:
+    def _check_health(self, disk: Path, wait: Wait) -> bool:
+        """Check the leased GPUs. Return False if the payload was cancelled meanwhile."""
         from stoker.gpu.check import Check
 
-        with closing(Check(self.gpus, self._health, folder, self._share)) as check:
+        with closing(Check(self.gpus, self._health, disk, self._share)) as check:
             while (checkups := check.poll()) is None:
-                if not pause(max(0, check.deadline - time.monotonic()), check.fileno()):
+                if not wait(max(0, check.deadline - time.monotonic()), check.fileno()):
                     return False
-        self._checkups = list(map(_without_credentials, checkups))
+        self._checkups = [_mask_credentials(checkup) for checkup in checkups]
         self._emit(Checked(tuple(self._checkups)))
         return True
 
-    def _give_up_faulty(self) -> bool:
-        """Says whether any GPU was."""
-        found = [(gpu, one) for gpu, checkup in zip(self.gpus, self._checkups, strict=True) for one in checkup.findings]
-        if shared := next((one for _, one in found if one.level == "fault" and one.of_machine), None):
-            raise MachineError(f"this machine failed its check: {shared.message}", shared.advice)
-        for gpu, one in found:
-            if one.level == "warning":
-                self._tell("warning", f"{gpu.id}: {one.message}")
-        faulty = {gpu: None for gpu, one in found if one.level == "fault"}
-        for gpu in faulty:
-            faults = [one for other, one in found if other is gpu and one.level == "fault"]
-            self._tell("warning", f"{gpu.id} failed its check: {'; '.join(one.message for one in faults)}")
-            self._report(gpu, faults)
-        if faulty:
-            self._lease.exchange(gpu.board for gpu in faulty)
-        return bool(faulty)
+    def _release_faulty(self) -> bool:
+        """If any GPU failed its check, give the GPUs back in order to lease others, and return True."""
+        findings = {gpu: checkup.findings for gpu, checkup in zip(self.gpus, self._checkups, strict=True)}
+        for checkup in self._checkups:
+            for finding in checkup.findings:
+                if finding.level == "fault" and finding.of_machine:
+                    raise MachineError(f"this machine failed its check: {finding.message}", finding.advice)
+        for gpu in self.gpus:
+            for finding in findings[gpu]:
+                if finding.level == "warning":
+                    self._annotate("warning", f"{gpu.id}: {finding.message}")
+        faulty_boards = []
+        for gpu in self.gpus:
+            if faults := [finding for finding in findings[gpu] if finding.level == "fault"]:
+                messages = "; ".join(fault.message for fault in faults)
+                self._annotate("warning", f"{gpu.id} failed its check: {messages}")
+                self._report_to_quarantine(gpu, faults)
+                faulty_boards.append(gpu.board)
+        if faulty_boards:
+            self._lease.exchange(faulty_boards)
+        return bool(faulty_boards)
 
-    def _tell(self, level: Level, message: str) -> None:
+    def _annotate(self, level: Level, message: str) -> None:
+        """Put a message in the job's log, and among its annotations."""
         self._emit(Log(0, f"##[{level}]{' '.join(message.split())}\n".encode(errors="replace")))
         self._emit(Annotation(0, level, message))
 
-    def _report(self, gpu: Gpu, seen: Sequence[Finding | Incident]) -> None:
-        outcome = quarantine.report(gpu, seen, self._lease.inventory.gpus, self._name)
+    def _report_to_quarantine(self, gpu: Gpu, evidence: Sequence[Finding | Incident]) -> None:
+        outcome = quarantine.report(gpu, evidence, self._lease.inventory.gpus, self._name)
         if outcome.message and outcome.action != "already":
-            self._tell("warning", outcome.message)
+            self._annotate("warning", outcome.message)
 
-    def look(self) -> None:
-        assert self._watch
-        self._note(self._watch.read())
+    def read_monitor(self) -> None:
+        assert self._monitor
+        self._report_readings(self._monitor.read())
 
-    def _note(self, seen: list[Sample | Incident]) -> None:
-        if seen:
-            self._emit(Watched(tuple(seen)))
+    def _report_readings(self, readings: list[Sample | Incident]) -> None:
+        if readings:
+            self._emit(Watched(tuple(readings)))
         for gpu in self.gpus:
-            incidents = [one for one in seen if isinstance(one, Incident) and one.gpu == gpu.id]
-            for one in incidents:
-                self._tell("notice" if one.cause == "notice" else "warning", one.describe())
+            incidents = [reading for reading in readings if isinstance(reading, Incident) and reading.gpu == gpu.id]
+            for incident in incidents:
+                self._annotate("notice" if incident.cause == "notice" else "warning", incident.describe())
             if incidents:
-                self._report(gpu, incidents)
+                self._report_to_quarantine(gpu, incidents)
 
-    def disown(self) -> None:
-        """In a forked child."""
+    def close_in_child(self) -> None:
+        """Close the lease's locks in a forked child, so that they die with the supervisor."""
         self._lease.disown()
 
-    def clear_up(self, end_processes: Callable[[], tuple[set[int], set[int]]], claim_folder: Path) -> bool:
-        """Ends all that the job started. Says whether the engines hold nothing of it any more.
-
-        `end_processes` gives those that it found, and those that would not die.
-        """
-        self._clean = False
-        seen = self._watch.finish() if self._watch else []  # first, since it is a child of this process too
-        self._watch = None
-        found, left = end_processes()
-        cleared = cleanup.remove_containers(self.token, reaping.end_limited, claim_folder)
-        self._note(seen)
-        for count, verb, noun in ((len(found - left), "Ended", "process"), (cleared.removed, "Removed", "container")):
-            if count:
-                plural = ("es" if noun == "process" else "s") * (count > 1)
-                self._emit(Log(0, f"{verb} {count} {noun}{plural} that the job left\n".encode()))
-        if left:
-            names = ", ".join(f"{pid} ({process_name(pid)})" for pid in sorted(left))
-            self._tell("error", f"These processes of the job could not be ended: {names}")
-        for sentence in cleared.left:
-            self._tell("error", sentence)
-        self._clean = not left and not cleared.may_run
+    def clean_up(self, kill_processes: Callable[[], reaping.KillResult], claim_folder: Path) -> bool:
+        """End all that the payload started. Return True if Docker and Podman hold nothing of it any more."""
+        self._is_clean = False
+        last_readings = self._monitor.finish() if self._monitor else []  # first, since it too is a child process
+        self._monitor = None
+        processes = kill_processes()
+        containers = cleanup.remove_containers(self.token, reaping.end_limited, claim_folder)
+        self._report_readings(last_readings)
+        if killed := processes.found - processes.survivors:
+            self._emit(Log(0, f"Ended {plural(len(killed), 'process')} that the job left\n".encode()))
+        if containers.removed:
+            self._emit(Log(0, f"Removed {plural(containers.removed, 'container')} that the job left\n".encode()))
+        if processes.survivors:
+            names = ", ".join(f"{pid} ({process_name(pid)})" for pid in sorted(processes.survivors))
+            self._annotate("error", f"These processes of the job could not be ended: {names}")
+        for problem in containers.left:
+            self._annotate("error", problem)
+        self._is_clean = not processes.survivors and not containers.may_run
         if self._checkups and not self._share:
-            from stoker.gpu.aftermath import aftermath
+            self._check_memory_is_back()
+        return not containers.left
 
-            for finding in aftermath(self.gpus, self._health, self._checkups):
-                self._tell("warning", "; ".join(filter(None, [finding.message, finding.advice])))
-        return not cleared.left
+    def _check_memory_is_back(self) -> None:
+        from stoker.gpu.aftermath import aftermath
+
+        for finding in aftermath(self.gpus, self._health, self._checkups):
+            self._annotate("warning", "; ".join(filter(None, [finding.message, finding.advice])))
 
     def release(self) -> None:
-        self._lease.release(self._clean)
+        self._lease.release(self._is_clean)

@@ -1,7 +1,7 @@
 """Keeps a supervising process going, with timers of the kernel, which fire whatever state the process is in.
 
 Others rely on such a process to enforce their limits, and it may hold GPUs. So if it is stopped, the kernel continues
-it. If it hangs, the kernel kills it; the process above it, or the next job that wants its GPUs, then clears up.
+it. If it hangs, the kernel kills it; the process above it, or the next job that wants its GPUs, then cleans up.
 """
 
 import ctypes
@@ -44,23 +44,24 @@ def _create_timer(number: signal.Signals) -> ctypes.c_void_p:
     return timer
 
 
-def continue_if_stopped() -> None:
-    """From now on this process never stays stopped. Its children do not inherit that."""
-    _timers.timer_settime(_create_timer(signal.SIGCONT), 0, _Times(_CONTINUE_EVERY, 0, _CONTINUE_EVERY, 0), None)
-
-
 class Watchdog:
-    def __init__(self) -> None:
-        continue_if_stopped()
-        self._timer = _create_timer(signal.SIGKILL)
+    def __init__(self, kills: bool = True) -> None:
+        """From now on this process never stays stopped. Unless `kills` is False, it must also show that it runs."""
+        every = _Times(_CONTINUE_EVERY, 0, _CONTINUE_EVERY, 0)
+        _timers.timer_settime(_create_timer(signal.SIGCONT), 0, every, None)  # children inherit no timers
+        self._kill_timer = _create_timer(signal.SIGKILL) if kills else None
+
+    def _set_kill_timer(self, seconds: int) -> None:
+        if self._kill_timer is not None:
+            _timers.timer_settime(self._kill_timer, 0, _Times(0, 0, seconds, 0), None)
 
     def expect_within(self, seconds: float) -> None:
-        """This process is killed unless it calls again within so many seconds."""
-        _timers.timer_settime(self._timer, 0, _Times(0, 0, int(seconds) + 1, 0), None)
+        """Have the kernel kill this process, unless this is called again within so many seconds."""
+        self._set_kill_timer(int(seconds) + 1)
 
     def expect_by(self, deadline: float) -> None:
-        """The same, for a loop that comes round often, and whose job must have ended by `deadline`."""
+        """Like `expect_within`, for a loop that runs often and whose job must have ended by `deadline`."""
         self.expect_within(min(PATIENCE, max(0, deadline - time.monotonic()) + MARGIN))
 
     def disarm(self) -> None:
-        _timers.timer_settime(self._timer, 0, _Times(), None)
+        self._set_kill_timer(0)

@@ -1,4 +1,4 @@
-"""A guardian's connection to its engine or to its worker. Neither can make the guardian wait, whatever it does."""
+"""A supervisor's connection to its engine or to its worker. Neither can make the supervisor wait, whatever it does."""
 
 import socket
 import time
@@ -40,7 +40,7 @@ class Channel:
         self.flush()
 
     def flush(self) -> None:
-        """Sends as much as the peer takes now."""
+        """Send as much as the peer takes now."""
         while self.has_unsent:
             self._unsent = self._unsent or memoryview(self._backlog.pop_first())
             try:
@@ -52,7 +52,7 @@ class Channel:
             self._moved_at = time.monotonic()
 
     def receive(self) -> list[bytes] | None:
-        """The messages that the next read completes, or None if there is nothing to read."""
+        """Return the messages that the next read completes, or None if there is nothing to read."""
         try:
             data = self.socket.recv(_READ)
         except BlockingIOError:

@@ -1,4 +1,4 @@
-"""What one job has been handed, as numbered files in a folder of its own. So a handle outlives the engine."""
+"""The handles that the job API has given to one job. Each is a numbered file, so it survives a restart."""
 
 import itertools
 import os
@@ -15,17 +15,19 @@ class Handles:
         self._numbers: Iterator[int] | None = None
 
     def new(self, kind: str) -> tuple[int, Path]:
-        """The handle, and the file that is to stand for it."""
+        """Return a new handle, and the path at which to create its file."""
         if self._numbers is None:
             self._folder.mkdir(parents=True, exist_ok=True)
             taken = (int(name.partition(".")[0]) for name in os.listdir(self._folder))
             self._numbers = itertools.count(max(taken, default=0) + 1)
-        return (handle := next(self._numbers)), self.path(kind, handle)
+        handle = next(self._numbers)
+        return handle, self.path(kind, handle)
 
     def path(self, kind: str, handle: int) -> Path:
         return self._folder / f"{handle}.{kind}"
 
-    def given(self, kind: str, handle: int) -> Path:
+    def require(self, kind: str, handle: int) -> Path:
+        """Return the file of a handle. Raise StokerError if the job was never given that handle."""
         if not os.path.lexists(path := self.path(kind, handle)):
             raise StokerError(f"the job was given no handle {handle}")
         return path
@@ -34,8 +36,10 @@ class Handles:
         return sorted(self._folder.glob(f"*.{kind}"))
 
     def keep_reply(self, call: int, body: bytes) -> None:
+        """Remember a reply, in case the call is sent again after a reconnection."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        (partial := self.path("partial", call)).write_bytes(body)
+        partial = self.path("partial", call)
+        partial.write_bytes(body)
         partial.rename(self.path("reply", call))
 
     def reply(self, call: int) -> bytes | None:

@@ -1,4 +1,4 @@
-"""How much a running job has lately written to the disk that its workspace is on."""
+"""Measures how much a running job has recently written to the disk that its workspace is on."""
 
 import os
 import stat
@@ -10,14 +10,14 @@ from pathlib import Path
 from stoker.processes import reaping
 
 _SEARCH_TIME = 5.0
-"""The guardian must get back to its deadlines, even if the workspace holds millions of files."""
+"""The supervisor must get back to its deadlines, even if the workspace holds millions of files."""
 _BLOCK = 512
 _CLOCK_STEP = 0.05
 """Files are dated by a coarse clock."""
 
 
 def _open_for_writing() -> Iterator[os.stat_result]:
-    """By this process's descendants. These files may lie anywhere, such as in /tmp, and may have no name."""
+    """Yield the files that this process's descendants are writing. They may be anywhere, and may have no name."""
     for pid in reaping.descendants():
         with suppress(OSError):
             for descriptor in os.scandir(f"/proc/{pid}/fd"):
@@ -27,7 +27,7 @@ def _open_for_writing() -> Iterator[os.stat_result]:
 
 
 def _in_folder(root: Path) -> Iterator[os.stat_result]:
-    """Breadth first, so that a large checkout does not hide a file beside it."""
+    """Yield the files under `root`, breadth first, so that a large checkout does not hide a file beside it."""
     folders = [str(root)]
     for folder in folders:
         with suppress(OSError):
@@ -40,7 +40,7 @@ def _in_folder(root: Path) -> Iterator[os.stat_result]:
 
 
 def written_since(root: Path, since: float) -> int:
-    """The bytes in the files that have changed since that time of day, among those in `root` and those still open."""
+    """Return the size of the files that have changed since that time of day, of those in `root` or still open."""
     deadline, device = time.monotonic() + _SEARCH_TIME, root.parent.stat().st_dev
     sizes = {}
     for files in (_open_for_writing(), _in_folder(root)):
@@ -52,8 +52,8 @@ def written_since(root: Path, since: float) -> int:
     return sum(sizes.values())
 
 
-def most_written() -> int:
-    """The bytes that the job has written anywhere, pipes included. Linux adds a process's count to its parent's."""
+def total_written() -> int:
+    """Return the bytes that the job has written anywhere, pipes included. A parent inherits its child's count."""
     total = 0
     for pid in (os.getpid(), *reaping.descendants()):
         with suppress(OSError):

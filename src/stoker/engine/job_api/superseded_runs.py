@@ -1,4 +1,4 @@
-"""Which runs styfle/cancel-workflow-action cancels."""
+"""Chooses the runs that styfle/cancel-workflow-action cancels."""
 
 import os
 

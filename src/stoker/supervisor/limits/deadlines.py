@@ -1,6 +1,6 @@
-"""When a guardian must end its job itself, because the worker has not. It only computes: the time is given to it.
+"""Computes when a supervisor must kill a job that its worker has failed to end. The current time is passed in.
 
-A worker that works ends its job at the limit, or when it is cancelled, and may then take the job's
+A healthy worker ends its job at the limit, or when it is cancelled, and may then take the job's
 `cancel-timeout-minutes` for clean-up steps. A worker that sends no heartbeat gets one grace period and no more.
 """
 
@@ -8,22 +8,22 @@ import math
 
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, ShellOpened, ShellOutput, StepFinished
-from stoker.protocol.spec import JobSpec
+from stoker.protocol.spec import Payload
 from stoker.worker import process
 
 _SHORTEST_GRACE = 5.0
 """A busy machine can hold up a heartbeat for some seconds."""
 
 
-def grace_period(spec: JobSpec) -> float:
-    """As long as a step has from SIGINT to SIGKILL."""
+def grace_period(spec: Payload) -> float:
+    """Return how many seconds a step has between SIGINT and SIGKILL."""
     if (grace := spec.runner.entry.cancel_grace) is None:
         return process.INTERRUPT_GRACE + process.TERMINATE_GRACE
     return max(_SHORTEST_GRACE, 2 * grace)
 
 
 class Deadlines:
-    def __init__(self, spec: JobSpec, now: float) -> None:
+    def __init__(self, spec: Payload, now: float) -> None:
         self._spec = spec
         self._grace = grace_period(spec)
         self._limit = now + spec.timeout
@@ -38,7 +38,7 @@ class Deadlines:
         self._cancel_reason = self._cancel_reason or reason
 
     def follow(self, message: wire.ToSupervisor, now: float) -> None:
-        """Takes each message from the worker."""
+        """Update the deadlines for a message from the worker. The time limit is paused during a debug shell."""
         match message:
             case wire.Heartbeat():
                 self._heartbeat = now
@@ -62,7 +62,7 @@ class Deadlines:
         return min(silent_since, must_stop + self._spec.cancel_timeout) + self._grace
 
     def outcome(self, now: float) -> Finished:
-        """Of a job that had to be ended at `kill_at`."""
+        """Return the outcome of a job that had to be killed at `kill_at`."""
         if self._limit <= min(self._cancelled_at, now):
             return Finished.after_timeout(self._spec.timeout, {})
         if self._cancelled_at <= now:

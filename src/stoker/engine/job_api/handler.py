@@ -1,4 +1,4 @@
-"""Answers the calls of one job. Handles are its own, so it can reach nothing that it was not given."""
+"""Answers one job's calls to the job API. Each job has its own handles, so it reaches only what it was given."""
 
 import asyncio
 import os
@@ -9,12 +9,12 @@ from pathlib import Path
 import msgspec
 
 from stoker.config.actions import Actions
-from stoker.engine import uploads
-from stoker.engine.handles import Handles
+from stoker.engine.job_api import uploads
+from stoker.engine.job_api.handles import Handles
+from stoker.engine.job_api.superseded_runs import superseded
 from stoker.engine.request import RunRequest
 from stoker.engine.results import observation, save_reports
 from stoker.engine.sources import Located, Sources
-from stoker.engine.superseded import superseded
 from stoker.engine.threads import in_thread
 from stoker.errors import StokerError
 from stoker.protocol import job_api, wire
@@ -27,7 +27,7 @@ _HARMLESS_TO_REPEAT = (job_api.ReadBlob, job_api.WriteUpload, job_api.GetCredent
 
 
 def _check_artifact_access(run: RunRecord, other: RunRecord) -> None:
-    """Raises StokerError unless the run may download the other's artifacts."""
+    """Raise StokerError unless the run may download the other's artifacts."""
     if other.project != run.project:
         raise StokerError(f"run {other.id} belongs to another repository", "check 'run-id'")
     if other.origin == "hand" and run.origin != "hand":
@@ -60,7 +60,7 @@ class JobApi:
         self._job = job
         self._cache_mode = cache_mode or "write"
         self._cache_prefix = {"hand": BY_HAND, "fork": "untrusted:"}.get(run.origin, "")
-        """A run by hand or a fork's merged pull request has a branch's ref, but must write nothing read there."""
+        """A manual run or a fork's merged pull request has a branch's ref, but must not write that branch's caches."""
         self._cache_scope = self._cache_prefix + run.ref
         self._credentials = credentials
         self._handles = Handles(scratch / f"job-{job.id}")
@@ -75,7 +75,10 @@ class JobApi:
     def answer(
         self, call: wire.Call, send: Callable[[wire.Reply], None], may_recur: bool, fail: Callable[[Exception], object]
     ) -> None:
-        """Where the line can be cut, a call comes again until its reply has arrived, and still takes effect once."""
+        """Answer a call in the background.
+
+        If `may_recur`, the connection can drop and the call be sent again. It still takes effect only once.
+        """
         remembered = may_recur and not isinstance(call.request, _HARMLESS_TO_REPEAT)
 
         async def respond() -> None:
@@ -118,11 +121,11 @@ class JobApi:
                 path.touch()
                 return handle
             case job_api.WriteUpload():
-                with handles.given("upload", request.handle).open("r+b") as upload:
+                with handles.require("upload", request.handle).open("r+b") as upload:
                     upload.seek(request.offset)
                     return upload.write(request.data)
             case job_api.ArrangeUpload():
-                path = handles.given("upload", request.handle)
+                path = handles.require("upload", request.handle)
                 return await asyncio.to_thread(uploads.arrange, path, request.spans)
             case job_api.GetCredentials():
                 return await self._credentials()
@@ -134,7 +137,7 @@ class JobApi:
                 tar = await in_thread(self._sources.archive, located, self._scratch)
                 return job_api.Tree(located.commit, self._blob(tar), located.note)
             case job_api.GetLfsObject():
-                source = await self._given_source(request.source)
+                source = await self._located_source(request.source)
                 return self._blob(await in_thread(self._sources.lfs_object, source, request.oid))
             case job_api.GetUv():
                 from stoker.pools.bundle import uv_folder
@@ -143,9 +146,11 @@ class JobApi:
             case job_api.CheckArtifact():
                 return store.artifacts.name_for(self._job, request.name, overwrite=False)
             case job_api.DeleteArtifact():
-                return store.artifacts.remove([one for one in store.artifacts.of_run(run.id) if one.id == request.id])
+                return store.artifacts.remove(
+                    [item for item in store.artifacts.of_run(run.id) if item.id == request.id]
+                )
             case job_api.SaveArtifact():
-                path = handles.given("upload", request.upload)
+                path = handles.require("upload", request.upload)
                 digest = await asyncio.to_thread(
                     uploads.make_artifact, path, request.name, request.digest, request.is_zip
                 )
@@ -158,19 +163,19 @@ class JobApi:
                 _check_artifact_access(run, other)
                 return [self._artifact(artifact) for artifact in store.artifacts.of_run(other.id)]
             case job_api.GetArtifactTraffic():
-                own = (one for one in store.artifacts.of_run(run.id) if one.job == self._job.id)
-                uploaded = {one.name: self._blob(store.artifacts.path(one)) for one in own}
+                own = (item for item in store.artifacts.of_run(run.id) if item.job == self._job.id)
+                uploaded = {item.name: self._blob(store.artifacts.path(item)) for item in own}
                 return job_api.ArtifactTraffic(uploaded, list(map(self._blob, handles.all("downloaded"))))
             case job_api.SaveReports():
-                seen, path = (
+                observed, path = (
                     observation(store, run, self._request, self._job),
-                    handles.given("upload", request.upload),
+                    handles.require("upload", request.upload),
                 )
-                await asyncio.to_thread(save_reports, store.home, seen, path, bool(store.database.on_wait))
+                await asyncio.to_thread(save_reports, store.home, observed, path, bool(store.database.on_wait))
                 return None
             case job_api.FindCache():
                 entry = store.caches.find(run.project, self._cache_refs(), request.keys, request.version)
-                return entry and job_api.CacheHit(entry.key, self._held(store.caches.path(entry)))
+                return entry and job_api.CacheHit(entry.key, self._pin(store.caches.path(entry)))
             case job_api.ListCacheVersions():
                 return store.caches.versions(run.project, self._cache_refs(), request.prefix)
             case job_api.CheckCache():
@@ -178,36 +183,36 @@ class JobApi:
                 return store.caches.is_free(run.project, self._cache_scope, request.key, request.version)
             case job_api.SaveCache():
                 self._check_cache_mode()
-                path, limits = handles.given("upload", request.upload), self._limits
+                path, limits = handles.require("upload", request.upload), self._limits
                 saved_id = store.caches.add(run.project, self._cache_scope, request.key, request.version, path)
                 size = int(limits.cache_size_gb * 1024**3)
                 store.caches.shrink(run.project, run.origin == "hand", limits.cache_days, size)
                 return saved_id
             case job_api.CancelRuns():
                 older = superseded(run, store.runs.unfinished(), request)
-                return [one.id for one in older if store.runs.ask_to_cancel(one.id, f"run {run.id} superseded it")]
+                return [item.id for item in older if store.runs.ask_to_cancel(item.id, f"run {run.id} superseded it")]
 
     def _check_cache_mode(self) -> None:
         if self._cache_mode not in ("write", "write-only"):
             raise StokerError(f"cache write denied: the job's cache-mode is '{self._cache_mode}'")
 
-    def _held(self, path: Path) -> job_api.Blob:
-        """A second name for a stored file, which keeps it until the job ends even if it is evicted."""
+    def _pin(self, path: Path) -> job_api.Blob:
+        """Hard-link a stored file, which keeps it until the job ends even if it is evicted."""
         handle, link = self._handles.new("blob")
         link.hardlink_to(path)
         return job_api.Blob(handle, link.stat().st_size)
 
     def _readable(self, handle: int) -> Path:
-        """An artifact is held from its first reading on, since a merge deletes what it has downloaded."""
+        """Return a handle's file. An artifact is pinned when first read, since a merge deletes what it downloads."""
         artifact, held = (self._handles.path(kind, handle) for kind in ("artifact", "downloaded"))
         if not artifact.is_symlink():
-            return self._handles.given("blob", handle)
+            return self._handles.require("blob", handle)
         if not held.exists():
             held.hardlink_to(artifact.readlink())
         return held
 
     def _cache_refs(self) -> list[str]:
-        """Those whose entries the job may read."""
+        """Return the refs whose cache entries the job may read."""
         if self._cache_mode not in ("read", "write"):
             return []
         branches = (self._event.get("pull_request", "base", "ref"), self._event.get("repository", "default_branch"))
@@ -232,12 +237,12 @@ class JobApi:
     async def _locate(self, request: job_api.GetSource | job_api.GetSubmodule) -> Located:
         if isinstance(request, job_api.GetSource):
             return await in_thread(self._sources.locate, request.repository, request.ref)
-        parent = await self._given_source(request.parent)
+        parent = await self._located_source(request.parent)
         return await in_thread(self._sources.submodule, parent, request.path, request.url, request.commit)
 
-    async def _given_source(self, handle: int) -> Located:
+    async def _located_source(self, handle: int) -> Located:
         if handle not in self._located:  # it was given before a restart
-            asked = self._handles.given("source", handle).read_bytes()
+            asked = self._handles.require("source", handle).read_bytes()
             request = msgspec.msgpack.decode(asked, type=job_api.GetSource | job_api.GetSubmodule)
             self._located[handle] = await self._locate(request)
         return self._located[handle]

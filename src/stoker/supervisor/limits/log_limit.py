@@ -12,8 +12,7 @@ class LogLimit:
     """Past the limit only the last lines of each step are kept, since that is where a failure is explained."""
 
     def __init__(self, limit_mib: float) -> None:
-        self.kept = 0
-        """In bytes."""
+        self.kept_bytes = 0
         self._limit_mib = limit_mib
         self._limit = int(limit_mib * _MIB)
         self._printed = 0
@@ -27,12 +26,12 @@ class LogLimit:
     def runaway_reason(self) -> str:
         return f"it printed more than {_RUNAWAY * self._limit_mib:g} MiB, {_RUNAWAY} times its runner's 'max_log_mib'"
 
-    def take(self, log: Log) -> list[JobEvent] | None:
-        """The events to send in place of `log`, or None if it is within the limit."""
+    def filter(self, log: Log) -> list[JobEvent] | None:
+        """Return the events to send in place of `log`, or None if it is within the limit."""
         was_within = self._printed <= self._limit
         self._printed += len(log.lines)
         if self._printed <= self._limit:
-            self.kept += len(log.lines)
+            self.kept_bytes += len(log.lines)
             return None
         tail = self._tails.get(log.step, b"") + log.lines
         if len(tail) > _TAIL:  # from the start of a line, unless the last line alone is longer
@@ -46,7 +45,7 @@ class LogLimit:
         )
         return [Log(log.step, f"##[warning]{message}\n".encode()), Annotation(log.step, "warning", message)]
 
-    def tails(self, step: int | None = None) -> list[Log]:
-        """What was held back of a step that has ended, or of all steps."""
+    def take_tails(self, step: int | None = None) -> list[Log]:
+        """Return what was held back of a step that has ended, or of all steps."""
         ended = [number for number in self._tails if step in (None, number)]
         return [Log(number, self._tails.pop(number)) for number in ended]

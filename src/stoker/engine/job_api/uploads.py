@@ -8,7 +8,7 @@ from stoker.protocol.job_api import Span
 
 
 def arrange(path: Path, spans: list[Span]) -> int:
-    """Leaves only these parts of the file, in this order. Gives its size."""
+    """Rewrite the file so that it holds only these parts, in this order. Return its new size."""
     size = sum(span.size for span in spans)
     if [0, *(span.end for span in spans)] == [*(span.offset for span in spans), size]:
         os.truncate(path, size)
@@ -33,7 +33,7 @@ def _digest(path: Path) -> str:
 
 
 def make_artifact(path: Path, name: str, expected: str, is_zip: bool) -> str:
-    """Leaves a zip file that is safe to unpack with any tool, and gives its digest."""
+    """Turn an upload into a zip file that is safe to unpack with any tool, and return its digest."""
     import zipfile
 
     digest = _digest(path)

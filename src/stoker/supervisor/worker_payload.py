@@ -1,0 +1,115 @@
+"""The payload that a pool launches: a forked worker, whose messages the supervisor relays to and from the engine."""
+
+import os
+import signal
+import socket
+import time
+
+from stoker.gpu.inventory import cpu
+from stoker.processes.forking import CRASHED, in_child
+from stoker.protocol import wire
+from stoker.protocol.events import Finished, Started
+from stoker.protocol.losses import Loss, WorkerDied, WorkerKilled
+from stoker.protocol.spec import JobSpec
+from stoker.supervisor.engine_client import EngineClient
+from stoker.supervisor.gpu_allocation import GpuAllocation
+from stoker.supervisor.limits.enforcer import LimitEnforcer
+from stoker.supervisor.scope import DEFAULT_GRACE, Descriptors
+from stoker.supervisor.workspaces import SlotWorkspace
+from stoker.transport.channel import Channel
+from stoker.worker.job import run_job
+from stoker.worker.link import Link, from_engine
+from stoker.worker.state import Placement
+
+
+class WorkerPayload:
+    def __init__(self, spec: JobSpec, engine: EngineClient, workspace: SlotWorkspace) -> None:
+        self.loss: Loss | None = None
+        """How the worker ended. This matters only if it reported no result."""
+        self._spec = spec
+        self._engine = engine
+        self._workspace = workspace
+        self._is_stopping = False
+        self._has_exited = False
+
+    @property
+    def deadline(self) -> float:
+        return self._limits.deadlines.kill_at
+
+    def start(self, allocation: GpuAllocation) -> None:
+        gpus = allocation.gpus
+        self._workspace.folders.create()
+        boards = tuple(dict.fromkeys(gpu.board for gpu in gpus))
+        hardware = " + ".join(sorted({gpu.model for gpu in gpus})) or cpu()
+        self._engine.emit(Started(os.uname().nodename, tuple(gpu.id for gpu in gpus), boards, hardware))
+        self._limits = LimitEnforcer(self._spec, self._workspace.folders, self._engine.channel.send)
+        ours, theirs = socket.socketpair()
+
+        def run_worker() -> None:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            ours.close()
+            self._engine.channel.socket.close()
+            allocation.close_in_child()
+            self._workspace.enter_in_child()
+            run_job(self._spec, Link(theirs, self._spec), Placement(self._workspace.folders, gpus, allocation.token))
+
+        self._pid = os.fork()
+        if self._pid == 0:
+            in_child("stoker-worker", run_worker)
+        theirs.close()
+        self._worker = Channel(ours, self._workspace.disk)
+
+    def descriptors(self) -> Descriptors:
+        number = self._worker.fileno()
+        may_read = self._worker.is_open and not self._engine.channel.is_catching_up
+        return Descriptors([number] if may_read else [], [number] if self._worker.has_unsent else [])
+
+    def advance(self, ready: Descriptors, exits: dict[int, int]) -> bool:
+        if self._worker.fileno() in ready.write:
+            self._worker.flush()
+        if self._worker.fileno() in ready.read:
+            for body in self._worker.receive() or ():
+                self._limits.relay(body)
+        if self._pid in exits:
+            self._on_exit(exits[self._pid])
+            return False
+        return not self._limits.is_exceeded() and self._relay_from_engine()
+
+    def ask_to_stop(self) -> float:
+        self._is_stopping = True
+        self._engine.inbox.append(wire.encode(wire.Cancel("Stoker was stopped", force=True)))
+        self._relay_from_engine()
+        return self._spec.runner.entry.cancel_grace or DEFAULT_GRACE
+
+    def finish(self) -> None:
+        if not self._has_exited:
+            self.loss = WorkerKilled()
+            self._limits.note_kill()
+        self._limits.finish()
+
+    def _relay_from_engine(self) -> bool:
+        """Pass the engine's messages on to the worker. Return False if one of them says to kill the job now."""
+        bodies, self._engine.inbox = self._engine.inbox, []
+        for body in bodies:
+            message = from_engine.decode(body)
+            if isinstance(message, wire.Cancel):
+                if message.if_waiting:
+                    continue
+                if message.force and not self._is_stopping and not self._engine.is_gone:
+                    self._limits.outcome = self._limits.outcome or Finished("cancelled", reason=message.reason)
+                    return False
+                self._limits.deadlines.cancel(message.reason, time.monotonic())
+            self._worker.send(body)
+        return True
+
+    def _on_exit(self, status: int) -> None:
+        """Relay the last messages of a worker that has ended."""
+        self._has_exited = True
+        self.loss = WorkerDied(status)
+        while (bodies := self._worker.receive()) is not None:
+            for body in bodies:
+                self._limits.relay(body)
+        if status == CRASHED and not self._limits.outcome:
+            reason = "Stoker has a bug: its worker crashed, and wrote why to standard error or to agents.log"
+            self._limits.outcome = Finished("failure", reason=reason, internal_error=True)

@@ -1,0 +1,113 @@
+"""The numbered workspace folders of a machine. Each is empty when a payload gets it, and is removed afterwards."""
+
+import itertools
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from stoker.containers import cleanup
+from stoker.gpu.locks import LockFile
+from stoker.processes import reaping
+from stoker.protocol.events import Annotation, JobEvent
+from stoker.supervisor.gpu_allocation import GpuAllocation
+from stoker.worker.workspace import JobFolders
+
+
+class Slot:
+    """A numbered folder that one payload holds at a time. Its lock file records the payload's token.
+
+    Numbers are reused because caches hold absolute paths: a virtual environment or a ccache entry is only good
+    where it was made.
+    """
+
+    def __init__(self, lock: LockFile) -> None:
+        self.lock = lock
+        self.root = lock.path.with_suffix("")
+        self._claim_folder = JobFolders(self.root, "").containers
+
+    @classmethod
+    def take(cls, work: Path, token: str) -> "Slot":
+        """Lock the free slot with the lowest number."""
+        work.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            slot = cls(LockFile(work / f"{number}.lock", 0o600))
+            if slot.lock.take() and slot.recover():
+                break
+            slot.lock.close()
+        slot.lock.write(token)
+        return slot
+
+    def recover(self) -> bool:
+        """Clean up after a payload whose supervisor died. Return True if the slot can be used."""
+        if token := self.lock.read(str):
+            reaping.end_marked(token)
+            if cleanup.remove_containers(token, reaping.end_limited, self._claim_folder).left:
+                return False
+        if token or os.path.lexists(self.root):
+            self.empty()
+        return not os.path.lexists(self.root)
+
+    def empty(self, forget_token: bool = True) -> Path | None:
+        """Remove the folder. If some files cannot be removed, move them aside and return where they are.
+
+        If the token stays, the next taker tries again to remove the payload's containers.
+        """
+        leftovers = None
+        if not cleanup.remove_folder(self.root, self._claim_folder):
+            leftovers = self.root.with_name(f"leftover-{os.urandom(4).hex()}")
+            try:
+                self.root.rename(leftovers)
+            except OSError:
+                leftovers = self.root
+        if forget_token:
+            self.lock.write(None)
+        return leftovers
+
+
+def recover_abandoned(work: Path) -> None:
+    """Clean up every slot under `work` whose supervisor has died."""
+    for path in work.glob("*.lock"):
+        with suppress(OSError), LockFile(path, 0o600) as lock:
+            if lock.read(str) and lock.take():
+                Slot(lock).recover()
+
+
+class SlotWorkspace:
+    """The workspace of a payload that the supervisor forks itself, so that all its processes are descendants."""
+
+    def __init__(
+        self, work: Path, repository: str, emit: Callable[[JobEvent], None], may_sudo: bool, always_cgroup: bool = False
+    ) -> None:
+        """Joining a cgroup takes milliseconds. So unless `always_cgroup` is set, only a payload with GPUs gets one."""
+        work.mkdir(parents=True, exist_ok=True)
+        self.disk = work
+        self._repository = repository
+        self._emit = emit
+        self._may_sudo = may_sudo
+        self._always_cgroup = always_cgroup
+
+    @property
+    def claim_folder(self) -> Path:
+        return self.folders.containers
+
+    def open(self, allocation: GpuAllocation) -> None:
+        self._token = allocation.token
+        self._slot = Slot.take(self.disk, self._token)
+        self.folders = JobFolders(self._slot.root, self._repository)
+        self._cgroup = reaping.make_cgroup(self._token) if allocation.gpus or self._always_cgroup else None
+
+    def enter_in_child(self) -> None:
+        """Mark the forked child, and all that it will start, as the payload's."""
+        self._slot.lock.close()
+        reaping.mark_self(self._token, self._cgroup)
+
+    def kill_processes(self) -> reaping.KillResult:
+        return reaping.end_descendants(sudo=self._may_sudo)
+
+    def close(self, containers_are_gone: bool) -> None:
+        reaping.remove_cgroup(self._cgroup)
+        if leftovers := self._slot.empty(forget_token=containers_are_gone):
+            message = f"Some of the job's files could not be removed; they are in {leftovers}"
+            self._emit(Annotation(0, "warning", message))
+        self._slot.lock.close()
