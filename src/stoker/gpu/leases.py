@@ -26,6 +26,15 @@ _DRIVER_PATIENCE = 2.0
 """An attempt waits no longer than this for a driver, so that its caller can still be cancelled."""
 
 
+class TooFewUsableGpusError(MachineError):
+    """Enough GPUs would fit, but some of them are quarantined or have failed this job before."""
+
+    def __init__(self, message: str, quarantined: list[str]) -> None:
+        super().__init__(message, "run 'stoker doctor'")
+        self.quarantined = tuple(quarantined)
+        """A description of each GPU that is quarantined."""
+
+
 class LeaseWait(Struct, frozen=True):
     """Why a lease has not been granted yet."""
 
@@ -147,9 +156,11 @@ def _check_enough(request: GpuRequest, inventory: Inventory, barred: Mapping[str
     else:
         fitting = inventory.fitting(need)
     out = {}
+    quarantined = []
     for gpu in fitting:
         if gpu.board in barred and not request.quarantined_too:
             out[gpu.id] = f"{gpu.id} is quarantined ({barred[gpu.board].reason})"
+            quarantined.append(out[gpu.id])
         elif gpu.board in request.avoid:
             out[gpu.id] = f"{gpu.id} has failed this job"
     if len(fitting) - len(out) >= (need.count or 1):
@@ -160,7 +171,7 @@ def _check_enough(request: GpuRequest, inventory: Inventory, barred: Mapping[str
     if not out:
         raise MachineError(message, inventory.advice)
     causes = [*out.values()][:3] + [f"{len(out) - 3} more are out too"] * (len(out) > 3)
-    raise MachineError(f"{message}, but {'; '.join(causes)}", "run 'stoker doctor'")
+    raise TooFewUsableGpusError(f"{message}, but {'; '.join(causes)}", quarantined)
 
 
 class Lease:

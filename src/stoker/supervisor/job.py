@@ -9,6 +9,7 @@ from pathlib import Path
 
 from stoker.errors import MachineError, describe_bug
 from stoker.gpu.inventory import check_fit
+from stoker.gpu.leases import TooFewUsableGpusError
 from stoker.gpu.placement import GpuRequest
 from stoker.processes import reaping
 from stoker.protocol import wire
@@ -63,6 +64,8 @@ class JobSupervisor:
             if self._supervisor.run(allocation, workspace, payload):
                 return payload.loss
             emit(Finished("cancelled"))
+        except TooFewUsableGpusError as error:
+            emit(Finished("failure", reason=str(error), machine_fault=True, quarantined=error.quarantined))
         except (MachineError, OSError) as error:
             emit(Finished("failure", reason=str(error), machine_fault=True))
         except Exception as error:
