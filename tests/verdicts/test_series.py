@@ -52,6 +52,9 @@ def test_the_planted_steps_are_found_and_no_others(shape, worse, better):
         report = benched(timings(seed, **shape))
         assert commits(report.regressions) == pytest.approx(worse, abs=2)
         assert commits(report.improvements) == pytest.approx(better, abs=2)
+        if not worse and not better:  # silence counts only if a step in the same data would have been found
+            doubled = benched(scaled(timings(seed, **shape), 2, lambda n, row: n >= 90))
+            assert commits(doubled.regressions) == pytest.approx([90], abs=2)
 
 
 def test_a_step_is_measured_and_its_undoing_named():
@@ -91,9 +94,11 @@ def test_the_newest_results_are_unconfirmed_until_three_agree():
     ]
 
 
-def test_a_coarse_clock_makes_no_steps():
+def test_a_coarse_clock_makes_no_steps_and_hides_none():
     rng = random.Random(1)
-    assert benched([row for n in range(200) for row in runs(f"c{n}", 10 + (rng.random() < 0.25))]).regressions == []
+    rows = [row for n in range(200) for row in runs(f"c{n}", 10 + (rng.random() < 0.25))]
+    assert benched(rows).regressions == []
+    assert commits(benched(scaled(rows, 2, lambda n, row: n >= 120)).regressions) == [120]
 
 
 @pytest.mark.parametrize(
@@ -142,6 +147,11 @@ def test_any_series_gets_a_sound_report(points):
         for commit, machine, value in points
         for row in runs(f"c{commit}", value, machine=f"m{machine % 9 * (commit % 2)}")
     ]
-    report = benched(rows)
-    assert all(one.after > one.before for one in report.regressions)
-    assert all(one.verdict != "regression" or one.change > 0 for one in compare(tracked(rows), "c0", "c1", 0.02))
+    # A second benchmark doubles at c13, so that the assertions about regressions are never about an empty list.
+    rows = [row for n in range(26) for row in runs(f"c{n}", 10 if n < 13 else 20, benchmark="control")] + rows
+    regressions = benched(rows).regressions
+    assert commits(change for change in regressions if change.benchmark == "control") == [13]
+    assert all(change.after > change.before for change in regressions)
+    slower = [found for found in compare(tracked(rows), "c0", "c25", 0.02) if found.verdict == "regression"]
+    assert "control" in [found.benchmark for found in slower]
+    assert all(found.change > 0 for found in slower)
