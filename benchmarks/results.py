@@ -107,7 +107,7 @@ def query(scratch, args):
 
 
 def scan(scratch, args):
-    from stoker.worker.new_files import Survey
+    from stoker.worker.reports.scan import ReportScan
 
     for number in range(args.cases):
         path = scratch / f"folder{number // 50}/file{number}.{['cpp', 'h', 'py', 'cu', 'json'][number % 5]}"
@@ -116,7 +116,7 @@ def scan(scratch, args):
     subprocess.run("git init -q && git add -A", shell=True, cwd=scratch, check=True)
     ways = {
         "git status": lambda: subprocess.run(["git", "status", "-s"], cwd=scratch, capture_output=True, check=True),
-        "search for reports": lambda: Survey(scratch, 0, lambda: None),
+        "search for reports": lambda: ReportScan(scratch, 0, lambda: None),
     }
     for name, way in ways.items():
         print(f"{name:20} {min(timeit.repeat(way, number=1, repeat=args.rounds)):6.3f} s for {args.cases:,} files")

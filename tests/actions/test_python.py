@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from stoker.worker.actions.python_versions import request_for
+from stoker.worker.actions.builtin.python_versions import request_for
 
 VERSION = "{}.{}".format(*sys.version_info)
 

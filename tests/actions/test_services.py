@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import socket
 import sqlite3
 import zipfile
 
@@ -100,6 +101,38 @@ def test_blocks_in_any_order_and_ranges(box):
     assert job.get(found, headers={"Range": f"bytes={2**21}-"}).content == b"bccc"
     assert job.get(found, headers={"x-ms-range": "bytes=0-1"}).content == b"ab"
     assert job.get(found, headers={"Range": "bytes=9999999-"}).status_code == 416
+    job.finish()
+
+
+def test_http_framing_and_limits(box):
+    job = Job(box)
+    target = "/twirp/github.actions.results.api.v1.ArtifactService/ListArtifacts"
+    headers = f"Host: h\r\nAuthorization: Bearer {job.token}\r\n"
+    post, chunked = f"POST {target} HTTP/1.1\r\n{headers}", "Transfer-Encoding: chunked\r\n\r\n"
+    whole = f"{post}Content-Length: 2\r\n\r\n{{}}"
+
+    def statuses(request):
+        with socket.create_connection((job.base_url.host, job.base_url.port), 60) as client:
+            client.sendall(request.encode())
+            client.shutdown(socket.SHUT_WR)
+            return [
+                int(response[:3])
+                for response in client.makefile("rb").read().split(b"HTTP/1.1 ")
+                if response[:3].isdigit()
+            ]
+
+    assert statuses(whole + whole) == [200, 200]
+    assert statuses(whole.replace("POST /", "POST //")) == [200]
+    assert statuses(f"{post}{chunked}1;x=y\r\n{{\r\n1\r\n}}\r\n0\r\nTrailer: 1\r\n\r\n{whole}") == [200, 200]
+    assert statuses(f"{post}Expect: 100-continue\r\nContent-Length: 2\r\n\r\n{{}}") == [100, 200]
+    assert statuses(whole.replace("Bearer", "Other") + whole) == [401]  # an unread body ends the connection
+    assert statuses(whole[:-1]) == []
+    assert statuses(f"{post}{chunked}zz\r\n") == [400]
+    assert statuses(f"{post}Content-Length: -1\r\n\r\n") == [400]
+    assert statuses(f"GET /{'a' * 2**16} HTTP/1.1\r\n{headers}\r\n") == [414]
+    assert statuses(post + "A: b\r\n" * 100 + "\r\n") == [431]
+    assert statuses(f"DELETE / HTTP/1.1\r\n{headers}\r\n") == [501]
+    assert job.post(target, content=b" " * (2**23 + 1)).status_code == 413
     job.finish()
 
 

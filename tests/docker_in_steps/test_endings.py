@@ -12,7 +12,7 @@ from support.hosts import amd_host
 from support.sandbox import alive, parent_of, until
 
 from stoker.containers import ledger
-from stoker.containers.engine import Engine
+from stoker.containers.engine import ContainerEngine
 
 STARTS = """
 - run: |
@@ -155,6 +155,6 @@ def test_roots_files_can_be_given_back(docker_box, shell):
 def test_another_users_record_never_chooses_the_program(tmp_path):
     if os.geteuid():
         pytest.skip("making another user's file needs root")
-    ledger.share(Engine("docker", ("/their/program",), {"LD_PRELOAD": "theirs"}), path := tmp_path / "record")
+    ledger.share(ContainerEngine("docker", ("/their/program",), {"LD_PRELOAD": "theirs"}), path := tmp_path / "record")
     os.chown(path, USER, USER)
-    assert ledger.read(path) == [Engine("docker", (shutil.which("docker") or "docker",))]
+    assert ledger.read(path) == [ContainerEngine("docker", (shutil.which("docker") or "docker",))]

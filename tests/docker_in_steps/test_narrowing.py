@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from support.hosts import amd_host
 from support.nvidia_hosts import NvidiaHost
 
-from stoker.containers.arguments import Line, split
+from stoker.containers.arguments import CommandLine, split
 from stoker.containers.creation import SWITCHES
-from stoker.containers.devices import Narrowing
-from stoker.containers.numbers import gpus_inside
+from stoker.containers.gpu_devices import GpuOptionRewriter
+from stoker.containers.gpu_numbers import gpus_inside
 from stoker.gpu import amd, visibility
 from stoker.gpu.model import Gpu
-from stoker.worker.containers.definitions import Definition
+from stoker.worker.job_containers.definitions import ContainerDefinition
 
 NVIDIA = [Gpu(f"GPU-{n}", "nvidia", "sm90", "H100", f"GPU-{n}", f"GPU-{n}", device=f"/dev/nvidia{n}") for n in (4, 6)]
 NUMBERED = [replace(gpu, number=number) for number, gpu in enumerate(NVIDIA, 1)]
@@ -27,11 +27,11 @@ def amd_variables(rocr, hip):
 
 
 def narrowed(options, gpus, root, kind="docker", **env):
-    narrowing = Narrowing(split(shlex.split(options), SWITCHES), gpus, root, kind, env)
-    words = Line(narrowing.options(), [], SWITCHES).words()
+    gpu_rewriter = GpuOptionRewriter(split(shlex.split(options), SWITCHES), gpus, root, kind, env)
+    words = CommandLine(gpu_rewriter.options(), [], SWITCHES).words()
     for node in ("/dev/kfd", "/dev/dri/renderD129", "/dev/dri/renderD131"):  # on a machine that has the real one
         words = [f"/dev/null:{word}" if word.partition(":")[0] == node else word for word in words]
-    return " ".join(words), " ".join(narrowing.warnings)
+    return " ".join(words), " ".join(gpu_rewriter.warnings)
 
 
 @pytest.fixture
@@ -216,5 +216,5 @@ def test_a_job_container_that_asks_by_nvidias_variable_alone(tmp_path, monkeypat
     monkeypatch.setenv("STOKER_SYSROOT", str(tmp_path))
     (tmp_path / "dev").mkdir(), (tmp_path / "dev/nvidiactl").touch()
     name, gpus = "NVIDIA_VISIBLE_DEVICES", NVIDIA[:leased]
-    asked = Definition("cuda", options, {name: value}).on_runner(visibility.variables(gpus))
+    asked = ContainerDefinition("cuda", options, {name: value}).on_runner(visibility.variables(gpus))
     assert narrowed(shlex.join([*asked.options, f"--env={name}={asked.env[name]}"]), gpus, tmp_path) == (given, "")

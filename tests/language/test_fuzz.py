@@ -10,8 +10,9 @@ from support.review import review
 from support.seeded import SCALE
 
 from stoker.masking.masker import Masker
-from stoker.worker.commands import Commands, Effects
-from stoker.worker.output import LineReader, StepLog
+from stoker.worker.output.commands import CommandProcessor, StepEffects
+from stoker.worker.output.line_reader import LineReader
+from stoker.worker.output.step_log import StepLog
 from stoker.workflow import patterns
 from stoker.workflow.loader import Source, load
 from stoker.workflow.plan import plan
@@ -126,7 +127,7 @@ def test_workflow_commands(tmp_path):
     for text in mutations(COMMANDS, 500):
         events = []
         log = StepLog(1, Masker(), events.append, tmp_path)
-        LineReader(log, Commands(log, Effects(), False, False).handle).feed(text.encode() + b"\nthe end\n")
+        LineReader(log, CommandProcessor(log, StepEffects(), False, False).handle).feed(text.encode() + b"\nthe end\n")
         assert events[-1].lines.endswith(b"\n")
 
 

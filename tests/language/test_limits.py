@@ -4,8 +4,8 @@ import pytest
 from support.review import flow, job, review
 
 from stoker.masking.masker import Masker
-from stoker.worker.commands import Commands, Effects
-from stoker.worker.output import StepLog
+from stoker.worker.output.commands import CommandProcessor, StepEffects
+from stoker.worker.output.step_log import StepLog
 from stoker.workflow.problems import InvalidFileError
 
 STEPS = "on: push\njobs:\n a:\n  runs-on: x\n  steps:\n"
@@ -45,4 +45,4 @@ def test_a_file_stops_being_read_after_a_hundred_errors():
 
 def test_a_line_of_unfinished_commands_is_plain_text():
     log = StepLog(1, Masker(), lambda _: None)
-    assert not Commands(log, Effects(), False, False).handle("##[a " * 200_000)
+    assert not CommandProcessor(log, StepEffects(), False, False).handle("##[a " * 200_000)

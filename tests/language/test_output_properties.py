@@ -9,8 +9,10 @@ from support.seeded import seeded
 
 from stoker.masking.masker import Masker
 from stoker.protocol.events import Log
-from stoker.worker import output
-from stoker.worker.commands import Commands, Effects
+from stoker.worker.output import line_reader
+from stoker.worker.output.commands import CommandProcessor, StepEffects
+from stoker.worker.output.line_reader import LineReader
+from stoker.worker.output.step_log import StepLog
 
 SECRETS = st.lists(st.text("xyé", min_size=2, max_size=5), min_size=1, max_size=3)
 CUTS = st.lists(st.integers(0, 300), max_size=40)
@@ -18,8 +20,8 @@ CUTS = st.lists(st.integers(0, 300), max_size=40)
 
 def log_of(data, secrets, cuts=()):
     events = []
-    log = output.StepLog(1, Masker(secrets), events.append)
-    reader = output.LineReader(log, Commands(log, Effects(), False, False).handle)
+    log = StepLog(1, Masker(secrets), events.append)
+    reader = LineReader(log, CommandProcessor(log, StepEffects(), False, False).handle)
     for start, end in pairwise(sorted({0, len(data), *(cut % (len(data) + 1) for cut in cuts)})):
         reader.feed(data[start:end])
     reader.flush()
@@ -44,6 +46,6 @@ def test_the_log_does_not_depend_on_chunk_boundaries(secrets, cuts, data):
 def test_a_line_that_is_split_shows_no_part_of_a_secret(secrets, cuts, data):
     text = draw_output(data.draw, secrets)
     whole = log_of(text, secrets)
-    with patch.object(output, "MAX_LINE", 16):
+    with patch.object(line_reader, "MAX_LINE", 16):
         split = log_of(text, secrets, cuts)
     assert split.decode().replace("\n", "").replace("*", "") == whole.decode().strip().replace("*", "")

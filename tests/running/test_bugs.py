@@ -15,10 +15,10 @@ for name in names:
 setattr(owner, last, broken)
 """
 PLACES = {
-    "a step": "stoker.worker.actions.checkout:_fill",
+    "a step": "stoker.worker.actions.builtin.checkout:_fill",
     "a job's set-up": "stoker.worker.job:_give_notices",
     "a worker's start": "stoker.worker.state:JobState:__init__",
-    "a guardian": "stoker.supervisor.limits.enforcer:LimitEnforcer:relay",
+    "a supervisor": "stoker.supervisor.limits.enforcer:LimitEnforcer:relay",
 }
 
 
@@ -36,7 +36,7 @@ def test_in_a_step(box, background):
         - {{if: always(), run: mark cleaned up}}
     """)
     (job,) = box.start("run", "--json").finish(1, meets_a_bug=True).json["runs"][0]["jobs"]
-    assert "Stoker has a bug: ZeroDivisionError('planted') at worker/actions/checkout.py:" in job["reason"]
+    assert "Stoker has a bug: ZeroDivisionError('planted') at worker/actions/builtin/checkout.py:" in job["reason"]
     assert (job["internal_error"], job["machine_fault"], box.marks) == (True, False, ["tried", "cleaned up"])
     assert "likely_cause" not in job
 

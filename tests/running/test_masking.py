@@ -4,7 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stoker.masking.masker import Masker
-from stoker.worker import output
+from stoker.worker.output import line_reader
+from stoker.worker.output.line_reader import LineReader
+from stoker.worker.output.step_log import StepLog
 
 SECRET = 'p@ss "w0rd"/&<tail-of-it>'
 
@@ -43,7 +45,7 @@ def test_no_form_of_a_secret_is_shown_or_stored(box):
 )
 def test_chunk_borders_hide_nothing_less(secret, around, sizes):
     events = []
-    reader = output.LineReader(output.StepLog(1, Masker([secret]), events.append), lambda _: False)
+    reader = LineReader(StepLog(1, Masker([secret]), events.append), lambda _: False)
     data = secret.join(around).encode()
     while data:
         sizes.append(size := sizes.pop(0))
@@ -57,8 +59,8 @@ def test_chunk_borders_hide_nothing_less(secret, around, sizes):
 
 def test_an_endless_line_is_not_cut_inside_a_secret():
     events = []
-    reader = output.LineReader(output.StepLog(1, Masker(["hush-hush"]), events.append), lambda _: False)
-    reader.feed(b"x" * (output.MAX_LINE - 4) + b"hush-hush" + b"x" * 100)
+    reader = LineReader(StepLog(1, Masker(["hush-hush"]), events.append), lambda _: False)
+    reader.feed(b"x" * (line_reader.MAX_LINE - 4) + b"hush-hush" + b"x" * 100)
     reader.flush()
     assert len(events) == 2
     assert b"".join(event.lines for event in events).translate(None, b"x\n") == b"***"

@@ -93,3 +93,20 @@ def test_a_gpu_that_the_job_lacks_is_warned_of_once(box):
 def test_an_unquoted_python_version(box):
     box.steps("- {uses: actions/setup-python@v5, with: {python-version: 3.10}}")
     assert "write '3.10' in quotes" in box.run(status=1).text
+
+
+def test_the_worker_logs_its_transitions_only_when_asked(box):
+    box.steps("- {name: 'Use ${{ secrets.WORD }}', run: 'true'}")
+    assert "stoker.worker" not in box.run("--secret", "WORD=hush-hush").text
+    box.env["STOKER_LOG"] = "debug"
+    text = box.run("--secret", "WORD=hush-hush").text
+    transitions = [
+        "set up in",
+        "started HostExecutor",
+        "step 1 started: Use ***",
+        "step 1 ended",
+        "stopping HostExecutor",
+    ]
+    positions = [text.index(transition) for transition in transitions]
+    assert positions == sorted(positions)
+    assert "hush-hush" not in text

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec import Struct
 
 
-class Option(Struct, frozen=True):
+class CommandOption(Struct, frozen=True):
     name: str
     value: str | None = None
 
@@ -16,12 +16,12 @@ class Option(Struct, frozen=True):
         return (self.value or "true").lower() in ("1", "t", "true")
 
 
-class Line(Struct):
-    options: list[Option]
+class CommandLine(Struct):
+    options: list[CommandOption]
     operands: list[str]
     switches: Collection[str] = ()
 
-    def named(self, *names: str) -> list[Option]:
+    def named(self, *names: str) -> list[CommandOption]:
         return [option for option in self.options if option.name in names]
 
     def values(self, *names: str) -> list[str]:
@@ -47,13 +47,13 @@ class Line(Struct):
         ]
 
 
-class UnfinishedError(Exception):
+class MissingValueError(Exception):
     """The line ends where an option's value should be. The engine's own message says so best."""
 
 
-def split(args: Sequence[str], switches: Collection[str], mixed: bool = False) -> Line:
+def split(args: Sequence[str], switches: Collection[str], mixed: bool = False) -> CommandLine:
     """Any option but the `switches` takes a value. Unless `mixed`, the first operand ends the options."""
-    line = Line([], [], {*switches, "--help"})
+    line = CommandLine([], [], {*switches, "--help"})
     words = iter(args)
     for word in words:
         if word == "--":
@@ -67,16 +67,16 @@ def split(args: Sequence[str], switches: Collection[str], mixed: bool = False) -
             else:
                 name, rest = word[:2], word[2:]
                 while name in switches and rest and rest[0] != "=":
-                    line.options.append(Option(name))
+                    line.options.append(CommandOption(name))
                     name, rest = f"-{rest[0]}", rest[1:]
             if rest:
-                line.options.append(Option(name, rest.removeprefix("=")))
+                line.options.append(CommandOption(name, rest.removeprefix("=")))
             elif name in line.switches:
-                line.options.append(Option(name))
+                line.options.append(CommandOption(name))
             elif (following := next(words, None)) is None:
-                raise UnfinishedError(name)
+                raise MissingValueError(name)
             else:
-                line.options.append(Option(name, following))
+                line.options.append(CommandOption(name, following))
     return line
 
 

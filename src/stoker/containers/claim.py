@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stoker.containers import ledger
-from stoker.containers.engine import Engine
+from stoker.containers.engine import ContainerEngine
 from stoker.errors import MachineError
 from stoker.gpu.model import Gpu, sysroot
 
@@ -88,7 +88,7 @@ class Claim(Struct, frozen=True):
     def has(self, kind: str, name: str) -> bool:
         return os.path.exists(os.path.join(self.folder, self._note(kind, name)))
 
-    def register(self, engine: Engine, restarts: bool = False) -> None:
+    def register(self, engine: ContainerEngine, restarts: bool = False) -> None:
         """Makes the engine known to the clean-up. One that does not answer is left out, since it would hold a GPU.
 
         `restarts` says that a container with a restart policy is about to be created.
@@ -107,11 +107,3 @@ class Claim(Struct, frozen=True):
             entry = replace(entry, must_answer=restarts or entry.hides_its_processes(self.docker_host))
             ledger.record(entry, self.path(""), Path(self.shared_ledger))
             self.adopt("engine", key)
-
-    def use(self, engine: Engine) -> Engine:
-        """The engine with the job's private logins, ready to create things."""
-        from stoker.containers import logins
-
-        engine = logins.private(engine, self)
-        self.register(engine)
-        return engine

@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from stoker.containers import ledger
-from stoker.containers.engine import PATIENCE, Engine
+from stoker.containers.engine import PATIENCE, ContainerEngine
 from stoker.errors import MachineError
 
 _PAUSES = (0.1, 0.4, 1.0, 3.0)
@@ -33,7 +33,7 @@ class Cleared(Struct):
     """Something that is left could still hold a GPU."""
 
 
-def _remove_all(engine: Engine, listing: Sequence[str], removal: Sequence[str]) -> tuple[set[str], list[str]]:
+def _remove_all(engine: ContainerEngine, listing: Sequence[str], removal: Sequence[str]) -> tuple[set[str], list[str]]:
     """Gives all that were found, and those that are left. One that is removing itself makes the removal fail."""
     seen: set[str] = set()
     patience = _LISTING_PATIENCE[engine.kind]
@@ -46,7 +46,7 @@ def _remove_all(engine: Engine, listing: Sequence[str], removal: Sequence[str]) 
     return seen, engine.ask(*listing, timeout=patience)
 
 
-def _clear_engine(engine: Engine, token: str, cleared: Cleared) -> None:
+def _clear_engine(engine: ContainerEngine, token: str, cleared: Cleared) -> None:
     own = ("--quiet", "--filter", f"label={ledger.LABEL}={token}")
     at_once = ("--time", "0") if engine.kind == "podman" else ()
     if engine.kind == "podman":
@@ -61,7 +61,7 @@ def _clear_engine(engine: Engine, token: str, cleared: Cleared) -> None:
             cleared.left.append(f"{engine.kind} could not remove the job's {kind}s {', '.join(left)}")
 
 
-def _catch_up(engine: Engine, folder: Path) -> None:
+def _catch_up(engine: ContainerEngine, folder: Path) -> None:
     """Removes the containers of jobs that ended while this daemon was stopped."""
     for path in folder.glob("*.postponed"):
         if ledger.is_token(path.stem) and engine.address in [other.address for other in ledger.read(path)]:
@@ -71,7 +71,7 @@ def _catch_up(engine: Engine, folder: Path) -> None:
                     path.unlink()
 
 
-def _without_daemon(engine: Engine, token: str, end_limited: Callable[[int], bool], cleared: Cleared) -> None:
+def _without_daemon(engine: ContainerEngine, token: str, end_limited: Callable[[int], bool], cleared: Cleared) -> None:
     """Containers outlive a daemon that was killed, that hangs, or that was stopped under `live-restore`."""
     if end_limited(ledger.file_lock_limit(token)) and not engine.must_answer:
         ledger.share(engine, ledger.shared_file(token).with_suffix(".postponed"))
@@ -112,7 +112,7 @@ def remove_containers(token: str, end_limited: Callable[[int], bool], folder: Pa
     return cleared
 
 
-def _import_empty_image(engine: Engine, name: str) -> bool:
+def _import_empty_image(engine: ContainerEngine, name: str) -> bool:
     import tarfile
 
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
@@ -120,7 +120,7 @@ def _import_empty_image(engine: Engine, name: str) -> bool:
     return not engine.run("import", "-", name, input=archive.getvalue().decode(), timeout=PATIENCE).returncode
 
 
-def as_root(engine: Engine, folder: Path, command: Sequence[str]) -> bool:
+def as_root(engine: ContainerEngine, folder: Path, command: Sequence[str]) -> bool:
     """Runs a tool of this machine as a container's root, with `folder` at /job. Nothing has to be pulled for it."""
     from stoker.containers.arguments import write_fields
 

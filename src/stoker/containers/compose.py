@@ -15,12 +15,12 @@ from typing import Any, TypeAlias
 from msgspec.structs import replace
 
 from stoker.containers import ledger
-from stoker.containers.arguments import Line, Option, read_fields, split, write_fields
+from stoker.containers.arguments import CommandLine, CommandOption, read_fields, split, write_fields
 from stoker.containers.claim import HOME_VARIABLES, Claim
-from stoker.containers.commands import Call
-from stoker.containers.devices import Narrowing, is_gpu_path
-from stoker.containers.engine import Engine
-from stoker.containers.names import Names
+from stoker.containers.engine import ContainerEngine
+from stoker.containers.gpu_devices import GpuOptionRewriter, is_gpu_path
+from stoker.containers.names import NameResolver
+from stoker.containers.rewriter import RewrittenCall
 from stoker.errors import StokerError
 
 Table: TypeAlias = dict[str, Any]
@@ -35,24 +35,26 @@ _FILES, _PROJECT = ("-f", "--file"), ("-p", "--project-name")
 _UNGUARDED = "This Compose is not Docker's version 2 or later, so its containers are not kept to the job or its GPUs."
 
 
-def _gpu_option(request: Table) -> Option:
+def _gpu_option(request: Table) -> CommandOption:
     ids = ",".join(request.get("device_ids") or ())
     fields = [("device", ids) if ids else ("count", str(request.get("count", "all")))]
     if request.get("driver") == "cdi":
-        return Option("--device", ids)
+        return CommandOption("--device", ids)
     if capabilities := ",".join(name for name in request.get("capabilities") or () if name != "gpu"):
         fields.append(("capabilities", capabilities))
-    return Option("--gpus", write_fields(fields))
+    return CommandOption("--gpus", write_fields(fields))
 
 
-def _device_option(device: Table | str) -> Option:
+def _device_option(device: Table | str) -> CommandOption:
     if isinstance(device, str):
-        return Option("--device", device)
+        return CommandOption("--device", device)
     parts = [device["source"], device.get("target"), device.get("permissions")]
-    return Option("--device", ":".join(filter(None, parts)) if device["source"].startswith("/") else device["source"])
+    return CommandOption(
+        "--device", ":".join(filter(None, parts)) if device["source"].startswith("/") else device["source"]
+    )
 
 
-def _take_options(service: Table) -> list[Option]:
+def _take_options(service: Table) -> list[CommandOption]:
     """Moves all that bears on GPUs out of a service, as the options that `run` has for it."""
     reserved = service.get("deploy", {}).get("resources", {}).get("reservations", {})
     requests = list(service.pop("gpus", ()))
@@ -66,17 +68,17 @@ def _take_options(service: Table) -> list[Option]:
     options = [*map(_gpu_option, requests), *map(_device_option, service.pop("devices", ()))]
     for volume in service.pop("volumes", ()):
         if is_gpu_path(volume.get("source", "")):
-            options.append(Option("--volume", volume["source"]))
+            options.append(CommandOption("--volume", volume["source"]))
         else:
             service.setdefault("volumes", []).append(volume)
-    options += (Option("--device-cgroup-rule", rule) for rule in service.pop("device_cgroup_rules", ()))
-    options += (Option("--env", f"{k}={v}") for k, v in service.get("environment", {}).items() if v is not None)
+    options += (CommandOption("--device-cgroup-rule", rule) for rule in service.pop("device_cgroup_rules", ()))
+    options += (CommandOption("--env", f"{k}={v}") for k, v in service.get("environment", {}).items() if v is not None)
     service["environment"] = {name: value for name, value in service.get("environment", {}).items() if value is None}
-    options += [Option("--runtime", service.pop("runtime"))] if "runtime" in service else []
-    return options + [Option("--privileged")] * bool(service.get("privileged"))
+    options += [CommandOption("--runtime", service.pop("runtime"))] if "runtime" in service else []
+    return options + [CommandOption("--privileged")] * bool(service.get("privileged"))
 
 
-def _put_back(service: Table, line: Line) -> None:
+def _put_back(service: Table, line: CommandLine) -> None:
     service["devices"] = line.values("--device")
     service["device_cgroup_rules"] = line.values("--device-cgroup-rule")
     service["environment"] |= dict(entry.split("=", 1) for entry in line.values("--env"))
@@ -89,14 +91,16 @@ def _put_back(service: Table, line: Line) -> None:
         reserved.setdefault("devices", []).append(request)
 
 
-def confine_project(project: Table, claim: Claim, names: Names) -> list[str]:
+def confine_project(project: Table, claim: Claim, names: NameResolver) -> list[str]:
     """Changes what `compose config` gave. Gives warnings."""
     warnings, label, name = [], {ledger.LABEL: claim.token}, project["name"]
     project["name"] = claim.name(name)
     for key, service in project.get("services", {}).items():
-        narrowing = Narrowing(Line(_take_options(service), []), claim.gpus, Path(claim.sysroot), "docker", os.environ)
-        _put_back(service, Line(narrowing.options(), []))
-        warnings += narrowing.warnings
+        gpu_rewriter = GpuOptionRewriter(
+            CommandLine(_take_options(service), []), claim.gpus, Path(claim.sysroot), "docker", os.environ
+        )
+        _put_back(service, CommandLine(gpu_rewriter.options(), []))
+        warnings += gpu_rewriter.warnings
         service["labels"] = service.get("labels", {}) | label
         mark = {"soft": ledger.file_lock_limit(claim.token), "hard": -1}
         service["ulimits"] = service.get("ulimits", {}) | {"locks": mark}
@@ -127,7 +131,7 @@ def _restarts(service: Table) -> bool:
     return service.get("restart", "no") != "no" or "restart_policy" in service.get("deploy", {})
 
 
-def _read(compose: Engine, line: Line) -> "subprocess.CompletedProcess[bytes]":
+def _read(compose: ContainerEngine, line: CommandLine) -> "subprocess.CompletedProcess[bytes]":
     """With the step's own HOME, for `~`, and with every profile, since naming a service turns its profile on."""
     variables = {name: value for name, value in compose.variables.items() if name not in HOME_VARIABLES}
     piped = sys.stdin.buffer.read() if "-" in line.values(*_FILES) else b""
@@ -139,40 +143,42 @@ def _read(compose: Engine, line: Line) -> "subprocess.CompletedProcess[bytes]":
     return done
 
 
-def _first_file_folder(line: Line) -> str:
+def _first_file_folder(line: CommandLine) -> str:
     files = [*line.values(*_FILES), *os.environ.get("COMPOSE_FILE", "").split(os.pathsep)]
     return os.path.dirname(os.path.abspath(files[0])) if files[0] else "."
 
 
-def confine(claim: Claim, engine: Engine, compose: Engine, args: Sequence[str]) -> Call:
+def confine(claim: Claim, engine: ContainerEngine, compose: ContainerEngine, args: Sequence[str]) -> RewrittenCall:
     """`args` follow `docker compose`, and so do those that come back. `engine` is the Docker beneath."""
     line = split(args, _SWITCHES)
     words, line.operands = line.operands, []
     if not words or words[0] in _WITHOUT_CONTAINERS or "--help" in words[1:2]:
-        return Call(list(args), shows_names=words[:1] == ["ls"])
+        return RewrittenCall(list(args), shows_names=words[:1] == ["ls"])
     if engine.kind != "docker":
-        return Call(list(args), [_UNGUARDED])
+        return RewrittenCall(list(args), [_UNGUARDED])
     kept = [option for option in line.options if option.name not in (*_FILES, *_PROJECT)]
     if (read := _read(compose, line)).returncode:
         if compose.run("version", "--short").stdout.startswith("1."):
-            return Call(list(args), [_UNGUARDED])
+            return RewrittenCall(list(args), [_UNGUARDED])
         name = [os.environ.get("COMPOSE_PROJECT_NAME"), *line.values(*_PROJECT)][-1]
         if not name or words[0] in _CREATING:
             raise StokerError(read.stderr.decode(errors="replace").strip())
-        return Call([*Line(kept, [], _SWITCHES).words(), f"--project-name={claim.name(name)}", *words])
+        return RewrittenCall([*CommandLine(kept, [], _SWITCHES).words(), f"--project-name={claim.name(name)}", *words])
     project = json.loads(read.stdout)
-    warnings = confine_project(project, claim, Names(claim, engine))
+    warnings = confine_project(project, claim, NameResolver(claim, engine))
     (copy := claim.path(f"compose-{os.urandom(4).hex()}.json")).write_text(json.dumps(project))
-    kept += [Option("--file", str(copy)), Option("--project-name", project["name"])]
+    kept += [CommandOption("--file", str(copy)), CommandOption("--project-name", project["name"])]
     if not line.values("--project-directory"):  # its .env may name profiles
-        kept.append(Option("--project-directory", _first_file_folder(line)))
+        kept.append(CommandOption("--project-directory", _first_file_folder(line)))
     if words[0] == "run":
         run = split(words[1:], _RUN_SWITCHES)
         run.options = [
-            Option(o.name, claim.adopt("container", o.value)) if o.name == "--name" and o.value else o
+            CommandOption(o.name, claim.adopt("container", o.value)) if o.name == "--name" and o.value else o
             for o in run.options
         ]
         words = ["run", *run.words()]
     if creates := words[0] in _CREATING:
         claim.register(engine, restarts=any(map(_restarts, project.get("services", {}).values())))
-    return Call(Line(kept, words, _SWITCHES).words(), warnings * creates, shows_names=words[0] in _LISTING)
+    return RewrittenCall(
+        CommandLine(kept, words, _SWITCHES).words(), warnings * creates, shows_names=words[0] in _LISTING
+    )

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from stoker.containers import ledger
-from stoker.containers.arguments import Option, UnfinishedError, read_fields, split, write_fields
+from stoker.containers.arguments import CommandOption, MissingValueError, read_fields, split, write_fields
 from stoker.containers.claim import Claim
-from stoker.containers.devices import Narrowing
-from stoker.containers.engine import Engine
-from stoker.containers.names import BUILT_IN_NETWORKS, Names
+from stoker.containers.engine import ContainerEngine
+from stoker.containers.gpu_devices import GpuOptionRewriter
+from stoker.containers.names import BUILT_IN_NETWORKS, NameResolver
 from stoker.errors import StokerError
 
 SWITCHES = frozenset(
@@ -23,20 +23,22 @@ _NETWORK = ("--network", "--net")
 _NAMESPACES = (*_NETWORK, "--cgroupns", "--ipc", "--pid", "--userns", "--uts")
 
 
-def _network(value: str, names: Names, alias: str) -> list[Option]:
+def _network(value: str, names: NameResolver, alias: str) -> list[CommandOption]:
     """On a network of its own, a container is still reached by the name that the job gave it."""
     if "=" in value.partition(":")[0]:
         fields = [(k, names.resolve("network", v) if k == "name" else v) for k, v in read_fields(value)]
         aliased = alias and dict(fields).get("name") not in BUILT_IN_NETWORKS
-        return [Option("--network", write_fields([*fields, *([("alias", alias)] if aliased else [])]))]
+        return [CommandOption("--network", write_fields([*fields, *([("alias", alias)] if aliased else [])]))]
     name, colon, rest = value.partition(":")
     if name in (*BUILT_IN_NETWORKS, "ns", ""):
-        return [Option("--network", value)]
-    network = Option("--network", ",".join(names.resolve("network", one) for one in name.split(",")) + colon + rest)
-    return [network, Option("--network-alias", alias)] if alias else [network]
+        return [CommandOption("--network", value)]
+    network = CommandOption(
+        "--network", ",".join(names.resolve("network", one) for one in name.split(",")) + colon + rest
+    )
+    return [network, CommandOption("--network-alias", alias)] if alias else [network]
 
 
-def _rename(option: Option, names: Names, kind: str, alias: str) -> list[Option]:
+def _rename(option: CommandOption, names: NameResolver, kind: str, alias: str) -> list[CommandOption]:
     value, claim = option.value or "", names.claim
     first, colon, rest = value.partition(":")
     if not value:
@@ -59,31 +61,33 @@ def _rename(option: Option, names: Names, kind: str, alias: str) -> list[Option]
         claim.adopt("volume", first)
     elif option.name == "--mount" and (fields := dict(read_fields(value))).get("type", "volume") == "volume":
         claim.adopt("volume", fields.get("source") or fields.get("src", ""))
-    return [Option(option.name, value)]
+    return [CommandOption(option.name, value)]
 
 
 def confine(
-    args: Sequence[str], claim: Claim, engine: Engine, env: Mapping[str, str], kind: str = "container"
+    args: Sequence[str], claim: Claim, engine: ContainerEngine, env: Mapping[str, str], kind: str = "container"
 ) -> tuple[list[str], list[str]]:
     """Gives the arguments that follow the verb, and warnings. `env` is where a bare `-e NAME` is read."""
     try:
         line = split(args, SWITCHES)
-    except UnfinishedError as error:
+    except MissingValueError as error:
         raise StokerError(f"the option {error} needs a value") from None
-    names = Names(claim, engine)
-    narrowing = Narrowing(line, claim.gpus, Path(claim.sysroot), engine.kind, env)
+    names = NameResolver(claim, engine)
+    gpu_rewriter = GpuOptionRewriter(line, claim.gpus, Path(claim.sysroot), engine.kind, env)
     alias = "".join(line.values("--name")[-1:]).removeprefix("/")
     options = []
-    for option in narrowing.options():
+    for option in gpu_rewriter.options():
         if option.name in ("-e", "--env") and option.value in engine.variables:  # the step's value, not the engine's
-            options += [Option(option.name, f"{option.value}={env[option.value]}")] if option.value in env else []
+            options += (
+                [CommandOption(option.name, f"{option.value}={env[option.value]}")] if option.value in env else []
+            )
         elif kind == "container" or option.name != "--env":
             options += _rename(option, names, kind, alias)
     if kind == "pod":
         line.operands = [claim.adopt(kind, name) for name in line.operands]
-    line.options = [*options, Option("--label", claim.label)]
+    line.options = [*options, CommandOption("--label", claim.label)]
     if engine.kind == "docker":
-        line.options.append(Option("--ulimit", f"locks={ledger.file_lock_limit(claim.token)}:-1"))
+        line.options.append(CommandOption("--ulimit", f"locks={ledger.file_lock_limit(claim.token)}:-1"))
         if set(line.values("--restart")) - {"no"}:
             claim.register(engine, restarts=True)
-    return line.words(), list(dict.fromkeys([*narrowing.warnings, *names.warnings]))
+    return line.words(), list(dict.fromkeys([*gpu_rewriter.warnings, *names.warnings]))

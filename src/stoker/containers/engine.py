@@ -25,7 +25,7 @@ _HEAD = 1024
 _DEFAULT_SOCKET = "unix:///var/run/docker.sock"
 
 
-class Engine(Struct, frozen=True):
+class ContainerEngine(Struct, frozen=True):
     kind: str
     program: tuple[str, ...]
     """The command up to its verb, with any options that choose a daemon."""
@@ -71,12 +71,12 @@ class Engine(Struct, frozen=True):
             raise MachineError(f"'{self.kind} {args[0]}' failed: {done.stderr.strip() or done.returncode}")
         return done.stdout.strip()
 
-    def pinned(self) -> "Engine":
+    def pinned(self) -> "ContainerEngine":
         """With the socket in place of a context, which is kept in the job's folder and so cannot outlast it."""
         if self.kind == "docker" and len(self.program) == 1:
             found = self.run("context", "inspect", "--format", "{{.Endpoints.docker.Host}}", timeout=PATIENCE)
             if (host := found.stdout.strip()).startswith("unix://"):
-                return Engine(self.kind, self.program, {"DOCKER_HOST": host, "DOCKER_CONTEXT": None})
+                return ContainerEngine(self.kind, self.program, {"DOCKER_HOST": host, "DOCKER_CONTEXT": None})
         return self
 
     def is_down(self) -> bool:
@@ -134,10 +134,10 @@ def kind_of(program: str) -> str:
     return "podman" if is_podman or os.path.basename(program) == "podman" else "docker"
 
 
-def find(kind: str = "") -> Engine:
+def find(kind: str = "") -> ContainerEngine:
     for name in (kind,) if kind else KINDS:
         if program := locate(name):
-            return Engine(kind_of(program), (program,))
+            return ContainerEngine(kind_of(program), (program,))
     wanted = kind.title() or "Docker or Podman"
     packages = {"docker": "docker.io", "podman": "podman"}.get(kind, "docker.io' or 'apt install podman")
     raise MachineError(

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from stoker.containers.engine import KINDS, Engine, locate
+from stoker.containers.engine import KINDS, ContainerEngine, locate
 from stoker.gpu.locks import lock_folder, shared_folder
 
 LABEL = "stoker.job"
@@ -40,24 +40,24 @@ def file_lock_limit(token: str) -> int:
     return int(token[:12], 16) | 1 << 52
 
 
-def _append(path: Path, engine: Engine) -> None:
+def _append(path: Path, engine: ContainerEngine) -> None:
     with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o644), "wb") as file:
         os.fchmod(file.fileno(), 0o644)  # whatever the step's umask, the next taker may be another user
         file.write(msgspec.json.encode(engine) + b"\n")
 
 
-def share(engine: Engine, shared: Path) -> None:
+def share(engine: ContainerEngine, shared: Path) -> None:
     with suppress(OSError):  # where nobody can lease, nobody clears by token alone
         shared_folder(shared.parent)
         _append(shared, engine)
 
 
-def record(engine: Engine, folder: Path, shared: Path) -> None:
+def record(engine: ContainerEngine, folder: Path, shared: Path) -> None:
     share(engine, shared)
     _append(own_file(folder), engine)
 
 
-def read(*paths: Path) -> list[Engine]:
+def read(*paths: Path) -> list[ContainerEngine]:
     """Another user's file never chooses the program to run: it only says which kind of engine to ask."""
     engines = []
     for path in paths:
@@ -65,9 +65,11 @@ def read(*paths: Path) -> list[Engine]:
             trusted = os.fstat(file.fileno()).st_uid == os.geteuid()
             for line in (file.read(_MAX_SIZE) or b"").splitlines():
                 with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                    engine = msgspec.json.decode(line, type=Engine)
+                    engine = msgspec.json.decode(line, type=ContainerEngine)
                     if not trusted and engine.kind in KINDS:
-                        engine = Engine(engine.kind, (locate(engine.kind) or engine.kind,), {}, engine.must_answer)
+                        engine = ContainerEngine(
+                            engine.kind, (locate(engine.kind) or engine.kind,), {}, engine.must_answer
+                        )
                     if engine.kind in KINDS and engine not in engines:
                         engines.append(engine)
     return [one for one in engines if one.must_answer or replace(one, must_answer=True) not in engines]

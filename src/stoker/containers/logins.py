@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stoker.containers.claim import HOME_VARIABLES, Claim
-from stoker.containers.engine import Engine
+from stoker.containers.engine import ContainerEngine
 from stoker.errors import StokerError
 from stoker.files import read_text
 from stoker.gpu.locks import LockFile
@@ -93,7 +93,7 @@ def _docker_folder(claim: Claim) -> Path:
     return claim.path("docker")
 
 
-def private(engine: Engine, claim: Claim) -> Engine:
+def private(engine: ContainerEngine, claim: Claim) -> ContainerEngine:
     """The engine gets the user's real HOME, since credential helpers and Podman's images live there."""
     variables = dict(engine.variables)
     if claim.home and os.environ.get("HOME") == claim.home:
@@ -112,7 +112,7 @@ def private(engine: Engine, claim: Claim) -> Engine:
     return replace(engine, variables=variables)
 
 
-def bypass_keychain(engine: Engine, registry: str) -> None:
+def bypass_keychain(engine: ContainerEngine, registry: str) -> None:
     """Before a login or logout, which a credential helper would apply to the user's own keychain."""
     host = registry.rpartition("://")[2].partition("/")[0]
     names = _DOCKER_HUB if not host or host in _DOCKER_HUB else (host, f"http://{host}", f"https://{host}", registry)
@@ -126,11 +126,17 @@ def bypass_keychain(engine: Engine, registry: str) -> None:
         _write(path, settings | {"credHelpers": helpers})
 
 
-def login(engine: Engine, registry: str, user: str, password: str) -> None:
-    """For an engine from `Claim.use`. No registry means Docker Hub."""
+class LoginError(StokerError):
+    """The engine could not log in to a registry."""
+
+    def __init__(self, registry: str, engine_output: str) -> None:
+        super().__init__(f"cannot log in to {registry or 'Docker Hub'}: {engine_output}", "check the credentials")
+        self.engine_output = engine_output
+
+
+def login(engine: ContainerEngine, registry: str, user: str, password: str) -> None:
+    """Log in with an engine that has the job's private logins. An empty `registry` means Docker Hub."""
     bypass_keychain(engine, registry)
     done = engine.run("login", f"--username={user}", "--password-stdin", "--", registry or "docker.io", input=password)
     if done.returncode:
-        raise StokerError(
-            f"cannot log in to {registry or 'Docker Hub'}: {done.stderr.strip()}", "check the credentials"
-        )
+        raise LoginError(registry, done.stderr.strip())

@@ -4,7 +4,7 @@ from functools import cache
 
 from stoker.containers import ledger
 from stoker.containers.claim import Claim
-from stoker.containers.engine import Engine
+from stoker.containers.engine import ContainerEngine
 
 BUILT_IN_NETWORKS = frozenset("bridge default host none pasta podman private slirp4netns".split())
 
@@ -16,13 +16,13 @@ _LISTINGS = {
 }
 
 
-class Names:
+class NameResolver:
     """A job may use what is the user's, but changes only its own, and does not see other jobs' at all.
 
     What it may not touch is given a name that nothing has, so that the engine answers as it does for anything missing.
     """
 
-    def __init__(self, claim: Claim, engine: Engine) -> None:
+    def __init__(self, claim: Claim, engine: ContainerEngine) -> None:
         self.claim = claim
         self.engine = engine
         self.warnings: list[str] = []

@@ -14,10 +14,10 @@ from typing import IO, NoReturn
 from msgspec.structs import replace
 
 from stoker.containers import logins
-from stoker.containers.arguments import Line, Option, UnfinishedError, split
+from stoker.containers.arguments import CommandLine, CommandOption, MissingValueError, split
 from stoker.containers.claim import Claim
-from stoker.containers.commands import GLOBAL_SWITCHES, Call, Rewriter
-from stoker.containers.engine import KINDS, PROGRAMS, Engine, is_shim, kind_of, locate
+from stoker.containers.engine import KINDS, PROGRAMS, ContainerEngine, is_shim, kind_of, locate
+from stoker.containers.rewriter import GLOBAL_SWITCHES, CommandRewriter, RewrittenCall
 from stoker.errors import MachineError, StokerError
 
 _ENGINE_FAILED, _NOT_FOUND = 125, 127
@@ -66,12 +66,12 @@ def _path_without_shims(name: str) -> str:
 
 
 def _guard(claim: Claim, name: str, program: str, args: list[str], sudo: list[str]) -> NoReturn:
-    line = split(args, GLOBAL_SWITCHES) if name in KINDS else Line([], ["compose", *args])
+    line = split(args, GLOBAL_SWITCHES) if name in KINDS else CommandLine([], ["compose", *args])
     words, line.operands = line.operands, []
     kind = kind_of(program)
     if sudo and kind == "docker" and name in KINDS and not line.values("--config"):  # sudo drops DOCKER_CONFIG
-        line.options.append(Option("--config", str(claim.path("docker-as-root"))))
-    engine = Engine(kind, (*sudo, program, *line.words()))
+        line.options.append(CommandOption("--config", str(claim.path("docker-as-root"))))
+    engine = ContainerEngine(kind, (*sudo, program, *line.words()))
     if not sudo:
         engine = logins.private(engine, claim)
     if words[:1] == ["compose"]:
@@ -85,7 +85,7 @@ def _guard(claim: Claim, name: str, program: str, args: list[str], sudo: list[st
     else:
         os.environ["PATH"] = _path_without_shims(name)
         try:
-            call = Rewriter(claim, engine).rewrite(words) if words else Call([])
+            call = CommandRewriter(claim, engine).rewrite(words) if words else RewrittenCall([])
         except MachineError as error:  # the engine does not answer
             _say("error", str(error))
             sys.exit(_ENGINE_FAILED if {"run", "create"} & set(words[:2]) else 1)
@@ -116,7 +116,7 @@ def main(name: str, claim_folder: str) -> NoReturn:
         print(f"{name}: command not found", file=sys.stderr)
         sys.exit(_NOT_FOUND)
     try:
-        with suppress(UnfinishedError):
+        with suppress(MissingValueError):
             if claim := Claim.load(Path(claim_folder)):
                 if name == "sudo":
                     _through_sudo(claim, program, args)

@@ -5,10 +5,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from stoker.log import get_logger
 from stoker.protocol import wire
 
+_logger = get_logger(__name__)
 
-class Cancellation:
+
+class Interrupted(Exception):  # noqa: N818 - not a fault
+    """Unwinds the work of a step that was cancelled or has timed out."""
+
+
+class JobCancellation:
     """Whether the job is being cancelled, by order or by its time limit, and whether its time to clean up is over."""
 
     def __init__(self, timeout: float, cleanup: float) -> None:
@@ -22,6 +29,7 @@ class Cancellation:
         self._was_consulted = False
 
     def order(self, cancel: wire.Cancel) -> None:
+        _logger.debug("cancellation requested (force=%s): %s", cancel.force, cancel.reason)
         self.reason = self.reason or cancel.reason
         self._by_force |= cancel.force
         self._ordered = min(self._ordered, time.monotonic())

@@ -1,35 +1,28 @@
 """JavaScript actions."""
 
 from stoker.errors import StokerError
-from stoker.worker.actions.finding import Found
 from stoker.worker.actions.node import node_for
-from stoker.worker.running import RunningStep
-from stoker.worker.services import listening
+from stoker.worker.actions.resolver import ResolvedAction
+from stoker.worker.actions.toolkit_env import toolkit_variables
+from stoker.worker.steps.running_step import RunningStep
 from stoker.workflow.nodes import text
 
 
-def _explain_token(running: RunningStep, found: Found, variables: dict[str, str]) -> None:
+def _explain_token(running: RunningStep, found: ResolvedAction, variables: dict[str, str]) -> None:
     """GitHub always has a token, so an action that lacks one rarely says what to do."""
     for name, default in found.action.defaults.items():
         if "github.token" in text(default) and not variables.get(f"INPUT_{name.upper()}"):
             running.log.say(f"The input '{name}' was empty. If the action needs it, pass --secret GITHUB_TOKEN.")
 
 
-def _services(running: RunningStep, node: str) -> dict[str, str]:
-    job = running.job
-    if job.sealed and job.runtime:  # the relay's socket would need a mount
-        return listening.variables(running, gateway) if (gateway := job.runtime.gateway()) else {}
-    return listening.relayed_variables(running, node) if job.container else listening.variables(running)
-
-
-def run_javascript(running: RunningStep, found: Found, stage: str, variables: dict[str, str]) -> None:
+def run_javascript(running: RunningStep, found: ResolvedAction, stage: str, variables: dict[str, str]) -> None:
     script = found.folder / text(found.action.runs[stage])
-    if not running.job.readable(script).is_file():
+    if not running.executor.files.readable(script).is_file():
         hint = "use a release of the action, or build and commit the file"
         raise StokerError(f"{found.file} names {text(found.action.runs[stage])} as '{stage}', which is missing", hint)
-    forced = (running.job.host_env | running.variables()).get("FORCE_JAVASCRIPT_ACTIONS_TO_NODE24", "")
+    forced = (running.job.env.host | running.variables()).get("FORCE_JAVASCRIPT_ACTIONS_TO_NODE24", "")
     node = node_for(running, 24 if forced.lower() in ("true", "1") or found.action.using == "node24" else 20)
-    services = _services(running, node)
+    services = toolkit_variables(running, lambda listener: running.executor.expose_services(listener, node))
     try:
         running.execute([node, str(script)], variables | services)
     except StokerError:

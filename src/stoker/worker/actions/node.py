@@ -11,10 +11,11 @@ from msgspec import Struct
 
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.inventory import cpu
-from stoker.worker.running import RunningStep
+from stoker.worker.steps.running_step import RunningStep
 
 # A version manager's `node` is only a shim, and would not work in the job's private home.
 _ASK = ("-p", "process.versions.node + ' ' + process.execPath")
+_IS_MUSL = ("sh", "-c", "ls /lib/ld-musl-* && ! ls /lib*/ld-linux*")
 
 
 class _Node(Struct, frozen=True, order=True):
@@ -37,18 +38,20 @@ def _on_host(program: str) -> _Node | None:
 class _Chooser:
     def __init__(self, running: RunningStep) -> None:
         self.running = running
-        self.container = container = running.job.container
-        self.folder = running.job.layout.tools / "node"
-        is_musl = container and not container.run(["sh", "-c", "ls /lib/ld-musl-* && ! ls /lib*/ld-linux*"]).returncode
-        self.build = f"{cpu()}-musl" if is_musl else cpu()
+        self.executor = executor = running.executor
+        self.folder = running.job.folders.tools / "node"
+        self.build = cpu()
+        if not executor.has_host_programs and not executor.capture(_IS_MUSL).returncode:
+            self.build += "-musl"
 
     def started(self, program: str | Path) -> _Node | None:
-        """Where the job's steps run."""
-        if (sealed := self.running.job.sealed) and isinstance(program, Path):
-            sealed.lend(program, *program.parents[1].glob("lib/*.so*"))
-        if self.container:
-            return _from_answer(self.container.run([self.container.inside(program), *_ASK]).stdout)
-        return _on_host(str(program))
+        """Try a Node program where the job's steps run. Return None if it does not start."""
+        if self.executor.has_host_programs:
+            return _on_host(str(program))
+        files = self.executor.files
+        if isinstance(program, Path):
+            files.provide(program, *program.parents[1].glob("lib/*.so*"))
+        return _from_answer(self.executor.capture([files.inside(program), *_ASK]).stdout)
 
     def cached(self, major: int) -> list[Path]:
         """Newest first."""
@@ -67,7 +70,7 @@ class _Chooser:
 
     def at_hand(self, major: int) -> Iterator[_Node | None]:
         yield from map(self.started, self.cached(major))
-        if self.container and (hosts := _on_host("node")):
+        if not self.executor.has_host_programs and (hosts := _on_host("node")):
             yield self.started(self.lent(hosts))
         yield self.started("node")
 
@@ -96,7 +99,7 @@ class _Chooser:
         if isinstance(fetched := self.fetch(major), _Node):
             return fetched.path
         others += filter(None, map(self.started, self.cached(20 if major == 24 else 24)[:1]))
-        place = "in the job's image" if self.container else "on this machine"
+        place = "on this machine" if self.executor.has_host_programs else "in the job's image"
         hint = f"install Node {major} {place}, or set 'node_mirror' under [actions] in stoker.toml"
         if not others:
             raise MachineError(f"the action needs Node {major}, and no Node runs {place}: {fetched}", hint)
@@ -107,8 +110,8 @@ class _Chooser:
 
 def node_for(running: RunningStep, major: int) -> str:
     """Its path where the job's steps run."""
-    job = running.job
-    with job.fetching:
-        if major not in job.nodes:
-            job.nodes[major] = _Chooser(running).choose(major)
-        return job.nodes[major]
+    tools = running.job.action_tools
+    with tools.lock:
+        if major not in tools.nodes:
+            tools.nodes[major] = _Chooser(running).choose(major)
+        return tools.nodes[major]

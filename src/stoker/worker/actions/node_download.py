@@ -15,7 +15,7 @@ import httpx
 
 from stoker.errors import MachineError, StokerError
 from stoker.git.credentials import without_credentials
-from stoker.worker.archives import untar
+from stoker.worker.files.archives import untar
 
 _TIMEOUT = httpx.Timeout(30, connect=5)
 

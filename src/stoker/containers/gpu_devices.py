@@ -1,0 +1,279 @@
+"""Narrows each way of asking a container engine for GPUs to the GPUs of a lease."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from stoker.containers.arguments import CommandLine, CommandOption, read_fields, write_fields
+from stoker.containers.gpu_numbers import by_host_numbers, renumbered
+from stoker.gpu import pci
+from stoker.gpu.model import Gpu
+from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, ORDER, ROCR, cuda_names, entries, first
+
+_AMD = "AMD_VISIBLE_DEVICES"
+_DRI, _KFD = "/dev/dri", "/dev/kfd"
+_DRM_MAJOR, _NVIDIA_MAJOR = "226", "195"
+_NVIDIA_CONTROL_MINORS = ("254", "255")
+_LEASED_VENDORS = ("0x1002", "0x10de")
+
+
+def given_variables(line: CommandLine, env: Mapping[str, str]) -> dict[str, str]:
+    lines: list[str] = []
+    for name in line.values("--env-file"):
+        if os.path.isfile(name) and not name.startswith(("/dev/fd/", "/dev/stdin")):  # a pipe can be read only once
+            with suppress(OSError):
+                lines += map(str.lstrip, Path(name).read_text("utf-8-sig", "replace").splitlines())
+    given = dict(env) if line.has("--env-host") else {}
+    for name, equals, value in (entry.partition("=") for entry in (*lines, *line.values("-e", "--env"))):
+        if equals or name in env:
+            given[name] = value if equals else env[name]
+    return given
+
+
+def _source(option: CommandOption) -> str:
+    """The path on the host that a device or a mount names."""
+    if option.name == "--mount":
+        path = next((value for key, value in read_fields(option.value or "") if key in ("src", "source")), "")
+    else:
+        path = (option.value or "").partition(":")[0] if option.name in ("--device", "-v", "--volume") else ""
+    return os.path.realpath(path) if path.lstrip("/").startswith(("dev/dri", "dev/char")) and path[0] == "/" else path
+
+
+def is_gpu_path(path: str) -> bool:
+    return bool(re.fullmatch(r"/dev/(dri(/(renderD|card)\d+)?|nvidia\d+)", _source(CommandOption("--volume", path))))
+
+
+class GpuOptionRewriter:
+    """Rewrites the options of one `create` or `run`."""
+
+    def __init__(self, line: CommandLine, gpus: Sequence[Gpu], root: Path, kind: str, env: Mapping[str, str]) -> None:
+        self.line = line
+        self.root = root
+        self.kind = kind
+        self.env = env
+        self.gpus = list(gpus)
+        self.amd = [gpu for gpu in gpus if gpu.vendor == "amd"]
+        self.nvidia = [gpu for gpu in gpus if gpu.vendor == "nvidia"]
+        self.given = given_variables(line, env)
+        self.privileged = line.has("--privileged")
+        self.nodes: dict[str, str] = {}
+        """The device files to pass, with their permissions."""
+        self.requested: list[Gpu] | None = None
+        """The NVIDIA GPUs that --gpus or a CDI name chose."""
+        self.by_cdi = False
+        self.warnings: list[str] = []
+
+    def options(self) -> list[CommandOption]:
+        options = [new for option in self.line.options for new in self._rewrite(option)]
+        if (self.given.get(_AMD) or "none") not in ("none", "void") or "amd" in self.line.values("--runtime"):
+            self._pass_amd(self._choose(self.amd, self.given.get(_AMD, "all"), _AMD))
+        if self.privileged and (self.gpus or any(map(self._exists, (_KFD, "/dev/nvidiactl")))):
+            self.warnings.append(
+                "--privileged opens every GPU of this machine to the container. Only visibility variables keep it to "
+                "the job's GPUs; pass the devices that it needs in place of --privileged."
+            )
+        variables = self._nvidia_variables()
+        if self.privileged:
+            variables |= self._privileged_nvidia_variables() | self._privileged_amd_variables()
+            if HIP in variables and CUDA in variables:  # as on the host, where ROCr's variable hides every AMD GPU
+                variables[HIP] = variables[CUDA]
+        else:
+            passed = self.requested or [gpu for gpu in self.nvidia if gpu.id in entries(variables.get(NVIDIA, ""))]
+            inside = [gpu for gpu in self.gpus if gpu in passed or gpu.device in self.nodes]
+            variables |= renumbered(self.given, self.env, self.gpus, inside)
+        options = [
+            option
+            for option in options
+            if option.name not in ("-e", "--env") or (option.value or "").partition("=")[0] not in {*variables, _AMD}
+        ]
+        options += (CommandOption("--device", self._device(node, access)) for node, access in self.nodes.items())
+        return options + [CommandOption("--env", f"{name}={value}") for name, value in variables.items()]
+
+    def _rewrite(self, option: CommandOption) -> list[CommandOption]:
+        value, source = option.value or "", _source(option)
+        access = found[1] if option.name == "--device" and (found := re.search(r":([rwm]{1,3})$", value)) else ""
+        if option.name == "--gpus":
+            return self._gpus(value)
+        if option.name == "--device" and (cdi := re.fullmatch(r"([\w.]*nvidia|amd)\.com/gpu=(.*)", value)):
+            return self._cdi(*cdi.groups())
+        if option.name == "--device-cgroup-rule":
+            return self._rule(value)
+        if source == _DRI:
+            self._pass_dri(access)
+        elif is_gpu_path(source) and source not in self._unleased_nodes():
+            self._pass_named(source, access)
+        elif source == _KFD and option.name == "--device":
+            self._pass_kfd(access)
+        elif option != CommandOption("--runtime", "amd"):  # all that AMD's runtime does is to add the devices
+            if option.name == "--device" and source.rstrip("/") == "/dev":
+                self.warnings.append("--device /dev opens every GPU of this machine to the container.")
+            return [option]
+        return []
+
+    def _exists(self, node: str) -> bool:
+        return os.path.exists(self.root / node[1:])
+
+    def _device(self, node: str, access: str) -> str:
+        """A node keeps its name, by which the drivers' libraries look for it."""
+        source = self.root / node[1:]
+        if source.is_file():  # under STOKER_SYSROOT a plain file counts as a device
+            source = Path(node if os.path.exists(node) else os.devnull)
+        return ":".join(filter(None, [str(source), "" if str(source) == node else node, access]))
+
+    def _choose(self, gpus: list[Gpu], wanted: str, asked: str) -> list[Gpu]:
+        """Indices count the job's own GPUs. One that names none of them gets the next that is still unnamed."""
+        if not gpus:
+            self._warn_of_none(asked)
+        if wanted.strip() == "all":
+            return gpus
+        if named := by_host_numbers(wanted, gpus, is_handed_down=wanted == self.env.get(CUDA)):
+            return named
+        known = {name: gpu for gpu in gpus for name in (gpu.id, gpu.board)}
+        known |= {str(index): gpu for index, gpu in enumerate(gpus)}
+        names = [entry.strip() for entry in wanted.split(",") if entry.strip()]
+        chosen = list(dict.fromkeys(known[entry] for entry in names if entry in known))
+        if gpus and (others := [entry for entry in names if entry not in known]):
+            chosen += [gpu for gpu in gpus if gpu not in chosen][: len(others)]
+            ids = ", ".join(gpu.id for gpu in chosen)
+            self.warnings.append(f"{asked} names GPUs that are not this job's ({', '.join(others)}); it gets {ids}.")
+        return chosen
+
+    def _warn_of_none(self, asked: str) -> None:
+        if not self.gpus:
+            self.warnings.append(f"{asked} gives the container no GPU, since the job has leased none.")
+
+    def _pass_kfd(self, access: str = "") -> None:
+        if self.amd or self._exists(_KFD):
+            self.nodes.setdefault(_KFD, access)
+
+    def _pass_amd(self, gpus: list[Gpu]) -> None:
+        if gpus:
+            self._pass_kfd()
+        self.nodes |= dict.fromkeys((gpu.device for gpu in gpus), "")
+
+    def _drm_nodes(self, gpu: Gpu, prefix: str) -> list[str]:
+        if gpu.vendor == "amd" and prefix == "renderD":
+            return [gpu.device]
+        device = f"class/drm/{gpu.id}/device" if gpu.vendor == "amd" else f"bus/pci/devices/{gpu.pci}"
+        return [f"{_DRI}/{path.name}" for path in (self.root / "sys" / device / "drm").glob(f"{prefix}*")]
+
+    def _unleased_nodes(self) -> list[str]:
+        """Those of other vendors' GPUs, which Stoker does not share out."""
+        nodes = []
+        for path in sorted((self.root / _DRI[1:]).glob("*")):
+            with suppress(OSError):
+                if (
+                    self.root / "sys/class/drm" / path.name / "device/vendor"
+                ).read_text().strip() not in _LEASED_VENDORS:
+                    nodes.append(f"{_DRI}/{path.name}")
+        return nodes
+
+    def _pass_dri(self, access: str) -> None:
+        nodes = [*(node for gpu in self.gpus for node in self._drm_nodes(gpu, "renderD")), *self._unleased_nodes()]
+        if not nodes:
+            self._warn_of_none(_DRI)
+        self.nodes |= dict.fromkeys(nodes, access)
+
+    def _pass_named(self, node: str, access: str) -> None:
+        family = node.rstrip("0123456789")
+        if family == "/dev/nvidia":
+            mine = [gpu.device for gpu in self.nvidia if gpu.device]
+        else:
+            mine = [own for gpu in self.gpus for own in self._drm_nodes(gpu, os.path.basename(family))]
+        if node not in mine:
+            taken = {*self.nodes, *map(_source, self.line.options)}
+            spare = next((own for own in mine if own not in taken), None)
+            outcome = f"it gets {spare} in its place" if spare else "it is left out"
+            self.warnings.append(f"{node} is not one of this job's GPUs; {outcome}.")
+            if spare is None:
+                return
+            node = spare
+        self.nodes[node] = access
+
+    def _rule(self, rule: str) -> list[CommandOption]:
+        """A container may make its own device files, so a rule for all minors would open every GPU."""
+        match re.split(r"[\s:]+", rule.strip()):
+            case ["c" | "a", major, minor, access] if major in (_DRM_MAJOR, _NVIDIA_MAJOR):
+                if major == _DRM_MAJOR:
+                    nodes = [node for gpu in self.gpus for node in self._drm_nodes(gpu, "renderD")]
+                else:
+                    nodes = [*(gpu.device for gpu in self.nvidia), *_NVIDIA_CONTROL_MINORS]
+                minors = [own for own in re.findall(r"\d+", " ".join(nodes)) if minor in ("*", own)]
+                return [CommandOption("--device-cgroup-rule", f"c {major}:{own} {access}") for own in minors]
+            case ["c" | "a", "*", *_]:
+                self.warnings.append(f"--device-cgroup-rule '{rule}' opens every GPU of this machine to the container.")
+        return [CommandOption("--device-cgroup-rule", rule)]
+
+    def _gpus(self, value: str) -> list[CommandOption]:
+        fields = read_fields(value)
+        count = next((text or key for key, text in fields if key == "count" or not text), "")
+        wanted = dict(fields).get("device", "")
+        gpus = self.amd if dict(fields).get("driver") == "amd" else self.nvidia or self.amd
+        if not wanted and count not in ("all", "-1"):
+            if not (count or "1").isdecimal() or len(count) > 4:
+                return [CommandOption("--gpus", value)]  # the engine refuses it, in its own words
+            wanted = ",".join(map(str, range(int(count or "1"))))
+        gpus = self._choose(gpus, wanted or "all", f"--gpus {value}")
+        if gpus and gpus[0].vendor == "amd":
+            self._pass_amd(gpus)
+            return []
+        if self.kind == "podman":
+            return self._by_cdi("nvidia", gpus)
+        self.requested = [*(self.requested or ()), *gpus]
+        rest = [(key, text) for key, text in fields if text and key not in ("count", "device")]
+        return [CommandOption("--gpus", write_fields([("device", _selectors(gpus)), *rest]))] if gpus else []
+
+    def _cdi(self, vendor: str, wanted: str) -> list[CommandOption]:
+        gpus = self._choose(self.amd if vendor == "amd" else self.nvidia, wanted, f"{vendor}.com/gpu={wanted}")
+        if vendor != "amd":
+            return self._by_cdi(vendor, gpus)
+        self._pass_amd(gpus)  # AMD's CDI indices need not follow ROCm's, and stand for no more than these nodes
+        return []
+
+    def _by_cdi(self, vendor: str, gpus: list[Gpu]) -> list[CommandOption]:
+        new = [gpu for gpu in gpus if gpu not in (self.requested or ())]
+        self.requested, self.by_cdi = [*(self.requested or ()), *new], True
+        return [CommandOption("--device", f"{vendor}.com/gpu={gpu.selector}") for gpu in new]
+
+    def _nvidia_variables(self) -> dict[str, str]:
+        """CUDA images set NVIDIA_VISIBLE_DEVICES=all themselves, and NVIDIA's runtime may be the engine's default."""
+        wanted = self.given.get(NVIDIA, "all")
+        by_runtime = any("nvidia" in runtime for runtime in self.line.values("--runtime"))
+        if not (self.nvidia or by_runtime or NVIDIA in self.given or self._exists("/dev/nvidiactl")):
+            return {}
+        if self.requested is not None:
+            visible = "void" if self.by_cdi else _selectors(self.requested)
+        elif wanted in ("", "none", "void"):
+            visible = wanted or "void"
+        else:
+            visible = _selectors(self._choose(self.nvidia, wanted, NVIDIA)) if self.nvidia or by_runtime else ""
+        return {NVIDIA: visible or "none"}
+
+    def _privileged_nvidia_variables(self) -> dict[str, str]:
+        """A privileged container has all of the machine's GPUs, so the machine's numbers hold there."""
+        if self.amd or not (self.nvidia or self._exists("/dev/nvidiactl")) or self.given.get(CUDA) in ("", "-1"):
+            return {}
+        gpus = self.requested or self.nvidia
+        chosen = self._choose(gpus, self.given.get(CUDA, "all"), CUDA) if gpus else []
+        if any(gpu.number is not None for gpu in chosen) and self._sees_every_nvidia_gpu():
+            return {CUDA: ",".join(cuda_names(chosen)), ORDER: BUS_ORDER}
+        return {CUDA: _selectors(chosen)}
+
+    def _sees_every_nvidia_gpu(self) -> bool:
+        """False where Stoker is itself kept to some of them, as under Slurm, and so counts them differently."""
+        opened = [node for node in self.root.glob("dev/nvidia[0-9]*") if os.access(node, os.R_OK | os.W_OK)]
+        return len(opened) == sum(gpu.driver == "nvidia" for gpu in pci.gpus(self.root, "nvidia"))
+
+    def _privileged_amd_variables(self) -> dict[str, str]:
+        if not self._exists(_KFD):
+            return {}
+        wanted = self.given.get(ROCR)
+        if wanted is None or wanted != self.env.get(ROCR):  # the host's own value already holds there
+            wanted = _selectors(self._choose(self.amd, "all" if wanted is None else wanted, ROCR) if self.amd else [])
+        return {ROCR: wanted} if HIP in self.given else {ROCR: wanted, HIP: first(len(entries(wanted)))}
+
+
+def _selectors(gpus: Sequence[Gpu]) -> str:
+    return ",".join(gpu.selector for gpu in gpus)

@@ -1,0 +1,282 @@
+"""Rewrites one call of an engine so that it reaches the job's own containers and no others."""
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from stoker.containers import ledger, logins
+from stoker.containers.arguments import CommandLine, CommandOption, split
+from stoker.containers.claim import Claim
+from stoker.containers.creation import confine
+from stoker.containers.engine import ContainerEngine
+from stoker.containers.gpu_devices import given_variables
+from stoker.containers.gpu_numbers import gpus_inside, renumbered
+from stoker.containers.names import BUILT_IN_NETWORKS, NameResolver
+from stoker.gpu.visibility import CUDA, NVIDIA, ROCR
+
+
+class RewrittenCall(Struct):
+    args: list[str] | None
+    """None if nothing is left to do."""
+    warnings: list[str] = []
+    shows_names: bool = False
+    """Its output is the engine's own, and the job's suffix is to be taken out of it."""
+
+
+class VerbRules(Struct, frozen=True):
+    """A command whose operands are containers, networks or pods."""
+
+    switches: str = ""
+    """Its options that take no value, in Docker or Podman."""
+    changes: bool = False
+    first_only: bool = False
+    shows_names: bool = True
+
+
+_VERBS = {
+    "attach": VerbRules("--no-stdin --sig-proxy", shows_names=False),
+    "commit": VerbRules("-p --pause --no-pause -q --quiet -s --squash --include-volumes", first_only=True),
+    "diff": VerbRules(),
+    "exec": VerbRules("-d --detach -i --interactive --privileged -t --tty", first_only=True, shows_names=False),
+    "export": VerbRules(shows_names=False),
+    "exists": VerbRules("--external"),
+    "inspect": VerbRules("-s --size -v --verbose"),
+    "kill": VerbRules(changes=True),
+    "logs": VerbRules("--color --details -f --follow --names -t --timestamps", shows_names=False),
+    "pause": VerbRules(changes=True),
+    "port": VerbRules(first_only=True),
+    "rename": VerbRules(changes=True, first_only=True),
+    "restart": VerbRules("--running", changes=True),
+    "rm": VerbRules("--depend -f --force -i --ignore --link --storage -v --volumes", changes=True),
+    "start": VerbRules("--attach -i --interactive --sig-proxy", changes=True),
+    "stats": VerbRules("--no-reset --no-stream --no-trunc"),
+    "stop": VerbRules("-i --ignore", changes=True),
+    "top": VerbRules(first_only=True),
+    "unpause": VerbRules(changes=True),
+    "update": VerbRules(changes=True),
+    "wait": VerbRules("--ignore"),
+}
+GLOBAL_SWITCHES = "-D --debug -h --noout -r --remote --syslog --tls --tlsverify --transient-store -v --version".split()
+_GROUPS = ("container", "image", "network", "pod", "system", "volume")
+_ALIASES = {"list": "ls", "ps": "ls", "remove": "rm"}
+_LATEST = ("-l", "--latest")
+_LISTING_SWITCHES = """-a --all --cluster --ctr-ids --ctr-names --ctr-status --external -l --latest
+    --namespace --no-trunc --noheading --ns -p --pod -q --quiet -s --size --stream --sync""".split()
+_PRUNE_SWITCHES = "-a --all --build --build-cache --external -f --force --volumes".split()
+_NETWORK_SWITCHES = "--attachable --config-only --disable-dns --ignore --ingress --internal --ipv4 --ipv6".split()
+_RMI_SWITCHES = "-a --all -f --force -i --ignore --no-prune".split()
+_LOGIN_SWITCHES = "-a --all --get-login --password-stdin --tls-verify -v --verbose".split()
+
+
+class CommandRewriter:
+    def __init__(self, claim: Claim, engine: ContainerEngine, env: Mapping[str, str] = os.environ) -> None:
+        """`env` is the caller's, where a bare `-e NAME` is read."""
+        self.env = env
+        self.claim = claim
+        self.engine = engine
+        self.names = NameResolver(claim, engine)
+        self.own = CommandOption("--filter", f"label={claim.label}")
+
+    def rewrite(self, args: Sequence[str]) -> RewrittenCall:
+        """`args` start at the verb."""
+        grouped = args[0] in _GROUPS and len(args) > 1
+        head, rest = list(args[: 1 + grouped]), args[1 + grouped :]
+        if head == ["system", "prune"] and self.engine.kind == "podman":  # that would prune pods past any filter
+            head, rest = (
+                ["container", "prune"],
+                CommandLine(split(rest, _PRUNE_SWITCHES).named("-f", "--force", "--filter"), []).words(),
+            )
+        call = self._dispatch(head[0] if grouped else "", _ALIASES.get(head[-1], head[-1]), rest)
+        call.args = None if call.args is None else head + call.args
+        call.warnings += self.names.warnings
+        return call
+
+    def _dispatch(self, group: str, verb: str, args: Sequence[str]) -> RewrittenCall:
+        kind = group or "container"
+        match kind, verb:
+            case ("container", "run" | "create") | ("pod", "create"):
+                self.claim.register(self.engine)
+                return RewrittenCall(*confine(args, self.claim, self.engine, self.env, kind))
+            case "network" | "volume", "create":
+                return self._create(kind, split(args, _NETWORK_SWITCHES, mixed=True))
+            case "container" | "network" | "pod", "ls":
+                return self._list(kind, split(args, [*_LISTING_SWITCHES, *["-n"] * (kind != "container")], mixed=True))
+            case "container" | "system", "events":
+                return self._events(split(args, _LISTING_SWITCHES, mixed=True))
+            case _, "prune":
+                return self._prune(kind, split(args, _PRUNE_SWITCHES, mixed=True))
+            case "container", "login" | "logout":
+                logins.bypass_keychain(self.engine, "".join(split(args, _LOGIN_SWITCHES, mixed=True).operands[:1]))
+            case "container", "cp":
+                return self._copy(split(args, "-a --archive -L --follow-link --overwrite -q --quiet".split(), True))
+            case "container" | "image", "build":
+                return RewrittenCall(self._build(list(args)))
+            case "network", "connect" | "disconnect":
+                return self._connect(verb, split(args, ("-f", "--force"), mixed=True))
+            case "volume", "rm":
+                return self._remove_volumes(split(args, ("-a", "--all", "-f", "--force"), mixed=True))
+            case ("container", "rmi") | ("image", "rm") if self.engine.kind == "podman":
+                return RewrittenCall(self._unforced(split(args, _RMI_SWITCHES, mixed=True)).words())
+            case "container" | "network" | "pod", _ if verb in _VERBS:
+                return self._refer(group, verb, args)
+            case "system", "reset":
+                return RewrittenCall(None, ["'system reset' would remove what is not this job's, so it is left out."])
+        return RewrittenCall(list(args))
+
+    def _create(self, kind: str, line: CommandLine) -> RewrittenCall:
+        """A volume keeps its name and outlives the job, since workflows use named volumes as caches."""
+        own = [self.claim.adopt(kind, name) for name in line.operands]
+        if kind == "network":
+            self.claim.register(self.engine)
+            line.operands = own
+            line.options.append(CommandOption("--label", self.claim.label))
+        return RewrittenCall(line.words(), shows_names=True)
+
+    def _filter(self, kind: str, option: CommandOption) -> CommandOption:
+        if option.name not in ("-f", "--filter") or not option.value:
+            return option
+        key, _, value = option.value.partition("=")
+        if key == "name":  # a regular expression
+            before = r"(?<!\\)(?=\$)" if "[" in value else r"(?<!\\)(?=[$-])"  # Compose puts the suffix in the middle
+            value = re.sub(before, f"({self.claim.suffix})?", value)
+        elif key == "label" and value.startswith("com.docker.compose.project="):
+            value = self.claim.name(value)
+        elif key in ("before", "since", "container"):
+            value = self.names.resolve(kind, value)
+        elif key in ("network", "pod"):
+            value = self.names.resolve(key, value)
+        else:
+            return option
+        return CommandOption(option.name, f"{key}={value}")
+
+    def _list(self, kind: str, line: CommandLine) -> RewrittenCall:
+        line.options = [*(self._filter(kind, option) for option in line.options), self.own]
+        return RewrittenCall(line.words(), shows_names=True)
+
+    def _events(self, line: CommandLine) -> RewrittenCall:
+        line.options = [self._filter("container", option) for option in line.options]
+        return RewrittenCall(line.words(), shows_names=True)
+
+    def _prune(self, kind: str, line: CommandLine) -> RewrittenCall:
+        if kind == "pod":  # it takes no filter
+            return RewrittenCall(None, ["'pod prune' would remove pods that are not this job's, so it is left out."])
+        if kind != "image" or line.has("-a", "--all"):  # an image with no name is nobody's
+            line.options.append(self.own)
+        return RewrittenCall(line.words())
+
+    def _copy(self, line: CommandLine) -> RewrittenCall:
+        for index, operand in enumerate(line.operands):
+            container, colon, path = operand.partition(":")
+            if colon and not operand.startswith(("/", ".")):
+                line.operands[index] = f"{self.names.resolve('container', container)}:{path}"
+        return RewrittenCall(line.words())
+
+    def _build(self, args: list[str]) -> list[str]:
+        for index, word in enumerate(args):
+            flag, _, name = word.partition("=") if "=" in word else ("".join(args[index - 1 : index]), "", word)
+            if flag == "--network" and self.claim.has("network", name):
+                args[index] += self.claim.suffix
+        return args
+
+    def _connect(self, verb: str, line: CommandLine) -> RewrittenCall:
+        if len(line.operands) == 2:
+            network, container = line.operands
+            if verb == "connect" and network not in BUILT_IN_NETWORKS and self.claim.has("container", container):
+                line.options.append(CommandOption("--alias", container))
+            line.operands = [self.names.resolve("network", network), self.names.resolve("container", container, True)]
+        return RewrittenCall(line.words(), shows_names=True)
+
+    def _remove_volumes(self, line: CommandLine) -> RewrittenCall:
+        if line.has("-a", "--all"):
+            line.operands = self.engine.ask("volume", "ls", "--quiet")
+            line.options = line.named("-f", "--force")
+        elif not line.operands:
+            return RewrittenCall(line.words())
+        others = [
+            name
+            for name in line.operands
+            if not self.claim.has("volume", name)
+            and (found := self.names.find("volume", name))
+            and not self.names.is_own("volume", found)
+        ]
+        line.operands = [name for name in line.operands if name not in others]
+        warnings = [f"The volume {name} is not this job's, so it is left alone." for name in others]
+        return RewrittenCall(self._unforced(line).words() if line.operands else None, warnings)
+
+    def _unforced(self, line: CommandLine) -> CommandLine:
+        """By force, Podman also removes every container that uses an image or a volume, whoever started it."""
+        if self.engine.kind == "podman" and line.has("-f", "--force") and self.names.has_others("container"):
+            line.options = [option for option in line.options if option not in line.named("-f", "--force")]
+        return line
+
+    def _refer(self, group: str, name: str, args: Sequence[str]) -> RewrittenCall:
+        kind, verb = group or "container", _VERBS[name]
+        podman = self.engine.kind == "podman"
+        switches = [*verb.switches.split(), "--all", *_LATEST, *["-n"] * (podman and name == "logs")]
+        line = split(args, switches if name == "commit" else [*switches, "-a"], mixed=name not in ("exec", "top"))
+        if (name == "stats" and not line.operands) or (podman and self._choosers(name, line)):
+            if not self._spell_out(kind, name, line):
+                return RewrittenCall(None)
+        elif name == "inspect" and not group:
+            line.operands = [self._anything(operand, line.values("--type", "-t")) for operand in line.operands]
+        else:
+            count = 1 if verb.first_only else len(line.operands)
+            line.operands[:count] = [self.names.resolve(kind, one, verb.changes) for one in line.operands[:count]]
+            if name == "exec" and line.operands:
+                self._renumber(line)
+            if name == "commit" and line.operands:
+                line.options[:0] = self._undoing(line.operands[0])
+            if name == "rename":
+                line.operands[1:] = [self.claim.adopt(kind, new) for new in line.operands[1:]]
+        attached = name == "start" and line.has("-a", "--attach", "-i", "--interactive")
+        return RewrittenCall(line.words(), shows_names=verb.shows_names and not attached)
+
+    def _renumber(self, line: CommandLine) -> None:
+        """The host's number for a GPU would hide it in a container that holds only the job's."""
+        given = given_variables(line, self.env)
+        if self.claim.gpus and given.keys() & {CUDA, ROCR}:
+            inspected = self.engine.run("container", "inspect", line.operands[0])
+            if inspected.returncode == 0 and not (about := json.loads(inspected.stdout)[0])["HostConfig"]["Privileged"]:
+                variables = renumbered(given, self.env, self.claim.gpus, gpus_inside(about, self.claim.gpus))
+                line.options += (CommandOption("--env", f"{name}={value}") for name, value in variables.items())
+
+    def _undoing(self, container: str) -> list[CommandOption]:
+        """An image must not carry the job's label, or name this machine's GPUs."""
+        changes = [f'LABEL {ledger.LABEL}=""']
+        listing = "{{range .Config.Env}}{{println .}}{{end}}"
+        image, *given = self.engine.run(
+            "container", "inspect", "-f", f"{{{{.Image}}}} {listing}", container
+        ).stdout.split() or [""]
+        if any(entry.startswith(f"{NVIDIA}=") for entry in given):
+            original = self.engine.ask("image", "inspect", "-f", listing, image)
+            changes.append("ENV " + next((one for one in original if one.startswith(f"{NVIDIA}=")), f"{NVIDIA}=void"))
+        return [CommandOption("--change", change) for change in changes]
+
+    @staticmethod
+    def _choosers(verb: str, line: CommandLine) -> list[CommandOption]:
+        """Podman's options that stand in for operands."""
+        names = ["--all", "--filter", *_LATEST, *["-a"] * (verb not in ("commit", "start"))]
+        names += ["-f"] * (verb in ("pause", "restart", "start", "stop", "unpause"))
+        return [o for o in line.options if o.name in names and (o.name not in line.switches or o.is_on)]
+
+    def _spell_out(self, kind: str, verb: str, line: CommandLine) -> bool:
+        """Puts the job's own containers or pods in place of "all" or "the latest". Says whether there are any."""
+        choosers = self._choosers(verb, line)
+        filters = [self._filter(kind, option) for option in choosers if option.name in ("-f", "--filter")]
+        filters += [CommandOption("--filter", "status=paused")] * (verb == "unpause")
+        running = verb in ("kill", "pause", "port", "stats") or line.has("--running")
+        listing = ["ps", *["--all"] * (not running)] if kind == "container" else [kind, "ps"]
+        chosen = self.engine.ask(*listing, "--quiet", *CommandLine([*filters, self.own], []).words())
+        line.operands[:0] = chosen[:1] if line.has(*_LATEST) else chosen
+        line.options = [option for option in line.options if option not in choosers and option.name != "--running"]
+        return bool(chosen)
+
+    def _anything(self, reference: str, types: list[str]) -> str:
+        """A bare `inspect` also takes images, volumes and networks."""
+        for kind in types or ("container", "network", "pod"):
+            if kind != "volume" and self.claim.has(kind, reference):
+                return self.claim.name(reference)
+        return self.names.resolve("container", reference) if types in ([], ["container"]) else reference

@@ -1,0 +1,1 @@
+"""The actions that Stoker implements itself, such as checkout, cache and setup-python."""

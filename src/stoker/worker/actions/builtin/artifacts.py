@@ -1,0 +1,142 @@
+"""actions/upload-artifact, with its merge, and actions/download-artifact."""
+
+import io
+import os
+import re
+import tempfile
+import zipfile
+from pathlib import Path
+
+from stoker.errors import StokerError, suggest
+from stoker.protocol import job_api, storage_rules
+from stoker.worker.actions.inputs import ActionInputs
+from stoker.worker.files import archives, globs
+from stoker.worker.link import UploadStream
+from stoker.worker.steps.running_step import RunningStep
+from stoker.workflow.model import Uses
+
+
+def _files(
+    patterns: list[globs.GlobPattern], resolve: globs.PathResolver | None, inputs: ActionInputs
+) -> dict[str, Path]:
+    """Each file by its name in the artifact, which starts where the search paths part."""
+    roots, hidden = globs.roots(patterns), inputs.flag("include-hidden-files")
+    found = (one for root in roots for one in globs.search(patterns, root, True, hidden, resolve))
+    files = [(path, place) for path, place in found if place.is_file()]
+    if not files:
+        return {}
+    top = Path(os.path.commonpath(roots))
+    return {str(path.relative_to(top.parent if path == top else top)): place for path, place in files}
+
+
+def upload(running: RunningStep, inputs: ActionInputs) -> None:
+    job_files = running.executor.files
+    patterns = job_files.patterns(inputs.required("path").splitlines())
+    with job_files.reading(patterns, follow=True) as resolve:
+        _upload(running, inputs, _files(patterns, resolve, inputs))
+
+
+def _upload(running: RunningStep, inputs: ActionInputs, files: dict[str, Path]) -> None:
+    if_none = inputs.choice("if-no-files-found", "warn", "error", "ignore")
+    if not files:
+        message = f"No files were found at {', '.join(inputs.lines('path'))}, so no artifact is uploaded"
+        if if_none == "error":
+            raise StokerError(message)
+        if if_none == "warn":
+            running.log.annotate("warning", message)
+        else:
+            running.log.say(message)
+        return
+    name = inputs.text("name", "artifact")
+    if not inputs.flag("archive", default=True):
+        if len(files) > 1:
+            raise StokerError(f"'archive: false' takes one file, and {len(files)} were found", "narrow 'path'")
+        name, path = next((os.path.basename(member), path) for member, path in files.items())
+        files = {name: path}
+    _save(running, inputs, name, files)
+
+
+def _save(running: RunningStep, inputs: ActionInputs, name: str, files: dict[str, Path]) -> None:
+    storage_rules.check_artifact_name(name)
+    for member in files:
+        storage_rules.check_artifact_path(member)
+    if (level := inputs.number("compression-level", 6)) > 9:
+        raise StokerError(f"'compression-level' runs from 0 to 9, not to {level}")
+    target = UploadStream(running.api)
+    with (
+        io.BufferedWriter(target, job_api.CHUNK) as stream,
+        zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=level, strict_timestamps=False) as archive,
+    ):
+        for member, path in files.items():
+            running.check()
+            archive.write(path, os.fsencode(member).decode(errors="replace"))
+    request = job_api.SaveArtifact(target.handle, name, inputs.flag("overwrite"), inputs.number("retention-days", 0))
+    artifact = running.api.call(request, job_api.Artifact)
+    running.log.say(f"Uploaded '{name}': {len(files)} file{'s' * (len(files) > 1)}, {artifact.blob.size:,} bytes")
+    running.effects.outputs |= {"artifact-id": str(artifact.id), "artifact-digest": artifact.digest, "artifact-url": ""}
+
+
+def _choose(artifacts: list[job_api.Artifact], inputs: ActionInputs) -> list[job_api.Artifact]:
+    name, ids = inputs.text("name"), re.findall(r"[^,\s]+", inputs.text("artifact-ids"))
+    if name and ids:
+        raise StokerError("'name' and 'artifact-ids' cannot be combined", "drop one")
+    if not name and not ids:
+        return [one for one in artifacts if globs.name_matches(inputs.text("pattern", "*"), one.name)]
+    if chosen := [one for one in artifacts if one.name == name or str(one.id) in ids]:
+        return chosen
+    hint = suggest(name, (one.name for one in artifacts)) or "does this job need the one that uploads it?"
+    raise StokerError(f"the run has no artifact '{name or ', '.join(ids)}'", hint)
+
+
+def _major_version(running: RunningStep) -> int:
+    """A pinned commit counts as version 4."""
+    assert isinstance(running.step.does, Uses)
+    match = re.fullmatch(r"v(\d{1,3})(\..*)?", running.step.does.action.ref)
+    return int(match[1]) if match else 4
+
+
+def download(running: RunningStep, inputs: ActionInputs) -> None:
+    folders, own = running.job.folders, running.job.contexts.github["repository"]
+    if inputs.text("repository", own).lower() != own.lower():
+        raise StokerError("artifacts of another repository cannot be downloaded", "drop 'repository'")
+    job_files = running.executor.files
+    folder = job_files.resolve(inputs.text("path"))
+    available = running.api.call(job_api.ListArtifacts(inputs.number("run-id", 0) or None), list[job_api.Artifact])
+    chosen = _choose(available, inputs)
+    together = (
+        inputs.text("name") or inputs.flag("merge-multiple") or (len(chosen) == 1 and _major_version(running) > 4)
+    )
+    for artifact in chosen:
+        target = folder if together else folder / artifact.name
+        with tempfile.TemporaryFile(dir=folders.root) as file, job_files.writing(target) as place:
+            place.mkdir(parents=True, exist_ok=True)
+            running.api.download(artifact.blob, file)
+            if inputs.flag("skip-decompress"):
+                archives.write_file(file, place, f"{artifact.name}.zip")
+            else:
+                archives.unzip(file, place, running.check)
+        running.log.say(f"Downloaded '{artifact.name}' to {target}")
+    if not chosen:
+        running.log.say("There is no artifact to download")
+    running.effects.outputs["download-path"] = str(folder)
+
+
+def merge(running: RunningStep, inputs: ActionInputs) -> None:
+    pattern, root = inputs.text("pattern", "*"), running.job.folders.root
+    available = running.api.call(job_api.ListArtifacts(), list[job_api.Artifact])
+    if not (chosen := [one for one in available if globs.name_matches(pattern, one.name)]):
+        raise StokerError(
+            f"the run has no artifact that fits '{pattern}'", "does this job need those that upload them?"
+        )
+    apart, hidden, delete = map(inputs.flag, ("separate-directories", "include-hidden-files", "delete-merged"))
+    with tempfile.TemporaryDirectory(dir=root) as scratch:
+        top = Path(scratch)
+        for artifact in chosen:
+            with tempfile.TemporaryFile(dir=root) as file:
+                running.api.download(artifact.blob, file)
+                archives.unzip(file, top / artifact.name if apart else top, running.check)
+        found = globs.search(globs.parse(["."], top, top), top, False, hidden)
+        files = {str(path.relative_to(top)): path for path, _ in found if path.is_file()}
+        _save(running, inputs, inputs.text("name", "merged-artifacts"), files)
+    for artifact in chosen if delete else ():
+        running.api.call(job_api.DeleteArtifact(artifact.id), int)

@@ -1,0 +1,95 @@
+"""actions/checkout."""
+
+import os
+import re
+from pathlib import Path
+
+from stoker.containers.cleanup import remove_tree
+from stoker.errors import StokerError
+from stoker.git.command import Git
+from stoker.git.snapshot import links
+from stoker.protocol import job_api
+from stoker.worker.actions.builtin.repository import job_git, receive
+from stoker.worker.actions.inputs import ActionInputs
+from stoker.worker.steps.running_step import RunningStep
+
+
+def _prepare(running: RunningStep, folder: Path, url: str, clean: bool) -> None:
+    """An earlier checkout of the same repository is reused. Anything else in the folder goes, as on GitHub."""
+    git = job_git(running, folder)
+    if (folder / ".git").is_dir() and git.maybe("config", "--local", "remote.origin.url") == url:
+        if clean:
+            git("clean", "-ffdxq")
+    elif folder.is_dir():
+        for child in folder.iterdir():
+            remove_tree(child)
+
+
+def _fetch_lfs(running: RunningStep, git: Git, source: job_api.Source) -> None:
+    if not git.maybe("lfs", "version"):
+        raise StokerError("'lfs: true' needs git-lfs", "install it on this machine")
+    git("lfs", "install", "--local")
+    for oid in set(re.findall(r"^([0-9a-f]{64}) ", git("lfs", "ls-files", "--long"), re.M)):
+        path = git.folder / ".git/lfs/objects" / oid[:2] / oid[2:4] / oid
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            running.api.download(running.api.call(job_api.GetLfsObject(source.handle, oid), job_api.Blob), file)
+    git("lfs", "checkout")
+
+
+def _submodules(running: RunningStep, git: Git, source: job_api.Source, depth: int, recursive: bool, lfs: bool) -> None:
+    rows = git.maybe("config", "--file", ".gitmodules", "--null", "--get-regexp", r"^submodule\.").split("\0")
+    settings = dict(row.partition("\n")[::2] for row in rows)
+    names = {value: key.removesuffix(".path") for key, value in settings.items() if key.endswith(".path")}
+    for path in links(git("ls-files", "--stage", "-z")):
+        if path not in names:
+            raise StokerError(f"the submodule '{path}' has no entry in .gitmodules", "add it with 'git submodule add'")
+        if settings.get(f"{names[path]}.update") == "none":
+            continue
+        request = job_api.GetSubmodule(
+            source.handle, path, settings.get(f"{names[path]}.url", ""), git("rev-parse", f"HEAD:{path}"), depth
+        )
+        if os.path.realpath(git.folder / path) != os.path.join(os.path.realpath(git.folder), path):
+            raise StokerError(f"the path of the submodule '{path}' leads through a link")
+        inner = running.api.call(request, job_api.Source)
+        inner_git = receive(running, inner, git.folder / path)
+        inner_git("checkout", "--quiet", "--force", "--detach", inner.commit)
+        git("submodule", "--quiet", "init", "--", path)
+        running.log.say(f"Submodule {path} at {inner.commit[:12]}")
+        if lfs:
+            _fetch_lfs(running, inner_git, inner)
+        if recursive:
+            _submodules(running, inner_git, inner, depth, recursive, lfs)
+
+
+def _fill(running: RunningStep, inputs: ActionInputs, folder: Path) -> None:
+    depth = inputs.number("fetch-depth", 1)
+    repository = inputs.text("repository", running.job.contexts.github["repository"])
+    request = job_api.GetSource(repository, inputs.text("ref"), depth, inputs.is_true("fetch-tags"))
+    source = running.api.call(request, job_api.Source)
+    _prepare(running, folder, source.url, inputs.is_true("clean", default=True))
+    git = receive(running, source, folder)
+    if sparse := inputs.lines("sparse-checkout"):
+        mode = "--cone" if inputs.is_true("sparse-checkout-cone-mode", default=True) else "--no-cone"
+        git("sparse-checkout", "set", mode, "--stdin", data="\n".join(sparse))
+    elif (folder / ".git/info/sparse-checkout").exists():
+        git("sparse-checkout", "disable")
+    if (branch := source.ref.removeprefix("refs/heads/")) != source.ref:
+        git("checkout", "--quiet", "--force", "-B", branch, f"refs/remotes/origin/{branch}", "--")
+    else:
+        git("checkout", "--quiet", "--force", "--detach", source.commit)
+    running.log.say(f"Checked out {repository} at {source.commit[:12]} {source.ref}".rstrip())
+    if lfs := inputs.is_true("lfs"):
+        _fetch_lfs(running, git, source)
+    if (submodules := inputs.choice("submodules", "false", "true", "recursive")) != "false":
+        _submodules(running, git, source, depth, submodules == "recursive", lfs)
+    running.effects.outputs |= {"ref": source.ref, "commit": source.commit}
+
+
+def checkout(running: RunningStep, inputs: ActionInputs) -> None:
+    workspace, files = running.job.folders.workspace, running.executor.files
+    folder = Path(os.path.realpath(workspace / files.on_host(inputs.text("path"))))
+    if not folder.is_relative_to(os.path.realpath(workspace)):
+        raise StokerError(f"the path '{inputs.text('path')}' is outside the workspace", "give a relative path")
+    with files.checking_out(folder, inputs.is_true("clean", default=True)) as target:
+        _fill(running, inputs, target)

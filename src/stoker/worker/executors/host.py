@@ -1,0 +1,82 @@
+"""Runs steps as processes on the host."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
+
+from stoker.worker import process
+from stoker.worker.environment import JobEnvironment
+from stoker.worker.executors.base import SHELL_PROMPT, ProcessArguments, interactive_shell
+from stoker.worker.executors.job_files import JobFiles
+from stoker.worker.job_containers.lazy_runtime import LazyRuntime
+from stoker.worker.output.step_log import StepLog
+from stoker.worker.process import StepCommand
+from stoker.worker.workspace import JobFolders
+
+if TYPE_CHECKING:
+    from stoker.worker.toolkit_services.listener import ServiceListener
+
+_LOGIN_FLAG = re.compile(r"--login|-[a-z]*l[a-z]*")
+
+
+def _is_login_shell(program: str, args: list[str]) -> bool:
+    is_known = os.path.basename(program) in ("bash", "dash", "sh", "zsh")
+    return is_known and any(_LOGIN_FLAG.fullmatch(word) for word in args)
+
+
+def capture_on_host(argv: Sequence[str], env: Mapping[str, str] = {}) -> "subprocess.CompletedProcess[str]":
+    """Run a command with the worker's own environment plus `env`, and capture its output."""
+    return subprocess.run(
+        argv, env={**os.environ, **env}, cwd="/", capture_output=True, text=True, errors="replace", check=False
+    )
+
+
+class HostExecutor:
+    """The executor for a job that has no container of its own."""
+
+    has_host_programs = True
+    is_isolated = False
+
+    def __init__(
+        self, folders: JobFolders, env: JobEnvironment, containers: LazyRuntime, cancel_grace: float | None
+    ) -> None:
+        self.files = JobFiles(folders, containers)
+        self.default_env = env.host
+        self._bin = str(folders.bin)
+        self._env = env
+        self._cancel_grace = cancel_grace
+
+    def run(self, command: StepCommand, readers: process.Readers) -> int:
+        env = self._env.for_host_process(command.variables, command.log)
+        return process.run(command.argv, env, command.folder, readers, command.should_stop, self._cancel_grace)
+
+    def capture(
+        self, argv: Sequence[str], env: Mapping[str, str] = {}, as_root: bool = False
+    ) -> "subprocess.CompletedProcess[str]":
+        return capture_on_host(argv, env)
+
+    def _find_shell(self, program: str) -> str | None:
+        """Look for a shell. As on GitHub, a PATH that the workflow sets does not affect which one runs."""
+        return None if "/" in program else shutil.which(program, path=self._env.search_path(self._env.host["PATH"]))
+
+    def prepare_script(self, shell: Sequence[str] | None, source: str) -> tuple[list[str], str]:
+        if shell is None:
+            return [self._find_shell("bash") or self._find_shell("sh") or "sh", "-e", "{0}"], source
+        program, *args = shell
+        if _is_login_shell(program, args):  # /etc/profile may drop the shims for docker and sudo from PATH
+            source = f"PATH={shlex.quote(self._bin)}:$PATH; {source}"
+        return [self._find_shell(program) or program, *args], source
+
+    def open_shell(
+        self, variables: dict[str, str], folder: str, log: StepLog, has_terminal: bool
+    ) -> AbstractContextManager[ProcessArguments]:
+        env = self._env.for_host_process(variables | {"PS1": SHELL_PROMPT}, log)
+        return nullcontext((interactive_shell(shutil.which("bash") or "sh"), env))
+
+    def expose_services(self, listener: "ServiceListener", node: str) -> str | None:
+        return listener.listen()

@@ -1,0 +1,93 @@
+"""Keeps a `docker` that a step calls inside the job's container to the job, as the shim does on the host.
+
+The image may have no Python, so a shell script there hands each call to the worker, and runs what it gets back.
+"""
+
+import os
+import shlex
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from stoker.containers.arguments import MissingValueError, split
+from stoker.containers.rewriter import GLOBAL_SWITCHES, CommandRewriter, RewrittenCall
+from stoker.errors import StokerError
+from stoker.gpu import visibility
+from stoker.worker.job_containers.runtime import ContainerRuntime
+
+PLACE = "/__e/docker"
+ON_PATH = f"command -v docker > /dev/null && PATH={PLACE}/bin:$PATH"
+"""For the shell that leads into the container. With no `docker` there, a script's test for one gets a true answer."""
+
+_ENGINE_FAILED = 125
+_SCRIPT = """#!/bin/sh
+case $PATH in *{place}/bin:*) PATH=${{PATH%%{place}/bin:*}}${{PATH#*{place}/bin:}} ;; esac
+# Another engine, such as a docker:dind service, is not shared with other jobs.
+case ${{DOCKER_HOST:-unix:}} in unix:*) ;; *) exec docker "$@" ;; esac
+call={place}/calls/$$
+(umask 0; rm -f $call.answer; mkfifo $call.answer && printf '%s\\0' {variables} "$@" > $call) || exit {failed}
+echo $$ > {place}/calls/waiting
+unsuffixed() {{
+    {{ status=$( {{ {{ docker "$@" 3>&- 4>&-; echo $? >&3; }} | sed 's/{suffix}//g' >&4; }} 3>&1); }} 4>&1
+    exit $status
+}}
+eval "$(cat $call.answer; rm -f $call $call.answer)"
+exit {failed}
+"""
+
+
+def _say(level: str, message: str) -> str:
+    escaped = message.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+    return f"printf '%s\\n' {shlex.quote(f'::{level}::{escaped}')} >&2\n"
+
+
+class DockerShim:
+    def __init__(self, runtime: ContainerRuntime) -> None:
+        self._runtime = runtime
+        folder = runtime.folders.root / "inner-docker"
+        self._calls = folder / "calls"
+        self.volume = f"--volume={folder}:{PLACE}"
+        for made, mode in ((folder, 0o755), (folder / "bin", 0o755), (self._calls, 0o777)):
+            made.mkdir()
+            made.chmod(mode)
+        variables = " ".join(f'"${{{name}+=${name}}}"' for name in visibility.VARIABLES)
+        script = _SCRIPT.format(place=PLACE, variables=variables, failed=_ENGINE_FAILED, suffix=runtime.claim.suffix)
+        (folder / "bin/docker").write_text(script)
+        (folder / "bin/docker").chmod(0o755)
+        os.mkfifo(waiting := self._calls / "waiting")
+        waiting.chmod(0o666)
+        threading.Thread(target=self._listen, args=(os.open(waiting, os.O_RDWR),), daemon=True).start()
+
+    def _listen(self, waiting: int) -> None:
+        with open(waiting, "rb") as callers:
+            for caller in map(bytes.strip, callers):
+                if caller.isdigit():
+                    threading.Thread(target=self._answer, args=(self._calls / caller.decode(),), daemon=True).start()
+
+    def _answer(self, call: Path) -> None:
+        with suppress(OSError), open(call.with_suffix(".answer"), "wb") as answer:
+            try:
+                script = self._rewrite(os.fsdecode(call.read_bytes()).split("\0")[:-1])
+            except (StokerError, OSError) as error:
+                script = _say("error", f"docker: {error}")
+            answer.write(os.fsencode(script))
+
+    def _rewrite(self, words: list[str]) -> str:
+        """`words` are the visibility variables, each empty or `=value`, and then the arguments."""
+        env = {name: word[1:] for name, word in zip(visibility.VARIABLES, words, strict=False) if word}
+        args = words[len(visibility.VARIABLES) :]
+        call = RewrittenCall(args)
+        with suppress(MissingValueError):
+            line = split(args, GLOBAL_SWITCHES)
+            rest, line.operands = line.operands, []
+            if rest[:1] == ["compose"]:
+                call = RewrittenCall(
+                    args, ["In a job's container, Compose's containers are not kept to the job or its GPUs."]
+                )
+            elif rest and not line.values("-H", "--host", "-c", "--context"):
+                call = CommandRewriter(self._runtime.claim, self._runtime.engine, env).rewrite(rest)
+                call.args = call.args and [*line.words(), *call.args]
+        warnings = "".join(_say("warning", warning) for warning in dict.fromkeys(call.warnings))
+        if call.args is None:
+            return f"{warnings}exit 0"
+        return f"{warnings}{'unsuffixed' if call.shows_names else 'exec docker'} {shlex.join(call.args)}"

@@ -1,0 +1,78 @@
+"""Splits a process's output into lines, and passes them to the command processor, the matchers and the log."""
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from stoker.worker.output.step_log import StepLog
+
+if TYPE_CHECKING:
+    from stoker.worker.output.matcher_scanner import MatcherScanner
+
+MAX_LINE = 1024 * 1024
+
+_MAYBE_COMMAND = re.compile(rb"^(?:[ \t]*::|.*?##\[).*\n", re.M)
+
+
+class LineReader:
+    """Takes a process's output in chunks. Only a line that may be a command is looked at by itself."""
+
+    def __init__(self, log: StepLog, handle: Callable[[str], bool]) -> None:
+        """`handle` says whether a line was a command, and so is not to be shown."""
+        self._log = log
+        self._handle = handle
+        self._pending = b""
+        self._after_return = False
+        self._scanner: MatcherScanner | None = None
+
+    def feed(self, data: bytes) -> None:
+        if self._after_return:
+            data = data.removeprefix(b"\n")
+        self._after_return = data.endswith(b"\r")
+        if b"\r" in data:  # it ends a line, as on GitHub
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if end := data.rfind(b"\n") + 1:
+            self._lines(self._pending + data[:end])
+            self._pending = data[end:]
+        else:
+            self._pending += data
+        while len(self._pending) > MAX_LINE + 2 * self._log.masker.longest:
+            self._split()
+
+    def flush(self) -> None:
+        if self._pending:
+            self.feed(b"\n")
+
+    def _split(self) -> None:
+        """Ends an endless line, neither inside a secret nor inside a character."""
+        cut = MAX_LINE
+        while cut > MAX_LINE - 3 and self._pending[cut] & 0xC0 == 0x80:
+            cut -= 1
+        masker = self._log.masker
+        start, end = next((span for span in masker.spans(self._pending) if span[0] < cut < span[1]), (cut, cut))
+        if start == 0 and end > MAX_LINE + masker.longest:  # nothing but secrets: go on from where a whole one starts
+            cut = MAX_LINE + max(at for at, _ in masker.spans(self._pending[MAX_LINE:]) if at <= masker.longest)
+            self._log.write(b"***")
+        else:
+            cut = start or end
+            self._log.write(self._pending[:cut])
+        self._pending = self._pending[cut:]
+
+    def _lines(self, lines: bytes) -> None:
+        position = 0
+        if b"::" in lines or b"##[" in lines:
+            for match in _MAYBE_COMMAND.finditer(lines):
+                self._show(lines[position : match.start()])
+                is_command = self._handle(match[0][:-1].decode(errors="replace"))
+                position = match.end() if is_command else match.start()
+        self._show(lines[position:])
+
+    def _show(self, lines: bytes) -> None:
+        if not self._log.matchers.in_order:
+            self._log.write(lines)
+            return
+        if self._scanner is None:
+            from stoker.worker.output.matcher_scanner import MatcherScanner
+
+            self._scanner = MatcherScanner(self._log)
+        self._scanner.write(lines)

@@ -1,0 +1,102 @@
+"""Finds the files in a workspace that the job wrote and that begin like a report."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+from stoker.git import index
+from stoker.reports import detection
+
+
+def open_file(path: str) -> IO[bytes]:
+    """A link made inside a container would lead to a file of the host's."""
+    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
+
+
+class _Checkout:
+    def __init__(self, root: str) -> None:
+        self._root = root
+
+    @cached_property
+    def _tracked(self) -> dict[bytes, tuple[int, bytes]]:
+        return index.tracked(Path(self._root))
+
+    @cached_property
+    def _places(self) -> set[tuple[bytes, ...]]:
+        return {(blob, *path.split(b"/")[-2:]) for path, (_, blob) in self._tracked.items()}
+
+    def _entry(self, path: str) -> tuple[int, bytes] | None:
+        return (
+            self._tracked.get(os.fsencode(path[len(self._root) + 1 :])) if path.startswith(f"{self._root}/") else None
+        )
+
+    def is_untouched(self, path: str, changed: int) -> bool:
+        entry = self._entry(path)
+        return entry is not None and entry[0] == changed
+
+    def holds_copy(self, path: str, file: IO[bytes]) -> bool:
+        """The file is a committed one: in its own place, or in a copy of its folder such as a build makes."""
+        if not self._tracked:
+            return False
+        blob = index.blob_id(file.fileno(), len(next(iter(self._tracked.values()))[1]))
+        entry = self._entry(path)
+        return (entry is not None and entry[1] == blob) or (blob, *os.fsencode(path).split(b"/")[-2:]) in self._places
+
+
+class ReportScan:
+    """Links are not followed. A file that cannot be read is no report."""
+
+    def __init__(self, workspace: Path, started: int, check: Callable[[], None]) -> None:
+        """`started` is a time of the workspace's own clock, in nanoseconds."""
+        self.new: list[str] = []
+        self.brought: dict[tuple[str, int], list[str]] = {}
+        """By name and size, the files that were committed or are older than the job, as a cache's are."""
+        self.denied = False
+        """Something could not be read for lack of permission."""
+        self._checkouts: list[_Checkout] = []
+        for path, name, checkout in self._suspects(workspace, check):
+            try:
+                if self._is_new(path, name, checkout, started, check):
+                    self.new.append(path)
+            except OSError as error:
+                self.denied |= isinstance(error, PermissionError)
+        self.new.sort()
+
+    def _suspects(self, workspace: Path, check: Callable[[], None]) -> list[tuple[str, str, _Checkout | None]]:
+        """Each file's path and name, and the checkout that it lies in."""
+        suspects = []
+        pending: list[tuple[str, _Checkout | None]] = [] if workspace.is_symlink() else [(str(workspace), None)]
+        while pending:
+            check()
+            folder, checkout = pending.pop()
+            try:
+                entries = {entry.name: entry for entry in os.scandir(folder)}
+            except OSError as error:
+                self.denied |= isinstance(error, PermissionError)
+                continue
+            if ".git" in entries:
+                self._checkouts.append(checkout := _Checkout(folder))
+            for name, entry in entries.items():
+                if entry.is_dir(follow_symlinks=False):
+                    if name not in detection.FOREIGN_FOLDERS:
+                        pending.append((entry.path, checkout))
+                elif detection.may_be_report(name) and entry.is_file(follow_symlinks=False):
+                    suspects.append((entry.path, name, checkout))
+        return suspects
+
+    def _is_new(
+        self, path: str, name: str, checkout: _Checkout | None, started: int, check: Callable[[], None]
+    ) -> bool:
+        status = os.lstat(path)
+        changed = status.st_mtime_ns
+        if changed >= started and not (checkout and checkout.is_untouched(path, changed)):
+            check()
+            with open_file(path) as file:
+                if not detection.layout(file.read(detection.HEAD), name):
+                    return False
+                if not any(one.holds_copy(path, file) for one in self._checkouts):
+                    return True
+        self.brought.setdefault((name, status.st_size), []).append(path)
+        return False

@@ -1,0 +1,1 @@
+"""The step loop, and the state of a step while it runs."""

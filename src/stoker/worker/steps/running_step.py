@@ -1,0 +1,149 @@
+"""A step while it runs: what its handler, a script or an action, is given to work with."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from stoker.errors import StokerError
+from stoker.expressions.evaluator import Scope
+from stoker.expressions.values import Value
+from stoker.worker import environment, process
+from stoker.worker.cancellation import Interrupted
+from stoker.worker.link import JobApiClient
+from stoker.worker.output import commands
+from stoker.worker.output.line_reader import LineReader
+from stoker.worker.output.step_log import StepLog
+from stoker.worker.process import StepCommand
+from stoker.worker.status import StepFailed
+from stoker.worker.steps.sequence import StepSequence
+from stoker.workflow.evaluation import EvaluationError, holds
+from stoker.workflow.model import Conclusion, Condition, Step
+
+Interruption = Literal["cancelled", "timeout"]
+
+
+class RunningStep:
+    def __init__(
+        self, sequence: StepSequence, step: Step, log: StepLog, caller: "RunningStep | None", posts: "list[PostStep]"
+    ) -> None:
+        self.posts = posts
+        self.sequence = sequence
+        self.job = sequence.job
+        self.executor = sequence.executor
+        self.step = step
+        self.log = log
+        self.caller = caller
+        self.name = ""
+        self.position: int | None = None
+        """The index of the step in its list of steps. An action's `pre` and `post` stages have none."""
+        self.condition = step.condition
+        self.env: dict[str, str] = {}
+        self.github: dict[str, Value] = {"action": caller.github["action"] if caller else step.id}
+        self.effects = commands.StepEffects()
+        self.api = JobApiClient(self.job.link, self.check)
+        self.folder = str(self.job.folders.workspace)
+        self.deadline = math.inf
+        self.stop_asked = False
+        """By a `cancel` step."""
+        self._files = ""
+        self._survives = True if sequence.cancelled() else None
+
+    def scope(self, status: Conclusion | None = None) -> Scope:
+        return self.sequence.scope(self.env, self.github, status)
+
+    def input_scope(self) -> Scope:
+        """Return the scope for `run` and `with`, in which `github` and `runner` hold paths as the steps see them."""
+        self._name_files()
+        scope = self.scope()
+        return scope.adding(**{name: self._translate_paths(scope.contexts[name]) for name in ("github", "runner")})
+
+    def _translate_paths(self, context: Mapping[str, Value]) -> dict[str, Value]:
+        inside = self.executor.files.inside
+        return {name: inside(value) if isinstance(value, str) else value for name, value in context.items()}
+
+    def interruption(self) -> Interruption | None:
+        """Why the step must stop now. On a cancel its `if` is asked again, and `always()` carries on."""
+        if self.stop_asked or self.job.cancellation.forced():
+            return "cancelled"
+        if time.monotonic() >= self.deadline or (self.caller and self.caller.interruption() == "timeout"):
+            return "timeout"
+        if self._survives is None and self.sequence.cancelled():
+            try:
+                self._survives = bool(holds(self.condition, self.scope("cancelled")))
+            except EvaluationError:
+                self._survives = False
+        if self._survives:
+            self.job.cancellation.cleaning_up.add(self)
+        return "cancelled" if self._survives is False else None
+
+    def check(self) -> None:
+        """For handlers that work in this process to call now and then."""
+        if self.interruption():
+            raise Interrupted
+
+    def inner_cancellation(self) -> Callable[[], bool]:
+        """Whether the steps of this composite action are cancelled: not by a cancel that came before it began."""
+        requested = self.job.cancellation.requested
+        too_late = requested()
+        return lambda: self.interruption() == "cancelled" or (requested() and not too_late)
+
+    def variables(self, extra: dict[str, str] | None = None) -> dict[str, str]:
+        """Return the variables that the workflow and the runner set, without any of the host's."""
+        env = self.job.env.workflow | self.sequence.env | self.env | (extra or {}) | self.job.env.fixed
+        return env | environment.github_variables(self.sequence.github | self.github)
+
+    def _name_files(self) -> None:
+        """Choose the paths of the command files, which GITHUB_ENV and similar variables name."""
+        self._files = f"{self.job.folders.temp}/{commands.FOLDER}/{next(self.job.runner_files.numbers)}"
+        self.github |= {name: f"{self._files}.{name}" for name in commands.FILES}
+
+    def run_with_commands(
+        self, launch: Callable[[process.Readers, list[str]], int], outside: Callable[[str], str | Path | None]
+    ) -> None:
+        """Run a process and apply its workflow commands and command files. Raise unless it succeeds.
+
+        `launch` takes the output readers and the command files, and returns the exit status. `outside` translates a
+        path that the process prints to the host's.
+        """
+        env = self.job.env
+        self.job.runner_files.restore_event_file()
+        if not self._files:
+            self._name_files()
+        files = commands.create_files(self._files)
+        self.log.outside = outside
+        unsecure = (env.host | env.workflow | self.sequence.env | self.env).get("ACTIONS_ALLOW_UNSECURE_COMMANDS", "")
+        processor = commands.CommandProcessor(self.log, self.effects, env.debug, unsecure.lower() == "true")
+        readers = LineReader(self.log, processor.handle), LineReader(self.log, processor.handle)
+        try:
+            status = launch(readers, list(files.values()))
+        finally:
+            processor.read_files(files)
+        self.check()
+        if status:
+            raise StokerError(f"Process completed with exit code {status}.")
+        if processor.failed:
+            raise StepFailed
+
+    def execute(self, argv: Sequence[str], extra_env: dict[str, str] | None = None) -> None:
+        """Run a command in the job's executor. Paths are given as on the host."""
+
+        def launch(readers: process.Readers, command_files: list[str]) -> int:
+            variables = self.variables(extra_env)
+            command = StepCommand(argv, variables, self.folder, command_files, self.log, self.interruption)
+            return self.executor.run(command, readers)
+
+        self.run_with_commands(launch, self.executor.files.outside)
+
+    def defer(self, work: Callable[["RunningStep"], None], condition: str = "always()") -> None:
+        """Register a post step."""
+        self.posts.append(PostStep(self.step, work, Condition(self.step.at, condition)))
+
+
+class PostStep(Struct, frozen=True):
+    step: Step
+    work: Callable[[RunningStep], None]
+    condition: Condition

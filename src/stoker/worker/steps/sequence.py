@@ -1,0 +1,66 @@
+"""The state of one list of steps: a job's own, or those of one use of a composite action."""
+
+from collections.abc import Callable
+
+from stoker.expressions.evaluator import Scope
+from stoker.expressions.values import ExactKeys, ExpressionError, Value, to_text
+from stoker.worker.executors.base import Executor
+from stoker.worker.state import JobState
+from stoker.worker.status import conclusion_of
+from stoker.workflow.evaluation import status_functions
+from stoker.workflow.model import Conclusion, Origin
+
+_STATUS_FUNCTIONS = {
+    (status, cancelled): status_functions(status == "success", status == "failure", cancelled or status == "cancelled")
+    for status in ("success", "failure", "cancelled")
+    for cancelled in (False, True)
+}
+
+
+class StepSequence:
+    """The status and the contexts that the steps of one list share."""
+
+    def __init__(
+        self, job: JobState, executor: Executor, file: str, origin: Origin, cancelled: Callable[[], bool]
+    ) -> None:
+        self.job = job
+        self.executor = executor
+        self.file = file
+        self.origin = origin
+        self.cancelled = cancelled
+        self.failed = False
+        self.steps: dict[str, Value] = {}
+        self.contexts: dict[str, Value] = {}
+        self.github: dict[str, Value] = {}
+        self.env: dict[str, str] = {}
+        """The calling step's `env`, which overrides what is written to GITHUB_ENV."""
+        self.depth = 0
+        """How many composite actions enclose these steps."""
+
+    def status(self) -> Conclusion:
+        return conclusion_of(self.cancelled(), self.failed)
+
+    def scope(self, env: dict[str, str], github: dict[str, Value], status: Conclusion | None = None) -> Scope:
+        """Return the scope for a step's expressions.
+
+        In a composite action `success()` and `failure()` refer to the action, and `cancelled()` to the job.
+        """
+        job, status = self.job, status or self.status()
+        contexts = job.contexts.values | self.contexts
+        contexts["github"] = contexts["github"] | self.github | github
+        if self.depth:
+            contexts["github"]["action_status"] = status
+        contexts["job"] = job.contexts.job | {"status": job.status.current()}
+        contexts["env"] = ExactKeys(job.env.workflow | self.env | env)
+        contexts["steps"] = self.steps
+        functions = _STATUS_FUNCTIONS[status, job.cancellation.requested()]
+        return Scope(contexts, functions | {"hashFiles": self.hash_files})
+
+    def hash_files(self, *patterns: Value) -> str:
+        """Evaluate `hashFiles()`."""
+        lines = [line.strip() for pattern in patterns for line in to_text(pattern).split("\n")]
+        follow = lines[0].lower() == "--follow-symbolic-links"
+        try:
+            return self.executor.files.hash_files(lines[1:] if follow else lines, follow)
+        except OSError as error:
+            raise ExpressionError(f"hashFiles() cannot read {error.filename}: {error.strerror}") from None

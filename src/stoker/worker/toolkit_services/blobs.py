@@ -1,0 +1,122 @@
+"""The signed URLs that the services hand out. They speak as much of Azure's blob protocol as clients use."""
+
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator
+
+from stoker.protocol import job_api
+from stoker.worker.link import JobApiClient
+from stoker.worker.toolkit_services.exchange import PIECE, HttpExchange, RequestError
+
+_BLOCK = re.compile(r"<(?:Latest|Uncommitted|Committed)>([^<]*)<")
+_AZURE = {"ETag": '"0"', "x-ms-blob-type": "BlockBlob", "Accept-Ranges": "bytes"}
+
+
+def _gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Clients send small pieces, and each write is a trip to the engine."""
+    held = bytearray()
+    for piece in pieces:
+        held += piece
+        if len(held) >= PIECE:
+            yield bytes(held)
+            held.clear()
+    if held:
+        yield bytes(held)
+
+
+class BlockUpload:
+    """An upload whose parts come at once and in any order. Each goes straight to the engine."""
+
+    def __init__(self, client: JobApiClient) -> None:
+        self._client = client
+        self._handle = client.call(job_api.StartUpload(), int)
+        self._lock = threading.Lock()
+        self._end = 0
+        self._blocks: dict[str, job_api.Span] = {}
+        self._content: list[job_api.Span] = []
+
+    def _write(self, span: job_api.Span, body: Iterable[bytes]) -> job_api.Span:
+        offset = span.offset
+        for data in _gathered(body):
+            self._client.call(job_api.WriteUpload(self._handle, offset, data), int)
+            offset += len(data)
+        if offset != span.end:
+            raise RequestError(400, f"{offset - span.offset:,} bytes came, not the {span.size:,} that were announced")
+        return span
+
+    def _append(self, exchange: HttpExchange) -> job_api.Span:
+        with self._lock:
+            span = job_api.Span(self._end, exchange.length())
+            self._end = span.end
+        return self._write(span, exchange.body())
+
+    def put(self, exchange: HttpExchange) -> None:
+        match exchange.query.get("comp"):
+            case None:
+                self._content = [self._append(exchange)]
+            case "block":
+                self._blocks[exchange.query.get("blockid", "")] = self._append(exchange)
+            case "blocklist":
+                names = _BLOCK.findall(exchange.document().decode(errors="replace"))
+                if missing := set(names) - self._blocks.keys():
+                    raise RequestError(400, f"the block {min(missing)[:100]} was never uploaded")
+                self._content = [self._blocks[name] for name in names]
+            case other:
+                raise RequestError(400, f"comp={other[:40]} is not supported")
+
+    def patch(self, span: job_api.Span, body: Iterable[bytes]) -> None:
+        """For clients that know where each part belongs."""
+        self._write(span, body)
+        with self._lock:
+            self._content = sorted({*self._content, span})
+
+    def finish(self, size: int | None) -> int:
+        """Gives the handle of the whole upload. `size` is what the client says that it sent."""
+        if (received := sum(span.size for span in self._content)) != size and size is not None:
+            raise RequestError(400, f"the upload holds {received:,} bytes, not {size:,}")
+        self._client.call(job_api.ArrangeUpload(self._handle, self._content), int)
+        return self._handle
+
+
+def _wanted(exchange: HttpExchange, size: int) -> job_api.Span | None:
+    header = exchange.headers.get("x-ms-range") or exchange.headers.get("range", "")
+    if not (match := re.fullmatch(r"bytes=([0-9]{1,18})-([0-9]{0,18})", header)):
+        return None
+    start, end = int(match[1]), min(int(match[2] or size) + 1, size)
+    if start >= end:
+        raise RequestError(416, f"there are only {size:,} bytes")
+    return job_api.Span(start, end - start)
+
+
+class BlobService:
+    def __init__(self, client: JobApiClient) -> None:
+        self._client = client
+        self._signed: dict[str, BlockUpload | tuple[job_api.Blob, str]] = {}
+
+    def _sign(self, exchange: HttpExchange, target: BlockUpload | tuple[job_api.Blob, str]) -> str:
+        self._signed[signature := os.urandom(16).hex()] = target
+        return f"{exchange.origin}/blobs/job/content?sig={signature}"  # Azure's /account/container/blob
+
+    def upload_url(self, exchange: HttpExchange, incoming: BlockUpload) -> str:
+        return self._sign(exchange, incoming)
+
+    def download_url(self, exchange: HttpExchange, blob: job_api.Blob, kind: str = "application/octet-stream") -> str:
+        return self._sign(exchange, (blob, kind))
+
+    def handle(self, exchange: HttpExchange) -> None:
+        target = self._signed.get(exchange.query.get("sig", ""))
+        if isinstance(target, BlockUpload) and exchange.method == "PUT":
+            target.put(exchange)
+            exchange.answer(201, _AZURE)
+        elif isinstance(target, tuple) and exchange.method in ("GET", "HEAD"):
+            self._send(exchange, *target)
+        else:
+            raise RequestError(403, "this job's services did not sign the URL for that")
+
+    def _send(self, exchange: HttpExchange, blob: job_api.Blob, kind: str) -> None:
+        headers = _AZURE | {"Content-Type": kind}
+        if span := _wanted(exchange, blob.size):
+            headers["Content-Range"] = f"bytes {span.offset}-{span.end - 1}/{blob.size}"
+        status, span = 206 if span else 200, span or job_api.Span(0, blob.size)
+        exchange.answer(status, headers, self._client.chunks(blob, span), span.size)
