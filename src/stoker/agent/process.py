@@ -1,6 +1,7 @@
-"""An agent's process: it forks the job's guardian, and stays until that has cleared up."""
+"""An agent's process: it forks the job's supervisor, and stays until that has cleaned up."""
 
 import asyncio
+import logging
 import os
 import shutil
 import signal
@@ -9,53 +10,65 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from stoker.agent.relay import Door, Relay, Talk
+from stoker.agent.relay import Attach, Connector, Relay
 from stoker.processes import reaping
 from stoker.processes.forking import in_child
 from stoker.supervisor.job import JobSupervisor
 from stoker.worker.workspace import sweep
 
-FIRST_CONTACT = 120.0
-"""How long an agent that was started by its engine waits to hear from it."""
+_FIRST_CONTACT_TIMEOUT = 120.0
+"""How many seconds an agent that was started by its engine waits to hear from it."""
 
 
-def run_agent(folder: Path, work: Path, door: Door, patience: float, disown: Callable[[], None] = lambda: None) -> None:
-    """`folder` is this agent's own, and is removed. The guardian calls `disown`, to close what is the door's."""
+def _log_to_standard_error(key: str) -> None:
+    """Standard error is agents.log, which all agents of a machine share, so each line names the launch."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s launch %(key)s: %(message)s", defaults={"key": key}))
+    logger = logging.getLogger("stoker.agent")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+
+
+def run_agent(
+    folder: Path, work: Path, connector: Connector, patience: float, after_fork: Callable[[], None] = lambda: None
+) -> None:
+    """Run an agent to its end, and remove its `folder`. The supervisor calls `after_fork` to close inherited sockets."""
     reaping.adopt_orphans()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the spawner's handler would wake a loop that has closed
     ours, theirs = socket.socketpair()
 
-    def guard() -> None:
+    def supervise() -> None:
         ours.close()
-        disown()
+        after_fork()
         JobSupervisor(theirs, work).run()
 
-    def clear_up() -> None:
+    def clean_up() -> None:
         reaping.end_descendants()
         sweep(work)
 
     if (pid := os.fork()) == 0:
-        in_child("stoker-guardian", guard)
+        in_child("stoker-guardian", supervise)
     theirs.close()
+    _log_to_standard_error(folder.name)
     try:
-        asyncio.run(Relay(folder, patience, clear_up).run(ours, door))
+        asyncio.run(Relay(folder, patience, clean_up).run(ours, connector))
     finally:
         ours.close()
         with suppress(ChildProcessError):
             if os.waitpid(pid, 0)[1]:
-                clear_up()
+                clean_up()
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def run_listening(listener: socket.socket, work: Path, folder: Path) -> None:
-    """An agent to which the engine comes, as often as it needs to."""
+    """Run an agent that accepts connections from its engine on a Unix socket."""
 
-    async def door(talk: Talk) -> None:
+    async def accept_connections(attach: Attach) -> None:
         async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             with suppress(asyncio.CancelledError):  # which asyncio would report as an error
-                await talk(reader, writer)
+                await attach(reader, writer)
 
-        # From Python 3.13 on, start_unix_server looks the socket's path up, and that of a door is no longer valid.
+        # From Python 3.13 on, start_unix_server looks the socket's path up, and this one's is no longer valid.
         server = await asyncio.start_server(answer, sock=listener)
         try:
             await asyncio.Future()
@@ -63,4 +76,4 @@ def run_listening(listener: socket.socket, work: Path, folder: Path) -> None:
             server.close()
 
     os.setsid()
-    run_agent(folder, work, door, FIRST_CONTACT, listener.close)
+    run_agent(folder, work, accept_connections, _FIRST_CONTACT_TIMEOUT, listener.close)

@@ -1,6 +1,7 @@
-"""Between one job's guardian and whichever line to the engine is open."""
+"""Passes messages between one job's supervisor and whichever connection to the engine is open."""
 
 import asyncio
+import logging
 import math
 import os
 import signal
@@ -13,139 +14,162 @@ from typing import TypeAlias
 
 from stoker import __version__
 from stoker.agent.spool import Spool
-from stoker.protocol import line, wire
+from stoker.protocol import agent_messages, wire
+from stoker.protocol.agent_messages import PROTOCOL, Beat, Dismiss, Hello, Seen, ToAgent, Welcome
 from stoker.protocol.events import Released, Started
 from stoker.protocol.losses import SupervisorDied
 from stoker.supervisor import watchdog
-from stoker.transport import framing
+from stoker.transport import framing, streams
 
-Talk: TypeAlias = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
-Door: TypeAlias = Callable[[Talk], Coroutine[None, None, None]]
-"""Makes lines to the engine and hands each to `Talk`, which returns once it is cut. To return is to give the job up."""
+Attach: TypeAlias = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+"""Uses a connection to the engine, and returns once it is lost."""
+Connector: TypeAlias = Callable[[Attach], Coroutine[None, None, None]]
+"""Makes connections to the engine, and passes each to `Attach`. If it returns, the job is given up."""
+
+log = logging.getLogger(__name__)
 
 
 class Relay:
-    def __init__(self, folder: Path, patience: float, clear_up: Callable[[], None]) -> None:
-        """`patience` holds until the engine names its own. `clear_up` does the work of a guardian that died."""
+    """The agent's main loop. It spools the job's events, so that the job goes on while the engine is away."""
+
+    def __init__(self, folder: Path, patience: float, clean_up: Callable[[], None]) -> None:
+        """`patience` applies until the engine sends its own. `clean_up` is called if the supervisor dies."""
         self._folder = folder
         self._patience = patience
-        self._clear_up = clear_up
-        self._name = os.urandom(16).hex()
+        self._clean_up = clean_up
+        self._id = os.urandom(16).hex()
         self._spool = Spool(folder)
         self._calls: dict[int, bytes] = {}
-        """Those without a reply."""
-        self._launched = False
+        """The job's calls that have had no reply yet."""
+        self._has_job = False
         self._watchdog = watchdog.Watchdog()
-        self._timeout = self._job_limit = math.inf
-        self._heard = time.monotonic()
+        self._job_timeout = self._job_deadline = math.inf
+        self._last_heard = time.monotonic()
         self._engine: asyncio.StreamWriter | None = None
-        self._news = asyncio.Event()
-        self._over = asyncio.Event()
+        self._has_output = asyncio.Event()
+        self._stopping = asyncio.Event()
 
-    async def run(self, guardian: socket.socket, door: Door) -> None:
-        """Until the engine dismisses it or is gone for good, or this process is told to end."""
+    async def run(self, supervisor: socket.socket, connector: Connector) -> None:
+        """Run until the engine dismisses this agent or stays away too long, or until a signal arrives."""
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            loop.add_signal_handler(number, self._over.set)
-        reader, self._guardian = await asyncio.open_connection(sock=guardian)
-        tasks = [loop.create_task(work) for work in (self._listen(reader), door(self.talk), self._keep_time())]
+            loop.add_signal_handler(number, self._stop, f"it received {number.name}")
+        reader, self._supervisor = await asyncio.open_connection(sock=supervisor)
+        work = self._read_supervisor(reader), connector(self.attach), self._send_heartbeats()
+        tasks = [loop.create_task(coroutine) for coroutine in work]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         self._watchdog.expect_within(watchdog.CLEAN_UP)
-        self._guardian.transport.abort()
+        self._supervisor.transport.abort()
         if self._engine:
             self._engine.transport.abort()
         for task in done:
             task.result()
 
-    def _feed_watchdog(self) -> None:
-        next_beat = time.monotonic() + line.beat_interval(self._patience)
-        self._watchdog.expect_by(max(self._job_limit, next_beat))
+    def _stop(self, reason: str) -> None:
+        log.info("stopping, since %s", reason)
+        self._stopping.set()
 
-    async def _keep_time(self) -> None:
-        while time.monotonic() - self._heard < self._patience and self._folder.exists():
+    def _feed_watchdog(self) -> None:
+        next_beat = time.monotonic() + streams.beat_interval(self._patience)
+        self._watchdog.expect_by(max(self._job_deadline, next_beat))
+
+    async def _send_heartbeats(self) -> None:
+        """Return when the agent is to end."""
+        while time.monotonic() - self._last_heard < self._patience and self._folder.exists():
             self._feed_watchdog()
             with suppress(TimeoutError):
-                async with asyncio.timeout(line.beat_interval(self._patience) if self._launched else 0.1):
-                    await self._over.wait()
+                async with asyncio.timeout(streams.beat_interval(self._patience) if self._has_job else 0.1):
+                    await self._stopping.wait()
                     return
-            if self._engine and self._launched:
-                line.put(self._engine, line.Beat())
+            if self._engine and self._has_job:
+                streams.write_message(self._engine, Beat())
+        if self._folder.exists():
+            self._stop(f"the engine was silent for {self._patience:g} seconds")
+        else:
+            self._stop("its folder was removed")
 
-    async def _listen(self, guardian: asyncio.StreamReader) -> None:
+    async def _read_supervisor(self, supervisor: asyncio.StreamReader) -> None:
         released = False
-        async for batch in line.batches(guardian, lambda: None):
+        async for batch in streams.read_batches(supervisor, lambda: None):
             for _, body in batch:
-                if isinstance(message := wire.from_worker.decode(body), wire.Call):
+                message = wire.from_worker.decode(body)
+                if isinstance(message, wire.Call):
                     self._calls[message.id] = body
                 else:
                     self._spool.add(body)
                     released = isinstance(message, Released)
                     if isinstance(message, Started | Released):
-                        self._job_limit = math.inf if released else time.monotonic() + self._timeout
+                        self._job_deadline = math.inf if released else time.monotonic() + self._job_timeout
                         self._feed_watchdog()
-            self._news.set()
+            self._has_output.set()
         if not released:
+            log.warning("the supervisor died, so the agent cleans up after the job")
             self._watchdog.expect_within(watchdog.CLEAN_UP)
-            self._clear_up()
+            self._clean_up()
             self._spool.add(wire.encode(Released(SupervisorDied())))
-            self._news.set()
-        await self._over.wait()
+            self._has_output.set()
+        await self._stopping.wait()
 
-    async def talk(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """A new line replaces the one before, which may be dead without having ended."""
+    async def attach(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Use a new connection. It replaces the previous one, which may be dead without having been closed."""
         if self._engine:
             self._engine.transport.abort()
         self._engine = writer
-        line.put(writer, line.Hello(self._name, self._launched, __version__))
+        streams.write_message(writer, Hello(self._id, self._has_job, __version__, PROTOCOL))
         sender: asyncio.Task[None] | None = None
         try:
-            async for batch in line.batches(reader, lambda: line.silence_limit(self._patience)):
+            async for batch in streams.read_batches(reader, lambda: streams.silence_limit(self._patience)):
                 if self._engine is not writer:
                     break
-                self._heard = time.monotonic()
+                self._last_heard = time.monotonic()
                 for _, body in batch:
-                    if isinstance(message := line.to_agent.decode(body), line.Welcome):
+                    message = agent_messages.to_agent.decode(body)
+                    if isinstance(message, Welcome):
+                        if self._has_job:
+                            log.info("reconnected to the engine")
                         self._patience = message.patience
                         self._spool.forget(message.seen)
                         self._spool.rewind()
-                        sender = asyncio.create_task(self._send(writer))
+                        sender = asyncio.create_task(self._send_output(writer))
                     else:
-                        self._obey(message, body)
+                        self._handle(message, body)
         finally:
             if sender:
                 sender.cancel()
             writer.transport.abort()
             if self._engine is writer:
                 self._engine = None
+                if not self._stopping.is_set():
+                    log.info("lost the connection to the engine")
 
-    def _obey(self, message: line.ToAgent, body: bytes) -> None:
+    def _handle(self, message: ToAgent, body: bytes) -> None:
         match message:
-            case line.Seen():
+            case Seen():
                 self._spool.forget(message.number)
-            case line.Dismiss():
-                self._over.set()
-            case wire.Launch() if self._launched:
+            case Dismiss():
+                self._stop("the engine dismissed it")
+            case wire.Launch() if self._has_job:
                 pass
             case wire.Reply() if self._calls.pop(message.id, None) is None:
                 pass
-            case _ if not self._guardian.is_closing():
+            case _ if not self._supervisor.is_closing():
                 if isinstance(message, wire.Launch):
-                    self._launched, self._timeout = True, message.spec.timeout
-                self._guardian.write(framing.frame(body))
+                    log.info("received the job %r", message.spec.name)
+                    self._has_job, self._job_timeout = True, message.spec.timeout
+                self._supervisor.write(framing.frame(body))
 
-    async def _send(self, writer: asyncio.StreamWriter) -> None:
-        """A call goes after the events that came before it."""
-        asked: set[int] = set()
+    async def _send_output(self, writer: asyncio.StreamWriter) -> None:
+        """Send events and calls as they come. A call is sent only after the events that came before it."""
+        sent_calls: set[int] = set()
         with suppress(OSError):
             while self._engine is writer:
-                self._news.clear()
+                self._has_output.clear()
                 if data := self._spool.take():
                     writer.write(data)
                     await writer.drain()
                     await asyncio.sleep(0)
                 else:
-                    writer.write(
-                        b"".join(framing.frame(body) for call, body in self._calls.items() if call not in asked)
-                    )
-                    asked = set(self._calls)
-                    await self._news.wait()
+                    unsent = [body for call, body in self._calls.items() if call not in sent_calls]
+                    writer.write(b"".join(map(framing.frame, unsent)))
+                    sent_calls = set(self._calls)
+                    await self._has_output.wait()

@@ -1,4 +1,4 @@
-"""Forks the agents of this machine's jobs under `serve`. Its standard input is the line to the engine."""
+"""Forks the agents of this machine's jobs under `serve`. Its standard input is the connection to the engine."""
 
 import os
 import socket

@@ -5,7 +5,7 @@ from pathlib import Path
 from stoker.transport import framing
 from stoker.transport.backlog import Backlog
 
-_BATCH = 256 * 1024
+_BATCH_SIZE = 256 * 1024
 
 
 class Spool:
@@ -24,18 +24,20 @@ class Spool:
         self._frames.append(framing.frame(body, self._count + 1))
 
     def forget(self, seen: int) -> None:
+        """Drop the events up to this number, which the engine has stored."""
         while self._frames and self._stored < seen:
             self._frames.drop_first()
             self._stored += 1
         self._sent = max(self._sent, self._stored)
 
     def rewind(self) -> None:
+        """Start again from the first event that is not stored, for a new connection."""
         self._sent = self._stored
 
     def take(self) -> bytes:
-        """The next whole frames that this connection has not had."""
+        """Return the next whole frames that have not been sent on this connection."""
         batch = bytearray()
-        while self._sent < self._count and len(batch) < _BATCH:
+        while self._sent < self._count and len(batch) < _BATCH_SIZE:
             batch += self._frames[self._sent - self._stored]
             self._sent += 1
         return bytes(batch)

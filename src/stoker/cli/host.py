@@ -1,4 +1,4 @@
-"""`stoker host`."""
+"""`stoker host`: runs one of Stoker's commands on a host of an SSH pool."""
 
 import asyncio
 import sys
@@ -11,7 +11,7 @@ from stoker.cli import output
 from stoker.config import files
 from stoker.config.home import private_home
 from stoker.errors import MachineError, StokerError, suggest
-from stoker.pools.ssh.login import addresses, run_module
+from stoker.pools.ssh.login import run_module, ssh_addresses
 from stoker.project.location import locate
 
 _COMMANDS = ("gpus", "doctor", "quarantine")
@@ -24,14 +24,14 @@ _COMMANDS = ("gpus", "doctor", "quarantine")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def host(config: Path | None, name: str, command: str, arguments: tuple[str, ...]) -> int:
     """Run gpus, doctor or quarantine on a host of an SSH pool."""
-    known = addresses(files.load(locate().tree.root, config))
+    known = ssh_addresses(files.load(locate().tree.root, config))
     if name not in known:
         raise StokerError(f"no SSH pool has the host '{name}'", suggest(name, known) or "add one to stoker.toml")
     show = partial(output.write_all, sys.stdout)
     try:
-        status, said = asyncio.run(run_module(known[name], private_home(), ["stoker", command, *arguments], show))
+        status, errors = asyncio.run(run_module(known[name], private_home(), ["stoker", command, *arguments], show))
     except MachineError as error:
         raise MachineError(f"{name}: {error.message}", error.hint) from None
-    if said:
-        output.say(output.plain(said.rstrip()), aside=True)
+    if errors:
+        output.say(output.plain(errors.rstrip()), aside=True)
     return status

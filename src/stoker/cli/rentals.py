@@ -1,4 +1,4 @@
-"""`stoker rentals`."""
+"""`stoker rentals`: lists the machines that were rented from Vast.ai, and destroys those that were left behind."""
 
 import time
 from contextlib import closing
@@ -11,16 +11,17 @@ from stoker.cli import output
 from stoker.config import files
 from stoker.config.vast import INTERVAL, VastEntry
 from stoker.errors import StokerError, suggest
-from stoker.pools.vast.hold import is_orphan
-from stoker.pools.vast.ledger import DAY, Ledger, Rental, dollars
+from stoker.pools.vast.lock import is_orphan
 from stoker.project.location import locate
 from stoker.store.history.documents import picked
+from stoker.store.rentals import DAY, Rental, RentalLedger, dollars
+from stoker.store.store import Store
 from stoker.wording import duration, one_line, plural
 
 _RECENT_DAYS = 30
 
 
-def _state(ledger: Ledger, rental: Rental) -> str:
+def _state(ledger: RentalLedger, rental: Rental) -> str:
     if rental.ended_at is not None:
         return "destroyed" if rental.instance else "unconfirmed"
     if is_orphan(ledger, rental):
@@ -41,57 +42,62 @@ def _document(rental: Rental, state: str, now: float) -> dict[str, Any]:
 
 def _row(rental: Rental, state: str, now: float) -> list[str]:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(rental.requested_at))
-    cost = "at most " * rental.estimated + dollars(rental.cost(now))
+    cost = dollars(rental.cost(now))
+    if rental.estimated:
+        cost = f"at most {cost}"
     cells = [when, state, f"run {rental.run}", rental.job, rental.machine, rental.hardware]
     cells += [f"{dollars(rental.price)}/h", duration(rental.seconds(now)), cost, rental.note]
     return list(map(one_line, cells))
 
 
-async def _sweep(ledger: Ledger, pools: dict[str, VastEntry], aside: bool) -> bool:
-    """With each key that a recent rental was made with. Says whether all orphans are gone."""
+async def _destroy_orphans(ledger: RentalLedger, pools: dict[str, VastEntry], aside: bool) -> bool:
+    """Destroy orphans, with each API key that a recent rental was made with. Return whether all are gone."""
+    from stoker.pools.vast.cleanup import destroy_orphans
     from stoker.pools.vast.client import Client
-    from stoker.pools.vast.disposal import sweep
 
     recent = ledger.since(time.time() - _RECENT_DAYS * DAY)
-    keys = {one.key_env: pools[one.pool].interval if one.pool in pools else INTERVAL for one in recent}
-    swept = []
+    keys = {rental.key_env: pools[rental.pool].interval if rental.pool in pools else INTERVAL for rental in recent}
+    orphans = []
     for key_env, interval in keys.items():
         client = Client(key_env, interval)
         try:
-            swept += await sweep(client, ledger)
+            orphans += await destroy_orphans(client, ledger)
         finally:
             await client.close()
-    for rental, problem in swept:
+    for rental, problem in orphans:
         output.say(f"{rental.label} {f'may still be there: {problem}' if problem else 'is gone'}", aside)
-    if not swept:
-        output.say("Nothing was swept up.", aside)
-    return not any(problem for _, problem in swept)
+    if not orphans:
+        output.say("There were no orphaned rentals.", aside)
+    return not any(problem for _, problem in orphans)
 
 
-def _report(ledger: Ledger, pools: dict[str, VastEntry], everything: bool, as_json: bool) -> None:
+def _report(ledger: RentalLedger, pools: dict[str, VastEntry], everything: bool, as_json: bool) -> None:
     now = time.time()
-    listed = [(one, _state(ledger, one), now) for one in ledger.since(0 if everything else now - _RECENT_DAYS * DAY)]
-    accounts = [(name, entry, ledger.account(name, entry.budget_days)) for name, entry in pools.items()]
+    since = 0 if everything else now - _RECENT_DAYS * DAY
+    listed = [(rental, _state(ledger, rental)) for rental in ledger.since(since)]
+    budget_uses = [(name, entry, ledger.budget_use(name, entry.budget_days)) for name, entry in pools.items()]
     avoided = ledger.avoided()
     if as_json:
         budgets = [
             {"pool": name, **picked(entry, "budget budget_days")}
-            | {"spent": round(account.spent, 6), "reserved": round(account.reserved, 6)}
-            for name, entry, account in accounts
+            | {"spent": round(use.spent, 6), "reserved": round(use.reserved, 6)}
+            for name, entry, use in budget_uses
         ]
-        machines = [picked(one, "machine reason failed_at expires_at") for one in avoided]
-        output.document({"rentals": [_document(*one) for one in listed], "budgets": budgets, "avoided": machines})
+        machines = [picked(machine, "machine reason failed_at expires_at") for machine in avoided]
+        documents = [_document(rental, state, now) for rental, state in listed]
+        output.document({"rentals": documents, "budgets": budgets, "avoided": machines})
     else:
-        nothing = "Nothing was rented" + f" in the last {_RECENT_DAYS} days" * (not everything) + "."
-        output.say(output.table([_row(*one) for one in listed]) or nothing)
-        for name, entry, account in accounts:
-            spent = f"{dollars(account.spent)} of {dollars(entry.budget)} spent in {entry.budget_days:g} days"
-            output.say(one_line(f"{name}: {spent}" + f", {dollars(account.reserved)} set aside" * bool(account.open)))
-        for one in avoided:
-            until = time.strftime("%Y-%m-%d %H:%M", time.localtime(one.expires_at))
-            output.say(one_line(f"{one.machine} is avoided until {until}: {one.reason}"))
-    if orphans := sum(state == "orphaned" for _, state, _ in listed):
-        output.note(f"nobody looks after {plural(orphans, 'rental')}; run 'stoker rentals --sweep'", "warning")
+        nothing = "Nothing was rented." if everything else f"Nothing was rented in the last {_RECENT_DAYS} days."
+        output.say(output.table([_row(rental, state, now) for rental, state in listed]) or nothing)
+        for name, entry, use in budget_uses:
+            spent = f"{dollars(use.spent)} of {dollars(entry.budget)} spent in {entry.budget_days:g} days"
+            reserved = f", {dollars(use.reserved)} set aside" if use.open else ""
+            output.say(one_line(f"{name}: {spent}{reserved}"))
+        for machine in avoided:
+            until = time.strftime("%Y-%m-%d %H:%M", time.localtime(machine.expires_at))
+            output.say(one_line(f"{machine.machine} is avoided until {until}: {machine.reason}"))
+    if orphans := sum(state == "orphaned" for _, state in listed):
+        output.note(f"no Stoker process manages {plural(orphans, 'rental')}; run 'stoker rentals --sweep'", "warning")
 
 
 @click.command()
@@ -104,8 +110,8 @@ def rentals(everything: bool, sweep: bool, forgive: tuple[str, ...], config: Pat
     """List the machines rented from Vast.ai, what they cost, and how each budget stands."""
     settings = files.load(locate().tree.root, config)
     pools = {name: entry for name, entry in settings.pools.items() if isinstance(entry, VastEntry)}
-    with closing(Ledger(files.home())) as ledger:
-        avoided = [one.machine for one in ledger.avoided()]
+    with Store(files.home()) as store, closing(RentalLedger(store.home)) as ledger:
+        avoided = [entry.machine for entry in ledger.avoided()]
         for machine in set(forgive).difference(avoided):
             raise StokerError(f"the machine '{machine}' is not avoided", suggest(machine, avoided))
         for machine in forgive:
@@ -115,6 +121,6 @@ def rentals(everything: bool, sweep: bool, forgive: tuple[str, ...], config: Pat
         if sweep:
             import asyncio
 
-            all_gone = asyncio.run(_sweep(ledger, pools, as_json))
+            all_gone = asyncio.run(_destroy_orphans(ledger, pools, as_json))
         _report(ledger, pools, everything, as_json)
     return 0 if all_gone else 3

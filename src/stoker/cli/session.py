@@ -30,8 +30,8 @@ from stoker.engine.sources import Sources
 from stoker.engine.sweep import SweepTry
 from stoker.errors import StokerError
 from stoker.pools.fork_server import ForkServer
-from stoker.pools.local import LocalPool
-from stoker.pools.queue import Queue, default_slots
+from stoker.pools.local.direct import LocalPool
+from stoker.pools.local.queue import Queue, default_slots
 from stoker.pools.registry import PoolRegistry
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent

@@ -1,7 +1,7 @@
-"""Starts the process from which local workers are forked.
+"""Starts the process from which the supervisors of local jobs are forked.
 
-This comes first in a command's life, so the helper holds none of the engine's threads, locks or secrets. What both need
-is loaded once, before the fork; then the helper loads the worker's code while the engine loads its own.
+A command does this first, so that the fork server holds none of the engine's threads, locks or secrets. The modules
+that both need are loaded before the fork. Then the fork server loads the worker's code while the engine loads its own.
 """
 
 import importlib
@@ -9,12 +9,14 @@ import os
 import socket
 import sys
 
-_SHARED = ("platformdirs", "stoker.git.command", "stoker.protocol.wire", "stoker.workflow.evaluation")
+_SHARED_MODULES = ("platformdirs", "stoker.git.command", "stoker.protocol.wire", "stoker.workflow.evaluation")
 
 
 class ForkServer:
+    """The engine's handle on the fork server."""
+
     def __init__(self) -> None:
-        for name in _SHARED:
+        for name in _SHARED_MODULES:
             importlib.import_module(name)
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._pid = os.fork()
@@ -24,7 +26,7 @@ class ForkServer:
         theirs.close()
 
     def connect(self, work: os.PathLike[str]) -> socket.socket:
-        """A line to a new guardian, whose job gets a folder under `work`."""
+        """Return a connection to a new supervisor, whose job gets a folder under `work`."""
         ours, theirs = socket.socketpair()
         with theirs:
             try:
@@ -35,18 +37,18 @@ class ForkServer:
         return ours
 
     def close(self) -> None:
-        """Returns once all that any job started is gone."""
+        """Stop the fork server, and wait until every process that a job started is gone."""
         self._control.close()
         os.waitpid(self._pid, 0)
 
 
 def _serve(control: socket.socket) -> None:
     try:
-        os.setsid()  # out of reach of Ctrl-C, which is the engine's to answer
-        nothing = os.open(os.devnull, os.O_RDWR)
-        os.dup2(nothing, 0)
-        os.dup2(nothing, 1)
-        os.close(nothing)
+        os.setsid()  # out of reach of Ctrl-C, which the engine handles
+        devnull = os.open(os.devnull, os.O_RDWR)
+        os.dup2(devnull, 0)
+        os.dup2(devnull, 1)
+        os.close(devnull)
         from stoker.supervisor.fork_server import serve
 
         serve(control)

@@ -1,14 +1,29 @@
-"""What the engine expects of any place where jobs run."""
+"""What the engine and a pool expect of each other."""
 
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from stoker.config.runners import Runner
 from stoker.protocol import wire
-from stoker.protocol.events import Released
+from stoker.protocol.events import Released, Waiting
 from stoker.protocol.spec import Payload, Place
+
+WAITING_WHILE_PAUSED = Waiting("the service to start again")
+
+
+class PoolContext(NamedTuple):
+    """What every pool of one engine is opened with. The defaults suit a command that a user is waiting for."""
+
+    home: Path
+    lowers_queue_priority: bool = False
+    """In a queue that is shared with people, jobs go behind theirs, in the order of the jobs' own priorities."""
+    waits_for_machines: bool = False
+    """A job waits for an unreachable machine for the pool's `patience`, instead of failing at once."""
+    resumes_after_restart: bool = False
+    """If the engine dies, another takes over its jobs, so their machines must be kept for the pool's `patience`."""
 
 
 class LaunchState(Struct, omit_defaults=True):
@@ -17,17 +32,19 @@ class LaunchState(Struct, omit_defaults=True):
     key: str
     """Random, and so unique among the launches of all engines."""
     agent: str = ""
-    """The one that was given the job."""
-    seen: int = 0
+    """The id of the agent that was given the job."""
+    last_event: int = field(default=0, name="seen")
+    """The number of the agent's last event that was stored."""
     machine: str = ""
     started: bool = False
     released: Released | None = None
-    notes: dict[str, Any] = {}
+    backend_state: dict[str, Any] = field(default_factory=dict, name="notes")
+    """The encoded Structs of the pool's backend. Only `AgentSession.load_state` and `save_state` look inside."""
 
     @property
     def has_begun(self) -> bool:
         """Whether a pool has acted on the job, as by submitting it, renting a machine or giving it to an agent."""
-        return bool(self.agent or self.notes)
+        return bool(self.agent or self.backend_state)
 
 
 class Launch(Protocol):
@@ -37,34 +54,39 @@ class Launch(Protocol):
     state: LaunchState
 
     def deliver(self, message: wire.ToEngine) -> None:
-        """Takes each of the job's events once and in order, and last of all exactly one Released, whatever happens.
+        """Take each of the job's events once and in order, and last of all exactly one Released, whatever happens.
 
-        Called from the event loop, never from inside `launch` or `send`.
+        A pool calls this from the event loop, never from inside `launch` or `send`.
         """
 
     def recording(self) -> AbstractContextManager[None]:
-        """What is delivered inside is stored together with the docket, or not at all."""
+        """Everything that is delivered inside is stored together with `state`, or not at all."""
 
     def fail(self, error: Exception) -> bool:
-        """For a bug that this job has met. Says whether the engine goes on, having given up the job's run."""
+        """Report a bug that this job has met. Return True if the engine goes on, having given up the job's run."""
 
 
 class JobConnection(Protocol):
-    """The way to one job."""
+    """How the engine sends messages to one job."""
 
     def send(self, message: wire.ToWorker) -> None:
-        """A Cancel also reaches a job that still waits for its place."""
+        """Send a message. A Cancel also reaches a job that is still queued."""
 
 
 class Pool(Protocol):
-    def places(self, runner: Runner) -> list[Place]:
-        """Enough to try every fitting GPU and machine. Never none: where nothing fits, the job itself says why."""
+    """A place where jobs run. A new kind of pool implements the smaller `PoolBackend` instead."""
 
-    def launch(self, order: Launch) -> JobConnection:
-        """Queues a job, or finds again the one that the docket tells of."""
+    def places(self, runner: Runner) -> list[Place]:
+        """Return enough places for a sweep to try every fitting GPU and machine.
+
+        The list is never empty: where nothing fits, the job itself fails with the reason.
+        """
+
+    def launch(self, launch: Launch) -> JobConnection:
+        """Queue a job, or find again the one that the launch's state describes."""
 
     def pause(self) -> None:
-        """Starts no more jobs."""
+        """Start no more jobs."""
 
     async def close(self) -> None:
-        """Jobs that are under way are left to go on, if they can."""
+        """Free the pool's resources. Jobs that are running are left to go on, if they can."""

@@ -1,64 +1,102 @@
-"""The pools of one engine, by name."""
+"""The kinds of pool, and the open pools of one engine. Backends are imported late, since most runs use none."""
 
-import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from stoker.config.pools import PoolEntry
 from stoker.config.settings import Settings
 from stoker.config.slurm import SlurmEntry
 from stoker.config.ssh import SshEntry
 from stoker.config.vast import VastEntry
 from stoker.errors import MachineError, suggest
-from stoker.pools.pool import Pool
-from stoker.pools.queue import Queue
+from stoker.pools.local.queue import Queue
+from stoker.pools.pool import Pool, PoolContext
+
+if TYPE_CHECKING:
+    from stoker.pools.agents.backend import PoolBackend
+
+
+def _open_ssh(name: str, entry: SshEntry, context: PoolContext) -> "PoolBackend":
+    from stoker.pools.ssh.backend import SshBackend
+
+    return SshBackend(name, entry, context)
+
+
+def _open_slurm(name: str, entry: SlurmEntry, context: PoolContext) -> "PoolBackend":
+    from stoker.pools.slurm.backend import SlurmBackend
+
+    return SlurmBackend(name, entry, context)
+
+
+def _open_vast(name: str, entry: VastEntry, context: PoolContext) -> "PoolBackend":
+    from stoker.pools.vast.backend import VastBackend
+
+    return VastBackend(name, entry, context)
+
+
+BACKENDS: dict[type[PoolEntry], Callable[[str, Any, PoolContext], "PoolBackend"]] = {
+    SshEntry: _open_ssh,
+    SlurmEntry: _open_slurm,
+    VastEntry: _open_vast,
+}
+"""Opens the backend for each kind of `[pools.NAME]` table."""
 
 
 class PoolRegistry:
-    """A configured pool is opened when it is first wanted, inside the running event loop."""
+    """The pools of one engine, by name. A pool is opened when it is first needed, inside the running event loop."""
 
-    def __init__(self, home: Path, settings: Settings, local: Pool | None) -> None:
-        self._home = home
+    def __init__(self, home: Path, settings: Settings, local: Pool | None, context: PoolContext | None = None) -> None:
+        self._context = context or PoolContext(home)
         self._settings = settings
-        self._open = {"local": local} if local else {}
+        self._pools = {"local": local} if local else {}
         self._paused = False
 
-    def get(self, name: str, launched_with: SlurmEntry | SshEntry | VastEntry | None = None) -> Pool:
-        """If the pool has been removed or has changed its kind since a job's launch, it is opened as it was then."""
-        key, entry = name, self._settings.pools.get(name)
+    def get(self, name: str, launched_with: PoolEntry | None = None) -> Pool:
+        """Return a pool. One that was removed or changed its kind since a job's launch is opened as it was then."""
+        key = name
+        entry: PoolEntry | None = self._settings.pools.get(name)
         if launched_with and type(entry) is not type(launched_with):
             key, entry = f"{name} (formerly {launched_with.__struct_config__.tag})", launched_with
-        if key not in self._open:
-            if name == "local":
-                raise MachineError("jobs run on Linux only", "name a pool of Linux machines with --on")
-            if not entry:
-                raise MachineError(f"there is no pool '{name}'", suggest(name, self._settings.pools))
-            from stoker.pools.backend import AgentPool
+        if key not in self._pools:
+            self._pools[key] = self._open(name, entry)
+        return self._pools[key]
 
-            module = importlib.import_module(f"stoker.pools.{entry.__struct_config__.tag}.carrier")
-            self._open[key] = AgentPool(module.open_carrier(name, entry, self._home), entry.patience)
-            if self._paused:
-                self._open[key].pause()
-        return self._open[key]
+    def _open(self, name: str, entry: PoolEntry | None) -> Pool:
+        if name == "local":
+            raise MachineError("jobs run on Linux only", "name a pool of Linux machines with --on")
+        if not entry:
+            raise MachineError(f"there is no pool '{name}'", suggest(name, self._settings.pools))
+        from stoker.pools.agents.backend import AgentPool
+
+        pool = AgentPool(BACKENDS[type(entry)](name, entry, self._context), entry.patience)
+        if self._paused:
+            pool.pause()
+        return pool
 
     def pause(self) -> None:
         self._paused = True
-        for pool in self._open.values():
+        for pool in self._pools.values():
             pool.pause()
 
     async def close(self) -> None:
-        for pool in self._open.values():
+        for pool in self._pools.values():
             await pool.close()
 
 
 def open_pools(
     home: Path, settings: Settings, slots: int, environment: Mapping[str, str], patience: float
 ) -> PoolRegistry:
-    """For a server. Local jobs start with `environment`, and wait `patience` seconds for an engine that is away."""
-    from stoker.pools.backend import AgentPool
-    from stoker.pools.detached import LocalAgentBackend
+    """Open all pools for the service.
+
+    Local jobs start with `environment`, and wait `patience` seconds for an engine that is away.
+    """
+    from stoker.pools.agents.backend import AgentPool
+    from stoker.pools.local.backend import LocalAgentBackend
 
     local = Queue(AgentPool(LocalAgentBackend(home, environment), patience), slots, explain_slots=True)
-    pools = PoolRegistry(home, settings, local)
+    context = PoolContext(home, lowers_queue_priority=True, waits_for_machines=True, resumes_after_restart=True)
+    pools = PoolRegistry(home, settings, local, context)
     for name in settings.pools:
         pools.get(name)
     return pools

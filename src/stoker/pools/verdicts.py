@@ -1,4 +1,4 @@
-"""Carries a verdict to the machine that it names, which quarantines the boards."""
+"""Auto-quarantine: has the machine that a verdict names quarantine its GPUs."""
 
 import asyncio
 import os
@@ -9,23 +9,29 @@ from pathlib import Path
 
 from stoker.config.settings import Settings
 from stoker.errors import MachineError
-from stoker.pools.ssh.login import addresses, run_module
+from stoker.pools.ssh.login import run_module, ssh_addresses
 from stoker.wording import one_line
 
 
-async def condemn(settings: Settings, home: Path, machine: str, boards: Sequence[str], why: str) -> list[str]:
-    """With no boards named, all of the machine's. Gives what the user is to be told."""
-    command, out = ["stoker.agent.verdict", why, *boards], bytearray()
-    if address := addresses(settings).get(machine):
+async def condemn(settings: Settings, home: Path, machine: str, boards: Sequence[str], reason: str) -> list[str]:
+    """Quarantine these physical GPUs, or all of the machine's if none is named. Return messages for the user."""
+    command, output = ["stoker.agent.quarantine", reason, *boards], bytearray()
+    address = ssh_addresses(settings).get(machine)
+    if address:
         try:
-            status, said = await run_module(address, home, command, out.extend)
+            status, errors = await run_module(address, home, command, output.extend)
         except MachineError as error:
-            status, said = error.status, str(error)
+            status, errors = error.status, str(error)
     elif machine == os.uname().nodename:
-        done = await asyncio.to_thread(subprocess.run, [sys.executable, "-Pm", *command], capture_output=True)
-        status, said, out[:] = done.returncode, done.stderr.decode(errors="replace"), done.stdout
+        result = await asyncio.to_thread(subprocess.run, [sys.executable, "-Pm", *command], capture_output=True)
+        status, errors = result.returncode, result.stderr.decode(errors="replace")
+        output += result.stdout
     else:
         return []
-    told = [f"nothing is quarantined: {one_line(said)}"] if status else out.decode(errors="replace").splitlines()
-    there = [f"{machine}: " + one.replace("'stoker ", f"'stoker host {machine} ") for one in told if one]
-    return there if address else [*filter(None, told)]
+    if status:
+        messages = [f"nothing is quarantined: {one_line(errors)}"]
+    else:
+        messages = [line for line in output.decode(errors="replace").splitlines() if line]
+    if address:  # a command that a message suggests must be run on that host
+        return [f"{machine}: " + message.replace("'stoker ", f"'stoker host {machine} ") for message in messages]
+    return messages

@@ -1,4 +1,7 @@
-"""Runs on a machine that has only Python, which is sent this file as text. So it uses the standard library alone."""
+"""Unpacks and starts Stoker on another machine.
+
+This file is sent as text to a machine that has only Python, so it may use only the standard library.
+"""
 
 import os
 import sys
@@ -8,7 +11,7 @@ UNUSED_DAYS = 30
 
 
 def platform() -> str:
-    """Such as 'cp312-x86_64-glibc2.35'."""
+    """Return this machine's platform, such as 'cp312-x86_64-glibc2.35'."""
     try:
         libc = (os.confstr("CS_GNU_LIBC_VERSION") or "").replace(" ", "")
     except (OSError, ValueError):
@@ -18,25 +21,26 @@ def platform() -> str:
 
 
 def folder(version: str) -> str:
-    """Where that version is, or is to be. Machines of several kinds may share a home folder."""
+    """Return a version's folder. It names the platform, since different machines may share a home directory."""
     data = os.environ.get("XDG_DATA_HOME", "").strip() or "~/.local/share"
     home = os.path.expanduser(os.environ.get("STOKER_HOME") or f"{data}/stoker")
     return os.path.abspath(f"{home}/versions/{version}-{platform()}")
 
 
-def installed(version: str) -> bool:
+def is_installed(version: str) -> bool:
     return os.path.exists(f"{folder(version)}/__main__.py")
 
 
 def install(version: str, archive: bytes) -> None:
-    """All or nothing, however many do it at once. Versions that have long been unused go."""
+    """Unpack an archive atomically, even if other processes do the same. Remove versions that have long been unused."""
     import io
     import shutil
     import tempfile
     import zipfile
     from contextlib import suppress
 
-    versions = os.path.dirname(target := folder(version))
+    target = folder(version)
+    versions = os.path.dirname(target)
     os.makedirs(os.path.dirname(versions), 0o700, exist_ok=True)
     os.makedirs(versions, exist_ok=True)
     for entry in os.scandir(versions):
@@ -48,25 +52,25 @@ def install(version: str, archive: bytes) -> None:
         zipfile.ZipFile(io.BytesIO(archive)).extractall(draft)
         os.rename(draft, target)
     except OSError:
-        if not installed(version):
+        if not is_installed(version):
             raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
 def start(version: str, module: str, *args: str) -> None:
-    """Becomes `python -m MODULE ARGS` of that version, which sees none of this machine's packages."""
+    """Replace this process with `python -m MODULE ARGS` of that version, which sees no other packages."""
     os.utime(folder(version))
     os.execv(sys.executable, [sys.executable, "-IS", folder(version), module, *args])
 
 
-def converse(version: str, module: str, *args: str) -> None:
-    """Over standard input and output. It asks for the archive only if it lacks it.
+def install_and_start(version: str, module: str, *args: str) -> None:
+    """Start a version, after asking for its archive over standard input and output if it is not installed.
 
-    Whatever comes before its words, a login script printed.
+    Each message begins on a new line, since a login script may have printed something before it.
     """
     try:
-        if not installed(version):
+        if not is_installed(version):
             print(f"\nstoker-needs {platform()}", flush=True)
             size = int(sys.stdin.buffer.readline() or sys.exit(1))
             install(version, sys.stdin.buffer.read(size))

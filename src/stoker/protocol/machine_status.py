@@ -1,4 +1,4 @@
-"""What a machine tells an engine of itself, so that jobs go where they fit and can start soonest."""
+"""What a machine tells an engine about itself, so that jobs go where they fit and can start soonest."""
 
 from collections import Counter
 
@@ -11,18 +11,19 @@ from stoker.gpu.placement import GpuRequest
 class MachineStatus(Struct, frozen=True):
     cpu: str
     cores: int
-    has_engine: bool
-    """It has Docker or Podman."""
+    has_container_engine: bool = field(name="has_engine")
     gpus: list[Gpu] = field(name="cards")
     notes: list[str]
-    """Why a GPU that is there cannot be used."""
+    """Why a GPU that is present cannot be used."""
     leased: dict[str, str] = {}
-    """The holders, by GPU."""
+    """The holder of each leased GPU, by the GPU's id."""
     busy: set[str] = set()
+    """The GPUs that are used outside Stoker."""
     barred: dict[str, str] = {}
-    """The reasons for quarantine, by board."""
+    """Why a physical GPU is quarantined, or failed its check."""
     queue: list[GpuRequest] = []
 
     def describe(self) -> str:
         kinds = Counter(f"{gpu.model} ({gpu.arch})" for gpu in self.gpus)
-        return ", ".join([*([f"{count} x {kind}" for kind, count in kinds.items()] or ["no GPU"]), *self.notes])
+        gpus = [f"{count} x {kind}" for kind, count in kinds.items()] or ["no GPU"]
+        return ", ".join([*gpus, *self.notes])

@@ -1,4 +1,4 @@
-"""SQLite, shared by every Stoker process of one home."""
+"""The SQLite database that every Stoker process of one home shares."""
 
 import os
 import shutil
@@ -8,22 +8,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from enum import Enum
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from stoker.errors import StokerError
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
-"""A released one is never edited: a change is a new file at the end."""
+"""A released migration is never edited: a change is a new file at the end."""
 
-_ROOM = 32 * 1024 * 1024
-_TRY = 0.1
+_RESERVED_LOG_SIZE = 32 * 1024 * 1024
+_BUSY_TIMEOUT = 0.1
 """Seconds for which SQLite itself waits for a lock. Signals are handled between two tries."""
-_PATIENCE = 60
+_LOCK_TIMEOUT = 60
 _OUT_OF_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
 """A quota that is used up is reported as an error of writing."""
-_TURN = 0.03
+_DELETION_SLICE = 0.03
 """Seconds for which a long deletion holds the write lock at a time, and then leaves it to others."""
 
 Values = Sequence[object] | Mapping[str, object]
@@ -42,21 +42,21 @@ class _Change(NamedTuple):
     values: Values
     rows: int
     new_id: int | None
-    """Of the row that it added to a table that numbers its rows."""
+    """The id of the row that the statement added, if its table numbers its rows."""
 
 
 def obstacle_of(error: sqlite3.OperationalError) -> Obstacle | None:
     code = getattr(error, "sqlite_errorcode", 0)  # an error of Python's own has none
-    if code & 0xFF == sqlite3.SQLITE_BUSY and code != sqlite3.SQLITE_BUSY_SNAPSHOT:  # no wait mends the latter
+    if code & 0xFF == sqlite3.SQLITE_BUSY and code != sqlite3.SQLITE_BUSY_SNAPSHOT:  # waiting cannot fix the latter
         return Obstacle.LOCKED
     return Obstacle.FULL if code in _OUT_OF_SPACE else None
 
 
 class Database:
-    """A statement waits a minute for another process's lock, and fails at once on a full disk.
+    """One connection. A statement waits a minute for another process's lock, and fails at once on a full disk.
 
-    With `on_wait`, it waits for both for as long as it takes, and calls that after each try: with the obstacle, and
-    with None once it has got through.
+    With `on_wait`, it waits for both for as long as it takes. `on_wait` is called with the obstacle after each failed
+    try, and with None once the statement has succeeded.
     """
 
     def __init__(self, path: Path, on_wait: Callable[[Obstacle | None], None] | None = None) -> None:
@@ -67,16 +67,16 @@ class Database:
         self._deleting_for = 0.0
         """Seconds spent on gradual deletions since the last pause."""
         self._changes: list[_Change] = []
-        """Those of the open transaction. A full disk rolls them back, and they are made again when there is room."""
+        """The changes of the open transaction. A full disk rolls them back, and they are redone when there is room."""
         with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)  # SQLite gives its other files the same mode
-        self._connection = sqlite3.connect(path, timeout=_TRY, isolation_level=None)
+        self._connection = sqlite3.connect(path, timeout=_BUSY_TIMEOUT, isolation_level=None)
         self._inode = path.stat().st_ino
         self.execute("PRAGMA synchronous = NORMAL")
         self.execute("PRAGMA foreign_keys = ON")
 
     def migrate(self) -> None:
-        """Brings the tables up to date. Only one process at a time may do so."""
+        """Bring the tables up to date. Only one process at a time may do so."""
         (version,) = self.execute("PRAGMA user_version").fetchone()
         if version > len(MIGRATIONS):
             hint = "upgrade, or set STOKER_HOME to another folder"
@@ -86,7 +86,7 @@ class Database:
         if version == 0:
             self.execute("PRAGMA journal_mode = WAL")
         self.execute("PRAGMA foreign_keys = OFF")
-        with self._waiting_up_to(_PATIENCE):
+        with self._waiting_up_to(_LOCK_TIMEOUT):
             for number, script in enumerate(MIGRATIONS[version:], version + 1):
                 self._connection.executescript(
                     f"BEGIN IMMEDIATE; {script.read_text()}; PRAGMA user_version = {number}; COMMIT"
@@ -99,7 +99,7 @@ class Database:
         try:
             yield
         finally:
-            self._connection.execute(f"PRAGMA busy_timeout = {int(1000 * _TRY)}")
+            self._connection.execute(f"PRAGMA busy_timeout = {int(1000 * _BUSY_TIMEOUT)}")
 
     def execute(self, statement: str, values: Values = ()) -> sqlite3.Cursor:
         connection = self._connection
@@ -119,7 +119,7 @@ class Database:
             connection.rollback()
             if self.on_wait:
                 self.on_wait(obstacle)
-            time.sleep(_TRY if obstacle is Obstacle.FULL else 0.001)
+            time.sleep(_BUSY_TIMEOUT if obstacle is Obstacle.FULL else 0.001)
         if self.on_wait and has_waited:
             self.on_wait(None)
         if self.on_wait and in_transaction and connection.total_changes != changes_before:
@@ -131,11 +131,11 @@ class Database:
     def _waits_for(self, obstacle: Obstacle, waited: float, in_transaction: bool) -> bool:
         if not self._may_wait:
             return False
-        return bool(self.on_wait) or (obstacle is Obstacle.LOCKED and waited < _PATIENCE and not in_transaction)
+        return bool(self.on_wait) or (obstacle is Obstacle.LOCKED and waited < _LOCK_TIMEOUT and not in_transaction)
 
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
-        """A statement that meets an obstacle raises after one short try."""
+        """Inside, a statement that meets an obstacle raises after one short try."""
         self._may_wait = False
         try:
             yield
@@ -151,7 +151,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """One inside another is part of it."""
+        """Commit everything inside together. A nested transaction is part of the outer one."""
         if self._connection.in_transaction:
             yield
             return
@@ -164,7 +164,7 @@ class Database:
             self._connection.rollback()
 
     def is_locked(self, seconds: float) -> bool:
-        """Whether other connections hold the write lock for all of so many seconds."""
+        """Return whether other connections hold the write lock throughout so many seconds."""
         if self._connection.in_transaction:
             return False
         with self._waiting_up_to(seconds):
@@ -176,7 +176,7 @@ class Database:
         return False
 
     def was_removed(self) -> bool:
-        """Whether the file was deleted, emptied or replaced, so that nobody would find what is written now."""
+        """Return whether the file was deleted, emptied or replaced, so that nobody would find what is written now."""
         try:
             now = self._path.stat()
         except FileNotFoundError:
@@ -184,42 +184,43 @@ class Database:
         return now.st_ino != self._inode or now.st_size <= 1
 
     def damage(self) -> str:
-        """The first flaw that reading the whole file reveals, or nothing."""
+        """Read the whole file, and return the first problem found, or an empty string."""
         try:
-            (verdict,) = self.execute("PRAGMA integrity_check(1)").fetchone()
+            (result,) = self.execute("PRAGMA integrity_check(1)").fetchone()
         except sqlite3.OperationalError:
             raise
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             return str(error)
-        return "" if verdict == "ok" else str(verdict).splitlines()[-1]
+        return "" if result == "ok" else str(result).splitlines()[-1]
 
     def delete_gradually(self, table: str, where: str, values: Sequence[object], at_once: int) -> int:
-        """Deletes in many short transactions, between which others can write. Returns the number of rows."""
+        """Delete in many short transactions, between which others can write. Return the number of rows."""
         statement = f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {where} LIMIT {at_once})"
         total = 0
         while True:
             with self.transaction():
                 began = time.monotonic()
-                total += (count := self.execute(statement, values).rowcount)
+                count = self.execute(statement, values).rowcount
+            total += count
             self._deleting_for += time.monotonic() - began
-            if self._deleting_for >= _TURN:
+            if self._deleting_for >= _DELETION_SLICE:
                 self._deleting_for = 0
-                time.sleep(_TURN)
+                time.sleep(_DELETION_SLICE)
             if count < at_once:
                 return total
 
     def keep_room(self) -> None:
-        """Allocates the write-ahead log in advance, so that commits go on for a while after a job has filled the disk.
+        """Allocate the write-ahead log in advance, so that commits go on for a while after a job has filled the disk.
 
         SQLite ignores the zeros at the log's end, and does not shrink the file while any connection is open.
         """
-        room = min(_ROOM, shutil.disk_usage(self._path.parent).free // 8)
+        room = min(_RESERVED_LOG_SIZE, shutil.disk_usage(self._path.parent).free // 8)
         # With the write lock, since the C library may have to allocate by writing. SQLite holds no lock on this file.
         with self.transaction(), suppress(OSError), open(f"{self._path}-wal", "r+b") as log:
             os.posix_fallocate(log.fileno(), 0, room)
 
     def outside_writes(self) -> int:
-        """A number that changes when another connection has written."""
+        """Return a number that changes when another connection has written."""
         return int(self.execute("PRAGMA data_version").fetchone()[0])
 
     def close(self) -> None:
@@ -227,7 +228,7 @@ class Database:
 
 
 class Table(Generic[Record]):
-    """Rows as records: a column for each field, with JSON in those that hold more than one value."""
+    """Stores records as rows, with a column for each field. The columns named in `json` hold encoded values."""
 
     def __init__(self, database: Database, name: str, kind: type[Record], json: tuple[str, ...] = ()) -> None:
         self._execute = database.execute
@@ -252,8 +253,9 @@ class Table(Generic[Record]):
     def select(self, where: str, *values: object) -> list[Record]:
         fields = self._kind.__struct_fields__
         rows = self._execute(f"SELECT {', '.join(fields)} FROM {self._name} WHERE {where}", values)
-        cells = (zip(fields, row, strict=True) for row in rows)
-        found = [
-            {name: msgspec.json.decode(cell) if name in self._json else cell for name, cell in row} for row in cells
-        ]
-        return [msgspec.convert(row, self._kind, strict=False) for row in found]
+        return [self._to_record(dict(zip(fields, row, strict=True))) for row in rows.fetchall()]
+
+    def _to_record(self, row: dict[str, Any]) -> Record:
+        for name in self._json:
+            row[name] = msgspec.json.decode(row[name])
+        return msgspec.convert(row, self._kind, strict=False)

@@ -1,4 +1,4 @@
-"""One Stoker home."""
+"""The store: the database and the files in one Stoker home directory."""
 
 import errno
 import fcntl
@@ -42,13 +42,13 @@ log = logging.getLogger(__name__)
 
 
 def is_damage(error: BaseException) -> bool:
-    """Whether SQLite found the file corrupt, or no database at all."""
+    """Return whether SQLite found the file corrupt, or not a database at all."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def damaged(home: Path, flaw: object) -> MachineError:
+def damaged(home: Path, problem: object) -> MachineError:
     hint = "stop Stoker and move that file away; then use 'stoker restore FILE', or go on with an empty history"
-    return MachineError(f"cannot use the store, since {home / 'stoker.db'} is damaged: {flaw}", hint)
+    return MachineError(f"cannot use the store, since {home / 'stoker.db'} is damaged: {problem}", hint)
 
 
 def unusable(home: Path, error: OSError | sqlite3.Error) -> MachineError:
@@ -60,7 +60,7 @@ def unusable(home: Path, error: OSError | sqlite3.Error) -> MachineError:
 
 @contextmanager
 def opening(home: Path) -> Iterator[None]:
-    """Makes the home, and keeps other processes from opening, making or migrating its database meanwhile."""
+    """Create the home, and keep other processes from opening, creating or migrating its database meanwhile."""
     is_new = not home.is_dir() or not any(home.iterdir())
     make_private(home)
     if is_new:  # a home inside a working tree must stay out of its snapshots
@@ -71,14 +71,18 @@ def opening(home: Path) -> Iterator[None]:
 
 
 class Store:
+    """Opens a home's database, migrating it if necessary, and gives access to each part of it."""
+
     def __init__(self, home: Path) -> None:
         self.home = home
         try:
             with opening(home):
-                if not orphaned_files.has_database(home):
-                    self._set_aside(orphaned_files.of_lost_database(home))
+                is_new = not orphaned_files.has_database(home)
+                if is_new:
+                    self._set_aside(orphaned_files.find_left_by_lost_database(home))
                 self.database = Database(home / "stoker.db")
                 self.database.migrate()
+                self._import_rentals(is_new)
             self.runs = Runs(self.database)
             self.logs = Logs(home / "logs")
             self.artifacts = Artifacts(self.database, home / "artifacts")
@@ -93,18 +97,29 @@ class Store:
         except UnicodeDecodeError:  # SQLite quotes the garbled name of a table in its message
             raise damaged(home, "its tables cannot be read") from None
 
+    def _import_rentals(self, is_new: bool) -> None:
+        """Import the rentals that only the home's files know of. The module is loaded late, since few stores have any."""
+        if is_new and any(self.home.glob("rentals/*")):
+            from stoker.store.rentals import recover_rentals
+
+            recover_rentals(self.home)
+        if (self.home / "rentals/ledger.db").exists():
+            from stoker.store.rentals import import_old_ledger
+
+            import_old_ledger(self.home)
+
     def _set_aside(self, paths: list[Path]) -> None:
         if folder := orphaned_files.set_aside(self.home, paths):
             log.warning("%s held files of runs that its database does not know. They are now in %s", self.home, folder)
 
     def create_run(self, run: RunRecord, request: bytes) -> None:
-        """Gives the run its id, and folders that hold nothing of another run."""
+        """Give the run its id, and make sure that its folders hold no other run's files."""
         self.runs.create(run, request)
-        self._set_aside(orphaned_files.of_run(self.home, run.id))
+        self._set_aside(orphaned_files.run_folders(self.home, run.id))
 
     @cached_property
     def results(self) -> "Results":
-        """Loaded late, since a job without reports has no use for it."""
+        """The test and benchmark results. Their module is loaded late, since a job without reports does not need it."""
         from stoker.store.results.reports import Results
 
         return Results(self.database, self.observations)
@@ -118,26 +133,26 @@ class Store:
                 raise fault from None
 
     def explain(self, error: Exception) -> MachineError | None:
-        """What to tell the user, if the error comes from the store's file or its disk."""
+        """Return what to tell the user, if the error comes from the store's file or its disk."""
         if isinstance(error, OSError):
-            return unusable(self.home, error) if self._is_of_its_disk(error) else None
+            return unusable(self.home, error) if self._is_disk_error(error) else None
         if isinstance(error, sqlite3.Error) and (is_damage(error) or isinstance(error, sqlite3.OperationalError)):
             return unusable(self.home, error)
         if isinstance(error, msgspec.DecodeError | UnicodeDecodeError | sqlite3.IntegrityError | TypeError | KeyError):
             # SQLite hands out garbled rows and misses others without noticing, so only a check can tell.
             with suppress(sqlite3.Error):
-                if flaw := self.database.damage() or self._garbled_json():
-                    return damaged(self.home, flaw)
+                if problem := self.database.damage() or self._find_invalid_json():
+                    return damaged(self.home, problem)
         return None
 
-    def _garbled_json(self) -> str:
+    def _find_invalid_json(self) -> str:
         for table, columns in _JSON_COLUMNS.items():
             are_valid = " AND ".join(f"json_valid(CAST({column} AS TEXT))" for column in columns)
             if self.database.execute(f"SELECT 1 FROM {table} WHERE NOT ({are_valid})").fetchone():
                 return f"a row of '{table}' cannot be read"
         return ""
 
-    def _is_of_its_disk(self, error: OSError) -> bool:
+    def _is_disk_error(self, error: OSError) -> bool:
         is_inside = str(error.filename or self.home).startswith(str(self.home))
         return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS) and is_inside
 
@@ -149,7 +164,7 @@ class Store:
         return ServiceOwner(self.home)
 
     def close_abandoned(self) -> bool:
-        """Marks the runs of commands that were killed as cancelled. Says whether there were any.
+        """Mark the runs of commands that were killed as cancelled. Return True if there were any.
 
         While the store is locked they are left for later, since the caller may only want to read.
         """

@@ -1,4 +1,4 @@
-"""Data that waits for a reader who may have stopped reading."""
+"""A buffer for data whose reader may have stopped reading."""
 
 import os
 import tempfile
@@ -18,8 +18,8 @@ class _OnDisk(NamedTuple):
 class Backlog:
     """A queue of byte strings, which never makes its writer wait.
 
-    The first mebibyte is kept in memory, and the rest in a file without a name. What a full disk does not take stays
-    in memory too.
+    The first mebibyte is kept in memory, and the rest in a temporary file. If the disk is full, the rest stays in
+    memory too.
     """
 
     def __init__(self, folder: Path | None = None) -> None:

@@ -22,13 +22,13 @@ class Frames:
 
     def feed(self, data: bytes) -> list[tuple[int, bytes]]:
         self._buffer += data
-        found = []
+        frames = []
         while len(self._buffer) >= HEADER.size:
             length, number = HEADER.unpack_from(self._buffer)
             if length > MAX_FRAME:
                 raise ConnectionError(f"a message of {length:,} bytes is past the limit")
             if len(self._buffer) < (end := HEADER.size + length):
                 break
-            found.append((number, bytes(self._buffer[HEADER.size : end])))
+            frames.append((number, bytes(self._buffer[HEADER.size : end])))
             del self._buffer[:end]
-        return found
+        return frames

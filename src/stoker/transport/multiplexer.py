@@ -1,7 +1,8 @@
-"""Many lines over one byte stream, so that a machine is logged in to once, however many jobs it runs.
+"""Many connections over one byte stream, so that a machine needs one SSH login however many jobs it runs.
 
-A frame's number names its line, and an empty frame ends that line. Number 0 carries the engine's requests for lines,
-and empty frames that show life. A line begins with one row of text from the station: empty, or why there is no line.
+A frame's number identifies its connection, and an empty frame ends that connection. Number 0 carries the engine's
+requests for connections, and empty frames as heartbeats. A connection begins with one line of text from the SSH
+gateway: `ACCEPTED`, `NO_SUCH_AGENT`, or an error message.
 """
 
 import asyncio
@@ -13,72 +14,78 @@ import msgspec
 from msgspec import Struct
 
 from stoker.config.health import Health
-from stoker.protocol import line
-from stoker.transport import framing
+from stoker.transport import streams
 
-GONE = b"gone\n"
-_READ = 64 * 1024
+CONTROL = 0
+ACCEPTED = b"\n"
+NO_SUCH_AGENT = b"gone\n"
+_READ_SIZE = 64 * 1024
 
 
-class Request(Struct, frozen=True):
+class ConnectionRequest(Struct, frozen=True):
     number: int
     agent: str
-    """With none, the line carries one Survey."""
+    """The key of the launch whose agent is wanted. If it is empty, the connection carries one MachineStatus."""
     start: bool = False
-    """Starts the agent unless it is there."""
+    """Start the agent if it is not running."""
     health: Health | None = None
-    """The survey checks the GPUs by this, and bars those that fail. Only for a machine that runs no job."""
+    """Check the GPUs with these settings, and report those that fail as barred. Only for a machine without jobs."""
 
 
 class Multiplexer:
-    """Either end. Each line is a socket on this side."""
+    """Either end of the stream. On each side, every connection is a socket."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, patience: float) -> None:
+        self.is_closed = False
         self._reader = reader
         self._writer = writer
         self._patience = patience
-        self._lines: dict[int, asyncio.StreamWriter] = {}
-        self._pumps: set[asyncio.Task[None]] = set()
-        self.cut = False
+        self._connections: dict[int, asyncio.StreamWriter] = {}
+        self._forwarders: set[asyncio.Task[None]] = set()
 
-    def put(self, number: int, data: bytes) -> None:
-        if not (self.cut or self._writer.is_closing()):
-            self._writer.write(framing.frame(data, number))
+    def send(self, number: int, data: bytes) -> None:
+        if not self.is_closed:
+            streams.write_frame(self._writer, data, number)
 
-    async def attach(self, number: int, end: socket.socket) -> None:
-        reader, writer = await asyncio.open_connection(sock=end)
-        if self.cut:
+    async def attach(self, number: int, local_socket: socket.socket) -> None:
+        """Join a socket to the connection with this number."""
+        reader, writer = await asyncio.open_connection(sock=local_socket)
+        if self.is_closed:
             writer.close()
             return
-        self._lines[number] = writer
-        self._pumps.add(pump := asyncio.create_task(self._pump(number, reader, writer)))
-        pump.add_done_callback(self._pumps.discard)
+        self._connections[number] = writer
+        forwarder = asyncio.create_task(self._forward(number, reader, writer))
+        self._forwarders.add(forwarder)
+        forwarder.add_done_callback(self._forwarders.discard)
 
-    async def _pump(self, number: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _forward(self, number: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             with suppress(OSError):
-                while data := await reader.read(_READ):
-                    self.put(number, data)
+                while data := await reader.read(_READ_SIZE):
+                    self.send(number, data)
                     await self._writer.drain()
         finally:
-            self.put(number, b"")
-            self._lines.pop(number, None)
+            self.send(number, b"")
+            self._connections.pop(number, None)
             writer.close()
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
-            await asyncio.sleep(line.beat_interval(self._patience))
-            self.put(0, b"")
+            await asyncio.sleep(streams.beat_interval(self._patience))
+            self.send(CONTROL, b"")
 
-    async def requests(self) -> AsyncIterator[Request]:
-        """Passes on what comes for the lines, until the stream ends or falls silent. Then every line ends."""
-        beat = asyncio.create_task(self._beat())
+    async def receive(self) -> AsyncIterator[ConnectionRequest]:
+        """Pass incoming data to its connections, and yield the requests for new ones.
+
+        When the stream ends or falls silent, every connection is closed.
+        """
+        heartbeats = asyncio.create_task(self._send_heartbeats())
         try:
-            async for batch in line.batches(self._reader, lambda: line.silence_limit(self._patience)):
+            async for batch in streams.read_batches(self._reader, lambda: streams.silence_limit(self._patience)):
                 for number, data in batch:
-                    if not number and data:
-                        yield msgspec.msgpack.decode(data, type=Request)
-                    elif (writer := self._lines.get(number)) and not writer.is_closing():
+                    if number == CONTROL and data:
+                        yield msgspec.msgpack.decode(data, type=ConnectionRequest)
+                    elif (writer := self._connections.get(number)) and not writer.is_closing():
                         if data:
                             writer.write(data)
                         else:
@@ -86,12 +93,12 @@ class Multiplexer:
         except (msgspec.DecodeError, UnicodeDecodeError):  # something else has written to the stream
             return
         finally:
-            self.cut = True
-            beat.cancel()
-            for writer in self._lines.values():
+            self.is_closed = True
+            heartbeats.cancel()
+            for writer in self._connections.values():
                 writer.close()
 
-    async def flush(self, seconds: float) -> None:
-        """Waits for the last words of the lines that have been closed."""
-        if self._pumps:
-            await asyncio.wait(self._pumps, timeout=seconds)
+    async def flush(self, timeout: float) -> None:
+        """Wait until the last data of the sockets that were closed on this side has been sent."""
+        if self._forwarders:
+            await asyncio.wait(self._forwarders, timeout=timeout)

@@ -1,35 +1,39 @@
-"""Nodes with a quarantined GPU. Slurm cannot be asked to avoid one GPU, so the node goes as a whole."""
+"""Nodes with a quarantined GPU. Slurm cannot be asked to avoid one GPU, so the whole node is excluded."""
 
 import time
 from pathlib import Path
 
 from stoker.errors import MachineError
-from stoker.gpu.findings import Sample
+from stoker.gpu.findings import Incident
 from stoker.pools.slurm import commands
-from stoker.pools.slurm.commands import Node
+from stoker.pools.slurm.commands import SlurmNode
 from stoker.protocol.events import Checked, Finished, JobEvent, Watched
 from stoker.wording import one_line
 
 MINUTES = 60
-"""Then a job tries the node again. The quarantine itself is the node's, and only there is its end known."""
-_OURS = "Stoker: "
+"""After this a job tries the node again, since only the node knows when its quarantine ends."""
+_DRAIN_MARK = "Stoker: "
 
 
-def fault_in(event: JobEvent) -> str:
-    """What it says of a GPU that is, or is about to be, quarantined."""
+def find_gpu_fault(event: JobEvent) -> str:
+    """Return what an event says about a GPU that is, or is about to be, quarantined."""
     match event:
         case Checked():
-            faults = ((one.gpu, found) for one in event.checkups for found in one.findings if found.level == "fault")
-            return next((f"{gpu}: {one.message}" for gpu, one in faults if not (one.passing or one.of_machine)), "")
+            for checkup in event.checkups:
+                for finding in checkup.findings:
+                    if finding.level == "fault" and not finding.passing and not finding.of_machine:
+                        return f"{checkup.gpu}: {finding.message}"
         case Watched():
-            return next((one.describe() for one in event.seen if not isinstance(one, Sample) and one.quarantines), "")
+            for reading in event.seen:
+                if isinstance(reading, Incident) and reading.quarantines:
+                    return reading.describe()
         case Finished(machine_fault=True) if " is quarantined (" in event.reason:
             return event.reason.partition(", but ")[2]
     return ""
 
 
-class Exclusions:
-    """A file for each node, which all engines of one store share."""
+class ExcludedNodes:
+    """The nodes that a pool's jobs avoid. Each has a file, so all engines of one store share them."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -38,18 +42,18 @@ class Exclusions:
         since = time.time() - 60 * MINUTES
         return sorted(path.name for path in self._folder.glob("*") if path.stat().st_mtime > since)
 
-    def add(self, node: str, why: str) -> None:
+    def add(self, node: str, reason: str) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        (self._folder / node).write_text(f"{why}\n", "utf-8")
+        (self._folder / node).write_text(f"{reason}\n", "utf-8")
 
     def remove(self, node: str) -> None:
         (self._folder / node).unlink(missing_ok=True)
 
 
-def drain(node: str, why: str, peers: list[Node]) -> None:
-    """Never more than half of a partition, since so many faults have a shared cause."""
-    drained = {one.name for one in peers if one.reason.startswith(_OURS)}
-    if len(drained | {node}) > len({one.name for one in peers}) / 2:
+def drain(node: str, reason: str, peers: list[SlurmNode]) -> None:
+    """Drain a node in Slurm. Refuse to drain more than half of a partition, since so many faults have one cause."""
+    drained = {peer.name for peer in peers if peer.reason.startswith(_DRAIN_MARK)}
+    if len(drained | {node}) > len({peer.name for peer in peers}) / 2:
         raise MachineError("that would take more than half of its partition")
-    reason = _OURS + one_line(why).replace('"', "'")[:200]
-    commands.call("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
+    marked = _DRAIN_MARK + one_line(reason).replace('"', "'")[:200]
+    commands.call("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={marked}")

@@ -1,1 +1,1 @@
-"""Machines that are reached with the user's own `ssh`."""
+"""A pool of hosts that are reached with the user's own `ssh`."""

@@ -1,7 +1,8 @@
-"""One machine: a single login, made again whenever it is cut, which carries the lines to all of its agents."""
+"""One SSH host. A single login carries the connections to all of its agents, and is made again whenever it is lost."""
 
 import asyncio
 import itertools
+import logging
 import socket
 import time
 from contextlib import suppress
@@ -11,147 +12,164 @@ import msgspec
 
 from stoker.config.health import Health
 from stoker.errors import MachineError
-from stoker.pools.agent_session import AgentSession
-from stoker.pools.ssh.login import Address, Login, UnreachableError
-from stoker.protocol import line
+from stoker.pools.agents.lifecycle import State
+from stoker.pools.agents.session import AgentSession
+from stoker.pools.ssh.login import SshAddress, SshLogin, UnreachableError
+from stoker.protocol.losses import AgentGone, Loss
 from stoker.protocol.machine_status import MachineStatus
-from stoker.transport.multiplexer import GONE, Multiplexer, Request
+from stoker.transport import streams
+from stoker.transport.multiplexer import ACCEPTED, CONTROL, NO_SUCH_AGENT, ConnectionRequest, Multiplexer
 from stoker.wording import duration
 
-_SURVEY_LIMIT = 90
-_FAREWELL = 5
+_STATUS_TIMEOUT = 90
+_CLOSE_GRACE = 5
+
+log = logging.getLogger(__name__)
 
 
-class Host:
-    """Its errors do not name it."""
+class SshHost:
+    """Talks to the SSH gateway on one machine. The errors that it raises do not name the machine."""
 
-    def __init__(self, address: Address, home: Path, patience: float) -> None:
+    def __init__(self, address: SshAddress, home: Path, patience: float) -> None:
+        self.retry_interval = 2 * streams.beat_interval(patience)
+        """After how many seconds a failed login is worth another try."""
         self._address = address
         self._home = home
         self._patience = patience
-        self.retry = 2 * line.beat_interval(patience)
-        """After how long it is worth another try."""
-        self._numbers = itertools.count(1)
-        self._session: asyncio.Task[None] | None = None
-        self._ready: asyncio.Future[Multiplexer | MachineError] | None = None
-        self._trunk: Multiplexer | None = None
-        self._ending: MachineError | None = None
-        """What the last login said as it ended."""
-        self._cuts = 0
-        self._not_before = 0.0
+        self._connection_numbers = itertools.count(1)
+        self._login_task: asyncio.Task[None] | None = None
+        self._login_result: asyncio.Future[Multiplexer | MachineError] | None = None
+        self._multiplexer: Multiplexer | None = None
+        self._last_login_error: MachineError | None = None
+        self._ended_logins = 0
+        self._next_login_at = 0.0
 
-    async def _log_in(self, ready: asyncio.Future[Multiplexer | MachineError]) -> None:
-        await asyncio.sleep(self._not_before - time.monotonic())
-        login = Login(self._address)
+    def _retry_options(self) -> list[str]:
+        options = []
         # A master connection of the user's may be the only way in, or may have died unnoticed with the last login.
-        options = ["-oControlPath=none"] * (self._cuts % 2)
-        options += [f"-oConnectTimeout={max(3, round(line.silence_limit(self._patience) / 2))}"] * bool(self._cuts)
+        if self._ended_logins % 2:
+            options.append("-oControlPath=none")
+        if self._ended_logins:
+            options.append(f"-oConnectTimeout={max(3, round(streams.silence_limit(self._patience) / 2))}")
+        return options
+
+    async def _run_login(self, result: asyncio.Future[Multiplexer | MachineError]) -> None:
+        """Log in, set `result`, and keep receiving until the login ends."""
+        await asyncio.sleep(self._next_login_at - time.monotonic())
+        login = SshLogin(self._address)
         try:
-            await login.start(self._home, ["stoker.agent.station", str(self._patience)], *options)
+            await login.start_module(self._home, ["stoker.agent.gateway", str(self._patience)], *self._retry_options())
         except (MachineError, OSError) as error:
-            ready.set_result(error if isinstance(error, MachineError) else MachineError(str(error)))
+            log.debug("cannot log in to %s: %s", self._address.destination, error)
+            result.set_result(error if isinstance(error, MachineError) else MachineError(str(error)))
         else:
-            self._trunk = Multiplexer(login.reader, login.writer, self._patience)
-            ready.set_result(self._trunk)
+            log.info("logged in to %s", self._address.destination)
+            self._multiplexer = Multiplexer(login.reader, login.writer, self._patience)
+            result.set_result(self._multiplexer)
             try:
-                async for _ in self._trunk.requests():
+                async for _ in self._multiplexer.receive():
                     pass
             finally:
-                self._trunk = None
-                status, said = await login.close(0.5 if self._ready is ready else _FAREWELL)
-                self._ending = login.failure(status, said) if status > 0 else None
-        self._cuts += 1
-        self._not_before = time.monotonic() + line.beat_interval(self._patience) / 2
+                self._multiplexer = None
+                status, errors = await login.close(0.5 if self._login_result is result else _CLOSE_GRACE)
+                self._last_login_error = login.explain_failure(status, errors) if status > 0 else None
+                log.info("the login to %s has ended", self._address.destination)
+        self._ended_logins += 1
+        self._next_login_at = time.monotonic() + streams.beat_interval(self._patience) / 2
 
-    async def connect(self) -> Multiplexer:
-        """Logs in unless it is logged in. Raises MachineError, or UnreachableError where another try may do."""
-        if not self._ready or not self._session or self._session.done():
-            self._ready = asyncio.get_running_loop().create_future()
-            self._session = asyncio.create_task(self._log_in(self._ready))
-        if isinstance(found := await asyncio.shield(self._ready), MachineError):
-            raise found.with_traceback(None)
-        return found
+    async def _log_in(self) -> Multiplexer:
+        """Log in if necessary. Raise MachineError, or UnreachableError where another try may succeed."""
+        if not self._login_result or not self._login_task or self._login_task.done():
+            self._login_result = asyncio.get_running_loop().create_future()
+            self._login_task = asyncio.create_task(self._run_login(self._login_result))
+        result = await asyncio.shield(self._login_result)
+        if isinstance(result, MachineError):
+            raise result.with_traceback(None)
+        return result
 
-    async def _line(
+    async def _connect(
         self, agent: str, start: bool, health: Health | None = None
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:
-        """Nothing if there is no such agent."""
-        trunk, number = await self.connect(), next(self._numbers)
-        session = self._session
+        """Send a ConnectionRequest, and return the connection. Return None if there is no such agent."""
+        multiplexer, number = await self._log_in(), next(self._connection_numbers)
+        login_task = self._login_task
         ours, theirs = socket.socketpair()
-        await trunk.attach(number, theirs)
-        trunk.put(0, msgspec.msgpack.encode(Request(number, agent, start, health)))
+        await multiplexer.attach(number, theirs)
+        multiplexer.send(CONTROL, msgspec.msgpack.encode(ConnectionRequest(number, agent, start, health)))
         reader, writer = await asyncio.open_connection(sock=ours)
         answer = b""
         try:
-            with suppress(OSError, ValueError):  # which is a row without end
+            with suppress(OSError, ValueError):  # the latter is a line that is too long
                 answer = await reader.readline()
         finally:
-            if answer != b"\n":
+            if answer != ACCEPTED:
                 writer.close()
         if not answer:
-            if session and trunk.cut:
-                await asyncio.wait([session])
-            raise (self._ending or UnreachableError("the connection was lost")).with_traceback(None)
-        if answer not in (b"\n", GONE):
+            if login_task and multiplexer.is_closed:
+                await asyncio.wait([login_task])
+            raise (self._last_login_error or UnreachableError("the connection was lost")).with_traceback(None)
+        if answer not in (ACCEPTED, NO_SUCH_AGENT):
             raise MachineError(answer.decode(errors="replace").strip())
-        return None if answer == GONE else (reader, writer)
+        return None if answer == NO_SUCH_AGENT else (reader, writer)
 
-    async def survey(self, health: Health | None = None) -> MachineStatus:
-        """Its GPUs, and who has or wants them. With `health` they are checked too. Raises as `connect` does."""
-        streams = await self._line("", False, health)
-        assert streams
+    async def fetch_status(self, health: Health | None = None) -> MachineStatus:
+        """Return the host's GPUs, and who has or wants them. With `health`, check them too. Raise like `_log_in`."""
+        connection = await self._connect("", False, health)
+        assert connection
+        reader, writer = connection
         try:
-            data = await asyncio.wait_for(streams[0].read(), None if health else _SURVEY_LIMIT)
+            data = await asyncio.wait_for(reader.read(), None if health else _STATUS_TIMEOUT)
             return msgspec.msgpack.decode(data, type=MachineStatus)
         except (OSError, msgspec.DecodeError, UnicodeDecodeError):
             raise UnreachableError("it did not say which GPUs it has") from None
         finally:
-            streams[1].close()
+            writer.close()
 
-    async def attend(self, passage: AgentSession, name: str) -> str:
-        """As `Carrier.carry`, on this machine. Raises MachineError only while no agent has been given the job."""
-        talking = asyncio.create_task(self._talk(passage, name))
-        over = asyncio.create_task(passage.over.wait())
+    async def run_job(self, session: AgentSession, name: str) -> Loss | None:
+        """Do `PoolBackend.run` on this machine. Raise MachineError only while no agent has been given the job."""
+        connected = asyncio.create_task(self._stay_connected(session, name))
+        ended = asyncio.create_task(session.wait_until_ended())
         try:
-            await asyncio.wait((talking, over), return_when=asyncio.FIRST_COMPLETED)
-            await asyncio.wait([talking], timeout=_FAREWELL if self._trunk and not passage.silent else 0)
-            return talking.result() if talking.done() else ""
+            await asyncio.wait((connected, ended), return_when=asyncio.FIRST_COMPLETED)
+            can_dismiss_agent = self._multiplexer and session.state is not State.TIMED_OUT
+            await asyncio.wait([connected], timeout=_CLOSE_GRACE if can_dismiss_agent else 0)
+            return connected.result() if connected.done() else None
         finally:
-            talking.cancel()
-            over.cancel()
+            connected.cancel()
+            ended.cancel()
 
-    async def _talk(self, passage: AgentSession, name: str) -> str:
-        cut_at = 0.0
+    async def _stay_connected(self, session: AgentSession, name: str) -> Loss | None:
+        lost_at = 0.0
         while True:
             try:
-                streams = await self._line(passage.key, start=not passage.launched and not passage.over.is_set())
+                connection = await self._connect(session.key, start=not session.has_agent and not session.has_ended)
             except MachineError as error:
-                if not passage.launched:
+                if not session.has_agent:
                     raise
-                if not cut_at and not passage.over.is_set():
-                    cut_at = time.monotonic()
-                    passage.tell(f"The link to {name} is cut ({error.message}). The job goes on; trying again")
-            else:
-                if not streams:
-                    return "" if passage.over.is_set() else "is gone, with its agent"
-                if cut_at:
-                    passage.tell(f"The link to {name} is back after {duration(time.monotonic() - cut_at)}")
-                await passage.talk(*streams)
-                cut_at = 0.0
-                if not passage.launched and not passage.over.is_set():
-                    raise UnreachableError(
-                        "its worker did not start", "agents.log in Stoker's folder there may say why"
+                if not lost_at and not session.has_ended:
+                    lost_at = time.monotonic()
+                    session.add_to_job_log(
+                        f"Lost the connection to {name} ({error.message}). The job goes on; trying again"
                     )
-            if not await passage.rest(0.1):
-                return ""
+            else:
+                if not connection:
+                    return None if session.has_ended else AgentGone(name)
+                if lost_at:
+                    session.add_to_job_log(f"Reconnected to {name} after {duration(time.monotonic() - lost_at)}")
+                await session.attach(*connection)
+                lost_at = 0.0
+                if not session.has_agent and not session.has_ended:
+                    hint = "agents.log in Stoker's folder there may say why"
+                    raise UnreachableError("its worker did not start", hint)
+            if await session.wait_until_ended(0.1):
+                return None
 
     async def close(self) -> None:
-        """Agents stay as they are. It can be used again."""
-        if session := self._session:
-            if self._trunk:
-                await self._trunk.flush(0.2)
-            self._ready = self._session = None
-            session.cancel()
+        """Log out, and leave the agents as they are. This object can be used again afterwards."""
+        if login_task := self._login_task:
+            if self._multiplexer:
+                await self._multiplexer.flush(0.2)
+            self._login_result = self._login_task = None
+            login_task.cancel()
             with suppress(asyncio.CancelledError):
-                await session
+                await login_task

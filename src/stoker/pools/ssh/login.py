@@ -1,4 +1,4 @@
-"""One run of `ssh`: a shell script, or one of Stoker's modules, with Stoker installed for it if need be."""
+"""Runs `ssh`, for a shell script or for one of Stoker's modules. Stoker is installed on the host if necessary."""
 
 import asyncio
 import re
@@ -18,12 +18,14 @@ from stoker.pools import bundle
 from stoker.wording import one_line
 
 # A job gets none of the user's keys, ports or display, and nothing may wait for an answer at a terminal.
-_FIXED = "BatchMode=yes ClearAllForwardings=yes ControlMaster=no ForwardAgent=no ForwardX11=no RemoteCommand=none"
-_DEFAULTS = "ConnectTimeout=15 ServerAliveInterval=10 ServerAliveCountMax=3"
+_FIXED_OPTIONS = (
+    "BatchMode=yes ClearAllForwardings=yes ControlMaster=no ForwardAgent=no ForwardX11=no RemoteCommand=none"
+)
+_DEFAULT_OPTIONS = "ConnectTimeout=15 ServerAliveInterval=10 ServerAliveCountMax=3"
 _NEEDS = b"stoker-needs "
 _STARTS = b"stoker-starts\n"
-_SILENCE = 90
-_PIECE = 64 * 1024
+_SILENCE_TIMEOUT = 90
+_CHUNK_SIZE = 64 * 1024
 _SSH_FAILED = 255
 _REFUSALS = {
     "REMOTE HOST IDENTIFICATION HAS CHANGED": (
@@ -36,25 +38,26 @@ _REFUSALS = {
 
 
 class UnreachableError(MachineError):
-    """`ssh` did not get in, or was cut off."""
-
-    refused = False
-    """For its host key or for the user's key, which waiting seldom mends."""
+    """`ssh` could not log in, or lost its connection."""
 
 
-class Address(Struct, frozen=True):
+class LoginRefusedError(UnreachableError):
+    """The host's key or the user's key was rejected, which waiting seldom fixes."""
+
+
+class SshAddress(Struct, frozen=True):
     destination: str
-    """As `ssh` takes it; also HOST:PORT."""
+    """Anything that `ssh` takes, or HOST:PORT."""
     options: tuple[str, ...] = ()
     """Arguments for `ssh`."""
     python: str = ""
     folder: str = ""
-    """STOKER_HOME over there."""
+    """STOKER_HOME on the host."""
     prelude: str = ""
-    """Shell commands that go before Stoker's start."""
+    """Shell commands that run before Stoker starts."""
 
     @classmethod
-    def of(cls, host: str, entry: SshEntry) -> "Address":
+    def for_host(cls, host: str, entry: SshEntry) -> "SshAddress":
         return cls(host, entry.options, entry.python, entry.folder)
 
     @property
@@ -63,28 +66,32 @@ class Address(Struct, frozen=True):
         return f"ssh://{self.destination}" if has_port else self.destination
 
     def command(self, *more: str) -> list[str]:
-        """Of an option that is given twice, `ssh` takes the first. Any login shell can run `sh`."""
-        fixed, defaults = ([f"-o{one}" for one in group.split()] for group in (_FIXED, _DEFAULTS))
+        """Return the command that runs `sh` on the host, which any login shell can do.
+
+        The order matters: if an option is given twice, `ssh` uses the first.
+        """
+        fixed = [f"-o{option}" for option in _FIXED_OPTIONS.split()]
+        defaults = [f"-o{option}" for option in _DEFAULT_OPTIONS.split()]
         return ["ssh", "-T", *fixed, *more, *self.options, *defaults, "--", self.target, "sh"]
 
 
-def addresses(settings: Settings) -> dict[str, Address]:
-    """Of the hosts of all SSH pools, by the name that they have in history."""
+def ssh_addresses(settings: Settings) -> dict[str, SshAddress]:
+    """Return the hosts of all SSH pools, by the names that they have in history."""
     pools = (entry for entry in settings.pools.values() if isinstance(entry, SshEntry))
-    return {host: Address.of(host, entry) for entry in pools for host in entry.hosts}
+    return {host: SshAddress.for_host(host, entry) for entry in pools for host in entry.hosts}
 
 
-class Login:
-    """`ssh` has a session of its own, so that Ctrl-C leaves it to carry the cancellation."""
+class SshLogin:
+    """One `ssh` process. It has its own session, so that it survives Ctrl-C and can pass the cancel on."""
 
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: SshAddress) -> None:
         self._address = address
 
     async def open(self, script: str, *options: str) -> None:
-        """`script` is the far shell's input. End with `close`, unless this raises."""
+        """Start `ssh`, with `script` as the remote shell's input. Unless this raises, the caller must call `close`."""
         ours, theirs = socket.socketpair()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - until `close`
         with theirs:
@@ -103,34 +110,34 @@ class Login:
         self.reader, self.writer = await asyncio.open_connection(sock=ours)
         self.writer.write(script.encode())
 
-    async def start(self, home: Path, command: Sequence[str], *options: str) -> None:
-        """`command` is a module and its arguments. Raises MachineError, with the login closed."""
+    async def start_module(self, home: Path, command: Sequence[str], *options: str) -> None:
+        """Start a module of Stoker's with its arguments. On failure, close the login and raise MachineError."""
         address = self._address
         folder = f"export STOKER_HOME={bundle.shell_path(address.folder)}; " if address.folder else ""
-        program = f"converse(*{[bundle.version(), *command]!a})"
-        await self.open(address.prelude + folder + bundle.script(program, address.python), *options)
+        program = f"install_and_start(*{[bundle.version(), *command]!a})"
+        await self.open(address.prelude + folder + bundle.python_command(program, address.python), *options)
         try:
-            with suppress(OSError, ValueError):  # which are a time-out, and a row without end
-                while row := await asyncio.wait_for(self.reader.readline(), _SILENCE):
-                    if row == _STARTS:
+            with suppress(OSError, ValueError):  # a timeout, or a line that is too long
+                while line := await asyncio.wait_for(self.reader.readline(), _SILENCE_TIMEOUT):
+                    if line == _STARTS:
                         return
-                    if row.startswith(_NEEDS):
-                        await self._send_bundle(row.removeprefix(_NEEDS).decode(errors="replace").strip(), home)
-            status, said = await self.close(5)
+                    if line.startswith(_NEEDS):
+                        await self._send_bundle(line.removeprefix(_NEEDS).decode(errors="replace").strip(), home)
+            status, errors = await self.close(5)
         except BaseException:
             await self.close(0)
             raise
-        raise self.failure(status, said)
+        raise self.explain_failure(status, errors)
 
     async def _send_bundle(self, platform: str, home: Path) -> None:
         archive = await asyncio.to_thread(bundle.archive, platform, home)
         self.writer.write(b"%d\n" % len(archive))
-        for offset in range(0, len(archive), _PIECE):
-            self.writer.write(archive[offset : offset + _PIECE])
-            await asyncio.wait_for(self.writer.drain(), _SILENCE)
+        for offset in range(0, len(archive), _CHUNK_SIZE):
+            self.writer.write(archive[offset : offset + _CHUNK_SIZE])
+            await asyncio.wait_for(self.writer.drain(), _SILENCE_TIMEOUT)
 
     async def close(self, grace: float) -> tuple[int, str]:
-        """Gives the status of `ssh`, which is killed if it takes longer than `grace`, and what it complained of."""
+        """End `ssh`, by force after `grace` seconds. Return its exit status and the end of its standard error."""
         if self._errors.closed:
             return self._process.returncode, ""
         try:
@@ -143,52 +150,53 @@ class Login:
             self._process.kill()
             self._process.wait()
             self.writer.transport.abort()
-            with self._errors as errors:
-                errors.seek(max(0, errors.seek(0, 2) - 4096))
-                said = errors.read().decode(errors="replace")
-        return self._process.returncode, said
+            with self._errors as file:
+                file.seek(max(0, file.seek(0, 2) - 4096))
+                errors = file.read().decode(errors="replace")
+        return self._process.returncode, errors
 
-    def failure(self, status: int, said: str) -> MachineError:
-        """It does not name the machine."""
-        last = one_line(said.strip().rpartition("\n")[2])[:300].removeprefix("ssh: ")
+    def explain_failure(self, status: int, errors: str) -> MachineError:
+        """Turn the exit status and the standard error of `ssh` into an error, which does not name the machine."""
+        last_line = one_line(errors.strip().rpartition("\n")[2])[:300].removeprefix("ssh: ")
         if status < 0:
             return UnreachableError("it does not answer")
         if status != _SSH_FAILED:
-            hint = "install one, or name it with 'python' in the pool's table" if "Python 3.11" in last else ""
-            return MachineError(last or f"its shell ended with status {status}", hint)
+            hint = "install one, or name it with 'python' in the pool's table" if status == bundle.NO_PYTHON else ""
+            return MachineError(last_line or f"its shell ended with status {status}", hint)
         for words, (message, hint) in _REFUSALS.items():
-            if words in said:
-                error = UnreachableError(message, hint.format(self._address.target))
-                error.refused = True
-                return error
-        return UnreachableError(last or "the connection was closed")
+            if words in errors:
+                return LoginRefusedError(message, hint.format(self._address.target))
+        return UnreachableError(last_line or "the connection was closed")
 
 
 async def run_module(
-    address: Address, home: Path, command: Sequence[str], show: Callable[[bytes], None]
+    address: SshAddress, home: Path, command: Sequence[str], on_output: Callable[[bytes], None]
 ) -> tuple[int, str]:
-    """Gives its status and the end of its standard error. Raises MachineError if it could not be run to its end."""
-    login = Login(address)
-    await login.start(home, command)
+    """Run a module of Stoker's on a host. Return its exit status and the end of its standard error.
+
+    Raise MachineError if it could not be run to its end.
+    """
+    login = SshLogin(address)
+    await login.start_module(home, command)
     try:
-        while data := await login.reader.read(_PIECE):
-            show(data)
+        while data := await login.reader.read(_CHUNK_SIZE):
+            on_output(data)
     finally:
-        status, said = await login.close(5 if login.reader.at_eof() else 0)
+        status, errors = await login.close(5 if login.reader.at_eof() else 0)
     if status < 0 or status == _SSH_FAILED:
-        raise login.failure(status, said)
-    return status, said
+        raise login.explain_failure(status, errors)
+    return status, errors
 
 
-async def run_script(address: Address, script: str, limit: float = 60) -> str:
-    """Runs a POSIX shell script, which no command line shows, and gives its output. Raises MachineError if it fails."""
-    login, out = Login(address), b""
+async def run_script(address: SshAddress, script: str, timeout: float = 60) -> str:
+    """Run a POSIX shell script, which no command line shows, and return its output. Raise MachineError if it fails."""
+    login, output = SshLogin(address), b""
     await login.open(f"{{\n{script}\n}} </dev/null\nexit\n")
     try:
         with suppress(OSError):
-            out = await asyncio.wait_for(login.reader.read(), limit)
+            output = await asyncio.wait_for(login.reader.read(), timeout)
     finally:
-        status, said = await login.close(5 if login.reader.at_eof() else 0)
+        status, errors = await login.close(5 if login.reader.at_eof() else 0)
     if status:
-        raise login.failure(status, said)
-    return out.decode(errors="replace")
+        raise login.explain_failure(status, errors)
+    return output.decode(errors="replace")

@@ -27,23 +27,24 @@ Reply = TypeVar("Reply")
 
 
 class VastError(MachineError):
-    pass
+    """A request to Vast.ai failed."""
 
 
 class UnclearError(VastError):
-    """The service may have done it, or may yet."""
+    """Vast.ai may have carried out the request, or may still do so."""
 
 
 class BusyError(VastError):
-    """It was not done, and may be later."""
+    """The request was not carried out, but may succeed later."""
 
 
 class RefusedError(VastError):
-    """It was not done."""
+    """The request was not carried out."""
 
-    def __init__(self, code: int, said: str, hint: str = "") -> None:
-        super().__init__(f"Vast.ai answered {code}: {said}", hint)
+    def __init__(self, code: int, explanation: str, hint: str = "") -> None:
+        super().__init__(f"Vast.ai answered {code}: {explanation}", hint)
         self.code = code
+        self.is_offer_gone = code in (404, 410) or "no_such_ask" in explanation
 
 
 class Offer(Struct, frozen=True):
@@ -64,7 +65,9 @@ class Offer(Struct, frozen=True):
         return one_line(f"{self.num_gpus} x {self.gpu_name}")
 
 
-class Instance(Struct, frozen=True):
+class InstanceInfo(Struct, frozen=True):
+    """An instance as Vast.ai lists it."""
+
     id: int
     label: str | None = None
     actual_status: str | None = None
@@ -77,7 +80,7 @@ class Instance(Struct, frozen=True):
 
     @property
     def addresses(self) -> list[tuple[str, int]]:
-        """Of its sshd: directly, then through the service's proxy."""
+        """The addresses of its sshd: the direct one first, then the one through Vast.ai's proxy."""
         found = [(self.ssh_host, self.ssh_port)]
         with suppress(LookupError, TypeError, ValueError):
             found.insert(0, (self.public_ipaddr, int(self.ports["22/tcp"][0]["HostPort"])))
@@ -94,11 +97,11 @@ class _Created(Struct):
 
 
 class _Page(Struct):
-    instances: list[Instance]
+    instances: list[InstanceInfo]
     next_token: str | None = None
 
 
-class _Outcome(Struct):
+class _ReplyStatus(Struct):
     success: bool | None = None
     error: Any = None
     msg: Any = None
@@ -120,10 +123,10 @@ def _address() -> str:
         is_safe = url.scheme == "https" or (url.scheme == "http" and _is_loopback(url.host))
         if is_safe and url.host and (url.port or 0) < 65_536 and not (url.userinfo or url.query or url.fragment):
             return text
-    raise StokerError("VAST_URL is no address to which a key may be sent", "unset it, or give a plain https:// address")
+    raise StokerError("VAST_URL is not a safe address for an API key", "unset it, or give a plain https:// address")
 
 
-class Client:
+class VastClient:
     def __init__(self, key_env: str, interval: float) -> None:
         self.key = os.environ.get(key_env, "").strip()
         if not re.fullmatch(r"[!-~]+", self.key):
@@ -135,7 +138,7 @@ class Client:
         self._key_env = key_env
         self._turns: dict[str, float] = defaultdict(lambda: -math.inf)
         self._listing = asyncio.Lock()
-        self._listed: tuple[float, list[Instance]] = -math.inf, []
+        self._listed: tuple[float, list[InstanceInfo]] = -math.inf, []
         headers = {"Authorization": f"Bearer {self.key}", "User-Agent": f"stoker/{__version__}"}
         try:
             # On a kept connection that has died, there is no telling whether a request arrived.
@@ -144,13 +147,13 @@ class Client:
         except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:
             raise StokerError(f"cannot set up HTTP: {error}", "check HTTPS_PROXY and SSL_CERT_FILE") from None
 
-    async def await_turn(self, kind: str) -> None:
-        """The service wants a gap between two requests of a kind."""
+    async def wait_for_rate_limit(self, kind: str) -> None:
+        """Wait out the interval that Vast.ai requires between two requests of one kind."""
         now = time.monotonic()
         self._turns[kind] = turn = max(now, self._turns[kind] + self.interval)
         await asyncio.sleep(turn - now)
 
-    async def _once(self, method: str, path: str, kind: type[Reply], **request: Any) -> Reply:
+    async def _request_once(self, method: str, path: str, kind: type[Reply], **request: Any) -> Reply:
         try:
             async with asyncio.timeout(60):
                 reply = await self._http.request(method, path, **request)
@@ -158,56 +161,58 @@ class Client:
             raise BusyError(f"cannot reach {self.url}: {str(error) or 'it timed out'}", "check the network") from None
         except (httpx.HTTPError, TimeoutError) as error:
             raise UnclearError(f"Vast.ai did not answer: {str(error) or 'it timed out'}") from None
-        code, outcome = reply.status_code, _Outcome()
+        code, outcome = reply.status_code, _ReplyStatus()
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            outcome = msgspec.json.decode(reply.content, type=_Outcome)
-        words = [str(one) for one in (outcome.error, outcome.msg or outcome.message or outcome.detail) if one]
-        said = one_line(": ".join(words).replace(self.key, "***"))[:300] or reply.reason_phrase
+            outcome = msgspec.json.decode(reply.content, type=_ReplyStatus)
+        words = [str(part) for part in (outcome.error, outcome.msg or outcome.message or outcome.detail) if part]
+        explanation = one_line(": ".join(words).replace(self.key, "***"))[:300] or reply.reason_phrase
         if code == 429 and outcome.error != "search_quota_exceeded":
-            raise BusyError(f"Vast.ai answered 429: {said}", "raise 'interval', if others use this key too")
+            raise BusyError(f"Vast.ai answered 429: {explanation}", "raise 'interval', if others use this key too")
         if (400 <= code < 500 and code != 408) or (code == 200 and outcome.success is False):
-            raise RefusedError(code, said, self._advice(code, said))
+            raise RefusedError(code, explanation, self._hint_for(code, explanation))
         if code != 200:
-            raise UnclearError(f"Vast.ai answered {code}: {said}")
+            raise UnclearError(f"Vast.ai answered {code}: {explanation}")
         try:
             return msgspec.json.decode(reply.content, type=kind, strict=False)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise UnclearError(f"Vast.ai's answer cannot be read: {error}") from None
 
-    def _advice(self, code: int, said: str) -> str:
-        if "no_ssh_key_for_vm" in said:
+    def _hint_for(self, code: int, explanation: str) -> str:
+        if "no_ssh_key_for_vm" in explanation:
             return "it rents VMs only to an account that has an SSH key, so add any"
-        return f"check the key in {self._key_env}" if code in (401, 403) or "user key" in said else ""
+        return f"check the key in {self._key_env}" if code in (401, 403) or "user key" in explanation else ""
 
-    async def _ask(self, name: str, method: str, path: str, kind: type[Reply], **request: Any) -> Reply:
+    async def _request(self, name: str, method: str, path: str, kind: type[Reply], **request: Any) -> Reply:
         for failures in range(_TRIES - 1):
-            await self.await_turn(name)
+            await self.wait_for_rate_limit(name)
             try:
-                return await self._once(method, path, kind, **request)
+                return await self._request_once(method, path, kind, **request)
             except (BusyError, UnclearError):
                 await asyncio.sleep(self.interval * 2**failures)
-        return await self._once(method, path, kind, **request)
+        return await self._request_once(method, path, kind, **request)
 
     async def search(self, query: dict[str, Any]) -> list[Offer]:
         offers = []
-        for row in (await self._ask("search", "POST", "/api/v0/bundles/", _Offers, json=query)).offers:
+        for row in (await self._request("search", "POST", "/api/v0/bundles/", _Offers, json=query)).offers:
             with suppress(msgspec.ValidationError):
                 offers.append(msgspec.convert(row, Offer))
         return [offer for offer in offers if offer.dph_total > 0]
 
     async def create(self, offer: Offer, body: dict[str, Any]) -> int:
-        """Sent once, and at once. After an UnclearError there may be an instance, which only its label can find."""
-        return (await self._once("PUT", f"/api/v0/asks/{offer.id}/", _Created, json=body)).new_contract
+        """Rent an offer, with no wait and no retry. After UnclearError there may be an instance with the label."""
+        return (await self._request_once("PUT", f"/api/v0/asks/{offer.id}/", _Created, json=body)).new_contract
 
     async def attach_key(self, instance: int, public_key: str) -> None:
-        await self._ask("attach", "POST", f"/api/v0/instances/{instance}/ssh/", _Outcome, json={"ssh_key": public_key})
+        await self._request(
+            "attach", "POST", f"/api/v0/instances/{instance}/ssh/", _ReplyStatus, json={"ssh_key": public_key}
+        )
 
     async def destroy(self, instance: int) -> None:
-        """Only `instances` tells whether it is gone."""
-        await self._ask("destroy", "DELETE", f"/api/v0/instances/{instance}/", _Outcome, json={})
+        """Ask for an instance to be destroyed. Only `instances` tells whether it is gone."""
+        await self._request("destroy", "DELETE", f"/api/v0/instances/{instance}/", _ReplyStatus, json={})
 
-    async def instances(self) -> list[Instance]:
-        """All of the account's, as of no earlier than this call. Those who ask together share an answer."""
+    async def instances(self) -> list[InstanceInfo]:
+        """Return the account's instances, as listed after this call began. Concurrent callers share one list."""
         asked = time.monotonic()
         async with self._listing:
             if self._listed[0] < asked:
@@ -215,12 +220,12 @@ class Client:
                 self._listed = time.monotonic(), await self._list()
             return self._listed[1]
 
-    async def _list(self) -> list[Instance]:
-        found: dict[int, Instance] = {}
+    async def _list(self) -> list[InstanceInfo]:
+        found: dict[int, InstanceInfo] = {}
         query = {"limit": "25", "select_filters": "{}", "order_by": '[{"col": "id", "dir": "asc"}]'}
         while True:
-            page, before = await self._ask("list", "GET", "/api/v1/instances/", _Page, params=query), len(found)
-            found |= ((one.id, one) for one in page.instances)
+            page, before = await self._request("list", "GET", "/api/v1/instances/", _Page, params=query), len(found)
+            found |= ((instance.id, instance) for instance in page.instances)
             if not page.next_token:
                 return list(found.values())
             if len(found) == before:

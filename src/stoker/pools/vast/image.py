@@ -1,4 +1,4 @@
-"""What a job's rental is to run: an image as a container, or a VM with Docker inside."""
+"""Decides what a job's rental runs: an image as a container, or a VM with Docker inside."""
 
 import re
 
@@ -13,7 +13,7 @@ from stoker.workflow.evaluation import EvaluationError, text_of, value_of
 from stoker.workflow.model import Job, Script, Uses
 from stoker.workflow.nodes import fields, items, text
 
-DEFAULTS = {"nvidia": "nvidia/cuda:12.6.3-devel-ubuntu24.04", "amd": "rocm/dev-ubuntu-24.04:latest"}
+_DEFAULT_IMAGES = {"nvidia": "nvidia/cuda:12.6.3-devel-ubuntu24.04", "amd": "rocm/dev-ubuntu-24.04:latest"}
 
 _DOCKER_COMMAND = re.compile(
     r"(?:^|[;&|(`]|\b(?:sudo|then|do|time|exec)[ \t])[ \t]*"
@@ -23,29 +23,32 @@ _DOCKER_COMMAND = re.compile(
 _CUDA = re.compile(r"cuda[:_-]?(\d\d)\.(\d)|\bcu(\d\d)(\d)\b")
 
 
-class Image(Struct, frozen=True):
+class RentalImage(Struct, frozen=True):
     name: str
     is_vm: bool = False
     cuda: float = 0
-    """The version that its name shows."""
+    """The CUDA version in the image's name."""
     ignored: tuple[str, ...] = ()
     """The keys of `container:` that a rental has no use for."""
 
 
 def vendor_of(spec: Payload, entry: VastEntry) -> str:
     need = spec.runner.need
-    by_arch = "amd" if need.arch.startswith("gfx") else "nvidia" if need.arch else ""
-    return need.vendor or by_arch or entry.vendor
+    if need.vendor:
+        return need.vendor
+    if need.arch:
+        return "amd" if need.arch.startswith("gfx") else "nvidia"
+    return entry.vendor
 
 
-def _why_docker(job: Job) -> str:
-    """As far as its own text shows."""
+def _find_docker_use(job: Job) -> str:
+    """Return what the job needs Docker for, as far as its own text shows, or an empty string."""
     container = fields(job.container)
     if job.services:
         return "its services"
     if "credentials" in container:
         return "its private image"
-    if any("docker.sock" in text(one) for one in (container.get("options"), *items(container.get("volumes")))):
+    if any("docker.sock" in text(node) for node in (container.get("options"), *items(container.get("volumes")))):
         return "the socket that its container mounts"
     for step in job.steps:
         does = step.does
@@ -56,7 +59,7 @@ def _why_docker(job: Job) -> str:
     return ""
 
 
-def _written(spec: JobSpec) -> str:
+def _requested_image(spec: JobSpec) -> str:
     scope, container = Scope(spec.contexts), spec.job.container
     try:
         value = text_of(image, scope) if (image := fields(container).get("image")) else value_of(container, scope)
@@ -65,21 +68,24 @@ def _written(spec: JobSpec) -> str:
     return str((value.get("image") if isinstance(value, dict) else value) or "").strip()
 
 
-def image_of(spec: Payload, entry: VastEntry, pool: str) -> Image:
-    """Raises MachineError for a job that needs Docker, unless the pool has VMs."""
+def choose_image(spec: Payload, entry: VastEntry, pool: str) -> RentalImage:
+    """Choose the image for a job. Raise MachineError for a job that needs Docker, unless the pool has VMs."""
     if isinstance(spec, CommandSpec):
         return _container_image("", spec, entry)
-    if (why := _why_docker(spec.job)) and not entry.vms:
-        message = f"the job needs Docker for {why}, and a Vast.ai rental is itself a container"
+    docker_use = _find_docker_use(spec.job)
+    if docker_use and not entry.vms:
+        message = f"the job needs Docker for {docker_use}, and a Vast.ai rental is itself a container"
         raise MachineError(message, f"set 'vms = true' under [pools.{pool}] to rent a VM for it")
-    image = _container_image(_written(spec), spec, entry)
-    if why:
-        return Image(entry.vm_image, True, image.cuda)
+    image = _container_image(_requested_image(spec), spec, entry)
+    if docker_use:
+        return RentalImage(entry.vm_image, True, image.cuda)
     return replace(image, ignored=tuple(key for key in fields(spec.job.container) if key not in ("image", "env")))
 
 
-def _container_image(requested: str, spec: Payload, entry: VastEntry) -> Image:
+def _container_image(requested: str, spec: Payload, entry: VastEntry) -> RentalImage:
     name = requested or spec.runner.entry.image or entry.image
-    name = spec.containers.image_for(name.removeprefix("docker://")) if name else DEFAULTS[vendor_of(spec, entry)]
+    name = (
+        spec.containers.image_for(name.removeprefix("docker://")) if name else _DEFAULT_IMAGES[vendor_of(spec, entry)]
+    )
     cuda = float(".".join(filter(None, found.groups()))) if (found := _CUDA.search(name)) else 0
-    return Image(name, False, cuda)
+    return RentalImage(name, False, cuda)

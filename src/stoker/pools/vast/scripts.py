@@ -1,4 +1,4 @@
-"""The shell scripts that run on a rental. They count on nothing but a POSIX shell."""
+"""The shell scripts that run on a rental. They need nothing but a POSIX shell."""
 
 import shlex
 
@@ -33,7 +33,7 @@ r.urlopen(r.Request(e["url"], headers={{"Authorization": e["bearer"]}}, method="
 done
 """
 _AUTHORIZE = 'mkdir -p "${{HOME:-/root}}/.ssh"; printf "\\n%s\\n" {key} >> "${{HOME:-/root}}/.ssh/authorized_keys"\n'
-_PROVIDE = """
+_INSTALL_TOOLS = """
 has_python() ( {probe} )
 if ! {{ has_python && command -v git; }} >/dev/null 2>&1 && command -v apt-get >/dev/null; then
     export DEBIAN_FRONTEND=noninteractive
@@ -45,7 +45,7 @@ has_python
 
 
 def onstart(url: str, proof: str, boot_by: float, linger: float, public_key: str = "") -> str:
-    """What the service runs as the instance starts. A VM takes a key in no other way."""
+    """Return the script that starts the watchdog as the instance boots. It is the only way to give a VM a key."""
     values = {"url": shlex.quote(url), "proof": proof, "boot_by": int(boot_by), "linger": max(2, int(linger))}
     watchdog = shlex.quote(_WATCHDOG.format(folder=_FOLDER, **values))
     authorize = _AUTHORIZE.format(key=shlex.quote(public_key)) if public_key else ""
@@ -53,15 +53,16 @@ def onstart(url: str, proof: str, boot_by: float, linger: float, public_key: str
 
 
 def show_proof() -> str:
-    """Prints it only if the watchdog is at work."""
+    """Return a script that prints the proof, but only if the watchdog is running."""
     return f'kill -0 "$(cat {_FOLDER}/watchdog)" && cat {_FOLDER}/proof; true'
 
 
 def prepare(setup: str, python: str) -> str:
+    """Return a script that runs the pool's `setup`, and installs Python and git if they are missing."""
     own = f"sh -ec {shlex.quote(setup)} >&2 || exit 1" if setup else ""
-    return f"{PRELUDE}{own}{_PROVIDE.format(probe=bundle.script('', python))}"
+    return f"{PRELUDE}{own}{_INSTALL_TOOLS.format(probe=bundle.python_command('', python))}"
 
 
-def extend(seconds: float) -> str:
-    """By the rental's own clock, which may differ from ours."""
+def set_deadline(seconds: float) -> str:
+    """Return a script that sets the watchdog's deadline by the instance's own clock, which may differ from ours."""
     return f"cd {_FOLDER} && echo $(($(date +%s) + {int(seconds)})) > draft && mv draft deadline"

@@ -1,4 +1,4 @@
-"""A home as one zip file: the databases, the logs and the artifacts. All else can be fetched or made again."""
+"""Backs a store up as one zip file: the database, the logs and the artifacts. All else can be fetched or rebuilt."""
 
 import os
 import sqlite3
@@ -12,11 +12,10 @@ from typing import NamedTuple
 from stoker.errors import MachineError, StokerError
 from stoker.store.database import Database
 from stoker.store.maintenance import orphaned_files
+from stoker.store.rentals import OLD_LEDGER, check_old_ledger, recover_rentals
 from stoker.store.store import Store, damaged, is_damage, opening
 
 _DATABASE = "stoker.db"
-_LEDGER = "rentals/ledger.db"
-"""Without it, a budget would start afresh."""
 _FOLDERS = {"logs": zipfile.ZIP_DEFLATED, "artifacts": zipfile.ZIP_STORED}
 
 
@@ -26,7 +25,7 @@ class Restored(NamedTuple):
     """Where the files of the home's earlier store now are."""
 
 
-def _damage(path: Path) -> str:
+def _find_damage(path: Path) -> str:
     try:
         with closing(Database(path)) as database:
             return database.damage()
@@ -37,23 +36,17 @@ def _damage(path: Path) -> str:
 
 
 def write(store: Store, target: Path) -> int:
-    """Works beside a server. `target` is replaced only by a whole backup. Gives the number of runs."""
+    """Write a backup, even while a server runs, and return the number of runs. `target` is replaced atomically."""
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
         copy, draft = Path(scratch, _DATABASE), Path(scratch, "draft")
-        if flaw := store.database.damage():
-            raise damaged(store.home, flaw)
+        if problem := store.database.damage():
+            raise damaged(store.home, problem)
+        check_old_ledger(store.home)
         store.database.execute("VACUUM INTO ?", (str(copy),))
         draft.touch(0o600)
         with draft.open("wb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
                 archive.write(copy, _DATABASE)
-                if (ledger := store.home / _LEDGER).exists():
-                    if flaw := _damage(ledger):
-                        message = f"the ledger of rentals is damaged: {ledger}: {flaw}"
-                        raise MachineError(message, "restore it, or move it away")
-                    with closing(Database(ledger)) as rentals:
-                        rentals.execute("VACUUM INTO ?", (f"{scratch}/ledger",))
-                    archive.write(f"{scratch}/ledger", _LEDGER)
                 for folder, compression in _FOLDERS.items():
                     for path in store.home.glob(f"{folder}/*/*"):
                         with suppress(FileNotFoundError):  # it has expired meanwhile
@@ -64,8 +57,11 @@ def write(store: Store, target: Path) -> int:
     return int(store.database.execute("SELECT count(*) FROM runs").fetchone()[0])
 
 
-def _settle(home: Path) -> int:
-    """What was under way may have gone on after the backup, and must not run a second time unasked."""
+def _prepare_restored_store(home: Path) -> int:
+    """Cancel the backup's unfinished runs, which may have gone on afterwards and must not run a second time.
+
+    Opening the store also migrates it, and imports the ledger of a backup of release 0.1.0. Return the number of runs.
+    """
     with Store(home) as store:
         execute = store.database.execute
         execute("PRAGMA journal_mode = WAL")
@@ -81,7 +77,7 @@ def _settle(home: Path) -> int:
 
 
 def _unpack(source: Path, scratch: Path) -> None:
-    """Raises unless the file is a backup whose databases are sound."""
+    """Unpack a backup. Raise StokerError if the file is not one, or if a database in it is damaged."""
 
     def refusal(cause: object) -> StokerError:
         return StokerError(f"{source} is not a whole backup: {cause}", "name one that 'stoker backup' made")
@@ -89,44 +85,46 @@ def _unpack(source: Path, scratch: Path) -> None:
     with source.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                others = (name for name in archive.namelist() if name.split("/")[0] in _FOLDERS or name == _LEDGER)
+                names = archive.namelist()
+                others = (name for name in names if name.split("/")[0] in _FOLDERS or name == OLD_LEDGER)
                 archive.extractall(scratch, [_DATABASE, *others])
         except KeyError:
             raise refusal(f"it holds no {_DATABASE}") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
             raise refusal(error) from None
-    for name in (_DATABASE, _LEDGER):
-        if (scratch / name).exists() and (flaw := _damage(scratch / name)):
-            raise refusal(f"its {name} is damaged: {flaw}")
+    for name in (_DATABASE, OLD_LEDGER):
+        if (scratch / name).exists() and (problem := _find_damage(scratch / name)):
+            raise refusal(f"its {name} is damaged: {problem}")
     with closing(Database(scratch / _DATABASE)) as database:
         if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'run_numbers'").fetchone():
             raise refusal(f"its {_DATABASE} is not a store")
 
 
-def _check_is_free(home: Path) -> None:
+def _check_has_no_store(home: Path) -> None:
     if orphaned_files.has_database(home):
         hint = f"move {home / _DATABASE} away, or set STOKER_HOME to another folder"
         raise StokerError(f"{home} already holds a store", hint)
 
 
 def restore(source: Path, home: Path) -> Restored:
-    """The database comes last, so a home that has one is whole. A sound ledger that is there is newer, and stays."""
+    """Restore a backup. The database is moved into place last, so a home that has one is complete."""
     with opening(home):
-        _check_is_free(home)
+        _check_has_no_store(home)
     with tempfile.TemporaryDirectory(dir=home, prefix=".restoring.") as name:
-        _unpack(source, scratch := Path(name))
-        runs = _settle(scratch)
+        scratch = Path(name)
+        _unpack(source, scratch)
+        runs = _prepare_restored_store(scratch)
         (scratch / _DATABASE).chmod(0o600)
-        arrivals = [path.relative_to(scratch) for folder in _FOLDERS for path in scratch.glob(f"{folder}/*")]
+        restored = [path.relative_to(scratch) for folder in _FOLDERS for path in scratch.glob(f"{folder}/*")]
         with opening(home):
-            _check_is_free(home)
-            in_the_way = orphaned_files.of_lost_database(home)
-            ledger = home / _LEDGER
-            if (scratch / _LEDGER).exists() and (not ledger.exists() or not ledger.stat().st_size or _damage(ledger)):
-                in_the_way += home.glob(f"{_LEDGER}*")
-                arrivals.append(Path(_LEDGER))
-            folder = orphaned_files.set_aside(home, {*in_the_way, *(home / path for path in arrivals)})
-            for path in (*arrivals, Path(_DATABASE)):
+            _check_has_no_store(home)
+            in_the_way = orphaned_files.find_left_by_lost_database(home)
+            old_ledger = home / OLD_LEDGER
+            if old_ledger.exists() and _find_damage(old_ledger):  # an intact one is imported when the store is opened
+                in_the_way += home.glob(f"{OLD_LEDGER}*")
+            folder = orphaned_files.set_aside(home, {*in_the_way, *(home / path for path in restored)})
+            for path in (*restored, Path(_DATABASE)):
                 (home / path).parent.mkdir(0o700, exist_ok=True)
                 (scratch / path).rename(home / path)
+            recover_rentals(home)
     return Restored(runs, folder)

@@ -13,13 +13,15 @@ _WRITE_AHEAD_FILES = ("stoker.db-wal", "stoker.db-shm", "stoker.db-journal")
 
 
 def has_database(home: Path) -> bool:
-    """SQLite takes a file that is empty, or holds one byte as after `echo >`, for a new database."""
-    return (path := home / "stoker.db").exists() and path.stat().st_size > 1
+    """Return whether there is a database. SQLite treats an empty file, or one of a single byte, as a new one."""
+    path = home / "stoker.db"
+    return path.exists() and path.stat().st_size > 1
 
 
 def set_aside(home: Path, paths: Iterable[Path]) -> Path | None:
-    """Moves those of the paths that exist to a new folder under `set-aside`. Returns it, if there were any."""
-    if not (present := [path for path in paths if path.exists()]):
+    """Move the paths that exist to a new folder under `set-aside`. Return that folder, if there were any."""
+    present = [path for path in paths if path.exists()]
+    if not present:
         return None
     (home / "set-aside").mkdir(0o700, exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=home / "set-aside", prefix=time.strftime("%Y-%m-%d-%H%M%S-")))
@@ -30,8 +32,8 @@ def set_aside(home: Path, paths: Iterable[Path]) -> Path | None:
     return folder
 
 
-def of_lost_database(home: Path) -> list[Path]:
-    """What a database that was deleted or emptied has left in the home. Raises if a process still works with it."""
+def find_left_by_lost_database(home: Path) -> list[Path]:
+    """Return the files that a deleted or emptied database has left. Raise if a process still uses that database."""
     if any(is_alive(owner) for owner in (home / SERVER, *home.glob("owners/*"))):
         message = f"{home / 'stoker.db'} was deleted or emptied while a Stoker process uses it"
         raise MachineError(message, "stop the service and any 'stoker run' first")
@@ -40,6 +42,6 @@ def of_lost_database(home: Path) -> list[Path]:
     return [*journals, *numbered, *home.glob("work/cancel-*.json")]
 
 
-def of_run(home: Path, run_id: int) -> list[Path]:
-    """Where a run keeps files. A new run finds some there if the database was replaced by an older copy."""
+def run_folders(home: Path, run_id: int) -> list[Path]:
+    """Return a run's folders. A new run finds files there if the database was replaced by an older copy."""
     return [home / folder / str(run_id) for folder in ("logs", "artifacts", SERVER)]

@@ -14,12 +14,14 @@ from stoker.store.scheduling.owners import is_alive
 from stoker.store.store import Store
 
 _SNAPSHOT = re.compile(r"[0-9a-f]{40,64}|tmp\w{8}")
-"""A finished one, or one that was cut short. A home that is not Stoker's alone may hold other things there."""
+"""The name of a snapshot, finished or not. A home that is not Stoker's alone may hold other things there."""
 _IN_USE = 600
-"""A snapshot is made a moment before the run that names it."""
+"""The seconds for which a new snapshot is kept, since it is made a moment before the run that refers to it."""
 
 
 class Removed(Struct):
+    """How many things of each kind were removed."""
+
     runs: int
     artifacts: int
     caches: int
@@ -41,7 +43,7 @@ def _forget_results(store: Store, before: float) -> int:
 
 
 def _delete_runs(database: Database, cutoff: float) -> int:
-    """Samples go first and by themselves, since one run can have millions."""
+    """Delete old runs. Their GPU samples are deleted first and separately, since one run can have millions."""
     is_old = "status = 'completed' AND finished_at <= ?"
     jobs = f"SELECT id FROM jobs WHERE run IN (SELECT id FROM runs WHERE {is_old})"
     for table, at_once in (("sightings", 1000), ("sample_blocks", 20)):
@@ -54,7 +56,7 @@ def _delete_runs(database: Database, cutoff: float) -> int:
 
 
 def collect(store: Store, now: float, days: float, cache_days: float, results_days: float | None) -> Removed:
-    """Nothing that an unfinished run may need goes. Results outlive their runs, unless `results_days` is given."""
+    """Remove what is too old, except what an unfinished run may need. Results stay unless `results_days` is given."""
     execute, home = store.database.execute, store.home
     cutoff = now - 86_400 * days
     used = {sha for (sha,) in execute("SELECT sha FROM runs")}
@@ -66,13 +68,14 @@ def collect(store: Store, now: float, days: float, cache_days: float, results_da
     _remove(folder for folder in stored if int(folder.name) not in kept and int(folder.name) <= last_id)
     _remove(folder for folder in home.glob("owners/[!.]*") if not is_alive(folder))
     needed, idle = set(kept.values()), not any(home.glob("owners/*"))
-    snapshots = [one for one in home.glob("snapshots/*") if _SNAPSHOT.fullmatch(one.name) and one.name not in needed]
+    snapshots = [path for path in home.glob("snapshots/*") if _SNAPSHOT.fullmatch(path.name)]
+    unneeded = [path for path in snapshots if path.name not in needed]
     removed = Removed(
         runs=runs,
         artifacts=store.artifacts.expire(now),
         caches=store.caches.evict(now - 86_400 * (min(days, cache_days) if idle else cache_days)),
         snapshots=_remove(
-            one for one in snapshots if (idle and one.name in used) or one.stat().st_mtime < now - _IN_USE
+            path for path in unneeded if (idle and path.name in used) or path.stat().st_mtime < now - _IN_USE
         ),
         mirrors=_remove(
             lock.parent for lock in home.glob("mirrors/*/stoker.lock") if idle and lock.stat().st_mtime < cutoff

@@ -1,4 +1,4 @@
-"""Jobs on this machine that end with their engine."""
+"""Local jobs under `stoker run`. The engine talks to their supervisors directly, so they end when it does."""
 
 import asyncio
 from contextlib import suppress
@@ -14,30 +14,32 @@ from stoker.protocol.losses import SupervisorDied
 from stoker.protocol.spec import Place
 from stoker.transport import framing
 
-_READ = 256 * 1024
+_READ_SIZE = 256 * 1024
 
 
-class _Job:
-    def __init__(self, order: Launch, helper: ForkServer, work: Path) -> None:
-        self._deliver = order.deliver
+class _SupervisorConnection:
+    """Starts a supervisor for one job, and passes messages between it and the engine."""
+
+    def __init__(self, launch: Launch, fork_server: ForkServer, work: Path) -> None:
+        self._deliver = launch.deliver
         self._loop = asyncio.get_running_loop()
         self._frames = framing.Frames()
         self._unsent = bytearray()
-        self._open = False
+        self._is_open = False
         try:
-            self._socket = helper.connect(work)
+            self._socket = fork_server.connect(work)
         except OSError as error:
             reason = f"cannot start a worker: {error.strerror}"
             self._loop.call_soon(self._deliver, Finished("failure", reason=reason, machine_fault=True))
             self._loop.call_soon(self._deliver, Released())
             return
         self._socket.setblocking(False)
-        self._open = True
+        self._is_open = True
         self._loop.add_reader(self._socket, self._read)
-        self.send(wire.Launch(order.spec))
+        self.send(wire.Launch(launch.spec))
 
     def send(self, message: wire.ToWorker) -> None:
-        if self._open:
+        if self._is_open:
             self._unsent += framing.frame(wire.encode(message))
             self._write()
 
@@ -47,7 +49,7 @@ class _Job:
         except BlockingIOError:
             pass
         except OSError:
-            self._unsent.clear()  # reading notices that the guardian is gone
+            self._unsent.clear()  # reading notices that the supervisor is gone
         if self._unsent:
             self._loop.add_writer(self._socket, self._write)
         else:
@@ -56,43 +58,46 @@ class _Job:
     def _read(self) -> None:
         data = b""
         with suppress(ConnectionError):
-            data = self._socket.recv(_READ)
+            data = self._socket.recv(_READ_SIZE)
         messages = [wire.from_worker.decode(body) for _, body in self._frames.feed(data)]
-        for message in messages if data else [Released(SupervisorDied())]:
+        if not data:
+            messages = [Released(SupervisorDied())]
+        for message in messages:
             if isinstance(message, Released):
-                self.hang_up()
+                self.close()
             self._deliver(message)
 
-    def hang_up(self) -> None:
-        """A guardian then ends its job."""
-        if self._open:
-            self._open = False
+    def close(self) -> None:
+        """Close the connection. If the job is still running, its supervisor then ends it."""
+        if self._is_open:
+            self._is_open = False
             self._loop.remove_reader(self._socket)
             self._loop.remove_writer(self._socket.fileno())
             self._socket.close()
 
 
 class LocalPool:
-    """Starts each job at once; a `Queue` goes in front of it."""
+    """Starts each job at once, so a `Queue` goes in front of it."""
 
-    def __init__(self, helper: ForkServer, work: Path) -> None:
-        self._helper = helper
+    def __init__(self, fork_server: ForkServer, work: Path) -> None:
+        self._fork_server = fork_server
         self._work = work
-        self._jobs: WeakSet[_Job] = WeakSet()
+        self._connections: WeakSet[_SupervisorConnection] = WeakSet()
 
     def places(self, runner: Runner) -> list[Place]:
-        from stoker.pools.places import local_places
+        from stoker.pools.local.places import local_places
 
         return local_places(runner.need)
 
-    def launch(self, order: Launch) -> JobConnection:
-        self._jobs.add(job := _Job(order, self._helper, self._work))
-        return job
+    def launch(self, launch: Launch) -> JobConnection:
+        connection = _SupervisorConnection(launch, self._fork_server, self._work)
+        self._connections.add(connection)
+        return connection
 
     def pause(self) -> None:
-        """It holds no job back."""
+        """Do nothing, since this pool holds no job back."""
 
     async def close(self) -> None:
-        """Jobs are left only after a fault of the engine's, such as a full disk. The helper is its caller's."""
-        for job in self._jobs:
-            job.hang_up()
+        """End the jobs that are left after a fatal error, such as a full disk. The caller closes the fork server."""
+        for connection in self._connections:
+            connection.close()

@@ -1,6 +1,7 @@
-"""One rental, from its request to the point where a job can start on it."""
+"""One rented instance: requests it, waits for it to boot, and makes it ready for a job."""
 
 import asyncio
+import os
 import subprocess
 import time
 from contextlib import suppress
@@ -8,60 +9,72 @@ from pathlib import Path
 
 from stoker.config.vast import VastEntry
 from stoker.errors import MachineError
-from stoker.pools.ssh import choice
-from stoker.pools.ssh.host import Host
-from stoker.pools.ssh.login import Address, UnreachableError, run_script
+from stoker.pools.ssh.host import SshHost
+from stoker.pools.ssh.login import SshAddress, UnreachableError, run_script
+from stoker.pools.ssh.placement import Requirements, find_mismatch
 from stoker.pools.vast import scripts
-from stoker.pools.vast.client import BusyError, Client, Instance, Offer, RefusedError, UnclearError, VastError
-from stoker.pools.vast.hold import Hold
-from stoker.pools.vast.ledger import Ledger, Rental, dollars
+from stoker.pools.vast.client import BusyError, InstanceInfo, Offer, RefusedError, UnclearError, VastClient, VastError
+from stoker.pools.vast.lock import InstanceLock
+from stoker.protocol.losses import Loss, RentalDeadlinePassed, RentalEnded
 from stoker.protocol.spec import Payload
+from stoker.store.rentals import Rental, RentalLedger, dollars
 from stoker.wording import duration, one_line
 
-_SETTLING_ROUNDS = 8
+_LISTING_ROUNDS = 8
 _LINGER = 60
-_DEAD = ("exited", "stopped")
-_SICK = (*_DEAD, "offline", "unknown")
+_DEAD_STATUSES = ("exited", "stopped")
+_FAILED_STATUSES = (*_DEAD_STATUSES, "offline", "unknown")
 FAULT_DAYS = 30
+"""For how many days a machine with a hardware failure is avoided."""
 
 
 class BadMachineError(MachineError):
-    """Another machine may do better."""
+    """This machine is unfit, and another may do better."""
 
     def __init__(self, message: str, days: float = 1) -> None:
         super().__init__(message)
         self.days = days
-        """For which it is avoided."""
+        """For how many days the machine is avoided."""
 
 
 def _ssh_path(path: Path) -> str:
     return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
 
-class Tenancy:
-    def __init__(self, rental: Rental, hold: Hold, client: Client, ledger: Ledger, entry: VastEntry) -> None:
+def create_credentials(folder: Path, label: str) -> None:
+    """Create a rental's SSH key, and the random proof by which its instance identifies itself."""
+    (folder / "proof").write_text(os.urandom(16).hex())
+    command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", label, "-f", str(folder / "key")]
+    try:
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise MachineError(f"cannot make an SSH key: {error}", "install OpenSSH's client") from None
+
+
+class RentedInstance:
+    """A rental whose lock this process holds."""
+
+    def __init__(
+        self, rental: Rental, lock: InstanceLock, client: VastClient, ledger: RentalLedger, entry: VastEntry
+    ) -> None:
         self.rental = rental
-        self.hold = hold
+        self.lock = lock
         self._client = client
         self._ledger = ledger
         self._entry = entry
-        self._key, self._known, self._proof = (hold.folder / name for name in ("key", "known_hosts", "proof"))
-        self._host: Host | None = None
-
-    def make_keys(self, proof: str) -> None:
-        self._proof.write_text(proof)
-        command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", self.rental.label, "-f", str(self._key)]
-        try:
-            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            raise MachineError(f"cannot make an SSH key: {error}", "install OpenSSH's client") from None
+        self._key = lock.folder / "key"
+        self._known_hosts = lock.folder / "known_hosts"
+        self._proof = lock.folder / "proof"
+        self._obstacle = ""
+        """What the instance is waiting for, to be reported if it times out."""
+        self._host: SshHost | None = None
 
     @property
     def _public_key(self) -> str:
         return self._key.with_suffix(".pub").read_text().strip()
 
     async def request(self, offer: Offer) -> None:
-        """Sent once. After an unclear reply the rental has no instance, and `start` looks for it."""
+        """Ask for the instance, only once. After an unclear reply its id is unknown, and `start` looks for it."""
         rental, linger = self.rental, min(_LINGER, self._entry.patience)
         key = self._public_key if rental.is_vm else ""
         body = {
@@ -80,11 +93,12 @@ class Tenancy:
             rental.note = error.message
         self._ledger.save(rental)
 
-    async def _find(self) -> Instance | None:
-        return next((one for one in await self._client.instances() if self.rental.is_(one.id, one.label)), None)
+    async def _find(self) -> InstanceInfo | None:
+        listed = await self._client.instances()
+        return next((instance for instance in listed if self.rental.matches(instance.id, instance.label)), None)
 
-    async def _settle(self) -> None:
-        for number in range(_SETTLING_ROUNDS):
+    async def _find_after_unclear_request(self) -> None:
+        for number in range(_LISTING_ROUNDS):
             await asyncio.sleep(self._client.interval * number)
             with suppress(BusyError, UnclearError):
                 if instance := await self._find():
@@ -95,29 +109,31 @@ class Tenancy:
         message = f"it is unclear whether {self.rental.machine} was rented ({cause}), so no other is"
         raise VastError(message, "if it turns up, it destroys itself; run the job again")
 
-    def _address(self, place: tuple[str, int], first: bool = False) -> Address:
-        """The user's own settings and keys are for other machines than a stranger's."""
+    def _address(self, endpoint: tuple[str, int], first: bool = False) -> SshAddress:
+        """Return how to log in. The user's own SSH settings and keys are not used on a stranger's machine."""
         settings = (
-            *("User=root", f"Port={place[1]}", "ControlPath=none", "IdentitiesOnly=yes", "IdentityAgent=none"),
-            *(f"IdentityFile={_ssh_path(self._key)}", f"UserKnownHostsFile={_ssh_path(self._known)}"),
+            *("User=root", f"Port={endpoint[1]}", "ControlPath=none", "IdentitiesOnly=yes", "IdentityAgent=none"),
+            *(f"IdentityFile={_ssh_path(self._key)}", f"UserKnownHostsFile={_ssh_path(self._known_hosts)}"),
             *("GlobalKnownHostsFile=none", f"HostKeyAlias={self.rental.label}", "UpdateHostKeys=no"),
             f"StrictHostKeyChecking={'accept-new' if first else 'yes'}",
         )
-        options = ("-F", "none", *(f"-o{one}" for one in settings), *self._entry.options)
-        return Address(place[0], options, self._entry.python, scripts.FOLDER, scripts.PRELUDE)
+        options = ("-F", "none", *(f"-o{setting}" for setting in settings), *self._entry.options)
+        return SshAddress(endpoint[0], options, self._entry.python, scripts.FOLDER, scripts.PRELUDE)
 
-    async def _greet(self, instance: Instance) -> str:
-        """Says why it cannot be used yet.
+    async def _first_login(self, instance: InstanceInfo) -> str:
+        """Try the first login. Return why the instance cannot be used yet, or an empty string.
 
-        The service tells nobody an instance's host key. But only the real instance knows the proof, which went to it
+        Vast.ai tells nobody an instance's host key. But only the real instance knows the proof, which went to it
         over HTTPS, and a machine in between cannot log in to fetch it. So the key that comes with the proof is kept.
         """
         problem = "it has no SSH address"
-        for place in instance.addresses:
-            self._known.unlink(missing_ok=True)
+        for endpoint in instance.addresses:
+            self._known_hosts.unlink(missing_ok=True)
             try:
-                if self._proof.read_text() in await run_script(self._address(place, first=True), scripts.show_proof()):
-                    self.rental.address = place
+                if self._proof.read_text() in await run_script(
+                    self._address(endpoint, first=True), scripts.show_proof()
+                ):
+                    self.rental.address = endpoint
                     self._ledger.save(self.rental)
                     return ""
                 problem = "its watchdog is not running, or another machine answers in its place"
@@ -125,7 +141,7 @@ class Tenancy:
                 problem = error.message
         return problem
 
-    def _note_price(self, instance: Instance) -> None:
+    def _check_price(self, instance: InstanceInfo) -> None:
         rental = self.rental
         if instance.dph_total and instance.dph_total != rental.price:
             rental.price = instance.dph_total
@@ -133,20 +149,22 @@ class Tenancy:
         if rental.price > rental.ceiling:
             raise BadMachineError(f"its price rose to {dollars(rental.price)} an hour")
 
-    async def _await_login(self) -> None:
+    async def _wait_for_login(self) -> None:
         absences = 0
         while not self.rental.address:
             with suppress(BusyError, UnclearError):
-                if not (instance := await self._find()):
-                    if (absences := absences + 1) >= _SETTLING_ROUNDS:
+                instance = await self._find()
+                if not instance:
+                    absences += 1
+                    if absences >= _LISTING_ROUNDS:
                         raise BadMachineError("Vast.ai does not list it")
                     continue
-                self._note_price(instance)
+                self._check_price(instance)
                 self._obstacle = one_line(f"it is {instance.actual_status or 'new'} {instance.status_msg or ''}")[:300]
-                if instance.actual_status in _SICK:
+                if instance.actual_status in _FAILED_STATUSES:
                     raise BadMachineError(self._obstacle)
                 if instance.actual_status == "running":
-                    self._obstacle = await self._greet(instance)
+                    self._obstacle = await self._first_login(instance)
 
     async def _make_ready(self, spec: Payload) -> None:
         assert self.rental.address
@@ -157,23 +175,26 @@ class Tenancy:
         except UnreachableError:
             raise
         except MachineError as error:
-            hint = "use another image, or see to it in the pool's 'setup'"
+            hint = "use another image, or fix that in the pool's 'setup'"
             raise MachineError(f"cannot set up {rental.image}: {error.message}", hint) from None
         self._obstacle = "its check took too long"
-        survey = await self.host.survey(spec.health if spec.runner.need.count != 0 else None)
-        if spec.runner.need.optional and not survey.gpus:
-            raise BadMachineError(f"it has {survey.describe()}", FAULT_DAYS)
-        if reason := choice.misfit(choice.Wish.of(spec), choice.Prospect("", survey, 1, set(), [])):
-            raise BadMachineError(reason.replace("is quarantined", "failed its check"), FAULT_DAYS)
+        status = await self.host.fetch_status(spec.health if spec.runner.need.count != 0 else None)
+        if spec.runner.need.optional and not status.gpus:
+            raise BadMachineError(f"it has {status.describe()}", FAULT_DAYS)
+        if mismatch := find_mismatch(Requirements.from_spec(spec), status):
+            raise BadMachineError(mismatch.describe(barred_as="failed its check"), FAULT_DAYS)
         rental.has_job = True
         self._ledger.save(rental)
-        await run_script(address, scripts.extend(rental.deadline - time.time()))
+        await run_script(address, scripts.set_deadline(rental.deadline - time.time()))
 
     async def start(self, spec: Payload) -> None:
-        """Goes on from wherever the rental stands. Raises BadMachineError, or MachineError if no other would do."""
+        """Make the instance ready for a job, from whatever stage it has reached.
+
+        Raise BadMachineError, or another MachineError if a different machine would not help.
+        """
         rental, self._obstacle = self.rental, "Vast.ai does not answer"
         if not rental.instance:
-            await self._settle()
+            await self._find_after_unclear_request()
         assert rental.instance
         try:
             async with asyncio.timeout(rental.boot_by - time.time()):
@@ -183,7 +204,7 @@ class Tenancy:
                     except RefusedError as error:  # it may have it from a try whose answer was lost
                         if error.code in (401, 403):
                             raise
-                await self._await_login()
+                await self._wait_for_login()
                 while True:
                     try:
                         return await self._make_ready(spec)
@@ -196,31 +217,31 @@ class Tenancy:
             raise BadMachineError(f"it was not ready after {waited}: {self._obstacle}") from None
 
     @property
-    def host(self) -> Host:
+    def host(self) -> SshHost:
         if not self._host:
             assert self.rental.address
-            self._host = Host(self._address(self.rental.address), self._ledger.folder.parent, self._entry.patience)
+            self._host = SshHost(self._address(self.rental.address), self._ledger.home, self._entry.patience)
         return self._host
 
     async def _has_died(self) -> bool:
-        """Asked twice, since a list that is read in pages can miss a row."""
+        """Return whether the instance is gone. Ask twice, since a list that is read in pages can miss a row."""
         with suppress(VastError):
             for _ in range(2):
-                if (instance := await self._find()) and instance.actual_status not in _DEAD:
+                if (instance := await self._find()) and instance.actual_status not in _DEAD_STATUSES:
                     return False
             return True
         return False
 
-    async def outlive(self) -> str:
-        """Returns when a job can no longer be running on it, as `Carrier.carry` does."""
+    async def wait_until_gone(self) -> Loss:
+        """Return once a job can no longer be running on the instance."""
         with suppress(TimeoutError):
             async with asyncio.timeout(self.rental.deadline - time.time()):
                 while True:
                     await asyncio.sleep(max(1, 12 * self._client.interval))
                     if await self._has_died():
-                        return "went with its rental, which Vast.ai has ended"
-        return "was still at work at its rental's deadline"
+                        return RentalEnded(self.rental.machine)
+        return RentalDeadlinePassed(self.rental.machine)
 
-    async def hang_up(self) -> None:
+    async def log_out(self) -> None:
         if self._host:
             await self._host.close()

@@ -10,8 +10,8 @@ from stoker.protocol.spec import Place
 
 
 def local_places(need: Need) -> list[Place]:
-    """Quarantined GPUs are left out."""
+    """Return the groups of GPUs that fit, leaving out those that are quarantined."""
     machine, size = os.uname().nodename, need.count or 0
     states = survey(discover())[0] if size else []
-    usable = [one.gpu for one in states if one.state != "quarantined" and one.gpu.fits(need)]
+    usable = [status.gpu for status in states if status.state != "quarantined" and status.gpu.fits(need)]
     return [Place(machine, gpus) for gpus in groups(usable, size)] or [Place(machine)]

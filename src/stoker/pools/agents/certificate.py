@@ -1,4 +1,4 @@
-"""The certificate by which agents know their engine. They are given its fingerprint, so it needs no authority."""
+"""The certificate by which agents recognise their engine. They are given its fingerprint, so it is self-signed."""
 
 import datetime
 import ssl
@@ -13,8 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from stoker.errors import MachineError
 
 
-def _new() -> bytes:
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=stoker")
+def _generate() -> bytes:
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=stoker")
     lifetime = datetime.datetime(2020, 1, 1), datetime.datetime(9999, 1, 1)
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *lifetime)
     pem = serialization.Encoding.PEM
@@ -23,10 +24,11 @@ def _new() -> bytes:
 
 
 def load(home: Path) -> tuple[ssl.SSLContext, str]:
-    """With the fingerprint. It is made once, since agents must know an engine again after its restart."""
-    if not (path := home / "engine.pem").exists():
+    """Return a TLS context and the fingerprint. The certificate is kept, since agents outlive an engine's restart."""
+    path = home / "engine.pem"
+    if not path.exists():
         with tempfile.NamedTemporaryFile(dir=home, buffering=0) as draft, suppress(FileExistsError):
-            draft.write(_new())
+            draft.write(_generate())
             path.hardlink_to(draft.name)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_3

@@ -1,0 +1,1 @@
+"""The pool `local`, which runs jobs on this machine."""

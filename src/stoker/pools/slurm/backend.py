@@ -1,0 +1,275 @@
+"""Takes a job through Slurm: submits it, follows it in the queue, and makes sure that it leaves the queue."""
+
+import asyncio
+import logging
+import os
+import re
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from stoker.config.labels import Need
+from stoker.config.runners import Runner
+from stoker.config.slurm import SlurmEntry
+from stoker.errors import MachineError
+from stoker.pools.agents.backend import require_linux
+from stoker.pools.agents.lifecycle import State
+from stoker.pools.agents.listener import AgentListener, is_registered
+from stoker.pools.agents.session import AgentSession
+from stoker.pools.pool import WAITING_WHILE_PAUSED, PoolContext
+from stoker.pools.slurm import commands, exclusions, sbatch_flags
+from stoker.pools.slurm.batch_script import batch_script, explain_end
+from stoker.pools.slurm.commands import ControllerUnavailableError, SlurmJob, SlurmNode, SubmitLimitError
+from stoker.pools.slurm.monitor import QueueMonitor
+from stoker.protocol.events import Finished, JobEvent, Waiting
+from stoker.protocol.losses import SLURM_INTERVENTIONS, Loss, SlurmAgentHungUp, SlurmJobVanished
+from stoker.protocol.spec import Place
+from stoker.wording import one_line
+
+_NODE_CACHE_SECONDS = 600
+_FINAL_POLLS = 3
+_TOP_PRIORITY = 20
+_RECONNECT_TIMEOUT = 45
+_RECONNECT_TIMEOUT_IF_COMPLETING = 5
+"""Seconds for an agent that has hung up to reconnect. Slurm takes minutes to miss a node whose daemon died too."""
+
+log = logging.getLogger(__name__)
+
+
+class SlurmState(Struct, frozen=True):
+    """What is stored about a launch, besides the listener's `Registration`."""
+
+    job_id: str = field(default="", name="job")
+    node: str = ""
+
+
+def _job_id(session: AgentSession) -> str:
+    return session.load_state(SlurmState).job_id
+
+
+def _record_node(session: AgentSession, words: list[str]) -> None:
+    """Store the node's name and the job's id, which the batch script sends when it registers."""
+    if match := re.fullmatch(r"(\w[\w.-]*) (\d+)", " ".join(words)):
+        session.set_machine(match[1])
+        session.save_state(SlurmState(job_id=match[2], node=match[1]))
+
+
+class SlurmBackend:
+    def __init__(self, name: str, entry: SlurmEntry, context: PoolContext) -> None:
+        self._entry = entry
+        self._context = context
+        self._job_name = f"stoker-{os.urandom(3).hex()}"
+        ports = range(entry.ports[0], entry.ports[1] + 1)
+        self._listener = AgentListener(context.home, entry.advertise, ports, _record_node)
+        self._monitor = QueueMonitor(entry.poll)
+        self._excluded = exclusions.ExcludedNodes(context.home / "excluded" / re.sub(r"\W", "_", name))
+        self._submitting = asyncio.Lock()
+        self._node_cache: dict[str, tuple[float, list[SlurmNode]]] = {}
+        self._movable: dict[AgentSession, list[str]] = {}
+        """Submitted jobs whose excluded nodes may still change, with the nodes that each avoids for its own reasons."""
+
+    def _nodes(self, runner: Runner, max_age: float = _NODE_CACHE_SECONDS) -> list[SlurmNode]:
+        """Return the nodes of the runner's partition. This blocks."""
+        partition = sbatch_flags.partition_of(runner, self._entry)
+        if partition not in self._node_cache or time.monotonic() - self._node_cache[partition][0] >= max_age:
+            self._node_cache[partition] = time.monotonic(), commands.list_nodes(partition, self._entry.gres)
+        return self._node_cache[partition][1]
+
+    def places(self, runner: Runner) -> list[Place]:
+        """Return whole nodes, since Slurm chooses the GPUs."""
+        nodes, places = self._nodes(runner), []
+        flags = sbatch_flags.resources(runner, self._entry, nodes)
+        for name in sorted({node.name for node in nodes if node.is_usable} - {*self._excluded.current()}):
+            with suppress(MachineError):
+                commands.call("sbatch", *flags, f"--nodelist={name}", "--time=1", "--test-only", "--wrap=true")
+                places.append(Place(name))
+        return places or [Place("")]
+
+    async def run(self, session: AgentSession) -> Loss | None:
+        runner = session.spec.runner
+        require_linux(runner)
+        if runner.need.optional:  # Slurm gives it no GPU, so it must take none
+            session.spec = replace(session.spec, runner=replace(runner, need=Need()))
+        gpu_faults: list[str] = []
+        outcomes: list[Finished] = []
+
+        def on_event(event: JobEvent) -> None:
+            if fault := exclusions.find_gpu_fault(event):
+                gpu_faults.append(fault)
+            if isinstance(event, Finished):
+                outcomes.append(event)
+
+        session.on_event = on_event
+        try:
+            with self._listener.accepting(session):
+                loss = await self._submit_and_follow(session)
+        except Exception:
+            self._cancel_in_slurm(session)
+            raise
+        finally:
+            self._movable.pop(session, None)
+        if gpu_faults and (node := session.load_state(SlurmState).node):
+            await self._exclude_node(session, node, gpu_faults[0])
+        has_passed = bool(outcomes) and outcomes[0].conclusion == "success"
+        if session.state is State.RELEASED and not has_passed and not session.was_cancelled:
+            loss = await self._find_intervention(session)
+        self._cancel_in_slurm(session)
+        if error := self._listener.install_errors.pop(session.key, None):
+            raise error
+        return loss
+
+    async def _submit_and_follow(self, session: AgentSession) -> Loss | None:
+        was_pending_at_restart = bool(_job_id(session)) and not is_registered(session)
+        if not _job_id(session):
+            await self._submit(session)
+        loss = await self._follow(session)
+        if loss and was_pending_at_restart and not is_registered(session):  # it gave up while the engine was away
+            await self._submit(session)
+            loss = await self._follow(session)
+        return loss
+
+    async def _submit(self, session: AgentSession) -> None:
+        """Submit jobs in order of arrival.
+
+        A submit limit is waited out for as long as it takes, and an unavailable controller for the pool's patience.
+        """
+        spec, deadline = session.spec, None
+        avoided = list(spec.avoid_machines)
+        if excluded := sbatch_flags.option_value(sbatch_flags.user_flags(spec.runner, self._entry), "--exclude", "-x"):
+            avoided.insert(0, excluded)
+        if self._submitting.locked():
+            session.report_waiting(Waiting("its turn to be submitted to Slurm"))
+        async with self._submitting:
+            while not session.has_ended and not is_registered(session):
+                if session.is_paused:
+                    session.report_waiting(WAITING_WHILE_PAUSED)
+                    await session.wait_until_ended(1)
+                    continue
+                script = batch_script(self._entry, self._listener.issue_token(session))
+                try:
+                    output, is_movable = await asyncio.to_thread(self._sbatch, session, script, avoided)
+                except (ControllerUnavailableError, SubmitLimitError) as error:
+                    if isinstance(error, SubmitLimitError):
+                        deadline = None
+                    elif deadline is None:
+                        deadline = time.monotonic() + session.patience
+                    elif time.monotonic() > deadline:
+                        raise
+                    session.report_waiting(Waiting("Slurm to take it", error.message))
+                    await session.wait_until_ended(2 * self._entry.poll)
+                else:
+                    job_id = output.strip().rpartition("\n")[2].partition(";")[0]
+                    session.save_state(replace(session.load_state(SlurmState), job_id=job_id))
+                    log.info("%s: submitted as Slurm job %s", session, job_id)
+                    if is_movable:
+                        self._movable[session] = avoided
+                    return
+
+    def _sbatch(self, session: AgentSession, script: str, avoided: list[str]) -> tuple[str, bool]:
+        """Run sbatch, which blocks. Return its output, and whether more nodes can be excluded from the job later.
+
+        They cannot if the job is bound to a node, or fits only on nodes that it was to avoid.
+        """
+        spec, nodes = session.spec, self._nodes(session.spec.runner)
+        resources = sbatch_flags.resources(spec.runner, self._entry, nodes)
+        flags = ["--chdir=/", "--output=/dev/null", sbatch_flags.time_limit(spec.timeout + spec.cancel_timeout, nodes)]
+        if self._context.lowers_queue_priority:
+            flags.append(f"--nice={50 * min(max(0, _TOP_PRIORITY - spec.priority), 1000)}")
+        flags += [*resources, "--parsable", "--no-requeue", f"--job-name={self._job_name}"]
+        flags.append(f"--comment={session.key} {one_line(spec.name)[:100]}")
+        excluded = []
+        if spec.machine:
+            flags.append(f"--nodelist={spec.machine}")
+        else:
+            excluded = [*avoided, *self._excluded.current()]
+        if excluded:
+            try:
+                return commands.call("sbatch", *flags, f"--exclude={','.join(excluded)}", script=script), True
+            except (ControllerUnavailableError, SubmitLimitError):
+                raise
+            except MachineError:
+                pass
+        try:
+            return commands.call("sbatch", *flags, script=script), not (excluded or spec.machine)
+        except MachineError as error:
+            asked = " ".join(resources[1:])
+            error.hint = f"'{', '.join(spec.runner.labels)}' asks for: {asked}; its runner's 'sbatch' can change that"
+            raise
+
+    async def _poll(self, session: AgentSession) -> SlurmJob | None:
+        """Return the job as the next squeue lists it."""
+        await asyncio.shield(self._monitor.next_poll())
+        job_id = _job_id(session)
+        return next((job for job in self._monitor.jobs_of(session.key) if job.id == job_id), None)
+
+    async def _follow(self, session: AgentSession) -> Loss | None:
+        """Report the job's progress in the queue, until it has ended for the engine or for Slurm."""
+        while not session.has_ended:
+            job = await session.unless_ended(self._poll(session))
+            if session.has_ended:
+                break
+            if self._monitor.error:
+                session.report_waiting(Waiting("Slurm to answer", self._monitor.error))
+                continue
+            if not job:
+                return SlurmJobVanished(_job_id(session))
+            if job.has_ended:
+                return explain_end(job, self._listener.address_for(session))
+            timeout = _RECONNECT_TIMEOUT_IF_COMPLETING if job.state == "COMPLETING" else _RECONNECT_TIMEOUT
+            if session.seconds_since_hang_up > timeout:
+                return SlurmAgentHungUp(job.id, job.node)
+            if job.state == "PENDING":
+                reason = "" if job.reason == "None" else job.reason
+                session.report_waiting(Waiting(f"Slurm to start job {job.id}", reason))
+            elif not session.has_agent:
+                address = self._listener.address_for(session)
+                session.report_waiting(Waiting(f"{job.node} to reach this machine at {address}"))
+        return None
+
+    async def _find_intervention(self, session: AgentSession) -> Loss | None:
+        """Return a loss if Slurm ended the job. It signals all processes at once, which looks like a step's failure."""
+        for _ in range(_FINAL_POLLS):
+            job = await self._poll(session)
+            if job is None or job.has_ended:
+                break
+        if job and job.state == "OUT_OF_MEMORY":
+            session.annotate("warning", explain_end(job).describe())
+        return explain_end(job) if job and job.state in SLURM_INTERVENTIONS else None
+
+    async def _exclude_node(self, session: AgentSession, node: str, reason: str) -> None:
+        """Keep jobs off a node. That includes the pending ones, or a node that fails at once would take them all."""
+        self._excluded.add(node, reason)
+        message = f"Jobs avoid the node {node} for {exclusions.MINUTES} minutes"
+        if self._entry.drain:
+            try:
+                partition = await asyncio.to_thread(self._nodes, session.spec.runner, 0)
+                await asyncio.to_thread(exclusions.drain, node, reason, partition)
+                self._excluded.remove(node)
+                message = f"The node {node} is drained; 'scontrol update NodeName={node} State=RESUME' returns it"
+            except MachineError as error:
+                message += f". It is not drained: {error.message}"
+        log.info("%s: the node %s is excluded: %s", session, node, reason)
+        session.annotate("warning", message)
+        jobs_by_exclusion = defaultdict(list)
+        for other, avoided in self._movable.items():
+            if not is_registered(other):
+                jobs_by_exclusion[",".join([*avoided, *self._excluded.current()])].append(_job_id(other))
+        for nodes, job_ids in jobs_by_exclusion.items():
+            with suppress(MachineError):  # some have started, or fit nowhere else
+                change = f"JobId={','.join(job_ids)}", f"ExcNodeList={nodes}"
+                await asyncio.to_thread(commands.call, "scontrol", "update", *change)
+
+    def _cancel_in_slurm(self, session: AgentSession) -> None:
+        """Cancel the launch's Slurm job, unless that is ending by itself, and any duplicate of it."""
+        own = {_job_id(session)} - {""}
+        duplicates = {job.id for job in self._monitor.jobs_of(session.key) if not job.has_ended} - own
+        self._monitor.cancel(duplicates if session.state is State.RELEASED else duplicates | own)
+        if session.was_cancelled and session.state is not State.TIMED_OUT:
+            self._monitor.await_on_close(duplicates | own)
+
+    async def close(self) -> None:
+        await self._monitor.close()
+        await self._listener.close()

@@ -1,0 +1,75 @@
+"""Translates a runner's labels into flags for sbatch. No I/O."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from stoker.config import labels
+from stoker.config.labels import Need
+from stoker.config.runners import Runner
+from stoker.config.slurm import SlurmEntry
+from stoker.gpu.model import Gpu
+from stoker.pools.slurm.commands import SlurmNode
+
+_OVERHEAD_MINUTES = 10
+"""Minutes for a job's check, its clean-up and the like, which its own timeout does not count."""
+
+
+def option_value(flags: Sequence[str], long: str, short: str = "") -> str | None:
+    """Return the last value that these flags give an option."""
+    value = None
+    for flag, following in zip(flags, [*flags[1:], ""], strict=False):
+        if flag in (long, short):
+            value = following
+        elif flag.startswith(f"{long}=") or (short and flag.startswith(short)):
+            value = flag.removeprefix(f"{long}=" if flag.startswith("--") else short)
+    return value
+
+
+def user_flags(runner: Runner, entry: SlurmEntry) -> list[str]:
+    return [*entry.sbatch, *runner.entry.sbatch]
+
+
+def partition_of(runner: Runner, entry: SlurmEntry) -> str:
+    return option_value(user_flags(runner, entry), "--partition", "-p") or entry.partition
+
+
+def _fitting(names: Iterable[str], need: Need) -> list[str]:
+    """Return the features or gres types that, read as labels, name a GPU that fits."""
+    fitting = []
+    for name in sorted(set(names)):
+        if need.vendor and re.fullmatch(r"[\w.-]+", name):
+            named = labels.read([name]).need
+            if named.vendor and Gpu("", named.vendor, named.arch, named.model, "", "").fits(need):
+                fitting.append(name)
+    return fitting
+
+
+def resources(runner: Runner, entry: SlurmEntry, nodes: Sequence[SlurmNode]) -> list[str]:
+    """Return the flags that select a node and GPUs. The user's own flags come last, and so take precedence."""
+    need, own = runner.need, user_flags(runner, entry)
+    flags = ["--nodes=1"]
+    if entry.partition:
+        flags.append(f"--partition={entry.partition}")
+    features = {feature for node in nodes for feature in node.features}
+    gpu_features = _fitting(features, need)
+    if named_features := [label for label in runner.labels if label in features]:
+        flags.append(f"--constraint={'&'.join(named_features)}")
+    elif gpu_features:
+        flags.append(f"--constraint={'|'.join(gpu_features)}")
+    uses_gpus = need.count != 0 and not need.optional
+    if uses_gpus and entry.gres and not any(flag.startswith(("--gres=", "--gpus", "-G")) for flag in own):
+        all_types = {gpu_type for node in nodes for gpu_type in node.gpu_types}
+        types = _fitting(all_types, need)
+        names_a_type = len(types) == 1 or (not gpu_features and len(types) < len(all_types))
+        gres = [entry.gres, *types[:1]] if names_a_type else [entry.gres]
+        flags.append(f"--gres={':'.join(gres)}:{need.count or 1}")
+    if runner.entry.exclusive or (uses_gpus and need.count is None):  # this brings all of the node's gres
+        flags.append("--exclusive")
+    return [*flags, *own]
+
+
+def time_limit(seconds: float, nodes: Sequence[SlurmNode]) -> str:
+    """Return the --time flag. It stays within the partition's limit, or the job would be pending forever."""
+    most = max((node.max_minutes for node in nodes), default=math.inf)
+    return f"--time={min(math.ceil(min(seconds / 60, 500_000)) + _OVERHEAD_MINUTES, most):.0f}"
