@@ -3,9 +3,10 @@ import json
 import shutil
 
 import pytest
+from support import release as released
 from support import slurm
 from support.hosts import amd_host, vanish
-from support.pools import Rig
+from support.pools import PoolUnderTest
 from support.sshd import PATH, SSHD, Sshd, know_hosts
 from support.vast import KEY, Vast
 
@@ -52,18 +53,20 @@ class Lab:
 
 @pytest.fixture
 def lab(box, versions):
-    yield (lab := Lab(box, versions))
+    lab = Lab(box, versions)
+    yield lab
     box.close()
     for host in lab.hosts.values():
         host.stop()
 
 
 cluster = pytest.fixture(scope="session")(slurm.cluster)
+release = pytest.fixture(scope="session")(released.release)
 
 
 @pytest.fixture
 def slurm_pool(box, cluster):
-    """Of navi's GPUs only the second can be opened, as under a device cgroup."""
+    """Only the second of navi's GPUs can be opened, as under a device cgroup."""
     cluster.reset()
     for number, node in enumerate(slurm.NODES, 1):
         amd_host(cluster.root(node), 2, serial=0x100 * number)
@@ -71,19 +74,19 @@ def slurm_pool(box, cluster):
     box.env["SLURM_CONF"] = cluster.env["SLURM_CONF"]
     table = f'[pools.lab]\nkind = "slurm"\npartition = "ci"\nadvertise = "{slurm.ADDRESS}"\npoll = 1\n'
     with cluster.network():
-        yield Rig(box, table, cluster.remains)
+        yield PoolUnderTest(box, table, cluster.remains)
 
 
 @pytest.fixture
 def local_pool(box):
     amd_host(box.host, 2)
-    return Rig(box, "", lambda: list(box.store.glob("agents/*")))
+    return PoolUnderTest(box, "", lambda: list(box.store.glob("agents/*")))
 
 
 @pytest.fixture
 def ssh_pool(lab):
     lab.add("a", gpus=2)
-    return Rig(lab.box, lab.table, lab.remains)
+    return PoolUnderTest(lab.box, lab.table, lab.remains)
 
 
 @pytest.fixture
@@ -93,7 +96,7 @@ def vast(box, versions):
     def configure(more="", **keys):
         keys = {"max_price": 1, "budget": 100, "interval": 0.02, "vendor": "amd"} | keys
         vast.table = '[pools.lab]\nkind = "vast"\n' + "".join(f"{k} = {json.dumps(v)}\n" for k, v in keys.items())
-        Rig(box, vast.table, list).configure(more)
+        PoolUnderTest(box, vast.table, list).configure(more)
 
     vast = Vast(box.top / "vast", versions, f"{box.top / 'bin'}:{PATH}")
     vast.configure = configure
@@ -109,4 +112,4 @@ def vast(box, versions):
 def vast_pool(box, vast):
     for _ in range(3):
         vast.offer(num_gpus=2)
-    return Rig(box, vast.table, lambda: vast.live)
+    return PoolUnderTest(box, vast.table, lambda: vast.live)

@@ -1,4 +1,4 @@
-"""What holds wherever a job runs."""
+"""The contract that every kind of pool must fulfil. A new kind adds a fixture in conftest.py, and joins KINDS."""
 
 import signal
 
@@ -94,7 +94,8 @@ def test_a_lost_job_starts_over_unless_it_may_have_acted_outside(pool):
           runs-on: windows-latest
           steps: [{run: mark windows}]
     """)
-    result = box.run(*["--on", "lab"] * bool(pool.table), status=3)
+    pool_flags = ["--on", "lab"] if pool.table else []
+    result = box.run(*pool_flags, status=3)
     assert result.jobs == {"plain": "success", "deploy": "failure", "elsewhere": "failure"}
     assert sorted(box.marks) == ["deploy", "plain", "plain"]
     assert "it was lost" in result.text
@@ -102,7 +103,7 @@ def test_a_lost_job_starts_over_unless_it_may_have_acted_outside(pool):
     pool.becomes_clean()
 
 
-def test_a_job_is_cleared_away_when_its_engine_is_gone_for_good(pool):
+def test_a_job_is_cleaned_up_when_its_engine_is_gone_for_good(pool):
     pool.configure(patience=5)
     pool.box.steps("- run: remember $$; mark began; await never", "runs-on: gpu")
     run = pool.box.start("run")
@@ -112,7 +113,7 @@ def test_a_job_is_cleared_away_when_its_engine_is_gone_for_good(pool):
     assert pool.box.marks == ["began"]
 
 
-def test_a_job_rides_out_its_servers_death_and_each_event_arrives_once(pool):
+def test_a_job_survives_its_servers_death_and_each_event_arrives_once(pool):
     box = pool.box
     box.steps(
         """

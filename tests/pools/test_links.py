@@ -1,4 +1,4 @@
-"""Links that break. Each host is a real sshd in a network namespace, and this side is in another."""
+"""Connections that break. Each host is a real sshd in a network namespace, and this side is in another."""
 
 import os
 import signal
@@ -6,9 +6,9 @@ import time
 from contextlib import closing
 
 import pytest
+from support.namespaces import Network, needs_namespaces
 from support.pools import numbers
 from support.sandbox import alive, until
-from support.wires import Network, needs_namespaces
 
 pytestmark = needs_namespaces
 FULL = bool(os.environ.get("STOKER_TESTS_FULL"))
@@ -33,7 +33,7 @@ def test_a_job_survives_a_cut_with_its_log_whole(lab, network, patience, seconds
     box.steps(f"""
         - run: |
             n=0
-            until grep -qx mended {box.top}/mark; do
+            until grep -qx restored {box.top}/mark; do
               seq -f 'line %.0f' $((n + 1)) $((n += 100)); sleep 0.05
               [ $n != 500 ] || mark began
             done
@@ -44,8 +44,8 @@ def test_a_job_survives_a_cut_with_its_log_whole(lab, network, patience, seconds
     box.marked("began")
     network.cut("a")
     time.sleep(seconds)
-    network.mend("a")
-    box.mark("mended")
+    network.restore("a")
+    box.mark("restored")
     result = run.finish()
     expected = list(range(1, int(box.marks[-1]) + 1))
     assert box.marks.count("began") == 1
@@ -75,11 +75,11 @@ def test_a_silent_host_loses_its_job_to_another_and_its_late_result_is_refused(l
     box.mark("end first")
     box.marked("done first")
     box.marked("on second")
-    network.mend("first")
+    network.restore("first")
     box.mark("end second")
     assert "was silent for 4 seconds" in run.finish().text
     assert box.marks[-1] == "by second"
-    until(lambda: not first.named("stoker-agent") and not lab.remains(), "the first host to clear up")
+    until(lambda: not first.named("stoker-agent") and not lab.remains(), "the first host to clean up")
 
 
 def test_a_job_whose_engine_stays_away_is_ended_by_its_host(lab, network):
@@ -91,7 +91,7 @@ def test_a_job_whose_engine_stays_away_is_ended_by_its_host(lab, network):
     box.marked("began")
     network.cut("a")
     assert "it was lost" in run.finish(3).text
-    until(lambda: not alive(box.remembered[0]) and not lab.remains(), "the host to clear up")
+    until(lambda: not alive(box.remembered[0]) and not lab.remains(), "the host to clean up")
 
 
 def test_logins_that_keep_dying_lose_and_double_nothing(lab, network):
@@ -106,7 +106,7 @@ def test_logins_that_keep_dying_lose_and_double_nothing(lab, network):
     run = lab.start()
     for n in range(4):
         box.marked(str(n))
-        for pid in host.named("stoker-station"):
+        for pid in host.named("stoker-gateway"):
             os.kill(pid, signal.SIGKILL)
     assert numbers(run.finish().err) == list(range(1, 80001))
     assert len(box.stoker("artifacts", "--json").json["artifacts"]) == 4
@@ -123,12 +123,12 @@ def test_a_sweep_over_three_hosts_names_the_bad_one(lab, network):
     box.steps("- {id: test, run: kernel-test}", "runs-on: gpu-1")
     result = box.stoker("sweep", "--on", "lab", "--job", "a", "--step", "test", "--json", status=1)
     found = result.json
-    assert [(one["machine"], one["failures"], one["tries"]) for one in found["places"]] == [
+    assert [(place["machine"], place["failures"], place["tries"]) for place in found["places"]] == [
         ("ash", 0, 30),
         ("birch", 15, 30),
         ("cedar", 0, 30),
     ]
-    assert [one["machine"] for one in found["bad"]] == ["birch"]
+    assert [place["machine"] for place in found["bad"]] == ["birch"]
     assert "birch:renderD128 15 of 30" in " ".join(result.err.split())
     states = [box.stoker("host", name, "gpus", "--json").json["gpus"][0]["state"] for name in ("ash", "birch")]
     assert states == ["free", "quarantined"]

@@ -15,10 +15,11 @@ from support.sandbox import until
 from stoker.config.runners import resolve
 from stoker.config.settings import RunnerEntry, Settings
 from stoker.config.slurm import SlurmEntry
-from stoker.pools.slurm import commands, endings
-from stoker.pools.slurm.commands import Node
-from stoker.pools.slurm.request import resources
-from stoker.protocol import bootstrap
+from stoker.pools.slurm import commands
+from stoker.pools.slurm.batch_script import explain_end
+from stoker.pools.slurm.commands import SlurmNode
+from stoker.pools.slurm.sbatch_flags import resources
+from stoker.remote_install import bootstrap
 
 QUEUED = 500 if os.environ.get("STOKER_TESTS_FULL") else 24
 HOLD = "- run: mark on $SLURMD_NODENAME; await go"
@@ -31,7 +32,7 @@ def pool(slurm_pool):
 
 
 def record_calls(box):
-    """Gives a function for the time and the command of each call to Slurm."""
+    """Return a function that lists the time and the command of each call to Slurm."""
     for name in slurm.COMMANDS:
         box.command(name, f'echo $(date +%s.%N) {name} "$@" >> {box.top}/calls; exec {shutil.which(name)} "$@"')
     return lambda: [(float(at), call) for at, call in re.findall(r"(\S+) (.*)", (box.top / "calls").read_text())]
@@ -58,7 +59,7 @@ def jobs_of(result, key="jobs"):
     ],
 )
 def test_what_a_label_asks_for(label, entry, flags):
-    nodes = [Node("a", ("mi300x", "nvidia_h100_80gb_hbm3"), ("gfx1201", "rocm", "H100", "bigmem"), True, 60, "")]
+    nodes = [SlurmNode("a", ("mi300x", "nvidia_h100_80gb_hbm3"), ("gfx1201", "rocm", "H100", "bigmem"), True, 60, "")]
     runner = resolve([label], Settings(runners={label: RunnerEntry(**entry)}))
     assert resources(runner, SlurmEntry(), nodes) == ["--nodes=1", *flags.split()]
 
@@ -117,7 +118,7 @@ def test_a_job_whose_node_dies_finishes_on_another(pool, cluster, spared, patien
 
 
 @pytest.mark.parametrize("how", ["pre-empted", "went down with its node", "cancelled in Slurm"])
-def test_slurms_doing_is_the_machines_fault(pool, cluster, how):
+def test_a_job_that_slurm_ends_is_attributed_to_the_machine(pool, cluster, how):
     box = pool.box
     box.steps(HOLD, "runs-on: gpu\nenvironment: production")
     run = box.start("run", "--json")
@@ -143,12 +144,12 @@ def test_waiting_jobs_say_why_hold_no_secret_and_a_cancel_leaves_the_queue_empty
     assert b"STOKER_DIAL" in stored and b"hush-hush" not in stored and b"of-the-caller" not in stored
 
     script = cluster("scontrol", "write", "batch_script", min(cluster.queue(), key=int), "-")
-    host, port, fingerprint, _, key, ticket = re.search(r"STOKER_DIAL='(.*?)'", script)[1].split()
-    for greeting in (f"{key} mine {ticket} halo 1", f"{key} {ticket}", "", "\0" * 100_000):
-        with bootstrap.pinned_tls().wrap_socket(socket.create_connection((host, port))) as line:
-            assert bootstrap.fingerprint(line.getpeercert(True)) == fingerprint
-            line.sendall(f"{greeting}\n".encode())
-            assert line.recv(100) == b"no\n"
+    host, port, fingerprint, _, key, token = re.search(r"STOKER_DIAL='(.*?)'", script)[1].split()
+    for greeting in (f"{key} mine {token} halo 1", f"{key} {token}", "", "\0" * 100_000):
+        with bootstrap.pinned_tls().wrap_socket(socket.create_connection((host, port))) as connection:
+            assert bootstrap.fingerprint(connection.getpeercert(True)) == fingerprint
+            connection.sendall(f"{greeting}\n".encode())
+            assert connection.recv(100) == b"no\n"
     run.process.send_signal(signal.SIGINT)
     assert set(run.finish(130).jobs.values()) == {"cancelled"}
     assert cluster.remains() == []
@@ -179,7 +180,7 @@ def test_a_node_with_a_quarantined_gpu_gets_no_more_jobs(pool, cluster, drain):
     assert cluster("sinfo", "--noheader", "--nodes=halo", "--partition=ci", "--format=%E").startswith("Stoker") == drain
 
 
-def test_queued_jobs_outlive_a_restart_and_a_dead_engines_go_by_themselves(pool, cluster):
+def test_queued_jobs_outlive_a_restart_and_those_of_a_dead_engine_cancel_themselves(pool, cluster):
     box = pool.box
     box.steps("- run: seq -f 'line %.0f' 100; mark ran", "runs-on: gpu\nstrategy: {matrix: {n: [1, 2]}}")
     other = occupy(cluster)
@@ -218,15 +219,15 @@ def test_queued_jobs_outlive_a_restart_and_a_dead_engines_go_by_themselves(pool,
 def test_exit_codes_as_slurm_prints_them_before_and_since_23_02(box, monkeypatch, printed, words):
     box.command("squeue", f"echo '7|FAILED|halo|{printed}|NonZeroExitCode|key'")
     monkeypatch.setenv("PATH", box.env["PATH"])
-    (job,) = commands.jobs()
-    assert words in endings.describe(job, "")
+    (job,) = commands.list_jobs()
+    assert words in explain_end(job).describe()
 
 
 def test_a_sweep_tries_each_fitting_node(pool):
     box = pool.box
     box.steps("- {name: Test, run: '[ $SLURMD_NODENAME != navi ]'}", "runs-on: gpu")
     found = box.stoker("sweep", "w.yml", "--job", "a", "--step", "Test", "--repeat", "20", "--json", status=1).json
-    assert [one["machine"] for one in found["bad"]] == ["navi"]
+    assert [place["machine"] for place in found["bad"]] == ["navi"]
 
 
 @pytest.mark.parametrize(

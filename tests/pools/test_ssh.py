@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from itertools import accumulate
 
 import pytest
 from support import hosts
@@ -33,7 +34,10 @@ def test_a_host_with_only_python_gets_stoker_once_and_a_job_gets_nothing_of_the_
 
 def test_jobs_go_where_they_fit_and_a_host_that_is_down_is_named(lab):
     box = lab.box
-    lab.add("small", gpus=1), lab.add("large", gpus=4), lab.add("plain"), lab.add("down").stop()
+    lab.add("small", gpus=1)
+    lab.add("large", gpus=4)
+    lab.add("plain")
+    lab.add("down").stop()
     box.jobs(f"""
         one:
           runs-on: mi210-1
@@ -97,11 +101,19 @@ def test_setup_python_works_on_a_host_without_uv(lab):
     assert lab.box.marks == [version]
 
 
-def test_jobs_without_gpus_keep_to_their_slots(lab):
+@pytest.mark.parametrize("slots", [1, 2])
+def test_jobs_without_gpus_fill_their_slots_and_keep_to_them(lab, slots):
+    box = lab.box
     lab.add("a")
-    lab.box.steps("- run: mark in; sleep 0.1; mark out", "strategy: {matrix: {n: [1, 2, 3]}}")
-    lab.run("--jobs", 1)
-    assert lab.box.marks == ["in", "out"] * 3
+    box.steps("- run: mark in; await go; mark out", "strategy: {matrix: {n: [1, 2, 3]}}")
+    run = lab.start("--jobs", slots)
+    run.says("Waiting for a slot for jobs without GPUs")
+    until(lambda: len(box.marks) >= slots, "the slots to fill")
+    box.mark("go")
+    run.finish()
+    assert box.marks[: slots + 1] == ["in"] * slots + ["go"]
+    changes = [{"in": 1, "out": -1}[mark] for mark in box.marks if mark != "go"]
+    assert (len(changes), max(accumulate(changes))) == (6, slots)
 
 
 def test_each_host_that_cannot_be_used_says_why(lab):
@@ -126,9 +138,10 @@ def test_each_host_that_cannot_be_used_says_why(lab):
     assert (box.marks, (stranger.top / "known_hosts").read_text()) == ([], "")
 
 
-def test_a_job_leaves_a_host_that_fails_its_check_and_the_host_can_be_mended_from_here(lab):
+def test_a_job_leaves_a_host_that_fails_its_check_and_the_host_can_be_repaired_from_here(lab):
     box = lab.box
-    lab.add("bad", gpus=1, env={"BROKEN": "1"}), lab.add("good", gpus=2)
+    lab.add("bad", gpus=1, env={"BROKEN": "1"})
+    lab.add("good", gpus=2)
     lab.configure("""[health]\ncommand = '[ -z "$BROKEN" ]'""")
     box.steps(f"- run: {WHERE}", "runs-on: gpu-1")
     assert len(lab.run().json["runs"][0]["retried"]) == 1
@@ -158,9 +171,9 @@ def test_a_job_starts_over_as_soon_as_its_host_is_back_from_a_power_cut(lab):
     run = lab.start()
     box.marked("began")
     host.stop()
-    run.says("The link to a is cut")
+    run.says("Lost the connection to a")
     host.start()
-    assert "its worker is gone, with its agent" in run.finish().err
+    assert "its agent on a is gone" in run.finish().err
     assert (box.marks, lab.remains()) == (["began"] * 2, [])
 
 
@@ -212,7 +225,7 @@ def test_bad_hosts_are_refused(box, hosts):
 
 
 def test_this_side_loads_nothing_that_only_linux_has():
-    program = "import sys, stoker.cli.run, stoker.cli.host, stoker.pools.ssh.carrier; print(*sys.modules)"
+    program = "import sys, stoker.cli.run, stoker.cli.host, stoker.pools.ssh.backend; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert {"stoker.gpu.child", "stoker.processes.reaping"}.isdisjoint(loaded)
 

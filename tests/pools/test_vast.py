@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.hosts import vanish
+from support.pools import PoolUnderTest
 from support.vast import KEY, Instance
 
 SDK = next(iter(sorted((Path(__file__).parents[2] / ".tools").glob("vastai-*/bin/python"))), None)
@@ -36,11 +38,14 @@ def strangers(vast, count):
         vast.instances.append(Instance(number + 1, {"dph_total": 0}, {"label": label}, vast.now()))
 
 
-def test_a_job_runs_in_its_image_on_the_cheapest_machine_that_suits_and_its_cost_is_told(box, vast):
-    vast.offer(0.1, reliability=0.5), vast.offer(0.1, **NVIDIA), vast.offer(0.1, inet_down_cost=1)
+def test_a_job_runs_in_its_image_on_the_cheapest_machine_that_suits_and_its_cost_is_reported(box, vast):
+    vast.offer(0.1, reliability=0.5)
+    vast.offer(0.1, **NVIDIA)
+    vast.offer(0.1, inet_down_cost=1)
     for _ in range(70):
         vast.offer(0.2, gpu_name="RX 7900 XTX")
-    vast.offer(0.3, taken=True), vast.offer(0.5)
+    vast.offer(0.3, taken=True)
+    vast.offer(0.5)
     chosen = vast.offer(0.36, proxy_only=True)
     strangers(vast, 30)
     vast.configure(setup="echo prepared > ~/note")
@@ -70,12 +75,15 @@ def test_a_job_runs_in_its_image_on_the_cheapest_machine_that_suits_and_its_cost
 
 
 def test_bad_machines_are_given_back_before_the_job_sees_them_and_are_remembered(box, vast):
-    vast.offer(0.1, ends_as="exited"), vast.offer(0.2, gpus=0), vast.offer(0.3, env={"BROKEN": "1"})
-    vast.offer(0.4, charges=0.9), vast.offer(0.5)
+    vast.offer(0.1, ends_as="exited")
+    vast.offer(0.2, gpus=0)
+    vast.offer(0.3, env={"BROKEN": "1"})
+    vast.offer(0.4, charges=0.9)
+    vast.offer(0.5)
     vast.configure("""[health]\ncommand = '[ -z "$BROKEN" ]'""", tries=5)
     box.steps("- run: mark $RUNNER_NAME", "runs-on: gpu")
     assert "and 4 rentals before it" in box.run().err
-    reasons = [one["reason"] for one in rentals(box)["avoided"]]
+    reasons = [entry["reason"] for entry in rentals(box)["avoided"]]
     for reason, words in zip(reasons, ["exited", "no GPU", "renderD128 failed its check", "price rose"], strict=True):
         assert words in reason
     box.run()
@@ -84,7 +92,8 @@ def test_bad_machines_are_given_back_before_the_job_sees_them_and_are_remembered
 
 
 def test_no_job_goes_to_a_rental_without_its_watchdog(box, vast):
-    vast.offer(skips_onstart=True), vast.offer(0.5)
+    vast.offer(skips_onstart=True)
+    vast.offer(0.5)
     vast.configure(boot_timeout=2, tries=1, interval=0.1)
     box.steps("- run: mark ran", "runs-on: gpu")
     assert "1 rental failed; of the last, vast-1: it was not ready" in box.run(status=3).err
@@ -92,7 +101,8 @@ def test_no_job_goes_to_a_rental_without_its_watchdog(box, vast):
 
 
 def test_an_image_gets_python_if_it_can_and_is_not_tried_on_other_machines_if_not(box, vast):
-    vast.offer(), vast.offer()
+    vast.offer()
+    vast.offer()
     vast.configure(python="~/python")
     box.steps("- run: mark ran", "runs-on: gpu")
     box.command("apt-get", "exit 100")
@@ -104,7 +114,8 @@ def test_an_image_gets_python_if_it_can_and_is_not_tried_on_other_machines_if_no
 
 
 def test_what_cannot_be_rented_says_why(box, vast):
-    vast.offer(1.5), vast.offer(**NVIDIA)
+    vast.offer(1.5)
+    vast.offer(**NVIDIA)
     box.jobs("""
         dear:
           runs-on: mi210
@@ -134,7 +145,8 @@ def test_what_cannot_be_rented_says_why(box, vast):
 
 
 def test_a_job_that_needs_docker_gets_a_vm(box, vast):
-    vast.offer(0.1), vast.offer(0.2, vms_enabled=True)
+    vast.offer(0.1)
+    vast.offer(0.2, vms_enabled=True)
     vast.configure(vms=True)
     box.steps("- run: mark $RUNNER_NAME $IMAGE || docker run x", "runs-on: gpu")
     box.run()
@@ -142,7 +154,8 @@ def test_a_job_that_needs_docker_gets_a_vm(box, vast):
 
 
 def test_the_budget_is_shared_between_processes_shortens_a_job_and_at_last_refuses(box, vast):
-    vast.offer(1), vast.offer(1)
+    vast.offer(1)
+    vast.offer(1)
     vast.configure(budget=1)
     box.steps("- run: mark began; await go", "runs-on: gpu")
     first = box.start("run")
@@ -169,21 +182,23 @@ def test_a_matrix_keeps_to_the_number_of_rentals_and_an_interrupt_ends_them_all(
     run.says("one of the pool's 2 rentals to end")
     run.process.send_signal(signal.SIGINT)
     run.finish(130)
-    assert ([one.offer["id"] for one in vast.instances], vast.live) == ([101, 102], [])
+    assert ([instance.offer["id"] for instance in vast.instances], vast.live) == ([101, 102], [])
 
 
 def test_a_job_whose_rental_vanishes_starts_over_elsewhere(box, vast):
-    vast.offer(0.1), vast.offer(0.2)
+    vast.offer(0.1)
+    vast.offer(0.2)
     box.steps("- run: mark $RUNNER_NAME; [ $RUNNER_NAME = vast-2 ] || await never", "runs-on: gpu")
     run = box.start("run")
     box.marked("vast-1")
     vast.destroy({}, vast.live[0].id)
-    assert "went with its rental" in run.finish().out
+    assert "its rental of vast-1 ended while it was running" in run.finish().out
     assert (box.marks, vast.live) == (["vast-1", "vast-2"], [])
 
 
-def test_a_sweep_takes_our_orphans_and_nothing_else(box, vast):
-    vast.offer(ends_as="loading"), vast.offer(ends_as="loading")
+def test_the_clean_up_destroys_our_orphans_and_nothing_else(box, vast):
+    vast.offer(ends_as="loading")
+    vast.offer(ends_as="loading")
     strangers(vast, 2)
     box.steps("- run: mark ran", "runs-on: gpu")
     runs = []
@@ -192,14 +207,45 @@ def test_a_sweep_takes_our_orphans_and_nothing_else(box, vast):
         runs[-1].says("to start: 1 x")
     runs[0].process.kill()
     runs[0].process.wait()
-    assert "nobody looks after 1 rental" in box.stoker("rentals").err
-    assert [one["state"] for one in rentals(box, "--sweep")["rentals"]] == ["destroyed", "starting"]
-    assert [one.id for one in vast.live] == [1, 2, 9003]
+    assert "no Stoker process manages 1 rental" in box.stoker("rentals").err
+    assert [entry["state"] for entry in rentals(box, "--sweep")["rentals"]] == ["destroyed", "starting"]
+    assert [instance.id for instance in vast.live] == [1, 2, 9003]
+
+
+@pytest.mark.parametrize("has_backup", [False, True])
+def test_a_live_rental_is_not_forgotten_when_the_database_is_lost(box, vast, has_backup):
+    vast.offer(ends_as="loading")
+    box.steps("- run: mark ran", "runs-on: gpu")
+    box.stoker("runs")
+    box.stoker("backup", box.top / "copy.zip")
+    run = box.start("run")
+    run.says("to start: 1 x")
+    run.process.kill()
+    run.process.wait()
+    (box.store / "stoker.db").unlink()
+    if has_backup:
+        box.stoker("restore", box.top / "copy.zip")
+    assert [entry["state"] for entry in rentals(box, "--sweep")["rentals"]] == ["destroyed"]
+    assert vast.live == []
+
+
+def test_a_gpu_that_fails_under_a_served_job_gets_its_machine_avoided(box, vast):
+    vast.offer(0.1)
+    vast.offer(0.2)
+    box.steps("- run: mark $RUNNER_NAME; [ $RUNNER_NAME = vast-2 ] || await never", "runs-on: gpu")
+    with PoolUnderTest(box, vast.table + "[health]\nsample_interval = 0.05", list).server() as server:
+        (run,) = server.push()
+        box.marked("vast-1")
+        vanish(vast.live[0].sshd.host, 0)
+        assert server.wait(run)["conclusion"] == "success"
+    assert [entry["machine"] for entry in rentals(box)["avoided"]] == ["vast-1"]
 
 
 @pytest.mark.skipif(not SDK, reason="Vast.ai's SDK is missing: run .ci/setup/vast.sh")
 def test_the_official_sdk_accepts_the_stand_in_and_says_what_we_say(box, vast):
-    vast.offer(0.5, **NVIDIA), vast.offer(0.4, **NVIDIA), vast.offer(0.1)
+    vast.offer(0.5, **NVIDIA)
+    vast.offer(0.4, **NVIDIA)
+    vast.offer(0.1)
     strangers(vast, 30)
     done = subprocess.run([SDK, "-I", "-c", WITH_THE_SDK, vast.url, KEY], env=box.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -208,7 +254,8 @@ def test_the_official_sdk_accepts_the_stand_in_and_says_what_we_say(box, vast):
 
     def said():
         bodies = {kind: json.loads(raw) for (kind, _), raw in zip(vast.calls, vast.bodies, strict=True) if raw}
-        vast.calls.clear(), vast.bodies.clear()
+        vast.calls.clear()
+        vast.bodies.clear()
         return bodies
 
     theirs = said()

@@ -7,13 +7,13 @@ import os
 import threading
 
 import pytest
-from support.pools import Rig
+from support.pools import PoolUnderTest
 from support.sandbox import until
 from support.vast import FAULTS
 
 FULL = bool(os.environ.get("STOKER_TESTS_FULL"))
 PRICE, BUDGET = 0.9, 1
-# Those of a run in which nothing fails.
+# The calls of a run in which nothing fails.
 CALLS = [("search", 1), ("create", 1), ("attach", 1), ("list", 1), ("list", 2), ("destroy", 1), ("list", 3)]
 DEATHS = [(call, when) for call in CALLS for when in ("before", "after")] + [("set-up", "during"), ("job", "during")]
 
@@ -21,7 +21,8 @@ DEATHS = [(call, when) for call in CALLS for when in ("before", "after")] + [("s
 @pytest.fixture(autouse=True)
 def market(box, vast):
     """The job has no time limit of its own, so the budget sets its deadline."""
-    vast.offer(PRICE), vast.offer(PRICE)
+    vast.offer(PRICE)
+    vast.offer(PRICE)
     vast.configure(budget=BUDGET)
     box.steps("- run: mark ran", "runs-on: gpu")
     yield
@@ -45,7 +46,7 @@ def test_one_call_fails(box, vast, call, fault):
     assert (box.marks, len(vast.instances)) == (([], 0) if unclear else (["ran"], 1))
     assert (("create", 2) in vast.calls) == (call[0] == "create" and fault == "busy")
     assert ("it is unclear whether" in result.err) == unclear
-    assert [one["state"] for one in ledger(box)] == ["unconfirmed" if unclear else "destroyed"]
+    assert [entry["state"] for entry in ledger(box)] == ["unconfirmed" if unclear else "destroyed"]
 
 
 def test_every_other_call_fails_in_one_way_after_another(box, vast):
@@ -55,27 +56,27 @@ def test_every_other_call_fails_in_one_way_after_another(box, vast):
     assert (box.marks, len(vast.instances)) == (["ran"], 1)
 
 
-def test_a_request_that_arrives_after_it_was_given_up_is_swept_by_the_next_run(box, vast):
+def test_a_request_that_arrives_after_it_was_given_up_is_cleaned_up_by_the_next_run(box, vast):
     vast.configure(budget=BUDGET, boot_timeout=60)
     vast.fault = lambda *call: call == ("create", 1) and "dropped"
     box.run(status=3)
     vast.answer("PUT", "/api/v0/asks/101/", box.env["VAST_API_KEY"], vast.bodies[vast.calls.index(("create", 1))])
     assert len(vast.live) == 1
     box.run()
-    assert [one["state"] for one in ledger(box)] == ["destroyed"] * 2
+    assert [entry["state"] for entry in ledger(box)] == ["destroyed"] * 2
 
 
-@pytest.mark.parametrize("reply", [(200, {"success": True}), *["error"] * FULL], ids=str)
+@pytest.mark.parametrize("reply", [(200, {"success": True}), "error"] if FULL else [(200, {"success": True})], ids=str)
 def test_a_destruction_is_not_believed_until_the_rental_is_gone(box, vast, reply):
     vast.configure(budget=BUDGET, interval=0.01)
     vast.fault = lambda kind, _: kind == "destroy" and reply
     assert "may still be running" in box.run().err
     vast.fault = lambda *_: None
-    assert [one["state"] for one in ledger(box, "--sweep")] == ["destroyed"]
+    assert [entry["state"] for entry in ledger(box, "--sweep")] == ["destroyed"]
 
 
 def die_at(box, vast, stage, when, victim):
-    """Gives an event that is set once the process is dead."""
+    """Kill `victim()` at that stage. Return an event that is set once the process is dead."""
     dead = threading.Event()
 
     def kill():
@@ -93,7 +94,7 @@ def die_at(box, vast, stage, when, victim):
     vast.after = lambda *call: (call, when) == (stage, "after") and not dead.is_set() and kill()
     if when == "during":
         wait = "mark here; await dead"
-        vast.configure(budget=BUDGET, setup=wait * (stage == "set-up"))
+        vast.configure(budget=BUDGET, setup=wait if stage == "set-up" else "")
         box.steps(f"- run: mark ran; {wait if stage == 'job' else ''}", "runs-on: gpu")
         threading.Thread(target=lambda: (box.marked("here"), kill()), daemon=True).start()
     return dead
@@ -109,15 +110,15 @@ def test_run_is_killed_and_never_comes_back(box, vast, stage, when):
     left = list(vast.live)
     vast.advance(BUDGET / PRICE * 3600 - 60)
     until(lambda: not vast.live, "the watchdog")
-    assert [one.destroyed_by for one in left] == ["watchdog"] * len(left)
+    assert [instance.destroyed_by for instance in left] == ["watchdog"] * len(left)
     assert len(vast.instances) <= 1
-    assert {one["state"] for one in ledger(box, "--sweep")} <= {"destroyed", "unconfirmed"}
+    assert {entry["state"] for entry in ledger(box, "--sweep")} <= {"destroyed", "unconfirmed"}
 
 
 @pytest.mark.parametrize(("stage", "when"), DEATHS if FULL else [(CALLS[1], "after")], ids=str)
-def test_the_server_is_killed_and_takes_its_rental_up_again(box, vast, stage, when):
+def test_the_server_is_killed_and_takes_its_rental_over_again(box, vast, stage, when):
     dead = die_at(box, vast, stage, when, lambda: box.started[0].process)
-    with Rig(box, vast.table, list).server() as server:
+    with PoolUnderTest(box, vast.table, list).server() as server:
         server.deliver("push", server.push_payload())
         until(dead.is_set, "its death")
         box.mark("dead")

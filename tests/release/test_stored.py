@@ -1,5 +1,6 @@
 """What an earlier release stored opens whole. A release that changes the store adds a file of its own rows here."""
 
+import asyncio
 import base64
 import hashlib
 import sqlite3
@@ -7,8 +8,16 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+from support.pools import RecordingLaunch
 
+from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.request import RunRequest
+from stoker.pools.agents.lifecycle import State
+from stoker.pools.agents.listener import Registration
+from stoker.pools.agents.session import AgentSession
+from stoker.pools.slurm.backend import SlurmState
+from stoker.pools.ssh.backend import SshState
+from stoker.pools.vast.backend import VastState
 from stoker.store.database import MIGRATIONS
 from stoker.store.service.secrets import Secrets
 from stoker.store.store import Store
@@ -35,8 +44,8 @@ def test_a_store_of_the_first_release(box, monkeypatch):
     assert (job["matrix"], job["machine"], job["steps"][0]["conclusion"]) == ({"size": 1}, "box-1", "failure")
     assert job["annotations"][0]["message"] == "slow"
     assert "wrong sum" in str(ask("tests", 1, "--project", "acme/kernels"))
-    assert [one["benchmark"] for one in ask("bench", "--project", "acme/kernels")["series"]] == ["gemm"]
-    assert [one["name"] for one in ask("events")["events"] + ask("token", "list")["tokens"]] == [
+    assert [series["benchmark"] for series in ask("bench", "--project", "acme/kernels")["series"]] == ["gemm"]
+    assert [entry["name"] for entry in ask("events")["events"] + ask("token", "list")["tokens"]] == [
         "workflow_dispatch",
         "reader",
     ]
@@ -45,3 +54,20 @@ def test_a_store_of_the_first_release(box, monkeypatch):
         secrets = Secrets(store.database, store.home)
         assert secrets.values(secrets.all()) == {"KEY": "a stored value"}
         assert msgspec.json.decode(store.runs.request(1), type=RunRequest).workflow().name == "CI"
+
+
+def test_the_launches_of_the_first_release_in_each_kind_of_pool():
+    async def resume(row):
+        launch = RecordingLaunch(msgspec.json.decode(row, type=LaunchRecord).state)
+        session = AgentSession(launch, 60)
+        assert (session.state, launch.state.last_event) == (State.RESUMING, 6)
+        return session
+
+    rows = Path(__file__).with_name("launches-0.1.0.jsonl").read_text().splitlines()
+    ssh, slurm, vast = (asyncio.run(resume(row)) for row in rows)
+    assert ssh.load_state(SshState) == SshState(host="a")
+    assert vast.load_state(VastState) == VastState(renting=True)
+    assert slurm.load_state(SlurmState) == SlurmState(job_id="1", node="halo")
+    registration = slurm.load_state(Registration)
+    digests = registration.token_digest[:6], registration.secret_digest[:6]
+    assert (registration.port, digests) == (37733, ("769584", "9e3e1f"))

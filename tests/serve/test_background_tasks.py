@@ -11,8 +11,8 @@ from support.hosts import amd_host
 from support.sandbox import until
 from support.server import Server, free_port
 
-from stoker.pools.vast.ledger import Ledger
 from stoker.server.events.schedules import next_due_time
+from stoker.store.rentals import RentalLedger
 from stoker.store.service.repositories import Schedule
 
 
@@ -96,7 +96,7 @@ def test_a_backup_made_under_load_restores_whole(box):
         ended = server.wait(*server.push())
         (running,) = server.push()
         until(lambda: len(box.marks) == 2, "the second run")
-        with closing(Ledger(box.store)) as ledger:
+        with closing(RentalLedger(box.store)) as ledger:
             ledger.avoid("vast-7", "its GPU failed", 30)
         server.stoker("backup", "copy.zip")
         assert "already holds a store" in server.stoker("restore", "copy.zip", status=2).err

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from support.server import Server
 
-from stoker.pools.vast.ledger import Ledger
+from stoker.store.rentals import RentalLedger
 
 PAGE = 4096
 
@@ -20,6 +20,14 @@ def run_saying(box, word):
 
 def logs_under(folder):
     return "".join(path.read_text() for path in folder.rglob("*.log"))
+
+
+def write_damaged_old_ledger(home):
+    """Release 0.1.0 kept the rentals in this separate database."""
+    (home / "rentals").mkdir(exist_ok=True)
+    with closing(sqlite3.connect(home / "rentals/ledger.db")) as connection:
+        connection.executescript("CREATE TABLE rentals (record); CREATE TABLE avoided (x); PRAGMA user_version = 1")
+    ruin(home / "rentals/ledger.db", "avoided")
 
 
 def ruin(database, table):
@@ -87,28 +95,31 @@ def test_damage_that_sqlite_does_not_notice_is_named(box):
     assert "damaged" in box.stoker("rerun", 1, status=3).err
 
 
-@pytest.mark.parametrize("flaw", ["a table", "empty", "the ledger"])
+@pytest.mark.parametrize("flaw", ["a table", "empty", "an old ledger"])
 def test_a_backup_with_a_damaged_database_is_refused(box, flaw):
     run_saying(box, "first")
-    Ledger(box.store).close()
     box.stoker("backup", box.top / "copy.zip")
     shutil.unpack_archive(box.top / "copy.zip", unpacked := box.top / "unpacked")
     if flaw == "empty":
         (unpacked / "stoker.db").write_bytes(b"")
+    elif flaw == "a table":
+        ruin(unpacked / "stoker.db", "steps")
     else:
-        ruin(*((unpacked / "stoker.db", "steps") if flaw == "a table" else (unpacked / "rentals/ledger.db", "avoided")))
+        write_damaged_old_ledger(unpacked)
     bad = shutil.make_archive(box.top / "bad", "zip", unpacked)
     (box.store / "stoker.db").unlink()
     assert "not a whole backup" in box.stoker("restore", bad, status=2).err
     assert not (box.store / "stoker.db").exists() and "first" in logs_under(box.store / "logs")
 
 
-def test_a_damaged_ledger_stops_a_backup_and_is_replaced_by_restore(box):
+def test_a_damaged_old_ledger_stops_a_backup_and_is_replaced_by_restore(box):
     box.stoker("runs")
-    with closing(Ledger(box.store)) as ledger:
+    with closing(RentalLedger(box.store)) as ledger:
         ledger.avoid("vast-7", "its GPU failed", 30)
     box.stoker("backup", box.top / "copy.zip")
-    ruin(box.store / "rentals/ledger.db", "avoided")
+    write_damaged_old_ledger(box.store)
+    box.stoker("runs")
+    assert "ledger of rentals is damaged" in box.stoker("rentals", status=3).err
     assert "ledger of rentals is damaged" in box.stoker("backup", box.top / "copy.zip", status=3).err
     (box.store / "stoker.db").unlink()
     box.stoker("restore", box.top / "copy.zip")

@@ -1,22 +1,51 @@
-"""What the contract test needs of a pool. For each kind there is a fixture `KIND_pool` that gives a Rig."""
+"""Helpers for tests of pools. For each kind there is a fixture `KIND_pool`, which returns a PoolUnderTest."""
 
 import re
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+import msgspec
 from support.sandbox import Sandbox, until
 from support.server import Server
+
+from stoker.config.runners import resolve
+from stoker.config.settings import RunnerEntry, Settings
+from stoker.protocol.spec import CommandSpec
 
 RUNNERS = '[runners."ubuntu-*"]\ngpus = 0\npool = "{0}"\n[runners.gpu]\ngpus = 1\npool = "{0}"\n'
 
 
 def numbers(log):
-    """Of the rows that end in `line N`."""
+    """Return the N of each line that ends in `line N`."""
     return list(map(int, re.findall(r"line (\d+)$", log, re.M)))
 
 
+class RecordingLaunch:
+    """The engine's end of a launch, which only records what it is given."""
+
+    def __init__(self, state, gpus=0, priority=0):
+        runner = resolve(["test"], Settings(runners={"test": RunnerEntry(gpus=gpus)}))
+        self.spec = CommandSpec(name="test", runner=runner, timeout=60, priority=priority, command=("true",))
+        self.state = state
+        self.journal = msgspec.json.encode(state)
+        """The state as an engine would find it after a restart."""
+        self.delivered = []
+
+    def deliver(self, message):
+        self.delivered.append(message)
+
+    @contextmanager
+    def recording(self):
+        yield
+        self.journal = msgspec.json.encode(self.state)
+
+    def fail(self, error):
+        raise error
+
+
 @dataclass
-class Rig:
+class PoolUnderTest:
     """Steps there have the sandbox's commands on PATH, and the machines have two GPUs of `hosts.amd_host` each."""
 
     box: Sandbox

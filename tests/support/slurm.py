@@ -96,7 +96,7 @@ class Cluster:
 
     @contextmanager
     def network(self):
-        """For this thread, and all that it starts."""
+        """Move this thread, and all that it starts, into the cluster's network."""
         with open("/proc/thread-self/ns/net") as before, open(f"/proc/{self._holder.pid}/ns/net") as ours:
             enter(ours)
             try:
@@ -112,12 +112,13 @@ class Cluster:
         return self("squeue", "--noheader", f"--format={columns}").splitlines()
 
     def processes(self, node):
-        """Its daemon, and all that this has started."""
+        """Return the node's daemon, and every process that it has started."""
         found = []
         for folder in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 own = {f"SLURMD_NODENAME={node}", f"SLURM_CONF={self.env['SLURM_CONF']}"}
-                found += [int(folder.name)] * (own <= set((folder / "environ").read_text("latin-1").split("\0")))
+                if own <= set((folder / "environ").read_text("latin-1").split("\0")):
+                    found.append(int(folder.name))
         return found
 
     def kill(self, node, spared=""):
@@ -128,7 +129,7 @@ class Cluster:
                     os.kill(pid, signal.SIGKILL)
 
     def reset(self):
-        """Both nodes are idle, and have no GPU that Stoker can find."""
+        """Make both nodes idle, with no GPU that Stoker can find."""
         for node in self._down:  # or its jobs would be completing until Slurm missed it
             self("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=killed")
         for node in self._down:
@@ -169,5 +170,6 @@ def cluster():
     for program in ("sbatch", "slurmctld", "slurmd", "munged", "ip"):
         if not shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin"):
             pytest.skip(f"{program} is not installed; see .ci/setup/slurm.sh")
-    yield (started := Cluster())
+    started = Cluster()
+    yield started
     started.stop()

@@ -19,7 +19,7 @@ needs_sshd = pytest.mark.skipif(not (SSHD and shutil.which("ssh")), reason="Open
 
 
 def keygen(path):
-    """Gives the public key."""
+    """Create a key pair, and return the public key."""
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", path], check=True)
     return Path(f"{path}.pub").read_text().strip()
 
@@ -76,30 +76,32 @@ class Sshd:
         return (self.top / "log").read_text().count("Accepted publickey")
 
     def entry(self, name):
-        """For an ssh_config file."""
+        """Return this host's entry for an ssh_config file."""
         return (
             f"Host {name}\nHostName {self.address}\nPort {self.port}\nUser {getpass.getuser()}\n"
             f"IdentityFile {self.key}\nIdentitiesOnly yes\nUserKnownHostsFile {self.top}/known_hosts\n"
         )
 
     def processes(self):
-        """What its logins have started, and is still there."""
+        """Return the running processes that its logins have started."""
         found, mark = [], f"STOKER_SYSROOT={self.host}".encode()
         for path in Path("/proc").glob("[0-9]*/environ"):
             with suppress(OSError):
-                found += [int(path.parent.name)] * (mark in path.read_bytes().split(b"\0"))
+                if mark in path.read_bytes().split(b"\0"):
+                    found.append(int(path.parent.name))
         return found
 
     def named(self, name):
-        """Its processes of that name, such as stoker-agent."""
+        """Return its processes of that name, such as stoker-agent."""
         found = []
         for pid in self.processes():
             with suppress(OSError):
-                found += [pid] * (Path(f"/proc/{pid}/comm").read_text().strip() == name)
+                if Path(f"/proc/{pid}/comm").read_text().strip() == name:
+                    found.append(pid)
         return found
 
     def stop(self):
-        """As a power cut would: the daemon, its logins, and all that they started."""
+        """Kill, as a power cut would, the daemon, its logins, and all that they started."""
         self.process.kill()
         self.process.wait()
         while left := self.processes():
@@ -109,7 +111,7 @@ class Sshd:
 
 
 def know_hosts(box, hosts):
-    """Gives the sandbox's user an ssh_config that names these. ssh itself looks for one in the real home alone."""
+    """Give the sandbox's user an ssh_config that names these. ssh itself looks for one in the real home alone."""
     path = box.write(".ssh/config", "".join(sshd.entry(name) for name, sshd in hosts.items()), box.home)
     box.command("ssh", f'exec {shutil.which("ssh")} -F {path} "$@"')
     return path

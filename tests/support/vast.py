@@ -63,7 +63,7 @@ class Vast:
         self.top, self.versions, self.path = top, versions, path
         self.offers, self.instances, self.calls, self.bodies = [], [], [], []
         self.fault = lambda kind, number: None
-        """Gives the name of a fault, or a status and a body, for the call of that kind and number."""
+        """Returns the name of a fault, or a status and a body, for the call of that kind and number."""
         self.after = lambda kind, number: None
         """Runs between a call's effect and its reply."""
         self.lock, self._counts = threading.RLock(), Counter()
@@ -75,7 +75,7 @@ class Vast:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def offer(self, price=0.4, **more):
-        """Besides the service's fields: `gpus` that it really has, `env`, `ends_as` a status, `charges` a price."""
+        """Add an offer. Extra fields: the real `gpus`, `env`, the status it `ends_as`, and the price it `charges`."""
         number = len(self.offers) + 1
         self.offers.append(OFFER | {"id": 100 + number, "machine_id": number, "dph_total": price} | more)
         return self.offers[-1]
@@ -148,7 +148,7 @@ class Vast:
         subprocess.run(["bash", "-c", script], env=sshd.env | own, cwd=sshd.home, check=True)
 
     def _row(self, instance):
-        """It is loading when it is first looked at."""
+        """Return an instance as the API shows it. The first time, it is still loading."""
         status, instance.status = instance.status, instance.offer.get("ends_as", "running")
         row = {"id": instance.id, "label": instance.body.get("label"), "actual_status": status, "status_msg": None}
         row |= {"dph_total": self._price(instance), "start_date": instance.created_at, "extra_env": []}
@@ -186,7 +186,7 @@ class Vast:
         return 200, {"success": True, "msg": "Instance destroyed"}
 
     def answer(self, method, target, token, raw):
-        """A status and a body. With no status, the connection is to be closed."""
+        """Return a status and a body. With no status, the connection is to be closed."""
         url = urlsplit(target)
         routes = ((kind, re.fullmatch(path, url.path)) for kind, (verb, path) in ROUTES.items() if verb == method)
         kind, match = next(((kind, match) for kind, match in routes if match), (None, None))

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from stoker.agent.relay import Attach, Connector, Relay
 from stoker.processes import reaping
-from stoker.processes.forking import in_child
+from stoker.processes.forking import SUPERVISOR_NAME, in_child
 from stoker.supervisor.job import JobSupervisor
-from stoker.worker.workspace import sweep
+from stoker.supervisor.workspaces import recover_abandoned
 
 _FIRST_CONTACT_TIMEOUT = 120.0
 """How many seconds an agent that was started by its engine waits to hear from it."""
@@ -26,13 +26,14 @@ def _log_to_standard_error(key: str) -> None:
     handler.setFormatter(logging.Formatter("%(asctime)s launch %(key)s: %(message)s", defaults={"key": key}))
     logger = logging.getLogger("stoker.agent")
     logger.addHandler(handler)
+    logger.propagate = False
     logger.setLevel(logging.INFO)
 
 
 def run_agent(
     folder: Path, work: Path, connector: Connector, patience: float, after_fork: Callable[[], None] = lambda: None
 ) -> None:
-    """Run an agent to its end, and remove its `folder`. The supervisor calls `after_fork` to close inherited sockets."""
+    """Run an agent, and then remove its `folder`. The supervisor calls `after_fork` to close inherited sockets."""
     reaping.adopt_orphans()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the spawner's handler would wake a loop that has closed
     ours, theirs = socket.socketpair()
@@ -44,10 +45,10 @@ def run_agent(
 
     def clean_up() -> None:
         reaping.end_descendants()
-        sweep(work)
+        recover_abandoned(work)
 
     if (pid := os.fork()) == 0:
-        in_child("stoker-guardian", supervise)
+        in_child(SUPERVISOR_NAME, supervise)
     theirs.close()
     _log_to_standard_error(folder.name)
     try:

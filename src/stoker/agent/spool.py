@@ -11,7 +11,7 @@ _BATCH_SIZE = 256 * 1024
 class Spool:
     """Numbers the events from 1, and keeps each until the engine has stored it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self._frames = Backlog(folder)
         self._stored = 0
         self._sent = 0

@@ -53,13 +53,13 @@ def _row(rental: Rental, state: str, now: float) -> list[str]:
 async def _destroy_orphans(ledger: RentalLedger, pools: dict[str, VastEntry], aside: bool) -> bool:
     """Destroy orphans, with each API key that a recent rental was made with. Return whether all are gone."""
     from stoker.pools.vast.cleanup import destroy_orphans
-    from stoker.pools.vast.client import Client
+    from stoker.pools.vast.client import VastClient
 
     recent = ledger.since(time.time() - _RECENT_DAYS * DAY)
     keys = {rental.key_env: pools[rental.pool].interval if rental.pool in pools else INTERVAL for rental in recent}
     orphans = []
     for key_env, interval in keys.items():
-        client = Client(key_env, interval)
+        client = VastClient(key_env, interval)
         try:
             orphans += await destroy_orphans(client, ledger)
         finally:

@@ -25,7 +25,7 @@ from stoker.errors import MachineError
 from stoker.protocol import installer
 
 _COMPILED = ("msgspec", "pyyaml", "regex")
-_PURE = ("click", "httpx", "nvidia-ml-py", "platformdirs")
+_PURE = ("click", "h11", "httpx", "nvidia-ml-py", "platformdirs")
 _MAIN = "import runpy, sys\ndel sys.argv[0]\nrunpy.run_module(sys.argv[0], run_name='__main__', alter_sys=True)\n"
 _PLATFORM = re.compile(r"cp3(\d\d)-(\w{1,20})-(?:glibc2\.(\d\d)[.\d]{0,9}|musl)", re.ASCII)
 _CHECK_PYTHON = (

@@ -1,5 +1,6 @@
 """What the engine and a pool expect of each other."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -10,6 +11,7 @@ from stoker.config.runners import Runner
 from stoker.protocol import wire
 from stoker.protocol.events import Released, Waiting
 from stoker.protocol.spec import Payload, Place
+from stoker.store.database import Obstacle
 
 WAITING_WHILE_PAUSED = Waiting("the service to start again")
 
@@ -24,6 +26,8 @@ class PoolContext(NamedTuple):
     """A job waits for an unreachable machine for the pool's `patience`, instead of failing at once."""
     resumes_after_restart: bool = False
     """If the engine dies, another takes over its jobs, so their machines must be kept for the pool's `patience`."""
+    on_store_wait: Callable[[Obstacle | None], None] | None = None
+    """The `Database.on_wait` for a pool's own connection to the store. With it, a write outwaits any obstacle."""
 
 
 class LaunchState(Struct, omit_defaults=True):

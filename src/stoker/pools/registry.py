@@ -12,6 +12,7 @@ from stoker.config.vast import VastEntry
 from stoker.errors import MachineError, suggest
 from stoker.pools.local.queue import Queue
 from stoker.pools.pool import Pool, PoolContext
+from stoker.store.database import Obstacle
 
 if TYPE_CHECKING:
     from stoker.pools.agents.backend import PoolBackend
@@ -85,7 +86,12 @@ class PoolRegistry:
 
 
 def open_pools(
-    home: Path, settings: Settings, slots: int, environment: Mapping[str, str], patience: float
+    home: Path,
+    settings: Settings,
+    slots: int,
+    environment: Mapping[str, str],
+    patience: float,
+    on_store_wait: Callable[[Obstacle | None], None] | None = None,
 ) -> PoolRegistry:
     """Open all pools for the service.
 
@@ -95,7 +101,13 @@ def open_pools(
     from stoker.pools.local.backend import LocalAgentBackend
 
     local = Queue(AgentPool(LocalAgentBackend(home, environment), patience), slots, explain_slots=True)
-    context = PoolContext(home, lowers_queue_priority=True, waits_for_machines=True, resumes_after_restart=True)
+    context = PoolContext(
+        home,
+        lowers_queue_priority=True,
+        waits_for_machines=True,
+        resumes_after_restart=True,
+        on_store_wait=on_store_wait,
+    )
     pools = PoolRegistry(home, settings, local, context)
     for name in settings.pools:
         pools.get(name)

@@ -8,7 +8,7 @@ import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker.errors import MachineError
-from stoker.store.database import Database
+from stoker.store.database import Database, Obstacle
 
 DAY = 86_400
 TEARDOWN = 60
@@ -131,13 +131,14 @@ class RentalLedger:
     For the same reason it must not be written to while the engine's transaction is open, which would deadlock.
     """
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, on_wait: Callable[[Obstacle | None], None] | None = None) -> None:
         self.home = home
         self.folder = home / "rentals"
         self.folder.mkdir(0o700, exist_ok=True)
         check_old_ledger(home)
         with self._explaining_errors():
             self._database = _open_synced(home)
+        self._database.on_wait = on_wait
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:

@@ -98,7 +98,7 @@ class Store:
             raise damaged(home, "its tables cannot be read") from None
 
     def _import_rentals(self, is_new: bool) -> None:
-        """Import the rentals that only the home's files know of. The module is loaded late, since few stores have any."""
+        """Import the rentals that only the home's files know of. Few stores have any, hence the late imports."""
         if is_new and any(self.home.glob("rentals/*")):
             from stoker.store.rentals import recover_rentals
 

@@ -267,7 +267,8 @@ class AgentSession:
             return False
         if hello.version not in (__version__, self._agent_version):
             log.info("the job '%s' goes on under the agent of Stoker %s", self.spec.name, hello.version)
-        self._agent_version, self._clock_offset = hello.version, math.inf
+        self._agent_version = hello.version
+        self._clock_offset = math.inf
         if self.state is State.AWAITING_AGENT:
             with self._launch.recording():
                 self._stored.agent = hello.agent

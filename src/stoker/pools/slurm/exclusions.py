@@ -27,8 +27,8 @@ def find_gpu_fault(event: JobEvent) -> str:
             for reading in event.seen:
                 if isinstance(reading, Incident) and reading.quarantines:
                     return reading.describe()
-        case Finished(machine_fault=True) if " is quarantined (" in event.reason:
-            return event.reason.partition(", but ")[2]
+        case Finished():
+            return "; ".join(event.quarantined)
     return ""
 
 

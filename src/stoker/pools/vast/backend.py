@@ -60,7 +60,7 @@ class VastBackend:
         self._name = name
         self._entry = entry
         self._client = VastClient(entry.key_env, entry.interval)
-        self._ledger = RentalLedger(context.home)
+        self._ledger = RentalLedger(context.home, context.on_store_wait)
         grace = entry.patience if context.resumes_after_restart else 0
         self._renter = Renter(name, entry, self._client, self._ledger, grace)
         self._cleaner = asyncio.create_task(self._clean_up_regularly())

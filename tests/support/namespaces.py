@@ -1,4 +1,4 @@
-"""Machines in network namespaces, each wired to a hub that has no way out. The namespaces end with their processes."""
+"""Machines in network namespaces, connected to a hub with no way out. The namespaces end with their processes."""
 
 import os
 import shutil
@@ -34,7 +34,7 @@ class Network:
         self.spokes = {}
 
     def add(self, name):
-        """Gives the machine's address, and a command that runs another there."""
+        """Return the machine's address, and a command that runs another there."""
         spoke = self.spokes[name] = Namespace()
         near, far = (f"192.0.2.{4 * len(self.spokes) + end}" for end in (1, 2))
         self.hub.ip(
@@ -49,7 +49,7 @@ class Network:
         """Packets are lost, and no connection is told."""
         self.spokes[name].ip("link set uplink down")
 
-    def mend(self, name):
+    def restore(self, name):
         self.spokes[name].ip("link set uplink up")
 
     def close(self):
