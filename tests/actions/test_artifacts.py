@@ -36,7 +36,7 @@ def test_round_trip_between_jobs(box):
     ("path", "files"),
     [("a/b/x", "x"), ("a/b", "x"), ("a/*/x", "b/x c/x"), ("a/b/x\\na/c/x", "b/x c/x"), ("**/x", "a/b/x a/c/x")],
 )
-def test_names_start_where_the_paths_part(box, path, files):
+def test_names_are_relative_to_the_common_ancestor(box, path, files):
     box.steps(f'- run: mkdir -p a/b a/c; touch a/b/x a/c/x\n- {{{UP}, with: {{path: "{path}"}}}}')
     box.run()
     box.stoker("artifacts", "--to", box.top / "got")
@@ -54,7 +54,7 @@ def test_names_start_where_the_paths_part(box, path, files):
         (f"{DOWN}, with: {{name: frist}}", "did you mean 'first'"),
     ],
 )
-def test_refusals(box, step, cause):
+def test_invalid_inputs_are_rejected(box, step, cause):
     box.steps(f"- run: touch f\n- {{{UP}, with: {{name: first, path: f}}}}\n- {{{step}}}")
     assert cause in box.run(status=1).text
 
@@ -71,7 +71,7 @@ def test_overwrite_and_nothing_found(box):
     """)
     assert "Warning: No files were found" in box.run().text
     assert box.marks == ["new"]
-    assert [one["name"] for one in box.stoker("artifacts", "--json").json["artifacts"]] == ["artifact"]
+    assert [artifact["name"] for artifact in box.stoker("artifacts", "--json").json["artifacts"]] == ["artifact"]
 
 
 def test_merge(box):

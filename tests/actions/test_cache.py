@@ -7,28 +7,28 @@ STEPS = """
 """
 
 
-def seen(box, key, *flags, status=0):
+def restore_result(box, key, *flags, status=0):
     box.run("--env", f"KEY={key}", "--env", f"STATUS={status}", *flags, status=status)
     return box.marks[-1]
 
 
 def test_exact_hits_prefixes_and_entries_that_never_change(box):
     box.steps(STEPS)
-    assert seen(box, "a") == ":"
-    assert seen(box, "a") == "true:a1 a1"
-    assert seen(box, "b") == "false:a1 a1"
-    assert seen(box, "c", status=1) == "false:b3 b3"
-    assert seen(box, "c") == "false:b3 b3"
-    assert seen(box, "a") == "true:a1 a1"
+    assert restore_result(box, "a") == ":"
+    assert restore_result(box, "a") == "true:a1 a1"
+    assert restore_result(box, "b") == "false:a1 a1"
+    assert restore_result(box, "c", status=1) == "false:b3 b3"
+    assert restore_result(box, "c") == "false:b3 b3"
+    assert restore_result(box, "a") == "true:a1 a1"
 
 
 def test_a_branch_reads_the_default_branch_and_no_sibling(box):
     box.steps(STEPS)
-    assert seen(box, "a", "--branch", "one") == ":"
-    assert seen(box, "a", "--branch", "two") == ":"
-    assert seen(box, "m") == ":"
-    assert seen(box, "m", "--branch", "three") == "true:m3 m3"
-    assert seen(box, "m", "--branch", "one") == "false:a1 a1"
+    assert restore_result(box, "a", "--branch", "one") == ":"
+    assert restore_result(box, "a", "--branch", "two") == ":"
+    assert restore_result(box, "m") == ":"
+    assert restore_result(box, "m", "--branch", "three") == "true:m3 m3"
+    assert restore_result(box, "m", "--branch", "one") == "false:a1 a1"
 
 
 def test_restore_and_save_keep_modes_and_links(box):

@@ -127,7 +127,7 @@ def test_lfs_files_are_pointers_unless_asked_for(box):
     assert box.marks == ["version committed fresh"]
 
 
-def test_what_must_not_or_cannot_be_checked_out_is_named(box):
+def test_forbidden_or_impossible_checkouts_are_explained(box):
     box.steps(f"{CHECKOUT}- run: mark $(ls)")
     box.write("keys", "A=hunter2"), box.write("kept"), box.write("vendor/file")
     box.git("init", "-q", folder=box.repo / "vendor")

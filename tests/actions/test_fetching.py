@@ -1,4 +1,4 @@
-"""Where an action's files come from."""
+"""Fetching an action's files, and replacing one action with another."""
 
 from typing import get_args
 
@@ -9,17 +9,17 @@ from stoker.config.actions import Replaceable
 from stoker.workflow.builtins import BUILT_IN
 
 
-def says(words):
+def action_that_marks(words):
     return f"runs: {{using: composite, steps: [{{shell: sh, run: 'mark {words}'}}]}}"
 
 
 def change(box, folder, words):
-    box.write("action.yml", says(words), folder)
+    box.write("action.yml", action_that_marks(words), folder)
     return box.commit(folder=folder)
 
 
 def test_only_the_commit_in_use_is_fetched_and_then_works_offline(box):
-    remote = box.remote("o/a", {"action.yml": says("first")})
+    remote = box.remote("o/a", {"action.yml": action_that_marks("first")})
     first, pinned = box.git("rev-parse", "HEAD", folder=remote), change(box, remote, "pinned")
     change(box, remote, "old")
     box.steps(f"- uses: o/a@main\n- uses: o/a@{pinned}")
@@ -34,7 +34,7 @@ def test_only_the_commit_in_use_is_fetched_and_then_works_offline(box):
 
 
 def test_a_tag_wins_over_a_branch_and_may_move(box):
-    remote = box.remote("o/a", {"action.yml": says("tag")})
+    remote = box.remote("o/a", {"action.yml": action_that_marks("tag")})
     box.git("tag", "-am", "v1", "v1", folder=remote)
     change(box, remote, "branch")
     box.git("branch", "v1", folder=remote)
@@ -47,8 +47,8 @@ def test_a_tag_wins_over_a_branch_and_may_move(box):
     assert box.marks == ["tag", "branch", "moved", "branch"]
 
 
-def test_a_server_that_hands_out_no_commit_by_its_id(box):
-    remote = box.remote("o/a", {"action.yml": says("pinned")})
+def test_server_that_does_not_allow_fetching_by_commit_id(box):
+    remote = box.remote("o/a", {"action.yml": action_that_marks("pinned")})
     box.steps(f"- uses: o/a@{box.git('rev-parse', 'HEAD', folder=remote)}")
     change(box, remote, "later")
     box.git("config", "--global", "protocol.version", "0")
@@ -58,7 +58,7 @@ def test_a_server_that_hands_out_no_commit_by_its_id(box):
 
 def test_files_arrive_as_committed(box):
     run = "cd $GITHUB_ACTION_PATH; ./link; mark $(ls -A) ${PWD#*/_actions/}"
-    files = {"sub/action.yml": says(f"; {run}"), "sub/tool": "#!/bin/sh\nmark ran\n", "sub/private": ""}
+    files = {"sub/action.yml": action_that_marks(f"; {run}"), "sub/tool": "#!/bin/sh\nmark ran\n", "sub/private": ""}
     remote = box.remote("o/a", files | {".gitattributes": "private export-ignore"})
     (remote / "sub/tool").chmod(0o755)
     (remote / "sub/link").symlink_to("tool")
@@ -78,14 +78,16 @@ def test_files_arrive_as_committed(box):
         ("o/a/absent@main", "there is no action.yml"),
     ],
 )
-def test_refusals(box, uses, cause):
-    box.remote("o/a", {"action.yml": says("ran")})
+def test_fetch_errors(box, uses, cause):
+    box.remote("o/a", {"action.yml": action_that_marks("ran")})
     box.steps(f"- uses: {uses}")
     assert cause in box.run(status=1).text
 
 
 def test_the_real_action_in_place_of_a_built_in_one(box):
-    box.remote("actions/cache", {"action.yml": says("real"), "save/action.yml": says("real save")})
+    box.remote(
+        "actions/cache", {"action.yml": action_that_marks("real"), "save/action.yml": action_that_marks("real save")}
+    )
     box.steps(
         "".join(f"- {{uses: actions/{name}@main, with: {{path: p, key: k}}}}\n" for name in ("cache", "cache/save"))
     )
@@ -100,7 +102,7 @@ def test_every_built_in_action_can_be_swapped():
 
 
 def test_replacing_one_action_with_another(box):
-    box.remote("fork/a", {"action.yml": says("fork"), "sub/action.yml": says("fork sub")})
+    box.remote("fork/a", {"action.yml": action_that_marks("fork"), "sub/action.yml": action_that_marks("fork sub")})
     table = '"O/a" = "fork/a"\n"o/a@v1" = "fork/a@main"\n"fast/checkout" = "actions/checkout"'
     configure(box, f"[actions.replace]\n{table}")
     box.steps("- uses: o/A@main\n- uses: o/a/sub@v1\n- uses: fast/checkout@v2\n- run: mark $(ls -A | head -2)")
@@ -109,7 +111,7 @@ def test_replacing_one_action_with_another(box):
 
 
 @pytest.mark.parametrize("line", ['real = ["actions/cach"]', 'replace."o/a" = "fork"', 'node_mirror = "nodejs.org"'])
-def test_mistaken_settings(box, line):
+def test_invalid_settings(box, line):
     configure(box, f"[actions]\n{line}")
     box.steps("- run: 'true'")
     assert "stoker.toml:4" in box.stoker("run", status=2).text

@@ -1,4 +1,4 @@
-"""A password in a git URL opens the remote, and appears nowhere."""
+"""A password in a git URL gives access to the remote, and is never shown or stored."""
 
 import shutil
 import uuid
@@ -16,7 +16,7 @@ PASSWORD, QUOTED = f"{TRACE.decode()}/p@ss $word", f"{TRACE.decode()}%2Fp%40ss%2
 needs_lfs = pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
 
 
-class Onlooker:
+class ArgumentWatcher:
     """Reads every process's arguments, as `ps` does, while the server holds a request."""
 
     def __init__(self):
@@ -53,19 +53,19 @@ def test_checkouts_actions_and_lfs(box, given_as):
         - uses: acme/lib@main
         - {uses: actions/checkout@v4, with: {repository: acme/missing}}
     """)
-    onlooker = Onlooker()
+    watcher = ArgumentWatcher()
     login, in_url = (
         (f"{TRACE.decode()}:", TRACE.decode()) if given_as == "token" else (f"me:{PASSWORD}", f"me:{QUOTED}")
     )
     box.git("config", "--global", "credential.helper", "store")
-    with git_http(box.top / "remotes", login, onlooker.look) as port:
+    with git_http(box.top / "remotes", login, watcher.look) as port:
         host = f"http://{in_url}@127.0.0.1:{port}"
         if given_as == "insteadOf":
             box.git("config", "--global", f"url.{host}/.insteadOf", host := f"http://127.0.0.1:{port}/")
         box.write(".config/stoker/stoker.toml", f'[git]\nhost = "{host}"\n', box.home)
         result = box.run(status=1)
     assert box.marks == ["large", "acted"] and "cannot fetch" in result.text
-    onlooker.check(box, result.text)
+    watcher.check(box, result.text)
 
 
 def test_a_user_name_alone_still_gets_its_password_from_the_users_helper(box):
@@ -82,14 +82,14 @@ def test_a_user_name_alone_still_gets_its_password_from_the_users_helper(box):
 def test_a_served_repository(box):
     box.steps("- {uses: actions/checkout@v4, with: {lfs: true}}\n- run: mark $(cat big.bin); cat $GITHUB_EVENT_PATH")
     add_lfs_file(box, box.repo)
-    onlooker = Onlooker()
+    watcher = ArgumentWatcher()
     with (
-        git_http(box.top, f"me:{PASSWORD}", onlooker.look) as port,
+        git_http(box.top, f"me:{PASSWORD}", watcher.look) as port,
         Server(box, url=f"http://me:{QUOTED}@127.0.0.1:{port}/repo") as server,
     ):
         assert server.wait(*server.push())["conclusion"] == "success"
         assert box.marks == ["large"]
-        onlooker.check(box, server.started.text(), server.http.get(f"/dispatch?repository={NAME}").text)
+        watcher.check(box, server.started.text(), server.http.get(f"/dispatch?repository={NAME}").text)
 
 
 @pytest.mark.parametrize(

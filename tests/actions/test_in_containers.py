@@ -63,7 +63,7 @@ def test_stages_and_matchers_for_a_user_who_is_not_root(docker_box):
     assert box.stoker("show", "--json").json["jobs"][0]["annotations"][0]["file"] == "k.cu"
 
 
-def test_the_hosts_node_is_lent_and_a_docker_action_reaches_the_services(docker_box):
+def test_host_node_is_copied_in_and_a_docker_action_reaches_the_services(docker_box):
     box = docker_box
     configure(box, '[actions]\nnode_mirror = ""')
     box.command("node", "case $1 in -p) echo 20.0.0 $0;; *relay*) echo port 1;; *) mark ${0%/*/*};; esac")

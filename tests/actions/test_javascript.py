@@ -67,7 +67,7 @@ def test_pres_come_first_and_posts_in_reverse_order_of_their_first_stage(box):
     assert box.marks == ["pre b", "pre skipped", "first", "main a", "main b", "post a", "post skipped", "post b"]
 
 
-def test_stage_conditions_ask_about_the_job_and_do_not_imply_success(box):
+def test_stage_conditions_use_the_job_status_and_do_not_imply_success(box):
     staged(box, "good", "main post", post="success()")
     staged(box, "bad", "main post", post="failure()")
     staged(box, "push", "pre main post", pre="runner.os == 'Windows'", post="${{ github.event_name == 'push' }}")
@@ -140,7 +140,7 @@ def test_a_local_action_has_no_pre(box):
     assert box.marks == ["main", "post"]
 
 
-def test_an_action_that_cannot_be_had_fails_only_its_own_step(box):
+def test_unavailable_action_fails_only_its_own_step(box):
     box.steps("- {uses: o/gone@v1, if: failure()}\n- run: mark ran\n- uses: o/gone@v1")
     assert "cannot fetch" in box.run(status=1).text
     assert box.marks == ["ran"]

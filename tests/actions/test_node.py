@@ -1,4 +1,7 @@
-"""Which Node runs an action. The mirror is a local server, and each Node a script that says what it is."""
+"""Choosing the Node that runs an action.
+
+The mirror is a local server, and each Node is a script that prints its version.
+"""
 
 import hashlib
 import io
@@ -59,7 +62,7 @@ def test_a_missing_version_is_fetched_once(box, mirror):
     assert not mirror.asked
 
 
-def test_the_hosts_own_is_taken_if_it_fits(box, mirror):
+def test_host_node_is_used_if_its_version_matches(box, mirror):
     box.command("node", stand_in("24.0.0"))
     box.run()
     assert box.marks == ["24.0.0"] * 2
@@ -77,7 +80,7 @@ def test_a_bad_download_is_never_run_or_kept(box, mirror, fault, cause):
     assert not [path for path in box.store.glob("tools/**/*") if path.is_file() and path.suffix != ".lock"]
 
 
-def test_another_version_stands_in_when_the_mirror_fails(box, mirror):
+def test_another_version_is_used_when_the_mirror_fails(box, mirror):
     box.command("node", stand_in("22.0.0"))
     text = box.run().text
     assert "Node 22 stands in for Node 24" in text and "answers 404" in text

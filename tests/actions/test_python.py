@@ -37,7 +37,7 @@ def wheel(box):
         ("astral-sh/setup-uv@v6", "python -m pip install $WHEEL"),
     ],
 )
-def test_what_a_step_installs_goes_with_its_job(box, action, install):
+def test_installed_packages_are_removed_with_the_job(box, action, install):
     box.steps(f"""
         - {{uses: {action}, with: {{python-version: '{VERSION}'}}}}
         - run: |
@@ -71,7 +71,7 @@ def test_version_file_and_outputs(box):
     assert box.marks[0].startswith(f"{VERSION}.")
 
 
-def test_a_python_that_cannot_be_had(box):
+def test_unavailable_python(box):
     box.steps("- {uses: actions/setup-python@v5, with: {python-version: '3.99'}}")
     assert "Python 3.99 is not on this machine" in box.run(status=1).text
 

@@ -1,4 +1,4 @@
-"""The services, asked directly: what the toolkit does not show, and what they must refuse."""
+"""Direct requests to the cache and artifact services: what the toolkit does not exercise, and what they must refuse."""
 
 import hashlib
 import io
@@ -14,10 +14,10 @@ from support.sandbox import until
 
 pytestmark = needs_node()
 
-TELL = "mark(JSON.stringify([env.ACTIONS_RESULTS_URL, env.ACTIONS_RUNTIME_TOKEN]))"
+PRINT_ADDRESS = "mark(JSON.stringify([env.ACTIONS_RESULTS_URL, env.ACTIONS_RUNTIME_TOKEN]))"
 
 
-class Job(httpx.Client):
+class WaitingJob(httpx.Client):
     """A job that waits while the test talks to its services."""
 
     def __init__(self, box, then=""):
@@ -51,7 +51,7 @@ class Job(httpx.Client):
 @pytest.fixture
 def box(box):
     give_node(box)
-    box.remote("o/tell", action(main=TELL))
+    box.remote("o/tell", action(main=PRINT_ADDRESS))
     return box
 
 
@@ -62,19 +62,19 @@ def zipped(files):
     return data.getvalue()
 
 
-def test_a_token_and_its_urls_reach_one_job_while_it_runs(box):
-    one, other = Job(box), Job(box)
-    assert one.base_url.host == "127.0.0.1"
-    assert one.upload("a", zipped({"f": "x"})).json()["ok"]
+def test_token_and_signed_urls_work_only_for_their_own_job(box):
+    first, other = WaitingJob(box), WaitingJob(box)
+    assert first.base_url.host == "127.0.0.1"
+    assert first.upload("a", zipped({"f": "x"})).json()["ok"]
     assert other.twirp("ListArtifacts").json() == {"artifacts": []}
-    url = httpx.URL(one.twirp("GetSignedArtifactURL", name="a").json()["signed_url"])
-    assert one.put(url, content=b"x").status_code == 403
+    url = httpx.URL(first.twirp("GetSignedArtifactURL", name="a").json()["signed_url"])
+    assert first.put(url, content=b"x").status_code == 403
     assert other.get(url.copy_with(port=other.base_url.port)).status_code == 403
-    for header in (f"Bearer {one.token}", ""):
+    for header in (f"Bearer {first.token}", ""):
         other.headers["Authorization"] = header
         assert other.twirp("ListArtifacts").json()["code"] == "unauthenticated"
         assert other.get("_apis/artifactcache/cache?keys=k&version=v").status_code == 401
-    one.finish()
+    first.finish()
     other.finish()
 
 
@@ -87,7 +87,7 @@ def test_a_job_without_such_an_action_listens_nowhere(box):
 
 
 def test_blocks_in_any_order_and_ranges(box):
-    job = Job(box)
+    job = WaitingJob(box)
     url = httpx.URL(job.twirp("CreateCacheEntry", key="k", version="v").json()["signed_upload_url"])
     for name, data in (("c+", b"ccc"), ("a=", b"first try"), ("unused", b"?"), ("b/", b"b" * 2**21), ("a=", b"a")):
         assert job.put(url.copy_merge_params({"comp": "block", "blockid": name}), content=data).status_code == 201
@@ -105,7 +105,7 @@ def test_blocks_in_any_order_and_ranges(box):
 
 
 def test_http_framing_and_limits(box):
-    job = Job(box)
+    job = WaitingJob(box)
     target = "/twirp/github.actions.results.api.v1.ArtifactService/ListArtifacts"
     headers = f"Host: h\r\nAuthorization: Bearer {job.token}\r\n"
     post, chunked = f"POST {target} HTTP/1.1\r\n{headers}", "Transfer-Encoding: chunked\r\n\r\n"
@@ -137,7 +137,7 @@ def test_http_framing_and_limits(box):
 
 
 def test_protocol_buffers(box):
-    job = Job(box)
+    job = WaitingJob(box)
 
     def call(method, message):
         url = f"twirp/github.actions.results.api.v1.CacheService/{method}"
@@ -154,8 +154,8 @@ def test_protocol_buffers(box):
     job.finish()
 
 
-def test_what_is_cut_short_or_malformed_is_not_stored(box):
-    job = Job(box)
+def test_truncated_or_malformed_uploads_are_not_stored(box):
+    job = WaitingJob(box)
     number = job.post("_apis/artifactcache/caches", json={"key": "k", "version": "v"}).json()["cacheId"]
     entry, good = f"_apis/artifactcache/caches/{number}", zipped({"f": "x"})
     job.patch(entry, content=b"tail", headers={"Content-Range": "bytes 4-7/*"})
@@ -185,7 +185,7 @@ def test_what_is_cut_short_or_malformed_is_not_stored(box):
 def test_an_artifact_is_not_unpacked_through_a_link(box):
     (box.top / "outside").mkdir()
     (box.top / "outside/kept").write_text("mine")
-    job = Job(
+    job = WaitingJob(
         box,
         f"- run: ln -s {box.top}/outside d; ln -s {box.top}/outside/kept f\n"
         "- {uses: actions/download-artifact@v4, with: {name: files}}\n"
@@ -201,7 +201,7 @@ def test_an_artifact_is_not_unpacked_through_a_link(box):
 
 def test_eviction_by_size_and_age(box):
     configure(box, f"cache_size_gb = {250 / 1024**3}\ncache_days = 2")
-    job = Job(box)
+    job = WaitingJob(box)
     job.save("a", b"a" * 100)
     job.save("b", b"b" * 100)
     being_read = job.find("b")

@@ -1,4 +1,4 @@
-"""A remote that falls silent fails the checkout that needs it, and nothing else."""
+"""A remote that stops responding fails the checkout that needs it, and nothing else."""
 
 import os
 import random
@@ -26,7 +26,7 @@ def configure(box, host, stall_timeout=2, more=""):
 
 @pytest.fixture
 def hosted(box):
-    """Serves acme/lib, which is 200 kB, over a protocol. Gives the network in front of it."""
+    """Serve acme/lib, which is 200 kB, over a protocol. Return the network in front of it."""
 
     def serve(protocol, stall_timeout=2):
         root, path = box.top / "remotes", ""
@@ -49,7 +49,7 @@ def hosted(box):
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize("silent_after", [0, 100_000])
-def test_a_silent_remote_fails_the_step_and_is_hung_up_on(box, hosted, protocol, silent_after):
+def test_silent_remote_fails_the_step_and_is_disconnected(box, hosted, protocol, silent_after):
     network = hosted(protocol)
     network.silent_after = silent_after
     box.steps(CHECKOUT)
@@ -58,14 +58,14 @@ def test_a_silent_remote_fails_the_step_and_is_hung_up_on(box, hosted, protocol,
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_slow_fetch_that_moves_is_not_cut(box, hosted, protocol):
+def test_slow_fetch_that_makes_progress_is_not_aborted(box, hosted, protocol):
     hosted(protocol, stall_timeout=3).pause = 0.12  # at least 6 seconds in all
     box.steps(f"{CHECKOUT}- run: mark $(cat name)")
     box.run()
     assert box.marks == ["lib"]
 
 
-def test_a_long_list_of_refs_that_arrives_slowly_is_not_cut(box, hosted):
+def test_slow_ref_listing_is_not_aborted(box, hosted):
     """In the older protocol, git keeps the list in memory until it has all of it."""
     network = hosted("http")
     network.pause = 0.12  # at least 4 seconds for the list
@@ -77,7 +77,7 @@ def test_a_long_list_of_refs_that_arrives_slowly_is_not_cut(box, hosted):
     assert commit in remote.list_refs("HEAD")
 
 
-def test_a_fetch_that_was_cut_leaves_no_half_of_a_pinned_commit(box, hosted):
+def test_aborted_fetch_leaves_no_partial_commit(box, hosted):
     network = hosted("git")
     commit = box.git("rev-parse", "HEAD", folder=box.top / "remotes/acme/lib")
     box.steps(CHECKOUT.replace("acme/lib", f"acme/lib, ref: '{commit}'") + "- run: mark $(cat name)")

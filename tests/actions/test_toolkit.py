@@ -118,7 +118,11 @@ def test_artifacts_pass_between_the_toolkit_and_the_built_in_actions(box):
     """)
     box.run()
     assert box.marks[1:] == ["theirs false true", "a b false true", "ours false true", *box.marks[:1] * 3, "é é"]
-    assert [one["name"] for one in box.stoker("artifacts", "--json").json["artifacts"]] == ["theirs", "a b", "ours"]
+    assert [artifact["name"] for artifact in box.stoker("artifacts", "--json").json["artifacts"]] == [
+        "theirs",
+        "a b",
+        "ours",
+    ]
 
 
 def test_a_name_is_taken_until_its_artifact_is_deleted(box):

@@ -10,7 +10,7 @@ VERSION = "{}.{}".format(*sys.version_info)
 
 
 @pytest.mark.parametrize("user", ["0", "1234"])
-def test_files_change_hands_when_stoker_is_not_root(docker_box, user):
+def test_file_ownership_is_switched_when_stoker_is_not_root(docker_box, user):
     box = docker_box
     box.write("script.sh", "echo original")
     box.steps(
@@ -82,6 +82,6 @@ def test_python_comes_from_the_host_if_the_image_has_none(offline):
     assert box.marks == [f"{VERSION} /cuda"]
 
 
-def test_an_image_without_glibc_is_told_so(offline):
+def test_image_without_glibc_gets_a_clear_error(offline):
     offline.steps("- uses: astral-sh/setup-uv@v6", job=container(offline, SMALL))
     assert "does not start in the job's container" in offline.run(status=1).text

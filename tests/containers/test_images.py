@@ -40,7 +40,7 @@ def test_pulling_with_credentials(engine_box, server):
     assert "that this machine has is used" in box.run().text  # the login went with its pull
 
 
-def test_a_registry_out_of_reach_is_the_machines_fault(docker_box):
+def test_unreachable_registry_is_a_machine_error(docker_box):
     docker_box.steps("- run: 'true'", job=f"container: {PRIVATE}")
     assert "check that this machine reaches the registry" in docker_box.run(status=3).text
 
@@ -98,7 +98,7 @@ def test_with_no_engine_the_error_says_what_to_install(box, job):
         ("""${{ fromJSON('{"image":"a","volumes":"a:b"}') }}""", "'volumes' must be a list"),
     ],
 )
-def test_a_wrong_definition_is_placed_and_explained(box, value, words):
+def test_invalid_definition_is_reported_with_its_position(box, value, words):
     box.steps("- run: mark never", job=f"container: {value}")
     text = box.run(status=1).text
     assert words in text

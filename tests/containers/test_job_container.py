@@ -139,7 +139,7 @@ def test_a_step_that_ignores_signals_is_killed_at_its_time_limit(docker_box):
     assert box.marks == ["0"]
 
 
-def test_what_a_step_cannot_start(docker_box):
+def test_missing_program_or_folder_is_named(docker_box):
     box = docker_box
     box.steps(
         """
@@ -174,7 +174,7 @@ def test_the_engines_socket_is_mounted_unless_it_is_turned_off(docker_box):
     assert box.marks == ["socket", "none"]
 
 
-def test_a_runners_image_holds_a_plain_job_and_its_gpus(docker_box):
+def test_plain_job_runs_in_the_runner_image_with_its_gpus(docker_box):
     box = docker_box
     amd_host(box.host, 2)
     box.write("stoker.toml", f'[runners.lab]\ngpus = 1\nimage = "{box.engine.image(FULL)}"\nkeep = ["models"]')
@@ -208,7 +208,7 @@ def test_a_whole_container_from_an_expression_or_none(docker_box):
         ({"options": "--device /dev/absent-card"}, 3, "check that this machine has the device"),
     ],
 )
-def test_whose_fault_a_container_that_does_not_start_is(engine_box, keys, status, words):
+def test_start_failure_is_attributed_to_the_workflow_or_the_machine(engine_box, keys, status, words):
     engine_box.steps("- {if: always(), run: mark never}", job=container(engine_box, **keys))
     assert words in engine_box.run(status=status).text
     assert (engine_box.marks, engine_box.engine.containers(), engine_box.engine.networks()) == ([], [], [])
@@ -235,7 +235,7 @@ def test_shell_on_failure(docker_box):
     assert (box.marks, box.engine.containers()) == (["step /__w/repo/repo evidence"], [])
 
 
-def test_docker_in_the_jobs_container_is_kept_to_the_job(docker_box):
+def test_docker_in_the_job_container_is_restricted_to_the_job(docker_box):
     box = docker_box
     amd_host(box.host, 2)
     box.engine("run", "-d", "--name", "server", SMALL, "sleep", "300")

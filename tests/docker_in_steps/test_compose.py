@@ -40,18 +40,21 @@ def compose_box(docker_box):
 
 
 def test_two_jobs_run_one_project(compose_box, shell):
-    box, one, two = compose_box, shell([1]), shell([3])
-    for job in (one, two):
+    box, first, second = compose_box, shell([1]), shell([3])
+    for job in (first, second):
         box.write("compose.yml", PROJECT, job.top)
-    one("docker compose up -d"), two("docker-compose -f - up -d < compose.yml")
-    assert two("docker compose run --rm client") == ["costs $5 renderD131"]
-    assert one("""
+    first("docker compose up -d")
+    second("docker-compose -f - up -d < compose.yml")
+    assert second("docker compose run --rm client") == ["costs $5 renderD131"]
+    assert first("""
         docker exec fixed cat /who; docker exec lab-idle-1 echo reached
         docker ps --format '{{.Names}}' -f name=lab-idle; docker compose ps --format '{{.Name}}' model
         cd /; docker compose -p lab down -v
     """) == ["costs $5 renderD129", "reached", "lab-idle-1", "fixed"]
-    assert sorted(box.engine.containers()) == [two.claim.name("fixed"), f"{two.claim.name('lab')}-idle-1"]
-    remove = f"from stoker.supervisor.gpu_allocation import clear_dead_holder; assert clear_dead_holder({two.token!r})"
+    assert sorted(box.engine.containers()) == [second.claim.name("fixed"), f"{second.claim.name('lab')}-idle-1"]
+    remove = (
+        f"from stoker.supervisor.gpu_allocation import clear_dead_holder; assert clear_dead_holder({second.token!r})"
+    )
     box.engine.inside(sys.executable, "-c", remove, env=box.env)
     assert (box.engine.containers(), box.engine.networks(), box.engine("volume", "ls", "-qf", "name=lab")) == (
         [],
@@ -74,7 +77,7 @@ def test_composes_own_error_is_shown(compose_box, shell):
         "deploy: {resources: {reservations: {devices: [{driver: nvidia, count: all, capabilities: [gpu]}]}}}",
     ],
 )
-def test_nvidia_requests_reach_the_daemon_narrowed(compose_box, shell, asking):
+def test_nvidia_requests_are_restricted_to_the_lease(compose_box, shell, asking):
     job = shell()
     replace(job.claim, gpus=[Gpu("GPU-4", "nvidia", "sm90", "H100", "GPU-4", "GPU-4")]).save()
     compose_box.write("compose.yml", f"services: {{a: {{image: $IMAGE, container_name: one, {asking}}}}}", job.top)

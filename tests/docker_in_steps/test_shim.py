@@ -19,7 +19,7 @@ def running(box):
 
 
 def test_every_switch_of_run_is_known(engine_box):
-    """One that was taken for an option with a value would swallow the image."""
+    """A switch that was mistaken for an option with a value would swallow the image."""
     rows = re.findall(r"^ +(?:(-\w), )?(--[\w-]+)( ?)( ?)", engine_box.engine("run", "--help"), re.M)
     switches = {name for short, long, _, gap in rows if gap for name in (short, long) if name} - {"--help"}
     assert len(switches) > 15
@@ -69,7 +69,7 @@ def test_names_and_networks_resolve_between_containers(engine_box, shell):
     assert engine_box.engine.networks() == [jobs[1].claim.name("net")]
 
 
-def test_a_sweeping_clean_up_takes_only_the_jobs_own(engine_box, shell):
+def test_bulk_removal_affects_only_the_jobs_own_objects(engine_box, shell):
     engine, job, other = engine_box.engine, shell(), shell()
     users = engine("run", "-d", "--name", "users", "--stop-signal", "KILL", SMALL, "sleep", "300")
     (
@@ -125,7 +125,7 @@ def test_with_no_claim_calls_pass_through(docker_box, shell):
     assert docker_box.engine.containers() == ["plain"]
 
 
-def test_sudo_docker_is_guarded_too(docker_box, shell):
+def test_sudo_docker_is_restricted_too(docker_box, shell):
     docker_box.command("sudo", 'exec env -i PATH=/usr/local/bin:/usr/bin:/bin "$@"')
     job = shell([1], sudo=True)
     assert job("sudo docker run --name c --device /dev/dri $IMAGE ls /dev/dri; sudo echo plain") == [
@@ -140,7 +140,7 @@ def test_a_wrapper_that_searches_path_does_not_loop(docker_box, shell):
     assert shell()("docker run --rm $IMAGE echo once") == ["once"]
 
 
-def test_no_shim_stands_for_an_engine_that_is_not_there(box):
+def test_no_shim_is_installed_for_a_missing_engine(box):
     for name in ("bash", "git", "sh"):
         (box.top / "bin" / name).symlink_to(shutil.which(name))
     box.env["PATH"] = str(box.top / "bin")

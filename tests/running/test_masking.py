@@ -43,7 +43,7 @@ def test_no_form_of_a_secret_is_shown_or_stored(box):
     around=st.lists(st.text("xyz \n", max_size=20), min_size=2, max_size=5),
     sizes=st.lists(st.integers(1, 9), min_size=1),
 )
-def test_chunk_borders_hide_nothing_less(secret, around, sizes):
+def test_secret_split_across_chunks_is_masked(secret, around, sizes):
     events = []
     reader = LineReader(StepLog(1, Masker([secret]), events.append), lambda _: False)
     data = secret.join(around).encode()

@@ -81,7 +81,7 @@ def test_folded_at_a_space(style):
     assert folded.count("\n") > 1 and "horse" not in Masker([secret]).text(folded)
 
 
-def test_other_punctuation_is_another_text():
+def test_text_with_different_punctuation_is_not_masked():
     text = "my_org.name my-org-name my-org%2Fname"
     assert Masker(["my-org.name"]).text(text) == text
 
@@ -92,7 +92,7 @@ def test_a_secret_full_of_quotes_is_matched_without_endless_backtracking():
     assert Masker([secret]).text(json.dumps(repr(secret))).count("***") == 1
 
 
-def test_masks_added_at_once_all_hold():
+def test_masks_added_concurrently_all_apply():
     masker, names = Masker(), [[f"hidden-{side}-{n}-x" for n in range(300)] for side in "abcd"]
     threads = [threading.Thread(target=lambda own=own: [masker.add(name) for name in own]) for own in names]
     interval = sys.getswitchinterval()

@@ -31,7 +31,7 @@ def annotations(box, matchers, *outputs, status=0, flags=()):
     box.steps(f"- uses: actions/checkout@v4\n- run: echo ::add-matcher::m.json\n{steps}")
     box.run(*flags, status=status)
     (job,) = box.stoker("show", "--json").json["jobs"]
-    return [tuple(one.get(key) for key in ("level", "file", "line", "message")) for one in job["annotations"]]
+    return [tuple(entry.get(key) for key in ("level", "file", "line", "message")) for entry in job["annotations"]]
 
 
 def test_single_lines(box):
@@ -56,7 +56,7 @@ after"""
 def test_a_loop_lasts_until_a_line_breaks_it(box):
     output = "k.cu\n  1 one\n  2 two\n\n  3 orphan\nk.cu\nsrc/k.cu:9:1: error: other\n  4 orphan\nk.cu\n  5 five\n"
     found = annotations(box, [STYLISH, GCC], output, "  6 another step")
-    assert [one[2:] for one in found] == [(1, "one"), (2, "two"), (9, "other"), (5, "five")]
+    assert [annotation[2:] for annotation in found] == [(1, "one"), (2, "two"), (9, "other"), (5, "five")]
     assert found[0][:2] == ("warning", "src/k.cu")
 
 
@@ -69,7 +69,7 @@ def test_several_lines_without_a_loop(box):
 def test_removing_and_adding_again(box):
     commands = ("::remove-matcher owner=GCC::", "##[add-matcher]@/m.json", "::add-matcher::m.json")
     output = "".join(f"{line}\nf:{n}:1: error: e\n" for n, line in enumerate((*commands, "::remove-matcher::m.json")))
-    assert [one[2] for one in annotations(box, [GCC], output)] == [1, 2]
+    assert [annotation[2] for annotation in annotations(box, [GCC], output)] == [1, 2]
 
 
 def test_a_matcher_cannot_cut_a_secret_out_of_its_mask(box):
@@ -80,7 +80,10 @@ def test_a_matcher_cannot_cut_a_secret_out_of_its_mask(box):
 def test_an_endless_search_removes_its_matcher(box):
     slow = {"owner": "slow", "pattern": [{"regexp": r"^(?:(a|aa)+)+\1b$", "message": 1}]}
     found = annotations(box, [slow, GCC], f"{'a' * 5000}cb\n" * 50 + "f:1:1: error: still seen")
-    assert [one[3] for one in found] == ["The problem matcher 'slow' is too slow, and was removed", "still seen"]
+    assert [annotation[3] for annotation in found] == [
+        "The problem matcher 'slow' is too slow, and was removed",
+        "still seen",
+    ]
 
 
 def test_a_file_as_an_editor_saves_it(box):

@@ -74,7 +74,7 @@ def test_conditions_after_a_failure(box):
     assert box.marks == ["failure success success", "failure skipped failure", "not-cancelled", "own-env"]
 
 
-def test_error_in_env_is_not_forgiven(box):
+def test_error_in_env_ignores_continue_on_error(box):
     box.steps("""
         - {run: mark ran, if: false, continue-on-error: true, env: {X: "${{ fromJSON('{') }}"}}
     """)
@@ -82,7 +82,7 @@ def test_error_in_env_is_not_forgiven(box):
     assert box.marks == []
 
 
-def test_step_timeout_is_a_failure_that_can_be_forgiven(box):
+def test_step_timeout_is_a_failure_that_respects_continue_on_error(box):
     box.steps("""
         - {id: slow, run: 'sleep 300 & remember $!; wait', timeout-minutes: 0.01, continue-on-error: true}
         - run: mark ${{ steps.slow.outcome }}
@@ -91,7 +91,7 @@ def test_step_timeout_is_a_failure_that_can_be_forgiven(box):
     assert (box.marks, box.leftovers()) == (["failure"], [])
 
 
-def test_signals_climb_until_the_step_ends(box):
+def test_signals_escalate_until_the_step_ends(box):
     box.write("stoker.toml", "[runners.ubuntu-latest]\ncancel_grace = 0.5")
     box.steps("""
         - timeout-minutes: 0.03
@@ -121,7 +121,7 @@ def test_sudo_needs_permission(box):
     assert box.marks == ["sudo tidy"]
 
 
-def test_the_callers_token_is_not_borrowed(box):
+def test_the_callers_token_is_not_inherited(box):
     box.env |= {"GITHUB_TOKEN": "mine", "GH_TOKEN": "mine"}
     box.steps('- run: mark "[$GITHUB_TOKEN$GH_TOKEN.${{ github.token }}${{ secrets.GITHUB_TOKEN }}]"')
     box.run()

@@ -1,4 +1,4 @@
-"""An engine's command line, split as the engine splits it."""
+"""Parses and rebuilds a container engine's command line, by the engine's own rules."""
 
 import csv
 import io
@@ -8,6 +8,8 @@ from msgspec import Struct
 
 
 class CommandOption(Struct, frozen=True):
+    """One option of a command line. A switch that is given bare has no value."""
+
     name: str
     value: str | None = None
 
@@ -17,6 +19,8 @@ class CommandOption(Struct, frozen=True):
 
 
 class CommandLine(Struct):
+    """A parsed command line. `switches` are the options that take no value."""
+
     options: list[CommandOption]
     operands: list[str]
     switches: Collection[str] = ()
@@ -28,10 +32,11 @@ class CommandLine(Struct):
         return [option.value for option in self.named(*names) if option.value is not None]
 
     def has(self, *names: str) -> bool:
-        """Whether a switch is on."""
+        """Return whether a switch is on. Its last occurrence decides."""
         return any(option.is_on for option in self.named(*names)[-1:])
 
     def words(self) -> list[str]:
+        """Return the command line as arguments."""
         words = []
         for option in self.options:
             if option.value is None:
@@ -40,19 +45,20 @@ class CommandLine(Struct):
                 words.append(f"{option.name}={option.value}")
             else:
                 words += (option.name, option.value)
-        return [
-            *words,
-            *(["--"] if self.operands and self.operands[0][:1] == "-" != self.operands[0] else []),
-            *self.operands,
-        ]
+        if self.operands and self.operands[0].startswith("-") and self.operands[0] != "-":
+            words.append("--")
+        return words + self.operands
 
 
 class MissingValueError(Exception):
-    """The line ends where an option's value should be. The engine's own message says so best."""
+    """The command line ends where an option's value should be. The engine's own message explains that best."""
 
 
 def split(args: Sequence[str], switches: Collection[str], mixed: bool = False) -> CommandLine:
-    """Any option but the `switches` takes a value. Unless `mixed`, the first operand ends the options."""
+    """Parse arguments.
+
+    Every option except the `switches` takes a value. Unless `mixed`, the first operand ends the options.
+    """
     line = CommandLine([], [], {*switches, "--help"})
     words = iter(args)
     for word in words:
@@ -81,11 +87,12 @@ def split(args: Sequence[str], switches: Collection[str], mixed: bool = False) -
 
 
 def read_fields(value: str) -> list[tuple[str, str]]:
-    """The `key=value` fields of --gpus, --mount and --network. A bare word is a key with no value."""
+    """Parse the `key=value` fields of --gpus, --mount or --network. A bare word is a key with an empty value."""
     fields = next(csv.reader([value.replace("\r", " ").replace("\n", " ")]), [])
     return [(key.strip(), text) for key, _, text in (field.partition("=") for field in fields)]
 
 
 def write_fields(fields: Iterable[tuple[str, str]]) -> str:
-    csv.writer(text := io.StringIO(), lineterminator="").writerow(f"{k}={v}" if v else k for k, v in fields)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(f"{key}={value}" if value else key for key, value in fields)
     return text.getvalue()

@@ -1,4 +1,4 @@
-"""What belongs to one job in a container engine."""
+"""Describes what belongs to one job in a container engine."""
 
 import os
 import zlib
@@ -24,6 +24,8 @@ _ADDRESS_VARIABLES = (
 
 
 class Claim(Struct, frozen=True):
+    """A job's token, GPUs and private folder. It is saved in that folder, where the shims read it at each call."""
+
     token: str
     gpus: list[Gpu] = field(name="cards")
     folder: str
@@ -58,10 +60,12 @@ class Claim(Struct, frozen=True):
             return None
 
     def save(self) -> None:
-        (draft := self.path("claim.draft")).write_bytes(msgspec.json.encode(self))
+        draft = self.path("claim.draft")
+        draft.write_bytes(msgspec.json.encode(self))
         draft.replace(draft.with_suffix(".json"))
 
     def path(self, name: str) -> Path:
+        """Return a path in the job's private folder, which is created if necessary."""
         Path(self.folder).mkdir(0o700, parents=True, exist_ok=True)
         return Path(self.folder, name)
 
@@ -74,24 +78,29 @@ class Claim(Struct, frozen=True):
         return f"-stoker-{self.token[:8]}"
 
     def name(self, name: str) -> str:
-        """What the engine calls a container or network that the job calls `name`."""
+        """Return the engine's name for a container or network that the job calls `name`."""
         return name.removeprefix("/").removesuffix(self.suffix) + self.suffix
 
-    def _note(self, kind: str, name: str) -> str:
+    def _marker_name(self, kind: str, name: str) -> str:
         return f"{kind}-{quote(self.name(name), safe='', errors='surrogateescape')[:200]}"
 
     def adopt(self, kind: str, name: str) -> str:
-        """From now on the name means the job's own container or network, even while there is none."""
-        self.path(self._note(kind, name)).touch()
+        """Record that a name means the job's own container or network, even while none exists.
+
+        Return the engine's name.
+        """
+        self.path(self._marker_name(kind, name)).touch()
         return self.name(name)
 
     def has(self, kind: str, name: str) -> bool:
-        return os.path.exists(os.path.join(self.folder, self._note(kind, name)))
+        """Return whether the job has adopted a name."""
+        return os.path.exists(os.path.join(self.folder, self._marker_name(kind, name)))
 
     def register(self, engine: ContainerEngine, restarts: bool = False) -> None:
-        """Makes the engine known to the clean-up. One that does not answer is left out, since it would hold a GPU.
+        """Record that the job uses an engine, so that the clean-up looks there.
 
-        `restarts` says that a container with a restart policy is about to be created.
+        An engine that does not answer raises an error and is not recorded, since it would keep the job's GPUs out of
+        use. `restarts` says that a container with a restart policy is about to be created.
         """
         chosen = {name: os.environ.get(name) for name in (*_ADDRESS_VARIABLES, *HOME_VARIABLES)}
         entry = replace(engine, variables=chosen | engine.variables | {"REGISTRY_AUTH_FILE": None})
@@ -99,11 +108,11 @@ class Claim(Struct, frozen=True):
         key = f"{zlib.crc32(msgspec.json.encode(entry)):x}"
         if not self.has("engine", key):
             try:
-                engine.ask("ps", "--quiet", "--filter", f"label={self.label}")
+                engine.list_words("ps", "--quiet", "--filter", f"label={self.label}")
             except MachineError as error:
                 hint = f"check that {engine.kind.title()} is running, and that this user may use it"
                 raise MachineError(error.message.rstrip("?."), hint) from None
-            entry = entry.pinned()
+            entry = entry.with_socket_address()
             entry = replace(entry, must_answer=restarts or entry.hides_its_processes(self.docker_host))
             ledger.record(entry, self.path(""), Path(self.shared_ledger))
             self.adopt("engine", key)

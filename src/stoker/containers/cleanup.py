@@ -13,115 +13,131 @@ from pathlib import Path
 from msgspec import Struct
 
 from stoker.containers import ledger
-from stoker.containers.engine import PATIENCE, ContainerEngine
+from stoker.containers.engine import CALL_TIMEOUT, ContainerEngine
 from stoker.errors import MachineError
 
-_PAUSES = (0.1, 0.4, 1.0, 3.0)
-_LISTING_PATIENCE = {"docker": 10.0, "podman": PATIENCE}
-"""Docker's containers can be ended without its daemon, so it is given up sooner."""
-_ALL_FILES_PATIENCE = 1800.0
+_RETRY_DELAYS = (0.1, 0.4, 1.0, 3.0)
+_LISTING_TIMEOUT = {"docker": 10.0, "podman": CALL_TIMEOUT}
+"""Docker's containers can be ended without its daemon, so its timeout is shorter."""
+_AS_ROOT_TIMEOUT = 1800.0
 _SYSTEM_FOLDERS = ("/bin", "/lib", "/lib64", "/nix", "/usr")
 _PATH = "/usr/bin:/bin:/nix/var/nix/profiles/system/sw/bin"
 
 
-class Cleared(Struct):
+class CleanupResult(Struct):
+    """The result of removing a job's containers, networks and volumes."""
+
     removed: int = 0
-    """Containers."""
+    """The number of containers that were removed."""
     left: list[str] = []
-    """A sentence on each thing that could not be removed."""
+    """A message for each thing that could not be removed."""
     may_run: bool = False
-    """Something that is left could still hold a GPU."""
+    """Whether something that is left could still hold a GPU."""
 
 
 def _remove_all(engine: ContainerEngine, listing: Sequence[str], removal: Sequence[str]) -> tuple[set[str], list[str]]:
-    """Gives all that were found, and those that are left. One that is removing itself makes the removal fail."""
+    """Remove everything that `listing` shows. Return all that were found, and those that remain.
+
+    The removal is retried, since it fails for a container that is removing itself.
+    """
     seen: set[str] = set()
-    patience = _LISTING_PATIENCE[engine.kind]
-    for pause in _PAUSES:
-        if not (found := engine.ask(*listing, timeout=patience)):
+    timeout = _LISTING_TIMEOUT[engine.kind]
+    for pause in _RETRY_DELAYS:
+        if not (found := engine.list_words(*listing, timeout=timeout)):
             return seen, []
         seen.update(found)
-        if engine.run(*removal, *found, timeout=PATIENCE).returncode:
+        if engine.run(*removal, *found, timeout=CALL_TIMEOUT).returncode:
             time.sleep(pause)
-    return seen, engine.ask(*listing, timeout=patience)
+    return seen, engine.list_words(*listing, timeout=timeout)
 
 
-def _clear_engine(engine: ContainerEngine, token: str, cleared: Cleared) -> None:
-    own = ("--quiet", "--filter", f"label={ledger.LABEL}={token}")
-    at_once = ("--time", "0") if engine.kind == "podman" else ()
+def _clean_engine(engine: ContainerEngine, token: str, result: CleanupResult) -> None:
+    own_filter = ("--quiet", "--filter", f"label={ledger.LABEL}={token}")
+    no_grace = ("--time", "0") if engine.kind == "podman" else ()
     if engine.kind == "podman":
-        _remove_all(engine, ("pod", "ps", *own), ("pod", "rm", "--force", *at_once))
-    seen, left = _remove_all(engine, ("ps", "--all", *own), ("rm", "--force", "--volumes", *at_once))
-    cleared.removed += len(seen - set(left))
+        _remove_all(engine, ("pod", "ps", *own_filter), ("pod", "rm", "--force", *no_grace))
+    seen, left = _remove_all(engine, ("ps", "--all", *own_filter), ("rm", "--force", "--volumes", *no_grace))
+    result.removed += len(seen - set(left))
     if left:
-        cleared.may_run = True
-        cleared.left.append(f"{engine.kind} could not remove the job's containers {', '.join(left)}")
+        result.may_run = True
+        result.left.append(f"{engine.kind} could not remove the job's containers {', '.join(left)}")
     for kind in ("network", "volume"):
-        if left := _remove_all(engine, (kind, "ls", *own), (kind, "rm"))[1]:
-            cleared.left.append(f"{engine.kind} could not remove the job's {kind}s {', '.join(left)}")
+        if left := _remove_all(engine, (kind, "ls", *own_filter), (kind, "rm"))[1]:
+            result.left.append(f"{engine.kind} could not remove the job's {kind}s {', '.join(left)}")
 
 
-def _catch_up(engine: ContainerEngine, folder: Path) -> None:
-    """Removes the containers of jobs that ended while this daemon was stopped."""
+def _clean_postponed(engine: ContainerEngine, folder: Path) -> None:
+    """Remove the containers of jobs that ended while this daemon was stopped."""
     for path in folder.glob("*.postponed"):
         if ledger.is_token(path.stem) and engine.address in [other.address for other in ledger.read(path)]:
-            _clear_engine(engine, path.stem, cleared := Cleared())
-            if not cleared.left:
+            result = CleanupResult()
+            _clean_engine(engine, path.stem, result)
+            if not result.left:
                 with suppress(OSError):
                     path.unlink()
 
 
-def _without_daemon(engine: ContainerEngine, token: str, end_limited: Callable[[int], bool], cleared: Cleared) -> None:
-    """Containers outlive a daemon that was killed, that hangs, or that was stopped under `live-restore`."""
+def _clean_without_daemon(
+    engine: ContainerEngine, token: str, end_limited: Callable[[int], bool], result: CleanupResult
+) -> None:
+    """Kill a job's containers by their processes.
+
+    Containers outlive a daemon that was killed, that hangs, or that was stopped under `live-restore`.
+    """
     if end_limited(ledger.file_lock_limit(token)) and not engine.must_answer:
         ledger.share(engine, ledger.shared_file(token).with_suffix(".postponed"))
     else:
-        cleared.may_run = True
-        cleared.left.append(
+        result.may_run = True
+        result.left.append(
             "Docker's daemon does not answer, and the job's containers may still run. Its GPUs stay out of use until "
             "they are gone; restart Docker"
         )
 
 
-def remove_containers(token: str, end_limited: Callable[[int], bool], folder: Path | None = None) -> Cleared:
-    """Once the job's processes are gone, so that none can start another. `folder` is its claim's.
+def remove_containers(token: str, end_limited: Callable[[int], bool], folder: Path | None = None) -> CleanupResult:
+    """Remove what a job left in any engine. Call this once its processes are gone, so that none can start a container.
 
-    `end_limited` ends the processes that have a given limit on file locks, and says whether none is left.
+    `folder` is the job's private folder for containers. `end_limited` kills the processes that have a given limit on
+    file locks, and returns whether none is left.
     """
-    cleared = Cleared()
+    result = CleanupResult()
     if not ledger.is_token(token):
-        return cleared
+        return result
     shared = ledger.shared_file(token)
     engines = ledger.read(shared, *([ledger.own_file(folder)] if folder else []))
     for engine in engines:
         try:
             if engine.is_down():
-                _without_daemon(engine, token, end_limited, cleared)
+                _clean_without_daemon(engine, token, end_limited, result)
             else:
-                _clear_engine(engine, token, cleared)
-                _catch_up(engine, shared.parent)
+                _clean_engine(engine, token, result)
+                _clean_postponed(engine, shared.parent)
         except MachineError as error:
             if engine.kind == "docker":  # a daemon can hang, and still tell its version
-                _without_daemon(engine, token, end_limited, cleared)
+                _clean_without_daemon(engine, token, end_limited, result)
             else:
-                cleared.left.append(f"The job's containers may be left, since {error}")
-                cleared.may_run = True
-    if engines and not cleared.left:
+                result.left.append(f"The job's containers may be left, since {error}")
+                result.may_run = True
+    if engines and not result.left:
         with suppress(OSError):
             shared.unlink()
-    return cleared
+    return result
 
 
 def _import_empty_image(engine: ContainerEngine, name: str) -> bool:
     import tarfile
 
-    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
         tar.addfile(tarfile.TarInfo("empty"))
-    return not engine.run("import", "-", name, input=archive.getvalue().decode(), timeout=PATIENCE).returncode
+    return not engine.run("import", "-", name, input=archive.getvalue().decode(), timeout=CALL_TIMEOUT).returncode
 
 
 def as_root(engine: ContainerEngine, folder: Path, command: Sequence[str]) -> bool:
-    """Runs a tool of this machine as a container's root, with `folder` at /job. Nothing has to be pulled for it."""
+    """Run one of this machine's programs as a container's root, with `folder` at /job. Return whether it succeeded.
+
+    No image has to be pulled for it.
+    """
     from stoker.containers.arguments import write_fields
 
     image = f"localhost/stoker-files:{os.urandom(8).hex()}"
@@ -131,25 +147,25 @@ def as_root(engine: ContainerEngine, folder: Path, command: Sequence[str]) -> bo
     options += (f"--env=PATH={_PATH}", *(f"--mount={mount}" for mount in mounts))
     with suppress(MachineError):
         if not engine.is_down() and _import_empty_image(engine, image):
-            done = engine.run("run", *options, image, *command, timeout=_ALL_FILES_PATIENCE)
-            engine.run("rmi", image, timeout=PATIENCE)
+            done = engine.run("run", *options, image, *command, timeout=_AS_ROOT_TIMEOUT)
+            engine.run("rmi", image, timeout=CALL_TIMEOUT)
             return not done.returncode
     return False
 
 
 def remove_tree(path: Path) -> bool:
-    """Also removes what a step made read-only. Says whether it is gone."""
+    """Remove a tree, including what a step made read-only. Return whether it is gone."""
     with suppress(RecursionError):
         shutil.rmtree(path, ignore_errors=True)
     if os.path.lexists(path):
-        if stat.S_ISDIR(path.lstat().st_mode):  # neither command follows links, or minds any depth
+        if stat.S_ISDIR(path.lstat().st_mode):  # neither command follows links, or has a depth limit
             subprocess.run(["chmod", "-R", "u+rwX", path], capture_output=True, check=False)
         subprocess.run(["rm", "-rf", path], capture_output=True, check=False)
     return not os.path.lexists(path)
 
 
 def remove_folder(path: Path, claim_folder: Path) -> bool:
-    """Also removes what the job's containers own. Says whether the folder is gone."""
+    """Remove a folder, including files that the job's containers own. Return whether it is gone."""
     engines = ledger.read(ledger.own_file(claim_folder))
     if remove_tree(path):
         return True
@@ -158,7 +174,7 @@ def remove_folder(path: Path, claim_folder: Path) -> bool:
 
 
 def give_back(folder: Path, claim_folder: Path) -> bool:
-    """Hands what the job's containers own in a folder to the folder's owner. Says whether all of it is now theirs."""
+    """Give the files that the job's containers own in a folder to the folder's owner. Return whether that succeeded."""
     engines = ledger.read(ledger.own_file(claim_folder))
     if not engines or os.geteuid() == 0:
         return True

@@ -1,7 +1,7 @@
-"""Makes a Compose project the job's own.
+"""Restricts a Compose project to one job.
 
-Compose talks to the daemon itself, past any shim. So it is first asked for the project as it reads it, and is then run
-on a copy with the job's GPUs, names and label.
+Compose talks to the daemon directly, bypassing any shim. So it is first asked for the project as it reads it, and is
+then run on a copy that has the job's GPUs, names and label.
 """
 
 import json
@@ -23,7 +23,7 @@ from stoker.containers.names import NameResolver
 from stoker.containers.rewriter import RewrittenCall
 from stoker.errors import StokerError
 
-Table: TypeAlias = dict[str, Any]
+JsonObject: TypeAlias = dict[str, Any]
 
 _SWITCHES = "--all-resources --compatibility --dry-run -h --no-ansi -v --verbose --version".split()
 _RUN_SWITCHES = """-P -T -d -i -q -t --build --detach --interactive --no-TTY --no-deps --no-tty --quiet --quiet-build
@@ -32,10 +32,12 @@ _WITHOUT_CONTAINERS = ("config", "convert", "help", "ls", "publish", "version")
 _CREATING = ("create", "run", "scale", "up", "watch")
 _LISTING = ("images", "ps", "top")
 _FILES, _PROJECT = ("-f", "--file"), ("-p", "--project-name")
-_UNGUARDED = "This Compose is not Docker's version 2 or later, so its containers are not kept to the job or its GPUs."
+_UNSUPPORTED_WARNING = (
+    "This Compose is not Docker's version 2 or later, so its containers are not kept to the job or its GPUs."
+)
 
 
-def _gpu_option(request: Table) -> CommandOption:
+def _gpu_option(request: JsonObject) -> CommandOption:
     ids = ",".join(request.get("device_ids") or ())
     fields = [("device", ids) if ids else ("count", str(request.get("count", "all")))]
     if request.get("driver") == "cdi":
@@ -45,7 +47,7 @@ def _gpu_option(request: Table) -> CommandOption:
     return CommandOption("--gpus", write_fields(fields))
 
 
-def _device_option(device: Table | str) -> CommandOption:
+def _device_option(device: JsonObject | str) -> CommandOption:
     if isinstance(device, str):
         return CommandOption("--device", device)
     parts = [device["source"], device.get("target"), device.get("permissions")]
@@ -54,8 +56,8 @@ def _device_option(device: Table | str) -> CommandOption:
     )
 
 
-def _take_options(service: Table) -> list[CommandOption]:
-    """Moves all that bears on GPUs out of a service, as the options that `run` has for it."""
+def _extract_gpu_options(service: JsonObject) -> list[CommandOption]:
+    """Remove everything that concerns GPUs from a service, and return it as the equivalent options of `run`."""
     reserved = service.get("deploy", {}).get("resources", {}).get("reservations", {})
     requests = list(service.pop("gpus", ()))
     for request in reserved.pop("devices", ()):
@@ -72,13 +74,21 @@ def _take_options(service: Table) -> list[CommandOption]:
         else:
             service.setdefault("volumes", []).append(volume)
     options += (CommandOption("--device-cgroup-rule", rule) for rule in service.pop("device_cgroup_rules", ()))
-    options += (CommandOption("--env", f"{k}={v}") for k, v in service.get("environment", {}).items() if v is not None)
+    options += (
+        CommandOption("--env", f"{key}={value}")
+        for key, value in service.get("environment", {}).items()
+        if value is not None
+    )
     service["environment"] = {name: value for name, value in service.get("environment", {}).items() if value is None}
-    options += [CommandOption("--runtime", service.pop("runtime"))] if "runtime" in service else []
-    return options + [CommandOption("--privileged")] * bool(service.get("privileged"))
+    if "runtime" in service:
+        options.append(CommandOption("--runtime", service.pop("runtime")))
+    if service.get("privileged"):
+        options.append(CommandOption("--privileged"))
+    return options
 
 
-def _put_back(service: Table, line: CommandLine) -> None:
+def _apply_options(service: JsonObject, line: CommandLine) -> None:
+    """Write options of `run` back into a service."""
     service["devices"] = line.values("--device")
     service["device_cgroup_rules"] = line.values("--device-cgroup-rule")
     service["environment"] |= dict(entry.split("=", 1) for entry in line.values("--env"))
@@ -91,19 +101,19 @@ def _put_back(service: Table, line: CommandLine) -> None:
         reserved.setdefault("devices", []).append(request)
 
 
-def confine_project(project: Table, claim: Claim, names: NameResolver) -> list[str]:
-    """Changes what `compose config` gave. Gives warnings."""
+def confine_project(project: JsonObject, claim: Claim, names: NameResolver) -> list[str]:
+    """Restrict the output of `compose config` to the job, in place. Return warnings."""
     warnings, label, name = [], {ledger.LABEL: claim.token}, project["name"]
     project["name"] = claim.name(name)
     for key, service in project.get("services", {}).items():
         gpu_rewriter = GpuOptionRewriter(
-            CommandLine(_take_options(service), []), claim.gpus, Path(claim.sysroot), "docker", os.environ
+            CommandLine(_extract_gpu_options(service), []), claim.gpus, Path(claim.sysroot), "docker", os.environ
         )
-        _put_back(service, CommandLine(gpu_rewriter.options(), []))
+        _apply_options(service, CommandLine(gpu_rewriter.options(), []))
         warnings += gpu_rewriter.warnings
         service["labels"] = service.get("labels", {}) | label
-        mark = {"soft": ledger.file_lock_limit(claim.token), "hard": -1}
-        service["ulimits"] = service.get("ulimits", {}) | {"locks": mark}
+        lock_limit = {"soft": ledger.file_lock_limit(claim.token), "hard": -1}
+        service["ulimits"] = service.get("ulimits", {}) | {"locks": lock_limit}
         if "build" in service:  # its image would be named after the project
             service.setdefault("image", f"{name}-{key}")
         if given := service.get("container_name"):
@@ -127,12 +137,15 @@ def confine_project(project: Table, claim: Claim, names: NameResolver) -> list[s
     return [*warnings, *names.warnings]
 
 
-def _restarts(service: Table) -> bool:
+def _restarts(service: JsonObject) -> bool:
     return service.get("restart", "no") != "no" or "restart_policy" in service.get("deploy", {})
 
 
-def _read(compose: ContainerEngine, line: CommandLine) -> "subprocess.CompletedProcess[bytes]":
-    """With the step's own HOME, for `~`, and with every profile, since naming a service turns its profile on."""
+def _read_project(compose: ContainerEngine, line: CommandLine) -> "subprocess.CompletedProcess[bytes]":
+    """Run `compose config`.
+
+    It gets the step's own HOME, for `~`, and every profile, since naming a service turns its profile on.
+    """
     variables = {name: value for name, value in compose.variables.items() if name not in HOME_VARIABLES}
     piped = sys.stdin.buffer.read() if "-" in line.values(*_FILES) else b""
     for profiles in (["--profile", "*"], []):
@@ -149,36 +162,39 @@ def _first_file_folder(line: CommandLine) -> str:
 
 
 def confine(claim: Claim, engine: ContainerEngine, compose: ContainerEngine, args: Sequence[str]) -> RewrittenCall:
-    """`args` follow `docker compose`, and so do those that come back. `engine` is the Docker beneath."""
+    """Rewrite the arguments that follow `docker compose`. `engine` is the Docker that Compose uses."""
     line = split(args, _SWITCHES)
     words, line.operands = line.operands, []
     if not words or words[0] in _WITHOUT_CONTAINERS or "--help" in words[1:2]:
         return RewrittenCall(list(args), shows_names=words[:1] == ["ls"])
     if engine.kind != "docker":
-        return RewrittenCall(list(args), [_UNGUARDED])
+        return RewrittenCall(list(args), [_UNSUPPORTED_WARNING])
     kept = [option for option in line.options if option.name not in (*_FILES, *_PROJECT)]
-    if (read := _read(compose, line)).returncode:
+    if (read := _read_project(compose, line)).returncode:
         if compose.run("version", "--short").stdout.startswith("1."):
-            return RewrittenCall(list(args), [_UNGUARDED])
+            return RewrittenCall(list(args), [_UNSUPPORTED_WARNING])
         name = [os.environ.get("COMPOSE_PROJECT_NAME"), *line.values(*_PROJECT)][-1]
         if not name or words[0] in _CREATING:
             raise StokerError(read.stderr.decode(errors="replace").strip())
         return RewrittenCall([*CommandLine(kept, [], _SWITCHES).words(), f"--project-name={claim.name(name)}", *words])
     project = json.loads(read.stdout)
     warnings = confine_project(project, claim, NameResolver(claim, engine))
-    (copy := claim.path(f"compose-{os.urandom(4).hex()}.json")).write_text(json.dumps(project))
+    copy = claim.path(f"compose-{os.urandom(4).hex()}.json")
+    copy.write_text(json.dumps(project))
     kept += [CommandOption("--file", str(copy)), CommandOption("--project-name", project["name"])]
     if not line.values("--project-directory"):  # its .env may name profiles
         kept.append(CommandOption("--project-directory", _first_file_folder(line)))
     if words[0] == "run":
         run = split(words[1:], _RUN_SWITCHES)
         run.options = [
-            CommandOption(o.name, claim.adopt("container", o.value)) if o.name == "--name" and o.value else o
-            for o in run.options
+            CommandOption(option.name, claim.adopt("container", option.value))
+            if option.name == "--name" and option.value
+            else option
+            for option in run.options
         ]
         words = ["run", *run.words()]
     if creates := words[0] in _CREATING:
         claim.register(engine, restarts=any(map(_restarts, project.get("services", {}).values())))
     return RewrittenCall(
-        CommandLine(kept, words, _SWITCHES).words(), warnings * creates, shows_names=words[0] in _LISTING
+        CommandLine(kept, words, _SWITCHES).words(), warnings if creates else [], shows_names=words[0] in _LISTING
     )

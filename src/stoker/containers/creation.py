@@ -1,4 +1,4 @@
-"""Makes the container that a `create` or `run` asks for the job's own."""
+"""Rewrites a `create` or `run` so that the new container has the job's GPUs, names and label."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,22 +23,26 @@ _NETWORK = ("--network", "--net")
 _NAMESPACES = (*_NETWORK, "--cgroupns", "--ipc", "--pid", "--userns", "--uts")
 
 
-def _network(value: str, names: NameResolver, alias: str) -> list[CommandOption]:
-    """On a network of its own, a container is still reached by the name that the job gave it."""
+def _rewrite_network(value: str, names: NameResolver, alias: str) -> list[CommandOption]:
+    """Rewrite a `--network` value.
+
+    On a user-defined network, the container gets the name that the job gave it as an alias.
+    """
     if "=" in value.partition(":")[0]:
-        fields = [(k, names.resolve("network", v) if k == "name" else v) for k, v in read_fields(value)]
+        fields = [(key, names.resolve("network", text) if key == "name" else text) for key, text in read_fields(value)]
         aliased = alias and dict(fields).get("name") not in BUILT_IN_NETWORKS
         return [CommandOption("--network", write_fields([*fields, *([("alias", alias)] if aliased else [])]))]
     name, colon, rest = value.partition(":")
     if name in (*BUILT_IN_NETWORKS, "ns", ""):
         return [CommandOption("--network", value)]
     network = CommandOption(
-        "--network", ",".join(names.resolve("network", one) for one in name.split(",")) + colon + rest
+        "--network", ",".join(names.resolve("network", part) for part in name.split(",")) + colon + rest
     )
     return [network, CommandOption("--network-alias", alias)] if alias else [network]
 
 
-def _rename(option: CommandOption, names: NameResolver, kind: str, alias: str) -> list[CommandOption]:
+def _translate_names(option: CommandOption, names: NameResolver, kind: str, alias: str) -> list[CommandOption]:
+    """Translate the names of containers, networks and pods in one option, and record the volumes that it names."""
     value, claim = option.value or "", names.claim
     first, colon, rest = value.partition(":")
     if not value:
@@ -48,13 +52,13 @@ def _rename(option: CommandOption, names: NameResolver, kind: str, alias: str) -
     elif option.name in _NAMESPACES and first == "container":
         value = f"container:{names.resolve('container', rest)}"
     elif option.name in _NETWORK:
-        return _network(value, names, alias)
+        return _rewrite_network(value, names, alias)
     elif option.name == "--link":
         value = f"{names.resolve('container', first)}:{rest or first}"
     elif option.name == "--volumes-from":
         value = names.resolve("container", first) + colon + rest
     elif option.name == "--requires":
-        value = ",".join(names.resolve("container", one) for one in value.split(","))
+        value = ",".join(names.resolve("container", part) for part in value.split(","))
     elif option.name == "--pod":
         value = f"new:{claim.adopt('pod', rest)}" if first == "new" else names.resolve("pod", value)
     elif option.name in ("-v", "--volume") and colon and "/" not in first:
@@ -67,7 +71,10 @@ def _rename(option: CommandOption, names: NameResolver, kind: str, alias: str) -
 def confine(
     args: Sequence[str], claim: Claim, engine: ContainerEngine, env: Mapping[str, str], kind: str = "container"
 ) -> tuple[list[str], list[str]]:
-    """Gives the arguments that follow the verb, and warnings. `env` is where a bare `-e NAME` is read."""
+    """Rewrite the arguments that follow the subcommand, and return them with any warnings.
+
+    `env` is the environment from which a bare `-e NAME` takes its value.
+    """
     try:
         line = split(args, SWITCHES)
     except MissingValueError as error:
@@ -82,7 +89,7 @@ def confine(
                 [CommandOption(option.name, f"{option.value}={env[option.value]}")] if option.value in env else []
             )
         elif kind == "container" or option.name != "--env":
-            options += _rename(option, names, kind, alias)
+            options += _translate_names(option, names, kind, alias)
     if kind == "pod":
         line.operands = [claim.adopt(kind, name) for name in line.operands]
     line.options = [*options, CommandOption("--label", claim.label)]

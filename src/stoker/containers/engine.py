@@ -1,4 +1,4 @@
-"""Finding and calling Docker or Podman."""
+"""Finds and calls Docker or Podman."""
 
 import os
 import socket
@@ -13,31 +13,33 @@ from stoker.errors import MachineError
 KINDS = ("docker", "podman")
 PROGRAMS = (*KINDS, "docker-compose")
 SHIM_MARK = "Stoker's shim"
-PATIENCE = 60.0
-"""For a call that only asks or removes."""
+CALL_TIMEOUT = 60.0
+"""The timeout for a call that only queries or removes."""
 
-SLOW_PATIENCE = 600.0
-"""For a call that creates or starts a container, which can involve copying its image."""
-PING_PATIENCE = 5.0
-"""For `docker version`, which a daemon answers at once however busy it is."""
+START_TIMEOUT = 600.0
+"""The timeout for a call that creates or starts a container, which can involve copying its image."""
+PING_TIMEOUT = 5.0
+"""The timeout for `docker version`, which a daemon answers at once however busy it is."""
 
 _HEAD = 1024
 _DEFAULT_SOCKET = "unix:///var/run/docker.sock"
 
 
 class ContainerEngine(Struct, frozen=True):
+    """How to call Docker or Podman."""
+
     kind: str
     program: tuple[str, ...]
     """The command up to its verb, with any options that choose a daemon."""
     variables: dict[str, str | None] = {}
-    """Laid over the caller's environment. None unsets."""
+    """Overrides for the caller's environment. None unsets a variable."""
     must_answer: bool = False
-    """In a job's ledger: only the engine can tell that the job's containers are gone. Either their processes cannot be
-    seen from here, or it would start them again."""
+    """Whether only the engine can confirm that a job's containers are gone: either their processes cannot be seen from
+    here, or it would restart them."""
 
     @property
     def address(self) -> tuple[str | None, ...]:
-        """Equal for two jobs' calls of one daemon."""
+        """A value that is equal for two jobs' calls of the same daemon."""
         return (*self.program, self.variables.get("DOCKER_HOST"), self.variables.get("DOCKER_CONTEXT"))
 
     def command(self, *args: str) -> list[str]:
@@ -66,31 +68,32 @@ class ContainerEngine(Struct, frozen=True):
             raise MachineError(f"cannot start {self.program[0]}: {error.strerror}") from None
 
     def output(self, *args: str, input: str | None = None, timeout: float | None = None) -> str:
+        """Return a call's output. Raise MachineError if it fails."""
         done = self.run(*args, input=input, timeout=timeout)
         if done.returncode:
             raise MachineError(f"'{self.kind} {args[0]}' failed: {done.stderr.strip() or done.returncode}")
         return done.stdout.strip()
 
-    def pinned(self) -> "ContainerEngine":
-        """With the socket in place of a context, which is kept in the job's folder and so cannot outlast it."""
+    def with_socket_address(self) -> "ContainerEngine":
+        """Return the engine with its socket in place of a context, which would be removed with the job's folder."""
         if self.kind == "docker" and len(self.program) == 1:
-            found = self.run("context", "inspect", "--format", "{{.Endpoints.docker.Host}}", timeout=PATIENCE)
+            found = self.run("context", "inspect", "--format", "{{.Endpoints.docker.Host}}", timeout=CALL_TIMEOUT)
             if (host := found.stdout.strip()).startswith("unix://"):
                 return ContainerEngine(self.kind, self.program, {"DOCKER_HOST": host, "DOCKER_CONTEXT": None})
         return self
 
     def is_down(self) -> bool:
-        """Whether Docker's daemon is stopped, hung or closed to this user. Podman has no daemon."""
+        """Return whether Docker's daemon is stopped, hung or closed to this user. Podman has no daemon."""
         try:
-            return self.kind == "docker" and self.run("version", timeout=PING_PATIENCE).returncode != 0
+            return self.kind == "docker" and self.run("version", timeout=PING_TIMEOUT).returncode != 0
         except MachineError:
             return True
 
     def hides_its_processes(self, machines_host: str) -> bool:
-        """Whether this process cannot see the containers of a pinned engine, as from within a container of its own.
+        """Return whether this process cannot see the engine's containers, as when it is itself in a container.
 
-        `machines_host` is DOCKER_HOST as Stoker found it. A daemon at another network address is one that a job
-        started, and that ends with the job.
+        The engine must come from `with_socket_address`. `machines_host` is DOCKER_HOST as Stoker found it. A daemon at
+        another network address was started by a job, and ends with the job.
         """
         address = self.variables.get("DOCKER_HOST") or _DEFAULT_SOCKET
         if self.kind != "docker" or not address.startswith("unix://"):
@@ -101,8 +104,8 @@ class ContainerEngine(Struct, frozen=True):
             return not os.access(f"/proc/{pid}/limits", os.R_OK)
         return False
 
-    def ask(self, *args: str, timeout: float = PATIENCE) -> list[str]:
-        """The words of a listing."""
+    def list_words(self, *args: str, timeout: float = CALL_TIMEOUT) -> list[str]:
+        """Return the words of a listing."""
         return self.output(*args, timeout=timeout).split()
 
 
@@ -119,7 +122,7 @@ def is_shim(path: str) -> bool:
 
 
 def locate(name: str, path: str | None = None) -> str | None:
-    """The first real program of that name on PATH."""
+    """Return the first program of that name on PATH that is not a shim."""
     for folder in os.get_exec_path() if path is None else path.split(os.pathsep):
         program = os.path.join(folder, name)
         if os.access(program, os.X_OK) and os.path.isfile(program) and not is_shim(program):
@@ -128,13 +131,16 @@ def locate(name: str, path: str | None = None) -> str | None:
 
 
 def kind_of(program: str) -> str:
-    """The podman-docker package installs a `docker` that is a link to Podman, or a script that starts it."""
+    """Return "docker" or "podman". The podman-docker package installs a `docker` that is a link to Podman, or a
+    wrapper.
+    """
     head = _head(program)
     is_podman = "podman" in os.path.basename(os.path.realpath(program)) or (head[:2] == b"#!" and b"/podman " in head)
     return "podman" if is_podman or os.path.basename(program) == "podman" else "docker"
 
 
 def find(kind: str = "") -> ContainerEngine:
+    """Return the engine of the given kind, or else the first that is installed."""
     for name in (kind,) if kind else KINDS:
         if program := locate(name):
             return ContainerEngine(kind_of(program), (program,))

@@ -1,4 +1,4 @@
-"""Narrows each way of asking a container engine for GPUs to the GPUs of a lease."""
+"""Restricts every way of asking a container engine for GPUs to the GPUs that the job has leased."""
 
 import os
 import re
@@ -20,6 +20,7 @@ _LEASED_VENDORS = ("0x1002", "0x10de")
 
 
 def given_variables(line: CommandLine, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that a command line passes to the container."""
     lines: list[str] = []
     for name in line.values("--env-file"):
         if os.path.isfile(name) and not name.startswith(("/dev/fd/", "/dev/stdin")):  # a pipe can be read only once
@@ -32,8 +33,8 @@ def given_variables(line: CommandLine, env: Mapping[str, str]) -> dict[str, str]
     return given
 
 
-def _source(option: CommandOption) -> str:
-    """The path on the host that a device or a mount names."""
+def _host_path(option: CommandOption) -> str:
+    """Return the path on the host that a device or mount option names."""
     if option.name == "--mount":
         path = next((value for key, value in read_fields(option.value or "") if key in ("src", "source")), "")
     else:
@@ -42,11 +43,11 @@ def _source(option: CommandOption) -> str:
 
 
 def is_gpu_path(path: str) -> bool:
-    return bool(re.fullmatch(r"/dev/(dri(/(renderD|card)\d+)?|nvidia\d+)", _source(CommandOption("--volume", path))))
+    return bool(re.fullmatch(r"/dev/(dri(/(renderD|card)\d+)?|nvidia\d+)", _host_path(CommandOption("--volume", path))))
 
 
 class GpuOptionRewriter:
-    """Rewrites the options of one `create` or `run`."""
+    """Rewrites the GPU options of one `create` or `run`."""
 
     def __init__(self, line: CommandLine, gpus: Sequence[Gpu], root: Path, kind: str, env: Mapping[str, str]) -> None:
         self.line = line
@@ -66,6 +67,7 @@ class GpuOptionRewriter:
         self.warnings: list[str] = []
 
     def options(self) -> list[CommandOption]:
+        """Return all of the command's options, restricted to the job's GPUs."""
         options = [new for option in self.line.options for new in self._rewrite(option)]
         if (self.given.get(_AMD) or "none") not in ("none", "void") or "amd" in self.line.values("--runtime"):
             self._pass_amd(self._choose(self.amd, self.given.get(_AMD, "all"), _AMD))
@@ -92,14 +94,15 @@ class GpuOptionRewriter:
         return options + [CommandOption("--env", f"{name}={value}") for name, value in variables.items()]
 
     def _rewrite(self, option: CommandOption) -> list[CommandOption]:
-        value, source = option.value or "", _source(option)
-        access = found[1] if option.name == "--device" and (found := re.search(r":([rwm]{1,3})$", value)) else ""
+        value, source = option.value or "", _host_path(option)
+        permissions = re.search(r":([rwm]{1,3})$", value)
+        access = permissions[1] if permissions and option.name == "--device" else ""
         if option.name == "--gpus":
-            return self._gpus(value)
+            return self._rewrite_gpus(value)
         if option.name == "--device" and (cdi := re.fullmatch(r"([\w.]*nvidia|amd)\.com/gpu=(.*)", value)):
-            return self._cdi(*cdi.groups())
+            return self._rewrite_cdi(*cdi.groups())
         if option.name == "--device-cgroup-rule":
-            return self._rule(value)
+            return self._rewrite_cgroup_rule(value)
         if source == _DRI:
             self._pass_dri(access)
         elif is_gpu_path(source) and source not in self._unleased_nodes():
@@ -116,19 +119,22 @@ class GpuOptionRewriter:
         return os.path.exists(self.root / node[1:])
 
     def _device(self, node: str, access: str) -> str:
-        """A node keeps its name, by which the drivers' libraries look for it."""
+        """Return the `--device` value for a node. It keeps its name, by which the drivers' libraries look for it."""
         source = self.root / node[1:]
         if source.is_file():  # under STOKER_SYSROOT a plain file counts as a device
             source = Path(node if os.path.exists(node) else os.devnull)
         return ":".join(filter(None, [str(source), "" if str(source) == node else node, access]))
 
     def _choose(self, gpus: list[Gpu], wanted: str, asked: str) -> list[Gpu]:
-        """Indices count the job's own GPUs. One that names none of them gets the next that is still unnamed."""
+        """Return the GPUs that `wanted` selects. `asked` names the option in warnings.
+
+        Indices count the job's own GPUs. An entry that names none of them gets the next GPU that is not yet chosen.
+        """
         if not gpus:
-            self._warn_of_none(asked)
+            self._warn_if_no_gpus(asked)
         if wanted.strip() == "all":
             return gpus
-        if named := by_host_numbers(wanted, gpus, is_handed_down=wanted == self.env.get(CUDA)):
+        if named := by_host_numbers(wanted, gpus, is_inherited=wanted == self.env.get(CUDA)):
             return named
         known = {name: gpu for gpu in gpus for name in (gpu.id, gpu.board)}
         known |= {str(index): gpu for index, gpu in enumerate(gpus)}
@@ -140,7 +146,7 @@ class GpuOptionRewriter:
             self.warnings.append(f"{asked} names GPUs that are not this job's ({', '.join(others)}); it gets {ids}.")
         return chosen
 
-    def _warn_of_none(self, asked: str) -> None:
+    def _warn_if_no_gpus(self, asked: str) -> None:
         if not self.gpus:
             self.warnings.append(f"{asked} gives the container no GPU, since the job has leased none.")
 
@@ -160,31 +166,31 @@ class GpuOptionRewriter:
         return [f"{_DRI}/{path.name}" for path in (self.root / "sys" / device / "drm").glob(f"{prefix}*")]
 
     def _unleased_nodes(self) -> list[str]:
-        """Those of other vendors' GPUs, which Stoker does not share out."""
+        """Return the device nodes of other vendors' GPUs, which Stoker does not allocate."""
         nodes = []
         for path in sorted((self.root / _DRI[1:]).glob("*")):
             with suppress(OSError):
-                if (
-                    self.root / "sys/class/drm" / path.name / "device/vendor"
-                ).read_text().strip() not in _LEASED_VENDORS:
+                vendor = (self.root / "sys/class/drm" / path.name / "device/vendor").read_text().strip()
+                if vendor not in _LEASED_VENDORS:
                     nodes.append(f"{_DRI}/{path.name}")
         return nodes
 
     def _pass_dri(self, access: str) -> None:
         nodes = [*(node for gpu in self.gpus for node in self._drm_nodes(gpu, "renderD")), *self._unleased_nodes()]
         if not nodes:
-            self._warn_of_none(_DRI)
+            self._warn_if_no_gpus(_DRI)
         self.nodes |= dict.fromkeys(nodes, access)
 
     def _pass_named(self, node: str, access: str) -> None:
+        """Pass a device node that the workflow names, or one of the job's own in its place."""
         family = node.rstrip("0123456789")
         if family == "/dev/nvidia":
-            mine = [gpu.device for gpu in self.nvidia if gpu.device]
+            own_nodes = [gpu.device for gpu in self.nvidia if gpu.device]
         else:
-            mine = [own for gpu in self.gpus for own in self._drm_nodes(gpu, os.path.basename(family))]
-        if node not in mine:
-            taken = {*self.nodes, *map(_source, self.line.options)}
-            spare = next((own for own in mine if own not in taken), None)
+            own_nodes = [own for gpu in self.gpus for own in self._drm_nodes(gpu, os.path.basename(family))]
+        if node not in own_nodes:
+            taken = {*self.nodes, *map(_host_path, self.line.options)}
+            spare = next((own for own in own_nodes if own not in taken), None)
             outcome = f"it gets {spare} in its place" if spare else "it is left out"
             self.warnings.append(f"{node} is not one of this job's GPUs; {outcome}.")
             if spare is None:
@@ -192,8 +198,8 @@ class GpuOptionRewriter:
             node = spare
         self.nodes[node] = access
 
-    def _rule(self, rule: str) -> list[CommandOption]:
-        """A container may make its own device files, so a rule for all minors would open every GPU."""
+    def _rewrite_cgroup_rule(self, rule: str) -> list[CommandOption]:
+        """Restrict a cgroup rule. A container can create device files, so a rule for all minors opens every GPU."""
         match re.split(r"[\s:]+", rule.strip()):
             case ["c" | "a", major, minor, access] if major in (_DRM_MAJOR, _NVIDIA_MAJOR):
                 if major == _DRM_MAJOR:
@@ -206,7 +212,7 @@ class GpuOptionRewriter:
                 self.warnings.append(f"--device-cgroup-rule '{rule}' opens every GPU of this machine to the container.")
         return [CommandOption("--device-cgroup-rule", rule)]
 
-    def _gpus(self, value: str) -> list[CommandOption]:
+    def _rewrite_gpus(self, value: str) -> list[CommandOption]:
         fields = read_fields(value)
         count = next((text or key for key, text in fields if key == "count" or not text), "")
         wanted = dict(fields).get("device", "")
@@ -220,25 +226,28 @@ class GpuOptionRewriter:
             self._pass_amd(gpus)
             return []
         if self.kind == "podman":
-            return self._by_cdi("nvidia", gpus)
+            return self._cdi_options("nvidia", gpus)
         self.requested = [*(self.requested or ()), *gpus]
         rest = [(key, text) for key, text in fields if text and key not in ("count", "device")]
         return [CommandOption("--gpus", write_fields([("device", _selectors(gpus)), *rest]))] if gpus else []
 
-    def _cdi(self, vendor: str, wanted: str) -> list[CommandOption]:
+    def _rewrite_cdi(self, vendor: str, wanted: str) -> list[CommandOption]:
         gpus = self._choose(self.amd if vendor == "amd" else self.nvidia, wanted, f"{vendor}.com/gpu={wanted}")
         if vendor != "amd":
-            return self._by_cdi(vendor, gpus)
+            return self._cdi_options(vendor, gpus)
         self._pass_amd(gpus)  # AMD's CDI indices need not follow ROCm's, and stand for no more than these nodes
         return []
 
-    def _by_cdi(self, vendor: str, gpus: list[Gpu]) -> list[CommandOption]:
+    def _cdi_options(self, vendor: str, gpus: list[Gpu]) -> list[CommandOption]:
         new = [gpu for gpu in gpus if gpu not in (self.requested or ())]
         self.requested, self.by_cdi = [*(self.requested or ()), *new], True
         return [CommandOption("--device", f"{vendor}.com/gpu={gpu.selector}") for gpu in new]
 
     def _nvidia_variables(self) -> dict[str, str]:
-        """CUDA images set NVIDIA_VISIBLE_DEVICES=all themselves, and NVIDIA's runtime may be the engine's default."""
+        """Return NVIDIA_VISIBLE_DEVICES for the container.
+
+        CUDA images set it to `all` themselves, and NVIDIA's runtime may be the engine's default.
+        """
         wanted = self.given.get(NVIDIA, "all")
         by_runtime = any("nvidia" in runtime for runtime in self.line.values("--runtime"))
         if not (self.nvidia or by_runtime or NVIDIA in self.given or self._exists("/dev/nvidiactl")):
@@ -252,7 +261,7 @@ class GpuOptionRewriter:
         return {NVIDIA: visible or "none"}
 
     def _privileged_nvidia_variables(self) -> dict[str, str]:
-        """A privileged container has all of the machine's GPUs, so the machine's numbers hold there."""
+        """Return CUDA's variables for a privileged container, which sees all GPUs and so uses the machine's numbers."""
         if self.amd or not (self.nvidia or self._exists("/dev/nvidiactl")) or self.given.get(CUDA) in ("", "-1"):
             return {}
         gpus = self.requested or self.nvidia
@@ -262,7 +271,7 @@ class GpuOptionRewriter:
         return {CUDA: _selectors(chosen)}
 
     def _sees_every_nvidia_gpu(self) -> bool:
-        """False where Stoker is itself kept to some of them, as under Slurm, and so counts them differently."""
+        """Return False if Stoker is itself restricted to some GPUs, as under Slurm, and so numbers them differently."""
         opened = [node for node in self.root.glob("dev/nvidia[0-9]*") if os.access(node, os.R_OK | os.W_OK)]
         return len(opened) == sum(gpu.driver == "nvidia" for gpu in pci.gpus(self.root, "nvidia"))
 
@@ -271,7 +280,8 @@ class GpuOptionRewriter:
             return {}
         wanted = self.given.get(ROCR)
         if wanted is None or wanted != self.env.get(ROCR):  # the host's own value already holds there
-            wanted = _selectors(self._choose(self.amd, "all" if wanted is None else wanted, ROCR) if self.amd else [])
+            wanted = "all" if wanted is None else wanted
+            wanted = _selectors(self._choose(self.amd, wanted, ROCR)) if self.amd else ""
         return {ROCR: wanted} if HIP in self.given else {ROCR: wanted, HIP: first(len(entries(wanted)))}
 
 

@@ -7,15 +7,15 @@ from stoker.gpu.model import Gpu
 from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, ORDER, ROCR, entries, first
 
 
-def by_host_numbers(value: str, gpus: Sequence[Gpu], is_handed_down: bool) -> list[Gpu]:
-    """The leased NVIDIA GPUs that `value` names, if it holds the host's numbers for them; otherwise none.
+def by_host_numbers(value: str, gpus: Sequence[Gpu], is_inherited: bool) -> list[Gpu]:
+    """Return the leased NVIDIA GPUs that `value` names, if it holds the host's numbers for them, or else an empty list.
 
-    It does if it is the host's own value, or if it makes no sense as a count of the job's GPUs from 0.
+    It does if it is inherited from the host, or if it makes no sense as a count of the job's GPUs from 0.
     """
     wanted = entries(value)
     numbered = {str(gpu.number): gpu for gpu in gpus if gpu.number is not None}
     counts_from_zero = set(wanted) <= set(entries(first(len(gpus))))
-    if set(wanted) <= numbered.keys() and (is_handed_down or not counts_from_zero):
+    if set(wanted) <= numbered.keys() and (is_inherited or not counts_from_zero):
         return [numbered[number] for number in wanted]
     return []
 
@@ -27,13 +27,13 @@ def _positions(named: Sequence[Gpu], inside: Sequence[Gpu]) -> str:
 def renumbered(
     given: Mapping[str, str], host: Mapping[str, str], gpus: Sequence[Gpu], inside: Sequence[Gpu]
 ) -> dict[str, str]:
-    """New values for those of the variables `given` to a container that hold the host's numbers.
+    """Return new values for those of the variables `given` to a container that hold the host's numbers.
 
     `gpus` are the job's GPUs, and `inside` those that the container has.
     """
     variables: dict[str, str] = {}
     nvidia = [gpu for gpu in gpus if gpu.vendor == "nvidia"]
-    if named := by_host_numbers(given.get(CUDA, ""), nvidia, is_handed_down=given.get(CUDA) == host.get(CUDA)):
+    if named := by_host_numbers(given.get(CUDA, ""), nvidia, is_inherited=given.get(CUDA) == host.get(CUDA)):
         in_bus_order = sorted((gpu for gpu in nvidia if gpu in inside), key=lambda gpu: gpu.pci)
         variables |= {CUDA: _positions(named, in_bus_order), ORDER: BUS_ORDER}
     if ROCR in given and given[ROCR] == host.get(ROCR):
@@ -47,9 +47,9 @@ def renumbered(
     return variables
 
 
-def gpus_inside(about: Mapping[str, Any], gpus: Sequence[Gpu]) -> list[Gpu]:
-    """Those of the job's GPUs that a container has. `about` is what the engine's `inspect` says of it."""
-    host_config, config = about["HostConfig"], about["Config"]
+def gpus_inside(description: Mapping[str, Any], gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Return those of the job's GPUs that a container has. `description` is the output of the engine's `inspect`."""
+    host_config, config = description["HostConfig"], description["Config"]
     nodes = [device["PathInContainer"] for device in host_config.get("Devices") or ()]
     words = [name for request in host_config.get("DeviceRequests") or () for name in request["DeviceIDs"] or ()]
     words += (word for word in config.get("CreateCommand") or () if ".com/gpu=" in word)  # Podman's CDI names

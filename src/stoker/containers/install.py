@@ -1,4 +1,4 @@
-"""Puts shims for the container engines in a folder that leads a job's PATH."""
+"""Installs shims for the container engines in a folder at the front of a job's PATH."""
 
 import os
 import shlex
@@ -14,21 +14,23 @@ _MAX_SHEBANG = 120
 
 
 def _script(name: str, claim_folder: Path) -> str:
-    """A step's own Python, variables and HOME must not change what the shim loads."""
-    places = [str(Path(package.__path__[0]).parent) for package in (stoker, msgspec)]
-    start = f"#!{sys.executable} -IS"
-    if len(start) > _MAX_SHEBANG or len(start.split()) != 2:
-        start = f"#!/bin/sh\n'''exec' {shlex.quote(sys.executable)} -IS \"$0\" \"$@\"\n'''"
+    """Return a shim's source. A step's own Python, variables and HOME must not change what it loads."""
+    package_paths = [str(Path(package.__path__[0]).parent) for package in (stoker, msgspec)]
+    shebang = f"#!{sys.executable} -IS"
+    if len(shebang) > _MAX_SHEBANG or len(shebang.split()) != 2:
+        shebang = f"#!/bin/sh\n'''exec' {shlex.quote(sys.executable)} -IS \"$0\" \"$@\"\n'''"
     return (
-        f"{start}\n# {SHIM_MARK}\nimport sys\nsys.path += {places!a}\n"
+        f"{shebang}\n# {SHIM_MARK}\nimport sys\nsys.path += {package_paths!a}\n"
         f"from stoker.containers.shim import main\nmain({name!a}, {str(claim_folder.absolute())!a})\n"
     )
 
 
 def install_shims(bin_folder: Path, claim_folder: Path, path: str | None = None, sudo: bool = False) -> bool:
-    """Only for programs that are on `path`, so that a script's test for one gets a true answer. Says whether any is.
+    """Install a shim for each engine on `path`, and no others, so that scripts can test for them.
 
-    A shim reads the claim at each call, and passes the call on as it is while there is none.
+    Return whether any was found.
+
+    A shim reads the job's saved scope at each call. While there is none, it passes the call on unchanged.
     """
     names = [name for name in PROGRAMS if locate(name, path)]
     if names and sudo and locate("sudo", path):

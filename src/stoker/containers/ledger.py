@@ -1,6 +1,7 @@
-"""Which engines a job used, written before it creates anything, so that whoever clears up knows where to look.
+"""Records which engines a job uses, before it creates anything, so that the clean-up knows where to look.
 
-The job's own folder outlasts a reboot. The copy beside the leases is for a taker who has only the token.
+The record in the job's own folder survives a reboot. The copy beside the GPU leases is for the next holder of a GPU,
+who has only the job's token.
 """
 
 import os
@@ -28,26 +29,28 @@ def shared_file(token: str) -> Path:
 
 
 def is_token(token: str) -> bool:
-    """A dead holder's token comes from a file that any user can write."""
+    """Return whether a token is well formed. A dead job's token comes from a file that any user can write."""
     return bool(_TOKEN.fullmatch(token))
 
 
 def file_lock_limit(token: str) -> int:
-    """The mark on every process in a job's Docker containers, by which they are found while the daemon is down.
+    """Return the limit on file locks that marks every process in a job's Docker containers.
 
-    Linux no longer enforces this limit, and every user can read it. The number is small enough for any JSON reader.
+    The processes are found by it while the daemon is down. Linux no longer enforces this limit, and every user can read
+    it. The number is small enough for any JSON reader.
     """
     return int(token[:12], 16) | 1 << 52
 
 
 def _append(path: Path, engine: ContainerEngine) -> None:
     with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o644), "wb") as file:
-        os.fchmod(file.fileno(), 0o644)  # whatever the step's umask, the next taker may be another user
+        os.fchmod(file.fileno(), 0o644)  # whatever the step's umask, the GPU's next holder may be another user
         file.write(msgspec.json.encode(engine) + b"\n")
 
 
 def share(engine: ContainerEngine, shared: Path) -> None:
-    with suppress(OSError):  # where nobody can lease, nobody clears by token alone
+    """Add an engine to the record that all users can read."""
+    with suppress(OSError):  # if GPUs cannot be leased here, no later holder needs the record
         shared_folder(shared.parent)
         _append(shared, engine)
 
@@ -58,7 +61,10 @@ def record(engine: ContainerEngine, folder: Path, shared: Path) -> None:
 
 
 def read(*paths: Path) -> list[ContainerEngine]:
-    """Another user's file never chooses the program to run: it only says which kind of engine to ask."""
+    """Return the recorded engines.
+
+    Another user's file says only which kind of engine to ask, and never which program to run.
+    """
     engines = []
     for path in paths:
         with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
@@ -72,4 +78,4 @@ def read(*paths: Path) -> list[ContainerEngine]:
                         )
                     if engine.kind in KINDS and engine not in engines:
                         engines.append(engine)
-    return [one for one in engines if one.must_answer or replace(one, must_answer=True) not in engines]
+    return [engine for engine in engines if engine.must_answer or replace(engine, must_answer=True) not in engines]

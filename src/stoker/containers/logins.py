@@ -1,4 +1,4 @@
-"""A job starts with the user's registry logins, contexts and plugins, and what it changes ends with it."""
+"""Gives a job a private copy of the user's registry logins, contexts and plugins. Its changes end with it."""
 
 import json
 import os
@@ -19,15 +19,15 @@ from stoker.gpu.locks import LockFile
 _DOCKER_HUB = ("https://index.docker.io/v1/", "index.docker.io", "docker.io", "registry-1.docker.io")
 
 
-class _Shape(msgspec.Struct, rename="camel"):
-    """The parts of an engine's settings that are changed here. The rest is copied as it is."""
+class _EngineSettings(msgspec.Struct, rename="camel"):
+    """The parts of an engine's settings that are changed here. The rest is copied unchanged."""
 
     auths: dict[str, Any] | None = None
     cred_helpers: dict[str, str] | None = None
     cli_plugins_extra_dirs: list[str] | None = None
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read_settings(path: Path) -> dict[str, Any]:
     if not os.access(path, os.R_OK):
         return {}
     try:
@@ -35,66 +35,73 @@ def _read(path: Path) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         raise StokerError(f"{path}:{error.lineno}: {error.msg}", "correct the file, or remove it") from None
     try:
-        msgspec.convert(found, _Shape)
+        msgspec.convert(found, _EngineSettings)
     except msgspec.ValidationError as error:
         raise StokerError(f"{path}: {error}", "correct the file, or remove it") from None
     return dict(found)
 
 
-def _write(path: Path, settings: dict[str, Any]) -> None:
-    (draft := path.with_name(f".{path.name}.{os.getpid()}")).touch(0o600)
+def _write_settings(path: Path, settings: dict[str, Any]) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.touch(0o600)
     draft.write_text(json.dumps(settings, indent=1))
     draft.replace(path)
 
 
-def _merged(*files: Path) -> dict[str, Any]:
-    """Later files win, entry by entry."""
+def _merge(*files: Path) -> dict[str, Any]:
+    """Merge settings files. Later files win, entry by entry."""
     settings: dict[str, Any] = {}
     for file in files:
-        for key, value in _read(file).items():
+        for key, value in _read_settings(file).items():
             both = isinstance(value, dict) and isinstance(settings.get(key), dict)
             settings[key] = settings[key] | value if both else value
     return settings
 
 
-def _users_docker(claim: Claim) -> Path:
+def _user_docker_folder(claim: Claim) -> Path:
     return Path(claim.user["DOCKER_CONFIG"] or f"{claim.user['HOME']}/.docker")
 
 
-def _seed_docker(claim: Claim, private: Path) -> None:
-    user = _users_docker(claim)
-    private.mkdir(0o700, parents=True, exist_ok=True)
-    settings = _merged(user / "config.json", private / "config.json")
-    plugins = [private / "cli-plugins", *(settings.get("cliPluginsExtraDirs") or ()), user / "cli-plugins"]
-    _write(private / "config.json", settings | {"cliPluginsExtraDirs": list(map(str, plugins))})
+def _seed_docker(claim: Claim, target: Path) -> None:
+    user = _user_docker_folder(claim)
+    target.mkdir(0o700, parents=True, exist_ok=True)
+    settings = _merge(user / "config.json", target / "config.json")
+    plugins = [target / "cli-plugins", *(settings.get("cliPluginsExtraDirs") or ()), user / "cli-plugins"]
+    _write_settings(target / "config.json", settings | {"cliPluginsExtraDirs": list(map(str, plugins))})
     for name in ("contexts", "buildx/instances"):
         with suppress(OSError):
-            shutil.copytree(user / name, private / name, dirs_exist_ok=True)
+            shutil.copytree(user / name, target / name, dirs_exist_ok=True)
     for name in ("ca.pem", "cert.pem", "key.pem", "buildx/current"):
         with suppress(OSError):
-            shutil.copy(user / name, private / name)
+            shutil.copy(user / name, target / name)
 
 
-def _seed_podman(claim: Claim, private: Path) -> None:
+def _seed_podman(claim: Claim, target: Path) -> None:
     runtime = os.environ.get("XDG_RUNTIME_DIR")
     usual = [
-        _users_docker(claim) / "config.json",
+        _user_docker_folder(claim) / "config.json",
         Path(claim.user["XDG_CONFIG_HOME"] or f"{claim.user['HOME']}/.config", "containers/auth.json"),
         Path(f"{runtime}/containers" if runtime else f"/run/containers/{os.getuid()}", "auth.json"),
     ]
-    settings = _merged(*([Path(chosen)] if (chosen := claim.user["REGISTRY_AUTH_FILE"]) else usual))
-    _write(private, {key: settings.get(key) or {} for key in ("auths", "credHelpers")})
+    chosen = claim.user["REGISTRY_AUTH_FILE"]
+    settings = _merge(Path(chosen)) if chosen else _merge(*usual)
+    _write_settings(target, {key: settings.get(key) or {} for key in ("auths", "credHelpers")})
 
 
 def _docker_folder(claim: Claim) -> Path:
-    """In the job's HOME, where other tools look for it, unless `keep` made that the user's own."""
+    """Return the job's Docker settings folder: in its HOME, where other tools look, unless `keep` linked that to the
+    user's.
+    """
     if claim.home and not os.path.islink(folder := Path(claim.home, ".docker")):
         return folder
     return claim.path("docker")
 
 
-def private(engine: ContainerEngine, claim: Claim) -> ContainerEngine:
-    """The engine gets the user's real HOME, since credential helpers and Podman's images live there."""
+def with_private_logins(engine: ContainerEngine, claim: Claim) -> ContainerEngine:
+    """Return the engine with the job's private logins.
+
+    It gets the user's real HOME, since credential helpers and Podman's images are there.
+    """
     variables = dict(engine.variables)
     if claim.home and os.environ.get("HOME") == claim.home:
         variables |= {name: claim.user[name] for name in HOME_VARIABLES}
@@ -113,17 +120,21 @@ def private(engine: ContainerEngine, claim: Claim) -> ContainerEngine:
 
 
 def bypass_keychain(engine: ContainerEngine, registry: str) -> None:
-    """Before a login or logout, which a credential helper would apply to the user's own keychain."""
+    """Turn off credential helpers for a registry, so that a login or logout does not change the user's own keychain."""
     host = registry.rpartition("://")[2].partition("/")[0]
     names = _DOCKER_HUB if not host or host in _DOCKER_HUB else (host, f"http://{host}", f"https://{host}", registry)
     if folder := engine.variables.get("DOCKER_CONFIG"):
-        settings = _read(path := Path(folder, "config.json"))
+        path = Path(folder, "config.json")
+        settings = _read_settings(path)
         if settings.get("credsStore") or settings.get("credHelpers"):  # to Docker, no name means the file itself
-            _write(path, settings | {"credHelpers": (settings.get("credHelpers") or {}) | dict.fromkeys(names, "")})
+            _write_settings(
+                path, settings | {"credHelpers": (settings.get("credHelpers") or {}) | dict.fromkeys(names, "")}
+            )
     elif file := engine.variables.get("REGISTRY_AUTH_FILE"):
-        settings = _read(path := Path(file))
+        path = Path(file)
+        settings = _read_settings(path)
         helpers = {key: value for key, value in settings.get("credHelpers", {}).items() if key not in names}
-        _write(path, settings | {"credHelpers": helpers})
+        _write_settings(path, settings | {"credHelpers": helpers})
 
 
 class LoginError(StokerError):

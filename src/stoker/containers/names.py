@@ -1,4 +1,4 @@
-"""Which container or network a job means by a name."""
+"""Resolves the names by which a job refers to containers, networks, pods and volumes."""
 
 from functools import cache
 
@@ -17,9 +17,10 @@ _LISTINGS = {
 
 
 class NameResolver:
-    """A job may use what is the user's, but changes only its own, and does not see other jobs' at all.
+    """A job may use the user's objects, but can change only its own, and does not see those of other jobs.
 
-    What it may not touch is given a name that nothing has, so that the engine answers as it does for anything missing.
+    A reference to something that it may not touch is replaced by a name that does not exist, so that the engine gives
+    its usual error.
     """
 
     def __init__(self, claim: Claim, engine: ContainerEngine) -> None:
@@ -30,24 +31,25 @@ class NameResolver:
 
     def _list(self, kind: str, label: str) -> list[list[str]]:
         filters = ("--filter", f"label={label}") if label else ()
-        return [row.split(",") for row in self.engine.ask(*_LISTINGS[kind], *filters)]
+        return [row.split(",") for row in self.engine.list_words(*_LISTINGS[kind], *filters)]
 
     def find(self, kind: str, reference: str) -> str | None:
-        """The id. As in the engines, a name outranks the start of an id."""
+        """Return an object's id. As in the engines, a name takes precedence over the start of an id."""
         rows, name = self._listing(kind, ""), reference.removeprefix("/")
         found = [row[0] for row in rows if name in row[1:]] or [row[0] for row in rows if row[0].startswith(name)]
         return found[0] if name and found else None
 
-    def _carries(self, kind: str, found: str, label: str) -> bool:
+    def _has_label(self, kind: str, found: str, label: str) -> bool:
         return any(row[0] == found for row in self._listing(kind, label))
 
     def is_own(self, kind: str, found: str) -> bool:
-        return self._carries(kind, found, self.claim.label)
+        return self._has_label(kind, found, self.claim.label)
 
     def has_others(self, kind: str) -> bool:
         return len(self._listing(kind, "")) > len(self._listing(kind, self.claim.label))
 
     def resolve(self, kind: str, reference: str, to_change: bool = False) -> str:
+        """Return what to pass to the engine for a reference. `to_change` says that the command modifies the object."""
         own = self.claim.name(reference)
         if self.claim.has(kind, reference):
             return own
@@ -57,7 +59,7 @@ class NameResolver:
             given = (name for row in self._listing(kind, "") for name in row[1:] if self.claim.suffix in name)
             by_compose = next((name for name in given if name.replace(self.claim.suffix, "") == reference), None)
             return by_compose or reference
-        if self.is_own(kind, found) or not (to_change or self._carries(kind, found, ledger.LABEL)):
+        if self.is_own(kind, found) or not (to_change or self._has_label(kind, found, ledger.LABEL)):
             return reference
         self.warnings.append(f"The {kind} {reference} is not this job's, so it is left alone.")
         return own

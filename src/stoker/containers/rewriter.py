@@ -1,4 +1,4 @@
-"""Rewrites one call of an engine so that it reaches the job's own containers and no others."""
+"""Rewrites one call of a container engine so that it affects the job's own containers and no others."""
 
 import json
 import os
@@ -19,15 +19,17 @@ from stoker.gpu.visibility import CUDA, NVIDIA, ROCR
 
 
 class RewrittenCall(Struct):
+    """The arguments to run in place of a step's call, and the warnings to show."""
+
     args: list[str] | None
     """None if nothing is left to do."""
     warnings: list[str] = []
     shows_names: bool = False
-    """Its output is the engine's own, and the job's suffix is to be taken out of it."""
+    """Whether the output is the engine's own, so that the job's suffix must be removed from it."""
 
 
 class VerbRules(Struct, frozen=True):
-    """A command whose operands are containers, networks or pods."""
+    """How to treat a subcommand whose operands are containers, networks or pods."""
 
     switches: str = ""
     """Its options that take no value, in Docker or Podman."""
@@ -72,8 +74,10 @@ _LOGIN_SWITCHES = "-a --all --get-login --password-stdin --tls-verify -v --verbo
 
 
 class CommandRewriter:
+    """Rewrites Docker's and Podman's subcommands for one job."""
+
     def __init__(self, claim: Claim, engine: ContainerEngine, env: Mapping[str, str] = os.environ) -> None:
-        """`env` is the caller's, where a bare `-e NAME` is read."""
+        """`env` is the caller's environment, from which a bare `-e NAME` takes its value."""
         self.env = env
         self.claim = claim
         self.engine = engine
@@ -81,9 +85,10 @@ class CommandRewriter:
         self.own = CommandOption("--filter", f"label={claim.label}")
 
     def rewrite(self, args: Sequence[str]) -> RewrittenCall:
-        """`args` start at the verb."""
+        """Rewrite a call. `args` start at the subcommand."""
         grouped = args[0] in _GROUPS and len(args) > 1
-        head, rest = list(args[: 1 + grouped]), args[1 + grouped :]
+        length = 2 if grouped else 1
+        head, rest = list(args[:length]), args[length:]
         if head == ["system", "prune"] and self.engine.kind == "podman":  # that would prune pods past any filter
             head, rest = (
                 ["container", "prune"],
@@ -103,7 +108,8 @@ class CommandRewriter:
             case "network" | "volume", "create":
                 return self._create(kind, split(args, _NETWORK_SWITCHES, mixed=True))
             case "container" | "network" | "pod", "ls":
-                return self._list(kind, split(args, [*_LISTING_SWITCHES, *["-n"] * (kind != "container")], mixed=True))
+                switches = _LISTING_SWITCHES if kind == "container" else [*_LISTING_SWITCHES, "-n"]
+                return self._list(kind, split(args, switches, mixed=True))
             case "container" | "system", "events":
                 return self._events(split(args, _LISTING_SWITCHES, mixed=True))
             case _, "prune":
@@ -119,15 +125,18 @@ class CommandRewriter:
             case "volume", "rm":
                 return self._remove_volumes(split(args, ("-a", "--all", "-f", "--force"), mixed=True))
             case ("container", "rmi") | ("image", "rm") if self.engine.kind == "podman":
-                return RewrittenCall(self._unforced(split(args, _RMI_SWITCHES, mixed=True)).words())
+                return RewrittenCall(self._drop_force(split(args, _RMI_SWITCHES, mixed=True)).words())
             case "container" | "network" | "pod", _ if verb in _VERBS:
-                return self._refer(group, verb, args)
+                return self._rewrite_operands(group, verb, args)
             case "system", "reset":
                 return RewrittenCall(None, ["'system reset' would remove what is not this job's, so it is left out."])
         return RewrittenCall(list(args))
 
     def _create(self, kind: str, line: CommandLine) -> RewrittenCall:
-        """A volume keeps its name and outlives the job, since workflows use named volumes as caches."""
+        """Rewrite `network create` or `volume create`.
+
+        A volume keeps its name and outlives the job, since workflows use named volumes as caches.
+        """
         own = [self.claim.adopt(kind, name) for name in line.operands]
         if kind == "network":
             self.claim.register(self.engine)
@@ -136,6 +145,7 @@ class CommandRewriter:
         return RewrittenCall(line.words(), shows_names=True)
 
     def _filter(self, kind: str, option: CommandOption) -> CommandOption:
+        """Translate the names in a `--filter` option."""
         if option.name not in ("-f", "--filter") or not option.value:
             return option
         key, _, value = option.value.partition("=")
@@ -163,7 +173,7 @@ class CommandRewriter:
     def _prune(self, kind: str, line: CommandLine) -> RewrittenCall:
         if kind == "pod":  # it takes no filter
             return RewrittenCall(None, ["'pod prune' would remove pods that are not this job's, so it is left out."])
-        if kind != "image" or line.has("-a", "--all"):  # an image with no name is nobody's
+        if kind != "image" or line.has("-a", "--all"):  # an image with no name belongs to no job
             line.options.append(self.own)
         return RewrittenCall(line.words())
 
@@ -191,7 +201,7 @@ class CommandRewriter:
 
     def _remove_volumes(self, line: CommandLine) -> RewrittenCall:
         if line.has("-a", "--all"):
-            line.operands = self.engine.ask("volume", "ls", "--quiet")
+            line.operands = self.engine.list_words("volume", "ls", "--quiet")
             line.options = line.named("-f", "--force")
         elif not line.operands:
             return RewrittenCall(line.words())
@@ -204,78 +214,92 @@ class CommandRewriter:
         ]
         line.operands = [name for name in line.operands if name not in others]
         warnings = [f"The volume {name} is not this job's, so it is left alone." for name in others]
-        return RewrittenCall(self._unforced(line).words() if line.operands else None, warnings)
+        return RewrittenCall(self._drop_force(line).words() if line.operands else None, warnings)
 
-    def _unforced(self, line: CommandLine) -> CommandLine:
-        """By force, Podman also removes every container that uses an image or a volume, whoever started it."""
+    def _drop_force(self, line: CommandLine) -> CommandLine:
+        """Drop Podman's `--force`, which would also remove other people's containers that use the image or volume."""
         if self.engine.kind == "podman" and line.has("-f", "--force") and self.names.has_others("container"):
             line.options = [option for option in line.options if option not in line.named("-f", "--force")]
         return line
 
-    def _refer(self, group: str, name: str, args: Sequence[str]) -> RewrittenCall:
+    def _rewrite_operands(self, group: str, name: str, args: Sequence[str]) -> RewrittenCall:
+        """Rewrite one of the subcommands in `_VERBS`."""
         kind, verb = group or "container", _VERBS[name]
         podman = self.engine.kind == "podman"
-        switches = [*verb.switches.split(), "--all", *_LATEST, *["-n"] * (podman and name == "logs")]
+        switches = [*verb.switches.split(), "--all", *_LATEST]
+        if podman and name == "logs":
+            switches.append("-n")
         line = split(args, switches if name == "commit" else [*switches, "-a"], mixed=name not in ("exec", "top"))
-        if (name == "stats" and not line.operands) or (podman and self._choosers(name, line)):
-            if not self._spell_out(kind, name, line):
+        if (name == "stats" and not line.operands) or (podman and self._selector_options(name, line)):
+            if not self._expand_selectors(kind, name, line):
                 return RewrittenCall(None)
         elif name == "inspect" and not group:
-            line.operands = [self._anything(operand, line.values("--type", "-t")) for operand in line.operands]
+            line.operands = [self._resolve_any(operand, line.values("--type", "-t")) for operand in line.operands]
         else:
             count = 1 if verb.first_only else len(line.operands)
-            line.operands[:count] = [self.names.resolve(kind, one, verb.changes) for one in line.operands[:count]]
+            line.operands[:count] = [self.names.resolve(kind, word, verb.changes) for word in line.operands[:count]]
             if name == "exec" and line.operands:
                 self._renumber(line)
             if name == "commit" and line.operands:
-                line.options[:0] = self._undoing(line.operands[0])
+                line.options[:0] = self._commit_changes(line.operands[0])
             if name == "rename":
                 line.operands[1:] = [self.claim.adopt(kind, new) for new in line.operands[1:]]
         attached = name == "start" and line.has("-a", "--attach", "-i", "--interactive")
         return RewrittenCall(line.words(), shows_names=verb.shows_names and not attached)
 
     def _renumber(self, line: CommandLine) -> None:
-        """The host's number for a GPU would hide it in a container that holds only the job's."""
+        """Translate the host's GPU numbers for `exec`, since the container numbers its own GPUs from 0."""
         given = given_variables(line, self.env)
         if self.claim.gpus and given.keys() & {CUDA, ROCR}:
             inspected = self.engine.run("container", "inspect", line.operands[0])
-            if inspected.returncode == 0 and not (about := json.loads(inspected.stdout)[0])["HostConfig"]["Privileged"]:
-                variables = renumbered(given, self.env, self.claim.gpus, gpus_inside(about, self.claim.gpus))
+            if (
+                inspected.returncode == 0
+                and not (description := json.loads(inspected.stdout)[0])["HostConfig"]["Privileged"]
+            ):
+                variables = renumbered(given, self.env, self.claim.gpus, gpus_inside(description, self.claim.gpus))
                 line.options += (CommandOption("--env", f"{name}={value}") for name, value in variables.items())
 
-    def _undoing(self, container: str) -> list[CommandOption]:
-        """An image must not carry the job's label, or name this machine's GPUs."""
+    def _commit_changes(self, container: str) -> list[CommandOption]:
+        """Return the options for `commit` that keep the job's label and this machine's GPUs out of the image."""
         changes = [f'LABEL {ledger.LABEL}=""']
         listing = "{{range .Config.Env}}{{println .}}{{end}}"
         image, *given = self.engine.run(
             "container", "inspect", "-f", f"{{{{.Image}}}} {listing}", container
         ).stdout.split() or [""]
         if any(entry.startswith(f"{NVIDIA}=") for entry in given):
-            original = self.engine.ask("image", "inspect", "-f", listing, image)
-            changes.append("ENV " + next((one for one in original if one.startswith(f"{NVIDIA}=")), f"{NVIDIA}=void"))
+            original = self.engine.list_words("image", "inspect", "-f", listing, image)
+            changes.append(
+                "ENV " + next((word for word in original if word.startswith(f"{NVIDIA}=")), f"{NVIDIA}=void")
+            )
         return [CommandOption("--change", change) for change in changes]
 
     @staticmethod
-    def _choosers(verb: str, line: CommandLine) -> list[CommandOption]:
-        """Podman's options that stand in for operands."""
-        names = ["--all", "--filter", *_LATEST, *["-a"] * (verb not in ("commit", "start"))]
-        names += ["-f"] * (verb in ("pause", "restart", "start", "stop", "unpause"))
-        return [o for o in line.options if o.name in names and (o.name not in line.switches or o.is_on)]
+    def _selector_options(verb: str, line: CommandLine) -> list[CommandOption]:
+        """Return those of Podman's options that select containers in place of operands."""
+        names = ["--all", "--filter", *_LATEST]
+        if verb not in ("commit", "start"):
+            names.append("-a")
+        if verb in ("pause", "restart", "start", "stop", "unpause"):
+            names.append("-f")
+        return [option for option in line.named(*names) if option.name not in line.switches or option.is_on]
 
-    def _spell_out(self, kind: str, verb: str, line: CommandLine) -> bool:
-        """Puts the job's own containers or pods in place of "all" or "the latest". Says whether there are any."""
-        choosers = self._choosers(verb, line)
-        filters = [self._filter(kind, option) for option in choosers if option.name in ("-f", "--filter")]
-        filters += [CommandOption("--filter", "status=paused")] * (verb == "unpause")
+    def _expand_selectors(self, kind: str, verb: str, line: CommandLine) -> bool:
+        """Replace "all" or "the latest" with the job's own containers or pods. Return whether there are any."""
+        selectors = self._selector_options(verb, line)
+        filters = [self._filter(kind, option) for option in selectors if option.name in ("-f", "--filter")]
+        if verb == "unpause":
+            filters.append(CommandOption("--filter", "status=paused"))
         running = verb in ("kill", "pause", "port", "stats") or line.has("--running")
-        listing = ["ps", *["--all"] * (not running)] if kind == "container" else [kind, "ps"]
-        chosen = self.engine.ask(*listing, "--quiet", *CommandLine([*filters, self.own], []).words())
+        listing = [kind, "ps"]
+        if kind == "container":
+            listing = ["ps"] if running else ["ps", "--all"]
+        chosen = self.engine.list_words(*listing, "--quiet", *CommandLine([*filters, self.own], []).words())
         line.operands[:0] = chosen[:1] if line.has(*_LATEST) else chosen
-        line.options = [option for option in line.options if option not in choosers and option.name != "--running"]
+        line.options = [option for option in line.options if option not in selectors and option.name != "--running"]
         return bool(chosen)
 
-    def _anything(self, reference: str, types: list[str]) -> str:
-        """A bare `inspect` also takes images, volumes and networks."""
+    def _resolve_any(self, reference: str, types: list[str]) -> str:
+        """Resolve an operand of a bare `inspect`, which also takes images, volumes and networks."""
         for kind in types or ("container", "network", "pod"):
             if kind != "volume" and self.claim.has(kind, reference):
                 return self.claim.name(reference)

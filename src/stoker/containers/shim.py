@@ -1,4 +1,7 @@
-"""What runs when a step calls `docker`, `podman` or `docker-compose`."""
+"""The program that runs when a step calls `docker`, `podman` or `docker-compose`.
+
+Installed shims import `main` from this module by name, so it must not move.
+"""
 
 import os
 import signal
@@ -25,7 +28,7 @@ _SUDO_SWITCHES = """-A -E -H -P -S -b -i -k -n -s --askpass --background --login
     --preserve-groups --set-home --shell --stdin""".split()
 
 
-def _say(level: str, message: str) -> None:
+def _annotate(level: str, message: str) -> None:
     if os.environ.get("GITHUB_ACTIONS") == "true":
         escaped = message.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
         print(f"::{level}::{escaped}", file=sys.stderr, flush=True)
@@ -33,39 +36,40 @@ def _say(level: str, message: str) -> None:
         print(f"stoker: {level}: {message}", file=sys.stderr, flush=True)
 
 
-def _become(command: Sequence[str], env: dict[str, str]) -> NoReturn:
+def _exec(command: Sequence[str], env: dict[str, str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited
         signal.signal(number, signal.SIG_DFL)
     os.execve(command[0], list(command), env)
 
 
-def _copy(source: IO[bytes], target: IO[bytes], suffix: bytes) -> None:
+def _copy_without_suffix(source: IO[bytes], target: IO[bytes], suffix: bytes) -> None:
     with source, suppress(BrokenPipeError):
         for line in source:
             target.write(line.replace(suffix, b""))
             target.flush()
 
 
-def _run_without(suffix: str, command: Sequence[str], env: dict[str, str]) -> NoReturn:
-    """So that a script finds the names that it gave in what the engine prints."""
+def _run_and_strip_suffix(suffix: str, command: Sequence[str], env: dict[str, str]) -> NoReturn:
+    """Run the engine and remove the job's suffix from its output, so that a script finds the names that it gave."""
     child = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, close_fds=False)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: child.send_signal(received))
-    errors = threading.Thread(target=_copy, args=(child.stderr, sys.stderr.buffer, suffix.encode()))
+    errors = threading.Thread(target=_copy_without_suffix, args=(child.stderr, sys.stderr.buffer, suffix.encode()))
     errors.start()
     assert child.stdout
-    _copy(child.stdout, sys.stdout.buffer, suffix.encode())
+    _copy_without_suffix(child.stdout, sys.stdout.buffer, suffix.encode())
     errors.join()
     status = child.wait()
     os._exit(status if status >= 0 else 128 - status)
 
 
 def _path_without_shims(name: str) -> str:
-    """A wrapper that looks for the real program on PATH would come back here for ever."""
+    """Return PATH without the shim, since a wrapper that searches PATH for the real program would loop forever."""
     return os.pathsep.join(folder for folder in os.get_exec_path() if not is_shim(os.path.join(folder, name)))
 
 
-def _guard(claim: Claim, name: str, program: str, args: list[str], sudo: list[str]) -> NoReturn:
+def _run_restricted(claim: Claim, name: str, program: str, args: list[str], sudo: list[str]) -> NoReturn:
+    """Rewrite a call for the job, and run it."""
     line = split(args, GLOBAL_SWITCHES) if name in KINDS else CommandLine([], ["compose", *args])
     words, line.operands = line.operands, []
     kind = kind_of(program)
@@ -73,39 +77,39 @@ def _guard(claim: Claim, name: str, program: str, args: list[str], sudo: list[st
         line.options.append(CommandOption("--config", str(claim.path("docker-as-root"))))
     engine = ContainerEngine(kind, (*sudo, program, *line.words()))
     if not sudo:
-        engine = logins.private(engine, claim)
+        engine = logins.with_private_logins(engine, claim)
     if words[:1] == ["compose"]:
         from stoker.containers import compose
 
         if name in KINDS:
-            beneath, engine = engine, replace(engine, program=(*engine.program, "compose"))
+            docker, engine = engine, replace(engine, program=(*engine.program, "compose"))
         else:
-            beneath = replace(engine, program=(*sudo, locate("docker") or "docker"))
-        call = compose.confine(claim, beneath, engine, words[1:])
+            docker = replace(engine, program=(*sudo, locate("docker") or "docker"))
+        call = compose.confine(claim, docker, engine, words[1:])
     else:
         os.environ["PATH"] = _path_without_shims(name)
         try:
             call = CommandRewriter(claim, engine).rewrite(words) if words else RewrittenCall([])
         except MachineError as error:  # the engine does not answer
-            _say("error", str(error))
+            _annotate("error", str(error))
             sys.exit(_ENGINE_FAILED if {"run", "create"} & set(words[:2]) else 1)
     for warning in dict.fromkeys(call.warnings):
-        _say("warning", warning)
+        _annotate("warning", warning)
     if call.args is None:
         sys.exit(0)
     if call.shows_names:
-        _run_without(claim.suffix, engine.command(*call.args), engine.environment())
-    _become(engine.command(*call.args), engine.environment())
+        _run_and_strip_suffix(claim.suffix, engine.command(*call.args), engine.environment())
+    _exec(engine.command(*call.args), engine.environment())
 
 
 def _through_sudo(claim: Claim, sudo: str, args: list[str]) -> None:
-    """`sudo` would look past the shim, on a PATH of its own. Returns if the call is not an engine's."""
+    """Handle `sudo docker`, which would bypass the shim with sudo's own PATH. Return for any other command."""
     line = split(args, _SUDO_SWITCHES)
     start = len(list(takewhile(lambda word: "=" in word, line.operands)))
     name = os.path.basename("".join(line.operands[start : start + 1]))
     if name in PROGRAMS and (program := locate(name)):
         words, line.operands = line.operands[start + 1 :], line.operands[:start]
-        _guard(claim, name, program, words, [sudo, *line.words()])
+        _run_restricted(claim, name, program, words, [sudo, *line.words()])
 
 
 def main(name: str, claim_folder: str) -> NoReturn:
@@ -121,8 +125,8 @@ def main(name: str, claim_folder: str) -> NoReturn:
                 if name == "sudo":
                     _through_sudo(claim, program, args)
                 else:
-                    _guard(claim, name, program, args, [])
-        _become([program, *args], dict(os.environ))
+                    _run_restricted(claim, name, program, args, [])
+        _exec([program, *args], dict(os.environ))
     except (StokerError, OSError) as error:
-        _say("error", f"{name}: {error}")
+        _annotate("error", f"{name}: {error}")
         sys.exit(_ENGINE_FAILED)

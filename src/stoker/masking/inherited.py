@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from urllib.parse import unquote
 
-_SHORTEST = 8
-"""Masking a shorter value would blot out ordinary words."""
-_TELLING_NAME = re.compile(
+_MIN_LENGTH = 8
+"""Masking a shorter value would hide ordinary words."""
+_CREDENTIAL_NAME = re.compile(
     r"""
     (   TOKEN | SECRET | PASSWORD | PASSWD | PASSPHRASE | SSHPASS | CREDENTIAL | _PWD | (API|ACCESS|SECRET|PRIVATE)KEY
       | (^|_) (KEY|PASS|PW|CRED|PAT|JWT|AUTH|COOKIE|WEBHOOK|DSN)
@@ -17,7 +17,7 @@ _TELLING_NAME = re.compile(
     """,
     re.I | re.X,
 )
-_NAMES_SOMETHING_ELSE = re.compile(
+_NON_SECRET_NAME = re.compile(
     r"""
     _(FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|TYPE|MODE|METHOD|PROVIDER|HELPER|BACKEND|ENV|ENABLED|HOST|DOMAIN)$
     | (AUTH|TOKEN)_(URL|ENDPOINT)$ | (CACHE|PUBLIC)_KEY$ | ^GIT_CONFIG_KEY_
@@ -37,7 +37,8 @@ _AUTHORIZATION = re.compile(r"\b(?:Bearer|Basic)\s+([\w.~+/=-]{16,})", re.I)
 
 
 def _candidates(name: str, value: str) -> Iterator[str]:
-    if _TELLING_NAME.search(name) and not _NAMES_SOMETHING_ELSE.search(name):
+    """Yield the parts of one variable's value that may be credentials."""
+    if _CREDENTIAL_NAME.search(name) and not _NON_SECRET_NAME.search(name):
         is_path = os.path.isabs(value) and os.path.exists(value)
         is_count = value.isdecimal() and len(value) <= _LONGEST_COUNT and "PASS" not in name.upper()
         if not is_path and not is_count and value.lower() not in _SWITCHES:
@@ -49,17 +50,21 @@ def _candidates(name: str, value: str) -> Iterator[str]:
             yield user
         elif password:  # too short to mask by itself, perhaps, but not together with the user
             yield f"{user}:{password}"
-    yield from (given for parameter, given in _URL_PARAMETER.findall(value) if _TELLING_NAME.search(parameter))
+    yield from (given for parameter, given in _URL_PARAMETER.findall(value) if _CREDENTIAL_NAME.search(parameter))
     yield from _KNOWN_TOKEN.findall(value)
     yield from _AUTHORIZATION.findall(value)
 
 
 def credentials_in(variables: Mapping[str, str]) -> set[str]:
-    """They are told by the variable's name, by a well-known prefix, or by their place in a URL or a header."""
-    return {found for name, value in variables.items() for found in _candidates(name, value) if len(found) >= _SHORTEST}
+    """Return the credentials among variables, recognised by name, by a known prefix, or by their place in a URL or
+    header.
+    """
+    return {
+        found for name, value in variables.items() for found in _candidates(name, value) if len(found) >= _MIN_LENGTH
+    }
 
 
 @cache
 def inherited_credentials() -> frozenset[str]:
-    """Those in this process's own variables."""
+    """Return the credentials in this process's own environment."""
     return frozenset(credentials_in(os.environ))

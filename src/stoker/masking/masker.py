@@ -1,4 +1,4 @@
-"""Hides secrets in a job's output, also where colours or line breaks cut through them."""
+"""Hides secrets in a job's output, even where colour codes or line breaks interrupt them."""
 
 import re
 import threading
@@ -12,8 +12,10 @@ from stoker.masking.secret_forms import EscapedForm, encode
 Span: TypeAlias = tuple[int, int]
 
 _CONTROL_BYTES = bytes([*range(0x09), *range(0x0B, 0x20), 0x7F])
-_UNSEEN = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\(B|[\x00-\x08\x0b-\x1f\x7f]")
-"""What a terminal or a page does not show."""
+_INVISIBLE = re.compile(
+    rb"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b\(B|[\x00-\x08\x0b-\x1f\x7f]"
+)
+"""The sequences that a terminal or a page does not show."""
 _LINE_BREAK = re.compile(rb"\n")
 _SHORTEST_WRAPPED = 16
 """A shorter form could run over the end of a line by chance."""
@@ -29,7 +31,7 @@ def _occurrences(forms: Iterable[bytes], data: bytes) -> Iterator[Span]:
 
 
 def _with_gaps(spans: list[Span], data: bytes, gap: re.Pattern[bytes]) -> list[Span]:
-    """Moves spans that were found in `data` without its gaps to their places in `data` itself."""
+    """Convert spans that were found in `data` with its gaps removed to positions in `data` itself."""
     if not spans:
         return []
     places, removed = [], [0]
@@ -42,7 +44,7 @@ def _with_gaps(spans: list[Span], data: bytes, gap: re.Pattern[bytes]) -> list[S
     ]
 
 
-def _merged(spans: Iterable[Span]) -> list[Span]:
+def _merge_spans(spans: Iterable[Span]) -> list[Span]:
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start <= merged[-1][1]:
@@ -53,13 +55,16 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def _stars(secret: bytes) -> bytes:
-    """The number of lines stays the same, and a colour that may have ended inside the secret is ended after it."""
+    """Return the replacement for a secret.
+
+    It has as many lines, and resets any colour that may have ended inside the secret.
+    """
     stars = b"\n".join([b"***"] * (secret.count(b"\n") + 1))
     return stars + _RESET_COLOUR if b"\x1b[" in secret else stars
 
 
 class Masker:
-    """Steps share it across threads. Its lists only grow, so a reader needs no lock."""
+    """Finds and replaces secrets. Steps share it across threads; its lists only grow, so a reader needs no lock."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.forms: list[bytes] = []
@@ -67,18 +72,18 @@ class Masker:
         self.longest = 0
         """The most bytes that one secret can take up in the output."""
         self._wrappable: list[bytes] = []
-        """Those that are looked for with the output's lines joined."""
+        """The forms that are searched for with the output's lines joined."""
         self._unbroken: list[bytes] = []
         self._escaped: list[EscapedForm] = []
         self._known: set[str] = set()
-        self._adding = threading.Lock()
+        self._lock = threading.Lock()
         for secret in secrets:
             self.add(secret)
 
     def add(self, secret: str) -> None:
-        """Each line of the secret is a secret of its own."""
+        """Register a secret. Each of its lines is also masked by itself."""
         lines = {line.strip() for line in re.split(r"[\r\n]", secret)}
-        with self._adding:
+        with self._lock:
             for value in {secret, *lines} - self._known:
                 if value.strip():
                     self._known.add(value)
@@ -99,16 +104,16 @@ class Masker:
         return found
 
     def spans(self, data: bytes) -> list[Span]:
-        """Where secrets stand, with those that overlap or touch merged."""
+        """Return where the secrets are, with spans that overlap or touch merged."""
         if not self.forms:
             return []
         found = self._visible_spans(data)
         if len(data.translate(None, _CONTROL_BYTES)) < len(data):
-            found += _with_gaps(self._visible_spans(_UNSEEN.sub(b"", data)), data, _UNSEEN)
-        return _merged(found)
+            found += _with_gaps(self._visible_spans(_INVISIBLE.sub(b"", data)), data, _INVISIBLE)
+        return _merge_spans(found)
 
     def replace(self, data: bytes, substitute: Callable[[bytes], bytes]) -> bytes:
-        """With each secret replaced by what `substitute` gives for it."""
+        """Return the data with each secret replaced by what `substitute` returns for it."""
         pieces, position = [], 0
         for start, end in self.spans(data):
             pieces += [data[position:start], substitute(data[start:end])]
@@ -119,5 +124,5 @@ class Masker:
         return self.replace(data, _stars)
 
     def text(self, text: str) -> str:
-        """Also makes the text valid UTF-8, as an event needs."""
+        """Mask text, and make it valid UTF-8, as an event requires."""
         return self.mask(encode(text)).decode(errors="replace")

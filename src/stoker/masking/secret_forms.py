@@ -8,7 +8,7 @@ from functools import cache
 from urllib.parse import quote
 
 _LONGEST_ESCAPE = 20
-"""For one byte, under several layers of quoting."""
+"""The most bytes that one byte can become under several layers of quoting."""
 
 _XML = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "'": "&apos;"})
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
@@ -44,7 +44,7 @@ def _base64_forms(data: bytes) -> Iterator[bytes]:
 
 
 def exact_forms(value: str) -> Iterator[bytes]:
-    """The value itself, the forms that GitHub's runner masks, and the encodings that change its letters too."""
+    """Yield the value itself, the forms that GitHub's runner masks, and the encodings that also change its letters."""
     data = encode(value)
     texts = [value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1], value.translate(_XML)]
     texts += [quote(data, safe=""), value.replace('"', '\\"'), value.replace("'", "''")]
@@ -59,7 +59,7 @@ def exact_forms(value: str) -> Iterator[bytes]:
 
 
 def _escapes(character: str) -> str:
-    """A pattern for the escape sequences of one character, in URLs, in markup and in programming languages.
+    """Return a pattern for the escape sequences of one character in URLs, markup and programming languages.
 
     It leaves out the backslashes that a sequence starts with, since each layer of quoting doubles them.
     """
@@ -119,12 +119,15 @@ class EscapedForm:
 
 
 def longest_escaped(line: str) -> int:
-    """The most bytes that the line can take up when it is escaped."""
+    """Return the most bytes that the line can take up when it is escaped."""
     return len(line) + _LONGEST_ESCAPE * len(encode(_WORD.sub("", line)))
 
 
 def escaped_forms(line: str) -> list[EscapedForm]:
-    """None for a line that quoting cannot change. A long line is matched in pieces, which compile quickly."""
+    """Return the matchers for a line, or none if quoting cannot change it.
+
+    A long line is split, so that they compile quickly.
+    """
     if len(line) < _SHORTEST_PATTERN or not line.strip(_QUOTES):
         return []
     last = max(0, len(line) - _LONGEST_PATTERN)

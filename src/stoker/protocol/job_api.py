@@ -1,4 +1,4 @@
-"""The job API: all that a worker can ask of the engine. A connection reaches its own job alone."""
+"""The job API: the requests that a worker can send to the engine about its own job, and their replies."""
 
 from typing import Literal, TypeAlias
 
@@ -10,13 +10,15 @@ CHUNK = 1024 * 1024
 
 
 class Blob(Struct, frozen=True):
-    """Stored bytes. The handle means something only to the job that was given it."""
+    """Stored bytes. The handle is valid only for the job that was given it."""
 
     handle: int
     size: int
 
 
 class Span(Struct, frozen=True, order=True, array_like=True):
+    """A range of bytes in a blob or an upload."""
+
     offset: int
     size: int
 
@@ -26,7 +28,7 @@ class Span(Struct, frozen=True, order=True, array_like=True):
 
 
 class ReadBlob(Message, frozen=True):
-    """Answered with up to CHUNK bytes."""
+    """Read part of a blob. The reply is up to CHUNK bytes."""
 
     handle: int
     offset: int
@@ -34,7 +36,7 @@ class ReadBlob(Message, frozen=True):
 
 
 class StartUpload(Message, frozen=True):
-    """Answered with a handle. An upload that is never saved is dropped with its job."""
+    """Start an upload. The reply is its handle. An upload that is never saved is dropped with its job."""
 
 
 class WriteUpload(Message, frozen=True):
@@ -44,14 +46,17 @@ class WriteUpload(Message, frozen=True):
 
 
 class ArrangeUpload(Message, frozen=True):
-    """Keeps only these parts of an upload, in this order. Answered with its size."""
+    """Keep only these parts of an upload, in this order. The reply is its size."""
 
     handle: int
     spans: list[Span]
 
 
 class GetSource(Message, frozen=True):
-    """Answered with a Source. An empty `ref` is the run's commit, or another repository's default branch."""
+    """Get a repository's commit for a checkout.
+
+    An empty `ref` is the run's commit, or another repository's default branch.
+    """
 
     repository: str
     ref: str
@@ -60,7 +65,7 @@ class GetSource(Message, frozen=True):
 
 
 class GetSubmodule(Message, frozen=True):
-    """Answered with a Source. `parent` is the handle of the Source that holds the submodule."""
+    """Get a submodule, with the same reply as `GetSource`. `parent` is the handle of the repository that holds it."""
 
     parent: int
     path: str
@@ -70,6 +75,8 @@ class GetSubmodule(Message, frozen=True):
 
 
 class Source(Struct, frozen=True):
+    """The reply to `GetSource`: a commit, with the git pack and the refs that a checkout needs."""
+
     handle: int
     commit: str
     ref: str
@@ -81,14 +88,14 @@ class Source(Struct, frozen=True):
 
 
 class GetAction(Message, frozen=True):
-    """Answered with a Tree. With no repository, it is the run's own commit."""
+    """Get an action's files. With no repository, they come from the run's own commit."""
 
     repository: str
     ref: str
 
 
 class Tree(Struct, frozen=True):
-    """A commit's files, below one top folder."""
+    """The reply to `GetAction`: a commit's files, below one top folder."""
 
     commit: str
     tar: Blob
@@ -96,14 +103,17 @@ class Tree(Struct, frozen=True):
 
 
 class GetLfsObject(Message, frozen=True):
-    """Answered with a Blob."""
+    """Get a Git LFS object. The reply is a `Blob`."""
 
     source: int
     oid: str
 
 
 class GetUv(Message, frozen=True):
-    """Answered with a Blob. A worker on another machine asks, since uv is too large to be sent there unwanted."""
+    """Get the engine's uv as a `Blob`.
+
+    It is too large to send to every remote machine, so a worker asks when it needs it.
+    """
 
     program: Literal["uv", "uvx"]
     platform: str
@@ -118,13 +128,13 @@ class Artifact(Struct, frozen=True):
 
 
 class CheckArtifact(Message, frozen=True):
-    """Answered with the name that an upload would get, or with why it would be refused."""
+    """Check an artifact's name. The reply is the name that an upload would get, or the error that would refuse it."""
 
     name: str
 
 
 class SaveArtifact(Message, frozen=True):
-    """Answered with an Artifact."""
+    """Save an upload as an artifact. The reply is the artifact."""
 
     upload: int
     name: str
@@ -133,47 +143,47 @@ class SaveArtifact(Message, frozen=True):
     digest: str = ""
     """The SHA-256 that the upload must have."""
     is_zip: bool = True
-    """Otherwise the upload is the artifact's one file."""
+    """If False, the upload is the artifact's only file."""
 
 
 class DeleteArtifact(Message, frozen=True):
-    """One of this run. Answered with how many were deleted."""
+    """Delete an artifact of this run. The reply is how many were deleted."""
 
     id: int
 
 
 class ListArtifacts(Message, frozen=True):
-    """Answered with Artifacts: of this run, or of another run of the same repository."""
+    """List the artifacts of this run, or of another run of the same repository."""
 
     run: int | None = None
 
 
 class GetArtifactTraffic(Message, frozen=True):
-    """Answered with an ArtifactTraffic."""
+    """Ask which artifacts this job has uploaded and downloaded. The reply is an `ArtifactTraffic`."""
 
 
 class ArtifactTraffic(Struct, frozen=True):
     uploaded: dict[str, Blob]
     """This job's artifacts that still exist, by name."""
     downloaded: list[Blob]
-    """Those that it read, even if they have been deleted since."""
+    """The artifacts that it read, even if they have been deleted since."""
 
 
 class SaveReports(Message, frozen=True):
-    """The upload holds the job's reports, as MessagePack. Answered with nothing."""
+    """Save the job's reports, which the upload holds as MessagePack. The reply is None."""
 
     upload: int
 
 
 class FindCache(Message, frozen=True):
-    """Answered with a CacheHit, or nothing."""
+    """Look up a cache entry. The reply is a `CacheHit`, or None."""
 
     keys: tuple[str, ...]
     version: str
 
 
 class ListCacheVersions(Message, frozen=True):
-    """Answered with those that start with the prefix, of the entries that the job may read."""
+    """List the versions that start with the prefix, among the cache entries that the job may read."""
 
     prefix: str
 
@@ -184,14 +194,14 @@ class CacheHit(Struct, frozen=True):
 
 
 class CheckCache(Message, frozen=True):
-    """Answered with whether the entry would be new."""
+    """Ask whether a cache entry would be new."""
 
     key: str
     version: str
 
 
 class SaveCache(Message, frozen=True):
-    """Answered with the new entry's id, or with 0 if there is one already."""
+    """Save an upload as a cache entry. The reply is the new entry's id, or 0 if it exists already."""
 
     upload: int
     key: str
@@ -199,7 +209,7 @@ class SaveCache(Message, frozen=True):
 
 
 class CancelRuns(Message, frozen=True):
-    """Cancels superseded runs of this branch. Answered with their ids."""
+    """Cancel the superseded runs of this branch. The reply is their ids."""
 
     workflows: tuple[str, ...]
     """File names; `all`; or none, for this run's workflow."""
@@ -209,15 +219,15 @@ class CancelRuns(Message, frozen=True):
 
 
 class GetCredentials(Message, frozen=True):
-    """Answered with Credentials."""
+    """Get the job's secrets and token. The reply is a `Credentials`."""
 
 
 class Credentials(Struct, frozen=True):
     secrets: dict[str, str] = {}
-    """With GITHUB_TOKEN, if there is one."""
+    """Including GITHUB_TOKEN, if there is one."""
     masks: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    """Of what the job asks for and does not get."""
+    """About anything that the job asks for and does not get."""
 
 
 Request: TypeAlias = (

@@ -1,4 +1,4 @@
-"""GitHub's rules for the artifacts and caches."""
+"""GitHub's rules for artifact names, artifact paths and cache keys."""
 
 from stoker.errors import StokerError
 
@@ -22,7 +22,7 @@ _CHARACTERS = {
 
 
 def check_artifact_name(name: str) -> None:
-    if bad := next((c for c in name if c in _CHARACTERS), None):
+    if bad := next((character for character in name if character in _CHARACTERS), None):
         message = f"the artifact name {name!r} holds {_CHARACTERS[bad]} ({bad!r}), which GitHub refuses"
         raise StokerError(message, "replace it with a character such as '-'")
     if not name.strip(". "):
@@ -30,7 +30,7 @@ def check_artifact_name(name: str) -> None:
 
 
 def check_artifact_path(path: str) -> None:
-    if bad := next((c for c in path if c in _CHARACTERS and c not in "\\/"), None):
+    if bad := next((character for character in path if character in _CHARACTERS and character not in "\\/"), None):
         raise StokerError(
             f"the file name {path!r} holds {_CHARACTERS[bad]}, which an artifact cannot", "rename the file"
         )

@@ -1,1 +1,1 @@
-"""Runs one job, and cleans up after it."""
+"""The worker: the process that runs the steps of one job."""

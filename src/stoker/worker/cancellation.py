@@ -1,4 +1,4 @@
-"""A worker's own view of its job's time limit and cancellation."""
+"""Tracks, inside the worker, a job's time limit and any request to cancel it."""
 
 import math
 import time
@@ -16,46 +16,51 @@ class Interrupted(Exception):  # noqa: N818 - not a fault
 
 
 class JobCancellation:
-    """Whether the job is being cancelled, by order or by its time limit, and whether its time to clean up is over."""
+    """Whether the job is being cancelled, by request or by its time limit, and whether its clean-up time is over."""
 
-    def __init__(self, timeout: float, cleanup: float) -> None:
+    def __init__(self, timeout: float, cleanup_time: float) -> None:
         self.deadline = time.monotonic() + timeout
         self.reason = ""
         self.cleaning_up: set[object] = set()
-        """The work that goes on in spite of a cancellation: steps with `always()`, and picking up reports."""
-        self._cleanup = cleanup
-        self._ordered = math.inf
-        self._by_force = False
+        """The work that continues despite a cancellation: steps with `always()`, and report collection."""
+        self._cleanup_time = cleanup_time
+        self._requested_at = math.inf
+        self._is_forced = False
         self._was_consulted = False
 
-    def order(self, cancel: wire.Cancel) -> None:
+    def request(self, cancel: wire.Cancel) -> None:
+        """Record a request to cancel the job. The first reason is kept."""
         _logger.debug("cancellation requested (force=%s): %s", cancel.force, cancel.reason)
         self.reason = self.reason or cancel.reason
-        self._by_force |= cancel.force
-        self._ordered = min(self._ordered, time.monotonic())
+        self._is_forced |= cancel.force
+        self._requested_at = min(self._requested_at, time.monotonic())
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Stop the job's time limit from running during the block."""
         left, self.deadline = self.deadline - time.monotonic(), math.inf
         yield
         self.deadline = time.monotonic() + left
 
     @property
     def timed_out(self) -> bool:
-        return self.deadline <= min(self._ordered, time.monotonic())
+        return self.deadline <= min(self._requested_at, time.monotonic())
 
     def requested(self) -> bool:
+        """Return whether the job was cancelled or has timed out."""
         self._was_consulted = True
-        return time.monotonic() >= min(self.deadline, self._ordered)
+        return time.monotonic() >= min(self.deadline, self._requested_at)
 
     def forced(self) -> bool:
+        """Return whether all work must stop now, including steps with `always()`."""
         self._was_consulted = True
-        return self._by_force or time.monotonic() >= min(self.deadline, self._ordered) + self._cleanup
+        return self._is_forced or time.monotonic() >= min(self.deadline, self._requested_at) + self._cleanup_time
 
     def is_responsive(self) -> bool:
-        """Whether the worker has asked if it must stop since the last call, or does work that need not stop.
+        """Return whether the worker has checked for cancellation since the last call, or is doing work that need not
+        stop.
 
-        Its heartbeat depends on this, and so falls silent if it is stuck in a call that it cannot leave.
+        The heartbeat depends on this, so it stops if the worker is stuck in a call that it cannot leave.
         """
         was_consulted, self._was_consulted = self._was_consulted, False
         return was_consulted or bool(self.cleaning_up)

@@ -1,4 +1,4 @@
-"""Command lines, split as GitHub's runner splits them on every system: by the rules of Windows."""
+"""Splits command lines as GitHub's runner does on every system: by the rules of Windows."""
 
 import re
 
@@ -8,7 +8,10 @@ _PIECE = re.compile(r'(\\*)"|\s+|\\+|[^\s"\\]+')
 
 
 def split_command_line(text: str, what: str) -> list[str]:
-    """Double quotes group words, a backslash escapes nothing but them, and single quotes are plain characters."""
+    """Split `text` into words. `what` names it in an error.
+
+    Double quotes group words, a backslash escapes only a double quote, and single quotes are ordinary characters.
+    """
     words: list[str] = []
     quoted = in_word = False
     for match in _PIECE.finditer(text):
@@ -21,7 +24,7 @@ def split_command_line(text: str, what: str) -> list[str]:
             in_word = True
         if match[1] is not None:
             backslashes, escaped = divmod(len(match[1]), 2)
-            piece = "\\" * backslashes + '"' * escaped
+            piece = "\\" * backslashes + ('"' if escaped else "")
             quoted ^= not escaped
         words[-1] += piece
     if quoted:

@@ -18,10 +18,12 @@ from stoker.protocol.spec import JobSpec
 
 _PREFIX = "masked-"
 _ROUNDS = 20_000
-"""Slows down whoever guesses at a password by its alias."""
+"""Slows down attempts to guess a password from its alias."""
 
 
 class SecretAliases:
+    """Replaces secrets in the names of job API requests with aliases, and restores them in the replies."""
+
     def __init__(self, masker: Masker, spec: JobSpec) -> None:
         self._masker = masker
         self._spec = spec
@@ -29,9 +31,10 @@ class SecretAliases:
 
     @cached_property
     def _public(self) -> bytes:
-        """A secret that is also written in the workflow, such as the owner's name, is stored anyway.
+        """The text of the job's definition and contexts.
 
-        It gets no alias, since a job that does not know it as a secret may well use the same name.
+        A secret that also appears there, such as the owner's name, is stored anyway. It gets no alias, since a job that
+        does not know it as a secret may well use the same name.
         """
         return msgspec.json.encode((self._spec.job, self._spec.workflow_env, self._spec.contexts))
 
@@ -59,19 +62,19 @@ class SecretAliases:
                 data = data.replace(self._alias(form), form)
         return data.decode(errors="surrogateescape")
 
-    def around(self, request: job_api.Request, call: Callable[[job_api.Request], Any]) -> Any:
-        """Makes a call of the job API with the secrets in its names hidden, and gives the answer with them put back."""
+    def call(self, request: job_api.Request, send: Callable[[job_api.Request], Any]) -> Any:
+        """Make a job API call with the secrets in its names hidden, and return the reply with them restored."""
         match request:
             case job_api.CheckArtifact():
-                return self._reveal(call(replace(request, name=self._hide(request.name))))
+                return self._reveal(send(replace(request, name=self._hide(request.name))))
             case job_api.SaveArtifact():
-                artifact = call(replace(request, name=self._hide(request.name)))
+                artifact = send(replace(request, name=self._hide(request.name)))
                 return replace(artifact, name=self._reveal(artifact.name))
             case job_api.ListArtifacts():
-                return [replace(artifact, name=self._reveal(artifact.name)) for artifact in call(request)]
+                return [replace(artifact, name=self._reveal(artifact.name)) for artifact in send(request)]
             case job_api.FindCache():
-                hit = call(replace(request, keys=tuple(map(self._hide, request.keys))))
+                hit = send(replace(request, keys=tuple(map(self._hide, request.keys))))
                 return hit and replace(hit, key=self._reveal(hit.key))
             case job_api.CheckCache() | job_api.SaveCache():
-                return call(replace(request, key=self._hide(request.key)))
-        return call(request)
+                return send(replace(request, key=self._hide(request.key)))
+        return send(request)

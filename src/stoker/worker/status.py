@@ -8,7 +8,7 @@ class StepFailed(Exception):  # noqa: N818
     """The step failed, and its log already says why."""
 
 
-def conclusion_of(cancelled: bool, failed: bool) -> Conclusion:
+def to_conclusion(cancelled: bool, failed: bool) -> Conclusion:
     if cancelled:
         return "cancelled"
     return "failure" if failed else "success"
@@ -26,7 +26,7 @@ class JobStatus:
         self._cancellation = cancellation
 
     def current(self) -> Conclusion:
-        return conclusion_of(self._cancellation.requested(), self.failed)
+        return to_conclusion(self._cancellation.requested(), self.failed)
 
     def fail(self, reason: str, machine_fault: bool, internal_error: bool = False) -> None:
         """Mark the job as failed. Only the first failure is reported."""

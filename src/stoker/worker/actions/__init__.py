@@ -1,1 +1,1 @@
-"""What a `uses:` step does."""
+"""Runs `uses:` steps: built-in, JavaScript, Docker and composite actions."""

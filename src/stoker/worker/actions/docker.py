@@ -1,11 +1,11 @@
-"""Docker actions: `uses: docker://image`, and `runs.using: docker`."""
+"""Runs Docker actions: `uses: docker://image`, and `runs.using: docker`."""
 
 import signal
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from stoker.containers.engine import PATIENCE
+from stoker.containers.engine import CALL_TIMEOUT
 from stoker.errors import MachineError, StokerError
 from stoker.expressions.evaluator import Scope
 from stoker.expressions.values import to_text
@@ -25,7 +25,7 @@ from stoker.workflow.nodes import Node, text
 
 WORKSPACE = "/github/workspace"
 
-_WHAT = "the action's container"
+_DESCRIPTION = "the action's container"
 
 
 def _is_dockerfile(image: str) -> bool:
@@ -33,9 +33,10 @@ def _is_dockerfile(image: str) -> bool:
     return not image.lower().startswith("docker://") and (name.startswith("dockerfile.") or name.endswith("dockerfile"))
 
 
-def _image(
+def _get_image(
     running: RunningStep, runtime: ContainerRuntime, reference: Reference, written: str, folder: Path | None
 ) -> str:
+    """Pull or build the action's image, and return its name."""
     images = ImageProvider(runtime, running.log, running.interruption)
     if folder is None or written.lower().startswith("docker://"):
         return images.get(written[len("docker://") :])
@@ -52,7 +53,7 @@ def _image(
     return runtime.images[str(dockerfile)]
 
 
-def _paths(running: RunningStep) -> PathMap:
+def _create_mounts(running: RunningStep) -> PathMap:
     """Create the folders that the action's container mounts.
 
     It shares the home of a job that runs in a container. On the host it gets another, to keep root's files out of the
@@ -73,17 +74,21 @@ def _paths(running: RunningStep) -> PathMap:
 
 
 def _signal(runtime: ContainerRuntime, container: str, number: int) -> bool:
-    """To every process, since the first of them is often a shell that passes nothing on."""
+    """Signal every process in the container, since the first is often a shell that passes nothing on.
+
+    Return whether the container is still running.
+    """
     with suppress(MachineError):
         if number and number != signal.SIGKILL:
-            runtime.engine.run("exec", "--user=0", container, "sh", "-c", f"kill -{number:d} -1", timeout=PATIENCE)
+            runtime.engine.run("exec", "--user=0", container, "sh", "-c", f"kill -{number:d} -1", timeout=CALL_TIMEOUT)
         if number:
-            runtime.engine.run("kill", f"--signal={number:d}", container, timeout=PATIENCE)
+            runtime.engine.run("kill", f"--signal={number:d}", container, timeout=CALL_TIMEOUT)
         return bool(runtime.inspect(container).get("State", {}).get("Running"))
     return False
 
 
 def _run(running: RunningStep, runtime: ContainerRuntime, container: str, readers: process.Readers) -> int:
+    """Run the action's container to its end, remove it, and return its exit status."""
     job, engine = running.job, runtime.engine
     try:
         status = process.run(
@@ -97,15 +102,17 @@ def _run(running: RunningStep, runtime: ContainerRuntime, container: str, reader
         )
         running.check()
         if status and runtime.inspect(container).get("State", {}).get("Status") in ("created", "configured"):
-            runtime.start(container, _WHAT)  # once more, to get the reason apart from any output
-            raise MachineError(f"{engine.kind} failed to start {_WHAT} at the first attempt")
+            runtime.start(container, _DESCRIPTION)  # once more, to get the reason apart from any output
+            raise MachineError(f"{engine.kind} failed to start {_DESCRIPTION} on the first try")
         return status
     finally:
         runtime.remove(container)
 
 
-def _declared(reference: Reference, runs: dict[str, Node], scope: Scope) -> tuple[list[str] | None, dict[str, str]]:
-    """The action's own `args`, if it has any, and `env`."""
+def _evaluate_args_and_env(
+    reference: Reference, runs: dict[str, Node], scope: Scope
+) -> tuple[list[str] | None, dict[str, str]]:
+    """Evaluate the action's own `args`, which may be absent, and its `env`."""
     try:
         args = value_of(runs.get("args"), scope)
         return None if args is None else list(map(to_text, args)), texts_of(runs.get("env"), scope)
@@ -122,23 +129,29 @@ def run_docker_action(
     inputs: dict[str, str],
     env: dict[str, str],
 ) -> None:
-    """`inputs` are the step's over the action's defaults, and `env` holds the INPUT_ and STATE_ variables."""
+    """Run one stage of a Docker action.
+
+    `inputs` include the defaults, and `env` holds the INPUT_ and STATE_ variables.
+    """
     job, runs = running.job, action.runs if action else {}
     if job.spec.untrusted:
         raise fork_error("a Docker action")
     runtime = job.containers.get()
-    image = _image(
+    image = _get_image(
         running, runtime, reference, text(runs.get("image")) or ("Dockerfile" if folder else reference.text), folder
     )
-    paths = _paths(running)
+    paths = _create_mounts(running)
 
     def inside(value: str) -> str:
-        """A value that an earlier step made holds a path of the job's container."""
+        """Translate a value for the action's container.
+
+        One from an earlier step may hold a path of the job's container.
+        """
         on_host = running.executor.files.outside(value) if value.startswith("/__w/") else None
         return paths.inside(on_host) if on_host and paths.inside(on_host) != str(on_host) else paths.inside(value)
 
     given = {name.lower(): value for name, value in inputs.items()}
-    args, defaults = _declared(reference, runs, running.scope().adding(inputs=inputs))
+    args, defaults = _evaluate_args_and_env(reference, runs, running.scope().adding(inputs=inputs))
     if args is None:
         args = split_command_line(given.get("args", ""), "'args'")
     if stage == "main":
@@ -146,15 +159,17 @@ def run_docker_action(
     else:
         entrypoint = text(runs.get(f"{stage}-entrypoint"))
     options = [f"--workdir={WORKSPACE}", *paths.volumes(), *runtime.socket_options()]
-    options += [f"--network={runtime.network}"] * bool(runtime.network)
-    options += [f"--entrypoint={entrypoint}"] * bool(entrypoint)
+    if runtime.network:
+        options.append(f"--network={runtime.network}")
+    if entrypoint:
+        options.append(f"--entrypoint={entrypoint}")
     if gateway := runtime.gateway():
         env = env | toolkit_variables(running, lambda listener: listener.listen(gateway))
 
     def launch(readers: process.Readers, command_files: list[str]) -> int:
         commands.open_to_all_users(command_files)
         variables = {name: inside(value) for name, value in (defaults | running.variables(env)).items()}
-        container = runtime.create(running.log, _WHAT, options, variables | {"HOME": HOME}, [image, *args])
+        container = runtime.create(running.log, _DESCRIPTION, options, variables | {"HOME": HOME}, [image, *args])
         return _run(running, runtime, container, readers)
 
     running.run_with_commands(launch, paths.outside)

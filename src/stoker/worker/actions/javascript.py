@@ -1,4 +1,4 @@
-"""JavaScript actions."""
+"""Runs JavaScript actions."""
 
 from stoker.errors import StokerError
 from stoker.worker.actions.node import node_for
@@ -8,23 +8,25 @@ from stoker.worker.steps.running_step import RunningStep
 from stoker.workflow.nodes import text
 
 
-def _explain_token(running: RunningStep, found: ResolvedAction, variables: dict[str, str]) -> None:
-    """GitHub always has a token, so an action that lacks one rarely says what to do."""
-    for name, default in found.action.defaults.items():
+def _explain_token(running: RunningStep, resolved: ResolvedAction, variables: dict[str, str]) -> None:
+    """After a failure, point out an empty token input. GitHub always has a token, so actions rarely explain this."""
+    for name, default in resolved.action.defaults.items():
         if "github.token" in text(default) and not variables.get(f"INPUT_{name.upper()}"):
             running.log.say(f"The input '{name}' was empty. If the action needs it, pass --secret GITHUB_TOKEN.")
 
 
-def run_javascript(running: RunningStep, found: ResolvedAction, stage: str, variables: dict[str, str]) -> None:
-    script = found.folder / text(found.action.runs[stage])
+def run_javascript(running: RunningStep, resolved: ResolvedAction, stage: str, variables: dict[str, str]) -> None:
+    script = resolved.folder / text(resolved.action.runs[stage])
     if not running.executor.files.readable(script).is_file():
         hint = "use a release of the action, or build and commit the file"
-        raise StokerError(f"{found.file} names {text(found.action.runs[stage])} as '{stage}', which is missing", hint)
+        raise StokerError(
+            f"{resolved.file} names {text(resolved.action.runs[stage])} as '{stage}', which is missing", hint
+        )
     forced = (running.job.env.host | running.variables()).get("FORCE_JAVASCRIPT_ACTIONS_TO_NODE24", "")
-    node = node_for(running, 24 if forced.lower() in ("true", "1") or found.action.using == "node24" else 20)
+    node = node_for(running, 24 if forced.lower() in ("true", "1") or resolved.action.using == "node24" else 20)
     services = toolkit_variables(running, lambda listener: running.executor.expose_services(listener, node))
     try:
         running.execute([node, str(script)], variables | services)
     except StokerError:
-        _explain_token(running, found, variables)
+        _explain_token(running, resolved, variables)
         raise

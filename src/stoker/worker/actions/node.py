@@ -1,4 +1,4 @@
-"""Chooses the Node that runs a job's JavaScript actions. As on GitHub, what steps put on PATH has no say."""
+"""Chooses the Node that runs a job's JavaScript actions. As on GitHub, what steps put on PATH does not affect it."""
 
 import os
 import re
@@ -14,28 +14,34 @@ from stoker.gpu.inventory import cpu
 from stoker.worker.steps.running_step import RunningStep
 
 # A version manager's `node` is only a shim, and would not work in the job's private home.
-_ASK = ("-p", "process.versions.node + ' ' + process.execPath")
+_PROBE_ARGS = ("-p", "process.versions.node + ' ' + process.execPath")
 _IS_MUSL = ("sh", "-c", "ls /lib/ld-musl-* && ! ls /lib*/ld-linux*")
 
 
 class _Node(Struct, frozen=True, order=True):
+    """A Node program that is known to start."""
+
     major: int
     path: str
 
 
-def _from_answer(answer: str) -> _Node | None:
-    match = re.search(r"^(\d+)\.\S+ (/.*)$", answer, re.M)
+def _parse_probe(output: str) -> _Node | None:
+    match = re.search(r"^(\d+)\.\S+ (/.*)$", output, re.M)
     return _Node(int(match[1]), match[2]) if match else None
 
 
-def _on_host(program: str) -> _Node | None:
+def _probe_on_host(program: str) -> _Node | None:
     try:
-        return _from_answer(os.fsdecode(subprocess.run([program, *_ASK], capture_output=True, check=False).stdout))
+        return _parse_probe(
+            os.fsdecode(subprocess.run([program, *_PROBE_ARGS], capture_output=True, check=False).stdout)
+        )
     except OSError:
         return None
 
 
-class _Chooser:
+class _NodeChooser:
+    """Looks for a Node in the tool cache, on the host and in the job's image, and downloads one if necessary."""
+
     def __init__(self, running: RunningStep) -> None:
         self.running = running
         self.executor = executor = running.executor
@@ -44,23 +50,23 @@ class _Chooser:
         if not executor.has_host_programs and not executor.capture(_IS_MUSL).returncode:
             self.build += "-musl"
 
-    def started(self, program: str | Path) -> _Node | None:
+    def probe(self, program: str | Path) -> _Node | None:
         """Try a Node program where the job's steps run. Return None if it does not start."""
         if self.executor.has_host_programs:
-            return _on_host(str(program))
+            return _probe_on_host(str(program))
         files = self.executor.files
         if isinstance(program, Path):
             files.provide(program, *program.parents[1].glob("lib/*.so*"))
-        return _from_answer(self.executor.capture([files.inside(program), *_ASK]).stdout)
+        return _parse_probe(self.executor.capture([files.inside(program), *_PROBE_ARGS]).stdout)
 
     def cached(self, major: int) -> list[Path]:
-        """Newest first."""
-        versions = [mark.parent for mark in self.folder.glob(f"{major}.*/{self.build}.complete")]
+        """Return the Node programs of one major version in the tool cache, the newest first."""
+        versions = [marker.parent for marker in self.folder.glob(f"{major}.*/{self.build}.complete")]
         versions.sort(key=lambda version: [int(part) for part in re.findall(r"\d+", version.name)], reverse=True)
         return [version / self.build / "bin/node" for version in versions]
 
-    def lent(self, node: _Node) -> Path:
-        """A copy of the host's program in the tool cache, which containers mount."""
+    def copy_to_tool_cache(self, node: _Node) -> Path:
+        """Copy the host's Node into the tool cache, which containers mount. Return the copy."""
         status = os.stat(node.path)
         copy = self.folder.with_name("host-node") / f"{status.st_size}-{status.st_mtime_ns}/node"
         if not copy.exists():
@@ -68,14 +74,15 @@ class _Chooser:
             os.rename(shutil.copy(node.path, copy.with_name(f".{os.getpid()}")), copy)
         return copy
 
-    def at_hand(self, major: int) -> Iterator[_Node | None]:
-        yield from map(self.started, self.cached(major))
-        if not self.executor.has_host_programs and (hosts := _on_host("node")):
-            yield self.started(self.lent(hosts))
-        yield self.started("node")
+    def installed(self, major: int) -> Iterator[_Node | None]:
+        """Try each Node that needs no download."""
+        yield from map(self.probe, self.cached(major))
+        if not self.executor.has_host_programs and (host_node := _probe_on_host("node")):
+            yield self.probe(self.copy_to_tool_cache(host_node))
+        yield self.probe("node")
 
     def fetch(self, major: int) -> _Node | str:
-        """The Node, or why there is none."""
+        """Download a Node. Return it, or the reason why there is none."""
         if not (mirror := self.running.job.spec.actions.node_mirror):
             return "'node_mirror' is empty"
         from stoker.worker.actions.node_download import UnavailableError, install
@@ -86,19 +93,19 @@ class _Chooser:
             return error.message
         except StokerError as error:
             raise MachineError(error.message, error.hint) from None
-        if node := self.started(program):
+        if node := self.probe(program):
             self.running.log.say(f"Fetched Node {major} into {program.parents[1]}")
         return node or f"{program} does not start there, which usually means a C library older than glibc 2.28"
 
     def choose(self, major: int) -> str:
         others = []
-        for node in filter(None, self.at_hand(major)):
+        for node in filter(None, self.installed(major)):
             if node.major == major:
                 return node.path
             others.append(node)
         if isinstance(fetched := self.fetch(major), _Node):
             return fetched.path
-        others += filter(None, map(self.started, self.cached(20 if major == 24 else 24)[:1]))
+        others += filter(None, map(self.probe, self.cached(20 if major == 24 else 24)[:1]))
         place = "on this machine" if self.executor.has_host_programs else "in the job's image"
         hint = f"install Node {major} {place}, or set 'node_mirror' under [actions] in stoker.toml"
         if not others:
@@ -109,9 +116,9 @@ class _Chooser:
 
 
 def node_for(running: RunningStep, major: int) -> str:
-    """Its path where the job's steps run."""
+    """Return the path of the Node for a major version, as the job's steps see it."""
     tools = running.job.action_tools
     with tools.lock:
         if major not in tools.nodes:
-            tools.nodes[major] = _Chooser(running).choose(major)
+            tools.nodes[major] = _NodeChooser(running).choose(major)
         return tools.nodes[major]

@@ -51,7 +51,7 @@ def _locked(path: Path, check: Callable[[], None]) -> Iterator[None]:
 
 
 def install(mirror: str, major: int, build: str, folder: Path, check: Callable[[], None]) -> Path:
-    """Gives the `node` of the newest release of `major`. `build` is such as x64, arm64 or x64-musl."""
+    """Install the newest release of `major`, and return its `node`. `build` is, for example, x64, arm64 or x64-musl."""
     mirror = mirror.rstrip("/")
     with tempfile.TemporaryFile() as listing:
         _download(f"{mirror}/latest-v{major}.x/SHASUMS256.txt", listing, check)

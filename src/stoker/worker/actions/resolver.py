@@ -19,21 +19,27 @@ MAX_DEPTH = 9
 
 
 class ResolvedAction(Struct, frozen=True):
+    """An action's definition, and where its files are."""
+
     folder: Path
     origin: Origin
     file: str
     action: Action
 
     def has(self, stage: str) -> bool:
+        """Return whether the action has a `pre` or `post` stage."""
         return stage in self.action.runs or f"{stage}-entrypoint" in self.action.runs
 
     def condition(self, stage: str) -> str:
-        """Unlike a step's `if`, it does not imply `success()`."""
+        """Return the condition of a `pre` or `post` stage. Unlike a step's `if`, it does not imply `success()`."""
         return f"always() && ({as_expression(text(self.action.runs.get(f'{stage}-if'))) or 'true'})"
 
 
-def replaced(running: RunningStep, reference: Reference) -> Reference:
-    """By the configuration's `replace`. The folder inside the repository stays, and the ref unless one is given."""
+def apply_replacement(running: RunningStep, reference: Reference) -> Reference:
+    """Apply the `replace` setting.
+
+    The folder inside the repository is kept, and so is the ref unless the setting has one.
+    """
     table = {name.lower(): other for name, other in running.job.spec.actions.replace.items()}
     other = table.get(f"{reference.repository}@{reference.ref}".lower()) or table.get(reference.repository.lower())
     if reference.kind != "repository" or not other:
@@ -43,12 +49,13 @@ def replaced(running: RunningStep, reference: Reference) -> Reference:
     return Reference(reference.at, written, "repository", reference.path, repository, ref or reference.ref)
 
 
-def built_in(running: RunningStep, reference: Reference) -> BuiltIn | None:
+def find_built_in(running: RunningStep, reference: Reference) -> BuiltIn | None:
+    """Return Stoker's own implementation of an action, unless there is none or the `real` setting lists it."""
     return None if reference.repository.lower() in running.job.spec.actions.real else BUILT_IN.get(reference.name)
 
 
 def _fetch(running: RunningStep, origin: Origin) -> Path:
-    """The job's own copy of a repository's files, laid out as on GitHub."""
+    """Return the job's own copy of a repository's files, laid out as on GitHub. It is downloaded on first use."""
     import tempfile
 
     from stoker.worker.files.archives import untar
@@ -68,8 +75,8 @@ def _fetch(running: RunningStep, origin: Origin) -> Path:
     return folder
 
 
-def find(running: RunningStep, reference: Reference, origin: Origin) -> ResolvedAction:
-    """`origin` is that of the file which holds the reference."""
+def resolve_action(running: RunningStep, reference: Reference, origin: Origin) -> ResolvedAction:
+    """Fetch and parse an action. `origin` is that of the file which holds the reference."""
     from stoker.workflow.parse import parse_action
 
     if reference.kind == "repository":
@@ -85,21 +92,21 @@ def find(running: RunningStep, reference: Reference, origin: Origin) -> Resolved
     raise StokerError(f"there is no action.yml in {reference.text}", hint)
 
 
-def pre_condition(running: RunningStep, reference: Reference, origin: Origin, above: tuple[Path, ...] = ()) -> str:
-    """When the action's `pre` stage runs, or nothing if it has none.
+def pre_condition(running: RunningStep, reference: Reference, origin: Origin, ancestors: tuple[Path, ...] = ()) -> str:
+    """Return the condition for the action's `pre` stage, or an empty string if it has none.
 
-    An action that cannot be had has none. Its step reports that, unless it is skipped.
+    An action that cannot be fetched has none. Its step reports the error, unless it is skipped.
     """
-    reference = replaced(running, reference)
-    if reference.kind in ("workspace", "docker") or built_in(running, reference) or len(above) > MAX_DEPTH:
+    reference = apply_replacement(running, reference)
+    if reference.kind in ("workspace", "docker") or find_built_in(running, reference) or len(ancestors) > MAX_DEPTH:
         return ""
     with suppress(StokerError, OSError):
-        found = find(running, reference, origin)
-        if found.has("pre"):
-            return found.condition("pre")
-        inner = (step.does.action for step in found.action.steps if isinstance(step.does, Uses))
-        if found.folder not in above and any(
-            pre_condition(running, one, found.origin, (*above, found.folder)) for one in inner
+        resolved = resolve_action(running, reference, origin)
+        if resolved.has("pre"):
+            return resolved.condition("pre")
+        inner = (step.does.action for step in resolved.action.steps if isinstance(step.does, Uses))
+        if resolved.folder not in ancestors and any(
+            pre_condition(running, nested, resolved.origin, (*ancestors, resolved.folder)) for nested in inner
         ):
             return "always()"
     return ""

@@ -11,7 +11,7 @@ def toolkit_variables(running: RunningStep, expose: Callable[[ServiceListener], 
     job, tools = running.job, running.job.action_tools
     with tools.lock:
         if tools.listener is None:
-            tools.listener = ServiceListener(job.link, job.folders, job.contexts.github["run_id"])
+            tools.listener = ServiceListener(job.connection, job.folders, job.contexts.github["run_id"])
             job.log.masker.add(tools.listener.token)
     address = expose(tools.listener)
     return tools.listener.variables(address, job.env.host | running.variables()) if address else {}

@@ -1,4 +1,4 @@
-"""Unpacks archives. No member is written outside the target, by its name or through a link that is there already."""
+"""Unpacks archives. No member is written outside the target, either by its name or through an existing link."""
 
 import os
 import shutil
@@ -9,11 +9,12 @@ from typing import IO
 
 from stoker.errors import StokerError
 
-DAMAGE = (tarfile.TarError, EOFError, LookupError, OverflowError, RecursionError, ValueError)
-"""What reading a forged or broken tar file can raise."""
+TAR_ERRORS = (tarfile.TarError, EOFError, LookupError, OverflowError, RecursionError, ValueError)
+"""The exceptions that reading a forged or broken tar file can raise."""
 
 
-def _make_room(target: Path, name: str, is_folder: bool) -> Path:
+def _prepare_path(target: Path, name: str, is_folder: bool) -> Path:
+    """Check that a member stays inside `target`, create its folder and remove any old file. Return its path."""
     root = Path(os.path.realpath(target))
     path = root / name
     if (
@@ -29,20 +30,20 @@ def _make_room(target: Path, name: str, is_folder: bool) -> Path:
 
 
 def write_file(content: IO[bytes], target: Path, name: str) -> Path:
-    path = _make_room(target, name, is_folder=False)
+    path = _prepare_path(target, name, is_folder=False)
     with path.open("xb") as file:
         shutil.copyfileobj(content, file)
     return path
 
 
 def extract(archive: tarfile.TarFile, member: tarfile.TarInfo, target: Path, name: str) -> None:
-    """With an empty name, the member is the target itself."""
+    """Extract one member to `name` under `target`. With an empty name, the member becomes the target itself."""
     if member.isdir():
-        _make_room(target, name, is_folder=True)
+        _prepare_path(target, name, is_folder=True)
     elif member.issym():
-        if Path(name) == Path():  # all that follows would go where it leads
+        if Path(name) == Path():  # later members would be written wherever the link leads
             raise StokerError(f"the archive makes a link of {target}")
-        _make_room(target, name, is_folder=False).symlink_to(member.linkname)
+        _prepare_path(target, name, is_folder=False).symlink_to(member.linkname)
     elif content := archive.extractfile(member):
         path = write_file(content, target, name)
         path.chmod(member.mode & 0o777)
@@ -50,7 +51,7 @@ def extract(archive: tarfile.TarFile, member: tarfile.TarInfo, target: Path, nam
 
 
 def untar(file: IO[bytes], target: Path, check: Callable[[], None]) -> None:
-    """The archive's top folder becomes `target`, which appears whole or not at all."""
+    """Unpack a tar file so that its top folder becomes `target`, which appears complete or not at all."""
     partial = target.with_name(f".{target.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
@@ -59,13 +60,13 @@ def untar(file: IO[bytes], target: Path, check: Callable[[], None]) -> None:
             for member in archive:
                 check()
                 extract(archive, member, partial, member.name.partition("/")[2])
-    except DAMAGE as error:
+    except TAR_ERRORS as error:
         raise StokerError(f"the archive for {target} is damaged: {error}") from None
     partial.rename(target)
 
 
 def unzip(file: IO[bytes], target: Path, check: Callable[[], None]) -> None:
-    """As on GitHub, modes are lost and no link is made."""
+    """Unpack a zip file. As on GitHub, file modes are lost and no link is created."""
     import zipfile
     import zlib
 
@@ -75,7 +76,7 @@ def unzip(file: IO[bytes], target: Path, check: Callable[[], None]) -> None:
                 check()
                 name = member.filename.lstrip("/")
                 if member.is_dir():
-                    _make_room(target, name, is_folder=True)
+                    _prepare_path(target, name, is_folder=True)
                 else:
                     with archive.open(member) as content:
                         write_file(content, target, name)

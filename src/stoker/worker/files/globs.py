@@ -1,4 +1,4 @@
-"""File patterns as actions and hashFiles() read them: a folder brings all below it, and `!` takes away."""
+"""Glob patterns as actions and `hashFiles()` read them: a folder includes everything below it, and `!` excludes."""
 
 import os
 import re
@@ -11,12 +11,14 @@ from msgspec import Struct
 from stoker.errors import StokerError
 
 PathResolver: TypeAlias = Callable[[Path], Path]
-"""Gives the place on the host of a path in a container."""
+"""Returns the host's path for a path in a container."""
 
 _SPECIAL = re.compile(r"\\.|\[[!^]?[^\]/]+\]|\*+|\?|.", re.S)
 
 
 class GlobPattern(Struct, frozen=True):
+    """One parsed line of a list of patterns."""
+
     root: Path
     """The part before any wildcard."""
     regex: re.Pattern[str]
@@ -26,7 +28,7 @@ class GlobPattern(Struct, frozen=True):
 
 
 def _translate(segment: str) -> tuple[str, str | None]:
-    """A segment's regular expression, and the one name it matches if it has no wildcard."""
+    """Return a segment's regular expression, and its literal name if it has no wildcard."""
     regex, literal = "", ""
     wild = False
     for piece in _SPECIAL.findall(segment):
@@ -41,7 +43,7 @@ def _translate(segment: str) -> tuple[str, str | None]:
 
 
 def name_matches(pattern: str, name: str) -> bool:
-    """For artifact names, where `{a,b}` also works."""
+    """Return whether an artifact's name matches a pattern, in which `{a,b}` also works."""
     if braces := re.search(r"\{([^{}]*,[^{}]*)\}", pattern):
         before, after = pattern[: braces.start()], pattern[braces.end() :]
         return any(name_matches(before + option + after, name) for option in braces[1].split(","))
@@ -56,6 +58,7 @@ def _compile(regex: str, written: str) -> re.Pattern[str]:
 
 
 def parse(lines: Iterable[str], workspace: Path, home: Path) -> list[GlobPattern]:
+    """Parse one pattern from each line. Relative patterns start at `workspace`, and `~` means `home`."""
     patterns = []
     for line in map(str.strip, lines):
         if not line or line.startswith("#"):
@@ -78,12 +81,13 @@ def parse(lines: Iterable[str], workspace: Path, home: Path) -> list[GlobPattern
 
 
 def roots(patterns: list[GlobPattern]) -> list[Path]:
-    """Where a search starts. None lies inside another."""
+    """Return the paths at which a search starts. None of them is inside another."""
     found = list(dict.fromkeys(pattern.root for pattern in patterns if not pattern.negated))
     return [root for root in found if not any(other in root.parents for other in found)]
 
 
 def selects(patterns: list[GlobPattern], path: Path) -> bool:
+    """Return whether the patterns include a path. The last pattern that matches decides."""
     return next((not pattern.negated for pattern in reversed(patterns) if pattern.regex.fullmatch(str(path))), False)
 
 
@@ -98,35 +102,48 @@ def _may_hold_matches(patterns: list[GlobPattern], folder: Path) -> bool:
 def search(
     patterns: list[GlobPattern], root: Path, follow: bool, hidden: bool = True, resolve: PathResolver | None = None
 ) -> Iterator[tuple[Path, Path]]:
-    """Matching files, folders and links under one root, in order. The root itself is always followed.
+    """Yield the matching files, folders and links under one root, in order. The root itself is always followed.
 
-    Each comes as the patterns name it, and as this process can open it.
+    Each is yielded as two paths: as the patterns name it, and as this process can open it.
     """
     stack: list[tuple[Path, Path, tuple[str, ...]]] = [(root, resolve(root) if resolve else root, ())]
     while stack:
-        path, place, above = stack.pop()
+        path, host_path, ancestors = stack.pop()
         if not hidden and path.name.startswith("."):
             continue
-        if resolve and follow and place.is_symlink() and (place.readlink().is_absolute() or not place.exists()):
-            place = resolve(path.parent / place.readlink())
-        if not (os.path.exists if follow else os.path.lexists)(place):
+        if (
+            resolve
+            and follow
+            and host_path.is_symlink()
+            and (host_path.readlink().is_absolute() or not host_path.exists())
+        ):
+            host_path = resolve(path.parent / host_path.readlink())
+        if not (os.path.exists if follow else os.path.lexists)(host_path):
             continue
         if selects(patterns, path):
-            yield path, place
-        if place.is_dir() and (follow or path == root or not place.is_symlink()) and _may_hold_matches(patterns, path):
-            real = os.path.realpath(place)
-            if real not in above:
-                names = sorted(os.listdir(place), reverse=True)
-                stack += ((path / name, place / name, (*above, real)) for name in names)
+            yield path, host_path
+        if (
+            host_path.is_dir()
+            and (follow or path == root or not host_path.is_symlink())
+            and _may_hold_matches(patterns, path)
+        ):
+            real = os.path.realpath(host_path)
+            if real not in ancestors:
+                names = sorted(os.listdir(host_path), reverse=True)
+                stack += ((path / name, host_path / name, (*ancestors, real)) for name in names)
 
 
 def hash_files(patterns: list[GlobPattern], workspace: Path, follow: bool, resolve: PathResolver | None = None) -> str:
+    """Return the SHA-256 over the matching files in the workspace, or an empty string if there are none."""
     import hashlib
 
     digests = []
-    for root in (workspace if root in workspace.parents else root for root in roots(patterns)):
-        for _, place in search(patterns, root, follow, resolve=resolve) if root.is_relative_to(workspace) else ():
-            if place.is_file():
-                with place.open("rb") as file:
+    for root in roots(patterns):
+        start = workspace if root in workspace.parents else root
+        if not start.is_relative_to(workspace):
+            continue
+        for _, host_path in search(patterns, start, follow, resolve=resolve):
+            if host_path.is_file():
+                with host_path.open("rb") as file:
                     digests.append(hashlib.file_digest(file, "sha256").digest())
     return hashlib.sha256(b"".join(digests)).hexdigest() if digests else ""

@@ -1,4 +1,4 @@
-"""What `container:` and each entry of `services:` ask for."""
+"""Evaluates and validates `container:` and the entries of `services:`."""
 
 from collections.abc import Mapping
 
@@ -20,9 +20,11 @@ _SERVICE_KEYS = (*_KEYS, "entrypoint", "command")
 
 
 class ContainerDefinition(Struct, frozen=True):
+    """The container that a workflow asks for."""
+
     image: str
     options: list[str] = []
-    """With the volumes."""
+    """Including the volumes."""
     env: dict[str, str] = {}
     ports: list[str] = []
     login: tuple[str, str] | None = None
@@ -30,16 +32,17 @@ class ContainerDefinition(Struct, frozen=True):
     command: list[str] = []
 
     def values(self, *names: str) -> list[str]:
+        """Return the values given for any of these options."""
         return arguments.split(self.options, SWITCHES).values(*names)
 
     def engine_options(self) -> list[str]:
         return [*(f"--publish={port}" for port in self.ports), *self.options]
 
     def on_runner(self, host: Mapping[str, str]) -> "ContainerDefinition":
-        """As on GitHub, an empty variable takes the runner's value.
+        """Return the definition with each empty variable set to the runner's value, as on GitHub.
 
-        NVIDIA's projects ask for their runner's GPUs in that way alone, and count on an engine whose default runtime
-        is NVIDIA's. Few are, so the GPUs are asked for outright.
+        NVIDIA's projects ask for their runner's GPUs only in that way, and rely on an engine whose default runtime is
+        NVIDIA's. Few engines are set up so, and therefore the GPUs are requested explicitly.
         """
         env = {name: value or host.get(name, "") for name, value in self.env.items()}
         wanted, leased = env.get(NVIDIA, "none"), host.get(NVIDIA, "none")
@@ -50,7 +53,8 @@ class ContainerDefinition(Struct, frozen=True):
         return replace(self, env=env, options=[*self.options, f"--gpus={request}"])
 
     def mounts_at(self, target: str) -> bool:
-        targets = [volume.split(":")[":" in volume] for volume in self.values("-v", "--volume")]
+        """Return whether the workflow mounts something at this path in the container."""
+        targets = [volume.split(":")[1] if ":" in volume else volume for volume in self.values("-v", "--volume")]
         for mount in self.values("--mount"):
             targets += (path for key, path in arguments.read_fields(mount) if key in ("target", "dst", "destination"))
         return target in (path.rstrip("/") for path in targets)
@@ -109,7 +113,10 @@ def _parse(value: Value, keys: tuple[str, ...]) -> ContainerDefinition | None:
 
 
 def _parse_at(value: Value, at: Position, is_service: bool) -> ContainerDefinition | None:
-    """None where the image is empty. An expression may give the whole value, so its shape is checked here."""
+    """Parse a definition, or return None if its image is empty.
+
+    An expression may supply the whole value, so its shape is checked here. `at` is its position, for errors.
+    """
     try:
         return _parse(value, _SERVICE_KEYS if is_service else _KEYS)
     except StokerError as error:

@@ -1,6 +1,7 @@
-"""Keeps a `docker` that a step calls inside the job's container to the job, as the shim does on the host.
+"""Restricts a `docker` that a step calls inside the job's container to the job, as the shim on the host does.
 
-The image may have no Python, so a shell script there hands each call to the worker, and runs what it gets back.
+The image may have no Python, so a shell script there passes each call to the worker and runs the script that it gets
+back.
 """
 
 import os
@@ -15,9 +16,9 @@ from stoker.errors import StokerError
 from stoker.gpu import visibility
 from stoker.worker.job_containers.runtime import ContainerRuntime
 
-PLACE = "/__e/docker"
-ON_PATH = f"command -v docker > /dev/null && PATH={PLACE}/bin:$PATH"
-"""For the shell that leads into the container. With no `docker` there, a script's test for one gets a true answer."""
+MOUNT_POINT = "/__e/docker"
+ON_PATH = f"command -v docker > /dev/null && PATH={MOUNT_POINT}/bin:$PATH"
+"""Shell code that puts the shim on PATH, but only if the image has `docker`, so that a script can still test for it."""
 
 _ENGINE_FAILED = 125
 _SCRIPT = """#!/bin/sh
@@ -36,22 +37,27 @@ exit {failed}
 """
 
 
-def _say(level: str, message: str) -> str:
+def _annotation_script(level: str, message: str) -> str:
+    """Return shell code that prints an annotation."""
     escaped = message.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
     return f"printf '%s\\n' {shlex.quote(f'::{level}::{escaped}')} >&2\n"
 
 
 class DockerShim:
+    """Creates the shim's folder, and answers its calls through named pipes."""
+
     def __init__(self, runtime: ContainerRuntime) -> None:
         self._runtime = runtime
         folder = runtime.folders.root / "inner-docker"
         self._calls = folder / "calls"
-        self.volume = f"--volume={folder}:{PLACE}"
+        self.volume = f"--volume={folder}:{MOUNT_POINT}"
         for made, mode in ((folder, 0o755), (folder / "bin", 0o755), (self._calls, 0o777)):
             made.mkdir()
             made.chmod(mode)
         variables = " ".join(f'"${{{name}+=${name}}}"' for name in visibility.VARIABLES)
-        script = _SCRIPT.format(place=PLACE, variables=variables, failed=_ENGINE_FAILED, suffix=runtime.claim.suffix)
+        script = _SCRIPT.format(
+            place=MOUNT_POINT, variables=variables, failed=_ENGINE_FAILED, suffix=runtime.claim.suffix
+        )
         (folder / "bin/docker").write_text(script)
         (folder / "bin/docker").chmod(0o755)
         os.mkfifo(waiting := self._calls / "waiting")
@@ -69,11 +75,14 @@ class DockerShim:
             try:
                 script = self._rewrite(os.fsdecode(call.read_bytes()).split("\0")[:-1])
             except (StokerError, OSError) as error:
-                script = _say("error", f"docker: {error}")
+                script = _annotation_script("error", f"docker: {error}")
             answer.write(os.fsencode(script))
 
     def _rewrite(self, words: list[str]) -> str:
-        """`words` are the visibility variables, each empty or `=value`, and then the arguments."""
+        """Return the shell code for a call.
+
+        `words` are the visibility variables, each empty or `=value`, and then the arguments.
+        """
         env = {name: word[1:] for name, word in zip(visibility.VARIABLES, words, strict=False) if word}
         args = words[len(visibility.VARIABLES) :]
         call = RewrittenCall(args)
@@ -87,7 +96,7 @@ class DockerShim:
             elif rest and not line.values("-H", "--host", "-c", "--context"):
                 call = CommandRewriter(self._runtime.claim, self._runtime.engine, env).rewrite(rest)
                 call.args = call.args and [*line.words(), *call.args]
-        warnings = "".join(_say("warning", warning) for warning in dict.fromkeys(call.warnings))
+        warnings = "".join(_annotation_script("warning", warning) for warning in dict.fromkeys(call.warnings))
         if call.args is None:
             return f"{warnings}exit 0"
         return f"{warnings}{'unsuffixed' if call.shows_names else 'exec docker'} {shlex.join(call.args)}"

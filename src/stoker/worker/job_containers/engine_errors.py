@@ -1,11 +1,11 @@
-"""Whether an engine's refusal is the workflow's fault or the machine's. The engines say so only in words."""
+"""Classifies a container engine's errors as the workflow's or the machine's. The engines report them only as text."""
 
 import re
 
 from stoker.errors import MachineError, StokerError
 
 _GPU_HINT = "is the GPU's driver loaded, and the vendor's container toolkit installed? 'stoker doctor' checks the GPUs"
-_MACHINE = {
+_MACHINE_ERRORS = {
     r"could not select device driver|nvidia-container|unresolvable CDI|unknown (or invalid )?runtime": _GPU_HINT,
     r"gathering device information|not a device node|stat /dev/": "check that this machine has the device",
     r"port is already allocated|address already in use": "free the port, or name only the container's port",
@@ -16,7 +16,7 @@ _MACHINE = {
         "check that this machine reaches the registry, or name a mirror under [containers.images] in stoker.toml"
     ),
 }
-_WORKFLOW = {
+_WORKFLOW_ERRORS = {
     r"executable file .*not found|exec: \"|exec format error|no command (specified|or entrypoint)": (
         "check the image, and what it is told to start"
     ),
@@ -30,12 +30,15 @@ _WORKFLOW = {
 
 
 def engine_error(failed: str, output: str, otherwise: type[StokerError]) -> StokerError:
-    """`otherwise` is whose fault it is when the words are not known."""
+    """Return the error for a failed call, from the engine's output.
+
+    `failed` says what could not be done, and `otherwise` is the error's type if the output is not recognised.
+    """
     lines = [line.strip() for line in output.splitlines() if line.strip() and "failed to start containers:" not in line]
     errors = [line for line in lines if re.match(r"(docker: )?error|unknown|invalid", line, re.I)]
     reason = (errors or lines or ["the engine gave no reason"])[-1].removeprefix("Error response from daemon: ")
     message = f"{failed}: {reason.removeprefix('Error: ').rstrip('.')[:1000]}"
-    for kind, known in ((MachineError, _MACHINE), (StokerError, _WORKFLOW)):
+    for kind, known in ((MachineError, _MACHINE_ERRORS), (StokerError, _WORKFLOW_ERRORS)):
         for pattern, hint in known.items():
             # The timeout of a health check, say, may be named in a complaint about usage.
             if re.search(pattern, reason, re.I) and not re.search(r"unknown \w* ?flag|invalid argument \"", reason):

@@ -1,4 +1,4 @@
-"""Gets the images that a job names: from the engine's store, a registry or a Dockerfile."""
+"""Obtains the images that a job names: from the engine's store, a registry or a Dockerfile."""
 
 import hashlib
 import re
@@ -22,16 +22,19 @@ _NAME = re.compile(
     r"([A-Za-z0-9.-]+(:\d+)?/|\[[0-9a-f:]+\](:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@\w+:[0-9a-f]{32,})?"
 )
 _FROM = re.compile(r"^([ \t]*FROM[ \t]+(?:--\S+[ \t]+)*)(\S+)(?=(?:[ \t]+AS[ \t]+(\S+))?)", re.I | re.M)
-_PAUSES = (1, 3)
+_RETRY_DELAYS = (1, 3)
 
 
 class ImageProvider:
+    """Pulls and builds images, and writes the progress to one step's log."""
+
     def __init__(self, runtime: ContainerRuntime, log: StepLog, stop: Callable[[], object]) -> None:
         self._runtime = runtime
         self._log = log
         self._stop = stop
 
-    def _mapped(self, written: str) -> str:
+    def _map_name(self, written: str) -> str:
+        """Apply `[containers.images]` to an image's name, and validate the result."""
         name = self._runtime.settings.image_for(written)
         if name != written:
             self._log.say(f"The image {written} is {name} here, by [containers.images]")
@@ -41,18 +44,18 @@ class ImageProvider:
         return name
 
     def _for_registry(self, name: str) -> str:
-        """Podman has no default registry."""
+        """Return the name to pull. Podman has no default registry, so it needs the full name."""
         return qualified(name) if self._runtime.engine.kind == "podman" else name
 
     def get(self, written: str, login: tuple[str, str] | None = None, platform: str = "") -> str:
-        """The name by which the engine has the image."""
+        """Pull an image if necessary, and return the name under which the engine has it."""
         known = self._runtime.images
         key = f"{written} {platform}"
         if key not in known:
-            known[key] = self._obtain(self._mapped(written), qualified(written).partition("/")[0], login, platform)
+            known[key] = self._obtain(self._map_name(written), qualified(written).partition("/")[0], login, platform)
         return known[key]
 
-    def _obtain(self, name: str, meant_registry: str, login: tuple[str, str] | None, platform: str) -> str:
+    def _obtain(self, name: str, original_registry: str, login: tuple[str, str] | None, platform: str) -> str:
         policy, local = self._runtime.settings.pull, self._runtime.inspect(name, "image")
         # An image that was built here has no digest, except under Podman's own stand-in for a registry.
         from_registry = any(not digest.startswith("localhost/") for digest in local.get("RepoDigests") or ())
@@ -64,8 +67,8 @@ class ImageProvider:
             )
         registry = qualified(name).partition("/")[0]
         try:
-            # A password for one registry is not shown to its mirror.
-            self._pull(name, registry, login if registry == meant_registry else None, platform, retry=not local)
+            # A password for one registry is not sent to its mirror.
+            self._pull(name, registry, login if registry == original_registry else None, platform, retry=not local)
         except StokerError as error:
             if not local:
                 raise
@@ -82,7 +85,9 @@ class ImageProvider:
             engine = runtime.engine
             if credentials:  # they apply to this pull only, as on GitHub
                 temporary_claim = replace(runtime.claim, folder=folder, home=None)
-                engine = logins.private(engines.ContainerEngine(engine.kind, engine.program), temporary_claim)
+                engine = logins.with_private_logins(
+                    engines.ContainerEngine(engine.kind, engine.program), temporary_claim
+                )
                 try:
                     logins.login(engine, registry, *credentials)
                 except logins.LoginError as error:
@@ -91,23 +96,23 @@ class ImageProvider:
                     if login:
                         raise
                 except StokerError:
-                    if login:  # the job's own token is only a try: a public image needs none
+                    if login:  # a failed login with the job's own token is ignored, since a public image needs none
                         raise
-            pauses = list(_PAUSES) if retry and engine.kind == "docker" else []  # Podman tries again by itself
+            delays = list(_RETRY_DELAYS) if retry and engine.kind == "docker" else []  # Podman tries again by itself
             while (output := runtime.stream(engine, args, self._log, self._stop)) is not None:
                 failure = engine_error(f"cannot pull {name}", output, StokerError)
-                if not pauses or not isinstance(failure, MachineError):
+                if not delays or not isinstance(failure, MachineError):
                     raise failure
-                time.sleep(pauses.pop(0))
+                time.sleep(delays.pop(0))
 
-    def _with_bases(self, text: str) -> str:
-        """A Dockerfile with the base images that this machine has for it."""
+    def _map_base_images(self, text: str) -> str:
+        """Return a Dockerfile's text with its base images mapped to this machine's names for them."""
         stages = {"scratch"}
 
         def base(match: re.Match[str]) -> str:
             name = match[2]
             if name.lower() not in stages and _NAME.fullmatch(name):
-                name = self._mapped(name)
+                name = self._map_name(name)
                 if name != self._for_registry(name) and not self._runtime.inspect(name, "image"):
                     name = self._for_registry(name)
             stages.add((match[3] or "").lower())
@@ -116,14 +121,18 @@ class ImageProvider:
         return _FROM.sub(base, text)
 
     def build(self, dockerfile: Path, action: str) -> str:
-        """Gives the image's id. Its tag is the same in every run, so that the engine keeps the layers."""
+        """Build an action's image and return its id.
+
+        The tag is the same in every run, so that the engine keeps the layers.
+        """
         runtime = self._runtime
         tag = f"localhost/stoker-action:{hashlib.sha256(action.encode()).hexdigest()[:16]}"
         with tempfile.TemporaryDirectory(dir=runtime.claim.folder) as folder:
-            if (mapped := self._with_bases(text := read_text(dockerfile))) == text:
-                file = dockerfile
-            else:
-                (file := Path(folder, "Dockerfile")).write_text(mapped, encoding="utf-8")
+            file, text = dockerfile, read_text(dockerfile)
+            mapped = self._map_base_images(text)
+            if mapped != text:
+                file = Path(folder, "Dockerfile")
+                file.write_text(mapped, encoding="utf-8")
             args = ["build", "--force-rm", f"--tag={tag}", f"--iidfile={folder}/id", f"--file={file}"]
             self._log.say(f"##[group]Building {dockerfile.name}")
             output = runtime.stream(runtime.engine, [*args, str(dockerfile.parent)], self._log, self._stop)

@@ -1,4 +1,4 @@
-"""A job's container with no mount, no socket and few capabilities."""
+"""The container for a fork's job, which has no mount, no engine socket and few capabilities."""
 
 import os
 import re
@@ -17,8 +17,8 @@ from stoker.worker.files.runner_files import RunnerFiles
 from stoker.worker.job_containers.definitions import ContainerDefinition
 from stoker.worker.job_containers.engine_errors import engine_error
 from stoker.worker.job_containers.job_container import HOME, TOOLS, WORK, WORKFLOW, JobContainer, lease_options
-from stoker.worker.job_containers.runtime import ContainerRuntime, fits_file
-from stoker.worker.job_containers.transfer import NEEDED, FileTransfer
+from stoker.worker.job_containers.runtime import ContainerRuntime, fits_env_file
+from stoker.worker.job_containers.transfer import REQUIRED_PROGRAMS, FileTransfer
 from stoker.worker.output.step_log import StepLog
 from stoker.worker.process import StepCommand
 
@@ -26,19 +26,24 @@ from stoker.worker.process import StepCommand
 _CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID")
 _MAX_PROCESSES = 32_768
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-# Where the image has a user of its own, root has no capability and can give no folder away: it only makes room.
+# Where the image has a user of its own, root has no capability and cannot chown. It only makes / writable.
 # The link is for a workflow that puts a path of the host's in the middle of a variable.
-_MAKE_ROOM = f"""
-for program in {" ".join(NEEDED)}; do command -v $program > /dev/null || {{ echo "it has no $program"; exit 1; }}; done
+_PREPARE_AS_ROOT = f"""
+for program in {" ".join(REQUIRED_PROGRAMS)}; do
+    command -v $program > /dev/null || {{ echo "it has no $program"; exit 1; }}
+done
 mkdir -p "${{0%/*}}" && ln -s {WORK} "$0" && chmod 1777 /
 """
-_FURNISH = f"mkdir -p {WORK} {TOOLS} {HOME} {WORKFLOW}"
+_CREATE_FOLDERS = f"mkdir -p {WORK} {TOOLS} {HOME} {WORKFLOW}"
 
 
 class IsolatedContainer(JobContainer):
-    """The job's folders on the host are only an outbox: what the worker writes there is sent in before each command."""
+    """A job container that shares no folder with the host.
 
-    _signaller = ()
+    What the worker writes to the job's folders is sent in before each command.
+    """
+
+    _signal_options = ()
 
     def __init__(
         self,
@@ -49,10 +54,10 @@ class IsolatedContainer(JobContainer):
         implied: bool,
     ) -> None:
         super().__init__(runtime, runner_files, log, definition, implied)
-        # Not at its creation, when the engine's hooks on the host would read them.
+        # The workflow's variables are not set at creation, when the engine's hooks on the host would read them.
         self.defaults |= definition.env
         self.variables |= definition.env
-        threading.Thread(target=self._end_if_forced, daemon=True).start()
+        threading.Thread(target=self._remove_when_forced, daemon=True).start()
 
     def _create(self, log: StepLog, definition: ContainerDefinition, implied: bool) -> str:
         runtime = self._runtime
@@ -71,25 +76,25 @@ class IsolatedContainer(JobContainer):
         return container
 
     def _probe(self) -> str:
-        for script, user in ((_MAKE_ROOM, "0"), (_FURNISH, "")):
+        for script, user in ((_PREPARE_AS_ROOT, "0"), (_CREATE_FOLDERS, "")):
             if (done := super().run(["sh", "-c", script, str(self._runtime.folders.work)], user=user)).returncode:
                 raise engine_error("the image cannot take a fork's job", done.stdout + done.stderr, MachineError)
         return super()._probe()
 
-    def _end_if_forced(self) -> None:
-        """A step can make any of the worker's own commands in there hang."""
+    def _remove_when_forced(self) -> None:
+        """Remove the container on a forced cancellation, since a step can make the worker's commands in it hang."""
         while not self._runtime.cancellation.forced():
             time.sleep(1)
         self._runtime.remove(self.id)
 
-    def _send(self) -> None:
+    def _send_changes(self) -> None:
         self.transfer.send(self._runtime.folders.work, self._runtime.folders.home)
 
     def run(
         self, command: Sequence[str], env: Mapping[str, str] = {}, user: str = ""
     ) -> "subprocess.CompletedProcess[str]":
-        """Always as the image's user, who owns all of the job's files."""
-        self._send()
+        """Run a command, always as the image's user, who owns all of the job's files."""
+        self._send_changes()
         return super().run(command, env)
 
     def _read_pid(self, pid_file: IO[bytes]) -> bytes:
@@ -99,18 +104,21 @@ class IsolatedContainer(JobContainer):
     def exec_arguments(
         self, command: Sequence[str], env: Mapping[str, str], folder: str, pid_file: str, *options: str
     ) -> Iterator[tuple[list[str], dict[str, str]]]:
-        """A value that fits no `--env-file` goes in a script, and not through the client's own environment."""
-        long = {
+        """Pass any value that does not fit an `--env-file` in a script, never in the client's own environment."""
+        scripted = {
             name: self.inside(value)
             for name, value in (self.defaults | dict(env)).items()
-            if _SHELL_NAME.fullmatch(name) and "\0" not in value and not fits_file(name, value)
+            if _SHELL_NAME.fullmatch(name) and "\0" not in value and not fits_env_file(name, value)
         }
-        if long:
+        if scripted:
             script = self._runtime.folders.temp / f"_variables{next(self._runner_files.numbers)}"
-            script.write_bytes(os.fsencode("".join(f"export {k}={shlex.quote(v)}\n" for k, v in long.items())))
+            exports = [f"export {name}={shlex.quote(value)}\n" for name, value in scripted.items()]
+            script.write_bytes(os.fsencode("".join(exports)))
             command = [self.shell, "-c", '. "$0" && exec "$@"', str(script), *command]
-        self._send()
-        with super().exec_arguments(command, {**env, **dict.fromkeys(long, "")}, folder, pid_file, *options) as client:
+        self._send_changes()
+        with super().exec_arguments(
+            command, {**env, **dict.fromkeys(scripted, "")}, folder, pid_file, *options
+        ) as client:
             yield client
 
     def execute(self, command: StepCommand, readers: process.Readers) -> int:
@@ -120,16 +128,19 @@ class IsolatedContainer(JobContainer):
             self.transfer.fetch({self.inside(path): (Path(path), "") for path in command.command_files})
         return status
 
-    def new_place(self, name: str) -> Path:
-        """For a copy that lasts as long as the job."""
+    def _new_copy_path(self, name: str) -> Path:
+        """Return a path on the host for a copy that lasts as long as the job."""
         folder = self._runtime.folders.root / "copies" / str(next(self._runner_files.numbers))
         folder.mkdir(parents=True)
         return folder / (name if name not in ("", "..") else "copy")
 
     def copy_of(self, path: Path) -> Path:
-        """Of one file, named as on the host or in the container. There is none if the container has none."""
-        self._send()
-        place = self.new_place(path.name)
-        if "\0" not in (seen := self.inside(os.path.normpath(path))):
-            self.transfer.fetch({seen: (place, "")})
-        return place
+        """Fetch one file, named as on the host or in the container.
+
+        The returned path does not exist if the file does not.
+        """
+        self._send_changes()
+        copy = self._new_copy_path(path.name)
+        if "\0" not in (inner := self.inside(os.path.normpath(path))):
+            self.transfer.fetch({inner: (copy, "")})
+        return copy

@@ -13,7 +13,7 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from stoker.containers.engine import PATIENCE
+from stoker.containers.engine import CALL_TIMEOUT
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.model import Gpu
 from stoker.worker import process
@@ -29,8 +29,8 @@ from stoker.worker.process import StepCommand
 
 WORK, TOOLS, HOME, WORKFLOW = "/__w", "/__t", "/github/home", "/github/workflow"
 
-_WHAT = "the job's container"
-_SIGNAL_PATIENCE = 5.0
+_DESCRIPTION = "the job's container"
+_PID_FILE_TIMEOUT = 5.0
 _PROBE = f"""
 while read -r key _ id _; do case $key in Uid: | Gid:) echo "$id" ;; esac; done < /proc/self/status
 [ -O {WORK} ] && echo owner || echo guest
@@ -46,7 +46,7 @@ fail() {{ echo "::error::$2"; exit "$1"; }}
 command -v "$3" > /dev/null || fail 127 "cannot start $3; is it installed in the job's container?"
 cd "$2" && unset OLDPWD && shift 2 && exec "$@"
 """
-# Member by member, since the container's first process collects no zombies, and they would count as alive.
+# Each member of the group is checked, since the container's first process reaps no zombies, which would count as alive.
 _SIGNAL = """
 number=$1 group=$2 status=1
 for process in /proc/[0-9]*; do
@@ -79,7 +79,9 @@ def _kept_options(keep: Iterable[str]) -> list[str]:
 
 
 class JobContainer:
-    _signaller: tuple[str, ...] = ("--user=0",)
+    """Creates a job's container, runs commands in it, and copies files to and from it."""
+
+    _signal_options: tuple[str, ...] = ("--user=0",)
 
     def __init__(
         self,
@@ -89,7 +91,10 @@ class JobContainer:
         definition: ContainerDefinition,
         implied: bool,
     ) -> None:
-        """`implied` is for a runner entry's image, under a job that was written for a host."""
+        """Create and start the container.
+
+        `implied` means a runner entry's image, for a job that was written for a host.
+        """
         folders = runtime.folders
         self._runtime = runtime
         self._runner_files = runner_files
@@ -104,14 +109,14 @@ class JobContainer:
         self.inside = self.paths.inside
         self._prepare_folders()
         self.id = self._create(log, definition, implied)
-        runtime.start(self.id, _WHAT)
+        runtime.start(self.id, _DESCRIPTION)
         self.exec_prefix = runtime.engine.command("exec", "--interactive", self.id)
         self.client_env = runtime.engine.environment()
         found = runtime.inspect(self.id)
         self.variables: dict[str, str] = dict(line.partition("=")[::2] for line in found["Config"]["Env"] or ())
-        """The container's own, with those of its image."""
+        """The container's variables, including those of its image."""
         self.defaults: dict[str, str] = {}
-        """Weaker than anything that the workflow sets."""
+        """Variables for every step, unless the workflow overrides them."""
         self.paths.workflow_mounts = {
             mount["Destination"]: mount["Source"] if mount["Type"] == "bind" else None for mount in found["Mounts"]
         }
@@ -136,25 +141,29 @@ class JobContainer:
         if not definition.values("--network", "--net"):
             options.append(f"--network={runtime.network}")
         options += definition.engine_options()
-        guard = docker_shim.DockerShim(runtime)
-        ours = [
+        shim = docker_shim.DockerShim(runtime)
+        standard_options = [
             *self.paths.volumes(),
-            guard.volume,
+            shim.volume,
             *_kept_options(runtime.spec.runner.entry.keep),
             *runtime.socket_options(),
         ]
         if implied:  # such a job may well put a path of the host in the middle of a variable
-            ours += (f"--volume={runtime.folders.work}:{runtime.folders.work}", *lease_options(runtime.claim.gpus))
-        options += (option for option in ours if not definition.mounts_at(option.rpartition(":")[2]))
+            standard_options += (
+                f"--volume={runtime.folders.work}:{runtime.folders.work}",
+                *lease_options(runtime.claim.gpus),
+            )
+        options += (option for option in standard_options if not definition.mounts_at(option.rpartition(":")[2]))
         variables = definition.env | {"HOME": HOME, "STOKER_GPUS": runtime.env.gpu["STOKER_GPUS"]}
         operands = [definition.image, "-f", "/dev/null"]
-        return runtime.create(log, _WHAT, [*options, "--entrypoint=tail"], variables, operands)
+        return runtime.create(log, _DESCRIPTION, [*options, "--entrypoint=tail"], variables, operands)
 
     def _probe(self) -> str:
+        """Check that the container sees the job's files, lend them to its user if needed, and return its shell."""
         done = self.run(["sh", "-c", _PROBE])
         if done.returncode or len(answers := done.stdout.splitlines()) != 5:
             self._check_running()
-            raise engine_error(f"cannot run 'sh' in {_WHAT}", done.stderr + done.stdout, MachineError)
+            raise engine_error(f"cannot run 'sh' in {_DESCRIPTION}", done.stderr + done.stdout, MachineError)
         user, group, role, files, shell = answers
         if files != "shared":
             hint = "use an engine on the same machine, or mount STOKER_HOME at the same path on both sides"
@@ -166,30 +175,35 @@ class JobContainer:
     def _check_running(self) -> None:
         state = self._runtime.inspect(self.id).get("State")
         if not state:
-            raise StokerError(f"{_WHAT} is gone", "did a step remove it?")
+            raise StokerError(f"{_DESCRIPTION} is gone", "did a step remove it?")
         if not state["Running"]:
             why = "it ran out of memory" if state["OOMKilled"] else f"its first process ended with {state['ExitCode']}"
-            raise StokerError(f"{_WHAT} has stopped: {why}")
+            raise StokerError(f"{_DESCRIPTION} has stopped: {why}")
 
     def run(
         self, command: Sequence[str], env: Mapping[str, str] = {}, user: str = ""
     ) -> "subprocess.CompletedProcess[str]":
-        """Quietly, and with nothing translated."""
-        with self._runtime.passing(env) as (options, client_env):
+        """Run a command and capture its output. No path is translated."""
+        with self._runtime.pass_variables(env) as (options, client_env):
             engine = replace(self._runtime.engine, variables={**self._runtime.engine.variables, **client_env})
-            return engine.run("exec", *options, *[f"--user={user}"] * bool(user), "--workdir=/", self.id, *command)
+            if user:
+                options.append(f"--user={user}")
+            return engine.run("exec", *options, "--workdir=/", self.id, *command)
 
     def copy_out(self, path: str, folder: Path) -> bool:
-        """Into the folder, under the last part of the path. Says whether there was anything to copy."""
+        """Copy a path into `folder`, under its last component. Return whether it existed."""
         if self.run(["sh", "-c", '[ -e "$0" ]', path]).returncode:
             return False
         name = os.path.basename(path.rstrip("/"))
-        follow = ["--follow-link"] * (self._runtime.engine.kind == "docker")
+        follow = ["--follow-link"] if self._runtime.engine.kind == "docker" else []
         self._runtime.engine.output("cp", *follow, f"{self.id}:{path}", str(folder / name))
         return True
 
     def copy_in(self, folder: Path, path: str) -> None:
-        """What the folder holds, with modes and times, as the container's user. The target keeps its own mode."""
+        """Copy the folder's content to `path` as the container's user, with modes and times.
+
+        The target keeps its own mode.
+        """
         pack = ["tar", "-C", str(folder), "--null", "--files-from=-", "-cf", "-"]
         unpack = [*self.exec_prefix, "sh", "-c", 'mkdir -p "$0" && tar -xpof - -C "$0"', path]
         with tempfile.TemporaryFile() as names:
@@ -200,7 +214,9 @@ class JobContainer:
                     unpack, stdin=packer.stdout, env=self.client_env, capture_output=True, check=False
                 )
         if done.returncode or packer.returncode:
-            raise StokerError(f"cannot write to {path} in {_WHAT}: {done.stderr.decode(errors='replace').strip()}")
+            raise StokerError(
+                f"cannot write to {path} in {_DESCRIPTION}: {done.stderr.decode(errors='replace').strip()}"
+            )
 
     @contextmanager
     def exec_arguments(
@@ -213,23 +229,27 @@ class JobContainer:
         variables = self.defaults | self.paths.all_inside(env)
         if added := self._runtime.env.path:
             variables["PATH"] = ":".join(filter(None, [*map(self.inside, reversed(added)), self.variables.get("PATH")]))
-        unaffected = ["-p"] * self.shell.endswith("bash")  # by BASH_ENV, which is meant for the step's own shell
-        script = [self.shell, *unaffected, "-c", _ENTER, "stoker", *map(self.inside, [pid_file, folder, *command])]
-        with self._runtime.passing(variables) as (passed, client_env):
+        # With -p, bash ignores BASH_ENV, which is meant for the step's own shell.
+        shell_options = ["-p"] if self.shell.endswith("bash") else []
+        script = [self.shell, *shell_options, "-c", _ENTER, "stoker", *map(self.inside, [pid_file, folder, *command])]
+        with self._runtime.pass_variables(variables) as (passed, client_env):
             yield self._runtime.engine.command("exec", *options, *passed, "--workdir=/", self.id, *script), client_env
 
     def _read_pid(self, pid_file: IO[bytes]) -> bytes:
         return os.pread(pid_file.fileno(), 20, 0)
 
     def _signal(self, pid_file: IO[bytes], number: int) -> bool:
-        deadline = time.monotonic() + _SIGNAL_PATIENCE
+        """Signal a step's process group in the container. Return whether any process received the signal."""
+        deadline = time.monotonic() + _PID_FILE_TIMEOUT
         while not (group := self._read_pid(pid_file).strip()) and number and time.monotonic() < deadline:
             time.sleep(0.02)  # the step is only just starting
         if not group.isdigit() or int(group) < 2:
             return False
         script = [self.shell, "-c", _SIGNAL, "stoker", str(int(number)), group.decode()]
         with suppress(MachineError):
-            done = self._runtime.engine.run("exec", *self._signaller, "--workdir=/", self.id, *script, timeout=PATIENCE)
+            done = self._runtime.engine.run(
+                "exec", *self._signal_options, "--workdir=/", self.id, *script, timeout=CALL_TIMEOUT
+            )
             return not done.returncode
         return False
 

@@ -1,4 +1,4 @@
-"""Who owns a job's files. Built-in actions work on the host as Stoker's user, and steps as the container's."""
+"""Manages who owns a job's files. Built-in actions work on the host as Stoker's user, and steps as the container's."""
 
 import os
 import subprocess
@@ -14,15 +14,17 @@ from stoker.worker.workspace import JobFolders
 
 
 class FileOwnership:
+    """Passes the job's files back and forth between Stoker's user and the container's user."""
+
     def __init__(self, engine: ContainerEngine, folders: JobFolders) -> None:
         self._engine = engine
         self._folders = folders
-        self._guest = ""
+        self._container_user = ""
         self._holders = 0
         self._lock = threading.Lock()
 
     def _chown(self, owner: str, top: Path, paths: list[Path]) -> None:
-        """In a container of its own, which has none of the workflow's volumes under these folders."""
+        """Change the owner in a separate container, which has none of the workflow's volumes under these paths."""
         names = [f"/job/{folder.relative_to(top)}" for folder in paths]
         if not as_root(self._engine, top, ["chown", "-R", "-h", owner, *names]):
             raise MachineError(f"{self._engine.kind} could not change the owner of the job's files")
@@ -32,13 +34,13 @@ class FileOwnership:
         shared = (folders.temp, folders.actions)  # the worker writes there between steps
         paths = [folders.home, *(path for path in folders.work.iterdir() if path not in shared)]
         paths += (path for path in folders.temp.glob("[!_]*") if path.is_dir())
-        self._chown(self._guest, folders.root, paths)
+        self._chown(self._container_user, folders.root, paths)
 
     def lend_to(self, user: str) -> None:
-        """For a container whose user, given as `uid:gid`, is neither root nor Stoker's."""
+        """Give the files to the container's user (`uid:gid`), who is neither root nor Stoker's user."""
         for folder in (self._folders.work, self._folders.temp):
             folder.chmod(0o777)  # the job's root keeps the host's other users out
-        self._guest = user
+        self._container_user = user
         self._lend()
 
     def _reclaim(self, top: Path, paths: list[Path]) -> None:
@@ -50,15 +52,15 @@ class FileOwnership:
         self._reclaim(self._folders.root, [self._folders.home, self._folders.work])
 
     def finish(self) -> None:
-        """The job's container has gone. What root left in the tool cache would be in later jobs' way."""
-        self._guest = ""
+        """Take back the tool cache once the job's container is gone. Root's files there would obstruct later jobs."""
+        self._container_user = ""
         self._reclaim(self._folders.tools, [self._folders.tools])
 
     @contextmanager
     def lent(self) -> Iterator[None]:
-        """For a command in the container, which a built-in action may run in the middle of its own work."""
+        """Lend the files for a command in the container, which a built-in action may run while it holds them."""
         with self._lock:
-            if needed := bool(self._guest and self._holders):
+            if needed := bool(self._container_user and self._holders):
                 self._lend()
         yield
         if needed:
@@ -67,7 +69,7 @@ class FileOwnership:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Meanwhile Stoker may read and change all of the job's files."""
+        """Let Stoker read and change all of the job's files during the block."""
         with self._lock:
             self._take_back()
             self._holders += 1
@@ -76,5 +78,5 @@ class FileOwnership:
         finally:
             with self._lock:
                 self._holders -= 1
-                if self._guest and not self._holders:
+                if self._container_user and not self._holders:
                     self._lend()

@@ -1,4 +1,4 @@
-"""A job's use of the container engine."""
+"""A job's calls of the container engine: creating, starting, inspecting and removing containers and its network."""
 
 import itertools
 import os
@@ -17,7 +17,7 @@ from stoker.containers import engine as engines
 from stoker.containers import ledger, logins
 from stoker.containers.claim import Claim
 from stoker.containers.creation import confine
-from stoker.containers.engine import PATIENCE, SLOW_PATIENCE, ContainerEngine
+from stoker.containers.engine import CALL_TIMEOUT, START_TIMEOUT, ContainerEngine
 from stoker.errors import MachineError, StokerError
 from stoker.expressions.values import Value
 from stoker.protocol.spec import JobSpec
@@ -38,14 +38,14 @@ _CLIENT_GRACE = 1.0
 _NETWORK_PAUSE = 1.0
 
 
-def fits_file(name: str, value: str) -> bool:
-    """Whether the engines read the variable back from an `--env-file` as it is."""
+def fits_env_file(name: str, value: str) -> bool:
+    """Return whether the engines read the variable back unchanged from an `--env-file`."""
     line = f"{name}={value}"
     return len(line) <= _MAX_FILE_LINE and not re.search(r"^#|^[^=]*\s|[\r\n\ud800-\udfff]", line)
 
 
-class _Tail(LineReader):
-    """Logs the engine's own output, and keeps its end."""
+class _TailReader(LineReader):
+    """Logs the engine's own output, and keeps the end of it."""
 
     def __init__(self, log: StepLog) -> None:
         super().__init__(log, lambda _: False)
@@ -57,6 +57,8 @@ class _Tail(LineReader):
 
 
 class ContainerRuntime:
+    """The container engine, as one job uses it."""
+
     def __init__(
         self,
         spec: JobSpec,
@@ -74,7 +76,7 @@ class ContainerRuntime:
         self.settings = spec.containers
         self.github_login = (github["actor"], github["token"]) if github["token"] else None
         """The job's credentials for GitHub's own registry."""
-        self.engine = logins.private(engines.find(self.settings.engine or ""), claim)
+        self.engine = logins.with_private_logins(engines.find(self.settings.engine or ""), claim)
         claim.register(self.engine)
         self.ownership = FileOwnership(self.engine, folders)
         self.network = ""
@@ -85,25 +87,30 @@ class ContainerRuntime:
     def stream(
         self, engine: ContainerEngine, args: Sequence[str], log: StepLog, stop: Callable[[], object]
     ) -> str | None:
-        """A long call, shown in the log. Gives the end of its output if it fails."""
-        readers, root = (_Tail(log), _Tail(log)), str(self.folders.root)
+        """Make a long call and show its output in the log.
+
+        Return the end of the output if it fails, and otherwise None.
+        """
+        readers, root = (_TailReader(log), _TailReader(log)), str(self.folders.root)
         status = process.run(engine.command(*args), engine.environment(), root, readers, stop, _CLIENT_GRACE)
         if stop():
             raise Interrupted
         return b"\n".join(reader.last for reader in readers).decode(errors="replace") if status else None
 
     @contextmanager
-    def passing(self, variables: Mapping[str, str]) -> Iterator[tuple[list[str], dict[str, str]]]:
-        """The options and the client's environment that give a container these variables, with no value in a command.
+    def pass_variables(self, variables: Mapping[str, str]) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """Provide the options and client environment that pass variables to a container, with no value on a command
+        line.
 
         A file is preferred, since HOME, PATH or DOCKER_HOST in the client's own environment would mislead it.
         """
         for name, value in variables.items():
             if not name or "=" in name or "\0" in name + value:
                 raise StokerError(f"the variable {name!r} cannot be set", "check the names and values under 'env'")
-        unfit = {name: value for name, value in variables.items() if not fits_file(name, value)}
-        for name in unfit if self.spec.untrusted else ():
-            if not name.startswith(("INPUT_", "STATE_")):  # it would be the client's too, and could be LD_PRELOAD
+        unfit = {name: value for name, value in variables.items() if not fits_env_file(name, value)}
+        for name in unfit:
+            # The engine's client on the host would get the variable too, and it could be LD_PRELOAD.
+            if self.spec.untrusted and not name.startswith(("INPUT_", "STATE_")):
                 raise StokerError(f"the variable {name!r} cannot be set in a fork's job", "give it a plainer name")
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self.claim.folder) as file:
             file.writelines(f"{name}={value}\n" for name, value in variables.items() if name not in unfit)
@@ -113,34 +120,37 @@ class ContainerRuntime:
     def create(
         self, log: StepLog, what: str, options: Sequence[str], variables: Mapping[str, str], operands: Sequence[str]
     ) -> str:
-        """Gives the id of a container that has only the job's GPUs, and goes when the job does."""
+        """Create a container that has only the job's GPUs and is removed with the job. Return its id."""
         proxies = {name: value for name, value in os.environ.items() if name.lower() in _PROXIES}
         variables = {"CI": "true", **proxies, **variables, "GITHUB_ACTIONS": "true"}
         # SELinux would otherwise deny the container the job's folders.
-        unlabelled = ["--security-opt=label=disable"] * (self.engine.kind == "podman" and not self.spec.untrusted)
-        with self.passing(variables) as (passed, env):
+        unlabelled = (
+            ["--security-opt=label=disable"] if self.engine.kind == "podman" and not self.spec.untrusted else []
+        )
+        with self.pass_variables(variables) as (passed, env):
             # `--env NAME` reads the runner's environment, in which the job's GPUs are named.
             env = {name: value for name, value in env.items() if name not in self.env.gpu} | self.env.gpu
             args, warnings = confine([*unlabelled, *options, *passed, "--", *operands], self.claim, self.engine, env)
             for warning in warnings:
                 log.annotate("warning", warning)
             done = replace(self.engine, variables={**self.engine.variables, **env}).run(
-                "create", *args, timeout=SLOW_PATIENCE
+                "create", *args, timeout=START_TIMEOUT
             )
         if done.returncode:
             raise engine_error(f"cannot create {what}", done.stderr, StokerError)
         if done.stderr.strip():
             log.say(done.stderr.strip())
-        self._containers.add(container := done.stdout.split()[-1])
+        container = done.stdout.split()[-1]
+        self._containers.add(container)
         return container
 
     def start(self, container: str, what: str) -> None:
-        if (done := self.engine.run("start", container, timeout=SLOW_PATIENCE)).returncode:
+        if (done := self.engine.run("start", container, timeout=START_TIMEOUT)).returncode:
             raise engine_error(f"cannot start {what}", done.stderr, MachineError)
 
     def inspect(self, name: str, kind: str = "container") -> dict[str, Any]:
-        """Empty if there is no such thing."""
-        done = self.engine.run(kind, "inspect", "--", name, timeout=PATIENCE)
+        """Return the engine's description of an object, or an empty dict if it does not exist."""
+        done = self.engine.run(kind, "inspect", "--", name, timeout=CALL_TIMEOUT)
         if not done.returncode:
             return msgspec.json.decode(done.stdout, type=list[dict[str, Any]])[0]
         if re.search(
@@ -150,45 +160,51 @@ class ContainerRuntime:
         raise engine_error(f"cannot inspect the {kind} {name}", done.stderr, MachineError)
 
     def remove(self, *containers: str) -> None:
-        """What stays is tried again, and reported, by the job's clean-up."""
-        at_once = ["--time=0"] * (self.engine.kind == "podman")
+        """Remove containers. The job's clean-up retries and reports any that remain."""
+        no_grace = ["--time=0"] if self.engine.kind == "podman" else []
         self._containers.difference_update(containers)
         with suppress(MachineError):
-            self.engine.run("rm", "--force", "--volumes", *at_once, *containers, timeout=PATIENCE)
+            self.engine.run("rm", "--force", "--volumes", *no_grace, *containers, timeout=CALL_TIMEOUT)
 
     def remove_all(self) -> None:
         if self._containers:
             self.remove(*self._containers)
 
     def create_network(self, log: StepLog) -> None:
-        """Docker has addresses for some thirty networks, and a large machine runs more jobs than that."""
-        self.network, may_come_free = self.claim.adopt("network", "job-network"), True
-        for attempt in itertools.count():
-            done = self.engine.run("network", "create", "--label", self.claim.label, self.network, timeout=PATIENCE)
+        """Create the job's network, waiting while other jobs hold all addresses.
+
+        Docker has addresses for about thirty networks, and a large machine runs more jobs than that.
+        """
+        self.network, others_hold_networks = self.claim.adopt("network", "job-network"), True
+        for retries in itertools.count():
+            done = self.engine.run("network", "create", "--label", self.claim.label, self.network, timeout=CALL_TIMEOUT)
             if not done.returncode:
                 return
-            if "address pool" not in done.stderr or not may_come_free:
+            if "address pool" not in done.stderr or not others_hold_networks:
                 raise engine_error("cannot create the job's network", done.stderr, MachineError)
-            may_come_free = bool(self.engine.ask("network", "ls", "--quiet", f"--filter=label={ledger.LABEL}"))
-            if may_come_free and not attempt:
+            others_hold_networks = bool(
+                self.engine.list_words("network", "ls", "--quiet", f"--filter=label={ledger.LABEL}")
+            )
+            if others_hold_networks and not retries:
                 log.say("Waiting for a network, since other jobs have all of the engine's addresses")
             if self.cancellation.requested():
                 raise Interrupted
-            time.sleep(_NETWORK_PAUSE * may_come_free)
+            if others_hold_networks:
+                time.sleep(_NETWORK_PAUSE)
 
     def gateway(self) -> str:
-        """The host's address on the job's network, or else on the engine's default one."""
+        """Return the host's address on the job's network, or else on the engine's default network."""
         found = self.inspect(self.network or ("podman" if self.engine.kind == "podman" else "bridge"), "network")
         subnets = found.get("subnets") or found.get("IPAM", {}).get("Config") or ()
         return next(filter(None, (subnet.get("gateway") or subnet.get("Gateway") for subnet in subnets)), "")
 
     def socket_options(self) -> list[str]:
-        """Mounts the engine's socket where GitHub does, if it has one."""
+        """Return the options that mount the engine's socket where GitHub does, if the engine has one."""
         if not self.settings.socket:
             return []
         if self.engine.kind == "podman":
             path = f"{os.environ.get('XDG_RUNTIME_DIR') if os.geteuid() else '/run'}/podman/podman.sock"
         else:
-            address = self.engine.run("context", "inspect", "--format={{.Endpoints.docker.Host}}", timeout=PATIENCE)
+            address = self.engine.run("context", "inspect", "--format={{.Endpoints.docker.Host}}", timeout=CALL_TIMEOUT)
             path = address.stdout.strip().removeprefix("unix://")
         return [f"--volume={path}:{_SOCKET}"] if Path(path).is_socket() else []

@@ -1,4 +1,4 @@
-"""Service containers."""
+"""The containers for a job's `services:`."""
 
 import re
 import time
@@ -16,31 +16,40 @@ _SHOWN_LINES = 1000
 
 
 class ServiceContainer:
+    """One service container, which is created and started by the constructor."""
+
     def __init__(self, runtime: ContainerRuntime, log: StepLog, name: str, definition: ContainerDefinition) -> None:
         self._runtime = runtime
         self.name = name
-        self._what = f"the service '{name}'"
+        self._description = f"the service '{name}'"
         options = [f"--name=service-{re.sub(r'[^A-Za-z0-9_.-]', '_', name)}"]
         if not definition.values("--network", "--net"):
             options += (f"--network={runtime.network}", f"--network-alias={name}")
         options += definition.engine_options()
-        options += [f"--entrypoint={definition.entrypoint}"] * bool(definition.entrypoint)
-        self.id = runtime.create(log, self._what, options, definition.env, [definition.image, *definition.command])
-        runtime.start(self.id, self._what)
+        if definition.entrypoint:
+            options.append(f"--entrypoint={definition.entrypoint}")
+        self.id = runtime.create(
+            log, self._description, options, definition.env, [definition.image, *definition.command]
+        )
+        runtime.start(self.id, self._description)
 
     def context(self) -> dict[str, Value]:
+        """Return the service's entry in the `job.services` context."""
         published = self._runtime.inspect(self.id).get("NetworkSettings", {}).get("Ports") or {}
         ports = {port.partition("/")[0]: places[0]["HostPort"] for port, places in published.items() if places}
         return {"id": self.id, "network": self._runtime.network, "ports": ports}
 
     def show_log(self, log: StepLog) -> None:
-        log.say(f"##[group]Log of {self._what}")
+        log.say(f"##[group]Log of {self._description}")
         args = ["logs", f"--tail={_SHOWN_LINES}", self.id]
         self._runtime.stream(self._runtime.engine, args, log, self._runtime.cancellation.forced)
         log.say("##[endgroup]")
 
     def await_health(self, log: StepLog) -> None:
-        """One with no health check is not waited for, and if it has ended that is only a warning, as on GitHub."""
+        """Wait until the service is healthy.
+
+        As on GitHub, a service with no health check is not waited for, and it is only a warning if it has exited.
+        """
         runtime, pause, due = self._runtime, _FIRST_PAUSE, 0.0
         while True:
             found = runtime.inspect(self.id)
@@ -52,17 +61,18 @@ class ServiceContainer:
             if runtime.cancellation.requested():
                 raise Interrupted
             if pause == _FIRST_PAUSE:
-                log.say(f"Waiting for {self._what} to be healthy")
-            if runtime.engine.kind == "podman" and time.monotonic() >= due:  # without systemd, nothing else would
+                log.say(f"Waiting for {self._description} to be healthy")
+            if runtime.engine.kind == "podman" and time.monotonic() >= due:  # without systemd, nothing else runs it
                 runtime.engine.run("healthcheck", "run", self.id)
                 due = time.monotonic() + ((check.get("Interval") or 0) / 1e9 or _DEFAULT_INTERVAL)
             time.sleep(pause)
             pause = min(1.5 * pause, _LONGEST_PAUSE)
         if not state.get("Running"):
-            ended = f"{self._what} has ended with exit code {state.get('ExitCode', 'unknown')}"
+            ended = f"{self._description} has ended with exit code {state.get('ExitCode', 'unknown')}"
             if is_checked:
                 raise StokerError(ended, "see its log")
             log.annotate("warning", ended[0].upper() + ended[1:])
         elif is_checked and health["Status"] == "unhealthy":
-            said = " ".join((health.get("Log") or [{}])[-1].get("Output", "").split())[:500]
-            raise StokerError(f"{self._what} is unhealthy{f': {said}' if said else ''}", "see its log")
+            output = " ".join((health.get("Log") or [{}])[-1].get("Output", "").split())[:500]
+            detail = f": {output}" if output else ""
+            raise StokerError(f"{self._description} is unhealthy{detail}", "see its log")

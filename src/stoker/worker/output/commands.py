@@ -1,4 +1,4 @@
-"""How a step talks to the runner: `::commands::` in its output, and the files that GITHUB_ENV and its like name."""
+"""Workflow commands: the `::command::` lines in a step's output, and command files such as GITHUB_ENV."""
 
 import os
 import re
@@ -29,7 +29,7 @@ _ESCAPES = {"%0D": "\r", "%0A": "\n", "%25": "%"}
 
 
 class StepEffects(Struct):
-    """What a step leaves for later ones."""
+    """What a step has set for later steps."""
 
     env: dict[str, str] = {}
     path: list[str] = []
@@ -42,18 +42,21 @@ def _unescape(text: str, escapes: dict[str, str]) -> str:
 
 
 def _parse(line: str) -> tuple[str, dict[str, str], str] | None:
+    """Return a command's name, properties and data, or None if the line is not a command."""
     if match := _CURRENT_FORM.fullmatch(line):
-        separator, in_data, in_property = ",", _ESCAPES, _ESCAPES | {"%3A": ":", "%2C": ","}
+        separator, data_escapes, property_escapes = ",", _ESCAPES, _ESCAPES | {"%3A": ":", "%2C": ","}
     elif match := _OLD_FORM.match(line):
-        separator, in_data, in_property = ";", *[_ESCAPES | {"%3B": ";", "%5D": "]"}] * 2
+        separator = ";"
+        data_escapes = property_escapes = _ESCAPES | {"%3B": ";", "%5D": "]"}
     else:
         return None
     pairs = (pair.partition("=") for pair in (match[2] or "").strip().split(separator))
-    properties = {name.lower(): _unescape(value, in_property) for name, _, value in pairs if value}
-    return match[1].lower(), properties, _unescape(match[3], in_data)
+    properties = {name.lower(): _unescape(value, property_escapes) for name, _, value in pairs if value}
+    return match[1].lower(), properties, _unescape(match[3], data_escapes)
 
 
 def _assignments(text: str, variable: str) -> Iterator[tuple[str, str]]:
+    """Yield the names and values in a command file. `variable` names the file in errors."""
     lines = enumerate(text.split("\n"), 1)
     for number, line in lines:
         if not line:
@@ -70,14 +73,14 @@ def _assignments(text: str, variable: str) -> Iterator[tuple[str, str]]:
                     break
                 body.append(inner)
             else:
-                hint = "the closing delimiter must stand on a line of its own"
+                hint = "the closing delimiter must be on a line of its own"
                 raise StokerError(f"'{name}' in ${variable} is never closed by '{value}'", hint)
             value = "\n".join(body)
         yield name, value
 
 
 class CommandProcessor:
-    """The commands of one step."""
+    """Applies the workflow commands and command files of one step."""
 
     def __init__(self, log: StepLog, effects: StepEffects, debug: bool, unsecure: bool) -> None:
         self.log = log
@@ -90,6 +93,7 @@ class CommandProcessor:
         self._output_names: dict[str, str] = {}
 
     def handle(self, line: str) -> bool:
+        """Apply a line if it is a command. Return True if the line is to be left out of the log."""
         if self._paused_until is not None:
             if self._paused_until.match(line):
                 self._paused_until = None
@@ -112,7 +116,7 @@ class CommandProcessor:
             case "add-mask":
                 self.log.masker.add(data)
             case "notice" | "warning" | "error":
-                self.log.annotate(name, data, self._located(properties))
+                self.log.annotate(name, data, self._with_relative_file(properties))
             case "debug" if self.debug:
                 self.log.say(f"##[debug]{data}")
             case "group" | "endgroup":
@@ -128,32 +132,32 @@ class CommandProcessor:
                 self._paused_until = re.compile(rf"\s*::{token}( .*)?::|(?>.*?##\[){token}( .*)?\]", re.I)
             case "set-output" | "save-state":
                 file = name.partition("-")[2]
-                self._assign(file, self._name(name, properties), data)
+                self._assign(file, self._required_name(name, properties), data)
                 self.log.annotate("warning", f"::{name}:: is deprecated; write to $GITHUB_{file.upper()} instead")
             case "set-env" | "add-path" if not self.unsecure:
                 raise StokerError(f"::{name}:: is disabled", f"write to $GITHUB_{name[4:].upper()} instead")
             case "set-env":
-                self._assign("env", self._name(name, properties), data)
+                self._assign("env", self._required_name(name, properties), data)
             case "add-path":
                 self.effects.path.append(data)
             case "add-matcher" if not data:
                 self.log.annotate("warning", "::add-matcher:: needs the path of a file")
             case "add-matcher":
-                self.log.matchers.add(self._matchers_in(data))
+                self.log.matchers.add(self._load_matchers(data))
             case "remove-matcher" if ("owner" in properties) == bool(data):
                 self.log.annotate("warning", "::remove-matcher:: needs either an owner or the path of a file")
             case "remove-matcher":
-                owners = [one.owner for one in self._matchers_in(data)] if data else [properties["owner"]]
+                owners = [matcher.owner for matcher in self._load_matchers(data)] if data else [properties["owner"]]
                 self.log.matchers.remove(owners)
 
-    def _located(self, properties: dict[str, str]) -> dict[str, str]:
-        """With a file of the workspace named from there."""
+    def _with_relative_file(self, properties: dict[str, str]) -> dict[str, str]:
+        """Return an annotation's properties, with a file in the workspace given relative to it."""
         path = self.log.on_host(properties["file"]) if os.path.isabs(properties.get("file", "")) else None
         if path and path.is_relative_to(self.log.workspace):
             return properties | {"file": str(path.relative_to(self.log.workspace))}
         return properties
 
-    def _matchers_in(self, file: str) -> "list[ProblemMatcher]":
+    def _load_matchers(self, file: str) -> "list[ProblemMatcher]":
         from stoker.worker.output.matchers import load
 
         if "\0" in file or (path := self.log.on_host(file)) is None:
@@ -161,7 +165,7 @@ class CommandProcessor:
         return load(self.log.copy_of(path) if self.log.copy_of else path)
 
     @staticmethod
-    def _name(command: str, properties: dict[str, str]) -> str:
+    def _required_name(command: str, properties: dict[str, str]) -> str:
         if "name" not in properties:
             raise StokerError(f"::{command}:: needs a name", f"write ::{command} name=NAME::value")
         return properties["name"]
@@ -177,10 +181,10 @@ class CommandProcessor:
             self.effects.env[name] = value
 
     def read_files(self, paths: dict[str, str]) -> None:
-        """Applies, then removes, the files of a step that has ended."""
+        """Apply and then remove the command files of a step that has ended."""
         for name, path in paths.items():
             try:
-                if text := _take(path):
+                if text := _read_and_remove(path):
                     self._apply(name, text)
             except StokerError as error:
                 self.failed = True
@@ -203,6 +207,7 @@ class CommandProcessor:
 
 
 def create_files(prefix: str) -> dict[str, str]:
+    """Create empty command files, and return their paths by name."""
     os.makedirs(os.path.dirname(prefix), exist_ok=True)
     paths = {name: f"{prefix}.{name}" for name in FILES}
     for path in paths.values():
@@ -216,7 +221,7 @@ def open_to_all_users(command_files: Iterable[str]) -> None:
         os.chmod(path, 0o666)
 
 
-def _take(path: str) -> str:
+def _read_and_remove(path: str) -> str:
     text = ""
     with suppress(OSError):  # a step may remove its own files
         if os.stat(path).st_size:

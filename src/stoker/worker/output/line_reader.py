@@ -15,36 +15,36 @@ _MAYBE_COMMAND = re.compile(rb"^(?:[ \t]*::|.*?##\[).*\n", re.M)
 
 
 class LineReader:
-    """Takes a process's output in chunks. Only a line that may be a command is looked at by itself."""
+    """Takes a process's output in chunks. Only a line that may be a workflow command is examined by itself."""
 
     def __init__(self, log: StepLog, handle: Callable[[str], bool]) -> None:
-        """`handle` says whether a line was a command, and so is not to be shown."""
+        """`handle` processes a possible command, and returns True if the line is to be left out of the log."""
         self._log = log
         self._handle = handle
         self._pending = b""
-        self._after_return = False
+        self._after_carriage_return = False
         self._scanner: MatcherScanner | None = None
 
     def feed(self, data: bytes) -> None:
-        if self._after_return:
+        if self._after_carriage_return:
             data = data.removeprefix(b"\n")
-        self._after_return = data.endswith(b"\r")
+        self._after_carriage_return = data.endswith(b"\r")
         if b"\r" in data:  # it ends a line, as on GitHub
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if end := data.rfind(b"\n") + 1:
-            self._lines(self._pending + data[:end])
+            self._process_lines(self._pending + data[:end])
             self._pending = data[end:]
         else:
             self._pending += data
         while len(self._pending) > MAX_LINE + 2 * self._log.masker.longest:
-            self._split()
+            self._break_long_line()
 
     def flush(self) -> None:
         if self._pending:
             self.feed(b"\n")
 
-    def _split(self) -> None:
-        """Ends an endless line, neither inside a secret nor inside a character."""
+    def _break_long_line(self) -> None:
+        """Break a line that is too long, but not inside a secret or a character."""
         cut = MAX_LINE
         while cut > MAX_LINE - 3 and self._pending[cut] & 0xC0 == 0x80:
             cut -= 1
@@ -58,7 +58,7 @@ class LineReader:
             self._log.write(self._pending[:cut])
         self._pending = self._pending[cut:]
 
-    def _lines(self, lines: bytes) -> None:
+    def _process_lines(self, lines: bytes) -> None:
         position = 0
         if b"::" in lines or b"##[" in lines:
             for match in _MAYBE_COMMAND.finditer(lines):

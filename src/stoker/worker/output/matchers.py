@@ -16,16 +16,18 @@ LINE_LIMIT = 1.0
 """Seconds of processor time for one line."""
 RESERVE = 10.0
 PER_LINE = 0.001
-"""A matcher may take this long on average. What it takes beyond comes out of its reserve."""
+"""The seconds that a matcher may take for a line on average. Any excess is taken from its reserve."""
 
 _FIELDS = ("file", "line", "column", "severity", "code", "message", "frompath")
 LEVELS: dict[str, Level] = {level: level for level in get_args(Level)} | {"": "error"}
-# Text, which stays, or a comment or trailing comma, which GitHub's reader of JSON skips.
+# Matches a string, which is kept, or a comment or trailing comma, which GitHub's JSON parser skips.
 _LENIENT = re.compile(r'("(?:[^"\\]|\\.)*")|//.*|/\*(?s:.*?)\*/|,(?=\s*[\]}])')
 _ESCAPE_OR_ANY = re.compile(r"\\k<(\w+)>|\\.|\[\^\]", re.S)
 
 
 class _WrittenPattern(Struct):
+    """One pattern, as it is written in a matcher file."""
+
     regexp: str = ""
     file: int | None = None
     line: int | None = None
@@ -38,6 +40,8 @@ class _WrittenPattern(Struct):
 
 
 class _WrittenMatcher(Struct):
+    """One matcher, as it is written in a matcher file."""
+
     owner: str = ""
     severity: str = ""
     frompath: str = ""
@@ -54,14 +58,17 @@ def _lower_keys(value: Any) -> Any:
     return list(map(_lower_keys, value)) if isinstance(value, list) else value
 
 
-def _in_our_dialect(match: re.Match[str]) -> str:
+def _translate_escape(match: re.Match[str]) -> str:
+    """Translate an escape of .NET's or JavaScript's regular expressions to the `regex` package's syntax."""
     return f"(?P={match[1]})" if match[1] else {"[^]": "(?s:.)", r"\e": r"\x1b"}.get(match[0], match[0])
 
 
-class _Pattern:
+class _CompiledPattern:
+    """A pattern's regular expression, and the group that holds each field of the problem."""
+
     def __init__(self, written: _WrittenPattern) -> None:
         try:
-            compiled = regex.compile(_ESCAPE_OR_ANY.sub(_in_our_dialect, written.regexp), regex.ASCII)
+            compiled = regex.compile(_ESCAPE_OR_ANY.sub(_translate_escape, written.regexp), regex.ASCII)
         except regex.error as error:
             raise ValueError(f"has an invalid regexp: {error}") from None
         self.search = compiled.search
@@ -76,10 +83,12 @@ class _Pattern:
 
 
 class ProblemMatcher:
+    """A validated and compiled problem matcher."""
+
     def __init__(self, written: _WrittenMatcher) -> None:
         self.owner = written.owner
         self.defaults = {"severity": written.severity, "frompath": written.frompath}
-        self.patterns = list(map(_Pattern, written.pattern))
+        self.patterns = list(map(_CompiledPattern, written.pattern))
         self.loops = any(pattern.loop for pattern in written.pattern)
         self.reserve = RESERVE
         taken = [name for pattern in self.patterns for name in pattern.groups]
@@ -89,31 +98,36 @@ class ProblemMatcher:
             raise ValueError(f"has the severity '{written.severity}', not error, warning or notice")
         if "message" not in taken:
             raise ValueError("has no pattern that sets 'message'")
-        if twice := next((name for name in taken if taken.count(name) > 1), None):
-            raise ValueError(f"sets '{twice}' in two patterns")
-        if self.loops and (any(one.loop for one in written.pattern[:-1]) or len(self.patterns) == 1):
+        if duplicate := next((name for name in taken if taken.count(name) > 1), None):
+            raise ValueError(f"sets '{duplicate}' in two patterns")
+        if self.loops and (any(pattern.loop for pattern in written.pattern[:-1]) or len(self.patterns) == 1):
             raise ValueError("may set 'loop' only on the last of several patterns")
         if self.loops and "message" not in self.patterns[-1].groups:
             raise ValueError("must set 'message' in the pattern that loops")
 
-    def match(self, line: str, begun: dict[int, dict[str, str]]) -> dict[str, str] | None:
-        """`begun` holds what earlier lines gave, by the index of the pattern that is due next."""
+    def match(self, line: str, partial_matches: dict[int, dict[str, str]]) -> dict[str, str] | None:
+        """Match one line, and return the problem's fields if the last pattern matched.
+
+        `partial_matches` holds the fields from earlier lines, by the index of the pattern that must match next. It is
+        updated in place.
+        """
         last = len(self.patterns) - 1
-        earlier: dict[int, dict[str, str]] = begun | {0: {}}
-        begun.clear()
+        earlier: dict[int, dict[str, str]] = partial_matches | {0: {}}
+        partial_matches.clear()
         for index in sorted(earlier, reverse=True):
             pattern = self.patterns[index]
             if found := pattern.search(line, timeout=LINE_LIMIT):
                 fields = earlier[index] | {name: found[group] or "" for name, group in pattern.groups.items()}
                 if index == last:
                     if self.loops:
-                        begun[last] = earlier[last]
+                        partial_matches[last] = earlier[last]
                     return fields | {name: fields.get(name) or value for name, value in self.defaults.items()}
-                begun[index + 1] = fields
+                partial_matches[index + 1] = fields
         return None
 
 
 def load(path: Path) -> list[ProblemMatcher]:
+    """Read a file of problem matchers."""
     hint = "see docs/problem-matchers.md in actions/toolkit"
     try:
         document = msgspec.json.decode(_LENIENT.sub(lambda match: match[1] or "", read_text(path)))

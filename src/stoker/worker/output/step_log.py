@@ -1,4 +1,4 @@
-"""A step's output: cut into lines, searched for workflow commands, masked and sent on."""
+"""A step's log, which masks output and annotations and sends them to the engine."""
 
 import itertools
 import os
@@ -34,7 +34,7 @@ class MatcherRegistry:
 
 
 class StepLog:
-    """One step's log. The steps of a composite action write to their caller's."""
+    """One step's log. The steps of a composite action write to their caller's log."""
 
     def __init__(
         self,
@@ -49,9 +49,9 @@ class StepLog:
         self.workspace = workspace
         self.matchers = matchers or MatcherRegistry()
         self.outside: Callable[[str], str | Path | None] | None = None
-        """Finds a path of the container that the step runs in on the host."""
+        """Translates a path that the step prints to the host's."""
         self.copy_of: Callable[[Path], Path] | None = None
-        """Fetches a file, if that container shares none with the host."""
+        """Fetches a copy of a file. It is set only if the step's container shares no files with the host."""
         self.machine_fault = False
         self.internal_error = False
         self.summary = ""
@@ -75,6 +75,7 @@ class StepLog:
             self._emit(Log(self.number, masked if masked.endswith(b"\n") else masked + b"\n"))
 
     def say(self, text: str) -> None:
+        """Write a line of Stoker's own."""
         self.write(f"{text}\n".encode(errors="surrogateescape"))
 
     def report_bug(self, error: Exception) -> None:
@@ -82,7 +83,7 @@ class StepLog:
         self.internal_error = True
 
     def annotate(self, level: Level, message: str, properties: dict[str, str] | None = None, shown: str = "") -> None:
-        """`shown` stands in the log in place of the message."""
+        """Log a message and record it as an annotation. If `shown` is given, the log has it in place of the message."""
         self.say(f"##[{level}]{shown or message}")
         message = self.masker.text(message)[:MAX_MESSAGE]
         if level == "error":

@@ -1,4 +1,4 @@
-"""At a job's end: looks whether it may have made reports. Most jobs stop here, before any reader is loaded."""
+"""Checks at a job's end whether it may have written reports. Most jobs stop here, before any reader is imported."""
 
 import time
 from collections.abc import Callable
@@ -13,31 +13,29 @@ from stoker.worker.reports.scan import ReportScan
 from stoker.worker.state import JobState
 from stoker.workflow.model import Uses
 
-_ENGINES_PATIENCE = 5.0
+_ENGINE_TIMEOUT = 5.0
 
 
-class _ImpatientClient(JobApiClient):
-    """Gives up on an engine that does not answer once the job's time is over, since the job still holds its GPUs."""
+class _TimeLimitedClient(JobApiClient):
+    """Stops waiting for an unresponsive engine once the job's time is over, since the job still holds its GPUs."""
 
-    def __init__(self, link: Link, cancellation: JobCancellation, check: Callable[[], None]) -> None:
-        super().__init__(link, check)
+    def __init__(self, connection: Link, cancellation: JobCancellation, check: Callable[[], None]) -> None:
+        super().__init__(connection, check)
         self._cancellation = cancellation
-        self._limit = cancellation.deadline
+        self._job_deadline = cancellation.deadline
 
-    def _ask(self, request: job_api.Request, answer: Any) -> Any:
-        if isinstance(
-            request, job_api.SaveReports
-        ):  # storing many results takes long, and the engine has just answered
-            return super()._ask(request, answer)
-        patience_ends = time.monotonic() + _ENGINES_PATIENCE
+    def _request(self, request: job_api.Request, reply_type: Any) -> Any:
+        if isinstance(request, job_api.SaveReports):  # storing many results is slow, and the engine has just answered
+            return super()._request(request, reply_type)
+        give_up_at = time.monotonic() + _ENGINE_TIMEOUT
 
         def check() -> None:
             self._check()
             now = time.monotonic()
-            if now > patience_ends and (now > self._limit or self._cancellation.requested()):
-                raise StokerError("the job's time is over, and the Stoker that drives its run does not answer")
+            if now > give_up_at and (now > self._job_deadline or self._cancellation.requested()):
+                raise StokerError("the job's time is over, and the Stoker process that manages its run does not answer")
 
-        return self._link.call(request, answer, check)
+        return self._connection.call(request, reply_type, check)
 
 
 def _collect(job: JobState, client: JobApiClient, check: Callable[[], None]) -> None:
@@ -56,18 +54,18 @@ def _collect(job: JobState, client: JobApiClient, check: Callable[[], None]) -> 
 
 
 def collect_reports(job: JobState) -> None:
-    """Whatever goes wrong here leaves the job's result alone."""
+    """Find the job's reports and send them to the engine. No error here changes the job's result."""
 
     def check() -> None:
         if job.cancellation.forced():
             raise StokerError("the job was stopped")
 
-    client = _ImpatientClient(job.link, job.cancellation, check)
+    client = _TimeLimitedClient(job.connection, job.cancellation, check)
     job.cancellation.cleaning_up.add(client)  # reading one large report can take longer than the grace period
     try:
-        with job.cancellation.paused() if not job.cancellation.requested() else nullcontext():
+        with nullcontext() if job.cancellation.requested() else job.cancellation.paused():
             _collect(job, client, check)
-    except Exception as error:  # even a fault of Stoker's own: the worker must live to tell how the job ended
+    except Exception as error:  # even after a bug in Stoker, the worker must still report the job's result
         if not job.cancellation.forced():
             job.log.annotate("warning", f"The job's reports could not be collected: {error}")
     finally:

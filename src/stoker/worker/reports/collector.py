@@ -1,4 +1,4 @@
-"""Reads a job's own reports, from its workspace and its artifacts, and hands them to the engine."""
+"""Reads the reports that a job wrote, from its workspace and its artifacts, and sends them to the engine."""
 
 import io
 import os
@@ -21,13 +21,13 @@ from stoker.worker.reports.scan import ReportScan, open_file
 MAX_REPORTS = 20_000
 
 
-class _Remote(io.RawIOBase):
-    """A blob as a file, so that only the parts of an artifact that matter are fetched."""
+class _BlobFile(io.RawIOBase):
+    """A blob as a seekable file, so that only the needed parts of an artifact are fetched."""
 
     def __init__(self, client: JobApiClient, blob: job_api.Blob) -> None:
         self._client = client
         self._blob = blob
-        self._at = 0
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -36,28 +36,30 @@ class _Remote(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max(0, offset + (0, self._at, self._blob.size)[whence])
-        return self._at
+        self._position = max(0, offset + (0, self._position, self._blob.size)[whence])
+        return self._position
 
     def readinto(self, buffer: Any) -> int:
-        data = self._client.call(job_api.ReadBlob(self._blob.handle, self._at), bytes)[: len(buffer)]
+        data = self._client.call(job_api.ReadBlob(self._blob.handle, self._position), bytes)[: len(buffer)]
         buffer[: len(data)] = data
-        self._at += len(data)
+        self._position += len(data)
         return len(data)
 
 
 class ReportCollector:
+    """Collects each of a job's own reports once, leaving out those that it checked out, restored or downloaded."""
+
     def __init__(self, log: StepLog, client: JobApiClient, scan: ReportScan, check: Callable[[], None]) -> None:
         self._log = log
         self._client = client
         self._scan = scan
         self._check = check
         self._mask = log.masker.text if log.masker.longest else None
-        self._met: set[str] = set()
-        """Digests."""
+        self._seen_digests: set[str] = set()
+        """The digests of the files that have been read or downloaded."""
 
     def _open(self, blob: job_api.Blob) -> IO[bytes]:
-        return io.BufferedReader(_Remote(self._client, blob), job_api.CHUNK)
+        return io.BufferedReader(_BlobFile(self._client, blob), job_api.CHUNK)
 
     def _digests(self, blob: job_api.Blob) -> set[str]:
         try:
@@ -65,34 +67,35 @@ class ReportCollector:
         except zipfile.BadZipFile:
             return set()
 
-    def _is_unmet(self, member: zipfile.ZipInfo, digest: str) -> bool:
-        """An artifact may also hold what the job found in its checkout or in a cache."""
+    def _is_new(self, member: zipfile.ZipInfo, digest: str) -> bool:
+        """Return whether a file in an artifact is new: not read already, and not from the job's checkout or a cache."""
         self._check()
-        if digest in self._met:
+        if digest in self._seen_digests:
             return False
-        self._met.add(digest)
-        for path in self._scan.brought.get((member.filename.rpartition("/")[2], member.file_size), ()):
+        self._seen_digests.add(digest)
+        for path in self._scan.preexisting.get((member.filename.rpartition("/")[2], member.file_size), ()):
             with suppress(OSError), open_file(path) as file:
                 if readers.digest(file) == digest:
                     return False
         return True
 
-    def _in_workspace(self) -> Iterator[Report]:
+    def _workspace_reports(self) -> Iterator[Report]:
         for path in self._scan.new:
             self._check()
             with suppress(FileNotFoundError), open_file(path) as file:  # the job's daemons still run
-                if (digest := readers.digest(file)) not in self._met:
-                    self._met.add(digest)
+                if (digest := readers.digest(file)) not in self._seen_digests:
+                    self._seen_digests.add(digest)
                     name = os.path.relpath(path, self._log.workspace)
                     if report := readers.read(file, name, self._mask, known_digest=digest):
                         yield report
 
-    def _own(self, traffic: job_api.ArtifactTraffic) -> Iterator[Report]:
-        yield from self._in_workspace()
+    def _own_reports(self, traffic: job_api.ArtifactTraffic) -> Iterator[Report]:
+        yield from self._workspace_reports()
         for name, blob in traffic.uploaded.items():
-            yield from archives.each_report(self._open(blob), name, self._mask, self._is_unmet)
+            yield from archives.each_report(self._open(blob), name, self._mask, self._is_new)
 
     def _within_limits(self, reports: Iterator[Report]) -> list[Report]:
+        """Take reports until one of the job's limits is reached."""
         taken: list[Report] = []
         results = samples = 0
         for report in reports:
@@ -106,16 +109,18 @@ class ReportCollector:
 
     def run(self, traffic: job_api.ArtifactTraffic) -> None:
         log = self._log
-        self._met.update(*map(self._digests, traffic.downloaded))
+        self._seen_digests.update(*map(self._digests, traffic.downloaded))
         # A file that covers several jobs is an export of history.
-        reports = [report for report in self._within_limits(self._own(traffic)) if not report.parts]
-        borrowed: list[Report] = []
+        reports = [report for report in self._within_limits(self._own_reports(traffic)) if not report.parts]
+        downloaded: list[Report] = []
         if any(report.tests for report in reports):
             found = (
-                one for blob in traffic.downloaded for one in archives.each_report(self._open(blob), "", self._mask)
+                report
+                for blob in traffic.downloaded
+                for report in archives.each_report(self._open(blob), "", self._mask)
             )
-            borrowed = self._within_limits(found)
-        if not (reports := distinct(reports, borrowed)):
+            downloaded = self._within_limits(found)
+        if not (reports := distinct(reports, downloaded)):
             return
         for report in reports:
             if report.problem:
@@ -124,4 +129,7 @@ class ReportCollector:
         with io.BufferedWriter(upload, job_api.CHUNK) as stream:
             stream.write(msgspec.msgpack.encode(reports))
         self._client.find(job_api.SaveReports(upload.handle), bool)
-        log.say(f"Reports: {', '.join(report.file for report in reports[:10])}{', ...' * (len(reports) > 10)}")
+        names = [report.file for report in reports[:10]]
+        if len(reports) > 10:
+            names.append("...")
+        log.say(f"Reports: {', '.join(names)}")

@@ -1,4 +1,4 @@
-"""Finds the files in a workspace that the job wrote and that begin like a report."""
+"""Finds the files in a workspace that the job wrote and whose content begins like a report."""
 
 import os
 from collections.abc import Callable
@@ -11,11 +11,13 @@ from stoker.reports import detection
 
 
 def open_file(path: str) -> IO[bytes]:
-    """A link made inside a container would lead to a file of the host's."""
+    """Open a file without following a link, since a link made in a container could lead to a file of the host."""
     return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
 
 class _Checkout:
+    """A git checkout in the workspace, whose index tells committed files from new ones."""
+
     def __init__(self, root: str) -> None:
         self._root = root
 
@@ -33,11 +35,14 @@ class _Checkout:
         )
 
     def is_untouched(self, path: str, changed: int) -> bool:
+        """Return whether a file is tracked and still has the modification time in the index."""
         entry = self._entry(path)
         return entry is not None and entry[0] == changed
 
     def holds_copy(self, path: str, file: IO[bytes]) -> bool:
-        """The file is a committed one: in its own place, or in a copy of its folder such as a build makes."""
+        """Return whether a file equals a committed file, at its own path or in a copy of its folder such as a build
+        makes.
+        """
         if not self._tracked:
             return False
         blob = index.blob_id(file.fileno(), len(next(iter(self._tracked.values()))[1]))
@@ -46,17 +51,17 @@ class _Checkout:
 
 
 class ReportScan:
-    """Links are not followed. A file that cannot be read is no report."""
+    """The result of searching a workspace for reports. Links are not followed, and unreadable files are skipped."""
 
     def __init__(self, workspace: Path, started: int, check: Callable[[], None]) -> None:
-        """`started` is a time of the workspace's own clock, in nanoseconds."""
+        """`started` is the job's start by the workspace's own clock, in nanoseconds."""
         self.new: list[str] = []
-        self.brought: dict[tuple[str, int], list[str]] = {}
-        """By name and size, the files that were committed or are older than the job, as a cache's are."""
+        self.preexisting: dict[tuple[str, int], list[str]] = {}
+        """By name and size, the files that were committed or are older than the job, such as those from a cache."""
         self.denied = False
-        """Something could not be read for lack of permission."""
+        """Whether anything could not be read for lack of permission."""
         self._checkouts: list[_Checkout] = []
-        for path, name, checkout in self._suspects(workspace, check):
+        for path, name, checkout in self._find_candidates(workspace, check):
             try:
                 if self._is_new(path, name, checkout, started, check):
                     self.new.append(path)
@@ -64,9 +69,9 @@ class ReportScan:
                 self.denied |= isinstance(error, PermissionError)
         self.new.sort()
 
-    def _suspects(self, workspace: Path, check: Callable[[], None]) -> list[tuple[str, str, _Checkout | None]]:
-        """Each file's path and name, and the checkout that it lies in."""
-        suspects = []
+    def _find_candidates(self, workspace: Path, check: Callable[[], None]) -> list[tuple[str, str, _Checkout | None]]:
+        """Return the path, name and enclosing checkout of each file whose name suggests a report."""
+        candidates = []
         pending: list[tuple[str, _Checkout | None]] = [] if workspace.is_symlink() else [(str(workspace), None)]
         while pending:
             check()
@@ -83,8 +88,8 @@ class ReportScan:
                     if name not in detection.FOREIGN_FOLDERS:
                         pending.append((entry.path, checkout))
                 elif detection.may_be_report(name) and entry.is_file(follow_symlinks=False):
-                    suspects.append((entry.path, name, checkout))
-        return suspects
+                    candidates.append((entry.path, name, checkout))
+        return candidates
 
     def _is_new(
         self, path: str, name: str, checkout: _Checkout | None, started: int, check: Callable[[], None]
@@ -96,7 +101,7 @@ class ReportScan:
             with open_file(path) as file:
                 if not detection.layout(file.read(detection.HEAD), name):
                     return False
-                if not any(one.holds_copy(path, file) for one in self._checkouts):
+                if not any(other.holds_copy(path, file) for other in self._checkouts):
                     return True
-        self.brought.setdefault((name, status.st_size), []).append(path)
+        self.preexisting.setdefault((name, status.st_size), []).append(path)
         return False

@@ -1,4 +1,4 @@
-"""`--shell-on-failure`: a shell in a failed step's environment, carried over the job's line to the user's terminal."""
+"""Implements `--shell-on-failure`: a shell in a failed step's environment, relayed to the user's terminal."""
 
 import fcntl
 import os
@@ -17,10 +17,13 @@ from stoker.workflow.evaluation import EvaluationError, flag_of
 _TICK = 0.01
 
 
-def _forgiven(running: RunningStep | None) -> bool:
-    """Whether a composite action around the step has `continue-on-error`."""
+def _continues_on_error(running: RunningStep | None) -> bool:
+    """Return whether this step, or a composite action around it, has `continue-on-error`."""
     with suppress(EvaluationError):
-        return bool(running and (flag_of(running.step.continue_on_error, running.scope()) or _forgiven(running.caller)))
+        return bool(
+            running
+            and (flag_of(running.step.continue_on_error, running.scope()) or _continues_on_error(running.caller))
+        )
     return False
 
 
@@ -28,33 +31,43 @@ def _resize(terminal: int, size: ShellSize) -> None:
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", size.rows, size.columns, 0, 0))
 
 
-def _start(
+def _start_shell(
     running: RunningStep, size: ShellSize, command: list[str], env: dict[str, str]
 ) -> tuple["subprocess.Popen[bytes]", int, int]:
-    """The shell, and the descriptors to read from and write to it."""
+    """Start the shell. Return it, with the descriptors for its output and its input."""
     if size.rows:
-        output, theirs = os.openpty()
+        output, child_output = os.openpty()
         _resize(output, size)
-        keys, their_keys = os.dup(output), os.dup(theirs)
+        shell_input, child_input = os.dup(output), os.dup(child_output)
         # A session leader takes the first terminal that it opens as its own, which Ctrl-C needs.
-        command = ["sh", "-c", 'exec "$@" <>"$0"', os.ttyname(theirs), *command]
+        command = ["sh", "-c", 'exec "$@" <>"$0"', os.ttyname(child_output), *command]
     else:
-        (output, theirs), (their_keys, keys) = os.pipe(), os.pipe()
+        (output, child_output), (child_input, shell_input) = os.pipe(), os.pipe()
     folder = running.folder if os.path.isdir(running.folder) else running.job.folders.root
     shell = subprocess.Popen(
-        command, stdin=their_keys, stdout=theirs, stderr=theirs, env=env, cwd=folder, start_new_session=True
+        command,
+        stdin=child_input,
+        stdout=child_output,
+        stderr=child_output,
+        env=env,
+        cwd=folder,
+        start_new_session=True,
     )
-    os.close(theirs)
-    os.close(their_keys)
-    return shell, output, keys
+    os.close(child_output)
+    os.close(child_input)
+    return shell, output, shell_input
 
 
-def _converse(running: RunningStep, shell: "subprocess.Popen[bytes]", output: int, keys: int) -> None:
+def _relay(running: RunningStep, shell: "subprocess.Popen[bytes]", output: int, shell_input: int) -> None:
+    """Relay input and output until the shell ends or the job is cancelled."""
     job = running.job
-    with open(keys, "wb", buffering=0) as typed, suppress(OSError):  # a terminal reads as an error once it is closed
+    with (
+        open(shell_input, "wb", buffering=0) as typed,
+        suppress(OSError),
+    ):  # a terminal reads as an error once it is closed
         while not job.cancellation.requested():
-            while not job.link.shell.empty():
-                match job.link.shell.get():
+            while not job.connection.shell.empty():
+                match job.connection.shell.get():
                     case ShellInput(b""):
                         typed.close()
                     case ShellInput(data) if not typed.closed:
@@ -64,7 +77,7 @@ def _converse(running: RunningStep, shell: "subprocess.Popen[bytes]", output: in
             if select.select([output], [], [], _TICK)[0]:
                 if not (data := os.read(output, 65536)):
                     break
-                job.link.emit(ShellOutput(job.log.masker.mask(data)))
+                job.connection.emit(ShellOutput(job.log.masker.mask(data)))
             elif shell.poll() is not None:
                 break
     os.close(output)
@@ -73,18 +86,18 @@ def _converse(running: RunningStep, shell: "subprocess.Popen[bytes]", output: in
 
 
 def offer_shell(running: RunningStep) -> None:
-    """Once a job, and its time limit stands still meanwhile."""
+    """Open a shell for the user, at most once in a job. The job's time limit is paused meanwhile."""
     job = running.job
-    if job.status.debug_shell_offered or job.cancellation.requested() or _forgiven(running.caller):
+    if job.status.debug_shell_offered or job.cancellation.requested() or _continues_on_error(running.caller):
         return
     job.status.debug_shell_offered = True
     with job.cancellation.paused():
-        job.link.emit(ShellOpened(running.log.number))
+        job.connection.emit(ShellOpened(running.log.number))
         while not job.cancellation.requested():  # another job's shell may have the terminal
             with suppress(queue.Empty):
-                if isinstance(size := job.link.shell.get(timeout=_TICK), ShellSize):
+                if isinstance(size := job.connection.shell.get(timeout=_TICK), ShellSize):
                     shell = running.executor.open_shell(running.variables(), running.folder, running.log, size.rows > 0)
                     with shell as (command, env):
-                        _converse(running, *_start(running, size, command, env))
+                        _relay(running, *_start_shell(running, size, command, env))
                     break
-        job.link.emit(ShellOutput(b""))
+        job.connection.emit(ShellOutput(b""))

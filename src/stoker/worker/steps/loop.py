@@ -1,10 +1,11 @@
-"""The step loop, for a job and for a composite action alike."""
+"""The step loop, which runs the steps of a job and of a composite action."""
 
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from stoker.errors import MachineError, StokerError
 from stoker.log import get_logger
@@ -27,51 +28,57 @@ MAX_BACKGROUND = 10
 
 _logger = get_logger(__name__)
 
-_Result = tuple[Conclusion, Conclusion]
-"""The outcome, and the conclusion after `continue-on-error`."""
+
+class _StepResult(NamedTuple):
+    outcome: Conclusion
+    conclusion: Conclusion
+    """The outcome after `continue-on-error` has been applied."""
 
 
-def _name(running: RunningStep) -> str:
-    step, does = running.step, running.step.does
-    node = step.name or (does.source if isinstance(does, Script) else None)
+def _display_name(running: RunningStep) -> str:
+    """Return the step's display name, with secrets masked."""
+    step, body = running.step, running.step.does
+    node = step.name or (body.source if isinstance(body, Script) else None)
     try:
-        written = text_of(node, running.scope()) if node else ""
+        name = text_of(node, running.scope()) if node else ""
     except EvaluationError:
-        written = text(node)
+        name = text(node)
     if step.name is None:
-        if isinstance(does, Join):
-            written = (
-                f"{'Cancel' if does.cancel else 'Wait for'} {'all' if does.targets is None else 'background steps'}"
-            )
+        if isinstance(body, Join):
+            verb = "Cancel" if body.cancel else "Wait for"
+            name = f"{verb} all" if body.targets is None else f"{verb} background steps"
         else:
-            written = f"Run {does.action.text if isinstance(does, Uses) else written.lstrip()}"
-    return running.job.log.masker.text(written).strip().partition("\n")[0][:200] or step.id
+            name = f"Run {body.action.text if isinstance(body, Uses) else name.lstrip()}"
+    return running.job.log.masker.text(name).strip().partition("\n")[0][:200] or step.id
 
 
 def _skipped_by_user(running: RunningStep) -> bool:
     return any(matches(pattern, running.step, running.name) for pattern in running.job.spec.options.skip_steps)
 
 
-def _report(running: RunningStep, error: StokerError | OSError) -> None:
+def _log_error(running: RunningStep, error: StokerError | OSError) -> None:
+    """Write an error to the step's log, and note whether the machine caused it."""
     message = error.located(running.sequence.file) if isinstance(error, EvaluationError) else str(error)
     running.log.annotate("error", message)
     running.log.machine_fault = isinstance(error, MachineError)
 
 
-class _Background:
-    """A step in a thread. What it changes appears when it is waited for."""
+class _BackgroundStep:
+    """A step that runs in a thread. Its effects are applied when it is waited for."""
 
-    def __init__(self, running: RunningStep, work: Callable[[RunningStep], _Result]) -> None:
+    def __init__(self, running: RunningStep, work: Callable[[RunningStep], _StepResult]) -> None:
         self.running = running
-        self.result: _Result = ("failure", "failure")
+        self.result = _StepResult("failure", "failure")
         self.collected = False
         self.joined = False
-        """A `wait` step has taken its result over."""
+        """Whether a `wait` step has taken over its result."""
         self.thread = threading.Thread(target=lambda: setattr(self, "result", work(running)), daemon=True)
         self.thread.start()
 
 
 class StepLoop:
+    """Runs one list of steps, with the `pre` and `post` stages of their actions."""
+
     def __init__(self, sequence: StepSequence) -> None:
         self.sequence = sequence
         self.job = sequence.job
@@ -79,140 +86,147 @@ class StepLoop:
         self.caller: RunningStep | None = None
         self.conclusions: set[Conclusion] = set()
         self.uses: dict[str, ActionUse] = {}
-        self.background: dict[str, _Background] = {}
+        self.background: dict[str, _BackgroundStep] = {}
         self.slots = threading.Semaphore(MAX_BACKGROUND)
 
     def run(self, steps: Sequence[Step]) -> None:
-        """The job's own steps, after the `pre` stages of their actions."""
-        self._run_pres(steps)
-        self._run_mains(steps)
+        """Run the job's own steps, after the `pre` stages of their actions."""
+        self._run_pre_stages(steps)
+        self._run_main_stages(steps)
 
-    def run_inside(self, caller: RunningStep, stage: Stage, steps: Sequence[Step]) -> set[Conclusion]:
-        """One stage of a composite action."""
+    def run_composite_stage(self, caller: RunningStep, stage: Stage, steps: Sequence[Step]) -> set[Conclusion]:
+        """Run one stage of a composite action. Return the conclusions of its steps."""
         self.caller, self.conclusions = caller, set()
         if stage == "post":
             self.posts.sort(key=lambda post: steps.index(post.step))
             self.run_posts()
+        elif stage == "pre":
+            self._run_pre_stages(steps)
         else:
-            (self._run_pres if stage == "pre" else self._run_mains)(steps)
+            self._run_main_stages(steps)
         return self.conclusions
 
     def run_posts(self) -> None:
-        while self.posts and not self._must_end():
+        """Run the registered post steps, the last one first."""
+        while self.posts and not self._must_stop():
             post = self.posts.pop()
-            self._run_aside("Post", post.step, post.condition, post.work)
+            self._run_stage("Post", post.step, post.condition, post.work)
 
-    def _must_end(self) -> bool:
+    def _must_stop(self) -> bool:
         return self.job.cancellation.forced() or bool(self.caller and self.caller.interruption() == "timeout")
 
-    def _run_pres(self, steps: Sequence[Step]) -> None:
+    def _run_pre_stages(self, steps: Sequence[Step]) -> None:
         due = []
         for step in steps:
             if isinstance(step.does, Uses):
-                looking = RunningStep(self.sequence, step, self.job.log, self.caller, self.posts)
-                looking.name = _name(looking)
+                candidate = RunningStep(self.sequence, step, self.job.log, self.caller, self.posts)
+                candidate.name = _display_name(candidate)
                 with suppress(Interrupted):
-                    if not _skipped_by_user(looking) and (
-                        condition := pre_condition(looking, step.does.action, self.sequence.origin)
-                    ):
+                    if _skipped_by_user(candidate):
+                        continue
+                    if condition := pre_condition(candidate, step.does.action, self.sequence.origin):
                         due.append((step, Condition(step.at, condition)))
-        for step, wanted in due:
-            if not self._must_end():
-                self._run_aside("Pre", step, wanted, partial(self._use(step).run, stage="pre"))
+        for step, when in due:
+            if not self._must_stop():
+                self._run_stage("Pre", step, when, partial(self._action_use(step).run, stage="pre"))
 
-    def _run_mains(self, steps: Sequence[Step]) -> None:
+    def _run_main_stages(self, steps: Sequence[Step]) -> None:
         for position, step in enumerate(steps):
-            if self._must_end():
+            if self._must_stop():
                 break
-            running = RunningStep(self.sequence, step, self._log(), self.caller, self.posts)
+            running = RunningStep(self.sequence, step, self._next_log(), self.caller, self.posts)
             running.position = position
             if isinstance(step.does, Join):
                 running.condition = Condition(step.at, "always()")
-            if result := self._decline(running):
-                self._settle(running, self._announce(running, result))
-                if self.caller and result[1] == "failure":  # as on GitHub, not even an `always()` step follows
+            if result := self._prepare(running):
+                self._complete(running, self._report_end(running, result))
+                if self.caller and result.conclusion == "failure":  # as on GitHub, not even an `always()` step follows
                     break
             elif step.background:
-                self.background[step.id] = _Background(running, self._in_background)
+                self.background[step.id] = _BackgroundStep(running, self._execute_in_background)
             else:
-                self._settle(running, self._perform(running, self._handle))
+                self._complete(running, self._execute(running, self._run_body))
         for started in self.background.values():
             self._collect(started)
-            if started.result[1] == "failure" and not started.joined:
+            if started.result.conclusion == "failure" and not started.joined:
                 self._fail(started.running)
 
-    def _run_aside(self, title: str, step: Step, condition: Condition, work: Callable[[RunningStep], None]) -> None:
-        """A `pre` or `post` stage. The step's `env` is evaluated anew, and its entry in `steps` is left alone."""
-        running = RunningStep(self.sequence, step, self._log(), self.caller, self.posts)
+    def _run_stage(self, prefix: str, step: Step, condition: Condition, work: Callable[[RunningStep], None]) -> None:
+        """Run a `pre` or `post` stage. The step's `env` is evaluated again, and its entry in `steps` is not changed."""
+        running = RunningStep(self.sequence, step, self._next_log(), self.caller, self.posts)
         running.condition = condition
-        declined = self._decline(running, f"{title} ")
-        result = self._announce(running, declined) if declined else self._perform(running, work)
+        early_result = self._prepare(running, f"{prefix} ")
+        result = self._report_end(running, early_result) if early_result else self._execute(running, work)
         self.job.env.apply(running.effects)
-        if result[1] == "failure":
+        if result.conclusion == "failure":
             self._fail(running)
 
-    def _use(self, step: Step) -> ActionUse:
+    def _action_use(self, step: Step) -> ActionUse:
         assert isinstance(step.does, Uses)
         return self.uses.setdefault(step.id, ActionUse(step.does, StepLoop))
 
-    def _log(self) -> StepLog:
+    def _next_log(self) -> StepLog:
         return self.caller.log if self.caller else self.job.log.for_next_step()
 
-    def _decline(self, running: RunningStep, title: str = "") -> _Result | None:
-        """The result of a step that is not to run. Its `env` comes first, since the condition can read it."""
+    def _prepare(self, running: RunningStep, prefix: str = "") -> _StepResult | None:
+        """Evaluate a step's `env`, name and condition. Return its result if it is not to run, and otherwise None.
+
+        The `env` comes first, since the condition can read it.
+        """
         try:
             if running.step.env:
                 running.env = texts_of(running.step.env, running.scope())
-            running.name = title + _name(running)
-            if holds(running.condition, running.scope()) and (title or not _skipped_by_user(running)):
+            running.name = prefix + _display_name(running)
+            if holds(running.condition, running.scope()) and (prefix or not _skipped_by_user(running)):
                 return None
         except EvaluationError as error:
-            running.name = title + _name(running)
-            self._begin(running)
-            _report(running, error)
-            return "failure", "failure"
-        return "skipped", "skipped"
+            running.name = prefix + _display_name(running)
+            self._report_start(running)
+            _log_error(running, error)
+            return _StepResult("failure", "failure")
+        return _StepResult("skipped", "skipped")
 
-    def _begin(self, running: RunningStep) -> None:
+    def _report_start(self, running: RunningStep) -> None:
         _logger.debug("job %s: step %d started: %s", self.job.spec.job.id, running.log.number, running.name)
         if self.caller:
             running.log.say(f"##[command]{running.name}")
         else:
-            self.job.link.emit(StepStarted(running.log.number, running.name))
+            self.job.connection.emit(StepStarted(running.log.number, running.name))
 
-    def _announce(self, running: RunningStep, result: _Result) -> _Result:
+    def _report_end(self, running: RunningStep, result: _StepResult) -> _StepResult:
         _logger.debug(
-            "job %s: step %d ended with %s: %s", self.job.spec.job.id, running.log.number, result[0], running.name
+            "job %s: step %d ended with %s: %s", self.job.spec.job.id, running.log.number, result.outcome, running.name
         )
-        self.conclusions.add(result[1])
+        self.conclusions.add(result.conclusion)
         if not self.caller:
-            self.job.link.emit(
+            self.job.connection.emit(
                 StepFinished(running.log.number, running.name, *result, running.log.summary, running.position)
             )
         return result
 
-    def _in_background(self, running: RunningStep) -> _Result:
+    def _execute_in_background(self, running: RunningStep) -> _StepResult:
         with self.slots:
-            return self._perform(running, self._handle)
+            return self._execute(running, self._run_body)
 
-    def _handle(self, running: RunningStep) -> None:
+    def _run_body(self, running: RunningStep) -> None:
         match does := running.step.does:
             case Script():
                 run_script(running, does)
             case Uses():
-                self._use(running.step).run(running, "main")
+                self._action_use(running.step).run(running, "main")
             case Join():
                 self._join(running, does)
 
-    def _perform(self, running: RunningStep, work: Callable[[RunningStep], None]) -> _Result:
-        self._begin(running)
+    def _execute(self, running: RunningStep, work: Callable[[RunningStep], None]) -> _StepResult:
+        """Run `work` under the step's time limit, and report the step's start and result."""
+        self._report_start(running)
         step, minutes = running.step, None
         outcome: Conclusion = "failure"
         try:
             if step.timeout and (minutes := number_of(step.timeout, running.scope())):
                 running.deadline = time.monotonic() + 60 * minutes
                 if not self.caller:
-                    self.job.link.emit(StepLimit(running.log.number, 60 * minutes))
+                    self.job.connection.emit(StepLimit(running.log.number, 60 * minutes))
             running.check()
             work(running)
             outcome = "success"
@@ -222,7 +236,7 @@ class StepLoop:
             elif minutes:
                 running.log.annotate("error", f"The step timed out after {minutes:g} minutes.")
         except (StokerError, OSError) as error:
-            _report(running, error)
+            _log_error(running, error)
         except StepFailed:
             pass
         except Exception as error:
@@ -234,22 +248,23 @@ class StepLoop:
             try:
                 conclusion = "success" if flag_of(step.continue_on_error, running.scope()) else outcome
             except EvaluationError as error:
-                _report(running, error)
+                _log_error(running, error)
         if conclusion == "failure" and self.job.spec.options.shell_on_failure:
             from stoker.worker.steps.debug_shell import offer_shell
 
             offer_shell(running)
-        return self._announce(running, (outcome, conclusion))
+        return self._report_end(running, _StepResult(outcome, conclusion))
 
-    def _record(self, running: RunningStep, result: _Result) -> None:
+    def _record(self, running: RunningStep, result: _StepResult) -> None:
+        """Apply a step's effects, and add it to the `steps` context."""
         self.job.env.apply(running.effects)
         if not running.step.id.startswith("__"):
-            entry = {"outputs": running.effects.outputs, "outcome": result[0], "conclusion": result[1]}
+            entry = {"outputs": running.effects.outputs, "outcome": result.outcome, "conclusion": result.conclusion}
             self.sequence.steps = self.sequence.steps | {running.step.id: entry}
 
-    def _settle(self, running: RunningStep, result: _Result) -> None:
+    def _complete(self, running: RunningStep, result: _StepResult) -> None:
         self._record(running, result)
-        if result[1] == "failure":
+        if result.conclusion == "failure":
             self._fail(running)
 
     def _fail(self, running: RunningStep) -> None:
@@ -260,20 +275,22 @@ class StepLoop:
                 f"step '{running.name}' failed: {log.last_error}", log.machine_fault, log.internal_error
             )
 
-    def _collect(self, started: _Background) -> None:
+    def _collect(self, started: _BackgroundStep) -> None:
         if not started.collected:
             started.thread.join()
             started.collected = True
             self._record(started.running, started.result)
 
     def _join(self, running: RunningStep, join: Join) -> None:
+        """Run a `wait` or `cancel` step."""
         unjoined = [name for name, started in self.background.items() if not started.joined]
         targets = [self.background[name] for name in join.targets or unjoined if name in self.background]
-        for started in targets if join.cancel else ():
-            started.running.stop_asked = True
+        if join.cancel:
+            for started in targets:
+                started.running.stop_requested = True
         for started in targets:
             self._collect(started)
-            started.joined = not join.cancel or started.result[1] != "failure"
-        failed = [started.running.name for started in targets if started.result[1] == "failure"]
+            started.joined = not join.cancel or started.result.conclusion != "failure"
+        failed = [started.running.name for started in targets if started.result.conclusion == "failure"]
         if failed and not join.cancel:
             raise StokerError(f"background steps failed: {', '.join(failed)}")

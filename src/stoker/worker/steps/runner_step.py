@@ -20,7 +20,7 @@ def runner_step(job: JobState, name: str) -> Iterator[StepLog]:
     """Report the block as a step. An error in it fails the job, and is raised again as StepFailed."""
     log = job.log.for_next_step()
     _logger.debug("job %s: step %d started: %s", job.spec.job.id, log.number, name)
-    job.link.emit(StepStarted(log.number, name))
+    job.connection.emit(StepStarted(log.number, name))
     outcome: Conclusion = "failure"
     try:
         yield log
@@ -34,4 +34,4 @@ def runner_step(job: JobState, name: str) -> Iterator[StepLog]:
         raise StepFailed from None
     finally:
         _logger.debug("job %s: step %d ended with %s: %s", job.spec.job.id, log.number, outcome, name)
-        job.link.emit(StepFinished(log.number, name, outcome, outcome))
+        job.connection.emit(StepFinished(log.number, name, outcome, outcome))

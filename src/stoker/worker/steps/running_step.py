@@ -1,4 +1,4 @@
-"""A step while it runs: what its handler, a script or an action, is given to work with."""
+"""The state of a step while it runs."""
 
 import math
 import time
@@ -27,6 +27,8 @@ Interruption = Literal["cancelled", "timeout"]
 
 
 class RunningStep:
+    """What a script or an action is given to work with. `caller` is the composite action's step, if any."""
+
     def __init__(
         self, sequence: StepSequence, step: Step, log: StepLog, caller: "RunningStep | None", posts: "list[PostStep]"
     ) -> None:
@@ -44,13 +46,13 @@ class RunningStep:
         self.env: dict[str, str] = {}
         self.github: dict[str, Value] = {"action": caller.github["action"] if caller else step.id}
         self.effects = commands.StepEffects()
-        self.api = JobApiClient(self.job.link, self.check)
+        self.api = JobApiClient(self.job.connection, self.check)
         self.folder = str(self.job.folders.workspace)
         self.deadline = math.inf
-        self.stop_asked = False
-        """By a `cancel` step."""
+        self.stop_requested = False
+        """Set by a `cancel` step."""
         self._files = ""
-        self._survives = True if sequence.cancelled() else None
+        self._survives_cancellation = True if sequence.cancelled() else None
 
     def scope(self, status: Conclusion | None = None) -> Scope:
         return self.sequence.scope(self.env, self.github, status)
@@ -66,30 +68,36 @@ class RunningStep:
         return {name: inside(value) if isinstance(value, str) else value for name, value in context.items()}
 
     def interruption(self) -> Interruption | None:
-        """Why the step must stop now. On a cancel its `if` is asked again, and `always()` carries on."""
-        if self.stop_asked or self.job.cancellation.forced():
+        """Return why the step must stop now, if it must.
+
+        On a cancellation its `if` is evaluated again, so a step with `always()` continues.
+        """
+        if self.stop_requested or self.job.cancellation.forced():
             return "cancelled"
         if time.monotonic() >= self.deadline or (self.caller and self.caller.interruption() == "timeout"):
             return "timeout"
-        if self._survives is None and self.sequence.cancelled():
+        if self._survives_cancellation is None and self.sequence.cancelled():
             try:
-                self._survives = bool(holds(self.condition, self.scope("cancelled")))
+                self._survives_cancellation = bool(holds(self.condition, self.scope("cancelled")))
             except EvaluationError:
-                self._survives = False
-        if self._survives:
+                self._survives_cancellation = False
+        if self._survives_cancellation:
             self.job.cancellation.cleaning_up.add(self)
-        return "cancelled" if self._survives is False else None
+        return "cancelled" if self._survives_cancellation is False else None
 
     def check(self) -> None:
-        """For handlers that work in this process to call now and then."""
+        """Raise Interrupted if the step must stop. Actions that work in this process call it regularly."""
         if self.interruption():
             raise Interrupted
 
     def inner_cancellation(self) -> Callable[[], bool]:
-        """Whether the steps of this composite action are cancelled: not by a cancel that came before it began."""
+        """Return a function that says whether the steps of this composite action are cancelled.
+
+        A cancellation that came before the action started does not count.
+        """
         requested = self.job.cancellation.requested
-        too_late = requested()
-        return lambda: self.interruption() == "cancelled" or (requested() and not too_late)
+        already_requested = requested()
+        return lambda: self.interruption() == "cancelled" or (requested() and not already_requested)
 
     def variables(self, extra: dict[str, str] | None = None) -> dict[str, str]:
         """Return the variables that the workflow and the runner set, without any of the host's."""
@@ -144,6 +152,8 @@ class RunningStep:
 
 
 class PostStep(Struct, frozen=True):
+    """Work that an action has registered to run after the main steps."""
+
     step: Step
     work: Callable[[RunningStep], None]
     condition: Condition

@@ -1,4 +1,4 @@
-"""`run:` steps."""
+"""Runs `run:` steps."""
 
 import os
 from functools import lru_cache
@@ -22,7 +22,8 @@ _POWERSHELL = "$ErrorActionPreference = 'stop'\n{}\nif (Test-Path variable:LASTE
 
 
 @lru_cache
-def _words(shell: str) -> tuple[str, ...]:
+def _shell_template(shell: str) -> tuple[str, ...]:
+    """Return the command template for a `shell:` value."""
     template = _SHELLS.get(shell.strip().lower(), shell)
     if "{0}" not in template:
         raise StokerError(f"the shell '{shell}' has no '{{0}}' for the script", suggest(shell, _SHELLS))
@@ -35,7 +36,7 @@ def run_script(running: RunningStep, script: Script) -> None:
     defaults = {} if running.caller else job.env.run_defaults
     source = text_of(script.source, scope)
     shell_name = text_of(script.shell, scope) or defaults.get("shell")
-    shell = _words(shell_name) if shell_name else None
+    shell = _shell_template(shell_name) if shell_name else None
     if folder := text_of(script.directory, scope) or defaults.get("working-directory"):
         running.folder = os.path.join(job.folders.workspace, folder)
     template, source = running.executor.prepare_script(shell, source)

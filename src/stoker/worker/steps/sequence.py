@@ -6,7 +6,7 @@ from stoker.expressions.evaluator import Scope
 from stoker.expressions.values import ExactKeys, ExpressionError, Value, to_text
 from stoker.worker.executors.base import Executor
 from stoker.worker.state import JobState
-from stoker.worker.status import conclusion_of
+from stoker.worker.status import to_conclusion
 from stoker.workflow.evaluation import status_functions
 from stoker.workflow.model import Conclusion, Origin
 
@@ -38,7 +38,7 @@ class StepSequence:
         """How many composite actions enclose these steps."""
 
     def status(self) -> Conclusion:
-        return conclusion_of(self.cancelled(), self.failed)
+        return to_conclusion(self.cancelled(), self.failed)
 
     def scope(self, env: dict[str, str], github: dict[str, Value], status: Conclusion | None = None) -> Scope:
         """Return the scope for a step's expressions.

@@ -1,1 +1,1 @@
-"""The cache and artifact services that actions call. A worker serves them to its own job, over the job API."""
+"""The cache and artifact services that actions call through GitHub's toolkit. A worker serves them to its own job."""

@@ -1,4 +1,4 @@
-"""The artifact service, version 4. The ids that a client sends are not read: its token reaches one run alone."""
+"""The artifact service, version 4. The ids that a client sends are ignored, since its token gives access to one run."""
 
 import math
 import time
@@ -16,7 +16,9 @@ from stoker.worker.toolkit_services.exchange import HttpExchange, RequestError
 _ZIP = "application/zip"
 
 
-class _Named(Struct):
+class _ArtifactRequest(Struct):
+    """The fields of any request that names one artifact."""
+
     name: str
     mime_type: str = _ZIP
     expires_at: Annotated[datetime, Meta(tz=True)] | None = None
@@ -24,7 +26,7 @@ class _Named(Struct):
     hash: str = ""
 
 
-class _Filter(Struct):
+class _ListRequest(Struct):
     workflow_run_backend_id: str = ""
     workflow_job_run_backend_id: str = ""
     name_filter: str | None = None
@@ -32,65 +34,69 @@ class _Filter(Struct):
 
 
 class ArtifactService:
+    """Implements the Twirp methods of the artifact service with calls of the job API."""
+
     def __init__(self, client: JobApiClient, blobs: BlobService) -> None:
         self._client = client
         self._blobs = blobs
-        self._open: dict[str, tuple[_Named, BlockUpload]] = {}
+        self._uploads: dict[str, tuple[_ArtifactRequest, BlockUpload]] = {}
 
-    def _all(self) -> list[job_api.Artifact]:
+    def _list(self) -> list[job_api.Artifact]:
         return self._client.call(job_api.ListArtifacts(), list[job_api.Artifact])
 
-    def _named(self, exchange: HttpExchange) -> job_api.Artifact:
-        name = exchange.message(_Named).name
-        if found := next((one for one in self._all() if one.name == name), None):
+    def _find_by_name(self, exchange: HttpExchange) -> job_api.Artifact:
+        name = exchange.message(_ArtifactRequest).name
+        if found := next((artifact for artifact in self._list() if artifact.name == name), None):
             return found
         raise RequestError(404, f"the run has no artifact '{name}'")
 
     def create(self, exchange: HttpExchange) -> None:
-        asked = exchange.message(_Named)
+        fields = exchange.message(_ArtifactRequest)
         try:
-            self._client.call(job_api.CheckArtifact(asked.name), str)
+            self._client.call(job_api.CheckArtifact(fields.name), str)
         except StokerError as error:
             raise RequestError(409, str(error)) from None
-        self._open[asked.name] = asked, (incoming := BlockUpload(self._client))
-        exchange.answer_json({"ok": True, "signed_upload_url": self._blobs.upload_url(exchange, incoming)})
+        self._uploads[fields.name] = fields, (upload := BlockUpload(self._client))
+        exchange.answer_json({"ok": True, "signed_upload_url": self._blobs.upload_url(exchange, upload)})
 
     def finalize(self, exchange: HttpExchange) -> None:
-        asked = exchange.message(_Named)
-        if asked.name not in self._open:
-            raise RequestError(404, f"this job has not created an artifact '{asked.name}'")
-        created, incoming = self._open.pop(asked.name)
+        fields = exchange.message(_ArtifactRequest)
+        if fields.name not in self._uploads:
+            raise RequestError(404, f"this job has not created an artifact '{fields.name}'")
+        created, upload = self._uploads.pop(fields.name)
         left = created.expires_at.timestamp() - time.time() if created.expires_at else None
         request = job_api.SaveArtifact(
-            incoming.finish(asked.size),
-            asked.name,
+            upload.finish(fields.size),
+            fields.name,
             retention_days=0 if left is None else max(1, math.ceil(left / 86_400)),
-            digest=asked.hash.removeprefix("sha256:"),
+            digest=fields.hash.removeprefix("sha256:"),
             is_zip=created.mime_type == _ZIP,
         )
         exchange.answer_json({"ok": True, "artifact_id": str(self._client.call(request, job_api.Artifact).id)})
 
     def list_all(self, exchange: HttpExchange) -> None:
-        asked = exchange.message(_Filter)
+        fields = exchange.message(_ListRequest)
         listed = [
             {
-                "workflow_run_backend_id": asked.workflow_run_backend_id,
-                "workflow_job_run_backend_id": asked.workflow_job_run_backend_id,
-                "database_id": str(one.id),
-                "name": one.name,
-                "size": str(one.blob.size),
-                "created_at": datetime.fromtimestamp(int(one.created_at), UTC),
-                "digest": f"sha256:{one.digest}",
+                "workflow_run_backend_id": fields.workflow_run_backend_id,
+                "workflow_job_run_backend_id": fields.workflow_job_run_backend_id,
+                "database_id": str(artifact.id),
+                "name": artifact.name,
+                "size": str(artifact.blob.size),
+                "created_at": datetime.fromtimestamp(int(artifact.created_at), UTC),
+                "digest": f"sha256:{artifact.digest}",
             }
-            for one in self._all()
-            if asked.name_filter in (None, one.name) and asked.id_filter in (None, one.id)
+            for artifact in self._list()
+            if fields.name_filter in (None, artifact.name) and fields.id_filter in (None, artifact.id)
         ]
         exchange.answer_json({"artifacts": listed})
 
     def get_signed_url(self, exchange: HttpExchange) -> None:
-        exchange.answer_json({"signed_url": self._blobs.download_url(exchange, self._named(exchange).blob, _ZIP)})
+        exchange.answer_json(
+            {"signed_url": self._blobs.download_url(exchange, self._find_by_name(exchange).blob, _ZIP)}
+        )
 
     def delete(self, exchange: HttpExchange) -> None:
-        artifact = self._named(exchange)
+        artifact = self._find_by_name(exchange)
         self._client.call(job_api.DeleteArtifact(artifact.id), int)
         exchange.answer_json({"ok": True, "artifact_id": str(artifact.id)})

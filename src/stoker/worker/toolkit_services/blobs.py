@@ -1,4 +1,4 @@
-"""The signed URLs that the services hand out. They speak as much of Azure's blob protocol as clients use."""
+"""The signed URLs that the services hand out. They implement as much of Azure's blob protocol as clients use."""
 
 import os
 import re
@@ -13,20 +13,20 @@ _BLOCK = re.compile(r"<(?:Latest|Uncommitted|Committed)>([^<]*)<")
 _AZURE = {"ETag": '"0"', "x-ms-blob-type": "BlockBlob", "Accept-Ranges": "bytes"}
 
 
-def _gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Clients send small pieces, and each write is a trip to the engine."""
-    held = bytearray()
+def _coalesce(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Join small pieces into larger ones, since each write is a round trip to the engine."""
+    buffer = bytearray()
     for piece in pieces:
-        held += piece
-        if len(held) >= PIECE:
-            yield bytes(held)
-            held.clear()
-    if held:
-        yield bytes(held)
+        buffer += piece
+        if len(buffer) >= PIECE:
+            yield bytes(buffer)
+            buffer.clear()
+    if buffer:
+        yield bytes(buffer)
 
 
 class BlockUpload:
-    """An upload whose parts come at once and in any order. Each goes straight to the engine."""
+    """An upload whose parts arrive concurrently and in any order. Each is sent straight to the engine."""
 
     def __init__(self, client: JobApiClient) -> None:
         self._client = client
@@ -38,7 +38,7 @@ class BlockUpload:
 
     def _write(self, span: job_api.Span, body: Iterable[bytes]) -> job_api.Span:
         offset = span.offset
-        for data in _gathered(body):
+        for data in _coalesce(body):
             self._client.call(job_api.WriteUpload(self._handle, offset, data), int)
             offset += len(data)
         if offset != span.end:
@@ -52,6 +52,7 @@ class BlockUpload:
         return self._write(span, exchange.body())
 
     def put(self, exchange: HttpExchange) -> None:
+        """Handle an Azure PUT: a whole blob, one block, or the list of blocks."""
         match exchange.query.get("comp"):
             case None:
                 self._content = [self._append(exchange)]
@@ -66,20 +67,21 @@ class BlockUpload:
                 raise RequestError(400, f"comp={other[:40]} is not supported")
 
     def patch(self, span: job_api.Span, body: Iterable[bytes]) -> None:
-        """For clients that know where each part belongs."""
+        """Write one part, for a client that states its offset."""
         self._write(span, body)
         with self._lock:
             self._content = sorted({*self._content, span})
 
     def finish(self, size: int | None) -> int:
-        """Gives the handle of the whole upload. `size` is what the client says that it sent."""
+        """Put the parts in order, and return the upload's handle. `size` is what the client says that it sent."""
         if (received := sum(span.size for span in self._content)) != size and size is not None:
             raise RequestError(400, f"the upload holds {received:,} bytes, not {size:,}")
         self._client.call(job_api.ArrangeUpload(self._handle, self._content), int)
         return self._handle
 
 
-def _wanted(exchange: HttpExchange, size: int) -> job_api.Span | None:
+def _requested_range(exchange: HttpExchange, size: int) -> job_api.Span | None:
+    """Return the byte range that a request asks for, if any."""
     header = exchange.headers.get("x-ms-range") or exchange.headers.get("range", "")
     if not (match := re.fullmatch(r"bytes=([0-9]{1,18})-([0-9]{0,18})", header)):
         return None
@@ -90,6 +92,8 @@ def _wanted(exchange: HttpExchange, size: int) -> job_api.Span | None:
 
 
 class BlobService:
+    """Issues signed URLs, and answers the requests for them."""
+
     def __init__(self, client: JobApiClient) -> None:
         self._client = client
         self._signed: dict[str, BlockUpload | tuple[job_api.Blob, str]] = {}
@@ -98,11 +102,13 @@ class BlobService:
         self._signed[signature := os.urandom(16).hex()] = target
         return f"{exchange.origin}/blobs/job/content?sig={signature}"  # Azure's /account/container/blob
 
-    def upload_url(self, exchange: HttpExchange, incoming: BlockUpload) -> str:
-        return self._sign(exchange, incoming)
+    def upload_url(self, exchange: HttpExchange, upload: BlockUpload) -> str:
+        return self._sign(exchange, upload)
 
-    def download_url(self, exchange: HttpExchange, blob: job_api.Blob, kind: str = "application/octet-stream") -> str:
-        return self._sign(exchange, (blob, kind))
+    def download_url(
+        self, exchange: HttpExchange, blob: job_api.Blob, content_type: str = "application/octet-stream"
+    ) -> str:
+        return self._sign(exchange, (blob, content_type))
 
     def handle(self, exchange: HttpExchange) -> None:
         target = self._signed.get(exchange.query.get("sig", ""))
@@ -114,9 +120,9 @@ class BlobService:
         else:
             raise RequestError(403, "this job's services did not sign the URL for that")
 
-    def _send(self, exchange: HttpExchange, blob: job_api.Blob, kind: str) -> None:
-        headers = _AZURE | {"Content-Type": kind}
-        if span := _wanted(exchange, blob.size):
+    def _send(self, exchange: HttpExchange, blob: job_api.Blob, content_type: str) -> None:
+        headers = _AZURE | {"Content-Type": content_type}
+        if span := _requested_range(exchange, blob.size):
             headers["Content-Range"] = f"bytes {span.offset}-{span.end - 1}/{blob.size}"
         status, span = 206 if span else 200, span or job_api.Span(0, blob.size)
         exchange.answer(status, headers, self._client.chunks(blob, span), span.size)

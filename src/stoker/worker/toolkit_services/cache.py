@@ -14,62 +14,67 @@ from stoker.worker.toolkit_services.exchange import HttpExchange, RequestError
 from stoker.worker.workspace import JobFolders
 
 
-class _Entry(Struct, frozen=True):
+class _CacheRequest(Struct, frozen=True):
+    """The fields of any request that names one cache entry."""
+
     key: str
     version: str
     restore_keys: tuple[str, ...] = ()
     size_bytes: int | None = None
 
 
-class _Commit(Struct):
+class _CommitRequest(Struct):
     size: int
 
 
 class CacheService:
+    """Implements both versions of the cache protocol with calls of the job API."""
+
     def __init__(self, client: JobApiClient, blobs: BlobService, folders: JobFolders) -> None:
         self._folders = folders
         self._client = client
         self._blobs = blobs
         self._numbers = itertools.count(1)
-        self._open: dict[object, tuple[_Entry, BlockUpload]] = {}
+        self._uploads: dict[object, tuple[_CacheRequest, BlockUpload]] = {}
         """By number for version 1, by key and version for version 2."""
 
     def _find(self, exchange: HttpExchange, keys: tuple[str, ...], version: str) -> tuple[str, str] | None:
+        """Return the key that matches and its download URL, or None."""
         stored = self._client.call(job_api.ListCacheVersions(cache_versions.PREFIX), list[str])
-        for one in cache_versions.for_finding(version, stored, self._folders):
-            if hit := self._client.find(job_api.FindCache(tuple(filter(None, keys)), one), job_api.CacheHit):
+        for candidate in cache_versions.for_finding(version, stored, self._folders):
+            if hit := self._client.find(job_api.FindCache(tuple(filter(None, keys)), candidate), job_api.CacheHit):
                 return hit.key, self._blobs.download_url(exchange, hit.blob)
         return None
 
-    def _reserve(self, name: object, entry: _Entry) -> BlockUpload:
-        entry = _Entry(entry.key, cache_versions.for_saving(entry.version, self._folders))
+    def _reserve(self, name: object, entry: _CacheRequest) -> BlockUpload:
+        entry = _CacheRequest(entry.key, cache_versions.for_saving(entry.version, self._folders))
         if not self._client.call(job_api.CheckCache(entry.key, entry.version), bool):
             raise RequestError(409, f"a cache with the key {entry.key} exists already")
-        self._open[name] = entry, BlockUpload(self._client)
-        return self._open[name][1]
+        self._uploads[name] = entry, BlockUpload(self._client)
+        return self._uploads[name][1]
 
-    def _reserved(self, name: object) -> tuple[_Entry, BlockUpload]:
-        if name not in self._open:
+    def _reserved(self, name: object) -> tuple[_CacheRequest, BlockUpload]:
+        if name not in self._uploads:
             raise RequestError(404, "this job has reserved no such cache")
-        return self._open[name]
+        return self._uploads[name]
 
     def _commit(self, name: object, size: int | None) -> int:
-        entry, incoming = self._reserved(name)
-        saved = self._client.call(job_api.SaveCache(incoming.finish(size), entry.key, entry.version), int)
-        self._open.pop(name, None)
+        entry, upload = self._reserved(name)
+        saved = self._client.call(job_api.SaveCache(upload.finish(size), entry.key, entry.version), int)
+        self._uploads.pop(name, None)
         return saved
 
     def get_download_url(self, exchange: HttpExchange) -> None:
-        entry = exchange.message(_Entry, "_ key restore_keys[] version")
+        entry = exchange.message(_CacheRequest, "_ key restore_keys[] version")
         found = self._find(exchange, (entry.key, *entry.restore_keys), entry.version)
         answer = {"ok": True, "signed_download_url": found[1], "matched_key": found[0]} if found else {"ok": False}
         exchange.reply(answer, "ok signed_download_url matched_key")
 
     def create(self, exchange: HttpExchange) -> None:
-        entry = exchange.message(_Entry, "_ key version")
+        entry = exchange.message(_CacheRequest, "_ key version")
         try:
-            incoming = self._reserve((entry.key, entry.version), entry)
-            answer = {"ok": True, "signed_upload_url": self._blobs.upload_url(exchange, incoming)}
+            upload = self._reserve((entry.key, entry.version), entry)
+            answer = {"ok": True, "signed_upload_url": self._blobs.upload_url(exchange, upload)}
         except RequestError:
             raise
         except StokerError as error:  # clients show this as a warning, and take a failed request for a lost race
@@ -77,7 +82,7 @@ class CacheService:
         exchange.reply(answer, "ok signed_upload_url message")
 
     def finalize(self, exchange: HttpExchange) -> None:
-        entry = exchange.message(_Entry, "_ key size_bytes version")
+        entry = exchange.message(_CacheRequest, "_ key size_bytes version")
         saved = self._commit((entry.key, entry.version), entry.size_bytes)
         message = "" if saved else f"Another job has saved a cache with the key {entry.key} meanwhile"
         exchange.reply({"ok": bool(saved), "entry_id": saved, "message": message}, "ok entry_id message")
@@ -91,13 +96,13 @@ class CacheService:
                 else:
                     exchange.answer(204)
             case "POST", ["caches"]:
-                self._reserve(str(new := next(self._numbers)), exchange.message(_Entry))
+                self._reserve(str(new := next(self._numbers)), exchange.message(_CacheRequest))
                 exchange.answer_json({"cacheId": new}, 201)
             case "PATCH", ["caches", number]:
                 self._reserved(number)[1].patch(_content_range(exchange), exchange.body())
                 exchange.answer(204)
             case "POST", ["caches", number]:
-                self._commit(number, exchange.message(_Commit).size)
+                self._commit(number, exchange.message(_CommitRequest).size)
                 exchange.answer(204)
             case _:
                 raise RequestError(404, f"the cache service has no {exchange.method} {resource}")

@@ -1,8 +1,9 @@
 """Lets a cache of absolute paths pass between jobs, whose folders differ.
 
 The toolkit's `version` is a hash of the paths as they were written, so `$GITHUB_WORKSPACE/.ccache` would be found only
-by a job in the same folder. Its archives are relative to the workspace, and fit any. So where the hashed text can be
-recovered, the entry is stored under that text, with the job's folder left open. Each guess is checked against the hash.
+by a job in the same folder. Its archives are relative to the workspace, and fit any job. So where the hashed text can
+be recovered, the entry is stored under that text, with a placeholder for the job's folder. Each guess at the text is
+checked against the hash.
 """
 
 import hashlib
@@ -26,6 +27,7 @@ def _hash(text: str) -> str:
 
 
 def _spellings(relative: str, folders: JobFolders) -> list[str]:
+    """Return the ways in which a workflow may have written a path."""
     path = os.path.normpath(folders.workspace / relative)
     return [
         path,
@@ -35,7 +37,9 @@ def _spellings(relative: str, folders: JobFolders) -> list[str]:
 
 
 def _guesses(folders: JobFolders) -> Iterator[str]:
-    """While it saves, the toolkit keeps the list of paths beside its archive."""
+    """Yield candidates for the hashed text, from the list of paths that the toolkit keeps beside its archive while it
+    saves.
+    """
     for archive in folders.temp.glob("*/cache.t*"):
         with suppress(OSError, UnicodeError), archive.with_name("manifest.txt").open(encoding="utf-8") as manifest:
             choices = [_spellings(line.rstrip("\n"), folders) for line in itertools.islice(manifest, _MAX_PATHS)]
@@ -44,11 +48,12 @@ def _guesses(folders: JobFolders) -> Iterator[str]:
 
 
 def for_saving(version: str, folders: JobFolders) -> str:
+    """Return the version under which to store an entry."""
     text = next((text for text in _guesses(folders) if _hash(text) == version), "")
     return PREFIX + text.replace(str(folders.root), _JOB) if str(folders.root) in text else version
 
 
 def for_finding(version: str, stored: Iterable[str], folders: JobFolders) -> list[str]:
-    """The stored versions that mean the same, and the version itself."""
-    same = (one for one in stored if _hash(one.removeprefix(PREFIX).replace(_JOB, str(folders.root))) == version)
+    """Return the stored versions that are equivalent to `version`, followed by `version` itself."""
+    same = (other for other in stored if _hash(other.removeprefix(PREFIX).replace(_JOB, str(folders.root))) == version)
     return [*same, version]

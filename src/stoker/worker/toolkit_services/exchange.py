@@ -1,4 +1,4 @@
-"""One HTTP request and its answer."""
+"""HTTP/1.1 for the toolkit services: connections, requests and responses. h11 does the parsing."""
 
 import re
 import socket
@@ -29,6 +29,8 @@ _PROTOBUF = "application/protobuf"
 
 
 class RequestError(StokerError):
+    """An error that is answered with a particular HTTP status."""
+
     def __init__(self, http_status: int, message: str) -> None:
         super().__init__(message)
         self.http_status = http_status
@@ -122,6 +124,7 @@ class HttpExchange:
                 self._has_unread_body = False
 
     def document(self) -> bytes:
+        """Return the whole body, which may be at most MAX_DOCUMENT bytes."""
         data = bytearray()
         for piece in self.body():
             data += piece
@@ -130,13 +133,16 @@ class HttpExchange:
         return bytes(data)
 
     def message(self, kind: type[T], schema: str = "") -> T:
-        """JSON, where names may be in camel case and numbers in quotes; or protocol buffers, by their `schema`."""
+        """Decode the body: JSON, in which names may be in camel case and numbers quoted, or protocol buffers by
+        `schema`.
+        """
         try:
             if self._is_binary:
                 return msgspec.convert(protobuf.decode(self.document(), schema), kind)
             given = msgspec.json.decode(self.document(), type=dict[str, object])
             fields = {re.sub("(?=[A-Z])", "_", name).lower(): value for name, value in given.items()}
-            return msgspec.convert({k: v for k, v in fields.items() if v is not None}, kind, strict=False)
+            present = {name: value for name, value in fields.items() if value is not None}
+            return msgspec.convert(present, kind, strict=False)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise RequestError(400, f"the request is malformed: {error}") from None
 
@@ -151,7 +157,7 @@ class HttpExchange:
         self._connection.respond(status, headers, () if self.method == "HEAD" else content)
 
     def reply(self, fields: Mapping[str, object], schema: str) -> None:
-        """In the form of the request's message."""
+        """Send a message in the same encoding as the request's."""
         if self._is_binary:
             data = protobuf.encode(fields, schema)
             self.answer(200, {"Content-Type": _PROTOBUF}, [data], len(data))

@@ -1,4 +1,4 @@
-"""Where a job's services listen, and the variables that lead actions to them."""
+"""The sockets on which a job's cache and artifact services listen."""
 
 import base64
 import json
@@ -21,7 +21,7 @@ LOOPBACK = "127.0.0.1"
 
 
 def _new_token(run_id: str) -> str:
-    """Shaped as a JWT, since clients read their scope from it. Its last part is the secret."""
+    """Return a token in the form of a JWT, since clients read their scope from it. Its last part is the secret."""
     claims = {
         "scp": f"Actions.Results:{run_id}:{os.urandom(8).hex()}",
         "ac": json.dumps([{"Scope": "", "Permission": 3}]),
@@ -33,11 +33,11 @@ def _new_token(run_id: str) -> str:
 
 
 class ServiceListener:
-    """Until an action connects, this is a listening socket and no more. It ends with the worker."""
+    """Accepts connections for a job until the worker ends. The server is imported only when an action connects."""
 
-    def __init__(self, link: Link, folders: JobFolders, run_id: str) -> None:
+    def __init__(self, connection: Link, folders: JobFolders, run_id: str) -> None:
         self.token = _new_token(run_id)
-        self._client = JobApiClient(link, lambda: None)  # no step waits on it, so none can interrupt it
+        self._client = JobApiClient(connection, lambda: None)  # no step waits on it, so none can interrupt it
         self._folders = folders
         self._server: ToolkitServer | None = None
         self._addresses: dict[str, str] = {}
@@ -73,7 +73,7 @@ class ServiceListener:
         return relay
 
     def variables(self, address: str, env: dict[str, str]) -> dict[str, str]:
-        """`env` is the rest of the action's environment."""
+        """Return the variables that point an action at `address`. `env` is the rest of the action's environment."""
         found = dict.fromkeys(("ACTIONS_RUNTIME_URL", "ACTIONS_CACHE_URL", "ACTIONS_RESULTS_URL"), f"http://{address}/")
         found |= {"ACTIONS_RUNTIME_TOKEN": self.token, "ACTIONS_CACHE_SERVICE_V2": "True"}
         if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in env):

@@ -1,6 +1,6 @@
-"""As much of protocol buffers' wire format as the cache service needs. sccache speaks nothing else.
+"""As much of the protocol buffers wire format as the cache service needs. sccache uses no other encoding.
 
-A message is described by the names of its fields in the order of their numbers. `[]` after a name makes it a list.
+A schema lists the names of a message's fields in the order of their numbers. `[]` after a name makes it a list.
 """
 
 import io
@@ -31,7 +31,7 @@ def _number(value: int) -> bytes:
 
 
 def decode(message: bytes, schema: str) -> dict[str, Any]:
-    """A field named `_` is skipped. Raises ValueError."""
+    """Decode a message, skipping any field named `_`. Raise ValueError if it is malformed."""
     stream, names = io.BytesIO(message), dict(enumerate(schema.split(), 1))
     fields: dict[str, Any] = {}
     while stream.tell() < len(message):

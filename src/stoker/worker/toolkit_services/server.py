@@ -1,4 +1,4 @@
-"""Checks the token of each request to a job's services, and finds who answers it."""
+"""Checks the token of each request to a job's services, and routes the request."""
 
 import hmac
 import socket
@@ -19,6 +19,8 @@ _CODES = {401: "unauthenticated", 403: "permission_denied", 404: "not_found", 40
 
 
 class ToolkitServer:
+    """The HTTP server for one job's cache, artifact and blob services."""
+
     def __init__(self, client: JobApiClient, token: str, folders: JobFolders) -> None:
         self._authorization = f"Bearer {token}".encode()
         self._blobs = BlobService(client)

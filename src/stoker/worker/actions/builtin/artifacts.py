@@ -1,4 +1,4 @@
-"""actions/upload-artifact, with its merge, and actions/download-artifact."""
+"""The built-in actions/upload-artifact, actions/upload-artifact/merge and actions/download-artifact."""
 
 import io
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from stoker.errors import StokerError, suggest
 from stoker.protocol import job_api, storage_rules
+from stoker.wording import plural
 from stoker.worker.actions.inputs import ActionInputs
 from stoker.worker.files import archives, globs
 from stoker.worker.link import UploadStream
@@ -16,24 +17,26 @@ from stoker.worker.steps.running_step import RunningStep
 from stoker.workflow.model import Uses
 
 
-def _files(
+def _find_files(
     patterns: list[globs.GlobPattern], resolve: globs.PathResolver | None, inputs: ActionInputs
 ) -> dict[str, Path]:
-    """Each file by its name in the artifact, which starts where the search paths part."""
+    """Return the matching files by their names in the artifact, which are relative to the search paths' common
+    ancestor.
+    """
     roots, hidden = globs.roots(patterns), inputs.flag("include-hidden-files")
-    found = (one for root in roots for one in globs.search(patterns, root, True, hidden, resolve))
-    files = [(path, place) for path, place in found if place.is_file()]
+    found = (match for root in roots for match in globs.search(patterns, root, True, hidden, resolve))
+    files = [(path, host_path) for path, host_path in found if host_path.is_file()]
     if not files:
         return {}
     top = Path(os.path.commonpath(roots))
-    return {str(path.relative_to(top.parent if path == top else top)): place for path, place in files}
+    return {str(path.relative_to(top.parent if path == top else top)): host_path for path, host_path in files}
 
 
 def upload(running: RunningStep, inputs: ActionInputs) -> None:
     job_files = running.executor.files
     patterns = job_files.patterns(inputs.required("path").splitlines())
     with job_files.reading(patterns, follow=True) as resolve:
-        _upload(running, inputs, _files(patterns, resolve, inputs))
+        _upload(running, inputs, _find_files(patterns, resolve, inputs))
 
 
 def _upload(running: RunningStep, inputs: ActionInputs, files: dict[str, Path]) -> None:
@@ -72,24 +75,25 @@ def _save(running: RunningStep, inputs: ActionInputs, name: str, files: dict[str
             archive.write(path, os.fsencode(member).decode(errors="replace"))
     request = job_api.SaveArtifact(target.handle, name, inputs.flag("overwrite"), inputs.number("retention-days", 0))
     artifact = running.api.call(request, job_api.Artifact)
-    running.log.say(f"Uploaded '{name}': {len(files)} file{'s' * (len(files) > 1)}, {artifact.blob.size:,} bytes")
+    running.log.say(f"Uploaded '{name}': {plural(len(files), 'file')}, {artifact.blob.size:,} bytes")
     running.effects.outputs |= {"artifact-id": str(artifact.id), "artifact-digest": artifact.digest, "artifact-url": ""}
 
 
 def _choose(artifacts: list[job_api.Artifact], inputs: ActionInputs) -> list[job_api.Artifact]:
+    """Return the artifacts that the inputs select by name, id or pattern."""
     name, ids = inputs.text("name"), re.findall(r"[^,\s]+", inputs.text("artifact-ids"))
     if name and ids:
         raise StokerError("'name' and 'artifact-ids' cannot be combined", "drop one")
     if not name and not ids:
-        return [one for one in artifacts if globs.name_matches(inputs.text("pattern", "*"), one.name)]
-    if chosen := [one for one in artifacts if one.name == name or str(one.id) in ids]:
+        return [artifact for artifact in artifacts if globs.name_matches(inputs.text("pattern", "*"), artifact.name)]
+    if chosen := [artifact for artifact in artifacts if artifact.name == name or str(artifact.id) in ids]:
         return chosen
-    hint = suggest(name, (one.name for one in artifacts)) or "does this job need the one that uploads it?"
+    hint = suggest(name, (artifact.name for artifact in artifacts)) or "does this job need the one that uploads it?"
     raise StokerError(f"the run has no artifact '{name or ', '.join(ids)}'", hint)
 
 
 def _major_version(running: RunningStep) -> int:
-    """A pinned commit counts as version 4."""
+    """Return the major version of the action that the step names. A pinned commit counts as version 4."""
     assert isinstance(running.step.does, Uses)
     match = re.fullmatch(r"v(\d{1,3})(\..*)?", running.step.does.action.ref)
     return int(match[1]) if match else 4
@@ -108,13 +112,13 @@ def download(running: RunningStep, inputs: ActionInputs) -> None:
     )
     for artifact in chosen:
         target = folder if together else folder / artifact.name
-        with tempfile.TemporaryFile(dir=folders.root) as file, job_files.writing(target) as place:
-            place.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folders.root) as file, job_files.writing(target) as host_path:
+            host_path.mkdir(parents=True, exist_ok=True)
             running.api.download(artifact.blob, file)
             if inputs.flag("skip-decompress"):
-                archives.write_file(file, place, f"{artifact.name}.zip")
+                archives.write_file(file, host_path, f"{artifact.name}.zip")
             else:
-                archives.unzip(file, place, running.check)
+                archives.unzip(file, host_path, running.check)
         running.log.say(f"Downloaded '{artifact.name}' to {target}")
     if not chosen:
         running.log.say("There is no artifact to download")
@@ -124,19 +128,20 @@ def download(running: RunningStep, inputs: ActionInputs) -> None:
 def merge(running: RunningStep, inputs: ActionInputs) -> None:
     pattern, root = inputs.text("pattern", "*"), running.job.folders.root
     available = running.api.call(job_api.ListArtifacts(), list[job_api.Artifact])
-    if not (chosen := [one for one in available if globs.name_matches(pattern, one.name)]):
+    if not (chosen := [artifact for artifact in available if globs.name_matches(pattern, artifact.name)]):
         raise StokerError(
             f"the run has no artifact that fits '{pattern}'", "does this job need those that upload them?"
         )
-    apart, hidden, delete = map(inputs.flag, ("separate-directories", "include-hidden-files", "delete-merged"))
+    separate, hidden, delete = map(inputs.flag, ("separate-directories", "include-hidden-files", "delete-merged"))
     with tempfile.TemporaryDirectory(dir=root) as scratch:
         top = Path(scratch)
         for artifact in chosen:
             with tempfile.TemporaryFile(dir=root) as file:
                 running.api.download(artifact.blob, file)
-                archives.unzip(file, top / artifact.name if apart else top, running.check)
+                archives.unzip(file, top / artifact.name if separate else top, running.check)
         found = globs.search(globs.parse(["."], top, top), top, False, hidden)
         files = {str(path.relative_to(top)): path for path, _ in found if path.is_file()}
         _save(running, inputs, inputs.text("name", "merged-artifacts"), files)
-    for artifact in chosen if delete else ():
-        running.api.call(job_api.DeleteArtifact(artifact.id), int)
+    if delete:
+        for artifact in chosen:
+            running.api.call(job_api.DeleteArtifact(artifact.id), int)

@@ -1,4 +1,4 @@
-"""actions/cache, with its restore and save halves."""
+"""The built-in actions/cache, actions/cache/restore and actions/cache/save."""
 
 import gzip
 import hashlib
@@ -20,7 +20,7 @@ from stoker.worker.steps.running_step import RunningStep
 
 
 class CacheEntry:
-    """The paths of one cache. They are stored by their place in the list, since each job has its own folders."""
+    """The paths of one cache. They are stored by their index in the list, since each job has different folders."""
 
     def __init__(self, running: RunningStep, paths: list[str]) -> None:
         folders = running.job.folders
@@ -33,7 +33,7 @@ class CacheEntry:
         return running.api.find(job_api.FindCache(keys, self.version), job_api.CacheHit)
 
     def restore(self, running: RunningStep, keys: tuple[str, ...], lookup_only: bool = False) -> str:
-        """The key that matched, or nothing."""
+        """Restore the cache. Return the key that matched, or an empty string."""
         hit = self.find(running, keys)
         if hit is None:
             running.log.say(f"No cache was found for: {', '.join(keys)}")
@@ -43,29 +43,29 @@ class CacheEntry:
                 running.api.download(hit.blob, file)
                 try:
                     self._unpack(running, file)
-                except archives.DAMAGE as error:
+                except archives.TAR_ERRORS as error:
                     raise StokerError(f"the cache {hit.key} is damaged: {error}", "use another key") from None
         running.log.say(f"Cache {'found' if lookup_only else 'restored'} with the key: {hit.key}")
         return hit.key
 
     def _unpack(self, running: RunningStep, file: IO[bytes]) -> None:
         with tarfile.open(fileobj=file, mode="r:gz") as archive, ExitStack() as stack:
-            places = [stack.enter_context(self.files.writing(root)) for root in self.roots]
+            targets = [stack.enter_context(self.files.writing(root)) for root in self.roots]
             for member in archive:
                 running.check()
                 index, _, name = member.name.partition("/")
-                archives.extract(archive, member, places[int(index)], name)
+                archives.extract(archive, member, targets[int(index)], name)
 
     def save(self, running: RunningStep, key: str) -> None:
         with self.files.reading(self.patterns, follow=False, keep_links=True) as resolve:
             self._pack(running, key, self._members(resolve))
 
     def _members(self, resolve: globs.PathResolver | None) -> Iterator[tuple[str, str]]:
-        """Each with its name in the archive, which is `N/path` for the Nth root."""
+        """Yield each file's path and its name in the archive, which is `N/path` for the Nth root."""
         for index, root in enumerate(self.roots):
-            for path, place in globs.search(self.patterns, root, False, resolve=resolve):
+            for path, host_path in globs.search(self.patterns, root, False, resolve=resolve):
                 name = f"{index}/{path.relative_to(root)}".removesuffix("/.")
-                yield os.path.realpath(place) if path == root else str(place), name
+                yield os.path.realpath(host_path) if path == root else str(host_path), name
 
     def _pack(self, running: RunningStep, key: str, found: Iterator[tuple[str, str]]) -> None:
         if (first := next(found, None)) is None:
@@ -77,15 +77,15 @@ class CacheEntry:
             gzip.GzipFile(fileobj=stream, mode="wb", compresslevel=1) as packed,
             tarfile.open(fileobj=packed, mode="w|") as archive,
         ):
-            for place, name in itertools.chain([first], found):
+            for host_path, name in itertools.chain([first], found):
                 running.check()
                 archive.inodes.clear()  # type: ignore[attr-defined]  # so that a hard link is stored as a file
-                archive.add(place, name, recursive=False)
+                archive.add(host_path, name, recursive=False)
         is_new = running.api.call(job_api.SaveCache(target.handle, key, self.version), int)
         running.log.say(f"Cache saved with the key: {key}" if is_new else f"A cache with the key {key} exists already")
 
     def save_afterwards(self, running: RunningStep, key: str, restored: str) -> None:
-        """A post step, for a job that succeeds. A cache that cannot be saved does not fail it."""
+        """Register a post step that saves the cache if the job succeeds. A failure to save does not fail the job."""
 
         def post(running: RunningStep) -> None:
             if restored == key:

@@ -1,4 +1,4 @@
-"""styfle/cancel-workflow-action, over Stoker's own runs."""
+"""The built-in styfle/cancel-workflow-action, which cancels Stoker's own runs."""
 
 import re
 

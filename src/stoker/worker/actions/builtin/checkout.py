@@ -1,4 +1,4 @@
-"""actions/checkout."""
+"""The built-in actions/checkout."""
 
 import os
 import re
@@ -9,13 +9,13 @@ from stoker.errors import StokerError
 from stoker.git.command import Git
 from stoker.git.snapshot import links
 from stoker.protocol import job_api
-from stoker.worker.actions.builtin.repository import job_git, receive
+from stoker.worker.actions.builtin.repository import import_source, job_git
 from stoker.worker.actions.inputs import ActionInputs
 from stoker.worker.steps.running_step import RunningStep
 
 
 def _prepare(running: RunningStep, folder: Path, url: str, clean: bool) -> None:
-    """An earlier checkout of the same repository is reused. Anything else in the folder goes, as on GitHub."""
+    """Empty the folder, as on GitHub, unless it holds an earlier checkout of the same repository, which is reused."""
     git = job_git(running, folder)
     if (folder / ".git").is_dir() and git.maybe("config", "--local", "remote.origin.url") == url:
         if clean:
@@ -37,7 +37,9 @@ def _fetch_lfs(running: RunningStep, git: Git, source: job_api.Source) -> None:
     git("lfs", "checkout")
 
 
-def _submodules(running: RunningStep, git: Git, source: job_api.Source, depth: int, recursive: bool, lfs: bool) -> None:
+def _check_out_submodules(
+    running: RunningStep, git: Git, source: job_api.Source, depth: int, recursive: bool, lfs: bool
+) -> None:
     rows = git.maybe("config", "--file", ".gitmodules", "--null", "--get-regexp", r"^submodule\.").split("\0")
     settings = dict(row.partition("\n")[::2] for row in rows)
     names = {value: key.removesuffix(".path") for key, value in settings.items() if key.endswith(".path")}
@@ -52,23 +54,24 @@ def _submodules(running: RunningStep, git: Git, source: job_api.Source, depth: i
         if os.path.realpath(git.folder / path) != os.path.join(os.path.realpath(git.folder), path):
             raise StokerError(f"the path of the submodule '{path}' leads through a link")
         inner = running.api.call(request, job_api.Source)
-        inner_git = receive(running, inner, git.folder / path)
+        inner_git = import_source(running, inner, git.folder / path)
         inner_git("checkout", "--quiet", "--force", "--detach", inner.commit)
         git("submodule", "--quiet", "init", "--", path)
         running.log.say(f"Submodule {path} at {inner.commit[:12]}")
         if lfs:
             _fetch_lfs(running, inner_git, inner)
         if recursive:
-            _submodules(running, inner_git, inner, depth, recursive, lfs)
+            _check_out_submodules(running, inner_git, inner, depth, recursive, lfs)
 
 
-def _fill(running: RunningStep, inputs: ActionInputs, folder: Path) -> None:
+def _check_out(running: RunningStep, inputs: ActionInputs, folder: Path) -> None:
+    """Fetch the repository into `folder`, and check it out with its LFS files and submodules."""
     depth = inputs.number("fetch-depth", 1)
     repository = inputs.text("repository", running.job.contexts.github["repository"])
     request = job_api.GetSource(repository, inputs.text("ref"), depth, inputs.is_true("fetch-tags"))
     source = running.api.call(request, job_api.Source)
     _prepare(running, folder, source.url, inputs.is_true("clean", default=True))
-    git = receive(running, source, folder)
+    git = import_source(running, source, folder)
     if sparse := inputs.lines("sparse-checkout"):
         mode = "--cone" if inputs.is_true("sparse-checkout-cone-mode", default=True) else "--no-cone"
         git("sparse-checkout", "set", mode, "--stdin", data="\n".join(sparse))
@@ -82,7 +85,7 @@ def _fill(running: RunningStep, inputs: ActionInputs, folder: Path) -> None:
     if lfs := inputs.is_true("lfs"):
         _fetch_lfs(running, git, source)
     if (submodules := inputs.choice("submodules", "false", "true", "recursive")) != "false":
-        _submodules(running, git, source, depth, submodules == "recursive", lfs)
+        _check_out_submodules(running, git, source, depth, submodules == "recursive", lfs)
     running.effects.outputs |= {"ref": source.ref, "commit": source.commit}
 
 
@@ -92,4 +95,4 @@ def checkout(running: RunningStep, inputs: ActionInputs) -> None:
     if not folder.is_relative_to(os.path.realpath(workspace)):
         raise StokerError(f"the path '{inputs.text('path')}' is outside the workspace", "give a relative path")
     with files.checking_out(folder, inputs.is_true("clean", default=True)) as target:
-        _fill(running, inputs, target)
+        _check_out(running, inputs, target)

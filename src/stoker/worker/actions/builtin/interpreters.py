@@ -25,7 +25,7 @@ from stoker.worker.output.line_reader import LineReader
 from stoker.worker.steps.running_step import RunningStep
 
 _UV_PROGRAMS: Final = ("uv", "uvx")
-_ABOUT = """
+_DESCRIBE_SCRIPT = """
 import glob, json, os, platform, sys, sysconfig
 paths, program = sysconfig.get_paths(), os.path.realpath(sys.executable)
 def matches(folder, pattern):
@@ -47,7 +47,7 @@ print(json.dumps(dict(
 )))
 """
 # Python takes the folder around its own program for its prefix, so the program is copied and the rest linked.
-_LAY_OUT = """
+_COPY_SCRIPT = """
 import json, os, shutil, sys
 prefix, base = sys.argv[1], json.loads(sys.argv[2])
 if not os.path.exists(prefix):
@@ -65,7 +65,7 @@ _VERSION = re.compile(r"((pypy|graalpy)@?)?([<>=!~]{0,2}\d+(\.\d+)*((a|b|rc)\d+)
 
 
 class PythonInstallation(msgspec.Struct, frozen=True):
-    """Its paths are those of the place where it runs: the host, or the job's container."""
+    """An installed Python. Its paths are those of the place where it runs: the host, or the job's container."""
 
     version: str
     program: str
@@ -73,18 +73,18 @@ class PythonInstallation(msgspec.Struct, frozen=True):
     packages: str
     scripts: str
     parts: dict[str, str]
-    """The libraries and headers, by their place under the prefix."""
+    """The libraries and headers, by their path under the prefix."""
     wheels: list[str]
-    """Of pip, if it comes with any."""
+    """The wheels of pip and setuptools, if it comes with any."""
     variables: dict[str, str] = {}
-    """What it does not start without."""
+    """The variables that it needs in order to start."""
 
 
 def uv_binary(running: RunningStep) -> str:
     try:
         from uv import find_uv_bin
     except ImportError:  # this Stoker was sent here by an engine
-        return _engines_uv(running)
+        return _download_uv_from_engine(running)
     try:
         return find_uv_bin()
     except FileNotFoundError:
@@ -92,13 +92,14 @@ def uv_binary(running: RunningStep) -> str:
         raise StokerError("uv is missing from Stoker's installation", hint) from None
 
 
-def _engines_uv(running: RunningStep) -> str:
-    """Kept for later jobs. Its size tells its versions apart."""
+def _download_uv_from_engine(running: RunningStep) -> str:
+    """Download uv from the engine into the tool cache, for later jobs too. Its size tells its versions apart."""
     uv, uvx = (running.api.call(job_api.GetUv(name, platform()), job_api.Blob) for name in _UV_PROGRAMS)
     folder = running.job.folders.tools / f"uv-{platform()}-{uv.size}"
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            (draft := Path(scratch, "draft")).mkdir()
+            draft = Path(scratch, "draft")
+            draft.mkdir()
             for name, blob in zip(_UV_PROGRAMS, (uv, uvx), strict=True):
                 with (draft / name).open("wb") as file:
                     running.api.download(blob, file)
@@ -109,14 +110,14 @@ def _engines_uv(running: RunningStep) -> str:
 
 
 def _uv(running: RunningStep, *args: str, **variables: str) -> "subprocess.CompletedProcess[str]":
-    """uv as the user has it, so that it finds the user's Pythons."""
+    """Run uv in the user's environment, so that it finds the user's Pythons."""
     env = {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "UV_PYTHON")} | variables
     command = [uv_binary(running), "--no-config", *args]
     return subprocess.run(command, env=env, cwd=running.job.folders.root, capture_output=True, text=True, check=False)
 
 
 def _search_path() -> str:
-    """PATH, then what pyenv has installed, newest first. Its shims answer only for the selected version."""
+    """Return pyenv's installations, newest first, and then PATH. pyenv's shims work only for the selected version."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     found = (pyenv / name for name in glob.glob("versions/*/bin", root_dir=pyenv))  # it may be another user's
     installed = sorted(found, key=lambda path: list(map(int, re.findall(r"\d+", path.parent.name))))
@@ -126,12 +127,12 @@ def _search_path() -> str:
     return os.pathsep.join([*map(str, reversed(installed)), *on_path])
 
 
-def _installed(running: RunningStep, request: str, variables: dict[str, str]) -> str | None:
-    found = _uv(running, *_query(request), **variables)
+def _find_installed(running: RunningStep, request: str, variables: dict[str, str]) -> str | None:
+    found = _uv(running, *_find_arguments(request), **variables)
     return None if found.returncode else found.stdout.strip()
 
 
-def _query(request: str) -> list[str]:
+def _find_arguments(request: str) -> list[str]:
     return ["python", "find", "--system", "--no-project", "--no-python-downloads", *filter(None, [request])]
 
 
@@ -140,7 +141,7 @@ def _tool_cache(running: RunningStep) -> dict[str, str]:
 
 
 def _download(running: RunningStep, request: str) -> str | None:
-    """Always on the host, so that the tool cache stays its user's."""
+    """Download a Python with uv. This always runs on the host, so that Stoker's user keeps owning the tool cache."""
     if request in ("3.1", "3.2"):
         hint = f"YAML reads {request}0 as the number {request}, so write '{request}0' in quotes"
         raise StokerError(f"there is no Python {request} to be had", hint)
@@ -154,7 +155,7 @@ def _download(running: RunningStep, request: str) -> str | None:
     readers = LineReader(running.log, lambda _: False), LineReader(running.log, lambda _: False)
     status = process.run(command, env, root, readers, running.interruption, None)
     running.check()
-    return None if status else _installed(running, request, _tool_cache(running))
+    return None if status else _find_installed(running, request, _tool_cache(running))
 
 
 def _run(
@@ -172,7 +173,9 @@ def _run(
 
 def _inspect(interpreter: str, executor: Executor | None, variables: dict[str, str]) -> PythonInstallation:
     try:
-        installation = msgspec.json.decode(_run(interpreter, [_ABOUT], executor, variables), type=PythonInstallation)
+        installation = msgspec.json.decode(
+            _run(interpreter, [_DESCRIBE_SCRIPT], executor, variables), type=PythonInstallation
+        )
     except msgspec.DecodeError as error:
         raise StokerError(f"{interpreter} does not answer as a Python does: {error}") from None
     return replace(installation, variables=variables)
@@ -228,12 +231,12 @@ def _find_for_image(running: RunningStep, request: str) -> PythonInstallation | 
     """Try the image's Python, then a portable build. The host's comes last, being built for the host's libraries."""
     executor, tools = running.executor, running.job.folders.tools
     uv = executor.files.inside(uv_folder(running) / "uv")
-    found = executor.capture([uv, "--no-config", "--no-cache", *_query(request)])
+    found = executor.capture([uv, "--no-config", "--no-cache", *_find_arguments(request)])
     if not found.returncode:
         return _inspect(found.stdout.strip(), executor, {})
     managed = _tool_cache(running) | {"UV_PYTHON_PREFERENCE": "only-managed"}
-    on_host = _installed(running, request, {"PATH": _search_path()})
-    if portable := _installed(running, request, managed) or _download(running, request):
+    on_host = _find_installed(running, request, {"PATH": _search_path()})
+    if portable := _find_installed(running, request, managed) or _download(running, request):
         real = Path(portable).resolve()
         if real.is_relative_to(tools.resolve()):
             program = tools / real.relative_to(tools.resolve())
@@ -244,8 +247,8 @@ def _find_for_image(running: RunningStep, request: str) -> PythonInstallation | 
 
 def _find_on_host(running: RunningStep, request: str) -> PythonInstallation | None:
     found = (
-        _installed(running, request, {"PATH": _search_path()})
-        or _installed(running, request, _tool_cache(running))
+        _find_installed(running, request, {"PATH": _search_path()})
+        or _find_installed(running, request, _tool_cache(running))
         or _download(running, request)
     )
     return _inspect(found, None, {}) if found else None
@@ -287,7 +290,7 @@ def make_private(running: RunningStep, base: PythonInstallation) -> PythonInstal
     executor, parent = running.executor, running.job.folders.work / "_python"
     parent.mkdir(exist_ok=True)
     prefix = executor.files.inside(parent / f"{Path(base.program).name}-{base.version}")
-    args = [_LAY_OUT, prefix, msgspec.json.encode(base).decode()]
+    args = [_COPY_SCRIPT, prefix, msgspec.json.encode(base).decode()]
     is_new = _run(base.program, args, executor, base.variables, as_root=True)
     private = _inspect(f"{prefix}/bin/python", executor, base.variables)
     for path in (private.packages, private.scripts):

@@ -1,4 +1,7 @@
-"""actions/setup-python and astral-sh/setup-uv. Each job gets a Python of its own, so it cannot change the user's."""
+"""The built-in actions/setup-python and astral-sh/setup-uv.
+
+Each job gets its own Python, so it cannot change the user's.
+"""
 
 import os
 import shutil
@@ -33,7 +36,7 @@ _INDEX_SETTINGS = (".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml"
 _UV_DEPENDENCIES = ["**/*requirements*.txt", "**/*requirements*.in", "**/pyproject.toml", "**/uv.lock"]
 
 
-def _path(running: RunningStep, written: str) -> Path:
+def _host_path(running: RunningStep, written: str) -> Path:
     return running.job.folders.workspace / running.executor.files.on_host(written)
 
 
@@ -51,20 +54,23 @@ def _use_cache(
 def _wanted_versions(running: RunningStep, inputs: ActionInputs) -> list[str]:
     if versions := inputs.lines("python-version"):
         return versions
-    path = running.executor.files.readable(_path(running, inputs.text("python-version-file", ".python-version")))
+    path = running.executor.files.readable(_host_path(running, inputs.text("python-version-file", ".python-version")))
     if (inputs.text("python-version-file") or path.is_file()) and (versions := versions_in(path)):
         return versions
     running.log.annotate("warning", "No Python version is named, so the newest one on this machine is used")
     return [""]
 
 
-def _put_first(running: RunningStep, python: interpreters.PythonInstallation) -> None:
+def _make_default(running: RunningStep, python: interpreters.PythonInstallation) -> None:
+    """Make a Python the default for later steps, with the user's package index settings."""
     running.effects.path += [python.scripts, f"{python.prefix}/bin"]
     running.effects.env |= python.variables
     for name in _CALLERS_PYTHON:
         running.job.env.host.pop(name, None)
     running.executor.default_env.setdefault("PIP_ROOT_USER_ACTION", "ignore")  # its warning is for the system's Python
-    for name in () if running.job.spec.untrusted else _INDEX_SETTINGS:  # they may hold a password
+    if running.job.spec.untrusted:  # the settings may hold a password
+        return
+    for name in _INDEX_SETTINGS:
         source, copy = Path.home() / name, running.job.folders.home / name
         if os.path.isfile(source) and not os.path.lexists(copy):
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +88,7 @@ def setup_python(running: RunningStep, inputs: ActionInputs) -> None:
         running.log.say(f"Python {version}, in a private copy of {base.program}")
         effects.outputs |= {"python-version": version, "python-path": python}
         if inputs.flag("update-environment", default=True):
-            _put_first(running, private)
+            _make_default(running, private)
             roots = ("pythonLocation", "Python_ROOT_DIR", "Python2_ROOT_DIR", "Python3_ROOT_DIR")
             effects.env |= dict.fromkeys(roots, private.prefix)
     if manager := inputs.choice("cache", "", *_CACHES):
@@ -97,7 +103,8 @@ def setup_python(running: RunningStep, inputs: ActionInputs) -> None:
 
 
 def _activate(running: RunningStep, inputs: ActionInputs, uv: Path, interpreter: str) -> None:
-    folder = _path(running, os.path.join(inputs.text("working-directory"), inputs.text("venv-path", ".venv")))
+    """Create a virtual environment with uv, and activate it for later steps."""
+    folder = _host_path(running, os.path.join(inputs.text("working-directory"), inputs.text("venv-path", ".venv")))
     command = [str(uv), "venv", "--clear", *(("--python", interpreter) if interpreter else ()), str(folder)]
     running.execute(command, running.effects.env)
     running.effects.path.append(str(folder / "bin"))
@@ -111,13 +118,13 @@ def setup_uv(running: RunningStep, inputs: ActionInputs) -> None:
     version = subprocess.run([binary, "--version"], capture_output=True, text=True, check=False).stdout.split()[1]
     asked = inputs.text("version", "latest")
     running.log.say(f"uv {version}" + ("" if asked in ("latest", version) else f", Stoker's own, in place of {asked}"))
-    cache = _path(running, inputs.text("cache-local-path", str(folders.temp / "setup-uv-cache")))
-    tool_bin = _path(running, inputs.text("tool-bin-dir", str(folders.home / ".local/bin")))
+    cache = _host_path(running, inputs.text("cache-local-path", str(folders.temp / "setup-uv-cache")))
+    tool_bin = _host_path(running, inputs.text("tool-bin-dir", str(folders.home / ".local/bin")))
     effects.env |= {"UV_CACHE_DIR": inside(cache), "UV_TOOL_BIN_DIR": inside(tool_bin)}
     # uv links its Pythons by absolute paths, which differ in a container.
     effects.env["UV_PYTHON_INSTALL_DIR"] = inside((folders.tools if has_host_programs else folders.temp) / "python")
     if tools := inputs.text("tool-dir"):
-        effects.env["UV_TOOL_DIR"] = inside(_path(running, tools))
+        effects.env["UV_TOOL_DIR"] = inside(_host_path(running, tools))
     effects.path += [str(tool_bin), str(folder)]
     effects.outputs |= {"uv-version": version} | {f"{name}-path": inside(folder / name) for name in ("uv", "uvx")}
     wanted = inputs.text("python-version")
@@ -127,7 +134,7 @@ def setup_uv(running: RunningStep, inputs: ActionInputs) -> None:
         private = interpreters.make_private(
             running, interpreters.find(running, request_for(wanted, freethreaded=False))
         )
-        _put_first(running, private)
+        _make_default(running, private)
     if wanted:
         effects.env["UV_PYTHON"] = wanted
     if inputs.flag("activate-environment"):

@@ -1,4 +1,4 @@
-"""Which Python a workflow asks for."""
+"""Reads which Python version a workflow asks for."""
 
 import re
 import tomllib
@@ -9,7 +9,7 @@ from stoker.files import read_text
 
 
 def request_for(version: str, freethreaded: bool) -> str:
-    """setup-python's spelling of a version, as uv's: `3.x` is `3`, and `>=3.9 <3.12` gets its comma."""
+    """Translate setup-python's form of a version to uv's: `3.x` becomes `3`, and `>=3.9 <3.12` gets a comma."""
     text = re.sub(r"(\.[x*])+$|-dev$|-nightly$", "", version.strip().lower().removeprefix("v"))
     text = re.sub(r"^(pypy|graalpy)-?([\d.]*)(-v.*)?$", r"\1@\2", text).rstrip("@")
     text = re.sub(r"-(alpha|beta|rc)\.(\d+)", lambda m: (m[1] if m[1] == "rc" else m[1][0]) + m[2], text)
@@ -22,6 +22,7 @@ def request_for(version: str, freethreaded: bool) -> str:
 
 
 def versions_in(path: Path) -> list[str]:
+    """Return the Python versions that a version file names."""
     text = read_text(path)
     if path.suffix == ".toml" or path.name == "Pipfile":
         try:

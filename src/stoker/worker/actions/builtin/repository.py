@@ -1,4 +1,4 @@
-"""Turns a Source from the job API into a git repository."""
+"""Builds a git repository from the objects and refs that the job API sends."""
 
 import tempfile
 from pathlib import Path
@@ -9,17 +9,17 @@ from stoker.worker.steps.running_step import RunningStep
 
 
 def job_git(running: RunningStep, folder: Path) -> Git:
-    """git with the job's settings and not the user's. LFS files stay pointers unless they are asked for."""
+    """Return a git that uses the job's settings and not the user's. LFS files stay pointers unless requested."""
     home = running.job.folders.home
     env = {"HOME": home, "XDG_CONFIG_HOME": home / ".config", "GIT_CONFIG_GLOBAL": home / ".gitconfig"}
-    trusting = (
+    trust_options = (
         ("-c", "safe.directory=*") if running.job.containers.runtime else ()
     )  # a container's user may own the folder
-    return Git(folder, {name: str(path) for name, path in env.items()} | {"GIT_LFS_SKIP_SMUDGE": "1"}, trusting)
+    return Git(folder, {name: str(path) for name, path in env.items()} | {"GIT_LFS_SKIP_SMUDGE": "1"}, trust_options)
 
 
-def receive(running: RunningStep, source: job_api.Source, folder: Path) -> Git:
-    """Gives the repository the source's objects and refs. Nothing is checked out yet."""
+def import_source(running: RunningStep, source: job_api.Source, folder: Path) -> Git:
+    """Add the source's objects and refs to the repository in `folder`, creating it if needed. Check nothing out."""
     if source.note:
         running.log.say(source.note)
     git = job_git(running, folder)

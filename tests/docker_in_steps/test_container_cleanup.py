@@ -1,4 +1,4 @@
-"""What a step starts in an engine ends with the job, however that ends."""
+"""Whatever a step starts in a container engine is removed with the job, however the job ends."""
 
 import os
 import shutil
@@ -31,7 +31,7 @@ def prepared(box, steps, job=""):
     return box
 
 
-def left(box):
+def leftovers(box):
     volumes = box.engine("volume", "ls", "-q").split()
     return [*box.engine.containers(), *box.engine.networks(), *volumes, *box.leftovers(), *box.host.rglob("*.engines")]
 
@@ -44,7 +44,7 @@ def no_volumes_from_earlier_tests(request):
 
 
 def kill_everything(box, run):
-    """They are stopped first, so that none can clear up after another."""
+    """Kill all of a run's processes. They are stopped first, so that none can clean up after another."""
     box.marked("ready")
     chain = [box.remembered[0]]
     while chain[-1] != run.process.pid:
@@ -59,10 +59,10 @@ def kill_everything(box, run):
 def test_after_a_failure(engine_box):
     box = prepared(engine_box, f"{STARTS}- run: exit 1")
     box.run(status=1)
-    assert left(box) == []
+    assert leftovers(box) == []
 
 
-@pytest.mark.parametrize("height", [0, 1], ids=["worker", "guardian"])
+@pytest.mark.parametrize("height", [0, 1], ids=["worker", "supervisor"])
 def test_after_a_kill(docker_box, height):
     """The job is tried once more, and then stops at its first step."""
     first = f"- run: mark found $({shutil.which('docker')} ps -aq); ! grep -q ready {docker_box.top}/mark"
@@ -72,13 +72,13 @@ def test_after_a_kill(docker_box, height):
     os.kill(parent_of(box.remembered[0]) if height else box.remembered[0], signal.SIGKILL)
     run.finish(1)
     assert box.marks == ["found", "ready", "found"]
-    assert left(box) == []
+    assert leftovers(box) == []
 
 
 @pytest.mark.parametrize(
     ("engine_box", "taker"), [("docker", "lease"), ("podman", "workspace")], indirect=["engine_box"]
 )
-def test_when_all_die_the_next_taker_clears_up(engine_box, taker):
+def test_when_all_processes_die_the_next_job_cleans_up(engine_box, taker):
     box = prepared(engine_box, STARTS + HANGS)
     kill_everything(box, box.start("run"))
     if taker == "lease":
@@ -98,7 +98,7 @@ def test_roots_files_do_not_outlast_an_ordinary_users_job(docker_box):
     as_user(box)
     assert "could not be removed" not in box.run().text + box.run().text
     assert box.marks == ["4321", "4321"]
-    assert (left(box), box.engine("images", "-q"), precious.exists()) == ([], images, True)
+    assert (leftovers(box), box.engine("images", "-q"), precious.exists()) == ([], images, True)
 
 
 def test_an_engine_that_is_not_running_holds_no_gpu(docker_box):
@@ -106,10 +106,10 @@ def test_an_engine_that_is_not_running_holds_no_gpu(docker_box):
     box.env["DOCKER_HOST"] = f"unix://{box.top}/nothing.sock"
     assert "check that Docker is running" in box.run(status=1).text
     assert [gpu["state"] for gpu in box.stoker("gpus", "--json").json["gpus"]] == ["free"]
-    assert left(box) == []
+    assert leftovers(box) == []
 
 
-def test_a_container_that_will_not_go_keeps_the_gpu(docker_box):
+def test_container_that_cannot_be_removed_keeps_the_gpu(docker_box):
     box = prepared(docker_box, "- run: docker run -d $IMAGE sleep 300")
     box.command("docker", f'[ "$1" = rm ] && [ -e {box.top}/stuck ] && exit; exec {shutil.which("docker")} "$@"')
     stuck = box.write("stuck", "", box.top)
@@ -137,7 +137,7 @@ def test_what_a_stopped_daemon_holds_is_removed_when_it_is_back(docker_box):
     assert len(box.engine.containers()) == 1
     socket.symlink_to("/run/docker.sock")
     prepared(box, "- run: docker create $IMAGE").run()
-    assert left(box) == []
+    assert leftovers(box) == []
 
 
 def test_roots_files_can_be_given_back(docker_box, shell):

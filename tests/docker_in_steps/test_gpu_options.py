@@ -1,4 +1,4 @@
-"""What each way of asking for GPUs becomes. The GPUs are stand-ins, and no engine is needed."""
+"""Each way of asking for GPUs is restricted to the job's lease. The GPUs are stand-ins, and no engine is needed."""
 
 import re
 import shlex
@@ -26,7 +26,7 @@ def amd_variables(rocr, hip):
     return f"--env ROCR_VISIBLE_DEVICES={rocr} --env HIP_VISIBLE_DEVICES={hip}"
 
 
-def narrowed(options, gpus, root, kind="docker", **env):
+def rewrite(options, gpus, root, kind="docker", **env):
     gpu_rewriter = GpuOptionRewriter(split(shlex.split(options), SWITCHES), gpus, root, kind, env)
     words = CommandLine(gpu_rewriter.options(), [], SWITCHES).words()
     for node in ("/dev/kfd", "/dev/dri/renderD129", "/dev/dri/renderD131"):  # on a machine that has the real one
@@ -72,7 +72,7 @@ def two_of_four(tmp_path):
     ],
 )
 def test_amd(tmp_path, two_of_four, asked, given, warning):
-    found, warned = narrowed(asked, two_of_four, tmp_path, ROCR_VISIBLE_DEVICES="1,3")
+    found, warned = rewrite(asked, two_of_four, tmp_path, ROCR_VISIBLE_DEVICES="1,3")
     assert found == (asked if given is None else given)
     assert warning in warned if warning else not warned
 
@@ -107,7 +107,7 @@ def test_amd(tmp_path, two_of_four, asked, given, warning):
 )
 def test_nvidia(tmp_path, asked, given, warning):
     (tmp_path / "dev").mkdir(), (tmp_path / "dev/nvidiactl").touch()
-    found, warned = narrowed(asked, NVIDIA, tmp_path)
+    found, warned = rewrite(asked, NVIDIA, tmp_path)
     assert found == given
     assert warning in warned if warning else not warned
 
@@ -129,7 +129,7 @@ def test_nvidia(tmp_path, asked, given, warning):
 )
 def test_the_hosts_numbers_become_the_containers(box, asked, gpus, numbers):
     NvidiaHost(box, 3)
-    found, warned = narrowed(asked, NUMBERED, box.host, **visibility.variables(NUMBERED))
+    found, warned = rewrite(asked, NUMBERED, box.host, **visibility.variables(NUMBERED))
     variables = dict(re.findall(r"(?:-e|--env) (\w+)=(\S*)", found))
     assert (variables["NVIDIA_VISIBLE_DEVICES"], variables.get("CUDA_VISIBLE_DEVICES")) == (gpus, numbers)
     assert "not this job's" not in warned
@@ -146,7 +146,7 @@ def test_beside_amd_graphics_hips_variable_stays_equal_to_cudas(box, monkeypatch
     amd_host(box.host, 1)
     NvidiaHost(box, 3)
     monkeypatch.setenv("STOKER_SYSROOT", str(box.host))
-    found = narrowed(asked, NUMBERED, box.host, **visibility.variables(NUMBERED))[0]
+    found = rewrite(asked, NUMBERED, box.host, **visibility.variables(NUMBERED))[0]
     variables = dict(re.findall(r"--env (\w+)_VISIBLE_DEVICES=(\S*)", found))
     assert (variables["CUDA"], variables.get("HIP"), variables["ROCR"]) == (numbers, numbers, "")
 
@@ -154,7 +154,7 @@ def test_beside_amd_graphics_hips_variable_stays_equal_to_cudas(box, monkeypatch
 def test_a_privileged_container_gets_uuids_where_stoker_sees_only_some_gpus(box):
     NvidiaHost(box, 3)
     (box.host / "dev/nvidia0").unlink()
-    assert narrowed("--privileged", NUMBERED, box.host)[0].endswith("CUDA_VISIBLE_DEVICES=GPU-4,GPU-6")
+    assert rewrite("--privileged", NUMBERED, box.host)[0].endswith("CUDA_VISIBLE_DEVICES=GPU-4,GPU-6")
 
 
 @pytest.mark.parametrize(
@@ -171,18 +171,18 @@ def test_the_gpus_of_a_running_container_are_read_from_its_record(host_config, c
 
 
 def test_podman_is_given_cdi_names(tmp_path):
-    assert narrowed("--gpus 1", NVIDIA, tmp_path, "podman")[0].startswith("--device nvidia.com/gpu=GPU-4 --env")
+    assert rewrite("--gpus 1", NVIDIA, tmp_path, "podman")[0].startswith("--device nvidia.com/gpu=GPU-4 --env")
 
 
-def test_an_env_file_cannot_widen(tmp_path):
+def test_env_file_cannot_add_gpus(tmp_path):
     (file := tmp_path / "env").write_text("A=b\n  NVIDIA_VISIBLE_DEVICES=0,1,2,3\n")
-    assert narrowed(f"--env-file {file}", NVIDIA, tmp_path)[0] == f"--env-file {file} {BOTH}"
+    assert rewrite(f"--env-file {file}", NVIDIA, tmp_path)[0] == f"--env-file {file} {BOTH}"
 
 
 @pytest.mark.parametrize("asked", ["--gpus all", "--device /dev/dri", "--device nvidia.com/gpu=0", "--runtime nvidia"])
 def test_a_job_with_no_lease_gets_no_gpu(tmp_path, two_of_four, asked):
     (tmp_path / "dev/nvidiactl").touch()
-    found, warned = narrowed(asked, [], tmp_path)
+    found, warned = rewrite(asked, [], tmp_path)
     assert found.removeprefix("--runtime nvidia ") in [
         f"--env NVIDIA_VISIBLE_DEVICES={word}" for word in ("none", "void")
     ]
@@ -193,7 +193,7 @@ def test_gpus_that_stoker_does_not_lease_stay(tmp_path):
     for name, text in {"dev/dri/renderD140": "", "sys/class/drm/renderD140/device/vendor": "0x8086\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text)
-    assert narrowed("--device /dev/dri", [], tmp_path) == ("--device /dev/null:/dev/dri/renderD140", "")
+    assert rewrite("--device /dev/dri", [], tmp_path) == ("--device /dev/null:/dev/dri/renderD140", "")
 
 
 def test_the_command_is_not_read_as_options():
@@ -217,4 +217,4 @@ def test_a_job_container_that_asks_by_nvidias_variable_alone(tmp_path, monkeypat
     (tmp_path / "dev").mkdir(), (tmp_path / "dev/nvidiactl").touch()
     name, gpus = "NVIDIA_VISIBLE_DEVICES", NVIDIA[:leased]
     asked = ContainerDefinition("cuda", options, {name: value}).on_runner(visibility.variables(gpus))
-    assert narrowed(shlex.join([*asked.options, f"--env={name}={asked.env[name]}"]), gpus, tmp_path) == (given, "")
+    assert rewrite(shlex.join([*asked.options, f"--env={name}={asked.env[name]}"]), gpus, tmp_path) == (given, "")
