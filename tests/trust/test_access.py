@@ -9,8 +9,9 @@ import sys
 
 import pytest
 from support.forks import finished, told
+from support.hosts import amd_host
 from support.networks import no_way_out
-from support.sandbox import Sandbox
+from support.sandbox import Sandbox, until
 from support.server import NAME, Server
 
 from stoker.containers.ledger import file_lock_limit
@@ -136,6 +137,22 @@ def test_an_anonymous_viewer_sees_only_the_results_of_served_runs(server):
     assert "unreleased_kernel" in server.http.get("/api/v1/benchmarks", params={"project": NAME}).text
     assert "unreleased_kernel" not in server.http.get("/api/v1/benchmarks", headers=VIA_PROXY).text
     assert tested_jobs(VIA_PROXY) == 1
+
+
+def test_an_anonymous_viewer_is_not_told_who_holds_the_gpu_that_a_job_waits_for(box):
+    amd_host(box.host, 1)
+    box.steps("- run: mark holds; await go", job="name: unannounced\nruns-on: gpu", head="on: watch", name="hold.yml")
+    box.steps("- run: 'true'", job="runs-on: gpu")
+    box.commit()
+    with Server(box, repo="public = true", runners="[runners.gpu]\ngpus = 1") as server:
+        server.send("watch", {})
+        box.marked("holds")
+        (run,) = server.push()
+        until(lambda: "leased by" in server.run(run)["jobs"][0]["reason"], "the job to wait")
+        job = server.run(run)["jobs"][0]["job_id"]
+        for path in ("/", f"/runs/{run}", f"/jobs/{job}", f"/api/v1/runs/{run}", f"/api/v1/jobs/{job}"):
+            assert "leased by" in server.http.get(path).text
+            assert "leased by" not in server.http.get(path, headers=VIA_PROXY).raise_for_status().text
 
 
 def test_every_change_needs_a_token_that_may_write(server):

@@ -93,19 +93,12 @@ class RequestContext:
             raise self.not_found(f"job {job.id}")
         return runs[job.run], self.redact_job(job)
 
-    def redact_wait_reason(self, reason: str) -> str:
-        """Hide from an anonymous viewer the part of a wait reason that names other people's jobs.
-
-        It follows the colon.
-        """
-        return reason.partition(": ")[0] if self.viewer.public else reason
-
     def redact_job(self, job: JobRecord) -> JobRecord:
-        """Remove from a job what the viewer may not see, and return it."""
-        if job.status == "queued":
-            job.reason = self.redact_wait_reason(job.reason)
+        """Remove what an anonymous viewer may not see: a job's outputs, and whose jobs it waits behind."""
         if self.viewer.public:
             job.outputs = {}
+            if job.status == "queued":
+                job.reason = job.public_reason
         return job
 
     def commit_to_approve(self, run: RunRecord) -> str:

@@ -80,6 +80,7 @@ class HistoryQueries:
         runs = Runs(database)
         self._runs, self._jobs = runs._runs, runs._jobs
         self._events = EventLog(database)._table
+        self._wait_reason = "public_reason" if public else "reason"
         self._visible = f"+project {_IN_JSON_LIST} AND +owner = ?" if public else "1"
         self._visible_values = (_json_list(public.projects), public.owner) if public else ()
 
@@ -168,9 +169,8 @@ class HistoryQueries:
 
     def wait_reasons(self, runs: Iterable[int]) -> dict[int, str]:
         """Return what the oldest waiting job of each run waits for."""
-        query = (
-            f"SELECT run, reason, min(id) FROM jobs WHERE run {_IN_JSON_LIST} AND +status = 'queued' AND reason != ''"
-        )
+        waiting = f"run {_IN_JSON_LIST} AND +status = 'queued' AND reason != ''"
+        query = f"SELECT run, {self._wait_reason}, min(id) FROM jobs WHERE {waiting}"
         return {run: reason for run, reason, _ in self._execute(f"{query} GROUP BY run", (_json_list(runs),))}
 
     def annotations(self, jobs: Iterable[int]) -> list[tuple[int, int, Annotation]]:

@@ -42,7 +42,7 @@ def _parse_body(body: bytes, kind: type[T]) -> T:
 
 def _require_result(result: T | None) -> T:
     if result is None:
-        raise MachineError("the answer is still being worked out", "ask again")
+        raise MachineError("the result is still being computed", "ask again")
     return result
 
 
@@ -50,10 +50,11 @@ def _run_document(context: RequestContext, run: RunRecord, causes: Mapping[int, 
     """Return a run's document, without what an anonymous viewer may not see."""
     document = documents.of_run(context.store, run, causes)
     if context.viewer.public:
+        public_reasons = {job.id: job.public_reason for job in context.store.runs.jobs(run.id)}
         for job in document.jobs + document.retried:
             job.outputs = {}
             if job.status == "queued":
-                job.reason = context.redact_wait_reason(job.reason)
+                job.reason = public_reasons.get(job.job_id, "")
     return documents.extend(document, schemas.ApiRun, commit_to_approve=context.commit_to_approve(run) or None)
 
 

@@ -38,7 +38,7 @@ def failure_causes(context: RequestContext, run: RunRecord, tries: list[JobRecor
     try:
         return context.query(CausesQuery(run.project, failed), dict[int, Cause], version) or {}
     except MachineError as error:
-        return dict.fromkeys(failed, Cause("unknown", f"It could not be worked out: {error}"))
+        return dict.fromkeys(failed, Cause("unknown", f"The cause could not be determined: {error}"))
 
 
 def select_runs(context: RequestContext, limit: int) -> tuple[list[RunRecord], int | None]:
@@ -63,7 +63,7 @@ def _run_list_page(has_repositories: bool, context: RequestContext) -> Response:
         fetch_problems=context.fetch_problems(project),
         can_dispatch=has_repositories and not context.viewer.public,
         tallies={run: job_graph.count_states(counts) for run, counts in states.items()},
-        waits={run: context.redact_wait_reason(reason) for run, reason in waits.items()},
+        waits=waits,
         awaiting_approval=context.history.awaiting_approval(waits),
         projects=sorted({name for name, _ in workflows}),
         files=sorted({file for name, file in workflows if project in ("", name)}),
