@@ -62,7 +62,7 @@ def test_an_approval_covers_one_commit(server):
 
     assert "waits for no approval" in server.stoker("approve", old, status=2).err
     assert "never approved" in server.stoker("rerun", old, status=2).err
-    assert f"is of the commit {head}" in server.stoker("approve", new, "--commit", reviewed, status=2).err
+    assert f"is for the commit {head}" in server.stoker("approve", new, "--commit", reviewed, status=2).err
     assert box.marks == []
     server.stoker("approve", new, "--commit", head[:10])
     assert server.wait(new)["conclusion"] == "success"

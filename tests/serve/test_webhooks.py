@@ -40,8 +40,8 @@ def test_what_is_refused_is_not_stored(server):
     good = json.dumps({"repository": server.repository()}).encode()
     responses = {
         "there is no signature": (401, server.post("push", good, **{"X-Hub-Signature-256": ""})),
-        "fits the secret of no": (401, server.post("push", good, secret="another")),
-        "signature fits": (401, server.post("push", good + b" ", **{"X-Hub-Signature-256": signature(good)})),
+        "matches no repository": (401, server.post("push", good, secret="another")),
+        "signature matches": (401, server.post("push", good + b" ", **{"X-Hub-Signature-256": signature(good)})),
         "not a JSON object": (400, server.post("push", b"[1]")),
         "truncated": (400, server.post("push", good[:-1])),
         "JSON": (400, server.post("push", b'{"a": ' * 100_000)),

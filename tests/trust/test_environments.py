@@ -52,7 +52,7 @@ def test_a_job_waits_without_gpus_across_restarts_and_each_attempt_asks_again(bo
         server.start()
         assert jobs_awaiting_approval(server, run) == ["publish"]
         assert "approval" in server.run(run)["jobs"][0]["reason"]
-        assert "is of the commit" in server.stoker("approve", run, "--commit", "0" * 40, status=2).err
+        assert "is for the commit" in server.stoker("approve", run, "--commit", "0" * 40, status=2).err
         assert "'PyPI'" in server.stoker("approve", run).out
         server.kill()  # the job is approved, and still waits for the GPU
         server.start()

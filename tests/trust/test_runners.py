@@ -53,7 +53,7 @@ def test_only_a_marked_runner_with_an_image_takes_a_fork(box):
         (own,) = server.pull_request({"own": "x"}, number=2, branch="own")
         jobs = finished(server, own, "ubuntu-latest", "linux-mi300x-1")
         assert sorted(box.marks) == ["astray", "host", "onward", "plain"]
-        assert "is a machine of GitHub's, and no runner is configured" in jobs["ubuntu-latest"]["reason"]
+        assert "is a GitHub-hosted runner, and no runner is configured" in jobs["ubuntu-latest"]["reason"]
 
 
 def test_a_trusted_job_cannot_check_out_a_forks_commit(box):

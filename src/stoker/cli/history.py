@@ -157,14 +157,14 @@ def gc(days: float, results_days: float | None, as_json: bool) -> None:
 
     Expired artifacts, unused caches and the workspaces of killed jobs go too. Unfinished runs are left alone.
     """
-    from stoker.worker.workspace import sweep
+    from stoker.supervisor.workspaces import recover_abandoned
 
     if math.isnan(days) or math.isnan(results_days or 0):
         raise StokerError("a count of days must be a number")
     with Store(home()) as store:
         cache_days = load(find_root(), None).actions.cache_days
         removed = msgspec.structs.asdict(collect(store, time.time(), days, cache_days, results_days))
-        sweep(store.home / "work")
+        recover_abandoned(store.work_folder)
     if as_json:
         output.document({"removed": removed})
     else:

@@ -14,6 +14,7 @@ from stoker.config import files as config
 from stoker.config.server import RepoEntry
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
+from stoker.log import is_debugging
 from stoker.store.store import Store
 from stoker.wording import plain
 
@@ -22,7 +23,7 @@ _NAME = re.compile(r"[\w.-]+/[\w.-]+", re.ASCII)
 
 class _LogFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        level = f"{record.levelname.lower()}: " if record.levelno != logging.INFO else ""
         return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level}{plain(super().format(record))}"
 
 
@@ -73,8 +74,8 @@ def serve(file: Path | None, address: str | None) -> None:
     secrets = pop_webhook_secrets(settings)
     handler = logging.StreamHandler()
     handler.setFormatter(_LogFormatter())
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("stoker").setLevel(logging.INFO)
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.getLogger("stoker").setLevel(logging.DEBUG if is_debugging() else logging.INFO)
     if os.geteuid() == 0 and settings.repos:
         logging.getLogger(__name__).warning("running as root, so every step on this host can change the whole machine")
     raise_open_file_limit()

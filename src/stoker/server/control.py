@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 
 class DispatchRequest(Struct, frozen=True, tag="Dispatch"):
+    """From `stoker dispatch`."""
+
     actor: str
     repository: str
     """Empty if the server has only one."""
@@ -32,6 +34,8 @@ class DispatchRequest(Struct, frozen=True, tag="Dispatch"):
 
 
 class ApproveRequest(Struct, frozen=True, tag="Approve"):
+    """From `stoker approve`. See `RunActions.approve` for `jobs`."""
+
     actor: str
     run: int
     sha: str
@@ -39,6 +43,8 @@ class ApproveRequest(Struct, frozen=True, tag="Approve"):
 
 
 class RerunRequest(Struct, frozen=True, tag="Rerun"):
+    """From `stoker rerun`."""
+
     actor: str
     run: int
     failed_only: bool
@@ -48,6 +54,8 @@ ControlRequest = DispatchRequest | ApproveRequest | RerunRequest
 
 
 class ControlReply(Struct, frozen=True):
+    """The ids of the runs that a request started or released, or else its error."""
+
     runs: list[int] = []
     url: str = ""
     """The base URL of the pages."""
@@ -73,7 +81,10 @@ async def listen(home: Path, url: str, execute: Callable[[ControlRequest], Await
             try:
                 request = msgspec.json.decode(await reader.readline(), type=ControlRequest)
             except (ValueError, msgspec.DecodeError) as error:
-                raise StokerError(f"the server cannot read the request: {error}", "is it of another version?") from None
+                raise StokerError(
+                    f"the server cannot read the request: {error}",
+                    "check that the command and the server have the same version",
+                ) from None
             reply = ControlReply(await execute(request), url)
         except StokerError as error:
             reply = ControlReply(error=(error.message, error.hint, error.status, error.is_report))

@@ -172,7 +172,7 @@ class ServerProcess:
         if self._had_terminal and not os.isatty(sys.stderr.fileno()):
             self._stop_requested.set()
         else:
-            log.info("received SIGHUP, and going on; restart the service to make it read its configuration again")
+            log.info("received SIGHUP, and ignored it; restart the service to make it read its configuration again")
 
     async def _become_ready(self) -> None:
         repositories = self._service.repositories
@@ -185,7 +185,11 @@ class ServerProcess:
         log.info("to act from the pages: stoker token create NAME --write")
         for name, count in EventLog(self._store.database).waiting().items():
             if name not in repositories:
-                log.warning("%s of %s wait until it is in the configuration again", plural(count, "event"), name)
+                log.warning(
+                    "%s of %s cannot be handled until that repository is in the configuration again",
+                    plural(count, "event"),
+                    name,
+                )
 
     async def _drain(self) -> None:
         """Start no more jobs, and wait for the running ones until the timeout or a second signal."""

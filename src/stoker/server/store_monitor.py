@@ -51,7 +51,7 @@ class StoreMonitor:
         self._blocked_since = self._blocked_since or time.monotonic()
         if time.monotonic() - self._blocked_since >= _GRACE_SECONDS:
             if obstacle is not self.obstacle:
-                log.warning("waiting, since %s (%s)", obstacle.value, self._store.home / "stoker.db")
+                log.warning("waiting for the store, because %s (%s)", obstacle.value, self._store.home / "stoker.db")
             self.obstacle = obstacle
             self._while_waiting()
 

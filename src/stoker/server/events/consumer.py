@@ -121,12 +121,12 @@ class EventConsumer:
         event = Event(record.name, "", parse_payload(self._events.body(record)))
         _check_depth(event.payload)
         if await self._event_filter.intercept(event):
-            return [EventOutcome(reason="it concerns Stoker's own checks, or a job's token caused it")]
+            return [EventOutcome(reason="the event is about Stoker's own checks, or a job's token caused it")]
         if event.name not in EVENTS or event.name in _NOT_WEBHOOKS:
             return [EventOutcome(reason=f"no workflow runs on a {event.name} webhook")]
         is_run_on_github = event.name == "workflow_run" and not record.depth
         if is_run_on_github and workflow_run.is_duplicate(self._served_runs, repository, event):
-            return [EventOutcome(reason="that workflow runs here too, and the run here starts the chain")]
+            return [EventOutcome(reason="that workflow also runs here, and only the run here triggers workflow_run")]
         plans = await repository.plan_runs(event, since)
         if event.name == "pull_request":
             number = pull_number(event)

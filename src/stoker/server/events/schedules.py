@@ -51,7 +51,9 @@ def _queue_due_events(repository: Repository, database: Database, queue: EventQu
     for schedule, since in repository.state.schedules().items():
         if _should_reset(schedule, since - now):
             log.warning(
-                "%s: the clock went back, so '%s' goes on from the present time", repository.name, schedule.cron
+                "%s: the clock went back, so the schedule '%s' continues from the current time",
+                repository.name,
+                schedule.cron,
             )
             since = now - now % 60 - 1  # so that the current minute counts
             repository.state.advance(schedule, since)

@@ -89,7 +89,7 @@ class WebhookEndpoint:
         for secret in set(self._secrets.values()):
             if hmac.compare_digest(hmac.digest(secret, body, "sha256"), bytes.fromhex(signature[1])):
                 return body, secret
-        raise _RejectedWebhookError(401, "the signature fits the secret of no repository", hint)
+        raise _RejectedWebhookError(401, "the signature matches no repository's webhook secret", hint)
 
     async def _accept(self, request: Request) -> JSONResponse:
         body, secret = await self._read_signed_body(request)

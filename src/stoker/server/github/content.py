@@ -161,7 +161,7 @@ def minimal_content(entry: OutboxEntry, state: str, base_url: str, reason: str) 
     """Return a report with only the state and a link, for when the full one cannot be built or sent."""
     url = f"{base_url}/jobs/{entry.job}" if entry.job else f"{base_url}/runs/{entry.run}"
     return ReportContent(
-        state=state, title=_STATE_LABELS[state], url=url, summary=escape(f"The details are in Stoker alone. {reason}")
+        state=state, title=_STATE_LABELS[state], url=url, summary=escape(f"See Stoker for the details. {reason}")
     )
 
 

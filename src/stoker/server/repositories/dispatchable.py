@@ -16,6 +16,8 @@ _FIRST_FETCH_SECONDS = 5
 
 
 class DispatchInput(Struct, frozen=True):
+    """One input of `workflow_dispatch`, as the form and the API show it."""
+
     name: str
     type: str
     required: bool
@@ -25,6 +27,8 @@ class DispatchInput(Struct, frozen=True):
 
 
 class DispatchableWorkflow(Struct, frozen=True):
+    """A workflow that has `on: workflow_dispatch`, with its inputs."""
+
     file: str
     name: str
     inputs: list[DispatchInput]

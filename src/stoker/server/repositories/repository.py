@@ -93,9 +93,7 @@ class Repository:
         return [file for file in files if event in file.workflow.triggers and self.entry.selects(file.source.file)]
 
     def _set_problem(self, problem: str) -> None:
-        """Record that fetching began to fail or works again: in the log, and in the store for the pages and `stoker
-        events`.
-        """
+        """Record that fetching began to fail or works again, for the log, the pages and `stoker events`."""
         if problem == self.problem:
             return
         if problem:
@@ -106,10 +104,10 @@ class Repository:
         self.state.set_problem(problem)
 
     async def update(self, since: float, pull: int = 0, default: str = "") -> None:
-        """Fetch, unless that was done after the monotonic time `since`, and update the default branch and the
-        schedules.
+        """Fetch, and update the default branch and the schedules.
 
-        `pull` names a pull request to fetch too. Without a `default` branch, the remote is asked for it.
+        The fetch is skipped if one was made after the monotonic time `since`. `pull` names a pull request to fetch too.
+        Without a `default` branch, the remote is asked for it.
         """
         try:
             if pull or self.clone.updated_at < since or not self.default_branch:

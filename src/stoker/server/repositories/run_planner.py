@@ -92,8 +92,9 @@ class RunPlanner:
         )
 
     def request_for_rerun(self, request: RunRequest, actor: str) -> RunRequest:
-        """Return the request for another attempt: the same commit and event, retrying workflows that could not be
-        fetched.
+        """Return the request for another attempt, with the same commit and event.
+
+        Called workflows that could not be fetched before are tried again.
         """
         request = self._with_current_settings(request)
         request = replace(request, github=request.github | {"triggering_actor": actor})

@@ -100,7 +100,9 @@ class RunActions:
             ended = f": it has ended, since {run.reason}" if run.conclusion == "cancelled" and run.reason else ""
             raise StokerError(f"run {run.id} waits for no approval{ended}", "'stoker runs --all' lists those that do")
         if len(sha) < 7 or not head.startswith(sha.lower()):
-            raise StokerError(f"run {run.id} is of the commit {head}, not of '{sha[:64]}'", "review that commit first")
+            raise StokerError(
+                f"run {run.id} is for the commit {head}, not for '{sha[:64]}'", "review that commit first"
+            )
         if run.held and not jobs:
             return self._approve_commit(run, head, actor)
         chosen = [job for job in self._jobs_awaiting_approval(run.id) if jobs is None or job.id in jobs]

@@ -55,7 +55,7 @@ class RunLauncher:
             run = self._create_finished_run(plan, is_held, "failure", str(plan.error))
         elif is_held and plan.is_idle:
             run = self._create_finished_run(
-                plan, is_held, "skipped", "no job's 'if' holds, so there is nothing to approve"
+                plan, is_held, "skipped", "no job's 'if' is true, so there is nothing to approve"
             )
         else:
             held = f"a maintainer's approval of the commit {resolved.head[:12]}, which comes from outside"

@@ -64,7 +64,7 @@ class Deployments:
             raise StokerError(refusal, f"{_table_name(scope)} names other branches or tags")
         for secret in self._secrets.in_scope(scope).values():
             if not allows(secret, ref):
-                hint = f"its secret {secret.name} is kept to other branches or tags; see 'stoker secret list'"
+                hint = f"its secret {secret.name} is restricted to other branches or tags; see 'stoker secret list'"
                 raise StokerError(refusal, hint)
 
     def needs_approval(self, scope: Scope, untrusted: bool) -> bool:

@@ -90,7 +90,7 @@ class ServedPolicy:
         return replace(spec, inherited_variables=self._settings.server.inherit, has_environment_secrets=True)
 
     def may_have_side_effects(self, context: JobContext) -> bool:
-        """A job whose token can write may have pushed or published something."""
+        """Return whether the job has a token that can write, or stored secrets, so it may have pushed or published."""
         if context.spec.untrusted:
             return False
         return self._token_can_write(context.permissions) or bool(self._stored_names(context.spec))

@@ -13,6 +13,8 @@ class ErrorDetails(Struct):
 
 
 class ErrorDocument(Struct):
+    """The body of every error response of the API."""
+
     error: ErrorDetails
 
 

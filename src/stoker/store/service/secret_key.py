@@ -77,5 +77,7 @@ class SecretKey:
         try:
             return self._cipher.decrypt(ciphertext[:_NONCE_BYTES], ciphertext[_NONCE_BYTES:], associated_data).decode()
         except (InvalidTag, ValueError):
-            message = f"the key in {self._path} does not open the stored secrets: it is another, or they were altered"
+            message = (
+                f"the key in {self._path} does not open the stored secrets: it is the wrong key, or they were altered"
+            )
             raise MachineError(message, _RESTORE_HINT) from None

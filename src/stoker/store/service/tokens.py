@@ -17,6 +17,8 @@ _VALID = "(expires_at IS NULL OR expires_at > ?)"
 
 
 class AccessToken(Struct):
+    """A token for the pages and the API. Only a hash of its secret is stored."""
+
     id: int
     name: str
     """It is recorded as the actor of whatever is done with the token."""

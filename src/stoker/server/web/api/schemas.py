@@ -43,6 +43,8 @@ class DispatchBody(_RequestBody):
 
 
 class ApiRun(RunDocument):
+    """A run, with its jobs."""
+
     commit_to_approve: Annotated[str | None, Meta(description="While the run, or one of its jobs, waits for approval.")]
 
 
@@ -52,6 +54,8 @@ class RunList(Struct):
 
 
 class ApiJobDetails(JobDetails, kw_only=True):
+    """A job with its steps, its annotations, the health of its GPUs, and the id of its run."""
+
     run: int
 
 
@@ -60,12 +64,16 @@ class ArtifactList(Struct):
 
 
 class ReportFile(Struct):
+    """A test report that a job left, and why it could not be read, if it could not."""
+
     file: str
     format: str
     problem: str
 
 
 class FailedTest(Struct):
+    """A test that failed, with how often it passed and failed in the job."""
+
     test: str
     passed: int
     failed: int
@@ -81,6 +89,8 @@ class JobTestResults(Struct):
 
 
 class JobOfRun(JobDocument, kw_only=True):
+    """A job, with the id of its run."""
+
     run: int
 
 
@@ -104,6 +114,8 @@ class SeenGpu(Struct):
 
 
 class FleetStatus(Struct):
+    """The GPUs of the service's machine, and those that recent jobs had on any machine."""
+
     machine: Annotated[str, Meta(description="The one that the service runs on.")]
     gpus: Annotated[list[GpuDocument], Meta(description="Its GPUs, as they are now.")]
     seen: list[SeenGpu]

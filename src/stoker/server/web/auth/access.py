@@ -87,9 +87,7 @@ class AccessControl:
         return self._url.scheme == "https" and request.headers.get("origin", "https:").startswith("https:")
 
     def _is_from_own_user(self, request: Request) -> bool:
-        """Return whether the service's own user sent the request from this machine, and not a proxy that runs as that
-        user.
-        """
+        """Return whether the service's own user sent the request from this machine, and not through a proxy."""
         return bool(
             request.client
             and _is_loopback(request.client.host)
@@ -129,4 +127,4 @@ def check_writer(viewer: Viewer) -> None:
 def check_form(viewer: Viewer, key: str) -> None:
     """Refuse a form that lacks the viewer's CSRF token."""
     if not viewer.form_key or not hmac.compare_digest(viewer.form_key.encode(), key.encode()):
-        raise HttpError(403, "the form is not from this sign-in", "load its page again, and send it once more")
+        raise HttpError(403, "the form belongs to another sign-in", "load its page again, and send it once more")

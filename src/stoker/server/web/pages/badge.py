@@ -42,7 +42,7 @@ def _text_width(text: str) -> int:
 def _badge(context: RequestContext) -> Response:
     """Draw the badge of the last run that passed or failed.
 
-    A pull request's run never counts, since anyone can open one.
+    A pull request's run never counts, since anyone can open one from any branch.
     """
     owner, name, file = (context.request.path_params[key] for key in ("owner", "name", "file"))
     project = f"{owner}/{name}".lower()

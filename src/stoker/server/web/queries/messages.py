@@ -48,6 +48,8 @@ Query = StoreQuery | GpuStatusQuery | ReleaseGpuQuery
 
 
 class QueryResult(Struct, tag=True):
+    """The result of a query that succeeded, as JSON of the type that the caller expects."""
+
     value: Raw
 
 

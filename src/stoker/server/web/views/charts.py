@@ -29,6 +29,8 @@ class Mark(Struct):
 
 
 class Chart(Struct):
+    """One plot, with everything that is drawn in it."""
+
     title: str
     description: str
     """A text alternative, for those who cannot see the chart."""

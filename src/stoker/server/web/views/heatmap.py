@@ -16,6 +16,8 @@ _Location = tuple[str, str, str]
 
 
 class HeatmapColumn(Struct):
+    """One machine or physical GPU, with its verdict if it is bad or suspect."""
+
     hardware: str
     machine: str
     board: str
@@ -23,6 +25,8 @@ class HeatmapColumn(Struct):
 
 
 class HeatmapRow(Struct):
+    """One test or job, with its verdict if it is flaky, broken or fixed."""
+
     name: str
     verdict: str
     cells: list[tuple[int, int]]
@@ -30,6 +34,8 @@ class HeatmapRow(Struct):
 
 
 class Heatmap(Struct):
+    """The tests and jobs that failed most, by where they ran."""
+
     columns: list[HeatmapColumn]
     jobs: list[HeatmapRow]
     tests: list[HeatmapRow]
@@ -39,6 +45,8 @@ class Heatmap(Struct):
 
 
 class Heatmaps(Struct):
+    """The content of the tests page: the verdicts, and a heatmap for each choice of columns."""
+
     report: Report
     by_machine: Heatmap
     by_board: Heatmap
@@ -51,7 +59,7 @@ def _hardware_verdict(report: Report, location: _Location) -> str:
             if finding.machine == machine and (not finding.boards or board in finding.boards):
                 return word
             if finding.machine == machine and not board:
-                return f"{word} board"
+                return f"{word} GPU"
     return ""
 
 

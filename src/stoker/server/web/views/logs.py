@@ -25,6 +25,8 @@ class Gap(Struct, frozen=True):
 
 
 class SearchHit(Struct, frozen=True):
+    """A line that matches a search, split around the match."""
+
     line: int
     before: str
     found: str
@@ -83,8 +85,9 @@ def _render_chunk(job: int, step: int, first: int, lines: list[bytes], target_li
 def fill_gap(
     job: int, step: int, lines: Lines, gap: Gap, start: int | None, target_line: int | None
 ) -> list[Gap | Markup]:
-    """Return what replaces `gap`: a chunk from `start`, around `target_line` or at the gap's end, and the gaps left
-    over.
+    """Return a chunk of the lines in `gap`, with the gaps that are left before and after it.
+
+    The chunk lies around `target_line`, or else begins at `start`, or else ends where the gap ends.
     """
     if gap.first > (last := min(gap.last, lines.count)):
         return []

@@ -17,6 +17,8 @@ _COLOURS = 8
 
 
 class JobTelemetry(Struct):
+    """The content of a job's GPUs tab: the charts, and the usage in each step."""
+
     gpus: list[tuple[str, str]]
     """Each GPU, with the CSS class of its curves."""
     charts: list[Chart]
