@@ -19,7 +19,7 @@ def for_trusted(runner: Runner, settings: Settings) -> Runner:
     """
     is_hosted = runner.need.count == 0 and any(label.lower().startswith("ubuntu") for label in runner.labels)
     if (is_hosted or runner.need.optional) and not runners.entry_name(runner.labels, settings):
-        what = "is a machine of GitHub's" if is_hosted else "names no hardware"
+        what = "is a GitHub-hosted runner" if is_hosted else "names no hardware"
         hint = (
             f"to run it here, add [runners.\"{runner.label}\"] with 'gpus = 0', or the number of GPUs, to stoker.toml"
         )
