@@ -78,7 +78,8 @@ class ServedSources(Sources):
     def _in_clone(self, commit: str, ref: str) -> Located:
         return Located(self._clone.git, commit, ref, without_credentials(self._clone.url))
 
-    def _own(self, ref: str) -> Located:
+    def _locate_own(self, ref: str) -> Located:
+        """Locate a ref of the run's own repository, and refuse a commit that only a fork's pull request has."""
         clone, own = self._clone, self._event.ref
         pull = _PULL_REF.fullmatch(ref)
         if ref in ("", own, own.split("/", 2)[-1]):
