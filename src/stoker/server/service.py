@@ -78,7 +78,8 @@ class Service:
         publisher = WorkflowRunPublisher(store, self.repositories, self.event_queue, url)
 
         slots = settings.server.jobs or max(2, os.cpu_count() or 1)
-        pools = open_pools(store.home, settings, slots, agent_environment(settings), _AGENT_RECONNECT_SECONDS)
+        environment = agent_environment(settings)
+        pools = open_pools(store.home, settings, slots, environment, _AGENT_RECONNECT_SECONDS, store.database.on_wait)
         observer = _ServiceObserver(self.github, publisher, self._quarantine)
         policy = ServedPolicy(store, settings, self.github)
         journal = StoreJournal(store)
