@@ -111,6 +111,8 @@ def _exit_if_spawner_is_gone() -> Iterator[None]:
 
 
 class SshGateway:
+    """Answers the engine's connection requests, by connecting to agents or having a spawner fork them."""
+
     def __init__(self) -> None:
         """Fork the spawner. It must hold none of the login's files, or sshd would wait for it."""
         self._home = private_home()

@@ -41,7 +41,7 @@ class Rental(Struct, kw_only=True):
     job: str
     key_env: str
     account: str
-    """A digest of the service's address and the key."""
+    """A digest of Vast.ai's address and the API key."""
     offer: int
     machine: str
     hardware: str

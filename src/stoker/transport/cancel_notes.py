@@ -18,6 +18,8 @@ _POLL_INTERVAL = 0.5
 
 
 class CancelNote:
+    """The file that asks for one attempt of a run to be cancelled."""
+
     def __init__(self, work: Path, run: int | str, attempt: int | str) -> None:
         self._path = work / f"cancel-{run}-{attempt}.json"
         self._next_poll = time.monotonic() + _POLL_INTERVAL

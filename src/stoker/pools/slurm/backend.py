@@ -58,6 +58,8 @@ def _record_node(session: AgentSession, words: list[str]) -> None:
 
 
 class SlurmBackend:
+    """The `PoolBackend` of a Slurm pool. Each agent runs in a batch job, and connects to the agent listener."""
+
     def __init__(self, name: str, entry: SlurmEntry, context: PoolContext) -> None:
         self._entry = entry
         self._context = context

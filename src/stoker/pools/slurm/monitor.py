@@ -13,6 +13,8 @@ _CANCEL_BATCH_SIZE = 500
 
 
 class QueueMonitor:
+    """Polls Slurm's queue while any job waits for news, and cancels jobs in batches."""
+
     def __init__(self, interval: float) -> None:
         self.error = ""
         """Why the last poll failed. Empty if it succeeded."""

@@ -30,6 +30,8 @@ class SshState(Struct, frozen=True):
 
 
 class SshBackend:
+    """The `PoolBackend` of an SSH pool. The engine connects to each agent through its host's SSH gateway."""
+
     def __init__(self, name: str, entry: SshEntry, context: PoolContext) -> None:
         self._entry = entry
         self._home = context.home

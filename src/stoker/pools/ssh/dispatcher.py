@@ -56,6 +56,8 @@ class _HostRecord:
 
 
 class Dispatcher:
+    """Decides which of one pool's jobs goes to which host, and when."""
+
     def __init__(self, pool: str, hosts: dict[str, SshHost], slots: int | None, waits_for_hosts: bool) -> None:
         """With `waits_for_hosts`, a job waits for an unreachable host instead of failing at once."""
         self._pool = pool

@@ -56,6 +56,8 @@ def _hardware_faults(event: JobEvent) -> list[str]:
 
 
 class VastBackend:
+    """The `PoolBackend` of a Vast.ai pool. Once an instance is ready, it is used like an SSH host."""
+
     def __init__(self, name: str, entry: VastEntry, context: PoolContext) -> None:
         self._name = name
         self._entry = entry

@@ -127,6 +127,8 @@ def _address() -> str:
 
 
 class VastClient:
+    """Calls Vast.ai's API with one key, within its rate limits."""
+
     def __init__(self, key_env: str, interval: float) -> None:
         self.key = os.environ.get(key_env, "").strip()
         if not re.fullmatch(r"[!-~]+", self.key):

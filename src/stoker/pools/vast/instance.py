@@ -130,9 +130,8 @@ class RentedInstance:
         for endpoint in instance.addresses:
             self._known_hosts.unlink(missing_ok=True)
             try:
-                if self._proof.read_text() in await run_script(
-                    self._address(endpoint, first=True), scripts.show_proof()
-                ):
+                output = await run_script(self._address(endpoint, first=True), scripts.show_proof())
+                if self._proof.read_text() in output:
                     self.rental.address = endpoint
                     self._ledger.save(self.rental)
                     return ""

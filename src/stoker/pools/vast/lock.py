@@ -15,6 +15,8 @@ from stoker.store.rentals import Rental, RentalLedger
 
 
 class InstanceLock:
+    """The lock on one rental's folder."""
+
     def __init__(self, ledger: RentalLedger, label: str) -> None:
         self.folder = ledger.folder / label
         self._ledger = ledger

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class Renter:
+    """Finds an offer that the budget allows, records it in the ledger, and requests it."""
+
     def __init__(self, pool: str, entry: VastEntry, client: VastClient, ledger: RentalLedger, grace: float) -> None:
         """`grace` becomes the `Rental.grace` of each rental."""
         self._pool = pool
