@@ -1,20 +1,22 @@
 """The source keeps to what docs/architecture.md says of it, and the manual's links lead somewhere."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
+from importlib.util import resolve_name
 
 import pytest
 from support.shared import ROOT
 
 SOURCE = ROOT / "src/stoker"
-FOR_ALL = {"disk_watch", "errors", "files", "log", "wording", "__version__"}
+FOR_ALL = {"disk_watch", "errors", "files", "log", "wording", ""}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def allowed():
-    """By package, in the table's order. A package may use only earlier ones, so there is no circle."""
+    """By package, in the table's order. A package may use only earlier ones, so there is no cycle."""
     found = {}
     for name, uses in re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.M):
         named = set(found) if uses.strip() == "All" else re.findall(r"`(\w+)`", uses)
@@ -22,13 +24,35 @@ def allowed():
     return found
 
 
-def imported(path):
+def module_name(path):
+    return ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {module_name(path): path for path in SOURCE.rglob("*.py")}
+
+
+def imported_modules(path):
+    """The project's modules that a file imports anywhere: at the top, in a function, or only for type checking."""
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            assert getattr(node, "level", 0) < 2, f"{path} imports from a folder above by a relative name"
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names if alias.name in MODULES)
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), module_name(path.with_name("__init__.py")))
             for alias in node.names:
-                top, *inner = ".".join(filter(None, [getattr(node, "module", ""), alias.name])).split(".")
-                yield from inner[:1] if top == "stoker" else ()
+                if f"{base}.{alias.name}" in MODULES:
+                    yield f"{base}.{alias.name}"
+                elif base in MODULES:
+                    yield base
+
+
+def package_of(module):
+    return module.removeprefix("stoker").lstrip(".").partition(".")[0]
+
+
+def test_no_module_is_in_an_import_cycle():
+    graph = {name: set(imported_modules(path)) for name, path in MODULES.items()}
+    assert "stoker.engine.policy" in graph["stoker.engine.interfaces"]
+    graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the modules
 
 
 def test_imports_go_one_way():
@@ -38,7 +62,7 @@ def test_imports_go_one_way():
         f"{path.relative_to(SOURCE)} uses {used}"
         for package in may
         for path in (SOURCE / package).rglob("*.py")
-        for used in imported(path)
+        for used in map(package_of, imported_modules(path))
         if used not in may[package] | FOR_ALL
     }
     assert sorted(wrong) == []

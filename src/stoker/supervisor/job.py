@@ -1,4 +1,4 @@
-"""The supervisor process of a job that a pool has launched."""
+"""The supervisor process of a job or a command that a pool has launched."""
 
 import math
 import os
@@ -15,7 +15,7 @@ from stoker.processes import reaping
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
 from stoker.protocol.losses import Loss
-from stoker.protocol.spec import JobSpec
+from stoker.protocol.spec import Payload
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.scope import DEFAULT_GRACE, Supervisor
@@ -44,12 +44,12 @@ class JobSupervisor:
                 return
             self._supervisor.wait(None)
         launch = from_engine.decode(self._engine.inbox.pop(0))
-        assert isinstance(launch, wire.Launch) and isinstance(launch.spec, JobSpec)
+        assert isinstance(launch, wire.Launch)
         self._engine.emit(Released(self._supervise(launch.spec)))
         self._watchdog.disarm()
         self._send_remaining_events()
 
-    def _supervise(self, spec: JobSpec) -> Loss | None:
+    def _supervise(self, spec: Payload) -> Loss | None:
         """Run the job, from the wait for its GPUs to their release. Return how its worker ended."""
         runner, emit = spec.runner, self._engine.emit
         self._engine.cancel_note = CancelNote(self._work, spec.run_id, spec.run_attempt)

@@ -10,20 +10,23 @@ from stoker.processes.forking import CRASHED, in_child
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Started
 from stoker.protocol.losses import Loss, WorkerDied, WorkerKilled
-from stoker.protocol.spec import JobSpec
+from stoker.protocol.spec import JobSpec, Payload
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.limits.enforcer import LimitEnforcer
 from stoker.supervisor.scope import DEFAULT_GRACE, Descriptors
 from stoker.supervisor.workspaces import SlotWorkspace
 from stoker.transport.channel import Channel
+from stoker.worker.command import run_command
 from stoker.worker.job import run_job
 from stoker.worker.link import Link, from_engine
 from stoker.worker.state import Placement
 
 
 class WorkerPayload:
-    def __init__(self, spec: JobSpec, engine: EngineClient, workspace: SlotWorkspace) -> None:
+    """A worker that runs a job or a command."""
+
+    def __init__(self, spec: Payload, engine: EngineClient, workspace: SlotWorkspace) -> None:
         self.loss: Loss | None = None
         """How the worker ended. This matters only if it reported no result."""
         self._spec = spec
@@ -52,7 +55,12 @@ class WorkerPayload:
             self._engine.channel.socket.close()
             allocation.close_in_child()
             self._workspace.enter_in_child()
-            run_job(self._spec, Link(theirs, self._spec), Placement(self._workspace.folders, gpus, allocation.token))
+            connection = Link(theirs, self._spec)
+            resources = Placement(self._workspace.folders, gpus, allocation.token)
+            if isinstance(self._spec, JobSpec):
+                run_job(self._spec, connection, resources)
+            else:
+                run_command(self._spec, connection, resources)
 
         self._pid = os.fork()
         if self._pid == 0:

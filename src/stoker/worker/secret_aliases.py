@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from stoker.masking.masker import Masker
 from stoker.masking.secret_forms import encode
 from stoker.protocol import job_api
-from stoker.protocol.spec import JobSpec
+from stoker.protocol.spec import JobSpec, Payload
 
 _PREFIX = "masked-"
 _ROUNDS = 20_000
@@ -24,7 +24,7 @@ _ROUNDS = 20_000
 class SecretAliases:
     """Replaces secrets in the names of job API requests with aliases, and restores them in the replies."""
 
-    def __init__(self, masker: Masker, spec: JobSpec) -> None:
+    def __init__(self, masker: Masker, spec: Payload) -> None:
         self._masker = masker
         self._spec = spec
         self._aliases: dict[bytes, bytes] = {}
@@ -36,13 +36,15 @@ class SecretAliases:
         A secret that also appears there, such as the owner's name, is stored anyway. It gets no alias, since a job that
         does not know it as a secret may well use the same name.
         """
+        if not isinstance(self._spec, JobSpec):
+            return b""
         return msgspec.json.encode((self._spec.job, self._spec.workflow_env, self._spec.contexts))
 
     def _alias(self, secret: bytes) -> bytes:
         if secret not in self._aliases:
             import hashlib
 
-            salt = encode(self._spec.contexts["github"]["repository"].lower())
+            salt = encode(self._spec.repository.lower())
             digest = hashlib.pbkdf2_hmac("sha256", secret, salt, _ROUNDS).hex()
             self._aliases[secret] = f"{_PREFIX}{len(secret)}-{digest[:12]}".encode()
         return self._aliases[secret]

@@ -24,7 +24,7 @@ from stoker.pools.vast.lock import InstanceLock
 from stoker.pools.vast.renter import Renter
 from stoker.protocol.events import Checked, JobEvent, Waiting, Watched
 from stoker.protocol.losses import Loss, RentalEnded
-from stoker.protocol.spec import JobSpec, Payload, Place
+from stoker.protocol.spec import Payload, Place
 from stoker.store.rentals import Rental, RentalLedger, dollars
 from stoker.wording import duration, plural
 
@@ -39,10 +39,8 @@ class VastState(Struct, frozen=True):
 
 def _spec_for_rental(spec: Payload, rental: Rental) -> Payload:
     """The machine is the job's alone and is thrown away, so `sudo` is allowed, and its variables hold no secret."""
-    if isinstance(spec, JobSpec):
-        spec = replace(spec, inherited_variables=None)
     options = replace(spec.options, allow_sudo=True, in_image=not rental.is_vm)
-    return replace(spec, options=options, timeout=rental.timeout)
+    return replace(spec, options=options, timeout=rental.timeout, inherited_variables=None)
 
 
 def _hardware_faults(event: JobEvent) -> list[str]:
