@@ -11,14 +11,14 @@ import pytest
 from support.shared import ROOT
 
 SOURCE = ROOT / "src/stoker"
-FOR_ALL = {"disk_watch", "errors", "files", "log", "wording", ""}
+FOR_ALL = {"disk_watch", "errors", "files", "log", "retry", "wording", ""}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def allowed():
     """By package, in the table's order. A package may use only earlier ones, so there is no cycle."""
     found = {}
-    for name, uses in re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.M):
+    for name, uses in re.findall(r"^\| `([a-z_]+)` \|.*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.M):
         named = set(found) if uses.strip() == "All" else re.findall(r"`(\w+)`", uses)
         found[name] = {name}.union(*(found[other] for other in named))
     return found
