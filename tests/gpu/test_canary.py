@@ -14,7 +14,7 @@ from stoker.config.containers import Containers
 from stoker.config.health import Health
 from stoker.gpu import canary, quarantine, watch
 from stoker.gpu.canary.hip import Hip
-from stoker.gpu.canary.launch import launch
+from stoker.gpu.canary_runner import launch
 from stoker.gpu.check import Check
 from stoker.gpu.diagnosis import Doctor
 from stoker.gpu.findings import Finding

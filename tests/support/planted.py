@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from stoker.gpu.canary.launch import launch
+from stoker.gpu.canary_runner import launch
 
 
 def canary_on(kind):

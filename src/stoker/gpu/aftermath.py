@@ -8,7 +8,8 @@ from stoker.config.health import Health
 from stoker.gpu.child import ask, at_once
 from stoker.gpu.findings import Checkup, Finding
 from stoker.gpu.model import Gpu
-from stoker.gpu.sensor import gib, patience, sensor_for
+from stoker.gpu.sensor import gib, patience
+from stoker.gpu.sensor_factory import open_sensor
 
 _SETTLING = 5.0
 """A driver frees a dead process's memory in the background."""
@@ -16,8 +17,8 @@ _SLACK = 256 * 2**20
 
 
 def _look(gpu: Gpu, before: int | None, settling: float) -> list[Finding]:
-    sensor = sensor_for(gpu)
-    if sensor.gone():
+    sensor = open_sensor(gpu)
+    if sensor.find_absence():
         return []
     if gpu.shares_memory or sensor.drives_display():  # a desktop's use comes and goes
         before = None

@@ -9,7 +9,7 @@ from pathlib import Path
 from stoker.gpu import amd
 from stoker.gpu.findings import Finding, Sample
 from stoker.gpu.model import Gpu, Process, sysroot
-from stoker.gpu.sensor import DRIVER_GONE, UNCORRECTABLE, Memory
+from stoker.gpu.sensor import UNCORRECTABLE, Absence, Memory
 
 _COUNTS = {"ue": UNCORRECTABLE, "ce": "corrected", "de": "deferred"}
 _HAS_RAS = ("gfx908", "gfx90a", "gfx94", "gfx95")
@@ -34,18 +34,18 @@ class AmdSensor:
     def _value(self, pattern: str) -> int | None:
         return next(map(_number, self._all(pattern)), None)
 
-    def gone(self) -> str:
+    def find_absence(self) -> Absence | None:
         if not os.path.exists(self.root / "dev/kfd") or not os.path.exists(self.kfd):
-            return DRIVER_GONE
+            return Absence("the kernel driver is no longer there", driver_is_gone=True)
         if not os.path.exists(f"{self.root}{self.gpu.device}"):
-            return f"{self.gpu.device} is gone"
+            return Absence(f"{self.gpu.device} is gone")
         if self.gpu.in_sysfs and not os.path.exists(self.folders[0]):
-            return f"/sys/class/drm/{self.gpu.id} is gone"
+            return Absence(f"/sys/class/drm/{self.gpu.id} is gone")
         if not self._is_mine(self.node):  # KFD numbers its nodes anew when any of them leaves
             if not (moved := next(filter(self._is_mine, amd.numbered(self.node.parent)), None)):
-                return "the kernel driver no longer lists it"
+                return Absence("the kernel driver no longer lists it")
             self.node = moved
-        return ""
+        return None
 
     def _is_mine(self, node: Path) -> bool:
         return f"renderD{amd.properties(node).get('drm_render_minor')}" == self.gpu.id

@@ -10,18 +10,19 @@ from msgspec.structs import asdict, replace
 
 from stoker.config.health import Health
 from stoker.gpu import quarantine
+from stoker.gpu.check_messages import CheckFinished, CheckMessage, ProblemFound, StageStarted
 from stoker.gpu.child import Child
-from stoker.gpu.examination import Canary, Done, Examination, Found, Message, Stage, run_canary
+from stoker.gpu.examination import Canary, Examination, run_canary
 from stoker.gpu.findings import Checkup, Finding
 from stoker.gpu.model import Gpu
 
-_START = Stage("driver", "starting the check", 60, of_machine=True)
+_START = StageStarted("driver", "starting the check", 60, of_machine=True)
 
 
 class _Patient:
     """What the child of one GPU has said so far."""
 
-    def __init__(self, gpu: Gpu, child: Child[Message]) -> None:
+    def __init__(self, gpu: Gpu, child: Child[CheckMessage]) -> None:
         self.child = child
         self.checkup = Checkup(gpu.id, gpu.board, "unchecked")
         self.began = time.monotonic()
@@ -32,11 +33,11 @@ class _Patient:
     def listen(self) -> bool:
         """Says whether the check is over."""
         for message in self.child.read():
-            if isinstance(message, Stage):
+            if isinstance(message, StageStarted):
                 self.stage, self.deadline = message, time.monotonic() + message.seconds
-            elif isinstance(message, Found):
+            elif isinstance(message, ProblemFound):
                 self.findings.append(message.finding)
-            elif isinstance(message, Done):
+            elif isinstance(message, CheckFinished):
                 self.done = True
             else:
                 self.checkup = replace(self.checkup, **asdict(message))
@@ -45,10 +46,10 @@ class _Patient:
     def conclude(self) -> Checkup:
         stage = self.stage
         if not self.done and self.child.ended:
-            message = f"{stage.doing} broke off: {self.child.error or 'its process died'}"
+            message = f"{stage.activity} broke off: {self.child.error or 'its process died'}"
             self.findings.append(Finding(stage.check, "unknown", message, "run 'stoker doctor'"))
         elif not self.done:
-            message = f"{stage.doing} hung: no answer in {stage.seconds:g} s"
+            message = f"{stage.activity} hung: no answer in {stage.seconds:g} s"
             advice = "see the kernel's log; the machine may need a reboot"
             if stage.check == "command":
                 advice = "if it needs longer, raise timeout in [health]"
@@ -82,7 +83,7 @@ class Check:
         examination = Examination(settings, folder, share, soak, canary)
         accepted = quarantine.accepted_counters()
         for gpu in gpus:
-            child: Child[Message] = Child(Message, partial(examination.run, gpu, accepted.get(gpu.board, {})))
+            child: Child[CheckMessage] = Child(CheckMessage, partial(examination.run, gpu, accepted.get(gpu.board, {})))
             self._patients[gpu.id] = _Patient(gpu, child)
             self._pipes.register(child, select.EPOLLIN)
 

@@ -12,9 +12,11 @@ from stoker.config.health import Health
 from stoker.gpu import passive, visibility
 from stoker.gpu.canary import cuda
 from stoker.gpu.canary.device import UnavailableError, UnusableError
+from stoker.gpu.check_messages import BaselineRead, CheckFinished, ProblemFound, Send, StageStarted
 from stoker.gpu.findings import Finding
 from stoker.gpu.model import Gpu
-from stoker.gpu.sensor import patience, sensor_for
+from stoker.gpu.sensor import patience
+from stoker.gpu.sensor_factory import open_sensor
 
 _CANNOT_CHECK = (77, 126, 127)
 """A test's "skipped", and the shell's "cannot run" and "not found"."""
@@ -27,46 +29,15 @@ _MACHINE_ERRORS = {
 """CUDA's errors that every GPU of the machine would give, with what to do about each."""
 
 
-class Stage(Struct, frozen=True, tag=True):
-    """What the child does next, and how long that may take."""
-
-    check: str
-    doing: str
-    seconds: float
-    of_machine: bool = False
-
-
-class Baseline(Struct, frozen=True, tag=True):
-    used_memory: int | None
-    counters: dict[str, int]
-
-
-class Verified(Struct, frozen=True, tag=True):
-    free_memory: int
-    verified_memory: int
-    units: int
-    arithmetic: tuple[str, ...]
-
-
-class Found(Struct, frozen=True, tag=True):
-    finding: Finding
-
-
-class Done(Struct, frozen=True, tag=True):
-    pass
-
-
-Message = Stage | Baseline | Verified | Found | Done
-Send = Callable[[Message], None]
 Canary = Callable[[Gpu, Health, bool, float, Send], None]
 """Takes the GPU, the settings, whether to go easy, the seconds to keep going, and where to report."""
 
 
 def run_canary(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send) -> None:
     if gpu.vendor == "amd" and os.environ.get("STOKER_SYSROOT"):
-        send(Found(Finding("canary", "unknown", "no canary runs under STOKER_SYSROOT")))
+        send(ProblemFound(Finding("canary", "unknown", "no canary runs under STOKER_SYSROOT")))
         return
-    from stoker.gpu.canary.launch import launch
+    from stoker.gpu.canary_runner import launch
 
     launch(gpu, settings, gentle, soak, send)
 
@@ -113,49 +84,49 @@ class Examination(Struct, frozen=True):
         try:
             may_go_on = self._read(gpu, accepted, send)
         except UnusableError as error:
-            send(Found(_refusal(error)))
+            send(ProblemFound(_refusal(error)))
             may_go_on = False
         if may_go_on:
-            send(Stage("command", "the check command", self.settings.timeout))
+            send(StageStarted("command", "the check command", self.settings.timeout))
             if self.settings.command and (finding := _command(gpu, self.settings.command, inherited)):
-                send(Found(finding))
-        send(Done())
+                send(ProblemFound(finding))
+        send(CheckFinished())
 
     def _read(self, gpu: Gpu, accepted: Mapping[str, int], send: Send) -> bool:
         """Says whether there is a reason to go on."""
         settings = self.settings
-        reading = Stage("driver", "reading the GPU's state", patience(gpu, settings))
-        send(Stage("disk", f"measuring the disk at {self.folder}", settings.timeout, of_machine=True))
+        reading = StageStarted("driver", "reading the GPU's state", patience(gpu, settings))
+        send(StageStarted("disk", f"measuring the disk at {self.folder}", settings.timeout, of_machine=True))
         findings = list(passive.disk(self.folder, settings))
         send(reading)
-        sensor = sensor_for(gpu)
+        sensor = open_sensor(gpu)
         if absent := passive.presence(gpu, sensor):
-            send(Found(absent))
+            send(ProblemFound(absent))
             return False
         memory, counters = sensor.memory(), sensor.counters()
-        send(Baseline(memory.used if memory else None, counters))
+        send(BaselineRead(memory.used if memory else None, counters))
         sensor.sample()  # what would hang the watch should hang here, before any step has run
         gentle = self.share or gpu.shares_memory or sensor.drives_display()
         findings += (*passive.errors(counters, accepted), *sensor.ailments(), *passive.link(sensor))
         findings += (occupied := list(passive.occupancy(sensor, memory, gentle)))
         for finding in findings:
-            send(Found(finding))
+            send(ProblemFound(finding))
         if any(finding.level == "fault" for finding in findings):
             return False
         _narrow_to(replace(gpu, number=None))  # outside a lease the number is unconfirmed, while a UUID is sure
         if gpu.vendor == "nvidia":
-            send(Stage("driver", "starting CUDA", settings.timeout))
+            send(StageStarted("driver", "starting CUDA", settings.timeout))
             os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # one stream needs no more, and each takes time to open
             with suppress(UnavailableError):
                 cuda.start()
         if settings.canary:
-            send(Stage("canary", "the canary", settings.timeout + self.soak))
+            send(StageStarted("canary", "the canary", settings.timeout + self.soak))
             self.canary(gpu, settings, gentle or any(one.check == "processes" for one in occupied), self.soak, send)
             send(reading)  # ECC hides from the canary the errors that it provokes
             if (after := sensor.counters()) != counters:
-                send(Baseline(memory.used if memory else None, after))
+                send(BaselineRead(memory.used if memory else None, after))
                 for finding in passive.errors(after, counters):
-                    send(Found(finding))
+                    send(ProblemFound(finding))
         elif not settings.command:
-            send(Found(Finding("canary", "unknown", "the canary is turned off in [health]")))
+            send(ProblemFound(Finding("canary", "unknown", "the canary is turned off in [health]")))
         return True

@@ -10,7 +10,7 @@ from stoker.gpu import nvidia, xids
 from stoker.gpu.findings import Finding, Incident, Sample
 from stoker.gpu.model import Gpu, Process
 from stoker.gpu.nvidia import ask
-from stoker.gpu.sensor import UNCORRECTABLE, Memory
+from stoker.gpu.sensor import UNCORRECTABLE, Absence, Memory
 
 _THROTTLES = {
     0x04: "power cap",
@@ -32,13 +32,13 @@ class NvidiaSensor:
         self.board: Any = ask(pynvml.nvmlDeviceGetHandleByUUID, gpu.board)
         self.instance: Any = ask(pynvml.nvmlDeviceGetHandleByUUID, gpu.id) if gpu.partition else self.board
 
-    def gone(self) -> str:
+    def find_absence(self) -> Absence | None:
         try:
             pynvml.nvmlDeviceGetMemoryInfo(self.instance or pynvml.nvmlDeviceGetHandleByUUID(self.gpu.id))
         except pynvml.NVMLError as error:
             if error.value in _LOST:
-                return f"the driver says: {error}"
-        return ""
+                return Absence(f"the driver says: {error}")
+        return None
 
     def memory(self) -> Memory | None:
         """Without what the driver reserves for itself, as nvidia-smi counts."""

@@ -8,15 +8,17 @@ from pathlib import Path
 from stoker.config.health import Health
 from stoker.gpu.findings import Finding
 from stoker.gpu.model import Gpu, sysroot
-from stoker.gpu.sensor import DRIVER_GONE, UNCORRECTABLE, Memory, Sensor, gib
+from stoker.gpu.sensor import UNCORRECTABLE, Memory, Sensor, gib
 
 _MANY_CORRECTED = 100_000
 
 
 def presence(gpu: Gpu, sensor: Sensor) -> Finding | None:
-    if cause := sensor.gone():
+    if absence := sensor.find_absence():
         advice = "see the kernel's log; the machine may need a reboot"
-        return Finding("device", "fault", f"the GPU has vanished: {cause}", advice, of_machine=cause == DRIVER_GONE)
+        return Finding(
+            "device", "fault", f"the GPU has vanished: {absence.reason}", advice, of_machine=absence.driver_is_gone
+        )
     if gpu.vendor == "amd" and not os.access(f"{sysroot()}{gpu.device}", os.R_OK | os.W_OK):
         return Finding("device", "fault", f"cannot open {gpu.device}", "join the group that owns it", passing=True)
     return None

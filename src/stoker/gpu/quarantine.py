@@ -160,9 +160,9 @@ def add(gpu: Gpu, reason: str) -> bool:
 
 def release(gpu: Gpu) -> None:
     from stoker.gpu.child import ask
-    from stoker.gpu.sensor import sensor_for
+    from stoker.gpu.sensor_factory import open_sensor
 
-    counters = ask(dict[str, int], lambda: sensor_for(gpu).counters(), 10) or {}
+    counters = ask(dict[str, int], lambda: open_sensor(gpu).counters(), 10) or {}
     with _ledger() as ledger:
         ledger.append(Released(gpu.board, time.time(), _boot(), user(), counters))
 

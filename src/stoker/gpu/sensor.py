@@ -9,8 +9,14 @@ from stoker.gpu.model import Gpu, Process
 
 UNCORRECTABLE = "uncorrectable"
 """A counter whose name ends in this means lost data. The others count errors that were put right."""
-DRIVER_GONE = "the kernel driver is no longer there"
-"""The one way of vanishing that is not the GPU's doing."""
+
+
+class Absence(NamedTuple):
+    """How a GPU is known to have vanished."""
+
+    reason: str
+    driver_is_gone: bool = False
+    """The whole driver was unloaded, which is not this GPU's fault."""
 
 
 class Memory(NamedTuple):
@@ -21,8 +27,8 @@ class Memory(NamedTuple):
 class Sensor(Protocol):
     """What the GPU cannot tell is None, or left out."""
 
-    def gone(self) -> str:
-        """How the GPU is known to have vanished, if it has."""
+    def find_absence(self) -> Absence | None:
+        """Return how the GPU has vanished, or None if it is still there."""
 
     def memory(self) -> Memory | None: ...
 
@@ -40,16 +46,6 @@ class Sensor(Protocol):
         """What only this vendor's GPUs suffer from."""
 
     def sample(self) -> Sample: ...
-
-
-def sensor_for(gpu: Gpu) -> Sensor:
-    if gpu.vendor == "nvidia":
-        from stoker.gpu.nvidia_sensor import NvidiaSensor
-
-        return NvidiaSensor(gpu)
-    from stoker.gpu.amd_sensor import AmdSensor
-
-    return AmdSensor(gpu)
 
 
 def patience(gpu: Gpu, settings: Health) -> float:

@@ -13,7 +13,8 @@ from stoker.gpu import kernel_log
 from stoker.gpu.child import Child
 from stoker.gpu.findings import Checkup, Incident, Sample
 from stoker.gpu.model import Gpu
-from stoker.gpu.sensor import DRIVER_GONE, UNCORRECTABLE, patience, sensor_for
+from stoker.gpu.sensor import UNCORRECTABLE, patience
+from stoker.gpu.sensor_factory import open_sensor
 
 Seen = Sample | Incident
 _TICK = 0.25
@@ -62,16 +63,17 @@ class _Lookout(threading.Thread):
 
     def keep_watch(self) -> None:
         self.stuck = 0
-        sensor = sensor_for(self.gpu)
+        sensor = open_sensor(self.gpu)
         if incidents := getattr(sensor, "incidents", None):
             threading.Thread(target=self.relay, args=(incidents(),), daemon=True).start()
         slowed: set[str] = set()
         while True:
             last, self.stuck = self.stop.is_set(), 0
-            if cause := sensor.gone():
+            if absence := sensor.find_absence():
                 self.stuck = None
-                message = f"the GPU has vanished: {cause}"
-                self.report(Incident(self.gpu.id, time.time(), "hardware", "vanished", message, cause != DRIVER_GONE))
+                message = f"the GPU has vanished: {absence.reason}"
+                quarantines = not absence.driver_is_gone
+                self.report(Incident(self.gpu.id, time.time(), "hardware", "vanished", message, quarantines))
                 return
             counters, sample = sensor.counters(), sensor.sample()
             self.stuck = None

@@ -13,8 +13,8 @@ from stoker.gpu.canary.cuda import Cuda
 from stoker.gpu.canary.device import Device
 from stoker.gpu.canary.hip import Hip
 from stoker.gpu.canary.procedure import Problem, Report
+from stoker.gpu.check_messages import CanaryFinished, ProblemFound, Send, StageStarted
 from stoker.gpu.child import Child
-from stoker.gpu.examination import Found, Send, Stage, Verified
 from stoker.gpu.findings import Finding
 from stoker.gpu.model import Gpu
 
@@ -59,9 +59,13 @@ def _in_image(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send)
         return unknown(f"it needs {' or '.join(kinds)} on PATH")
     command = [engine, *"run --rm --interactive --pull=never --network=none --user=0 --workdir=/stoker".split()]
     command += ["--group-add=keep-groups"] * engine.endswith("podman")
-    command += ["--device=/dev/kfd", f"--device={gpu.device}", f"--volume={Path(__file__).parent}:/stoker/canary:ro"]
+    command += [
+        "--device=/dev/kfd",
+        f"--device={gpu.device}",
+        f"--volume={Path(procedure.__file__).parent}:/stoker/canary:ro",
+    ]
     command += ["--entrypoint=python3", "--", settings.hip_image, "-m", "canary", str(int(gentle)), str(soak)]
-    send(Stage("canary", "starting the canary's container", settings.timeout + 10, of_machine=True))
+    send(StageStarted("canary", "starting the canary's container", settings.timeout + 10, of_machine=True))
     with (
         tempfile.TemporaryFile() as errors,
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as container,
@@ -70,7 +74,7 @@ def _in_image(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send)
         if not select.select([container.stdout], [], [], settings.timeout)[0]:  # no fault of the GPU's
             container.kill()
             return unknown(f"the container did not start in {settings.timeout:g} s")
-        send(Stage("canary", "the canary", settings.timeout + soak))
+        send(StageStarted("canary", "the canary", settings.timeout + soak))
         lines = container.stdout.read().decode(errors="replace").split("\n")
         try:
             return msgspec.json.decode(next(filter(None, reversed(lines)), ""), type=Report)
@@ -90,7 +94,7 @@ def launch(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send, ki
     never_ran = not report.free_memory and all(problem.kind == "unknown" for problem in report.problems)
     if never_ran and gpu.vendor == "amd" and settings.hip_image:
         report = _in_image(gpu, settings, gentle, soak, send)
-    send(Verified(report.free_memory, report.verified_memory, report.units, report.arithmetic))
+    send(CanaryFinished(report.free_memory, report.verified_memory, report.units, report.arithmetic))
     for problem in report.problems:
         if problem.kind == "unknown":
             finding = Finding("canary", "unknown", f"the canary could not run: {problem.message}", _SET_UP[gpu.vendor])
@@ -100,4 +104,4 @@ def launch(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send, ki
             finding = Finding("canary", "unknown", message, "try another version of ROCm")
         else:
             finding = Finding("canary", "fault", problem.message, "reset the GPU, and replace it if this comes back")
-        send(Found(finding))
+        send(ProblemFound(finding))
