@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.fleets import BACKGROUND, bad, blamed, broken, ci, flaky, job
 
-from stoker.verdicts.evidence import Comparison
+from stoker.verdicts.failures.bayes_factors import StratifiedComparison
 from stoker.verdicts.rates import interval
 from stoker.verdicts.sweeps import Count, judge
 
@@ -29,7 +29,7 @@ def test_the_interval_is_wilsons():
 def test_by_chance_alone_the_evidence_averages_at_most_one():
     """Over every way to deal out the failures. This is what bounds the false alarms."""
     stratum, unit = np.repeat([0, 1], 5), np.array([0, 0, 1, 1, 1, 0, 1, 1, 1, 1])
-    comparison = Comparison(stratum, np.array([0, 1]), np.arange(10), unit)
+    comparison = StratifiedComparison(stratum, np.array([0, 1]), np.arange(10), unit)
     deals = list(itertools.product(itertools.combinations(range(5), 3), itertools.combinations(range(5, 10), 2)))
     failures = [np.isin(np.arange(10), [*first, *second]).astype(int) for first, second in deals]
     factors = [math.exp(comparison.log_factors(np.ones(10, int), one)[1]) for one in failures]
@@ -161,7 +161,7 @@ def gpus(*failures, tries=30):
     [
         (gpus(0, 0, 0, 10, 0, 0, 0, 0), ["g3"], "failed 10 of 30 tries"),
         (gpus(0, 3, 0, 0, 0, 0, 0, 0), ["g1"], "against 0 of 210 on 7 peers"),
-        (gpus(1, 2, 14, 0, 1, 12, 1, 0), ["g2", "g5"], "Board g5 of box is bad"),
+        (gpus(1, 2, 14, 0, 1, 12, 1, 0), ["g2", "g5"], "Physical GPU g5 of box is bad"),
         (gpus(30, 0), ["g0"], "shared one set-up"),
         (gpus(0, 0, 2, 0), [], "too little evidence"),
         (gpus(0, 0, 1, 0, 0, 0, 0, 0), [], "too little evidence"),

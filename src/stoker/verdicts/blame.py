@@ -1,4 +1,8 @@
-"""Is it the commit, the test or the machine? Hardware is judged first, and the rest on what sound hardware saw."""
+"""Attributes the failures in a history to bad hardware, broken commits and flaky tests.
+
+Hardware is tested first, because a bad machine would otherwise make every test look flaky. Streaks of failures are then
+attributed to commits using the jobs on good hardware, and what remains is the evidence for flaky tests.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -6,113 +10,143 @@ from functools import cached_property
 import numpy as np
 
 from stoker.results.model import History
-from stoker.verdicts import broken, flaky, streaks, trials
-from stoker.verdicts.arrays import Flags, members
-from stoker.verdicts.culprits import Case, Witness, jobs_on
+from stoker.verdicts.arrays import Flags, group_indices
+from stoker.verdicts.failures import breakages, flaky, streaks, trials
+from stoker.verdicts.failures.hardware_findings import HardwareAttribution, HardwareFindingBuilder, jobs_that_used
+from stoker.verdicts.failures.hardware_search import HardwareOutlier, OutlierSearch
+from stoker.verdicts.failures.tables import FleetHistory
 from stoker.verdicts.findings import Flaky, Report, Undecided, listed, short, sweep_command
-from stoker.verdicts.search import Search, Standout
-from stoker.verdicts.sheets import Fleet
 
 
-def _standouts(fleet: Fleet) -> tuple[list[Standout], list[Standout]]:
-    """Newer sweeps come first, and the ordinary history last."""
-    machines = len(np.unique(fleet.machine[fleet.named]))
-    searches = [Search(fleet, one, len(np.unique(fleet.machine[one.jobs]))) for one in trials.of_sweeps(fleet)][::-1]
-    searches += [Search(fleet, one, machines) for one in trials.of_history(fleet)]
-    found = [search.run() for search in searches]
-    return [one for bad, _ in found for one in bad], [one for _, suspects in found for one in suspects]
+def _find_outliers(fleet: FleetHistory) -> tuple[list[HardwareOutlier], list[HardwareOutlier]]:
+    """Return the bad hardware and the suspects. Findings from newer sweeps come first, and ordinary jobs last."""
+    searches = [
+        OutlierSearch(fleet, sweep, len(np.unique(fleet.machine[sweep.jobs])))
+        for sweep in reversed(list(trials.from_sweeps(fleet)))
+    ]
+    machine_count = len(np.unique(fleet.machine[fleet.has_machine]))
+    searches += [OutlierSearch(fleet, ordinary, machine_count) for ordinary in trials.from_history(fleet)]
+    all_bad, all_suspects = [], []
+    for search in searches:
+        bad, suspects = search.run()
+        all_bad += bad
+        all_suspects += suspects
+    return all_bad, all_suspects
 
 
-class Inquiry:
+class BlameAnalysis:
+    """The analysis of one history. Each kind of finding is computed when it is first asked for."""
+
     def __init__(self, history: History) -> None:
-        self.fleet = Fleet(history)
-        self._bad, suspects = _standouts(self.fleet)
-        self._trusted = ~self._used_by(self._bad)
-        self.sheets = streaks.judge(self.fleet, self._trusted)
-        strays = np.zeros(len(self.fleet.jobs), np.int64)
-        for judged in self.sheets:
-            strays[judged.sheet.jobs[judged.sheet.row[judged.stray]]] = 1
-        strays *= np.maximum(self.fleet.failed_tries, 1)
-        # One failure has to happen somewhere, and those of a broken commit raise no suspicion.
-        self._suspects = [one for one in suspects if strays[one.trials.jobs[one.unit.trials]].sum() > 1]
+        self.fleet = FleetHistory(history)
+        self._bad, suspects = _find_outliers(self.fleet)
+        self._healthy = ~self._jobs_that_used(self._bad)
+        self.classified_tables = streaks.classify_failures(self.fleet, self._healthy)
+        unexplained_failures = np.zeros(len(self.fleet.jobs), np.int64)
+        for classified in self.classified_tables:
+            unexplained_failures[classified.table.jobs[classified.table.row[classified.unexplained]]] = 1
+        unexplained_failures *= np.maximum(self.fleet.failed_tries, 1)
+        # A suspect needs two failures that no broken commit explains: a single one has to happen somewhere.
+        self._suspects = [
+            suspect for suspect in suspects if unexplained_failures[suspect.trials.jobs[suspect.unit.trials]].sum() > 1
+        ]
 
-    def _used_by(self, found: list[Standout]) -> Flags:
+    def _jobs_that_used(self, outliers: list[HardwareOutlier]) -> Flags:
+        """Return, for each job, whether it ran on any of this hardware."""
         used = np.zeros(len(self.fleet.jobs), bool)
-        for one in found:
-            used |= jobs_on(self.fleet, one)
+        for outlier in outliers:
+            used |= jobs_that_used(self.fleet, outlier)
         return used
 
     @cached_property
-    def cases(self) -> list[Case]:
-        """One for each machine or board: a fault that lasts outranks one that is over, and that a suspicion."""
-        witness = Witness(self.fleet, self.sheets, self._trusted)
-        cases = [witness.case(one, is_sure=True) for one in self._bad]
-        cases.sort(key=lambda case: case.finding.until is not None)
-        cases += [witness.case(one, is_sure=False) for one in self._suspects]
-        distinct: dict[tuple[str, tuple[str, ...]], Case] = {}
-        for case in cases:
-            first = distinct.setdefault(key := (case.finding.machine, case.finding.boards), case)
-            distinct[key] = Case(first.finding, np.union1d(first.failed, case.failed))
+    def hardware_attributions(self) -> list[HardwareAttribution]:
+        """One finding for each machine or physical GPU.
+
+        A current fault outranks a past one, which outranks a suspicion.
+        """
+        builder = HardwareFindingBuilder(self.fleet, self.classified_tables, self._healthy)
+        attributions = [builder.build(outlier, is_decisive=True) for outlier in self._bad]
+        attributions.sort(key=lambda attribution: attribution.finding.until is not None)
+        attributions += [builder.build(outlier, is_decisive=False) for outlier in self._suspects]
+        distinct: dict[tuple[str, tuple[str, ...]], HardwareAttribution] = {}
+        for attribution in attributions:
+            key = (attribution.finding.machine, attribution.finding.boards)
+            first = distinct.setdefault(key, attribution)
+            distinct[key] = HardwareAttribution(first.finding, np.union1d(first.failed, attribution.failed))
         return list(distinct.values())
 
     @cached_property
-    def breaks(self) -> list[broken.Break]:
-        return broken.breaks(self.fleet, self.sheets)
+    def breakages(self) -> list[breakages.Breakage]:
+        return breakages.find_breakages(self.fleet, self.classified_tables)
 
     @cached_property
     def flaky(self) -> list[Flaky]:
-        return flaky.flaky_tests(self.fleet, self.sheets, self._used_by(self._suspects))
+        return flaky.flaky_tests(self.fleet, self.classified_tables, self._jobs_that_used(self._suspects))
 
-    def _undecided(self, judged: streaks.Judged, known: set[str]) -> Undecided | None:
-        fleet, sheet = self.fleet, judged.sheet
-        commit = fleet.commit[sheet.jobs]
+    def _find_undecided(self, classified: streaks.ClassifiedFailures, flaky_names: set[str]) -> Undecided | None:
+        """Describe the table's failures at its newest commit that nothing explains, leaving out known flaky tests."""
+        fleet, table = self.fleet, classified.table
+        commit = fleet.commit[table.jobs]
         newest = commit == commit.max()
-        jobs = sheet.jobs[sheet.row]
-        # A break that one machine alone has seen, at one commit, may still be that machine's first sign of trouble.
-        alone = len(np.unique(fleet.machine[sheet.jobs[newest]])) == 1 < len(np.unique(fleet.machine[sheet.jobs]))
-        unsure = ~judged.in_break | (alone & newest[sheet.row[sheet.first]][sheet.episode])
-        failures = np.flatnonzero(newest[sheet.row] & unsure & ~sheet.flip & self._trusted[jobs])
-        names = {fleet.name_of(sheet.tests[sheet.column[one]], jobs[one]) for one in failures.tolist()}
-        if not (tests := tuple(sorted(names - known))):
+        jobs = table.jobs[table.row]
+        # A breakage seen on only one machine, at one commit, may still be the first sign of a hardware failure.
+        alone = len(np.unique(fleet.machine[table.jobs[newest]])) == 1 < len(np.unique(fleet.machine[table.jobs]))
+        unsure = ~classified.in_breakage | (alone & newest[table.row[table.first]][table.episode])
+        failures = np.flatnonzero(newest[table.row] & unsure & ~table.also_passed & self._healthy[jobs])
+        names = {fleet.test_name(table.tests[table.column[index]], jobs[index]) for index in failures.tolist()}
+        if not (tests := tuple(sorted(names - flaky_names))):
             return None
         job = fleet.jobs[jobs[failures[0]]]
-        machines = tuple(sorted({fleet.jobs[one].machine for one in jobs[failures].tolist()} - {""}))
-        where = f" at {short(job.commit)}" * bool(job.commit) + f" on {listed(machines)}" * bool(machines)
+        machines = tuple(sorted({fleet.jobs[index].machine for index in jobs[failures].tolist()} - {""}))
+        where = f" at {short(job.commit)}" if job.commit else ""
+        if machines:
+            where += f" on {listed(machines)}"
         sentence = (
-            f"{listed(tests)} failed{where}, with too little evidence yet to tell commit, test and machine apart."
+            f"{listed(tests)} failed{where}, with too little evidence yet "
+            "to attribute the failure to the commit, the test or the machine."
         )
         return Undecided(tests, job.commit, job.hardware, machines, sentence, sweep_command(job.workflow, job.job_key))
 
-    def _flaky_in_one_place(self) -> Iterator[Undecided]:
-        """A flaky test that has failed on one machine alone may yet prove to be that machine."""
-        fleet, known = self.fleet, {one.test for one in self.flaky}
+    def _flaky_on_one_machine(self) -> Iterator[Undecided]:
+        """Yield the flaky tests that have failed on only one machine, since that may yet prove to be a hardware
+        failure.
+        """
+        fleet, flaky_names = self.fleet, {finding.test for finding in self.flaky}
         failed: dict[str, list[int]] = {}
         had_peers = set()
-        for judged in self.sheets:
-            sheet = judged.sheet
-            jobs, tests = sheet.jobs[sheet.row[judged.stray]], sheet.tests[sheet.column[judged.stray]]
+        for classified in self.classified_tables:
+            table = classified.table
+            jobs, tests = (
+                table.jobs[table.row[classified.unexplained]],
+                table.tests[table.column[classified.unexplained]],
+            )
             for job, test in zip(jobs.tolist(), tests.tolist(), strict=True):
-                failed.setdefault(fleet.name_of(test, job), []).append(job)
-            if len(np.unique(fleet.machine[sheet.jobs[fleet.named[sheet.jobs]]])) > 1:
-                had_peers.update(jobs[fleet.named[jobs]].tolist())
+                failed.setdefault(fleet.test_name(test, job), []).append(job)
+            if len(np.unique(fleet.machine[table.jobs[fleet.has_machine[table.jobs]]])) > 1:
+                had_peers.update(jobs[fleet.has_machine[jobs]].tolist())
         by_machine: dict[str, dict[str, int]] = {}
-        for name in sorted(known & failed.keys()):
+        for name in sorted(flaky_names & failed.keys()):
             last = max(failed[name])
             if last in had_peers and len(np.unique(fleet.machine[failed[name]])) == 1:
                 by_machine.setdefault(fleet.jobs[last].machine, {})[name] = last
-        for machine in sorted(by_machine.keys() - {case.finding.machine for case in self.cases}):
+        for machine in sorted(
+            by_machine.keys() - {attribution.finding.machine for attribution in self.hardware_attributions}
+        ):
             names, example = tuple(by_machine[machine]), fleet.jobs[max(by_machine[machine].values())]
-            sentence = f"{listed(names)} failed only on {machine}, in too few jobs to tell test and machine apart."
+            sentence = (
+                f"{listed(names)} failed only on {machine}, in too few jobs to tell a flaky test from a bad machine."
+            )
             sweep = sweep_command(example.workflow, example.job_key)
             yield Undecided(names, example.commit, example.hardware, (machine,), sentence, sweep)
 
     def _notes(self) -> list[str]:
+        """Return sentences that explain why some machines cannot be judged."""
         fleet, notes = self.fleet, []
-        if unnamed := int((~fleet.named).sum()):
+        if unnamed := int((~fleet.has_machine).sum()):
             notes.append(f"{unnamed} of {len(fleet.jobs)} jobs name no machine, so no machine can be blamed for them.")
-        failing = {int(fleet.hardware[sheet.jobs[0]]) for sheet in fleet.sheets}
-        for jobs in members(fleet.hardware):
-            jobs = jobs[fleet.named[jobs]]
+        failing = {int(fleet.hardware[table.jobs[0]]) for table in fleet.tables}
+        for jobs in group_indices(fleet.hardware):
+            jobs = jobs[fleet.has_machine[jobs]]
             if len(jobs) and fleet.hardware[jobs[0]] in failing:
                 job, places = fleet.jobs[jobs[0]], len(np.unique(fleet.place[jobs]))
                 kind = f"{job.hardware} machine".strip()
@@ -123,26 +157,27 @@ class Inquiry:
         return notes
 
     def report(self) -> Report:
-        fleet, found = self.fleet, [case.finding for case in self.cases]
-        bad = [one for one in found if not one.sweep and one.until is None]
-        known = {one.test for one in self.flaky}
+        fleet, findings = self.fleet, [attribution.finding for attribution in self.hardware_attributions]
+        bad = [finding for finding in findings if not finding.sweep and finding.until is None]
+        flaky_names = {finding.test for finding in self.flaky}
         return Report(
             jobs=len(fleet.jobs),
-            machines=len(np.unique(fleet.machine[fleet.named])),
+            machines=len(np.unique(fleet.machine[fleet.has_machine])),
             commits=len({job.commit for job in fleet.jobs} - {""}),
-            bad_machines=[one for one in bad if not one.boards],
-            bad_boards=[one for one in bad if one.boards],
-            recovered=[one for one in found if one.until is not None],
-            suspects=[one for one in found if one.sweep],
+            bad_machines=[finding for finding in bad if not finding.boards],
+            bad_boards=[finding for finding in bad if finding.boards],
+            recovered=[finding for finding in findings if finding.until is not None],
+            suspects=[finding for finding in findings if finding.sweep],
             flaky_tests=self.flaky,
-            broken=[one.finding for one in self.breaks],
+            broken=[breakage.finding for breakage in self.breakages],
             undecided=[
-                *filter(None, (self._undecided(one, known) for one in self.sheets)),
-                *self._flaky_in_one_place(),
+                *filter(None, (self._find_undecided(classified, flaky_names) for classified in self.classified_tables)),
+                *self._flaky_on_one_machine(),
             ],
             notes=self._notes(),
         )
 
 
 def blame(history: History) -> Report:
-    return Inquiry(history).report()
+    """Analyse a history and return all findings."""
+    return BlameAnalysis(history).report()

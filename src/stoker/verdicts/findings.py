@@ -1,4 +1,4 @@
-"""What `blame` reports. The fields are the keys of its JSON."""
+"""The findings of `stoker blame`, whose fields are the keys of its JSON, and helpers for their sentences."""
 
 import re
 import shlex
@@ -11,11 +11,14 @@ from stoker.results.model import Observation
 
 Kind = Literal["test", "job"]
 FIRST_SWEEP = 30
-"""Tries enough to show, 19 times in 20, a fault that strikes once in ten."""
+"""Enough tries to show, with 95% probability, a fault that occurs once in ten."""
+
+
+_UNKNOWN = "Too little evidence to attribute the failure to the commit, the test or the machine."
 
 
 class Culprit(Struct, frozen=True):
-    """A machine or, if `boards` names any, those boards of it."""
+    """A machine that fails more often than its peers or, if `boards` names any, those physical GPUs of it."""
 
     machine: str
     boards: tuple[str, ...]
@@ -27,19 +30,21 @@ class Culprit(Struct, frozen=True):
     peer_tries: int
     peer_interval: tuple[float, float]
     odds: float
-    """That it is worse than its peers, after allowing for the size of the fleet."""
+    """The posterior odds that it is worse than its peers, after allowing for the size of the fleet."""
     tests: tuple[str, ...]
-    """Those that fail on it most, beyond what they do on its peers."""
+    """The tests that fail on it most, in excess of their failures on its peers."""
     since: str | None
-    """The commit of the first failure, if it was sound before."""
+    """The commit of the first failure, if it was healthy before."""
     until: str | None
-    """The commit of the last failure, if it has been sound since."""
+    """The commit of the last failure, if it has been healthy since."""
     sentence: str
     sweep: str | None = None
     """For a suspect, the command that would settle it."""
 
 
 class Flaky(Struct, frozen=True):
+    """A test or job that fails intermittently on working code and healthy hardware."""
+
     test: str
     kind: Kind
     hardware: tuple[str, ...]
@@ -47,11 +52,13 @@ class Flaky(Struct, frozen=True):
     tries: int
     interval: tuple[float, float]
     flips: int
-    """Commits at which it both failed and passed."""
+    """The number of commits at which it both failed and passed."""
     sentence: str
 
 
 class Broken(Struct, frozen=True):
+    """A test or job that failed every time from `commit` on."""
+
     test: str
     kind: Kind
     commit: str
@@ -79,6 +86,8 @@ class Undecided(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True):
+    """All findings about the failures in one history."""
+
     jobs: int
     machines: int
     commits: int
@@ -108,10 +117,12 @@ class Cause(Struct, frozen=True):
 
 
 def short(commit: str) -> str:
+    """Abbreviate a commit hash. Any other name is returned whole."""
     return commit[:10] if re.fullmatch(r"[0-9a-f]{20,}", commit) else commit
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:
+    """Join names as "a, b and c", or as "a, b and 5 more" if there are more than `most`."""
     shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
     return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
 
@@ -122,4 +133,4 @@ def sweep_command(workflow: str, job: str, repeat: int = FIRST_SWEEP) -> str:
 
 def unknown_cause(job: Observation) -> Cause:
     command = sweep_command(job.workflow, job.job_key)
-    return Cause("unknown", f"Too little evidence to tell commit, test and machine apart. To settle it: {command}")
+    return Cause("unknown", f"{_UNKNOWN} To settle it: {command}")

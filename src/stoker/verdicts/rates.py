@@ -1,4 +1,4 @@
-"""A failure rate, with its interval."""
+"""Confidence intervals for failure rates, and their wording."""
 
 import math
 
@@ -6,7 +6,7 @@ _Z = 1.959964
 
 
 def interval(failures: int, tries: int) -> tuple[float, float]:
-    """Wilson's 95% interval, which stays honest for few tries and for rates of 0 and 1."""
+    """Return Wilson's 95% interval, which unlike the normal approximation holds for few tries and rates of 0 and 1."""
     if not tries:
         return 0.0, 1.0
     middle = failures + _Z**2 / 2
@@ -20,5 +20,6 @@ def percent(share: float) -> str:
 
 
 def describe(failures: int, tries: int) -> str:
+    """Format a failure rate with its interval, as in "50%, between 44% and 57%"."""
     low, high = interval(failures, tries)
     return f"{percent(failures / max(tries, 1))}, between {percent(low)} and {percent(high)}"

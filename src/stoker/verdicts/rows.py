@@ -1,4 +1,7 @@
-"""Reads a history from JSON Lines, for `--from`. A bad row stops it, since part of a history could mislead."""
+"""Reads a history of results from JSON Lines, for `--from`.
+
+A bad row is an error, since part of a history could mislead.
+"""
 
 import math
 import re
@@ -17,14 +20,14 @@ from stoker.reports.formats.sink import BadReportError
 from stoker.results.model import Better, History, JobTests, Observation, Series
 
 MAX_LINE = 1 << 20
-_ONE_A_LINE = "write one JSON object on each line"
+_JSON_LINES_HINT = "write one JSON object on each line"
 _OUTCOMES: dict[str, bool | None] = {
     **dict.fromkeys("passed pass success ok".split(), False),
     **dict.fromkeys("failed fail failure error timeout timed_out".split(), True),
     **dict.fromkeys("skipped skip cancelled canceled xfailed xpassed".split()),
 }
 _LAST_TIME = 1e11
-"""As seconds this is in the year 5138, and as milliseconds in 1973."""
+"""Larger times are taken as milliseconds. As seconds this is in the year 5138, and as milliseconds in 1973."""
 
 _Name = str | int | float | None
 
@@ -55,36 +58,43 @@ class _Row(Struct, gc=False):
 _DECODER = msgspec.json.Decoder(_Row)
 
 
-def _text(value: _Name) -> str:
-    """A data frame writes the ids of a column that has gaps as 17.0."""
-    return "" if value is None else str(value).strip() if isinstance(value, str) else str(value).removesuffix(".0")
+def _as_text(value: _Name) -> str:
+    """Convert a name or id to text. A data frame writes the ids of a column that has gaps as 17.0."""
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return value.strip()
+    return str(value).removesuffix(".0")
 
 
-def _malformed(text: str, error: Exception) -> StokerError:
+def _decoding_error(text: str, error: Exception) -> StokerError:
+    """Explain why msgspec could not decode a line."""
     if "\0" in text:
         return StokerError("the file is not UTF-8 text", "save it as UTF-8")
     if text.startswith("["):
-        return StokerError("this is a JSON array, not JSON Lines", f"{_ONE_A_LINE}, as jq -c '.[]' does")
+        return StokerError("this is a JSON array, not JSON Lines", f"{_JSON_LINES_HINT}, as jq -c '.[]' does")
     if wrong := re.fullmatch(r"Expected `(.*)`, got `(.*)` - at `\$\.(.*)`", str(error)):
         return StokerError(f"'{wrong[3]}' must be {wrong[1].replace(' | ', ' or ')}, not {wrong[2]}")
     if not text.startswith("{"):
-        return StokerError(f"this is not a JSON object: {text[:60]}", _ONE_A_LINE)
+        return StokerError(f"this is not a JSON object: {text[:60]}", _JSON_LINES_HINT)
     if "truncated" in str(error):
-        return StokerError("the object does not end on this line", f"{_ONE_A_LINE}, and check that the file is whole")
+        return StokerError(
+            "the object does not end on this line", f"{_JSON_LINES_HINT}, and check that the file is complete"
+        )
     place = re.search(r"\(byte (\d+)\)", str(error))
     near = f", at: {text.encode()[int(place[1]) :][:30].decode(errors='ignore')}" if place else ""
-    return StokerError(f"invalid JSON: {str(error).removeprefix('JSON is malformed: ')}{near}", _ONE_A_LINE)
+    return StokerError(f"invalid JSON: {str(error).removeprefix('JSON is malformed: ')}{near}", _JSON_LINES_HINT)
 
 
 def _check_keys(text: str) -> None:
-    """Other keys are allowed, but one of these in another spelling would be lost in silence."""
+    """Reject a known key in another spelling, which would be silently ignored like any unknown key."""
     for key in (keys := msgspec.json.decode(text)):
         if (meant := key.strip().lower()) in _Row.__struct_fields__ and meant not in keys:
             raise StokerError(f"unknown key '{key}'", f"write it as '{meant}'")
 
 
 @lru_cache(maxsize=64)
-def _seconds(time: str | float) -> float:
+def _parse_time(time: str | float) -> float:
     try:
         seconds = float(time)
     except ValueError:
@@ -99,7 +109,9 @@ def _seconds(time: str | float) -> float:
     return seconds if seconds < _LAST_TIME else seconds / 1000
 
 
-class _Reader:
+class _RowReader:
+    """Reads rows and collects their jobs. As a context manager, it adds the file and line to any error."""
+
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._file = TextIOWrapper(file, "utf-8-sig", "surrogateescape")
         self._name = name
@@ -119,7 +131,7 @@ class _Reader:
         for line in iter(partial(self._file.readline, MAX_LINE + 1), ""):
             self._line += 1
             if len(line) > MAX_LINE and not line.startswith("["):
-                raise StokerError(f"the line is longer than {MAX_LINE >> 20} MiB", _ONE_A_LINE)
+                raise StokerError(f"the line is longer than {MAX_LINE >> 20} MiB", _JSON_LINES_HINT)
             try:
                 if not (text := line.strip("\ufeff \t\n")):
                     continue
@@ -127,42 +139,43 @@ class _Reader:
             except UnicodeError:
                 raise StokerError("the file is not UTF-8 text", "save it as UTF-8") from None
             except (msgspec.DecodeError, RecursionError) as error:
-                raise _malformed(text, error) from None
+                raise _decoding_error(text, error) from None
             if not self.observations or (row.outcome is None and row.benchmark is None):
                 _check_keys(text)
             yield row
 
-    def observe(self, row: _Row) -> Observation:
-        """A row with no time follows the one before it."""
-        if not _text(row.commit):
+    def add_job(self, row: _Row) -> Observation:
+        """Create the job that a row describes. A row with no time follows the one before it."""
+        if not _as_text(row.commit):
             raise StokerError("the row has no 'commit'", "give every row the commit that was tested")
-        self._time = self._time + 1e-3 if row.time is None or row.time == "" else _seconds(row.time)
+        self._time = self._time + 1e-3 if row.time is None or row.time == "" else _parse_time(row.time)
         observation = Observation(
             id=len(self.observations),
             project="",
             source="",
-            workflow=_text(row.workflow),
-            job=_text(row.name),
-            job_key=_text(row.name),
-            run=_text(row.job),
-            commit=_text(row.commit),
-            branch=_text(row.branch),
+            workflow=_as_text(row.workflow),
+            job=_as_text(row.name),
+            job_key=_as_text(row.name),
+            run=_as_text(row.job),
+            commit=_as_text(row.commit),
+            branch=_as_text(row.branch),
             time=self._time,
-            machine=_text(row.machine),
-            boards=tuple(sorted(filter(None, map(_text, row.boards or [row.board])))),
-            hardware=_text(row.hardware),
-            driver=_text(row.driver),
-            sweep=_text(row.sweep),
+            machine=_as_text(row.machine),
+            boards=tuple(sorted(filter(None, map(_as_text, row.boards or [row.board])))),
+            hardware=_as_text(row.hardware),
+            driver=_as_text(row.driver),
+            sweep=_as_text(row.sweep),
             throttled=bool(row.throttled),
         )
         self.observations.append(observation)
         return observation
 
     def oldest_first(self) -> list[Observation]:
-        return sorted(self.observations, key=lambda one: one.time)
+        return sorted(self.observations, key=lambda job: job.time)
 
 
-def _failed(outcome: str | None) -> bool | None:
+def _is_failure(outcome: str | None) -> bool | None:
+    """Return whether an outcome is a failure, or None if the test was skipped."""
     if outcome is None:
         raise StokerError("the row has no 'outcome'", "give it one: passed, failed or skipped")
     if (word := outcome.strip().lower()) not in _OUTCOMES:
@@ -171,7 +184,7 @@ def _failed(outcome: str | None) -> bool | None:
 
 
 def _name_jobs(jobs: list[Observation]) -> None:
-    """A `job` that comes back at other commits is not one execution's id, but the job's name."""
+    """Use `job` as the job's name where it recurs at other commits, since it is then not the id of one execution."""
     commits: dict[str, set[str]] = {}
     for job in jobs:
         commits.setdefault(job.run, set()).add(job.commit)
@@ -181,22 +194,23 @@ def _name_jobs(jobs: list[Observation]) -> None:
 
 
 def read_tests(file: IO[bytes], name: str) -> History:
+    """Read the test and job results, for `stoker blame`. `name` is the file's name in error messages."""
     jobs: dict[tuple[Any, ...], Observation] = {}
     numbers: dict[str, int] = {}
     passes: dict[int, set[int]] = {}
     failures: dict[int, set[int]] = {}
     has_benchmarks = False
-    with _Reader(file, name) as reader:
+    with _RowReader(file, name) as reader:
         for row in reader.rows():
             if row.benchmark is not None and row.outcome is None:
                 has_benchmarks = True
                 continue
-            if (failed := _failed(row.outcome)) is None:
+            if (failed := _is_failure(row.outcome)) is None:
                 continue
             key = (row.job, row.attempt, row.name, row.commit, row.machine, row.hardware, row.board, row.boards)
-            job, test = jobs.get(key), _text(row.test)
+            job, test = jobs.get(key), _as_text(row.test)
             if job is None or (job.conclusion and not test):
-                job = jobs[key] = reader.observe(row)
+                job = jobs[key] = reader.add_job(row)
             if test:
                 (failures if failed else passes).setdefault(job.id, set()).add(numbers.setdefault(test, len(numbers)))
             else:
@@ -215,7 +229,7 @@ def read_tests(file: IO[bytes], name: str) -> History:
     return History(reader.oldest_first(), tests, list(numbers))
 
 
-def _value(value: float | str) -> float:
+def _parse_value(value: float | str) -> float:
     try:
         if math.isfinite(number := float(value)):
             return number
@@ -225,23 +239,24 @@ def _value(value: float | str) -> float:
 
 
 def read_benchmarks(file: IO[bytes], name: str) -> tuple[list[Observation], list[Series]]:
+    """Read the benchmark values, for `stoker bench`. `name` is the file's name in error messages."""
     jobs: dict[tuple[Any, ...], Observation] = {}
     series: dict[tuple[str, str, Better], Series] = {}
     has_tests = False
-    with _Reader(file, name) as reader:
+    with _RowReader(file, name) as reader:
         for row in reader.rows():
             if row.benchmark is None and row.outcome is not None:
                 has_tests = True
                 continue
-            if not (benchmark := _text(row.benchmark)) or row.value is None:
+            if not (benchmark := _as_text(row.benchmark)) or row.value is None:
                 missing = "value" if benchmark else "benchmark"
                 raise StokerError(f"the row has no '{missing}'", "give every row a benchmark, a value and a commit")
             place = (row.machine, row.hardware, row.board, row.boards, row.driver, row.throttled)
             key = (row.job, row.attempt, row.commit, row.branch, row.time if row.job is None else None, *place)
-            job = jobs[key] = jobs.get(key) or reader.observe(row)
-            unit = _text(row.unit)
-            kind = (benchmark, unit, better_of(_text(row.better).lower(), unit))
-            series.setdefault(kind, Series(*kind, [])).samples.append((job.id, _value(row.value)))
+            job = jobs[key] = jobs.get(key) or reader.add_job(row)
+            unit = _as_text(row.unit)
+            kind = (benchmark, unit, better_of(_as_text(row.better).lower(), unit))
+            series.setdefault(kind, Series(*kind, [])).samples.append((job.id, _parse_value(row.value)))
     if has_tests and not series:
         raise StokerError(f"{name} holds test results, and no benchmarks", "give it to 'stoker blame --from'")
     return reader.oldest_first(), [series[kind] for kind in sorted(series)]

@@ -1,4 +1,8 @@
-"""One benchmark on one kind of hardware: a point for each run, and the fit through them."""
+"""Arranges benchmark samples into a series for each benchmark and kind of hardware, ordered by commit.
+
+Samples of one run, and reruns of one commit in one place, are not independent, so each is reduced to a median. Values
+become logs of cost, so that higher is always worse and noise is relative.
+"""
 
 import statistics
 from collections import Counter
@@ -9,25 +13,27 @@ from typing import NamedTuple
 import numpy as np
 
 from stoker.results.model import Observation, Series, commit_order
-from stoker.verdicts.arrays import Floats, codes
-from stoker.verdicts.steps import Fit
+from stoker.verdicts.arrays import Floats, factorize
+from stoker.verdicts.benchmarks.change_points import ChangePointFit
 
 
 def place_of(job: Observation) -> tuple[str, tuple[str, ...], str, bool]:
-    """What, besides the code, sets a run's speed."""
+    """Return the job's place: everything besides the code that sets its speed."""
     return job.machine, job.boards, job.driver, job.throttled
 
 
-class Run(NamedTuple):
+class BenchmarkRun(NamedTuple):
+    """One job's samples of a benchmark, and their median."""
+
     job: Observation
     value: float
     samples: list[float]
 
 
-class Track:
-    """Runs go by commit. A run's value is the median of its samples, which are too alike to count one by one."""
+class BenchmarkSeries:
+    """The runs of one benchmark on one kind of hardware, ordered by commit."""
 
-    def __init__(self, series: Series, runs: list[Run]) -> None:
+    def __init__(self, series: Series, runs: list[BenchmarkRun]) -> None:
         self.benchmark, self.unit, self.better = series.benchmark, series.unit, series.better
         self.hardware = runs[0].job.hardware
         self.runs = runs
@@ -37,14 +43,15 @@ class Track:
         self.usable = [n for n, run in enumerate(runs) if run.value > 0 and (is_normal or not run.job.throttled)]
 
     def cost(self, values: Sequence[float]) -> Floats:
-        """Higher is worse, and a difference is a ratio."""
+        """Convert values to log costs, in which higher is worse and a difference is a ratio."""
         return np.asarray(self._sign * np.log(values))
 
     def value(self, cost: float) -> float:
+        """Convert a log cost back to a value."""
         return float(np.exp(np.clip(self._sign * cost, -700, 700)))
 
     def change(self, cost: float) -> float:
-        """In the value itself, as a fraction: -0.05 is 5% less."""
+        """Convert a difference in log cost to a relative change of the value: -0.05 is 5% less."""
         return round(self.value(cost) - 1, 6)
 
     def change_between(self, cost: float, margin: float) -> tuple[float, float]:
@@ -66,7 +73,7 @@ class Track:
 
     @cached_property
     def jobs(self) -> list[Observation]:
-        """For each point, its first run."""
+        """The first job of each point."""
         return [self.runs[runs[0]].job for runs in self.points]
 
     @cached_property
@@ -74,30 +81,37 @@ class Track:
         return self.cost([statistics.median(self.runs[run].value for run in runs) for runs in self.points])
 
     @cached_property
-    def fit(self) -> Fit:
-        """Of a track that has points."""
-        return Fit(self.costs, codes(job.commit for job in self.jobs), codes(map(place_of, self.jobs)))
+    def fit(self) -> ChangePointFit:
+        """The change-point fit. The series must have at least one point."""
+        return ChangePointFit(
+            self.costs, factorize(job.commit for job in self.jobs), factorize(map(place_of, self.jobs))
+        )
 
 
-def _busiest_branch(runs: list[Run]) -> list[Run]:
-    """A pull request's commits do not lie between those of the branch that it will join."""
+def _keep_busiest_branch(runs: list[BenchmarkRun]) -> list[BenchmarkRun]:
+    """Keep the runs of the branch with the most commits.
+
+    A pull request's commits do not lie between those of the branch that it will join.
+    """
     commits = Counter(branch for branch, _ in dict.fromkeys((run.job.branch, run.job.commit) for run in runs) if branch)
     busiest = max(commits, key=commits.__getitem__, default="")
     return [run for run in runs if run.job.branch in ("", busiest)]
 
 
-def tracks(observations: Iterable[Observation], found: Iterable[Series], one_branch: bool = False) -> Iterator[Track]:
-    """Samples of other jobs than those given are left out."""
+def tracks(
+    observations: Iterable[Observation], stored_series: Iterable[Series], one_branch: bool = False
+) -> Iterator[BenchmarkSeries]:
+    """Yield a series for each benchmark and kind of hardware. Samples of jobs not in `observations` are left out."""
     jobs = {job.id: job for job in observations if job.commit}
     order = commit_order(jobs.values())
-    for series in found:
+    for series in stored_series:
         samples: dict[int, list[float]] = {}
         for job, value in series.samples:
             if job in jobs:
                 samples.setdefault(job, []).append(value)
-        by_hardware: dict[str, list[Run]] = {}
+        by_hardware: dict[str, list[BenchmarkRun]] = {}
         for job in sorted(samples, key=lambda job: (order[jobs[job].commit], jobs[job].time, job)):
-            run = Run(jobs[job], statistics.median(samples[job]), samples[job])
+            run = BenchmarkRun(jobs[job], statistics.median(samples[job]), samples[job])
             by_hardware.setdefault(run.job.hardware, []).append(run)
         for _, runs in sorted(by_hardware.items()):
-            yield Track(series, _busiest_branch(runs) if one_branch else runs)
+            yield BenchmarkSeries(series, _keep_busiest_branch(runs) if one_branch else runs)

@@ -1,18 +1,18 @@
-"""The verdict on one sweep. It is `blame` on a history of that sweep alone, so the two agree."""
+"""The verdict on one sweep. It runs the blame analysis on a history of that sweep alone, so that the two agree."""
 
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from stoker.results.model import History, Observation
-from stoker.verdicts.blame import Inquiry
+from stoker.verdicts.blame import BlameAnalysis
 from stoker.verdicts.findings import Culprit
 from stoker.verdicts.rates import describe, interval, percent
 from stoker.wording import plural
 
 
 class Count(Struct, frozen=True):
-    """One job's tries. Only jobs of the same name and hardware are compared."""
+    """The tries and failures of one job of a sweep. Only jobs of the same name and hardware are compared."""
 
     machine: str
     boards: tuple[str, ...]
@@ -23,36 +23,44 @@ class Count(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
+    """The bad and suspect hardware that a sweep found, and a summary for the user."""
+
     bad: list[Culprit]
     suspects: list[Culprit]
     sentence: str
 
 
-def _no_culprit(counts: Sequence[Count]) -> str:
-    failures, tries = sum(one.failures for one in counts), sum(one.tries for one in counts)
+def _describe_without_finding(counts: Sequence[Count]) -> str:
+    """Summarise a sweep that found no bad or suspect hardware."""
+    failures, tries = sum(count.failures for count in counts), sum(count.tries for count in counts)
     places: dict[tuple[str, tuple[str, ...]], int] = {}
-    for one in counts:
-        places[one.machine, one.boards] = places.get((one.machine, one.boards), 0) + one.tries
+    for count in counts:
+        places[count.machine, count.boards] = places.get((count.machine, count.boards), 0) + count.tries
     if not failures:
         bound = percent(interval(0, min(places.values()))[1])
-        return f"0 of {tries} tries failed; a rate under {bound} in one place could still go unseen."
-    kinds = {(one.hardware, one.name) for one in counts if one.failures}
-    alike = [one for one in counts if (one.hardware, one.name) in kinds]
-    tries, failing = sum(one.tries for one in alike), {(one.machine, one.boards) for one in alike if one.failures}
-    where = f" on {', '.join(sorted({hardware for hardware, _ in kinds}))}" * (len(alike) < len(counts))
-    seen = f"{failures} of {tries} tries failed{where} ({describe(failures, tries)})"
-    if len({(one.machine, one.boards, one.hardware, one.name) for one in alike}) == len(kinds):
-        return f"{seen}, with no peer of the same hardware to compare with."
+        return f"0 of {tries} tries failed; a failure rate under {bound} in one place could still go undetected."
+    kinds = {(count.hardware, count.name) for count in counts if count.failures}
+    comparable = [count for count in counts if (count.hardware, count.name) in kinds]
+    tries, failing = (
+        sum(count.tries for count in comparable),
+        {(count.machine, count.boards) for count in comparable if count.failures},
+    )
+    where = ""
+    if len(comparable) < len(counts):
+        where = f" on {', '.join(sorted({hardware for hardware, _ in kinds}))}"
+    summary = f"{failures} of {tries} tries failed{where} ({describe(failures, tries)})"
+    if len({(count.machine, count.boards, count.hardware, count.name) for count in comparable}) == len(kinds):
+        return f"{summary}, with no peer of the same hardware to compare with."
     if failures == tries:
         return f"Every try failed{where}, in {plural(len(failing), 'place')}: look at the code or its set-up."
     if len(failing) == 1:
-        return f"{seen}, all in one place, which is too little evidence: sweep again with a higher --repeat."
-    return f"{seen}, in {plural(len(failing), 'place')}, and none stands out: look at the test or the code."
+        return f"{summary}, all in one place, which is too little evidence: sweep again with a higher --repeat."
+    return f"{summary}, in {plural(len(failing), 'place')}, and none stands out: look at the test or the code."
 
 
 def judge(counts: Sequence[Count], workflow: str = "", job: str = "") -> Outcome:
-    """`workflow` and `job` go into the command that would settle a suspicion."""
-    if not (counts := [one for one in counts if one.tries]):
+    """Return the verdict on a sweep. `workflow` and `job` go into the command that is suggested for a suspect."""
+    if not (counts := [count for count in counts if count.tries]):
         return Outcome([], [], "Nothing was tried.")
     jobs = [
         Observation(
@@ -62,19 +70,21 @@ def judge(counts: Sequence[Count], workflow: str = "", job: str = "") -> Outcome
             time=0,
             commit="swept",
             workflow=workflow,
-            job=one.name,
+            job=count.name,
             job_key=job,
-            machine=one.machine,
-            boards=one.boards,
-            hardware=one.hardware,
-            conclusion="failure" if one.failures else "success",
+            machine=count.machine,
+            boards=count.boards,
+            hardware=count.hardware,
+            conclusion="failure" if count.failures else "success",
             sweep="sweep",
-            tries=one.tries,
-            failed_tries=one.failures,
+            tries=count.tries,
+            failed_tries=count.failures,
         )
-        for number, one in enumerate(counts)
+        for number, count in enumerate(counts)
     ]
-    found = [case.finding for case in Inquiry(History(jobs, {}, [])).cases]
-    bad, suspects = [one for one in found if not one.sweep], [one for one in found if one.sweep]
-    sentences = [one.sentence + f" To settle it: {one.sweep}" * bool(one.sweep) for one in bad + suspects]
-    return Outcome(bad, suspects, " ".join(sentences) or _no_culprit(counts))
+    findings = [attribution.finding for attribution in BlameAnalysis(History(jobs, {}, [])).hardware_attributions]
+    bad = [finding for finding in findings if not finding.sweep]
+    suspects = [finding for finding in findings if finding.sweep]
+    sentences = [finding.sentence for finding in bad]
+    sentences += [f"{finding.sentence} To settle it: {finding.sweep}" for finding in suspects]
+    return Outcome(bad, suspects, " ".join(sentences) or _describe_without_finding(counts))

@@ -25,9 +25,9 @@ def likely_causes(store: Store, project: str, job_ids: Iterable[int]) -> dict[in
     recent = {one.id for one in history.observations}
     causes = {job: unknown_cause(one) for job, one in failed.items()}
     if known := {job: one.id for job, one in failed.items() if one.id in recent and runs[one.workflow, one.job] > 1}:
-        from stoker.verdicts.blame import Inquiry
-        from stoker.verdicts.causes import cause_of
+        from stoker.verdicts.blame import BlameAnalysis
+        from stoker.verdicts.failures.causes import find_cause
 
-        inquiry = Inquiry(history)
-        causes |= {job: cause_of(inquiry, observation) for job, observation in known.items()}
+        analysis = BlameAnalysis(history)
+        causes |= {job: find_cause(analysis, observation) for job, observation in known.items()}
     return causes

@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from stoker.reports.suspicious import doubts
 from stoker.results.model import History, JobTests, Measurement, Observation, Report, Series
 from stoker.results.tally import Tally
 from stoker.store.database import Database
 from stoker.store.results.observations import Observations
+from stoker.verdicts.suspicious import doubts
 
 MAX_MESSAGES = 1000
 """Of one job."""

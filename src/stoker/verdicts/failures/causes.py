@@ -1,0 +1,87 @@
+"""Names the most likely cause of one job's failure, from the analysis of the history that includes the job."""
+
+import numpy as np
+
+from stoker.verdicts.blame import BlameAnalysis
+from stoker.verdicts.findings import Cause, listed, short, unknown_cause
+from stoker.verdicts.rates import describe
+
+_CLEAN_RUNS = 5
+"""After this many passes and no failure, a first failure at a new commit is more often the commit's than not."""
+
+
+def _commit_cause(evidence: str) -> Cause:
+    return Cause("commit", f"Likely the commit. {evidence}", evidence=evidence)
+
+
+def _hardware_cause(analysis: BlameAnalysis, job: int, is_decisive: bool) -> Cause | None:
+    """Return the bad hardware, or with `is_sure` false the suspect, to which the job's failure is attributed."""
+    for attribution in analysis.hardware_attributions:
+        finding = attribution.finding
+        if job in attribution.failed and is_decisive == (finding.sweep is None):
+            if not is_decisive:
+                return Cause("unknown", f"{finding.sentence} To settle it: {finding.sweep}")
+            kind = "physical GPU" if finding.boards else "machine"
+            sentence = f"Likely the {kind}. {finding.sentence}"
+            if finding.until is not None:
+                return Cause("unknown", sentence, evidence=finding.sentence)
+            boards = finding.boards or analysis.fleet.jobs[job].boards
+            return Cause("board" if finding.boards else "machine", sentence, finding.machine, boards, finding.sentence)
+    return None
+
+
+def _test_cause(analysis: BlameAnalysis, job: int) -> Cause | None:
+    """Return the cause if all of the job's failed tests are flaky, or if one of them had always passed before."""
+    fleet = analysis.fleet
+    classified = next(
+        candidate
+        for candidate in analysis.classified_tables
+        if fleet.job_kind[candidate.table.jobs[0]] == fleet.job_kind[job]
+    )
+    table = classified.table
+    failures = np.flatnonzero(table.jobs[table.row] == job)
+    failure_by_name = {
+        fleet.test_name(table.tests[table.column[failure]], job): failure for failure in failures.tolist()
+    }
+    flaky = [finding for finding in analysis.flaky if finding.test in failure_by_name]
+    if flaky and len(flaky) == len(failure_by_name):
+        worst = flaky[0]
+        evidence = worst.sentence
+        if len(flaky) == 2:
+            evidence += f" So is {flaky[-1].test}."
+        elif len(flaky) > 2:
+            evidence += f" So are {len(flaky) - 1} more of its failed tests."
+        return Cause("flaky", f"Likely a flaky {worst.kind}. {evidence}", evidence=evidence)
+    flaky_names = {finding.test for finding in flaky}
+    other_failures = np.bincount(
+        table.column, classified.unexplained & (table.jobs[table.row] != job), len(table.tests)
+    )
+    passes = {
+        name: int(classified.tries[table.column[failure]]) - 1
+        for name, failure in failure_by_name.items()
+        if name not in flaky_names and not table.also_passed[failure] and not other_failures[table.column[failure]]
+    }
+    if steady := [name for name, count in passes.items() if count >= _CLEAN_RUNS]:
+        runs, commit = min(passes[name] for name in steady), short(fleet.jobs[job].commit)
+        history = f"{listed(steady)} had failed in none of {runs} other runs of working code ({describe(0, runs)})"
+        return _commit_cause(f"{history} before {commit}; a rerun would confirm it.")
+    return None
+
+
+def find_cause(analysis: BlameAnalysis, observation: int) -> Cause:
+    """Return the likely cause of a job's failure.
+
+    A broken commit comes first, since the job would have failed anywhere.
+    """
+    job = next(number for number, stored in enumerate(analysis.fleet.jobs) if stored.id == observation)
+    if broken := [breakage.finding for breakage in analysis.breakages if job in breakage.failed]:
+        evidence = broken[-1].sentence
+        if others := len(broken) - 1:
+            evidence += f" {others} more of its failed tests {'is' if others == 1 else 'are'} broken."
+        return _commit_cause(evidence)
+    likely = (
+        _hardware_cause(analysis, job, is_decisive=True)
+        or _hardware_cause(analysis, job, is_decisive=False)
+        or _test_cause(analysis, job)
+    )
+    return likely or unknown_cause(analysis.fleet.jobs[job])

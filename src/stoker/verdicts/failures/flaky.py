@@ -1,0 +1,81 @@
+"""Finds the tests that fail intermittently on working code and healthy hardware.
+
+A test is flaky if it both failed and passed at one commit, or if it failed several times between passes. Tests are
+ranked by the lower bound of the Wilson interval of their failure rate, so that a few runs cannot put one first.
+"""
+
+import numpy as np
+
+from stoker.verdicts.arrays import Flags, Ints, factorize_rows, sum_by_group
+from stoker.verdicts.failures.streaks import ClassifiedFailures
+from stoker.verdicts.failures.tables import WHOLE_JOB, FleetHistory
+from stoker.verdicts.findings import Flaky, listed
+from stoker.verdicts.rates import describe, interval
+from stoker.wording import plural
+
+_MIN_ISOLATED_FAILURES = 3
+"""With no rerun to prove it, this many failures that each passed at the next commit make a test flaky."""
+_MASS_FAILURE = 5
+"""If at least this many tests of a job fail, and they are most of its tests, none of them counts as flaky."""
+
+
+def _count_failures(fleet: FleetHistory, classified: ClassifiedFailures, suspected: Flags) -> Ints:
+    """Return a row for each test: failures, tries, commits at which it failed and passed, and other failures between
+    passes.
+    """
+    table = classified.table
+    size = len(table.tests)
+    # When most of a job's tests fail at once, what failed is the job.
+    failing = sum_by_group(table.row, ~classified.in_breakage, len(table.jobs))
+    unexplained = classified.unexplained & ~((failing >= _MASS_FAILURE) & (2 * failing > table.test_count))[table.row]
+    counted = np.flatnonzero(unexplained & ~suspected[table.jobs[table.row]])
+    first_per_commit = counted[factorize_rows(table.column[counted], table.revision[table.row[counted]])[1]]
+    between = (table.passed_before & table.passed_after)[table.episode[first_per_commit]] & ~table.also_passed[
+        first_per_commit
+    ]
+    isolated = table.column[table.first[np.unique(table.episode[first_per_commit[between]])]]
+    failures, tries = sum_by_group(table.column, unexplained, size), classified.tries.copy()
+    if table.tests[0] == WHOLE_JOB:
+        # Jobs fail at a single commit for the ordinary reason too often for that to mean anything.
+        isolated = isolated[isolated > 0]
+        swept = table.jobs[classified.healthy & table.ran[:, 0] & (fleet.failed_tries < fleet.tries)[table.jobs]]
+        tries[0] += (fleet.tries[swept] - 1).sum()
+        failures[0] += np.maximum(fleet.failed_tries[swept] - 1, 0).sum()
+    flips = sum_by_group(table.column[first_per_commit], table.also_passed[first_per_commit], size)
+    return np.stack([failures, tries, flips, np.bincount(isolated, minlength=size)], axis=1)
+
+
+def _describe(name: str, is_job: bool, by_hardware: dict[str, list[int]]) -> Flaky:
+    failures, tries, flips, isolated = map(sum, zip(*by_hardware.values(), strict=True))
+    hardware = tuple(sorted(kind for kind, counts in by_hardware.items() if kind and counts[0]))
+    where = f" on {listed(hardware)}" if hardware else ""
+    if flips:
+        proof = f"both failed and passed at {plural(flips, 'commit')}"
+    else:
+        proof = f"passed again soon after {isolated} of the failures"
+    sentence = (
+        f"{name} is flaky{where}: it failed {failures} of {tries} runs ({describe(failures, tries)}), and {proof}."
+    )
+    return Flaky(
+        name, "job" if is_job else "test", hardware, failures, tries, interval(failures, tries), flips, sentence
+    )
+
+
+def flaky_tests(fleet: FleetHistory, tables: list[ClassifiedFailures], suspected: Flags) -> list[Flaky]:
+    """Return the flaky tests, worst first. A test's runs count only in the kinds of job in which it has ever failed."""
+    tests: dict[tuple[str, bool], dict[str, list[int]]] = {}
+    for classified in tables:
+        job = int(classified.table.jobs[0])
+        for test, counts in zip(
+            classified.table.tests.tolist(), _count_failures(fleet, classified, suspected).tolist(), strict=True
+        ):
+            if counts[0]:
+                by_hardware = tests.setdefault((fleet.test_name(test, job), test == WHOLE_JOB), {})
+                so_far = by_hardware.get(fleet.jobs[job].hardware, [0] * 4)
+                by_hardware[fleet.jobs[job].hardware] = [a + b for a, b in zip(so_far, counts, strict=True)]
+    found = []
+    for (name, is_job), by_hardware in tests.items():
+        _, _, flips, isolated = map(sum, zip(*by_hardware.values(), strict=True))
+        if flips or isolated >= _MIN_ISOLATED_FAILURES:
+            found.append(_describe(name, is_job, by_hardware))
+    return sorted(found, key=lambda flaky: (-flaky.interval[0], flaky.test))
