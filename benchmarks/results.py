@@ -33,7 +33,7 @@ PROJECT = "acme/kernels"
 
 
 def timed(command, home):
-    """Seconds, peak MiB and output."""
+    """Run a command, and return its duration in seconds, its peak memory in MiB and its JSON output."""
     began = time.perf_counter()
     process = subprocess.Popen(
         command, cwd=home.parent, env=os.environ | {"STOKER_HOME": str(home)}, stdout=subprocess.PIPE
@@ -69,7 +69,7 @@ def store(scratch, args):
     assert job["passed"] + job["failed"] + job["skipped"] == args.cases
     bare = min(seconds for seconds, _, _ in rounds["bare streaming parse"])
     for name, taken in rounds.items():
-        seconds, memory = min(one[0] for one in taken), max(one[1] for one in taken)
+        seconds, memory = min(result[0] for result in taken), max(result[1] for result in taken)
         print(f"{name:28} {seconds:6.3f} s  {seconds / bare:4.2f}x  {memory:4.0f} MiB")
 
 
@@ -79,18 +79,26 @@ def fill(home, jobs, tests):
     from stoker.store.store import Store
 
     rng, start = random.Random(1), time.time() - 30 * 86_400
-    with Store(home) as kept, kept.database.transaction():
+    with Store(home) as stored, stored.database.transaction():
         for job in range(jobs):
             first, machine = job * 200 // jobs * (tests // 200), rng.randrange(16)
             names = [f"tests/test_ops.py::test_case[{test}]" for test in range(first, first + tests)]
-            failed = [place for place in range(-first % 500, tests, 500) if rng.random() < 0.02]
-            failed += [rng.randrange(tests)] * (machine == 3 and rng.random() < 0.4)
+            failed = [index for index in range(-first % 500, tests, 500) if rng.random() < 0.02]
+            extra_failure = rng.randrange(tests)
+            if machine == 3 and rng.random() < 0.4:
+                failed.append(extra_failure)
             failures = dict.fromkeys(failed, "wrong sum")
-            one = Observation(project=PROJECT, source=str(job), time=start + job * 30 * 86_400 / jobs, job="test")
-            one.commit, one.branch, one.conclusion = f"{job // 2:040x}", "main", "failure" if failed else "success"
-            one.machine, one.hardware = f"rig-{machine}", f"class-{machine % 2}"
+            observation = Observation(
+                project=PROJECT, source=str(job), time=start + job * 30 * 86_400 / jobs, job="test"
+            )
+            observation.commit, observation.branch, observation.conclusion = (
+                f"{job // 2:040x}",
+                "main",
+                "failure" if failed else "success",
+            )
+            observation.machine, observation.hardware = f"rig-{machine}", f"class-{machine % 2}"
             report = Report(digest="1", tests=names, seconds=[0.1] * tests, failures=failures, holds_tests=True)
-            kept.results.add(one, [report])
+            stored.results.add(observation, [report])
     return names[0]
 
 
@@ -102,8 +110,8 @@ def query(scratch, args):
         print(f"{jobs:,} jobs of {tests:,} tests: {size:.0f} MiB on disk")
         for command in (["blame"], ["tests", "--history", test], ["tests", "--flakiest"]):
             taken = [timed([*STOKER, *command, "--project", PROJECT, "--json"], home) for _ in range(args.rounds)]
-            found = [one["machine"] for one in taken[0][2].get("bad_machines", ())]
-            print(f"  {' '.join(command[:2]):18} {min(one[0] for one in taken):6.2f} s", *found, flush=True)
+            found = [result["machine"] for result in taken[0][2].get("bad_machines", ())]
+            print(f"  {' '.join(command[:2]):18} {min(result[0] for result in taken):6.2f} s", *found, flush=True)
 
 
 def scan(scratch, args):

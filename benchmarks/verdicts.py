@@ -8,7 +8,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.fleets import BACKGROUND, bad, benched, blamed, broken, ci, flaky, timings
+from support.fleets import BACKGROUND, bad, broken, flaky, run_bench, run_blame, simulate_benchmark, simulate_fleet
 
 FLEETS = {
     "4 machines, none bad": ([], [], {}),
@@ -21,9 +21,9 @@ FLEETS = {
     "Two of 3": (["m1", "m2"], [bad("m1", 1 / 3), bad("m2", 1 / 3)], {"machines": 3}),
     "One of 4, from halfway": (["m1"], [bad("m1", 1 / 3, commits=range(100, 200))], {"commits": 200}),
     "One of 4 always fails, and jobs stay on a machine": (["m1"], [bad("m1", 1)], {"stay": 0.7}),
-    "One board of 8, in one machine": (["m0/g3"], [bad("m0/g3", 1 / 3)], {"machines": 1, "boards": 8, "per_commit": 2}),
-    "One board of 32, in 4 machines": (["m1/g3"], [bad("m1/g3", 1 / 3)], {"boards": 8, "per_commit": 6}),
-    "One machine of 4, with 8 boards each": (["m1"], [bad("m1", 1 / 3)], {"boards": 8, "per_commit": 2}),
+    "One GPU of 8, in one machine": (["m0/g3"], [bad("m0/g3", 1 / 3)], {"machines": 1, "boards": 8, "per_commit": 2}),
+    "One GPU of 32, in 4 machines": (["m1/g3"], [bad("m1/g3", 1 / 3)], {"boards": 8, "per_commit": 6}),
+    "One machine of 4, with 8 GPUs each": (["m1"], [bad("m1", 1 / 3)], {"boards": 8, "per_commit": 2}),
     "None bad, a test fails half the time for a while": ([], [flaky("e", 0.5, range(50, 80))], {}),
     "None bad, many broken commits, jobs stay": (
         [],
@@ -51,42 +51,48 @@ def share(found: int, planted: int) -> str:
 
 
 def score_fleets(seeds: list[int]) -> None:
-    print("| Fleet | Found | False alarms a fleet |\n|---|---|---|")
+    print("| Fleet | Found | False alarms per fleet |\n|---|---|---|")
     for title, (truth, faults, shape) in FLEETS.items():
-        found = false = 0
+        found = false_alarms = 0
         for seed in seeds:
-            report = blamed(ci(seed, [*BACKGROUND, *faults], **shape))
-            named = {"/".join([one.machine, *one.boards]) for one in report.bad_machines + report.bad_boards}
-            found, false = found + len(named & set(truth)), false + len(named - set(truth))
-        print(f"| {title} | {share(found, len(truth) * len(seeds))} | {false / len(seeds):.2f} |", flush=True)
+            report = run_blame(simulate_fleet(seed, [*BACKGROUND, *faults], **shape))
+            named = {
+                "/".join([finding.machine, *finding.boards]) for finding in report.bad_machines + report.bad_boards
+            }
+            found, false_alarms = found + len(named & set(truth)), false_alarms + len(named - set(truth))
+        print(f"| {title} | {share(found, len(truth) * len(seeds))} | {false_alarms / len(seeds):.2f} |", flush=True)
 
 
 def score_tests(seeds: list[int]) -> None:
     flaky_found = flaky_false = broken_found = broken_false = 0
     for seed in seeds:
-        report = blamed(ci(seed, [*BACKGROUND, bad("m1", 1 / 3)]))
-        names, breaks = {one.test for one in report.flaky_tests}, {(one.test, one.commit) for one in report.broken}
+        report = run_blame(simulate_fleet(seed, [*BACKGROUND, bad("m1", 1 / 3)]))
+        names, breaks = (
+            {finding.test for finding in report.flaky_tests},
+            {(finding.test, finding.commit) for finding in report.broken},
+        )
         truth = {("b", "c30"), ("d", "c90")}
         flaky_found, flaky_false = flaky_found + ("a" in names), flaky_false + len(names - {"a"})
         broken_found, broken_false = broken_found + len(breaks & truth), broken_false + len(breaks - truth)
     count = len(seeds)
-    print(f"| A 5% flaky test, by a bad machine | {share(flaky_found, count)} | {flaky_false / count:.2f} |")
-    print(f"| The commits of two breaks | {share(broken_found, 2 * count)} | {broken_false / count:.2f} |")
+    print(f"| A 5% flaky test, with one bad machine | {share(flaky_found, count)} | {flaky_false / count:.2f} |")
+    print(f"| The commits of two breakages | {share(broken_found, 2 * count)} | {broken_false / count:.2f} |")
 
 
 def score_series(seeds: list[int]) -> None:
-    print("\n| Series | Found, within 2 commits | False alarms a series |\n|---|---|---|")
+    print("\n| Series | Found, within 2 commits | False alarms per series |\n|---|---|---|")
     for title, shape in SERIES.items():
         truth = [(at, factor > 1) for at, factor in shape.get("steps", [])]
-        found = false = 0
+        found = false_alarms = 0
         for seed in seeds:
-            report = benched(timings(seed, **shape))
+            report = run_bench(simulate_benchmark(seed, **shape))
             named = [
-                (int(one.commit[1:]), one in report.regressions) for one in report.regressions + report.improvements
+                (int(finding.commit[1:]), finding in report.regressions)
+                for finding in report.regressions + report.improvements
             ]
             right = sum(any(abs(at - near) <= 2 and worse == same for near, same in named) for at, worse in truth)
-            found, false = found + right, false + len(named) - right
-        print(f"| {title} | {share(found, len(truth) * len(seeds))} | {false / len(seeds):.2f} |", flush=True)
+            found, false_alarms = found + right, false_alarms + len(named) - right
+        print(f"| {title} | {share(found, len(truth) * len(seeds))} | {false_alarms / len(seeds):.2f} |", flush=True)
 
 
 def main() -> None:

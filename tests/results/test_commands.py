@@ -28,7 +28,7 @@ def test_files_folders_and_zips_are_taken_once(box):
     box.write("all.zip", packed.getvalue())
     assert "1 passed" in box.stoker("ingest", "out/a.xml").out
     reports = box.stoker("ingest", "out", "all.zip", "--json").json["reports"]
-    assert [(one["file"], one["new"]) for one in reports] == [("out/a.xml", False), ("all.zip/b.xml", True)]
+    assert [(entry["file"], entry["new"]) for entry in reports] == [("out/a.xml", False), ("all.zip/b.xml", True)]
     shown = box.stoker("tests", status=1).out
     assert "wrong sum" in shown and "\x1b" not in shown and commit[:8] in shown
     assert box.stoker("tests", "--history", "a", "--json").json["tests"][0]["passed"] == 1
@@ -72,17 +72,19 @@ def test_history_and_the_slowest_and_the_flakiest(box):
         return box.stoker("tests", "--json", *flags).json
 
     assert ask("--flakiest")["flakiest"] == [{"test": "test_flaky", "passed": 2, "failed": 1, "flaky_commits": 1}]
-    assert [(one["test"], one["seconds"]) for one in ask("--slowest", "--limit", "2")["slowest"]] == [
+    assert [(entry["test"], entry["seconds"]) for entry in ask("--slowest", "--limit", "2")["slowest"]] == [
         ("test_slow", 9),
         ("test_broken", 2),
     ]
-    assert [(one["commit"], one["machine"], one["outcome"]) for one in ask("--history", "flaky")["history"]] == [
+    assert [
+        (entry["commit"], entry["machine"], entry["outcome"]) for entry in ask("--history", "flaky")["history"]
+    ] == [
         ("c2", "m0", "passed"),
         ("c2", "m1", "skipped"),
         ("c1", "m0", "passed"),
         ("c1", "m1", "failed"),
     ]
-    assert [one["failed"] for one in ask("--history", "test_*")["tests"]] == [2, 1, 0]
+    assert [entry["failed"] for entry in ask("--history", "test_*")["tests"]] == [2, 1, 0]
 
 
 def test_writers_at_once_keep_their_tests_apart(box):
@@ -90,6 +92,6 @@ def test_writers_at_once_keep_their_tests_apart(box):
     for started in [box.start("ingest", path, "--job", path.stem) for path in paths]:
         started.finish()
     jobs = box.stoker("tests", "--json", status=1).json["jobs"]
-    assert {job["job"]: [one["test"] for one in job["failures"]] for job in jobs} == {
+    assert {job["job"]: [entry["test"] for entry in job["failures"]] for job in jobs} == {
         f"{n}": [f"bad-{n}"] for n in range(4)
     }

@@ -2,6 +2,8 @@
 
 import io
 import json
+import subprocess
+import sys
 import zipfile
 
 import msgspec
@@ -13,7 +15,7 @@ from support.reports import json_lines, junit, outcomes, read, values
 from stoker.masking.masker import Masker
 from stoker.reports import archives, readers
 from stoker.reports.duplicates import distinct
-from stoker.reports.formats import streams
+from stoker.reports.formats import registry, streams
 
 CONSOLE = """\
 ggml_cuda_init: found 1 CUDA devices:
@@ -101,7 +103,7 @@ def test_the_tables_of_test_backend_ops(content):
         ("POOL_2D(type=q4_0) [CUDA0]", "skipped"),
     ]
     assert "ERR = 0.2 > 0.1" in report.failures[1]
-    assert values(report) == [("ADD(n=1) [CUDA0]", 2.5, "us", "lower")] * (content is OPS_SQL)
+    assert values(report) == ([("ADD(n=1) [CUDA0]", 2.5, "us", "lower")] if content is OPS_SQL else [])
     assert not report.problem
     assert "cut off" in read(content[:-4]).problem
 
@@ -131,7 +133,7 @@ def test_llama_bench_has_the_same_names_in_each_layout():
         ]
         assert not report.problem
     varied = read(json_lines(BENCH, BENCH | {"poll": 0}))
-    assert [one.benchmark[-8:] for one in varied.measurements] == ["poll=50]", " poll=0]"]
+    assert [sample.benchmark[-8:] for sample in varied.measurements] == ["poll=50]", " poll=0]"]
 
 
 @pytest.mark.parametrize(
@@ -307,3 +309,15 @@ def test_no_damage_makes_a_reader_raise(sample, data):
     if report:
         assert len(report.tests) == len(report.seconds)
         assert msgspec.msgpack.decode(msgspec.msgpack.encode(report), type=type(report)) == report
+
+
+def test_every_registered_format_has_its_reader():
+    for report_format in (*registry.FILE_FORMATS.values(), *registry.ROW_FORMATS.values()):
+        assert callable(registry.load_reader(report_format.reader))
+
+
+def test_detection_imports_no_reader_and_no_numpy():
+    program = "import sys, stoker.reports.detection; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert [name for name in modules if name.startswith("stoker.reports.formats.")] == [registry.__name__]
+    assert "numpy" not in modules

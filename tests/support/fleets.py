@@ -12,36 +12,37 @@ from stoker.verdicts.rows import read_benchmarks, read_tests
 from stoker.verdicts.series import tracks
 
 
-def lines(rows):
+def json_lines(rows):
     return msgspec.json.Encoder().encode_lines(rows)
 
 
-def blamed(rows):
-    return blame(read_tests(io.BytesIO(lines(rows)), "rows"))
+def run_blame(rows):
+    return blame(read_tests(io.BytesIO(json_lines(rows)), "rows"))
 
 
-def tracked(rows):
-    return list(tracks(*read_benchmarks(io.BytesIO(lines(rows)), "rows")))
+def read_series(rows):
+    return list(tracks(*read_benchmarks(io.BytesIO(json_lines(rows)), "rows")))
 
 
-def benched(rows, least=0.02):
-    return trends(tracked(rows), least)
+def run_bench(rows, least=0.02):
+    return trends(read_series(rows), least)
 
 
 def job(number, commit, machine, failed=(), tests="abcd", hardware="mi300", **more):
-    """With no tests, one row that holds the job's own result."""
+    """Return the rows of one job. With no tests, that is one row with the job's own result."""
     about = {"job": number, "commit": f"c{commit}", "machine": machine, "hardware": hardware, **more}
     if not tests:
         return [about | {"outcome": "failed" if failed else "passed"}]
     return [about | {"test": test, "outcome": "failed" if test in failed else "passed"} for test in tests]
 
 
-def ci(
+def simulate_fleet(
     seed, faults=(), machines=4, boards=0, commits=150, per_commit=1, tests="abcdef", reports=True, stay=0.0, **more
 ):
-    """Each fault is asked, for every test of every job, for the chance that it fails: `fault(commit, place, test)`.
+    """Simulate a fleet's test results. `fault(commit, place, test)` gives the chance that a test fails in a job.
 
-    Half of the failed jobs are run again, half of those in the same place. `stay` keeps the next commit there too.
+    Half of the failed jobs are run again, half of those in the same place. `stay` is the chance that the next commit
+    runs there too.
     """
     rng = random.Random(seed)
     places = [(f"m{m}", f"g{b}" if boards else None) for m in range(machines) for b in range(boards or 1)]
@@ -49,9 +50,9 @@ def ci(
     rows, place = [], places[0]
     for commit in range(commits):
         for _ in range(per_commit):
-            keep = stay
+            stay_chance = stay
             while True:
-                place = place if rng.random() < keep else rng.choices(places, weights)[0]
+                place = place if rng.random() < stay_chance else rng.choices(places, weights)[0]
                 name = "/".join(filter(None, place))
                 failed = [test for test in tests if any(rng.random() < fault(commit, name, test) for fault in faults)]
                 rows += job(
@@ -59,19 +60,19 @@ def ci(
                     commit,
                     place[0],
                     failed,
-                    tests * reports,
+                    tests if reports else "",
                     board=place[1],
                     time=commit * 600 + len(rows) / 1e4,
                     **more,
                 )
-                keep = 0.5
+                stay_chance = 0.5
                 if not failed or rng.random() < 0.5:
                     break
     return rows
 
 
 def flaky(test, rate, commits=range(10**9)):
-    return lambda commit, place, name: rate * (name == test and commit in commits)
+    return lambda commit, place, name: rate if name == test and commit in commits else 0
 
 
 def broken(test, commits):
@@ -79,27 +80,33 @@ def broken(test, commits):
 
 
 def bad(where, rate, tests="c", commits=range(10**9)):
-    """`where` is a machine, or `MACHINE/BOARD`. `rate` is for the job as a whole."""
+    """Return a hardware fault.
+
+    `where` is a machine, or `MACHINE/GPU`. `rate` is the chance that the whole job fails.
+    """
     each = 1 - (1 - rate) ** (1 / len(tests))
     return lambda commit, place, test: (
-        each * (where in (place, place.split("/")[0]) and test in tests and commit in commits)
+        each if where in (place, place.split("/")[0]) and test in tests and commit in commits else 0
     )
 
 
 BACKGROUND = (flaky("a", 0.05), broken("b", range(30, 35)), broken("d", range(90, 92)))
 
 
-def timings(
+def simulate_benchmark(
     seed, steps=(), speeds=(1.0, 1.1, 0.95), commits=120, noise=0.01, outliers=0.03, unit="ms", drift=0.0, each=False
 ):
-    """`steps` has commits, and factors on the cost. With `each`, every machine runs every commit."""
+    """Simulate a benchmark.
+
+    `steps` holds commits with factors on the cost. With `each`, every machine runs every commit.
+    """
     rng = random.Random(seed)
-    rows, wander = [], 0.0
+    rows, drifted = [], 0.0
     for commit in range(commits):
-        wander = 0.7 * wander + rng.gauss(0, drift)
+        drifted = 0.7 * drifted + rng.gauss(0, drift)
         for machine in range(len(speeds)) if each else [rng.randrange(len(speeds))]:
             cost = speeds[machine] * math.prod(factor for at, factor in steps if commit >= at)
-            cost *= math.exp(rng.gauss(wander, noise)) * (rng.uniform(1.15, 2) if rng.random() < outliers else 1)
+            cost *= math.exp(rng.gauss(drifted, noise)) * (rng.uniform(1.15, 2) if rng.random() < outliers else 1)
             value = 900 / cost if unit.endswith("/s") else 40 * cost
             rows.append(
                 {

@@ -27,10 +27,10 @@ def outcomes(report):
 
 
 def values(report):
-    return [(one.benchmark, one.value, one.unit, one.better) for one in report.measurements]
+    return [(sample.benchmark, sample.value, sample.unit, sample.better) for sample in report.measurements]
 
 
 def stored(box, *args):
-    """By job and test, how often it passed and failed."""
+    """Return how often each test passed and failed, by job and test."""
     jobs = box.stoker("tests", "--all", "--json", *args, status=None).json["jobs"]
-    return {job["job"]: {one["test"]: (one["passed"], one["failed"]) for one in job["tests"]} for job in jobs}
+    return {job["job"]: {test["test"]: (test["passed"], test["failed"]) for test in job["tests"]} for job in jobs}

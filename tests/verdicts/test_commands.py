@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support.fleets import BACKGROUND, bad, ci, job, lines, timings
+from support.fleets import BACKGROUND, bad, job, json_lines, simulate_benchmark, simulate_fleet
 
 from stoker.errors import StokerError
 from stoker.results.model import Measurement, Observation, Report
@@ -44,32 +44,34 @@ class Recorder:
         return blame(self.store.results.history("acme/kernels"))
 
     def sweep(self, name, counts, commit="swept"):
-        for one in counts:
-            tries = {"sweep": name, "tries": one.tries, "failed_tries": one.failures}
-            self.add(commit, one.machine, "x" * one.failures, "", boards=one.boards, **tries)
+        for count in counts:
+            tries = {"sweep": name, "tries": count.tries, "failed_tries": count.failures}
+            self.add(commit, count.machine, "x" if count.failures else "", "", boards=count.boards, **tries)
 
 
 @pytest.fixture
-def past(box):
+def recorder(box):
     with Store(box.store) as store:
         yield Recorder(store)
 
 
 def test_blame_from_a_file(box):
-    path = box.write("rows.jsonl", lines(ci(1, [*BACKGROUND, bad("m1", 0.5)])))
+    path = box.write("rows.jsonl", json_lines(simulate_fleet(1, [*BACKGROUND, bad("m1", 0.5)])))
     report = box.stoker("blame", "--from", path, "--json", status=1).json
-    assert [one["machine"] for one in report["bad_machines"]] == ["m1"]
-    assert [one["test"] for one in report["flaky_tests"]] == ["a"]
-    assert [(one["test"], one["commit"]) for one in report["broken"]] == [("b", "c30"), ("d", "c90")]
+    assert [finding["machine"] for finding in report["bad_machines"]] == ["m1"]
+    assert [finding["test"] for finding in report["flaky_tests"]] == ["a"]
+    assert [(finding["test"], finding["commit"]) for finding in report["broken"]] == [("b", "c30"), ("d", "c90")]
     with path.open("rb") as file:
         text = box.stoker("blame", "--from", "-", stdin=file, status=1).out
-    assert all(one["sentence"] in text for key in ("bad_machines", "flaky_tests", "broken") for one in report[key])
+    assert all(
+        finding["sentence"] in text for key in ("bad_machines", "flaky_tests", "broken") for finding in report[key]
+    )
     assert not box.store.exists()
 
 
 def test_names_cannot_reach_the_terminal(box):
     name = "\x1b[2Jrm\nBad machines"
-    path = box.write("rows.jsonl", lines(job(1, 1, "m0", [name], [name]) + job(2, 1, "m0", [], [name])))
+    path = box.write("rows.jsonl", json_lines(job(1, 1, "m0", [name], [name]) + job(2, 1, "m0", [], [name])))
     text = box.stoker("blame", "--from", path, status=1).out
     assert "  rm Bad machines is flaky" in text
     assert "\x1b" not in text
@@ -89,13 +91,13 @@ def test_an_empty_store_is_no_error(box):
         lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n").rstrip(),
         lambda data: data.replace(b'"passed"', b'"SUCCESS"').replace(b'"failed"', b'" Error"'),
         lambda data: b"".join(reversed(data.splitlines(keepends=True))),
-        lambda data: data + lines(timings(1)) + data,
+        lambda data: data + json_lines(simulate_benchmark(1)) + data,
         lambda data: data.replace(b'{"job"', b'{"extra": {"a": [1]}, "branch": null, "job"'),
     ],
 )
 def test_a_file_saved_another_way_gives_the_same_report(change):
-    data = lines(ci(1, [*BACKGROUND, bad("m1", 0.5)], commits=60))
-    clean, changed = (blame(read_tests(io.BytesIO(one), "rows")) for one in (data, change(data)))
+    data = json_lines(simulate_fleet(1, [*BACKGROUND, bad("m1", 0.5)], commits=60))
+    clean, changed = (blame(read_tests(io.BytesIO(content), "rows")) for content in (data, change(data)))
     assert clean == changed
     assert clean.bad_machines
 
@@ -115,7 +117,7 @@ def test_a_file_saved_another_way_gives_the_same_report(change):
         (b"commit,test,outcome\n", "rows:1: this is not a JSON object"),
         (ROW.decode().encode("utf-16"), "rows:1: the file is not UTF-8"),
         (ROW + b"{" + b" " * 2**21, "rows:2: the line is longer"),
-        (lines(timings(1)), "give it to 'stoker bench --from'"),
+        (json_lines(simulate_benchmark(1)), "give it to 'stoker bench --from'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -130,16 +132,18 @@ def test_a_bad_row_is_named(data, message):
     [({"value": "1,5"}, "'value' must be a number"), ({"value": None}, "no 'value'"), ({"unit": "score"}, "'better'")],
 )
 def test_a_bad_benchmark_row_is_named(more, message):
-    first, second = timings(1, commits=2)
+    first, second = simulate_benchmark(1, commits=2)
     with pytest.raises(StokerError, match=f"rows:2: .*{message}"):
-        read_benchmarks(io.BytesIO(lines([first, second | more])), "rows")
+        read_benchmarks(io.BytesIO(json_lines([first, second | more])), "rows")
 
 
 def test_bench_draws_and_exports(box):
-    rows = timings(1, [(60, 1.2)], outliers=0) + [row | {"benchmark": "=flat[1]"} for row in timings(2)]
-    path = box.write("rows.jsonl", lines(rows))
+    rows = simulate_benchmark(1, [(60, 1.2)], outliers=0) + [
+        row | {"benchmark": "=flat[1]"} for row in simulate_benchmark(2)
+    ]
+    path = box.write("rows.jsonl", json_lines(rows))
     report = box.stoker("bench", "--from", path, "--json", status=1).json
-    assert [(one["benchmark"], one["commit"]) for one in report["regressions"]] == [("gemm", "c60")]
+    assert [(finding["benchmark"], finding["commit"]) for finding in report["regressions"]] == [("gemm", "c60")]
     assert [point["value"] for point in report["series"][1]["points"]] == [row["value"] for row in rows[:120]]
 
     box.env["COLUMNS"] = "60"
@@ -153,18 +157,20 @@ def test_bench_draws_and_exports(box):
     assert exported == [("'=flat[1]", row["value"]) for row in rows[120:]]
 
     box.write("stoker.toml", "[verdicts]\nmin_change = 30\n")
-    box.write("rows.jsonl", lines([row | {"benchmark": name} for name in "abcd" for row in rows[:120]]))
+    box.write("rows.jsonl", json_lines([row | {"benchmark": name} for name in "abcd" for row in rows[:120]]))
     assert box.stoker("bench", "--from", path).out.count("▇") > 4
 
 
-def test_compare_gates_a_change_by_gits_names(box, past):
+def test_compare_gates_a_change_by_gits_names(box, recorder):
     for value in (10, 10.1, 9.9, 10, 10.05, 9.95, 10):
-        past.add(box.commit(), measured=[value], branch="main")
+        recorder.add(box.commit(), measured=[value], branch="main")
     box.git("switch", "-q", "-c", "slow")
-    past.add(box.commit(), measured=[12, 12.1], branch="slow")
+    recorder.add(box.commit(), measured=[12, 12.1], branch="slow")
     project = ("--project", "acme/kernels")
     report = box.stoker("bench", *project, "compare", "main", "HEAD", "--json", status=1).json
-    assert [(one["benchmark"], one["before"], one["after"]) for one in report["regressions"]] == [("gemm", 10, 12.05)]
+    assert [(finding["benchmark"], finding["before"], finding["after"]) for finding in report["regressions"]] == [
+        ("gemm", 10, 12.05)
+    ]
     assert "0 regressions, 1 unchanged" in box.stoker("bench", "compare", "main~3", report["a"][:8], *project).out
     history = box.stoker("bench", *project, "--json")
     assert len(history.json["series"][0]["points"]) == 7
@@ -172,8 +178,8 @@ def test_compare_gates_a_change_by_gits_names(box, past):
 
 
 def test_a_strict_gate_fails_for_a_benchmark_that_is_gone(box):
-    rows = timings(1, outliers=0, commits=20)
-    path = box.write("rows.jsonl", lines(rows + [row | {"benchmark": "conv"} for row in rows[:-1]]))
+    rows = simulate_benchmark(1, outliers=0, commits=20)
+    path = box.write("rows.jsonl", json_lines(rows + [row | {"benchmark": "conv"} for row in rows[:-1]]))
     command = ("bench", "compare", "c18", "c19", "--from", path, "--csv")
     assert box.stoker(*command).out.splitlines()[1].endswith(",missing,")
     box.stoker(*command, "--strict", status=1)
@@ -183,47 +189,49 @@ def gpus(*failures):
     return [Count("box", (f"g{n}",), "mi300", 30, count) for n, count in enumerate(failures)]
 
 
-def test_a_stored_sweep_gives_its_own_verdict_until_a_later_one_clears_it(box, past):
+def test_a_stored_sweep_gives_its_own_verdict_until_a_later_one_clears_it(box, recorder):
     for n in range(80):
-        past.add(n, "box", boards=(f"g{n % 8}",))
+        recorder.add(n, "box", boards=(f"g{n % 8}",))
     counts = gpus(0, 0, 0, 9, 0, 0, 0, 0)
-    past.sweep("first", counts)
+    recorder.sweep("first", counts)
     report = box.stoker("blame", "--project", "acme/kernels", "--json", status=1).json
-    assert [one["sentence"] for one in report["bad_boards"]] == [judge(counts).sentence]
+    assert [finding["sentence"] for finding in report["bad_boards"]] == [judge(counts).sentence]
     assert report["bad_machines"] == report["flaky_tests"] == report["broken"] == []
-    past.sweep("second", gpus(*[0] * 8), "later")
-    report = past.blame()
-    assert (report.bad_boards, [one.boards for one in report.recovered]) == ([], [("g3",)])
+    recorder.sweep("second", gpus(*[0] * 8), "later")
+    report = recorder.blame()
+    assert (report.bad_boards, [finding.boards for finding in report.recovered]) == ([], [("g3",)])
 
 
-def test_a_sweep_that_fails_everywhere_shows_a_flaky_job(past):
-    past.sweep("only", gpus(9, 11, 10))
-    assert [(one.test, one.failures, one.tries) for one in past.blame().flaky_tests] == [("unit", 30, 90)]
+def test_a_sweep_that_fails_everywhere_shows_a_flaky_job(recorder):
+    recorder.sweep("only", gpus(9, 11, 10))
+    assert [(finding.test, finding.failures, finding.tries) for finding in recorder.blame().flaky_tests] == [
+        ("unit", 30, 90)
+    ]
 
 
-def test_the_likely_cause_of_a_failed_job(past):
+def test_the_likely_cause_of_a_failed_job(recorder):
     for n in range(60):
-        past.add(n, f"m{n % 3}", "a" * (n % 20 == 10), "abc", boards=("g0",))
-    assert past.cause(past.add(60, "m1", "a", "abc")).kind == "flaky"
-    first = past.cause(past.add(61, "m0", "ab", "abc"))
+        recorder.add(n, f"m{n % 3}", "a" if n % 20 == 10 else "", "abc", boards=("g0",))
+    assert recorder.cause(recorder.add(60, "m1", "a", "abc")).kind == "flaky"
+    first = recorder.cause(recorder.add(61, "m0", "ab", "abc"))
     assert (first.kind, first.machine) == ("commit", "")
     assert "a rerun would confirm" in first.sentence
-    assert "b broke on mi300 at 61" in past.cause(past.add(61, "m1", "b", "abc")).sentence
+    assert "b broke on mi300 at 61" in recorder.cause(recorder.add(61, "m1", "b", "abc")).sentence
     for n in range(62, 100):
-        last = past.add(n, f"m{n % 3}", "c" * (n % 3 == 0), "abc", boards=("g0",))
-    cause = past.cause(last)
+        last = recorder.add(n, f"m{n % 3}", "c" if n % 3 == 0 else "", "abc", boards=("g0",))
+    cause = recorder.cause(last)
     assert (cause.kind, cause.machine, cause.boards) == ("machine", "m0", ("g0",))
 
 
-def test_a_bad_board_is_the_cause_and_not_its_machine(past):
+def test_a_bad_gpu_is_the_cause_and_not_its_machine(recorder):
     for n in range(44):
-        last = past.add(n, failed="x" * (n % 4 == 3), tests="", boards=(f"g{n % 4}",))
-    cause = past.cause(last)
+        last = recorder.add(n, failed="x" if n % 4 == 3 else "", tests="", boards=(f"g{n % 4}",))
+    cause = recorder.cause(last)
     assert (cause.kind, cause.machine, cause.boards) == ("board", "m0", ("g3",))
 
 
-def test_a_first_failure_loads_no_statistics(box, past):
-    number = past.add("c1", failed="a")
+def test_a_first_failure_does_not_import_numpy(box, recorder):
+    number = recorder.add("c1", failed="a")
     script = f"""if True:
         import json, pathlib, sys
         from stoker.store.store import Store

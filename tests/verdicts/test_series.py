@@ -5,17 +5,17 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.fleets import benched, timings, tracked
+from support.fleets import read_series, run_bench, simulate_benchmark
 
 from stoker.verdicts.compare import compare
 
 
 def commits(changes):
-    return sorted(int(one.commit[1:]) for one in changes)
+    return sorted(int(change.commit[1:]) for change in changes)
 
 
 def verdict(rows, a, b):
-    (found,) = compare(tracked(rows), a, b, 0.02)
+    (found,) = compare(read_series(rows), a, b, 0.02)
     return found.verdict
 
 
@@ -47,18 +47,18 @@ def scaled(rows, factor, condition, **more):
         ({"steps": [(60, 1.03)], "noise": 0, "outliers": 0}, [60], []),
     ],
 )
-def test_the_planted_steps_are_found_and_no_others(shape, worse, better):
+def test_only_the_injected_steps_are_found(shape, worse, better):
     for seed in range(3):
-        report = benched(timings(seed, **shape))
+        report = run_bench(simulate_benchmark(seed, **shape))
         assert commits(report.regressions) == pytest.approx(worse, abs=2)
         assert commits(report.improvements) == pytest.approx(better, abs=2)
         if not worse and not better:  # silence counts only if a step in the same data would have been found
-            doubled = benched(scaled(timings(seed, **shape), 2, lambda n, row: n >= 90))
+            doubled = run_bench(scaled(simulate_benchmark(seed, **shape), 2, lambda n, row: n >= 90))
             assert commits(doubled.regressions) == pytest.approx([90], abs=2)
 
 
-def test_a_step_is_measured_and_its_undoing_named():
-    (found,) = benched(timings(1, [(40, 1.25), (80, 0.8)], unit="GB/s", outliers=0)).regressions
+def test_a_step_is_measured_and_its_revert_is_reported():
+    (found,) = run_bench(simulate_benchmark(1, [(40, 1.25), (80, 0.8)], unit="GB/s", outliers=0)).regressions
     assert (found.commit, found.previous, found.candidates, found.undone_by) == ("c40", "c39", ["c40"], "c80")
     assert found.interval[0] < -0.2 < found.interval[1] < -0.19
     assert found.after / found.before == pytest.approx(0.8, abs=0.01)
@@ -66,28 +66,30 @@ def test_a_step_is_measured_and_its_undoing_named():
 
 @pytest.mark.parametrize("more", [{"machine": "slow"}, {"driver": "600.1"}, {"throttled": True}, {"hardware": "a100"}])
 def test_a_commit_is_not_blamed_for_what_changed_with_it(more):
-    rows = timings(1, speeds=[1])
-    assert commits(benched(scaled(rows, 1.2, lambda n, row: n >= 80)).regressions) == [80]
-    assert benched(scaled(rows, 1.2, lambda n, row: n >= 80, **more)).regressions == []
+    rows = simulate_benchmark(1, speeds=[1])
+    assert commits(run_bench(scaled(rows, 1.2, lambda n, row: n >= 80)).regressions) == [80]
+    assert run_bench(scaled(rows, 1.2, lambda n, row: n >= 80, **more)).regressions == []
 
 
 def test_a_gpu_that_is_always_throttled_still_has_a_series():
-    assert commits(benched([row | {"throttled": True} for row in timings(1, [(60, 1.1)])]).regressions) == [60]
+    assert commits(
+        run_bench([row | {"throttled": True} for row in simulate_benchmark(1, [(60, 1.1)])]).regressions
+    ) == [60]
 
 
 @pytest.mark.parametrize("each", [False, True])
 @pytest.mark.parametrize("speeds", [(1, 1.1), (1, 1.1, 0.9, 1.05)])
 def test_one_machine_that_slows_down_is_not_a_regression(speeds, each):
-    report = benched(
-        scaled(timings(1, speeds=speeds, each=each), 1.15, lambda n, row: n >= 60 and row["machine"] == "m1")
+    report = run_bench(
+        scaled(simulate_benchmark(1, speeds=speeds, each=each), 1.15, lambda n, row: n >= 60 and row["machine"] == "m1")
     )
     assert report.regressions == report.improvements == []
-    assert [one.machine for one in report.machine_changes] == ["m1"]
+    assert [change.machine for change in report.machine_changes] == ["m1"]
 
 
 def test_the_newest_results_are_unconfirmed_until_three_agree():
-    reports = [benched(timings(1, [(50, 1.2)], commits=count, outliers=0)) for count in (51, 52, 53)]
-    assert [(commits(one.unconfirmed), commits(one.regressions)) for one in reports] == [
+    reports = [run_bench(simulate_benchmark(1, [(50, 1.2)], commits=count, outliers=0)) for count in (51, 52, 53)]
+    assert [(commits(report.unconfirmed), commits(report.regressions)) for report in reports] == [
         ([50], []),
         ([50], []),
         ([], [50]),
@@ -97,8 +99,8 @@ def test_the_newest_results_are_unconfirmed_until_three_agree():
 def test_a_coarse_clock_makes_no_steps_and_hides_none():
     rng = random.Random(1)
     rows = [row for n in range(200) for row in runs(f"c{n}", 10 + (rng.random() < 0.25))]
-    assert benched(rows).regressions == []
-    assert commits(benched(scaled(rows, 2, lambda n, row: n >= 120)).regressions) == [120]
+    assert run_bench(rows).regressions == []
+    assert commits(run_bench(scaled(rows, 2, lambda n, row: n >= 120)).regressions) == [120]
 
 
 @pytest.mark.parametrize(
@@ -122,13 +124,13 @@ def test_two_commits_alone(rows, expected):
 
 
 def test_history_makes_different_machines_comparable():
-    history = timings(1, speeds=[1, 1.2], outliers=0, noise=0.003) + runs("A", 40, branch="main")
+    history = simulate_benchmark(1, speeds=[1, 1.2], outliers=0, noise=0.003) + runs("A", 40, branch="main")
     assert verdict(history + runs("B", 48, machine="m1", branch="pr"), "A", "B") == "unchanged"
     assert verdict(history + runs("B", 52, machine="m1", branch="pr"), "A", "B") == "regression"
 
 
 def test_the_series_outweighs_one_disturbed_run():
-    rows = scaled(timings(1, [(60, 1.06)], outliers=0), 1.4, lambda n, row: n == 30)
+    rows = scaled(simulate_benchmark(1, [(60, 1.06)], outliers=0), 1.4, lambda n, row: n == 30)
     assert verdict(rows, "c29", "c30") == "unsure"
     assert verdict(rows, "c30", "c119") == "regression"
     assert verdict(rows, "c60", "c59") == "improvement"
@@ -141,7 +143,7 @@ def test_the_series_outweighs_one_disturbed_run():
         max_size=60,
     )
 )
-def test_any_series_gets_a_sound_report(points):
+def test_any_series_gets_a_consistent_report(points):
     rows = [
         row
         for commit, machine, value in points
@@ -149,9 +151,9 @@ def test_any_series_gets_a_sound_report(points):
     ]
     # A second benchmark doubles at c13, so that the assertions about regressions are never about an empty list.
     rows = [row for n in range(26) for row in runs(f"c{n}", 10 if n < 13 else 20, benchmark="control")] + rows
-    regressions = benched(rows).regressions
+    regressions = run_bench(rows).regressions
     assert commits(change for change in regressions if change.benchmark == "control") == [13]
     assert all(change.after > change.before for change in regressions)
-    slower = [found for found in compare(tracked(rows), "c0", "c25", 0.02) if found.verdict == "regression"]
+    slower = [found for found in compare(read_series(rows), "c0", "c25", 0.02) if found.verdict == "regression"]
     assert "control" in [found.benchmark for found in slower]
     assert all(found.change > 0 for found in slower)

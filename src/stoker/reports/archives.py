@@ -6,36 +6,37 @@ from collections.abc import Callable, Iterator
 from typing import IO
 
 from stoker.reports import detection, readers
-from stoker.reports.formats.sink import MAX_NAME, Mask, Sink
+from stoker.reports.formats.sink import MAX_NAME, Mask, ReportBuilder
 from stoker.results.model import Report
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
 def members(archive: zipfile.ZipFile) -> Iterator[tuple[zipfile.ZipInfo, str]]:
-    """Those that may be reports, each with its digest."""
+    """Yield the members that may be reports, each with its digest."""
     for member in archive.infolist():
         *folders, name = member.filename.split("/")
         if name and detection.may_be_report(name) and detection.FOREIGN_FOLDERS.isdisjoint(folders):
-            yield member, readers.digest_of(member.file_size, member.CRC)
+            yield member, readers.format_digest(member.file_size, member.CRC)
 
 
-def _damaged(name: str, error: Exception, mask: Mask | None) -> Report:
-    sink = Sink(report := Report(), mask)
-    report.file = sink.clean(name, MAX_NAME)
+def _unreadable_report(name: str, error: Exception, mask: Mask | None) -> Report:
+    report = Report()
+    builder = ReportBuilder(report, mask)
+    report.file = builder.sanitize(name, MAX_NAME)
     report.digest = f"unread:{report.file}"
-    sink.complain(f"it cannot be unpacked: {error}")
+    builder.add_problem(f"it cannot be unpacked: {error}")
     return report
 
 
 def each_report(
     file: IO[bytes], label: str, mask: Mask | None = None, wanted: Callable[[zipfile.ZipInfo, str], bool] | None = None
 ) -> Iterator[Report]:
-    """`wanted` is asked with a member and its digest, before any of it is read."""
+    """Yield the reports in a zip file. `wanted` is called with each member and its digest, before it is read."""
     try:
         archive = zipfile.ZipFile(file)
-    except _DAMAGE as error:
-        yield _damaged(label, error, mask)
+    except _ZIP_ERRORS as error:
+        yield _unreadable_report(label, error, mask)
         return
     for member, digest in members(archive):
         if wanted and not wanted(member, digest):
@@ -44,8 +45,8 @@ def each_report(
         try:
             with archive.open(member) as content:
                 report = readers.read(content, name, mask, member.file_size, digest)
-        except _DAMAGE as error:
-            report = _damaged(name, error, mask)
+        except _ZIP_ERRORS as error:
+            report = _unreadable_report(name, error, mask)
         if report:
             yield report
 

@@ -1,1 +1,5 @@
-"""Test and benchmark results: the readers of reports, and the statistics."""
+"""The data model of test and benchmark results, with plain counts and filters over it.
+
+`stoker.reports` reads files into these types, `stoker.store.results` stores them, and `stoker.verdicts` draws
+conclusions from them. This package imports none of those.
+"""

@@ -1,4 +1,4 @@
-"""What is known of a job's results, whichever CI ran it. Times are seconds since 1970."""
+"""The types that hold a job's results, whichever CI ran it. Times are seconds since 1970."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -10,16 +10,16 @@ Outcome = Literal["passed", "failed", "skipped"]
 
 
 class Observation(Struct, kw_only=True, gc=False):
-    """One try at one job."""
+    """The record of one execution of a job: what it ran, where, and how it ended."""
 
     id: int = 0
     project: str
     source: str
-    """Names the try within its project for good, such as `stoker:17` or `github:8812`."""
+    """The permanent id of the execution within its project, such as `stoker:17` or `github:8812`."""
     workflow: str = ""
-    """The path of its file, where there is one."""
+    """The path of the workflow's file, if there is one."""
     job: str = ""
-    """With its matrix values: the same in every run."""
+    """The job's name with its matrix values, which is the same in every run."""
     run: str = ""
     """The run's id in the CI that ran it."""
     attempt: int = 1
@@ -28,13 +28,14 @@ class Observation(Struct, kw_only=True, gc=False):
     commit_time: float = 0
     """0 if it is not known."""
     uncommitted: bool = False
-    """The commit is a snapshot of someone's working tree."""
+    """Whether the commit is a snapshot of someone's working tree."""
     branch: str = ""
     time: float
     """When the job started."""
     machine: str = ""
     """Empty if it is not known."""
     boards: tuple[str, ...] = ()
+    """The ids of the physical GPUs that the job used."""
     hardware: str = ""
     conclusion: str = ""
     """`success`, `failure` (a time-out too), `cancelled`, or empty if only its reports are known."""
@@ -45,20 +46,21 @@ class Observation(Struct, kw_only=True, gc=False):
     """The job's id in its workflow, as `--job` takes it."""
     driver: str = ""
     sweep: str = ""
-    """Shared by the jobs of one sweep."""
+    """An id that the jobs of one sweep share. Empty for other jobs."""
     tries: int = 1
-    """Of the step that a sweep repeats."""
+    """How many times a sweep repeated its step."""
     failed_tries: int = 0
     by_hand: bool = False
-    """A command such as `stoker run` started it."""
+    """Whether a command such as `stoker run` started it."""
 
     @property
     def served(self) -> bool:
+        """Whether `stoker serve` ran the job."""
         return self.source.startswith("stoker:") and not self.by_hand
 
 
 class Measurement(Struct, frozen=True, gc=False):
-    """One sample. A job may hold several of one benchmark."""
+    """One sample of a benchmark. A job may hold several of the same benchmark."""
 
     benchmark: str
     value: float
@@ -67,7 +69,10 @@ class Measurement(Struct, frozen=True, gc=False):
 
 
 class Report(Struct, kw_only=True):
-    """One file. A test that ran several times is listed as often. Columns keep a large file cheap."""
+    """The content of one report file.
+
+    A test that ran several times is listed once for each run. Parallel lists keep a large file cheap.
+    """
 
     file: str = ""
     format: str = ""
@@ -75,28 +80,28 @@ class Report(Struct, kw_only=True):
     """The size and CRC-32 of the file, which a zip file lists without being unpacked. A job counts each once."""
     tests: list[str] = []
     seconds: list[float] = []
-    """For each of `tests`; 0 if the file does not say."""
+    """The duration of each of `tests`, or 0 if the file does not say."""
     failures: dict[int, str] = {}
-    """Messages, by place in `tests`."""
+    """The failure messages, by index in `tests`."""
     skipped: list[int] = []
-    """Places in `tests`."""
+    """Indices in `tests`."""
     holds_tests: bool = False
-    """It is a report of tests, even if it lists none."""
+    """Whether it is a test report, even one that lists no tests."""
     measurements: list[Measurement] = []
     problem: str = ""
-    """The first thing that is wrong with the file. The rest holds what could be read."""
+    """The first thing that is wrong with the file. The other fields hold what could be read."""
     origin: dict[str, str] = {}
     """What a plain file says of its job: `commit`, `job`, `machine`, `hardware`, `branch` and `time`."""
     parts: list["Report"] = []
-    """A plain file that covers several jobs holds nothing but these: a report for each."""
+    """For a plain file that covers several jobs, a report for each. The file's own report then holds no results."""
 
     def outcomes(self) -> list[Outcome]:
-        """For each of `tests`."""
+        """Return the outcome of each of `tests`."""
         outcomes: list[Outcome] = ["passed"] * len(self.tests)
-        for place in self.skipped:
-            outcomes[place] = "skipped"
-        for place in self.failures:
-            outcomes[place] = "failed"
+        for index in self.skipped:
+            outcomes[index] = "skipped"
+        for index in self.failures:
+            outcomes[index] = "failed"
         return outcomes
 
     def add(self, test: str, outcome: Outcome, seconds: float = 0, message: str = "") -> None:
@@ -110,44 +115,48 @@ class Report(Struct, kw_only=True):
 
 
 class JobTests(Struct, gc=False):
-    """All test reports of one job, merged. A test is a number: its place among its project's names."""
+    """All test reports of one job, merged. A test is given by its number, which is its index in its project's names."""
 
     suite: int
     """Jobs that ran the same tests have the same number here, and share `ran`."""
     ran: Sequence[int]
     """The tests that passed or failed at least once, ascending."""
     rounds: int
-    """How often each of them passed, unless `tallies` has it."""
+    """How often each test in `ran` passed, unless it is in `tallies`."""
     tallies: dict[int, tuple[int, int]]
-    """Passes and failures of the others: every test that failed is here."""
+    """The passes and failures of the tests that did anything else. Every test that failed is here."""
     skipped: Sequence[int] = ()
     """The tests that were only ever skipped, ascending."""
 
 
 class History(Struct):
+    """A project's jobs with their test results."""
+
     observations: list[Observation]
     """Oldest first."""
     tests: dict[int, JobTests]
     """By the observation's id. A job with no test report has no entry."""
     names: Sequence[str]
-    """By the test's number."""
+    """The names of the tests, by number."""
 
 
 class Series(Struct):
+    """The samples of one benchmark, from any number of jobs."""
+
     benchmark: str
     unit: str
     better: Better
     samples: list[tuple[int, float]]
-    """An observation's id and a value."""
+    """Pairs of an observation's id and a value."""
 
 
 def commit_order(observations: Iterable[Observation]) -> dict[str, int]:
-    """Each commit's place in time: by its date, and where that is unknown or equal, by its first job."""
-    dated: dict[str, float] = {}
-    seen: dict[str, float] = {}
-    for one in observations:
-        if one.commit_time:
-            dated[one.commit] = one.commit_time
-        seen[one.commit] = min(one.time, seen.get(one.commit, one.time))
-    ordered = sorted(seen, key=lambda commit: (dated.get(commit, seen[commit]), seen[commit]))
-    return {commit: place for place, commit in enumerate(ordered)}
+    """Return each commit's position in time: by its date, and where that is unknown or equal, by its first job."""
+    dates: dict[str, float] = {}
+    first_run: dict[str, float] = {}
+    for job in observations:
+        if job.commit_time:
+            dates[job.commit] = job.commit_time
+        first_run[job.commit] = min(job.time, first_run.get(job.commit, job.time))
+    ordered = sorted(first_run, key=lambda commit: (dates.get(commit, first_run[commit]), first_run[commit]))
+    return {commit: index for index, commit in enumerate(ordered)}

@@ -9,10 +9,10 @@ from stoker.results.model import Observation
 
 
 def for_benchmarks(jobs: list[Observation]) -> list[Observation]:
-    """The jobs that speak for the project.
+    """Return the jobs that represent the project.
 
-    Beside served jobs, none that was run by hand does. Beside another CI's jobs, those of real commits do. Where there
-    is nothing else, they all do.
+    If any job ran under `stoker serve`, all that were started by hand are left out. If there are jobs from another CI,
+    only those of uncommitted edits are. Otherwise all jobs are kept.
     """
     if any(job.served for job in jobs):
         return [job for job in jobs if not job.by_hand]
@@ -22,10 +22,11 @@ def for_benchmarks(jobs: list[Observation]) -> list[Observation]:
 
 
 def for_verdicts(jobs: list[Observation]) -> list[Observation]:
-    """The jobs that speak for the project, and sweeps, which are run by hand to settle a verdict.
+    """Return the jobs that represent the project, and also sweeps, which are run by hand to settle a verdict.
 
-    A sweep of code that only its author has is evidence about machines, so it is put on a branch of its own. Beside
-    served jobs, that of an uncommitted edit is left out, since the tests that the edit breaks would count as flaky.
+    A sweep of code that only its author has is evidence about machines, so it is put on a branch of its own. If any job
+    ran under `stoker serve`, a sweep of an uncommitted edit is left out, since the tests that the edit breaks would
+    count as flaky.
     """
     shared = for_benchmarks(jobs)
     ids, commits = {job.id for job in shared}, {job.commit for job in shared}

@@ -1,4 +1,4 @@
-"""Plain counts over a history of tests. What they mean is for the statistics to say."""
+"""Plain counts over a history of tests, for `stoker tests`. Interpreting them is left to `stoker.verdicts`."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -11,25 +11,31 @@ from stoker.results.model import History, JobTests
 
 
 class Totals(Struct):
+    """One test's results over a whole history."""
+
     test: str
     passed: int = 0
     failed: int = 0
     flaky_commits: int = 0
-    """Those on which one job both passed and failed it, on like hardware."""
+    """The number of commits at which the same job both passed and failed it, on the same kind of hardware."""
 
 
 def place_of(test: int, ascending: Sequence[int]) -> int | None:
-    place = bisect_left(ascending, test)
-    return place if place < len(ascending) and ascending[place] == test else None
+    """Return the index of a test in a sorted list, or None if it is not there."""
+    index = bisect_left(ascending, test)
+    return index if index < len(ascending) and ascending[index] == test else None
 
 
 def counts(tests: JobTests, test: int) -> tuple[int, int]:
-    """Passes and failures in one job."""
-    return tests.tallies.get(test) or (0 if place_of(test, tests.ran) is None else tests.rounds, 0)
+    """Return a test's passes and failures in one job."""
+    if tally := tests.tallies.get(test):
+        return tally
+    did_run = place_of(test, tests.ran) is not None
+    return (tests.rounds if did_run else 0), 0
 
 
 def matching(names: Sequence[str], pattern: str) -> list[int]:
-    """By the whole name, or else by a part of it, or else as a glob."""
+    """Return the tests that match a pattern: as the whole name, or else as a part of it, or else as a glob."""
     if pattern in names:
         return [names.index(pattern)]
     wanted = pattern.lower()
@@ -38,12 +44,12 @@ def matching(names: Sequence[str], pattern: str) -> list[int]:
 
 
 def flips(history: History) -> Counter[int]:
-    """For each test, the commits on which it both passed and failed. A machine's known faults do not count."""
+    """Count, for each test, the commits at which it both passed and failed. Known hardware failures do not count."""
     groups: dict[tuple[object, ...], list[JobTests]] = {}
-    for one in history.observations:
-        if one.id in history.tests and not one.machine_fault:
-            key = (one.commit or one.id, one.workflow, one.job, one.hardware)
-            groups.setdefault(key, []).append(history.tests[one.id])
+    for observation in history.observations:
+        if observation.id in history.tests and not observation.machine_fault:
+            key = (observation.commit or observation.id, observation.workflow, observation.job, observation.hardware)
+            groups.setdefault(key, []).append(history.tests[observation.id])
     flipped = set()
     for (commit, *_), jobs in groups.items():
         for test in {test for job in jobs for test, (_, failures) in job.tallies.items() if failures}:
@@ -52,8 +58,9 @@ def flips(history: History) -> Counter[int]:
     return Counter(test for _, test in flipped)
 
 
-def totals(history: History, tests: Sequence[int], flipped: Counter[int]) -> list[Totals]:
-    found = {test: Totals(history.names[test], flaky_commits=flipped[test]) for test in tests}
+def totals(history: History, tests: Sequence[int], flaky_commits: Counter[int]) -> list[Totals]:
+    """Sum each test's results over the history. `flaky_commits` gives each test's count of those."""
+    found = {test: Totals(history.names[test], flaky_commits=flaky_commits[test]) for test in tests}
     rounds: Counter[int] = Counter()
     suites = {}
     for job in history.tests.values():

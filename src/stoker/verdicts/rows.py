@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker.errors import StokerError, suggest
-from stoker.reports.formats.plain import better_of
+from stoker.reports.formats.plain import parse_better
 from stoker.reports.formats.sink import BadReportError
 from stoker.results.model import Better, History, JobTests, Observation, Series
 
@@ -255,7 +255,7 @@ def read_benchmarks(file: IO[bytes], name: str) -> tuple[list[Observation], list
             key = (row.job, row.attempt, row.commit, row.branch, row.time if row.job is None else None, *place)
             job = jobs[key] = jobs.get(key) or reader.add_job(row)
             unit = _as_text(row.unit)
-            kind = (benchmark, unit, better_of(_as_text(row.better).lower(), unit))
+            kind = (benchmark, unit, parse_better(_as_text(row.better).lower(), unit))
             series.setdefault(kind, Series(*kind, [])).samples.append((job.id, _parse_value(row.value)))
     if has_tests and not series:
         raise StokerError(f"{name} holds test results, and no benchmarks", "give it to 'stoker blame --from'")

@@ -1,56 +1,70 @@
-"""Green that is not green: what the reports of a job that passed say against it."""
+"""Finds passing jobs with suspicious reports: tests that failed, or tests and benchmarks that no longer run."""
 
 from collections.abc import Callable, Iterable, Sequence
 
 from stoker.results.model import JobTests
 
-_NAMED = 3
+_MAX_NAMES = 3
 
 
-def _listed(names: Iterable[str]) -> str:
+def _join_names(names: Iterable[str]) -> str:
     ordered = sorted(names)
-    more = f" and {len(ordered) - _NAMED:,} more" * (len(ordered) > _NAMED)
-    return ", ".join(ordered[:_NAMED]) + more
+    shown = ", ".join(ordered[:_MAX_NAMES])
+    return f"{shown} and {len(ordered) - _MAX_NAMES:,} more" if len(ordered) > _MAX_NAMES else shown
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def _format_count(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def _is_case(name: str) -> bool:
-    """pytest lists a file as a test only while it cannot be imported."""
+def _is_real_test(name: str) -> bool:
+    """Return whether a name is a real test. pytest lists a file as a test only while it cannot be imported."""
     return "::" in name or not name.endswith(".py")
 
 
-def _lost(tests: JobTests | None, earlier: Iterable[JobTests]) -> set[int]:
-    others = {one.suite: one.ran for one in earlier if not tests or one.suite != tests.suite}
-    return set().union(*others.values()).difference(tests.ran if tests and others else ())
+def _lost_tests(tests: JobTests | None, earlier: Iterable[JobTests]) -> set[int]:
+    """Return the tests that earlier runs of the job ran and this one did not."""
+    other_suites = {run.suite: run.ran for run in earlier if not tests or run.suite != tests.suite}
+    lost: set[int] = set().union(*other_suites.values())
+    if tests and lost:
+        lost.difference_update(tests.ran)
+    return lost
 
 
-def doubts(
-    tests: JobTests | None, earlier: Iterable[JobTests], gone: set[str], load_names: Callable[[], Sequence[str]]
+def check_passing_job(
+    tests: JobTests | None,
+    earlier: Iterable[JobTests],
+    lost_benchmarks: set[str],
+    load_names: Callable[[], Sequence[str]],
 ) -> list[str]:
-    """Each goes on from "the job passed, but". `gone` holds the benchmarks that only its earlier runs have."""
+    """Return the warnings about a job that passed, each of which continues "the job passed, but".
+
+    `lost_benchmarks` holds the benchmarks that only its earlier runs have.
+    """
     failed = {test: tally for test, tally in tests.tallies.items() if tally[1]} if tests else {}
-    lost = _lost(tests, earlier)
+    lost = _lost_tests(tests, earlier)
     names = load_names() if failed or lost else ()
-    found = []
+    warnings = []
     if failed:
-        shown = (names[test] + f" ({bad} of {bad + good} runs)" * bool(good) for test, (good, bad) in failed.items())
-        found.append(f"its reports hold {_counted(len(failed), 'failed test')}: {_listed(shown)}")
+        shown = [
+            f"{names[test]} ({failures} of {failures + passes} runs)" if passes else names[test]
+            for test, (passes, failures) in failed.items()
+        ]
+        warnings.append(f"its reports hold {_format_count(len(failed), 'failed test')}: {_join_names(shown)}")
     if tests and not tests.ran:
-        skipped = len(tests.skipped)
-        found.append(
-            "it ran no tests"
-            + f": {skipped:,} skipped" * bool(skipped)
-            + f"; it used to run {len(lost):,}" * bool(lost)
-        )
+        warning = "it ran no tests"
+        if tests.skipped:
+            warning += f": {len(tests.skipped):,} skipped"
+        if lost:
+            warning += f"; it used to run {len(lost):,}"
+        warnings.append(warning)
     elif lost and not tests:
-        found.append(f"it left no report of tests, and it used to run {len(lost):,}")
-    elif lost := {test for test in lost if _is_case(names[test])}:
+        warnings.append(f"it left no report of tests, and it used to run {len(lost):,}")
+    elif lost := {test for test in lost if _is_real_test(names[test])}:
         skipped_now = lost.intersection(tests.skipped if tests else ())
-        shown = (names[test] + " (now skipped)" * (test in skipped_now) for test in lost)
-        found.append(f"it lost {_counted(len(lost), 'test')} that it used to run: {_listed(shown)}")
-    if gone:
-        found.append(f"it lost {_counted(len(gone), 'benchmark')} that it used to have: {_listed(gone)}")
-    return found
+        shown = [f"{names[test]} (now skipped)" if test in skipped_now else names[test] for test in lost]
+        warnings.append(f"it lost {_format_count(len(lost), 'test')} that it used to run: {_join_names(shown)}")
+    if lost_benchmarks:
+        count = _format_count(len(lost_benchmarks), "benchmark")
+        warnings.append(f"it lost {count} that it used to have: {_join_names(lost_benchmarks)}")
+    return warnings

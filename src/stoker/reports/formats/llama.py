@@ -1,20 +1,20 @@
-"""What llama.cpp's tools write: test-backend-ops, the JSON Lines that wrap it in HRX's CI, and llama-bench."""
+"""Readers for llama.cpp's tools: test-backend-ops, the JSON Lines that wrap it in HRX's CI, and llama-bench."""
 
 import re
 from collections.abc import Iterable
-from typing import IO, Any
+from typing import IO
 
-from stoker.reports.formats.sink import Sink, number
-from stoker.reports.formats.streams import lines
+from stoker.reports.formats.sink import BadReportError, ReportBuilder, Row, Rows, parse_number
+from stoker.reports.formats.streams import read_lines
 
-Row = dict[str, Any]
+_MAX_LLAMA_BENCH_ROWS = 10_000
 
 _COLOR = re.compile(r"\x1b\[[0-9;]*m")
 _BACKEND = re.compile(r"Backend \d+/\d+(?:: | \()([^\s)]+)")
 _CASE = re.compile(r"(?:^|  )([A-Z][\w+.-]*\([^ ]{0,2000}\)):(?: |$)")
 _TIMING = re.compile(r" runs - +([\d.]+) us/run")
 _TOTAL = re.compile(r"\d (?:tests|backends) passed|^ *Backend \S+: (?:OK|FAIL)")
-_NAMING = {
+_NAMED_SETTINGS = {
     "n_gpu_layers": "ngl",
     "n_batch": "b",
     "n_ubatch": "ub",
@@ -22,7 +22,8 @@ _NAMING = {
     "type_k": "ctk",
     "type_v": "ctv",
 }
-_NO_SETTING = (
+"""The settings that are always part of a benchmark's name, with their abbreviations."""
+_NON_SETTING_PREFIXES = (
     "avg_",
     "stddev_",
     "samples_",
@@ -40,88 +41,128 @@ def _is_true(value: object) -> bool:
     return str(value).lower() in ("1", "true")
 
 
-def _on(case: str, backend: object) -> str:
+def _with_backend(case: str, backend: object) -> str:
     return f"{case} [{backend}]" if backend else case
 
 
-def read_console(text: IO[str], sink: Sink) -> None:
-    """A case's verdict may stand lines after its name, when standard error was mixed in."""
-    sink.report.format = "test-backend-ops"
-    backend, case, said, unfinished, timed = "", "", "", False, False
-    for raw in lines(text):
+def read_console(text: IO[str], builder: ReportBuilder) -> None:
+    """Read the console output of test-backend-ops.
+
+    A case's result may come several lines after its name, when standard error was mixed in.
+    """
+    builder.report.format = "test-backend-ops"
+    backend = case = diagnostics = ""
+    unfinished = timed = False
+    for raw in read_lines(text):
         line = _COLOR.sub("", raw[:16_384]).rstrip()
         if found := _CASE.search(line):
-            case, said, unfinished = _on(found[1], backend), line[: found.start()].strip(), bool(backend)
+            case = _with_backend(found[1], backend)
+            diagnostics = line[: found.start()].strip()
+            unfinished = bool(backend)
             line = line[found.end() :]
         elif found := _BACKEND.search(line):
             backend, unfinished = found[1], True
         elif _TOTAL.search(line):
             case, unfinished = "", False
-            sink.report.holds_tests |= "0/0 tests passed" in line and not timed
+            builder.report.holds_tests |= "0/0 tests passed" in line and not timed
         if not case:
             continue
         if timing := _TIMING.search(line):
-            sink.measurement(case, number(timing[1], "us/run"), "us", "lower")
+            builder.add_measurement(case, parse_number(timing[1], "us/run"), "us", "lower")
             timed = True
         elif line.endswith("FAIL"):
-            sink.test(case, "failed", 0, f"{said} {line.removesuffix('FAIL')}")
+            builder.add_test(case, "failed", 0, f"{diagnostics} {line.removesuffix('FAIL')}")
         elif line.endswith("OK"):
-            sink.test(case, "passed")
+            builder.add_test(case, "passed")
         elif "not supported [" in line or "skipping" in line:
-            sink.test(case, "skipped")
+            builder.add_test(case, "skipped")
         elif not line.endswith(("SUPPORTED", "not supported")):
-            said = f"{said} {line}"[-16_384:]
+            diagnostics = f"{diagnostics} {line}"[-16_384:]
             continue
         case = ""
-    if unfinished or (case and (sink.report.tests or timed)):
-        sink.complain(f"it is cut off in {case}" if case else "it is cut off before its total")
+    if unfinished or (case and (builder.report.tests or timed)):
+        builder.add_problem(f"it is cut off in {case}" if case else "it is cut off before its total")
 
 
-def add_operation(row: Row, sink: Sink) -> None:
-    """A row of test-backend-ops' CSV or SQL. The CSV has no `passed` and no timing."""
-    case = _on(f"{row['op_name']}({row['op_params']})", row.get("backend_name"))
+def _add_backend_op(row: Row, builder: ReportBuilder) -> None:
+    """Add a row of test-backend-ops' CSV or SQL. The CSV has no `passed` and no timing."""
+    case = _with_backend(f"{row['op_name']}({row['op_params']})", row.get("backend_name"))
     supported, error = _is_true(row["supported"]), row.get("error_message", "")
     if row["test_mode"] == "perf" and supported and "time_us" in row:
-        sink.measurement(case, number(row["time_us"], "time_us"), "us", "lower")
+        builder.add_measurement(case, parse_number(row["time_us"], "time_us"), "us", "lower")
     elif row["test_mode"] in ("test", "grad"):
         passed = _is_true(row["passed"]) if "passed" in row else not error
         message = f"{row.get('diagnostic', '')} {error}"
-        sink.test(case, "skipped" if not supported else "passed" if passed else "failed", 0, message)
+        if supported:
+            builder.add_test(case, "passed" if passed else "failed", 0, message)
+        else:
+            builder.add_test(case, "skipped", 0, message)
 
 
-def add_hrx(row: Row, sink: Sink) -> None:
-    case, status = _on(str(row["case"]), row.get("backend")), str(row.get("status", ""))
+def _add_hrx(row: Row, builder: ReportBuilder) -> None:
+    case, status = _with_backend(str(row["case"]), row.get("backend")), str(row.get("status", ""))
     if "time_us" in row:
-        sink.measurement(case, number(row["time_us"], "time_us"), "us", "lower")
+        builder.add_measurement(case, parse_number(row["time_us"], "time_us"), "us", "lower")
     elif not _is_true(row.get("supported", not status.startswith("not supported"))):
-        sink.test(case, "skipped")
+        builder.add_test(case, "skipped")
     else:
         passed = _is_true(row["passed"]) if "passed" in row else row["status"] == "OK"
-        sink.test(case, "passed" if passed else "failed", 0, status)
+        builder.add_test(case, "passed" if passed else "failed", 0, status)
 
 
-def _setting(value: object) -> str:
-    """The same in JSON and in CSV."""
+def _format_setting(value: object) -> str:
+    """Format a setting's value the same way whether it came from JSON or from CSV."""
     return str(int(value) if isinstance(value, bool) else value)
 
 
-def varied_settings(rows: Iterable[Row]) -> list[str]:
-    """Those that llama-bench was asked to try several values of."""
+def _varied_settings(rows: Iterable[Row]) -> list[str]:
+    """Return the settings for which llama-bench was asked to try several values."""
     values: dict[str, set[str]] = {}
     for row in rows:
         for key, value in row.items():
-            if key not in _NAMING and not key.startswith(_NO_SETTING):
-                values.setdefault(key, set()).add(_setting(value))
+            if key not in _NAMED_SETTINGS and not key.startswith(_NON_SETTING_PREFIXES):
+                values.setdefault(key, set()).add(_format_setting(value))
     return sorted(key for key, seen in values.items() if len(seen) > 1)
 
 
-def add_llama_bench(row: Row, sink: Sink, varied: list[str]) -> None:
-    """The name leaves out most settings, or every one that llama.cpp adds would start a new series."""
-    prompt, generated, depth = (int(number(row.get(key, 0), key)) for key in ("n_prompt", "n_gen", "n_depth"))
+def _add_llama_bench(row: Row, builder: ReportBuilder, varied: list[str]) -> None:
+    """Add a row of llama-bench.
+
+    The name leaves out most settings, or every one that llama.cpp adds would start a new series.
+    """
+    prompt, generated, depth = (int(parse_number(row.get(key, 0), key)) for key in ("n_prompt", "n_gen", "n_depth"))
     test = "+".join(f"{kind}{count}" for kind, count in (("pp", prompt), ("tg", generated)) if count)
-    keys = {**_NAMING, **{key: key for key in varied}}
-    if row.get("backends") == "CPU" or _setting(row.get("n_gpu_layers")) == "0":
+    keys = {**_NAMED_SETTINGS, **{key: key for key in varied}}
+    if row.get("backends") == "CPU" or _format_setting(row.get("n_gpu_layers")) == "0":
         keys["n_threads"] = "n_threads"
-    settings = [str(row.get("backends", "")), *(f"{keys[key]}={_setting(row[key])}" for key in keys if key in row)]
-    name = f"{row.get('model_type') or row['model_filename']} {test}{f' @ d{depth}' * bool(depth)}"
-    sink.measurement(_on(name, " ".join(settings).strip()), number(row["avg_ts"], "avg_ts"), "tokens/s", "higher")
+    settings = [
+        str(row.get("backends", "")),
+        *(f"{keys[key]}={_format_setting(row[key])}" for key in keys if key in row),
+    ]
+    name = f"{row.get('model_type') or row['model_filename']} {test}"
+    if depth:
+        name += f" @ d{depth}"
+    builder.add_measurement(
+        _with_backend(name, " ".join(settings).strip()), parse_number(row["avg_ts"], "avg_ts"), "tokens/s", "higher"
+    )
+
+
+def read_backend_ops_rows(rows: Rows, builder: ReportBuilder) -> None:
+    builder.add_rows(rows, lambda row: _add_backend_op(row, builder))
+
+
+def read_hrx_rows(rows: Rows, builder: ReportBuilder) -> None:
+    builder.add_rows(rows, lambda row: _add_hrx(row, builder))
+
+
+def read_llama_bench_rows(rows: Rows, builder: ReportBuilder) -> None:
+    """Read llama-bench's rows. They are all collected first, since a name depends on which settings vary."""
+    collected: list[tuple[str, Row]] = []
+    try:
+        for located_row in rows:
+            if len(collected) == _MAX_LLAMA_BENCH_ROWS:
+                raise BadReportError(f"it has more than {_MAX_LLAMA_BENCH_ROWS:,} rows")
+            collected.append(located_row)
+    finally:
+        varied = _varied_settings(row for _, row in collected)
+        builder.add_rows(collected, lambda row: _add_llama_bench(row, builder, varied))

@@ -1,70 +1,86 @@
-"""The plain form, for any tool that can print a table."""
+"""The reader for Stoker's plain format, which any tool that can print a table can write."""
 
 import re
-from typing import Any
 
-from stoker.reports.formats.sink import MAX_NAME, BadReportError, Sink, number, seconds_in
+from stoker.reports.formats.sink import MAX_NAME, BadReportError, ReportBuilder, Row, Rows, parse_number, parse_seconds
 from stoker.results.model import Better, Outcome, Report
 
-_ORIGIN = ("commit", "job", "machine", "hardware", "branch", "time")
+_ORIGIN_COLUMNS = ("commit", "job", "machine", "hardware", "branch", "time")
 _OUTCOMES: dict[str, Outcome] = {"passed": "passed", "failed": "failed", "error": "failed", "skipped": "skipped"}
-_COSTS = re.compile(
+_COST_UNITS = re.compile(
     r"(?i)([nuµμm]?s|sec|(nano|micro|milli)?seconds?|min|cycles|[kmgt]?i?b|bytes)(/(op|it|iter|run|token))?"
 )
-_RATES = re.compile(r"(?i).*(/s|/sec|flops|[fqtb]ps)")
+_RATE_UNITS = re.compile(r"(?i).*(/s|/sec|flops|[fqtb]ps)")
 
 
-def _text(row: dict[str, Any], key: str) -> str:
+def _cell(row: Row, key: str) -> str:
     return "" if row.get(key) is None else str(row[key]).strip()
 
 
-def _required(row: dict[str, Any], key: str) -> str:
-    if not (text := _text(row, key)):
+def _required_cell(row: Row, key: str) -> str:
+    if not (text := _cell(row, key)):
         raise KeyError(key)
     return text
 
 
-def better_of(word: str, unit: str) -> Better:
-    if word == "lower" or (not word and _COSTS.fullmatch(unit)):
+def parse_better(word: str, unit: str) -> Better:
+    """Return which direction is better: `word` if it is given, and otherwise what the unit implies."""
+    if word == "lower" or (not word and _COST_UNITS.fullmatch(unit)):
         return "lower"
-    if word == "higher" or (not word and _RATES.fullmatch(unit)):
+    if word == "higher" or (not word and _RATE_UNITS.fullmatch(unit)):
         return "higher"
-    cause = (
-        f", not {word!r}" if word else f", since the unit {unit!r} does not tell" if unit else " if there is no unit"
-    )
+    if word:
+        cause = f", not {word!r}"
+    elif unit:
+        cause = f", since the unit {unit!r} does not tell"
+    else:
+        cause = " if there is no unit"
     raise BadReportError(f"'better' must be 'lower' or 'higher'{cause}")
 
 
-class Plain:
-    """Rows that name their own commit, job or machine are kept apart by those."""
+class _PlainReader:
+    """Collects the rows into one report for each commit, job, machine and hardware that they name."""
 
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
-        self._whole = sink.report
+    def __init__(self, builder: ReportBuilder) -> None:
+        self._builder = builder
+        self._file_report = builder.report
         self._parts: dict[tuple[str, ...], Report] = {}
 
-    def add(self, row: dict[str, Any]) -> None:
-        sink, key = self._sink, tuple(_text(row, name) for name in _ORIGIN[:4])
+    def add(self, row: Row) -> None:
+        builder, key = self._builder, tuple(_cell(row, name) for name in _ORIGIN_COLUMNS[:4])
         if key not in self._parts:
-            origin = {name: sink.clean(text, MAX_NAME) for name in _ORIGIN if (text := _text(row, name))}
-            self._parts[key] = Report(file=self._whole.file, format="plain", origin=origin)
-        sink.report = self._parts[key]
+            origin = {name: builder.sanitize(text, MAX_NAME) for name in _ORIGIN_COLUMNS if (text := _cell(row, name))}
+            self._parts[key] = Report(file=self._file_report.file, format="plain", origin=origin)
+        builder.report = self._parts[key]
         try:
             if "outcome" in row and "value" not in row:
-                if not (outcome := _OUTCOMES.get(_text(row, "outcome").lower())):
+                if not (outcome := _OUTCOMES.get(_cell(row, "outcome").lower())):
                     raise BadReportError(f"'outcome' must be passed, failed or skipped, not '{row['outcome']}'")
-                sink.test(_required(row, "test"), outcome, seconds_in(row.get("seconds")), _text(row, "message"))
+                builder.add_test(
+                    _required_cell(row, "test"), outcome, parse_seconds(row.get("seconds")), _cell(row, "message")
+                )
             else:
-                name, unit = _text(row, "name") if "benchmark" not in row else "", _text(row, "unit")
-                better = better_of(_text(row, "better").lower(), unit)
-                sink.measurement(name or _required(row, "benchmark"), number(row["value"], "value"), unit, better)
+                name, unit = _cell(row, "name") if "benchmark" not in row else "", _cell(row, "unit")
+                better = parse_better(_cell(row, "better").lower(), unit)
+                builder.add_measurement(
+                    name or _required_cell(row, "benchmark"), parse_number(row["value"], "value"), unit, better
+                )
         finally:
-            sink.report = self._whole
+            builder.report = self._file_report
 
     def finish(self) -> None:
+        """Attach the parts to the file's report. A single part becomes the report itself."""
         parts = [part for part in self._parts.values() if part.tests or part.measurements]
         if len(parts) == 1:
             for field in ("tests", "seconds", "failures", "skipped", "holds_tests", "measurements", "origin"):
-                setattr(self._whole, field, getattr(parts[0], field))
+                setattr(self._file_report, field, getattr(parts[0], field))
         else:
-            self._whole.parts = parts
+            self._file_report.parts = parts
+
+
+def read_rows(rows: Rows, builder: ReportBuilder) -> None:
+    reader = _PlainReader(builder)
+    try:
+        builder.add_rows(rows, reader.add)
+    finally:
+        reader.finish()

@@ -1,4 +1,4 @@
-"""The likely causes of jobs that have just failed."""
+"""Finds the likely causes of jobs that have just failed, from the stored history."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -13,21 +13,30 @@ _RECENT_JOBS = 3000
 
 
 def likely_causes(store: Store, project: str, job_ids: Iterable[int]) -> dict[int, Cause]:
-    """For those of the jobs that are stored as failed. NumPy is loaded only if one of them has run before."""
-    found = {job: store.observations.find(project, own_source(job)) for job in job_ids}
-    failed = {job: one for job, one in found.items() if one and one.conclusion == "failure"}
+    """Return a cause for each of the jobs that is stored as failed. NumPy is imported only if one has run before."""
+    found = {job_id: store.observations.find(project, own_source(job_id)) for job_id in job_ids}
+    failed = {
+        job_id: observation
+        for job_id, observation in found.items()
+        if observation and observation.conclusion == "failure"
+    }
     if not failed:
         return {}
     history = store.results.history(project, limit=_RECENT_JOBS)
-    if not any(one.by_hand for one in failed.values()):
+    if not any(observation.by_hand for observation in failed.values()):
         history.observations = for_verdicts(history.observations)
-    runs = Counter((one.workflow, one.job) for one in history.observations)
-    recent = {one.id for one in history.observations}
-    causes = {job: unknown_cause(one) for job, one in failed.items()}
-    if known := {job: one.id for job, one in failed.items() if one.id in recent and runs[one.workflow, one.job] > 1}:
+    runs = Counter((observation.workflow, observation.job) for observation in history.observations)
+    recent = {observation.id for observation in history.observations}
+    causes = {job_id: unknown_cause(observation) for job_id, observation in failed.items()}
+    with_history = {
+        job_id: observation.id
+        for job_id, observation in failed.items()
+        if observation.id in recent and runs[observation.workflow, observation.job] > 1
+    }
+    if with_history:
         from stoker.verdicts.blame import BlameAnalysis
         from stoker.verdicts.failures.causes import find_cause
 
         analysis = BlameAnalysis(history)
-        causes |= {job: find_cause(analysis, observation) for job, observation in known.items()}
+        causes |= {job_id: find_cause(analysis, observation_id) for job_id, observation_id in with_history.items()}
     return causes

@@ -1,4 +1,4 @@
-"""What has been read of one project's history on another CI."""
+"""Records how much of a project's history has been imported from another CI."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from stoker.store.database import Database
 
 
 class Placement(Struct, frozen=True, gc=False):
-    """Where one try at a job ran."""
+    """The runner on which one imported job ran."""
 
     observation: int
     workflow: str
@@ -19,7 +19,10 @@ class Placement(Struct, frozen=True, gc=False):
 
 
 def forget(database: Database, before: float) -> None:
-    """Goes with removing the results of that time, so that an import can bring them back."""
+    """Forget the imports older than `before`.
+
+    This goes with removing their results, so that an import can bring them back.
+    """
     with database.transaction():
         database.execute("DELETE FROM imported_runs WHERE time < ?", (before,))
         database.execute("DELETE FROM imported_artifacts WHERE time < ?", (before,))
@@ -27,6 +30,8 @@ def forget(database: Database, before: float) -> None:
 
 
 class Imports:
+    """The progress of one project's import."""
+
     def __init__(self, database: Database, project: str) -> None:
         self._database = database
         self._execute = database.execute
@@ -46,16 +51,17 @@ class Imports:
         self._set(machine_pattern=pattern)
 
     def unsettled_from(self, selection: str, since: float) -> float:
-        """The time from which runs have to be listed, to have all since `since`."""
+        """Return the time from which runs must be listed, in order to have all runs since `since`."""
         query = "SELECT settled FROM imports WHERE project = ? AND selection = ? AND since <= ?"
         row = self._execute(query, (self._project, selection, since)).fetchone()
         return max(since, row[0] if row else since)
 
     def settle(self, selection: str, since: float, settled: float) -> None:
+        """Record that all selected runs between `since` and `settled` have been imported."""
         self._set(selection=selection, since=since, settled=settled)
 
     def run(self, run: int, attempt: int) -> str | None:
-        """The choice of artifacts under which that attempt was read, or None if its jobs were not."""
+        """Return the choice of artifacts with which that attempt was imported, or None if its jobs were not."""
         query = "SELECT artifacts FROM imported_runs WHERE project = ? AND run = ? AND attempt >= ?"
         row = self._execute(query, (self._project, run, attempt)).fetchone()
         return row[0] if row else None
@@ -73,12 +79,12 @@ class Imports:
         self._execute("REPLACE INTO imported_artifacts VALUES (?, ?, ?, ?, ?)", row)
 
     def is_barren(self, kind: str, enough: int) -> bool:
-        """Whether `enough` artifacts of the kind were read, and none held a report."""
+        """Return whether `enough` artifacts of this kind were read, and none held a report."""
         query = "SELECT reports FROM imported_artifacts WHERE project = ? AND kind = ? ORDER BY reports DESC LIMIT ?"
         return self._execute(query, (self._project, kind, enough)).fetchall() == [(0,)] * enough
 
     def digests(self, observations: list[int]) -> set[str]:
-        """Of the reports that those observations have."""
+        """Return the digests of those observations' reports."""
         query = "SELECT digest FROM reports WHERE observation = ?"
         return {digest for observation in observations for (digest,) in self._execute(query, (observation,))}
 

@@ -1,4 +1,4 @@
-"""A record of each try at a job, whichever CI ran it."""
+"""Stores a record of each execution of a job, whichever CI ran it."""
 
 import msgspec
 
@@ -17,16 +17,18 @@ _BOARD_LIST = msgspec.json.Decoder(tuple[str, ...])
 
 
 def own_source(job_id: int) -> str:
-    """The `source` of a job that Stoker ran."""
+    """Return the `source` of a job that Stoker ran."""
     return f"stoker:{job_id}"
 
 
 class Observations:
+    """The `observations` table."""
+
     def __init__(self, database: Database) -> None:
         self._execute = database.execute
 
     def save(self, observation: Observation) -> None:
-        """Gives it its id. One that is already there under the same source is replaced, and keeps its results."""
+        """Store an observation and set its id. One with the same source is replaced, and keeps its results."""
         values = list(msgspec.structs.astuple(observation))
         values[_BOARDS] = msgspec.json.encode(observation.boards).decode()
         self._execute(_SAVE, values[1:])
@@ -56,25 +58,36 @@ class Observations:
         return next(iter(self.select("project = ? AND source = ?", project, source)), None)
 
     def latest(self, project: str, since: float = 0, limit: int | None = None) -> list[Observation]:
-        """The last `limit` that started at `since` or later, oldest first."""
+        """Return the last `limit` jobs that started at `since` or later, oldest first."""
         newest = "project = ? AND time >= ? ORDER BY time DESC, id DESC LIMIT ?"
         return self.select(newest, project, since, -1 if limit is None else limit)[::-1]
 
-    def before(self, one: Observation, default_branch: str) -> list[Observation]:
-        """The same job's last pass on like hardware, and its failures since. A new branch looks at the default one."""
+    def before(self, observation: Observation, default_branch: str) -> list[Observation]:
+        """Return the same job's last pass on the same kind of hardware, and its failures since.
+
+        A branch with no earlier runs uses those of the default branch.
+        """
         same = "project = ? AND workflow = ? AND job = ? AND hardware = ? AND branch = ? AND time <= ? AND id != ?"
-        same += "" if one.by_hand else " AND NOT by_hand"
-        for branch in dict.fromkeys((one.branch, default_branch)):
-            values = (one.project, one.workflow, one.job, one.hardware, branch, one.time, one.id)
+        same += "" if observation.by_hand else " AND NOT by_hand"
+        for branch in dict.fromkeys((observation.branch, default_branch)):
+            values = (
+                observation.project,
+                observation.workflow,
+                observation.job,
+                observation.hardware,
+                branch,
+                observation.time,
+                observation.id,
+            )
             where = f"{same} AND conclusion != 'cancelled' AND sweep = '' ORDER BY time DESC LIMIT {_LOOK_BACK}"
             if found := self.select(where, *values):
-                passes = [place for place, other in enumerate(found) if other.conclusion == "success"]
+                passes = [index for index, other in enumerate(found) if other.conclusion == "success"]
                 return found[: passes[0] + 1] if passes else found
         return []
 
     def any_reports(self, observations: list[Observation]) -> bool:
         query = "SELECT 1 FROM reports WHERE observation = ? LIMIT 1"
-        return any(self._execute(query, (one.id,)).fetchone() for one in observations)
+        return any(self._execute(query, (observation.id,)).fetchone() for observation in observations)
 
     def projects(self) -> list[str]:
         return [project for (project,) in self._execute("SELECT DISTINCT project FROM observations ORDER BY 1")]

@@ -1,4 +1,7 @@
-"""Test outcomes and benchmark values. A test that passed as its job's others did takes no row."""
+"""Stores test outcomes and benchmark values.
+
+Only a test whose results differ from the rest of its job's has an entry of its own.
+"""
 
 import hashlib
 import sys
@@ -14,14 +17,15 @@ from stoker.results.model import History, JobTests, Measurement, Observation, Re
 from stoker.results.tally import Tally
 from stoker.store.database import Database
 from stoker.store.results.observations import Observations
-from stoker.verdicts.suspicious import doubts
+from stoker.verdicts.suspicious import check_passing_job
 
 MAX_MESSAGES = 1000
-"""Of one job."""
-_AMONG = "observation IN (SELECT value FROM json_each(?))"
+"""The most failure messages that are stored for one job."""
+_IN_OBSERVATIONS = "observation IN (SELECT value FROM json_each(?))"
 
 
 def _pack(kind: str, values: Iterable[float]) -> bytes:
+    """Encode numbers as a little-endian array with the given type code."""
     packed: array[Any] = array(kind, values)
     if sys.byteorder == "big":
         packed.byteswap()
@@ -35,18 +39,18 @@ def _unpack(kind: str, data: bytes) -> "array[Any]":
     return values
 
 
-def _tallies(data: bytes) -> dict[int, tuple[int, int]]:
+def _unpack_tallies(data: bytes) -> dict[int, tuple[int, int]]:
     if not data:
         return {}
     values = _unpack("I", data)
     return dict(zip(values[::3], zip(values[1::3], values[2::3], strict=True), strict=True))
 
 
-def _ids(observations: Iterable[Observation]) -> str:
-    return msgspec.json.encode([one.id for one in observations]).decode()
+def _ids_as_json(observations: Iterable[Observation]) -> str:
+    return msgspec.json.encode([observation.id for observation in observations]).decode()
 
 
-class _Packed(Struct):
+class _PackedTests(Struct):
     """A job's tests, ready to be written."""
 
     new_names: bytes
@@ -58,13 +62,14 @@ class _Packed(Struct):
     messages: list[tuple[int, str]]
 
 
-def _packed(tally: Tally, names: list[str], reports: list[Report]) -> _Packed:
+def _pack_tests(tally: Tally, names: list[str], reports: list[Report]) -> _PackedTests:
+    """Add the reports to `tally` and encode it. Tests that are not in `names` get new numbers."""
     numbers = dict(zip(names, range(len(names)), strict=True))
     for report in reports:
         tally.add(report, [numbers.setdefault(name, len(numbers)) for name in report.tests])
     ran, rounds = sorted(tally.seconds), tally.usual_passes()
     unusual = ((test, tally.passes[test], tally.failures[test]) for test in tally.unusual(rounds))
-    return _Packed(
+    return _PackedTests(
         new_names=msgspec.msgpack.encode(list(numbers)[len(names) :]) if len(numbers) > len(names) else b"",
         ran=_pack("I", ran),
         skipped=_pack("I", sorted(tally.skipped - tally.seconds.keys())),
@@ -76,13 +81,15 @@ def _packed(tally: Tally, names: list[str], reports: list[Report]) -> _Packed:
 
 
 class Results:
+    """The stored reports of all jobs."""
+
     def __init__(self, database: Database, observations: Observations) -> None:
         self._database = database
         self._execute = database.execute
         self._observations = observations
 
     def add(self, observation: Observation, reports: Iterable[Report] = ()) -> list[Report]:
-        """Saves the observation, and adds those reports that it does not have yet. Returns them.
+        """Save the observation, and add those of the reports that it does not have yet. Return the added reports.
 
         The slow part is done before the store is locked, and again only if another writer has made it stale.
         """
@@ -102,11 +109,12 @@ class Results:
         return new
 
     def _state(self, observation: Observation) -> object:
+        """Return a value that changes whenever another writer makes the result of `_prepare` stale."""
         blocks = "SELECT count(*), max(id) FROM test_names WHERE project = ?"
         stored = self._observations.find(observation.project, observation.source)
         return self._execute(blocks, (observation.project,)).fetchone(), self.reports(stored) if stored else []
 
-    def _prepare(self, observation: Observation, reports: list[Report]) -> tuple[list[Report], _Packed | None]:
+    def _prepare(self, observation: Observation, reports: list[Report]) -> tuple[list[Report], _PackedTests | None]:
         stored = self._observations.find(observation.project, observation.source)
         known = {report.digest: report for report in self.reports(stored)} if stored else {}
         count = len(known)
@@ -116,19 +124,20 @@ class Results:
         if not (tested := [report for report in new if report.holds_tests]):
             return new, None
         tally = self.tally(stored) if stored else Tally()
-        return new, _packed(tally, self.names(observation.project), tested)
+        return new, _pack_tests(tally, self.names(observation.project), tested)
 
-    def _add_tests(self, observation: Observation, packed: _Packed) -> None:
+    def _add_tests(self, observation: Observation, packed: _PackedTests) -> None:
         execute, job = self._execute, observation.id
         if packed.new_names:
             execute("INSERT INTO test_names (project, names) VALUES (?, ?)", (observation.project, packed.new_names))
-        suites = self._suite_of(packed.ran), self._suite_of(packed.skipped)
+        suites = self._store_suite(packed.ran), self._store_suite(packed.skipped)
         execute("REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?)", (job, *suites, packed.rounds, packed.tallies))
         execute("REPLACE INTO durations VALUES (?, ?)", (job, packed.seconds))
         for test, message in packed.messages:
             execute("INSERT OR IGNORE INTO messages VALUES (?, ?, ?)", (job, test, message))
 
-    def _suite_of(self, tests: bytes) -> int:
+    def _store_suite(self, tests: bytes) -> int:
+        """Return the id of a packed list of tests, storing the list if it is new."""
         digest = hashlib.sha256(tests).digest()
         if known := self._execute("SELECT id FROM suites WHERE digest = ?", (digest,)).fetchone():
             return int(known[0])
@@ -144,7 +153,10 @@ class Results:
             self._execute("INSERT INTO samples VALUES (?, ?, ?)", (observation.id, numbers[key], sample.value))
 
     def forget(self, before: float) -> int:
-        """Removes the observations of older jobs, with all that only they needed. Says how many."""
+        """Remove the observations of older jobs, with everything that only they needed.
+
+        Return how many were removed.
+        """
         count = self._database.delete_gradually("observations", "time <= ?", (before,), at_once=5)
         for table, unused in (
             ("suites", "id NOT IN (SELECT ran FROM outcomes UNION SELECT skipped FROM outcomes)"),
@@ -156,39 +168,40 @@ class Results:
         return count
 
     def reports(self, observation: Observation) -> list[Report]:
-        """The files of one job, without their content."""
+        """Return the report files of one job, without their content."""
         query = "SELECT digest, file, format, problem FROM reports WHERE observation = ? ORDER BY file, digest"
         rows = self._execute(query, (observation.id,))
         return [Report(digest=digest, file=file, format=kind, problem=problem) for digest, file, kind, problem in rows]
 
     def digests(self, project: str, prefix: str) -> set[str]:
-        """Of the reports of all observations whose source begins so."""
+        """Return the digests of the reports of all observations whose source starts with `prefix`."""
         sources = "SELECT id FROM observations WHERE project = ?1 AND source >= ?2 AND source < ?2 || x'ff'"
         rows = self._execute(f"SELECT digest FROM reports WHERE observation IN ({sources})", (project, prefix))
         return {digest for (digest,) in rows}
 
     def names(self, project: str) -> list[str]:
-        """Of the project's tests, by number."""
+        """Return the names of the project's tests, by number."""
         names: list[str] = []
         for (block,) in self._execute("SELECT names FROM test_names WHERE project = ? ORDER BY id", (project,)):
             names += msgspec.msgpack.decode(block)
         return names
 
     def suite(self, number: int) -> Sequence[int]:
+        """Return the tests of a stored suite, ascending."""
         return _unpack("I", self._execute("SELECT tests FROM suites WHERE id = ?", (number,)).fetchone()[0])
 
     def tests(self, observations: Iterable[Observation]) -> dict[int, JobTests]:
-        """By the observation's id, for those that have a test report."""
-        query = f"SELECT observation, ran, skipped, rounds, tallies FROM outcomes WHERE {_AMONG}"
-        rows = self._execute(query, (_ids(observations),)).fetchall()
+        """Return the test results of those jobs that have a test report, by the observation's id."""
+        query = f"SELECT observation, ran, skipped, rounds, tallies FROM outcomes WHERE {_IN_OBSERVATIONS}"
+        rows = self._execute(query, (_ids_as_json(observations),)).fetchall()
         suites = {number: self.suite(number) for number in {number for row in rows for number in row[1:3]}}
         return {
-            job: JobTests(ran, suites[ran], rounds, _tallies(tallies), suites[skipped])
+            job: JobTests(ran, suites[ran], rounds, _unpack_tallies(tallies), suites[skipped])
             for job, ran, skipped, rounds, tallies in rows
         }
 
     def history(self, project: str, since: float = 0, limit: int | None = None) -> History:
-        """The project's last `limit` jobs that started at `since` or later."""
+        """Return the project's last `limit` jobs that started at `since` or later."""
         observations = self._observations.latest(project, since, limit)
         tests = self.tests(observations)  # before the names, which another process may be adding to
         return History(observations, tests, self.names(project))
@@ -197,12 +210,12 @@ class Results:
         return dict(self._execute("SELECT test, message FROM messages WHERE observation = ?", (observation.id,)))
 
     def seconds(self, observation: Observation) -> Sequence[float]:
-        """For each test that ran, summed over its runs."""
+        """Return the duration of each test that ran, summed over its runs."""
         row = self._execute("SELECT seconds FROM durations WHERE observation = ?", (observation.id,)).fetchone()
         return _unpack("f", row[0]) if row else ()
 
     def tally(self, observation: Observation) -> Tally:
-        """All that is known of one job's tests."""
+        """Return all that is stored about one job's tests."""
         tally = Tally()
         if tests := self.tests([observation]).get(observation.id):
             tally.skipped, tally.messages = set(tests.skipped), self.messages(observation)
@@ -215,10 +228,10 @@ class Results:
         return tally
 
     def series(self, observations: Iterable[Observation]) -> list[Series]:
-        """What those jobs measured, by the benchmark's name."""
+        """Return the benchmark samples of those jobs, ordered by the benchmark's name."""
         samples: dict[int, list[tuple[int, float]]] = {}
-        query = f"SELECT benchmark, observation, value FROM samples WHERE {_AMONG}"
-        for benchmark, job, value in self._execute(query, (_ids(observations),)):
+        query = f"SELECT benchmark, observation, value FROM samples WHERE {_IN_OBSERVATIONS}"
+        for benchmark, job, value in self._execute(query, (_ids_as_json(observations),)):
             samples.setdefault(benchmark, []).append((job, value))
         query = (
             "SELECT id, name, unit, better FROM benchmarks WHERE id IN (SELECT value FROM json_each(?)) ORDER BY 2, 1"
@@ -226,12 +239,15 @@ class Results:
         known = self._execute(query, (msgspec.json.encode(list(samples)).decode(),))
         return [Series(name, unit, better, samples[number]) for number, name, unit, better in known]
 
-    def _measured(self, observations: list[Observation]) -> set[str]:
-        query = f"SELECT name FROM benchmarks WHERE id IN (SELECT benchmark FROM samples WHERE {_AMONG})"
-        return {name for (name,) in self._execute(query, (_ids(observations),))}
+    def _benchmark_names(self, observations: list[Observation]) -> set[str]:
+        query = f"SELECT name FROM benchmarks WHERE id IN (SELECT benchmark FROM samples WHERE {_IN_OBSERVATIONS})"
+        return {name for (name,) in self._execute(query, (_ids_as_json(observations),))}
 
     def doubts(self, passed: Observation, earlier: list[Observation]) -> list[str]:
-        """What is wrong with a job that passed. `earlier` holds the runs of it to compare with."""
+        """Return the warnings about a job that passed. `earlier` holds the runs of it to compare with."""
         tests = self.tests([passed, *earlier])
-        now, gone = tests.pop(passed.id, None), self._measured(earlier) - self._measured([passed])
-        return doubts(now, tests.values(), gone, lambda: self.names(passed.project))
+        current, lost_benchmarks = (
+            tests.pop(passed.id, None),
+            self._benchmark_names(earlier) - self._benchmark_names([passed]),
+        )
+        return check_passing_job(current, tests.values(), lost_benchmarks, lambda: self.names(passed.project))

@@ -200,6 +200,6 @@ class HardwareFindingBuilder:
         )
         sentence = _describe(finding, "tries" if trials.is_sweep else "jobs", places, tests)
         if own.sum() == 1 and 1 < failed == tried:
-            sentence += "; all tries shared one set-up, so sweep again to rule out a fault in that"
+            sentence += "; all tries shared one set-up, so sweep again to rule out a fault in the set-up"
         blamed = jobs[symptomatic[jobs] & (jobs >= (since or 0)) & (until is None or jobs <= until)]
         return HardwareAttribution(replace(finding, sentence=f"{sentence}."), blamed)

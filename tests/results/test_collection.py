@@ -1,4 +1,4 @@
-"""Reports of real jobs: found with no change to the workflow, counted once, and held against a pass."""
+"""Report collection in real jobs: reports are found with no change to the workflow, counted once, and checked."""
 
 import shlex
 
@@ -182,7 +182,7 @@ def test_a_loop_counts_each_round(box):
     assert stored(box) == {"a": {"a": (3, 1), "b": (4, 0)}}
 
 
-def test_a_pass_that_lost_its_tests_is_called_out(box):
+def test_a_passing_job_that_lost_its_tests_gets_a_warning(box):
     box.steps("- run: report > r.xml; timings > t.csv")
 
     def warnings(report, timings=""):
@@ -201,14 +201,18 @@ def test_a_pass_that_lost_its_tests_is_called_out(box):
     assert warnings(junit(skipped=["a"])) == ["it ran no tests: 1 skipped"]
 
 
-def test_a_job_without_reports_is_observed_all_the_same(box):
+def test_a_job_without_reports_is_still_recorded(box):
     box.steps("- {name: Build, run: exit 1}")
     commit = box.commit()
     box.run(status=1)
     box.stoker("rerun", status=1)
     with Store(box.store) as store:
         found = store.observations.latest(*store.observations.projects())
-    assert [(one.attempt, one.commit, one.conclusion, one.failed_step) for one in found] == [
-        (attempt, commit, "failure", "Build") for attempt in (1, 2)
-    ]
-    assert all(one.machine and one.hardware and one.commit_time and not one.uncommitted for one in found)
+    assert [
+        (observation.attempt, observation.commit, observation.conclusion, observation.failed_step)
+        for observation in found
+    ] == [(attempt, commit, "failure", "Build") for attempt in (1, 2)]
+    assert all(
+        observation.machine and observation.hardware and observation.commit_time and not observation.uncommitted
+        for observation in found
+    )

@@ -1,4 +1,4 @@
-"""Picking up reports is outside a job's time limit, yet cannot hold its GPUs for an engine that does not answer."""
+"""Report collection is outside a job's time limit, but cannot hold its GPUs for an engine that does not answer."""
 
 import signal
 
@@ -7,11 +7,17 @@ from support.sandbox import alive, until
 
 REPORT = """echo '<testsuite><testcase classname="a" name="b"/></testsuite>' > junit.xml"""
 SLOW_READER = """
-import time
-from stoker.results import readers
+import pathlib, time
+from stoker.reports import readers
 
 read = readers.read
-readers.read = lambda *args, **options: time.sleep(12) or read(*args, **options)
+
+def read_slowly(*args, **options):
+    time.sleep(12)
+    pathlib.Path(__file__).with_name("delayed").touch()
+    return read(*args, **options)
+
+readers.read = read_slowly
 """
 
 
@@ -21,6 +27,7 @@ def test_a_report_that_takes_until_after_the_limit_and_its_grace_period_is_kept(
     box.steps(f"- run: {REPORT}", "timeout-minutes: 0.08")
     run = box.run(env=box.env | {"PYTHONPATH": str(box.top / "planted")})
     assert "Reports: junit.xml" in run.text
+    assert (box.top / "planted/delayed").exists()
 
 
 @pytest.mark.parametrize(("last", "conclusion"), [("sleep 300", "cancelled"), ("exit 0", "success")])
