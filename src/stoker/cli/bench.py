@@ -17,7 +17,7 @@ from stoker.cli.spreadsheets import print_csv
 from stoker.errors import StokerError
 from stoker.results.model import Observation, Series, commit_order
 from stoker.results.origins import for_benchmarks
-from stoker.verdicts.findings import short
+from stoker.verdicts.sentences import short
 from stoker.wording import plural
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from stoker.cli.output import faint, one_line, styled
 from stoker.verdicts.changes import Line, Point, figure
-from stoker.verdicts.findings import short
+from stoker.verdicts.sentences import short
 
 _BARS = "▁▂▃▄▅▆▇█"
 _HEIGHT = 10

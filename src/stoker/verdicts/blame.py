@@ -15,7 +15,8 @@ from stoker.verdicts.failures import breakages, flaky, streaks, trials
 from stoker.verdicts.failures.hardware_findings import HardwareAttribution, HardwareFindingBuilder, jobs_that_used
 from stoker.verdicts.failures.hardware_search import HardwareOutlier, OutlierSearch
 from stoker.verdicts.failures.tables import FleetHistory
-from stoker.verdicts.findings import Flaky, Report, Undecided, listed, short, sweep_command
+from stoker.verdicts.findings import Flaky, Report, Undecided, sweep_command
+from stoker.verdicts.sentences import listed, short
 
 
 def _find_outliers(fleet: FleetHistory) -> tuple[list[HardwareOutlier], list[HardwareOutlier]]:
@@ -108,18 +109,14 @@ class BlameAnalysis:
         return Undecided(tests, job.commit, job.hardware, machines, sentence, sweep_command(job.workflow, job.job_key))
 
     def _flaky_on_one_machine(self) -> Iterator[Undecided]:
-        """Yield the flaky tests that have failed on only one machine, since that may yet prove to be a hardware
-        failure.
-        """
+        """Yield the flaky tests that have failed on only one machine, which may yet prove to be bad."""
         fleet, flaky_names = self.fleet, {finding.test for finding in self.flaky}
         failed: dict[str, list[int]] = {}
         had_peers = set()
         for classified in self.classified_tables:
             table = classified.table
-            jobs, tests = (
-                table.jobs[table.row[classified.unexplained]],
-                table.tests[table.column[classified.unexplained]],
-            )
+            jobs = table.jobs[table.row[classified.unexplained]]
+            tests = table.tests[table.column[classified.unexplained]]
             for job, test in zip(jobs.tolist(), tests.tolist(), strict=True):
                 failed.setdefault(fleet.test_name(test, job), []).append(job)
             if len(np.unique(fleet.machine[table.jobs[fleet.has_machine[table.jobs]]])) > 1:
@@ -129,9 +126,8 @@ class BlameAnalysis:
             last = max(failed[name])
             if last in had_peers and len(np.unique(fleet.machine[failed[name]])) == 1:
                 by_machine.setdefault(fleet.jobs[last].machine, {})[name] = last
-        for machine in sorted(
-            by_machine.keys() - {attribution.finding.machine for attribution in self.hardware_attributions}
-        ):
+        already_reported = {attribution.finding.machine for attribution in self.hardware_attributions}
+        for machine in sorted(by_machine.keys() - already_reported):
             names, example = tuple(by_machine[machine]), fleet.jobs[max(by_machine[machine].values())]
             sentence = (
                 f"{listed(names)} failed only on {machine}, in too few jobs to tell a flaky test from a bad machine."

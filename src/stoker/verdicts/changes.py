@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from stoker.results.model import Better
 from stoker.verdicts.benchmarks.change_points import MIN_SEGMENT_LENGTH, ChangePointFit, LevelChange
-from stoker.verdicts.findings import short
+from stoker.verdicts.sentences import short
 from stoker.verdicts.series import BenchmarkSeries
 from stoker.wording import plural
 

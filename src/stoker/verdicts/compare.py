@@ -70,11 +70,9 @@ def _estimate_noise(series: BenchmarkSeries, a: str, b: str) -> _Noise | None:
         return _Noise(series.fit.noise, series.fit.degrees_of_freedom)
     own = [run.samples for run in runs if run.job.commit in (a, b) and min(run.samples) > 0]
     differences = np.concatenate([differences, *(np.diff(series.cost(samples)) for samples in own)])
-    return (
-        _Noise(noise.robust_deviation(differences), 0.6 * len(differences), by_sample=True)
-        if len(differences) >= _MIN_DIFFERENCES
-        else None
-    )
+    if len(differences) < _MIN_DIFFERENCES:
+        return None
+    return _Noise(noise.robust_deviation(differences), 0.6 * len(differences), by_sample=True)
 
 
 def _median_cost(series: BenchmarkSeries, runs: Sequence[BenchmarkRun], by_sample: bool) -> _Estimate:
@@ -134,9 +132,9 @@ def _test_directly(
     """Test the difference between the two commits' own runs."""
     a, b = (side[0].job.commit for side in sides)
     run_noise = _estimate_noise(series, a, b)
-    estimate = _paired_difference(
-        series, sides[0], sides[1], bool(run_noise and run_noise.by_sample)
-    ) or _unpaired_difference(series, series.fit, a, b)
+    by_sample = bool(run_noise and run_noise.by_sample)
+    paired = _paired_difference(series, sides[0], sides[1], by_sample)
+    estimate = paired or _unpaired_difference(series, series.fit, a, b)
     if not estimate:
         size = _median_cost(series, sides[1], False).size - _median_cost(series, sides[0], False).size
         return _TestResult("unsure", size, None, "no machine ran both, and too little is known of how they differ")
@@ -147,12 +145,8 @@ def _test_directly(
         return _TestResult("unchanged", size, margin)
     if not run_noise:
         reason = f"too few runs to know the noise, so {max(min_change, _MIN_CHANGE_WITHOUT_NOISE):.0%} is the limit"
-        return _TestResult(
-            _direction(size) if exceeds_min_change(series, size, _MIN_CHANGE_WITHOUT_NOISE) else "unsure",
-            size,
-            None,
-            reason,
-        )
+        is_large = exceeds_min_change(series, size, _MIN_CHANGE_WITHOUT_NOISE)
+        return _TestResult(_direction(size) if is_large else "unsure", size, None, reason)
     critical_value = noise.t_quantile(z, run_noise.degrees_of_freedom)
     if abs(size) > critical_value * error:
         reason = "based on one run, which may have been disturbed" if len(sides[1]) == 1 else ""
@@ -173,6 +167,7 @@ def _revise_by_series(
     branch = sides[0][0].job.branch
     if len(commits) < 4 * MIN_SEGMENT_LENGTH or all(side[1:] for side in sides):
         return direct
+    # A commit is settled once enough commits have followed it to show whether the level changed there.
     settled = [
         len({job.commit for job in series.jobs[at:] if job.branch == branch}) >= MIN_SEGMENT_LENGTH for at in points
     ]

@@ -1,8 +1,6 @@
-"""The findings of `stoker blame`, whose fields are the keys of its JSON, and helpers for their sentences."""
+"""The findings of `stoker blame`, whose fields are the keys of its JSON."""
 
-import re
 import shlex
-from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -116,18 +114,8 @@ class Cause(Struct, frozen=True):
     """The sentence without its opening "Likely the …", for a display that names the kind itself."""
 
 
-def short(commit: str) -> str:
-    """Abbreviate a commit hash. Any other name is returned whole."""
-    return commit[:10] if re.fullmatch(r"[0-9a-f]{20,}", commit) else commit
-
-
-def listed(names: Sequence[str], most: int = 3) -> str:
-    """Join names as "a, b and c", or as "a, b and 5 more" if there are more than `most`."""
-    shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
-    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
-
-
 def sweep_command(workflow: str, job: str, repeat: int = FIRST_SWEEP) -> str:
+    """Return the `stoker sweep` command for a job, with placeholders for what is not known."""
     return shlex.join(["stoker", "sweep", workflow or "FILE", "--job", job or "ID", "--repeat", str(repeat)])
 
 

@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from stoker import __version__, wording
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
-from stoker.verdicts.findings import short
+from stoker.verdicts.sentences import short
 
 STATIC = Path(__file__).with_name("static")
 STATE_LABELS = {

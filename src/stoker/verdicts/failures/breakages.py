@@ -13,8 +13,9 @@ from stoker.results.model import Observation
 from stoker.verdicts.arrays import Flags, Ints, factorize_rows, sorted_contains
 from stoker.verdicts.failures.streaks import ClassifiedFailures
 from stoker.verdicts.failures.tables import WHOLE_JOB, FleetHistory
-from stoker.verdicts.findings import Broken, listed, short
+from stoker.verdicts.findings import Broken
 from stoker.verdicts.rates import interval
+from stoker.verdicts.sentences import listed, short
 from stoker.wording import plural
 
 
@@ -44,7 +45,7 @@ def _broken_streaks(classified: ClassifiedFailures) -> list[_Streak]:
     for episode in np.flatnonzero(classified.broken).tolist():
         rows = table.row[table.first[episode] : table.last[episode] + 1]
         column = table.column[table.first[episode]]
-        if not classified.healthy[rows].any():  # it only coincides with a break elsewhere
+        if not classified.healthy[rows].any():  # it only coincides with a breakage elsewhere
             continue
         rows = rows[_first_failure_index(classified, rows, column) :]
         passed, start, end = table.passed[:, column], table.revision[rows[0]], table.revision[rows[-1]]

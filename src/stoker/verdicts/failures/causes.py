@@ -3,8 +3,9 @@
 import numpy as np
 
 from stoker.verdicts.blame import BlameAnalysis
-from stoker.verdicts.findings import Cause, listed, short, unknown_cause
+from stoker.verdicts.findings import Cause, unknown_cause
 from stoker.verdicts.rates import describe
+from stoker.verdicts.sentences import listed, short
 
 _CLEAN_RUNS = 5
 """After this many passes and no failure, a first failure at a new commit is more often the commit's than not."""
@@ -15,7 +16,7 @@ def _commit_cause(evidence: str) -> Cause:
 
 
 def _hardware_cause(analysis: BlameAnalysis, job: int, is_decisive: bool) -> Cause | None:
-    """Return the bad hardware, or with `is_sure` false the suspect, to which the job's failure is attributed."""
+    """Return the bad hardware, or with `is_decisive` false the suspect, to which the job's failure is attributed."""
     for attribution in analysis.hardware_attributions:
         finding = attribution.finding
         if job in attribution.failed and is_decisive == (finding.sweep is None):

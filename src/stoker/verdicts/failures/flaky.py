@@ -9,8 +9,9 @@ import numpy as np
 from stoker.verdicts.arrays import Flags, Ints, factorize_rows, sum_by_group
 from stoker.verdicts.failures.streaks import ClassifiedFailures
 from stoker.verdicts.failures.tables import WHOLE_JOB, FleetHistory
-from stoker.verdicts.findings import Flaky, listed
+from stoker.verdicts.findings import Flaky
 from stoker.verdicts.rates import describe, interval
+from stoker.verdicts.sentences import listed
 from stoker.wording import plural
 
 _MIN_ISOLATED_FAILURES = 3
@@ -20,7 +21,9 @@ _MASS_FAILURE = 5
 
 
 def _count_failures(fleet: FleetHistory, classified: ClassifiedFailures, suspected: Flags) -> Ints:
-    """Return a row for each test: failures, tries, commits at which it failed and passed, and other failures between
+    """Return four counts for each test.
+
+    They are its failures, its tries, the commits at which it both failed and passed, and its other failures between
     passes.
     """
     table = classified.table
@@ -30,13 +33,12 @@ def _count_failures(fleet: FleetHistory, classified: ClassifiedFailures, suspect
     unexplained = classified.unexplained & ~((failing >= _MASS_FAILURE) & (2 * failing > table.test_count))[table.row]
     counted = np.flatnonzero(unexplained & ~suspected[table.jobs[table.row]])
     first_per_commit = counted[factorize_rows(table.column[counted], table.revision[table.row[counted]])[1]]
-    between = (table.passed_before & table.passed_after)[table.episode[first_per_commit]] & ~table.also_passed[
-        first_per_commit
-    ]
-    isolated = table.column[table.first[np.unique(table.episode[first_per_commit[between]])]]
+    between_passes = (table.passed_before & table.passed_after)[table.episode[first_per_commit]]
+    is_isolated = between_passes & ~table.also_passed[first_per_commit]
+    isolated = table.column[table.first[np.unique(table.episode[first_per_commit[is_isolated]])]]
     failures, tries = sum_by_group(table.column, unexplained, size), classified.tries.copy()
     if table.tests[0] == WHOLE_JOB:
-        # Jobs fail at a single commit for the ordinary reason too often for that to mean anything.
+        # A whole job often fails at a single commit because of a real bug, so that does not show it to be flaky.
         isolated = isolated[isolated > 0]
         swept = table.jobs[classified.healthy & table.ran[:, 0] & (fleet.failed_tries < fleet.tries)[table.jobs]]
         tries[0] += (fleet.tries[swept] - 1).sum()
@@ -66,9 +68,8 @@ def flaky_tests(fleet: FleetHistory, tables: list[ClassifiedFailures], suspected
     tests: dict[tuple[str, bool], dict[str, list[int]]] = {}
     for classified in tables:
         job = int(classified.table.jobs[0])
-        for test, counts in zip(
-            classified.table.tests.tolist(), _count_failures(fleet, classified, suspected).tolist(), strict=True
-        ):
+        counts_by_test = _count_failures(fleet, classified, suspected).tolist()
+        for test, counts in zip(classified.table.tests.tolist(), counts_by_test, strict=True):
             if counts[0]:
                 by_hardware = tests.setdefault((fleet.test_name(test, job), test == WHOLE_JOB), {})
                 so_far = by_hardware.get(fleet.jobs[job].hardware, [0] * 4)

@@ -15,8 +15,9 @@ from stoker.verdicts.arrays import Flags, Floats, Ints
 from stoker.verdicts.failures.hardware_search import HardwareOutlier, repeats_to_settle
 from stoker.verdicts.failures.streaks import ClassifiedFailures
 from stoker.verdicts.failures.tables import WHOLE_JOB, FleetHistory
-from stoker.verdicts.findings import Culprit, listed, short, sweep_command
+from stoker.verdicts.findings import Culprit, sweep_command
 from stoker.verdicts.rates import describe, interval
+from stoker.verdicts.sentences import listed, short
 from stoker.wording import plural
 
 _START_PENALTY, _END_PENALTY = math.log(100), math.log(2000)
@@ -59,9 +60,8 @@ def _fault_window(failures: Ints, tries: Ints, peer_rate: float, end_penalty: fl
     failures, tries = (
         np.cumsum(counts)[end] - np.cumsum(counts)[start] + counts[start] for counts in (failures, tries)
     )
-    gain = _log_likelihood(failures, tries, np.maximum(failures / tries, peer_rate)) - _log_likelihood(
-        failures, tries, peer_rate
-    )
+    own_rate = np.maximum(failures / tries, peer_rate)
+    gain = _log_likelihood(failures, tries, own_rate) - _log_likelihood(failures, tries, peer_rate)
     best = (gain - _START_PENALTY * (start > 0) - end_penalty * (end < last)).argmax()
     return int(start[best]), int(end[best])
 
@@ -151,13 +151,11 @@ class HardwareFindingBuilder:
         return int(jobs[start]) if start else None, int(jobs[end]) if end < len(jobs) - 1 else None
 
     def build(self, outlier: HardwareOutlier, is_decisive: bool) -> HardwareAttribution:
-        """Build the finding for bad hardware or, with `is_sure` false, for a suspect."""
+        """Build the finding for bad hardware or, with `is_decisive` false, for a suspect."""
         fleet, trials = self._fleet, outlier.trials
-        used_it, symptomatic, compared = (
-            jobs_that_used(fleet, outlier),
-            self._symptomatic_jobs(outlier),
-            trials.jobs[outlier.unit.trials],
-        )
+        used_it = jobs_that_used(fleet, outlier)
+        symptomatic = self._symptomatic_jobs(outlier)
+        compared = trials.jobs[outlier.unit.trials]
         same_kind = np.isin(fleet.job_kind, fleet.job_kind[compared[symptomatic[compared]]])
         counted = self._job_mask(trials.jobs) if trials.is_sweep else same_kind
         peers = same_kind & counted & ~used_it & self._healthy
@@ -168,10 +166,8 @@ class HardwareFindingBuilder:
             since, failures, tries = None, fleet.failed_tries, fleet.tries
             own = same_kind & used_it & counted
         else:
-            failures, tries = (
-                (symptomatic | self._job_mask(self._failed_job)).astype(np.int64),
-                np.ones_like(fleet.tries),
-            )
+            failures = (symptomatic | self._job_mask(self._failed_job)).astype(np.int64)
+            tries = np.ones_like(fleet.tries)
             own = self._job_mask(jobs[(jobs >= (since or 0)) & (until is None or jobs <= until)])
         failed, tried = int(failures[own].sum()), int(tries[own].sum())
         peers_failed, peers_tried = int(failures[peers].sum()), int(tries[peers].sum())

@@ -51,6 +51,7 @@ class FleetHistory:
             for test, (passes, failed) in tests.tallies.items()
             if failed
         )
+        # Each row holds a job, a test that failed in it, and how often that test also passed there.
         failure_rows = np.fromiter(chain.from_iterable(failures), np.int64).reshape(-1, 3)
         self.has_job_result = np.array([job.conclusion in _CONCLUSIONS for job in jobs], bool)
         """Whether the job's own result says something that its tests do not."""
@@ -61,15 +62,18 @@ class FleetHistory:
         failure_rows = np.concatenate(
             [failure_rows, np.stack([own, np.full_like(own, WHOLE_JOB), passes[own]], axis=1)]
         )
-        job_kind = group_indices(self.job_kind)
+        jobs_by_kind = group_indices(self.job_kind)
         self.tables = [
-            FailureTable(self, job_kind[self.job_kind[failure_rows[rows[0], 0]]], failure_rows[rows])
+            FailureTable(self, jobs_by_kind[self.job_kind[failure_rows[rows[0], 0]]], failure_rows[rows])
             for rows in group_indices(self.job_kind[failure_rows[:, 0]])
         ]
         """A table for each kind of job that has ever failed."""
 
     def test_name(self, test: int, job: int) -> str:
-        return self.names[test] if test != WHOLE_JOB else self.jobs[job].job or self.jobs[job].job_key or "job"
+        """Return a test's name, or for `WHOLE_JOB` the job's."""
+        if test != WHOLE_JOB:
+            return self.names[test]
+        return self.jobs[job].job or self.jobs[job].job_key or "job"
 
     def ran(self, test: int, jobs: Ints) -> Flags:
         """Return, for each of `jobs`, whether it ran the test."""
@@ -120,16 +124,20 @@ class FailureTable:
         """For each failure, whether the test also passed at that commit."""
         passes = np.zeros((len(self.passed) + 1, len(self.tests)), np.int32)
         np.cumsum(self.passed, axis=0, out=passes[1:])
-        so_far = passes[revision + 1, self.column]
-        key = np.stack([self.column, self.branch[revision], so_far, self.also_passed])
+        passes_so_far = passes[revision + 1, self.column]
+        key = np.stack([self.column, self.branch[revision], passes_so_far, self.also_passed])
         starts_episode = np.concatenate([[True], (key[:, 1:] != key[:, :-1]).any(axis=0)])
         self.episode: Ints = np.cumsum(starts_episode) - 1
         """The episode of each failure. `first` and `last` give each episode's first and last failure."""
         self.first: Ints = np.flatnonzero(starts_episode)
         self.last: Ints = np.append(self.first[1:], len(starts_episode)) - 1
-        column, branch, so_far = self.column[self.first], self.branch[revision[self.first]], so_far[self.first]
-        self.passed_before: Flags = so_far > passes[np.searchsorted(self.branch, branch), column]
-        self.passed_after: Flags = so_far < passes[np.searchsorted(self.branch, branch, "right"), column]
+        column, branch, passes_so_far = (
+            self.column[self.first],
+            self.branch[revision[self.first]],
+            passes_so_far[self.first],
+        )
+        self.passed_before: Flags = passes_so_far > passes[np.searchsorted(self.branch, branch), column]
+        self.passed_after: Flags = passes_so_far < passes[np.searchsorted(self.branch, branch, "right"), column]
 
 
 def any_by_group(group: Ints, table: Flags) -> Flags:

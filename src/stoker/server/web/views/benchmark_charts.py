@@ -6,7 +6,7 @@ import msgspec
 
 from stoker.server.web.views.charts import BenchmarkFigure, BenchmarkPage, Chart, Mark, Stroke, VerticalScale, svg_path
 from stoker.verdicts.changes import Change, Line, Point, Trends, figure, signed
-from stoker.verdicts.findings import short
+from stoker.verdicts.sentences import short
 from stoker.wording import plural
 
 _MAX_DOTS = 300
