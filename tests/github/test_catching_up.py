@@ -42,3 +42,28 @@ def test_an_app_fetches_the_webhooks_that_failed_while_it_was_down(box, site):
         until(lambda: len(box.marks) == 3, "both events")
         assert len(site.settle()) == 3
     assert sorted(box.marks) == ["pull_request opened colleague", "push acme", "push colleague"]
+
+
+def test_a_missed_push_is_not_run_after_a_later_one_to_its_branch(box, site):
+    box.steps(TELL, head=HEAD)
+    box.commit()
+    with site.served() as server:
+        until(lambda: site.asked("/app/hook/deliveries"), "the first check for missed webhooks")
+        site.push()
+        site.settle()
+        server.stop()
+        site.push(by="colleague")
+        site.is_down = True
+        server.start()
+        site.push()
+        server.settle()
+        server.stop()
+        site.is_down = False
+        server.start()
+        (missed,) = (
+            about["guid"] for about, _ in site.deliveries if about["event"] == "push" and about["status"] != "OK"
+        )
+        until(lambda: any(event.delivery == missed for event in server.events()), "the missed push")
+        (outcome,) = server.outcomes(missed)
+    assert "a later change" in outcome.reason
+    assert box.marks == ["push acme"] * 2

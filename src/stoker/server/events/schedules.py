@@ -11,7 +11,7 @@ import msgspec
 from cronsim import CronSim, CronSimError
 
 from stoker.errors import StokerError
-from stoker.server.events.payloads import event_subject
+from stoker.server.events.payloads import event_target
 from stoker.server.events.queue import EventQueue
 from stoker.server.repositories.repository import Repository
 from stoker.store.database import Database
@@ -67,7 +67,7 @@ def _queue_due_events(repository: Repository, database: Database, queue: EventQu
         if due <= now:
             with database.transaction():
                 repository.state.advance(schedule, now)
-                if not EventLog(database).is_waiting(repository.name, "schedule", event_subject(payload)):
+                if not EventLog(database).is_waiting(repository.name, "schedule", event_target("schedule", payload)):
                     queue.add(f"{delivery}:{due:.0f}:{os.urandom(4).hex()}", "schedule", msgspec.json.encode(payload))
 
 

@@ -26,7 +26,9 @@ class EventRecord(Struct, kw_only=True):
     name: str
     action: str = ""
     subject: str = ""
-    """The branch, pull request or workflow that it is about."""
+    """A few words for people on the branch, pull request or workflow that it is about."""
+    target: str = ""
+    """The same for events of one name that concern the same ref, pull request or schedule."""
     depth: int = 0
     """Its position in a chain of `workflow_run` events, if one of Stoker's own runs caused it."""
     received_at: float = 0
@@ -65,10 +67,10 @@ class EventLog:
     def last_id(self) -> int:
         return int(self._execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
 
-    def is_waiting(self, repository: str, name: str, subject: str) -> bool:
-        where = f"repository = ? AND {_WAITING} AND name = ? AND subject = ?"
+    def is_waiting(self, repository: str, name: str, target: str) -> bool:
+        where = f"repository = ? AND {_WAITING} AND name = ? AND target = ?"
         query = f"SELECT 1 FROM events INDEXED BY events_waiting WHERE {where}"
-        return bool(self._execute(query, (repository, name, subject)).fetchone())
+        return bool(self._execute(query, (repository, name, target)).fetchone())
 
     def waiting(self) -> dict[str, int]:
         """Count the unhandled events of each repository."""
