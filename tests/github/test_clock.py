@@ -5,7 +5,7 @@ import time
 from support.clocks import settable_clock
 from support.sandbox import until
 
-from stoker.github.app import Token
+from stoker.github.app import InstallationToken
 
 
 def test_a_report_postponed_under_a_clock_that_was_ahead_is_sent(box, site):
@@ -24,9 +24,9 @@ def test_a_report_postponed_under_a_clock_that_was_ahead_is_sent(box, site):
 
 def test_a_token_ages_by_whichever_clock_has_gone_further(monkeypatch):
     wall, steady = time.time(), time.monotonic()
-    token = Token("ghs_x", 1, wall + 3000, steady + 3000)
-    for wall_passed, steady_passed, is_spent in [(10, 10, False), (-7200, 3600, True), (3600, 10, True)]:
+    token = InstallationToken("ghs_x", 1, wall + 3000, steady + 3000)
+    for wall_passed, steady_passed, needs_renewal in [(10, 10, False), (-7200, 3600, True), (3600, 10, True)]:
         with monkeypatch.context() as clocks:
             clocks.setattr(time, "time", lambda passed=wall_passed: wall + passed)
             clocks.setattr(time, "monotonic", lambda passed=steady_passed: steady + passed)
-            assert token.is_nearly_spent == is_spent
+            assert token.needs_renewal == needs_renewal

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from support.github_history import History
 
-from stoker.github import actions, jobs, runners
+from stoker.github.importing import actions, jobs, runners
 from stoker.store.results.imports import Placement
 
 A, B = "test (gfx1151, 3.12)", "test (gfx1201, 3.12)"
@@ -15,9 +15,9 @@ def run():
     return History("http://127.0.0.1", "acme/kernels").run()
 
 
-def maker(run, name, at):
-    artifact = msgspec.convert(run.artifact(name, b"", at), actions.Artifact)
-    found = jobs.maker(artifact, jobs.tries(msgspec.convert(run.jobs, list[actions.Job])))
+def uploading_runner(run, name, at):
+    artifact = msgspec.convert(run.artifact(name, b"", at), actions.GitHubArtifact)
+    found = jobs.find_uploader(artifact, jobs.executed_jobs(msgspec.convert(run.jobs, list[actions.GitHubJob])))
     return found and found.runner_name
 
 
@@ -39,13 +39,13 @@ def maker(run, name, at):
 def test_an_artifact_is_tied_to_a_job_only_beyond_doubt(run, name, at, ends, step, expected):
     run.job(A, "gpu-a", labels=["gpu"], end=ends[0], last_step=step)
     run.job(B, "gpu-b", labels=["gpu"], end=ends[1], last_step=step)
-    assert maker(run, name, at) == expected
+    assert uploading_runner(run, name, at) == expected
 
 
 def test_a_jobs_id_in_the_name_settles_it(run):
     run.job("shard", "gpu-a")
     second = run.job("shard", "gpu-b")
-    assert maker(run, f"reports_{second['id']}", 295) == "gpu-b"
+    assert uploading_runner(run, f"reports_{second['id']}", 295) == "gpu-b"
 
 
 @pytest.mark.parametrize(
@@ -59,29 +59,35 @@ def test_a_jobs_id_in_the_name_settles_it(run):
 )
 def test_labels_give_the_hardware(run, labels, expected):
     job = run.job(runner="gpu-1", labels=[label.format(run=run.id) for label in labels])
-    assert runners.hardware(msgspec.convert(run.body, actions.Run), msgspec.convert(job, actions.Job)) == expected
+    assert (
+        runners.hardware_labels(msgspec.convert(run.body, actions.GitHubRun), msgspec.convert(job, actions.GitHubJob))
+        == expected
+    )
 
 
-def named(places, pattern=""):
+def assigned_machines(places, pattern=""):
     placements = [Placement(n, "ci.yml", *place, False) for n, place in enumerate(places)]
-    names, unknowable = runners.machines(placements, pattern)
-    return set(names.values()), [(group.hardware, group.jobs) for group in unknowable]
+    names, unknown = runners.assign_machines(placements, pattern)
+    return set(names.values()), [(group.hardware, group.jobs) for group in unknown]
 
 
 def test_a_few_names_seen_once_are_machines():
-    assert named([("test", "h100", f"gpu-{n}") for n in range(4)]) == ({"gpu-0", "gpu-1", "gpu-2", "gpu-3"}, [])
+    assert assigned_machines([("test", "h100", f"gpu-{n}") for n in range(4)]) == (
+        {"gpu-0", "gpu-1", "gpu-2", "gpu-3"},
+        [],
+    )
 
 
 def test_lasting_runners_are_kept_beside_an_autoscaler():
     places = [(f"leg {n}", "h100", f"h100-x7k2p-runner-{n}") for n in range(6)] + [("test", "h100", "lab")] * 2
-    assert named(places) == ({"", "lab"}, [("h100", 6)])
+    assert assigned_machines(places) == ({"", "lab"}, [("h100", 6)])
 
 
 def test_an_autoscaler_that_makes_up_labels():
-    assert named([("test", f"label-{n}", f"i-0{n}") for n in range(6)]) == ({""}, [("", 6)])
+    assert assigned_machines([("test", f"label-{n}", f"i-0{n}") for n in range(6)]) == ({""}, [("", 6)])
 
 
 @pytest.mark.parametrize("pattern", [r"^(node\d)-", r"node\d", r"rack-(\w+)|(node\d)"])
 def test_a_pattern_finds_the_host(pattern):
     places = [("test", "h100", f"node{n % 2}-{n}") for n in range(8)] + [("test", "h100", "lab")]
-    assert named(places, pattern) == ({"node0", "node1", "lab"}, [])
+    assert assigned_machines(places, pattern) == ({"node0", "node1", "lab"}, [])

@@ -1,1 +1,1 @@
-"""GitHub's REST API, and the history that is read through it."""
+"""Stoker's client for GitHub's REST API, its credentials, and the import of a repository's history."""

@@ -1,26 +1,25 @@
-"""Stoker's own way into repositories: as an App, or with a plain token."""
+"""The service's own access to repositories, as a GitHub App or with a plain token."""
 
 import os
-from collections.abc import AsyncIterator, Mapping
-from itertools import count
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import httpx
 
 from stoker.config.github import GitHub
 from stoker.errors import StokerError, suggest
-from stoker.github.app import App, read_key
-from stoker.github.calls import Calls
-from stoker.github.client import RefusedError, bearer
+from stoker.github.app import GitHubApp, read_private_key
+from stoker.github.client import GitHubClient, GitHubReply, Query, check_token
+from stoker.github.errors import GitHubRefusedError
 from stoker.workflow.grammar import PERMISSIONS
 
-OWN = {"checks": "write", "contents": "read", "pull-requests": "read"}
-_FETCHING = {"contents": "read"}
+SERVICE_PERMISSIONS = {"checks": "write", "contents": "read", "pull-requests": "read"}
+_FETCH_PERMISSIONS = {"contents": "read"}
+_TIMEOUT = 20
+"""GitHub itself gives up on a request after 10 seconds."""
 
-Query = Mapping[str, str | int]
 
-
-def _check(config: GitHub) -> None:
+def _check_config(config: GitHub) -> None:
     if bool(config.app_id) != bool(config.private_key_file):
         raise StokerError("[github] needs both 'app_id' and 'private_key_file'", "the App's settings page has them")
     if config.app_id and config.token_env:
@@ -31,51 +30,59 @@ def _check(config: GitHub) -> None:
         raise StokerError(f"unknown permission '{name}' in [github] default_permissions", suggest(name, PERMISSIONS))
 
 
-def open_access(config: GitHub) -> "Access | None":
-    """None if no credentials are configured."""
-    _check(config)
-    return Access(config) if config.app_id or config.token_env else None
+def open_access(config: GitHub) -> "GitHubAccess | None":
+    """Check the configuration, and load its credentials. Return None if it has none."""
+    _check_config(config)
+    return GitHubAccess(config) if config.app_id or config.token_env else None
 
 
-class Access:
+class GitHubAccess:
+    """Sends requests about a repository with the configured credentials. Paths are relative to the repository."""
+
     def __init__(self, config: GitHub) -> None:
         self.plain_token = os.environ.get(config.token_env, "").strip()
-        if config.token_env and not bearer(self.plain_token):
+        if config.token_env and not self.plain_token:
             raise StokerError(f"{config.token_env} is not set, which [github] names as 'token_env'", "set it")
-        self.calls = Calls(config.api)
+        check_token(self.plain_token)
+        self.client = GitHubClient(config.api, _TIMEOUT)
         self.app = None
         if config.app_id:
-            self.app = App(self.calls, config.app_id, read_key(Path(config.private_key_file).expanduser()))
+            key = read_private_key(Path(config.private_key_file).expanduser())
+            self.app = GitHubApp(self.client, config.app_id, key)
 
-    async def fetching_token(self, repository: str) -> str:
-        return (await self.app.shared(repository, _FETCHING)).text if self.app else self.plain_token
+    async def token_for_git(self, repository: str) -> str:
+        if not self.app:
+            return self.plain_token
+        return (await self.app.cached_token(repository, _FETCH_PERMISSIONS)).text
 
     async def send(
-        self, repository: str, method: str, path: str, body: object = None, query: Query | None = None, etag: str = ""
-    ) -> httpx.Response:
-        """`path` is within the repository."""
-        path = f"repos/{repository}/{path}"
+        self, repository: str, method: str, path: str, body: object = None, query: Query | None = None
+    ) -> GitHubReply:
+        return await self._send(repository, method, self.client.url(f"repos/{repository}/{path}", query), body)
+
+    def pages(
+        self, repository: str, path: str, query: Query | None = None, etag: str = ""
+    ) -> AsyncIterator[GitHubReply]:
+        """Yield each page of a list, or none at all if the first page still has that `etag`."""
+        first = self.client.url(f"repos/{repository}/{path}", {**(query or {}), "per_page": 100, "page": 1})
+
+        async def get(url: httpx.URL) -> GitHubReply:
+            return await self._send(repository, "GET", url, etag=etag if url == first else "")
+
+        return self.client.pages(first, get)
+
+    async def _send(
+        self, repository: str, method: str, url: httpx.URL, body: object = None, etag: str = ""
+    ) -> GitHubReply:
+        """Send a request. If GitHub rejects the App's token, send it once more with a new one."""
         if not self.app:
-            return await self.calls.send(method, path, self.plain_token, "token", body, query, etag)
-        token = await self.app.shared(repository, OWN)
+            return await self.client.send(method, url, self.plain_token, "token", body=body, etag=etag)
+        token = await self.app.cached_token(repository, SERVICE_PERMISSIONS)
         try:
-            return await self.calls.send(method, path, token.text, str(token.installation), body, query, etag)
-        except RefusedError as error:
+            return await self.client.send(method, url, token.text, str(token.installation), body=body, etag=etag)
+        except GitHubRefusedError as error:
             if error.code not in (401, 403):
                 raise
-        self.app.forget(repository)
-        token = await self.app.shared(repository, OWN)
-        return await self.calls.send(method, path, token.text, str(token.installation), body, query, etag)
-
-    async def pages(
-        self, repository: str, path: str, query: Query | None = None, etag: str = ""
-    ) -> AsyncIterator[httpx.Response]:
-        """None at all if the first still has that `etag`."""
-        for page in count(1):
-            paged = {**(query or {}), "per_page": 100, "page": page}
-            reply = await self.send(repository, "GET", path, query=paged, etag=etag if page == 1 else "")
-            if reply.status_code == 304:
-                return
-            yield reply
-            if "next" not in reply.links:
-                return
+        self.app.clear_cache(repository)
+        token = await self.app.cached_token(repository, SERVICE_PERMISSIONS)
+        return await self.client.send(method, url, token.text, str(token.installation), body=body, etag=etag)

@@ -1,10 +1,11 @@
-"""A GitHub App, and the tokens that it has made for single repositories."""
+"""A GitHub App, and the installation tokens that it creates for single repositories."""
 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -16,56 +17,67 @@ from msgspec import Struct
 
 from stoker.errors import StokerError
 from stoker.files import read_text
-from stoker.github import limits
-from stoker.github.calls import Calls, read
-from stoker.github.client import RefusedError
+from stoker.github.client import GitHubClient, GitHubReply
+from stoker.github.errors import GitHubRefusedError
+from stoker.github.rate_limits import github_time
 
 _LEVELS = ("none", "read", "write", "admin")
-_REMEMBERED = 300
-"""Seconds for which an installation's permissions are taken as known."""
-_MARGIN = 600
-"""A token with fewer seconds left is renewed: a long fetch must not outlast it."""
+_INSTALLATION_TTL = 300
+"""Seconds for which an installation and its permissions are cached."""
+_RENEWAL_MARGIN = 600
+"""A token with fewer seconds left is renewed, so that it does not expire during a long fetch."""
 
 Permissions = Mapping[str, str]
 
 
-class Installation(Struct, frozen=True):
+class AppInstallation(Struct, frozen=True):
+    """The App's installation on a repository, with the permissions that were granted there."""
+
     id: int
     app_slug: str
     permissions: dict[str, str]
 
 
-class _Minted(Struct):
+class _CreatedToken(Struct):
     token: str
     expires_at: datetime
 
 
-class Token(Struct, frozen=True):
+class InstallationToken(Struct, frozen=True):
+    """A token for one repository, and when to replace it."""
+
     text: str
     installation: int
     renew_at: float
     renew_at_monotonic: float
 
     @property
-    def is_nearly_spent(self) -> bool:
-        """By either clock: the wall clock can be set back, and the monotonic one stops while the machine sleeps."""
+    def needs_renewal(self) -> bool:
+        """Both clocks count: the wall clock can be set back, and the monotonic one stops while the machine sleeps."""
         return self.renew_at < time.time() or self.renew_at_monotonic < time.monotonic()
 
 
-def narrowed(wanted: Permissions, granted: Permissions) -> dict[str, str]:
-    """From a workflow's spelling to an App's. Never empty, since GitHub would take that for all that is granted."""
-    named = ((name.replace("-", "_"), level) for name, level in wanted.items())
-    levels = {name: min(level, granted.get(name, "none"), key=_LEVELS.index) for name, level in named}
-    return {name: level for name, level in levels.items() if level != "none"} | {"metadata": "read"}
+def _grantable_permissions(wanted: Permissions, granted: Permissions) -> dict[str, str]:
+    """Limit a workflow's permissions to those granted, and spell them as an App does.
+
+    The result is never empty, since GitHub would take that to mean all that is granted.
+    """
+    result = {}
+    for workflow_name, wanted_level in wanted.items():
+        name = workflow_name.replace("-", "_")
+        level = min(wanted_level, granted.get(name, "none"), key=_LEVELS.index)
+        if level != "none":
+            result[name] = level
+    return result | {"metadata": "read"}
 
 
-def lacking(wanted: Permissions, granted: Permissions) -> list[str]:
-    """As a workflow would write them."""
-    given = narrowed(wanted, granted)
+def missing_permissions(wanted: Permissions, granted: Permissions) -> list[str]:
+    """Return the wanted permissions that are not granted, as a workflow would write them."""
+    given = _grantable_permissions(wanted, granted)
     return [f"{name}: {level}" for name, level in wanted.items() if given.get(name.replace("-", "_"), "none") != level]
 
 
-def read_key(path: Path) -> RSAPrivateKey:
+def read_private_key(path: Path) -> RSAPrivateKey:
     try:
         key = load_pem_private_key(read_text(path).encode(), password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -75,71 +87,81 @@ def read_key(path: Path) -> RSAPrivateKey:
     return key
 
 
-class App:
-    def __init__(self, calls: Calls, app_id: int, key: RSAPrivateKey) -> None:
+class GitHubApp:
+    """Sends requests that are signed with the App's key, and creates and caches installation tokens."""
+
+    def __init__(self, client: GitHubClient, app_id: int, key: RSAPrivateKey) -> None:
         self.id = app_id
         self.slug = ""
-        """Known once GitHub has described an installation."""
-        self._calls = calls
+        """Empty until GitHub has described an installation."""
+        self._client = client
         self._key = key
-        self._installations: dict[str, tuple[float, Installation]] = {}
-        self._tokens: dict[tuple[str, str], Token] = {}
-        self._renewing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._installations: dict[str, tuple[float, AppInstallation]] = {}
+        self._tokens: dict[tuple[str, str], InstallationToken] = {}
+        self._renewal_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def _signed(self) -> str:
-        """GitHub allows ten minutes. These leave room for a clock that is off either way."""
+    def _create_jwt(self) -> str:
+        """GitHub allows ten minutes of validity. These times leave room for a clock that is off either way."""
         now = int(time.time())
         return jwt.encode({"iat": now - 240, "exp": now + 300, "iss": str(self.id)}, self._key, "RS256")
 
-    async def send(
-        self, method: str, path: str, body: object = None, query: Mapping[str, str | int] | None = None
-    ) -> httpx.Response:
-        return await self._calls.send(method, path, self._signed(), "app", body, query)
+    async def _send(self, method: str, url: httpx.URL, body: object = None) -> GitHubReply:
+        return await self._client.send(method, url, self._create_jwt(), "app", body=body)
 
-    async def installation(self, repository: str) -> Installation:
-        if repository not in self._installations or self._installations[repository][0] < time.monotonic():
-            try:
-                reply = await self.send("GET", f"repos/{repository}/installation")
-            except RefusedError as error:
-                error.hint = {
-                    401: "check app_id and private_key_file in [github], and this machine's clock",
-                    404: f"install the App on {repository}",
-                }.get(error.code, "")
-                raise
-            found = read(reply, Installation)
-            self._installations[repository], self.slug = (time.monotonic() + _REMEMBERED, found), found.app_slug
-        return self._installations[repository][1]
+    async def send(self, method: str, path: str, body: object = None) -> GitHubReply:
+        return await self._send(method, self._client.url(path), body)
 
-    async def mint(self, repository: str, wanted: Permissions) -> Token:
-        """For that repository alone, with as much of `wanted` as the installation has."""
+    def pages(self, path: str) -> AsyncIterator[GitHubReply]:
+        return self._client.pages(self._client.url(path, {"per_page": 100}), partial(self._send, "GET"))
+
+    async def installation(self, repository: str) -> AppInstallation:
+        expires_at, cached = self._installations.get(repository, (0, None))
+        if cached and expires_at >= time.monotonic():
+            return cached
         try:
-            return await self._mint(repository, wanted)
-        except RefusedError:  # the App may have been installed anew, or have lost a permission
+            reply = await self.send("GET", f"repos/{repository}/installation")
+        except GitHubRefusedError as error:
+            error.hint = {
+                401: "check app_id and private_key_file in [github], and this machine's clock",
+                404: f"install the App on {repository}",
+            }.get(error.code, "")
+            raise
+        installation = reply.decode(AppInstallation)
+        self._installations[repository] = time.monotonic() + _INSTALLATION_TTL, installation
+        self.slug = installation.app_slug
+        return installation
+
+    async def create_token(self, repository: str, wanted: Permissions) -> InstallationToken:
+        """Create a token for that repository alone, with as much of `wanted` as the installation has."""
+        try:
+            return await self._request_token(repository, wanted)
+        except GitHubRefusedError:  # the App may have been installed again, or have lost a permission
             if not self._installations.pop(repository, None):
                 raise
-            return await self._mint(repository, wanted)
+            return await self._request_token(repository, wanted)
 
-    async def _mint(self, repository: str, wanted: Permissions) -> Token:
+    async def _request_token(self, repository: str, wanted: Permissions) -> InstallationToken:
         installation = await self.installation(repository)
-        path = f"app/installations/{installation.id}/access_tokens"
         scope = {
             "repositories": [repository.partition("/")[2]],
-            "permissions": narrowed(wanted, installation.permissions),
+            "permissions": _grantable_permissions(wanted, installation.permissions),
         }
-        reply = await self.send("POST", path, scope)
-        minted, now = read(reply, _Minted), time.time()
-        lifetime = minted.expires_at.timestamp() - limits.clock(reply.headers, now)
-        return Token(minted.token, installation.id, now + lifetime - _MARGIN, time.monotonic() + lifetime - _MARGIN)
+        reply = await self.send("POST", f"app/installations/{installation.id}/access_tokens", scope)
+        created = reply.decode(_CreatedToken)
+        usable_for = created.expires_at.timestamp() - github_time(reply.headers) - _RENEWAL_MARGIN
+        return InstallationToken(
+            created.token, installation.id, time.time() + usable_for, time.monotonic() + usable_for
+        )
 
-    async def shared(self, repository: str, wanted: Permissions) -> Token:
-        """The same for all callers, until it is nearly spent."""
+    async def cached_token(self, repository: str, wanted: Permissions) -> InstallationToken:
+        """Return a token that all callers share until it needs renewal."""
         key = repository, repr(wanted)
-        async with self._renewing[repository]:
-            if key not in self._tokens or self._tokens[key].is_nearly_spent:
-                self._tokens[key] = await self.mint(repository, wanted)
+        async with self._renewal_locks[repository]:
+            if key not in self._tokens or self._tokens[key].needs_renewal:
+                self._tokens[key] = await self.create_token(repository, wanted)
         return self._tokens[key]
 
-    def forget(self, repository: str) -> None:
-        """Its tokens no longer work, or lack a permission that may have been granted since."""
+    def clear_cache(self, repository: str) -> None:
+        """Drop a repository's tokens, which no longer work, or lack a permission that may have been granted since."""
         self._installations.pop(repository, None)
         self._tokens = {key: token for key, token in self._tokens.items() if key[0] != repository}

@@ -1,24 +1,33 @@
-"""Requests to GitHub's REST API: one at a time, within its rate limits, and again where that may help."""
+"""The client for GitHub's REST API. It sends each request once, and never waits: its callers decide on retries."""
 
 import io
 import ipaddress
+import math
+import os
 import re
-import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import IO, Self, TypeVar
+import ssl
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import IO, TypeVar
 
 import httpx
 import msgspec
+from msgspec import Struct
 
 from stoker import __version__
-from stoker.errors import MachineError, StokerError
-from stoker.github import limits
-from stoker.github.limits import Pause
+from stoker.errors import StokerError
+from stoker.github.errors import (
+    GitHubRefusedError,
+    GitHubServerError,
+    GitHubUnavailableError,
+    MalformedReplyError,
+    RateLimitError,
+    ReplyTooLargeError,
+)
+from stoker.github.rate_limits import RateLimit, retry_after
 
 PUBLIC_API = "https://api.github.com"
 ENTERPRISE_HINT = "GitHub Enterprise Server has its API at https://HOST/api/v3"
-TRIES = 6
-_MAX_PAGE = 32 * 1024 * 1024
 _HOST = re.compile(rb"(?:[\w:-]{1,63}(?:\.|$))+")
 _HEADERS = {
     "Accept": "application/vnd.github+json",
@@ -26,35 +35,29 @@ _HEADERS = {
     "User-Agent": f"stoker/{__version__}",
 }
 
-Page = TypeVar("Page")
-Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+Body = TypeVar("Body")
+Query = Mapping[str, str | int]
 
 
-class RefusedError(StokerError):
-    """Asking again would get the same answer."""
+class GitHubReply(Struct, frozen=True):
+    """A successful reply. `url` is where it came from, after any redirects."""
 
-    def __init__(self, code: int, said: str) -> None:
-        super().__init__(f"GitHub answered {code}: {said}")
-        self.code = code
+    url: httpx.URL
+    headers: httpx.Headers
+    content: bytes
+    next_link: str | None
+    is_unchanged: bool
+    """The resource still has the ETag that the request named, so there is no content."""
 
-
-class UnavailableError(MachineError):
-    """Asking again later may help."""
-
-
-class ServerError(UnavailableError):
-    """GitHub was reached, and failed at this request."""
-
-
-class MalformedError(StokerError):
-    pass
+    def decode(self, kind: type[Body]) -> Body:
+        try:
+            return msgspec.json.decode(self.content, type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            problem = f"{self.url.path} on {self.url.host} does not answer as GitHub does: {error}"
+            raise MalformedReplyError(problem, f"check the address; {ENTERPRISE_HINT}") from None
 
 
-class TooLargeError(StokerError):
-    pass
-
-
-class _Complaint(msgspec.Struct):
+class _ErrorBody(Struct):
     message: str
     errors: list[str | dict[str, object]] = []
 
@@ -66,11 +69,11 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def origin(url: httpx.URL) -> tuple[str, str, int | None]:
+def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
 
 
-def address(api: str, has_token: bool) -> httpx.URL:
+def _parse_api_url(api: str, has_token: bool) -> httpx.URL:
     try:
         url = httpx.URL(api.rstrip("/") + "/")
     except httpx.InvalidURL:
@@ -85,125 +88,139 @@ def address(api: str, has_token: bool) -> httpx.URL:
     return url
 
 
-def bearer(token: str) -> dict[str, str]:
-    """httpx drops this header from a redirect to another host or port."""
+def check_token(token: str) -> None:
     if not re.fullmatch(r"[!-~]*", token):
         raise StokerError("the token holds a space or a character that no token has", "copy it again")
-    return {"Authorization": f"Bearer {token}"} if token else {}
 
 
-def connect(kind: type[Http], timeout: float, token: str = "") -> Http:
-    try:
-        return kind(headers=_HEADERS | bearer(token), follow_redirects=True, max_redirects=5, timeout=timeout)
-    except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:
-        raise StokerError(f"cannot set up HTTP: {error}", "check HTTPS_PROXY and SSL_CERT_FILE") from None
+def _describe_cause(error: httpx.RequestError) -> str:
+    """Return why a request failed. For a network error, httpx has the system's reason only among the causes."""
+    cause: BaseException | None = error if isinstance(error, httpx.NetworkError) else None
+    while cause and not isinstance(cause, ssl.SSLError):
+        if isinstance(cause, OSError) and cause.errno and cause.errno > 0:
+            return os.strerror(cause.errno)
+        cause = cause.exceptions[0] if isinstance(cause, ExceptionGroup) else cause.__cause__ or cause.__context__
+    return str(error) or type(error).__name__
 
 
-def complaint(reply: httpx.Response) -> str:
-    try:
-        said = msgspec.json.decode(next(reply.iter_bytes(65_536), b""), type=_Complaint)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return reply.reason_phrase
-    details = (one if isinstance(one, str) else str(one.get("message") or one.get("field")) for one in said.errors)
-    return ": ".join([said.message, *details])[:300]
-
-
-def unreachable(error: httpx.RequestError) -> StokerError:
-    host, cause = error.request.url.host, str(error) or type(error).__name__
+def _transport_error(error: httpx.RequestError) -> StokerError:
+    host, cause = error.request.url.host, _describe_cause(error)
     if "CERTIFICATE_VERIFY_FAILED" in cause:
         hint = "if it is signed by an authority of your own, name that one's file in SSL_CERT_FILE"
         return StokerError(f"cannot trust {host}: {cause}", hint)
-    return UnavailableError(f"no whole answer from {host}: {cause}")
+    return GitHubUnavailableError(f"no whole answer from {host}: {cause}")
 
 
-def decode(url: httpx.URL, body: bytes, kind: type[Page]) -> Page:
+async def _read_explanation(response: httpx.Response) -> str:
+    """Return what an error response says is wrong."""
     try:
-        return msgspec.json.decode(body, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        problem = f"{url.path} on {url.host} does not answer as GitHub does: {error}"
-        raise MalformedError(problem, f"check the address; {ENTERPRISE_HINT}") from None
+        body = msgspec.json.decode(await anext(response.aiter_bytes(65_536), b""), type=_ErrorBody)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return response.reason_phrase
+    parts = [body.message]
+    for detail in body.errors:
+        parts.append(detail if isinstance(detail, str) else str(detail.get("message") or detail.get("field")))
+    return ": ".join(parts)[:300]
 
 
-class Client:
-    def __init__(self, api: str, token: str, wait: Callable[[Pause], None]) -> None:
-        """`wait` sits out a pause, or raises to give up. The token may be empty."""
-        self.has_token = bool(token)
-        self.api = address(api, self.has_token)
-        self.requests = 0
-        self._wait = wait
-        self._due: tuple[float, Pause] | None = None
-        self._http = connect(httpx.Client, 60, token)
+class GitHubClient:
+    """Sends requests to one GitHub server, turns failures into typed errors, and tracks each account's rate limit."""
 
-    def __enter__(self) -> Self:
-        return self
+    def __init__(self, api: str, timeout: float, has_token: bool = True, quota_from_errors: bool = False) -> None:
+        """With `quota_from_errors`, the remaining quota is also read from responses that are errors.
 
-    def __exit__(self, *_: object) -> None:
-        self._http.close()
+        That is wrong for tokens that expire: the response to a rejected token shows the quota of anonymous requests.
+        """
+        self.api = _parse_api_url(api, has_token)
+        self.rate_limits: defaultdict[str, RateLimit] = defaultdict(RateLimit)
+        self._quota_from_errors = quota_from_errors
+        try:
+            self._http = httpx.AsyncClient(headers=_HEADERS, follow_redirects=True, max_redirects=5, timeout=timeout)
+        except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:
+            raise StokerError(f"cannot set up HTTP: {error}", "check HTTPS_PROXY and SSL_CERT_FILE") from None
 
-    def pages(self, path: str, query: Mapping[str, str | int], kind: type[Page]) -> Iterator[Page]:
-        url = self.api.join(path).copy_with(params=query)
-        seen = set()
-        while url not in seen:
-            seen.add(url)
-            body = io.BytesIO()
-            reply = self._fetch(url, body, _MAX_PAGE)
-            yield decode(url, body.getvalue(), kind)
-            if "next" not in reply.links:
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    def url(self, path: str, query: Query | None = None) -> httpx.URL:
+        url = self.api.join(path)
+        return url.copy_with(params=query) if query else url
+
+    async def send(
+        self,
+        method: str,
+        url: httpx.URL,
+        token: str,
+        account: str,
+        *,
+        body: object = None,
+        etag: str = "",
+        max_bytes: float = math.inf,
+        file: IO[bytes] | None = None,
+    ) -> GitHubReply:
+        """Send one request, unless the rate limit of `account` forbids it. The token may be empty.
+
+        With `file`, the reply's content replaces the file's instead of being returned.
+        """
+        rate_limit = self.rate_limits[account]
+        if pause := rate_limit.current_pause():
+            raise RateLimitError(pause.reason, pause.seconds)
+        check_token(token)
+        headers, content = {}, None
+        if token:
+            headers["Authorization"] = f"Bearer {token}"  # httpx drops it from a redirect to another host or port
+        if etag:
+            headers["If-None-Match"] = etag
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+            content = msgspec.json.encode(body)
+        buffer = io.BytesIO()
+        output = file or buffer
+        try:
+            async with self._http.stream(method, url, content=content, headers=headers) as response:
+                is_unchanged = bool(etag) and response.status_code == 304
+                succeeded = response.is_success or is_unchanged
+                if succeeded or self._quota_from_errors:
+                    for hop in (*response.history, response):
+                        rate_limit.record_quota(hop.headers)
+                if not succeeded:
+                    raise self._status_error(response, await _read_explanation(response), rate_limit)
+                output.seek(0)
+                output.truncate()
+                async for chunk in response.aiter_bytes():
+                    if output.tell() + len(chunk) > max_bytes:
+                        raise ReplyTooLargeError(f"{url.copy_with(query=None)} gives more than {max_bytes} bytes")
+                    output.write(chunk)
+        except httpx.RequestError as error:
+            raise _transport_error(error) from None
+        rate_limit.refusals = 0
+        next_link = response.links.get("next", {}).get("url")
+        return GitHubReply(response.url, response.headers, buffer.getvalue(), next_link, is_unchanged)
+
+    def _status_error(self, response: httpx.Response, explanation: str, rate_limit: RateLimit) -> StokerError:
+        code = response.status_code
+        is_from_api = _origin(response.url) == _origin(self.api)
+        if is_from_api and (pause := rate_limit.record_refusal(code, response.headers, explanation)):
+            return RateLimitError(pause.reason, pause.seconds, f"{code}: {explanation}")
+        # A download is redirected to an address that is valid for a minute. Another try gets a new one.
+        is_stale_redirect = not is_from_api and code in (401, 403, 429)
+        if code >= 500 or code == 408 or is_stale_redirect:
+            server = "GitHub" if is_from_api else response.url.host
+            return GitHubServerError(f"{server} answered {code}: {explanation}", retry_after(response.headers))
+        return GitHubRefusedError(code, explanation)
+
+    async def pages(
+        self, url: httpx.URL, get: Callable[[httpx.URL], Awaitable[GitHubReply]]
+    ) -> AsyncIterator[GitHubReply]:
+        """Yield each page of a list, as fetched by `get`. A page that is unchanged ends the list."""
+        visited = set()
+        while url not in visited:
+            visited.add(url)
+            reply = await get(url)
+            if reply.is_unchanged:
                 return
-            # Only the path and the query: whichever host the link names, the token stays with this one.
-            url = self.api.copy_with(raw_path=url.join(reply.links["next"]["url"]).raw_path)
-
-    def download(self, path: str, file: IO[bytes], limit: int) -> None:
-        self._fetch(self.api.join(path), file, limit)
-
-    def _fetch(self, url: httpx.URL, body: IO[bytes], limit: int) -> httpx.Response:
-        faults = refusals = 0
-        while True:
-            self._keep_within_limit()
-            self.requests += 1
-            try:
-                reply, said = self._ask(url, body, limit)
-            except httpx.RequestError as error:
-                if not isinstance(fault := unreachable(error), UnavailableError):
-                    raise fault from None
-                kind, problem, delay = UnavailableError, fault.message, None
-            else:
-                if reply.is_success:
-                    return reply
-                code, is_api = reply.status_code, origin(reply.url) == origin(self.api)
-                if is_api and (pause := limits.after_refusal(code, reply.headers, said, refusals, time.time())):
-                    if (refusals := refusals + 1) == TRIES:
-                        raise MachineError(f"GitHub still answers {code}: {said}", "try again later")
-                    self._due = time.monotonic(), pause
-                    continue
-                # The address that a download is sent on to lasts for a minute; another try gets a new one.
-                if code < 500 and code != 408 and (is_api or code not in (401, 403, 429)):
-                    raise RefusedError(code, said)
-                kind, problem = ServerError, f"{reply.url.host} answered {code}: {said}"
-                delay = limits.retry_after(reply.headers)
-            if (faults := faults + 1) == TRIES:
-                raise kind(problem, "try again later")
-            self._wait(Pause(2 ** (faults - 1) / 2 if delay is None else delay, problem, for_limit=False))
-
-    def _keep_within_limit(self) -> None:
-        if self._due:
-            since, pause = self._due
-            if (left := pause.seconds - (time.monotonic() - since)) > 0:
-                self._wait(msgspec.structs.replace(pause, seconds=left))
-            self._due = None
-
-    def _ask(self, url: httpx.URL, body: IO[bytes], limit: int) -> tuple[httpx.Response, str]:
-        """The reply, and what it says is wrong. A good one's content goes to `body`."""
-        with self._http.stream("GET", url) as reply:
-            for step in (*reply.history, reply):
-                if pause := limits.before_next(step.headers, time.time()):
-                    self._due = time.monotonic(), pause
-            if not reply.is_success:
-                return reply, complaint(reply)
-            body.seek(0)
-            body.truncate()
-            for chunk in reply.iter_bytes():
-                if body.tell() + len(chunk) > limit:
-                    raise TooLargeError(f"{url.copy_with(query=None)} gives more than {limit} bytes")
-                body.write(chunk)
-        return reply, ""
+            yield reply
+            if reply.next_link is None:
+                return
+            # Use only the link's path and query, so that the token stays with this host whichever one the link names.
+            url = self.api.copy_with(raw_path=url.join(reply.next_link).raw_path)

@@ -9,6 +9,7 @@ import re
 import time
 from collections import defaultdict
 from contextlib import suppress
+from itertools import count
 from typing import Any, TypeVar
 
 import httpx
@@ -17,6 +18,7 @@ from msgspec import Struct
 
 from stoker import __version__
 from stoker.errors import MachineError, StokerError
+from stoker.retry import RetryRule, retry
 from stoker.wording import one_line
 
 SERVICE = "https://console.vast.ai"
@@ -185,13 +187,15 @@ class VastClient:
         return f"check the key in {self._key_env}" if code in (401, 403) or "user key" in explanation else ""
 
     async def _request(self, name: str, method: str, path: str, kind: type[Reply], **request: Any) -> Reply:
-        for failures in range(_TRIES - 1):
-            await self.wait_for_rate_limit(name)
-            try:
-                return await self._request_once(method, path, kind, **request)
-            except (BusyError, UnclearError):
-                await asyncio.sleep(self.interval * 2**failures)
-        return await self._request_once(method, path, kind, **request)
+        """Make a request that is safe to repeat, and repeat it if Vast.ai is busy or its answer is unclear."""
+        try_numbers = count(1)
+
+        async def request_in_turn() -> Reply:
+            if next(try_numbers) < _TRIES:  # the last try follows the longest pause, and does not queue again
+                await self.wait_for_rate_limit(name)
+            return await self._request_once(method, path, kind, **request)
+
+        return await retry(request_in_turn, RetryRule((BusyError, UnclearError), _TRIES, first_pause=self.interval))
 
     async def search(self, query: dict[str, Any]) -> list[Offer]:
         offers = []

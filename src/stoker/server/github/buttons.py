@@ -5,9 +5,8 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from stoker.errors import StokerError
-from stoker.github.access import Access
-from stoker.github.calls import read
-from stoker.github.client import RefusedError
+from stoker.github.access import GitHubAccess
+from stoker.github.errors import GitHubRefusedError
 from stoker.server.github.checks import APPROVE
 from stoker.server.repositories.repository import STOKER_ACTOR
 from stoker.server.runs.actions import RunActions
@@ -20,23 +19,23 @@ class _Role(Struct):
     permission: str
 
 
-async def _fetch_permission(access: Access, repository: str, login: str) -> str:
+async def _fetch_permission(access: GitHubAccess, repository: str, login: str) -> str:
     """Return a user's permission: `admin`, `write`, `read` or `none`. A maintainer has `write`."""
     if not login.strip("."):
         return "none"
     try:
         reply = await access.send(repository, "GET", f"collaborators/{quote(login, safe='')}/permission")
-    except RefusedError as error:
+    except GitHubRefusedError as error:
         if error.code != 404:
             raise
         return "none"
-    return read(reply, _Role).permission
+    return reply.decode(_Role).permission
 
 
 class CheckButtons:
     """Reruns or approves a run when somebody who may write to the repository clicks its button."""
 
-    def __init__(self, access: Access, store: Store, actions: RunActions) -> None:
+    def __init__(self, access: GitHubAccess, store: Store, actions: RunActions) -> None:
         self._access = access
         self._runs = store.runs
         self._outbox = Outbox(store.database)

@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from stoker.github.access import Access
-from stoker.github.calls import read
-from stoker.github.client import RefusedError
+from stoker.github.access import GitHubAccess
+from stoker.github.errors import GitHubRefusedError
 from stoker.protocol.events import Annotation
 from stoker.server.github.content import ReportContent
 from stoker.server.github.markdown import clip
@@ -82,22 +81,23 @@ def _check_run_body(
     return body | {"output": output}
 
 
-async def _find_check_run(access: Access, entry: OutboxEntry) -> _CheckRun | None:
+async def _find_check_run(access: GitHubAccess, entry: OutboxEntry) -> _CheckRun | None:
     if entry.remote:
         try:
-            return read(await access.send(entry.repository, "GET", f"check-runs/{entry.remote}"), _CheckRun)
-        except RefusedError as error:
+            reply = await access.send(entry.repository, "GET", f"check-runs/{entry.remote}")
+            return reply.decode(_CheckRun)
+        except GitHubRefusedError as error:
             if error.code != 404:  # it was deleted, or was a commit status before the App was set up
                 raise
     query = {"check_name": entry.name, "filter": "all"}
     async for page in access.pages(entry.repository, f"commits/{entry.sha}/check-runs", query):
-        for found in read(page, _CheckRunList).check_runs:
+        for found in page.decode(_CheckRunList).check_runs:
             if found.external_id == entry.mark:
                 return found
     return None
 
 
-async def send_check(access: Access, outbox: Outbox, entry: OutboxEntry, content: ReportContent) -> None:
+async def send_check(access: GitHubAccess, outbox: Outbox, entry: OutboxEntry, content: ReportContent) -> None:
     """Bring an entry's check run up to date.
 
     If an earlier request is in doubt, GitHub is first asked what it has. Repeating the request blindly could create a
@@ -117,6 +117,6 @@ async def send_check(access: Access, outbox: Outbox, entry: OutboxEntry, content
         else:
             reply = await access.send(entry.repository, "POST", "check-runs", body | {"head_sha": entry.sha})
         sent = entry.annotations + len(batch)
-        outbox.change(entry, remote=read(reply, _CheckRun).id, annotations=sent, in_doubt=False)
+        outbox.change(entry, remote=reply.decode(_CheckRun).id, annotations=sent, in_doubt=False)
         if is_last:
             return

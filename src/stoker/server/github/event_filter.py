@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from stoker.errors import StokerError
-from stoker.github.app import App
+from stoker.github.app import GitHubApp
 from stoker.server.github.buttons import CheckButtons
 from stoker.workflow.triggers import Event
 
@@ -14,7 +14,7 @@ _ACTIONS_BOT = "github-actions[bot]"
 class GitHubEventFilter:
     """Sees each event before workflows are matched. `app` and `buttons` are None without a GitHub App."""
 
-    def __init__(self, app: App | None, buttons: CheckButtons | None) -> None:
+    def __init__(self, app: GitHubApp | None, buttons: CheckButtons | None) -> None:
         self._app = app
         self._buttons = buttons
 

@@ -7,8 +7,8 @@ from functools import partial
 
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
-from stoker.github.access import OWN, Access
-from stoker.github.app import App, Permissions, lacking
+from stoker.github.access import SERVICE_PERMISSIONS, GitHubAccess
+from stoker.github.app import GitHubApp, Permissions, missing_permissions
 from stoker.server.background.restart import restart_on_failure
 from stoker.server.events.queue import EventQueue
 from stoker.server.github.missed_webhooks import MissedWebhooks
@@ -26,14 +26,14 @@ _SHUTDOWN_TIMEOUT = 5
 log = logging.getLogger(__name__)
 
 
-async def _check_installation(app: App, repository: str) -> None:
+async def _check_installation(app: GitHubApp, repository: str) -> None:
     """Log whether the App is set up correctly, so that a mistake shows before the first push."""
     try:
         installation = await app.installation(repository)
     except StokerError as error:
         log.warning("%s: cannot sign in as the App %d: %s", repository, app.id, error)
         return
-    if missing := lacking(OWN, installation.permissions):
+    if missing := missing_permissions(SERVICE_PERMISSIONS, installation.permissions):
         hint = "add that in the App's settings, and accept it for the installation"
         log.warning("%s: the App '%s' lacks '%s'; %s", repository, app.slug, "', '".join(missing), hint)
     else:
@@ -43,7 +43,9 @@ async def _check_installation(app: App, repository: str) -> None:
 class GitHubIntegration:
     """Records and sends reports, issues tokens, and fetches the events that no webhook brings."""
 
-    def __init__(self, access: Access | None, store: Store, settings: Settings, queue: EventQueue, url: str) -> None:
+    def __init__(
+        self, access: GitHubAccess | None, store: Store, settings: Settings, queue: EventQueue, url: str
+    ) -> None:
         self._access = access
         self._store = store
         self._repos = settings.repos
@@ -66,7 +68,7 @@ class GitHubIntegration:
             self._recorder.record_job(job)
             sender.wake_up.set()
 
-    def _start_tasks(self, tasks: asyncio.TaskGroup, access: Access, tokens: GitHubTokens) -> None:
+    def _start_tasks(self, tasks: asyncio.TaskGroup, access: GitHubAccess, tokens: GitHubTokens) -> None:
         database = self._store.database
         tasks.create_task(restart_on_failure("revoking tokens", tokens.run))
         for sender in self._senders.values():
@@ -99,7 +101,7 @@ class GitHubIntegration:
                     await asyncio.gather(self._tokens.revoke_all(), *reports)
             raise
         finally:
-            await self._access.calls.close()
+            await self._access.client.close()
 
     async def job_token(self, repository: str, permissions: Permissions | None, untrusted: bool = False) -> str:
         """Return a job's GITHUB_TOKEN, or "" if there is none to give.

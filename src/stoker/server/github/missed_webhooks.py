@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from datetime import datetime
 from typing import Any
 
@@ -10,10 +9,9 @@ import msgspec
 from msgspec import Struct
 
 from stoker.errors import StokerError
-from stoker.github import limits
-from stoker.github.app import App
-from stoker.github.calls import read
-from stoker.github.client import RefusedError
+from stoker.github.app import GitHubApp
+from stoker.github.errors import GitHubRefusedError
+from stoker.github.rate_limits import github_time
 from stoker.server.events.payloads import make_event_record, updated_target
 from stoker.server.events.queue import EventQueue
 from stoker.store.database import Database
@@ -48,7 +46,7 @@ class _DeliveryDetails(Struct):
 class MissedWebhooks:
     """Checks the App's list of deliveries every minute, and queues those that failed."""
 
-    def __init__(self, app: App, database: Database, queue: EventQueue, repositories: set[str]) -> None:
+    def __init__(self, app: GitHubApp, database: Database, queue: EventQueue, repositories: set[str]) -> None:
         self._events = EventLog(database)
         self._queue = queue
         self._app = app
@@ -84,16 +82,14 @@ class MissedWebhooks:
     async def _list_deliveries(self, since: float) -> tuple[list[_Delivery], float]:
         """Return the deliveries since a time, newest first, and the current time by GitHub's clock."""
         found: list[_Delivery] = []
-        query: dict[str, str | int] = {"per_page": 100}
         now = 0.0
-        while True:
-            reply = await self._app.send("GET", "app/hook/deliveries", query=query)
-            now = now or limits.clock(reply.headers, time.time())
-            page = read(reply, list[_Delivery])
+        async for reply in self._app.pages("app/hook/deliveries"):
+            now = now or github_time(reply.headers)
+            page = reply.decode(list[_Delivery])
             found += (delivery for delivery in page if delivery.delivered_at.timestamp() >= since)
-            if "next" not in reply.links or not page or page[-1].delivered_at.timestamp() < since:
-                return found, now
-            query["cursor"] = reply.url.join(reply.links["next"]["url"]).params["cursor"]
+            if not page or page[-1].delivered_at.timestamp() < since:
+                break
+        return found, now
 
     async def _queue_delivery(self, delivery: _Delivery, later: set[str]) -> None:
         """Queue a missed delivery, unless one of the `later` ones has updated the same ref or pull request.
@@ -101,13 +97,12 @@ class MissedWebhooks:
         An old commit that arrived after a newer one would cancel the newer one's run.
         """
         try:
-            payload = read(
-                await self._app.send("GET", f"app/hook/deliveries/{delivery.id}"), _DeliveryDetails
-            ).request.payload
-        except RefusedError as error:
+            reply = await self._app.send("GET", f"app/hook/deliveries/{delivery.id}")
+        except GitHubRefusedError as error:
             if error.code != 404:  # GitHub keeps a delivery for days only
                 raise
             return
+        payload = reply.decode(_DeliveryDetails).request.payload
         if not payload:
             return
         record = make_event_record(delivery.guid, delivery.event, payload)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeAlias
@@ -11,10 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from stoker.errors import StokerError
-from stoker.github import limits
-from stoker.github.access import Access
-from stoker.github.calls import read
-from stoker.github.client import RefusedError
+from stoker.github.access import GitHubAccess
+from stoker.github.errors import GitHubRefusedError
+from stoker.github.rate_limits import github_time
 from stoker.store.database import Database
 from stoker.store.service.poll_cursors import PollCursor, PollCursors
 
@@ -75,7 +73,7 @@ class PullRequestPoller:
     """Polls one repository. It reads from GitHub's lists who did what, since a workflow's `if` may depend on that."""
 
     def __init__(
-        self, access: Access, database: Database, repository: str, add_event: Callable[[str, str, bytes], object]
+        self, access: GitHubAccess, database: Database, repository: str, add_event: Callable[[str, str, bytes], object]
     ) -> None:
         self._access = access
         self._database = database
@@ -133,7 +131,7 @@ class PullRequestPoller:
         found: dict[int, _IssueEvent] = {}
         async for page in self._access.pages(self._repository, "issues/events", etag=etags.pop("events", "")):
             etags.setdefault("events", page.headers.get("etag", ""))
-            listed = read(page, list[_IssueEvent])
+            listed = page.decode(list[_IssueEvent])
             found |= {
                 issue_event.id: issue_event for issue_event in listed if not known or issue_event.id > known.event
             }
@@ -148,8 +146,8 @@ class PullRequestPoller:
         now = 0.0
         async for page in self._access.pages(self._repository, "pulls", _NEWEST_FIRST, etags.get("pulls", "")):
             if not now:
-                now, etags["pulls"] = limits.clock(page.headers, time.time()), page.headers.get("etag", "")
-            found += read(page, list[_PullRequest])
+                now, etags["pulls"] = github_time(page.headers), page.headers.get("etag", "")
+            found += page.decode(list[_PullRequest])
             if known and found and found[-1].updated_at.timestamp() < known.updated_at:
                 break
         return found, now
@@ -161,12 +159,12 @@ class PullRequestPoller:
         before = self._cursors.head(number)
         try:
             reply = await self._access.send(self._repository, "GET", f"pulls/{number}")
-        except RefusedError as error:
+        except GitHubRefusedError as error:
             if error.code not in (404, 410):  # it was deleted, and must not hold up the others
                 raise
             return before
-        pull = read(reply, _PullRequest)
-        common = {"number": number, "pull_request": read(reply, dict[str, Any]), "repository": pull.base.repo}
+        pull = reply.decode(_PullRequest)
+        common = {"number": number, "pull_request": reply.decode(dict[str, Any]), "repository": pull.base.repo}
         if not before and pull.created_at.timestamp() >= known.began_at:
             events[f"{number}:opened"] = common | {"action": "opened", "sender": pull.user or _UNKNOWN_USER}
         elif before and before != pull.head.sha:
@@ -193,8 +191,8 @@ class PullRequestPoller:
             return pull.user
         try:
             reply = await self._access.send(self._repository, "GET", "activity", query={"ref": pull.head.ref})
-        except RefusedError:  # an older Enterprise Server has no such list
+        except GitHubRefusedError:  # an older Enterprise Server has no such list
             return None
         return next(
-            (activity.actor for activity in read(reply, list[_Activity]) if activity.after == pull.head.sha), None
+            (activity.actor for activity in reply.decode(list[_Activity]) if activity.after == pull.head.sha), None
         )

@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.github.access import Access
-from stoker.github.calls import LimitedError
-from stoker.github.client import RefusedError
-from stoker.github.limits import backoff
+from stoker.github.access import GitHubAccess
+from stoker.github.errors import GitHubRefusedError, RateLimitError
+from stoker.retry import backoff
 from stoker.server.github.checks import send_check
 from stoker.server.github.content import ReportContent, build_content, minimal_content
 from stoker.server.github.statuses import send_status
@@ -29,7 +28,7 @@ log = logging.getLogger(__name__)
 class ReportSender:
     """Sends one repository's reports, and retries those that fail."""
 
-    def __init__(self, access: Access, home: Path, outbox: Outbox, repository: str, base_url: str) -> None:
+    def __init__(self, access: GitHubAccess, home: Path, outbox: Outbox, repository: str, base_url: str) -> None:
         self.wake_up = asyncio.Event()
         self._access = access
         self._home = home
@@ -66,7 +65,7 @@ class ReportSender:
         if not self._consecutive_failures:
             log.warning("%s: reports wait, and 'stoker outbox' lists them: %s", entry.repository, error)
         self._consecutive_failures += 1
-        if isinstance(error, LimitedError):
+        if isinstance(error, RateLimitError):
             self._outbox.change(entry, problem=str(error))
             return max(error.seconds, 1)
         faults = entry.faults + 1
@@ -87,7 +86,7 @@ class ReportSender:
     async def _send(self, entry: OutboxEntry, content: ReportContent) -> str:
         try:
             await (send_check if self._access.app else send_status)(self._access, self._outbox, entry, content)
-        except RefusedError as error:
+        except GitHubRefusedError as error:
             if error.code in _SETUP_ERRORS:
                 raise
             return str(error)

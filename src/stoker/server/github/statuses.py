@@ -3,8 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.github.access import Access
-from stoker.github.calls import read
+from stoker.github.access import GitHubAccess
 from stoker.server.github.content import ReportContent
 from stoker.server.github.markdown import clip
 from stoker.server.github.recorder import status_text
@@ -27,15 +26,15 @@ def _state(content: ReportContent) -> str:
     return "error" if content.machine_fault else _STATES.get(content.state, "error")
 
 
-async def _fetch_current_status(access: Access, entry: OutboxEntry) -> _Status | None:
+async def _fetch_current_status(access: GitHubAccess, entry: OutboxEntry) -> _Status | None:
     async for page in access.pages(entry.repository, f"commits/{entry.sha}/statuses"):
-        for status in read(page, list[_Status]):
+        for status in page.decode(list[_Status]):
             if status.context.lower() == entry.name.lower():
                 return status
     return None
 
 
-async def send_status(access: Access, outbox: Outbox, entry: OutboxEntry, content: ReportContent) -> None:
+async def send_status(access: GitHubAccess, outbox: Outbox, entry: OutboxEntry, content: ReportContent) -> None:
     """Bring an entry's status up to date.
 
     GitHub shows the last status of a name, so an entry stops once a newer one has it.
@@ -46,5 +45,6 @@ async def send_status(access: Access, outbox: Outbox, entry: OutboxEntry, conten
     current = await _fetch_current_status(access, entry) if entry.in_doubt else None
     if not current or replace(current, id=0) != status:
         outbox.change(entry, in_doubt=True)
-        current = read(await access.send(entry.repository, "POST", f"statuses/{entry.sha}", status), _Status)
+        reply = await access.send(entry.repository, "POST", f"statuses/{entry.sha}", status)
+        current = reply.decode(_Status)
     outbox.change(entry, remote=current.id, in_doubt=False)

@@ -6,16 +6,17 @@ import logging
 import os
 import time
 from collections import deque
+from functools import partial
 from itertools import count
 
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
-from stoker.github.access import Access
-from stoker.github.app import App, Permissions, lacking
-from stoker.github.client import RefusedError, UnavailableError
-from stoker.github.limits import backoff
+from stoker.github.access import GitHubAccess
+from stoker.github.app import GitHubApp, Permissions, missing_permissions
+from stoker.github.errors import GitHubRefusedError, GitHubUnavailableError
+from stoker.retry import RetryRule, backoff, retry
 
-_TRIES = 4
+_CREATE_RETRIES = RetryRule((GitHubUnavailableError,), tries=4, longest_pause=2)
 _LIFETIME = 3600
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 class GitHubTokens:
     """Creates tokens for jobs and for fetching, and revokes a job's token when the job ends."""
 
-    def __init__(self, access: Access, settings: Settings) -> None:
+    def __init__(self, access: GitHubAccess, settings: Settings) -> None:
         self._access = access
         self._settings = settings
         self._to_revoke: deque[tuple[str, float]] = deque()
@@ -38,20 +39,16 @@ class GitHubTokens:
         wanted = config.default_permissions if permissions is None else permissions
         if untrusted:
             wanted = {name: "read" for name, level in wanted.items() if level != "none"}
-        for faults in range(1, _TRIES):
-            try:
-                return await self._mint(app, repository, wanted, permissions is not None)
-            except UnavailableError:
-                await asyncio.sleep(backoff(faults, 2))
-        return await self._mint(app, repository, wanted, permissions is not None)
+        create = partial(self._create_token, app, repository, wanted, permissions is not None)
+        return await retry(create, _CREATE_RETRIES)
 
-    async def _mint(self, app: App, repository: str, wanted: Permissions, is_asked_for: bool) -> str:
+    async def _create_token(self, app: GitHubApp, repository: str, wanted: Permissions, is_asked_for: bool) -> str:
         """Create a job's token. Missing permissions are logged once, because the job would only see a 403."""
-        missing = lacking(wanted, (await app.installation(repository)).permissions) if is_asked_for else []
+        missing = missing_permissions(wanted, (await app.installation(repository)).permissions) if is_asked_for else []
         if missing and (repository, *missing) not in self._warned:
             self._warned.add((repository, *missing))
             log.warning("%s: a job asks for '%s', which the App does not have", repository, "', '".join(missing))
-        return (await app.mint(repository, wanted)).text
+        return (await app.create_token(repository, wanted)).text
 
     async def git_env(self, repository: str) -> dict[str, str]:
         """Return the variables that make git send a token, to GitHub's host and no other."""
@@ -59,7 +56,7 @@ class GitHubTokens:
         if not self._settings.url_of(repository).lower().startswith(host.lower()):
             return {}
         try:
-            token = await self._access.fetching_token(repository)
+            token = await self._access.token_for_git(repository)
         except StokerError as error:
             log.warning("fetching %s without a token: %s", repository, error)
             return {}
@@ -78,12 +75,13 @@ class GitHubTokens:
 
     async def revoke_all(self) -> bool:
         """Revoke the tokens of ended jobs. Return False if GitHub could not be reached for them all."""
+        client = self._access.client
         while self._to_revoke:
             token, expiry = self._to_revoke[0]
             try:
                 if time.time() < expiry:
-                    await self._access.calls.send("DELETE", "installation/token", token, "jobs")
-            except RefusedError:  # it has expired, or the job has revoked it
+                    await client.send("DELETE", client.url("installation/token"), token, "jobs")
+            except GitHubRefusedError:  # it has expired, or the job has revoked it
                 pass
             except StokerError:
                 return False
@@ -93,7 +91,7 @@ class GitHubTokens:
     async def run(self) -> None:
         while await self._wake_up.wait():
             self._wake_up.clear()
-            for faults in count(1):
+            for failures in count(1):
                 if await self.revoke_all():
                     break
-                await asyncio.sleep(backoff(faults, 30))
+                await asyncio.sleep(backoff(failures, 30))
