@@ -1,4 +1,4 @@
-"""The HIP canary's kernels and the canary's course, on a stand-in for ROCm that computes on the CPU."""
+"""The HIP canary's kernels and the canary's procedure, on a stand-in for ROCm that computes on the CPU."""
 
 import shutil
 import subprocess
@@ -14,10 +14,10 @@ from stoker.config.containers import Containers
 from stoker.config.health import Health
 from stoker.gpu import canary, quarantine, watch
 from stoker.gpu.canary.hip import Hip
-from stoker.gpu.canary_runner import launch
 from stoker.gpu.check import Check
 from stoker.gpu.diagnosis import Doctor
 from stoker.gpu.findings import Finding
+from stoker.gpu.health.canary_runner import run_on_gpu
 from stoker.gpu.inventory import discover
 
 FOLDER = Path(canary.__file__).parent
@@ -39,7 +39,7 @@ def check(root, gpus, rocm, monkeypatch):
     monkeypatch.setenv("ROCM_PATH", str(rocm))
     ras(root, 0)
 
-    def check(fault="", share=True, canary=launch, containers=None, **settings):
+    def check(fault="", share=True, canary=run_on_gpu, containers=None, **settings):
         monkeypatch.setenv("STAND_IN_FAULT", fault)
         return Check(gpus[:1], Health(**settings).under(containers or Containers()), root, share, canary=canary).wait()[
             0
@@ -60,12 +60,12 @@ def test_a_matrix_unit_that_is_inexact_on_negative_numbers_passes(check):
     assert check("inexact below zero").result == "pass"
 
 
-def test_a_shared_gpu_is_spared(check):
+def test_a_shared_gpu_gets_a_gentle_check(check):
     assert check(share=True).verified_memory == 16 << 20
 
 
 def test_the_canarys_work_is_not_counted_as_the_jobs(check, root, gpus, monkeypatch):
-    monkeypatch.setattr(watch, "_AFTERGLOW", 3600)
+    monkeypatch.setattr(watch, "_UTILISATION_LAG", 3600)
     telemetry(root, 0, used=5, busy=100)
     sample = watch.Watch(gpus[:1], Health(), [check()]).finish()[-1]
     assert (sample.memory, sample.utilisation) == (5, None)
@@ -87,12 +87,12 @@ def test_one_wrong_byte_is_caught(check):
         ("all matrices", "unchecked", "points at ROCm's compiler"),
         ("idle unit", "unchecked", "only 1 of 2 multiprocessors"),
         ("no device", "unchecked", "hipErrorNoDevice"),
-        ("crash", "unchecked", "the canary broke off"),
+        ("crash", "unchecked", "the canary ended unexpectedly"),
         ("abort", "fault", "ROCm aborted"),
-        ("compiler aborts", "unchecked", "the canary broke off"),
+        ("compiler aborts", "unchecked", "the canary ended unexpectedly"),
     ],
 )
-def test_defects(check, fault, result, words):
+def test_each_planted_defect_gives_the_expected_result(check, fault, result, words):
     checkup = check(fault)
     (finding,) = checkup.findings
     assert checkup.result == result
@@ -104,7 +104,7 @@ def test_a_kernel_that_never_ends_is_a_fault(check):
     assert (checkup.result, checkup.findings[0].message) == ("fault", "the canary hung: no answer in 2 s")
 
 
-def test_an_image_serves_where_the_hosts_rocm_does_not(check, box, monkeypatch):
+def test_the_canary_runs_in_an_image_if_the_host_has_no_working_rocm(check, box, monkeypatch):
     """The engine is a stand-in, which runs the mounted folder with a Python that cannot see Stoker."""
     script = f"""
         echo "$@" > {box.top}/arguments; cd {box.top}
@@ -123,7 +123,8 @@ def test_an_image_serves_where_the_hosts_rocm_does_not(check, box, monkeypatch):
     missing = check("no device", hip_image="rocm/absent")
     assert missing.result == "unchecked"
     assert "No such image" in missing.findings[0].message
-    box.command("podman", script), box.command("docker", "exit 125")
+    box.command("podman", script)
+    box.command("docker", "exit 125")
     site = Containers(engine="podman", images={"rocm/absent": "rocm/dev"})
     assert check("no device", hip_image="rocm/absent", containers=site).result == "pass"
 
@@ -135,8 +136,8 @@ def test_a_soak_releases_only_what_stoker_quarantined_and_now_passes(check, root
     ras(root, 1, uncorrectable=1)
 
     def actions(soak):
-        doctor = Doctor(Health(), root, lambda token: True, share=True, soak=soak, canary=launch)
-        return [one.action for one in doctor.examine(discover())]
+        doctor = Doctor(Health(), root, lambda token: True, share=True, soak=soak, canary=run_on_gpu)
+        return [diagnosis.action for diagnosis in doctor.examine(discover())]
 
     assert actions(soak=0) == [""] * 4
     assert actions(soak=0.1) == ["released", "", "", ""]

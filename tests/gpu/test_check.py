@@ -1,4 +1,4 @@
-"""The check, the watch and the look afterwards, with faults planted in stand-in files and a stand-in for NVML."""
+"""The health checks and the monitor, with faults planted in stand-in files and a stand-in for NVML."""
 
 import os
 import shutil
@@ -11,12 +11,13 @@ from support.hosts import NODES, device_file, hang, kernel_says, outsider, ras, 
 from support.sandbox import alive, until
 
 from stoker.config.health import Health
-from stoker.gpu import amd, kernel_log
+from stoker.gpu import amd
 from stoker.gpu.aftermath import aftermath
 from stoker.gpu.check import Check
 from stoker.gpu.findings import Incident, Sample
 from stoker.gpu.inventory import Discovery, discover
 from stoker.gpu.model import Gpu
+from stoker.gpu.vendors import kernel_log
 from stoker.gpu.watch import Watch
 
 H100 = Gpu("GPU-1", "nvidia", "sm90", "H100", "GPU-1", "GPU-1", pci="0000:1b:00.0")
@@ -27,12 +28,16 @@ def check(gpus, root, share=False, **settings):
     return Check(gpus, Health(**settings), root, share).wait()
 
 
-def found(checkup):
-    return {(one.check, one.level) for one in checkup.findings if one.level != "unknown"}
+def problems(checkup):
+    return {(finding.check, finding.level) for finding in checkup.findings if finding.level != "unknown"}
 
 
 def incidents(seen):
-    return [(one.gpu, one.cause, one.code, one.quarantines) for one in seen if isinstance(one, Incident)]
+    return [
+        (observation.gpu, observation.cause, observation.code, observation.quarantines)
+        for observation in seen
+        if isinstance(observation, Incident)
+    ]
 
 
 def plant(root, gpu, name, text):
@@ -42,8 +47,8 @@ def plant(root, gpu, name, text):
 
 def test_what_could_not_be_checked_is_neither_a_pass_nor_a_fault(root, gpus):
     ras(root, 0)
-    assert [one.result for one in check(gpus[:2], root)] == ["unchecked", "unchecked"]
-    assert [one.result for one in check(gpus[:2], root, canary=False, command="true")] == ["pass", "unchecked"]
+    assert [result.result for result in check(gpus[:2], root)] == ["unchecked", "unchecked"]
+    assert [result.result for result in check(gpus[:2], root, canary=False, command="true")] == ["pass", "unchecked"]
 
 
 @pytest.mark.parametrize(
@@ -63,74 +68,83 @@ def test_what_could_not_be_checked_is_neither_a_pass_nor_a_fault(root, gpus):
 def test_passive_checks(root, gpus, name, text, finding):
     for file, value in {"max_link_width": "16", "hwmon/hwmon3/temp2_crit": "100000", name: text}.items():
         plant(root, 0, file, value)
-    assert found(check(gpus[:1], root)[0]) == ({finding} if finding else set())
+    assert problems(check(gpus[:1], root)[0]) == ({finding} if finding else set())
 
 
-def test_taken_memory_moves_the_job_but_is_no_defect(root, gpus):
+def test_occupied_memory_moves_the_job_but_is_not_a_defect(root, gpus):
     telemetry(root, 0, used=40 << 30)
-    (fault,) = [one for one in check(gpus[:1], root)[0].findings if one.level == "fault"]
+    (fault,) = [finding for finding in check(gpus[:1], root)[0].findings if finding.level == "fault"]
     assert (fault.message, fault.passing) == ("only 24.0 GiB of 64.0 GiB is free", True)
-    assert not found(check(gpus[:1], root, share=True)[0])
+    assert not problems(check(gpus[:1], root, share=True)[0])
     plant(root, 0, "drm/card1/card1-DP-1/enabled", "enabled\n")
-    assert not found(check(gpus[:1], root)[0])
+    assert not problems(check(gpus[:1], root)[0])
 
 
 def test_a_full_disk_is_the_machines_fault(root, gpus):
     (checkup,) = check(gpus[:1], root / "not/there/yet", min_free_disk_gib=1e6)
-    assert [one.of_machine for one in checkup.findings if one.level == "fault"] == [True]
+    assert [finding.of_machine for finding in checkup.findings if finding.level == "fault"] == [True]
 
 
 def test_a_hung_gpu_and_a_vanished_one_do_not_hold_up_the_others(root, gpus):
-    hang(root, 0), vanish(root, 1)
+    hang(root, 0)
+    vanish(root, 1)
     shutil.rmtree(root / NODES / "3")
     checkups = check(gpus, root, timeout=2)
-    assert list(map(found, checkups)) == [{("driver", "fault")}, {("device", "fault")}, {("device", "fault")}, set()]
+    assert list(map(problems, checkups)) == [{("driver", "fault")}, {("device", "fault")}, {("device", "fault")}, set()]
 
 
 def test_gpus_are_checked_at_once(root, gpus):
     meet = f"touch {root}/$STOKER_GPUS.here; until [ $(ls {root}/*.here | wc -l) = 4 ]; do sleep 0.02; done"
-    assert not any(map(found, check(gpus, root, command=meet)))
+    assert not any(map(problems, check(gpus, root, command=meet)))
 
 
-def test_the_operators_command(root, gpus):
+def test_the_configured_check_command(root, gpus):
     command = "case $ROCR_VISIBLE_DEVICES in 1) echo fan stuck; exit 1;; 2) exit 77;; 3) no-such-program;; esac"
-    said = [
-        [one for one in checkup.findings if one.check == "command"] for checkup in check(gpus, root, command=command)
+    command_findings = [
+        [finding for finding in checkup.findings if finding.check == "command"]
+        for checkup in check(gpus, root, command=command)
     ]
-    assert [[one.level for one in findings] for findings in said] == [[], ["fault"], ["unknown"], ["unknown"]]
-    assert said[1][0].message.endswith("status 1: fan stuck")
+    assert [[finding.level for finding in findings] for findings in command_findings] == [
+        [],
+        ["fault"],
+        ["unknown"],
+        ["unknown"],
+    ]
+    assert command_findings[1][0].message.endswith("status 1: fan stuck")
 
 
 def test_a_command_that_hangs_is_ended(root, gpus):
     (checkup,) = check(gpus[:1], root, command=f"sleep 300 & echo $! > {root}/pid; wait", timeout=2)
-    assert found(checkup) == {("command", "fault")}
+    assert problems(checkup) == {("command", "fault")}
     until(lambda: not alive(int((root / "pid").read_text())))
 
 
 def test_a_gpu_that_hangs_at_discovery_fails_its_check(root, gpus, monkeypatch):
-    monkeypatch.setattr(amd, "_DEVICE_PATIENCE", 0.1)
+    monkeypatch.setattr(amd, "_DEVICE_TIMEOUT", 0.1)
     hang(root, 0, "vbios_version")
     first, *others = discover().gpus
     assert len(others) == 3
-    assert found(check([first], root, timeout=1)[0]) == {("driver", "fault")}
+    assert problems(check([first], root, timeout=1)[0]) == {("driver", "fault")}
 
 
 def test_discovery_outlives_a_hung_driver(root, gpus):
     (root / NODES / "1/properties").unlink()
     os.mkfifo(root / NODES / "1/properties")
     discovery = Discovery()
-    assert discovery.result(patience=0.05) is None
-    discovery.began -= 60
+    assert discovery.result(timeout=0.05) is None
+    discovery.started -= 60
     assert discovery.result().notes == ["AMD's driver does not answer: it hung for 15 s"]
 
 
-def test_the_watch_sees_even_the_first_and_last_instant(root, gpus):
+def test_the_monitor_sees_even_the_first_and_last_instant(root, gpus):
     for gpu in range(4):
         ras(root, gpu)
     checkups = check(gpus, root)
     ras(root, 0, uncorrectable=1)
     watch = Watch(gpus, Health(sample_interval=3600), checkups)
-    ras(root, 1, corrected=5), vanish(root, 2), telemetry(root, 3, used=1 << 30, busy=80)
+    ras(root, 1, corrected=5)
+    vanish(root, 2)
+    telemetry(root, 3, used=1 << 30, busy=80)
     for _ in range(100):
         kernel_says(root, 3, "[gfxhub0] no-retry page fault (src_id:0 ring:24 vmid:8 pasid:32770)")
     seen = watch.finish()
@@ -140,18 +154,20 @@ def test_the_watch_sees_even_the_first_and_last_instant(root, gpus):
         ("renderD130", "hardware", "vanished", True),
         ("renderD131", "application", "amdgpu page fault", False),
     ]
-    last = [one for one in seen if isinstance(one, Sample) and one.gpu == "renderD131"][-1]
+    last = [observation for observation in seen if isinstance(observation, Sample) and observation.gpu == "renderD131"][
+        -1
+    ]
     assert (last.memory, last.utilisation) == (1 << 30, 0.8)
 
 
-def test_the_watch_reports_a_gpu_that_hangs(root, gpus):
+def test_the_monitor_reports_a_gpu_that_hangs(root, gpus):
     watch = Watch(gpus[:1], Health(timeout=1, sample_interval=0.05))
     hang(root, 0)
     assert until(lambda: incidents(watch.read())) == [("renderD128", "hardware", "hung", True)]
     assert not incidents(watch.finish())
 
 
-def test_a_driver_that_leaves_blames_no_gpu(root, gpus):
+def test_an_unloaded_driver_quarantines_no_gpu(root, gpus):
     (root / "dev/kfd").unlink()
     assert incidents(Watch(gpus[:1], Health()).finish()) == [("renderD128", "hardware", "vanished", False)]
 
@@ -176,8 +192,8 @@ def test_a_driver_that_leaves_blames_no_gpu(root, gpus):
         (replace(MI210, partition=True), "amdgpu 0000:1b:00.0: amdgpu: [gfxhub0] retry page fault", ("notice", False)),
     ],
 )
-def test_whose_fault_a_kernel_message_is(gpu, line, verdict):
-    incident = kernel_log.from_line(gpu, line)
+def test_kernel_messages_are_attributed_to_the_job_or_the_hardware(gpu, line, verdict):
+    incident = kernel_log.parse_line(gpu, line)
     assert (incident and (incident.cause, incident.quarantines)) == verdict
 
 
@@ -201,18 +217,20 @@ def test_whose_fault_a_kernel_message_is(gpu, line, verdict):
     ],
 )
 def test_xids_follow_nvidias_catalogue(report, verdict):
-    incident = kernel_log.from_line(H100, f"NVRM: Xid (PCI:0000:1b:00): {report}")
+    incident = kernel_log.parse_line(H100, f"NVRM: Xid (PCI:0000:1b:00): {report}")
     assert (incident.cause, incident.quarantines) == verdict
 
 
 def test_the_aca_counters_of_an_mi300_are_read(root, gpus):
     ras(root, 0, uncorrectable=1, aca=True)
     ras(root, 1, aca=True)
-    broken, sound = check(gpus[:2], root)
-    assert [one.message for one in broken.findings] == ["umc uncorrectable errors since the driver was loaded: 1"]
-    assert [one.check for one in sound.findings] == ["canary"]
+    broken, healthy = check(gpus[:2], root)
+    assert [finding.message for finding in broken.findings] == [
+        "umc uncorrectable errors since the driver was loaded: 1"
+    ]
+    assert [finding.check for finding in healthy.findings] == ["canary"]
     ras(root, 1, uncorrectable=1, aca=True)
-    seen = Watch(gpus[1:2], Health(), [sound]).finish()
+    seen = Watch(gpus[1:2], Health(), [healthy]).finish()
     assert incidents(seen) == [("renderD129", "hardware", "umc uncorrectable", True)]
 
 
@@ -220,8 +238,10 @@ def test_memory_that_does_not_come_back_is_reported_with_its_holder(root, gpus):
     for gpu in range(3):
         telemetry(root, gpu, used=1 << 30)
     checkups = check(gpus, root)
-    telemetry(root, 0, used=3 << 30), telemetry(root, 1, used=3 << 30), outsider(root, os.getpid(), 1)
-    leaked, held = (one.message for one in aftermath(gpus, Health(timeout=1), checkups))
+    telemetry(root, 0, used=3 << 30)
+    telemetry(root, 1, used=3 << 30)
+    outsider(root, os.getpid(), 1)
+    leaked, held = (finding.message for finding in aftermath(gpus, Health(timeout=1), checkups))
     assert leaked == "2.0 GiB of renderD128's memory did not come back, and no process is seen to hold it"
     assert held.startswith(
         f"2.0 GiB of renderD129's memory did not come back; it is used outside Stoker by pid {os.getpid()}"
@@ -260,5 +280,5 @@ def test_what_nvml_reports(root, monkeypatch, answers, finding):
     for name in filter(lambda name: name.startswith("nvmlDevice"), dir(pynvml)):
         monkeypatch.setattr(pynvml, name, query(name.removeprefix("nvmlDevice")))
     (checkup,) = check([H100], root, canary=False, command="true")
-    assert found(checkup) == ({finding} if finding else set())
+    assert problems(checkup) == ({finding} if finding else set())
     assert checkup.result != "unchecked"

@@ -46,7 +46,7 @@ def test_machines_that_rocm_smi_reported(root, capture, arch, count, reading):
     reported = reported_host(root, capture)
     gpus = discover().gpus
     assert [(gpu.arch, gpu.pci, gpu.vbios) for gpu in gpus] == [
-        (arch, one["PCI Bus"].lower(), one["VBIOS version"]) for one in reported
+        (arch, entry["PCI Bus"].lower(), entry["VBIOS version"]) for entry in reported
     ]
     assert len({gpu.board for gpu in gpus}) == count
     assert "fault" not in {checkup.result for checkup in Check(gpus, Health(), root).wait()}

@@ -37,14 +37,15 @@ def test_without_a_gpu(box):
 def test_legs_take_turns_on_a_real_gpu_and_find_it_clean(box):
     nvidia.real_gpu()
     del box.env["STOKER_SYSROOT"]
-    (first, one), (second, two) = run_example(box)
+    (first, first_folder), (second, second_folder) = run_example(box)
     before, leaked, after = (
-        json.loads(path.read_text()) for path in (one / "gpu.json", one / "leaked.json", two / "gpu.json")
+        json.loads(path.read_text())
+        for path in (first_folder / "gpu.json", first_folder / "leaked.json", second_folder / "gpu.json")
     )
     print(before, leaked, after, first["finished_at"], second["started_at"])
     assert first["gpus"] == second["gpus"] != []
     assert first["finished_at"] <= second["started_at"]
-    assert f'value="{before["device"]}"' in (two / "report.xml").read_text()
+    assert f'value="{before["device"]}"' in (second_folder / "report.xml").read_text()
     assert before["device"] != "CPU"
     assert leaked["used_mib"] >= before["used_mib"] + 1024
     assert after["used_mib"] <= before["used_mib"] + 16

@@ -62,10 +62,12 @@ def test_a_large_request_is_not_starved(box):
     large.says("leased by 'small'")
     late = hold(box, "late", "gpu-1")
     late.says("behind 'large'")
-    assert [one["job"] for one in box.stoker("gpus", "--json").json["waiting"]] == ["large", "late"]
+    assert [waiter["job"] for waiter in box.stoker("gpus", "--json").json["waiting"]] == ["large", "late"]
     for name in ("late", "large", "small"):
         box.mark(f"{name} go")
-    small.finish(), large.finish(), late.finish()
+    small.finish()
+    large.finish()
+    late.finish()
     assert [mark for mark in box.marks if mark.endswith(" up")] == ["small up", "large up", "late up"]
 
 
@@ -101,7 +103,9 @@ def test_linked_gpus_stay_together(box):
 def test_a_gpu_in_outside_use_is_avoided_waited_for_or_shared(box):
     held = outsider(box.host, os.getpid(), 0)
     assert states(box)[0] == "busy"
-    box.mark("one go"), box.mark("shared go"), box.mark("all go")
+    box.mark("one go")
+    box.mark("shared go")
+    box.mark("all go")
     hold(box, "one", "gpu-1").finish()
     hold(box, "shared", "gpu-8", "--share").finish()
     waiting = hold(box, "all", "gpu-8")
@@ -122,7 +126,7 @@ def test_a_waiting_job_can_be_interrupted(box):
     assert box.stoker("gpus", "--json").json["waiting"] == []
 
 
-def test_the_next_taker_clears_what_a_dead_guardian_left(box):
+def test_the_next_job_cleans_up_after_a_dead_supervisor(box):
     box.steps("- run: remember $$ $PPID; mark ready; sleep 300", job="runs-on: gpu-8")
     run = box.start("run")
     box.marked("ready")
@@ -165,7 +169,8 @@ def test_an_exclusive_runner_has_the_machine(box):
     assert len(gpus(box, "bench")) == 1
     other = hold(box, "cpu", "ubuntu-latest")
     other.says("has this machine to itself")
-    box.mark("cpu go"), box.mark("bench go")
+    box.mark("cpu go")
+    box.mark("bench go")
     other.finish()
 
 
@@ -198,5 +203,6 @@ def test_leases_hold_between_users():
         with first, second:
             assert attempt(first) == "taken\n"
             assert "leased by 'job' (61" in attempt(second)
-            first.kill(), first.wait()
+            first.kill()
+            first.wait()
             assert attempt(second) == "taken\n"

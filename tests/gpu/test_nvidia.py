@@ -46,14 +46,14 @@ def test_a_lost_gpu_is_named_and_a_forbidden_one_is_not(box):
     assert found["notes"] == ["NVIDIA GPU 0 does not answer: GPU is lost"]
 
 
-def test_an_old_driver_that_lacks_calls_still_serves(box):
+def test_an_old_driver_that_lacks_calls_still_works(box):
     host = NvidiaHost(box, 2, old_driver=True)
     host.set(0, pid=os.getpid())
     found = listing(box)
     assert ([gpu["state"] for gpu in found["gpus"]], found["notes"]) == (["busy", "free"], [])
     result = box.stoker("exec", "cuda-gpus")
     assert result.out.split() == host.ids[1:]
-    assert "broke off" not in result.text and "cannot be watched" not in result.text
+    assert "ended unexpectedly" not in result.text and "cannot be watched" not in result.text
 
 
 def test_the_check_finds_each_kind_of_fault(box):
@@ -72,9 +72,9 @@ def test_the_check_finds_each_kind_of_fault(box):
         host.set(n, **facts)
     report = box.stoker("doctor", "--json", status=1).json
     found = [
-        (one["card"], one["check"], one["level"])
-        for one in report["findings"]
-        if one["card"] and one["level"] != "unknown"
+        (finding["card"], finding["check"], finding["level"])
+        for finding in report["findings"]
+        if finding["card"] and finding["level"] != "unknown"
     ]
     assert found == [(host.ids[n], check, level) for n, (_, check, level) in enumerate(planted)]
     assert [n for n, gpu in enumerate(report["gpus"]) if gpu["action"] == "quarantined"] == [0, 2, 4, 5]
@@ -91,7 +91,7 @@ def test_the_check_finds_each_kind_of_fault(box):
         ({"nvml_error": GPU_IS_LOST}, "has vanished", 3),
     ],
 )
-def test_what_happens_during_a_job_is_charged_to_the_job_or_the_gpu(box, facts, said, status):
+def test_incidents_are_attributed_to_the_job_or_the_gpu(box, facts, said, status):
     host = NvidiaHost(box, 2)
     command = box.start("exec", "sh", "-c", "mark up; await go; exit 1")
     box.marked("up")
@@ -100,7 +100,7 @@ def test_what_happens_during_a_job_is_charged_to_the_job_or_the_gpu(box, facts, 
     box.mark("go")
     command.finish(status)
     quarantined = box.stoker("quarantine", "list", "--json").json["quarantined"]
-    assert [one["board"] for one in quarantined] == (host.ids[:1] if status == 3 else [])
+    assert [record["board"] for record in quarantined] == (host.ids[:1] if status == 3 else [])
 
 
 def test_a_fatal_nvlink_error_is_not_lost_among_harmless_ones(box):

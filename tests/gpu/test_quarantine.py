@@ -13,7 +13,7 @@ from support.shared import needs_shared
 from stoker.config.labels import Need
 from stoker.errors import MachineError
 from stoker.gpu import amd, quarantine
-from stoker.gpu.child import ask
+from stoker.gpu.child import run_in_probe
 from stoker.gpu.findings import Finding, Incident
 from stoker.gpu.inventory import discover
 from stoker.gpu.leases import Holder, Lease
@@ -30,13 +30,13 @@ def lease(count=1, **request):
     return Lease(GpuRequest(Need(count), **request), Holder("job", "user", os.getpid(), ""), lambda token: True)
 
 
-def taken(one):
-    while (reason := one.attempt()) and reason.kind == "driver":
+def poll_lease(pending):
+    while (wait := pending.attempt()) and wait.kind == "driver":
         pass
-    return reason.detail if reason else [gpu.id for gpu in one.gpus]
+    return wait.detail if wait else [gpu.id for gpu in pending.gpus]
 
 
-def test_it_outlasts_a_reboot_a_store_and_a_torn_write(box, gpus):
+def test_quarantine_survives_a_reboot_a_new_store_and_a_torn_write(box, gpus):
     box.stoker("quarantine", "add", "renderD128", "--reason", "fan \x1b[31mrattles")
     with (quarantine.machine_folder() / "ledger.jsonl").open("a") as ledger:
         ledger.write('{"type":"quaran')
@@ -45,7 +45,10 @@ def test_it_outlasts_a_reboot_a_store_and_a_torn_write(box, gpus):
     box.env |= {"STOKER_HOME": str(box.top / "other"), "HOME": str(box.top)}
     assert states(box) == ["quarantined", "free", "quarantined", "free"]
     listed = box.stoker("quarantine", "list", "--json").json
-    assert (listed["scope"], [one["reason"] for one in listed["quarantined"]]) == ("machine", ["fan rattles", "second"])
+    assert (listed["scope"], [record["reason"] for record in listed["quarantined"]]) == (
+        "machine",
+        ["fan rattles", "second"],
+    )
     assert box.stoker("quarantine", "release", "--all", "--json").json["released"] == ["renderD128", "renderD130"]
     assert not quarantine.current()
 
@@ -56,7 +59,7 @@ def test_a_wrong_id_changes_nothing(box, gpus):
 
 
 @needs_shared
-def test_partitions_go_with_their_board(box):
+def test_partitions_are_quarantined_with_their_physical_gpu(box):
     captured_host(box.host, "mi308x-partitioned")
     (entry,) = box.stoker("quarantine", "add", "renderD129", "--json").json["quarantined"]
     assert (len(entry["ids"]), states(box).count("quarantined")) == (4, 4)
@@ -84,36 +87,41 @@ def test_the_breaker_stops_at_half(root, boards, most):
     assert actions == ["quarantined"] * most + ["breaker"] * (boards - most)
 
 
-def test_leases_pass_over_quarantined_gpus(gpus):
+def test_leases_skip_quarantined_gpus(gpus):
     quarantine.add(gpus[0], "rattles")
     with pytest.raises(MachineError, match=r"renderD128 is quarantined \(rattles\)"):
-        taken(lease(4))
+        poll_lease(lease(4))
     every, named = lease(None), lease(gpus=("renderD128",), quarantined_too=True)
-    assert taken(every) == ["renderD129", "renderD130", "renderD131"]
-    assert taken(named) == ["renderD128"]
-    every.release(True), named.release(True)
+    assert poll_lease(every) == ["renderD129", "renderD130", "renderD131"]
+    assert poll_lease(named) == ["renderD128"]
+    every.release(True)
+    named.release(True)
 
 
 def test_a_lease_that_exchanges_its_gpus_keeps_its_turn(gpus):
     first, others, late = lease(), lease(3), lease(2)
-    assert (taken(first), len(taken(others))) == (["renderD128"], 3)
-    assert "leased by" in taken(late)
+    assert (poll_lease(first), len(poll_lease(others))) == (["renderD128"], 3)
+    assert "leased by" in poll_lease(late)
     first.exchange([gpus[0].board])
     others.release(True)
-    assert taken(late) == ["renderD128", "renderD130"]
-    assert taken(first) == ["renderD129"]
-    first.release(True), late.release(True)
+    assert poll_lease(late) == ["renderD128", "renderD130"]
+    assert poll_lease(first) == ["renderD129"]
+    first.release(True)
+    late.release(True)
 
 
 def test_doctor_quarantines_and_a_release_accepts_the_errors_so_far(box, gpus):
-    ras(box.host, 1, uncorrectable=2), outsider(box.host, os.getpid(), 2)
+    ras(box.host, 1, uncorrectable=2)
+    outsider(box.host, os.getpid(), 2)
     report = box.stoker("doctor", "--json", status=1).json
-    assert [(one["result"], one["action"]) for one in report["gpus"][:2]] == [
+    assert [(entry["result"], entry["action"]) for entry in report["gpus"][:2]] == [
         ("unchecked", None),
         ("fault", "quarantined"),
     ]
-    assert any(f"pid {os.getpid()}" in one["message"] and one["card"] == "renderD130" for one in report["findings"])
-    assert all(one["advice"] for one in report["findings"] if one["level"] == "fault")
+    assert any(
+        f"pid {os.getpid()}" in finding["message"] and finding["card"] == "renderD130" for finding in report["findings"]
+    )
+    assert all(finding["advice"] for finding in report["findings"] if finding["level"] == "fault")
     quarantine.release(gpus[1])
     box.stoker("doctor", "renderD129")
     ras(box.host, 1, uncorrectable=3)
@@ -121,7 +129,8 @@ def test_doctor_quarantines_and_a_release_accepts_the_errors_so_far(box, gpus):
 
 
 def test_a_gpu_that_vanished_stays_listed_and_can_be_released(box, gpus):
-    quarantine.report(gpus[3], [WRONG], gpus), vanish(box.host, 3)
+    quarantine.report(gpus[3], [WRONG], gpus)
+    vanish(box.host, 3)
     assert states(box) == ["free", "free", "free", "quarantined"]
     assert "renderD131: the GPU is not found" in box.stoker("doctor", status=1).out
     box.stoker("quarantine", "release", "renderD131")
@@ -133,28 +142,29 @@ def test_doctor_on_a_machine_without_a_gpu(box):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be two users")
-def test_it_is_per_user_until_root_runs_the_advised_command(monkeypatch):
+def test_quarantine_is_per_user_until_root_runs_the_advised_command(monkeypatch):
     def as_user(uid, work):
         def answer():
             os.environ["HOME"] = f"{top}/home/{uid}"
-            os.setuid(uid), os.umask(0o077)
+            os.setuid(uid)
+            os.umask(0o077)
             return work(), sorted(entry.gpu.id for entry in quarantine.current().values())
 
-        return ask(list, answer, 60)
+        return run_in_probe(list, answer, 60)
 
     with tempfile.TemporaryDirectory() as top:
         monkeypatch.setenv("STOKER_SYSROOT", top)
         monkeypatch.delenv("XDG_STATE_HOME", raising=False)
         amd_host(Path(top), 2)
         subprocess.run(f"chmod 755 {top}; install -d -m 1777 {top}/home", shell=True, check=True)
-        one, two = discover().gpus
-        assert as_user(61, lambda: quarantine.add(one, "mine"))[1] == [one.id]
+        first, second = discover().gpus
+        assert as_user(61, lambda: quarantine.add(first, "mine"))[1] == [first.id]
         advice, seen = as_user(62, quarantine.sharing_advice)
         assert seen == []
         subprocess.run(advice.removeprefix("as root, run: "), shell=True, check=True)
-        assert as_user(61, lambda: quarantine.add(two, "ours"))[1] == [one.id, two.id]
-        assert as_user(62, quarantine.sharing_advice) == ["", [two.id]]
-        assert as_user(62, lambda: quarantine.release(two))[1] == []
+        assert as_user(61, lambda: quarantine.add(second, "ours"))[1] == [first.id, second.id]
+        assert as_user(62, quarantine.sharing_advice) == ["", [second.id]]
+        assert as_user(62, lambda: quarantine.release(second))[1] == []
 
 
 def test_a_job_that_names_no_hardware_does_not_run_without_the_gpus_that_failed(root, monkeypatch):
@@ -162,7 +172,7 @@ def test_a_job_that_names_no_hardware_does_not_run_without_the_gpus_that_failed(
     monkeypatch.setattr(amd, "discover", lambda _: os._exit(1))
     vague = Lease(GpuRequest(Need(None, optional=True)), Holder("job", "user", 1, ""), lambda token: True)
     with pytest.raises(MachineError, match="AMD's driver does not answer: its library crashed"):
-        taken(vague)
+        poll_lease(vague)
 
 
 def test_a_record_that_release_0_1_0_wrote_is_honoured(box):

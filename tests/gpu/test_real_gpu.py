@@ -1,4 +1,4 @@
-"""The check and the watch on a real NVIDIA GPU. Nothing else may be using it."""
+"""The health check and the monitor on a real NVIDIA GPU. Nothing else may be using it."""
 
 import subprocess
 import sys
@@ -17,7 +17,7 @@ from stoker.gpu.aftermath import aftermath
 from stoker.gpu.canary.cuda import Cuda
 from stoker.gpu.check import Check
 from stoker.gpu.findings import Incident, Sample
-from stoker.gpu.numbering import Numbering
+from stoker.gpu.leasing.cuda_numbers import CudaNumberSearch
 from stoker.gpu.watch import Watch
 
 pytestmark = pytest.mark.gpu
@@ -42,7 +42,7 @@ def check(gpu, folder, **options):
     return Check([gpu], Health(), folder, **options).wait()[0]
 
 
-def test_a_sound_gpu_passes(gpu, tmp_path):
+def test_a_healthy_gpu_passes(gpu, tmp_path):
     checkup = check(gpu, tmp_path)
     print(gpu, checkup)
     assert checkup.result == "pass"
@@ -62,8 +62,8 @@ def test_the_numbers_that_a_job_gets_name_its_leased_gpus(gpu, box):
         assert all(number.isdecimal() for number in numbers.split(","))
 
 
-def test_a_wrong_guess_at_a_number_is_put_right(gpu):
-    with closing(Numbering([replace(gpu, number=63)])) as numbering:
+def test_a_wrong_guess_at_a_cuda_number_is_corrected(gpu):
+    with closing(CudaNumberSearch([replace(gpu, number=63)])) as numbering:
         assert until(lambda: numbering.result(1)) == [gpu]
 
 
@@ -87,14 +87,16 @@ def test_one_wrong_byte_is_caught(gpu, tmp_path):
         ),
     ],
 )
-def test_one_slip_on_one_multiprocessor_is_caught(gpu, tmp_path, kind, after, slip):
-    conditions = ["%unit, 5", "%repeat, 2", *["%round, 9"] * kind.startswith("float")]
+def test_one_wrong_result_on_one_multiprocessor_is_caught(gpu, tmp_path, kind, after, slip):
+    conditions = ["%unit, 5", "%repeat, 2"]
+    if kind.startswith("float"):
+        conditions.append("%round, 9")
     tests = "".join(f"setp.eq.and.u32 %now, {condition}, %now;" for condition in conditions)
     start = ".reg .pred %now; .reg .b32 %who; mov.u32 %who, %tid.x; setp.eq.u32 %now, %who, 77;"
     planted = f"{after} {{ {start} {tests} @%now {slip} }}"
     checkup = check(gpu, tmp_path, canary=canary_on(with_changed_code(Cuda, after, planted)))
     assert checkup.result == "fault"
-    assert [one.message for one in checkup.findings if one.check == "canary"] == [
+    assert [finding.message for finding in checkup.findings if finding.check == "canary"] == [
         f"wrong {kind} arithmetic on multiprocessor 5"
     ]
 
@@ -104,10 +106,13 @@ def test_an_illegal_access_is_the_jobs_fault(gpu, tmp_path):
     until(watch.read)
     with working(gpu, "trespass") as (_, said):
         assert "ILLEGAL_ADDRESS" in said
-    until(lambda: seen.extend(one for one in watch.read() if isinstance(one, Incident)) or seen, "an Xid")
-    seen += [one for one in watch.finish() if isinstance(one, Incident)]
+    until(
+        lambda: seen.extend(observation for observation in watch.read() if isinstance(observation, Incident)) or seen,
+        "an Xid",
+    )
+    seen += [observation for observation in watch.finish() if isinstance(observation, Incident)]
     print(seen)
-    assert "application" in {one.cause for one in seen} <= {"application", "notice"}
+    assert "application" in {observation.cause for observation in seen} <= {"application", "notice"}
     assert quarantine.report(gpu, seen, [gpu]).action == "none"
     assert check(gpu, tmp_path).result == "pass"
 
@@ -116,7 +121,12 @@ def test_telemetry_agrees_with_nvidia_smi(gpu):
     query = "--query-gpu=utilization.gpu,memory.used,power.draw,temperature.gpu"
     with working(gpu, "spin"):
         watch, samples = Watch([gpu], Health()), []
-        until(lambda: samples.extend(one for one in watch.read() if isinstance(one, Sample)) or len(samples) > 4)
+        until(
+            lambda: (
+                samples.extend(observation for observation in watch.read() if isinstance(observation, Sample))
+                or len(samples) > 4
+            )
+        )
         theirs = subprocess.check_output(["nvidia-smi", "-i", gpu.id, query, "--format=csv,noheader,nounits"])
         ours = watch.finish()[-1]
     print(ours, theirs)

@@ -9,7 +9,8 @@ from support.hosts import NODES, amd_host, pci_device
 from support.nvidia_hosts import GPU_IS_LOST, NO_PERMISSION, NvidiaHost
 from support.sandbox import until
 
-from stoker.gpu import allocation, numbering, visibility
+from stoker.gpu import allocation, visibility
+from stoker.gpu.leasing import cuda_numbers
 from stoker.gpu.model import Gpu
 
 CUDA, ROCR, HIP = (f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "ROCR", "HIP"))
@@ -49,9 +50,9 @@ def test_a_mig_instance_goes_by_its_uuid(box):
 
 
 def test_a_gpu_goes_by_its_uuid_if_cuda_hangs(monkeypatch):
-    monkeypatch.setattr(numbering, "_view", lambda numbers: signal.pause())
-    monkeypatch.setattr(numbering, "_DEADLINE", 0.2)
-    with closing(numbering.Numbering([H100])) as asked:
+    monkeypatch.setattr(cuda_numbers, "_read_cuda_view", lambda numbers: signal.pause())
+    monkeypatch.setattr(cuda_numbers, "_DEADLINE", 0.2)
+    with closing(cuda_numbers.CudaNumberSearch([H100])) as asked:
         assert visibility.variables(until(lambda: asked.result(1)))[CUDA] == "GPU-a"
 
 

@@ -72,7 +72,7 @@ def test_a_full_disk_quarantines_no_gpu(box):
     assert [(gpu["board"], gpu["arch"]) for gpu in identity["cards"]] == [("GPU-000000000000a000", "gfx90a")]
 
 
-def test_use_is_summed_up_step_by_step(box):
+def test_gpu_usage_is_summarised_for_each_step(box):
     def steps():
         return box.stoker("show", "--json").json["jobs"][0]["steps"]
 

@@ -1,4 +1,4 @@
-"""Faults planted in copies of real machines' files: the board is quarantined, and the job finishes on another."""
+"""Faults planted in copies of real machines' files: the GPU is quarantined, and the job finishes on another."""
 
 import pytest
 from support import hosts
@@ -52,21 +52,24 @@ def assert_it_passed_elsewhere(record, gpus, victim):
 
 
 @pytest.mark.parametrize(("capture", "fault"), [("mi300x-cpx", "ras"), ("vega10-2018", "hang")])
-def test_before_the_job(box, gpus, victim, fault):
+def test_a_fault_before_the_job_moves_it_to_another_gpu(box, gpus, victim, fault):
     plant(box, victim, fault)
     result = start(box, victim, fault).finish()
     assert_it_passed_elsewhere(result.json["runs"][0], gpus, victim)
     assert f"{victim.id} failed its check" in result.text
     assert f"on {victim.id}" not in box.marks
     checks = box.stoker("show", "--json").json["jobs"][0]["checks"]
-    assert [(one["card"] == victim.id, one["result"]) for one in checks] == [(True, "fault"), (False, "unchecked")]
+    assert [(event["card"] == victim.id, event["result"]) for event in checks] == [
+        (True, "fault"),
+        (False, "unchecked"),
+    ]
 
 
 @pytest.mark.parametrize(
     ("capture", "fault"),
     [("mi210-x8", "ras"), ("mi210-x8", "hang"), ("mi308x-partitioned", "ras"), ("mi300x-cpx", "vanish")],
 )
-def test_during_the_job(box, gpus, victim, fault):
+def test_a_fault_during_the_job_moves_it_to_another_gpu(box, gpus, victim, fault):
     run = start(box, victim, fault)
     box.marked(f"on {victim.id}")
     plant(box, victim, fault)

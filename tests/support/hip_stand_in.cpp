@@ -1,4 +1,4 @@
-// Stands in for ROCm's runtime and compiler: a card of two units, which runs the real kernels.hip on the CPU.
+// Stands in for ROCm's runtime and compiler: a GPU with two multiprocessors, which runs the real kernels.hip on the CPU.
 // STAND_IN_FAULT names a defect. The matrix kernel is this file's own, since a CPU has no matrix unit.
 
 #include <cstdlib>

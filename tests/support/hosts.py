@@ -50,13 +50,13 @@ def pci_device(root, bus, vendor, device, kind, driver=None):
 
 
 def outsider(root, pid, gpu):
-    """A process that holds memory on a GPU. Gives the file to remove when it lets go."""
+    """Add a process that holds memory on a GPU. Return the file to remove when it lets go."""
     _write(path := root / f"sys/class/kfd/kfd/proc/{pid}/vram_{1000 + gpu}", "1048576\n")
     return path
 
 
 def captured_desktop(root, capture):
-    """A capture of one GPU's sysfs folder. Where it lacks the KFD topology, `amd_host`'s stands in."""
+    """Lay out a capture of one GPU's sysfs folder. Where it lacks the KFD topology, `amd_host`'s stands in."""
     source = SHARED / "data/amd/sysfs" / capture
     amd_host(root, 1)
     if (source / "kfd").is_dir():
@@ -106,7 +106,7 @@ def _unpacked(capture):
 
 
 def captured_host(root, capture):
-    """Its topology, which is thousands of files, is shared between tests and must not be changed."""
+    """Lay out a captured server. Its topology, thousands of files, is shared between tests: do not change it."""
     source = Path(_unpacked(capture).name)
     shutil.copytree(source, root, ignore=shutil.ignore_patterns("topology"), dirs_exist_ok=True)
     (root / NODES).parent.symlink_to((source / NODES).parent)
@@ -128,11 +128,12 @@ def ras(root, gpu, uncorrectable=0, corrected=0, block="umc", aca=False):
 
 
 def vanish(root, gpu):
+    """Remove a GPU's device file."""
     (root / f"dev/dri/renderD{128 + gpu}").unlink()
 
 
 def hang(root, gpu, name="ras/gfx_err_count"):
-    """Whoever reads this file of the GPU waits for ever. Gives the file to remove when the GPU is well again."""
+    """Make reading this file of the GPU block for ever. Return the file to remove when the GPU recovers."""
     path = device_file(root, gpu, name)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)
@@ -141,12 +142,13 @@ def hang(root, gpu, name="ras/gfx_err_count"):
 
 
 def telemetry(root, gpu, used=0, busy=0, total=64 << 30):
+    """Set a GPU's memory use and utilisation."""
     for name, value in {"mem_info_vram_total": total, "mem_info_vram_used": used, "gpu_busy_percent": busy}.items():
         _write(draft := device_file(root, gpu, "draft"), f"{value}\n")
         draft.replace(draft.with_name(name))
 
 
 def kernel_says(root, gpu, text):
-    """A line of amdgpu's in the kernel's log, for a host that `amd_host` made."""
+    """Append an amdgpu line to the kernel's log of a host that `amd_host` made."""
     with (root / "dev/kmsg").open("a") as log:
         log.write(f"3,1,1,-;amdgpu 0000:{gpu + 1:02x}:00.0: amdgpu: {text}\n")

@@ -2,14 +2,17 @@
 
 from functools import partial
 
-from stoker.gpu.canary_runner import launch
+from stoker.gpu.health.canary_runner import run_on_gpu
 
 
 def canary_on(kind):
-    return partial(launch, kind=kind)
+    """Return a canary that runs on this device class."""
+    return partial(run_on_gpu, kind=kind)
 
 
 def with_wrong_byte(base, offset=12_345):
+    """Return a device class that flips one bit of memory before it is verified."""
+
     class Planted(base):
         planted = False
 
@@ -23,6 +26,8 @@ def with_wrong_byte(base, offset=12_345):
 
 
 def with_changed_code(base, old, new):
+    """Return a device class that replaces `old` with `new` in the kernels' code."""
+
     class Planted(base):
         def load(self, code):
             assert code.count(old.encode()) == 1

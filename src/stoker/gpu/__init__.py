@@ -1,1 +1,1 @@
-"""The GPUs of this machine: discovery, placement and leases."""
+"""The GPUs of this machine: discovery, leases and health."""

@@ -1,40 +1,42 @@
-"""Confirms that a job gave its GPUs' memory back."""
+"""The check after a job: whether its GPU memory was freed."""
 
 import time
 from collections.abc import Sequence
 from functools import partial
 
 from stoker.config.health import Health
-from stoker.gpu.child import ask, at_once
+from stoker.gpu.child import run_in_probe, run_in_threads
 from stoker.gpu.findings import Checkup, Finding
 from stoker.gpu.model import Gpu
-from stoker.gpu.sensor import gib, patience
-from stoker.gpu.sensor_factory import open_sensor
+from stoker.gpu.vendors.sensor import format_gib, reading_timeout
+from stoker.gpu.vendors.sensor_factory import open_sensor
 
-_SETTLING = 5.0
+_SETTLE_SECONDS = 5.0
 """A driver frees a dead process's memory in the background."""
-_SLACK = 256 * 2**20
+_TOLERATED_BYTES = 256 * 2**20
 
 
-def _look(gpu: Gpu, before: int | None, settling: float) -> list[Finding]:
+def _check_gpu(gpu: Gpu, before: int | None, settle_seconds: float) -> list[Finding]:
+    """Wait for a GPU's memory use to fall back to `before`, and report the memory or processes that remain."""
     sensor = open_sensor(gpu)
     if sensor.find_absence():
         return []
     if gpu.shares_memory or sensor.drives_display():  # a desktop's use comes and goes
         before = None
-    deadline, pause = time.monotonic() + settling, 0.005
+    deadline, pause = time.monotonic() + settle_seconds, 0.005
     while True:
         memory, processes = sensor.memory(), sensor.processes()
-        kept = memory.used - before if memory and before is not None else 0
+        leaked = memory.used - before if memory and before is not None else 0
         # A process that has a name is alive, so it is not one of the job's that the driver has yet to forget.
-        settled = any(process.name for process in processes) or (kept <= _SLACK and not processes)
+        settled = any(process.name for process in processes) or (leaked <= _TOLERATED_BYTES and not processes)
         if settled or time.monotonic() >= deadline:
             break
-        time.sleep(pause := min(2 * pause, 0.2))
+        pause = min(2 * pause, 0.2)
+        time.sleep(pause)
     holders = ", ".join(map(str, processes))
     advice = "Stoker ends only the processes that it started"
-    if kept > _SLACK:
-        message = f"{gib(kept)} of {gpu.id}'s memory did not come back"
+    if leaked > _TOLERATED_BYTES:
+        message = f"{format_gib(leaked)} of {gpu.id}'s memory did not come back"
         if holders:
             return [Finding("memory", "warning", f"{message}; it is used outside Stoker by {holders}", advice)]
         return [Finding("memory", "warning", f"{message}, and no process is seen to hold it", "reset the GPU")]
@@ -42,16 +44,21 @@ def _look(gpu: Gpu, before: int | None, settling: float) -> list[Finding]:
 
 
 def aftermath(gpus: Sequence[Gpu], settings: Health, checkups: Sequence[Checkup]) -> list[Finding]:
-    """Call it once the job's processes and containers are gone. It blocks for as long as memory is missing, briefly."""
+    """Report GPU memory that a job did not free, and outside processes on its GPUs.
+
+    Call this once the job's processes and containers are gone. It waits a few seconds for memory that is still in use.
+    """
     if not gpus:
         return []
     before = {checkup.gpu: checkup.used_memory for checkup in checkups}
-    settling = min(_SETTLING, settings.timeout)
-    limit = settling + max(patience(gpu, settings) for gpu in gpus)
-    looks = [partial(_look, gpu, before.get(gpu.id), settling) for gpu in gpus]
-    answers = ask(list[list[Finding] | None], lambda: at_once(looks, limit), limit + 2) or [None] * len(gpus)
+    settle_seconds = min(_SETTLE_SECONDS, settings.timeout)
+    limit = settle_seconds + max(reading_timeout(gpu, settings) for gpu in gpus)
+    checks = [partial(_check_gpu, gpu, before.get(gpu.id), settle_seconds) for gpu in gpus]
+    answers = run_in_probe(list[list[Finding] | None], lambda: run_in_threads(checks, limit), limit + 2) or [
+        None
+    ] * len(gpus)
     findings = []
     for gpu, answer in zip(gpus, answers, strict=True):
-        silent = Finding("memory", "unknown", f"{gpu.id} did not say whether its memory came back")
-        findings += [silent] if answer is None else answer
+        no_answer = Finding("memory", "unknown", f"{gpu.id} did not say whether its memory came back")
+        findings += [no_answer] if answer is None else answer
     return findings

@@ -1,37 +1,38 @@
-"""The check before a job: every GPU at once, each in a child process with a deadline."""
+"""The health check before a job. All GPUs are checked at once, each in a child process with a deadline."""
 
 import select
 import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import asdict, replace
 
 from stoker.config.health import Health
 from stoker.gpu import quarantine
-from stoker.gpu.check_messages import CheckFinished, CheckMessage, ProblemFound, StageStarted
-from stoker.gpu.child import Child
-from stoker.gpu.examination import Canary, Examination, run_canary
+from stoker.gpu.child import ProbeProcess
 from stoker.gpu.findings import Checkup, Finding
+from stoker.gpu.health.check_messages import CheckFinished, CheckMessage, ProblemFound, StageStarted
+from stoker.gpu.health.checker import Canary, GpuChecker, run_canary
 from stoker.gpu.model import Gpu
 
 _START = StageStarted("driver", "starting the check", 60, of_machine=True)
 
 
-class _Patient:
-    """What the child of one GPU has said so far."""
+class _RunningCheck:
+    """The check of one GPU: its child process, and what that has reported so far."""
 
-    def __init__(self, gpu: Gpu, child: Child[CheckMessage]) -> None:
+    def __init__(self, gpu: Gpu, child: ProbeProcess[CheckMessage]) -> None:
         self.child = child
         self.checkup = Checkup(gpu.id, gpu.board, "unchecked")
-        self.began = time.monotonic()
-        self.stage, self.deadline = _START, self.began + _START.seconds
+        self.started = time.monotonic()
+        self.stage, self.deadline = _START, self.started + _START.seconds
         self.findings: list[Finding] = []
         self.done = False
 
-    def listen(self) -> bool:
-        """Says whether the check is over."""
+    def read_messages(self) -> bool:
+        """Apply the child's new messages. Return True if the child has ended or missed its deadline."""
         for message in self.child.read():
             if isinstance(message, StageStarted):
                 self.stage, self.deadline = message, time.monotonic() + message.seconds
@@ -43,10 +44,11 @@ class _Patient:
                 self.checkup = replace(self.checkup, **asdict(message))
         return self.child.ended or time.monotonic() >= self.deadline
 
-    def conclude(self) -> Checkup:
+    def result(self) -> Checkup:
+        """Build the result, adding a finding if the child crashed or hung."""
         stage = self.stage
         if not self.done and self.child.ended:
-            message = f"{stage.activity} broke off: {self.child.error or 'its process died'}"
+            message = f"{stage.activity} ended unexpectedly: {self.child.error or 'its process died'}"
             self.findings.append(Finding(stage.check, "unknown", message, "run 'stoker doctor'"))
         elif not self.done:
             message = f"{stage.activity} hung: no answer in {stage.seconds:g} s"
@@ -55,16 +57,25 @@ class _Patient:
                 advice = "if it needs longer, raise timeout in [health]"
             self.findings.append(Finding(stage.check, "fault", message, advice, stage.of_machine))
         levels = {finding.level for finding in self.findings}
+        result: Literal["pass", "fault", "unchecked"] = "pass"
+        if "fault" in levels:
+            result = "fault"
+        elif "unknown" in levels:
+            result = "unchecked"
         return replace(
             self.checkup,
-            result="fault" if "fault" in levels else "unchecked" if "unknown" in levels else "pass",
+            result=result,
             findings=tuple(self.findings),
-            seconds=round(time.monotonic() - self.began, 3),
+            seconds=round(time.monotonic() - self.started, 3),
         )
 
 
 class Check:
-    """Call `poll` whenever this is readable or its `deadline` has passed, or else `wait`. Then `close` it."""
+    """A running health check of some GPUs.
+
+    Call `poll` whenever this is readable or its `deadline` has passed, and then `close`. Or call `wait`, which does
+    both.
+    """
 
     def __init__(
         self,
@@ -75,16 +86,18 @@ class Check:
         soak: float = 0,
         canary: Canary = run_canary,
     ) -> None:
-        """`folder` is on the disk that the job will use. The canary keeps going for `soak` seconds."""
+        """Start the check. `folder` is on the disk that the job will use, and the canary repeats for `soak` seconds."""
         self._gpus = gpus
         self._results: dict[str, Checkup] = {}
-        self._patients: dict[str, _Patient] = {}
+        self._running: dict[str, _RunningCheck] = {}
         self._pipes = select.epoll()
-        examination = Examination(settings, folder, share, soak, canary)
+        examination = GpuChecker(settings, folder, share, soak, canary)
         accepted = quarantine.accepted_counters()
         for gpu in gpus:
-            child: Child[CheckMessage] = Child(CheckMessage, partial(examination.run, gpu, accepted.get(gpu.board, {})))
-            self._patients[gpu.id] = _Patient(gpu, child)
+            child: ProbeProcess[CheckMessage] = ProbeProcess(
+                CheckMessage, partial(examination.run, gpu, accepted.get(gpu.board, {}))
+            )
+            self._running[gpu.id] = _RunningCheck(gpu, child)
             self._pipes.register(child, select.EPOLLIN)
 
     def fileno(self) -> int:
@@ -92,17 +105,17 @@ class Check:
 
     @property
     def deadline(self) -> float:
-        """On the monotonic clock. It moves as the check goes on."""
-        return min((patient.deadline for patient in self._patients.values()), default=0)
+        """The time of the next stage timeout, on the monotonic clock. It moves as the check goes on."""
+        return min((running.deadline for running in self._running.values()), default=0)
 
     def poll(self) -> list[Checkup] | None:
-        """A checkup for each GPU, in their order, once all are known."""
-        for name, patient in list(self._patients.items()):
-            if patient.listen():
-                self._pipes.unregister(patient.child)
-                patient.child.close()
-                self._results[name] = self._patients.pop(name).conclude()
-        return None if self._patients else [self._results[gpu.id] for gpu in self._gpus]
+        """Return a result for each GPU, in their order, or None while any check is still running."""
+        for gpu_id, running in list(self._running.items()):
+            if running.read_messages():
+                self._pipes.unregister(running.child)
+                running.child.close()
+                self._results[gpu_id] = self._running.pop(gpu_id).result()
+        return None if self._running else [self._results[gpu.id] for gpu in self._gpus]
 
     def wait(self) -> list[Checkup]:
         try:
@@ -113,6 +126,6 @@ class Check:
             self.close()
 
     def close(self) -> None:
-        for patient in self._patients.values():
-            patient.child.close()
+        for running in self._running.values():
+            running.child.close()
         self._pipes.close()

@@ -1,4 +1,4 @@
-"""Whatever talks to a GPU driver does so in a child process, because a driver can hang its caller for good."""
+"""Probe processes. Every call to a GPU driver is made in one, because a driver can hang its caller for good."""
 
 import ctypes
 import gc
@@ -18,33 +18,33 @@ _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _prctl = ctypes.CDLL(None).prctl
 
 
-class Child(Generic[T]):
+class ProbeProcess(Generic[T]):
     """A forked process that sends messages of one type. It holds none of its parent's locks, and dies with it.
 
-    Its end is told from the pipe, so the parent is free to collect any of its children at any time.
+    Its exit is detected from the pipe, so the parent is free to reap any of its children at any time.
     """
 
     def __init__(self, kind: Any, work: Callable[[Callable[[T], None]], object], keep: int = -1) -> None:
-        """`work` gets the function that sends. It inherits the descriptor `keep`."""
+        """Fork and call `work` with the function that sends a message. The child inherits the descriptor `keep`."""
         self.ended = False
         self.error = ""
-        """What `work` raised."""
+        """The exception that `work` raised, as text."""
         self._decoder = msgspec.json.Decoder(kind)
         self._partial = b""
-        self._pipe, theirs = os.pipe()
+        self._pipe, write_end = os.pipe()
         parent = os.getpid()
         self._pid = os.fork()
         if self._pid == 0:
-            _live(work, parent, theirs, keep)
-        os.close(theirs)
+            _run_child(work, parent, write_end, keep)
+        os.close(write_end)
         os.set_blocking(self._pipe, False)
 
     def fileno(self) -> int:
         return self._pipe
 
-    def read(self, patience: float = 0) -> list[T]:
-        """What has been sent so far, or until the child ends if that is within `patience` seconds."""
-        deadline = time.monotonic() + patience
+    def read(self, timeout: float = 0) -> list[T]:
+        """Return the new messages, after waiting up to `timeout` seconds for the child to end."""
+        deadline = time.monotonic() + timeout
         while not self.ended:
             try:
                 data = os.read(self._pipe, 65536)
@@ -63,30 +63,33 @@ class Child(Generic[T]):
         return [self._decoder.decode(line) for line in lines if not line.startswith(b"!")]
 
     def wait(self) -> int:
-        """Once it has ended: its status, or minus the signal that killed it. Nothing else may have collected it."""
+        """Reap the child and return its status, or minus the signal that killed it. Nothing else may have reaped it."""
         return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
 
     def signal(self, number: int, group: bool = False) -> None:
         with suppress(ChildProcessError, ProcessLookupError, PermissionError):
-            os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # uncollected, so still its pid
+            os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # not reaped, so still its pid
             os.kill(self._pid, number)
             if group:
                 os.killpg(self._pid, number)
 
     def close(self) -> None:
-        """Ends the child and what it started. One that is stuck in the driver is left to die when it can."""
+        """Kill the child and its process group. One that is stuck in the driver is left to die when it can."""
         if self._pipe < 0:
             return
         self.signal(signal.SIGKILL, group=True)
         with suppress(ChildProcessError):
             deadline, pause = time.monotonic() + 1, 0.0002
             while not os.waitpid(self._pid, os.WNOHANG)[0] and time.monotonic() < deadline:
-                time.sleep(pause := min(2 * pause, 0.02))
+                pause = min(2 * pause, 0.02)
+                time.sleep(pause)
         os.close(self._pipe)
         self._pipe = -1
 
 
-def _live(work: Callable[[Callable[[Any], None]], object], parent: int, pipe: int, keep: int) -> NoReturn:
+def _run_child(work: Callable[[Callable[[Any], None]], object], parent: int, pipe: int, keep: int) -> NoReturn:
+    """Detach the forked child from its parent's state, run `work`, and exit."""
+
     def write(line: bytes) -> None:
         while line:
             line = line[os.write(pipe, line) :]
@@ -102,7 +105,10 @@ def _live(work: Callable[[Callable[[Any], None]], object], parent: int, pipe: in
         null = os.open(os.devnull, os.O_RDWR)
         for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {pipe, keep, null}:
             with suppress(OSError):
-                os.dup2(null, descriptor) if descriptor < 3 else os.close(descriptor)
+                if descriptor < 3:
+                    os.dup2(null, descriptor)
+                else:
+                    os.close(descriptor)
         if os.getppid() == parent:
             work(lambda message: write(msgspec.json.encode(message) + b"\n"))
     except Exception as error:
@@ -111,26 +117,29 @@ def _live(work: Callable[[Callable[[Any], None]], object], parent: int, pipe: in
         os._exit(0)
 
 
-def ask(kind: Any, question: Callable[[], T], patience: float) -> T | None:
-    """The answer that a child gives, or None if it gives none in time."""
-    child: Child[T] = Child(kind, lambda send: send(question()))
+def run_in_probe(kind: Any, query: Callable[[], T], timeout: float) -> T | None:
+    """Run `query` in a probe process. Return its result, or None if there is none in time."""
+    child: ProbeProcess[T] = ProbeProcess(kind, lambda send: send(query()))
     try:
-        return next(iter(child.read(patience)), None)
+        return next(iter(child.read(timeout)), None)
     finally:
         child.close()
 
 
-def at_once(questions: Sequence[Callable[[], T]], patience: float) -> list[T | None]:
-    """Within a child: asks each in a thread, so that one hung GPU does not silence the others."""
-    answers: list[T | None] = [None] * len(questions)
+def run_in_threads(queries: Sequence[Callable[[], T]], timeout: float) -> list[T | None]:
+    """Run each query in a thread of a probe process, so that one hung GPU does not hold up the others.
+
+    The result of a query that does not finish in time is None.
+    """
+    answers: list[T | None] = [None] * len(queries)
 
     def answer(index: int) -> None:
-        answers[index] = questions[index]()
+        answers[index] = queries[index]()
 
-    threads = [threading.Thread(target=answer, args=(index,), daemon=True) for index in range(len(questions))]
+    threads = [threading.Thread(target=answer, args=(index,), daemon=True) for index in range(len(queries))]
     for thread in threads:
         thread.start()
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
     return list(answers)

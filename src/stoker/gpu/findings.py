@@ -1,19 +1,21 @@
-"""What is known of a machine's GPUs: who they are, how a check went, and what was seen while a job ran."""
+"""The health records that are stored with a job: what it ran on, check results, samples, incidents and usage."""
 
 from typing import Literal
 
 from msgspec import Struct, field
 
-Cause = Literal["application", "hardware", "notice"]
-Kind = tuple[Cause, bool]
+IncidentCause = Literal["application", "hardware", "notice"]
+IncidentKind = tuple[IncidentCause, bool]
 """An incident's cause, and whether it quarantines the GPU."""
-APPLICATION: Kind = ("application", False)
-NOTICE: Kind = ("notice", False)
-CONTAINED: Kind = ("hardware", False)
-BROKEN: Kind = ("hardware", True)
+APPLICATION: IncidentKind = ("application", False)
+NOTICE: IncidentKind = ("notice", False)
+CONTAINED: IncidentKind = ("hardware", False)
+BROKEN: IncidentKind = ("hardware", True)
 
 
 class GpuIdentity(Struct, frozen=True):
+    """The hardware, firmware and driver of a GPU that a job ran on."""
+
     id: str
     board: str
     vendor: str
@@ -24,12 +26,16 @@ class GpuIdentity(Struct, frozen=True):
 
 
 class Identity(Struct, frozen=True):
+    """The machine and the GPUs that a job ran on."""
+
     host: str
     kernel: str
     gpus: tuple[GpuIdentity, ...] = field(default=(), name="cards")
 
 
 class Finding(Struct, frozen=True):
+    """A problem that a health check found, or a check that could not be made."""
+
     check: str
     level: Literal["fault", "warning", "unknown"]
     """`unknown`: the check could not be made."""
@@ -37,11 +43,13 @@ class Finding(Struct, frozen=True):
     advice: str = ""
     of_machine: bool = False
     """Another GPU of this machine would fare no better, as with a full disk."""
-    passing: bool = False
+    passing: bool = field(default=False, name="passing")
     """The job should go elsewhere, but the GPU is not broken, as when its memory is taken."""
 
 
 class Checkup(Struct, frozen=True):
+    """The result of one GPU's health check."""
+
     gpu: str = field(name="card")
     board: str
     result: Literal["pass", "fault", "unchecked"]
@@ -53,17 +61,17 @@ class Checkup(Struct, frozen=True):
     """The multiprocessors on which the canary's `arithmetic` came out right."""
     arithmetic: tuple[str, ...] = ()
     used_memory: int | None = None
-    """Before the job, as are the error `counters`."""
+    """The memory in use before the job. The error `counters` are from the same moment."""
     counters: dict[str, int] = {}
 
     @property
     def is_proven(self) -> bool:
-        """No fault was found, and not for want of looking."""
+        """Whether the check passed, or at least the canary ran and nothing found a fault."""
         return self.result == "pass" or (self.result == "unchecked" and self.units > 0)
 
 
-class Sample(Struct, frozen=True, tag=True):
-    """What a GPU cannot tell is None."""
+class Sample(Struct, frozen=True, tag="Sample"):
+    """One telemetry reading of a GPU. A value that the GPU does not report is None."""
 
     gpu: str = field(name="card")
     at: float
@@ -75,20 +83,20 @@ class Sample(Struct, frozen=True, tag=True):
     throttled: tuple[str, ...] = ()
 
 
-class Incident(Struct, frozen=True, tag=True):
+class Incident(Struct, frozen=True, tag="Incident"):
     """An Xid, an amdgpu event, a counter that rose, or a device that vanished."""
 
     gpu: str = field(name="card")
     at: float
-    cause: Cause
-    """`hardware` takes in the driver and firmware: the job's failure is not the code's."""
+    cause: IncidentCause
+    """`hardware` includes the driver and firmware: the job's failure is not the code's."""
     code: str
     message: str
     quarantines: bool = False
 
     @property
     def summary(self) -> str:
-        """An Xid is known by its number, while the other messages speak for themselves."""
+        """The message, with the number in front for an Xid."""
         return f"{self.code}: {self.message}" if self.code.startswith("Xid") else self.message
 
     def describe(self) -> str:

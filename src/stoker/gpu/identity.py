@@ -8,7 +8,9 @@ from stoker.gpu.model import Gpu
 
 
 def describe(gpus: Sequence[Gpu]) -> Identity:
-    """Asks no driver: discovery has read it all."""
+    """Describe this machine and these GPUs, from what discovery has read. No driver is queried."""
     system = os.uname()
-    known = (GpuIdentity(c.id, c.board, c.vendor, c.model, c.arch, c.vbios, c.driver) for c in gpus)
-    return Identity(system.nodename, system.release, tuple(known))
+    identities = (
+        GpuIdentity(gpu.id, gpu.board, gpu.vendor, gpu.model, gpu.arch, gpu.vbios, gpu.driver) for gpu in gpus
+    )
+    return Identity(system.nodename, system.release, tuple(identities))

@@ -16,7 +16,7 @@ _FOLDERS = ("run/lock/stoker", "dev/shm/.stoker", "tmp/.stoker")
 """The dot keeps a folder from a step's `rm -rf /dev/shm/*`."""
 
 
-def _is_open_to_all(folder: Path) -> bool:
+def _is_world_writable(folder: Path) -> bool:
     try:
         return bool(folder.stat().st_mode & stat.S_IWOTH) and not os.statvfs(folder).f_flag & os.ST_RDONLY
     except OSError:
@@ -24,17 +24,22 @@ def _is_open_to_all(folder: Path) -> bool:
 
 
 def lock_folder() -> Path:
-    """Where the machine's leases are: the first place that every user may write to. /run/lock is root's on RHEL.
+    """Return the folder of the machine's leases: the first candidate that every user may write to.
 
-    The choice does not depend on who asks, since root and the other users must come to the same folder.
+    /run/lock is writable only by root on RHEL. The choice does not depend on who asks, since root and the other users
+    must arrive at the same folder.
     """
     folders = [sysroot() / name for name in _FOLDERS]
-    return next((one for one in folders if _is_open_to_all(one) or _is_open_to_all(one.parent)), folders[0])
+    return next(
+        (folder for folder in folders if _is_world_writable(folder) or _is_world_writable(folder.parent)), folders[0]
+    )
 
 
 def shared_folder(path: Path) -> Path:
-    """Whatever the umask, everyone can reach it."""
-    for folder in () if os.path.isdir(path) else (*reversed(path.parents), path):
+    """Create a folder that every user can reach and write to, whatever the umask, and return its path."""
+    if os.path.isdir(path):
+        return path
+    for folder in (*reversed(path.parents), path):
         with suppress(FileExistsError):
             folder.mkdir()
             folder.chmod(0o1777 if folder == path else 0o755)
@@ -42,7 +47,7 @@ def shared_folder(path: Path) -> Path:
 
 
 class LockFile:
-    """A file that is locked and says by whom."""
+    """A file to lock with flock, which can hold a JSON record such as who has locked it."""
 
     def __init__(self, path: Path, mode: int = 0o666) -> None:
         self.path = path
@@ -61,6 +66,7 @@ class LockFile:
         self.close()
 
     def take(self, shared: bool = False, wait: bool = False) -> bool:
+        """Lock the file. Return False if somebody else holds the lock and `wait` is not set."""
         try:
             fcntl.flock(self._fd, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
@@ -68,22 +74,25 @@ class LockFile:
         return True
 
     def read(self, kind: type[T]) -> T | None:
+        """Return the file's record, or None if it has no valid one."""
         try:
             return msgspec.json.decode(os.pread(self._fd, 65536, 0), type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
 
     def write(self, record: object) -> None:
+        """Replace the file's record. None erases it."""
         data = b"" if record is None else msgspec.json.encode(record)
         # Never empty the file: ext4 answers that with a flush to disk.
         os.pwrite(self._fd, data.ljust(os.fstat(self._fd).st_size), 0)
 
     def append(self, record: object) -> None:
-        """As a line of its own, even after one that was cut short. It is on the disk when this returns."""
+        """Add a record on a line of its own, even after a truncated line, and sync it to disk."""
         size = os.fstat(self._fd).st_size
         torn = size > 0 and os.pread(self._fd, 1, size - 1) != b"\n"
         with open(self._fd, "ab", closefd=False) as file:
-            file.write(b"\n" * torn + msgspec.json.encode(record) + b"\n")
+            separator = b"\n" if torn else b""
+            file.write(separator + msgspec.json.encode(record) + b"\n")
         os.fsync(self._fd)
 
     def close(self) -> None:

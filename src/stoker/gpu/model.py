@@ -1,4 +1,4 @@
-"""A GPU as Stoker sees it, whoever made it."""
+"""The vendor-neutral description of a GPU."""
 
 import os
 import re
@@ -12,6 +12,8 @@ from stoker.errors import StokerError, suggest
 
 
 class Process(Struct, frozen=True):
+    """A process that is computing on a GPU."""
+
     pid: int
     name: str
     memory: int | None = None
@@ -20,7 +22,7 @@ class Process(Struct, frozen=True):
         return f"pid {self.pid} ({self.name})" if self.name else f"pid {self.pid}"
 
 
-class Unusable(Struct, frozen=True):
+class UnusableGpu(Struct, frozen=True):
     """Why a GPU that is in the machine gets no jobs."""
 
     vendor: str
@@ -31,16 +33,16 @@ class Unusable(Struct, frozen=True):
 
 
 class Gpu(Struct, frozen=True):
-    """What can be leased: a whole board, or one partition of it."""
+    """A unit that can be leased: a whole physical GPU, or one partition of it."""
 
     id: str
     vendor: str
     arch: str
     model: str
     board: str
-    """Stays with the hardware, and is shared by its partitions."""
+    """The board id. It stays with the physical GPU, and all of its partitions share it."""
     selector: str
-    """What ROCr's variable calls it, which is a number; or NVIDIA's container runtime, which is a UUID."""
+    """Its number in ROCR_VISIBLE_DEVICES (AMD), or its UUID for the container runtime (NVIDIA)."""
     pci: str = ""
     memory: int | None = None
     device: str = ""
@@ -48,7 +50,7 @@ class Gpu(Struct, frozen=True):
     """GPUs with the same value are joined by NVLink or XGMI."""
     numa: int = -1
     processes: tuple[Process, ...] = ()
-    """Those computing on it. A desktop is not among them."""
+    """The processes that compute on it, not counting a desktop."""
     vbios: str = ""
     driver: str = ""
     partition: bool = False
@@ -66,11 +68,15 @@ class Gpu(Struct, frozen=True):
         return self.vendor == "nvidia" and self.partition
 
     def fits(self, need: Need) -> bool:
-        """A CUDA process uses one MIG instance and nothing beside it, so several must be asked for as such."""
+        """Return whether this GPU meets the requirements.
+
+        A CUDA process can use only one MIG instance, so a request for several GPUs matches MIG instances only if it
+        names them.
+        """
         if self.is_mig and (need.count or 1) > 1 and not re.search(r"mig|\dg\.\d+gb", need.model):
             return False
         model = r"[\s.-]*".join(re.findall(r"[a-z]|\d+", need.model))  # rtxpro6000 is "RTX PRO 6000"
-        arch = need.arch[:3] + "".join(r"\w" if c == "x" else re.escape(c) for c in need.arch[3:])
+        arch = need.arch[:3] + "".join(r"\w" if char == "x" else re.escape(char) for char in need.arch[3:])
         return (
             need.vendor in ("", self.vendor)
             and (not need.arch or bool(re.fullmatch(arch, self.arch)))
@@ -79,7 +85,7 @@ class Gpu(Struct, frozen=True):
 
 
 def named(name: str, gpus: Sequence[Gpu]) -> Gpu:
-    """The GPU with this id, or else one on the board with this id or PCI address."""
+    """Find the GPU with this id, or else one with this board id or PCI address. Raise StokerError if none."""
     for key in ("id", "board", "pci"):
         for gpu in gpus:
             if name and getattr(gpu, key).lower() == name.lower():
@@ -91,6 +97,7 @@ def named(name: str, gpus: Sequence[Gpu]) -> Gpu:
 
 
 def sysroot() -> Path:
+    """Return the directory under which /dev, /sys and /run are read: `STOKER_SYSROOT`, or else `/`."""
     return Path(os.environ.get("STOKER_SYSROOT") or "/").absolute()
 
 

@@ -1,4 +1,4 @@
-"""The GPUs on the PCI bus, which are there to see even when their driver is not."""
+"""The GPUs on the PCI bus, which are visible even when their driver is not loaded."""
 
 import os
 from pathlib import Path
@@ -21,7 +21,7 @@ class PciGpu(Struct, frozen=True):
     """The kernel driver that has taken it, if any."""
 
 
-def _number(path: Path) -> int:
+def _read_hex(path: Path) -> int:
     try:
         return int(path.read_text(), 16)
     except (OSError, ValueError):
@@ -29,15 +29,15 @@ def _number(path: Path) -> int:
 
 
 def gpus(root: Path, vendor: str) -> list[PciGpu]:
-    """This vendor's GPUs, except those that are set aside for virtual machines."""
+    """List this vendor's GPUs, except those that are reserved for virtual machines."""
     found = []
     for folder in sorted(root.glob("sys/bus/pci/devices/*")):
-        if _number(folder / "vendor") != _VENDORS[vendor]:
+        if _read_hex(folder / "vendor") != _VENDORS[vendor]:
             continue
-        kind = _number(folder / "class") >> 8
+        kind = _read_hex(folder / "class") >> 8
         driver = os.path.basename(os.readlink(folder / "driver")) if os.path.islink(folder / "driver") else ""
         is_virtual_function = os.path.islink(folder / "physfn")
         is_reserved = any(name in driver for name in _RESERVING_DRIVERS) or (is_virtual_function and not driver)
         if kind in _GPU_CLASSES and not is_reserved:
-            found.append(PciGpu(folder.name, _number(folder / "device"), kind == _VGA, driver))
+            found.append(PciGpu(folder.name, _read_hex(folder / "device"), kind == _VGA, driver))
     return found

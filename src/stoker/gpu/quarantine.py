@@ -1,4 +1,4 @@
-"""The boards that get no jobs, and why. The record is a ledger that is only added to, so a crash loses nothing."""
+"""The physical GPUs that get no jobs, and why. The record is an append-only ledger, so a crash loses nothing."""
 
 import getpass
 import heapq
@@ -24,12 +24,16 @@ _LEDGER = "ledger.jsonl"
 
 
 class Evidence(Struct, frozen=True):
+    """One reason for a quarantine."""
+
     check: str
     message: str
     advice: str = ""
 
 
 class Quarantined(Struct, frozen=True, tag="quarantined"):
+    """The ledger entry that quarantines a physical GPU."""
+
     gpu: Gpu = field(name="card")
     at: Annotated[float, Meta(ge=0, le=2**35)]
     host: str
@@ -41,36 +45,40 @@ class Quarantined(Struct, frozen=True, tag="quarantined"):
 
     @property
     def reason(self) -> str:
-        return "; ".join(one.message for one in self.evidence)
+        return "; ".join(item.message for item in self.evidence)
 
 
-class Released(Struct, frozen=True, tag="released"):
+class ReleaseRecord(Struct, frozen=True, tag="released"):
+    """The ledger entry that ends a quarantine."""
+
     board: str
     at: float
     boot: str
     user: str
     counters: dict[str, int]
-    """Errors that were known then do not count against the board again."""
+    """Errors that were known then do not count against the physical GPU again."""
 
 
-class Outcome(Struct, frozen=True):
+class AutoQuarantineResult(Struct, frozen=True):
+    """What auto-quarantine did about a GPU's faults, with a message for the user."""
+
     action: Literal["quarantined", "already", "breaker", "none"]
     message: str = ""
 
 
-_decoder = msgspec.json.Decoder(Quarantined | Released)
+_decoder = msgspec.json.Decoder(Quarantined | ReleaseRecord)
 
 
 def machine_folder() -> Path:
     return sysroot() / "var/lib/stoker/quarantine"
 
 
-def _own_folder() -> Path:
+def _user_folder() -> Path:
     return Path(platformdirs.user_state_dir("stoker"))
 
 
 def sharing_advice() -> str:
-    """What to do, if quarantine is not yet the whole machine's."""
+    """Return how to make quarantine apply to all users of the machine, or "" if it already does."""
     folder = machine_folder()
     nearest = next(path for path in (folder / _LEDGER, folder, *folder.parents) if os.path.exists(path))
     if os.access(nearest, os.W_OK):
@@ -80,7 +88,7 @@ def sharing_advice() -> str:
     return f"as root, run: install -d -m 1777 {folder}"
 
 
-def _boot() -> str:
+def _boot_id() -> str:
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return ""
@@ -93,7 +101,7 @@ def user() -> str:
     return f"uid {os.getuid()}"
 
 
-def _entries(folder: Path) -> Iterator[Quarantined | Released]:
+def _read_ledger(folder: Path) -> Iterator[Quarantined | ReleaseRecord]:
     if os.path.isfile(folder / _LEDGER):
         with suppress(OSError):
             for line in (folder / _LEDGER).read_bytes().splitlines():
@@ -101,40 +109,42 @@ def _entries(folder: Path) -> Iterator[Quarantined | Released]:
                     yield _decoder.decode(line)
 
 
-def _latest() -> dict[str, Quarantined | Released]:
-    entries = heapq.merge(_entries(_own_folder()), _entries(machine_folder()), key=lambda entry: entry.at)
-    return {entry.board if isinstance(entry, Released) else entry.gpu.board: entry for entry in entries}
+def _latest_entries() -> dict[str, Quarantined | ReleaseRecord]:
+    """Return the newest entry for each board id, from the user's ledger and the machine's."""
+    entries = heapq.merge(_read_ledger(_user_folder()), _read_ledger(machine_folder()), key=lambda entry: entry.at)
+    return {entry.board if isinstance(entry, ReleaseRecord) else entry.gpu.board: entry for entry in entries}
 
 
 def current() -> dict[str, Quarantined]:
-    """By board. A home folder may be shared between hosts, so some of these can be elsewhere."""
-    return {board: entry for board, entry in _latest().items() if isinstance(entry, Quarantined)}
+    """Return the quarantines in force, by board id. Some may be of other hosts that share this home folder."""
+    return {board: entry for board, entry in _latest_entries().items() if isinstance(entry, Quarantined)}
 
 
 def of_machine(machine: Sequence[Gpu]) -> list[Quarantined]:
-    """Those that are here, or were when they were quarantined: a GPU that has fallen off the bus is not found."""
+    """Return the quarantines of GPUs that are on this machine, or were: one that fell off the bus is not found."""
     boards, host = {gpu.board for gpu in machine}, os.uname().nodename
     return [entry for board, entry in current().items() if board in boards or entry.host == host]
 
 
 def known_gpus(machine: Sequence[Gpu]) -> list[Gpu]:
-    """With the quarantined ones that are gone. Those come last, since another GPU may have taken such an id."""
-    here = {(gpu.id, gpu.board) for gpu in machine}
-    return [*machine, *(one.gpu for one in of_machine(machine) if (one.gpu.id, one.gpu.board) not in here)]
+    """Return the machine's GPUs, and then the quarantined ones that are gone, whose ids may have been reused."""
+    local = {(gpu.id, gpu.board) for gpu in machine}
+    return [*machine, *(record.gpu for record in of_machine(machine) if (record.gpu.id, record.gpu.board) not in local)]
 
 
 def accepted_counters() -> dict[str, dict[str, int]]:
-    """By board. A reboot sets the counters back to zero."""
-    released = (entry for entry in _latest().values() if isinstance(entry, Released))
-    return {entry.board: entry.counters for entry in released if entry.boot == _boot()}
+    """Return the error counts at each release since the last boot, by board id. A reboot resets the counters."""
+    released = (entry for entry in _latest_entries().values() if isinstance(entry, ReleaseRecord))
+    return {entry.board: entry.counters for entry in released if entry.boot == _boot_id()}
 
 
 @contextmanager
-def _ledger() -> Iterator[LockFile]:
+def _lock_ledger() -> Iterator[LockFile]:
+    """Open and lock the machine's ledger, or the user's own if the machine's is not writable."""
     try:
         if sharing_advice():
-            _own_folder().mkdir(parents=True, exist_ok=True)
-            ledger = LockFile(_own_folder() / _LEDGER, 0o644)
+            _user_folder().mkdir(parents=True, exist_ok=True)
+            ledger = LockFile(_user_folder() / _LEDGER, 0o644)
         else:
             ledger = LockFile(shared_folder(machine_folder()) / _LEDGER)
         with ledger:
@@ -144,27 +154,28 @@ def _ledger() -> Iterator[LockFile]:
         raise MachineError(f"cannot record a quarantine: {error.strerror}", "run 'stoker doctor'") from None
 
 
-def _entry(gpu: Gpu, evidence: Sequence[Evidence], automatic: bool, job: str = "") -> Quarantined:
+def _new_record(gpu: Gpu, evidence: Sequence[Evidence], automatic: bool, job: str = "") -> Quarantined:
     gpu = replace(gpu, processes=())
-    return Quarantined(gpu, time.time(), os.uname().nodename, _boot(), user(), tuple(evidence), automatic, job)
+    return Quarantined(gpu, time.time(), os.uname().nodename, _boot_id(), user(), tuple(evidence), automatic, job)
 
 
 def add(gpu: Gpu, reason: str) -> bool:
-    """An operator's word, which the breaker does not question. Says whether the board was in use until now."""
-    with _ledger() as ledger:
+    """Quarantine a GPU by hand, regardless of the breaker. Return False if it was already quarantined."""
+    with _lock_ledger() as ledger:
         earlier = current().get(gpu.board)
-        evidence = [*(one for one in earlier.evidence if one.check != "operator")] if earlier else []
-        ledger.append(_entry(gpu, [*evidence, Evidence("operator", reason)], automatic=False))
+        evidence = [item for item in earlier.evidence if item.check != "operator"] if earlier else []
+        ledger.append(_new_record(gpu, [*evidence, Evidence("operator", reason)], automatic=False))
     return earlier is None
 
 
 def release(gpu: Gpu) -> None:
-    from stoker.gpu.child import ask
-    from stoker.gpu.sensor_factory import open_sensor
+    """End a GPU's quarantine, and accept the errors that it has counted so far."""
+    from stoker.gpu.child import run_in_probe
+    from stoker.gpu.vendors.sensor_factory import open_sensor
 
-    counters = ask(dict[str, int], lambda: open_sensor(gpu).counters(), 10) or {}
-    with _ledger() as ledger:
-        ledger.append(Released(gpu.board, time.time(), _boot(), user(), counters))
+    counters = run_in_probe(dict[str, int], lambda: open_sensor(gpu).counters(), 10) or {}
+    with _lock_ledger() as ledger:
+        ledger.append(ReleaseRecord(gpu.board, time.time(), _boot_id(), user(), counters))
 
 
 def release_if_quarantined(gpu: Gpu, known: Sequence[Gpu]) -> list[str]:
@@ -175,36 +186,47 @@ def release_if_quarantined(gpu: Gpu, known: Sequence[Gpu]) -> list[str]:
     return [other.id for other in known if other.board == gpu.board]
 
 
-def breaker(machine: Sequence[Gpu]) -> str:
-    """Why Stoker may quarantine no more boards by itself: it stops at half of them, or at one."""
-    present, boot = {gpu.board for gpu in machine}, _boot()
-    here = {board: one for board, one in current().items() if board in present or one.boot == boot}
-    taken, boards = sum(one.automatic for one in here.values()), len(present | here.keys())
-    return f"{taken} of {boards} boards are already quarantined for faults" if taken >= max(1, boards // 2) else ""
+def breaker_reason(machine: Sequence[Gpu]) -> str:
+    """Return why auto-quarantine has stopped, or "" if it has not.
+
+    It stops at half of the physical GPUs, but allows at least one.
+    """
+    present, boot = {gpu.board for gpu in machine}, _boot_id()
+    local = {board: record for board, record in current().items() if board in present or record.boot == boot}
+    automatic_count = sum(record.automatic for record in local.values())
+    total = len(present | local.keys())
+    if automatic_count < max(1, total // 2):
+        return ""
+    return f"{automatic_count} of {total} physical GPUs are already quarantined for faults"
 
 
-def _evidence(seen: Sequence[Finding | Incident]) -> Iterator[Evidence]:
-    for one in seen:
-        if isinstance(one, Incident):
-            if one.quarantines:
-                yield Evidence(one.code, one.summary)
-        elif one.level == "fault" and not one.of_machine and not one.passing:
-            yield Evidence(one.check, one.message, one.advice)
+def _collect_evidence(problems: Sequence[Finding | Incident]) -> Iterator[Evidence]:
+    """Yield the problems that show a defect of the GPU itself."""
+    for problem in problems:
+        if isinstance(problem, Incident):
+            if problem.quarantines:
+                yield Evidence(problem.code, problem.summary)
+        elif problem.level == "fault" and not problem.of_machine and not problem.passing:
+            yield Evidence(problem.check, problem.message, problem.advice)
 
 
-def report(gpu: Gpu, seen: Sequence[Finding | Incident], machine: Sequence[Gpu], job: str = "") -> Outcome:
-    """Quarantines the GPU's board if what was `seen` of it calls for that. `machine` is all the GPUs here."""
-    if not (evidence := list(dict.fromkeys(_evidence(seen)))[:10]):
-        return Outcome("none")
+def report(
+    gpu: Gpu, problems: Sequence[Finding | Incident], machine: Sequence[Gpu], job: str = ""
+) -> AutoQuarantineResult:
+    """Quarantine the physical GPU if the `problems` call for it. `machine` is all the GPUs of this machine."""
+    if not (evidence := list(dict.fromkeys(_collect_evidence(problems)))[:10]):
+        return AutoQuarantineResult("none")
     try:
-        with _ledger() as ledger:
+        with _lock_ledger() as ledger:
             if gpu.board in current():
-                return Outcome("already", f"{gpu.id} is already quarantined")
-            if cause := breaker([*machine, gpu]):
+                return AutoQuarantineResult("already", f"{gpu.id} is already quarantined")
+            if cause := breaker_reason([*machine, gpu]):
                 message = f"{gpu.id} is not quarantined: {cause}, so the cause may be shared; run 'stoker doctor'"
-                return Outcome("breaker", message)
-            ledger.append(_entry(gpu, evidence, automatic=True, job=job))
+                return AutoQuarantineResult("breaker", message)
+            ledger.append(_new_record(gpu, evidence, automatic=True, job=job))
     except MachineError as error:
-        return Outcome("none", f"{gpu.id} is not quarantined: {error}")
+        return AutoQuarantineResult("none", f"{gpu.id} is not quarantined: {error}")
     scope = " for this user only ('stoker doctor' says how to share that)" if sharing_advice() else ""
-    return Outcome("quarantined", f"{gpu.id} is quarantined{scope}; 'stoker quarantine release {gpu.id}' returns it")
+    return AutoQuarantineResult(
+        "quarantined", f"{gpu.id} is quarantined{scope}; 'stoker quarantine release {gpu.id}' returns it"
+    )

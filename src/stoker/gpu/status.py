@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from stoker.gpu.leases import GpuState, Ticket
+from stoker.gpu.leases import GpuState, QueueEntry
 from stoker.gpu.model import Process
 from stoker.gpu.quarantine import Evidence, Quarantined
 
@@ -77,7 +77,7 @@ def _gpu_document(state: GpuState) -> GpuDocument:
     return GpuDocument(**hardware | current)
 
 
-def machine_status(states: Sequence[GpuState], tickets: Sequence[Ticket], notes: list[str]) -> MachineStatus:
+def machine_status(states: Sequence[GpuState], tickets: Sequence[QueueEntry], notes: list[str]) -> MachineStatus:
     waiting = [
         WaiterDocument(ticket.holder.job, ticket.holder.user, ticket.holder.pid, ticket.request.need.describe())
         for ticket in tickets

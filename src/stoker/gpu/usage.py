@@ -6,11 +6,11 @@ from stoker.gpu.findings import Sample
 
 
 class Usage(Struct):
-    """What no sample told is None."""
+    """A summary of a job's GPU samples. A value that no sample reported is None."""
 
     samples: int = 0
     peak_memory: int | None = None
-    """Of the GPU that held most."""
+    """In bytes, on the GPU that used most."""
     peak_watts: float | None = None
     peak_celsius: float | None = None
     throttled_samples: int = 0
@@ -37,10 +37,15 @@ class Usage(Struct):
 
     @property
     def throttled(self) -> bool:
-        """For long enough to colour a benchmark."""
+        """Whether the GPUs were throttled in over a tenth of the samples, enough to skew a benchmark."""
         return 10 * self.throttled_samples > self.samples
 
     def describe(self) -> str:
-        facts = [] if self.peak_memory is None else [f"peak {self.peak_memory / 2**30:.1f} GiB"]
-        facts += [] if self.idle is None else [f"{self.idle:.0%} idle"]
-        return ", ".join(facts + ["throttled"] * self.throttled)
+        facts = []
+        if self.peak_memory is not None:
+            facts.append(f"peak {self.peak_memory / 2**30:.1f} GiB")
+        if self.idle is not None:
+            facts.append(f"{self.idle:.0%} idle")
+        if self.throttled:
+            facts.append("throttled")
+        return ", ".join(facts)

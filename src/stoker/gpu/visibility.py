@@ -29,17 +29,17 @@ _NVIDIA_DEVICES = ("dev/nvidiactl", "dev/dxg", "dev/nvgpu", "dev/nvhost-gpu")
 
 
 def entries(value: str) -> list[str]:
-    """The GPUs that a variable's value names."""
+    """Split a variable's value into the GPUs that it names."""
     return [entry for entry in map(str.strip, value.split(",")) if entry.lower() not in _NO_GPU]
 
 
 def first(count: int) -> str:
-    """The value that names GPUs 0 to `count` - 1."""
+    """Return the value that names GPUs 0 to `count` - 1."""
     return ",".join(map(str, range(count)))
 
 
 def cuda_names(gpus: Sequence[Gpu]) -> list[str]:
-    """What CUDA's variable calls these NVIDIA GPUs: their numbers, or UUIDs if one of them has no number."""
+    """Return CUDA's names for these NVIDIA GPUs: their numbers, or UUIDs if one of them has no number."""
     if any(gpu.number is None for gpu in gpus):
         return [gpu.selector for gpu in gpus]
     return [str(gpu.number) for gpu in gpus]
@@ -51,38 +51,38 @@ def has_nvidia_on_bus(root: Path) -> bool:
 
 
 def _machine_has_nvidia() -> bool:
-    """The driver makes its device files only when it is first used, so the PCI bus is looked at too."""
+    """Look for NVIDIA's device files, and on the PCI bus too, since the driver makes them only on first use."""
     root = sysroot()
     return any(os.path.exists(root / name) for name in _NVIDIA_DEVICES) or has_nvidia_on_bus(root)
 
 
 def variables(gpus: Sequence[Gpu]) -> dict[str, str]:
-    """Shows a process these GPUs, and hides the machine's others. A vendor that the machine lacks gets no variable."""
+    """Return the variables that show these GPUs and hide the others. A vendor that the machine lacks gets none."""
     nvidia = [gpu for gpu in gpus if gpu.vendor == "nvidia"]
     amd = [gpu for gpu in gpus if gpu.vendor == "amd"]
-    found = {"STOKER_GPUS": ",".join(gpu.id for gpu in gpus)}
+    env = {"STOKER_GPUS": ",".join(gpu.id for gpu in gpus)}
     if nvidia:
         uuids = ",".join(gpu.selector for gpu in nvidia)
-        found |= {CUDA: ",".join(cuda_names(nvidia)), ORDER: BUS_ORDER, NVIDIA: uuids}
+        env |= {CUDA: ",".join(cuda_names(nvidia)), ORDER: BUS_ORDER, NVIDIA: uuids}
     elif _machine_has_nvidia():
-        found |= {CUDA: "", NVIDIA: "none"}
+        env |= {CUDA: "", NVIDIA: "none"}
     if amd:
-        found |= {ROCR: ",".join(gpu.selector for gpu in amd), HIP: first(len(amd))}
+        env |= {ROCR: ",".join(gpu.selector for gpu in amd), HIP: first(len(amd))}
     elif os.path.exists(sysroot() / "dev/kfd"):
         # Ray wants HIP's variable beside ROCr's, and vLLM wants it equal to CUDA's. It shows nothing that ROCr hides.
-        found |= {ROCR: "", HIP: found.get(CUDA, "")}
-    return found
+        env |= {ROCR: "", HIP: env.get(CUDA, "")}
+    return env
 
 
 def replacements(inherited: Mapping[str, str], leased: Mapping[str, str]) -> dict[str, str]:
-    """For a caller that cannot unset variables: values that keep the inherited ones from hiding a leased AMD GPU."""
+    """Return values that keep inherited variables from hiding a leased AMD GPU, for a caller that cannot unset them."""
     if not leased.get(ROCR):
         return {}
     return {name: leased[HIP] for name in (CUDA, OPENCL) if name in inherited and name not in leased}
 
 
-def _choose(name: str, value: str, own: Sequence[str], uuids: Sequence[str], warnings: list[str]) -> str:
-    """The value that names those of the job's `own` GPUs which a workflow meant by `value`.
+def _map_to_leased(name: str, value: str, own: Sequence[str], uuids: Sequence[str], warnings: list[str]) -> str:
+    """Translate a workflow's `value` into the one that names the same GPUs among the job's `own`.
 
     Numbers count the job's GPUs from 0, unless the list only makes sense as the machine's numbers for them.
     """
@@ -91,17 +91,17 @@ def _choose(name: str, value: str, own: Sequence[str], uuids: Sequence[str], war
     if not set(wanted) <= positions.keys() and set(wanted) <= set(own):
         positions = {}
     known = {gpu: gpu for gpu in own} | dict(zip(uuids, own, strict=False)) | positions
-    if lacking := [entry for entry in wanted if entry not in known]:
+    if missing := [entry for entry in wanted if entry not in known]:
         if len(own) > 1:
             has = f"its GPUs are numbered 0 to {len(own) - 1}"
         else:
             has = "its only GPU is 0" if own else "it has none"
-        warnings.append(f"{name} names {', '.join(lacking)}, which this job lacks: {has}")
+        warnings.append(f"{name} names {', '.join(missing)}, which this job lacks: {has}")
     return ",".join(dict.fromkeys(known[entry] for entry in wanted if entry in known))
 
 
 def narrow(env: dict[str, str], leased: dict[str, str]) -> list[str]:
-    """Keeps what a workflow has set in `env` within the lease: `CUDA_VISIBLE_DEVICES: 0` is the job's own first GPU.
+    """Keep what a workflow has set in `env` within the lease: `CUDA_VISIBLE_DEVICES: 0` is the job's first GPU.
 
     Returns a warning for each variable that names a GPU which the job does not have.
     """
@@ -111,16 +111,16 @@ def narrow(env: dict[str, str], leased: dict[str, str]) -> list[str]:
     if ORDER in leased:
         env[ORDER] = leased[ORDER]  # in another order, the same numbers would name other jobs' GPUs
     if ROCR in changed and ROCR in leased:
-        env[ROCR] = _choose(ROCR, env[ROCR], entries(leased[ROCR]), (), warnings)
+        env[ROCR] = _map_to_leased(ROCR, env[ROCR], entries(leased[ROCR]), (), warnings)
     if CUDA in changed and CUDA in leased and (has_nvidia or not has_amd):
-        env[CUDA] = _choose(CUDA, env[CUDA], entries(leased[CUDA]), entries(leased.get(NVIDIA, "")), warnings)
+        env[CUDA] = _map_to_leased(CUDA, env[CUDA], entries(leased[CUDA]), entries(leased.get(NVIDIA, "")), warnings)
     if has_amd:
         shown = entries(first(len(entries(env[ROCR]))))
         cuda_means_hip = CUDA in changed and not has_nvidia
         if HIP in changed:
-            env[HIP] = _choose(HIP, env[HIP], shown, (), warnings)
+            env[HIP] = _map_to_leased(HIP, env[HIP], shown, (), warnings)
         elif cuda_means_hip:
-            env[HIP] = _choose(CUDA, env[CUDA], shown, (), warnings)
+            env[HIP] = _map_to_leased(CUDA, env[CUDA], shown, (), warnings)
         else:
             env[HIP] = ",".join(shown)
         if cuda_means_hip:

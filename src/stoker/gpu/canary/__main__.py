@@ -12,14 +12,14 @@ from . import procedure
 from .hip import Hip
 
 
-def _follow_caller() -> None:
-    """Killing the engine's client does not stop a container, but it does close this input."""
+def _exit_with_caller() -> None:
+    """Exit when standard input closes. Killing the engine's client closes it, but does not stop a container."""
     os.read(0, 1)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_follow_caller, daemon=True).start()
+    threading.Thread(target=_exit_with_caller, daemon=True).start()
     print(flush=True)
     report = procedure.run(Hip, sys.argv[1] == "1", float(sys.argv[2]), lambda: print(procedure.STARTED, flush=True))
     print(json.dumps(report), flush=True)

@@ -14,7 +14,7 @@ NO_DEVICE = 100
 
 
 def ptx(major: int) -> str:
-    """For a compute capability. An old PTX version suits old drivers; matrix units came with 7.0."""
+    """Return the kernels for a compute capability. An old PTX version suits old drivers; matrix units came with 7.0."""
     target, files = ("sm_70", ["kernels.ptx", "matrix.ptx"]) if major >= 7 else ("sm_35", ["kernels.ptx"])
     head = f".version 6.3\n.target {target}\n.address_size 64\n"
     return head + "".join(Path(__file__).with_name(name).read_text() for name in files)
@@ -27,13 +27,13 @@ def _error_name(library: ctypes.CDLL, status: int) -> str:
 
 
 def _require(library: ctypes.CDLL, call: str, status: int) -> None:
-    """For a call that every CUDA program makes as it starts."""
+    """Raise UnusableError if a call failed that every CUDA program makes as it starts."""
     if status:
         raise UnusableError(f"{call} gave {_error_name(library, status)} ({status})", status)
 
 
 def start() -> ctypes.CDLL:
-    """Loads and starts the driver's library. That opens no context, and takes no GPU memory."""
+    """Load and initialise the driver's library. That opens no context, and takes no GPU memory."""
     try:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -57,7 +57,7 @@ def visible_uuids() -> list[str]:
 
 
 class Cuda(Device):
-    """The first visible GPU."""
+    """The first visible NVIDIA GPU."""
 
     CALLS = {
         "attribute": "cuDeviceGetAttribute",

@@ -8,7 +8,7 @@ from ctypes import byref, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
 THREADS = 256
-"""In every block."""
+"""The number of threads in every block."""
 OUT_OF_MEMORY = 2
 # The two share these numbers: uncorrectable ECC, NVLink, and the ways in which a running kernel can die.
 FAULTS = (214, 220, 700, 714, 715, 716, 717, 718, 719)
@@ -27,14 +27,16 @@ class UnusableError(Exception):
 
 
 class FaultError(Exception):
-    """The GPU failed at something that a sound one does."""
+    """The GPU failed at something that a healthy one can do."""
 
 
 class Device(ABC):
+    """A GPU, driven through a vendor's library. `CALLS` maps each operation to that library's function."""
+
     CALLS: dict[str, str]
     library: ctypes.CDLL
     units: int
-    """Multiprocessors."""
+    """The number of multiprocessors."""
     integrated = False
     exact_on_negatives = True
     """Whether its matrix unit adds negative products exactly."""
@@ -49,14 +51,17 @@ class Device(ABC):
     def close(self) -> None: ...
 
     def check(self, name: str, status: int) -> None:
+        """Raise FaultError or UnavailableError unless the status of the call `name` is success."""
         if status:
             kind = FaultError if status in FAULTS else UnavailableError
             raise kind(f"{name} gave {self.error_name(status)} ({status})")
 
     def status(self, call: str, *arguments: Any) -> int:
+        """Call a library function and return its status."""
         return int(getattr(self.library, self.CALLS.get(call, call))(*arguments))
 
     def call(self, call: str, *arguments: Any) -> None:
+        """Call a library function, and raise an error if it fails."""
         self.check(self.CALLS.get(call, call), self.status(call, *arguments))
 
     def attribute(self, number: int) -> int:
@@ -77,7 +82,7 @@ class Device(ABC):
         return free.value
 
     def allocate(self, size: int) -> int:
-        """An address, or 0 if there is no room."""
+        """Allocate GPU memory. Return its address, or 0 if there is no room."""
         address = c_uint64()
         if (status := self.status("allocate", byref(address), c_size_t(size))) == OUT_OF_MEMORY:
             return 0
@@ -91,14 +96,14 @@ class Device(ABC):
         self.call("write", c_uint64(address), data, c_size_t(len(data)))
 
     def read(self, address: int, size: int) -> bytes:
-        """Once every kernel has ended."""
+        """Wait for every kernel to end, and then copy memory from the GPU."""
         self.call("synchronize")
         buffer = ctypes.create_string_buffer(size)
         self.call("read", buffer, c_uint64(address), c_size_t(size))
         return buffer.raw
 
     def launch(self, kernel: str, blocks: int, *arguments: int) -> None:
-        """Every argument of every kernel is 64 bits wide."""
+        """Start a kernel. Every argument of every kernel is 64 bits wide."""
         function = c_void_p()
         self.call("function", byref(function), self._module, kernel.encode())
         values = [c_uint64(argument) for argument in arguments]

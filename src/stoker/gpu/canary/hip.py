@@ -13,7 +13,7 @@ from .device import Device, UnavailableError
 _MULTIPROCESSORS = 63
 
 
-def _library(name: str) -> ctypes.CDLL:
+def _load_library(name: str) -> ctypes.CDLL:
     folders = (f"{os.environ.get('ROCM_PATH') or '/opt/rocm'}/lib/", "")
     for path in (f"{folder}lib{name}.so{version}" for folder in folders for version in ("", ".7", ".6", ".5")):
         with suppress(OSError):
@@ -21,9 +21,9 @@ def _library(name: str) -> ctypes.CDLL:
     raise UnavailableError(f"ROCm's lib{name}.so is not installed")
 
 
-def compiled(*options: str) -> bytes:
-    """The kernels, for the current GPU unless the options name another."""
-    compiler, program, size = _library("hiprtc"), ctypes.c_void_p(), ctypes.c_size_t()
+def compile_kernels(*options: str) -> bytes:
+    """Compile the kernels, for the current GPU unless the options name another."""
+    compiler, program, size = _load_library("hiprtc"), ctypes.c_void_p(), ctypes.c_size_t()
     source = Path(__file__).with_name("kernels.hip").read_bytes()
     if status := compiler.hiprtcCreateProgram(byref(program), source, b"kernels.hip", 0, None, None):
         raise UnavailableError(f"hiprtcCreateProgram gave {status}")
@@ -31,15 +31,17 @@ def compiled(*options: str) -> bytes:
         program, len(options), (ctypes.c_char_p * len(options))(*map(str.encode, options))
     ):
         compiler.hiprtcGetProgramLogSize(program, byref(size))
-        compiler.hiprtcGetProgramLog(program, log := ctypes.create_string_buffer(size.value + 1))
+        log = ctypes.create_string_buffer(size.value + 1)
+        compiler.hiprtcGetProgramLog(program, log)
         raise UnavailableError(f"ROCm cannot compile for this GPU: {log.value.decode(errors='replace')[:300]}")
     compiler.hiprtcGetCodeSize(program, byref(size))
-    compiler.hiprtcGetCode(program, code := ctypes.create_string_buffer(size.value))
+    code = ctypes.create_string_buffer(size.value)
+    compiler.hiprtcGetCode(program, code)
     return code.raw
 
 
 class Hip(Device):
-    """The first visible GPU."""
+    """The first visible AMD GPU."""
 
     exact_on_negatives = False  # RDNA's is off in the last bits, even where no sum needs rounding
     CALLS = {
@@ -57,11 +59,11 @@ class Hip(Device):
 
     def __init__(self) -> None:
         super().__init__()
-        self.library = _library("amdhip64")
+        self.library = _load_library("amdhip64")
         self.library.hipGetErrorName.restype = ctypes.c_char_p
         self.call("hipSetDevice", 0)
         self.units = self.attribute(_MULTIPROCESSORS)
-        self.load(compiled())
+        self.load(compile_kernels())
 
     def error_name(self, status: int) -> str:
         return str(self.library.hipGetErrorName(status).decode())

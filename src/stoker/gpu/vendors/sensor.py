@@ -1,4 +1,4 @@
-"""The live state of one GPU, whoever made it. Only a child process may use a sensor: any call can hang."""
+"""The vendor-neutral interface to a GPU's live state. Only a child process may use a sensor: any call can hang."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -8,7 +8,7 @@ from stoker.gpu.findings import Finding, Sample
 from stoker.gpu.model import Gpu, Process
 
 UNCORRECTABLE = "uncorrectable"
-"""A counter whose name ends in this means lost data. The others count errors that were put right."""
+"""A counter whose name ends in this means lost data. The others count errors that were corrected."""
 
 
 class Absence(NamedTuple):
@@ -19,39 +19,39 @@ class Absence(NamedTuple):
     """The whole driver was unloaded, which is not this GPU's fault."""
 
 
-class Memory(NamedTuple):
+class MemoryUse(NamedTuple):
     used: int
     total: int
 
 
 class Sensor(Protocol):
-    """What the GPU cannot tell is None, or left out."""
+    """Reads the live state of one GPU. A value that the GPU does not report is None, or left out."""
 
     def find_absence(self) -> Absence | None:
         """Return how the GPU has vanished, or None if it is still there."""
 
-    def memory(self) -> Memory | None: ...
+    def memory(self) -> MemoryUse | None: ...
 
     def processes(self) -> tuple[Process, ...]: ...
 
     def counters(self) -> dict[str, int]:
-        """Errors since the driver was loaded."""
+        """Return the error counts since the driver was loaded, by name."""
 
     def link(self) -> tuple[int, int] | None:
-        """The PCIe lanes in use, and those that could be."""
+        """Return the number of PCIe lanes in use, and the maximum."""
 
     def drives_display(self) -> bool: ...
 
-    def ailments(self) -> Iterator[Finding]:
-        """What only this vendor's GPUs suffer from."""
+    def vendor_findings(self) -> Iterator[Finding]:
+        """Run the passive checks that are specific to this vendor."""
 
     def sample(self) -> Sample: ...
 
 
-def patience(gpu: Gpu, settings: Health) -> float:
-    """For a reading. NVML may have to wake a GPU first, while a sysfs file answers at once or never."""
+def reading_timeout(gpu: Gpu, settings: Health) -> float:
+    """Return the timeout for one reading. NVML may have to wake a GPU, while sysfs answers at once or never."""
     return min(settings.timeout, 30 if gpu.vendor == "nvidia" else 10)
 
 
-def gib(count: int) -> str:
+def format_gib(count: int) -> str:
     return f"{count / 2**30:.1f} GiB"

@@ -1,4 +1,4 @@
-"""What the drivers report, and whose fault each report is."""
+"""Reads the GPU drivers' errors from the kernel's log, and attributes each to the job or to the hardware."""
 
 import os
 import re
@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from stoker.gpu import xids
-from stoker.gpu.findings import APPLICATION, BROKEN, CONTAINED, NOTICE, Incident, Kind
+from stoker.gpu.findings import APPLICATION, BROKEN, CONTAINED, NOTICE, Incident, IncidentKind
 from stoker.gpu.model import Gpu, sysroot
+from stoker.gpu.vendors import xids
 
 # The first match counts. A job's endless kernel causes time-outs and resets too, so those alone blame no GPU.
-_AMDGPU: tuple[tuple[str, str, Kind], ...] = (
+_AMDGPU: tuple[tuple[str, str, IncidentKind], ...] = (
     ("reset failed", r"GPU reset\(\d+\) failed|ASIC reset failed|GPU Recovery Failed", BROKEN),
     ("device lost", r"device lost from bus", BROKEN),
     # Without "new" the line gives the total, and older kernels print that whenever the counter is read.
@@ -28,13 +28,13 @@ _AMDGPU: tuple[tuple[str, str, Kind], ...] = (
 )
 
 
-def _nvidia(gpu: Gpu, line: str) -> Incident | None:
+def _parse_nvidia_line(gpu: Gpu, line: str) -> Incident | None:
     if xid := re.search(r"NVRM: Xid \([^)]*\): (\d+),(.*)", line):
-        return xids.incident(gpu, int(xid[1]), xid[2])
-    return xids.incident(gpu, 79) if "fallen off the bus" in line else None
+        return xids.to_incident(gpu, int(xid[1]), xid[2])
+    return xids.to_incident(gpu, 79) if "fallen off the bus" in line else None
 
 
-def _amd(gpu: Gpu, line: str) -> Incident | None:
+def _parse_amd_line(gpu: Gpu, line: str) -> Incident | None:
     for code, pattern, (cause, quarantines) in _AMDGPU:
         if re.search(pattern, line, re.I):
             text = re.sub(rf"^.*?{re.escape(gpu.pci)}: (amdgpu: )?", "", line)
@@ -42,18 +42,18 @@ def _amd(gpu: Gpu, line: str) -> Incident | None:
     return None
 
 
-def from_line(gpu: Gpu, line: str) -> Incident | None:
-    """What a line of the kernel's log says of this GPU."""
+def parse_line(gpu: Gpu, line: str) -> Incident | None:
+    """Return the incident that a line of the kernel's log reports for this GPU, if any."""
     if not gpu.pci or gpu.pci.removesuffix(".0") not in line.lower():
         return None
-    incident = (_nvidia if gpu.vendor == "nvidia" else _amd)(gpu, line)
-    if incident and incident.cause == "application" and gpu.partition:  # other jobs use the same board
+    incident = (_parse_nvidia_line if gpu.vendor == "nvidia" else _parse_amd_line)(gpu, line)
+    if incident and incident.cause == "application" and gpu.partition:  # other jobs use the same physical GPU
         return replace(incident, cause="notice")
     return incident
 
 
 def open_log() -> int:
-    """The kernel's log from now on, or -1: most systems keep it from ordinary users."""
+    """Open the kernel's log at its end. Return -1 if it is unreadable, as it is for ordinary users on most systems."""
     try:
         log = os.open(sysroot() / "dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
     except OSError:
@@ -64,6 +64,7 @@ def open_log() -> int:
 
 
 def new_lines(log: int) -> Iterator[str]:
+    """Yield the lines logged since the last call, without their record headers."""
     while log >= 0:
         try:
             data = os.read(log, 65536)

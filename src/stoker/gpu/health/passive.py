@@ -1,4 +1,4 @@
-"""The checks that only read."""
+"""The health checks that only read state, and run nothing on the GPU."""
 
 import os
 import shutil
@@ -8,12 +8,13 @@ from pathlib import Path
 from stoker.config.health import Health
 from stoker.gpu.findings import Finding
 from stoker.gpu.model import Gpu, sysroot
-from stoker.gpu.sensor import UNCORRECTABLE, Memory, Sensor, gib
+from stoker.gpu.vendors.sensor import UNCORRECTABLE, MemoryUse, Sensor, format_gib
 
 _MANY_CORRECTED = 100_000
 
 
-def presence(gpu: Gpu, sensor: Sensor) -> Finding | None:
+def check_presence(gpu: Gpu, sensor: Sensor) -> Finding | None:
+    """Return a fault if the GPU has vanished or cannot be opened."""
     if absence := sensor.find_absence():
         advice = "see the kernel's log; the machine may need a reboot"
         return Finding(
@@ -24,8 +25,8 @@ def presence(gpu: Gpu, sensor: Sensor) -> Finding | None:
     return None
 
 
-def errors(counters: Mapping[str, int], accepted: Mapping[str, int]) -> Iterator[Finding]:
-    """`accepted` is what the counters showed when the GPU was released."""
+def check_error_counters(counters: Mapping[str, int], accepted: Mapping[str, int]) -> Iterator[Finding]:
+    """Report error counts above `accepted`, which is what the counters showed when the GPU was last released."""
     for name, count in counters.items():
         message = f"{name} errors since the driver was loaded: {count}"
         if count <= accepted.get(name, 0):
@@ -36,28 +37,30 @@ def errors(counters: Mapping[str, int], accepted: Mapping[str, int]) -> Iterator
             yield Finding("errors", "warning", message, "run 'stoker doctor --deep'")
 
 
-def link(sensor: Sensor) -> Iterator[Finding]:
+def check_link(sensor: Sensor) -> Iterator[Finding]:
+    """Warn if the PCIe link uses fewer lanes than it could."""
     if (lanes := sensor.link()) and lanes[0] < lanes[1]:
         message = f"its PCIe link uses {lanes[0]} of {lanes[1]} lanes"
         yield Finding("link", "warning", message, "reseat the GPU, unless its slot is wired that way")
 
 
-def occupancy(sensor: Sensor, memory: Memory | None, expected: bool) -> Iterator[Finding]:
-    """`expected`: something else is known to use the GPU's memory, such as a desktop."""
+def check_occupancy(sensor: Sensor, memory: MemoryUse | None, expected: bool) -> Iterator[Finding]:
+    """Report outside processes and used memory. Used memory is fine if `expected`, as on a desktop."""
     if processes := sensor.processes():
         message = f"used outside Stoker by {', '.join(map(str, processes))}"
         yield Finding("processes", "warning", message, "Stoker ends only the processes that it started")
     if memory and not expected and memory.used > max(memory.total // 10, 2**30):
-        message = f"only {gib(max(0, memory.total - memory.used))} of {gib(memory.total)} is free"
+        message = f"only {format_gib(max(0, memory.total - memory.used))} of {format_gib(memory.total)} is free"
         advice = "end what holds it, or reset the GPU if nothing does; --share takes it anyway"
         yield Finding(
             "memory", "fault" if memory.used > memory.total // 2 else "warning", message, advice, passing=True
         )
 
 
-def disk(folder: Path, settings: Health) -> Iterator[Finding]:
+def check_disk(folder: Path, settings: Health) -> Iterator[Finding]:
+    """Report a fault if the disk of `folder` has too little free space."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     if (free := shutil.disk_usage(nearest).free) < settings.min_free_disk_gib * 2**30:
-        message = f"only {gib(free)} of disk is free in {folder}"
+        message = f"only {format_gib(free)} of disk is free in {folder}"
         advice = "free some ('stoker gc' removes old runs), or lower min_free_disk_gib in [health]"
         yield Finding("disk", "fault", message, advice, of_machine=True)

@@ -3,7 +3,7 @@
 import re
 import time
 
-from stoker.gpu.findings import APPLICATION, BROKEN, CONTAINED, NOTICE, Incident, Kind
+from stoker.gpu.findings import APPLICATION, BROKEN, CONTAINED, NOTICE, Incident, IncidentKind
 from stoker.gpu.model import Gpu
 
 _NVLINK_5 = range(144, 151)
@@ -15,7 +15,7 @@ RESET_ACTIONS = (1, 2, 4, 6, 7)
 _LINK_DOWN_WITHOUT_RESET = (38, 40)
 """Sub-codes of Xid 149 that end the job, and for which the catalogue asks for no reset."""
 
-_XIDS: dict[int, tuple[Kind, str]] = {
+_XIDS: dict[int, tuple[IncidentKind, str]] = {
     11: (APPLICATION, "invalid command stream"),
     13: (APPLICATION, "a kernel raised an exception, such as an access out of range"),
     25: (APPLICATION, "illegal command stream"),
@@ -53,8 +53,11 @@ _XIDS: dict[int, tuple[Kind, str]] = {
 }
 
 
-def _nvlink_kind(xid: int, details: str) -> Kind:
-    """The driver writes the severity that goes with the sub-code: `NETIR Fatal XC0 i0 Link 08 (0x004505c6 ...`."""
+def _nvlink_kind(xid: int, details: str) -> IncidentKind:
+    """Classify an NVLink Xid by the severity and sub-code in its log line.
+
+    The line reads like `NETIR Fatal XC0 i0 Link 08 (0x004505c6 ...`.
+    """
     if not (fatal := re.search(r"(?:^|, )\s*([\w/]+)\s+Fatal\b[^,(]*(?:\((0x[\da-f]+)[^,]*)?$", details)):
         return NOTICE
     sub_code = int(fatal[2] or "0", 16) >> 20 & 0x3F
@@ -62,8 +65,11 @@ def _nvlink_kind(xid: int, details: str) -> Kind:
     return CONTAINED if is_link_down and sub_code in _LINK_DOWN_WITHOUT_RESET else BROKEN
 
 
-def incident(gpu: Gpu, xid: int, details: str = "", needs_reset: bool = False) -> Incident:
-    """`details` is what follows the number in the kernel's log. NVML gives none, but can tell if a reset is needed."""
+def to_incident(gpu: Gpu, xid: int, details: str = "", needs_reset: bool = False) -> Incident:
+    """Build the incident for an Xid.
+
+    `details` is what follows the number in the kernel's log. NVML gives none, but can tell whether a reset is needed.
+    """
     kind, meaning = _XIDS.get(xid, (NOTICE, "see NVIDIA's catalogue of Xid errors"))
     if xid in _NVLINK_5:
         kind = _nvlink_kind(xid, details)

@@ -6,11 +6,11 @@ from typing import Any
 
 import pynvml
 
-from stoker.gpu import nvidia, xids
 from stoker.gpu.findings import Finding, Incident, Sample
 from stoker.gpu.model import Gpu, Process
-from stoker.gpu.nvidia import ask
-from stoker.gpu.sensor import UNCORRECTABLE, Absence, Memory
+from stoker.gpu.vendors import nvidia, xids
+from stoker.gpu.vendors.nvidia import try_nvml
+from stoker.gpu.vendors.sensor import UNCORRECTABLE, Absence, MemoryUse
 
 _THROTTLES = {
     0x04: "power cap",
@@ -26,11 +26,13 @@ _RESET = "reset the GPU (nvidia-smi --gpu-reset) or reboot"
 
 
 class NvidiaSensor:
+    """The `Sensor` of an NVIDIA GPU."""
+
     def __init__(self, gpu: Gpu) -> None:
         pynvml.nvmlInit()
         self.gpu = gpu
-        self.board: Any = ask(pynvml.nvmlDeviceGetHandleByUUID, gpu.board)
-        self.instance: Any = ask(pynvml.nvmlDeviceGetHandleByUUID, gpu.id) if gpu.partition else self.board
+        self.board: Any = try_nvml(pynvml.nvmlDeviceGetHandleByUUID, gpu.board)
+        self.instance: Any = try_nvml(pynvml.nvmlDeviceGetHandleByUUID, gpu.id) if gpu.partition else self.board
 
     def find_absence(self) -> Absence | None:
         try:
@@ -40,15 +42,15 @@ class NvidiaSensor:
                 return Absence(f"the driver says: {error}")
         return None
 
-    def memory(self) -> Memory | None:
-        """Without what the driver reserves for itself, as nvidia-smi counts."""
-        if info := ask(pynvml.nvmlDeviceGetMemoryInfo, self.instance, pynvml.nvmlMemory_v2):
-            return Memory(info.used, info.total - info.reserved)
-        info = ask(pynvml.nvmlDeviceGetMemoryInfo, self.instance)
-        return Memory(info.used, info.total) if info else None
+    def memory(self) -> MemoryUse | None:
+        """Return the memory use as nvidia-smi counts it, without what the driver reserves for itself."""
+        if info := try_nvml(pynvml.nvmlDeviceGetMemoryInfo, self.instance, pynvml.nvmlMemory_v2):
+            return MemoryUse(info.used, info.total - info.reserved)
+        info = try_nvml(pynvml.nvmlDeviceGetMemoryInfo, self.instance)
+        return MemoryUse(info.used, info.total) if info else None
 
     def processes(self) -> tuple[Process, ...]:
-        return tuple(nvidia.processes(self.instance))
+        return tuple(nvidia.compute_processes(self.instance))
 
     def counters(self) -> dict[str, int]:
         kinds = {
@@ -56,34 +58,34 @@ class NvidiaSensor:
             "ECC corrected": pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED,
         }
         query = pynvml.nvmlDeviceGetTotalEccErrors
-        counts = {name: ask(query, self.board, kind, pynvml.NVML_VOLATILE_ECC) for name, kind in kinds.items()}
+        counts = {name: try_nvml(query, self.board, kind, pynvml.NVML_VOLATILE_ECC) for name, kind in kinds.items()}
         return {name: count for name, count in counts.items() if count is not None}
 
     def link(self) -> tuple[int, int] | None:
-        now = ask(pynvml.nvmlDeviceGetCurrPcieLinkWidth, self.board)
-        most = ask(pynvml.nvmlDeviceGetMaxPcieLinkWidth, self.board)
-        return (now, most) if now and most else None
+        current = try_nvml(pynvml.nvmlDeviceGetCurrPcieLinkWidth, self.board)
+        widest = try_nvml(pynvml.nvmlDeviceGetMaxPcieLinkWidth, self.board)
+        return (current, widest) if current and widest else None
 
     def drives_display(self) -> bool:
-        return bool(ask(pynvml.nvmlDeviceGetDisplayActive, self.board))
+        return bool(try_nvml(pynvml.nvmlDeviceGetDisplayActive, self.board))
 
     def _throttles(self) -> tuple[str, ...]:
-        bits = ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, self.board) or 0
+        bits = try_nvml(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, self.board) or 0
         return tuple(name for bit, name in _THROTTLES.items() if bits & bit)
 
     def _needs_reset(self) -> bool:
-        fields = ask(pynvml.nvmlDeviceGetFieldValues, self.board, [_RECOVERY_ACTION])
+        fields = try_nvml(pynvml.nvmlDeviceGetFieldValues, self.board, [_RECOVERY_ACTION])
         if not fields or fields[0].nvmlReturn != pynvml.NVML_SUCCESS:
             return False
         return fields[0].value.uiVal in xids.RESET_ACTIONS
 
-    def ailments(self) -> Iterator[Finding]:
+    def vendor_findings(self) -> Iterator[Finding]:
         if self._needs_reset():
             yield Finding("driver", "fault", "the driver says that the GPU needs a reset", _RESET)
-        _, _, pending, failed = ask(pynvml.nvmlDeviceGetRemappedRows, self.board) or (0, 0, 0, 0)
+        _, _, pending, failed = try_nvml(pynvml.nvmlDeviceGetRemappedRows, self.board) or (0, 0, 0, 0)
         if failed:
             yield Finding("remapping", "fault", "a bad memory row could not be remapped", "replace the GPU")
-        if pending or ask(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, self.board):
+        if pending or try_nvml(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, self.board):
             yield Finding("remapping", "warning", "bad memory waits to be taken out of use", _RESET)
         if slowed := {name for name in self._throttles() if name.startswith("hardware")}:
             time.sleep(0.3)  # the flag also shows for a moment while the clocks change
@@ -93,8 +95,8 @@ class NvidiaSensor:
                 yield Finding("throttling", "fault" if self.counters() else "warning", message, advice)
 
     def sample(self) -> Sample:
-        rates = ask(pynvml.nvmlDeviceGetUtilizationRates, self.instance)
-        power = ask(pynvml.nvmlDeviceGetPowerUsage, self.board)
+        rates = try_nvml(pynvml.nvmlDeviceGetUtilizationRates, self.instance)
+        power = try_nvml(pynvml.nvmlDeviceGetPowerUsage, self.board)
         memory = self.memory()
         return Sample(
             self.gpu.id,
@@ -102,18 +104,18 @@ class NvidiaSensor:
             utilisation=rates.gpu / 100 if rates else None,
             memory=memory.used if memory else None,
             watts=None if power is None else power / 1000,
-            celsius=ask(pynvml.nvmlDeviceGetTemperature, self.board, pynvml.NVML_TEMPERATURE_GPU),
+            celsius=try_nvml(pynvml.nvmlDeviceGetTemperature, self.board, pynvml.NVML_TEMPERATURE_GPU),
             throttled=self._throttles(),
         )
 
     def incidents(self) -> Iterator[Incident]:
-        """Xids, as they happen. Unlike the kernel's log, this is open to every user."""
-        events = ask(pynvml.nvmlEventSetCreate)
+        """Yield Xid errors as they happen. Unlike the kernel's log, NVML's events are open to every user."""
+        events = try_nvml(pynvml.nvmlEventSetCreate)
         try:
             pynvml.nvmlDeviceRegisterEvents(self.board, pynvml.nvmlEventTypeXidCriticalError, events)
         except pynvml.NVMLError:
             return
-        mine = ask(pynvml.nvmlDeviceGetGpuInstanceId, self.instance) if self.gpu.partition else None
+        own_instance = try_nvml(pynvml.nvmlDeviceGetGpuInstanceId, self.instance) if self.gpu.partition else None
         while True:
             try:
                 event = pynvml.nvmlEventSetWait_v2(events, 5000)
@@ -121,6 +123,6 @@ class NvidiaSensor:
                 if error.value != pynvml.NVML_ERROR_TIMEOUT:
                     return
             else:
-                if mine is None or event.gpuInstanceId in (mine, 0xFFFFFFFF):
+                if own_instance is None or event.gpuInstanceId in (own_instance, 0xFFFFFFFF):
                     needs_reset = event.eventData in xids.DEPEND_ON_DETAILS and self._needs_reset()
-                    yield xids.incident(self.gpu, event.eventData, needs_reset=needs_reset)
+                    yield xids.to_incident(self.gpu, event.eventData, needs_reset=needs_reset)

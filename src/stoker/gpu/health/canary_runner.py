@@ -12,53 +12,57 @@ from stoker.gpu.canary import procedure
 from stoker.gpu.canary.cuda import Cuda
 from stoker.gpu.canary.device import Device
 from stoker.gpu.canary.hip import Hip
-from stoker.gpu.canary.procedure import Problem, Report
-from stoker.gpu.check_messages import CanaryFinished, ProblemFound, Send, StageStarted
-from stoker.gpu.child import Child
+from stoker.gpu.canary.procedure import CanaryProblem, CanaryReport
+from stoker.gpu.child import ProbeProcess
 from stoker.gpu.findings import Finding
+from stoker.gpu.health.check_messages import CanaryFinished, ProblemFound, Send, StageStarted
 from stoker.gpu.model import Gpu
 
-_SET_UP = {
+_SETUP_ADVICE = {
     "nvidia": "check the driver's installation, and that nothing holds the GPU in exclusive mode",
     "amd": "install ROCm, or set hip_image in [health] to a pulled image that has ROCm and python3",
 }
-_ABORTED = Report([Problem("wrong", "ROCm aborted the canary, as it does when the GPU faults on a kernel")])
+_ABORTED = CanaryReport([CanaryProblem("wrong", "ROCm aborted the canary, as it does when the GPU faults on a kernel")])
 _ABORTED_CONTAINER = (128 + signal.SIGABRT, 128 + signal.SIGSEGV)
 """A container's first process ignores its own SIGABRT, so there abort() ends in SIGSEGV."""
 
 
-def _on_host(kind: type[Device], gentle: bool, soak: float, patience: float) -> Report:
-    """Runs the HIP canary in a process of its own, since ROCm reports a fault by aborting the process."""
+def _run_hip_on_host(kind: type[Device], gentle: bool, soak: float, timeout: float) -> CanaryReport:
+    """Run the HIP canary in a process of its own, since ROCm reports a fault by aborting the process."""
 
-    def work(send: Callable[[Report | str], None]) -> None:
+    def work(send: Callable[[CanaryReport | str], None]) -> None:
         send(procedure.run(kind, gentle, soak, lambda: send(procedure.STARTED)))
 
-    child: Child[Report | str] = Child(Report | str, work)
+    child: ProbeProcess[CanaryReport | str] = ProbeProcess(CanaryReport | str, work)
     with closing(child):
-        said = []
+        messages = []
         while not child.ended:  # the check's deadline ends a canary that hangs
-            said += child.read(patience)
-        if said and isinstance(said[-1], Report):
-            return said[-1]
-        if child.wait() == -signal.SIGABRT and procedure.STARTED in said:
+            messages += child.read(timeout)
+        if messages and isinstance(messages[-1], CanaryReport):
+            return messages[-1]
+        if child.wait() == -signal.SIGABRT and procedure.STARTED in messages:
             return _ABORTED
-        return Report([Problem("unknown", f"the canary broke off: {child.error or 'its process died'}")])
+        return CanaryReport(
+            [CanaryProblem("unknown", f"the canary ended unexpectedly: {child.error or 'its process died'}")]
+        )
 
 
-def _in_image(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send) -> Report:
+def _run_hip_in_image(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send) -> CanaryReport:
+    """Run the HIP canary in a container of `hip_image`, for a host that has no working ROCm."""
     import select
     import shutil
     import subprocess
     import tempfile
 
-    def unknown(cause: str) -> Report:
-        return Report([Problem("unknown", f"{settings.hip_image}: {cause}")])
+    def unknown(cause: str) -> CanaryReport:
+        return CanaryReport([CanaryProblem("unknown", f"{settings.hip_image}: {cause}")])
 
-    kinds = [settings.hip_engine] if settings.hip_engine else ["docker", "podman"]
-    if not (engine := next(filter(None, map(shutil.which, kinds)), None)):
-        return unknown(f"it needs {' or '.join(kinds)} on PATH")
+    programs = [settings.hip_engine] if settings.hip_engine else ["docker", "podman"]
+    if not (engine := next(filter(None, map(shutil.which, programs)), None)):
+        return unknown(f"it needs {' or '.join(programs)} on PATH")
     command = [engine, *"run --rm --interactive --pull=never --network=none --user=0 --workdir=/stoker".split()]
-    command += ["--group-add=keep-groups"] * engine.endswith("podman")
+    if engine.endswith("podman"):
+        command.append("--group-add=keep-groups")
     command += [
         "--device=/dev/kfd",
         f"--device={gpu.device}",
@@ -71,13 +75,13 @@ def _in_image(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send)
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as container,
     ):
         assert container.stdout
-        if not select.select([container.stdout], [], [], settings.timeout)[0]:  # no fault of the GPU's
+        if not select.select([container.stdout], [], [], settings.timeout)[0]:  # not the GPU's fault
             container.kill()
             return unknown(f"the container did not start in {settings.timeout:g} s")
         send(StageStarted("canary", "the canary", settings.timeout + soak))
         lines = container.stdout.read().decode(errors="replace").split("\n")
         try:
-            return msgspec.json.decode(next(filter(None, reversed(lines)), ""), type=Report)
+            return msgspec.json.decode(next(filter(None, reversed(lines)), ""), type=CanaryReport)
         except msgspec.DecodeError:
             if procedure.STARTED in lines and container.wait() in _ABORTED_CONTAINER:
                 return _ABORTED
@@ -85,21 +89,28 @@ def _in_image(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send)
             return unknown(" ".join(errors.read().decode(errors="replace").split())[-300:] or "it gave no report")
 
 
-def launch(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send, kind: type[Device] | None = None) -> None:
-    """For the child that checks this GPU, and sees no other. Raises UnusableError if CUDA refuses the GPU."""
+def run_on_gpu(
+    gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send, kind: type[Device] | None = None
+) -> None:
+    """Run the canary on a GPU and send its findings. Raise UnusableError if CUDA refuses the GPU.
+
+    Call this in the child process that checks the GPU, and sees no other.
+    """
     if gpu.vendor == "nvidia":
         report = procedure.run(kind or Cuda, gentle, soak)
     else:
-        report = _on_host(kind or Hip, gentle, soak, settings.timeout)
+        report = _run_hip_on_host(kind or Hip, gentle, soak, settings.timeout)
     never_ran = not report.free_memory and all(problem.kind == "unknown" for problem in report.problems)
     if never_ran and gpu.vendor == "amd" and settings.hip_image:
-        report = _in_image(gpu, settings, gentle, soak, send)
+        report = _run_hip_in_image(gpu, settings, gentle, soak, send)
     send(CanaryFinished(report.free_memory, report.verified_memory, report.units, report.arithmetic))
     for problem in report.problems:
         if problem.kind == "unknown":
-            finding = Finding("canary", "unknown", f"the canary could not run: {problem.message}", _SET_UP[gpu.vendor])
+            finding = Finding(
+                "canary", "unknown", f"the canary could not run: {problem.message}", _SETUP_ADVICE[gpu.vendor]
+            )
         elif problem.kind == "unanimous" and gpu.vendor == "amd":
-            # HIP's kernels are compiled for each architecture by whichever ROCm is there; a defect is rarely so even.
+            # HIP's kernels are compiled for each architecture by whichever ROCm is there; a defect is rarely uniform.
             message = f"{problem.message}, all alike, which points at ROCm's compiler and not at the GPU"
             finding = Finding("canary", "unknown", message, "try another version of ROCm")
         else:

@@ -13,16 +13,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.gpu import visibility
-from stoker.gpu.child import Child, ask
+from stoker.gpu.child import ProbeProcess, run_in_probe
 from stoker.gpu.model import Gpu
 
 _DEADLINE = 30.0
-_MOST_GPUS = 64
+_MAX_GPUS = 64
 
 _Numbers = dict[str, int | None]
 
 
-class _View(Struct, frozen=True):
+class _CudaView(Struct, frozen=True):
     """What CUDA shows a process."""
 
     uuids: list[str] = []
@@ -30,31 +30,32 @@ class _View(Struct, frozen=True):
     fails: bool = False
 
 
-def _view(numbers: str) -> _View:
+def _read_cuda_view(numbers: str) -> _CudaView:
+    """Start CUDA in this process with CUDA_VISIBLE_DEVICES set to `numbers`, and return what it shows."""
     from stoker.gpu.canary import cuda
     from stoker.gpu.canary.device import UnavailableError, UnusableError
 
     os.environ.update({visibility.CUDA: numbers, visibility.ORDER: visibility.BUS_ORDER})
     try:
-        return _View(cuda.visible_uuids())
+        return _CudaView(cuda.visible_uuids())
     except UnusableError as error:
-        return _View(fails=error.status != cuda.NO_DEVICE)
+        return _CudaView(fails=error.status != cuda.NO_DEVICE)
     except UnavailableError:
-        return _View(can_be_asked=False)
+        return _CudaView(can_be_asked=False)
 
 
-def _ask_cuda(numbers: str) -> _View:
-    return ask(_View, partial(_view, numbers), _DEADLINE) or _View(fails=True)
+def _ask_cuda(numbers: str) -> _CudaView:
+    return run_in_probe(_CudaView, partial(_read_cuda_view, numbers), _DEADLINE) or _CudaView(fails=True)
 
 
-def _find(gpus: Sequence[Gpu]) -> _Numbers:
-    """The number of each of these whole GPUs, by UUID. One that CUDA does not show is left out."""
+def _find_numbers(gpus: Sequence[Gpu]) -> _Numbers:
+    """Return CUDA's number for each of these whole GPUs, by UUID. One that CUDA does not show is left out."""
     guessed = {gpu.id: gpu.number for gpu in gpus}
     view = _ask_cuda(",".join(visibility.cuda_names(gpus)))
     if view.uuids == list(guessed) or not view.can_be_asked:  # without CUDA, only NVML's users read the variable
         return guessed
     found: _Numbers = {}
-    for number in range(_MOST_GPUS):
+    for number in range(_MAX_GPUS):
         view = _ask_cuda(str(number))
         found |= dict.fromkeys(view.uuids, number)
         is_past_the_last = not view.uuids and not view.fails
@@ -63,21 +64,21 @@ def _find(gpus: Sequence[Gpu]) -> _Numbers:
     return found
 
 
-class Numbering:
-    """Call `result` until it gives the GPUs, and then `close`."""
+class CudaNumberSearch:
+    """A running search for CUDA's numbers of some GPUs. Call `result` until it gives the GPUs, and then `close`."""
 
     def __init__(self, gpus: Sequence[Gpu]) -> None:
         self._gpus = gpus
         self._deadline = time.monotonic() + _DEADLINE
         numbered = [gpu for gpu in gpus if gpu.number is not None]
-        self._child: Child[_Numbers] = Child(_Numbers, lambda send: send(_find(numbered)))
+        self._child: ProbeProcess[_Numbers] = ProbeProcess(_Numbers, lambda send: send(_find_numbers(numbered)))
 
-    def result(self, patience: float) -> list[Gpu] | None:
-        """The GPUs with CUDA's numbers, or None if CUDA is still to answer after `patience` seconds.
+    def result(self, timeout: float) -> list[Gpu] | None:
+        """Return the GPUs with CUDA's numbers, or None if CUDA has not answered after `timeout` seconds.
 
         A GPU whose number was not found has none, and so goes by its UUID. Its check then says what is wrong with it.
         """
-        answers = self._child.read(min(patience, self._deadline - time.monotonic()))
+        answers = self._child.read(min(timeout, self._deadline - time.monotonic()))
         if not answers and not self._child.ended and time.monotonic() < self._deadline:
             return None
         numbers = answers[0] if answers else {}

@@ -1,4 +1,4 @@
-"""The check of one GPU, as its child process makes it."""
+"""The steps of one GPU's health check, which run in a child process."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -9,14 +9,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.config.health import Health
-from stoker.gpu import passive, visibility
+from stoker.gpu import visibility
 from stoker.gpu.canary import cuda
 from stoker.gpu.canary.device import UnavailableError, UnusableError
-from stoker.gpu.check_messages import BaselineRead, CheckFinished, ProblemFound, Send, StageStarted
 from stoker.gpu.findings import Finding
+from stoker.gpu.health import passive
+from stoker.gpu.health.check_messages import BaselineRead, CheckFinished, ProblemFound, Send, StageStarted
 from stoker.gpu.model import Gpu
-from stoker.gpu.sensor import patience
-from stoker.gpu.sensor_factory import open_sensor
+from stoker.gpu.vendors.sensor import reading_timeout
+from stoker.gpu.vendors.sensor_factory import open_sensor
 
 _CANNOT_CHECK = (77, 126, 127)
 """A test's "skipped", and the shell's "cannot run" and "not found"."""
@@ -30,33 +31,38 @@ _MACHINE_ERRORS = {
 
 
 Canary = Callable[[Gpu, Health, bool, float, Send], None]
-"""Takes the GPU, the settings, whether to go easy, the seconds to keep going, and where to report."""
+"""Takes the GPU, the settings, whether to be gentle, the seconds to repeat for, and where to report."""
 
 
 def run_canary(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send) -> None:
+    """Run the real canary, importing it only when it is needed."""
     if gpu.vendor == "amd" and os.environ.get("STOKER_SYSROOT"):
         send(ProblemFound(Finding("canary", "unknown", "no canary runs under STOKER_SYSROOT")))
         return
-    from stoker.gpu.canary_runner import launch
+    from stoker.gpu.health.canary_runner import run_on_gpu
 
-    launch(gpu, settings, gentle, soak, send)
+    run_on_gpu(gpu, settings, gentle, soak, send)
 
 
-def _narrow_to(gpu: Gpu) -> None:
-    """Shows this process that GPU alone."""
+def _hide_other_gpus(gpu: Gpu) -> None:
+    """Set this process's variables so that it sees only this GPU."""
     for name in visibility.VARIABLES:
         os.environ.pop(name, None)
     os.environ.update(visibility.variables([gpu]))
 
 
-def _refusal(error: UnusableError) -> Finding:
-    """The GPU is passed over and not quarantined, since the usual causes lie in the driver and end with a reboot."""
+def _cuda_refusal_finding(error: UnusableError) -> Finding:
+    """Describe CUDA's refusal of a GPU.
+
+    The GPU is skipped and not quarantined, since the usual causes lie in the driver and end with a reboot.
+    """
     advice = _MACHINE_ERRORS.get(error.status, "see the kernel's log, and the compute mode that nvidia-smi shows")
     of_machine = error.status in _MACHINE_ERRORS
     return Finding("driver", "fault", f"CUDA cannot use the GPU: {error}", advice, of_machine, passing=True)
 
 
-def _command(gpu: Gpu, command: str, inherited: Mapping[str, str]) -> Finding | None:
+def _run_check_command(gpu: Gpu, command: str, inherited: Mapping[str, str]) -> Finding | None:
+    """Run the `command` of `[health]` on this GPU. Return a finding unless it succeeds."""
     import subprocess
     import tempfile
 
@@ -65,14 +71,16 @@ def _command(gpu: Gpu, command: str, inherited: Mapping[str, str]) -> Finding | 
     with tempfile.TemporaryFile() as log:
         status = subprocess.call(command, shell=True, env=env | visibility.variables([gpu]), stdout=log, stderr=log)
         log.seek(max(0, log.tell() - 500))
-        said = " ".join(log.read(500).decode(errors="replace").split())
+        output = " ".join(log.read(500).decode(errors="replace").split())
     if status == 0:
         return None
-    message = f"the check command ended with status {status}" + (f": {said}" if said else "")
+    message = f"the check command ended with status {status}" + (f": {output}" if output else "")
     return Finding("command", "unknown" if status in _CANNOT_CHECK else "fault", message, "see command in [health]")
 
 
-class Examination(Struct, frozen=True):
+class GpuChecker(Struct, frozen=True):
+    """The settings and the steps of a health check, to be run once for each GPU."""
+
     settings: Health
     folder: Path
     share: bool
@@ -80,40 +88,46 @@ class Examination(Struct, frozen=True):
     canary: Canary
 
     def run(self, gpu: Gpu, accepted: Mapping[str, int], send: Send) -> None:
+        """Check the GPU and send the results. `accepted` holds the error counts from its last quarantine release."""
         inherited = dict(os.environ)
         try:
-            may_go_on = self._read(gpu, accepted, send)
+            should_continue = self._run_builtin_checks(gpu, accepted, send)
         except UnusableError as error:
-            send(ProblemFound(_refusal(error)))
-            may_go_on = False
-        if may_go_on:
+            send(ProblemFound(_cuda_refusal_finding(error)))
+            should_continue = False
+        if should_continue:
             send(StageStarted("command", "the check command", self.settings.timeout))
-            if self.settings.command and (finding := _command(gpu, self.settings.command, inherited)):
+            if self.settings.command and (finding := _run_check_command(gpu, self.settings.command, inherited)):
                 send(ProblemFound(finding))
         send(CheckFinished())
 
-    def _read(self, gpu: Gpu, accepted: Mapping[str, int], send: Send) -> bool:
-        """Says whether there is a reason to go on."""
+    def _run_builtin_checks(self, gpu: Gpu, accepted: Mapping[str, int], send: Send) -> bool:
+        """Run the passive checks and the canary. Return False if a passive check found a fault."""
         settings = self.settings
-        reading = StageStarted("driver", "reading the GPU's state", patience(gpu, settings))
+        reading = StageStarted("driver", "reading the GPU's state", reading_timeout(gpu, settings))
         send(StageStarted("disk", f"measuring the disk at {self.folder}", settings.timeout, of_machine=True))
-        findings = list(passive.disk(self.folder, settings))
+        findings = list(passive.check_disk(self.folder, settings))
         send(reading)
         sensor = open_sensor(gpu)
-        if absent := passive.presence(gpu, sensor):
-            send(ProblemFound(absent))
+        if missing := passive.check_presence(gpu, sensor):
+            send(ProblemFound(missing))
             return False
         memory, counters = sensor.memory(), sensor.counters()
         send(BaselineRead(memory.used if memory else None, counters))
-        sensor.sample()  # what would hang the watch should hang here, before any step has run
+        sensor.sample()  # what would hang the monitor should hang here, before any step has run
         gentle = self.share or gpu.shares_memory or sensor.drives_display()
-        findings += (*passive.errors(counters, accepted), *sensor.ailments(), *passive.link(sensor))
-        findings += (occupied := list(passive.occupancy(sensor, memory, gentle)))
+        findings += (
+            *passive.check_error_counters(counters, accepted),
+            *sensor.vendor_findings(),
+            *passive.check_link(sensor),
+        )
+        occupancy = list(passive.check_occupancy(sensor, memory, gentle))
+        findings += occupancy
         for finding in findings:
             send(ProblemFound(finding))
         if any(finding.level == "fault" for finding in findings):
             return False
-        _narrow_to(replace(gpu, number=None))  # outside a lease the number is unconfirmed, while a UUID is sure
+        _hide_other_gpus(replace(gpu, number=None))  # outside a lease the number is unconfirmed, so use the UUID
         if gpu.vendor == "nvidia":
             send(StageStarted("driver", "starting CUDA", settings.timeout))
             os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"  # one stream needs no more, and each takes time to open
@@ -121,11 +135,12 @@ class Examination(Struct, frozen=True):
                 cuda.start()
         if settings.canary:
             send(StageStarted("canary", "the canary", settings.timeout + self.soak))
-            self.canary(gpu, settings, gentle or any(one.check == "processes" for one in occupied), self.soak, send)
+            is_in_use = any(finding.check == "processes" for finding in occupancy)
+            self.canary(gpu, settings, gentle or is_in_use, self.soak, send)
             send(reading)  # ECC hides from the canary the errors that it provokes
             if (after := sensor.counters()) != counters:
                 send(BaselineRead(memory.used if memory else None, after))
-                for finding in passive.errors(after, counters):
+                for finding in passive.check_error_counters(after, counters):
                     send(ProblemFound(finding))
         elif not settings.command:
             send(ProblemFound(Finding("canary", "unknown", "the canary is turned off in [health]")))

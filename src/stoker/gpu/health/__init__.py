@@ -1,0 +1,1 @@
+"""GPU health: the checks before and after a job, monitoring while it runs, and quarantine."""
