@@ -1,4 +1,4 @@
-"""The health records that are stored with a job: what it ran on, check results, samples, incidents and usage."""
+"""The health records that are stored with a job: the machine's identity, check results, samples, incidents, usage."""
 
 from typing import Literal
 
