@@ -130,7 +130,8 @@ class BlameAnalysis:
         for machine in sorted(by_machine.keys() - already_reported):
             names, example = tuple(by_machine[machine]), fleet.jobs[max(by_machine[machine].values())]
             sentence = (
-                f"{listed(names)} failed only on {machine}, in too few jobs to tell a flaky test from a bad machine."
+                f"{listed(names)} failed only on {machine}, "
+                "in too few jobs to tell a flaky test from a hardware failure."
             )
             sweep = sweep_command(example.workflow, example.job_key)
             yield Undecided(names, example.commit, example.hardware, (machine,), sentence, sweep)

@@ -178,7 +178,8 @@ def _find_unconfirmed(series: BenchmarkSeries, fit: ChangePointFit, min_change: 
         return None
     job, change, count = series.jobs[at], series.change(min(excess[at:])), len(excess) - at
     sentence = (
-        f"{series.title} looks worse since {short(job.commit)} ({signed(change)}), in {plural(count, 'result')}; "
+        f"{series.title} looks worse since {short(job.commit)} ({signed(change)}), "
+        f"in {plural(count, 'result')}; "
         f"confirming a regression takes {MIN_SEGMENT_LENGTH} results that agree."
     )
     return Remark(series.benchmark, series.hardware, job.commit, job.machine, change, sentence)
@@ -188,7 +189,8 @@ def _describe_machine_change(series: BenchmarkSeries, at: int, size: float) -> R
     job = series.jobs[at]
     place = f"{job.machine} ({', '.join(job.boards)})" if job.boards else job.machine
     sentence = (
-        f"{series.benchmark} got {'worse' if size > 0 else 'better'} on {place} alone ({signed(series.change(size))}), "
+        f"{series.benchmark} got {'worse' if size > 0 else 'better'} on {place} alone "
+        f"({signed(series.change(size))}), "
         f"from {short(job.commit)} on: look at the machine, not the commit."
     )
     return Remark(series.benchmark, series.hardware, job.commit, job.machine, series.change(size), sentence)

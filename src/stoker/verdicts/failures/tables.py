@@ -131,11 +131,8 @@ class FailureTable:
         """The episode of each failure. `first` and `last` give each episode's first and last failure."""
         self.first: Ints = np.flatnonzero(starts_episode)
         self.last: Ints = np.append(self.first[1:], len(starts_episode)) - 1
-        column, branch, passes_so_far = (
-            self.column[self.first],
-            self.branch[revision[self.first]],
-            passes_so_far[self.first],
-        )
+        column, branch = self.column[self.first], self.branch[revision[self.first]]
+        passes_so_far = passes_so_far[self.first]
         self.passed_before: Flags = passes_so_far > passes[np.searchsorted(self.branch, branch), column]
         self.passed_after: Flags = passes_so_far < passes[np.searchsorted(self.branch, branch, "right"), column]
 
