@@ -1,4 +1,4 @@
-"""What the store grows by, and what tidying it costs others.
+"""Measures how much the store grows, and how long its clean-up delays other writers.
 
     python benchmarks/store.py snapshots [--stoker PATH]   runs after small edits, beside a large untracked file
     python benchmarks/store.py samples                     a day of eight busy GPUs, and webhooks while gc removes it
@@ -25,7 +25,7 @@ from stoker.gpu.findings import Sample
 from stoker.store.store import Store
 
 MIB = 1 << 20
-_PAGE_FACTS = ("page_count", "freelist_count", "page_size")
+_PAGE_PRAGMAS = ("page_count", "freelist_count", "page_size")
 
 
 def children_cpu() -> float:
@@ -49,7 +49,7 @@ def snapshots(box: sandbox.Sandbox, options: argparse.Namespace) -> None:
 
 
 def one_second(rng: random.Random, second: int) -> list[Sample]:
-    """Every measure changes each second, which compresses worse than a real job's."""
+    """Return a sample for each of eight GPUs. Every measure changes each second, which compresses badly."""
     return [
         Sample(
             f"GPU-{gpu}c6e1a52-7f0b-4d1e-9a57-3c2b8d90e4f1",
@@ -78,7 +78,7 @@ def samples(box: sandbox.Sandbox, options: argparse.Namespace) -> None:
                         continue
                     for sample in one_second(rng, second):
                         execute("INSERT INTO sightings VALUES (?, 1, ?)", (job, msgspec.json.encode(sample).decode()))
-            pages, free, size = (execute(f"PRAGMA {one}").fetchone()[0] for one in _PAGE_FACTS)
+            pages, free, size = (execute(f"PRAGMA {name}").fetchone()[0] for name in _PAGE_PRAGMAS)
         with Server(box) as server:
             gc, waits = box.start("gc", "--days", 0), []
             while gc.process.poll() is None:

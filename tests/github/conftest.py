@@ -1,3 +1,5 @@
+"""Fixtures for the stand-ins for GitHub, and for reading what an import stored."""
+
 import pytest
 from support.github import TOKEN, GitHub
 from support.github_site import Site
@@ -8,7 +10,7 @@ from stoker.store.store import Store
 
 @pytest.fixture
 def github(box, monkeypatch):
-    """Whatever this machine has set, the command and the client reach the stand-in alone."""
+    """A stand-in for GitHub, which the command and the client use whatever this machine's environment says."""
     require_description()
     server = GitHub()
     box.env = {name: value for name, value in box.env.items() if not name.startswith(("GH_", "GITHUB_"))}
@@ -19,22 +21,24 @@ def github(box, monkeypatch):
 
 
 @pytest.fixture
-def importing(box, github):
+def run_import(box, github):
     return lambda *args, **options: box.stoker("import", "acme/kernels", "--json", *args, **options).json
 
 
 @pytest.fixture
 def stored(box):
-    """The project's observations, oldest first, each with its tests' passes and failures."""
+    """A function that returns the project's observations, oldest first, with their tests' passes and failures."""
 
     def read():
         with Store(box.store) as store:
             history = store.results.history("acme/kernels")
         found = []
-        for one in history.observations:
-            tests = history.tests.get(one.id)
-            counts = {n: tests.tallies.get(n, (tests.rounds, 0)) for n in tests.ran} if tests else {}
-            found.append((one, {history.names[n].rpartition(":")[2]: count for n, count in counts.items()}))
+        for observation in history.observations:
+            tests = history.tests.get(observation.id)
+            counts = {test_id: tests.tallies.get(test_id, (tests.rounds, 0)) for test_id in tests.ran} if tests else {}
+            found.append(
+                (observation, {history.names[test_id].rpartition(":")[2]: count for test_id, count in counts.items()})
+            )
         return found
 
     return read

@@ -1,13 +1,13 @@
-"""Events that no webhook brought."""
+"""The service finds events whose webhooks did not arrive, by polling or from the App's list of deliveries."""
 
 from support.sandbox import until
 
 HEAD = "on: {push: {branches: [main]}, pull_request: {types: [opened, synchronize, labeled]}}"
-TELL = "- run: mark $GITHUB_EVENT_NAME ${{ github.event.action }} ${{ github.event.label.name }} $GITHUB_ACTOR"
+MARK_EVENT = "- run: mark $GITHUB_EVENT_NAME ${{ github.event.action }} ${{ github.event.label.name }} $GITHUB_ACTOR"
 
 
 def test_polling_finds_pushes_pull_requests_and_labels_once(box, site):
-    box.steps(TELL, head=HEAD)
+    box.steps(MARK_EVENT, head=HEAD)
     box.commit()
     with site.served("token", private=True, webhooks=False, repo="poll = 0.2") as server:
         until(lambda: len(site.asked("GET .*/pulls$")) > 1, "the first poll")
@@ -28,10 +28,10 @@ def test_polling_finds_pushes_pull_requests_and_labels_once(box, site):
 
 
 def test_an_app_fetches_the_webhooks_that_failed_while_it_was_down(box, site):
-    box.steps(TELL, head=HEAD)
+    box.steps(MARK_EVENT, head=HEAD)
     box.commit()
     with site.served() as server:
-        until(lambda: site.asked("/app/hook/deliveries"), "the first look")
+        until(lambda: site.asked("/app/hook/deliveries"), "the first check for missed webhooks")
         site.push()
         site.settle()
         server.stop()
@@ -45,7 +45,7 @@ def test_an_app_fetches_the_webhooks_that_failed_while_it_was_down(box, site):
 
 
 def test_a_missed_push_is_not_run_after_a_later_one_to_its_branch(box, site):
-    box.steps(TELL, head=HEAD)
+    box.steps(MARK_EVENT, head=HEAD)
     box.commit()
     with site.served() as server:
         until(lambda: site.asked("/app/hook/deliveries"), "the first check for missed webhooks")

@@ -1,4 +1,4 @@
-"""What GitHub hears of runs: check runs from an App, and commit statuses with a plain token."""
+"""How runs are reported to GitHub: check runs from an App, and commit statuses with a plain token."""
 
 from support.github import Reply, refusal
 from support.github_history import junit
@@ -65,31 +65,31 @@ def test_each_job_has_a_check_with_its_annotations_tests_and_verdict(box, site):
     assert "the machine's fault" in checks["CI / elsewhere (push)"]["output"]["title"]
 
 
-def test_an_outage_a_lost_reply_and_a_crash_lose_and_double_nothing(box, site):
+def test_no_report_is_lost_or_duplicated_by_an_outage_a_lost_reply_or_a_crash(box, site):
     box.steps("".join(f"- run: seq -f ::warning::%g {n + 1} {n + 10}\n" for n in range(0, 70, 10)))
     box.commit()
 
-    def lost(truly):
-        truly()
+    def lose_reply(handle_normally):
+        handle_normally()
         return Reply(502, b"<html>Bad gateway</html>")
 
     with site.served() as server:
         site.is_down = True
         (run,) = site.push()
         assert server.wait(run)["conclusion"] == "success"
-        until(lambda: any(one.problem for one in site.unsent()), "a report to be refused")
+        until(lambda: any(report.problem for report in site.unsent()), "a report to be refused")
         (waiting,) = server.stoker("outbox", "--json").json["reports"]
         assert (waiting["state"], waiting["sha"]) == ("waiting", site.head)
         server.kill()
         site.is_down = False
-        site.fault("POST .*/check-runs", lost)
-        site.fault("PATCH .*/check-runs/", lost)
+        site.fault("POST .*/check-runs", lose_reply)
+        site.fault("PATCH .*/check-runs/", lose_reply)
         server.start()
         until(lambda: server.stoker("outbox", "--retry") and not site.unsent(), "the reports to be sent")
     (check,) = site.check_runs
-    messages = [one["message"] for one in site.annotations[check["id"]]]
+    messages = [note["message"] for note in site.annotations[check["id"]]]
     assert check["conclusion"] == "success"
-    assert [one for one in messages if one.isdigit()] == list(map(str, range(1, 71)))
+    assert [message for message in messages if message.isdigit()] == list(map(str, range(1, 71)))
 
 
 def test_a_report_that_github_refuses_still_ends_its_check(box, site):
@@ -101,7 +101,7 @@ def test_a_report_that_github_refuses_still_ends_its_check(box, site):
         site.fault("PATCH .*/check-runs/", Reply(422, b'{"message": "Validation Failed"}'))
         box.mark("go")
         site.settle()
-        assert [one["state"] for one in server.stoker("outbox", "--json").json["reports"]] == ["refused"]
+        assert [report["state"] for report in server.stoker("outbox", "--json").json["reports"]] == ["refused"]
     assert list(site.results(site.head).values()) == ["failure"]
 
 
@@ -140,7 +140,7 @@ def test_the_buttons_work_for_those_who_may_write(box, site):
         assert "takes no job of a fork" in site.server.wait(held)["jobs"][0]["reason"]
 
 
-def test_a_plain_token_gives_statuses_and_stays_with_the_service(box, site):
+def test_a_plain_token_reports_commit_statuses_and_is_hidden_from_jobs(box, site):
     box.jobs(
         """
         good:

@@ -46,7 +46,11 @@ def durations(pauses):
 
 def test_runs_past_the_cap_on_a_search_are_each_listed_once(github, actions):
     runs = [github.run(days_ago=1 + (n // 7) / 100) for n in range(1030)]  # the cap falls within one second's runs
-    github.fault("/repositories/", lambda _: github.run(days_ago=0) and None)  # which shifts the later pages
+
+    def shift_later_pages(_):
+        github.run(days_ago=0)
+
+    github.fault("/repositories/", shift_later_pages)
     assert sorted(listed(actions)) == [run.id for run in runs]
     assert len(github.requests) == 11
 
@@ -68,7 +72,7 @@ def test_jobs_are_paged_and_smaller_pages_are_tried_when_full_ones_fail(github, 
     assert [job.id for job in actions.jobs(next(actions.runs(LONG_AGO)))] == made
 
 
-def test_the_last_of_the_hourly_limit_is_left_and_waited_for_by_githubs_clock(github, actions, pauses):
+def test_a_nearly_used_hourly_limit_is_waited_for_by_githubs_clock(github, actions, pauses):
     ahead = time.time() + 9000
     low = {"x-ratelimit-remaining": 250, "x-ratelimit-reset": int(ahead) + 1200, "Date": formatdate(ahead, usegmt=True)}
     github.fault("runs", Reply(200, {"total_count": 0, "workflow_runs": []}, low))
@@ -95,7 +99,7 @@ def test_refusals_for_a_rate_limit_are_waited_out(github, actions, pauses, statu
     assert all(pause.is_rate_limit for pause in pauses)
 
 
-def test_faults_are_retried_ever_more_slowly(github, actions, pauses):
+def test_failures_are_retried_with_exponential_backoff(github, actions, pauses):
     run = github.run()
     cut = Reply(200, {"total_count": 0, "workflow_runs": []}, cut=True)
     github.fault("runs", refusal(500, "Server Error"), Reply(502, b"<html>\xff</html>"), cut)
@@ -104,14 +108,14 @@ def test_faults_are_retried_ever_more_slowly(github, actions, pauses):
 
 
 @pytest.mark.parametrize("reply", [refusal(503, "Down"), refusal(403, SECONDARY_LIMIT)])
-def test_retries_end(github, actions, reply):
+def test_retries_are_limited(github, actions, reply):
     github.fault("runs", *[reply] * 99)
     with pytest.raises(MachineError, match=str(reply.status)):
         listed(actions)
     assert len(github.requests) == TRIES
 
 
-def test_a_lack_of_rights_is_not_retried(github, actions, pauses):
+def test_a_missing_permission_is_not_retried(github, actions, pauses):
     github.fault("runs", refusal(403, "Resource not accessible by integration"))
     with pytest.raises(GitHubRefusedError, match="not accessible"):
         listed(actions)

@@ -1,4 +1,4 @@
-"""Reports and tokens outlast a change of the wall clock."""
+"""Reports and tokens survive a change of the wall clock."""
 
 import time
 
@@ -16,13 +16,13 @@ def test_a_report_postponed_under_a_clock_that_was_ahead_is_sent(box, site):
         site.is_down = True
         set_clock(86_400)
         server.wait(*site.push())
-        until(lambda: any(one.problem for one in site.unsent()), "a report to be postponed")
+        until(lambda: any(report.problem for report in site.unsent()), "a report to be postponed")
         set_clock(0)
         site.is_down = False
         until(lambda: not site.unsent(), "the reports to be sent")
 
 
-def test_a_token_ages_by_whichever_clock_has_gone_further(monkeypatch):
+def test_a_token_needs_renewal_when_either_clock_says_so(monkeypatch):
     wall, steady = time.time(), time.monotonic()
     token = InstallationToken("ghs_x", 1, wall + 3000, steady + 3000)
     for wall_passed, steady_passed, needs_renewal in [(10, 10, False), (-7200, 3600, True), (3600, 10, True)]:

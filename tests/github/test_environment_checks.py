@@ -5,7 +5,7 @@ from support.sandbox import until
 NAME = "CI / a (push)"
 
 
-def test_its_check_has_a_button_for_anyone_who_may_write_but_the_pusher(box, site):
+def test_any_writer_but_the_pusher_can_approve_with_the_checks_button(box, site):
     box.steps("- run: mark published", "environment: pypi", head="name: CI\non: push")
     box.commit()
     site.roles["reviewer"] = "write"
@@ -21,4 +21,4 @@ def test_its_check_has_a_button_for_anyone_who_may_write_but_the_pusher(box, sit
         site.press(check, "Approve", "reviewer")
         (run,) = site.settle()
     assert (run["jobs"][0]["approved_by"], site.results(site.head)) == ("reviewer", {NAME: "success"})
-    assert [one["status"] for one in site.check_runs] == ["completed"] * 2
+    assert [check["status"] for check in site.check_runs] == ["completed"] * 2

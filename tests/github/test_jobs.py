@@ -42,7 +42,7 @@ def test_an_artifact_is_tied_to_a_job_only_beyond_doubt(run, name, at, ends, ste
     assert uploading_runner(run, name, at) == expected
 
 
-def test_a_jobs_id_in_the_name_settles_it(run):
+def test_a_job_id_in_the_artifacts_name_identifies_the_uploader(run):
     run.job("shard", "gpu-a")
     second = run.job("shard", "gpu-b")
     assert uploading_runner(run, f"reports_{second['id']}", 295) == "gpu-b"
@@ -78,7 +78,7 @@ def test_a_few_names_seen_once_are_machines():
     )
 
 
-def test_lasting_runners_are_kept_beside_an_autoscaler():
+def test_permanent_runners_are_kept_beside_an_autoscaler():
     places = [(f"leg {n}", "h100", f"h100-x7k2p-runner-{n}") for n in range(6)] + [("test", "h100", "lab")] * 2
     assert assigned_machines(places) == ({"", "lab"}, [("h100", 6)])
 

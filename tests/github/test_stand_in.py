@@ -1,4 +1,4 @@
-"""The check against GitHub's description can fail."""
+"""The stand-in for GitHub notices requests and replies that depart from GitHub's OpenAPI description."""
 
 import httpx
 import pytest
@@ -40,7 +40,7 @@ def test_a_request_is_checked(github):
     assert "X-GitHub-Api-Version is missing" in problems(github, "runs", headers={})
 
 
-def test_a_planted_fault_is_checked_and_fails_the_test(github):
+def test_an_injected_fault_is_checked_and_fails_the_test(github):
     github.fault("runs", refusal(418, "No"), Reply(502, {"error": "no"}))
     assert "the status 418 is not described" in problems(github, "runs")
     httpx.get(f"{github.api}/repos/acme/kernels/actions/runs", headers=HEADERS)

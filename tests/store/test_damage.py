@@ -10,10 +10,10 @@ from support.server import Server
 
 from stoker.store.rentals import RentalLedger
 
-PAGE = 4096
+PAGE_SIZE = 4096
 
 
-def run_saying(box, word):
+def run_printing(box, word):
     box.steps(f"- run: echo {word} | tee made\n- {{uses: actions/upload-artifact@v4, with: {{path: made}}}}")
     return box.run()
 
@@ -27,48 +27,51 @@ def write_damaged_old_ledger(home):
     (home / "rentals").mkdir(exist_ok=True)
     with closing(sqlite3.connect(home / "rentals/ledger.db")) as connection:
         connection.executescript("CREATE TABLE rentals (record); CREATE TABLE avoided (x); PRAGMA user_version = 1")
-    ruin(home / "rentals/ledger.db", "avoided")
+    corrupt(home / "rentals/ledger.db", "avoided")
 
 
-def ruin(database, table):
-    """Overwrites the first page of a table or an index."""
+def corrupt(database, table):
+    """Overwrite the first page of a table or an index."""
     with closing(sqlite3.connect(database)) as connection:
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         (page,) = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", (table,)).fetchone()
     with database.open("r+b") as file:
-        file.seek((page - 1) * PAGE)
-        file.write(b"\xa5" * PAGE)
+        file.seek((page - 1) * PAGE_SIZE)
+        file.write(b"\xa5" * PAGE_SIZE)
 
 
 def test_restore_leaves_out_a_stale_write_ahead_log_and_deletes_nothing(box):
-    run_saying(box, "first")
+    run_printing(box, "first")
     box.stoker("backup", box.top / "copy.zip")
     with closing(sqlite3.connect(box.store / "stoker.db")) as keeps_the_log:
         keeps_the_log.execute("SELECT * FROM runs").fetchall()
-        run_saying(box, "second")
+        run_printing(box, "second")
         shutil.copy(box.store / "stoker.db-wal", box.top / "wal")
     (box.top / "wal").rename(box.store / "stoker.db-wal")
     (box.store / "stoker.db").unlink()
-    said = box.stoker("restore", box.top / "copy.zip").out
+    printed = box.stoker("restore", box.top / "copy.zip").out
     with closing(sqlite3.connect(box.store / "stoker.db")) as restored:
         assert restored.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         assert restored.execute("SELECT id FROM runs").fetchall() == [(1,)]
-    assert "set-aside" in said and "second" in logs_under(box.store / "set-aside")
-    run_saying(box, "third")
+    assert "set-aside" in printed and "second" in logs_under(box.store / "set-aside")
+    run_printing(box, "third")
     assert "second" not in box.stoker("logs", 2).out and "first" in box.stoker("logs", 1).out
 
 
 @pytest.mark.parametrize("how", ["deleted", "emptied", "a newline", "an older copy"])
 def test_a_new_run_never_gets_the_files_of_an_old_one(box, how):
     box.stoker("runs")
-    older = (database := box.store / "stoker.db").read_bytes()
-    run_saying(box, "first")
-    database.unlink() if how == "deleted" else database.write_bytes(
-        {"emptied": b"", "a newline": b"\n"}.get(how, older)
-    )
-    told = box.stoker("gc").err + run_saying(box, "second").err
-    assert "first" not in (log := box.stoker("logs", 1).out) and "second" in log
-    assert "set-aside" in told and "first" in logs_under(box.store / "set-aside")
+    database = box.store / "stoker.db"
+    older = database.read_bytes()
+    run_printing(box, "first")
+    if how == "deleted":
+        database.unlink()
+    else:
+        database.write_bytes({"emptied": b"", "a newline": b"\n"}.get(how, older))
+    warnings = box.stoker("gc").err + run_printing(box, "second").err
+    log = box.stoker("logs", 1).out
+    assert "first" not in log and "second" in log
+    assert "set-aside" in warnings and "first" in logs_under(box.store / "set-aside")
     (artifact,) = (box.store / "set-aside").rglob("*.zip")
     assert zipfile.ZipFile(artifact).read("made") == b"first\n"
 
@@ -77,19 +80,19 @@ def test_a_new_run_never_gets_the_files_of_an_old_one(box, how):
     ("table", "commands"),
     [("runs", ["runs", "gc", "run"]), ("steps", ["show 1", "logs 1", "run"]), ("jobs_by_run", ["rerun 1"])],
 )
-def test_damage_that_a_command_meets_on_its_way_is_named(box, table, commands):
-    run_saying(box, "first")
+def test_a_command_reports_damage_that_it_finds(box, table, commands):
+    run_printing(box, "first")
     box.stoker("backup", backup := box.top / "copy.zip")
     whole = backup.read_bytes()
-    ruin(box.store / "stoker.db", table)
+    corrupt(box.store / "stoker.db", table)
     for command in (*commands, f"backup {backup}"):
-        said = box.stoker(*command.split(), status=3).err
-        assert "damaged" in said and "stoker restore" in said
+        printed = box.stoker(*command.split(), status=3).err
+        assert "damaged" in printed and "stoker restore" in printed
     assert backup.read_bytes() == whole and "first" in logs_under(box.store / "logs")
 
 
-def test_damage_that_sqlite_does_not_notice_is_named(box):
-    run_saying(box, "first")
+def test_damage_that_sqlite_does_not_notice_is_reported(box):
+    run_printing(box, "first")
     with closing(sqlite3.connect(box.store / "stoker.db")) as connection, connection:
         connection.execute("UPDATE requests SET body = substr(body, 1, 100)")
     assert "damaged" in box.stoker("rerun", 1, status=3).err
@@ -97,13 +100,13 @@ def test_damage_that_sqlite_does_not_notice_is_named(box):
 
 @pytest.mark.parametrize("flaw", ["a table", "empty", "an old ledger"])
 def test_a_backup_with_a_damaged_database_is_refused(box, flaw):
-    run_saying(box, "first")
+    run_printing(box, "first")
     box.stoker("backup", box.top / "copy.zip")
     shutil.unpack_archive(box.top / "copy.zip", unpacked := box.top / "unpacked")
     if flaw == "empty":
         (unpacked / "stoker.db").write_bytes(b"")
     elif flaw == "a table":
-        ruin(unpacked / "stoker.db", "steps")
+        corrupt(unpacked / "stoker.db", "steps")
     else:
         write_damaged_old_ledger(unpacked)
     bad = shutil.make_archive(box.top / "bad", "zip", unpacked)
@@ -123,13 +126,13 @@ def test_a_damaged_old_ledger_stops_a_backup_and_is_replaced_by_restore(box):
     assert "ledger of rentals is damaged" in box.stoker("backup", box.top / "copy.zip", status=3).err
     (box.store / "stoker.db").unlink()
     box.stoker("restore", box.top / "copy.zip")
-    assert [one["machine"] for one in box.stoker("rentals", "--json").json["avoided"]] == ["vast-7"]
+    assert [entry["machine"] for entry in box.stoker("rentals", "--json").json["avoided"]] == ["vast-7"]
     assert list(box.store.glob("set-aside/*/rentals/ledger.db"))
 
 
-def test_the_service_names_damage_on_a_page_and_stops_when_its_engine_meets_it(box):
-    run_saying(box, "first")
-    ruin(box.store / "stoker.db", "steps")
+def test_the_service_reports_damage_on_a_page_and_stops_when_its_engine_finds_it(box):
+    run_printing(box, "first")
+    corrupt(box.store / "stoker.db", "steps")
     box.commit()
     with Server(box) as server:
         page = server.http.get("/jobs/1")

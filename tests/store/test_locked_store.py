@@ -20,8 +20,8 @@ def locked(box):
         yield
 
 
-def says(server, status):
-    def has_it():
+def wait_for_health(server, status):
+    def has_status():
         assert server.running
         try:
             answer = server.http.get("/healthz")
@@ -29,10 +29,10 @@ def says(server, status):
             return False
         return answer.json()["status"] == status and answer
 
-    return until(has_it, f"/healthz to say {status}")
+    return until(has_status, f"/healthz to say {status}")
 
 
-def test_under_an_outside_lock_all_is_answered_and_nothing_is_lost(box):
+def test_while_another_process_holds_the_lock_requests_are_answered_and_nothing_is_lost(box):
     box.steps("- run: mark up $GITHUB_SHA; await go\n- run: echo said; mark done", job="concurrency: one")
     box.commit()
     with Server(box) as server:
@@ -44,7 +44,7 @@ def test_under_an_outside_lock_all_is_answered_and_nothing_is_lost(box):
             payload = server.push_payload() | {"repository": server.repository()}
             assert server.post("push", payload, "again").status_code == 202
             box.marked("done")
-            assert says(server, "store_locked").status_code == 503
+            assert wait_for_health(server, "store_locked").status_code == 503
             assert server.post("push", payload, "again").status_code == 202
             for page in ("/", f"/runs/{first}", f"/api/v1/runs/{first}", "/events"):
                 assert server.http.get(page).status_code == 200
@@ -52,23 +52,23 @@ def test_under_an_outside_lock_all_is_answered_and_nothing_is_lost(box):
             assert refusal.status_code == 503 and "write lock" in refusal.text
             for command in ("runs --all", f"show {first}", f"logs {first}", "events", "token list", "backup copy.zip"):
                 server.stoker(*command.split())
-        says(server, "ready")
+        wait_for_health(server, "ready")
         assert len(server.outcomes("again")) == 1
         assert [run["conclusion"] for run in server.settle()] == ["success", "success"]
         assert "said" in server.stoker("logs", first).out and box.marks.count("done") == 2
 
 
-def test_webhooks_taken_under_a_lock_outlast_a_stop_and_keep_their_order(box):
+def test_webhooks_accepted_while_locked_survive_a_restart_and_keep_their_order(box):
     box.steps("- run: 'true'")
     box.commit()
     with Server(box) as server:
         with locked(box):
-            says(server, "store_locked")
+            wait_for_health(server, "store_locked")
             deliveries = [server.deliver("push", server.push_payload()) for _ in range(3)]
             server.stop()
             server.launch()
-            says(server, "store_locked")
-        says(server, "ready")
+            wait_for_health(server, "store_locked")
+        wait_for_health(server, "ready")
         server.outcomes(deliveries[-1])
         assert [event.delivery for event in server.events()] == deliveries
 
@@ -84,7 +84,7 @@ def test_a_command_that_reads_does_not_wait_to_close_a_killed_run(box):
     assert box.stoker("runs", "--json").json["runs"][0]["conclusion"] == "cancelled"
 
 
-def test_on_a_wholly_full_disk_the_service_waits_and_then_goes_on(box):
+def test_on_a_full_disk_the_service_waits_and_then_continues(box):
     box.steps("- run: mark ran", head="on: workflow_dispatch")
     box.commit()
     with small_disk(box, "16m") as on_disk, Server(box) as server:
@@ -96,15 +96,15 @@ def test_on_a_wholly_full_disk_the_service_waits_and_then_goes_on(box):
             while server.post("ping", {"repository": server.repository(), "zen": "x" * padding}).is_success:
                 pass
         assert server.http.post("/api/v1/dispatches", json=order, headers=token).status_code == 503
-        assert says(server, "store_full").status_code == 503
+        assert wait_for_health(server, "store_full").status_code == 503
         assert server.http.get("/").status_code == 200
         on_disk("rm $STOKER_HOME/filler")
-        says(server, "ready")
+        wait_for_health(server, "ready")
         run = server.http.post("/api/v1/dispatches", json=order, headers=token).json()["id"]
         until(lambda: server.http.get(f"/api/v1/runs/{run}").json()["conclusion"] == "success", "the run")
 
 
-def test_a_transaction_that_a_full_disk_undid_is_made_again_whole(box):
+def test_a_transaction_that_a_full_disk_rolled_back_is_redone(box):
     """SQLite's own limit on the size of a database stands in for the disk."""
     with Store(box.store) as store:
         database, waits = store.database, []

@@ -11,7 +11,7 @@ def mode(path):
 
 
 def open_to_others(folder):
-    """The files with content that a user outside the owner's group can reach."""
+    """Return the files with content that a user outside the owner's group can reach."""
     if not mode(folder) & stat.S_IXOTH:
         return []
     files = [
@@ -21,7 +21,7 @@ def open_to_others(folder):
 
 
 @pytest.mark.parametrize("command", ["run", "runs", "rentals", "exec --gpus 0 true", "restore ../copy.zip"])
-def test_a_home_made_beforehand_is_closed(box, command):
+def test_an_existing_empty_home_is_made_private(box, command):
     box.steps("- run: echo private")
     if "restore" in command:
         elsewhere = box.env | {"STOKER_HOME": str(box.top / "elsewhere")}
@@ -34,13 +34,14 @@ def test_a_home_made_beforehand_is_closed(box, command):
 
 
 @pytest.mark.parametrize("kind", ["its own", "sticky", "the user's home", "holds other things", "of another owner"])
-def test_a_home_is_closed_at_its_next_opening_or_else_what_stoker_keeps_in_it(box, kind):
+def test_opening_a_home_makes_it_private_or_else_stokers_files_in_it(box, kind):
     if kind == "of another owner" and os.geteuid():
         pytest.skip("giving a folder away needs root")
     home = box.home if kind == "the user's home" else box.store
     box.env["STOKER_HOME"] = str(home)
     home.mkdir(exist_ok=True)
-    home.chmod(before := 0o1777 if kind == "sticky" else 0o755)
+    before = 0o1777 if kind == "sticky" else 0o755
+    home.chmod(before)
     if kind == "holds other things":
         box.write("logs/server/notes", folder=home)
         box.write("notes", folder=home)
@@ -50,8 +51,9 @@ def test_a_home_is_closed_at_its_next_opening_or_else_what_stoker_keeps_in_it(bo
     box.steps("- run: echo private > made; cat made\n- {uses: actions/upload-artifact@v4, with: {path: made}}")
     box.run()
     assert open_to_others(home) == theirs
-    for path in (home, *home.glob("[!.]*")):  # as 0.1.0 left them
-        path.chmod(before if path == home else 0o755 if path.is_dir() else 0o644)
+    home.chmod(before)
+    for path in home.glob("[!.]*"):  # as 0.1.0 left them
+        path.chmod(0o755 if path.is_dir() else 0o644)
     box.stoker("gc")
     assert open_to_others(home) == theirs
     assert mode(home) == (0o700 if kind == "its own" else before)

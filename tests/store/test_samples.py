@@ -20,10 +20,10 @@ from stoker.store.store import Store
 
 
 def busy_gpus(seconds):
-    """What eight GPUs report in each second, with the number of the step."""
+    """Yield, for each second, the number of the step and what eight GPUs report."""
     rng = random.Random(1)
     for second in range(seconds):
-        seen = [
+        readings = [
             Sample(
                 f"GPU-{gpu}c6e1a52-7f0b-4d1e-9a57-3c2b8d90e4f1",
                 round(1_800_000_000 + second + rng.random() / 50, 3),
@@ -31,24 +31,25 @@ def busy_gpus(seconds):
                 rng.randrange(60_000, 60_010) << 20,
                 rng.randrange(400_000, 700_000) / 1000,
                 rng.randrange(60, 66),
-                ("power",) * (rng.random() < 0.2),
+                ("power",) if rng.random() < 0.2 else (),
             )
             for gpu in range(8)
         ]
-        incidents = [Incident(seen[0].gpu, seen[0].at, "hardware", "Xid 79", "fell off the bus")] * (second == 300)
-        yield 1 + second // 400, [*seen, *incidents]
+        if second == 300:
+            readings.append(Incident(readings[0].gpu, readings[0].at, "hardware", "Xid 79", "fell off the bus"))
+        yield 1 + second // 400, readings
 
 
 @pytest.fixture
 def store(box):
-    """With two jobs. The second has the samples of 1100 seconds, a row each, as release 0.1.0 stored them."""
+    """A store with two jobs. The second has the samples of 1100 seconds, a row each, as release 0.1.0 stored them."""
     box.jobs("a:\n  steps: [run: 'true', run: 'true']\nb:\n  steps: [run: 'true', run: 'true']")
     box.run()
     with Store(box.store) as store:
         with store.database.transaction():
-            for step, seen in busy_gpus(1100):
-                for one in seen:
-                    row = (step, msgspec.json.encode(one).decode())
+            for step, readings in busy_gpus(1100):
+                for reading in readings:
+                    row = (step, msgspec.json.encode(reading).decode())
                     store.database.execute("INSERT INTO sightings VALUES (2, ?, ?)", row)
         yield store
 
@@ -62,8 +63,8 @@ def used_bytes(store):
 
 def test_packed_samples_give_the_same_answers_in_a_fraction_of_the_room(store):
     before = used_bytes(store)
-    for step, seen in busy_gpus(1100):
-        store.health.add_sightings(1, step, seen)
+    for step, readings in busy_gpus(1100):
+        store.health.add_sightings(1, step, readings)
     assert used_bytes(store) - before < 30 * 8 * 1100
     assert store.health.of_job(1) == store.health.of_job(2) and len(store.health.of_job(1).incidents) == 1
     assert telemetry.job_telemetry(store, 1) == telemetry.job_telemetry(store, 2)
@@ -103,9 +104,11 @@ def test_a_clock_set_ahead_makes_the_service_remove_nothing(box):
     box.steps("- run: echo said")
     box.commit()
     box.run()
-    (stamp := box.store / "tidied").touch()
-    os.utime(stamp, (due_soon := time.time() - 86_400 + 4, due_soon))
+    stamp = box.store / "tidied"
+    stamp.touch()
+    due_soon = time.time() - 86_400 + 4
+    os.utime(stamp, (due_soon, due_soon))
     with Server(box) as server:
         set_clock(400 * 86_400)
-        until(lambda: stamp.stat().st_mtime > due_soon + 1, "the daily tidying")
+        until(lambda: stamp.stat().st_mtime > due_soon + 1, "the daily clean-up")
         assert [run["id"] for run in server.runs()] == [1]

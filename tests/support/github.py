@@ -1,6 +1,6 @@
 """A stand-in for GitHub on loopback: its API, and the other host that keeps artifacts.
 
-Each request to the API and each reply is held to GitHub's description of it, and `close` fails on any departure.
+Each request to the API and each reply is checked against GitHub's OpenAPI description. `close` fails on any mismatch.
 """
 
 import json
@@ -24,9 +24,11 @@ _REPO = "/repos/{owner}/{repo}"
 
 @dataclass
 class Reply:
+    """What a stand-in answers."""
+
     status: int = 200
     body: object = None
-    """Bytes are sent as they are, and are not checked: that is how a proxy's page or a download comes."""
+    """Bytes are sent as they are, and are not checked, which suits a proxy's page or a download."""
     headers: dict = field(default_factory=dict)
     cut: bool = False
     """The connection ends halfway through the body."""
@@ -38,6 +40,8 @@ def refusal(status, message, **headers):
 
 @dataclass
 class Request:
+    """A request that a stand-in received."""
+
     path: str
     query: dict
     headers: dict
@@ -47,6 +51,8 @@ class Request:
 
 
 def serve(answer, problems, port=0, tls=None):
+    """Start an HTTP server on loopback that replies with `answer(request)`. Exceptions are added to `problems`."""
+
     class Handler(BaseHTTPRequestHandler):
         protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
@@ -81,6 +87,8 @@ def serve(answer, problems, port=0, tls=None):
 
 
 class GitHub(History):
+    """Serves a `History` through the part of the Actions API that `stoker import` uses."""
+
     def __init__(self, name="acme/kernels", prefix=""):
         self.requests, self.downloads, self.problems = [], [], []
         self.former_name = None
@@ -108,13 +116,17 @@ class GitHub(History):
         assert not self.problems, "\n".join(self.problems[:10])
 
     def fault(self, pattern, *replies):
-        """The next requests whose path has the pattern get these. A function is called, and may return None."""
+        """Give these replies to the next requests whose path matches.
+
+        A function is called with the request. If it returns None, the request is answered normally.
+        """
         self._faults.append((pattern, iter(replies)))
 
     def asked(self, pattern=""):
+        """Return the requests whose path matches."""
         return [request for request in self.requests if re.search(pattern, request.path)]
 
-    def _planted(self, request):
+    def _injected_reply(self, request):
         for pattern, replies in self._faults:
             if re.search(pattern, request.path) and (reply := next(replies, None)):
                 return reply(request) if callable(reply) else reply
@@ -127,18 +139,20 @@ class GitHub(History):
         # Links and redirects name a repository by its number.
         path = request.path.removeprefix(self._prefix).replace("/repositories/7/", f"/repos/{self.name}/")
         ((described, route),) = (pair for pair in self._routes.items() if pair[0].pattern.fullmatch(path))
-        wrong = described.request(path, request.query)
-        wrong += [
+        mismatches = described.request(path, request.query)
+        mismatches += [
             f"{name} is missing" for name in ("User-Agent", "X-GitHub-Api-Version") if name not in request.headers
         ]
         if time.time() >= self._reset:
             self._used, self._reset = 0, int(time.time()) + self.window
         self._used += 1
-        reply = self._planted(request) or self._answer(request, route, **described.pattern.fullmatch(path).groupdict())
+        reply = self._injected_reply(request) or self._answer(
+            request, route, **described.pattern.fullmatch(path).groupdict()
+        )
         if not isinstance(reply.body, bytes):
             checked = {} if reply.status == 301 else reply.headers
-            wrong += described.reply(reply.status, checked, reply.body)
-        self.problems += (f"{request.path}: {problem}" for problem in wrong)
+            mismatches += described.reply(reply.status, checked, reply.body)
+        self.problems += (f"{request.path}: {problem}" for problem in mismatches)
         limits = {"limit": self.limit, "remaining": max(self.limit - self._used, 0), "reset": self._reset}
         headers = {f"x-ratelimit-{name}": value for name, value in limits.items()} | reply.headers
         return Reply(reply.status, reply.body, headers, reply.cut)
@@ -185,9 +199,9 @@ class GitHub(History):
     def _jobs(self, request, run_id):
         if not (run := self._run(run_id)):
             return None
-        every = request.query.get("filter") == "all"
+        all_attempts = request.query.get("filter") == "all"
         return self._page(
-            request, "jobs", [j for j in run.jobs if every or j["run_attempt"] == run.body["run_attempt"]]
+            request, "jobs", [job for job in run.jobs if all_attempts or job["run_attempt"] == run.body["run_attempt"]]
         )
 
     def _artifacts(self, request, run_id):
@@ -198,7 +212,7 @@ class GitHub(History):
         return found and self._page(request, None, found[0])
 
     def _download(self, request, artifact_id, archive_format):
-        found = [one for run in self.runs for one in run.artifacts if one["id"] == int(artifact_id)]
+        found = [artifact for run in self.runs for artifact in run.artifacts if artifact["id"] == int(artifact_id)]
         if "Authorization" not in request.headers:
             return refusal(401, "Requires authentication")
         if not found or archive_format != "zip":
@@ -212,6 +226,6 @@ class GitHub(History):
         if TOKEN in str(request.headers):
             self.problems.append("the token was sent to the host of artifacts")
         number = int(request.path.rpartition("/")[2])
-        return self._planted(request) or next(
+        return self._injected_reply(request) or next(
             Reply(200, run.contents[number]) for run in self.runs if number in run.contents
         )

@@ -1,7 +1,7 @@
 """A stand-in for the part of GitHub's API that the service and its jobs use, and for its git host.
 
-It checks signatures, tokens and permissions as GitHub does. Each request and each reply is held to GitHub's description
-of it, and `close` fails on any departure.
+It checks signatures, tokens and permissions as GitHub does. Each request and each reply is checked against GitHub's
+OpenAPI description, and `close` fails on any mismatch.
 """
 
 import base64
@@ -37,6 +37,8 @@ def private_key():
 
 @dataclass
 class Token:
+    """A token that the stand-in accepts."""
+
     permissions: dict
     login: str = BOT
     is_revoked: bool = False
@@ -47,7 +49,7 @@ class Token:
 
 
 def route(method, template, *needs):
-    """`needs` is "app" for the App's own signature, or the permissions of which a token must have one."""
+    """Register a handler. `needs` is "app" for the App's signature, or the permissions of which a token needs one."""
 
     def register(function):
         _ROUTES[method, template.replace("~", _REPO)] = function, needs
@@ -57,6 +59,8 @@ def route(method, template, *needs):
 
 
 class Api:
+    """Serves the API and the git data of one repository."""
+
     def __init__(self, box, name, tls=None):
         """With `tls`, it is github.com, on the port 443 of a network namespace; otherwise an Enterprise Server."""
         self.box, self.name, self.owner = box, name, name.partition("/")[0]
@@ -80,11 +84,15 @@ class Api:
         assert not self.problems, "\n".join(self.problems[:10])
 
     def fault(self, pattern, *replies):
-        """The next requests whose "METHOD path" has the pattern get these. A function may call the true answer."""
+        """Give these replies to the next requests whose "METHOD path" matches.
+
+        A function is called with another, which handles the request normally.
+        """
         self._faults.append((pattern, iter(replies)))
 
     def asked(self, pattern=""):
-        return [one for one in self.requests if re.search(pattern, f"{one.method} {one.path}")]
+        """Return the requests whose "METHOD path" matches."""
+        return [request for request in self.requests if re.search(pattern, f"{request.method} {request.path}")]
 
     def _answer(self, request):
         if found := re.fullmatch(rf"/{self.name}(?:\.git)?(/info/refs|/git-upload-pack)", request.path, re.I):
@@ -95,23 +103,24 @@ class Api:
         if self.is_down:
             return Reply(503, b"<html>No server is currently available</html>")
         operations = (operation(template, method) for method, template in _ROUTES if method == request.method)
-        (described,) = (one for one in operations if one.pattern.fullmatch(request.path))
-        wrong = described.request(request.path, request.query) + described.body(request.body)
-        wrong += ["User-Agent is missing"] * ("User-Agent" not in request.headers)
-        planted = (
+        (described,) = (candidate for candidate in operations if candidate.pattern.fullmatch(request.path))
+        mismatches = described.request(request.path, request.query) + described.body(request.body)
+        if "User-Agent" not in request.headers:
+            mismatches.append("User-Agent is missing")
+        injected = (
             next(replies, None)
             for pattern, replies in self._faults
             if re.search(pattern, f"{request.method} {request.path}")
         )
-        reply = next(filter(None, planted), lambda truly: truly())
-        reply = reply(lambda: self._truly(request, described)) if callable(reply) else reply
+        reply = next(filter(None, injected), lambda handle_normally: handle_normally())
+        reply = reply(lambda: self._handle_normally(request, described)) if callable(reply) else reply
         if not isinstance(reply.body, bytes):
-            wrong += described.reply(reply.status, reply.headers, reply.body)
-        self.problems += (f"{request.method} {request.path}: {problem}" for problem in wrong)
+            mismatches += described.reply(reply.status, reply.headers, reply.body)
+        self.problems += (f"{request.method} {request.path}: {problem}" for problem in mismatches)
         request.status = reply.status
         return reply
 
-    def _truly(self, request, described):
+    def _handle_normally(self, request, described):
         function, needs = _ROUTES[request.method, described.template]
         arguments = {key: unquote(text) for key, text in described.pattern.fullmatch(request.path).groupdict().items()}
         text = (request.headers["Authorization"] or "").partition(" ")[2]
@@ -143,7 +152,7 @@ class Api:
         return claims["iss"] == str(APP) and claims["iat"] <= self.clock() < claims["exp"] <= self.clock() + 600
 
     def _git(self, request, path):
-        """The repository is private."""
+        """Answer a request of git's HTTP protocol. The repository is private."""
         login = base64.b64decode((request.headers["Authorization"] or "").partition(" ")[2]).decode()
         token = self.tokens.get(login.partition(":")[2])
         if not token or token.is_revoked or not token.allows("contents:read"):
@@ -151,7 +160,8 @@ class Api:
         variables = {"GIT_PROJECT_ROOT": str(self.box.repo), "GIT_HTTP_EXPORT_ALL": "1", "PATH_INFO": path}
         variables |= {"REQUEST_METHOD": request.method, "QUERY_STRING": urlencode(request.query)}
         for name in ("Content-Type", "Content-Encoding", "Git-Protocol"):
-            variable = "HTTP_" * (name != "Content-Type") + name.upper().replace("-", "_")
+            prefix = "" if name == "Content-Type" else "HTTP_"
+            variable = prefix + name.upper().replace("-", "_")
             variables[variable] = request.headers[name] or ""
         output = subprocess.check_output(["git", "http-backend"], input=request.data, env=self.box.env | variables)
         head, _, body = output.partition(b"\r\n\r\n")
@@ -169,7 +179,7 @@ class Api:
         return self.granted and Reply(200, about)
 
     @route("POST", "/app/installations/{installation_id}/access_tokens", "app")
-    def _mint(self, request, installation_id):
+    def _create_token(self, request, installation_id):
         if not self.granted or int(installation_id) != INSTALLATION:
             return None
         assert [name.lower() for name in request.body["repositories"]] == [self.name.partition("/")[2].lower()]
@@ -189,12 +199,12 @@ class Api:
     def _role(self, request, username):
         return (role := self.roles.get(username)) and Reply(200, {"permission": role, "role_name": role})
 
-    def _revised(self, check, body, status):
-        """Annotations are added to those that there are."""
+    def _apply_update(self, check, body, status):
+        """Apply an update to a check run. Its annotations are added to the existing ones."""
         output = dict(body.get("output", {}))
         added = output.pop("annotations", [])
-        for one in added:
-            if "start_column" in one and one["start_line"] != one["end_line"]:
+        for annotation in added:
+            if "start_column" in annotation and annotation["start_line"] != annotation["end_line"]:
                 return refusal(422, "Validation Failed")
         if any(len(output.get(key, "").encode()) > 65_535 for key in ("summary", "text")):
             return refusal(422, "Validation Failed")
@@ -211,17 +221,17 @@ class Api:
     @route("POST", "~/check-runs", "checks:write")
     def _create_check(self, request):
         check = {"id": next(self.ids), "status": "queued", "conclusion": None, "output": {}}
-        if (reply := self._revised(check, request.body, 201)).status == 201:
+        if (reply := self._apply_update(check, request.body, 201)).status == 201:
             self.check_runs.append(check)
             self.check_created(check)
         return reply
 
     def _check(self, number):
-        return next((one for one in self.check_runs if one["id"] == int(number)), None)
+        return next((check for check in self.check_runs if check["id"] == int(number)), None)
 
     @route("PATCH", "~/check-runs/{check_run_id}", "checks:write")
     def _update_check(self, request, check_run_id):
-        return (check := self._check(check_run_id)) and self._revised(check, request.body, 200)
+        return (check := self._check(check_run_id)) and self._apply_update(check, request.body, 200)
 
     @route("GET", "~/check-runs/{check_run_id}", "checks:read")
     def _get_check(self, request, check_run_id):
@@ -229,7 +239,11 @@ class Api:
 
     @route("GET", "~/commits/{ref}/check-runs", "checks:read")
     def _list_checks(self, request, ref):
-        found = [one for one in self.check_runs if (one["head_sha"], one["name"]) == (ref, request.query["check_name"])]
+        found = [
+            check
+            for check in self.check_runs
+            if (check["head_sha"], check["name"]) == (ref, request.query["check_name"])
+        ]
         found = found[::-1] if request.query.get("filter") == "all" else found[-1:]
         return self._page(request, list(map(self._described, found)), "check_runs")
 
@@ -248,9 +262,9 @@ class Api:
     @route("GET", "~/pulls", "pull_requests:read")
     def _list_pulls(self, request):
         assert (request.query["sort"], request.query["direction"]) == ("updated", "desc")
-        found = (one for one in self.pulls.values() if one["state"] == request.query.get("state", "open"))
-        brief = [{key: value for key, value in one.items() if key != "merged"} for one in found]
-        return self._page(request, sorted(brief, key=lambda one: one["updated_at"], reverse=True))
+        found = (pull for pull in self.pulls.values() if pull["state"] == request.query.get("state", "open"))
+        brief = [{key: value for key, value in pull.items() if key != "merged"} for pull in found]
+        return self._page(request, sorted(brief, key=lambda pull: pull["updated_at"], reverse=True))
 
     @route("GET", "~/pulls/{pull_number}", "pull_requests:read")
     def _get_pull(self, request, pull_number):
@@ -263,7 +277,7 @@ class Api:
     @route("GET", "~/activity", "contents:read")
     def _list_activity(self, request):
         refs = request.query["ref"], f"refs/heads/{request.query['ref']}"
-        return self._page(request, [one for one in self.activity[::-1] if one["ref"] in refs])
+        return self._page(request, [entry for entry in self.activity[::-1] if entry["ref"] in refs])
 
     @route("DELETE", "~/issues/{issue_number}/labels/{name}", "pull_requests:write")
     def _remove_label(self, request, issue_number, name):
@@ -283,17 +297,17 @@ class Api:
 
     @route("GET", "/app/hook/deliveries/{delivery_id}", "app")
     def _get_delivery(self, request, delivery_id):
-        ((about, body),) = (one for one in self.deliveries if one[0]["id"] == int(delivery_id))
+        ((about, body),) = (delivery for delivery in self.deliveries if delivery[0]["id"] == int(delivery_id))
         return Reply(200, about | {"request": {"payload": body}})
 
     def labels(self, number):
         return [label["name"] for label in self.pulls[number]["labels"]]
 
     def checks(self, sha):
-        """By name. Of those with one name, GitHub shows the newest."""
-        return {one["name"]: one for one in self.check_runs if one["head_sha"] == sha}
+        """Return the commit's check runs by name. Of those with one name, GitHub shows the newest."""
+        return {check["name"]: check for check in self.check_runs if check["head_sha"] == sha}
 
     def results(self, sha):
-        """What the commit shows."""
-        checks = {name: one["conclusion"] or one["status"] for name, one in self.checks(sha).items()}
-        return checks | {one["context"]: one["state"] for commit, one in self.statuses if commit == sha}
+        """Return the state that GitHub shows for each of the commit's checks and statuses."""
+        checks = {name: check["conclusion"] or check["status"] for name, check in self.checks(sha).items()}
+        return checks | {status["context"]: status["state"] for commit, status in self.statuses if commit == sha}

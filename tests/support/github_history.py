@@ -31,7 +31,7 @@ def zipped(files):
 
 
 def junit(**outcomes):
-    """Each test is given as True if it passed."""
+    """Return a JUnit report with one test for each keyword, whose value annotations whether it passed."""
     failure = '<failure message="wrong sum"/>'
     cases = (f'<testcase name="{name}" time="0.1">{"" if ok else failure}</testcase>' for name, ok in outcomes.items())
     return f'<testsuite name="unit" tests="{len(outcomes)}">{"".join(cases)}</testsuite>'
@@ -50,7 +50,7 @@ def _repository(api, full_name):
 
 
 class Run:
-    """Times are given in seconds after the attempt's start."""
+    """A workflow run, to which tests add jobs and artifacts. Times are given in seconds after the attempt's start."""
 
     def __init__(self, history, created, commit, workflow, branch, head, status, conclusion):
         self._ids, self._base = history.ids, f"{history.api}/repos/{history.name}"
@@ -95,8 +95,8 @@ class Run:
         return {"id": number, "node_id": f"CR_{number}"} | links | attempt
 
     def job(self, name="test", runner="gpu-1", conclusion="success", labels=("self-hosted", "gfx1201"), start=0,
-            end=300, last_step="Upload results", says=()):  # fmt: skip
-        """Its last step takes its last 10 seconds. `says` are its annotations."""
+            end=300, last_step="Upload results", annotations=()):  # fmt: skip
+        """Add a job, whose last step takes its last 10 seconds."""
         start, end, hosted = self.start + start, self.start + end, (runner or "").startswith("GitHub Actions")
         steps = [("Run the tests", conclusion, start, end - 10), (last_step, "success", end - 10, end)]
         job = self._identity() | {
@@ -123,12 +123,14 @@ class Run:
         }
         place = {"path": ".github", "blob_href": self._base, "start_line": 1, "end_line": 1}
         blank = dict.fromkeys(("start_column", "end_column", "title", "raw_details"))
-        self.annotations[job["id"]] = [place | blank | {"annotation_level": "failure", "message": one} for one in says]
+        self.annotations[job["id"]] = [
+            place | blank | {"annotation_level": "failure", "message": text} for text in annotations
+        ]
         self.jobs.append(job)
         return job
 
     def artifact(self, name, content, at=295, expired=False, size=None):
-        """`content` is bytes, or the files of a zip."""
+        """Add an artifact. `content` is bytes, or the files of a zip."""
         number, content = next(self._ids), zipped(content) if isinstance(content, dict) else content
         url = f"{self._base}/actions/artifacts/{number}"
         self.contents[number] = content
@@ -141,7 +143,7 @@ class Run:
         return self.artifacts[-1]
 
     def rerun(self, keep=()):
-        """Starts the next attempt. As on GitHub, the kept jobs are listed again, with new ids and their old times."""
+        """Start the next attempt. As on GitHub, the kept jobs are listed again, with new ids and their old times."""
         self.start += 1000
         self.body["run_attempt"] += 1
         kept = [job | self._identity() for job in keep]
@@ -153,6 +155,8 @@ class Run:
 
 
 class History:
+    """The runs of one repository."""
+
     def __init__(self, api, name):
         self.api, self.name, self.runs = api, name, []
         self.ids = itertools.count(20_000_000_001)

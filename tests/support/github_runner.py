@@ -29,7 +29,7 @@ exported = {}
 
 
 def call(command, env=None):
-    """As the runner does, it reads until the output is closed."""
+    """Run a command and return its output. Like the runner, read until the output is closed."""
     done = subprocess.run(command, cwd=workspace, env=os.environ | (env or {}), stdout=subprocess.PIPE, text=True)
     print(done.stdout, end="", flush=True)
     done.check_returncode()
@@ -41,7 +41,8 @@ def docker(*args, env=None):
 
 
 def hook(stage):
-    (file := work / f"env-{uuid.uuid4()}").touch()
+    file = work / f"env-{uuid.uuid4()}"
+    file.touch()
     call(["bash", "-e", os.environ[f"ACTIONS_RUNNER_HOOK_JOB_{stage}"]], context | {"GITHUB_ENV": str(file)})
     exported.update(line.split("=", 1) for line in file.read_text().splitlines())
 
@@ -81,8 +82,9 @@ try:
     hook("STARTED")
     if "container" in job:
         steps_in_container(**job["container"])
-    for script in () if "container" in job else job["steps"]:
-        call(["bash", "-ec", script], exported | context)
+    else:
+        for script in job["steps"]:
+            call(["bash", "-ec", script], exported | context)
 except subprocess.CalledProcessError as error:
     sys.exit(f"the job failed: {error}")
 finally:

@@ -1,6 +1,6 @@
-"""What people do on the stand-in for GitHub.
+"""Simulates what people do on GitHub: pushes, pull requests, labels and the buttons of checks.
 
-Commits are real, and each webhook is one that GitHub really sent, with this repository's facts put in.
+Commits are real, and each webhook is one that GitHub really sent, with this repository's details filled in.
 """
 
 import json
@@ -30,42 +30,43 @@ _EXAMPLES = ROOT / f".tools/github-webhooks-{_VERSION}.json"
 
 @cache
 def examples():
-    """By event."""
+    """Return GitHub's example webhook payloads, by event name."""
     if not _EXAMPLES.exists():
         pytest.skip("GitHub's example webhooks are missing: run 'sh -eu .ci/setup/github.sh'")
-    return {one["name"]: one["examples"] for one in json.loads(_EXAMPLES.read_bytes())}
+    return {event["name"]: event["examples"] for event in json.loads(_EXAMPLES.read_bytes())}
 
 
-def merged(real, facts):
-    if isinstance(real, dict) and isinstance(facts, dict):
-        return real | {key: merged(real.get(key), value) for key, value in facts.items()}
-    return facts
+def merged(real, fields):
+    if isinstance(real, dict) and isinstance(fields, dict):
+        return real | {key: merged(real.get(key), value) for key, value in fields.items()}
+    return fields
 
 
 def key_text():
-    """As GitHub gives it."""
+    """Return the App's private key in the format in which GitHub gives it."""
     form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
     return private_key().private_bytes(*form)
 
 
 class Site(Api):
-    """The sandbox's repository is the one on GitHub. What a person does gives the ids of the runs that it starts."""
+    """GitHub, hosting the sandbox's repository. Each simulated action returns the ids of the runs that it starts."""
 
     def __init__(self, box, name=NAME, tls=None):
-        require_description(), examples()
+        require_description()
+        examples()  # skips the test if they are missing
         super().__init__(box, name, tls)
         self.server, self.sends_webhooks = None, False
-        self._courier = ThreadPoolExecutor(1)
+        self._background_sender = ThreadPoolExecutor(1)
         box.env = {name: value for name, value in box.env.items() if not name.startswith(("GH_", "GITHUB_"))}
         box.env |= {"no_proxy": "*", "NO_PROXY": "*"}
 
     def close(self):
-        self._courier.shutdown()
+        self._background_sender.shutdown()
         super().close()
 
     @contextmanager
     def served(self, login="app", github="", config="", private=False, **options):
-        """The service, as an "app", with a "token" or with no `login`. `github` are further lines of its table."""
+        """Run the service. `login` is "app", "token" or None. `github` has further lines for its [github] table."""
         key = self.box.write("app.pem", key_text(), self.box.top)
         keys = {"app": f'app_id = {APP}\nprivate_key_file = "{key}"', "token": 'token_env = "LAB_TOKEN"', None: ""}
         api = "" if self.api == "https://api.github.com" else f'api = "{self.api}"'
@@ -79,22 +80,27 @@ class Site(Api):
                 yield self.server
             finally:
                 self.sends_webhooks = False
-                self._courier.submit(int).result()
+                self._background_sender.submit(int).result()
 
     def unsent(self):
         with self.server.store() as store:
             return Outbox(store.database).unsent()
 
     def settle(self):
-        """Until the service has nothing left to do or to tell. Gives all runs."""
+        """Wait until the service has nothing left to run or to report. Return all runs."""
         self.server.settle()
-        until(lambda: not any(one.is_due for one in self.unsent()), "the reports to be sent")
-        self._courier.submit(int).result()
+        until(lambda: not any(report.is_due for report in self.unsent()), "the reports to be sent")
+        self._background_sender.submit(int).result()
         return self.server.settle()
 
     def repository(self, name=None):
         owner, short = (name or self.name).split("/")
-        about = {"id": REPOSITORY + bool(name), "name": short, "full_name": f"{owner}/{short}", "fork": bool(name)}
+        about = {
+            "id": REPOSITORY + 1 if name else REPOSITORY,
+            "name": short,
+            "full_name": f"{owner}/{short}",
+            "fork": bool(name),
+        }
         branch = self.box.git("symbolic-ref", "--short", "HEAD")
         return about | {"owner": {"login": owner}, "default_branch": branch}
 
@@ -110,41 +116,42 @@ class Site(Api):
             self.deliveries.append((about | {"id": next(self.ids), "status": "OK" if code < 400 else "failed"}, body))
         return code
 
-    def _payload(self, event, by, facts):
-        real = [one for one in examples()[event] if one.get("action") == facts.get("action")]
-        real = next((one for one in real if one.get("commits")), real[-1])
+    def _payload(self, event, by, fields):
+        real = [example for example in examples()[event] if example.get("action") == fields.get("action")]
+        real = next((example for example in real if example.get("commits")), real[-1])
         common = {"repository": self.repository(), "sender": {"login": by}, "installation": {"id": INSTALLATION}}
-        return merged(real, common | facts)
+        return merged(real, common | fields)
 
-    def webhook(self, event, by=None, **facts):
+    def webhook(self, event, by=None, **fields):
         if not self.sends_webhooks:
             return None
-        code = self._post(event, self._payload(event, by or self.owner, facts), guid := str(uuid.uuid4()))
+        guid = str(uuid.uuid4())
+        code = self._post(event, self._payload(event, by or self.owner, fields), guid)
         assert code == 202 or not self.server.running
-        return [one.run for one in self.server.outcomes(guid) if one.run] if code == 202 else None
+        return [outcome.run for outcome in self.server.outcomes(guid) if outcome.run] if code == 202 else None
 
-    def _echo(self, event, by, facts):
-        """A webhook that a request to the API has caused."""
+    def _send_in_background(self, event, by, fields):
+        """Send, in the background, a webhook that a request to the API has caused."""
         if self.sends_webhooks:
-            self._courier.submit(self._post, event, self._payload(event, by, facts), str(uuid.uuid4()))
+            self._background_sender.submit(self._post, event, self._payload(event, by, fields), str(uuid.uuid4()))
 
     @property
     def head(self):
         return self.box.git("rev-parse", "HEAD")
 
     def push(self, message="change", by=None):
-        """Commits the working tree."""
-        facts = self.server.push_payload(message)
-        commit = {"id": facts["after"], "message": message}
-        created = facts["before"] == NO_COMMIT
-        return self.webhook("push", by, created=created, head_commit=commit, commits=[commit], **facts)
+        """Commit the working tree, and push it."""
+        fields = self.server.push_payload(message)
+        commit = {"id": fields["after"], "message": message}
+        created = fields["before"] == NO_COMMIT
+        return self.webhook("push", by, created=created, head_commit=commit, commits=[commit], **fields)
 
-    def _about(self, number):
-        """The API's description of a pull request, as a webhook has it."""
+    def _pull_payload(self, number):
+        """Return the part of a webhook's payload that describes a pull request."""
         return {"number": number, "pull_request": json.loads(json.dumps(self.pulls[number]))}
 
     def propose(self, number, files=None, by="colleague", fork=False):
-        """Opens a pull request, or pushes to it. GitHub's merge commit is made too."""
+        """Open a pull request, or push to it. GitHub's merge commit is made too."""
         git, base, branch = self.box.git, self.repository()["default_branch"], f"topic-{number}"
         source = f"{by}/{self.name.partition('/')[2]}" if fork else None
         made = self.server.pull_payload(files or {}, number, source or "", base, branch)["pull_request"]
@@ -159,47 +166,53 @@ class Site(Api):
             if not fork:
                 self.activity.append({"ref": f"refs/heads/{branch}", "after": head, "actor": {"login": by}})
         pushed = {"action": "synchronize", "before": known["head"]["sha"], "after": head} if known else {}
-        return self.webhook("pull_request", by, **{"action": "opened"} | pushed | self._about(number))
+        return self.webhook("pull_request", by, **{"action": "opened"} | pushed | self._pull_payload(number))
 
     def tip(self, number):
         return self.pulls[number]["head"]["sha"]
 
-    def _happen(self, number, action, by, changes, **about):
+    def _record_issue_event(self, number, action, by, changes, **about):
         with self.lock:
             self.pulls[number] = self.pulls[number] | changes | {"updated_at": stamp(time.time())}
             issue = {"number": number, "pull_request": {}}
             self.issue_events.append(
                 {"id": next(self.ids), "event": action, "actor": {"login": by}, "issue": issue} | about
             )
-            return {"action": action} | about | self._about(number)
+            return {"action": action} | about | self._pull_payload(number)
 
     def label(self, number, name, by):
-        labels = [{"name": one} for one in {*self.labels(number), name}]
+        labels = [{"name": label} for label in {*self.labels(number), name}]
         return self.webhook(
-            "pull_request", by, **self._happen(number, "labeled", by, {"labels": labels}, label={"name": name})
+            "pull_request",
+            by,
+            **self._record_issue_event(number, "labeled", by, {"labels": labels}, label={"name": name}),
         )
 
     def label_removed(self, number, name, by):
-        labels = [{"name": one} for one in self.labels(number) if one != name]
-        self._echo("pull_request", by, self._happen(number, "unlabeled", by, {"labels": labels}, label={"name": name}))
+        labels = [{"name": label} for label in self.labels(number) if label != name]
+        self._send_in_background(
+            "pull_request",
+            by,
+            self._record_issue_event(number, "unlabeled", by, {"labels": labels}, label={"name": name}),
+        )
 
     def close_pull(self, number, by):
-        return self.webhook("pull_request", by, **self._happen(number, "closed", by, {"state": "closed"}))
+        return self.webhook("pull_request", by, **self._record_issue_event(number, "closed", by, {"state": "closed"}))
 
-    def _of_check(self, check):
+    def _check_payload(self, check):
         app = {"app": {"id": APP, "slug": SLUG}}
         return {"check_run": self._described(check) | app | {"check_suite": app | {"head_sha": check["head_sha"]}}}
 
     def check_created(self, check):
-        self._echo("check_run", BOT, {"action": "created"} | self._of_check(check))
+        self._send_in_background("check_run", BOT, {"action": "created"} | self._check_payload(check))
 
     def rerun(self, check, by):
-        self.webhook("check_run", by, action="rerequested", **self._of_check(check))
+        self.webhook("check_run", by, action="rerequested", **self._check_payload(check))
 
     def rerun_all(self, sha, by):
         self.webhook("check_suite", by, action="rerequested", check_suite={"head_sha": sha, "app": {"id": APP}})
 
     def press(self, check, label, by):
-        (button,) = (one for one in check["actions"] if one["label"] == label)
+        (button,) = (action for action in check["actions"] if action["label"] == label)
         pressed = {"action": "requested_action", "requested_action": {"identifier": button["identifier"]}}
-        self.webhook("check_run", by, **pressed, **self._of_check(check))
+        self.webhook("check_run", by, **pressed, **self._check_payload(check))

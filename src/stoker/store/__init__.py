@@ -1,1 +1,1 @@
-"""History: SQLite for records, files for logs, artifacts and caches."""
+"""Everything that Stoker keeps in its home: records in SQLite, and logs, artifacts and caches as files."""

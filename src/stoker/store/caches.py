@@ -1,4 +1,4 @@
-"""Cache entries, found and evicted by GitHub's rules."""
+"""The entries of `actions/cache`, which are found and evicted by GitHub's rules."""
 
 import time
 from collections.abc import Iterable
@@ -11,12 +11,15 @@ from stoker.store.database import Database, Table
 
 _SCOPE = "project = ? AND ref = ? AND version = ?"
 BY_HAND = "hand:"
-"""Comes before the ref of an entry that a run by hand saved. No served run reads such an entry."""
-_SIDE = f"project = ? AND (ref GLOB '{BY_HAND}*') = ?"
-_LAST = "\U0010ffff"
+"""The prefix for the ref of an entry that a manual run saved. The service's runs never read such an entry."""
+_SAME_QUOTA = f"project = ? AND (ref GLOB '{BY_HAND}*') = ?"
+_LAST_CHARACTER = "\U0010ffff"
+"""A prefix followed by this sorts after every other text that starts with the prefix."""
 
 
 class CacheRecord(Struct):
+    """A saved cache entry. Its content is a file that is named after its id."""
+
     id: int
     project: str
     ref: str
@@ -27,6 +30,8 @@ class CacheRecord(Struct):
 
 
 class Caches:
+    """The cache entries of all projects, and their files."""
+
     def __init__(self, database: Database, folder: Path) -> None:
         self._database = database
         self._folder = folder
@@ -36,26 +41,34 @@ class Caches:
         return self._folder / str(entry.id)
 
     def find(self, project: str, refs: Iterable[str], keys: tuple[str, ...], version: str) -> CacheRecord | None:
-        """All keys on one ref before the next; for each key the exact entry, then the newest that starts with it."""
+        """Find the entry to restore, and mark it as used.
+
+        All keys are tried on one ref before the next ref. For each key, an exact match comes first, and then the newest
+        entry whose key starts with it.
+        """
         check_cache_keys(keys)
         starts_with = f"{_SCOPE} AND key BETWEEN ? AND ? ORDER BY key = ? DESC, id DESC LIMIT 1"
         for ref in refs:
             for key in keys:
-                for found in self._table.select(starts_with, project, ref, version, key, key + _LAST, key):
+                for found in self._table.select(starts_with, project, ref, version, key, key + _LAST_CHARACTER, key):
                     self._database.execute("UPDATE caches SET used_at = ? WHERE id = ?", (time.time(), found.id))
                     return found
         return None
 
     def versions(self, project: str, refs: Iterable[str], prefix: str) -> set[str]:
         query = "SELECT DISTINCT version FROM caches WHERE project = ? AND ref = ? AND version BETWEEN ? AND ?"
-        return {row[0] for ref in refs for row in self._database.execute(query, (project, ref, prefix, prefix + _LAST))}
+        return {
+            row[0]
+            for ref in refs
+            for row in self._database.execute(query, (project, ref, prefix, prefix + _LAST_CHARACTER))
+        }
 
     def is_free(self, project: str, ref: str, key: str, version: str) -> bool:
         check_cache_keys((key,))
         return not self._table.select(f"{_SCOPE} AND key = ?", project, ref, version, key)
 
     def add(self, project: str, ref: str, key: str, version: str, file: Path) -> int:
-        """Takes `file` over and gives the entry's id, or 0 if the entry exists: entries never change."""
+        """Move `file` into a new entry, and return its id. Return 0 if the entry exists, since entries never change."""
         with self._database.transaction():
             if not self.is_free(project, ref, key, version):
                 return 0
@@ -66,18 +79,23 @@ class Caches:
         return entry.id
 
     def evict(self, before: float) -> int:
-        """Drops what was last used before that time."""
+        """Remove the entries that were last used before that time. Return how many there were."""
         return self._remove(self._table.select("used_at < ?", before))
 
-    def shrink(self, project: str, by_hand: bool, days: float, limit: int) -> int:
-        """Drops the project's entries that were unused for `days`, then the longest unused until `limit` bytes remain.
+    def shrink(self, project: str, manual: bool, days: float, limit: int) -> int:
+        """Remove the project's entries that were unused for `days`, then the least recently used above `limit` bytes.
 
-        The last used one always stays. Entries saved by hand and served ones have a limit each.
+        The most recently used entry always stays. Manual runs and the service's runs have a limit each. Return how many
+        entries were removed for the limit.
         """
-        self._remove(self._table.select(f"{_SIDE} AND used_at < ?", project, by_hand, time.time() - 86_400 * days))
-        (size,) = self._database.execute(f"SELECT total(size) FROM caches WHERE {_SIDE}", (project, by_hand)).fetchone()
+        self._remove(self._table.select(f"{_SAME_QUOTA} AND used_at < ?", project, manual, time.time() - 86_400 * days))
+        (size,) = self._database.execute(
+            f"SELECT total(size) FROM caches WHERE {_SAME_QUOTA}", (project, manual)
+        ).fetchone()
+        if size <= limit:
+            return 0
         surplus = []
-        for entry in self._table.select(f"{_SIDE} ORDER BY used_at", project, by_hand)[:-1] if size > limit else ():
+        for entry in self._table.select(f"{_SAME_QUOTA} ORDER BY used_at", project, manual)[:-1]:
             if size > limit:
                 surplus.append(entry)
                 size -= entry.size

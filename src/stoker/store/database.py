@@ -38,6 +38,8 @@ class Obstacle(Enum):
 
 
 class _Change(NamedTuple):
+    """A statement of the open transaction that changed rows."""
+
     statement: str
     values: Values
     rows: int
@@ -86,7 +88,7 @@ class Database:
         if version == 0:
             self.execute("PRAGMA journal_mode = WAL")
         self.execute("PRAGMA foreign_keys = OFF")
-        with self._waiting_up_to(_LOCK_TIMEOUT):
+        with self._busy_timeout(_LOCK_TIMEOUT):
             for number, script in enumerate(MIGRATIONS[version:], version + 1):
                 self._connection.executescript(
                     f"BEGIN IMMEDIATE; {script.read_text()}; PRAGMA user_version = {number}; COMMIT"
@@ -94,7 +96,7 @@ class Database:
         self.execute("PRAGMA foreign_keys = ON")
 
     @contextmanager
-    def _waiting_up_to(self, seconds: float) -> Iterator[None]:
+    def _busy_timeout(self, seconds: float) -> Iterator[None]:
         self._connection.execute(f"PRAGMA busy_timeout = {int(1000 * seconds)}")
         try:
             yield
@@ -102,6 +104,7 @@ class Database:
             self._connection.execute(f"PRAGMA busy_timeout = {int(1000 * _BUSY_TIMEOUT)}")
 
     def execute(self, statement: str, values: Values = ()) -> sqlite3.Cursor:
+        """Run a statement. After a wait, the open transaction is rolled back and redone before the next try."""
         connection = self._connection
         in_transaction, began, has_waited = connection.in_transaction, time.monotonic(), False
         while True:
@@ -113,7 +116,7 @@ class Database:
                 break
             except sqlite3.OperationalError as error:
                 obstacle = obstacle_of(error)
-                if not obstacle or not self._waits_for(obstacle, time.monotonic() - began, in_transaction):
+                if not obstacle or not self._should_wait(obstacle, time.monotonic() - began, in_transaction):
                     raise
             has_waited = True
             connection.rollback()
@@ -128,7 +131,7 @@ class Database:
         self._last_id = cursor.lastrowid
         return cursor
 
-    def _waits_for(self, obstacle: Obstacle, waited: float, in_transaction: bool) -> bool:
+    def _should_wait(self, obstacle: Obstacle, waited: float, in_transaction: bool) -> bool:
         if not self._may_wait:
             return False
         return bool(self.on_wait) or (obstacle is Obstacle.LOCKED and waited < _LOCK_TIMEOUT and not in_transaction)
@@ -167,7 +170,7 @@ class Database:
         """Return whether other connections hold the write lock throughout so many seconds."""
         if self._connection.in_transaction:
             return False
-        with self._waiting_up_to(seconds):
+        with self._busy_timeout(seconds):
             try:
                 self._connection.execute("BEGIN IMMEDIATE")
             except sqlite3.OperationalError as error:

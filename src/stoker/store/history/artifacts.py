@@ -1,4 +1,4 @@
-"""Artifacts: a zip file each, under a name that a run holds once."""
+"""The artifacts that jobs upload. Each is a zip file, with a name that is unique within its run."""
 
 import time
 from pathlib import Path
@@ -14,6 +14,8 @@ MAX_PER_JOB = 500
 
 
 class ArtifactRecord(Struct):
+    """An uploaded artifact. `run` and `job` are ids."""
+
     id: int
     run: int
     job: int
@@ -24,6 +26,8 @@ class ArtifactRecord(Struct):
 
 
 class Artifacts:
+    """The artifacts of all runs, and their files."""
+
     def __init__(self, database: Database, folder: Path) -> None:
         self.folder = folder
         self._database = database
@@ -33,11 +37,11 @@ class Artifacts:
         return self.folder / f"{artifact.run}/{artifact.id}.zip"
 
     def of_run(self, run_id: int) -> list[ArtifactRecord]:
-        """Those of a try that was replaced no longer count, which frees their names."""
+        """Return the run's artifacts. Those of jobs that were run again are left out, which frees their names."""
         return self._table.select("run = ? AND (SELECT current FROM jobs WHERE id = job) ORDER BY id", run_id)
 
     def ever_uploaded(self, run_id: int) -> list[ArtifactRecord]:
-        """Those of every attempt and try. Several may have one name."""
+        """Return the artifacts of all the run's attempts and retries. Several may have the same name."""
         return self._table.select("run = ? ORDER BY id", run_id)
 
     def uploaded_in(self, run_id: int, attempt: int) -> list[ArtifactRecord]:
@@ -46,11 +50,11 @@ class Artifacts:
         )
 
     def name_for(self, job: JobRecord, name: str, overwrite: bool) -> str:
-        """The name that the job's upload gets. Raises if it is to be refused."""
+        """Return the name under which the job's upload is stored. Raise StokerError if the upload is not allowed."""
         check_artifact_name(name)
         others = self.of_run(job.run)
         if job.copy and any(other.name == name and other.job != job.id for other in others):
-            name = f"{name}-{job.copy}"  # the copies of a swept job all ask for the same name
+            name = f"{name}-{job.copy}"  # in a sweep, all copies of a job ask for the same name
         if not overwrite and any(other.name == name for other in others):
             hint = "give each job and leg a name of its own, or set 'overwrite: true'"
             raise StokerError(f"the run already has an artifact named '{name}'", hint)
@@ -59,7 +63,7 @@ class Artifacts:
         return name
 
     def add(self, job: JobRecord, name: str, file: Path, digest: str, overwrite: bool, days: int) -> ArtifactRecord:
-        """Takes `file` over."""
+        """Move `file` into a new artifact, which expires after `days`, and remove the one that it overwrites."""
         expires_at = time.time() + 86_400 * min(days or RETENTION_DAYS, RETENTION_DAYS)
         with self._database.transaction():
             name = self.name_for(job, name, overwrite)

@@ -1,4 +1,4 @@
-"""What was seen of a job's GPUs: their checks, and samples and incidents by step."""
+"""The health records of each job's GPUs: their checks, and the samples and incidents of each step."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,60 +11,67 @@ from stoker.store.database import Database
 from stoker.store.history.gpu_samples import pack, unpack
 
 IS_INCIDENT = """substr(body, 1, 18) = '{"type":"Incident"'"""
-"""Word for word the condition of the index `incidents_by_job`."""
-_BLOCK = 2000
-"""Samples are stored a row each as they come, and packed once a job has so many, or has ended."""
+"""SQLite uses the index `incidents_by_job` only if this matches its condition word for word."""
+_BLOCK_SAMPLES = 2000
+"""Each new sample is stored as a row. The rows are packed into a block once a job has so many, or has ended."""
 
 
 class JobHealth(Struct):
+    """A summary of one job's GPU checks, usage and incidents."""
+
     checkups: list[Checkup]
-    """Also of the GPUs that the job gave back."""
+    """These include the checks of GPUs that the job released again."""
     total: Usage
     by_step: dict[int, Usage] = {}
     incidents: list[tuple[int, Incident]] = []
-    """Each with its step."""
+    """Pairs of a step's number and an incident."""
 
 
-def _json(value: object) -> str:
+def _to_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
 class HealthLog:
+    """Stores GPU checks, samples and incidents by job."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def add_checkups(self, job_id: int, checkups: Iterable[Checkup]) -> None:
         with self._database.transaction():
-            for one in checkups:
-                self._database.execute("INSERT INTO checkups VALUES (?, ?)", (job_id, _json(one)))
+            for checkup in checkups:
+                self._database.execute("INSERT INTO checkups VALUES (?, ?)", (job_id, _to_json(checkup)))
 
-    def add_sightings(self, job_id: int, step: int, seen: Iterable[Sample | Incident]) -> None:
+    def add_sightings(self, job_id: int, step: int, readings: Iterable[Sample | Incident]) -> None:
         with self._database.transaction():
-            for one in seen:
-                self._database.execute("INSERT INTO sightings VALUES (?, ?, ?)", (job_id, step, _json(one)))
-            if self._count_rows(job_id) >= _BLOCK:
+            for reading in readings:
+                self._database.execute("INSERT INTO sightings VALUES (?, ?, ?)", (job_id, step, _to_json(reading)))
+            if self._count_rows(job_id) >= _BLOCK_SAMPLES:
                 self.pack_samples(job_id)
 
     def _count_rows(self, job_id: int) -> int:
         return int(self._database.execute("SELECT count(*) FROM sightings WHERE job = ?", (job_id,)).fetchone()[0])
 
     def pack_samples(self, job_id: int) -> None:
-        """Turns the oldest of the job's single samples into a block. Incidents remain rows."""
-        execute, single = self._database.execute, f"FROM sightings WHERE job = ? AND NOT {IS_INCIDENT}"
+        """Pack the oldest of the job's sample rows into a block. Incidents remain rows."""
+        execute = self._database.execute
+        single = f"FROM sightings WHERE job = ? AND NOT {IS_INCIDENT}"
         with self._database.transaction():
-            rows = execute(f"SELECT rowid, step, body {single} ORDER BY rowid LIMIT {2 * _BLOCK}", (job_id,)).fetchall()
+            rows = execute(
+                f"SELECT rowid, step, body {single} ORDER BY rowid LIMIT {2 * _BLOCK_SAMPLES}", (job_id,)
+            ).fetchall()
             if rows:
                 block = pack([(step, msgspec.json.decode(body, type=Sample)) for _, step, body in rows])
                 execute("INSERT INTO sample_blocks (job, samples, body) VALUES (?, ?, ?)", (job_id, len(rows), block))
                 execute(f"DELETE {single} AND rowid <= ?", (job_id, rows[-1][0]))
 
     def count(self, job_id: int) -> int:
-        """Of samples and incidents."""
+        """Return the number of the job's samples and incidents."""
         packed = self._database.execute("SELECT total(samples) FROM sample_blocks WHERE job = ?", (job_id,))
         return int(packed.fetchone()[0]) + self._count_rows(job_id)
 
     def samples(self, job_id: int) -> Iterator[tuple[int, Sample]]:
-        """Each with its step, oldest first. A long job has hundreds of thousands."""
+        """Yield each sample with its step's number, oldest first. A long job has hundreds of thousands."""
         decoder = msgspec.json.Decoder(Sample)
         # One statement sees one state of the store, in which no sample is both in a block and in a row.
         query = (

@@ -10,7 +10,7 @@ from msgspec import Struct
 from stoker.gpu.findings import Sample
 
 
-class _Series(Struct, array_like=True):
+class _GpuColumns(Struct, array_like=True):
     """One GPU's samples, a column for each measure, since values that are alike compress best side by side.
 
     Blocks are stored in this form, so a new field goes last and needs a default.
@@ -19,7 +19,7 @@ class _Series(Struct, array_like=True):
     gpu: str
     steps: list[int]
     intervals: list[int]
-    """Milliseconds since the sample before. The first is counted from the epoch."""
+    """Milliseconds since the previous sample. The first is counted from the epoch."""
     utilisation: list[float | None]
     memory: list[int | None]
     watts: list[float | None]
@@ -33,21 +33,21 @@ class _Series(Struct, array_like=True):
 
 
 def pack(samples: Sequence[tuple[int, Sample]]) -> bytes:
-    """Each sample comes with the number of its step."""
+    """Compress samples, each paired with the number of its step, into a block."""
     gpus = list(dict.fromkeys(sample.gpu for _, sample in samples))
     all_series = []
     for gpu in gpus:
-        own = [sample for _, sample in samples if sample.gpu == gpu]
-        times = [0, *(round(1000 * sample.at) for sample in own)]
-        series = _Series(
+        gpu_samples = [sample for _, sample in samples if sample.gpu == gpu]
+        times = [0, *(round(1000 * sample.at) for sample in gpu_samples)]
+        series = _GpuColumns(
             gpu,
             steps=[step for step, sample in samples if sample.gpu == gpu],
             intervals=[later - earlier for earlier, later in pairwise(times)],
-            utilisation=[sample.utilisation for sample in own],
-            memory=[sample.memory for sample in own],
-            watts=[sample.watts for sample in own],
-            celsius=[sample.celsius for sample in own],
-            throttled=[sample.throttled for sample in own],
+            utilisation=[sample.utilisation for sample in gpu_samples],
+            memory=[sample.memory for sample in gpu_samples],
+            watts=[sample.watts for sample in gpu_samples],
+            celsius=[sample.celsius for sample in gpu_samples],
+            throttled=[sample.throttled for sample in gpu_samples],
         )
         all_series.append(series)
     order = [gpus.index(sample.gpu) for _, sample in samples]
@@ -55,7 +55,7 @@ def pack(samples: Sequence[tuple[int, Sample]]) -> bytes:
 
 
 def unpack(block: bytes) -> list[tuple[int, Sample]]:
-    """In the order in which they were packed."""
-    order, all_series = msgspec.json.decode(zlib.decompress(block), type=tuple[list[int], list[_Series]])
+    """Return a block's samples in the order in which they were packed."""
+    order, all_series = msgspec.json.decode(zlib.decompress(block), type=tuple[list[int], list[_GpuColumns]])
     remaining = [series.samples() for series in all_series]
     return [next(remaining[gpu]) for gpu in order]

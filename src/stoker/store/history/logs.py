@@ -1,4 +1,4 @@
-"""Logs: a file of masked lines for each step that printed something."""
+"""The logs of jobs: one file of masked lines for each step that printed something."""
 
 import os
 from collections.abc import Iterator
@@ -6,10 +6,12 @@ from pathlib import Path
 
 from stoker.store.history.records import JobRecord
 
-_CHUNK = 256 * 1024
+_CHUNK_BYTES = 256 * 1024
 
 
 class Logs:
+    """Appends to and reads the log files of steps."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
@@ -17,7 +19,7 @@ class Logs:
         return self.folder / f"{job.run}/{job.id}-{step}.log"
 
     def append(self, job: JobRecord, step: int, lines: bytes) -> int:
-        """Gives the log's new size."""
+        """Append to a step's log, and return its new size."""
         path = self.path(job, step)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
@@ -25,24 +27,30 @@ class Logs:
             return file.tell()
 
     def cut_back(self, job: JobRecord, sizes: dict[int, int]) -> None:
+        """Truncate the job's logs to the given size for each step. The logs of other steps are emptied."""
         for path in self.folder.glob(f"{job.run}/{job.id}-*.log"):
-            if path.stat().st_size > (size := sizes.get(int(path.stem.partition("-")[2]), 0)):
+            step = int(path.stem.partition("-")[2])
+            size = sizes.get(step, 0)
+            if path.stat().st_size > size:
                 os.truncate(path, size)
 
     def read(self, job: JobRecord, step: int, offset: int = 0) -> Iterator[bytes]:
-        """Whole lines, many at a time. One that is still being written is left for later."""
-        if not (path := self.path(job, step)).exists():
+        """Yield chunks of complete lines. A line that is still being written is left for later."""
+        path = self.path(job, step)
+        if not path.exists():
             return
         with path.open("rb") as file:
             file.seek(offset)
-            while chunk := file.read(_CHUNK) + file.readline():
+            while chunk := file.read(_CHUNK_BYTES) + file.readline():
                 yield chunk[: chunk.rfind(b"\n") + 1]
                 if not chunk.endswith(b"\n"):
                     return
 
     def tail(self, job: JobRecord, step: int, count: int) -> bytes:
-        if not (path := self.path(job, step)).exists():
+        """Return the last `count` lines, or fewer if they are very long."""
+        path = self.path(job, step)
+        if not path.exists():
             return b""
         with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _CHUNK))
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _CHUNK_BYTES))
             return b"".join(file.readlines()[-count:])

@@ -1,4 +1,4 @@
-"""What is kept of runs, jobs and steps. Times are seconds since 1970."""
+"""The stored records of runs, jobs and steps. Each field is a column, and times are seconds since 1970."""
 
 from typing import Literal
 
@@ -11,14 +11,16 @@ from stoker.workflow.model import Conclusion
 
 Status = Literal["queued", "in_progress", "completed"]
 RunOrigin = Literal["hand", "served", "fork_event", "fork"]
-"""A command started it, or else the service did. A `fork` run has a fork's code. A `fork_event` run has the
-repository's own code, but a fork caused it, as with `pull_request_target`."""
+"""A `hand` run is a manual one, which a command started. The service starts the others. A `fork` run has a fork's code.
+A `fork_event` run has the repository's own code, but a fork caused it, as with `pull_request_target`."""
 
 
 class RunRecord(Struct, kw_only=True):
+    """A run of a workflow, as of its latest attempt."""
+
     id: int = 0
     project: str
-    """What caches, concurrency groups and run numbers are shared within."""
+    """The runs of one project share caches, concurrency groups and run numbers."""
     file: str
     workflow: str
     title: str = ""
@@ -36,9 +38,9 @@ class RunRecord(Struct, kw_only=True):
     owner: str = ""
     origin: RunOrigin = "hand"
     selection: str = ""
-    """Tells apart runs by hand that were asked for different jobs, legs or pools. Empty for a whole workflow."""
+    """Distinguishes manual runs that selected different jobs, legs or pools. Empty for a whole workflow."""
     held: bool = False
-    """It has not been approved."""
+    """The run is waiting for approval."""
     status: Status = "queued"
     conclusion: Conclusion | None = None
     reason: str = ""
@@ -47,7 +49,7 @@ class RunRecord(Struct, kw_only=True):
     finished_at: float | None = None
 
     def may_cancel(self, other: "RunRecord") -> bool:
-        """Whether this run may supersede the other, through a concurrency group or a step that cancels runs."""
+        """Return whether this run may supersede the other, through a concurrency group or a step that cancels runs."""
         if self.origin == "served":
             return other.origin != "hand"
         if self.origin == "fork" and self.branch != other.branch:
@@ -56,7 +58,7 @@ class RunRecord(Struct, kw_only=True):
 
 
 class JobRecord(Struct, kw_only=True):
-    """One try at one leg."""
+    """One execution of a job, or of one leg of its matrix. A retry or a re-run adds a new record."""
 
     id: int = 0
     run: int
@@ -70,14 +72,14 @@ class JobRecord(Struct, kw_only=True):
     selector: tuple[str, ...] = ()
     """The values of `--matrix` that pick this leg. Kept only if it did not pass."""
     copy: str = ""
-    """Tells it from the other copies of its leg in a sweep."""
+    """In a sweep, which runs a leg several times, the name of this copy."""
     labels: tuple[str, ...] = ()
     environment: str = ""
     approval_deadline: float | None = None
     """Set while it waits for approval to use its environment."""
     approved_by: str = ""
     current: bool = True
-    """No later try has replaced it."""
+    """False once a retry or a re-run has replaced this record."""
     status: Status = "queued"
     conclusion: Conclusion | None = None
     reason: str = ""
@@ -88,26 +90,27 @@ class JobRecord(Struct, kw_only=True):
     timed_out: bool = False
     machine_fault: bool = False
     internal_error: bool = False
-    """A bug in Stoker failed it."""
+    """The job failed because of a bug in Stoker."""
     forgiven: bool = False
-    """It failed under `continue-on-error`."""
+    """The job failed, but has `continue-on-error`, so it does not fail its run."""
     machine: str = ""
     gpus: tuple[str, ...] = ()
     boards: tuple[str, ...] = ()
-    """Those of its GPUs. A board's name stays with the hardware, and its partitions share it."""
+    """The physical GPUs behind `gpus`. Such a name stays with the hardware, and its partitions share it."""
     hardware: str = ""
-    """What like machines have in common: the GPUs' model, or the CPU's architecture."""
+    """What comparable machines have in common: the GPUs' model, or the CPU's architecture."""
     identity: Identity | None = None
     queued_at: float = 0
     started_at: float | None = None
     finished_at: float | None = None
 
     def wait_for(self, waiting: Waiting) -> None:
+        """Record why the job is queued."""
         self.reason, self.public_reason = waiting.describe(), waiting.reason
 
     @property
     def leg_name(self) -> str:
-        """The same for all copies of a leg."""
+        """The job's name without the copy, which is the same for all copies of a leg in a sweep."""
         return self.name.removesuffix(f" @ {self.copy}") if self.copy else self.name
 
     @property
@@ -120,6 +123,8 @@ class JobRecord(Struct, kw_only=True):
 
 
 class StepRecord(Struct):
+    """A step of a job. As on GitHub, `outcome` is the result before `continue-on-error`, and `conclusion` after."""
+
     job: int
     number: int
     name: str

@@ -1,4 +1,4 @@
-"""Runs, with their jobs, steps and annotations."""
+"""The tables of runs, and of their jobs, steps and annotations."""
 
 import time
 
@@ -13,6 +13,8 @@ UNFINISHED = "status != 'completed'"
 
 
 class Runs:
+    """Reads and writes the records of runs, jobs and steps."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._execute = database.execute
@@ -23,7 +25,7 @@ class Runs:
         self._steps = Table(database, "steps", StepRecord)
 
     def create(self, run: RunRecord, request: bytes) -> None:
-        """Gives the run its id and its number."""
+        """Store a new run with its encoded request, and give it its id and its number."""
         where = (run.project, run.file)
         with self._database.transaction():
             self._execute("INSERT OR IGNORE INTO run_numbers VALUES (?, ?, 0)", where)
@@ -36,7 +38,7 @@ class Runs:
             self._execute("INSERT INTO requests VALUES (?, ?)", (run.id, request))
 
     def reopen(self, run_id: int, owner: str) -> RunRecord:
-        """Starts the next attempt, in which no job counts until it has run or been kept."""
+        """Start the run's next attempt. No job is current in it until it has run again or been kept."""
         with self._database.transaction():
             run = self.get(run_id)
             if run.status != "completed":
@@ -64,41 +66,42 @@ class Runs:
         self._execute("UPDATE requests SET body = ? WHERE run = ?", (request, run_id))
 
     def latest(self, project: str | None, limit: int) -> list[RunRecord]:
-        """Newest first; of every project if none is named."""
+        """Return runs, newest first, of one project or, if none is named, of all."""
         if project is None:
             return self._runs.select("1 ORDER BY id DESC LIMIT ?", limit)
         return self._runs.select("project = ? ORDER BY id DESC LIMIT ?", project, limit)
 
     def started_with(self, run: RunRecord) -> list[RunRecord]:
+        """Return the run and the others that the same command started."""
         return self._runs.select("project = ? AND batch = ? ORDER BY id", run.project, run.batch)
 
     def unfinished(self) -> list[RunRecord]:
         return sorted(self._runs.select(UNFINISHED), key=lambda run: run.id)
 
     def ask_to_cancel(self, run_id: int, reason: str, force: bool = False) -> bool:
-        """The run's owner acts on it. Says whether the run was still going."""
+        """Record a request to cancel, on which the run's owner acts. Return False if the run has already ended."""
         change = "cancel_reason = coalesce(cancel_reason, ?), cancel_by_force = max(cancel_by_force, ?)"
         statement = f"UPDATE runs SET {change} WHERE id = ? AND {UNFINISHED}"
         return self._execute(statement, (reason, force, run_id)).rowcount > 0
 
     def cancel_requests(self, owner: str) -> list[tuple[int, str, bool]]:
-        """Each run, the reason, and whether by force."""
+        """Return the id of each run that the owner is asked to cancel, the reason, and whether to use force."""
         wanted = f"owner = ? AND {UNFINISHED} AND cancel_reason IS NOT NULL"
         rows = self._execute(f"SELECT id, cancel_reason, cancel_by_force FROM runs WHERE {wanted}", (owner,))
         return [(run, reason, bool(force)) for run, reason, force in rows]
 
     def owners(self) -> list[str]:
-        """Those of unfinished runs."""
+        """Return the names of the owners of unfinished runs."""
         return [owner for (owner,) in self._execute(f"SELECT DISTINCT owner FROM runs WHERE {UNFINISHED}")]
 
     def abandon(self, owner: str) -> None:
-        """Closes the runs of a process that is gone."""
-        self._abandon("owner", owner)
+        """Mark the unfinished runs of a process that is gone as cancelled, with their jobs and steps."""
+        self._mark_cancelled("owner", owner)
 
     def abandon_run(self, run_id: int) -> None:
-        self._abandon("id", run_id)
+        self._mark_cancelled("id", run_id)
 
-    def _abandon(self, column: str, value: object) -> None:
+    def _mark_cancelled(self, column: str, value: object) -> None:
         runs = f"SELECT id FROM runs WHERE {column} = :value AND {UNFINISHED}"
         jobs = f"SELECT id FROM jobs WHERE run IN ({runs}) AND {UNFINISHED}"
         ended = "conclusion = 'cancelled', finished_at = :now"
@@ -120,11 +123,11 @@ class Runs:
             job.id = self._jobs.insert(job)
 
     def jobs(self, run_id: int, replaced: bool = False) -> list[JobRecord]:
-        """With `replaced`, also the tries that no longer count."""
+        """Return the run's current jobs. With `replaced`, include those that a retry or a re-run has replaced."""
         return self._jobs.select("run = ? AND (current OR ?) ORDER BY id", run_id, replaced)
 
     def retried(self, run: RunRecord) -> list[JobRecord]:
-        """The tries of the run's last attempt that were repeated after the machine's fault."""
+        """Return the jobs of the run's last attempt that were retried after a hardware failure."""
         return self._jobs.select("run = ? AND attempt = ? AND NOT current ORDER BY id", run.id, run.attempt)
 
     def save_step(self, step: StepRecord) -> None:

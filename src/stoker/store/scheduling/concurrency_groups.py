@@ -1,4 +1,4 @@
-"""Concurrency groups, across every process of one home. The oldest member of a group holds it."""
+"""Concurrency groups, which all processes of one home share. The oldest member of a group holds it."""
 
 from msgspec import Struct
 
@@ -11,10 +11,12 @@ MAX_QUEUE = 100
 
 
 class Member(Struct):
+    """A run or job that holds a concurrency group, or waits for it."""
+
     id: int
     project: str
     scope: str
-    """Groups of one name in different scopes have nothing to do with each other."""
+    """Groups of one name in different scopes are independent."""
     name: str
     run: int
     task: str
@@ -27,37 +29,46 @@ class Member(Struct):
 
 
 def _scope(run: RunRecord, group: Group) -> str:
-    """Runs by hand, and each branch of a fork, have groups of their own, so they never hold up a trusted served run.
+    """Give manual runs, and each branch of a fork, groups of their own, so that they never block a trusted run.
 
-    Runs by hand of different legs take turns in a group, unless it is only there to cancel what has become outdated.
+    Manual runs of different legs take turns in a group, unless the group's purpose is to cancel outdated runs.
     """
     if run.origin == "hand":
-        return f"hand:{run.selection if group.cancel_in_progress else ''}"
+        return f"hand:{run.selection}" if group.cancel_in_progress else "hand:"
     return f"fork:{run.branch}" if run.origin == "fork" else ""
 
 
+def _superseded(members: list[Member], group: Group) -> list[Member]:
+    """Return the members that a new one replaces: those that wait, and with `cancel-in-progress` the holder too."""
+    if group.queue:
+        return []
+    return members if group.cancel_in_progress else members[1:]
+
+
 class Groups:
+    """The members of every concurrency group."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._table = Table(database, "members", Member)
         self._runs = Runs(database)
 
     def join(self, run: RunRecord, task: str, group: Group) -> Member | None:
-        """None if the queue is full."""
+        """Add a member to a group, and evict those that it supersedes. Return None if the group's queue is full."""
         member = Member(0, run.project, _scope(run, group), group.name.lower(), run.id, task)
         with self._database.transaction():
             members = self.members(*member.group)
             if group.queue and len(members) > MAX_QUEUE:
                 return None
-            for other in () if group.queue else members if group.cancel_in_progress else members[1:]:
+            for other in _superseded(members, group):
                 if run.may_cancel(self._runs.get(other.run)):
                     statement = "UPDATE members SET evicted_by = coalesce(evicted_by, ?) WHERE id = ?"
                     self._database.execute(statement, (run.id, other.id))
             member.id = self._table.insert(member)
         return member
 
-    def leave(self, member: int) -> None:
-        self._database.execute("DELETE FROM members WHERE id = ?", (member,))
+    def leave(self, member_id: int) -> None:
+        self._database.execute("DELETE FROM members WHERE id = ?", (member_id,))
 
     def members(self, project: str, scope: str, name: str) -> list[Member]:
         return self._table.select("project = ? AND scope = ? AND name = ? ORDER BY id", project, scope, name)

@@ -1,9 +1,11 @@
-"""What a server needs to take up its unfinished runs after a restart. The engine gives the bytes their meaning."""
+"""The tables from which the service resumes its unfinished runs after a restart."""
 
 from stoker.store.database import Database
 
 
 class Journal:
+    """Stores each run's facts and each job's launch as bytes, which the engine encodes and decodes."""
+
     def __init__(self, database: Database) -> None:
         self._execute = database.execute
 
@@ -24,7 +26,7 @@ class Journal:
         return row[0] if row else None
 
     def orphans(self) -> list[int]:
-        """The jobs that were closed before their pool had released them."""
+        """Return the jobs that were closed before their pool had released them."""
         query = "SELECT job FROM launches CROSS JOIN jobs ON jobs.id = job WHERE status = 'completed'"
         return [job for (job,) in self._execute(query)]
 

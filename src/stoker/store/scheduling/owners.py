@@ -1,4 +1,4 @@
-"""Which processes are still driving their runs. Each owner holds a lock on a scratch folder of its own."""
+"""The processes that own runs. Each owner holds a lock on a scratch folder of its own."""
 
 import fcntl
 import os
@@ -15,6 +15,8 @@ SERVER = "serve"
 
 
 class Owner(Protocol):
+    """The process that drives a run: a command, or the service."""
+
     name: str
     scratch: Path
 
@@ -25,7 +27,7 @@ class Owner(Protocol):
 
 
 class CommandOwner:
-    """A command such as `stoker run`. Its folder goes with it, and its unfinished runs then count as cancelled."""
+    """A command such as `stoker run`. When it exits, its folder is removed and its unfinished runs are cancelled."""
 
     def __init__(self, home: Path) -> None:
         self.name = os.urandom(8).hex()
@@ -43,7 +45,7 @@ class CommandOwner:
 
 
 class ServiceOwner:
-    """The one `stoker serve` of a home. Its runs and its folder wait for it to come back."""
+    """The one `stoker serve` of a home. Its runs and its folder are kept until it restarts."""
 
     def __init__(self, home: Path) -> None:
         self.name = SERVER
@@ -77,6 +79,7 @@ def _lock_folder(folder: Path) -> int:
 
 
 def is_alive(scratch: Path) -> bool:
+    """Return whether the owner of a scratch folder still holds its lock."""
     try:
         folder = os.open(scratch, os.O_RDONLY)
     except FileNotFoundError:
