@@ -30,12 +30,14 @@ ACT_FLAGS = (
 
 @dataclass(frozen=True)
 class Case:
+    """A workflow to time, and its target."""
+
     name: str
     jobs: dict[str, object]
     target: float | None
     """The highest ratio of wall times. Without one, only Stoker runs, for its memory."""
     lines: int = 0
-    """How many the stored log must hold."""
+    """How many lines the stored log must hold."""
 
 
 def job(*scripts: str, **keys: object) -> dict[str, object]:
@@ -58,7 +60,7 @@ CASES = (
 
 
 def measure(command: list[str], folder: Path, env: dict[str, str]) -> tuple[float, float]:
-    """Seconds, and the peak MiB of the largest process."""
+    """Run a command. Return the seconds that it took, and the peak MiB of its largest process."""
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
         process = subprocess.Popen(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
@@ -72,6 +74,7 @@ def measure(command: list[str], folder: Path, env: dict[str, str]) -> tuple[floa
 
 
 def check_and_drop_logs(home: Path, lines: int) -> None:
+    """Exit unless a stored log has all its lines and ends with the masked secret. Then delete the logs."""
     for path in home.glob("logs/*/*.log") if lines else ():
         with path.open("rb") as log:
             count = sum(chunk.count(b"\n") for chunk in iter(lambda: log.read(1 << 20), b""))
@@ -84,6 +87,7 @@ def check_and_drop_logs(home: Path, lines: int) -> None:
 
 
 def compare(case: Case, stoker: str, act: str, repeats: int, top: Path) -> bool:
+    """Time one case, print its row, and return whether it met its targets."""
     folder = top / "project"
     (folder / ".github/workflows").mkdir(parents=True)
     (folder / ".github/workflows/w.yml").write_text(json.dumps({"on": "push", "jobs": case.jobs}, indent=1))
@@ -111,7 +115,7 @@ def compare(case: Case, stoker: str, act: str, repeats: int, top: Path) -> bool:
 
 
 def isolate(is_isolated: bool, package: Path) -> None:
-    """Starts the script again, with `--isolated`, in a network with no way out, and keeps it to two cores."""
+    """Start the script again, with `--isolated`, in a network with no outside route, and keep it to two cores."""
     if not is_isolated:
         as_root = ["--map-root-user"] if os.geteuid() else []
         os.execvp("unshare", ["unshare", "--net", *as_root, sys.executable, *sys.argv, "--isolated"])

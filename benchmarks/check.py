@@ -36,7 +36,10 @@ def timed(command: list[str], folder: Path) -> tuple[float, subprocess.Completed
 
 
 def pool(projects: list[Path], top: Path, act: str) -> list[Path]:
-    """The projects take turns. What either program refuses is left out, since act stops at the first refusal."""
+    """Copy COUNT workflows into one folder, taking from each project in turn, and return the copies.
+
+    A workflow that either program refuses is left out, since act stops at the first refusal.
+    """
     folder = top / ".github/workflows"
     folder.mkdir(parents=True)
     files = [(n, path, root) for root in projects for n, path in enumerate(catalog.files_in(root))]
@@ -46,12 +49,12 @@ def pool(projects: list[Path], top: Path, act: str) -> list[Path]:
             family = [root / member.file for member in catalog.load_file(path, root).workflow.family()]
         except StokerError:
             continue
-        together = {one.name: one for one in family} | chosen
-        fits = len(together) <= COUNT and all(together[one.name] == one for one in family)
+        together = {file.name: file for file in family} | chosen
+        fits = len(together) <= COUNT and all(together[file.name] == file for file in family)
         if (
             fits
             and together != chosen
-            and not any(timed([act, "-l", "-W", str(one)], top)[1].returncode for one in family)
+            and not any(timed([act, "-l", "-W", str(file)], top)[1].returncode for file in family)
         ):
             chosen = together
     if len(chosen) < COUNT:
@@ -66,7 +69,7 @@ def compare(projects: list[Path], top: Path, act: str, repeats: int) -> float:
     for _ in range(1 + repeats):
         ours.append(timed([str(Path(sys.executable).with_name("stoker")), "check", "--json"], top))
         theirs.append(timed([act, "-l"], top))
-    if any(result.returncode > 1 or result.stderr for _, result in ours) or any(one.returncode for _, one in theirs):
+    if any(result.returncode > 1 or result.stderr for _, result in ours) or any(run.returncode for _, run in theirs):
         sys.exit(f"a run failed:\n{ours[-1][1].stderr[-2000:]}{theirs[-1][1].stderr[-2000:]}")
     own, peer = (statistics.median(seconds for seconds, _ in runs[1:]) for runs in (ours, theirs))  # the first warms up
     lines = sum(path.read_bytes().count(b"\n") for path in files)

@@ -32,7 +32,7 @@ TRIPS = {
 
 
 def own_processes(box: Sandbox) -> Iterator[Path]:
-    """The engine, the helper, the guardian and the worker, and the relay in a container."""
+    """Yield the /proc folders of the engine, fork server, supervisor and worker, and of the relay in a container."""
     command, store = "\0".join(STOKER).encode(), os.fsencode(box.store)
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -44,7 +44,7 @@ def own_processes(box: Sandbox) -> Iterator[Path]:
 
 
 def memory_of(process: Path) -> tuple[float, float]:
-    """MiB: resident, and with each shared page divided among those who share it."""
+    """Return a process's RSS and PSS in MiB. PSS divides each shared page among the processes that share it."""
     rows = dict(line.split()[:2] for line in (process / "smaps_rollup").read_text().splitlines()[1:])
     return int(rows.get("Rss:", 0)) / 1024, int(rows.get("Pss:", 0)) / 1024
 

@@ -1,4 +1,4 @@
-"""Whether ten times the work costs at most twelve times the time.
+"""Checks that ten times the work costs at most twelve times the time.
 
     python benchmarks/scaling.py [--repeats N]
 
@@ -42,7 +42,8 @@ def main() -> None:
     print("| Work | Time | Ten times the work | Ratio |\n|---|---|---|---|")
     for name, (base, make) in CASES.items():
         small, large = (
-            min(seconds(make(count), count * (make is printing)) for _ in range(repeats)) for count in (base, 10 * base)
+            min(seconds(make(count), count if make is printing else 0) for _ in range(repeats))
+            for count in (base, 10 * base)
         )
         ratios.append(large / small)
         print(f"| {base:,} {name} | {small:.2f} s | {large:.2f} s | {ratios[-1]:.1f} |", flush=True)

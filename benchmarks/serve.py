@@ -127,7 +127,7 @@ def start(args):
 
 
 def copy_run_many_times(server, run_id, jobs):
-    """Copies a real run, with its jobs, steps and results, as if it had run on 16 machines over 80 days."""
+    """Copy a real run, with its jobs, steps and results, as if it had run on 16 machines over 80 days."""
     with server.store() as store, store.database.transaction():
         run, request, originals = store.runs.get(run_id), store.runs.request(run_id), store.runs.jobs(run_id)
         steps = {job.id: store.runs.steps(job.id) for job in originals}
@@ -187,7 +187,8 @@ def page_times(jobs, rounds):
 
 def pages(args):
     few, many = page_times(100, args.rounds), page_times(args.jobs, args.rounds)
-    return False not in [print_row(name, many[name], few[name], 0.2) for name in many]
+    targets_met = [print_row(name, many[name], few[name], 0.2) for name in many]
+    return all(targets_met)
 
 
 def log(args):

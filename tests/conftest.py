@@ -1,3 +1,5 @@
+"""The `box` fixture, and the environment that all tests run in."""
+
 import os
 import shutil
 
@@ -10,13 +12,14 @@ pytest_plugins = ["support.engines"]
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, on cores that other tests need
 for name in [name for name in os.environ if name.startswith(("GITHUB_", "RUNNER_"))]:  # of a job that runs the tests
     del os.environ[name]
-# Inside a job of Stoker's, its shims would hide the tests' own containers from them.
+# When the tests run inside a Stoker job, that job's shims would hide the tests' own containers from them.
 _SHIMS = {os.path.dirname(found) for found in map(shutil.which, PROGRAMS) if found and is_shim(found)}
 os.environ["PATH"] = os.pathsep.join(folder for folder in os.get_exec_path() if folder not in _SHIMS)
 
 
 @pytest.fixture
 def box(tmp_path):
+    """A fresh Sandbox. Commands that are still running in it are killed after the test."""
     sandbox = Sandbox(tmp_path)
     yield sandbox
     sandbox.close()
@@ -24,7 +27,7 @@ def box(tmp_path):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """In CI a skip is a failure, unless the test needs a GPU."""
+    """Turn a skip into a failure in CI, unless the test needs a GPU."""
     report = yield
     excused = item.get_closest_marker("gpu")
     if report.skipped and os.environ.get("STOKER_TESTS_MUST_RUN") and not excused:

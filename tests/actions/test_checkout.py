@@ -18,7 +18,10 @@ def test_uncommitted_work_is_tested_and_the_tree_untouched(box):
         box.write(name, "old")
     box.write(".gitignore", "ignored")
     box.commit()
-    box.write("edited", "new"), box.write("ignored"), box.write("staged"), (box.repo / "deleted").unlink()
+    box.write("edited", "new")
+    box.write("ignored")
+    box.write("staged")
+    (box.repo / "deleted").unlink()
     box.write("tool", "#!/bin/sh\nmark runs").chmod(0o755)
     box.git("add", "staged")
     before = fingerprint(box.repo)
@@ -67,7 +70,8 @@ def test_ref_path_and_depth(box):
             for d in . two all old; do mark $(git -C $d rev-list --count HEAD) $(cat $d/n); done
             mark $(git branch --show-current) $(git -C all describe --tags --abbrev=0) $(ls thin)
     """)
-    box.write("kept/file"), box.write("dropped/file")
+    box.write("kept/file")
+    box.write("dropped/file")
     for number in "1234":
         box.write("n", number)
         box.commit()
@@ -80,7 +84,8 @@ def test_another_repository_is_fetched_afresh_and_then_offline(box):
     remote = box.remote("org/lib", {"v": "1"})
     box.steps("- {uses: actions/checkout@v4, with: {repository: org/lib, path: lib}}\n- run: mark $(cat lib/v)")
     box.run()
-    box.write("v", "2", remote), box.commit(folder=remote)
+    box.write("v", "2", remote)
+    box.commit(folder=remote)
     box.run()
     shutil.rmtree(remote)
     assert "earlier copy" in box.run().text
@@ -98,7 +103,8 @@ def test_bad_inputs(box, inputs, cause):
 
 def test_submodules_with_their_uncommitted_work(box):
     inner, outer = box.remote("org/inner", {"deep": "deep"}), box.remote("org/outer", {"file": "old"})
-    box.git("submodule", "-q", "add", inner, "inner", folder=outer), box.commit(folder=outer)
+    box.git("submodule", "-q", "add", inner, "inner", folder=outer)
+    box.commit(folder=outer)
     box.git("submodule", "-q", "add", outer, "outer")
     box.steps("""
         - uses: actions/checkout@v4
@@ -114,7 +120,8 @@ def test_submodules_with_their_uncommitted_work(box):
 
 @pytest.mark.skipif(subprocess.run(["git", "lfs", "version"], capture_output=True).returncode, reason="needs git-lfs")
 def test_lfs_files_are_pointers_unless_asked_for(box):
-    box.git("lfs", "install", "--local"), box.git("lfs", "track", "*.bin")
+    box.git("lfs", "install", "--local")
+    box.git("lfs", "track", "*.bin")
     box.write("old.bin", "committed")
     box.steps("""
         - uses: actions/checkout@v4
@@ -129,7 +136,9 @@ def test_lfs_files_are_pointers_unless_asked_for(box):
 
 def test_forbidden_or_impossible_checkouts_are_explained(box):
     box.steps(f"{CHECKOUT}- run: mark $(ls)")
-    box.write("keys", "A=hunter2"), box.write("kept"), box.write("vendor/file")
+    box.write("keys", "A=hunter2")
+    box.write("kept")
+    box.write("vendor/file")
     box.git("init", "-q", folder=box.repo / "vendor")
     notes = box.run("--secrets-file", "keys").err
     assert "keys is left out of the checkout: it holds secrets" in notes

@@ -78,7 +78,7 @@ def test_token_and_signed_urls_work_only_for_their_own_job(box):
     other.finish()
 
 
-def test_a_job_without_such_an_action_listens_nowhere(box):
+def test_a_job_without_such_an_action_opens_no_listener(box):
     box.remote("o/plain", {"action.yml": "runs: {using: composite, steps: []}"})
     count = "run: mark $(ls -l /proc/$PPID/fd | grep -c socket)"
     box.steps(f"- uses: o/plain@main\n- {count}\n- uses: o/tell@main\n- {count}")

@@ -116,7 +116,8 @@ def test_a_cancel_reaches_the_steps_whole_group(engine_box):
         job=container(box),
     )
     run = box.start("run")
-    box.marked("started"), box.marked("armed")
+    box.marked("started")
+    box.marked("armed")
     run.process.send_signal(signal.SIGINT)
     run.finish(130)
     assert box.marks[2:] == ["interrupted", "child ended", "the earlier process lives"]
@@ -230,7 +231,8 @@ def test_shell_on_failure(docker_box):
     until(lambda: b"stoker:repo" in read())
     os.write(ours, b"mark $X $PWD $(ls); exit\n")
     until(lambda: read() and run.process.poll() is not None)
-    os.close(ours), os.close(theirs)
+    os.close(ours)
+    os.close(theirs)
     run.finish(1)
     assert (box.marks, box.engine.containers()) == (["step /__w/repo/repo evidence"], [])
 

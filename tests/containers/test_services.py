@@ -52,7 +52,8 @@ def test_jobs_that_want_one_port_take_turns_unless_they_run_in_a_container(docke
     second.says("Waiting for port 8080")
     box.run(".github/workflows/inside.yml")
     box.mark("go")
-    first.finish(), second.finish()
+    first.finish()
+    second.finish()
     assert box.marks == ["first", "hello", "go", "second"]
 
 

@@ -56,14 +56,14 @@ def kill_everything(box, run):
     assert len(box.engine.containers()) == 2
 
 
-def test_after_a_failure(engine_box):
+def test_nothing_is_left_after_a_failure(engine_box):
     box = prepared(engine_box, f"{STARTS}- run: exit 1")
     box.run(status=1)
     assert leftovers(box) == []
 
 
 @pytest.mark.parametrize("height", [0, 1], ids=["worker", "supervisor"])
-def test_after_a_kill(docker_box, height):
+def test_nothing_is_left_after_a_kill(docker_box, height):
     """The job is tried once more, and then stops at its first step."""
     first = f"- run: mark found $({shutil.which('docker')} ps -aq); ! grep -q ready {docker_box.top}/mark"
     box = prepared(docker_box, first + STARTS + HANGS)
@@ -146,7 +146,8 @@ def test_roots_files_can_be_given_back(docker_box, shell):
     job("docker create $IMAGE")
     as_user(box)
     outside = box.write("roots", "", box.top)
-    box.write("in/file", "", work), (work / "link").symlink_to(outside)
+    box.write("in/file", "", work)
+    (work / "link").symlink_to(outside)
     give = f"from stoker.containers.cleanup import *; assert give_back(Path('{work}'), Path('{job.claim.folder}'))"
     subprocess.run([*box.launcher, sys.executable, "-c", give], env=box.env, check=True)
     assert ({path.lstat().st_uid for path in work.rglob("*")}, outside.stat().st_uid) == ({USER}, 0)

@@ -1,4 +1,4 @@
-"""A job's container outlives Docker's daemon. Its GPU passes on only once the container is known to be gone."""
+"""A job's container outlives Docker's daemon. Its GPU is leased again only once the container is known to be gone."""
 
 import shutil
 import signal
@@ -40,7 +40,7 @@ def test_after_a_stop_with_live_restore_the_container_is_ended_without_the_daemo
     assert [gpu["state"] for gpu in box.stoker("gpus", "--json").json["gpus"]] == ["free"]
 
 
-def test_a_daemon_that_tells_its_version_and_then_hangs_counts_as_down(spare_box):
+def test_a_daemon_that_reports_its_version_and_then_hangs_counts_as_down(spare_box):
     box = spare_box
     hangs = f'[ "$1" = ps ] && grep -q wedged {box.top}/mark && exec sleep 300'
     box.command("docker", f'{hangs}; exec {shutil.which("docker")} "$@"')
@@ -53,7 +53,8 @@ def test_a_daemon_that_tells_its_version_and_then_hangs_counts_as_down(spare_box
 @pytest.mark.parametrize("why", ["another user's processes", "a restart policy"])
 def test_a_container_that_may_still_run_keeps_the_gpu_until_the_daemon_is_back(spare_box, why):
     box = spare_box
-    box.steps(STEP.format(options="--restart always" * (why == "a restart policy"), image=SMALL), "runs-on: gpu")
+    options = "--restart always" if why == "a restart policy" else ""
+    box.steps(STEP.format(options=options, image=SMALL), "runs-on: gpu")
     if why == "another user's processes":
         as_user(box)
     assert "Its GPUs stay out of use" in run_until_the_daemon_is_gone(box, signal.SIGKILL)

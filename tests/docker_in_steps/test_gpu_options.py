@@ -106,7 +106,8 @@ def test_amd(tmp_path, two_of_four, asked, given, warning):
     ],
 )
 def test_nvidia(tmp_path, asked, given, warning):
-    (tmp_path / "dev").mkdir(), (tmp_path / "dev/nvidiactl").touch()
+    (tmp_path / "dev").mkdir()
+    (tmp_path / "dev/nvidiactl").touch()
     found, warned = rewrite(asked, NVIDIA, tmp_path)
     assert found == given
     assert warning in warned if warning else not warned
@@ -214,7 +215,8 @@ def test_the_command_is_not_read_as_options():
 )
 def test_a_job_container_that_asks_by_nvidias_variable_alone(tmp_path, monkeypatch, value, options, leased, given):
     monkeypatch.setenv("STOKER_SYSROOT", str(tmp_path))
-    (tmp_path / "dev").mkdir(), (tmp_path / "dev/nvidiactl").touch()
+    (tmp_path / "dev").mkdir()
+    (tmp_path / "dev/nvidiactl").touch()
     name, gpus = "NVIDIA_VISIBLE_DEVICES", NVIDIA[:leased]
     asked = ContainerDefinition("cuda", options, {name: value}).on_runner(visibility.variables(gpus))
     assert rewrite(shlex.join([*asked.options, f"--env={name}={asked.env[name]}"]), gpus, tmp_path) == (given, "")

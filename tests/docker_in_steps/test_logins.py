@@ -20,7 +20,7 @@ esac
 
 
 def scripts(engine):
-    plain = "--tls-verify=false" * (engine.name == "podman")
+    plain = "--tls-verify=false" if engine.name == "podman" else ""
     return f"$E pull {plain} {HOST}/a/b || true", f"echo secret | $E login {plain} -u job --password-stdin {HOST}"
 
 
@@ -28,7 +28,7 @@ def files_of(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def test_a_login_is_the_jobs_alone(engine_box, shell):
+def test_a_login_is_private_to_its_job(engine_box, shell):
     box = engine_box
     box.write(".docker/config.json", json.dumps(USERS), box.home)
     pull, login = scripts(box.engine)

@@ -37,7 +37,7 @@ def test_a_container_holds_only_the_jobs_gpus(engine_box, shell):
     """) == ["/dev/dri/renderD130", "/dev/kfd", "0", "renderD130"]
 
 
-def test_a_fixed_name_is_each_jobs_own(engine_box, shell):
+def test_two_jobs_can_use_the_same_container_name(engine_box, shell):
     jobs = shell(), shell()
     for job in jobs:
         job(f"$E run -d --name web -e WHO={job.token} --stop-signal KILL $IMAGE sh -c 'echo up; sleep 300'")
@@ -72,11 +72,9 @@ def test_names_and_networks_resolve_between_containers(engine_box, shell):
 def test_bulk_removal_affects_only_the_jobs_own_objects(engine_box, shell):
     engine, job, other = engine_box.engine, shell(), shell()
     users = engine("run", "-d", "--name", "users", "--stop-signal", "KILL", SMALL, "sleep", "300")
-    (
-        engine("create", "--name", "stopped", SMALL),
-        engine("network", "create", "users"),
-        engine("volume", "create", "data"),
-    )
+    engine("create", "--name", "stopped", SMALL)
+    engine("network", "create", "users")
+    engine("volume", "create", "data")
     engine.image(SMALL, "unused", dockerfile="ENV A=b")
     (others,) = other(f"$E run -d --name same {IDLE}")
     job(f"$E run -d --name same {IDLE}; $E create $IMAGE; $E network create net")
@@ -97,7 +95,8 @@ def test_bulk_removal_affects_only_the_jobs_own_objects(engine_box, shell):
     assert running(engine_box) == [other.claim.name("same"), "users"]
     assert sorted(engine.containers()) == [other.claim.name("same"), "stopped", "users"]
     assert engine.networks() == ["users"]
-    engine("volume", "rm", "data"), engine("rmi", "unused")
+    engine("volume", "rm", "data")
+    engine("rmi", "unused")
 
 
 def test_streams_status_and_variables_pass_through(engine_box, shell):
@@ -171,7 +170,8 @@ def test_podmans_pods_and_forced_removals(podman_box, shell):
     )
     engine.inside(sys.executable, "-c", clear, env=podman_box.env)
     assert (engine.containers(), engine("pod", "ps", "--format", "{{.Name}}")) == ([], "users")
-    engine("pod", "rm", "users"), engine("rmi", "shared")
+    engine("pod", "rm", "users")
+    engine("rmi", "shared")
 
 
 def test_a_committed_image_names_neither_the_job_nor_its_gpus(engine_box, shell):

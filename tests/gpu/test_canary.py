@@ -132,7 +132,7 @@ def test_the_canary_runs_in_an_image_if_the_host_has_no_working_rocm(check, box,
 def test_a_soak_releases_only_what_stoker_quarantined_and_now_passes(check, root, gpus):
     for gpu in gpus[:2]:
         quarantine.report(gpu, [Finding("canary", "fault", "wrong")], gpus)
-    quarantine.add(gpus[2], "by hand")
+    quarantine.add(gpus[2], "added manually")
     ras(root, 1, uncorrectable=1)
 
     def actions(soak):

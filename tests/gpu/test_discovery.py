@@ -10,7 +10,7 @@ from stoker.gpu.watch import Watch
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("capture", "arch", "model", "count", "boards"),
+    ("capture", "arch", "model", "count", "physical_count"),
     [
         ("mi210-x8", "gfx90a", "Instinct MI210", 8, 8),
         ("mi300x-cpx", "gfx942", "Instinct MI300X", 63, 8),
@@ -18,14 +18,14 @@ from stoker.gpu.watch import Watch
         ("vega10-2018", "gfx900", "Instinct MI25", 2, 2),
     ],
 )
-def test_captured_servers(root, capture, arch, model, count, boards):
+def test_captured_servers(root, capture, arch, model, count, physical_count):
     captured_host(root, capture)
     gpus = discover().gpus
     kinds = {(gpu.vendor, gpu.arch, gpu.model, gpu.processes, gpu.partition) for gpu in gpus}
-    assert kinds == {("amd", arch, model, (), count > boards)}
-    assert (len({gpu.id for gpu in gpus}), len({gpu.board for gpu in gpus})) == (count, boards)
-    one_a_board = list({gpu.board: gpu for gpu in gpus}.values())
-    assert {checkup.result for checkup in Check(one_a_board, Health(), root).wait()} == {"unchecked"}
+    assert kinds == {("amd", arch, model, (), count > physical_count)}
+    assert (len({gpu.id for gpu in gpus}), len({gpu.board for gpu in gpus})) == (count, physical_count)
+    one_per_physical_gpu = list({gpu.board: gpu for gpu in gpus}.values())
+    assert {checkup.result for checkup in Check(one_per_physical_gpu, Health(), root).wait()} == {"unchecked"}
 
 
 @needs_shared

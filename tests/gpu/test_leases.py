@@ -83,7 +83,7 @@ def test_higher_priorities_go_first_and_equal_ones_in_turn(box, monkeypatch):
         return [name for name, lease in leases.items() if lease.attempt() is None]
 
     assert served() == ["first", "urgent"]
-    assert [ticket.holder.job for ticket in survey(discover())[1]] == ["high", "large", "small", "low"]
+    assert [waiter.holder.job for waiter in survey(discover())[1]] == ["high", "large", "small", "low"]
     for ended, following in [(["first", "urgent"], ["high"]), (["high"], ["large"]), (["large"], ["low", "small"])]:
         for name in ended:
             leases.pop(name).release(clean=True)

@@ -79,12 +79,12 @@ def test_only_defects_of_the_gpu_count(gpus):
     assert quarantine.current()[gpus[0].board].reason == "wrong"
 
 
-@pytest.mark.parametrize(("boards", "most"), [(1, 1), (2, 1), (8, 4)])
-def test_the_breaker_stops_at_half(root, boards, most):
-    amd_host(root, boards)
+@pytest.mark.parametrize(("gpu_count", "most"), [(1, 1), (2, 1), (8, 4)])
+def test_the_breaker_stops_at_half(root, gpu_count, most):
+    amd_host(root, gpu_count)
     machine = discover().gpus
     actions = [quarantine.report(gpu, [WRONG], machine).action for gpu in machine]
-    assert actions == ["quarantined"] * most + ["breaker"] * (boards - most)
+    assert actions == ["quarantined"] * most + ["breaker"] * (gpu_count - most)
 
 
 def test_leases_skip_quarantined_gpus(gpus):

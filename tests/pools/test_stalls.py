@@ -1,7 +1,7 @@
 """Each layer of Stoker and each outside program stops or hangs in turn, while a job with a time limit runs.
 
-That job ends within its limit and the grace period, its GPU passes on only once its processes are gone, and the job
-beside it goes on. All of that is seen before the stall is lifted.
+That job ends within its limit and the grace period, its GPU is leased again only once its processes are gone, and the
+job beside it goes on. All of that is checked before the stall ends.
 """
 
 import ctypes
@@ -29,7 +29,7 @@ from stoker.supervisor import watchdog
 LIMIT = 9
 GRACE = 5
 SLACK = 20
-"""For a busy machine. The release held the GPUs for ever, or for the five minutes that clean-up steps may take."""
+"""Extra seconds for a busy machine. 0.1.0 held the GPUs for ever, or for the five minutes allowed to clean-up steps."""
 PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 ALL_CHILDREN = 0x40000000
 
@@ -70,7 +70,7 @@ def stopped(*pids):
 
 @contextmanager
 def hung(pid):
-    """Held by a debugger, so that SIGCONT does nothing."""
+    """Hold a process as a debugger does, so that SIGCONT does nothing."""
     ptrace = ctypes.CDLL(None).ptrace
     if ptrace(PTRACE_SEIZE, pid, None, None):
         pytest.skip("this user may not trace processes")
@@ -80,14 +80,14 @@ def hung(pid):
         yield
     finally:
         if ptrace(PTRACE_DETACH, pid, None, None):
-            os.waitpid(pid, ALL_CHILDREN)  # it was killed, and its parent hears of that only after its debugger
+            os.waitpid(pid, ALL_CHILDREN)  # it was killed, and its parent is notified only after its debugger
 
 
 def children(pid):
-    return [int(one) for path in Path(f"/proc/{pid}/task").glob("*/children") for one in path.read_text().split()]
+    return [int(child) for path in Path(f"/proc/{pid}/task").glob("*/children") for child in path.read_text().split()]
 
 
-def named(name, pids):
+def find_by_name(name, pids):
     return next(pid for pid in pids if Path(f"/proc/{pid}/comm").read_text().strip() == name)
 
 
@@ -103,13 +103,13 @@ class Scene:
         return int(next(mark for mark in self.box.marks if mark.startswith("worker")).split()[1])
 
     @property
-    def guardian(self):
+    def supervisor(self):
         return parent_of(self.worker)
 
     @property
-    def above_guardian(self):
-        """The helper under `run`, and otherwise the agent."""
-        return parent_of(self.guardian)
+    def supervisor_parent(self):
+        """The fork server under `run`, and otherwise the agent."""
+        return parent_of(self.supervisor)
 
     @property
     def engine(self):
@@ -156,12 +156,15 @@ class Scene:
 LOCKS = """
 import sqlite3, sys
 (database := sqlite3.connect(sys.argv[1], timeout=60)).execute("BEGIN IMMEDIATE")
-print(flush=True), sys.stdin.read()
+print(flush=True)
+sys.stdin.read()
 """
 
 
 @dataclass
 class Stall:
+    """One way to stall a component, and how to run the jobs for it."""
+
     begin: Callable
     """Given the Scene, it returns the context in which the stall lasts."""
     under: str = "run"
@@ -177,32 +180,33 @@ def in_container(begin):
 
 
 STALLS = {
-    "worker stopped": Stall(lambda it: stopped(it.worker)),
-    "worker hung": Stall(lambda it: hung(it.worker)),
-    "guardian stopped": Stall(lambda it: stopped(it.guardian)),
-    "guardian hung": Stall(lambda it: hung(it.guardian), is_lost=True),
-    "GPU watcher stopped": Stall(lambda it: stopped(named("stoker-probe", children(it.guardian)))),
-    "helper hung": Stall(lambda it: hung(it.above_guardian)),
-    "engine stopped": Stall(lambda it: stopped(it.engine)),
-    "all stopped": Stall(lambda it: stopped(it.engine, it.above_guardian, it.guardian, it.worker)),
+    "worker stopped": Stall(lambda scene: stopped(scene.worker)),
+    "worker hung": Stall(lambda scene: hung(scene.worker)),
+    "supervisor stopped": Stall(lambda scene: stopped(scene.supervisor)),
+    "supervisor hung": Stall(lambda scene: hung(scene.supervisor), is_lost=True),
+    "GPU watcher stopped": Stall(lambda scene: stopped(find_by_name("stoker-probe", children(scene.supervisor)))),
+    "fork server hung": Stall(lambda scene: hung(scene.supervisor_parent)),
+    "engine stopped": Stall(lambda scene: stopped(scene.engine)),
+    "all stopped": Stall(lambda scene: stopped(scene.engine, scene.supervisor_parent, scene.supervisor, scene.worker)),
     "reader stopped": Stall(Scene.unread_output, under="pipe"),
     "terminal stopped": Stall(Scene.frozen_terminal, under="terminal"),
-    "service stopped": Stall(lambda it: stopped(it.engine), under="serve"),
-    "agent stopped": Stall(lambda it: stopped(it.above_guardian), under="serve"),
-    "agent hung": Stall(lambda it: hung(it.above_guardian), under="serve", is_lost=True),
+    "service stopped": Stall(lambda scene: stopped(scene.engine), under="serve"),
+    "agent stopped": Stall(lambda scene: stopped(scene.supervisor_parent), under="serve"),
+    "agent hung": Stall(lambda scene: hung(scene.supervisor_parent), under="serve", is_lost=True),
     "store locked": Stall(Scene.locked_store, under="serve"),
-    "dockerd stopped": in_container(lambda it: stopped(it.box.engine.daemon)),
+    "dockerd stopped": in_container(lambda scene: stopped(scene.box.engine.daemon)),
     "dockerd killed": Stall(Scene.killed_dockerd, setup=STARTS_A_CONTAINER),
     "git host silent": Stall(Scene.silent_git_host, last="{uses: actions/checkout@v4, with: {repository: far/away}}"),
-    "ssh stopped": Stall(lambda it: stopped(named("ssh", children(it.engine))), pool="ssh"),
-    "worker stopped over ssh": Stall(lambda it: stopped(it.worker), pool="ssh"),
-    "slurmctld stopped": Stall(lambda it: stopped(it.slurmctld), pool="slurm"),
+    "ssh stopped": Stall(lambda scene: stopped(find_by_name("ssh", children(scene.engine))), pool="ssh"),
+    "worker stopped over ssh": Stall(lambda scene: stopped(scene.worker), pool="ssh"),
+    "slurmctld stopped": Stall(lambda scene: stopped(scene.slurmctld), pool="slurm"),
 }
 
 
 def start(scene, stall, stack):
+    """Start the two jobs as `stall` asks. Return a function that waits for them and returns their records."""
     box, request = scene.box, scene.request
-    rig = request.getfixturevalue(f"{stall.pool}_pool")
+    pool = request.getfixturevalue(f"{stall.pool}_pool")
     scene.sysroot = box.host
     entry = "cancel_grace = 0.5\nretry_lost = false\n"
     if stall.pool == "ssh":
@@ -211,10 +215,10 @@ def start(scene, stall, stack):
         scene.sysroot, entry = request.getfixturevalue("cluster").root("halo"), f'{entry}sbatch = ["--nodelist=halo"]\n'
     with socket.create_server(("127.0.0.1", 0)) as free:
         scene.git_port = free.getsockname()[1]
-    tables = rig.tables(None).replace("[runners.gpu]\n", f"[runners.gpu]\n{entry}")
+    tables = pool.tables(None).replace("[runners.gpu]\n", f"[runners.gpu]\n{entry}")
     if stall.under == "serve":
-        server = rig.server()
-        server.file.write_text(server.file.read_text().replace(rig.tables(None), tables))
+        server = pool.server()
+        server.file.write_text(server.file.read_text().replace(pool.tables(None), tables))
         stack.enter_context(server).push()
         scene.command = server.started
         return lambda: server.wait(1)["jobs"]
@@ -240,7 +244,7 @@ def test_a_job_ends_in_time_and_others_go_on(box, request, name):
         outcome = start(scene, stall, stack)
         box.marked("neighbour")
         until(lambda: any(mark.startswith("worker") for mark in box.marks), "the victim")
-        deadline = time.monotonic() + limit + GRACE + SLACK + watchdog.MARGIN * stall.is_lost
+        deadline = time.monotonic() + limit + GRACE + SLACK + (watchdog.MARGIN if stall.is_lost else 0)
         with stall.begin(scene):
             assert all(map(alive, box.remembered))
             box.mark("stalled")
@@ -258,8 +262,8 @@ def test_a_job_ends_in_time_and_others_go_on(box, request, name):
     assert (jobs["victim"]["timed_out"], jobs["victim"]["machine_fault"]) == (not stall.is_lost, stall.is_lost)
 
 
-@pytest.mark.parametrize("layer", ["worker", "guardian", "engine"])
-def test_a_cancel_holds_too(box, request, layer):
+@pytest.mark.parametrize("layer", ["worker", "supervisor", "engine"])
+def test_a_cancel_ends_the_job_while_a_layer_is_stopped(box, request, layer):
     scene = Scene(box, request)
     box.jobs(JOBS.format(minutes=60, setup="", last=SLEEPS))
     outcome = start(scene, Stall(None), None)

@@ -1,4 +1,4 @@
-"""Stand-ins for what lies outside a workflow. Each tells the step's log what it received."""
+"""Stand-ins for the programs and packages that a workflow uses. Each prints what it received to the step's log."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from support.shared import SHARED
 
 MI250 = 0x740C
 
-# Secrets are masked in logs, so their values are told backwards.
+# Secrets are masked in logs, so their values are printed backwards.
 PREAMBLE = """#!/usr/bin/python3 -IS
 import json, os, subprocess, sys
 from pathlib import Path
@@ -25,20 +25,22 @@ print("RECEIVED", json.dumps({
 
 
 def program(body=""):
+    """Return a Python script that prints its arguments and environment, and then runs `body`."""
     return PREAMBLE + dedent(body)
 
 
 def put(box, path, text=None, folder=None):
-    """An executable file, by default one that only tells what it received."""
+    """Write an executable file. By default it only prints what it received."""
     box.write(path, text or program(), folder).chmod(0o755)
 
 
 def tool(box, name, body=""):
+    """Put a stand-in program on the sandbox's PATH."""
     put(box, f"bin/{name}", program(body), box.top)
 
 
 def install(box, *names):
-    """Copies workflows into the scratch repository, byte for byte."""
+    """Copy reference workflows into the scratch repository, byte for byte."""
     for name in names:
         box.write(f".github/workflows/{name}", (SHARED / "workflows" / name).read_bytes())
 
@@ -53,7 +55,7 @@ def payload(box, **event):
 
 
 def machine(box, *gpus):
-    """Each GPU is the properties in which it differs from an MI210."""
+    """Lay out an AMD machine. Each GPU is given as the properties in which it differs from an MI210."""
     amd_host(box.host, len(gpus))
     for node, changes in enumerate(gpus, 1):
         path = box.host / NODES / f"{node}/properties"
@@ -62,7 +64,7 @@ def machine(box, *gpus):
 
 
 def wheel(folder, name, command=None, body=""):
-    """A package that holds nothing, or one command that tells what it received."""
+    """Write a wheel that is empty, or that holds one command that prints what it received."""
     folder.mkdir(exist_ok=True)
     info = f"{name}-1.dist-info"
     with zipfile.ZipFile(folder / f"{name}-1-py3-none-any.whl", "w") as archive:
@@ -74,6 +76,8 @@ def wheel(folder, name, command=None, body=""):
 
 
 class Call:
+    """What a stand-in program received in one call."""
+
     def __init__(self, line):
         vars(self).update(json.loads(line))
         self.env = {name: value[::-1] for name, value in self.env.items()}
@@ -83,7 +87,7 @@ class Call:
         return " ".join([self.program, *self.args])
 
 
-class Job:
+class FinishedJob:
     """A finished job, and its steps' logs by name."""
 
     def __init__(self, about, logs):
@@ -103,13 +107,14 @@ class Job:
 
 
 def jobs_of(box, result):
+    """Return the jobs of a command's one run, with their logs."""
     (run,) = result.json["runs"]
     logs = box.stoker("logs", run["id"], "--json").json["logs"]
-    return [Job(about, logs) for about in box.stoker("show", run["id"], "--json", status=None).json["jobs"]]
+    return [FinishedJob(about, logs) for about in box.stoker("show", run["id"], "--json", status=None).json["jobs"]]
 
 
 def artifact(box, result, name):
-    """Its files' texts, by name."""
+    """Return the text of each file in an artifact, by name."""
     (found,) = box.stoker("artifacts", result.json["runs"][0]["id"], name, "--json").json["artifacts"]
     with zipfile.ZipFile(found["path"]) as archive:
         return {member: archive.read(member).decode() for member in archive.namelist()}

@@ -36,7 +36,7 @@ TOOL = """
     (output := Path(args[-1])).parent.mkdir(exist_ok=True)
     output.write_text(json.dumps({"target": os.environ["GGML_HRX_AMDGPU_TARGETS"], "built": os.path.exists(args[1])}))
 """
-TELL = """
+CCACHE_SCRIPT = """
     const { env } = process;
     const inContainer = require('fs').existsSync('/.dockerenv');
     console.log('ccache', env.INPUT_KEY, env['INPUT_EVICT-OLD-FILES'], env.INPUT_SAVE, inContainer, env.STATE_dir);
@@ -52,20 +52,22 @@ LEGS = {
 }
 
 
-def lay_out_the_outside(box):
+def set_up_stand_ins(box):
     standins.machine(box, {}, *({"gfx_target_version": version, "device_id": 0} for version in (110501, 120001)))
     put(box, "test-backend-ops", BACKEND_OPS)
     bench = box.remote("AaronStGeorge/llamacpp_ci", {"README": "the default branch has no scripts"})
     box.git("switch", "-qc", "runner-health", folder=bench)
     for name in SCRIPTS.values():
-        put(box, f"scripts/hrx/{name}", program(BUILD * (name == "build-llama-hrx.sh")), bench)
+        put(box, f"scripts/hrx/{name}", program(BUILD if name == "build-llama-hrx.sh" else ""), bench)
     for name in ("env", "runtime-env"):
         box.write(f"scripts/hrx/{name}.sh", f'export SOURCED="$SOURCED {name}"\n', bench)
     for name in ("run-op-test.py", "run-op-perf.py"):
         put(box, f"tools/{name}", program(TOOL), bench)
     box.commit(folder=bench)
     box.git("switch", "-q", "main", folder=bench)
-    box.git("tag", "v1.2.21", folder=box.remote("ggml-org/ccache-action", {"action.yml": CCACHE, "index.js": TELL}))
+    box.git(
+        "tag", "v1.2.21", folder=box.remote("ggml-org/ccache-action", {"action.yml": CCACHE, "index.js": CCACHE_SCRIPT})
+    )
     give_node(box)
     standins.configure(
         box, f'[containers.images]\n"ghcr.io/rocm/no_rocm_image_ubuntu24_04" = "{box.engine.image(FULL)}"\n'
@@ -75,7 +77,7 @@ def lay_out_the_outside(box):
 def test_a_pull_request(docker_box):
     box = docker_box
     standins.install(box, "hrx.yml")
-    lay_out_the_outside(box)
+    set_up_stand_ins(box)
     box.commit()
     box.git("branch", "hrx-integration")
     result = box.run("--event", "pull_request", "--branch", "change", "--base", "hrx-integration")
@@ -94,7 +96,8 @@ def test_a_pull_request(docker_box):
             assert "ROCR_VISIBLE_DEVICES" not in call.env
         assert f"ccache {target} 1d true true undefined" in job.logs["ccache"]
         assert f"ccache {target} 1d true true .ccache" in job.logs["Post ccache"]
-        assert any(f"{failures}/50 FAIL (pass={50 - failures}, other=0)" in one["message"] for one in job.annotations)
+        tally = f"{failures}/50 FAIL (pass={50 - failures}, other=0)"
+        assert any(tally in annotation["message"] for annotation in job.annotations)
         for step in ("correctness", "benchmark"):
             call = job.call(f"Run sample MUL_MAT {step} config on HRX")
             assert call.args[:2] == ["--test-backend-ops", "/work/llama-build/bin/test-backend-ops"]

@@ -61,7 +61,8 @@ def jax(docker_box):
     standins.install(box, "ci.yml")
     for name, text in {"pyproject.toml": PYPROJECT, "backend.py": BACKEND, "setup.py": ""}.items():
         box.write(name, text)
-    box.write("build/test-requirements.txt", "pytest\n"), box.write("docs/requirements.txt", "pytest\nsphinx\n")
+    box.write("build/test-requirements.txt", "pytest\n")
+    box.write("docs/requirements.txt", "pytest\nsphinx\n")
     box.commit()
     wheels = box.top / "wheels"
     for name in ("wheel", "jaxlib", "tensorflow"):

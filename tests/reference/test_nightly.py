@@ -27,7 +27,8 @@ def test_all_runs_and_the_upload_fails_as_on_github(docker_box):
     sha = box.commit()
     jax = box.remote("rocm/jax", {"version": "tagged"})
     box.git("tag", "rocm-jaxlib-v0.6.0", folder=jax)
-    box.write("version", "newer", jax), box.commit(folder=jax)
+    box.write("version", "newer", jax)
+    box.commit(folder=jax)
     box.engine.image(FULL, "ubuntu")
     image = box.engine.image(FULL, "jax", files={"/usr/local/bin/pytest": program(PYTEST)})
     for ubuntu, rocm in product(("22", "24"), ("641", "70")):

@@ -55,8 +55,8 @@ def start(box, number):
     return box.start("run", "--json", "--event", "pull_request", "--payload", event, "--branch", f"change-{number}")
 
 
-def reach_the_tests(box, number):
-    """Gives the run, and its container once pytest waits in it."""
+def run_until_pytest(box, number):
+    """Start a pull request's run. Return the run and its container, once pytest is waiting in the container."""
     known, run = box.engine.containers(), start(box, number)
     until(lambda: "collected tests" in run.text() or run.process.poll() is not None, "pytest to start")
     assert run.process.poll() is None, run.text()
@@ -94,9 +94,9 @@ def check_what_each_step_received(box, result, job):
 
 def test_two_pull_requests_at_once(aiter):
     box = aiter
-    first, first_container = reach_the_tests(box, 1)
+    first, first_container = run_until_pytest(box, 1)
     working = processes(box, first_container)
-    second, second_container = reach_the_tests(box, 2)
+    second, second_container = run_until_pytest(box, 2)
     assert all(map(alive, working))
     runs = finish(box, second, second_container), finish(box, first, first_container)
     for result, job in runs:
@@ -110,18 +110,18 @@ def test_two_pull_requests_at_once(aiter):
     assert (box.engine.containers(), box.leftovers()) == ([], [])
 
 
-def test_ending_other_runs_leaves_one_whole(aiter):
+def test_ending_other_runs_does_not_disturb_a_run(aiter):
     box = aiter
-    kept, kept_container = reach_the_tests(box, 1)
+    kept, kept_container = run_until_pytest(box, 1)
     working = processes(box, kept_container)
 
-    cancelled, _ = reach_the_tests(box, 2)
+    cancelled, _ = run_until_pytest(box, 2)
     (run,) = [run for run in box.stoker("runs", "--json").json["runs"] if run["ref"] == "refs/pull/2/merge"]
     box.stoker("cancel", run["id"])
     assert cancelled.finish(1).jobs == {"triton": "cancelled"}
     assert box.engine.containers() == [kept_container]
 
-    killed, _ = reach_the_tests(box, 3)
+    killed, _ = run_until_pytest(box, 3)
     killed.process.send_signal(signal.SIGKILL)
     until(lambda: box.engine.containers() == [kept_container], "the killed run's container to go")
 

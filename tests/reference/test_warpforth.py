@@ -31,7 +31,8 @@ def warpforth(docker_box):
     box.write(".config/uv/uv.toml", "no-index = true\n", box.home)
     tool(box, "wget", 'print("a signing key")')
     tool(box, "sudo", 'print(sys.stdin.read(), end="")')
-    tool(box, "cmake"), tool(box, "gh")
+    tool(box, "cmake")
+    tool(box, "gh")
     return box
 
 
@@ -70,7 +71,8 @@ def test_after_ci_it_tests_the_commit_that_ci_tested(warpforth):
     box = warpforth
     finished = {"name": "CI", "head_branch": "canon", "event": "push", "conclusion": "success"}
     event = {"action": "completed", "workflow_run": finished | {"head_sha": box.git("rev-parse", "HEAD")}}
-    box.write("version", "newer"), box.commit()
+    box.write("version", "newer")
+    box.commit()
     job = run(box, "workflow_run", event, "--allow-sudo", "--secret", "VASTAI_API_KEY=vast-key")
     assert "version: tested" in job.logs[TESTS]
     assert job.outcomes[LABEL] == "skipped"

@@ -26,8 +26,8 @@ def test_a_disk_that_something_else_fills_is_the_machines_fault(box, disk):
     box.marked("began")
     disk(FILL)
     box.mark("full")
-    said = run.finish(3).text[-2000:]
-    assert "something else filled the disk" in said and "of the job's log are missing" in said
+    output = run.finish(3).text[-2000:]
+    assert "something else filled the disk" in output and "of the job's log are missing" in output
     assert box.leftovers() == []
     disk(FREE)
     box.run()
@@ -44,8 +44,8 @@ def test_a_disk_that_something_else_fills_is_the_machines_fault(box, disk):
 )
 def test_a_job_that_fills_the_disk_fails_and_the_store_still_opens(box, disk, step):
     box.steps(f"- {step}\n- run: echo next")
-    said = box.run(status=1).text
-    assert "filled the disk" in said or "No space left" in said, said[-2000:]
+    output = box.run(status=1).text
+    assert "filled the disk" in output or "No space left" in output, output[-2000:]
     assert box.leftovers() == []
     box.stoker("gc", "--days", "0")
     box.steps("- run: echo fine")
@@ -79,7 +79,7 @@ def test_a_read_only_home(box, disk):
     box.run()
     disk("mount -o remount,ro $STOKER_HOME")
     for command in ("run", "runs", "serve"):
-        assert "Read-only file system" in (said := box.stoker(command, status=3).err) and "STOKER_HOME" in said
+        assert "Read-only file system" in (output := box.stoker(command, status=3).err) and "STOKER_HOME" in output
     assert box.stoker("plan").out and box.stoker("check").status == 0
     disk("mount -o remount,rw $STOKER_HOME")
     assert conclusions(box) == ["success"]

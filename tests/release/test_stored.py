@@ -1,4 +1,4 @@
-"""What an earlier release stored opens whole. A release that changes the store adds a file of its own rows here."""
+"""All that an earlier release stored can still be read. A release that changes the store adds its own rows here."""
 
 import asyncio
 import base64

@@ -1,4 +1,4 @@
-"""The source keeps to what docs/architecture.md says of it, and the manual's links lead somewhere."""
+"""The source follows the structure in docs/architecture.md, and the manual has no broken links."""
 
 import ast
 import graphlib
@@ -15,8 +15,11 @@ FOR_ALL = {"disk_watch", "errors", "files", "log", "retry", "wording", ""}
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
-def allowed():
-    """By package, in the table's order. A package may use only earlier ones, so there is no cycle."""
+def allowed_imports():
+    """Return the packages that each package may import, from the table in docs/architecture.md.
+
+    A package may use only those in earlier rows, so there is no cycle.
+    """
     found = {}
     for name, uses in re.findall(r"^\| `([a-z_]+)` \|.*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.M):
         named = set(found) if uses.strip() == "All" else re.findall(r"`(\w+)`", uses)
@@ -56,14 +59,14 @@ def test_no_module_is_in_an_import_cycle():
 
 
 def test_imports_go_one_way():
-    may = allowed()
-    assert set(may) == {path.parent.name for path in SOURCE.glob("*/__init__.py")}
+    allowed = allowed_imports()
+    assert set(allowed) == {path.parent.name for path in SOURCE.glob("*/__init__.py")}
     wrong = {
         f"{path.relative_to(SOURCE)} uses {used}"
-        for package in may
+        for package in allowed
         for path in (SOURCE / package).rglob("*.py")
         for used in map(package_of, imported_modules(path))
-        if used not in may[package] | FOR_ALL
+        if used not in allowed[package] | FOR_ALL
     }
     assert sorted(wrong) == []
 
@@ -78,12 +81,13 @@ def test_reading_a_workflow_loads_nothing_heavy_and_nothing_that_only_linux_has(
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_links_lead_somewhere(page):
+def test_no_link_is_broken(page):
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / (file or page.name)
         assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], file
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert anchor in anchors, file
     assert page.name == "README.md" or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()

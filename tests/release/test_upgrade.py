@@ -1,4 +1,4 @@
-"""The released program itself, taken from git, leaves things that the current one takes over."""
+"""The current program takes over the store and the running jobs of the release, which is taken from git."""
 
 import subprocess
 import sys

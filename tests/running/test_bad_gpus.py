@@ -32,7 +32,7 @@ def test_a_fault_in_a_jobs_last_moment_is_not_blamed_on_the_code(box):
     assert box.run().jobs == {"a": "success"}
 
 
-def test_a_job_that_may_have_acted_outside_is_not_repeated(box):
+def test_a_job_that_may_have_had_side_effects_is_not_retried(box):
     hosts.ras(box.host, 0)
     run = start(box, "--env", "STATUS=1", job="runs-on: gpu-1\nenvironment: production")
     hosts.ras(box.host, 0, uncorrectable=1)
@@ -52,7 +52,7 @@ def test_a_job_is_moved_only_once(box):
     assert "on renderD130" not in box.marks
 
 
-def test_a_fault_of_the_program_is_the_jobs_own(box):
+def test_a_page_fault_is_attributed_to_the_job(box):
     (box.host / "dev/kmsg").touch()
     run = start(box, "--env", "STATUS=1")
     hosts.kernel_says(box.host, 0, "[gfxhub0] no-retry page fault (src_id:0 ring:0 vmid:3 pasid:32770)")

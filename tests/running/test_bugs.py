@@ -23,12 +23,13 @@ PLACES = {
 
 
 def plant(box, place):
+    """Make the function at `place`, MODULE:NAME or MODULE:CLASS:NAME, raise in the sandbox's later commands."""
     box.write("planted/sitecustomize.py", PLANT.format(place), box.top)
     box.env["PYTHONPATH"] = str(box.top / "planted")
 
 
 @pytest.mark.parametrize("background", ["false", "true"])
-def test_in_a_step(box, background):
+def test_a_bug_in_a_step_fails_the_job_and_clean_up_steps_still_run(box, background):
     plant(box, PLACES["a step"])
     box.steps(f"""
         - run: mark tried
@@ -42,7 +43,7 @@ def test_in_a_step(box, background):
 
 
 @pytest.mark.parametrize("place", list(PLACES)[1:])
-def test_around_the_steps(box, place):
+def test_a_bug_outside_the_steps_fails_the_job_and_leaves_nothing_behind(box, place):
     plant(box, PLACES[place])
     box.steps("- run: sleep 300 & remember $!")
     run = box.start("run")
@@ -52,7 +53,7 @@ def test_around_the_steps(box, place):
     assert (job["internal_error"], job["machine_fault"], box.leftovers()) == (True, False, [])
 
 
-def test_in_a_command(box):
+def test_a_bug_in_a_command_is_reported(box):
     plant(box, "stoker.store.history.runs:Runs:latest")
     command = box.start("runs", "--json")
     assert command.process.wait(90) == 1

@@ -100,19 +100,19 @@ def test_composite_action(box):
     assert box.marks == ["step [] false", "inner-failure", "file a failure []"]
 
 
-def test_a_composite_that_uses_itself_ends(box):
+def test_a_composite_that_uses_itself_hits_the_nesting_limit(box):
     box.write("act/action.yml", "runs: {using: composite, steps: [uses: ./act]}")
     box.steps("- uses: actions/checkout@v4\n- uses: ./act")
     assert "nest deeper" in box.run(status=1).text
 
 
-def test_a_mistake_in_an_action_is_located(box):
+def test_an_error_in_an_action_names_its_file_and_line(box):
     box.write("act/action.yml", "runs:\n  using: composite\n  steps:\n    - run: x\n")
     box.steps("- uses: actions/checkout@v4\n- uses: ./act")
     assert "act/action.yml:4:7" in box.run(status=1).text
 
 
-def test_text_is_no_boolean(box):
+def test_a_string_is_refused_for_a_boolean_input(box):
     box.jobs("inner:\n  steps: [{run: mark ran}]", CALLEE, "callee.yml")
     for flag, status in (("'true'", 2), ("'${{ toJSON(true) }}'", 1)):
         box.jobs(f"call:\n  uses: ./.github/workflows/callee.yml\n  with: {{text: x, flag: {flag}}}")

@@ -32,7 +32,7 @@ def plant(box, gpu, fault):
         hosts.vanish(box.host, number)
     elif fault == "hang":
         hosts.hang(box.host, number)
-    else:  # partitions find their board's counts under its PCI device
+    else:  # partitions find their physical GPU's counts under its PCI device
         box.write("draft", "ue: 1\nce: 0\n", ras := box.host / f"sys/bus/pci/devices/{gpu.pci}/ras")
         (ras / "draft").replace(ras / "umc_err_count")
 

@@ -20,7 +20,7 @@ HANGS = "- run: remember $$ $PPID; mark ready; sleep 300\n- {if: always(), run: 
 
 @pytest.fixture(autouse=True)
 def bystanders(box):
-    """A process and a folder of the user's, which must come through."""
+    """Start a process and write a file that belong to the user, and check that both survive the test."""
     precious = box.write("outside/precious", "x", box.top)
     box.env["OUTSIDE"] = str(precious.parent)
     with subprocess.Popen(["sleep", "300"]) as process:
@@ -34,7 +34,7 @@ def bystanders(box):
 @pytest.mark.parametrize(
     ("last", "job", "status"), [("true", "", 0), ("exit 1", "", 1), ("sleep 300", "timeout-minutes: 0.05", 1)]
 )
-def test_after_a_pass_a_failure_and_a_timeout(box, last, job, status):
+def test_nothing_is_left_after_a_pass_a_failure_and_a_timeout(box, last, job, status):
     box.steps(f"{LEAKS}- run: '{last}'", job)
     box.run(status=status)
     assert len(box.remembered) == 3
@@ -51,7 +51,7 @@ def test_an_interrupt_is_graceful(box, number):
     assert (box.marks[-1], box.leftovers()) == ("cleanup", [])
 
 
-def test_an_interrupt_asks_each_job_again(box):
+def test_an_interrupt_evaluates_each_jobs_condition_again(box):
     box.jobs("""
         plain:
           steps: [{run: mark ready; sleep 300}]
@@ -67,7 +67,8 @@ def test_an_interrupt_asks_each_job_again(box):
           steps: [{run: mark after}]
     """)
     run = box.start("run", "--json")
-    box.marked("ready"), box.marked("up")
+    box.marked("ready")
+    box.marked("up")
     run.process.send_signal(signal.SIGINT)
     assert run.finish(130).jobs == {
         "plain": "cancelled",
@@ -77,7 +78,7 @@ def test_an_interrupt_asks_each_job_again(box):
     }
 
 
-def test_a_second_interrupt_forces(box):
+def test_a_second_interrupt_stops_the_clean_up_steps(box):
     stubborn = "- {if: always(), run: 'trap \"\" INT TERM; remember $$; mark stuck; sleep 300'}"
     box.steps(f"{LEAKS}{HANGS}\n{stubborn}\n- {{if: always(), run: mark too-late}}")
     run = box.start("run")
@@ -90,19 +91,20 @@ def test_a_second_interrupt_forces(box):
 
 
 @pytest.mark.parametrize("whole_group", [False, True])
-def test_after_the_command_is_killed(box, whole_group):
+def test_nothing_is_left_after_the_command_is_killed(box, whole_group):
     box.steps(LEAKS + HANGS)
     run = box.start("run", start_new_session=True)
     box.marked("ready")
-    guardian = parent_of(box.remembered[-1])
-    helper = parent_of(guardian)
-    (os.killpg if whole_group else os.kill)(run.process.pid, signal.SIGKILL)
-    until(lambda: not box.leftovers() and not alive(guardian) and not alive(helper), "the clean-up")
+    supervisor = parent_of(box.remembered[-1])
+    fork_server = parent_of(supervisor)
+    kill = os.killpg if whole_group else os.kill
+    kill(run.process.pid, signal.SIGKILL)
+    until(lambda: not box.leftovers() and not alive(supervisor) and not alive(fork_server), "the clean-up")
     assert box.stoker("runs", "--json").jobs == {"a": "cancelled"}
 
 
-@pytest.mark.parametrize("victim", ["worker", "guardian"])
-def test_a_lost_job_that_holds_a_secret_is_not_repeated(box, victim):
+@pytest.mark.parametrize("victim", ["worker", "supervisor"])
+def test_a_lost_job_that_holds_a_secret_is_not_retried(box, victim):
     box.steps(LEAKS + HANGS, job="env: {KEY: '${{ secrets.KEY }}'}")
     run = box.start("run", "--secret", "KEY=abcdef")
     box.marked("ready")
@@ -112,25 +114,25 @@ def test_a_lost_job_that_holds_a_secret_is_not_repeated(box, victim):
     assert (box.marks.count("ready"), box.leftovers()) == (1, [])
 
 
-def test_a_lost_job_is_repeated_once(box):
+def test_a_lost_job_is_retried_once(box):
     box.steps("- run: mark try; sleep 300 & remember $!; kill -9 $PPID; wait")
     box.run(status=3)
     assert (box.marks, box.leftovers()) == (["try", "try"], [])
     assert len(box.stoker("show", "--all", "--json").json["jobs"]) == 2
 
 
-def test_the_next_run_clears_up_when_everything_was_killed(box):
+def test_the_next_run_cleans_up_when_everything_was_killed(box):
     box.steps(
         "- run: setsid env -i /bin/sleep 300 >/dev/null 2>&1 & remember $!; remember $PPID; mark ready; sleep 300"
     )
     run = box.start("run")
     box.marked("ready")
     leaked, worker = box.remembered
-    family = [run.process.pid, parent_of(parent_of(worker)), parent_of(worker), worker]
+    job_processes = [run.process.pid, parent_of(parent_of(worker)), parent_of(worker), worker]
     for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in family:
+        for pid in job_processes:
             os.kill(pid, number)
-    until(lambda: not any(map(alive, family)))
+    until(lambda: not any(map(alive, job_processes)))
     assert alive(leaked)
     box.steps("- run: 'true'")
     box.run()

@@ -57,7 +57,7 @@ def test_stop_commands_and_old_commands(box):
     assert box.marks == ["1+3"]
 
 
-def test_debug_lines_need_their_switch(box):
+def test_debug_lines_are_shown_only_with_actions_step_debug(box):
     box.steps("- {name: s, run: 'echo ::debug::detail'}")
     assert "detail" not in box.run().text
     assert "Debug: detail" in box.run("--var", "ACTIONS_STEP_DEBUG=true").text

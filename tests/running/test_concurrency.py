@@ -7,7 +7,7 @@ def start(box, number, *flags):
     return box.start("run", "--json", "--env", f"N={number}", *flags)
 
 
-def test_one_runs_one_waits_and_a_newcomer_replaces_the_waiting(box):
+def test_a_new_run_supersedes_the_one_that_waits_for_the_group(box):
     box.steps(HOLDS, head="on: push\nconcurrency: Deploy")
     first = start(box, 1)
     box.marked("start 1")
@@ -16,7 +16,8 @@ def test_one_runs_one_waits_and_a_newcomer_replaces_the_waiting(box):
     third = start(box, 3)
     assert "superseded" in second.finish(1).text
     box.mark("go")
-    first.finish(), third.finish()
+    first.finish()
+    third.finish()
     assert box.marks == ["start 1", "go", "end 1", "start 3", "end 3"]
 
 
@@ -67,7 +68,8 @@ def test_cancel_workflow_action_ends_only_older_runs_of_the_branch(box):
     box.steps(f"- uses: styfle/cancel-workflow-action@0.12.1\n{HOLDS}")
     box.commit()
     old, elsewhere = start(box, 1), start(box, 2, "--branch", "other")
-    box.marked("start 1"), box.marked("start 2")
+    box.marked("start 1")
+    box.marked("start 2")
     box.commit("newer")
     new = start(box, 3)
     assert old.finish(1).jobs == {"a": "cancelled"}

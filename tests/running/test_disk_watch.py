@@ -19,7 +19,10 @@ def machine(monkeypatch):
 
 
 def free_when_blamed(machine, own, others, seconds):
-    """The job and the others each write so many bytes in each second, the others only while 200 MiB are left."""
+    """Return the free bytes when the job is first blamed, or None if it never is.
+
+    Each second the job writes `own` bytes. Other processes write `others` bytes, until only 200 MiB are left.
+    """
     watch = disk_watch.DiskWatch(Path())
     for machine.now in range(1, seconds):
         machine.free -= own + max(0, min(others, machine.free - 200 * MIB))

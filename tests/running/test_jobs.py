@@ -1,4 +1,4 @@
-"""What starts when: needs, matrices, and their failures."""
+"""The order in which jobs start: `needs`, matrices, and what happens when a job fails."""
 
 
 def test_a_job_starts_once_its_own_needs_are_met(box):
@@ -14,7 +14,7 @@ def test_a_job_starts_once_its_own_needs_are_met(box):
     assert set(box.run().jobs.values()) == {"success"}
 
 
-def test_a_failure_passes_through_every_ancestor(box):
+def test_a_failure_of_any_ancestor_counts_in_a_jobs_condition(box):
     box.jobs("""
         a:
           steps: [{run: exit 1}]
@@ -34,7 +34,7 @@ def test_a_failure_passes_through_every_ancestor(box):
     assert box.marks == ["b failure", "on-failure"]
 
 
-def test_a_forgiven_leg_fails_alone(box):
+def test_a_leg_with_continue_on_error_fails_alone(box):
     box.jobs("""
         a:
           strategy: {matrix: {soft: [true, false]}}
@@ -128,7 +128,7 @@ def test_a_job_that_no_runner_takes_does_not_stop_the_others(box):
     assert '[runners."h100"]' in text
 
 
-def test_selection_brings_needs_and_force_opens_a_gate(box):
+def test_a_selected_job_runs_its_needs_and_force_overrides_its_condition(box):
     box.jobs("""
         build:
           steps: [{run: mark build}]
@@ -144,6 +144,6 @@ def test_selection_brings_needs_and_force_opens_a_gate(box):
     assert box.marks == ["build", "3.10 b"]
 
 
-def test_what_is_not_supported_says_so(box):
+def test_an_environment_gives_a_notice_that_its_rules_do_not_apply(box):
     box.steps("- run: mark ran", job="environment: production")
     assert "environment 'production' do not apply" in box.run().text

@@ -20,7 +20,7 @@ def test_past_the_limit_the_end_of_each_step_is_kept_and_commands_still_work(box
     assert "line 300000\n" not in log
 
 
-def test_a_job_that_prints_without_end_fails_and_is_not_repeated(box):
+def test_a_job_that_prints_without_end_fails_and_is_not_retried(box):
     box.steps("- run: mark try; remember $$; yes the same line")
     (job,) = box.run(status=1).json["runs"][0]["jobs"]
     assert "printed more than 16 MiB" in job["reason"]

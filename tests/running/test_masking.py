@@ -1,3 +1,5 @@
+"""Secrets are masked in a job's output and in the store, however the output is split."""
+
 import base64
 
 from hypothesis import given

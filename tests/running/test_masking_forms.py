@@ -42,7 +42,7 @@ def stored(box):
     return b"".join(path.read_bytes() for path in box.store.rglob("*") if path.is_file())
 
 
-def test_quoted_by_shells_and_libraries(box):
+def test_a_secret_quoted_by_shells_and_libraries_is_masked(box):
     box.write("forms.py", PYTHON, box.top)
     box.steps(
         f"""
@@ -65,7 +65,7 @@ def test_quoted_by_shells_and_libraries(box):
 @pytest.mark.parametrize("before", ["", "u", "us", "user:"])
 @pytest.mark.parametrize("width", [60, 64, 76])
 @pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, lambda data: data.hex().encode()])
-def test_encoded_and_wrapped(before, width, encode):
+def test_an_encoded_and_wrapped_secret_is_masked(before, width, encode):
     secret = "".join(random.Random(1).choices("abcXYZ019?>~", k=120))
     encoded = encode(f"{before}{secret}\n".encode())
     lines = b"".join(encoded[start : start + width] + b"\n" for start in range(0, len(encoded), width))
@@ -75,7 +75,7 @@ def test_encoded_and_wrapped(before, width, encode):
 
 
 @pytest.mark.parametrize("style", [None, "'", '"'])
-def test_folded_at_a_space(style):
+def test_a_secret_that_yaml_folds_at_a_space_is_masked(style):
     secret = "correct horse battery staple " * 4 + "end"
     folded = yaml.dump({"password": secret}, default_style=style)
     assert folded.count("\n") > 1 and "horse" not in Masker([secret]).text(folded)
@@ -98,7 +98,10 @@ def test_masks_added_concurrently_all_apply():
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     try:
-        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
     finally:
         sys.setswitchinterval(interval)
     assert "hidden" not in masker.text(" ".join(name for own in names for name in own))

@@ -22,7 +22,7 @@ STYLISH = {
 
 
 def annotations(box, matchers, *outputs, status=0, flags=()):
-    """Each output is that of a step."""
+    """Run a job with these matchers and one step that prints each output. Return the job's annotations."""
     box.write("m.json", matchers if isinstance(matchers, bytes) else json.dumps({"problemMatcher": matchers}))
     box.write("src/k.cu")
     for number, output in enumerate(outputs):
@@ -86,7 +86,7 @@ def test_an_endless_search_removes_its_matcher(box):
     ]
 
 
-def test_a_file_as_an_editor_saves_it(box):
+def test_a_file_may_have_a_bom_comments_and_trailing_commas(box):
     text = '\ufeff// mine\r\n{"ProblemMatcher": [{"owner": "m", "pattern": [{"regexp": "a//b,]", "message": "0",},]}]}'
     assert annotations(box, text.encode(), "xa//b,]") == [("error", "", None, "a//b,]")]
 

@@ -48,7 +48,7 @@ def test_a_cancelled_job_is_never_launched_again(launch, released, conditions):
 
 
 @given(launches(), releases, conditions)
-def test_a_success_always_stands(launch, released, conditions):
+def test_a_success_is_always_final(launch, released, conditions):
     launch.outcome = Finished("success", {"sum": "3"})
     assert decide(launch, released, conditions) == Finish(launch.outcome)
 

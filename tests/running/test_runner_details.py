@@ -1,4 +1,4 @@
-"""Corners in which GitHub's runner has a definite behaviour."""
+"""Edge cases in which GitHub's runner has a definite behaviour."""
 
 import signal
 

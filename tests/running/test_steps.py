@@ -17,7 +17,8 @@ import pytest
     ],
 )
 def test_shell_flags(box, shell, script, passes):
-    box.steps(f'- run: "{script}"' + f"\n  shell: {shell}" * bool(shell))
+    shell_line = f"\n  shell: {shell}" if shell else ""
+    box.steps(f'- run: "{script}"{shell_line}')
     box.run(status=0 if passes else 1)
 
 

@@ -4,14 +4,16 @@ import pytest
 from support import hosts
 
 # Every third try on one GPU fails.
-THIRD = "cd $STOKER_SYSROOT; [ $STOKER_GPUS != renderD133 ] || { echo >> n; [ $(($(wc -l < n) % 3)) != 0 ]; }"
-BOARD = "GPU-000000000000a005"
+FAILS_EVERY_THIRD_TRY = (
+    "cd $STOKER_SYSROOT; [ $STOKER_GPUS != renderD133 ] || { echo >> n; [ $(($(wc -l < n) % 3)) != 0 ]; }"
+)
+BAD_GPU = "GPU-000000000000a005"
 
 
 @pytest.fixture(autouse=True)
 def host(box):
     hosts.amd_host(box.host, 8)
-    box.command("kernel-test", THIRD)
+    box.command("kernel-test", FAILS_EVERY_THIRD_TRY)
 
 
 def sweep(box, *flags, status=1):
@@ -33,15 +35,15 @@ def test_the_one_bad_gpu_of_eight_is_named(box):
     """)
     box.commit()
     found = sweep(box, "--step", "kernel")
-    assert [(one["gpus"], one["failures"], one["tries"]) for one in found["places"]] == [
-        ([f"renderD{128 + n}"], 10 * (n == 5), 30) for n in range(8)
+    assert [(place["gpus"], place["failures"], place["tries"]) for place in found["places"]] == [
+        ([f"renderD{128 + n}"], 10 if n == 5 else 0, 30) for n in range(8)
     ]
-    assert [one["boards"] for one in found["bad"]] == [[BOARD]]
+    assert [finding["boards"] for finding in found["bad"]] == [[BAD_GPU]]
     low, high = found["places"][5]["interval"]
     assert low < 1 / 3 < high
     assert box.marks == ["build", *["set-up"] * 8]
     assert len(box.stoker("artifacts", "--json").json["artifacts"]) == 8
-    assert BOARD in box.stoker("blame", status=1).out
+    assert BAD_GPU in box.stoker("blame", status=1).out
     assert {gpu["state"] for gpu in box.stoker("gpus", "--json").json["gpus"]} == {"free"}
 
 
@@ -58,15 +60,15 @@ def test_a_fail_pattern_counts_a_step_that_always_passes_and_the_gpu_can_be_quar
 def test_whole_jobs_in_groups_of_the_runners_size(box):
     box.steps("- run: '[ $ROCR_VISIBLE_DEVICES != 0,1,2 ]'", "runs-on: gpu-3\nconcurrency: one")
     places = sweep(box, "--repeat", 2)["places"]
-    assert {gpu for one in places for gpu in one["gpus"]} == {f"renderD{128 + n}" for n in range(8)}
-    assert sorted((len(one["gpus"]), one["tries"], one["failures"]) for one in places) == [
+    assert {gpu for place in places for gpu in place["gpus"]} == {f"renderD{128 + n}" for n in range(8)}
+    assert sorted((len(place["gpus"]), place["tries"], place["failures"]) for place in places) == [
         (3, 2, 0),
         (3, 2, 0),
         (3, 2, 2),
     ]
 
 
-def test_a_set_up_that_fails_is_no_try(box):
+def test_a_set_up_that_fails_does_not_count_as_a_try(box):
     box.steps("- run: echo no compiler; exit 1\n- {id: test, run: kernel-test}")
     result = box.stoker("sweep", "--job", "a", "--step", "test", status=1)
     assert "No try was made" in result.out

@@ -1,3 +1,5 @@
+"""`stoker exec`, which runs one command on leased GPUs."""
+
 import os
 import random
 import signal
@@ -23,7 +25,7 @@ def host(box):
     hosts.amd_host(box.host, 4)
 
 
-def free(box):
+def count_free_gpus(box):
     return sum(gpu["state"] == "free" for gpu in box.stoker("gpus", "--json").json["gpus"])
 
 
@@ -34,7 +36,7 @@ def test_the_command_keeps_its_input_output_folder_and_status(box):
         result = box.stoker("exec", "--gpus", 2, "sh", "-c", script, "sh", "--json", "-q", stdin=typed, status=7)
     assert result.out == f"typed\n0,1 0,1 {box.repo} --json -q\ny\n"
     assert "Ended 1 process" in result.err
-    assert (box.leftovers(), free(box)) == ([], 4)
+    assert (box.leftovers(), count_free_gpus(box)) == ([], 4)
 
 
 @pytest.mark.parametrize(
@@ -70,17 +72,17 @@ def test_waiting_can_be_interrupted(box):
     assert box.marks == ["ready"]
 
 
-@pytest.mark.parametrize("victim", ["caller", "group", "guardian"])
+@pytest.mark.parametrize("victim", ["caller", "group", "supervisor"])
 def test_nothing_is_left_after_kill_9(box, victim):
     run = box.start("exec", "sh", "-c", f"trap '' TERM; {LEAKS}mark ready; sleep 300", start_new_session=True)
     box.marked("ready")
-    targets = {"caller": run.process.pid, "group": -run.process.pid, "guardian": parent_of(box.remembered[1])}
+    targets = {"caller": run.process.pid, "group": -run.process.pid, "supervisor": parent_of(box.remembered[1])}
     os.kill(targets[victim], signal.SIGKILL)
-    run.finish(3 if victim == "guardian" else -9)
-    until(lambda: not box.leftovers() and free(box) == 4, "the clean-up")
+    run.finish(3 if victim == "supervisor" else -9)
+    until(lambda: not box.leftovers() and count_free_gpus(box) == 4, "the clean-up")
 
 
-def test_a_bad_gpu_is_passed_over_and_a_broken_one_takes_the_blame(box):
+def test_a_bad_gpu_is_skipped_and_a_gpu_that_breaks_is_blamed(box):
     hosts.ras(box.host, 0, uncorrectable=1)
     result = box.stoker("exec", "sh", "-c", f"mark $STOKER_GPUS; rm {box.host}/dev/dri/$STOKER_GPUS; exit 1", status=3)
     assert box.marks == ["renderD129"]
@@ -96,7 +98,7 @@ def test_inside_a_job_it_uses_that_jobs_gpus(box):
     assert box.marks == ["renderD128,renderD129"]
 
 
-def test_its_containers_get_its_gpus_and_go_with_it(docker_box):
+def test_its_containers_get_its_gpus_and_are_removed_when_it_ends(docker_box):
     box = docker_box
     script = f"docker run -d --name left --device /dev/dri {SMALL} sleep 300 >&2; docker exec left ls /dev/dri"
     assert box.stoker("exec", "--gpus", 2, "sh", "-c", script).out.split() == ["renderD128", "renderD129"]
@@ -113,7 +115,7 @@ echo $(echo $STOKER_GPUS | tr , ' ' | wc -w) $PPID; sleep $1
 
 
 def as_user(uid):
-    """The user may read everything, since Python may lie in root's home."""
+    """Return a prefix that runs a command as this user, who may read everything, since Python may be in root's home."""
     reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", "--securebits=+no_setuid_fixup"]
     return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *reading]
 
@@ -138,12 +140,12 @@ def test_many_calls_of_two_users_never_share_a_gpu_and_never_lose_one():
                     process.wait(chance.uniform(0.2, 1.5))
                 process.kill()
                 return
-            count, guardian = map(int, process.stdout.readline().split())
+            count, supervisor = map(int, process.stdout.readline().split())
             assert count == size
             if fate is None:
                 assert process.wait(PATIENCE) == 0
                 return
-            victims = [process.pid, *[guardian] * (fate == "both")]
+            victims = [process.pid, supervisor] if fate == "both" else [process.pid]
             for sent in (signal.SIGSTOP, signal.SIGKILL):
                 for pid in victims:
                     os.kill(pid, sent)

@@ -18,6 +18,8 @@ DEVICES = "--device /dev/kfd --device /dev/dri"
 
 
 class Runner:
+    """The folder of a self-hosted runner, in which a stand-in for GitHub's runner runs one job at a time."""
+
     def __init__(self, box, name, env=""):
         self.box, self.folder = box, box.top / name
         box.write(".path", box.env["PATH"], self.folder)
@@ -45,6 +47,7 @@ class Runner:
 
 
 def holders(box):
+    """Return the lease holder of each GPU that is not free."""
     return [gpu["holder"] for gpu in box.stoker("gpus", "--json").json["gpus"] if gpu["state"] != "free"]
 
 
@@ -93,9 +96,8 @@ def test_a_job_waits_for_its_gpus_and_one_that_cannot_have_them_fails(box):
     box.marked("first")
     second = Runner(box, "second").install().start("mark second")
     until(lambda: box.stoker("gpus", "--json").json["waiting"])
-    assert "::error title=Stoker::This is the machine's fault" in Runner(box, "big").install(
-        "--gpus", 3
-    ).start().finish(1)
+    too_big = Runner(box, "big").install("--gpus", 3).start()
+    assert "::error title=Stoker::This is the machine's fault" in too_big.finish(1)
     box.mark("go")
     first.finish()
     assert "leased by 'acme/project / test / first'" in second.finish()
@@ -114,7 +116,7 @@ def test_a_broken_gpu_is_reported_on_the_job_and_the_next_job_avoids_it(box):
     assert box.marks[-1] == "renderD129"
 
 
-def test_the_completed_hook_clears_up_for_a_dead_holder(box):
+def test_the_completed_hook_cleans_up_after_a_dead_lease_holder(box):
     hosts.amd_host(box.host, 1)
     runner = Runner(box, "runner").install().start(f"env -u RUNNER_TRACKING_ID {LEAK}; mark ready; await go")
     box.marked("ready")
@@ -141,7 +143,8 @@ def test_two_runners_share_a_host(docker_box, killed):
         f"docker ps -aq -f name=test | xargs -r docker rm -f; docker run -dt --name test {DEVICES} {SMALL} sleep 300",
         f"{LEAK}; mark steps $(docker exec test ls /dev/dri); mark steps up; await go; docker exec test true",
     )
-    box.marked("job up"), box.marked("steps up")
+    box.marked("job up")
+    box.marked("steps up")
     job, steps = (
         next(mark for mark in box.marks if mark.startswith(f"{who} r")).split()[1:] for who in ("job", "steps")
     )

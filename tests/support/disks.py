@@ -8,7 +8,7 @@ import pytest
 
 @contextmanager
 def small_disk(box, size):
-    """Gives a function that runs a script beside the store."""
+    """Put the store on a tmpfs of this size. Yield a function that runs a shell script in its mount namespace."""
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
         pytest.skip("mounting needs root")
     box.store.mkdir()

@@ -1,4 +1,4 @@
-"""Real Docker and Podman, each in namespaces of its own: a network with no way out, and an empty /run.
+"""Real Docker and Podman, each in namespaces of its own: a network with no outside route, and an empty /run.
 
 In there the usual socket, /var/run/docker.sock, is the test daemon's, so no test can reach the machine's own engine.
 Each pytest process starts an engine when a test first asks for it, and the engine ends with that process, however that
@@ -20,20 +20,20 @@ from support.sandbox import PATIENCE, alive, until
 SMALL = "stoker-test/small"  # BusyBox alone: no bash, no glibc
 FULL = "stoker-test/full"  # also bash, coreutils, git, python3, tar, zstd, procps, and the libraries that Node needs
 HOST_ADDRESS = "192.0.2.1"  # the namespace's own address, at which containers reach a server that listens in it
-POOL = "10.99.0.0/16"  # what Docker gives networks their addresses from
+POOL = "10.99.0.0/16"  # the address pool for Docker's networks
 USER = 4321
 
 NEEDED = {"docker": "dockerd docker containerd runc", "podman": "podman runc"}
 PREPARE = f"""
 mount -t tmpfs tmpfs /run
-mkdir data; mount -t tmpfs tmpfs data  # the engines sync their files at every turn
+mkdir data; mount -t tmpfs tmpfs data  # the engines sync their files very often
 ip link set lo up
 ip link add host type veth peer name nowhere
 ip address add {HOST_ADDRESS}/24 dev host
 ip link set host up
 ip link set nowhere up
 """
-# With no way out, no rule for packets is needed, and writing them is slow.
+# With no outside route, no iptables rules are needed, and writing them is slow.
 DOCKER_SETTINGS = {"iptables": False, "bip": "172.17.0.1/16", "default-address-pools": [{"base": POOL, "size": 24}]}
 # Standard input is a pipe from pytest, so `read` returns when pytest has gone. A line on it starts Docker again.
 SERVE = {
@@ -68,6 +68,8 @@ PODMAN_STORAGE = '[storage]\ndriver = "overlay"\ngraphroot = "{folder}/data"\nru
 
 
 class Engine:
+    """A running Docker or Podman, in its own network and mount namespaces."""
+
     def __init__(self, name):
         self.name = name
         self.folder = Path(tempfile.mkdtemp(prefix=f"stoker-{name}-"))
@@ -86,7 +88,7 @@ class Engine:
         enter = f'exec nsenter --target {self._holder.pid} --net --mount --wdns="$PWD" -- "$@"'
         self.launcher = ["sh", "-c", enter, "sh"]  # put before any command to run it in the engine's namespaces
         self.network_namespace = f"/proc/{self._holder.pid}/ns/net"
-        until(self._answers, f"{name} to start")
+        until(self._is_responding, f"{name} to start")
 
     @property
     def daemon(self):
@@ -94,7 +96,10 @@ class Engine:
         return int(Path(f"/proc/{self._holder.pid}/root/run/docker.pid").read_text())
 
     def end_daemon(self, number):
-        """Its containerd ends with it. A new daemon would take either for alive as long as it is a zombie."""
+        """Send dockerd a signal, and wait until it and its containerd have ended.
+
+        Their pid files are removed, because a new daemon would take either process for alive while it is a zombie.
+        """
         run = Path(f"/proc/{self._holder.pid}/root/run")
         files = {path: int(path.read_text()) for path in (run / "docker.pid", run / "docker/containerd/containerd.pid")}
         os.kill(self.daemon, number)
@@ -105,7 +110,7 @@ class Engine:
     def start_daemon(self, flags=""):
         self._holder.stdin.write(f"{flags}\n".encode())
         self._holder.stdin.flush()
-        until(self._answers, "dockerd to start again")
+        until(self._is_responding, "dockerd to start again")
 
     def _configure_podman(self):
         files = {
@@ -120,23 +125,26 @@ class Engine:
     def _environment(self):
         return without_engine_settings(os.environ) | self.env | {"HOME": str(self.folder)}
 
-    def _answers(self):
+    def _is_responding(self):
         assert self._holder.poll() is None, (self.folder / "log").read_text()
         return (self.folder / "ready").exists() and self.inside(self.name, "info", check=False).returncode == 0
 
     def inside(self, *command, check=True, **options):
-        """Runs any command in the engine's namespaces."""
+        """Run any command in the engine's namespaces."""
         options = {"env": self._environment(), "capture_output": True, "text": True, "timeout": PATIENCE} | options
         done = subprocess.run([*self.launcher, *map(str, command)], **options)
         assert not check or done.returncode == 0, done.stderr
         return done
 
     def __call__(self, *args, **options):
-        """What the engine's own command prints, as in `engine("ps", "-a")`."""
+        """Run `docker` or `podman`, as in `engine("ps", "-a")`, and return its output."""
         return self.inside(self.name, *args, **options).stdout.strip()
 
     def image(self, base, name=None, dockerfile="", files=None):
-        """Makes SMALL or FULL available, also as `name`: with further Dockerfile lines and executable files, if any."""
+        """Import SMALL or FULL, and return the image's name.
+
+        With `name`, the image is also tagged, or built on with further Dockerfile lines and executable files.
+        """
         if base not in self._imported:
             archive = images.tarball({SMALL: images.small, FULL: images.full}[base])
             self("import", "-c", f"ENV PATH={images.SYSTEM_PATH}", "-c", 'CMD ["sh"]', archive, base)
@@ -158,18 +166,20 @@ class Engine:
         return self("ps", "-a", "--format", "{{.Names}}").split()
 
     def networks(self):
+        """Return the names of the networks, apart from the built-in ones."""
         return sorted(
             set(self("network", "ls", "--format", "{{.Name}}").split()) - {"bridge", "host", "none", "podman"}
         )
 
     def clear(self):
+        """Remove all containers and networks."""
         if containers := self.containers():
             self("rm", "-f", *(["--time", "0"] if self.name == "podman" else []), *containers, check=False)
         if networks := self.networks():
             self("network", "rm", *networks, check=False)
 
     def attach(self, box):
-        """From now on the sandbox's Stoker runs in the namespaces, and finds this engine."""
+        """Make the sandbox's later commands run in this engine's namespaces, and return the sandbox."""
         self.image(SMALL)
         box.engine, box.launcher = self, self.launcher
         box.env = without_engine_settings(box.env) | self.env
@@ -188,7 +198,7 @@ def without_engine_settings(env):
 
 
 def marking(box):
-    """The volumes that give a container the sandbox's `mark` and `await`."""
+    """Return the volumes that give a container the sandbox's `mark` and `await` commands."""
     (box.top / "mark").chmod(0o666)
     return [
         f"{box.top}/mark:{box.top}/mark",
@@ -197,14 +207,14 @@ def marking(box):
 
 
 def container(box, image=SMALL, volumes=(), **keys):
-    """A job's `container:` line, for steps that can `mark` and `await`."""
+    """Return a job's `container:` line, with the volumes that let its steps use `mark` and `await`."""
     return f"container: {json.dumps({'image': image, 'volumes': [*marking(box), *volumes], **keys})}\n"
 
 
 def as_user(box):
-    """Hands a `docker_box` to an ordinary user who may use the engine. Call it when the files have been written.
+    """Give a `docker_box` to an ordinary user who may use the engine. Call this after writing the test's files.
 
-    The user may read everything, as the interpreter may lie in root's home, but may change only its own files.
+    The user may read everything, since the interpreter may be in root's home, but may change only its own files.
     """
     subprocess.run(["chown", "-R", f"{USER}:{USER}", box.top], check=True)
     reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", "--securebits=+no_setuid_fixup"]
@@ -212,6 +222,7 @@ def as_user(box):
 
 
 def running(name):
+    """Yield a started Engine and stop it afterwards. Skip the test if this machine cannot run one."""
     if os.geteuid() != 0:
         pytest.skip(f"starting {name} needs root")
     for program in [*NEEDED[name].split(), "unshare", "nsenter", "ip", "iptables", "dpkg-query", images.BUSYBOX]:
@@ -239,11 +250,12 @@ def spare_docker():
     """A daemon for one test alone, which may stop or kill it."""
     for engine in running("docker"):
         yield engine
-        if not engine._answers():
+        if not engine._is_responding():
             engine.start_daemon()
 
 
 def attached(engine, box):
+    """Yield the sandbox attached to an engine, and clean up both afterwards."""
     yield engine.attach(box)
     box.close()
     engine.clear()

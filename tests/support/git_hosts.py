@@ -1,4 +1,4 @@
-"""Real git servers on loopback, and a network in front of them that can be slow or fall silent."""
+"""Real git servers on loopback, and a proxy in front of them that can be slow or stop responding."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ _CHUNK = 4096
 
 @contextmanager
 def _listening(handler):
-    """Gives the port."""
+    """Serve on a free loopback port, and yield the port."""
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler, bind_and_activate=False) as server:
         server.daemon_threads, server.request_queue_size = True, 128
         server.server_bind()
@@ -30,21 +30,21 @@ def _listening(handler):
 
 
 class Network:
-    """Passes connections on to `target`, a port. With no target, it accepts them and never says a word."""
+    """A TCP proxy to the port `target`. With no target, it accepts connections and never responds."""
 
     def __init__(self, target=None):
         self.target = target
         self.port = None
         self.silent_after = inf
-        """How many bytes of the server's get through on each connection."""
+        """How many bytes from the server are forwarded on each connection."""
         self.silent_connections = 0
         """How many of the next connections get no answer at all."""
         self.pause = 0
-        """Seconds between two chunks of the server's."""
+        """Seconds to wait after each chunk from the server."""
         self.connections = set()
-        """Those that the client still holds open."""
+        """The connections that the client still holds open."""
 
-    def _pass_on(self, client):
+    def _forward(self, client):
         passed = 0
         if self.silent_connections:
             self.silent_connections -= 1
@@ -69,7 +69,7 @@ class Network:
             def handle(self):
                 network.connections.add(self.request)
                 with suppress(OSError):
-                    network._pass_on(self.request)
+                    network._forward(self.request)
                 network.connections.discard(self.request)
 
         with _listening(Handler) as self.port:
@@ -77,7 +77,7 @@ class Network:
 
 
 def git_daemon(root):
-    """Serves the repositories under `root` over git://. Use it with `with`, which gives the port."""
+    """Return a context manager that serves the repositories under `root` over git://, and yields the port."""
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
@@ -88,7 +88,10 @@ def git_daemon(root):
 
 
 def git_http(root, login="", on_request=lambda: None):
-    """Serves them over HTTP with git's own back end, and their LFS objects. `login` is the USER:PASSWORD to demand."""
+    """Return a context manager that serves the repositories under `root` over HTTP, and yields the port.
+
+    It uses git's own back end, and also serves LFS objects. `login` is the USER:PASSWORD that clients must send.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def log_message(self, *_):
@@ -108,7 +111,7 @@ def git_http(root, login="", on_request=lambda: None):
                 return self.answer(200, [], next(root.glob(f"{repository}/.git/lfs/objects/*/*/{rest}")).read_bytes())
             base = f"http://{self.headers['Host']}/{repository}.git/info/lfs"
             wanted = json.loads(body)["objects"]
-            objects = [one | {"actions": {"download": {"href": f"{base}/{one['oid']}"}}} for one in wanted]
+            objects = [entry | {"actions": {"download": {"href": f"{base}/{entry['oid']}"}}} for entry in wanted]
             kind = ("Content-Type", "application/vnd.git-lfs+json")
             return self.answer(200, [kind], json.dumps({"objects": objects}).encode())
 

@@ -19,7 +19,7 @@ def _write(path, text=""):
 
 
 def amd_host(root, gpus, hive_size=4, serial=0xA000):
-    """MI210 GPUs, joined in hives. GPU n is renderD(128 + n), and KFD calls it 1000 + n."""
+    """Lay out a machine with MI210 GPUs, joined in hives. GPU n is renderD(128 + n), and KFD calls it 1000 + n."""
     _write(root / "dev/kfd")
     _write(root / "dev/kmsg")
     _write(root / NODES / "0/properties", "cpu_cores_count 16\nsimd_count 0\n")
@@ -39,7 +39,7 @@ def amd_host(root, gpus, hive_size=4, serial=0xA000):
 
 
 def pci_device(root, bus, vendor, device, kind, driver=None):
-    """`kind` is the PCI class, and `driver` the kernel driver that has taken the device."""
+    """Add a PCI device. `kind` is its PCI class, and `driver` is the kernel driver that is bound to it."""
     folder = root / f"sys/bus/pci/devices/0000:{bus:02x}:00.0"
     for name, value in {"vendor": f"{vendor:#06x}", "device": f"{device:#06x}", "class": f"{kind:#08x}"}.items():
         _write(folder / name, f"{value}\n")
@@ -65,9 +65,9 @@ def captured_desktop(root, capture):
 
 
 def reported_host(root, capture):
-    """The sysfs files from which `rocm-smi` would print a captured report, on a kernel that names no architecture.
+    """Lay out the sysfs files from which `rocm-smi` would print a captured report, and return the report's GPUs.
 
-    Gives the report's GPUs.
+    The files are those of a kernel that does not name the GPUs' architecture.
     """
     report = json.loads((SHARED / f"data/amd/rocm-smi/{capture}.json").read_text())
     _write(root / "sys/module/amdgpu/version", report.pop("system")["Driver version"])
@@ -117,7 +117,7 @@ def device_file(root, gpu, name):
 
 
 def ras(root, gpu, uncorrectable=0, corrected=0, block="umc", aca=False):
-    """Sets a RAS count, in the format that the kernel's documentation gives: no capture has these files.
+    """Set a RAS count, in the format that the kernel's documentation gives: no capture has these files.
 
     With `aca`, the file is the one that amdgpu_aca.c makes in its place, on MI300 and later.
     """

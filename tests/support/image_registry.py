@@ -17,6 +17,7 @@ def digest(data):
 
 
 def contents(layer):
+    """Return the body that the registry serves at each path, for an image with this one layer."""
     architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
     settings = {"Env": ["PATH=/usr/bin", "SOURCE=registry"]}
     files = {"type": "layers", "diff_ids": [digest(layer)]}
@@ -55,7 +56,7 @@ class Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET  # noqa: N815 - the base class's naming
 
     def handle(self):
-        """Clients try TLS first."""
+        """Drop a TLS handshake, which clients try before plain HTTP."""
         if self.rfile.peek(1)[:1] != b"\x16":
             super().handle()
 

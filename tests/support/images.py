@@ -20,6 +20,7 @@ def output(*command):
 
 
 def small(root):
+    """Fill `root` with BusyBox and the usual folders."""
     for folder in ("usr/bin", "usr/sbin", "usr/lib", "usr/lib64", "usr/local/bin", "etc", "root", "tmp", "run", "var"):
         (root / folder).mkdir(parents=True)
     for name in ("bin", "sbin", "lib", "lib64"):
@@ -34,6 +35,7 @@ def small(root):
 
 
 def full(root):
+    """Fill `root` as `small` does, and add PROGRAMS, coreutils and the libraries that they and Node need."""
     small(root)
     library = Path(output("/usr/bin/python3", "-c", "import os; print(os.path.dirname(os.__file__))").strip())
     unused = shutil.ignore_patterns("test", "config-*", "idlelib", "tkinter", "lib2to3", "sitecustomize.py")
@@ -54,7 +56,7 @@ def full(root):
 
 
 def tarball(fill):
-    """Made once for all test runs on the machine, and again when this file changes."""
+    """Return the archive of what `fill` makes. All test runs on the machine share it, until this file changes."""
     edition = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]
     folder = Path(tempfile.gettempdir(), f"stoker-test-images-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)

@@ -1,4 +1,4 @@
-"""A network with no way out, for a test and all that it starts."""
+"""A network namespace with only loopback, for a test and all that it starts."""
 
 import ctypes
 import os
@@ -13,12 +13,13 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def enter(namespace):
-    """Moves this thread alone."""
+    """Move the calling thread, and no other, into a network namespace."""
     assert _libc.setns(namespace.fileno(), _NEW_NETWORK) == 0, os.strerror(ctypes.get_errno())
 
 
 @contextmanager
 def no_way_out():
+    """Run the block in a new network namespace that has only loopback."""
     with open("/proc/thread-self/ns/net") as before:
         if not shutil.which("ip") or _libc.unshare(_NEW_NETWORK):
             pytest.skip("a network namespace needs root and iproute2")

@@ -33,6 +33,7 @@ needs_toolkit = pytest.mark.skipif(
 
 
 def configure(box, text):
+    """Append text to the user's stoker.toml in the sandbox."""
     with (box.home / ".config/stoker/stoker.toml").open("a") as file:
         file.write(f"{text}\n")
 
@@ -46,7 +47,7 @@ def _copy(source, target):
 
 
 def give_node(box, *majors, settings=""):
-    """Puts Node in the tool cache, and turns downloads off. `settings` are further keys of [actions]."""
+    """Put Node in the tool cache, and turn downloads off. `settings` are further keys of [actions]."""
     configure(box, f'[actions]\nnode_mirror = ""\n{settings}')
     for major in majors or (20,):
         folder = box.store / f"tools/node/{major}.0.0"
@@ -58,7 +59,7 @@ def give_node(box, *majors, settings=""):
 
 
 def action(using="node20", head="", conditions=None, **stages):
-    """The files of an action. Its scripts can call `mark`, and have `env`."""
+    """Return the files of a JavaScript action, by name. Its scripts can call `mark`, and can read `env`."""
     runs = {"using": using} | {stage: f"{stage}.js" for stage in stages} | (conditions or {})
     scripts = {f"{stage}.js": f"{MARK}const env = process.env;\n{code}\n" for stage, code in stages.items()}
     return scripts | {"action.yml": f"{head}\nruns: {json.dumps(runs)}\n"}
@@ -77,7 +78,10 @@ await eval(`(async () => {${script}})()`).catch((error) => core.setFailed(error)
 
 
 def toolkit_action(box):
-    """`o/script@main` runs its input `script`, which has `core`, `cache`, `artifact`, `fs`, `mark` and `attempt`."""
+    """Publish the action `o/script@main`, which runs its input `script` with the real toolkit.
+
+    The script can use `core`, `cache`, `artifact`, `fs`, `mark` and `attempt`.
+    """
     folder = box.top / "remotes/o/script"
     folder.mkdir(parents=True)
     (folder / "node_modules").symlink_to(TOOLKIT / "node_modules")
@@ -89,5 +93,5 @@ def toolkit_action(box):
 
 
 def script(code, **env):
-    """A step, on one line."""
+    """Return a step, as one line, that runs this code with the action from `toolkit_action`."""
     return json.dumps({"uses": "o/script@main", "with": {"script": code}, "env": env})

@@ -1,4 +1,7 @@
-"""Work for a real NVIDIA GPU, through its driver alone. As a script: `spin` or `trespass`."""
+"""Workloads for a real NVIDIA GPU that need only its driver.
+
+As a script it takes `spin`, which keeps the GPU busy, or `trespass`, which writes to an illegal address.
+"""
 
 import sys
 
@@ -11,6 +14,7 @@ from stoker.gpu.inventory import discover
 
 
 def real_gpu():
+    """Return this machine's first NVIDIA GPU, or skip the test."""
     if not (gpus := [gpu for gpu in discover().gpus if gpu.vendor == "nvidia"]):
         pytest.skip("needs an NVIDIA GPU")
     return gpus[0]

@@ -25,7 +25,7 @@ NO_PERMISSION, DRIVER_NOT_LOADED, GPU_IS_LOST, VERSION_MISMATCH = 4, 9, 15, 18
 
 
 def add_cuda_program(box):
-    """Gives steps the command `cuda-gpus`, which works with the real driver too."""
+    """Give steps the command `cuda-gpus`, which lists the GPUs that CUDA sees. It works with the real driver too."""
     box.command("cuda-gpus", f"exec {sys.executable} -IS {box.write('cuda_gpus.py', _CUDA_PROGRAM, box.top)}")
 
 
@@ -41,7 +41,10 @@ def _libraries(old):
 
 
 class NvidiaHost:
-    """H100s, in NVLink groups of four. GPU n is on bus n + 1. The facts are those that nvidia_stand_in.c reads."""
+    """A machine with H100s, in NVLink groups of four.
+
+    GPU n is on bus n + 1. `set` and `set_driver` write the facts that nvidia_stand_in.c reads.
+    """
 
     def __init__(self, box, count, old_driver=False):
         self.root = box.host
@@ -72,7 +75,7 @@ class NvidiaHost:
         self._write(100 * (gpu + 1), facts)
 
     def partition(self, gpu, count):
-        """Turns MIG on. Gives the ids of the instances."""
+        """Turn MIG on for a GPU, and return the ids of its instances."""
         self.set(gpu, mig=1)
         ids = [f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, f'{gpu}.{slot}')}" for slot in range(count)]
         for slot, name in enumerate(ids, 1):
@@ -81,5 +84,6 @@ class NvidiaHost:
         return ids
 
     def kernel_says(self, gpu, xid, text):
+        """Append an Xid line to the kernel's log."""
         with (self.root / "dev/kmsg").open("a") as log:
             log.write(f"4,1,1,-;NVRM: Xid (PCI:0000:{gpu + 1:02x}:00): {xid}, {text}\n")

@@ -14,7 +14,9 @@ class Handler(BaseHTTPRequestHandler):
         if login := self.headers.get("Authorization", "").removeprefix("Basic "):
             with open(sys.argv[1], "a") as log:
                 print(base64.b64decode(login).decode(), self.path, file=log)
-        self.send_response(401 if not login else 200 if self.path == "/v2/" else 404)
+            self.send_response(200 if self.path == "/v2/" else 404)
+        else:
+            self.send_response(401)
         self.send_header("WWW-Authenticate", 'Basic realm="test"')
         self.send_header("Content-Length", "0")
         self.end_headers()
@@ -24,7 +26,10 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def registry(box):
-    """Gives a function that lists the logins that were presented. Docker speaks plain HTTP to a name for loopback."""
+    """Run the stand-in, and yield a function that lists the logins that it received.
+
+    It needs no certificate, because Docker speaks plain HTTP to a name that resolves to loopback.
+    """
     from support.sandbox import until
 
     hosts, log = box.write("hosts", f"127.0.0.1 localhost {HOST}\n", box.top), box.write("logins", "", box.top)
@@ -32,7 +37,9 @@ def registry(box):
     engine.inside("mount", "--bind", hosts, "/etc/hosts")
     with subprocess.Popen([*engine.launcher, sys.executable, __file__, log], stderr=subprocess.DEVNULL) as server:
         try:
-            probe = ("login", "-u", "probe", "--password-stdin", *["--tls-verify=false"] * (engine.name == "podman"))
+            probe = ["login", "-u", "probe", "--password-stdin"]
+            if engine.name == "podman":
+                probe.append("--tls-verify=false")
             until(lambda: not engine.inside(engine.name, *probe, HOST, input="x", check=False).returncode, HOST)
             engine("logout", HOST)
             log.write_text("")

@@ -1,4 +1,4 @@
-"""Small reports, and ways to read them back."""
+"""Builds small test reports, and reads reports and stored results back."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""The rules of `stoker check`, on workflows given as text."""
+"""Runs the rules of `stoker check` on workflows that are given as text or as values."""
 
 import json
 from textwrap import dedent
@@ -10,7 +10,10 @@ from stoker.workflow.loader import Source, load
 
 
 def review(workflow, rule=None, settings=None, **called):
-    """A workflow is YAML text or a value. It calls the keyword arguments as `./NAME.yml`."""
+    """Return the findings for a workflow, or only those of `rule`.
+
+    The workflow is YAML text or a value. Each further keyword argument is a workflow that it can call as `./NAME.yml`.
+    """
 
     def source(name, content):
         return Source(name, dedent(content).lstrip("\n") if isinstance(content, str) else json.dumps(content, indent=1))
@@ -19,14 +22,18 @@ def review(workflow, rule=None, settings=None, **called):
         return source(reference.path, called[reference.path[:-4]]) if reference.kind == "workspace" else None
 
     found = review_workflow(load(source("w.yml", workflow), read), Hardware(settings or Settings()))
-    return [one for one in found if rule in (None, one.rule)]
+    return [finding for finding in found if rule in (None, finding.rule)]
 
 
 def job(*steps, runs_on="linux-mi300-gpu-1", **keys):
-    """A step may be just its script. An underscore in a key stands for a hyphen, and is dropped at the end."""
+    """Return a job. A step may be just its script.
+
+    An underscore in a key stands for a hyphen, and is dropped at the end of the key.
+    """
     written = [{"run": step} if isinstance(step, str) else step for step in steps or ["make"]]
     return {"runs-on": runs_on, "steps": written} | {k.rstrip("_").replace("_", "-"): v for k, v in keys.items()}
 
 
 def flow(on="push", top=None, **jobs):
+    """Return a workflow with these jobs. `top` holds its other top-level keys."""
     return {"on": on, **(top or {}), "jobs": jobs}

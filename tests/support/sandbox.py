@@ -27,14 +27,16 @@ _FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
 
 def until(condition, what="a condition"):
+    """Poll `condition` until it returns a true value, and return that value. Fail after PATIENCE seconds."""
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
-        assert time.monotonic() < deadline, f"waited in vain for {what}"
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.02)
     return found
 
 
 def alive(pid):
+    """Return whether a process exists and is not a zombie."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:
@@ -46,11 +48,14 @@ def parent_of(pid):
 
 
 def block(text, depth):
+    """Return `text` as a block of YAML, indented by `depth` spaces."""
     return indent(dedent(text).strip("\n").rstrip(), " " * depth) + "\n"
 
 
 @dataclass
 class Result:
+    """The exit status and output of a finished command."""
+
     status: int
     out: str
     err: str
@@ -65,10 +70,13 @@ class Result:
 
     @property
     def jobs(self):
+        """The conclusion of each job in the command's JSON output, by the job's name."""
         return {job["name"]: job["conclusion"] for run in self.json["runs"] for job in run["jobs"]}
 
 
 class Started:
+    """A `stoker` command that runs in the background, with its output going to files."""
+
     def __init__(self, box, args, **options):
         self.paths = [box.top / f"{kind}-{len(box.started)}" for kind in ("out", "err")]
         with self.paths[0].open("wb") as out, self.paths[1].open("wb") as err:
@@ -81,9 +89,15 @@ class Started:
         return "".join(path.read_text(errors="replace") for path in self.paths)
 
     def says(self, words):
+        """Wait until the command has printed `words`."""
         until(lambda: words in self.text(), repr(words))
 
     def finish(self, status=0, meets_a_bug=False):
+        """Wait for the command, check its exit status, and return its Result.
+
+        With `status=None`, any status is accepted. A traceback always fails the test, and so does a report of a bug in
+        Stoker, unless `meets_a_bug` is set.
+        """
         self.process.wait(PATIENCE)
         result = Result(self.process.returncode, *(path.read_text(errors="replace") for path in self.paths))
         assert "Traceback" not in result.text, result.text[-4000:]
@@ -93,14 +107,20 @@ class Started:
 
 
 class Sandbox:
+    """The temporary folders and the environment of one test.
+
+    `repo` is the git repository, `store` is STOKER_HOME, `home` is HOME, and `host` is STOKER_SYSROOT, where a test
+    puts stand-ins for /dev and /sys. All of them are under `top`.
+    """
+
     def __init__(self, top):
         self.top = top
         self.repo, self.store, self.home, self.host = (top / name for name in ("repo", "store", "home", "host"))
         self.started = []
         self.trusts = True
-        """The user has accepted the repository's stoker.toml, whatever a test writes there."""
+        """Whether the repository's stoker.toml is trusted automatically, whatever a test writes there."""
         self.launcher = []
-        """A command that runs Stoker, as in another namespace or as another user."""
+        """A prefix for every `stoker` command, for example to run it in another namespace or as another user."""
         for folder in (self.repo, self.home, self.host, top / "bin"):
             folder.mkdir()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", *_FOLDER_VARIABLES, "STOKER_"))}
@@ -125,6 +145,7 @@ class Sandbox:
         self.git("init", "-q")
 
     def command(self, name, script):
+        """Put a shell script on the sandbox's PATH."""
         (self.top / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.top / "bin" / name).chmod(0o755)
 
@@ -133,6 +154,7 @@ class Sandbox:
         return subprocess.check_output(command, cwd=folder or self.repo, env=self.env, text=True).strip()
 
     def write(self, name, text="", folder=None):
+        """Write a file in the repository, or in `folder`, and return its path. Text is dedented."""
         path = (folder or self.repo) / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text if isinstance(text, bytes) else dedent(text).lstrip("\n").encode())
@@ -151,12 +173,13 @@ class Sandbox:
                 trust.accept(path, read_text(path))
 
     def commit(self, message="change", folder=None):
+        """Commit everything in the working tree, and return the commit's SHA."""
         self.git("add", "-A", folder=folder)
         self.git("commit", "-q", "--allow-empty", "-m", message, folder=folder)
         return self.git("rev-parse", "HEAD", folder=folder)
 
     def remote(self, name, files):
-        """Another repository, where the configured git host has it."""
+        """Create the repository OWNER/NAME on the configured git host, and return its folder."""
         folder = self.top / "remotes" / name
         for path, text in files.items():
             self.write(path, text, folder)
@@ -165,10 +188,11 @@ class Sandbox:
         return folder
 
     def workflow(self, text, name="w.yml"):
+        """Write a whole workflow file."""
         return self.write(f".github/workflows/{name}", text)
 
     def jobs(self, text, head="on: push", name="w.yml"):
-        """A job that names no runner and calls no workflow gets `ubuntu-latest`."""
+        """Write a workflow with these jobs. A job that names no runner and calls no workflow gets `ubuntu-latest`."""
         entries = []
         for line in block(text, 2).splitlines(keepends=True):
             if line[2:3].strip():
@@ -180,41 +204,52 @@ class Sandbox:
         return self.workflow(f"{block(head, 0)}jobs:\n{''.join(map(''.join, entries))}", name)
 
     def steps(self, text, job="", **rest):
+        """Write a workflow with one job, `a`, that has these steps. `job` holds the job's other keys, as YAML."""
         return self.jobs(f"a:\n{block(job, 2) if job else ''}  steps:\n{block(text, 4)}", **rest)
 
     def start(self, *args, **options):
+        """Start a `stoker` command in the background."""
         self._trust()
         self.started.append(Started(self, args, **options))
         return self.started[-1]
 
     def stoker(self, *args, status=0, **options):
+        """Run a `stoker` command, check its exit status, and return its Result."""
         return self.start(*args, **options).finish(status)
 
     def run(self, *args, **options):
+        """Run `stoker run --json`, check its exit status, and return its Result."""
         return self.stoker("run", "--json", *args, **options)
 
     @property
     def marks(self):
+        """The lines that `mark` has recorded so far, in order."""
         return (self.top / "mark").read_text().splitlines()
 
     def mark(self, words):
+        """Record a line, which releases any step that awaits it."""
         with (self.top / "mark").open("a") as file:
             file.write(f"{words}\n")
 
     def forget(self):
+        """Erase the recorded lines."""
         (self.top / "mark").write_text("")
 
     def marked(self, words):
+        """Wait until a line has been recorded."""
         until(lambda: words in self.marks, f"the mark {words!r}")
 
     @property
     def remembered(self):
+        """The process ids that steps have passed to `remember`."""
         return list(map(int, (self.top / "remember").read_text().split()))
 
     def leftovers(self):
+        """Return the remembered processes that are still alive, and the job folders that still exist."""
         return [*filter(alive, self.remembered), *(path for path in self.store.glob("work/*") if path.is_dir())]
 
     def close(self):
+        """Kill every command that the sandbox started."""
         for started in self.started:
             started.process.kill()
             started.process.wait()

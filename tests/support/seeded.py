@@ -8,6 +8,7 @@ SCALE = 50 if os.environ.get("STOKER_TESTS_FULL") else 1
 
 
 def seeded(examples):
+    """Return Hypothesis settings that try the same examples on every run."""
     return settings(
         max_examples=examples * SCALE,
         derandomize=True,

@@ -1,4 +1,4 @@
-"""Other people's material, which lies beside a checkout and not in it."""
+"""The location of third-party workflows and captures, which are kept beside a checkout and not in it."""
 
 from pathlib import Path
 
