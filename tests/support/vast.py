@@ -90,39 +90,39 @@ class Vast:
 
     @property
     def live(self):
-        return [one for one in self.instances if one.destroyed_at is None]
+        return [instance for instance in self.instances if instance.destroyed_at is None]
 
     @property
     def bill(self):
-        hours = (((one.destroyed_at or self.now()) - one.created_at) / 3600 for one in self.instances)
-        return sum(self._price(one) * used for one, used in zip(self.instances, hours, strict=True))
+        hours = (((instance.destroyed_at or self.now()) - instance.created_at) / 3600 for instance in self.instances)
+        return sum(self._price(instance) * used for instance, used in zip(self.instances, hours, strict=True))
 
     @property
     def most_at_once(self):
-        spans = [(one.created_at, one.destroyed_at or self.now()) for one in self.instances]
+        spans = [(instance.created_at, instance.destroyed_at or self.now()) for instance in self.instances]
         return max((sum(a <= start < b for a, b in spans) for start, _ in spans), default=0)
 
     def _price(self, instance):
         return instance.offer.get("charges", instance.offer["dph_total"])
 
     def _is_free(self, offer):
-        return all(one.offer is not offer for one in self.live)
+        return all(instance.offer is not offer for instance in self.live)
 
     def _find(self, number):
-        return next((one for one in self.live if one.id == int(number)), None)
+        return next((instance for instance in self.live if instance.id == int(number)), None)
 
     def search(self, body):
-        found = [one | {"rentable": self._is_free(one), "rented": False} for one in self.offers]
+        found = [offer | {"rentable": self._is_free(offer), "rented": False} for offer in self.offers]
         for name in body.keys() - {"order", "type", "limit", "allocated_storage"}:
             for op, value in body[name].items():
                 is_number = isinstance(value, str) and not isinstance(OFFER.get(name), str)  # as the SDK sends them
-                found = [one for one in found if OPERATORS[op](one[name], float(value) if is_number else value)]
+                found = [offer for offer in found if OPERATORS[op](offer[name], float(value) if is_number else value)]
         for name, direction in reversed(body["order"]):
-            found.sort(key=lambda one: one.get(name, 0), reverse=direction == "desc")
+            found.sort(key=lambda offer: offer.get(name, 0), reverse=direction == "desc")
         return 200, {"offers": found[: min(64, body.get("limit", 64))]}
 
     def create(self, body, number):
-        offer = next((one for one in self.offers if one["id"] == int(number)), None)
+        offer = next((listed for listed in self.offers if listed["id"] == int(number)), None)
         if not offer or offer.get("taken"):  # one that is in use is rented again, which is the worst that might be
             return 410, {"success": False, "error": "no_such_ask", "msg": "no_such_ask Instance type is not available"}
         if not body.get("image") or len(body.get("onstart") or "") > 4048:
@@ -159,7 +159,7 @@ class Vast:
         return row
 
     def list(self, query):
-        later = [one for one in self.live if one.id > int(query.get("after_token", 0))]
+        later = [instance for instance in self.live if instance.id > int(query.get("after_token", 0))]
         page = later[: min(25, int(query["limit"]))]
         token = str(page[-1].id) if len(page) < len(later) else None
         return 200, {"instances": list(map(self._row, page)), "next_token": token, "total_instances": len(self.live)}
