@@ -179,7 +179,7 @@ def test_truncated_or_malformed_uploads_are_not_stored(box):
     assert not job.find("k")
     assert job.twirp("ListArtifacts").json() == {"artifacts": []}
     job.finish()
-    assert not list(box.store.glob("owners/*/*-*"))
+    assert not list(box.store.glob("owners/*/*"))
 
 
 def test_an_artifact_is_not_unpacked_through_a_link(box):
