@@ -8,7 +8,7 @@ class StokerError(Exception):
 
     status = 2
     is_report = False
-    """The message is in a compiler's form, and says by itself that it is an error."""
+    """True if the message is formatted like a compiler's diagnostics, and so needs no "error:" prefix."""
 
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message)
@@ -26,7 +26,7 @@ class MachineError(StokerError):
 
 
 def describe_bug(error: BaseException) -> str:
-    """One line on an exception that nothing expected, with the last places in Stoker's code that it came through."""
+    """Describe an unexpected exception in one line, with its innermost frames in Stoker's own code."""
     import os
     import traceback
 
@@ -37,7 +37,7 @@ def describe_bug(error: BaseException) -> str:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A hint that names the nearest choice, or all of them."""
+    """Return a hint that names the choice closest to `word`, or all the choices if none is close."""
     import difflib
 
     known = {choice.lower(): choice for choice in choices}
@@ -47,10 +47,14 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def unseen(text: str) -> str:
-    """A hint that names a character which looks like a space or like nothing, as pasted text often has."""
+    """Return a hint that names the first invisible character or unusual space in `text`, or "" if there is none.
+
+    Pasted text often has such characters.
+    """
     import unicodedata
 
-    odd = (one for one in text if not one.isascii() and unicodedata.category(one) in ("Zs", "Cf"))
-    return next(
-        (f"retype the invisible {unicodedata.name(one)} (U+{ord(one):04X}) on or above this line" for one in odd), ""
-    )
+    for character in text:
+        if not character.isascii() and unicodedata.category(character) in ("Zs", "Cf"):
+            name = unicodedata.name(character)
+            return f"retype the invisible {name} (U+{ord(character):04X}) on or above this line"
+    return ""

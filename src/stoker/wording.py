@@ -1,4 +1,4 @@
-"""Names, times and sizes as people read them, in a terminal or on a page."""
+"""Formats names, durations, sizes and counts for people, in a terminal or on a page."""
 
 import re
 
@@ -6,14 +6,17 @@ _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b
 
 
 def plain(text: str) -> str:
+    """Remove terminal escape sequences, and all control characters but tabs and line feeds."""
     return _ESCAPES.sub("", text)
 
 
 def one_line(text: str) -> str:
+    """Remove escape sequences, and collapse each run of whitespace to one space."""
     return " ".join(plain(text).split())
 
 
 def duration(seconds: float) -> str:
+    """Format a duration, such as "1.5s", "2m05s" or "1h30m"."""
     if seconds < 59.95:
         return f"{seconds:.1f}s"
     minutes, seconds = divmod(round(seconds), 60)
@@ -21,6 +24,7 @@ def duration(seconds: float) -> str:
 
 
 def size(count: float) -> str:
+    """Format a number of bytes, such as "512 KiB" or "1.5 GiB"."""
     for unit in ("B", "KiB", "MiB"):
         if count < 1024:
             return f"{count:.0f} {unit}"

@@ -9,7 +9,7 @@ SHOW = "- run: mark $GITHUB_EVENT_NAME $GITHUB_REF"
 
 def triggered(box, *flags):
     workflows = box.stoker("plan", "--json", *flags).json["workflows"]
-    return [one["file"].rpartition("/")[2] for one in workflows if one["triggered"]]
+    return [entry["file"].rpartition("/")[2] for entry in workflows if entry["triggered"]]
 
 
 def payload(box, **body):

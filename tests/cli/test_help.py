@@ -9,7 +9,7 @@ import pytest
 from support.sandbox import STOKER
 
 from stoker.cli.app import stoker
-from stoker.cli.commands import COMMANDS
+from stoker.cli.command_table import COMMANDS
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -41,10 +41,11 @@ class Terminal:
 def terminal(box):
     opened = []
     yield lambda *args: opened.append(Terminal(box, *args)) or opened[-1]
-    for one in opened:
-        one.process.kill()
-        one.process.wait(PATIENCE)
-        os.close(one.fd), os.close(one.theirs)
+    for session in opened:
+        session.process.kill()
+        session.process.wait(PATIENCE)
+        os.close(session.fd)
+        os.close(session.theirs)
 
 
 def test_live_progress_and_ctrl_c(box, terminal):

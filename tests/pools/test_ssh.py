@@ -225,7 +225,9 @@ def test_bad_hosts_are_refused(box, hosts):
 
 
 def test_this_side_loads_nothing_that_only_linux_has():
-    program = "import sys, stoker.cli.run, stoker.cli.host, stoker.pools.ssh.backend; print(*sys.modules)"
+    program = (
+        "import sys, stoker.cli.workflows.run, stoker.cli.gpus.host, stoker.pools.ssh.backend; print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert {"stoker.gpu.child", "stoker.processes.reaping"}.isdisjoint(loaded)
 

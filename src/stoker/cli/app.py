@@ -1,4 +1,4 @@
-"""The commands, each loaded only when it is used, and the one place where errors become a status."""
+"""The root command. It imports each subcommand only when used, and turns errors into exit statuses."""
 
 import importlib
 import io
@@ -8,12 +8,14 @@ from contextlib import suppress
 import click
 
 from stoker import __version__
-from stoker.cli import output
-from stoker.cli.commands import COMMANDS, SECTIONS
+from stoker.cli.command_table import COMMANDS, SECTIONS
+from stoker.cli.terminal import output
 from stoker.errors import StokerError, describe_bug, suggest
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """A group that imports a subcommand's module on first use, and lists the subcommands in sections."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -22,19 +24,23 @@ class _Commands(click.Group):
             if ctx.resilient_parsing:  # the shell is completing
                 return click.Command(cmd_name)
             raise StokerError(f"there is no command '{cmd_name}'", suggest(cmd_name, COMMANDS))
-        place, *examples = COMMANDS[cmd_name]
-        module, _, name = place.partition(":")
+        location, *examples = COMMANDS[cmd_name]
+        module, _, name = location.partition(":")
         command: click.Command = getattr(importlib.import_module(f"stoker.cli.{module}"), name)
-        command.epilog = "\n".join(["\b\nExamples:", *(f"  stoker {cmd_name} {one}".rstrip() for one in examples)])
+        command.epilog = "\n".join(
+            ["\b\nExamples:", *(f"  stoker {cmd_name} {example}".rstrip() for example in examples)]
+        )
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{one:10}", self.get_command(ctx, one).get_short_help_str(95)) for one in names])
+                formatter.write_dl(
+                    [(f"{name:10}", self.get_command(ctx, name).get_short_help_str(95)) for name in names]
+                )
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="stoker")
 def stoker() -> None:
     """Run GitHub Actions workflows on the GPUs you have.
@@ -45,11 +51,12 @@ def stoker() -> None:
     """
 
 
-def _dispatch(arguments: list[str], helper: object) -> int:
+def _dispatch(arguments: list[str], fork_server: object) -> int:
+    """Run the command line, print any error, and return the exit status."""
     try:
         for argument in arguments:
             argument.encode()
-        return int(stoker.main(arguments, "stoker", standalone_mode=False, obj=helper) or 0)
+        return int(stoker.main(arguments, "stoker", standalone_mode=False, obj=fork_server) or 0)
     except UnicodeEncodeError as error:
         problem = StokerError(
             f"a name or an argument is not UTF-8 text: {error.reason}", "rename it, or check the locale"
@@ -72,18 +79,19 @@ def _dispatch(arguments: list[str], helper: object) -> int:
         sys.excepthook(*sys.exc_info())
         problem = StokerError(describe_bug(error))
         problem.status = 1
-    output.error(problem)
+    output.print_error(problem)
     if "--json" in arguments and arguments[0] != "exec":
         with suppress(StokerError):
-            output.document({"error": {"message": problem.message, "hint": problem.hint}})
+            output.print_json({"error": {"message": problem.message, "hint": problem.hint}})
     return problem.status
 
 
-def invoke(arguments: list[str], helper: object) -> int:
+def invoke(arguments: list[str], fork_server: object) -> int:
+    """Run the command line and return its exit status. Commands that start jobs receive `fork_server`."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    status = _dispatch(arguments, helper)
+    status = _dispatch(arguments, fork_server)
     with suppress(OSError):
         sys.stdout.flush()
     return status

@@ -1,4 +1,4 @@
-"""The entry point. It imports next to nothing, since the workers' helper must be forked before all else."""
+"""The entry point. It imports almost nothing, since the fork server must be started before anything else is loaded."""
 
 import gc
 import os
@@ -9,8 +9,8 @@ _STARTS_JOBS = ("run", "rerun", "sweep")
 
 
 def main() -> NoReturn:
-    gc.disable()  # loading makes no garbage, and a command that lives long turns it on again
-    helper = None
+    gc.disable()  # imports create no garbage, and long-running commands enable it again
+    fork_server = None
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # closed, so the next file opened would take its number
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
@@ -18,14 +18,14 @@ def main() -> NoReturn:
         if sys.platform == "linux" and sys.argv[1:2] and sys.argv[1] in _STARTS_JOBS:
             from stoker.pools.fork_server import ForkServer
 
-            helper = ForkServer()
+            fork_server = ForkServer()
         from stoker import log
         from stoker.cli.app import invoke
 
         log.configure()
-        status = invoke(sys.argv[1:], helper)
+        status = invoke(sys.argv[1:], fork_server)
     except KeyboardInterrupt:
         status = 130
-    if helper:
-        helper.close()
-    os._exit(status)  # all is written and closed; taking the interpreter apart would add a tenth to a short run
+    if fork_server:
+        fork_server.close()
+    os._exit(status)  # everything is flushed and closed, and interpreter shutdown would add 10% to a short run

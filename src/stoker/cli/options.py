@@ -1,4 +1,4 @@
-"""Sets of flags that several commands share are made with these."""
+"""Helpers for declaring the flags that several commands share."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,7 +8,9 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def all_of(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def combine_options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Combine click decorators into one, keeping their order."""
+
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -17,5 +19,6 @@ def all_of(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return apply
 
 
-def many(flag: str, name: str, metavar: str, help: str) -> Callable[[Command], Command]:
+def repeatable_option(flag: str, name: str, metavar: str, help: str) -> Callable[[Command], Command]:
+    """Declare an option that can be given several times."""
     return click.option(flag, name, metavar=metavar, multiple=True, help=help)

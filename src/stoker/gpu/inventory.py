@@ -114,8 +114,11 @@ def cpu() -> str:
     return {"x86_64": "x64", "aarch64": "arm64"}.get(machine, machine)
 
 
-def check_fit(runner: Runner, inventory: Inventory | None = None) -> None:
-    """Raise MachineError if this machine can never run a job of this runner."""
+def check_fit(runner: Runner, inventory: Inventory | None = None, subject: str = "") -> None:
+    """Raise MachineError if this machine can never run a job of this runner.
+
+    The message starts with `subject`, which defaults to the runner's labels.
+    """
     need, advice = runner.need, ""
     if runner.os:
         asked, available, count = runner.os, "Linux", 0
@@ -132,7 +135,8 @@ def check_fit(runner: Runner, inventory: Inventory | None = None) -> None:
         if any(gpu.is_mig for gpu in inventory.fitting(replace(need, count=1))):
             advice = "a process can use only one MIG instance; turn MIG off, or ask for one GPU"
     entry = runner.configured_as or runner.label
+    subject = subject or f"'{', '.join(runner.labels)}'"
     raise MachineError(
-        f"'{', '.join(runner.labels)}' asks for {asked}, and this machine has {available}",
+        f"{subject} asks for {asked}, and this machine has {available}",
         advice or f'to run it here anyway, give [runners."{entry}"] just "gpus = {count}" in stoker.toml',
     )

@@ -1,1 +1,1 @@
-"""A working tree as the source of runs: its workflows, the events that it stands for, and what those start."""
+"""Turns a local working tree into runs: finds its workflows, builds an event, and decides which are triggered."""

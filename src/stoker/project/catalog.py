@@ -1,4 +1,4 @@
-"""Finds workflow files, and loads them with all that they call."""
+"""Finds workflow files, and loads them together with the reusable workflows that they call."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -18,30 +18,34 @@ from stoker.workflow.model import Origin, Reference, Workflow
 SUFFIXES = (".yml", ".yaml")
 
 Fetch: TypeAlias = Callable[[Origin, str], Source]
-"""Reads a path of another repository. Raises UnreachableError if that cannot be fetched."""
+"""Reads a workflow file from another repository. Raises UnreachableError if the repository cannot be fetched."""
 
 
 class UnreachableError(StokerError):
-    pass
+    """The repository that holds a called workflow cannot be fetched."""
 
 
 class Loaded(Struct, frozen=True):
+    """A parsed workflow, with its source and the sources of the workflows that it calls."""
+
     source: Source
     workflow: Workflow
     called: dict[str, Source]
     unfetched: dict[str, str]
+    """For each called workflow that was not fetched, the reason."""
     path: Path = Path()
-    """Where it lies in a working tree."""
+    """The file's path, if it was loaded from a working tree."""
 
 
 def files_in(folder: Path) -> list[Path]:
-    """The workflows of a project, or the YAML files of any other folder."""
+    """Return the workflow files of a project's folder, or the YAML files of any other folder."""
     folder = next((inner for inner in (folder / WORKFLOWS, folder / "workflows") if os.path.isdir(inner)), folder)
     named = (path for path in folder.glob("*") if path.suffix in SUFFIXES)
     return sorted(path for path in named if os.path.isfile(path) or not os.path.exists(path))  # a dead link is reported
 
 
-def _named(path: Path, root: Path) -> list[Path]:
+def _resolve_argument(path: Path, root: Path) -> list[Path]:
+    """Return the workflow files that one command-line argument refers to."""
     own = root / WORKFLOWS
     for candidate in (path, own / path, *(own / f"{path}{suffix}" for suffix in SUFFIXES)):
         if os.path.exists(candidate) and not os.path.isdir(candidate):
@@ -55,25 +59,33 @@ def _named(path: Path, root: Path) -> list[Path]:
 
 
 def find_files(paths: Sequence[Path], root: Path) -> list[Path]:
-    """Those named, by path or by their name among the project's. With none named, all of the project's."""
-    found = [file for path in paths for file in _named(path, root)] if paths else files_in(root / WORKFLOWS)
+    """Return the files that `paths` name, by path or by workflow file name.
+
+    The default is all of the project's workflows.
+    """
+    found = [file for path in paths for file in _resolve_argument(path, root)] if paths else files_in(root / WORKFLOWS)
     if not found:
         raise StokerError(f"there is no workflow file in {root / WORKFLOWS}", "change to a project, or name a file")
     return list(dict.fromkeys(file.parent.resolve() / file.name for file in found))
 
 
 def name_of(path: Path, root: Path) -> str:
+    """Return a path for display: relative to `root` if it is inside it."""
     name = path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
     return os.fsencode(name).decode(errors="replace")
 
 
 def check_callable(reference: Reference) -> None:
+    """Raise StokerError unless the called workflow is directly in .github/workflows, as GitHub requires."""
     if os.path.dirname(os.path.normpath(reference.path)) != WORKFLOWS:
-        raise StokerError(f"{reference.path} cannot be called", f"a called workflow lies directly in {WORKFLOWS}")
+        raise StokerError(f"{reference.path} cannot be called", f"a called workflow must be directly in {WORKFLOWS}")
 
 
 def load_source(source: Source, local: Callable[[Reference], Source], fetch: Fetch | None) -> Loaded:
-    """`local` finds what is called in the same commit. Without `fetch`, those of other repositories are left out."""
+    """Load a workflow and all that it calls.
+
+    `local` reads a called workflow from the same commit. Without `fetch`, workflows in other repositories are left out.
+    """
     called: dict[str, Source] = {}
     unfetched: dict[str, str] = {}
 
@@ -95,10 +107,12 @@ def load_source(source: Source, local: Callable[[Reference], Source], fetch: Fet
 
 
 def load_file(path: Path, root: Path, fetch: Fetch | None = None) -> Loaded:
+    """Load a workflow from a working tree, with all that it calls."""
+
     def local(reference: Reference) -> Source:
         if path.parent.match(WORKFLOWS):
             check_callable(reference)
-        # Called files lie beside their caller, also where that is kept elsewhere.
+        # Look beside the caller first, since the caller may be outside .github/workflows.
         for candidate in (path.parent / os.path.basename(reference.path), root / reference.path):
             if os.path.isfile(candidate):
                 return Source(name_of(candidate, root), read_text(candidate))

@@ -1,4 +1,4 @@
-"""Which project a command is about."""
+"""Finds the project that a command applies to."""
 
 import getpass
 import os
@@ -24,13 +24,15 @@ def _login() -> str:
 
 
 class Project(Struct, frozen=True):
+    """A working tree, with the names that its runs are recorded under."""
+
     tree: WorkTree
     has_source: bool
-    """False where there is neither a repository nor a folder of workflows, so nothing to check out."""
+    """False if there is neither a git repository nor a workflows folder, and so nothing to check out."""
 
     @property
     def _main_folder(self) -> Path:
-        """That of the first work tree, for one that `git worktree` made."""
+        """The tree's root or, for a tree that `git worktree` made, the root of the main working tree."""
         if not os.path.isfile(self.tree.root / ".git"):
             return self.tree.root
         common = Path(Git(self.tree.root)("rev-parse", "--path-format=absolute", "--git-common-dir"))
@@ -38,7 +40,10 @@ class Project(Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        """Clones of one repository share their history, caches and concurrency groups."""
+        """The project's id in the store.
+
+        Clones of one repository share it, and so share their history, caches and concurrency groups.
+        """
         return self.tree.repository.lower() or os.fsencode(self._main_folder).decode(errors="replace")
 
     @property
@@ -47,6 +52,7 @@ class Project(Struct, frozen=True):
 
     @property
     def repository(self) -> str:
+        """OWNER/NAME from the git remote, or else made up from the user's and the folder's names."""
         if self.tree.repository:
             return self.tree.repository
         name = re.sub(r"[^\w.-]+", "-", self._main_folder.name, flags=re.ASCII) or "project"
@@ -54,8 +60,9 @@ class Project(Struct, frozen=True):
 
 
 def _root_above(start: Path) -> Path | None:
-    plain = (folder for folder in (start, *start.parents) if os.path.isdir(folder / WORKFLOWS))
-    return worktree.find_root(start) or next(plain, None)
+    """Return the root of the enclosing git repository, or else the nearest folder that has workflows."""
+    with_workflows = (folder for folder in (start, *start.parents) if os.path.isdir(folder / WORKFLOWS))
+    return worktree.find_root(start) or next(with_workflows, None)
 
 
 def working_folder() -> Path:
@@ -66,14 +73,19 @@ def working_folder() -> Path:
 
 
 def find_root(paths: Sequence[Path] = ()) -> Path | None:
-    """A file under `.github` brings its own project. Any other belongs to the one that the user stands in."""
+    """Return the root of the project that `paths` belong to, or None if there is none.
+
+    A file under `.github` belongs to the project that contains it. Any other belongs to the current directory's.
+    """
     here = working_folder()
     named = [Path(os.path.abspath(path)) for path in paths]
-    starts = [*(path for path in named if ".github" in path.parts or os.path.isdir(path / WORKFLOWS)), here, *named]
+    in_own_project = [path for path in named if ".github" in path.parts or os.path.isdir(path / WORKFLOWS)]
+    starts = [*in_own_project, here, *named]
     return next(filter(None, (_root_above(start.resolve()) for start in starts)), None)
 
 
 def locate(paths: Sequence[Path] = ()) -> Project:
+    """Return the project of `paths` or of the current directory, even if that is only a plain folder."""
     root = find_root(paths)
     if root and os.path.exists(root / ".git"):
         return Project(worktree.describe(root), has_source=True)

@@ -1,4 +1,4 @@
-"""Called workflows that lie in a repository, read through the same mirrors as a job's sources."""
+"""Reads called workflows from other repositories, through the same mirrors that jobs use."""
 
 from stoker.engine.sources import Sources
 from stoker.errors import StokerError

@@ -1,0 +1,57 @@
+"""The commands: where each is defined, under which heading `--help` lists it, and examples of its use."""
+
+SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
+    "Workflows": {
+        "run": (
+            "workflows.run:run",
+            "",
+            "ci.yml --job test --matrix python=3.12 --shell-on-failure",
+            "--event pull_request --secret HF_TOKEN",
+            "nightly.yml --on lab",
+        ),
+        "plan": ("workflows.plan:plan", "", "--event pull_request --base main --json"),
+        "check": ("workflows.check:check", "", "nightly.yml --ignore gpu-job-without-timeout", "--format sarif"),
+        "eval": ("workflows.evaluate:evaluate", """"startsWith(ref, 'v')" --contexts '{"ref": "v1"}'"""),
+    },
+    "Past and current runs": {
+        "runs": ("runs.history:runs", "--all --json"),
+        "show": ("runs.history:show", "12"),
+        "logs": ("runs.logs:logs", "--failed", "12 --job test --follow"),
+        "artifacts": ("runs.artifacts:artifacts", "12 wheels --to dist"),
+        "cancel": ("runs.history:cancel", "12"),
+        "rerun": ("runs.rerun:rerun", "--failed"),
+        "gc": ("runs.history:gc", "--days 30"),
+    },
+    "GPUs": {
+        "gpus": ("gpus.status:gpus", "--json"),
+        "doctor": ("gpus.doctor:doctor", "", "--deep"),
+        "quarantine": ("gpus.quarantine:quarantine", "add renderD129 --reason 'its fan rattles'", "release renderD129"),
+        "exec": ("gpus.execute:execute", "--gpus 2 -- pytest tests/"),
+        "hook": ("gpus.hook:hook", "install --gpus 2"),
+        "host": ("gpus.host:host", "box-2 quarantine release renderD129"),
+        "rentals": ("gpus.rentals:rentals", "--json"),
+    },
+    "Results and verdicts": {
+        "tests": ("results.tests:tests", "12", "--flakiest"),
+        "blame": ("results.blame:blame", "", "--from results.jsonl --json"),
+        "bench": ("results.bench:bench", "", "compare main HEAD"),
+        "sweep": ("results.sweep:sweep", "ci.yml --job test --step pytest --repeat 50"),
+        "ingest": ("results.ingest:ingest", "junit.xml --machine box-2 --job test"),
+        "import": ("results.importing:import_history", "acme/kernels"),
+    },
+    "The service": {
+        "serve": ("service.serve:serve", "", "--config /etc/stoker/stoker.toml"),
+        "dispatch": ("service.server_runs:dispatch", "tune.yml --input size=8 --wait"),
+        "approve": ("service.server_runs:approve", "12 --commit 3f2a9c1"),
+        "events": ("service.events:events", "--repo acme/kernels"),
+        "outbox": ("service.outbox:outbox", "--retry"),
+        "secret": ("service.secret:secret", "set HF_TOKEN --repo acme/kernels"),
+        "token": ("service.token:token", "create me --write"),
+        "backup": ("service.backup:backup", "stoker.zip"),
+        "restore": ("service.backup:restore", "stoker.zip"),
+    },
+    "Set-up": {"trust": ("setup.trust:trust", "", "--revoke"), "completion": ("setup.completion:completion", "bash")},
+}
+"""By section and command name: `MODULE:FUNCTION` within `stoker.cli`, then the arguments of each example."""
+
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

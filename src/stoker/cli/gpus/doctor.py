@@ -1,0 +1,133 @@
+"""`stoker doctor`: checks this machine and its GPUs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stoker.cli.terminal import output
+from stoker.cli.terminal.output import styled
+from stoker.config import files as config
+from stoker.errors import MachineError, StokerError
+from stoker.gpu import identity, quarantine
+from stoker.gpu.diagnosis import Diagnosis, Doctor, machine_findings
+from stoker.gpu.findings import Finding
+from stoker.gpu.inventory import discover
+from stoker.gpu.model import named
+from stoker.gpu.quarantine import Quarantined
+from stoker.gpu.status import quarantine_document
+from stoker.processes.reaping import end_marked
+from stoker.project.location import find_root
+from stoker.wording import duration, one_line, plural, size
+
+_DEEP_SECONDS = 120
+_RESULTS = {"pass": ("passed", "green"), "fault": ("failed", "red"), "unchecked": ("could not check", "yellow")}
+_LEVELS = {"fault": "red", "warning": "yellow", "unknown": "bright_black"}
+
+
+def _quarantine_findings(diagnosis: Diagnosis, entry: Quarantined | None) -> list[Finding]:
+    """Return a finding for a GPU that was already quarantined before this check."""
+    if entry is None or diagnosis.action == "quarantined":
+        return []
+    advice = f"'stoker quarantine release {diagnosis.gpu.id}' returns it"
+    if entry.automatic:
+        advice += ", as does passing 'stoker doctor --deep'"
+    return [Finding("quarantine", "fault", f"quarantined: {entry.reason}", advice)]
+
+
+def _finding_document(gpu: str | None, finding: Finding) -> dict[str, Any]:
+    return {"card": gpu} | {key: getattr(finding, key) for key in ("check", "level", "message", "advice")}
+
+
+def _gpu_document(diagnosis: Diagnosis, entry: Quarantined | None) -> dict[str, Any]:
+    gpu = {key: getattr(diagnosis.gpu, key) for key in "id board vendor model arch vbios driver".split()}
+    keys = "result seconds free_memory verified_memory units arithmetic".split()
+    outcome = {"action": diagnosis.action or None, "quarantine": entry and quarantine_document(entry)}
+    return gpu | {key: getattr(diagnosis.checkup, key) for key in keys} | outcome
+
+
+def _row(diagnosis: Diagnosis) -> list[str]:
+    gpu, checkup = diagnosis.gpu, diagnosis.checkup
+    facts = [f"now {diagnosis.action}"] if diagnosis.action else []
+    if checkup.units:
+        facts.append(f"{size(checkup.verified_memory)} of {size(checkup.free_memory)} free")
+        facts.append(f"{', '.join(checkup.arithmetic)} on {plural(checkup.units, 'multiprocessor')}")
+        facts.append(duration(checkup.seconds))
+    return [one_line(gpu.id), one_line(gpu.model), styled(*_RESULTS[checkup.result]), "; ".join(facts)]
+
+
+def _print_findings(findings: Sequence[tuple[str | None, Finding]]) -> None:
+    """Print the findings, most severe first. A finding that several GPUs share is printed once."""
+    gpus: dict[Finding, list[str]] = {}
+    for gpu, finding in findings:
+        gpus.setdefault(finding, []).extend([gpu] if gpu else [])
+    for finding in sorted(gpus, key=lambda finding: list(_LEVELS).index(finding.level)):
+        ids = gpus[finding]
+        where = f"{', '.join(ids)}: " if ids else ""
+        if len(ids) > 3:
+            where = f"{len(ids)} GPUs: "
+        output.echo(f"{styled(f'{finding.level}:', _LEVELS[finding.level], True)} {one_line(where + finding.message)}")
+        if finding.advice:
+            output.echo(f"  hint: {one_line(finding.advice)}")
+
+
+@click.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--deep", is_flag=True, help="Run the canary for longer, and release the quarantined GPUs that pass.")
+@click.option(
+    "--seconds", type=click.IntRange(1, 86_400), metavar="N", help=f"How long --deep lasts ({_DEEP_SECONDS})."
+)
+@click.option("--share", is_flag=True, help="Also run a light check on GPUs that other processes use.")
+@click.option("--config", "file", type=click.Path(path_type=Path), help="A stoker.toml that overrides the others.")
+@output.json_option
+def doctor(ids: tuple[str, ...], deep: bool, seconds: int | None, share: bool, file: Path | None, as_json: bool) -> int:
+    """Check this machine and its idle GPUs, and say what to do about each finding.
+
+    A GPU that fails is quarantined. The status is 1 if there is a fault or a quarantined GPU.
+    """
+    if seconds and not deep:
+        raise StokerError("--seconds sets the length of --deep", "add --deep")
+    loaded, inventory = config.load(find_root(), file), discover()
+    settings = loaded.health.under(loaded.containers)
+    known = quarantine.known_gpus(inventory.gpus)
+    only = [named(name, known) for name in ids]
+    soak = (seconds or _DEEP_SECONDS) if deep else 0
+    if soak and inventory.gpus:
+        output.note(f"the deep check takes up to {duration(soak)}, and jobs wait for the GPUs meanwhile")
+    findings: list[tuple[str | None, Finding]] = []
+    try:
+        found = Doctor(settings, config.home(), end_marked, share, soak).examine(inventory, only)
+    except MachineError as error:
+        found, findings = [], [(None, Finding("lease", "fault", error.message, error.hint))]
+    findings += ((None, finding) for finding in machine_findings(inventory, settings, config.home()))
+    quarantined = quarantine.current()
+    for diagnosis in found:
+        own = (
+            finding
+            for finding in diagnosis.checkup.findings
+            if finding.check != "disk" or (None, finding) not in findings
+        )
+        findings += (
+            (diagnosis.gpu.id, finding)
+            for finding in (*own, *_quarantine_findings(diagnosis, quarantined.get(diagnosis.gpu.board)))
+        )
+    host = identity.describe(inventory.gpus)
+    if as_json:
+        output.print_json(
+            {
+                "host": host.host,
+                "kernel": host.kernel,
+                "gpus": [_gpu_document(diagnosis, quarantined.get(diagnosis.gpu.board)) for diagnosis in found],
+                "findings": [_finding_document(*pair) for pair in findings],
+            }
+        )
+    else:
+        drivers = dict.fromkeys(f"{gpu.vendor.upper()} driver {gpu.driver}" for gpu in host.gpus)
+        output.echo(one_line(", ".join([host.host, f"Linux {host.kernel}", *(drivers or ["no GPU"])])))
+        if found:
+            output.echo(output.table(list(map(_row, found)), "  "))
+        _print_findings(findings)
+        if not findings:
+            output.echo("No problem was found.")
+    return int(any(finding.level == "fault" for _, finding in findings))

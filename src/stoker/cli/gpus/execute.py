@@ -1,0 +1,44 @@
+"""`stoker exec`: runs one command on leased GPUs."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from stoker.cli.gpus.flags import build_gpu_request, lease_options
+from stoker.cli.terminal import output
+from stoker.config import files
+from stoker.config.home import private_home, work_folder
+from stoker.errors import MachineError
+from stoker.standalone import command as standalone
+from stoker.standalone.event_printer import EventPrinter, MessageLevel
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@lease_options
+@click.option("--name", default="", metavar="TEXT", help="The name that other users see. Default: the program's name.")
+@click.option("--quiet", "-q", is_flag=True, help="Print only warnings and errors.")
+@click.argument("command", nargs=-1, required=True)
+def execute(command: tuple[str, ...], name: str, quiet: bool, config: Path | None, **gpu_options: Any) -> int:
+    """Run one command on leased, checked GPUs, and stop any processes that it leaves behind.
+
+    The status is the command's own, or 3 if the machine is at fault.
+    """
+
+    def print_message(level: MessageLevel, message: str) -> None:
+        if level != "plain":
+            output.note(message, level)
+        elif not quiet:
+            output.echo(output.dim(f"stoker: {message}"), to_stderr=True)
+
+    request, printer = build_gpu_request(**gpu_options), EventPrinter(print_message)
+    if held := os.environ.get("STOKER_GPUS"):  # waiting for more GPUs while holding some could deadlock
+        if (request.need.count or 0) > len(held.split(",")):
+            raise MachineError(f"this runs inside a job that holds only {held}", "give that job more GPUs")
+        standalone.exec_command(command, dict(os.environ), printer)
+    settings = files.load(None, config)
+    health = settings.health.under(settings.containers)
+    return standalone.run(
+        command, name or os.path.basename(command[0]), request, health, work_folder(private_home()), printer
+    )

@@ -1,0 +1,1 @@
+"""The commands that inspect, cancel, repeat and remove runs."""

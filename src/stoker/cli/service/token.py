@@ -1,0 +1,77 @@
+"""`stoker token`: manages the access tokens for the server's pages and API."""
+
+import math
+import time
+
+import click
+
+from stoker.cli.terminal import output
+from stoker.config.files import home
+from stoker.errors import StokerError
+from stoker.store.history.documents import picked
+from stoker.store.service.tokens import AccessToken, AccessTokens, TokenScope
+from stoker.store.store import Store
+
+
+def _format_time(moment: float | None) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment)) if moment else "never"
+
+
+def _row(record: AccessToken) -> list[str]:
+    expired = " (expired)" if record.expires_at and record.expires_at <= time.time() else ""
+    return [record.name, record.scope, _format_time(record.created_at), _format_time(record.expires_at) + expired]
+
+
+@click.group()
+def token() -> None:
+    """Create and revoke the tokens for the pages and the API of `stoker serve`."""
+
+
+@token.command()
+@click.argument("name")
+@click.option("--write", is_flag=True, help="It may also cancel, re-run, approve, dispatch and release.")
+@click.option("--days", type=click.FloatRange(0, 36_500, min_open=True), metavar="N", help="It expires after N days.")
+@output.json_option
+def create(name: str, write: bool, days: float | None, as_json: bool) -> None:
+    """Print a new token. Only its hash is kept.
+
+    NAME is shown as the actor of whatever is done with it.
+    """
+    if math.isnan(days or 0):
+        raise StokerError("the number of days must be a number")
+    scope: TokenScope = "write" if write else "read"
+    with Store(home()) as store:
+        secret = AccessTokens(store.database).create(name, scope, days)
+    if as_json:
+        output.print_json({"name": name, "scope": scope, "token": secret})
+        return
+    output.echo(secret)
+    can = "read and act" if write else "only read; one made with --write can act too"
+    uses = "Paste it under 'Sign in' on the pages, or send it as 'Authorization: Bearer TOKEN'."
+    output.echo(f"This token can {can}. It is not shown again.\n{uses}", to_stderr=True)
+
+
+@token.command("list")
+@output.json_option
+def list_tokens(as_json: bool) -> None:
+    """Show the tokens, without their secrets."""
+    with Store(home()) as store:
+        found = AccessTokens(store.database).all()
+    if as_json:
+        output.print_json({"tokens": [picked(record, "name scope created_at expires_at") for record in found]})
+        return
+    rows = [list(map(output.dim, ("NAME", "SCOPE", "CREATED", "EXPIRES"))), *map(_row, found)]
+    output.echo(output.table(rows) if found else "There is no token. 'stoker token create NAME' makes one.")
+
+
+@token.command()
+@click.argument("name")
+@output.json_option
+def revoke(name: str, as_json: bool) -> None:
+    """Revoke a token immediately, and sign out the browsers that used it."""
+    with Store(home()) as store:
+        AccessTokens(store.database).revoke(name)
+    if as_json:
+        output.print_json({"revoked": name})
+    else:
+        output.echo(f"The token '{name}' is revoked.")

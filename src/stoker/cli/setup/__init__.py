@@ -1,0 +1,1 @@
+"""The commands that set up a checkout or a shell."""

@@ -1,0 +1,1 @@
+"""Terminal output: text, tables, charts, live progress and run summaries."""

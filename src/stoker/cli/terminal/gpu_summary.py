@@ -1,0 +1,46 @@
+"""What a job's GPUs went through, in words."""
+
+from collections.abc import Iterator
+
+from stoker.cli.terminal.output import dim
+from stoker.store.history.gpu_health import JobHealth
+from stoker.store.history.records import JobRecord, StepRecord
+from stoker.wording import one_line, plural
+
+
+def overview(job: JobRecord, health: JobHealth) -> str:
+    """Summarize a job's GPU checks and usage. A GPU that could not be checked counts as neither a pass nor a fault."""
+    results = [checkup.result for checkup in health.checkups if checkup.gpu in job.gpus]
+    unchecked = results.count("unchecked")
+    if not unchecked:
+        checked = "checked"
+    elif unchecked == len(results):
+        checked = "not fully checked"
+    else:
+        checked = f"{unchecked} not fully checked"
+    gpus = f"{plural(len(job.gpus), 'GPU')}, {checked}" if results else ""
+    return "; ".join(filter(None, [gpus, health.total.describe()]))
+
+
+def step_rows(health: JobHealth, steps: list[StepRecord]) -> Iterator[list[str]]:
+    """Yield a table row with each step's GPU usage. A step that was too short to be sampled gets no row."""
+    for step in steps:
+        if (usage := health.by_step.get(step.number)) and usage.describe():
+            yield [dim(one_line(step.name)[:60]), dim(usage.describe())]
+
+
+def details(job: JobRecord, health: JobHealth) -> Iterator[str]:
+    """Yield a line that identifies each of the job's GPUs, and one for each check that could not be made."""
+    for gpu in job.identity.gpus if job.identity else ():
+        facts = [f"{gpu.id}: {gpu.model}", gpu.arch]
+        if gpu.board != gpu.id:
+            facts.append(f"board {gpu.board}")
+        if gpu.vbios:
+            facts.append(f"VBIOS {gpu.vbios}")
+        if gpu.driver:
+            facts.append(f"driver {gpu.driver}")
+        yield dim(one_line(", ".join(filter(None, facts))))
+    unknown = (
+        finding.message for checkup in health.checkups for finding in checkup.findings if finding.level == "unknown"
+    )
+    yield from (dim(f"Could not check: {one_line(message)}") for message in dict.fromkeys(unknown))

@@ -1,0 +1,164 @@
+"""Formats a run for the terminal: its opening line, how each job ended, its GPUs, and the closing summary."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from stoker.cli.terminal import gpu_summary, output
+from stoker.cli.terminal.output import dim, format_log_lines, styled
+from stoker.protocol.events import Annotation
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.store import Store
+from stoker.wording import duration, one_line, plain
+
+LAST_LINES = 20
+MAX_DETAILED = 5
+MAX_PASSED_ROWS = 20
+MAX_ANNOTATIONS = 10
+
+_WORDS = {
+    "success": "passed",
+    "failure": "failed",
+    "cancelled": "cancelled",
+    "skipped": "skipped",
+    "in_progress": "running",
+    "queued": "queued",
+}
+
+
+def state(record: RunRecord | JobRecord) -> str:
+    return record.conclusion or record.status
+
+
+def status_word(record: RunRecord | JobRecord) -> str:
+    return _WORDS[state(record)]
+
+
+def elapsed(start: float | None, end: float | None) -> str:
+    return duration((end or time.time()) - start) if start else ""
+
+
+def opening_line(run: RunRecord) -> str:
+    attempt = f", attempt {run.attempt}" if run.attempt > 1 else ""
+    return one_line(f"Run {run.id}{attempt}: {run.title or run.workflow} ({run.event} on {run.branch}, {run.sha[:8]})")
+
+
+def _remark(job: JobRecord) -> str:
+    notes = [f"waits for {job.reason}" if job.status == "queued" and job.reason else job.reason]
+    if job.machine_fault:
+        notes.append("(the machine's fault)")
+    if job.forgiven:
+        notes.append("(continue-on-error)")
+    return " ".join(filter(None, notes))
+
+
+def ending_line(job: JobRecord) -> str:
+    text = status_word(job).title()
+    if job.started_at:
+        text += f" after {elapsed(job.started_at, job.finished_at)}"
+    if remark := _remark(job):
+        text += f": {remark}"
+    if not job.current:
+        text += "; trying once more"
+    return text
+
+
+def job_row(job: JobRecord, gpus: str = "") -> list[str]:
+    name = f"{output.mark(state(job))} {one_line(job.name)}"
+    remarks = [one_line(_remark(job)), dim(f"[{gpus}]") if gpus else ""]
+    return [name, dim(elapsed(job.started_at, job.finished_at)), " ".join(filter(None, remarks))]
+
+
+def headline(run: RunRecord, jobs: list[JobRecord]) -> str:
+    counts = ", ".join(f"{count} {name}" for name, count in Counter(map(status_word, jobs)).items())
+    title = styled(f"Run {run.id} {status_word(run)}", output.MARKS[state(run)][1], bold=True)
+    details = filter(None, [counts, elapsed(run.created_at, run.finished_at), run.reason])
+    return f"{title}: {one_line(run.title or run.workflow)} {dim('(' + '; '.join(details) + ')')}"
+
+
+def repeat_command(run: RunRecord, job: JobRecord) -> str:
+    """Return the command line that runs just this job again."""
+    matrix = (argument for value in job.selector for argument in ("--matrix", value))
+    return plain(shlex.join(["stoker", "run", *run.command, "--job", job.path, *matrix]))
+
+
+def _failure_lines(store: Store, run: RunRecord, job: JobRecord, cause: str) -> Iterator[str]:
+    """Yield a failed job's last log lines, its likely cause, and the commands to investigate it."""
+    steps = store.runs.steps(job.id)
+    conclusion = "cancelled" if job.timed_out else "failure"
+    step = next((step for step in steps if step.conclusion == conclusion), None)
+    yield f"\n{output.mark('failure')} {styled(one_line(job.name + (f' > {step.name}' if step else '')), bold=True)}"
+    lines = format_log_lines(store.logs.tail(job, step.number if step else 0, LAST_LINES)).decode(errors="replace")
+    for line in plain(lines or job.reason).splitlines():
+        yield f"    {line[:500]}"
+    if job.machine_fault:
+        cause = f"the machine: {job.reason}"
+    if cause:
+        yield f"  {dim('Likely cause:')} {one_line(cause)}"
+    yield f"  {dim('Whole log:')} stoker logs {run.id} --job {shlex.quote(one_line(job.name))}"
+    yield f"  {dim('Repeat it:')} {repeat_command(run, job)}"
+
+
+def format_annotation(annotation: Annotation) -> str:
+    place = f"{annotation.file}:{annotation.line}" if annotation.file and annotation.line else annotation.file
+    color = {"error": "red", "warning": "yellow", "notice": "cyan"}[annotation.level]
+    text = ": ".join(filter(None, [place, annotation.title, annotation.message]))
+    return f"{styled(annotation.level + ':', color)} {one_line(text)}"
+
+
+def _annotation_lines(store: Store, jobs: list[JobRecord]) -> Iterator[str]:
+    """Yield each distinct annotation once, however many legs made it.
+
+    A failed job's plain errors are left out, since they are shown in its last log lines.
+    """
+    found: dict[str, None] = {}
+    for job in jobs:
+        for annotation in store.runs.annotations(job.id):
+            if annotation.level != "error" or job.conclusion == "success" or annotation.file or annotation.step == 0:
+                found[f"  {format_annotation(annotation)}"[:400]] = None
+    yield from list(found)[:MAX_ANNOTATIONS]
+    if len(found) > MAX_ANNOTATIONS:
+        yield dim(f"  and {len(found) - MAX_ANNOTATIONS} more, which 'stoker show' lists")
+
+
+def with_retried(store: Store, run: RunRecord, jobs: list[JobRecord]) -> list[JobRecord]:
+    """Return the jobs, each preceded by its try in this attempt that a machine failure ended, if any."""
+    retried = {job.key: job for job in store.runs.retried(run)}
+    return [record for job in jobs for record in (retried.get(job.key), job) if record]
+
+
+def _job_lines(store: Store, jobs: list[JobRecord]) -> Iterator[str]:
+    """Yield a row for each job and, if few jobs used GPUs, the GPU usage of each step."""
+    few = sum(bool(job.gpus) for job in jobs) <= MAX_DETAILED
+    health = {job.id: store.health.of_job(job.id) for job in jobs if job.gpus}
+    rows = [job_row(job, gpu_summary.overview(job, health[job.id]) if job.gpus else "") for job in jobs]
+    for job, line in zip(jobs, output.table(rows, "  ").splitlines(), strict=True):
+        yield line
+        if job.gpus and few:
+            yield output.table(list(gpu_summary.step_rows(health[job.id], store.runs.steps(job.id))), "      ")
+
+
+def closing_summary(store: Store, run: RunRecord, jobs: list[JobRecord], causes: dict[int, str]) -> str:
+    """Return the summary that is printed when a run ends. `causes` holds the likely cause of failed jobs, by id."""
+    hide_passed = sum(job.conclusion == "success" for job in jobs) > MAX_PASSED_ROWS
+    tries = with_retried(store, run, jobs)
+    listed = [job for job in tries if not hide_passed or job.conclusion != "success"]
+    lines = [headline(run, jobs), *_job_lines(store, listed), *_annotation_lines(store, tries)]
+    if artifacts := store.artifacts.of_run(run.id):
+        names = ", ".join(one_line(artifact.name) for artifact in artifacts[:8])
+        if len(artifacts) > 8:
+            names += ", ..."
+        lines.append(f"  {dim('Artifacts:')} {names} {dim(f'(stoker artifacts {run.id} --to FOLDER)')}")
+    failed = [job for job in jobs if job.started_at and job.failed]
+    for job in sorted(failed, key=lambda job: job.forgiven)[:MAX_DETAILED]:
+        lines += _failure_lines(store, run, job, causes.get(job.id, ""))
+    if len(failed) > MAX_DETAILED:
+        rest = sorted(failed, key=lambda job: job.forgiven)[MAX_DETAILED:]
+        lines += (
+            f"{output.mark('failure')} {one_line(job.name)}: {one_line(causes[job.id])}"
+            for job in rest
+            if job.id in causes
+        )
+        lines.append(f"\n{len(failed) - MAX_DETAILED} more failed: stoker logs {run.id} --failed")
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,1 @@
+"""The commands that check, plan and run workflows."""

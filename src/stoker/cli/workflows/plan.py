@@ -1,0 +1,169 @@
+"""`stoker plan`: shows what a run would do, without running it."""
+
+import sys
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import click
+
+from stoker.cli.terminal import output
+from stoker.cli.terminal.output import dim, styled
+from stoker.cli.workflows.flags import RunFlags, RunSetup, print_check_warnings, run_options
+from stoker.config.labels import Need
+from stoker.config.runners import Runner, resolve
+from stoker.config.settings import RunnerEntry
+from stoker.errors import MachineError
+from stoker.expressions.evaluator import Pending
+from stoker.project.events import NO_COMMIT
+from stoker.project.triggering import TriggerDecision
+from stoker.wording import one_line, plain
+from stoker.workflow.plan import Plan, PlannedJob
+from stoker.workflow.usage import secrets_of
+
+
+def _why_cannot_run(runner: Runner, setup: RunSetup) -> str | None:
+    """Return why this machine can never run the job, or None. This is known only on Linux."""
+    if (setup.flags.pool or runner.entry.pool) != "local" or sys.platform != "linux":
+        return None
+    if not runner.os and not runner.cpu and runner.need.count == 0:
+        return None
+    return _hardware_mismatch(runner.os, runner.cpu, runner.need)
+
+
+@cache
+def _hardware_mismatch(system: str, cpu: str, need: Need) -> str | None:
+    try:
+        from stoker.gpu.inventory import check_fit
+
+        check_fit(Runner(["it"], need, RunnerEntry(), os=system, cpu=cpu), subject="it")
+    except ImportError:
+        return None
+    except MachineError as error:
+        return error.message
+    return None
+
+
+def _job_document(job: PlannedJob, setup: RunSetup) -> dict[str, Any]:
+    about: dict[str, Any] = {"id": job.id, "name": job.name, "matrix": job.matrix, "runs_on": job.runs_on}
+    about |= {"needs": job.needs, "dynamic_matrix": job.dynamic_matrix}
+    if job.runs_on:
+        runner = resolve(job.runs_on, setup.settings)
+        need = runner.need
+        about["runner"] = {
+            "reading": runner.describe(),
+            "gpus": "all" if need.count is None else need.count,
+            **{key: getattr(need, key) or None for key in ("vendor", "arch", "model")},
+            "pool": setup.flags.pool or runner.entry.pool,
+            "obstacle": _why_cannot_run(runner, setup),
+        }
+    optional = {"if": job.condition, "waits_for": job.waits_for, "error": job.error, "uses": job.uses}
+    about |= {key: value for key, value in optional.items() if value}
+    return about | (_plan_document(job.called, setup) if job.called else {})
+
+
+def _plan_document(plan: Plan, setup: RunSetup) -> dict[str, Any]:
+    return {"jobs": [_job_document(job, setup) for job in plan.jobs], "skipped": plan.skipped}
+
+
+def _unset_secrets(decision: TriggerDecision, setup: RunSetup) -> list[str]:
+    return [] if decision.why_not else sorted(secrets_of(decision.loaded.workflow) - setup.secrets.keys())
+
+
+def _unset_inputs(decision: TriggerDecision) -> list[str]:
+    return [name for name, value in decision.inputs.items() if isinstance(value, Pending)]
+
+
+def _workflow_document(decision: TriggerDecision, plan: Plan, setup: RunSetup) -> dict[str, Any]:
+    workflow = decision.loaded.workflow
+    about = {"file": workflow.file, "name": workflow.name, "event": decision.event.name, "ref": decision.event.ref}
+    known = {name: value for name, value in decision.inputs.items() if name not in _unset_inputs(decision)}
+    trigger: dict[str, Any] = {"triggered": decision.why_not is None, "reason": decision.why_not, "inputs": known}
+    trigger["unset_inputs"] = _unset_inputs(decision)
+    return about | trigger | _plan_document(plan, setup) | {"unset_secrets": _unset_secrets(decision, setup)}
+
+
+def _describe_placement(job: PlannedJob, setup: RunSetup) -> str:
+    if job.error:
+        return styled(f"fails: {job.error}", "red")
+    if job.uses:
+        return dim(f"calls {job.uses}" + ("" if job.called else ", whose jobs are not known yet"))
+    if job.runs_on is None:
+        return dim(f"its {'matrix' if job.dynamic_matrix else 'runner'} waits for {job.waits_for}")
+    runner = resolve(job.runs_on, setup.settings)
+    pool = setup.flags.pool or runner.entry.pool
+    description = runner.describe() if pool == "local" else f"{runner.describe()} on {pool}"
+    return f"{one_line(', '.join(job.runs_on))} {dim(f'-> {description}')}"
+
+
+def _rows(plan: Plan, setup: RunSetup, indent: str) -> Iterator[list[str]]:
+    """Yield the table rows of a plan.
+
+    Jobs follow those that they need, and called jobs are indented under their caller.
+    """
+    for index, job in enumerate(plan.jobs):
+        if not index or plan.jobs[index - 1].id != job.id:
+            legs = sum(other.id == job.id for other in plan.jobs)
+            facts = []
+            if legs > 1:
+                facts.append(f"{legs} legs")
+            if job.needs:
+                facts.append(f"needs {', '.join(job.needs)}")
+            if job.condition:
+                facts.append(f"if {job.condition}")
+            if facts or job.name != job.id:
+                yield [f"{indent}{styled(job.id, bold=True)}  {dim('; '.join(facts))}"]
+                inner = indent + "  "
+            else:
+                inner = indent
+        yield [inner + styled(one_line(job.name), bold=inner == indent), _describe_placement(job, setup)]
+        if job.called:
+            yield from _rows(job.called, setup, inner + "    ")
+    for skipped in plan.skipped:
+        yield [indent + dim(f"{skipped.id} is skipped: {skipped.reason}")]
+
+
+def _print_workflow(decision: TriggerDecision, plan: Plan, setup: RunSetup) -> None:
+    workflow, event = decision.loaded.workflow, decision.event
+    title = styled(one_line(workflow.name), bold=True)
+    if workflow.name != workflow.file:
+        title += dim(f" ({workflow.file})")
+    if decision.why_not:
+        output.echo(f"{title} does not run: {plain(decision.why_not)}")
+        return
+    output.echo(f"{title} runs for {event.name} on {plain(event.ref)}")
+    output.echo(output.table(list(_rows(plan, setup, "  "))))
+    runners = (resolve(job.runs_on, setup.settings) for job in plan.flat() if job.runs_on)
+    for label, why in {runner.label: _why_cannot_run(runner, setup) for runner in runners}.items():
+        if why:
+            output.echo(f"  {styled(one_line(label) + ' cannot run here:', 'yellow')} {one_line(why)}")
+    for what, names in (
+        ("Unset secrets:", _unset_secrets(decision, setup)),
+        ("A run needs the inputs:", _unset_inputs(decision)),
+    ):
+        if names:
+            output.echo(f"  {styled(what, 'yellow')} {one_line(', '.join(names))}")
+
+
+@click.command()
+@run_options
+def plan(**options: Any) -> int:
+    """Show what would run, where, and why not."""
+    setup = RunSetup(RunFlags(**options))
+    evaluator = setup.evaluator(setup.project.tree.head or NO_COMMIT, only_planning=True)
+    result = setup.evaluate(evaluator)
+    plans = [(decision, Plan() if decision.why_not else evaluator.plan(decision)) for decision in result.workflows]
+    print_check_warnings(result, setup.selection)
+    for decision in result.triggered():
+        for reason in dict.fromkeys(decision.loaded.unfetched.values()):
+            output.note(reason, "warning")
+    if setup.flags.as_json:
+        workflows = [_workflow_document(decision, planned, setup) for decision, planned in plans]
+        workflows += (
+            {"file": file, "triggered": False, "jobs": [], "error": str(why)} for file, why in result.broken.items()
+        )
+        output.print_json({"workflows": workflows})
+    else:
+        for decision, planned in sorted(plans, key=lambda pair: pair[0].why_not is None):
+            _print_workflow(decision, planned, setup)
+    return 2 if result.broken or any(job.error for _, planned in plans for job in planned.flat()) else 0

@@ -1,0 +1,63 @@
+"""Builds the run requests that a command line asks for."""
+
+import os
+
+from stoker.cli.terminal import output
+from stoker.cli.workflows.flags import RunSetup, print_check_warnings
+from stoker.engine.request import RunRequest
+from stoker.git import snapshot
+from stoker.project.events import NO_COMMIT
+from stoker.project.triggering import TriggerDecision, TriggerResult
+from stoker.store.store import Store
+from stoker.workflow.model import Workflow
+from stoker.workflow.skipping import unmatched
+from stoker.workflow.triggers import is_from_fork
+
+
+def _build_request(setup: RunSetup, decision: TriggerDecision, sha: str) -> RunRequest:
+    return RunRequest(
+        project=setup.project.key,
+        folder=str(setup.project.tree.root),
+        sha=sha,
+        commit_time=setup.project.tree.committed_at if sha == setup.project.tree.head else 0,
+        source=decision.loaded.source,
+        called=decision.loaded.called,
+        unfetched=decision.loaded.unfetched,
+        event=decision.event,
+        inputs=decision.inputs,
+        vars=setup.variables,
+        secret_names=tuple(setup.secrets),
+        selection=setup.selection,
+        options=setup.options,
+        pool=setup.flags.pool,
+        command=setup.flags.command(decision),
+        config=os.path.abspath(setup.flags.config) if setup.flags.config else "",
+    )
+
+
+def _print_warnings(result: TriggerResult, setup: RunSetup) -> None:
+    """Warn about flags and secrets that will not have the effect that the user expects."""
+    secrets = setup.secrets
+    workflows = [decision.loaded.workflow for decision in result.triggered()]
+    print_check_warnings(result, setup.selection)
+    for pattern in unmatched(setup.options.skip_steps, workflows) if workflows else ():
+        output.note(f"--skip-step: '{pattern}' matches no step's id, name or action in the workflow files", "warning")
+    permissions = [workflow.permissions for workflow in workflows]
+    permissions += (job.permissions for workflow in workflows for job in workflow.jobs.values())
+    if secrets.keys() - {"GITHUB_TOKEN"} and any(is_from_fork(decision.event) for decision in result.triggered()):
+        output.note("the pull request comes from a fork, so it gets no secrets")
+    if "GITHUB_TOKEN" in secrets and any(declared is not None for declared in permissions):
+        output.note("'permissions' cannot narrow a token given with --secret: jobs have all of its rights")
+
+
+def prepare_requests(setup: RunSetup, store: Store) -> tuple[TriggerResult, list[tuple[RunRequest, Workflow]]]:
+    """Snapshot the working tree, print warnings, and return the decisions and each triggered workflow's request."""
+    sha = NO_COMMIT
+    if setup.project.has_source:
+        secret_files = [path.resolve() for path in setup.flags.secrets_files]
+        sha, left_out = snapshot.take(setup.project.tree, store.home / "snapshots", secret_files)
+        for path, why in list(left_out.items())[:5]:
+            output.note(f"{os.path.relpath(path)} is left out of the checkout: {why}")
+    result = setup.evaluate(setup.evaluator(sha))
+    _print_warnings(result, setup)
+    return result, [(_build_request(setup, decision, sha), decision.loaded.workflow) for decision in result.triggered()]
