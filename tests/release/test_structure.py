@@ -12,7 +12,7 @@ from support.shared import ROOT
 
 SOURCE = ROOT / "src/stoker"
 FOR_ALL = {"disk_watch", "errors", "files", "log", "retry", "wording", ""}
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def allowed_imports():
