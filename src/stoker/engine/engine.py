@@ -18,7 +18,7 @@ from stoker.engine.interfaces import EngineConfig
 from stoker.engine.orphans import end_orphan
 from stoker.engine.request import RunRequest
 from stoker.engine.run import ActiveRun
-from stoker.engine.sweep import SweepTry
+from stoker.engine.sweep_tries import SweepTry
 from stoker.errors import StokerError
 from stoker.store.history.records import RunRecord
 from stoker.store.store import is_damage

@@ -10,7 +10,7 @@ from stoker.engine.interfaces import EngineConfig, EngineLoop
 from stoker.engine.job_api.handler import JobApi
 from stoker.engine.job_log import JobLog
 from stoker.engine.launch_record import LaunchRecord
-from stoker.engine.sweep import TryCounter
+from stoker.engine.sweep_tries import TryCounter
 from stoker.gpu.findings import Incident, Sample
 from stoker.protocol import events, wire
 from stoker.protocol.job_api import WriteUpload

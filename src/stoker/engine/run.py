@@ -22,7 +22,8 @@ from stoker.engine.request import RunRequest, call_key
 from stoker.engine.results import observe
 from stoker.engine.sources import Sources
 from stoker.engine.specs import environment_of, job_spec, pass_secrets, swept_runner
-from stoker.engine.sweep import SweepCopy, SweepTry, TryCounter
+from stoker.engine.sweep import SweepCopy
+from stoker.engine.sweep_tries import SweepTry, TryCounter
 from stoker.engine.tasks import Task
 from stoker.errors import MachineError, StokerError
 from stoker.protocol import wire

@@ -1,13 +1,11 @@
 """`stoker sweep`: repeats one job, or one of its steps, on every machine and GPU that fits it."""
 
-import re
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.errors import StokerError, suggest
 from stoker.expressions import syntax
-from stoker.protocol import events
 from stoker.protocol.spec import Place
 from stoker.workflow.model import Job, Join, Script, Step, Uses
 from stoker.workflow.nodes import Scalar, text
@@ -85,40 +83,3 @@ def find_step(job: Job, wanted: str) -> int:
             f"--step: '{wanted}' fits several steps of '{job.id}': {names}", "give more of a name, or an id"
         )
     return found[0]
-
-
-class SweepTry(Struct, frozen=True):
-    """The result of one repetition."""
-
-    failed: bool
-    matches: int
-    """How many lines of its output matched the fail pattern."""
-
-
-class TryCounter:
-    """Counts the tries of one job of a sweep, from its events. A try that was cancelled or not reached is left out."""
-
-    def __init__(self, sweep: Sweep, job: Job) -> None:
-        """`job` is as the workflow has it, before `Sweep.rewrite`."""
-        self.tries: list[SweepTry] = []
-        self._repeats_whole_job = not sweep.step
-        self._try_positions = range(0)
-        if sweep.step:
-            first = find_step(job, sweep.step)
-            self._try_positions = range(first, first + sweep.repeats)
-        self._pattern = re.compile(sweep.fail_pattern) if sweep.fail_pattern else None
-        self._matches_by_step: dict[int, int] = {}
-
-    def handle(self, event: events.JobEvent) -> None:
-        match event:
-            case events.Log() if self._pattern and event.step:
-                lines = event.lines.decode(errors="replace").splitlines()
-                found = sum(1 for line in lines if self._pattern.search(line))
-                self._matches_by_step[event.step] = self._matches_by_step.get(event.step, 0) + found
-            case events.StepFinished(outcome="success" | "failure") if event.position in self._try_positions:
-                self._count(event.outcome == "failure", self._matches_by_step.get(event.step, 0))
-            case events.Finished() if self._repeats_whole_job and (event.conclusion != "cancelled" or event.timed_out):
-                self._count(event.conclusion != "success", sum(self._matches_by_step.values()))
-
-    def _count(self, failed: bool, matches: int) -> None:
-        self.tries.append(SweepTry(failed or matches > 0, matches))

@@ -16,7 +16,8 @@ from stoker.cli.workflows.foreground import FinishedRuns, run_in_foreground
 from stoker.cli.workflows.run_requests import prepare_requests
 from stoker.config.files import home
 from stoker.engine.request import RunRequest
-from stoker.engine.sweep import Sweep, SweepTry, find_step
+from stoker.engine.sweep import Sweep, find_step
+from stoker.engine.sweep_tries import SweepTry
 from stoker.errors import StokerError
 from stoker.pools.fork_server import ForkServer
 from stoker.project.triggering import TriggerResult

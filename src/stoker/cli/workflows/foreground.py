@@ -28,7 +28,7 @@ from stoker.engine.journal import NullJournal
 from stoker.engine.policy import CommandLinePolicy
 from stoker.engine.request import RunRequest
 from stoker.engine.sources import Sources
-from stoker.engine.sweep import SweepTry
+from stoker.engine.sweep_tries import SweepTry
 from stoker.errors import StokerError
 from stoker.pools.fork_server import ForkServer
 from stoker.pools.local.direct import LocalPool
