@@ -46,7 +46,7 @@ def pool(projects: list[Path], top: Path, act: str) -> list[Path]:
     chosen: dict[str, Path] = {}
     for _, path, root in sorted(files):
         try:
-            family = [root / member.file for member in catalog.load_file(path, root).workflow.family()]
+            family = [root / member.file for member in catalog.load_file(path, root).workflow.with_callees()]
         except StokerError:
             continue
         together = {file.name: file for file in family} | chosen

@@ -14,10 +14,10 @@ import sys
 import time
 from pathlib import Path
 
-from stoker.config.health import Health
-from stoker.gpu.check import Check
+from stoker.config.health import HealthConfig
+from stoker.gpu.health.check import HealthCheck
+from stoker.gpu.health.monitor import GpuMonitor
 from stoker.gpu.inventory import discover
-from stoker.gpu.watch import Watch
 
 PEER = "import torch; a = torch.ones(1024, 1024, device='cuda'); (a @ a).sum().item()"
 # For each line that it reads: large products, which the GPU limits, then small kernels, which the driver limits.
@@ -48,7 +48,7 @@ def verdict(name, figure, met):
 
 def checks(gpu, count):
     def check():
-        return Check([gpu], Health(), Path.cwd()).wait()[0]
+        return HealthCheck([gpu], HealthConfig(), Path.cwd()).wait()[0]
 
     def peer():
         subprocess.run([sys.executable, "-c", PEER], check=True)
@@ -80,7 +80,7 @@ def watching(gpu, pairs):
     with subprocess.Popen([sys.executable, "-c", JOB], **pipes) as job:
 
         def turn(watched):
-            watch = Watch([gpu], Health()) if watched else None
+            watch = GpuMonitor([gpu], HealthConfig()) if watched else None
             if watch:
                 select.select([watch], [], [])  # until its first sample
             print(file=job.stdin, flush=True)

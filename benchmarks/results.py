@@ -75,7 +75,7 @@ def store(scratch, args):
 
 def fill(home, jobs, tests):
     """Two jobs a commit on 16 machines, of which one is bad. Some tests are flaky, and the set of tests drifts."""
-    from stoker.results.model import Observation, Report
+    from stoker.results.model import Observation, ParsedReport
     from stoker.store.store import Store
 
     rng, start = random.Random(1), time.time() - 30 * 86_400
@@ -97,7 +97,7 @@ def fill(home, jobs, tests):
                 "failure" if failed else "success",
             )
             observation.machine, observation.hardware = f"rig-{machine}", f"class-{machine % 2}"
-            report = Report(digest="1", tests=names, seconds=[0.1] * tests, failures=failures, holds_tests=True)
+            report = ParsedReport(digest="1", tests=names, seconds=[0.1] * tests, failures=failures, holds_tests=True)
             stored.results.add(observation, [report])
     return names[0]
 

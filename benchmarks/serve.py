@@ -27,7 +27,7 @@ from support.hosts import amd_host
 from support.sandbox import Sandbox, until
 from support.server import RUNNERS, Server, free_port, signature
 
-from stoker.store.results.observations import own_source
+from stoker.store.results.observations import source_for_job
 from stoker.store.service.events import EventLog
 
 BARE = """
@@ -131,7 +131,7 @@ def copy_run_many_times(server, run_id, jobs):
     with server.store() as store, store.database.transaction():
         run, request, originals = store.runs.get(run_id), store.runs.request(run_id), store.runs.jobs(run_id)
         steps = {job.id: store.runs.steps(job.id) for job in originals}
-        observations = {job.id: store.observations.find(run.project, own_source(job.id)) for job in originals}
+        observations = {job.id: store.observations.find(run.project, source_for_job(job.id)) for job in originals}
         copies = jobs // len(originals)
         for number in range(copies):
             sha, then = f"{number + 1:040x}"[::-1], time.time() - 80 * 86_400 * (1 - number / copies)
@@ -142,7 +142,7 @@ def copy_run_many_times(server, run_id, jobs):
                 store.runs.save_job(job)
                 for step in steps[old.id]:
                     store.runs.save_step(replace(step, job=job.id))
-                fields = {"source": own_source(job.id), "run": str(copy.id), "commit": sha, "commit_time": then}
+                fields = {"source": source_for_job(job.id), "run": str(copy.id), "commit": sha, "commit_time": then}
                 store.observations.save(replace(observations[old.id], id=0, time=then, machine=job.machine, **fields))
 
 

@@ -21,7 +21,7 @@ import msgspec
 from support import sandbox
 from support.server import Server
 
-from stoker.gpu.findings import Sample
+from stoker.gpu.health.records import GpuSample
 from stoker.store.store import Store
 
 MIB = 1 << 20
@@ -48,10 +48,10 @@ def snapshots(box: sandbox.Sandbox, options: argparse.Namespace) -> None:
         print(f"edit {edit}, {workflow}: {children_cpu() - before:.1f} s of CPU, store {stored / MIB:.0f} MiB")
 
 
-def one_second(rng: random.Random, second: int) -> list[Sample]:
+def one_second(rng: random.Random, second: int) -> list[GpuSample]:
     """Return a sample for each of eight GPUs. Every measure changes each second, which compresses badly."""
     return [
-        Sample(
+        GpuSample(
             f"GPU-{gpu}c6e1a52-7f0b-4d1e-9a57-3c2b8d90e4f1",
             1_800_000_000 + second + rng.random() / 50,
             rng.randrange(60, 101) / 100,
@@ -74,7 +74,7 @@ def samples(box: sandbox.Sandbox, options: argparse.Namespace) -> None:
             with store.database.transaction():
                 for second in range(int(3600 * options.hours)):
                     if form == "packed":
-                        store.health.add_sightings(job, 1, one_second(rng, second))
+                        store.gpu_health.add_telemetry(job, 1, one_second(rng, second))
                         continue
                     for sample in one_second(rng, second):
                         execute("INSERT INTO sightings VALUES (?, 1, ?)", (job, msgspec.json.encode(sample).decode()))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from stoker.wording import size
+from stoker.wording import format_size
 
 RESERVE = 256 * 1024 * 1024
 """What no job may take of a disk; or a tenth of what was free when it started, if that is less."""
@@ -60,7 +60,8 @@ class DiskWatch:
         own = written - before.written + other_writes(time.time() - (now.time - before.time))
         if own < _GUILTY_SHARE * max(lost, self._reserve):
             return ""
-        return f"it filled the disk that holds {self._folder}: it wrote {size(own)}, and {size(now.free)} are left"
+        amounts = f"it wrote {format_size(own)}, and {format_size(now.free)} are left"
+        return f"it filled the disk that holds {self._folder}: {amounts}"
 
     def was_filled_by_others(self, most_written: Callable[[], int]) -> bool:
         """Return whether the disk was recently full, having lost far more space than the job can have written."""

@@ -46,7 +46,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"expected one of: {', '.join(sorted(known.values()))}" if known else ""
 
 
-def unseen(text: str) -> str:
+def invisible_character_hint(text: str) -> str:
     """Return a hint that names the first invisible character or unusual space in `text`, or "" if there is none.
 
     Pasted text often has such characters.

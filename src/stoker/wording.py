@@ -5,17 +5,17 @@ import re
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def plain(text: str) -> str:
+def strip_escapes(text: str) -> str:
     """Remove terminal escape sequences, and all control characters but tabs and line feeds."""
     return _ESCAPES.sub("", text)
 
 
 def one_line(text: str) -> str:
     """Remove escape sequences, and collapse each run of whitespace to one space."""
-    return " ".join(plain(text).split())
+    return " ".join(strip_escapes(text).split())
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format a duration, such as "1.5s", "2m05s" or "1h30m"."""
     if seconds < 59.95:
         return f"{seconds:.1f}s"
@@ -23,7 +23,7 @@ def duration(seconds: float) -> str:
     return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
-def size(count: float) -> str:
+def format_size(count: float) -> str:
     """Format a number of bytes, such as "512 KiB" or "1.5 GiB"."""
     for unit in ("B", "KiB", "MiB"):
         if count < 1024:

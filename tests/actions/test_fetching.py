@@ -5,8 +5,8 @@ from typing import get_args
 import pytest
 from support.node import configure
 
-from stoker.config.actions import Replaceable
-from stoker.workflow.builtins import BUILT_IN
+from stoker.config.actions import BuiltInActionName
+from stoker.workflow.builtin_actions import BUILT_IN_ACTIONS
 
 
 def action_that_marks(words):
@@ -98,7 +98,7 @@ def test_the_real_action_in_place_of_a_built_in_one(box):
 
 
 def test_every_built_in_action_can_be_swapped():
-    assert set(get_args(Replaceable)) == {"/".join(name.split("/")[:2]) for name in BUILT_IN}
+    assert set(get_args(BuiltInActionName)) == {"/".join(name.split("/")[:2]) for name in BUILT_IN_ACTIONS}
 
 
 def test_replacing_one_action_with_another(box):

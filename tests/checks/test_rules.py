@@ -3,7 +3,7 @@
 import pytest
 from support.review import flow, job, review
 
-from stoker.config.settings import RunnerEntry, Settings
+from stoker.config.settings import RunnerConfig, Settings
 
 GRID = {"matrix": {"gpu": ["a100", "mi300"], "py": ["3.11", "3.12"]}}
 COMPUTED = {"matrix": "${{ fromJSON(vars.LEGS) }}"}
@@ -149,7 +149,7 @@ def test_step_timeout_exceeds_job(workflow, found):
     ],
 )
 def test_gpu_job_without_timeout(workflow, found):
-    settings = Settings({"tinybox": RunnerEntry(gpus=6), "cuda-builder": RunnerEntry(gpus=0)})
+    settings = Settings({"tinybox": RunnerConfig(gpus=6), "cuda-builder": RunnerConfig(gpus=0)})
     callee = reusable_workflow(runs_on="${{ inputs.x }}")
     assert len(review(workflow, "gpu-job-without-timeout", settings, callee=callee)) == found
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from support.review import flow, job, review
 
-from stoker.config.settings import RunnerEntry, Settings
+from stoker.config.settings import RunnerConfig, Settings
 
 LOSES_STATUS = [
     "pytest || true",
@@ -208,7 +208,7 @@ def test_killing_is_allowed_where_no_other_job_can_be_hit():
     assert not foreign_kills("pkill python", runs_on="ubuntu-latest")
     assert not foreign_kills(script, container="image")
     assert foreign_kills(script, container={"image": "image", "options": "--pid=host"})
-    assert not foreign_kills(script, Settings({"linux-*": RunnerEntry(exclusive=True)}))
+    assert not foreign_kills(script, Settings({"linux-*": RunnerConfig(exclusive=True)}))
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def fail_once(box, *flags):
     box.jobs(FLAKY)
     box.write("file", "then")
     result = box.stoker("run", *flags, status=1)
-    box.forget()
+    box.clear_marks()
     return result
 
 
@@ -97,7 +97,7 @@ def test_follow_prints_each_line_once_until_the_run_ends(box):
     run = box.start("run")
     box.marked("ready")
     follower = box.start("logs", "--follow")
-    follower.says("early")
+    follower.wait_for_output("early")
     box.mark("go")
     assert follower.finish().out == "[a] > One\n[a] early\n[a] late\n[a] > Two\n[a] last\n"
     run.finish()
@@ -134,7 +134,7 @@ def test_the_default_is_all_that_the_last_command_started(box):
     box.run(status=1)
     assert "broke" in box.stoker("logs", "--failed").out
     assert box.stoker("show", "--json").json["file"].endswith("a.yml")
-    box.forget()
+    box.clear_marks()
     box.stoker("rerun", "--failed")
     assert "nothing runs again" in box.stoker("rerun", "--failed").out
     assert box.marks == ["red"]
@@ -155,6 +155,6 @@ def test_output_that_cannot_be_written_is_an_error(box):
     with open("/dev/full", "w") as full:
         for command in (["runs", "--json"], ["run"]):
             assert "No space left" in box.stoker(*command, stdout=full, status=3).err
-    box.forget()
+    box.clear_marks()
     box.stoker("run", preexec_fn=lambda: os.close(1))
     assert box.marks == ["ran"]

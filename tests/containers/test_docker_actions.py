@@ -90,7 +90,7 @@ def test_a_cancel_reaches_the_actions_processes(engine_box):
     )
     box.steps(f"- uses: actions/checkout@v4\n- {{uses: 'docker://{SMALL}', with: {{args: sh script}}}}")
     run = box.start("run")
-    run.says("started")
+    run.wait_for_output("started")
     run.process.send_signal(signal.SIGINT)
     assert "child was told" in run.finish(130).text
     assert box.engine.containers() == []

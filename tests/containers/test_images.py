@@ -9,7 +9,7 @@ import pytest
 from support import image_registry, images
 from support.engines import SMALL, container
 
-from stoker.config.containers import Containers
+from stoker.config.containers import ContainersConfig
 
 PRIVATE = "127.0.0.1:5000/team/private:1"
 
@@ -76,7 +76,7 @@ def test_the_closest_mapping_wins(name, mapped):
         "ubuntu:24.04": "local/ubuntu",
         "alpine:latest": "newest/alpine",
     }
-    assert Containers(images=table).image_for(name) == mapped
+    assert ContainersConfig(images=table).image_for(name) == mapped
 
 
 @pytest.mark.parametrize("job", ["container: alpine", "services: {db: {image: postgres}}"])

@@ -49,7 +49,7 @@ def test_jobs_that_want_one_port_take_turns_unless_they_run_in_a_container(docke
     first = box.start("run", ".github/workflows/first.yml")
     box.marked("first")
     second = box.start("run", ".github/workflows/second.yml")
-    second.says("Waiting for port 8080")
+    second.wait_for_output("Waiting for port 8080")
     box.run(".github/workflows/inside.yml")
     box.mark("go")
     first.finish()
@@ -78,7 +78,7 @@ def test_a_job_waits_for_a_network_only_if_other_jobs_have_them(docker_box):
     box.engine.clear()
     box.engine("network", "create", f"--subnet={POOL}", "--label=stoker.job=another", "anothers")
     run = box.start("run")
-    run.says("Waiting for a network")
+    run.wait_for_output("Waiting for a network")
     box.engine("network", "rm", "anothers")
     run.finish()
     assert box.marks == ["ran"]
@@ -88,7 +88,7 @@ def test_the_wait_for_health_can_be_cancelled(docker_box):
     box = docker_box
     box.steps("- run: mark never", job=services(command="sleep 300"))
     run = box.start("run")
-    run.says("Waiting for the service 'web'")
+    run.wait_for_output("Waiting for the service 'web'")
     run.process.terminate()
     run.finish(130)
     assert (box.marks, box.engine.containers()) == ([], [])

@@ -5,9 +5,9 @@ import pytest
 from support.engines import SMALL
 from support.hosts import amd_host
 
-from stoker.containers.claim import Claim
-from stoker.containers.install import install_shims
-from stoker.gpu import amd
+from stoker.containers.job_scope import ContainerScope
+from stoker.containers.shim_install import install_shims
+from stoker.gpu.vendors import amd
 
 
 class Shell:
@@ -20,7 +20,7 @@ class Shell:
             (self.top / name).mkdir(parents=True)
         with patch.dict(os.environ, box.env, clear=True):
             found = amd.discover(box.host)[0]
-            self.claim = Claim.new(self.token, [found[n] for n in gpus], self.top / "claim", self.top / "home")
+            self.claim = ContainerScope.new(self.token, [found[n] for n in gpus], self.top / "claim", self.top / "home")
             self.claim.save()
             install_shims(self.top / "bin", self.top / "claim", sudo=sudo)
         self.env = box.env | {"PATH": f"{self.top}/bin:{box.env['PATH']}", "HOME": str(self.top / "home")}

@@ -52,9 +52,8 @@ def test_two_jobs_run_one_project(compose_box, shell):
         cd /; docker compose -p lab down -v
     """) == ["costs $5 renderD129", "reached", "lab-idle-1", "fixed"]
     assert sorted(box.engine.containers()) == [second.claim.name("fixed"), f"{second.claim.name('lab')}-idle-1"]
-    remove = (
-        f"from stoker.supervisor.gpu_allocation import clear_dead_holder; assert clear_dead_holder({second.token!r})"
-    )
+    remove = "from stoker.supervisor.gpu_allocation import clean_up_dead_holder\n"
+    remove += f"assert clean_up_dead_holder({second.token!r})"
     box.engine.inside(sys.executable, "-c", remove, env=box.env)
     assert (box.engine.containers(), box.engine.networks(), box.engine("volume", "ls", "-qf", "name=lab")) == (
         [],

@@ -11,7 +11,7 @@ from support.engines import SMALL, USER, as_user
 from support.hosts import amd_host
 from support.sandbox import alive, parent_of, until
 
-from stoker.containers import ledger
+from stoker.containers import engine_records
 from stoker.containers.engine import ContainerEngine
 
 STARTS = """
@@ -148,7 +148,9 @@ def test_roots_files_can_be_given_back(docker_box, shell):
     outside = box.write("roots", "", box.top)
     box.write("in/file", "", work)
     (work / "link").symlink_to(outside)
-    give = f"from stoker.containers.cleanup import *; assert give_back(Path('{work}'), Path('{job.claim.folder}'))"
+    give = (
+        f"from stoker.containers.cleanup import *; assert restore_ownership(Path('{work}'), Path('{job.claim.folder}'))"
+    )
     subprocess.run([*box.launcher, sys.executable, "-c", give], env=box.env, check=True)
     assert ({path.lstat().st_uid for path in work.rglob("*")}, outside.stat().st_uid) == ({USER}, 0)
 
@@ -156,6 +158,8 @@ def test_roots_files_can_be_given_back(docker_box, shell):
 def test_another_users_record_never_chooses_the_program(tmp_path):
     if os.geteuid():
         pytest.skip("making another user's file needs root")
-    ledger.share(ContainerEngine("docker", ("/their/program",), {"LD_PRELOAD": "theirs"}), path := tmp_path / "record")
+    engine_records.share(
+        ContainerEngine("docker", ("/their/program",), {"LD_PRELOAD": "theirs"}), path := tmp_path / "record"
+    )
     os.chown(path, USER, USER)
-    assert ledger.read(path) == [ContainerEngine("docker", (shutil.which("docker") or "docker",))]
+    assert engine_records.read(path) == [ContainerEngine("docker", (shutil.which("docker") or "docker",))]

@@ -60,7 +60,7 @@ def test_a_container_that_may_still_run_keeps_the_gpu_until_the_daemon_is_back(s
     assert "Its GPUs stay out of use" in run_until_the_daemon_is_gone(box, signal.SIGKILL)
     box.steps("- run: mark next job", "runs-on: gpu")
     waiting = box.start("run")
-    waiting.says("held by leftover processes")
+    waiting.wait_for_output("held by leftover processes")
     assert "next job" not in box.marks
     box.engine.start_daemon()
     waiting.finish()

@@ -12,8 +12,9 @@ from stoker.containers.arguments import CommandLine, split
 from stoker.containers.creation import SWITCHES
 from stoker.containers.gpu_devices import GpuOptionRewriter
 from stoker.containers.gpu_numbers import gpus_inside
-from stoker.gpu import amd, visibility
+from stoker.gpu import visibility
 from stoker.gpu.model import Gpu
+from stoker.gpu.vendors import amd
 from stoker.worker.job_containers.definitions import ContainerDefinition
 
 NVIDIA = [Gpu(f"GPU-{n}", "nvidia", "sm90", "H100", f"GPU-{n}", f"GPU-{n}", device=f"/dev/nvidia{n}") for n in (4, 6)]
@@ -130,7 +131,7 @@ def test_nvidia(tmp_path, asked, given, warning):
 )
 def test_the_hosts_numbers_become_the_containers(box, asked, gpus, numbers):
     NvidiaHost(box, 3)
-    found, warned = rewrite(asked, NUMBERED, box.host, **visibility.variables(NUMBERED))
+    found, warned = rewrite(asked, NUMBERED, box.host, **visibility.variables_for(NUMBERED))
     variables = dict(re.findall(r"(?:-e|--env) (\w+)=(\S*)", found))
     assert (variables["NVIDIA_VISIBLE_DEVICES"], variables.get("CUDA_VISIBLE_DEVICES")) == (gpus, numbers)
     assert "not this job's" not in warned
@@ -147,7 +148,7 @@ def test_beside_amd_graphics_hips_variable_stays_equal_to_cudas(box, monkeypatch
     amd_host(box.host, 1)
     NvidiaHost(box, 3)
     monkeypatch.setenv("STOKER_SYSROOT", str(box.host))
-    found = rewrite(asked, NUMBERED, box.host, **visibility.variables(NUMBERED))[0]
+    found = rewrite(asked, NUMBERED, box.host, **visibility.variables_for(NUMBERED))[0]
     variables = dict(re.findall(r"--env (\w+)_VISIBLE_DEVICES=(\S*)", found))
     assert (variables["CUDA"], variables.get("HIP"), variables["ROCR"]) == (numbers, numbers, "")
 
@@ -218,5 +219,5 @@ def test_a_job_container_that_asks_by_nvidias_variable_alone(tmp_path, monkeypat
     (tmp_path / "dev").mkdir()
     (tmp_path / "dev/nvidiactl").touch()
     name, gpus = "NVIDIA_VISIBLE_DEVICES", NVIDIA[:leased]
-    asked = ContainerDefinition("cuda", options, {name: value}).on_runner(visibility.variables(gpus))
+    asked = ContainerDefinition("cuda", options, {name: value}).on_runner(visibility.variables_for(gpus))
     assert rewrite(shlex.join([*asked.options, f"--env={name}={asked.env[name]}"]), gpus, tmp_path) == (given, "")

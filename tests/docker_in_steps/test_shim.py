@@ -165,9 +165,8 @@ def test_podmans_pods_and_forced_removals(podman_box, shell):
         job("podman pod create --infra=false group; podman create --pod group --name member shared")
     jobs[0]("podman pod rm -af; podman system prune -af; ! podman rmi -f shared")
     assert engine.containers() == [jobs[1].claim.name("member")]
-    clear = (
-        f"from stoker.supervisor.gpu_allocation import clear_dead_holder; assert clear_dead_holder({jobs[1].token!r})"
-    )
+    clear = "from stoker.supervisor.gpu_allocation import clean_up_dead_holder\n"
+    clear += f"assert clean_up_dead_holder({jobs[1].token!r})"
     engine.inside(sys.executable, "-c", clear, env=podman_box.env)
     assert (engine.containers(), engine("pod", "ps", "--format", "{{.Name}}")) == ([], "users")
     engine("pod", "rm", "users")

@@ -10,7 +10,7 @@ from support.github import TOKEN, GitHub, Reply, refusal
 from support.github_history import junit
 from support.sandbox import PATIENCE
 
-from stoker.store.maintenance.retention import collect
+from stoker.store.maintenance.retention import remove_expired
 from stoker.store.store import Store
 
 HOSTED = {"runner": "GitHub Actions 12", "labels": ["ubuntu-latest"]}
@@ -182,7 +182,7 @@ def test_what_gc_removed_can_be_imported_again(box, github, run_import, stored):
         run.artifact("results", {"junit.xml": junit(add=True)})
     run_import()
     with Store(box.store) as store:
-        collect(store, time.time(), 90, cache_days=7, results_days=10)
+        remove_expired(store, time.time(), 90, cache_days=7, results_days=10)
     assert len(stored()) == 1
     assert run_import()["runs"]["imported"] == 1
     assert [tests for _, tests in stored()] == [{"add": (1, 0)}] * 2

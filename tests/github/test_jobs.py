@@ -5,7 +5,7 @@ import pytest
 from support.github_history import History
 
 from stoker.github.importing import actions, jobs, runners
-from stoker.store.results.imports import Placement
+from stoker.store.results.imports import ImportedJobRunner
 
 A, B = "test (gfx1151, 3.12)", "test (gfx1201, 3.12)"
 
@@ -66,7 +66,7 @@ def test_labels_give_the_hardware(run, labels, expected):
 
 
 def assigned_machines(places, pattern=""):
-    placements = [Placement(n, "ci.yml", *place, False) for n, place in enumerate(places)]
+    placements = [ImportedJobRunner(n, "ci.yml", *place, False) for n, place in enumerate(places)]
     names, unknown = runners.assign_machines(placements, pattern)
     return set(names.values()), [(group.hardware, group.jobs) for group in unknown]
 

@@ -10,14 +10,15 @@ from support.hosts import ras, telemetry
 from support.planted import canary_on, with_wrong_byte
 from support.shared import ROOT
 
-from stoker.config.containers import Containers
-from stoker.config.health import Health
-from stoker.gpu import canary, quarantine, watch
+from stoker.config.containers import ContainersConfig
+from stoker.config.health import HealthConfig
+from stoker.gpu import canary
 from stoker.gpu.canary.hip import Hip
-from stoker.gpu.check import Check
-from stoker.gpu.diagnosis import Doctor
-from stoker.gpu.findings import Finding
+from stoker.gpu.health import monitor, quarantine
 from stoker.gpu.health.canary_runner import run_on_gpu
+from stoker.gpu.health.check import HealthCheck
+from stoker.gpu.health.doctor import MachineChecker
+from stoker.gpu.health.records import HealthFinding
 from stoker.gpu.inventory import discover
 
 FOLDER = Path(canary.__file__).parent
@@ -41,9 +42,13 @@ def check(root, gpus, rocm, monkeypatch):
 
     def check(fault="", share=True, canary=run_on_gpu, containers=None, **settings):
         monkeypatch.setenv("STAND_IN_FAULT", fault)
-        return Check(gpus[:1], Health(**settings).under(containers or Containers()), root, share, canary=canary).wait()[
-            0
-        ]
+        return HealthCheck(
+            gpus[:1],
+            HealthConfig(**settings).with_container_settings(containers or ContainersConfig()),
+            root,
+            share,
+            canary=canary,
+        ).wait()[0]
 
     return check
 
@@ -65,9 +70,9 @@ def test_a_shared_gpu_gets_a_gentle_check(check):
 
 
 def test_the_canarys_work_is_not_counted_as_the_jobs(check, root, gpus, monkeypatch):
-    monkeypatch.setattr(watch, "_UTILISATION_LAG", 3600)
+    monkeypatch.setattr(monitor, "_UTILISATION_LAG", 3600)
     telemetry(root, 0, used=5, busy=100)
-    sample = watch.Watch(gpus[:1], Health(), [check()]).finish()[-1]
+    sample = monitor.GpuMonitor(gpus[:1], HealthConfig(), [check()]).finish()[-1]
     assert (sample.memory, sample.utilisation) == (5, None)
 
 
@@ -125,20 +130,20 @@ def test_the_canary_runs_in_an_image_if_the_host_has_no_working_rocm(check, box,
     assert "No such image" in missing.findings[0].message
     box.command("podman", script)
     box.command("docker", "exit 125")
-    site = Containers(engine="podman", images={"rocm/absent": "rocm/dev"})
+    site = ContainersConfig(engine="podman", images={"rocm/absent": "rocm/dev"})
     assert check("no device", hip_image="rocm/absent", containers=site).result == "pass"
 
 
 def test_a_soak_releases_only_what_stoker_quarantined_and_now_passes(check, root, gpus):
     for gpu in gpus[:2]:
-        quarantine.report(gpu, [Finding("canary", "fault", "wrong")], gpus)
+        quarantine.auto_quarantine(gpu, [HealthFinding("canary", "fault", "wrong")], gpus)
     quarantine.add(gpus[2], "added manually")
     ras(root, 1, uncorrectable=1)
 
     def actions(soak):
-        doctor = Doctor(Health(), root, lambda token: True, share=True, soak=soak, canary=run_on_gpu)
+        doctor = MachineChecker(HealthConfig(), root, lambda token: True, share=True, soak=soak, canary=run_on_gpu)
         return [diagnosis.action for diagnosis in doctor.examine(discover())]
 
     assert actions(soak=0) == [""] * 4
     assert actions(soak=0.1) == ["released", "", "", ""]
-    assert set(quarantine.current()) == {gpus[1].board, gpus[2].board}
+    assert set(quarantine.active_records()) == {gpus[1].board, gpus[2].board}

@@ -10,22 +10,21 @@ from msgspec.structs import replace
 from support.hosts import NODES, device_file, hang, kernel_says, outsider, ras, telemetry, vanish
 from support.sandbox import alive, until
 
-from stoker.config.health import Health
-from stoker.gpu import amd
-from stoker.gpu.aftermath import aftermath
-from stoker.gpu.check import Check
-from stoker.gpu.findings import Incident, Sample
+from stoker.config.health import HealthConfig
+from stoker.gpu.health.after_job import check_after_job
+from stoker.gpu.health.check import HealthCheck
+from stoker.gpu.health.monitor import GpuMonitor
+from stoker.gpu.health.records import GpuIncident, GpuSample
 from stoker.gpu.inventory import Discovery, discover
 from stoker.gpu.model import Gpu
-from stoker.gpu.vendors import kernel_log
-from stoker.gpu.watch import Watch
+from stoker.gpu.vendors import amd, kernel_log
 
 H100 = Gpu("GPU-1", "nvidia", "sm90", "H100", "GPU-1", "GPU-1", pci="0000:1b:00.0")
 MI210 = Gpu("renderD128", "amd", "gfx90a", "MI210", "GPU-a", "0", pci="0000:1b:00.0")
 
 
 def check(gpus, root, share=False, **settings):
-    return Check(gpus, Health(**settings), root, share).wait()
+    return HealthCheck(gpus, HealthConfig(**settings), root, share).wait()
 
 
 def problems(checkup):
@@ -36,7 +35,7 @@ def incidents(seen):
     return [
         (observation.gpu, observation.cause, observation.code, observation.quarantines)
         for observation in seen
-        if isinstance(observation, Incident)
+        if isinstance(observation, GpuIncident)
     ]
 
 
@@ -74,7 +73,7 @@ def test_passive_checks(root, gpus, name, text, finding):
 def test_occupied_memory_moves_the_job_but_is_not_a_defect(root, gpus):
     telemetry(root, 0, used=40 << 30)
     (fault,) = [finding for finding in check(gpus[:1], root)[0].findings if finding.level == "fault"]
-    assert (fault.message, fault.passing) == ("only 24.0 GiB of 64.0 GiB is free", True)
+    assert (fault.message, fault.transient) == ("only 24.0 GiB of 64.0 GiB is free", True)
     assert not problems(check(gpus[:1], root, share=True)[0])
     plant(root, 0, "drm/card1/card1-DP-1/enabled", "enabled\n")
     assert not problems(check(gpus[:1], root)[0])
@@ -141,7 +140,7 @@ def test_the_monitor_sees_even_the_first_and_last_instant(root, gpus):
         ras(root, gpu)
     checkups = check(gpus, root)
     ras(root, 0, uncorrectable=1)
-    watch = Watch(gpus, Health(sample_interval=3600), checkups)
+    watch = GpuMonitor(gpus, HealthConfig(sample_interval=3600), checkups)
     ras(root, 1, corrected=5)
     vanish(root, 2)
     telemetry(root, 3, used=1 << 30, busy=80)
@@ -154,14 +153,14 @@ def test_the_monitor_sees_even_the_first_and_last_instant(root, gpus):
         ("renderD130", "hardware", "vanished", True),
         ("renderD131", "application", "amdgpu page fault", False),
     ]
-    last = [observation for observation in seen if isinstance(observation, Sample) and observation.gpu == "renderD131"][
-        -1
-    ]
+    last = [
+        observation for observation in seen if isinstance(observation, GpuSample) and observation.gpu == "renderD131"
+    ][-1]
     assert (last.memory, last.utilisation) == (1 << 30, 0.8)
 
 
 def test_the_monitor_reports_a_gpu_that_hangs(root, gpus):
-    watch = Watch(gpus[:1], Health(timeout=1, sample_interval=0.05))
+    watch = GpuMonitor(gpus[:1], HealthConfig(timeout=1, sample_interval=0.05))
     hang(root, 0)
     assert until(lambda: incidents(watch.read())) == [("renderD128", "hardware", "hung", True)]
     assert not incidents(watch.finish())
@@ -169,7 +168,7 @@ def test_the_monitor_reports_a_gpu_that_hangs(root, gpus):
 
 def test_an_unloaded_driver_quarantines_no_gpu(root, gpus):
     (root / "dev/kfd").unlink()
-    assert incidents(Watch(gpus[:1], Health()).finish()) == [("renderD128", "hardware", "vanished", False)]
+    assert incidents(GpuMonitor(gpus[:1], HealthConfig()).finish()) == [("renderD128", "hardware", "vanished", False)]
 
 
 @pytest.mark.parametrize(
@@ -230,7 +229,7 @@ def test_the_aca_counters_of_an_mi300_are_read(root, gpus):
     ]
     assert [finding.check for finding in healthy.findings] == ["canary"]
     ras(root, 1, uncorrectable=1, aca=True)
-    seen = Watch(gpus[1:2], Health(), [healthy]).finish()
+    seen = GpuMonitor(gpus[1:2], HealthConfig(), [healthy]).finish()
     assert incidents(seen) == [("renderD129", "hardware", "umc uncorrectable", True)]
 
 
@@ -241,7 +240,7 @@ def test_memory_that_does_not_come_back_is_reported_with_its_holder(root, gpus):
     telemetry(root, 0, used=3 << 30)
     telemetry(root, 1, used=3 << 30)
     outsider(root, os.getpid(), 1)
-    leaked, held = (finding.message for finding in aftermath(gpus, Health(timeout=1), checkups))
+    leaked, held = (finding.message for finding in check_after_job(gpus, HealthConfig(timeout=1), checkups))
     assert leaked == "2.0 GiB of renderD128's memory did not come back, and no process is seen to hold it"
     assert held.startswith(
         f"2.0 GiB of renderD129's memory did not come back; it is used outside Stoker by pid {os.getpid()}"

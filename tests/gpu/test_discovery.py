@@ -2,10 +2,10 @@ import pytest
 from support.hosts import amd_host, captured_desktop, captured_host, reported_host
 from support.shared import needs_shared
 
-from stoker.config.health import Health
-from stoker.gpu.check import Check
+from stoker.config.health import HealthConfig
+from stoker.gpu.health.check import HealthCheck
+from stoker.gpu.health.monitor import GpuMonitor
 from stoker.gpu.inventory import discover
-from stoker.gpu.watch import Watch
 
 
 @needs_shared
@@ -25,7 +25,9 @@ def test_captured_servers(root, capture, arch, model, count, physical_count):
     assert kinds == {("amd", arch, model, (), count > physical_count)}
     assert (len({gpu.id for gpu in gpus}), len({gpu.board for gpu in gpus})) == (count, physical_count)
     one_per_physical_gpu = list({gpu.board: gpu for gpu in gpus}.values())
-    assert {checkup.result for checkup in Check(one_per_physical_gpu, Health(), root).wait()} == {"unchecked"}
+    assert {checkup.result for checkup in HealthCheck(one_per_physical_gpu, HealthConfig(), root).wait()} == {
+        "unchecked"
+    }
 
 
 @needs_shared
@@ -49,8 +51,8 @@ def test_machines_that_rocm_smi_reported(root, capture, arch, count, reading):
         (arch, entry["PCI Bus"].lower(), entry["VBIOS version"]) for entry in reported
     ]
     assert len({gpu.board for gpu in gpus}) == count
-    assert "fault" not in {checkup.result for checkup in Check(gpus, Health(), root).wait()}
-    sample = Watch(gpus[:1], Health()).finish()[-1]
+    assert "fault" not in {checkup.result for checkup in HealthCheck(gpus, HealthConfig(), root).wait()}
+    sample = GpuMonitor(gpus[:1], HealthConfig()).finish()[-1]
     assert (sample.memory, sample.watts, sample.celsius) == reading
 
 
@@ -67,9 +69,9 @@ def test_captured_desktops(root, capture, apu, vbios, reading):
     captured_desktop(root, capture)
     (gpu,) = discover().gpus
     assert ((gpu.arch, gpu.memory) if gpu.shares_memory else None, gpu.vbios) == (apu, vbios)
-    (checkup,) = Check([gpu], Health(), root).wait()
+    (checkup,) = HealthCheck([gpu], HealthConfig(), root).wait()
     assert {finding.level for finding in checkup.findings} == {"unknown"}  # the desktop's memory is no fault
-    sample = Watch([gpu], Health()).finish()[-1]
+    sample = GpuMonitor([gpu], HealthConfig()).finish()[-1]
     assert (sample.utilisation, sample.memory, sample.watts, sample.celsius, sample.throttled) == (*reading, ())
 
 

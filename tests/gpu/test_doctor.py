@@ -3,17 +3,19 @@
 import os
 from contextlib import ExitStack
 
-from stoker.config.labels import Need
-from stoker.gpu.leases import Holder, Lease
-from stoker.gpu.placement import GpuRequest
+from stoker.config.labels import GpuRequirements
+from stoker.gpu.leasing.leases import Lease, LeaseHolder
+from stoker.gpu.leasing.placement import GpuRequest
 
 
 def test_doctor_says_in_words_what_it_would_have_to_wait_for(box, gpus):
     with ExitStack() as cleanup:
         for job, count, is_granted in (("running", 1, True), ("waiting", len(gpus), False)):
-            lease = Lease(GpuRequest(Need(count)), Holder(job, "ada", os.getpid(), ""), lambda token: True)
+            lease = Lease(
+                GpuRequest(GpuRequirements(count)), LeaseHolder(job, "ada", os.getpid(), ""), lambda token: True
+            )
             cleanup.callback(lease.release, clean=True)
-            while (wait := lease.attempt()) and wait.kind == "driver":
+            while (wait := lease.poll()) and wait.kind == "driver":
                 pass
             assert (wait is None) == is_granted
         findings = box.stoker("doctor", "--json").json["findings"]

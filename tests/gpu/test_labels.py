@@ -2,7 +2,7 @@
 
 import pytest
 
-from stoker.config.labels import Need, read
+from stoker.config.labels import GpuRequirements, parse_labels
 from stoker.gpu.model import Gpu
 
 CPU_MACHINES = """
@@ -16,76 +16,76 @@ CPU_MACHINES = """
     self-hosted,Linux,X64,threadripper  namespace-profile-tinygrad
 """
 GPU_MACHINES = {
-    "self-hosted linux": Need(None, optional=True),
-    "self-hosted Linux tinybox": Need(None, optional=True),
-    "self-hosted large": Need(None, optional=True),
-    "self-hosted gpu": Need(None),
-    "self-hosted gpu 2xlarge": Need(None),
-    "self-hosted amd 32-core": Need(None, "amd"),
-    "gpu-runner-2": Need(None),
-    "gpu-8-core": Need(None),
-    "linux-n1-16-gpu": Need(None),
-    "gpu-2-large": Need(2),
-    "gpux4": Need(4),
-    "rocm-gpu-6.4": Need(None, "amd"),
-    "mi300-6.4.1": Need(None, "amd", "gfx942"),
-    "rocm-6.4-gpu": Need(None, "amd"),
-    "cuda-12.8-gpu": Need(None, "nvidia"),
-    "cuda12.4-gpu": Need(None, "nvidia"),
-    "linux.rocm.gpu.mi300.2": Need(2, "amd", "gfx942"),
-    "linux.rocm.gpu.gfx942.4": Need(4, "amd", "gfx942"),
-    "cuda-12": Need(None, "nvidia"),
-    "linux-cuda-16core": Need(None, "nvidia"),
-    "mi-250": Need(None, "amd", "gfx90a"),
-    "linux-amd-rocm-mi325-ubuntu-24": Need(None, "amd", "gfx942"),
-    "linux-mi325-1gpu-ossci": Need(1, "amd", "gfx942"),
-    "linux-mi325-8-nightly": Need(8, "amd", "gfx942"),
-    "linux-aiter-do-mi350x-8": Need(8, "amd", "gfx950"),
-    "linux.rocm.gpu.ecosystem.mi350.1": Need(1, "amd", "gfx950"),
-    "amd-do-linux.jax.gpu.gfx950.4": Need(4, "amd", "gfx950"),
-    "linux-gfx120X-gpu-rocm": Need(None, "amd", "gfx120x"),
-    "Linux X64 iree-w7900x2": Need(2, "amd", "gfx1100"),
-    "Linux X64 rdna3": Need(None, "amd", "gfx11xx"),
-    "linux-x86-64-4gpu-amd": Need(4, "amd"),
-    "linux-amd64-gpu-l4-latest-1": Need(1, "nvidia", model="l4"),
-    "linux-amd64-gpu-l4-earliest-1": Need(1, "nvidia", model="l4"),
-    "linux-amd64-gpu-rtxpro6000-latest-2": Need(2, "nvidia", model="rtxpro6000"),
-    "linux-x86-g2-16-l4-1gpu": Need(1, "nvidia", model="l4"),
-    "linux-x86-a3-8g-h100-8gpu": Need(8, "nvidia", model="h100"),
-    "a2-highgpu-4g": Need(4, "nvidia", model="a100"),
-    "g2-standard-24": Need(2, "nvidia", model="l4"),
-    "linux.g5.12xlarge.nvidia.gpu": Need(4, "nvidia", model="a10g"),
-    "linux.g4dn.metal.nvidia.gpu": Need(8, "nvidia", model="t4"),
-    "aws-g6e-xlarge-plus": Need(1, "nvidia", model="l40s"),
-    "p5en.48xlarge": Need(8, "nvidia", model="h200"),
-    "p6-b200.48xlarge": Need(8, "nvidia", model="b200"),
-    "g9z.4xlarge": Need(None),
-    "4-core-ubuntu-gpu-t4": Need(1, "nvidia", model="t4"),
-    "mt-l-x86iamx-22-225-h100": Need(1, "nvidia", model="h100"),
-    "mt-l-bx86iamx-176-1800-h100-8": Need(8, "nvidia", model="h100"),
-    "linux.dgx.b200": Need(1, "nvidia", model="b200"),
-    "linux.dgx.b200.8": Need(8, "nvidia", model="b200"),
-    "self-hosted linux-a100": Need(None, "nvidia", model="a100"),
-    "self-hosted gpu-ci gpu-l40s l40s-4gpu aws": Need(4, "nvidia", model="l40s"),
-    "8xH100": Need(8, "nvidia", model="h100"),
-    "8x-h100": Need(8, "nvidia", model="h100"),
-    "2-h100": Need(2, "nvidia", model="h100"),
-    "h100-8x": Need(8, "nvidia", model="h100"),
-    "h100-80gb-4": Need(4, "nvidia", model="h100"),
-    "l4x2": Need(2, "nvidia", model="l4"),
-    "linux-x86-ct5lp-224-8tpu": Need(8, "google"),
-    "linux-max1550-pvc-8": Need(8, "intel"),
+    "self-hosted linux": GpuRequirements(None, optional=True),
+    "self-hosted Linux tinybox": GpuRequirements(None, optional=True),
+    "self-hosted large": GpuRequirements(None, optional=True),
+    "self-hosted gpu": GpuRequirements(None),
+    "self-hosted gpu 2xlarge": GpuRequirements(None),
+    "self-hosted amd 32-core": GpuRequirements(None, "amd"),
+    "gpu-runner-2": GpuRequirements(None),
+    "gpu-8-core": GpuRequirements(None),
+    "linux-n1-16-gpu": GpuRequirements(None),
+    "gpu-2-large": GpuRequirements(2),
+    "gpux4": GpuRequirements(4),
+    "rocm-gpu-6.4": GpuRequirements(None, "amd"),
+    "mi300-6.4.1": GpuRequirements(None, "amd", "gfx942"),
+    "rocm-6.4-gpu": GpuRequirements(None, "amd"),
+    "cuda-12.8-gpu": GpuRequirements(None, "nvidia"),
+    "cuda12.4-gpu": GpuRequirements(None, "nvidia"),
+    "linux.rocm.gpu.mi300.2": GpuRequirements(2, "amd", "gfx942"),
+    "linux.rocm.gpu.gfx942.4": GpuRequirements(4, "amd", "gfx942"),
+    "cuda-12": GpuRequirements(None, "nvidia"),
+    "linux-cuda-16core": GpuRequirements(None, "nvidia"),
+    "mi-250": GpuRequirements(None, "amd", "gfx90a"),
+    "linux-amd-rocm-mi325-ubuntu-24": GpuRequirements(None, "amd", "gfx942"),
+    "linux-mi325-1gpu-ossci": GpuRequirements(1, "amd", "gfx942"),
+    "linux-mi325-8-nightly": GpuRequirements(8, "amd", "gfx942"),
+    "linux-aiter-do-mi350x-8": GpuRequirements(8, "amd", "gfx950"),
+    "linux.rocm.gpu.ecosystem.mi350.1": GpuRequirements(1, "amd", "gfx950"),
+    "amd-do-linux.jax.gpu.gfx950.4": GpuRequirements(4, "amd", "gfx950"),
+    "linux-gfx120X-gpu-rocm": GpuRequirements(None, "amd", "gfx120x"),
+    "Linux X64 iree-w7900x2": GpuRequirements(2, "amd", "gfx1100"),
+    "Linux X64 rdna3": GpuRequirements(None, "amd", "gfx11xx"),
+    "linux-x86-64-4gpu-amd": GpuRequirements(4, "amd"),
+    "linux-amd64-gpu-l4-latest-1": GpuRequirements(1, "nvidia", model="l4"),
+    "linux-amd64-gpu-l4-earliest-1": GpuRequirements(1, "nvidia", model="l4"),
+    "linux-amd64-gpu-rtxpro6000-latest-2": GpuRequirements(2, "nvidia", model="rtxpro6000"),
+    "linux-x86-g2-16-l4-1gpu": GpuRequirements(1, "nvidia", model="l4"),
+    "linux-x86-a3-8g-h100-8gpu": GpuRequirements(8, "nvidia", model="h100"),
+    "a2-highgpu-4g": GpuRequirements(4, "nvidia", model="a100"),
+    "g2-standard-24": GpuRequirements(2, "nvidia", model="l4"),
+    "linux.g5.12xlarge.nvidia.gpu": GpuRequirements(4, "nvidia", model="a10g"),
+    "linux.g4dn.metal.nvidia.gpu": GpuRequirements(8, "nvidia", model="t4"),
+    "aws-g6e-xlarge-plus": GpuRequirements(1, "nvidia", model="l40s"),
+    "p5en.48xlarge": GpuRequirements(8, "nvidia", model="h200"),
+    "p6-b200.48xlarge": GpuRequirements(8, "nvidia", model="b200"),
+    "g9z.4xlarge": GpuRequirements(None),
+    "4-core-ubuntu-gpu-t4": GpuRequirements(1, "nvidia", model="t4"),
+    "mt-l-x86iamx-22-225-h100": GpuRequirements(1, "nvidia", model="h100"),
+    "mt-l-bx86iamx-176-1800-h100-8": GpuRequirements(8, "nvidia", model="h100"),
+    "linux.dgx.b200": GpuRequirements(1, "nvidia", model="b200"),
+    "linux.dgx.b200.8": GpuRequirements(8, "nvidia", model="b200"),
+    "self-hosted linux-a100": GpuRequirements(None, "nvidia", model="a100"),
+    "self-hosted gpu-ci gpu-l40s l40s-4gpu aws": GpuRequirements(4, "nvidia", model="l40s"),
+    "8xH100": GpuRequirements(8, "nvidia", model="h100"),
+    "8x-h100": GpuRequirements(8, "nvidia", model="h100"),
+    "2-h100": GpuRequirements(2, "nvidia", model="h100"),
+    "h100-8x": GpuRequirements(8, "nvidia", model="h100"),
+    "h100-80gb-4": GpuRequirements(4, "nvidia", model="h100"),
+    "l4x2": GpuRequirements(2, "nvidia", model="l4"),
+    "linux-x86-ct5lp-224-8tpu": GpuRequirements(8, "google"),
+    "linux-max1550-pvc-8": GpuRequirements(8, "intel"),
 }
 
 
 @pytest.mark.parametrize("labels", CPU_MACHINES.split())
 def test_a_cpu_machine_takes_no_gpu(labels):
-    assert read(labels.split(",")).need == Need(0)
+    assert parse_labels(labels.split(",")).requirements == GpuRequirements(0)
 
 
 @pytest.mark.parametrize("labels", GPU_MACHINES)
 def test_labels_give_the_expected_gpu_request(labels):
-    assert read(labels.split()).need == GPU_MACHINES[labels]
+    assert parse_labels(labels.split()).requirements == GPU_MACHINES[labels]
 
 
 @pytest.mark.parametrize(
@@ -99,4 +99,4 @@ def test_labels_give_the_expected_gpu_request(labels):
     ],
 )
 def test_a_model_matches_the_name_that_the_driver_reports(label, name, fits):
-    assert Gpu("", "nvidia", "sm90", name, "", "").fits(read([label]).need) == fits
+    assert Gpu("", "nvidia", "sm90", name, "", "").fits(parse_labels([label]).requirements) == fits

@@ -14,7 +14,7 @@ HOLD = ("sh", "-c", "mark up; await go")
 
 def waits_for_the_holder(box, cause, **options):
     second = box.start("exec", "mark", "second", **options)
-    second.says(cause)
+    second.wait_for_output(cause)
     box.mark("go")
     second.finish()
     assert box.marks == ["up", "go", "second"]

@@ -11,10 +11,10 @@ import pytest
 from support.hosts import amd_host, outsider
 from support.sandbox import alive, until
 
-from stoker.config.labels import Need
+from stoker.config.labels import GpuRequirements
 from stoker.gpu.inventory import discover
-from stoker.gpu.leases import Holder, Lease, survey
-from stoker.gpu.placement import GpuRequest
+from stoker.gpu.leasing.leases import Lease, LeaseHolder, read_gpu_states
+from stoker.gpu.leasing.placement import GpuRequest
 
 HOLDS = "- run: remember $PPID; mark $N has $ROCR_VISIBLE_DEVICES; mark $N up; await $N go"
 
@@ -59,9 +59,9 @@ def test_a_large_request_is_not_starved(box):
     small = hold(box, "small", "gpu-1")
     box.marked("small up")
     large = hold(box, "large", "gpu-8")
-    large.says("leased by 'small'")
+    large.wait_for_output("leased by 'small'")
     late = hold(box, "late", "gpu-1")
-    late.says("behind 'large'")
+    late.wait_for_output("behind 'large'")
     assert [waiter["job"] for waiter in box.stoker("gpus", "--json").json["waiting"]] == ["large", "late"]
     for name in ("late", "large", "small"):
         box.mark(f"{name} go")
@@ -75,15 +75,19 @@ def test_higher_priorities_go_first_and_equal_ones_in_turn(box, monkeypatch):
     monkeypatch.setenv("STOKER_SYSROOT", str(box.host))
     asked = {"first": (7, 0), "low": (2, -1), "large": (8, 0), "small": (1, 0), "urgent": (1, 5), "high": (8, 1)}
     leases = {
-        name: Lease(GpuRequest(Need(count), priority=priority), Holder(name, "me", os.getpid(), ""), lambda token: True)
+        name: Lease(
+            GpuRequest(GpuRequirements(count), priority=priority),
+            LeaseHolder(name, "me", os.getpid(), ""),
+            lambda token: True,
+        )
         for name, (count, priority) in asked.items()
     }
 
     def served():
-        return [name for name, lease in leases.items() if lease.attempt() is None]
+        return [name for name, lease in leases.items() if lease.poll() is None]
 
     assert served() == ["first", "urgent"]
-    assert [waiter.holder.job for waiter in survey(discover())[1]] == ["high", "large", "small", "low"]
+    assert [waiter.holder.job for waiter in read_gpu_states(discover())[1]] == ["high", "large", "small", "low"]
     for ended, following in [(["first", "urgent"], ["high"]), (["high"], ["large"]), (["large"], ["low", "small"])]:
         for name in ended:
             leases.pop(name).release(clean=True)
@@ -109,7 +113,7 @@ def test_a_gpu_in_outside_use_is_avoided_waited_for_or_shared(box):
     hold(box, "one", "gpu-1").finish()
     hold(box, "shared", "gpu-8", "--share").finish()
     waiting = hold(box, "all", "gpu-8")
-    waiting.says(f"used outside Stoker by pid {os.getpid()}")
+    waiting.wait_for_output(f"used outside Stoker by pid {os.getpid()}")
     held.unlink()
     waiting.finish()
     assert gpus(box, "one") != ["0"]
@@ -120,7 +124,7 @@ def test_a_waiting_job_can_be_interrupted(box):
     hold(box, "first", "gpu-8")
     box.marked("first up")
     second = hold(box, "second", "gpu-1")
-    second.says("Waiting for 1 GPU")
+    second.wait_for_output("Waiting for 1 GPU")
     second.process.send_signal(signal.SIGINT)
     second.finish(130)
     assert box.stoker("gpus", "--json").json["waiting"] == []
@@ -168,7 +172,7 @@ def test_an_exclusive_runner_has_the_machine(box):
     hold(box, "bench", "bench")
     assert len(gpus(box, "bench")) == 1
     other = hold(box, "cpu", "ubuntu-latest")
-    other.says("has this machine to itself")
+    other.wait_for_output("has this machine to itself")
     box.mark("cpu go")
     box.mark("bench go")
     other.finish()
@@ -176,13 +180,13 @@ def test_an_exclusive_runner_has_the_machine(box):
 
 TAKER = """
 import os, sys
-from stoker.config.labels import Need
-from stoker.gpu.leases import Holder, Lease
-from stoker.gpu.placement import GpuRequest
+from stoker.config.labels import GpuRequirements
+from stoker.gpu.leasing.leases import LeaseHolder, Lease
+from stoker.gpu.leasing.placement import GpuRequest
 os.setgid(int(sys.argv[1])); os.setuid(int(sys.argv[1])); os.umask(0o077)
 lease = Lease(GpuRequest(Need(5)), Holder("job", sys.argv[1], os.getpid(), ""), lambda token: True)
 for _ in sys.stdin:
-    wait = lease.attempt()
+    wait = lease.poll()
     print(wait.detail if wait else "taken", flush=True)
 """
 

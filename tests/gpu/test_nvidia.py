@@ -96,7 +96,7 @@ def test_incidents_are_attributed_to_the_job_or_the_gpu(box, facts, said, status
     command = box.start("exec", "sh", "-c", "mark up; await go; exit 1")
     box.marked("up")
     host.set(0, **facts)
-    command.says(said)
+    command.wait_for_output(said)
     box.mark("go")
     command.finish(status)
     quarantined = box.stoker("quarantine", "list", "--json").json["quarantined"]

@@ -10,16 +10,17 @@ import pytest
 from support.hosts import amd_host, captured_host, outsider, ras, vanish
 from support.shared import needs_shared
 
-from stoker.config.labels import Need
+from stoker.config.labels import GpuRequirements
 from stoker.errors import MachineError
-from stoker.gpu import amd, quarantine
-from stoker.gpu.child import run_in_probe
-from stoker.gpu.findings import Finding, Incident
+from stoker.gpu.health import quarantine
+from stoker.gpu.health.records import GpuIncident, HealthFinding
 from stoker.gpu.inventory import discover
-from stoker.gpu.leases import Holder, Lease
-from stoker.gpu.placement import GpuRequest
+from stoker.gpu.leasing.leases import Lease, LeaseHolder
+from stoker.gpu.leasing.placement import GpuRequest
+from stoker.gpu.probe import run_in_probe
+from stoker.gpu.vendors import amd
 
-WRONG = Finding("canary", "fault", "wrong")
+WRONG = HealthFinding("canary", "fault", "wrong")
 
 
 def states(box):
@@ -27,11 +28,13 @@ def states(box):
 
 
 def lease(count=1, **request):
-    return Lease(GpuRequest(Need(count), **request), Holder("job", "user", os.getpid(), ""), lambda token: True)
+    return Lease(
+        GpuRequest(GpuRequirements(count), **request), LeaseHolder("job", "user", os.getpid(), ""), lambda token: True
+    )
 
 
 def poll_lease(pending):
-    while (wait := pending.attempt()) and wait.kind == "driver":
+    while (wait := pending.poll()) and wait.kind == "driver":
         pass
     return wait.detail if wait else [gpu.id for gpu in pending.gpus]
 
@@ -50,12 +53,12 @@ def test_quarantine_survives_a_reboot_a_new_store_and_a_torn_write(box, gpus):
         ["fan rattles", "second"],
     )
     assert box.stoker("quarantine", "release", "--all", "--json").json["released"] == ["renderD128", "renderD130"]
-    assert not quarantine.current()
+    assert not quarantine.active_records()
 
 
 def test_a_wrong_id_changes_nothing(box, gpus):
     assert "did you mean" in box.stoker("quarantine", "add", "renderD128", "renderD12", status=2).err
-    assert not quarantine.current()
+    assert not quarantine.active_records()
 
 
 @needs_shared
@@ -67,23 +70,23 @@ def test_partitions_are_quarantined_with_their_physical_gpu(box):
 
 def test_only_defects_of_the_gpu_count(gpus):
     harmless = [
-        Finding("disk", "fault", "full", of_machine=True),
-        Finding("memory", "fault", "taken", passing=True),
-        Finding("link", "warning", "narrow"),
-        Finding("canary", "unknown", "no ROCm"),
-        Incident(gpus[0].id, 0, "application", "Xid 31", "illegal memory access"),
-        Incident(gpus[0].id, 0, "hardware", "Xid 94", "contained"),
+        HealthFinding("disk", "fault", "full", of_machine=True),
+        HealthFinding("memory", "fault", "taken", transient=True),
+        HealthFinding("link", "warning", "narrow"),
+        HealthFinding("canary", "unknown", "no ROCm"),
+        GpuIncident(gpus[0].id, 0, "application", "Xid 31", "illegal memory access"),
+        GpuIncident(gpus[0].id, 0, "hardware", "Xid 94", "contained"),
     ]
-    assert quarantine.report(gpus[0], harmless, gpus).action == "none"
-    assert quarantine.report(gpus[0], [*harmless, WRONG], gpus).action == "quarantined"
-    assert quarantine.current()[gpus[0].board].reason == "wrong"
+    assert quarantine.auto_quarantine(gpus[0], harmless, gpus).action == "none"
+    assert quarantine.auto_quarantine(gpus[0], [*harmless, WRONG], gpus).action == "quarantined"
+    assert quarantine.active_records()[gpus[0].board].reason == "wrong"
 
 
 @pytest.mark.parametrize(("gpu_count", "most"), [(1, 1), (2, 1), (8, 4)])
 def test_the_breaker_stops_at_half(root, gpu_count, most):
     amd_host(root, gpu_count)
     machine = discover().gpus
-    actions = [quarantine.report(gpu, [WRONG], machine).action for gpu in machine]
+    actions = [quarantine.auto_quarantine(gpu, [WRONG], machine).action for gpu in machine]
     assert actions == ["quarantined"] * most + ["breaker"] * (gpu_count - most)
 
 
@@ -129,12 +132,12 @@ def test_doctor_quarantines_and_a_release_accepts_the_errors_so_far(box, gpus):
 
 
 def test_a_gpu_that_vanished_stays_listed_and_can_be_released(box, gpus):
-    quarantine.report(gpus[3], [WRONG], gpus)
+    quarantine.auto_quarantine(gpus[3], [WRONG], gpus)
     vanish(box.host, 3)
     assert states(box) == ["free", "free", "free", "quarantined"]
     assert "renderD131: the GPU is not found" in box.stoker("doctor", status=1).out
     box.stoker("quarantine", "release", "renderD131")
-    assert not quarantine.current()
+    assert not quarantine.active_records()
 
 
 def test_doctor_on_a_machine_without_a_gpu(box):
@@ -148,7 +151,7 @@ def test_quarantine_is_per_user_until_root_runs_the_advised_command(monkeypatch)
             os.environ["HOME"] = f"{top}/home/{uid}"
             os.setuid(uid)
             os.umask(0o077)
-            return work(), sorted(entry.gpu.id for entry in quarantine.current().values())
+            return work(), sorted(entry.gpu.id for entry in quarantine.active_records().values())
 
         return run_in_probe(list, answer, 60)
 
@@ -170,7 +173,9 @@ def test_quarantine_is_per_user_until_root_runs_the_advised_command(monkeypatch)
 def test_a_job_that_names_no_hardware_does_not_run_without_the_gpus_that_failed(root, monkeypatch):
     amd_host(root, 1)
     monkeypatch.setattr(amd, "discover", lambda _: os._exit(1))
-    vague = Lease(GpuRequest(Need(None, optional=True)), Holder("job", "user", 1, ""), lambda token: True)
+    vague = Lease(
+        GpuRequest(GpuRequirements(None, optional=True)), LeaseHolder("job", "user", 1, ""), lambda token: True
+    )
     with pytest.raises(MachineError, match="AMD's driver does not answer: its library crashed"):
         poll_lease(vague)
 

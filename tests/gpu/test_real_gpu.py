@@ -11,14 +11,14 @@ from support.nvidia_hosts import add_cuda_program
 from support.planted import canary_on, with_changed_code, with_wrong_byte
 from support.sandbox import until
 
-from stoker.config.health import Health
-from stoker.gpu import quarantine
-from stoker.gpu.aftermath import aftermath
+from stoker.config.health import HealthConfig
 from stoker.gpu.canary.cuda import Cuda
-from stoker.gpu.check import Check
-from stoker.gpu.findings import Incident, Sample
+from stoker.gpu.health import quarantine
+from stoker.gpu.health.after_job import check_after_job
+from stoker.gpu.health.check import HealthCheck
+from stoker.gpu.health.monitor import GpuMonitor
+from stoker.gpu.health.records import GpuIncident, GpuSample
 from stoker.gpu.leasing.cuda_numbers import CudaNumberSearch
-from stoker.gpu.watch import Watch
 
 pytestmark = pytest.mark.gpu
 
@@ -39,7 +39,7 @@ def working(gpu, what):
 
 
 def check(gpu, folder, **options):
-    return Check([gpu], Health(), folder, **options).wait()[0]
+    return HealthCheck([gpu], HealthConfig(), folder, **options).wait()[0]
 
 
 def test_a_healthy_gpu_passes(gpu, tmp_path):
@@ -102,28 +102,30 @@ def test_one_wrong_result_on_one_multiprocessor_is_caught(gpu, tmp_path, kind, a
 
 
 def test_an_illegal_access_is_the_jobs_fault(gpu, tmp_path):
-    watch, seen = Watch([gpu], Health()), []
+    watch, seen = GpuMonitor([gpu], HealthConfig()), []
     until(watch.read)
     with working(gpu, "trespass") as (_, said):
         assert "ILLEGAL_ADDRESS" in said
     until(
-        lambda: seen.extend(observation for observation in watch.read() if isinstance(observation, Incident)) or seen,
+        lambda: (
+            seen.extend(observation for observation in watch.read() if isinstance(observation, GpuIncident)) or seen
+        ),
         "an Xid",
     )
-    seen += [observation for observation in watch.finish() if isinstance(observation, Incident)]
+    seen += [observation for observation in watch.finish() if isinstance(observation, GpuIncident)]
     print(seen)
     assert "application" in {observation.cause for observation in seen} <= {"application", "notice"}
-    assert quarantine.report(gpu, seen, [gpu]).action == "none"
+    assert quarantine.auto_quarantine(gpu, seen, [gpu]).action == "none"
     assert check(gpu, tmp_path).result == "pass"
 
 
 def test_telemetry_agrees_with_nvidia_smi(gpu):
     query = "--query-gpu=utilization.gpu,memory.used,power.draw,temperature.gpu"
     with working(gpu, "spin"):
-        watch, samples = Watch([gpu], Health()), []
+        watch, samples = GpuMonitor([gpu], HealthConfig()), []
         until(
             lambda: (
-                samples.extend(observation for observation in watch.read() if isinstance(observation, Sample))
+                samples.extend(observation for observation in watch.read() if isinstance(observation, GpuSample))
                 or len(samples) > 4
             )
         )
@@ -145,8 +147,8 @@ def test_a_process_outside_stoker_is_named_and_left_alone(gpu, box):
     before = check(gpu, box.top)
     with working(gpu, "spin") as (process, _):
         assert (state()["state"], state()["processes"][0]["pid"]) == ("busy", process.pid)
-        (finding,) = aftermath([gpu], Health(), [before])
+        (finding,) = check_after_job([gpu], HealthConfig(), [before])
         assert "did not come back" in finding.message and f"pid {process.pid}" in finding.message
         assert process.poll() is None
-    assert aftermath([gpu], Health(), [before]) == []
+    assert check_after_job([gpu], HealthConfig(), [before]) == []
     assert state()["state"] == "free"

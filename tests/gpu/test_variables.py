@@ -9,7 +9,7 @@ from support.hosts import NODES, amd_host, pci_device
 from support.nvidia_hosts import GPU_IS_LOST, NO_PERMISSION, NvidiaHost
 from support.sandbox import until
 
-from stoker.gpu import allocation, visibility
+from stoker.gpu import slurm, visibility
 from stoker.gpu.leasing import cuda_numbers
 from stoker.gpu.model import Gpu
 
@@ -53,7 +53,7 @@ def test_a_gpu_goes_by_its_uuid_if_cuda_hangs(monkeypatch):
     monkeypatch.setattr(cuda_numbers, "_read_cuda_view", lambda numbers: signal.pause())
     monkeypatch.setattr(cuda_numbers, "_DEADLINE", 0.2)
     with closing(cuda_numbers.CudaNumberSearch([H100])) as asked:
-        assert visibility.variables(until(lambda: asked.result(1)))[CUDA] == "GPU-a"
+        assert visibility.variables_for(until(lambda: asked.result(1)))[CUDA] == "GPU-a"
 
 
 def test_a_workflow_counts_its_own_gpus_and_cannot_reorder_them(box):
@@ -88,7 +88,7 @@ def test_a_machine_without_gpus_gets_no_variable(box):
 
 def test_gpus_are_hidden_even_before_the_driver_has_made_its_device_files(root):
     pci_device(root, 1, 0x10DE, 0x2330, 0x030200, "nvidia")
-    assert visibility.variables([])[CUDA] == ""
+    assert visibility.variables_for([])[CUDA] == ""
 
 
 def test_amd_gpus_of_mixed_architectures_go_by_number(box):
@@ -111,19 +111,19 @@ def test_amd_gpus_of_mixed_architectures_go_by_number(box):
 )
 def test_hips_variable_follows_what_an_amd_workflow_sets(gpus, setting, result, warned):
     """PyTorch refuses a HIP list that is longer than ROCr's, and vLLM one that differs from CUDA's."""
-    leased = visibility.variables(gpus[2:])
+    leased = visibility.variables_for(gpus[2:])
     env = leased | setting
-    assert bool(visibility.narrow(env, leased)) == warned
+    assert bool(visibility.restrict_to_lease(env, leased)) == warned
     assert env == {"STOKER_GPUS": "renderD130,renderD131", **result}
 
 
 def test_an_nvidia_job_beside_amd_graphics_has_variables_that_agree(gpus):
-    found = visibility.variables([H100])
+    found = visibility.variables_for([H100])
     assert (found[CUDA], found[HIP], found[ROCR]) == ("1", "1", "")
 
 
 def test_gpus_known_only_from_slurm(root, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_GPUS", "2,3")
     monkeypatch.setenv(CUDA, "2,3")
-    assert allocation.unseen_variables("amd") == {"STOKER_GPUS": "2,3", ROCR: "2,3", HIP: "0,1"}
-    assert allocation.unseen_variables("nvidia")["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"
+    assert slurm.variables_for_undiscovered_gpus("amd") == {"STOKER_GPUS": "2,3", ROCR: "2,3", HIP: "0,1"}
+    assert slurm.variables_for_undiscovered_gpus("nvidia")["CUDA_DEVICE_ORDER"] == "PCI_BUS_ID"

@@ -9,7 +9,7 @@ from support.node import TOOLS, find_node, needs_node
 from support.seeded import SCALE
 
 from stoker.expressions import syntax
-from stoker.expressions.evaluator import Scope, evaluate
+from stoker.expressions.evaluator import ExpressionScope, evaluate
 from stoker.expressions.functions import to_json
 from stoker.expressions.values import ExpressionError
 
@@ -60,9 +60,9 @@ def generate_expression(rng, depth):
 def evaluate_with_stoker(source):
     try:
         tree = syntax.parse(source)
-        for error in syntax.unavailable(tree, CONTEXTS):
+        for error in syntax.find_unavailable(tree, CONTEXTS):
             raise error
-        return [json.loads(to_json(evaluate(tree, Scope(CONTEXTS))))]
+        return [json.loads(to_json(evaluate(tree, ExpressionScope(CONTEXTS))))]
     except ExpressionError:
         return "refused"
 

@@ -14,10 +14,10 @@ from stoker.worker.output.commands import CommandProcessor, StepEffects
 from stoker.worker.output.line_reader import LineReader
 from stoker.worker.output.step_log import StepLog
 from stoker.workflow import patterns
-from stoker.workflow.loader import Source, load
+from stoker.workflow.diagnostics import InvalidFileError
+from stoker.workflow.loader import WorkflowSource, load
 from stoker.workflow.plan import plan
-from stoker.workflow.problems import InvalidFileError
-from stoker.workflow.selection import Selection
+from stoker.workflow.selection import JobSelection
 
 WORKFLOW = """\
 on:
@@ -101,11 +101,11 @@ def test_workflows_load_plan_and_are_checked():
     loaded = 0
     for text in mutations(WORKFLOW, 600):
         try:
-            workflow = load(Source("w.yml", text), lambda *_: Source("callee.yml", CALLEE))
+            workflow = load(WorkflowSource("w.yml", text), lambda *_: WorkflowSource("callee.yml", CALLEE))
             problems = review(
                 text, **{job.call.workflow.path[:-4]: CALLEE for job in workflow.jobs.values() if job.call}
             )
-            plan(workflow, {"github": {}, "vars": {}, "inputs": {"s": "t4"}}, Selection())
+            plan(workflow, {"github": {}, "vars": {}, "inputs": {"s": "t4"}}, JobSelection())
             loaded += 1
         except InvalidFileError as error:
             problems = error.problems

@@ -8,11 +8,11 @@ import yaml
 from support.shared import SHARED, needs_shared
 
 from stoker.expressions import syntax
-from stoker.expressions.evaluator import Scope, evaluate
+from stoker.expressions.evaluator import ExpressionScope, evaluate
 from stoker.expressions.values import ExpressionError
-from stoker.workflow.loader import Source, load
-from stoker.workflow.model import Origin
-from stoker.workflow.problems import InvalidFileError
+from stoker.workflow.diagnostics import InvalidFileError
+from stoker.workflow.loader import WorkflowSource, load
+from stoker.workflow.model import FileOrigin
 
 pytestmark = needs_shared
 DATA = SHARED / "data/github"
@@ -41,9 +41,9 @@ def evaluate_case(case):
     contexts = case.get("contexts", {})
     try:
         tree = syntax.parse(case["expr"])
-        for error in syntax.unavailable(tree, contexts):
+        for error in syntax.find_unavailable(tree, contexts):
             raise error
-        return evaluate(tree, Scope(contexts))
+        return evaluate(tree, ExpressionScope(contexts))
     except ExpressionError as error:
         return error
 
@@ -77,10 +77,14 @@ def test_workflow_case(file):
         name = reference.text
         if reference.kind != "repository" and name not in called and caller.origin.repository:
             name = f"{caller.origin.repository}/{reference.path}@{caller.origin.ref}"
-        return Source(name, called[name], Origin(reference.repository, reference.ref)) if name in called else None
+        return (
+            WorkflowSource(name, called[name], FileOrigin(reference.repository, reference.ref))
+            if name in called
+            else None
+        )
 
     if "errors" in json.loads(result) and file.stem not in OUTDATED | LOWERED_LIMITS:
         with pytest.raises(InvalidFileError):
-            load(Source(file.name, source), read)
+            load(WorkflowSource(file.name, source), read)
     else:
-        assert load(Source(file.name, source), read).jobs
+        assert load(WorkflowSource(file.name, source), read).jobs

@@ -6,7 +6,7 @@ from support.review import flow, job, review
 from stoker.masking.masker import Masker
 from stoker.worker.output.commands import CommandProcessor, StepEffects
 from stoker.worker.output.step_log import StepLog
-from stoker.workflow.problems import InvalidFileError
+from stoker.workflow.diagnostics import InvalidFileError
 
 STEPS = "on: push\njobs:\n a:\n  runs-on: x\n  steps:\n"
 SIXTEEN = {axis: list(range(16)) for axis in "abcd"}

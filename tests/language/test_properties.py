@@ -9,7 +9,7 @@ from support.seeded import seeded
 
 from stoker.checks.analysis import symbolic
 from stoker.expressions import syntax, template
-from stoker.expressions.evaluator import Scope, evaluate
+from stoker.expressions.evaluator import ExpressionScope, evaluate
 from stoker.expressions.values import ExpressionError, truthy
 from stoker.workflow import matrix, patterns
 
@@ -65,7 +65,7 @@ def test_an_expression_parses_to_the_tree_that_was_written(tree, always):
 @given(TREES, VALUES, VALUES, VALUES)
 def test_partial_evaluation_agrees_with_full_evaluation(tree, a, b, c):
     node = syntax.parse(to_source(tree))
-    value = evaluate(node, Scope({"a": a, "b": b, "c": c}))
+    value = evaluate(node, ExpressionScope({"a": a, "b": b, "c": c}))
     assert repr(symbolic.evaluate_partially(node, {"a": a, "b": b, "c": c})) == repr(value)
     assert symbolic.decide_condition(node, {"a": a}) in (None, truthy(value))
 
@@ -75,7 +75,7 @@ def test_partial_evaluation_agrees_with_full_evaluation(tree, a, b, c):
 def test_any_text_is_a_value_or_a_located_error(pieces):
     source = "".join(pieces)
     try:
-        evaluate(syntax.parse(source), Scope({"a": [{"a": 1}]}))
+        evaluate(syntax.parse(source), ExpressionScope({"a": [{"a": 1}]}))
     except ExpressionError as error:
         assert 0 <= error.offset < len(source)
 

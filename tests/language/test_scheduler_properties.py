@@ -9,8 +9,8 @@ from support.seeded import seeded
 
 from stoker.engine.graph import Graph
 from stoker.protocol.events import Finished
-from stoker.workflow.loader import Source, load
-from stoker.workflow.selection import Selection
+from stoker.workflow.loader import WorkflowSource, load
+from stoker.workflow.selection import JobSelection
 
 CONDITIONS = ["success()", "success()", "always()", "failure()", "!cancelled()", "false"]
 
@@ -30,9 +30,9 @@ def job_tables(draw, may_call):
 
 
 def build_graph(jobs, called):
-    callee = Source("c.yml", json.dumps({"on": "workflow_call", "jobs": called}))
-    workflow = load(Source("w.yml", json.dumps({"on": "push", "jobs": jobs})), lambda *_: callee)
-    return Graph(workflow, {"github": {}, "inputs": {}, "vars": {}}, Selection(), {}, lambda *_: "", None)
+    callee = WorkflowSource("c.yml", json.dumps({"on": "workflow_call", "jobs": called}))
+    workflow = load(WorkflowSource("w.yml", json.dumps({"on": "push", "jobs": jobs})), lambda *_: callee)
+    return Graph(workflow, {"github": {}, "inputs": {}, "vars": {}}, JobSelection(), {}, lambda *_: "", None)
 
 
 def should_run(node):

@@ -8,7 +8,7 @@ from support import hosts
 from support.sandbox import Sandbox
 from support.server import NAME, RUNNERS, Server
 
-from stoker.results.model import Measurement, Observation, Report
+from stoker.results.model import Measurement, Observation, ParsedReport
 
 CI = r"""
 name: CI
@@ -80,7 +80,7 @@ def _simulate(store):
         )
         times = {"gemm 4096": 8 * (1.12 if commit >= 80 else 1), "softmax 8192": 0.7}
         measured = [Measurement(name, ms * rng.gauss(1, 0.01), "ms", "lower") for name, ms in times.items()]
-        report = Report(digest="1", tests=tests, seconds=[0.1] * 4, failures=failures, holds_tests=True)
+        report = ParsedReport(digest="1", tests=tests, seconds=[0.1] * 4, failures=failures, holds_tests=True)
         report.measurements = measured
         store.results.add(observation, [report])
 
@@ -123,6 +123,6 @@ def start(lab):
         run = lab.http.post("/api/v1/dispatches", json=body, headers=lab.writer).raise_for_status().json()
         return run["id"], run["jobs"][0]["job_id"]
 
-    lab.box.forget()
+    lab.box.clear_marks()
     yield dispatch
     lab.cancel_all()

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.sandbox import PATIENCE, until
 
-from stoker.results.model import Measurement, Observation, Report
+from stoker.results.model import Measurement, Observation, ParsedReport
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 expect.set_options(timeout=PATIENCE * 1000)
@@ -164,7 +164,7 @@ def test_dispatch_cancel_rerun_and_approve(page, start, lab):
 
 
 def test_the_fleet_shows_holders_and_releases_a_gpu(page, lab):
-    lab.box.forget()
+    lab.box.clear_marks()
     lab.box.steps("- run: mark holds; await go", job="name: soak\nruns-on: gfx90a", head="on: fork", name="soak.yml")
     lab.box.commit()
     lab.stoker("quarantine", "add", "renderD131", "--reason", "its fan rattles")
@@ -235,7 +235,7 @@ def choices(lab):
 @pytest.fixture
 def form(page, lab, choices):
     """The page, signed in and at Alpha's form."""
-    lab.box.forget()
+    lab.box.clear_marks()
     sign_in(page, lab)
     page.goto("/dispatch?workflow=.github/workflows/z-alpha.yml")
     yield page
@@ -365,7 +365,9 @@ def test_a_result_is_marked_out_of_date_until_the_new_one_replaces_it(page, lab,
                     f"rig-{repeat}",
                 )
                 observation.conclusion = "failure" if failures else "success"
-                report = Report(digest="1", tests=["test_sum"], seconds=[0.1], failures=failures, holds_tests=True)
+                report = ParsedReport(
+                    digest="1", tests=["test_sum"], seconds=[0.1], failures=failures, holds_tests=True
+                )
                 report.measurements = [Measurement("sum", milliseconds + (commit + repeat) % 3 / 100, "ms", "lower")]
                 store.results.add(observation, [report])
 

@@ -46,7 +46,7 @@ class Connection:
         await self.send_bytes(framing.frame(wire.encode(message), number))
 
     def write(self, data):
-        self.received += [agent_messages.to_agent.decode(body) for _, body in framing.Frames().feed(data)]
+        self.received += [agent_messages.to_agent.decode(body) for _, body in framing.FrameDecoder().feed(data)]
 
     def is_closing(self):
         return self._is_closed
@@ -238,5 +238,5 @@ def test_the_spool_resends_exactly_what_is_not_stored(script, spills_to_disk):
                 spool.rewind()
                 sent = 0
             else:
-                assert framing.Frames().feed(spool.take()) == added[max(stored, sent) :]
+                assert framing.FrameDecoder().feed(spool.take()) == added[max(stored, sent) :]
                 sent = len(added)

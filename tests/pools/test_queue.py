@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.pools import RecordingLaunch
 
-from stoker.pools.local.queue import Queue
+from stoker.pools.local.queue import LocalQueue
 from stoker.pools.pool import LaunchState
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released, Started, Waiting
@@ -41,7 +41,7 @@ class ManualPool:
 
 
 def gpus(job):
-    return job.spec.runner.need.count
+    return job.spec.runner.requirements.count
 
 
 def group(job):
@@ -61,7 +61,7 @@ def check_limits_and_progress(pool, queued, slots):
 @given(st.lists(NEW_JOB | OTHER_STEP, min_size=10, max_size=50), st.integers(1, 3))
 def test_jobs_keep_to_the_limits_wait_only_for_a_reason_go_in_order_and_end_once(script, slots):
     pool, connections, withdrawn = ManualPool(), {}, []
-    queue = Queue(pool, slots, explain_slots=True)
+    queue = LocalQueue(pool, slots, explain_slots=True)
 
     def queued():
         passed_on = {job.state.key for job in pool.launched}

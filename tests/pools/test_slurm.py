@@ -12,9 +12,9 @@ from support import hosts, slurm
 from support.pools import numbers
 from support.sandbox import until
 
+from stoker.config.pools import SlurmPoolConfig
 from stoker.config.runners import resolve
-from stoker.config.settings import RunnerEntry, Settings
-from stoker.config.slurm import SlurmEntry
+from stoker.config.settings import RunnerConfig, Settings
 from stoker.pools.slurm import commands
 from stoker.pools.slurm.batch_script import explain_end
 from stoker.pools.slurm.commands import SlurmNode
@@ -60,8 +60,8 @@ def jobs_of(result, key="jobs"):
 )
 def test_what_a_label_asks_for(label, entry, flags):
     nodes = [SlurmNode("a", ("mi300x", "nvidia_h100_80gb_hbm3"), ("gfx1201", "rocm", "H100", "bigmem"), True, 60, "")]
-    runner = resolve([label], Settings(runners={label: RunnerEntry(**entry)}))
-    assert resources(runner, SlurmEntry(), nodes) == ["--nodes=1", *flags.split()]
+    runner = resolve([label], Settings(runners={label: RunnerConfig(**entry)}))
+    assert resources(runner, SlurmPoolConfig(), nodes) == ["--nodes=1", *flags.split()]
 
 
 def test_each_leg_lands_on_its_node_with_one_visibility_variable(pool, cluster):

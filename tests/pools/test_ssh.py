@@ -58,7 +58,7 @@ def test_jobs_go_where_they_fit_and_a_host_that_is_down_is_named(lab):
         "four on large renderD128,renderD129,renderD130,renderD131",
         "one on small renderD128",
     ]
-    run.says("[next] Waiting for")
+    run.wait_for_output("[next] Waiting for")
     box.mark("all")
     result = run.finish(3)
     assert result.jobs == {"one": "success", "four": "success", "next": "success", "none": "failure"}
@@ -77,14 +77,14 @@ def test_a_hosts_own_leases_decide_and_a_waiting_job_takes_the_host_that_comes_f
         box.marked(f"{name} held")
     box.steps(f"- run: {WHERE}", "runs-on: gpu-1")
     run = lab.start()
-    run.says("; b runs ")
+    run.wait_for_output("; b runs ")
     box.mark("b free")
     run.finish()
     assert box.marks[-2:] == ["b free", "a on b renderD128"]
 
     box.write("stoker.toml", '[pools.lab]\nkind = "ssh"\nhosts = ["a"]')
     run = lab.start()
-    run.says("renderD128 leased by")
+    run.wait_for_output("renderD128 leased by")
     box.mark("a free")
     run.finish()
     assert box.marks[-2:] == ["a free", "a on a renderD128"]
@@ -107,7 +107,7 @@ def test_jobs_without_gpus_fill_their_slots_and_keep_to_them(lab, slots):
     lab.add("a")
     box.steps("- run: mark in; await go; mark out", "strategy: {matrix: {n: [1, 2, 3]}}")
     run = lab.start("--jobs", slots)
-    run.says("Waiting for a slot for jobs without GPUs")
+    run.wait_for_output("Waiting for a slot for jobs without GPUs")
     until(lambda: len(box.marks) >= slots, "the slots to fill")
     box.mark("go")
     run.finish()
@@ -171,7 +171,7 @@ def test_a_job_starts_over_as_soon_as_its_host_is_back_from_a_power_cut(lab):
     run = lab.start()
     box.marked("began")
     host.stop()
-    run.says("Lost the connection to a")
+    run.wait_for_output("Lost the connection to a")
     host.start()
     assert "its agent on a is gone" in run.finish().err
     assert (box.marks, lab.remains()) == (["began"] * 2, [])
@@ -211,7 +211,7 @@ def test_a_second_interrupt_does_not_wait_for_a_host_that_has_hung(lab):
     box.marked("began")
     subprocess.run(["kill", "-STOP", *map(str, host.named("stoker-agent"))], check=True)
     run.process.send_signal(signal.SIGINT)
-    run.says("Cancelling")
+    run.wait_for_output("Cancelling")
     run.process.send_signal(signal.SIGINT)
     run.process.wait(10)
     run.finish(130)
@@ -229,7 +229,7 @@ def test_this_side_loads_nothing_that_only_linux_has():
         "import sys, stoker.cli.workflows.run, stoker.cli.gpus.host, stoker.pools.ssh.backend; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert {"stoker.gpu.child", "stoker.processes.reaping"}.isdisjoint(loaded)
+    assert {"stoker.gpu.probe", "stoker.processes.reaping"}.isdisjoint(loaded)
 
 
 def test_a_home_made_beforehand_on_a_host_is_closed_to_its_other_users(lab):

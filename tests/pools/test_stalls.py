@@ -29,7 +29,7 @@ from stoker.supervisor import watchdog
 LIMIT = 9
 GRACE = 5
 SLACK = 20
-"""Extra seconds for a busy machine. 0.1.0 held the GPUs for ever, or for the five minutes allowed to clean-up steps."""
+"""Extra seconds for a busy machine. 0.1.0 held the GPUs forever, or for the five minutes allowed to clean-up steps."""
 PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
 ALL_CHILDREN = 0x40000000
 

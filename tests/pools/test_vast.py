@@ -161,7 +161,7 @@ def test_the_budget_is_shared_between_processes_shortens_a_job_and_at_last_refus
     first = box.start("run")
     box.marked("began")
     second = box.start("run")
-    second.says("that other rentals have set aside")
+    second.wait_for_output("that other rentals have set aside")
     (budget,) = rentals(box, "--sweep")["budgets"]
     assert budget["spent"] + budget["reserved"] == pytest.approx(1, abs=1e-5)
     box.mark("go")
@@ -179,7 +179,7 @@ def test_a_matrix_keeps_to_the_number_of_rentals_and_an_interrupt_ends_them_all(
     vast.configure(max_rentals=2)
     box.steps("- run: mark ran", "runs-on: gpu\nstrategy: {matrix: {n: [1, 2, 3, 4]}}")
     run = box.start("run")
-    run.says("one of the pool's 2 rentals to end")
+    run.wait_for_output("one of the pool's 2 rentals to end")
     run.process.send_signal(signal.SIGINT)
     run.finish(130)
     assert ([instance.offer["id"] for instance in vast.instances], vast.live) == ([101, 102], [])
@@ -204,7 +204,7 @@ def test_the_clean_up_destroys_our_orphans_and_nothing_else(box, vast):
     runs = []
     for _ in range(2):
         runs.append(box.start("run"))
-        runs[-1].says("to start: 1 x")
+        runs[-1].wait_for_output("to start: 1 x")
     runs[0].process.kill()
     runs[0].process.wait()
     assert "no Stoker process manages 1 rental" in box.stoker("rentals").err
@@ -219,7 +219,7 @@ def test_a_live_rental_is_not_forgotten_when_the_database_is_lost(box, vast, has
     box.stoker("runs")
     box.stoker("backup", box.top / "copy.zip")
     run = box.start("run")
-    run.says("to start: 1 x")
+    run.wait_for_output("to start: 1 x")
     run.process.kill()
     run.process.wait()
     (box.store / "stoker.db").unlink()

@@ -10,7 +10,7 @@ from reference import standins
 from reference.standins import tool, wheel
 from support.github_api import BOT
 from support.github_site import Site
-from support.networks import no_way_out
+from support.networks import loopback_only
 from support.sandbox import until
 from support.shared import needs_shared
 
@@ -32,7 +32,7 @@ def site(box):
     hosts = box.write("hosts", "127.0.0.1 localhost github.com api.github.com\n", box.top)
     box.launcher = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', hosts]
     box.env |= dict.fromkeys(("SSL_CERT_FILE", "GIT_SSL_CAINFO"), str(certificate))
-    with no_way_out():
+    with loopback_only():
         stand_in = Site(box, "owner/warpforth", tls)
         yield stand_in
         stand_in.close()

@@ -136,7 +136,7 @@ def test_the_index_is_read_as_git_reads_it(box, version, hashing):
     box.git("update-index", "--index-version", version, folder=root)
     listed = (row.split(None, 3) for row in box.git("ls-files", "-sz", folder=root).split("\0") if row)
     expected = {path.encode(): ((root / path).stat().st_mtime_ns, bytes.fromhex(blob)) for _, blob, _, path in listed}
-    assert index.tracked(root) == expected
+    assert index.read_tracked_files(root) == expected
 
 
 def test_secrets_never_reach_the_store(box):

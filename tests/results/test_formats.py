@@ -14,7 +14,7 @@ from support.reports import json_lines, junit, outcomes, read, values
 
 from stoker.masking.masker import Masker
 from stoker.reports import archives, readers
-from stoker.reports.duplicates import distinct
+from stoker.reports.duplicates import remove_duplicates
 from stoker.reports.formats import registry, streams
 
 CONSOLE = """\
@@ -216,7 +216,7 @@ def test_limits(monkeypatch):
     assert "not valid JSON" in read('{"benchmarks": [{"real_time": ' + "[" * 100_000).problem
     long = read(junit(failed=["n" * 5000], message="m" * 50_000))
     assert len(long.tests[0]) < 1100 and len(long.failures[0]) < 4100
-    monkeypatch.setattr("stoker.reports.formats.sink.MAX_RESULTS", 1)
+    monkeypatch.setattr("stoker.reports.builder.MAX_RESULTS", 1)
     assert "more than" in read(PLAIN).problem
     monkeypatch.setattr(readers, "MAX_SIZE", 10)
     assert "larger than" in read(PLAIN).problem
@@ -252,18 +252,18 @@ def test_a_damaged_member_does_not_hide_the_others():
         archive.writestr("bad.xml", junit(["spoilt"]))
         archive.writestr("good.xml", junit(["fine"]))
         archive.writestr("node_modules/x/sample.xml", junit(["foreign"]))
-    bad, good = archives.reports_in(io.BytesIO(packed.getvalue().replace(b"spoilt", b"sp0ilt")), "logs")
+    bad, good = archives.read_reports(io.BytesIO(packed.getvalue().replace(b"spoilt", b"sp0ilt")), "logs")
     assert (bad.file, bad.tests, good.tests) == ("logs/bad.xml", [], ["fine"])
     assert "cannot be unpacked" in bad.problem
 
 
 def test_a_merge_is_dropped_and_a_loop_is_not():
     first, second, merged = read(junit(["a"])), read(junit(failed=["b"])), read(junit(["a"], ["b"]))
-    assert distinct([merged, first, second, first]) == [first, second]
-    assert distinct([merged], borrowed=[first, second]) == []
+    assert remove_duplicates([merged, first, second, first]) == [first, second]
+    assert remove_duplicates([merged], borrowed=[first, second]) == []
     rounds = [read(junit(["a", "b"]) + " " * count) for count in range(3)]
-    assert distinct(rounds) == rounds
-    assert distinct([read(PLAIN), read(PLAIN.replace(",", ";"))]) == [read(PLAIN)]
+    assert remove_duplicates(rounds) == rounds
+    assert remove_duplicates([read(PLAIN), read(PLAIN.replace(",", ";"))]) == [read(PLAIN)]
 
 
 SAMPLES = [

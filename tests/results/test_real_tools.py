@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.reports import outcomes, read, values
 
-from stoker.reports.duplicates import distinct
+from stoker.reports.duplicates import remove_duplicates
 
 PYTHON_TESTS = """
 import pytest
@@ -120,7 +120,7 @@ def test_pytest_and_its_plugins(tmp_path):
         assert "wrong sum" in report.failures[2]
         assert "the GPU stayed busy" in report.failures[4]
         assert not report.problem
-    assert sum(len(report.tests) for report in distinct([xml, document])) == 9
+    assert sum(len(report.tests) for report in remove_duplicates([xml, document])) == 9
     median = json.loads((tmp_path / "c").read_text())["benchmarks"][0]["stats"]["median"]
     assert values(timed) == [("gpu/test_ops.py::test_speed", median, "s", "lower")]
     for name in "abc":

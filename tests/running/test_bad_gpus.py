@@ -36,7 +36,7 @@ def test_a_job_that_may_have_had_side_effects_is_not_retried(box):
     hosts.ras(box.host, 0)
     run = start(box, "--env", "STATUS=1", job="runs-on: gpu-1\nenvironment: production")
     hosts.ras(box.host, 0, uncorrectable=1)
-    run.says("is quarantined")
+    run.wait_for_output("is quarantined")
     box.mark("go renderD128")
     assert "the machine's fault" in run.finish(3).text
     assert "on renderD129" not in box.marks
@@ -56,7 +56,7 @@ def test_a_page_fault_is_attributed_to_the_job(box):
     (box.host / "dev/kmsg").touch()
     run = start(box, "--env", "STATUS=1")
     hosts.kernel_says(box.host, 0, "[gfxhub0] no-retry page fault (src_id:0 ring:0 vmid:3 pasid:32770)")
-    run.says("page fault")
+    run.wait_for_output("page fault")
     box.mark("go renderD128")
     assert run.finish(1).json["runs"][0]["retried"] == []
     assert set(states(box).values()) == {"free"}

@@ -54,7 +54,7 @@ def test_a_bug_outside_the_steps_fails_the_job_and_leaves_nothing_behind(box, pl
 
 
 def test_a_bug_in_a_command_is_reported(box):
-    plant(box, "stoker.store.history.runs:Runs:latest")
+    plant(box, "stoker.store.history.runs:RunStore:latest")
     command = box.start("runs", "--json")
     assert command.process.wait(90) == 1
     assert "error: Stoker has a bug: ZeroDivisionError('planted')" in command.text()

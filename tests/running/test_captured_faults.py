@@ -4,10 +4,10 @@ import pytest
 from support import hosts
 from support.shared import needs_shared
 
-from stoker.config.labels import Need
-from stoker.gpu import quarantine
+from stoker.config.labels import GpuRequirements
+from stoker.gpu.health import quarantine
 from stoker.gpu.inventory import discover
-from stoker.gpu.placement import GpuRequest, place
+from stoker.gpu.leasing.placement import GpuRequest, choose_gpus
 
 pytestmark = needs_shared
 
@@ -23,7 +23,7 @@ def gpus(box, capture, monkeypatch):
 @pytest.fixture
 def victim(gpus):
     """The GPU that a job gets first."""
-    return place(GpuRequest(Need(1)), [], gpus, set(), set())[0]
+    return choose_gpus(GpuRequest(GpuRequirements(1)), [], gpus, set(), set())[0]
 
 
 def plant(box, gpu, fault):
@@ -48,7 +48,7 @@ def assert_it_passed_elsewhere(record, gpus, victim):
     (other,) = [gpu for gpu in gpus if [gpu.id] == job["gpus"]]
     assert (record["conclusion"], job["conclusion"]) == ("success", "success")
     assert other.board != victim.board
-    assert list(quarantine.current()) == [victim.board]
+    assert list(quarantine.active_records()) == [victim.board]
 
 
 @pytest.mark.parametrize(("capture", "fault"), [("mi300x-cpx", "ras"), ("vega10-2018", "hang")])

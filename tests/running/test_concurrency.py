@@ -12,7 +12,7 @@ def test_a_new_run_supersedes_the_one_that_waits_for_the_group(box):
     first = start(box, 1)
     box.marked("start 1")
     second = start(box, 2)
-    second.says("waits for the concurrency group 'Deploy'")
+    second.wait_for_output("waits for the concurrency group 'Deploy'")
     third = start(box, 3)
     assert "superseded" in second.finish(1).text
     box.mark("go")
@@ -38,7 +38,7 @@ def test_a_killed_holder_frees_its_group(box):
     first = start(box, 1)
     box.marked("start 1")
     second = start(box, 2)
-    second.says("waits for")
+    second.wait_for_output("waits for")
     first.process.kill()
     assert second.finish().jobs == {"a": "success"}
 
@@ -52,7 +52,7 @@ def test_legs_queue_in_their_group(box):
 
 def test_a_group_that_would_wait_for_itself_fails(box):
     box.steps("- run: mark ran", job="concurrency: same", head="on: push\nconcurrency: same")
-    assert "wait for ever" in box.run(status=1).text
+    assert "wait forever" in box.run(status=1).text
 
 
 def test_cancel_from_another_terminal(box):

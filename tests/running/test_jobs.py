@@ -67,7 +67,7 @@ def test_fail_fast_cancels_running_and_queued_legs(box):
 
 def test_limits_on_parallel_jobs(box):
     def most_at_once(strategy, *flags):
-        box.forget()
+        box.clear_marks()
         box.steps("- run: mark 1; sleep 0.3; mark -1", job=f"strategy: {{{strategy}matrix: {{n: [1, 2, 3, 4]}}}}")
         box.run(*flags)
         return max(sum(map(int, box.marks[:end])) for end in range(9))
@@ -75,7 +75,7 @@ def test_limits_on_parallel_jobs(box):
     assert most_at_once("max-parallel: 1, ", "--jobs", 8) == 1
     assert most_at_once("", "--jobs", 2) <= 2
     box.steps("- run: mark ${{ matrix.n }}; await 1; await 2; await 3", job="strategy: {matrix: {n: [1, 2, 3]}}")
-    box.forget()
+    box.clear_marks()
     box.run("--jobs", 3)
 
 

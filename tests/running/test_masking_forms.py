@@ -12,7 +12,7 @@ import pytest
 import yaml
 from support.hosts import amd_host
 
-from stoker.masking.inherited import credentials_in
+from stoker.masking.inherited import find_credentials
 from stoker.masking.masker import Masker
 
 SECRET = 'Xk7pa\'ss "w$rd"!/é+\\&<Q2zz>%41\t(Vv9m)`😀~End5'
@@ -138,11 +138,11 @@ def test_inherited_credentials_are_masked_and_still_work(box):
     ],
 )
 def test_what_counts_as_a_credential(name, value, is_credential):
-    assert credentials_in({name: value}) == ({value} if is_credential else set())
+    assert find_credentials({name: value}) == ({value} if is_credential else set())
 
 
 def test_a_credential_in_a_urls_query_is_found():
-    assert credentials_in({"DATA": "https://localhost/x?version=20240101&token=abcd1234efgh&a=b"}) == {"abcd1234efgh"}
+    assert find_credentials({"DATA": "https://localhost/x?version=20240101&token=abcd1234efgh&a=b"}) == {"abcd1234efgh"}
 
 
 def test_inherited_credentials_leave_ordinary_output_and_job_outputs_alone(box):

@@ -5,13 +5,12 @@ from hypothesis import strategies as st
 
 from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.retries import Finish, Requeue, Retry, RetryConditions, decide
-from stoker.gpu.findings import Incident
-from stoker.gpu.usage import Usage
+from stoker.gpu.health.records import GpuIncident, UsageSummary
 from stoker.pools.pool import LaunchState
 from stoker.protocol.events import Finished, Released
 from stoker.protocol.losses import WorkerDied
 
-XID = Incident("0", 0, "hardware", "Xid 79", "fell off the bus", quarantines=True)
+XID = GpuIncident("0", 0, "hardware", "Xid 79", "fell off the bus", quarantines=True)
 conclusions = st.sampled_from(["success", "failure", "cancelled"])
 outcomes = st.none() | st.builds(Finished, conclusion=conclusions, machine_fault=st.booleans())
 releases = st.builds(Released, loss=st.sampled_from([None, WorkerDied(-9)]), lost=st.booleans())
@@ -25,7 +24,7 @@ def launches(draw):
     started = draw(st.booleans())
     return LaunchRecord(
         LaunchState("key", agent=draw(st.sampled_from(["", "agent"])), started=started),
-        Usage(),
+        UsageSummary(),
         pool=draw(st.sampled_from(["local", "lab"])),
         is_retry=draw(st.booleans()),
         began_a_step=started and draw(st.booleans()),

@@ -34,6 +34,6 @@ def server(shared_server):
             path.unlink()
     shutil.rmtree(box.repo / ".github", ignore_errors=True)
     box.commit()
-    box.forget()
+    box.clear_marks()
     yield shared_server
     shared_server.cancel_all()

@@ -22,7 +22,7 @@ def test_with_no_configuration_it_shows_the_users_runs(box):
     box.run()
     port = free_port()
     started = box.start("serve", "--listen", f"127.0.0.1:{port}")
-    started.says("serving the runs in")
+    started.wait_for_output("serving the runs in")
     assert "By hand" in httpx.get(f"http://127.0.0.1:{port}/", trust_env=False).text
     started.process.terminate()
     started.finish()
@@ -124,7 +124,7 @@ def test_old_runs_are_removed_once_a_day(box):
             past = time.time() - 31 * 86_400
             store.database.execute("UPDATE runs SET created_at = ?, finished_at = ? WHERE id = ?", (past, past, old))
         os.utime(box.store / "tidied", (0, 0))
-        server.start().started.says("removed 1 old run")
+        server.start().started.wait_for_output("removed 1 old run")
         assert [run["id"] for run in server.runs()] == [new]
     assert [path.name for path in box.store.glob("logs/*")] == [str(new)]
 
@@ -137,5 +137,5 @@ def test_a_gpu_that_failures_are_attributed_to_is_quarantined(box):
     box.stoker("sweep", "--job", "a", "--step", "Test", "--repeat", 20, status=1)
     with Server(box, "[verdicts]\nquarantine = true") as server:
         assert server.wait(*server.push())["conclusion"] == "failure"
-        server.started.says("renderD128 is quarantined")
+        server.started.wait_for_output("renderD128 is quarantined")
         assert server.wait(*server.push())["conclusion"] == "success"

@@ -94,7 +94,7 @@ def test_sighup_leaves_the_service_running_and_each_signal_is_logged(box):
     box.commit()
     with Server(box) as server:
         server.started.process.send_signal(signal.SIGHUP)
-        server.started.says("received SIGHUP, and ignored it")
+        server.started.wait_for_output("received SIGHUP, and ignored it")
         assert server.wait(*server.push())["conclusion"] == "success"
         assert "received SIGTERM: stopping" in server.stop().err
 

@@ -51,7 +51,7 @@ def test_runs_logs_cancel_and_rerun(server):
     """)
     (run,) = server.push()
     following = box.start("logs", "--follow")
-    following.says("[test] early")
+    following.wait_for_output("[test] early")
     listed = box.stoker("runs", "--json").json["runs"][0]
     assert (listed["id"], listed["project"], listed["status"]) == (run, server.name, "in_progress")
     assert "still going" in server.stoker("rerun", run, status=2).err

@@ -98,7 +98,7 @@ def test_a_second_signal_leaves_the_jobs_running_and_a_cancel_reaches_them_later
         box.marked("started")
         assert "another 'stoker serve'" in server.stoker("serve", "--listen", "127.0.0.1:0", status=None).err
         server.started.process.terminate()
-        server.started.says("a second signal")
+        server.started.wait_for_output("a second signal")
         server.stop()
         assert alive(*box.remembered)
         server.start()

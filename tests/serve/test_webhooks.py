@@ -149,7 +149,7 @@ def test_a_commit_that_reaches_the_remote_after_its_event_still_runs(server):
     box.git("clone", "-q", box.repo, copy)
     sha = box.commit("ahead", folder=copy)
     delivery = server.deliver("push", {"ref": "refs/heads/ahead", "after": sha})
-    server.started.says(f"has no commit {sha}")
+    server.started.wait_for_output(f"has no commit {sha}")
     box.git("push", "-q", "origin", "HEAD:ahead", folder=copy)
     server.wait(server.outcomes(delivery)[0].run)
     assert box.marks == [sha]

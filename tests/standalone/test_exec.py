@@ -66,7 +66,7 @@ def test_waiting_can_be_interrupted(box):
     box.start("exec", "--gpus", "all", "--name", "training", "sh", "-c", "mark ready; sleep 300")
     box.marked("ready")
     waiting = box.start("exec", "mark", "ran", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-    waiting.says("leased by 'training'")
+    waiting.wait_for_output("leased by 'training'")
     waiting.process.send_signal(signal.SIGINT)
     waiting.finish(130)
     assert box.marks == ["ready"]

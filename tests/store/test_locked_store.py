@@ -9,7 +9,7 @@ from support.disks import small_disk
 from support.sandbox import until
 from support.server import Server
 
-from stoker.store.database import Obstacle
+from stoker.store.database import WriteObstacle
 from stoker.store.store import Store
 
 
@@ -118,7 +118,7 @@ def test_a_transaction_that_a_full_disk_rolled_back_is_redone(box):
         database.on_wait = make_room
         with database.transaction():
             ids = [database.execute("INSERT INTO notes (body) VALUES (?)", ["x" * n]).lastrowid for n in (1, 99_999, 2)]
-        assert waits == [Obstacle.FULL, None]
+        assert waits == [WriteObstacle.FULL, None]
         assert dict(database.execute("SELECT id, length(body) FROM notes")) == dict(
             zip(ids, (1, 99_999, 2), strict=True)
         )

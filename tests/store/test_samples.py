@@ -13,9 +13,9 @@ from support.hosts import amd_host
 from support.sandbox import until
 from support.server import Server
 
-from stoker.gpu.findings import Incident, Sample
+from stoker.gpu.health.records import GpuIncident, GpuSample
 from stoker.server.web.views import telemetry
-from stoker.store.maintenance.retention import collect
+from stoker.store.maintenance.retention import remove_expired
 from stoker.store.store import Store
 
 
@@ -24,7 +24,7 @@ def busy_gpus(seconds):
     rng = random.Random(1)
     for second in range(seconds):
         readings = [
-            Sample(
+            GpuSample(
                 f"GPU-{gpu}c6e1a52-7f0b-4d1e-9a57-3c2b8d90e4f1",
                 round(1_800_000_000 + second + rng.random() / 50, 3),
                 rng.choice([None, 0, 0.37, 0.99, 1]),
@@ -36,7 +36,7 @@ def busy_gpus(seconds):
             for gpu in range(8)
         ]
         if second == 300:
-            readings.append(Incident(readings[0].gpu, readings[0].at, "hardware", "Xid 79", "fell off the bus"))
+            readings.append(GpuIncident(readings[0].gpu, readings[0].at, "hardware", "Xid 79", "fell off the bus"))
         yield 1 + second // 400, readings
 
 
@@ -64,11 +64,14 @@ def used_bytes(store):
 def test_packed_samples_give_the_same_answers_in_a_fraction_of_the_room(store):
     before = used_bytes(store)
     for step, readings in busy_gpus(1100):
-        store.health.add_sightings(1, step, readings)
+        store.gpu_health.add_telemetry(1, step, readings)
     assert used_bytes(store) - before < 30 * 8 * 1100
-    assert store.health.of_job(1) == store.health.of_job(2) and len(store.health.of_job(1).incidents) == 1
+    assert (
+        store.gpu_health.summarize_job(1) == store.gpu_health.summarize_job(2)
+        and len(store.gpu_health.summarize_job(1).incidents) == 1
+    )
     assert telemetry.job_telemetry(store, 1) == telemetry.job_telemetry(store, 2)
-    assert store.health.count(1) == store.health.count(2) == 8 * 1100 + 1
+    assert store.gpu_health.count(1) == store.gpu_health.count(2) == 8 * 1100 + 1
 
 
 def test_a_job_leaves_no_single_samples(box):
@@ -77,7 +80,7 @@ def test_a_job_leaves_no_single_samples(box):
     box.steps("- run: sleep 0.3", job="runs-on: gpu")
     box.run()
     with Store(box.store) as store:
-        assert store.health.of_job(1).total.samples
+        assert store.gpu_health.summarize_job(1).total.samples
         assert not store.database.execute("SELECT * FROM sightings").fetchall()
 
 
@@ -94,7 +97,7 @@ def test_gc_lets_others_write_while_it_removes_samples(store, monkeypatch):
             return execute(statement, values)
 
         monkeypatch.setattr(store.database, "execute", and_let_another_write)
-        assert collect(store, time.time(), 0, 7, None).runs == 1
+        assert remove_expired(store, time.time(), 0, 7, None).runs == 1
     steps = [earlier - later for earlier, later in zip(counts, [*counts[1:], 0], strict=True)]
     assert max(steps) <= 1000 and not execute("SELECT * FROM sightings").fetchall()
 

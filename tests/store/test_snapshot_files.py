@@ -9,7 +9,7 @@ import pytest
 from support.sandbox import until
 
 from stoker.git import snapshot, worktree
-from stoker.git.snapshot_files import LARGE
+from stoker.git.snapshot_files import LARGE_FILE_BYTES
 
 SHOWS_THE_FILES = "- uses: actions/checkout@v4\n  with: {lfs: %s}\n- run: mark $(cat data/* | sha1sum) $(cat edit)"
 
@@ -20,7 +20,7 @@ def stored_bytes(box):
 
 def write_data(box, files):
     """Write random data, spread over so many files, and return its digest."""
-    parts = [os.urandom(LARGE // files) for _ in range(files)]
+    parts = [os.urandom(LARGE_FILE_BYTES // files) for _ in range(files)]
     for number, part in enumerate(parts):
         box.write(f"data/{number:02}.bin", part)
     return hashlib.sha1(b"".join(parts)).hexdigest()
@@ -44,7 +44,7 @@ def test_snapshots_share_one_copy_which_is_removed_with_its_last_run(box, kind):
     for edit in ("one", "two"):
         box.write("edit", edit)
         box.run()
-    assert LARGE < stored_bytes(box) < 1.1 * LARGE
+    assert LARGE_FILE_BYTES < stored_bytes(box) < 1.1 * LARGE_FILE_BYTES
     shutil.rmtree(box.repo / "data")
     box.stoker("gc")
     box.stoker("rerun", 1)
@@ -60,9 +60,9 @@ def check_snapshot(box, monkeypatch):
         monkeypatch.setenv(name, box.env[name])
 
     def check_snapshot():
-        commit, _ = snapshot.take(worktree.describe(box.repo), box.store / "snapshots")
-        ours = snapshot.reader(box.repo, box.store / "snapshots" / commit)
-        assert snapshot.is_whole(box.repo, box.store / "snapshots", commit)
+        commit, _ = snapshot.create(worktree.describe(box.repo), box.store / "snapshots")
+        ours = snapshot.git_with_snapshot(box.repo, box.store / "snapshots" / commit)
+        assert snapshot.is_complete(box.repo, box.store / "snapshots", commit)
         shutil.copytree(box.repo, copy := box.top / "copy")
         box.git("add", "--all", folder=copy)
         assert ours("rev-parse", f"{commit}^{{tree}}") == box.git("write-tree", folder=copy)
@@ -75,7 +75,7 @@ def test_a_large_file_is_taken_as_git_would_whatever_changes(box, check_snapshot
     box.write("a, [b]/was a file", "tracked")
     box.commit()
     (box.repo / "a, [b]/was a file").unlink()
-    path = box.write("a, [b]/was a file/-large *", b"line\r\n" * (LARGE // 6 + 1))
+    path = box.write("a, [b]/was a file/-large *", b"line\r\n" * (LARGE_FILE_BYTES // 6 + 1))
     check_snapshot()
     check_snapshot()
     box.write(".gitattributes", "* text=auto")
@@ -96,7 +96,7 @@ def test_an_unchanged_large_file_is_not_read_again(box, check_snapshot):
     write_data(box, 1)
     until(lambda: time.time() - (box.repo / "data/00.bin").stat().st_ctime > 2, "the file's time to lie in the past")
     check_snapshot()
-    box.forget()
+    box.clear_marks()
     box.write("edit", "two")
     check_snapshot()
     assert box.marks == []

@@ -6,10 +6,10 @@ import random
 
 import msgspec
 
-from stoker.verdicts.blame import blame
-from stoker.verdicts.changes import trends
-from stoker.verdicts.rows import read_benchmarks, read_tests
-from stoker.verdicts.series import tracks
+from stoker.reports.history_file import read_benchmarks, read_tests
+from stoker.verdicts.benchmarks.changes import find_changes
+from stoker.verdicts.benchmarks.series import build_series
+from stoker.verdicts.failures.blame import blame
 
 
 def json_lines(rows):
@@ -21,11 +21,11 @@ def run_blame(rows):
 
 
 def read_series(rows):
-    return list(tracks(*read_benchmarks(io.BytesIO(json_lines(rows)), "rows")))
+    return list(build_series(*read_benchmarks(io.BytesIO(json_lines(rows)), "rows")))
 
 
 def run_bench(rows, least=0.02):
-    return trends(read_series(rows), least)
+    return find_changes(read_series(rows), least)
 
 
 def job(number, commit, machine, failed=(), tests="abcd", hardware="mi300", **more):

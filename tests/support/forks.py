@@ -80,6 +80,6 @@ def finished(server, run_id, *failing):
     return {job["name"]: job for job in jobs}
 
 
-def told(job):
+def printed_lines(job):
     """Return the lines that a job's steps printed after the marker `told`."""
     return [line.removeprefix("told ") for line in job["log"].splitlines() if line.startswith("told ")]

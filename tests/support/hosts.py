@@ -133,7 +133,7 @@ def vanish(root, gpu):
 
 
 def hang(root, gpu, name="ras/gfx_err_count"):
-    """Make reading this file of the GPU block for ever. Return the file to remove when the GPU recovers."""
+    """Make reading this file of the GPU block forever. Return the file to remove when the GPU recovers."""
     path = device_file(root, gpu, name)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.unlink(missing_ok=True)

@@ -18,7 +18,7 @@ def enter(namespace):
 
 
 @contextmanager
-def no_way_out():
+def loopback_only():
     """Run the block in a new network namespace that has only loopback."""
     with open("/proc/thread-self/ns/net") as before:
         if not shutil.which("ip") or _libc.unshare(_NEW_NETWORK):

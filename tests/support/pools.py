@@ -10,7 +10,7 @@ from support.sandbox import Sandbox, until
 from support.server import Server
 
 from stoker.config.runners import resolve
-from stoker.config.settings import RunnerEntry, Settings
+from stoker.config.settings import RunnerConfig, Settings
 from stoker.protocol.spec import CommandSpec
 
 RUNNERS = '[runners."ubuntu-*"]\ngpus = 0\npool = "{0}"\n[runners.gpu]\ngpus = 1\npool = "{0}"\n'
@@ -25,7 +25,7 @@ class RecordingLaunch:
     """The engine's end of a launch, which only records what it is given."""
 
     def __init__(self, state, gpus=0, priority=0):
-        runner = resolve(["test"], Settings(runners={"test": RunnerEntry(gpus=gpus)}))
+        runner = resolve(["test"], Settings(runners={"test": RunnerConfig(gpus=gpus)}))
         self.spec = CommandSpec(name="test", runner=runner, timeout=60, priority=priority, command=("true",))
         self.state = state
         self.journal = msgspec.json.encode(state)

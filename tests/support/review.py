@@ -3,10 +3,10 @@
 import json
 from textwrap import dedent
 
-from stoker.checks.hardware import Hardware
+from stoker.checks.analysis.runners import RunnerResolver
 from stoker.checks.review import review_workflow
 from stoker.config.settings import Settings
-from stoker.workflow.loader import Source, load
+from stoker.workflow.loader import WorkflowSource, load
 
 
 def review(workflow, rule=None, settings=None, **called):
@@ -16,12 +16,14 @@ def review(workflow, rule=None, settings=None, **called):
     """
 
     def source(name, content):
-        return Source(name, dedent(content).lstrip("\n") if isinstance(content, str) else json.dumps(content, indent=1))
+        return WorkflowSource(
+            name, dedent(content).lstrip("\n") if isinstance(content, str) else json.dumps(content, indent=1)
+        )
 
     def read(reference, _):
         return source(reference.path, called[reference.path[:-4]]) if reference.kind == "workspace" else None
 
-    found = review_workflow(load(source("w.yml", workflow), read), Hardware(settings or Settings()))
+    found = review_workflow(load(source("w.yml", workflow), read), RunnerResolver(settings or Settings()))
     return [finding for finding in found if rule in (None, finding.rule)]
 
 

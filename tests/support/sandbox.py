@@ -88,7 +88,7 @@ class Started:
     def text(self):
         return "".join(path.read_text(errors="replace") for path in self.paths)
 
-    def says(self, words):
+    def wait_for_output(self, words):
         """Wait until the command has printed `words`."""
         until(lambda: words in self.text(), repr(words))
 
@@ -231,7 +231,7 @@ class Sandbox:
         with (self.top / "mark").open("a") as file:
             file.write(f"{words}\n")
 
-    def forget(self):
+    def clear_marks(self):
         """Erase the recorded lines."""
         (self.top / "mark").write_text("")
 

@@ -104,7 +104,7 @@ class Server:
         def none_left():
             unfinished = store.runs.unfinished()
             for run in unfinished:
-                store.runs.ask_to_cancel(run.id, "the test is over", force=True)
+                store.runs.request_cancel(run.id, "the test is over", force=True)
             return not unfinished or not self.running
 
         with self.store() as store:
@@ -217,13 +217,13 @@ class Server:
     def run(self, run_id):
         """Return a run as `stoker runs --json` shows it."""
         with self.store() as store:
-            return msgspec.to_builtins(documents.of_run(store, store.runs.get(run_id), {}))
+            return msgspec.to_builtins(documents.run_document(store, store.runs.get(run_id), {}))
 
     def runs(self):
         """Return all runs, oldest first."""
         with self.store() as store:
             runs = store.runs.latest(None, 100_000)[::-1]
-            return [msgspec.to_builtins(documents.of_run(store, run, {})) for run in runs]
+            return [msgspec.to_builtins(documents.run_document(store, run, {})) for run in runs]
 
     def wait(self, run_id, status="completed"):
         def reached():

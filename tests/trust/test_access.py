@@ -8,13 +8,13 @@ import subprocess
 import sys
 
 import pytest
-from support.forks import finished, told
+from support.forks import finished, printed_lines
 from support.hosts import amd_host
-from support.networks import no_way_out
+from support.networks import loopback_only
 from support.sandbox import Sandbox, until
 from support.server import NAME, Server
 
-from stoker.containers.ledger import file_lock_limit
+from stoker.containers.engine_records import file_lock_limit
 from stoker.results.model import Observation
 from stoker.server.web.auth.peers import is_own_user
 
@@ -65,9 +65,9 @@ def statuses_for(user, port, paths, host="127.0.0.1", headers=None):
 
 
 def test_it_listens_on_loopback_unless_told_otherwise(box):
-    with no_way_out():
+    with loopback_only():
         started = box.start("serve")
-    started.says("at http://127.0.0.1:8470")
+    started.wait_for_output("at http://127.0.0.1:8470")
     with open(f"/proc/{started.process.pid}/net/tcp") as table:
         assert [line.split()[1] for line in table][1:] == [f"0100007F:{8470:04X}"]
 
@@ -97,8 +97,8 @@ def test_another_user_of_the_machine_is_anonymous(server, host):
 
 @needs_root
 def test_users_are_told_apart_over_ipv6(box):
-    with no_way_out():
-        box.start("serve", "--listen", "[::1]:8470").says("at http://[::1]:8470")
+    with loopback_only():
+        box.start("serve", "--listen", "[::1]:8470").wait_for_output("at http://[::1]:8470")
         assert statuses_for(NOBODY, 8470, ["/", "/metrics"], "::1") == {401}
         assert statuses_for(os.geteuid(), 8470, ["/", "/metrics"], "::1") == {200}
 
@@ -204,5 +204,5 @@ def test_a_job_cannot_read_the_api_without_a_token_nor_the_pages_reach_the_job_a
     box.steps(f"- run: ask {server.url}/healthz; ask {server.url}/api/v1/runs; {disguised}")
     box.commit()
     with server:
-        assert told(finished(server, *server.push())["a"]) == ["200", "401", "401"]
+        assert printed_lines(finished(server, *server.push())["a"]) == ["200", "401", "401"]
         assert statuses(server, ["/_apis/artifactcache/cache", "/twirp/any"]) == {404}

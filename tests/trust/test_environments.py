@@ -60,7 +60,7 @@ def test_a_job_waits_without_gpus_across_restarts_and_each_attempt_asks_again(bo
         assert finished(server, run)["publish"]["approved_by"]
         assert box.marks == ["test", "go", "publish of-pypi", "announce"]
 
-        box.forget()
+        box.clear_marks()
         assert server.http.post(f"/api/v1/runs/{run}/rerun", json={}, headers=server.token()).status_code == 202
         box.marked("test")
         assert jobs_awaiting_approval(server, run) == ["publish"]
@@ -75,7 +75,7 @@ def test_a_command_that_waits_for_the_run_says_how_to_approve_it(box):
     box.commit()
     with Server(box) as server:
         command = box.start("dispatch", "w.yml", "--repo", server.name, "--wait", cwd=box.top)
-        command.says("stoker approve 1")
+        command.wait_for_output("stoker approve 1")
         server.stoker("approve", 1)
         assert command.finish().err.count("the environment 'pypi'") == 1
 

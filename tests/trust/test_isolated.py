@@ -4,7 +4,7 @@ import json
 import zipfile
 
 from support.engines import FULL, HOST_ADDRESS, SMALL
-from support.forks import finished, fork_server, logs, propose, told
+from support.forks import finished, fork_server, logs, printed_lines, propose
 from support.node import action, give_node, needs_node
 from support.sandbox import until
 
@@ -16,7 +16,7 @@ def artifacts(server, run_id):
     with server.store() as store:
         archives = {
             artifact.name: zipfile.ZipFile(store.artifacts.path(artifact))
-            for artifact in store.artifacts.of_run(run_id)
+            for artifact in store.artifacts.list_current(run_id)
         }
     return {name: {file: zipped.read(file).decode() for file in zipped.namelist()} for name, zipped in archives.items()}
 
@@ -49,9 +49,13 @@ def test_the_container_has_no_mount_socket_or_privilege(engine_box):
         engine("exec", name, "touch", "/tmp/seen")
         until(lambda: "stopping" in logs(server, run)["a"], "the second step")
         with server.store() as store:
-            store.runs.ask_to_cancel(run, "seen")
+            store.runs.request_cancel(run, "seen")
         assert server.wait(run)["conclusion"] == "cancelled"
-        assert told({"log": logs(server, run)["a"]}) == ["CapEff: 00000000000000fb NoNewPrivs: 1", "[]", "tidied"]
+        assert printed_lines({"log": logs(server, run)["a"]}) == [
+            "CapEff: 00000000000000fb NoNewPrivs: 1",
+            "[]",
+            "tidied",
+        ]
     assert (engine.containers(), engine.networks(), box.leftovers()) == ([], [], [])
 
 
@@ -106,9 +110,12 @@ def test_the_host_follows_no_link_and_runs_no_planted_git_hook(docker_box):
     with fork_server(box) as server:
         (run,) = propose(server)
         jobs = finished(server, run)
-        assert told(jobs["reads"]) == ["{} []", "failure failure"]
+        assert printed_lines(jobs["reads"]) == ["{} []", "failure failure"]
         assert artifacts(server, run) == {"artifact": {"out/own": "own\n"}}
-        assert told(jobs["writes"]) == [f"file folder inner out own {private}/text", "committed-link kept proposal"]
+        assert printed_lines(jobs["writes"]) == [
+            f"file folder inner out own {private}/text",
+            "committed-link kept proposal",
+        ]
     assert list(target.iterdir()) == []
     assert [path for path in box.store.rglob("*") if path.is_file() and PRIVATE.encode() in path.read_bytes()] == []
 
@@ -133,7 +140,7 @@ def test_docker_actions_and_programs_of_the_host_are_refused(docker_box):
     box.commit()
     with fork_server(box, config=f'[git]\nhost = "{box.top}/remotes"') as server:
         job = finished(server, *propose(server))["a"]
-    assert told(job) == [" ".join(["failure"] * len(steps))]
+    assert printed_lines(job) == [" ".join(["failure"] * len(steps))]
     assert job["log"].count("a job of a fork's pull request cannot have a Docker action") >= 4
     assert box.marks == []
 
@@ -173,7 +180,7 @@ def test_an_ordinary_workflow_works_in_a_forks_container(docker_box):
     config = f'[actions]\nnode_mirror = ""\n[containers.images]\nwanted = "{image}"'
     with fork_server(box, config=config) as server:
         job = finished(server, *propose(server))["a"]
-    first, *rest = told(job)
+    first, *rest = printed_lines(job)
     assert first.startswith("1234 Merge") and first.endswith(" x")
     assert rest == ['204 "one\\n\\"two\\""', """'one\\n"two"' _python set"""]
     assert job["outputs"] == {"value": "7"}
@@ -198,7 +205,7 @@ def test_a_fork_shares_no_cache_history_or_secret_with_a_branch_of_the_same_name
         server.put_secret("OF_PRODUCTION", "another one", "--environment", "production")
 
         def seen(run):
-            return told(finished(server, run)["a"])[0]
+            return printed_lines(finished(server, run)["a"])[0]
 
         pushed = server.push()[0]
         assert seen(pushed) == " [***] true"
@@ -232,5 +239,5 @@ def test_a_fork_needs_a_token_for_the_pages(docker_box):
     )
     box.commit()
     with server:
-        assert told(finished(server, *propose(server))["a"]) == ["HTTP/1.1 200", "HTTP/1.1 401"]
+        assert printed_lines(finished(server, *propose(server))["a"]) == ["HTTP/1.1 200", "HTTP/1.1 401"]
         assert server.http.get("/api/v1/runs").status_code == 200

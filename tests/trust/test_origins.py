@@ -102,7 +102,7 @@ def test_different_legs_take_turns_in_a_group_and_none_is_dropped(box):
     box.marked("1")
     for leg in (2, 3):
         runs.append(box.start("run", "--matrix", f"n={leg}"))
-        runs[-1].says("Waiting for the concurrency group")
+        runs[-1].wait_for_output("Waiting for the concurrency group")
     box.mark("go")
     for run in runs:
         run.finish()

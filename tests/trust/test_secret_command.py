@@ -10,7 +10,7 @@ import pytest
 from support.sandbox import Result
 
 from stoker.errors import MachineError, StokerError
-from stoker.store.service.secrets import MAX_PER_SCOPE, MAX_SIZE, Scope, Secrets
+from stoker.store.service.secrets import MAX_PER_SCOPE, MAX_SECRET_BYTES, Secrets, SecretScope
 from stoker.store.store import Store
 
 REPO = "--repo", "Acme/Kernels"
@@ -47,7 +47,7 @@ def test_set_list_and_remove(box, secrets):
 def test_a_prompt_does_not_echo(box, secrets):
     ours, theirs = pty.openpty()
     started = box.start("secret", "set", "A", *REPO, stdin=theirs, start_new_session=True)
-    started.says("Value of A")
+    started.wait_for_output("Value of A")
     os.write(ours, b"typed\n")
     started.finish()
     os.write(theirs, b"end")
@@ -61,7 +61,7 @@ def test_a_prompt_does_not_echo(box, secrets):
         (["A", "horse"], "x", "never an argument"),
         (["A=horse"], "x", "cannot be a secret's name"),
         (["GITHUB_TOKEN"], "x", "add --workflow"),
-        (["A"], "x" * (MAX_SIZE + 1), "larger than 48 KiB"),
+        (["A"], "x" * (MAX_SECRET_BYTES + 1), "larger than 48 KiB"),
         (["A"], b"\xff", "not UTF-8"),
     ],
     ids=lambda given: str(given)[:20],
@@ -75,13 +75,13 @@ def test_bad_input_stores_nothing_and_is_not_repeated(box, secrets, args, value,
 
 def test_a_missing_or_wrong_key_is_named_and_never_replaced(box, secrets):
     key = secrets.new_key()
-    secrets.put(Scope("acme/kernels"), "A", VALUE)
+    secrets.put(SecretScope("acme/kernels"), "A", VALUE)
     key.rename(box.top / "stoker-key")
     assert f"cannot read {key}" in put(box, "B", *REPO, status=3).err
     assert not key.exists()
     key.write_text("A" * 43 + "=")
     with pytest.raises(MachineError, match="does not open"):
-        secrets.put(Scope("acme/kernels"), "B", VALUE)
+        secrets.put(SecretScope("acme/kernels"), "B", VALUE)
     box.env["CREDENTIALS_DIRECTORY"] = str(box.top)
     put(box, "B", *REPO)
 
@@ -94,7 +94,7 @@ def test_the_key_cannot_lie_in_the_store(box, secrets, monkeypatch):
 
 def test_editing_the_database_cannot_widen_a_secret(box, secrets):
     secrets.new_key()
-    secrets.put(Scope("acme/kernels"), "A", VALUE, branches=("main",))
+    secrets.put(SecretScope("acme/kernels"), "A", VALUE, branches=("main",))
     with closing(sqlite3.connect(box.store / "stoker.db", isolation_level=None)) as database:
         database.execute("UPDATE secrets SET branches = '[]'")
     with pytest.raises(MachineError, match="altered"):
@@ -104,6 +104,6 @@ def test_editing_the_database_cannot_widen_a_secret(box, secrets):
 def test_a_scope_holds_as_many_as_on_github(secrets):
     secrets.new_key()
     for number in (*range(MAX_PER_SCOPE), 0):
-        secrets.put(Scope("a/b"), f"S{number}", VALUE)
+        secrets.put(SecretScope("a/b"), f"S{number}", VALUE)
     with pytest.raises(StokerError, match="the most"):
-        secrets.put(Scope("a/b"), "MORE", VALUE)
+        secrets.put(SecretScope("a/b"), "MORE", VALUE)

@@ -8,8 +8,8 @@ import pytest
 from support.fleets import BACKGROUND, bad, broken, flaky, job, run_blame, simulate_fleet
 
 from stoker.verdicts.failures.bayes_factors import StratifiedComparison
-from stoker.verdicts.rates import interval
-from stoker.verdicts.sweeps import Count, judge
+from stoker.verdicts.failures.rates import wilson_interval
+from stoker.verdicts.failures.sweeps import SweepCount, judge_sweep
 
 
 def bad_hardware(report):
@@ -21,9 +21,9 @@ def passing_jobs(commits=60, machines=3):
 
 
 def test_the_interval_is_wilsons():
-    assert interval(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
-    assert interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
-    assert interval(7, 7)[1] == 1
+    assert wilson_interval(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
+    assert wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert wilson_interval(7, 7)[1] == 1
 
 
 def test_the_bayes_factor_of_healthy_hardware_averages_one():
@@ -150,8 +150,8 @@ def test_a_suspect_comes_with_a_sweep_command():
     assert "too little evidence" in suspect.sentence
     command, _, repeat = suspect.sweep.rpartition(" ")
     assert command == "stoker sweep '.github/workflows/my ci.yml' --job unit --repeat"
-    counts = [Count(f"m{n}", (), "mi300", int(repeat), int(repeat) // 2 if n == 0 else 0) for n in range(3)]
-    assert [finding.machine for finding in judge(counts).bad] == ["m0"]
+    counts = [SweepCount(f"m{n}", (), "mi300", int(repeat), int(repeat) // 2 if n == 0 else 0) for n in range(3)]
+    assert [finding.machine for finding in judge_sweep(counts).bad] == ["m0"]
 
 
 def test_it_says_when_no_machine_can_be_judged():
@@ -166,7 +166,7 @@ def test_it_says_when_no_machine_can_be_judged():
 
 
 def gpus(*failures, tries=30):
-    return [Count("box", (f"g{n}",), "mi300", tries, count) for n, count in enumerate(failures)]
+    return [SweepCount("box", (f"g{n}",), "mi300", tries, count) for n, count in enumerate(failures)]
 
 
 @pytest.mark.parametrize(
@@ -182,16 +182,18 @@ def gpus(*failures, tries=30):
         (gpus(30, 30), [], "Every try failed"),
         (gpus(0, 0), [], "0 of 60 tries failed"),
         (gpus(9), [], "no peer"),
-        ([*gpus(0, 0), Count("other", ("g9",), "h100", 30, 20)], [], "no peer"),
+        ([*gpus(0, 0), SweepCount("other", ("g9",), "h100", 30, 20)], [], "no peer"),
         ([], [], "Nothing was tried"),
     ],
 )
 def test_the_verdict_on_a_sweep(counts, boards, words):
-    outcome = judge(counts)
+    outcome = judge_sweep(counts)
     assert sorted(board for finding in outcome.bad for board in finding.boards) == boards
     assert words in outcome.sentence
 
 
 def test_a_sweep_reports_a_machine_whose_gpus_all_fail():
-    counts = [Count(machine, (f"g{n}",), "", 20, 6 if machine == "b" else 0) for machine in "abc" for n in range(4)]
-    assert [(finding.machine, finding.boards) for finding in judge(counts).bad] == [("b", ())]
+    counts = [
+        SweepCount(machine, (f"g{n}",), "", 20, 6 if machine == "b" else 0) for machine in "abc" for n in range(4)
+    ]
+    assert [(finding.machine, finding.boards) for finding in judge_sweep(counts).bad] == [("b", ())]

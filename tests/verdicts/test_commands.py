@@ -10,13 +10,13 @@ import pytest
 from support.fleets import BACKGROUND, bad, job, json_lines, simulate_benchmark, simulate_fleet
 
 from stoker.errors import StokerError
-from stoker.results.model import Measurement, Observation, Report
+from stoker.reports.history_file import read_benchmarks, read_tests
+from stoker.results.model import Measurement, Observation, ParsedReport
 from stoker.store.results.causes import likely_causes
-from stoker.store.results.observations import own_source
+from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
-from stoker.verdicts.blame import blame
-from stoker.verdicts.rows import read_benchmarks, read_tests
-from stoker.verdicts.sweeps import Count, judge
+from stoker.verdicts.failures.blame import blame
+from stoker.verdicts.failures.sweeps import SweepCount, judge_sweep
 
 ROW = b'{"commit": "c1", "machine": "m0", "test": "a", "outcome": "passed"}\n'
 
@@ -29,12 +29,14 @@ class Recorder:
 
     def add(self, commit, machine="m0", failed="", tests="ab", measured=(), **more):
         self.count += 1
-        report = Report(digest="1", measurements=[Measurement("gemm", value, "ms", "lower") for value in measured])
+        report = ParsedReport(
+            digest="1", measurements=[Measurement("gemm", value, "ms", "lower") for value in measured]
+        )
         for test in tests:
             report.add(test, "failed" if test in failed else "passed")
         about = {"project": "acme/kernels", "workflow": "ci.yml", "job": "unit", "job_key": "unit", "hardware": "mi300"}
         about |= {"conclusion": "failure" if failed else "success", "commit": str(commit), "machine": machine, **more}
-        self.store.results.add(Observation(source=own_source(self.count), time=self.count, **about), [report])
+        self.store.results.add(Observation(source=source_for_job(self.count), time=self.count, **about), [report])
         return self.count
 
     def cause(self, number):
@@ -186,7 +188,7 @@ def test_a_strict_gate_fails_for_a_benchmark_that_is_gone(box):
 
 
 def gpus(*failures):
-    return [Count("box", (f"g{n}",), "mi300", 30, count) for n, count in enumerate(failures)]
+    return [SweepCount("box", (f"g{n}",), "mi300", 30, count) for n, count in enumerate(failures)]
 
 
 def test_a_stored_sweep_gives_its_own_verdict_until_a_later_one_clears_it(box, recorder):
@@ -195,7 +197,7 @@ def test_a_stored_sweep_gives_its_own_verdict_until_a_later_one_clears_it(box, r
     counts = gpus(0, 0, 0, 9, 0, 0, 0, 0)
     recorder.sweep("first", counts)
     report = box.stoker("blame", "--project", "acme/kernels", "--json", status=1).json
-    assert [finding["sentence"] for finding in report["bad_boards"]] == [judge(counts).sentence]
+    assert [finding["sentence"] for finding in report["bad_boards"]] == [judge_sweep(counts).sentence]
     assert report["bad_machines"] == report["flaky_tests"] == report["broken"] == []
     recorder.sweep("second", gpus(*[0] * 8), "later")
     report = recorder.blame()

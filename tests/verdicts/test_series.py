@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.fleets import read_series, run_bench, simulate_benchmark
 
-from stoker.verdicts.compare import compare
+from stoker.verdicts.benchmarks.compare import compare_commits
 
 
 def commits(changes):
@@ -15,7 +15,7 @@ def commits(changes):
 
 
 def verdict(rows, a, b):
-    (found,) = compare(read_series(rows), a, b, 0.02)
+    (found,) = compare_commits(read_series(rows), a, b, 0.02)
     return found.verdict
 
 
@@ -154,6 +154,6 @@ def test_any_series_gets_a_consistent_report(points):
     regressions = run_bench(rows).regressions
     assert commits(change for change in regressions if change.benchmark == "control") == [13]
     assert all(change.after > change.before for change in regressions)
-    slower = [found for found in compare(read_series(rows), "c0", "c25", 0.02) if found.verdict == "regression"]
+    slower = [found for found in compare_commits(read_series(rows), "c0", "c25", 0.02) if found.verdict == "regression"]
     assert "control" in [found.benchmark for found in slower]
     assert all(found.change > 0 for found in slower)

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Iterator, Sequence
 
-from stoker.gpu import quarantine
-from stoker.gpu.findings import Finding
+from stoker.gpu.health import quarantine
+from stoker.gpu.health.records import HealthFinding
 from stoker.gpu.inventory import discover
 
 
@@ -13,7 +13,7 @@ def quarantine_gpus(boards: Sequence[str], reason: str) -> Iterator[str]:
     gpus = discover().gpus
     by_board = {gpu.board: gpu for gpu in gpus if not boards or gpu.board in boards}
     for gpu in by_board.values():
-        outcome = quarantine.report(gpu, [Finding("verdict", "fault", reason)], gpus)
+        outcome = quarantine.auto_quarantine(gpu, [HealthFinding("verdict", "fault", reason)], gpus)
         if outcome.message and outcome.action != "already":
             yield outcome.message
 

@@ -1,18 +1,20 @@
 """The warnings that `run` and `plan` show before any job takes a GPU."""
 
-from stoker.checks.findings import Finding
+from stoker.checks.findings import RuleFinding
 from stoker.checks.reporting import workflow_warnings
 from stoker.expressions.values import Value
+from stoker.workflow.diagnostics import Diagnostic
 from stoker.workflow.model import Workflow
-from stoker.workflow.problems import Problem
-from stoker.workflow.selection import Selection
-from stoker.workflow.triggers import Event
+from stoker.workflow.selection import JobSelection
+from stoker.workflow.triggers import TriggerEvent
 
 
-def warnings(workflow: Workflow, event: Event, inputs: dict[str, Value], selection: Selection) -> list[Problem]:
+def warnings_before_run(
+    workflow: Workflow, event: TriggerEvent, inputs: dict[str, Value], selection: JobSelection
+) -> list[Diagnostic]:
     """Return the loading warnings, and the findings that are certain to fail one of this run's legs."""
-    findings: list[Finding] = []
-    if any("upload-artifact" in member.source.lower() for member in workflow.family()):
+    findings: list[RuleFinding] = []
+    if any("upload-artifact" in member.source.lower() for member in workflow.with_callees()):
         from stoker.checks.analysis import legs, scenarios
         from stoker.checks.rules import artifacts
 

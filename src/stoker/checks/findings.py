@@ -37,7 +37,7 @@ LOAD_ERRORS = {
 }
 
 
-class Finding(Struct, frozen=True):
+class RuleFinding(Struct, frozen=True):
     """What a rule reports: its id, a place in a file, what is wrong there, and how to fix it."""
 
     rule: str
@@ -49,4 +49,4 @@ class Finding(Struct, frozen=True):
     """For a more exact place: a piece of the value that begins at `at`, and an offset into that piece."""
 
 
-Findings: TypeAlias = Iterator[Finding]
+Findings: TypeAlias = Iterator[RuleFinding]

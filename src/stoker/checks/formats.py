@@ -5,29 +5,29 @@ from urllib.parse import quote
 
 from stoker import __version__
 from stoker.checks.findings import LOAD_ERRORS, RULES
-from stoker.workflow.problems import Problem
+from stoker.workflow.diagnostics import Diagnostic
 
 _MESSAGE_ESCAPES = {ord(character): f"%{ord(character):02X}" for character in "%\r\n"}
 _PROPERTY_ESCAPES = _MESSAGE_ESCAPES | {ord(":"): "%3A", ord(","): "%2C"}
 
 
-def _message_with_hint(problem: Problem) -> str:
+def _message_with_hint(problem: Diagnostic) -> str:
     return f"{problem.message}\nhint: {problem.hint}" if problem.hint else problem.message
 
 
-def as_json(problems: list[Problem]) -> object:
+def as_json(problems: list[Diagnostic]) -> object:
     keys = ("file", "line", "column", "severity", "rule", "message", "hint")
     return {"findings": [{key: getattr(problem, key) for key in keys} for problem in problems]}
 
 
-def as_annotation(problem: Problem) -> str:
+def as_annotation(problem: Diagnostic) -> str:
     place = f"file={problem.file.translate(_PROPERTY_ESCAPES)},line={problem.line},col={problem.column}"
     return (
         f"::{problem.severity} {place},title={problem.rule}::{_message_with_hint(problem).translate(_MESSAGE_ESCAPES)}"
     )
 
 
-def _sarif_result(problem: Problem) -> object:
+def _sarif_result(problem: Diagnostic) -> object:
     path = PurePath(problem.file)
     scheme = "file://" if path.is_absolute() else ""
     location = {
@@ -42,7 +42,7 @@ def _sarif_result(problem: Problem) -> object:
     }
 
 
-def as_sarif(problems: list[Problem]) -> object:
+def as_sarif(problems: list[Diagnostic]) -> object:
     rules = [
         {"id": rule, "shortDescription": {"text": summary}, "defaultConfiguration": {"level": level}}
         for level, table in (("warning", RULES), ("error", LOAD_ERRORS))

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from itertools import chain, islice
 
 from stoker.checks import suppression
-from stoker.checks.findings import Finding, Findings
+from stoker.checks.findings import Findings, RuleFinding
+from stoker.workflow.diagnostics import Diagnostic, DiagnosticCollector
 from stoker.workflow.model import Workflow
-from stoker.workflow.problems import Problem, Report
 
 MAX_FINDINGS = 500
 
 
-def _distinct(findings: Iterable[Finding]) -> Findings:
+def _distinct(findings: Iterable[RuleFinding]) -> Findings:
     """Yield one finding for each rule and place, however many legs led there."""
     seen = set()
     for finding in findings:
@@ -21,10 +21,10 @@ def _distinct(findings: Iterable[Finding]) -> Findings:
 
 
 def locate_warnings(
-    sources: dict[str, str], findings: Iterable[Finding], others: Iterable[Problem] = ()
-) -> list[Problem]:
+    sources: dict[str, str], findings: Iterable[RuleFinding], others: Iterable[Diagnostic] = ()
+) -> list[Diagnostic]:
     """Locate the findings in their files, add the `others`, and drop those that a comment silences."""
-    reports = {file: Report(file, source) for file, source in sources.items()}
+    reports = {file: DiagnosticCollector(file, source) for file, source in sources.items()}
     for finding in islice(_distinct(findings), MAX_FINDINGS):
         report = reports[finding.file]
         at = report.locate(finding.at, *finding.within) if finding.within else finding.at
@@ -38,15 +38,15 @@ def locate_warnings(
     )
 
 
-def workflow_warnings(workflow: Workflow, findings: Iterable[Finding]) -> list[Problem]:
+def workflow_warnings(workflow: Workflow, findings: Iterable[RuleFinding]) -> list[Diagnostic]:
     """Return the warnings of a workflow and of those that it calls.
 
     These include the ones that need no rule: keys that GitHub ignores, and features that Stoker does not support.
     """
-    family = workflow.family()
+    family = workflow.with_callees()
     message = "'snapshot' is not supported: the job runs, and no image is made"
     unsupported = [
-        Finding("unsupported", member.file, job.snapshot.at, message, "remove it, or run this job on GitHub")
+        RuleFinding("unsupported", member.file, job.snapshot.at, message, "remove it, or run this job on GitHub")
         for member in family
         for job in member.jobs.values()
         if job.snapshot

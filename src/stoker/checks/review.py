@@ -2,8 +2,8 @@
 
 from stoker.checks.analysis import scenarios
 from stoker.checks.analysis.legs import collect_legs
+from stoker.checks.analysis.runners import RunnerResolver
 from stoker.checks.findings import Findings
-from stoker.checks.hardware import Hardware
 from stoker.checks.reporting import locate_warnings, workflow_warnings
 from stoker.checks.rules import (
     artifacts,
@@ -16,13 +16,13 @@ from stoker.checks.rules import (
     references,
     timeouts,
 )
+from stoker.workflow.diagnostics import Diagnostic
 from stoker.workflow.model import Workflow
 from stoker.workflow.parse import parse_action
-from stoker.workflow.problems import Problem
 
 
-def _run_rules(workflow: Workflow, hardware: Hardware) -> Findings:
-    for member in workflow.family():
+def _run_rules(workflow: Workflow, hardware: RunnerResolver) -> Findings:
+    for member in workflow.with_callees():
         yield from references.check(member)
         yield from conditions.check(member)
     legs = collect_legs(workflow, scenarios.any_run())
@@ -36,12 +36,12 @@ def _run_rules(workflow: Workflow, hardware: Hardware) -> Findings:
     yield from forks.check(workflow, hardware)
 
 
-def review_workflow(workflow: Workflow, hardware: Hardware) -> list[Problem]:
+def review_workflow(workflow: Workflow, hardware: RunnerResolver) -> list[Diagnostic]:
     """Return the warnings for a workflow and all that it calls."""
     return workflow_warnings(workflow, _run_rules(workflow, hardware))
 
 
-def review_action(file: str, source: str) -> list[Problem]:
+def review_action(file: str, source: str) -> list[Diagnostic]:
     action = parse_action(file, source)
     findings = (
         *references.check_action(file, action),

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from stoker.checks.findings import RULES
 from stoker.errors import suggest
+from stoker.workflow.diagnostics import MAX_PROBLEMS, Diagnostic, DiagnosticCollector
 from stoker.workflow.nodes import Position
-from stoker.workflow.problems import MAX_PROBLEMS, Problem, Report
 
 _COMMENT = re.compile(r"#\s*stoker:\s*ignore(-file)?(?![\w-]) ?(?:\[([^\]]*)\])?")
 
@@ -29,11 +29,11 @@ def _statements(lines: list[str]) -> Iterator[tuple[range, int]]:
             first, depth = number + 1, None
 
 
-def apply(file: str, source: str, warnings: Iterable[Problem]) -> list[Problem]:
+def apply(file: str, source: str, warnings: Iterable[Diagnostic]) -> list[Diagnostic]:
     """Return the file's warnings that no comment silences, plus one for each unknown rule that a comment names."""
     if "stoker:" not in source:
         return list(warnings)
-    lines, report = source.split("\n"), Report(file, source)
+    lines, report = source.split("\n"), DiagnosticCollector(file, source)
     in_whole_file: set[str] = set()
     silenced: dict[int, set[str]] = {}
     enclosing: list[tuple[int, set[str]]] = []

@@ -16,7 +16,7 @@ def main() -> NoReturn:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     try:
         if sys.platform == "linux" and sys.argv[1:2] and sys.argv[1] in _STARTS_JOBS:
-            from stoker.pools.fork_server import ForkServer
+            from stoker.pools.local.fork_server import ForkServer
 
             fork_server = ForkServer()
         from stoker import log

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from stoker.config.table import Table
+from stoker.config.table import ConfigTable
 
-Replaceable = Literal[
+BuiltInActionName = Literal[
     "actions/cache",
     "actions/checkout",
     "actions/download-artifact",
@@ -18,10 +18,10 @@ Replaceable = Literal[
 """The actions that have a built-in implementation which `real` can turn off."""
 
 
-class Actions(Table, frozen=True):
+class ActionsConfig(ConfigTable, frozen=True):
     """The `[actions]` table: where actions and Node.js come from, and how much is cached."""
 
-    real: tuple[Replaceable, ...] = ()
+    real: tuple[BuiltInActionName, ...] = ()
     """Repositories whose own code runs in place of the built-in action."""
     replace: dict[str, Annotated[str, Meta(pattern=r"^[\w.-]+/[\w.-]+(@[^@\s]+)?$")]] = {}
     """Maps an action, as `owner/name` or `owner/name@ref`, to the one that runs in its place."""

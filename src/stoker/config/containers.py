@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from stoker.config.table import Table
+from stoker.config.table import ConfigTable
 
 DOCKER_HUB = "docker.io"
 
 
-class Containers(Table, frozen=True):
+class ContainersConfig(ConfigTable, frozen=True):
     """The `[containers]` table: the container engine, the pull policy and image replacements."""
 
     engine: Literal["docker", "podman"] | None = None
@@ -23,9 +23,9 @@ class Containers(Table, frozen=True):
 
         The exact name wins over its repository, the repository over a pattern, and a closer pattern over a looser one.
         """
-        full = qualified(name)
+        full = qualify_image_name(name)
         repository = re.sub(r":[^/]*$", "", full.partition("@")[0])
-        exact = {qualified(key): value for key, value in self.images.items() if "*" not in key}
+        exact = {qualify_image_name(key): value for key, value in self.images.items() if "*" not in key}
         for spelling in (full, f"{full}:latest", repository):
             if spelling in exact:
                 return exact[spelling]
@@ -44,7 +44,7 @@ class Containers(Table, frozen=True):
         return target
 
 
-def qualified(name: str) -> str:
+def qualify_image_name(name: str) -> str:
     """Expand an image name as Docker does: `ubuntu` becomes `docker.io/library/ubuntu`."""
     first, slash, rest = name.partition("/")
     if not slash or not ("." in first or ":" in first or first == "localhost"):

@@ -11,7 +11,7 @@ import platformdirs
 
 from stoker.config import trust
 from stoker.config.settings import Settings
-from stoker.errors import StokerError, suggest, unseen
+from stoker.errors import StokerError, invisible_character_hint, suggest
 from stoker.files import read_text
 
 FILE_NAME = "stoker.toml"
@@ -92,7 +92,7 @@ def parse(path: Path, text: str) -> dict[str, Any]:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         place = re.search(r"at line (\d+)", str(error))
-        hint = unseen(text.split("\n")[int(place[1]) - 1]) if place else ""
+        hint = invisible_character_hint(text.split("\n")[int(place[1]) - 1]) if place else ""
         raise StokerError(
             f"{path}: invalid TOML: {error}", hint or "quote text values, and names with '*' or '.'"
         ) from None
@@ -108,7 +108,7 @@ def _merge(base: dict[str, Any], override: dict[str, Any]) -> dict[str, Any]:
 
 def _require_trust(path: Path, text: str, table: dict[str, Any]) -> None:
     """Raise if a repository's file sets keys that need trust, and the user has not accepted it."""
-    keys = trust.guarded_keys(table)
+    keys = trust.keys_needing_trust(table)
     if keys and not trust.is_trusted(path, text):
         raise StokerError(
             f"{_locate_key(path, text, keys[0])}: this file sets {trust.format_keys(keys)}, "

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from stoker.config.table import Table
+from stoker.config.table import ConfigTable
 
 
-class GitHub(Table, frozen=True):
+class GitHubConfig(ConfigTable, frozen=True):
     """The `[github]` table: the address of GitHub's API, and the credentials for it."""
 
     api: str = "https://api.github.com"
@@ -39,7 +39,7 @@ class GitHub(Table, frozen=True):
         return {"server_url": self.server_url, "api_url": api, "graphql_url": f"{api.removesuffix('/v3')}/graphql"}
 
 
-class GitConfig(Table, frozen=True):
+class GitConfig(ConfigTable, frozen=True):
     """The `[git]` table: where other repositories are fetched from."""
 
     host: str = "https://github.com"

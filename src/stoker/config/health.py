@@ -1,15 +1,15 @@
-"""The `[health]` table of `stoker.toml`."""
+"""The `[health]` and `[verdicts]` tables of `stoker.toml`."""
 
 from typing import Annotated, Literal, Self
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from stoker.config.containers import Containers
-from stoker.config.table import Table
+from stoker.config.containers import ContainersConfig
+from stoker.config.table import ConfigTable
 
 
-class Health(Table, frozen=True):
+class HealthConfig(ConfigTable, frozen=True):
     """The `[health]` table: how GPUs and disks are checked and monitored."""
 
     canary: bool = True
@@ -23,7 +23,16 @@ class Health(Table, frozen=True):
     min_free_disk_gib: Annotated[float, Meta(ge=0, le=1_000_000)] = 0.25
     sample_interval: Annotated[float, Meta(ge=0.05, le=3600)] = 1
 
-    def under(self, containers: Containers) -> Self:
+    def with_container_settings(self, containers: ContainersConfig) -> Self:
         """Return a copy in which `[containers]` is applied to the canary's image and engine."""
         image = self.hip_image and containers.image_for(self.hip_image)
         return replace(self, hip_image=image, hip_engine=self.hip_engine or containers.engine)
+
+
+class VerdictsConfig(ConfigTable, frozen=True):
+    """The `[verdicts]` table: automatic quarantine, and the threshold for benchmark changes."""
+
+    quarantine: bool = False
+    """Whether to quarantine the GPUs of a machine, or a physical GPU, when a job's failure is attributed to it."""
+    min_change: Annotated[float, Meta(ge=0, le=1000)] = 2.0
+    """The smallest change in a benchmark that is reported, in percent."""

@@ -45,7 +45,7 @@ _DRIVER_VERSIONS = ("latest", "earliest", "testing")
 """NVIDIA's labels have one of these between the model and the count."""
 
 
-class Need(Struct, frozen=True, omit_defaults=True):
+class GpuRequirements(Struct, frozen=True, omit_defaults=True):
     """The GPUs that a job asks for."""
 
     count: int | None = 0
@@ -65,10 +65,10 @@ class Need(Struct, frozen=True, omit_defaults=True):
         return " ".join(filter(None, [str(self.count or "all"), *kind, noun, "if any" if self.optional else ""]))
 
 
-class Reading(Struct, frozen=True):
+class ParsedLabels(Struct, frozen=True):
     """What a job's labels ask for. `os` is empty for Linux, and `cpu` is empty if no architecture is named."""
 
-    need: Need
+    requirements: GpuRequirements
     os: str = ""
     cpu: str = ""
 
@@ -138,7 +138,7 @@ def _find_gpu_count(words: list[str]) -> int | None:
     return None
 
 
-def _parse_gpu_request(labels: list[list[str]], is_linux: bool) -> Need:
+def _parse_gpu_request(labels: list[list[str]], is_linux: bool) -> GpuRequirements:
     """Return the GPUs that a job's labels ask for. `labels` holds the words of each label."""
     all_words = {word for words in labels for word in words}
     mentions_gpu = any(re.fullmatch(r"\d*x?gpus?|multigpu", word) for word in all_words)
@@ -155,12 +155,12 @@ def _parse_gpu_request(labels: list[list[str]], is_linux: bool) -> Need:
         count = 1
     is_vendor_cpu = "cpu" in all_words or any(map(machine_types.is_vendor_cpu_machine, labels))  # amd-linux.jax.cpu
     if "nogpu" in all_words or (is_vendor_cpu and not mentions_gpu and gpu.keys() <= {"vendor"}):
-        return Need(0)
+        return GpuRequirements(0)
     if gpu or mentions_gpu:
-        return Need(count, gpu.get("vendor", ""), gpu.get("arch", ""), gpu.get("model", ""))
+        return GpuRequirements(count, gpu.get("vendor", ""), gpu.get("arch", ""), gpu.get("model", ""))
     if not is_linux or any(map(machine_types.is_cpu_machine, labels)):
-        return Need(0)
-    return Need(None, optional=True)
+        return GpuRequirements(0)
+    return GpuRequirements(None, optional=True)
 
 
 def _parse_os(words: set[str]) -> str:
@@ -175,9 +175,9 @@ def _parse_cpu(words: set[str]) -> str:
     return "x64" if words & {"x64", "x86", "amd64"} else ""
 
 
-def read(labels: list[str]) -> Reading:
+def parse_labels(labels: list[str]) -> ParsedLabels:
     """Return the GPUs, operating system and CPU architecture that a job's labels ask for."""
     split_labels = [_split_label(label) for label in labels]
     all_words = {word for words in split_labels for word in words}
     os = _parse_os(all_words)
-    return Reading(_parse_gpu_request(split_labels, is_linux=not os), os, _parse_cpu(all_words))
+    return ParsedLabels(_parse_gpu_request(split_labels, is_linux=not os), os, _parse_cpu(all_words))

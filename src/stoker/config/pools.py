@@ -1,15 +1,15 @@
 """The `[pools.NAME]` tables of `stoker.toml`. Each kind of pool has a class, whose tag is the value of `kind`."""
 
-from typing import Annotated
+from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
-from stoker.config.table import Table
+from stoker.config.table import ConfigTable
 
 OneLine = Annotated[str, Meta(pattern=r"^[^\x00\n]*\Z")]
 
 
-class PoolEntry(Table, frozen=True, kw_only=True, tag_field="kind"):
+class PoolConfig(ConfigTable, frozen=True, kw_only=True, tag_field="kind"):
     """The keys that every kind of pool has."""
 
     patience: Annotated[float, Meta(ge=1, le=86_400)] = 300
@@ -17,3 +17,87 @@ class PoolEntry(Table, frozen=True, kw_only=True, tag_field="kind"):
     forks: bool = False
     """Whether the pool's machines are reserved for pull requests from forks, and hold nothing that those may not see.
     """
+
+
+_Port = Annotated[int, Meta(ge=0, le=65_535)]
+
+
+class SlurmPoolConfig(PoolConfig, frozen=True, tag="slurm"):
+    """A pool that submits jobs to a Slurm cluster."""
+
+    partition: OneLine = ""
+    advertise: Annotated[str, Meta(pattern=r"^[\w.:%-]*\Z", max_length=255)] = ""
+    """The name or address by which nodes reach the engine, if not its host name."""
+    ports: tuple[_Port, _Port] = (0, 0)
+    """The first and the last port that an engine may listen on."""
+    sbatch: tuple[OneLine, ...] = ()
+    """Extra arguments for `sbatch`, placed before those of a runner's entry."""
+    gres: Annotated[str, Meta(pattern=r"^[\w.-]*\Z")] = "gpu"
+    """The name of the generic resource for GPUs. It is empty where Slurm does not schedule GPUs."""
+    python: OneLine = ""
+    folder: OneLine = ""
+    """The folder in which each node keeps its workspaces and its copy of Stoker."""
+    poll: Annotated[float, Meta(ge=1, le=600)] = 2
+    drain: bool = False
+    """Whether a node with a quarantined GPU is drained in Slurm, and not only excluded from Stoker's jobs."""
+
+
+_Destination = Annotated[str, Meta(pattern=r"^[\w\[][\w.@:%+/\[\]-]*\Z", max_length=255)]
+
+
+class SshPoolConfig(PoolConfig, frozen=True, kw_only=True, tag="ssh"):
+    """A pool that runs jobs on a fixed list of hosts over SSH."""
+
+    hosts: Annotated[tuple[_Destination, ...], Meta(min_length=1, max_length=100)]
+    """The destinations, as `ssh` takes them or as HOST:PORT."""
+    options: tuple[OneLine, ...] = ()
+    """Extra arguments for `ssh`."""
+    python: OneLine = ""
+    folder: OneLine = ""
+    """STOKER_HOME on the hosts."""
+    jobs: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    """How many jobs without GPUs a host runs at once."""
+
+
+VAST_REQUEST_INTERVAL = 5.0
+
+_Dollars = Annotated[float, Meta(gt=0, le=1_000_000)]
+_Operand = bool | int | float | str | list[int | float | str]
+
+
+class VastPoolConfig(PoolConfig, frozen=True, kw_only=True, tag="vast"):
+    """A pool that rents instances from Vast.ai. Prices are in dollars."""
+
+    max_price: _Dollars
+    """The highest hourly price of a whole instance, its disk included."""
+    budget: _Dollars
+    """The most that all instances may cost in any period of `budget_days` days."""
+    budget_days: Annotated[float, Meta(gt=0, le=36_500)] = 30
+    max_traffic_price: Annotated[float, Meta(ge=0, le=1_000)] = 0.02
+    """The highest price of a gigabyte of traffic, in either direction."""
+    max_rentals: Annotated[int, Meta(ge=1, le=1_000)] = 4
+    key_env: Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$")] = "VAST_API_KEY"
+    vendor: Literal["nvidia", "amd"] = "nvidia"
+    """The GPU vendor for a job that names none."""
+    min_reliability: Annotated[float, Meta(ge=0, le=1)] = 0.95
+    min_cuda: Annotated[float, Meta(ge=0, le=100)] = 0
+    min_gpu_memory_gb: Annotated[float, Meta(ge=0, le=100_000)] = 0
+    disk_gb: Annotated[float, Meta(ge=8, le=100_000)] = 40
+    filters: dict[str, dict[Literal["eq", "neq", "gt", "gte", "lt", "lte", "in", "notin"], _Operand]] = {}
+    """Extra conditions on an offer, in the form that the API takes."""
+    image: str = ""
+    vms: bool = False
+    vm_image: Annotated[str, Meta(min_length=1)] = "docker.io/vastai/kvm:ubuntu_terminal"
+    setup: str = ""
+    """A script that `sh` runs on each instance, before Stoker is installed there."""
+    python: str = ""
+    options: tuple[str, ...] = ()
+    """Extra arguments for `ssh`."""
+    tries: Annotated[int, Meta(ge=1, le=100)] = 3
+    """How many machines a job may rent in search of a healthy one."""
+    boot_timeout: Annotated[float, Meta(ge=1, le=86_400)] = 900
+    interval: Annotated[float, Meta(ge=0.01, le=60)] = VAST_REQUEST_INTERVAL
+    """The seconds between two API requests of the same kind. Vast.ai allows one rental every 4.5 seconds."""
+
+
+AnyPoolConfig: TypeAlias = SlurmPoolConfig | SshPoolConfig | VastPoolConfig

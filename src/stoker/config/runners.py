@@ -5,18 +5,18 @@ from fnmatch import fnmatchcase
 from msgspec import Struct, field
 
 from stoker.config import labels as label_parser
-from stoker.config.labels import Need
-from stoker.config.settings import RunnerEntry, Settings
+from stoker.config.labels import GpuRequirements
+from stoker.config.settings import RunnerConfig, Settings
 
 _GENERIC_LABELS = {"self-hosted", "linux", "x64", "arm64"}
 
 
-class Runner(Struct, frozen=True):
+class ResolvedRunner(Struct, frozen=True):
     """The hardware and settings that a job's labels resolve to."""
 
     labels: list[str]
-    need: Need = field(name="need")
-    entry: RunnerEntry
+    requirements: GpuRequirements = field(name="need")
+    entry: RunnerConfig
     configured_as: str = ""
     """The name of the `[runners]` entry that sets the hardware. It is empty if the labels were parsed."""
     os: str = ""
@@ -28,16 +28,16 @@ class Runner(Struct, frozen=True):
         return next((label for label in reversed(self.labels) if label.lower() not in _GENERIC_LABELS), self.labels[-1])
 
     def describe(self) -> str:
-        if self.need.optional:
+        if self.requirements.optional:
             source = "no hardware is named"
         elif self.configured_as:
             source = f'from [runners."{self.configured_as}"]'
         else:
             source = "read from the label"
-        return f"{self.os or self.need.describe()} ({source})"
+        return f"{self.os or self.requirements.describe()} ({source})"
 
 
-def entry_name(labels: list[str], settings: Settings) -> str:
+def find_entry_name(labels: list[str], settings: Settings) -> str:
     """Return the name of the `[runners]` entry that best matches the labels, or an empty string.
 
     Any label wins over a generic one such as `self-hosted`, an exact name over a glob, and a longer glob over a
@@ -52,10 +52,10 @@ def entry_name(labels: list[str], settings: Settings) -> str:
     return max(ranked)[-1] if ranked else ""
 
 
-def need_of(entry: RunnerEntry) -> Need:
+def entry_requirements(entry: RunnerConfig) -> GpuRequirements:
     """Return the GPUs that a `[runners]` entry asks for."""
     amd_arch = label_parser.amd_arch(entry.model or "")
-    return Need(
+    return GpuRequirements(
         count=entry.gpus if isinstance(entry.gpus, int) else None,
         vendor=entry.vendor or "",
         arch=(entry.arch or amd_arch).lower().replace("_", ""),
@@ -63,15 +63,15 @@ def need_of(entry: RunnerEntry) -> Need:
     )
 
 
-def resolve(labels: list[str], settings: Settings) -> Runner:
+def resolve(labels: list[str], settings: Settings) -> ResolvedRunner:
     """Resolve labels with the `[runners]` entry that matches them best."""
-    return configured(labels, entry_name(labels, settings), settings)
+    return resolve_with_entry(labels, find_entry_name(labels, settings), settings)
 
 
-def configured(labels: list[str], name: str, settings: Settings) -> Runner:
+def resolve_with_entry(labels: list[str], name: str, settings: Settings) -> ResolvedRunner:
     """Resolve labels with the entry called `name`, if it exists. If it names no hardware, the labels decide."""
-    entry = settings.runners.get(name, RunnerEntry())
+    entry = settings.runners.get(name, RunnerConfig())
     if entry.gpus is None and not (entry.vendor or entry.arch or entry.model):
-        parsed = label_parser.read(labels)
-        return Runner(labels, parsed.need, entry, os=parsed.os, cpu=parsed.cpu)
-    return Runner(labels, need_of(entry), entry, name)
+        parsed = label_parser.parse_labels(labels)
+        return ResolvedRunner(labels, parsed.requirements, entry, os=parsed.os, cpu=parsed.cpu)
+    return ResolvedRunner(labels, entry_requirements(entry), entry, name)

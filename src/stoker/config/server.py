@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from stoker.config.table import Table
+from stoker.config.table import ConfigTable
 
 _Seconds = Annotated[float, Meta(ge=0, le=86_400)]
 _Days = Annotated[float, Meta(ge=0, le=1e6)]
@@ -22,7 +22,7 @@ _DEFAULT_PRIORITY = 10
 _DEFAULT_POLL_SECONDS = 60
 
 
-class EnvironmentEntry(Table, frozen=True):
+class EnvironmentConfig(ConfigTable, frozen=True):
     """The rules for one deployment environment of a repository."""
 
     branches: tuple[str, ...] = ()
@@ -32,7 +32,7 @@ class EnvironmentEntry(Table, frozen=True):
     """Whether each job waits for a maintainer. By default it does, unless the refs are named."""
 
 
-class RepoEntry(Table, frozen=True):
+class RepoConfig(ConfigTable, frozen=True):
     """A `[repos."OWNER/NAME"]` table: one repository that the service runs workflows for."""
 
     url: str = ""
@@ -45,7 +45,7 @@ class RepoEntry(Table, frozen=True):
     vars: dict[str, str] = {}
     priorities: dict[str, int] = {}
     """Queue priorities, by workflow file name or by event. A higher one runs first."""
-    environments: dict[str, EnvironmentEntry] = {}
+    environments: dict[str, EnvironmentConfig] = {}
 
     @property
     def poll_seconds(self) -> float:
@@ -54,7 +54,7 @@ class RepoEntry(Table, frozen=True):
             return 0 if self.webhook_secret_env else _DEFAULT_POLL_SECONDS
         return self.poll
 
-    def selects(self, file: str) -> bool:
+    def runs_workflow(self, file: str) -> bool:
         """Return whether a workflow file runs here. A glob without a slash is matched against the file's name."""
         if self.workflows is None:
             return True
@@ -66,7 +66,7 @@ class RepoEntry(Table, frozen=True):
         return known.get(os.path.basename(file), known.get(event, _DEFAULT_PRIORITY))
 
 
-class Server(Table, frozen=True):
+class ServerConfig(ConfigTable, frozen=True):
     """The `[server]` table: the settings of `stoker serve`."""
 
     listen: str = "127.0.0.1:8470"

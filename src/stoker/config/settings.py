@@ -4,21 +4,18 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from stoker.config.actions import Actions
-from stoker.config.containers import Containers
-from stoker.config.github import GitConfig, GitHub
-from stoker.config.health import Health
-from stoker.config.server import RepoEntry, Server
-from stoker.config.slurm import SlurmEntry
-from stoker.config.ssh import SshEntry
-from stoker.config.table import Table
-from stoker.config.vast import VastEntry
-from stoker.config.verdicts import Verdicts
+from stoker.config.actions import ActionsConfig
+from stoker.config.containers import ContainersConfig
+from stoker.config.github import GitConfig, GitHubConfig
+from stoker.config.health import HealthConfig, VerdictsConfig
+from stoker.config.pools import AnyPoolConfig
+from stoker.config.server import RepoConfig, ServerConfig
+from stoker.config.table import ConfigTable
 
 _Seconds = Annotated[float, Meta(ge=0, le=86_400)]
 
 
-class RunnerEntry(Table, frozen=True):
+class RunnerConfig(ConfigTable, frozen=True):
     """A `[runners.LABEL]` table: the hardware, pool and limits of the jobs that have a label."""
 
     gpus: Annotated[int, Meta(ge=0)] | Literal["all"] | None = None
@@ -38,21 +35,21 @@ class RunnerEntry(Table, frozen=True):
     """Whether this entry takes the jobs of approved fork pull requests under `serve`, or the name of one that does."""
 
 
-class Settings(Table, frozen=True):
+class Settings(ConfigTable, frozen=True):
     """The merged configuration, with one field for each top-level table."""
 
-    runners: dict[str, RunnerEntry] = {}
-    pools: dict[str, SlurmEntry | SshEntry | VastEntry] = {}
-    repos: dict[str, RepoEntry] = {}
-    server: Server = Server()
-    github: GitHub = GitHub()
+    runners: dict[str, RunnerConfig] = {}
+    pools: dict[str, AnyPoolConfig] = {}
+    repos: dict[str, RepoConfig] = {}
+    server: ServerConfig = ServerConfig()
+    github: GitHubConfig = GitHubConfig()
     git: GitConfig = GitConfig()
-    actions: Actions = Actions()
-    containers: Containers = Containers()
-    health: Health = Health()
-    verdicts: Verdicts = Verdicts()
+    actions: ActionsConfig = ActionsConfig()
+    containers: ContainersConfig = ContainersConfig()
+    health: HealthConfig = HealthConfig()
+    verdicts: VerdictsConfig = VerdictsConfig()
 
-    def url_of(self, repository: str) -> str:
+    def repository_url(self, repository: str) -> str:
         """Return the URL from which `owner/name` is fetched."""
         entry = next((entry for name, entry in self.repos.items() if name.lower() == repository.lower()), None)
         return entry.url if entry and entry.url else f"{self.git.host.rstrip('/')}/{repository}"

@@ -3,5 +3,5 @@
 from msgspec import Struct
 
 
-class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class ConfigTable(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A table of `stoker.toml`. Unknown keys are errors."""

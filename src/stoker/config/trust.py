@@ -32,7 +32,7 @@ def _is_harmless(key: Key) -> bool:
     return key in _HARMLESS or (len(key) == 3 and key[0] == "runners" and key[2] in _HARMLESS_FOR_RUNNERS)
 
 
-def guarded_keys(table: Mapping[str, Any]) -> list[Key]:
+def keys_needing_trust(table: Mapping[str, Any]) -> list[Key]:
     """Return the keys of a file that take effect only if the file is trusted."""
     return [key for key in _leaf_keys(table) if not _is_harmless(key)]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stoker.containers import ledger
+from stoker.containers import engine_records
 from stoker.containers.engine import CALL_TIMEOUT, ContainerEngine
 from stoker.errors import MachineError
 
@@ -52,7 +52,7 @@ def _remove_all(engine: ContainerEngine, listing: Sequence[str], removal: Sequen
 
 
 def _clean_engine(engine: ContainerEngine, token: str, result: CleanupResult) -> None:
-    own_filter = ("--quiet", "--filter", f"label={ledger.LABEL}={token}")
+    own_filter = ("--quiet", "--filter", f"label={engine_records.LABEL}={token}")
     no_grace = ("--time", "0") if engine.kind == "podman" else ()
     if engine.kind == "podman":
         _remove_all(engine, ("pod", "ps", *own_filter), ("pod", "rm", "--force", *no_grace))
@@ -69,7 +69,9 @@ def _clean_engine(engine: ContainerEngine, token: str, result: CleanupResult) ->
 def _clean_postponed(engine: ContainerEngine, folder: Path) -> None:
     """Remove the containers of jobs that ended while this daemon was stopped."""
     for path in folder.glob("*.postponed"):
-        if ledger.is_token(path.stem) and engine.address in [other.address for other in ledger.read(path)]:
+        if engine_records.is_token(path.stem) and engine.address in [
+            other.address for other in engine_records.read(path)
+        ]:
             result = CleanupResult()
             _clean_engine(engine, path.stem, result)
             if not result.left:
@@ -84,8 +86,8 @@ def _clean_without_daemon(
 
     Containers outlive a daemon that was killed, that hangs, or that was stopped under `live-restore`.
     """
-    if end_limited(ledger.file_lock_limit(token)) and not engine.must_answer:
-        ledger.share(engine, ledger.shared_file(token).with_suffix(".postponed"))
+    if end_limited(engine_records.file_lock_limit(token)) and not engine.must_answer:
+        engine_records.share(engine, engine_records.shared_file(token).with_suffix(".postponed"))
     else:
         result.may_run = True
         result.left.append(
@@ -101,10 +103,10 @@ def remove_containers(token: str, end_limited: Callable[[int], bool], folder: Pa
     file locks, and returns whether none is left.
     """
     result = CleanupResult()
-    if not ledger.is_token(token):
+    if not engine_records.is_token(token):
         return result
-    shared = ledger.shared_file(token)
-    engines = ledger.read(shared, *([ledger.own_file(folder)] if folder else []))
+    shared = engine_records.shared_file(token)
+    engines = engine_records.read(shared, *([engine_records.own_file(folder)] if folder else []))
     for engine in engines:
         try:
             if engine.is_down():
@@ -166,16 +168,16 @@ def remove_tree(path: Path) -> bool:
 
 def remove_folder(path: Path, claim_folder: Path) -> bool:
     """Remove a folder, including files that the job's containers own. Return whether it is gone."""
-    engines = ledger.read(ledger.own_file(claim_folder))
+    engines = engine_records.read(engine_records.own_file(claim_folder))
     if remove_tree(path):
         return True
     wipe = ["find", "/job", "-xdev", "-mindepth", "1", "-delete"]
     return not path.is_symlink() and any(as_root(engine, path, wipe) and remove_tree(path) for engine in engines)
 
 
-def give_back(folder: Path, claim_folder: Path) -> bool:
+def restore_ownership(folder: Path, claim_folder: Path) -> bool:
     """Give the files that the job's containers own in a folder to the folder's owner. Return whether that succeeded."""
-    engines = ledger.read(ledger.own_file(claim_folder))
+    engines = engine_records.read(engine_records.own_file(claim_folder))
     if not engines or os.geteuid() == 0:
         return True
     search = ["find", str(folder), "-xdev", "!", "-uid", str(folder.stat().st_uid), "-print", "-quit"]

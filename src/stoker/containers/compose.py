@@ -14,11 +14,11 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from stoker.containers import ledger
+from stoker.containers import engine_records
 from stoker.containers.arguments import CommandLine, CommandOption, read_fields, split, write_fields
-from stoker.containers.claim import HOME_VARIABLES, Claim
 from stoker.containers.engine import ContainerEngine
 from stoker.containers.gpu_devices import GpuOptionRewriter, is_gpu_path
+from stoker.containers.job_scope import HOME_VARIABLES, ContainerScope
 from stoker.containers.names import NameResolver
 from stoker.containers.rewriter import RewrittenCall
 from stoker.errors import StokerError
@@ -101,9 +101,9 @@ def _apply_options(service: JsonObject, line: CommandLine) -> None:
         reserved.setdefault("devices", []).append(request)
 
 
-def confine_project(project: JsonObject, claim: Claim, names: NameResolver) -> list[str]:
+def confine_project(project: JsonObject, claim: ContainerScope, names: NameResolver) -> list[str]:
     """Restrict the output of `compose config` to the job, in place. Return warnings."""
-    warnings, label, name = [], {ledger.LABEL: claim.token}, project["name"]
+    warnings, label, name = [], {engine_records.LABEL: claim.token}, project["name"]
     project["name"] = claim.name(name)
     for key, service in project.get("services", {}).items():
         gpu_rewriter = GpuOptionRewriter(
@@ -112,7 +112,7 @@ def confine_project(project: JsonObject, claim: Claim, names: NameResolver) -> l
         _apply_options(service, CommandLine(gpu_rewriter.options(), []))
         warnings += gpu_rewriter.warnings
         service["labels"] = service.get("labels", {}) | label
-        lock_limit = {"soft": ledger.file_lock_limit(claim.token), "hard": -1}
+        lock_limit = {"soft": engine_records.file_lock_limit(claim.token), "hard": -1}
         service["ulimits"] = service.get("ulimits", {}) | {"locks": lock_limit}
         if "build" in service:  # its image would be named after the project
             service.setdefault("image", f"{name}-{key}")
@@ -161,7 +161,9 @@ def _first_file_folder(line: CommandLine) -> str:
     return os.path.dirname(os.path.abspath(files[0])) if files[0] else "."
 
 
-def confine(claim: Claim, engine: ContainerEngine, compose: ContainerEngine, args: Sequence[str]) -> RewrittenCall:
+def confine(
+    claim: ContainerScope, engine: ContainerEngine, compose: ContainerEngine, args: Sequence[str]
+) -> RewrittenCall:
     """Rewrite the arguments that follow `docker compose`. `engine` is the Docker that Compose uses."""
     line = split(args, _SWITCHES)
     words, line.operands = line.operands, []

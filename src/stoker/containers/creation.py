@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from stoker.containers import ledger
+from stoker.containers import engine_records
 from stoker.containers.arguments import CommandOption, MissingValueError, read_fields, split, write_fields
-from stoker.containers.claim import Claim
 from stoker.containers.engine import ContainerEngine
 from stoker.containers.gpu_devices import GpuOptionRewriter
+from stoker.containers.job_scope import ContainerScope
 from stoker.containers.names import BUILT_IN_NETWORKS, NameResolver
 from stoker.errors import StokerError
 
@@ -69,7 +69,7 @@ def _translate_names(option: CommandOption, names: NameResolver, kind: str, alia
 
 
 def confine(
-    args: Sequence[str], claim: Claim, engine: ContainerEngine, env: Mapping[str, str], kind: str = "container"
+    args: Sequence[str], claim: ContainerScope, engine: ContainerEngine, env: Mapping[str, str], kind: str = "container"
 ) -> tuple[list[str], list[str]]:
     """Rewrite the arguments that follow the subcommand, and return them with any warnings.
 
@@ -94,7 +94,7 @@ def confine(
         line.operands = [claim.adopt(kind, name) for name in line.operands]
     line.options = [*options, CommandOption("--label", claim.label)]
     if engine.kind == "docker":
-        line.options.append(CommandOption("--ulimit", f"locks={ledger.file_lock_limit(claim.token)}:-1"))
+        line.options.append(CommandOption("--ulimit", f"locks={engine_records.file_lock_limit(claim.token)}:-1"))
         if set(line.values("--restart")) - {"no"}:
             claim.register(engine, restarts=True)
     return line.words(), list(dict.fromkeys([*gpu_rewriter.warnings, *names.warnings]))

@@ -121,7 +121,7 @@ def is_shim(path: str) -> bool:
     return SHIM_MARK.encode() in _head(path)
 
 
-def locate(name: str, path: str | None = None) -> str | None:
+def find_program(name: str, path: str | None = None) -> str | None:
     """Return the first program of that name on PATH that is not a shim."""
     for folder in os.get_exec_path() if path is None else path.split(os.pathsep):
         program = os.path.join(folder, name)
@@ -142,7 +142,7 @@ def kind_of(program: str) -> str:
 def find(kind: str = "") -> ContainerEngine:
     """Return the engine of the given kind, or else the first that is installed."""
     for name in (kind,) if kind else KINDS:
-        if program := locate(name):
+        if program := find_program(name):
             return ContainerEngine(kind_of(program), (program,))
     wanted = kind.title() or "Docker or Podman"
     packages = {"docker": "docker.io", "podman": "podman"}.get(kind, "docker.io' or 'apt install podman")

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from stoker.containers.arguments import CommandLine, CommandOption, read_fields, write_fields
 from stoker.containers.gpu_numbers import by_host_numbers, renumbered
-from stoker.gpu import pci
 from stoker.gpu.model import Gpu
-from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, ORDER, ROCR, cuda_names, entries, first
+from stoker.gpu.vendors import pci
+from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, ORDER, ROCR, cuda_names, first_indices, split_devices
 
 _AMD = "AMD_VISIBLE_DEVICES"
 _DRI, _KFD = "/dev/dri", "/dev/kfd"
@@ -82,7 +82,9 @@ class GpuOptionRewriter:
             if HIP in variables and CUDA in variables:  # as on the host, where ROCr's variable hides every AMD GPU
                 variables[HIP] = variables[CUDA]
         else:
-            passed = self.requested or [gpu for gpu in self.nvidia if gpu.id in entries(variables.get(NVIDIA, ""))]
+            passed = self.requested or [
+                gpu for gpu in self.nvidia if gpu.id in split_devices(variables.get(NVIDIA, ""))
+            ]
             inside = [gpu for gpu in self.gpus if gpu in passed or gpu.device in self.nodes]
             variables |= renumbered(self.given, self.env, self.gpus, inside)
         options = [
@@ -273,7 +275,7 @@ class GpuOptionRewriter:
     def _sees_every_nvidia_gpu(self) -> bool:
         """Return False if Stoker is itself restricted to some GPUs, as under Slurm, and so numbers them differently."""
         opened = [node for node in self.root.glob("dev/nvidia[0-9]*") if os.access(node, os.R_OK | os.W_OK)]
-        return len(opened) == sum(gpu.driver == "nvidia" for gpu in pci.gpus(self.root, "nvidia"))
+        return len(opened) == sum(gpu.driver == "nvidia" for gpu in pci.find_gpus(self.root, "nvidia"))
 
     def _privileged_amd_variables(self) -> dict[str, str]:
         if not self._exists(_KFD):
@@ -282,7 +284,7 @@ class GpuOptionRewriter:
         if wanted is None or wanted != self.env.get(ROCR):  # the host's own value already holds there
             wanted = "all" if wanted is None else wanted
             wanted = _selectors(self._choose(self.amd, wanted, ROCR)) if self.amd else ""
-        return {ROCR: wanted} if HIP in self.given else {ROCR: wanted, HIP: first(len(entries(wanted)))}
+        return {ROCR: wanted} if HIP in self.given else {ROCR: wanted, HIP: first_indices(len(split_devices(wanted)))}
 
 
 def _selectors(gpus: Sequence[Gpu]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stoker.gpu.model import Gpu
-from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, ORDER, ROCR, entries, first
+from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, ORDER, ROCR, first_indices, split_devices
 
 
 def by_host_numbers(value: str, gpus: Sequence[Gpu], is_inherited: bool) -> list[Gpu]:
@@ -12,9 +12,9 @@ def by_host_numbers(value: str, gpus: Sequence[Gpu], is_inherited: bool) -> list
 
     It does if it is inherited from the host, or if it makes no sense as a count of the job's GPUs from 0.
     """
-    wanted = entries(value)
+    wanted = split_devices(value)
     numbered = {str(gpu.number): gpu for gpu in gpus if gpu.number is not None}
-    counts_from_zero = set(wanted) <= set(entries(first(len(gpus))))
+    counts_from_zero = set(wanted) <= set(split_devices(first_indices(len(gpus))))
     if set(wanted) <= numbered.keys() and (is_inherited or not counts_from_zero):
         return [numbered[number] for number in wanted]
     return []
@@ -38,10 +38,10 @@ def renumbered(
         variables |= {CUDA: _positions(named, in_bus_order), ORDER: BUS_ORDER}
     if ROCR in given and given[ROCR] == host.get(ROCR):
         amd = {gpu.selector: gpu for gpu in gpus if gpu.vendor == "amd"}
-        named = [amd[number] for number in entries(given[ROCR]) if number in amd]
+        named = [amd[number] for number in split_devices(given[ROCR]) if number in amd]
         variables[ROCR] = _positions(named, [gpu for gpu in amd.values() if gpu in inside])
-        if given.get(HIP) in (None, first(len(named))):  # anything else is a choice among them, and still holds
-            variables[HIP] = first(len(entries(variables[ROCR])))
+        if given.get(HIP) in (None, first_indices(len(named))):  # anything else is a choice among them, and still holds
+            variables[HIP] = first_indices(len(split_devices(variables[ROCR])))
     if CUDA in variables and not given.get(ROCR) and given.get(HIP) == given[CUDA]:  # the host keeps the two equal
         variables[HIP] = variables[CUDA]
     return variables
@@ -54,6 +54,6 @@ def gpus_inside(description: Mapping[str, Any], gpus: Sequence[Gpu]) -> list[Gpu
     words = [name for request in host_config.get("DeviceRequests") or () for name in request["DeviceIDs"] or ()]
     words += (word for word in config.get("CreateCommand") or () if ".com/gpu=" in word)  # Podman's CDI names
     words += (entry for entry in config.get("Env") or () if entry.startswith(f"{NVIDIA}="))
-    uuids = [uuid for word in words for uuid in entries(word.rpartition("=")[2])]
+    uuids = [uuid for word in words for uuid in split_devices(word.rpartition("=")[2])]
     lists_no_nodes = not nodes  # as rootless Podman does, whatever it has passed
     return [gpu for gpu in gpus if gpu.id in uuids or gpu.device in nodes or (gpu.vendor == "amd" and lists_no_nodes)]

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from stoker.containers.claim import HOME_VARIABLES, Claim
 from stoker.containers.engine import ContainerEngine
+from stoker.containers.job_scope import HOME_VARIABLES, ContainerScope
 from stoker.errors import StokerError
 from stoker.files import read_text
 from stoker.gpu.locks import LockFile
@@ -58,11 +58,11 @@ def _merge(*files: Path) -> dict[str, Any]:
     return settings
 
 
-def _user_docker_folder(claim: Claim) -> Path:
+def _user_docker_folder(claim: ContainerScope) -> Path:
     return Path(claim.user["DOCKER_CONFIG"] or f"{claim.user['HOME']}/.docker")
 
 
-def _seed_docker(claim: Claim, target: Path) -> None:
+def _seed_docker(claim: ContainerScope, target: Path) -> None:
     user = _user_docker_folder(claim)
     target.mkdir(0o700, parents=True, exist_ok=True)
     settings = _merge(user / "config.json", target / "config.json")
@@ -76,7 +76,7 @@ def _seed_docker(claim: Claim, target: Path) -> None:
             shutil.copy(user / name, target / name)
 
 
-def _seed_podman(claim: Claim, target: Path) -> None:
+def _seed_podman(claim: ContainerScope, target: Path) -> None:
     runtime = os.environ.get("XDG_RUNTIME_DIR")
     usual = [
         _user_docker_folder(claim) / "config.json",
@@ -88,7 +88,7 @@ def _seed_podman(claim: Claim, target: Path) -> None:
     _write_settings(target, {key: settings.get(key) or {} for key in ("auths", "credHelpers")})
 
 
-def _docker_folder(claim: Claim) -> Path:
+def _docker_folder(claim: ContainerScope) -> Path:
     """Return the job's Docker settings folder: in its HOME, where other tools look, unless `keep` linked that to the
     user's.
     """
@@ -97,7 +97,7 @@ def _docker_folder(claim: Claim) -> Path:
     return claim.path("docker")
 
 
-def with_private_logins(engine: ContainerEngine, claim: Claim) -> ContainerEngine:
+def with_private_logins(engine: ContainerEngine, claim: ContainerScope) -> ContainerEngine:
     """Return the engine with the job's private logins.
 
     It gets the user's real HOME, since credential helpers and Podman's images are there.

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from stoker.containers import ledger
-from stoker.containers.claim import Claim
+from stoker.containers import engine_records
 from stoker.containers.engine import ContainerEngine
+from stoker.containers.job_scope import ContainerScope
 
 BUILT_IN_NETWORKS = frozenset("bridge default host none pasta podman private slirp4netns".split())
 
@@ -23,7 +23,7 @@ class NameResolver:
     its usual error.
     """
 
-    def __init__(self, claim: Claim, engine: ContainerEngine) -> None:
+    def __init__(self, claim: ContainerScope, engine: ContainerEngine) -> None:
         self.claim = claim
         self.engine = engine
         self.warnings: list[str] = []
@@ -59,7 +59,7 @@ class NameResolver:
             given = (name for row in self._listing(kind, "") for name in row[1:] if self.claim.suffix in name)
             by_compose = next((name for name in given if name.replace(self.claim.suffix, "") == reference), None)
             return by_compose or reference
-        if self.is_own(kind, found) or not (to_change or self._has_label(kind, found, ledger.LABEL)):
+        if self.is_own(kind, found) or not (to_change or self._has_label(kind, found, engine_records.LABEL)):
             return reference
         self.warnings.append(f"The {kind} {reference} is not this job's, so it is left alone.")
         return own

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from stoker.containers import ledger, logins
+from stoker.containers import engine_records, logins
 from stoker.containers.arguments import CommandLine, CommandOption, split
-from stoker.containers.claim import Claim
 from stoker.containers.creation import confine
 from stoker.containers.engine import ContainerEngine
 from stoker.containers.gpu_devices import given_variables
 from stoker.containers.gpu_numbers import gpus_inside, renumbered
+from stoker.containers.job_scope import ContainerScope
 from stoker.containers.names import BUILT_IN_NETWORKS, NameResolver
 from stoker.gpu.visibility import CUDA, NVIDIA, ROCR
 
@@ -76,7 +76,7 @@ _LOGIN_SWITCHES = "-a --all --get-login --password-stdin --tls-verify -v --verbo
 class CommandRewriter:
     """Rewrites Docker's and Podman's subcommands for one job."""
 
-    def __init__(self, claim: Claim, engine: ContainerEngine, env: Mapping[str, str] = os.environ) -> None:
+    def __init__(self, claim: ContainerScope, engine: ContainerEngine, env: Mapping[str, str] = os.environ) -> None:
         """`env` is the caller's environment, from which a bare `-e NAME` takes its value."""
         self.env = env
         self.claim = claim
@@ -261,7 +261,7 @@ class CommandRewriter:
 
     def _commit_changes(self, container: str) -> list[CommandOption]:
         """Return the options for `commit` that keep the job's label and this machine's GPUs out of the image."""
-        changes = [f'LABEL {ledger.LABEL}=""']
+        changes = [f'LABEL {engine_records.LABEL}=""']
         listing = "{{range .Config.Env}}{{println .}}{{end}}"
         image, *given = self.engine.run(
             "container", "inspect", "-f", f"{{{{.Image}}}} {listing}", container

@@ -18,8 +18,8 @@ from msgspec.structs import replace
 
 from stoker.containers import logins
 from stoker.containers.arguments import CommandLine, CommandOption, MissingValueError, split
-from stoker.containers.claim import Claim
-from stoker.containers.engine import KINDS, PROGRAMS, ContainerEngine, is_shim, kind_of, locate
+from stoker.containers.engine import KINDS, PROGRAMS, ContainerEngine, find_program, is_shim, kind_of
+from stoker.containers.job_scope import ContainerScope
 from stoker.containers.rewriter import GLOBAL_SWITCHES, CommandRewriter, RewrittenCall
 from stoker.errors import MachineError, StokerError
 
@@ -68,7 +68,7 @@ def _path_without_shims(name: str) -> str:
     return os.pathsep.join(folder for folder in os.get_exec_path() if not is_shim(os.path.join(folder, name)))
 
 
-def _run_restricted(claim: Claim, name: str, program: str, args: list[str], sudo: list[str]) -> NoReturn:
+def _run_restricted(claim: ContainerScope, name: str, program: str, args: list[str], sudo: list[str]) -> NoReturn:
     """Rewrite a call for the job, and run it."""
     line = split(args, GLOBAL_SWITCHES) if name in KINDS else CommandLine([], ["compose", *args])
     words, line.operands = line.operands, []
@@ -84,7 +84,7 @@ def _run_restricted(claim: Claim, name: str, program: str, args: list[str], sudo
         if name in KINDS:
             docker, engine = engine, replace(engine, program=(*engine.program, "compose"))
         else:
-            docker = replace(engine, program=(*sudo, locate("docker") or "docker"))
+            docker = replace(engine, program=(*sudo, find_program("docker") or "docker"))
         call = compose.confine(claim, docker, engine, words[1:])
     else:
         os.environ["PATH"] = _path_without_shims(name)
@@ -102,12 +102,12 @@ def _run_restricted(claim: Claim, name: str, program: str, args: list[str], sudo
     _exec(engine.command(*call.args), engine.environment())
 
 
-def _through_sudo(claim: Claim, sudo: str, args: list[str]) -> None:
+def _through_sudo(claim: ContainerScope, sudo: str, args: list[str]) -> None:
     """Handle `sudo docker`, which would bypass the shim with sudo's own PATH. Return for any other command."""
     line = split(args, _SUDO_SWITCHES)
     start = len(list(takewhile(lambda word: "=" in word, line.operands)))
     name = os.path.basename("".join(line.operands[start : start + 1]))
-    if name in PROGRAMS and (program := locate(name)):
+    if name in PROGRAMS and (program := find_program(name)):
         words, line.operands = line.operands[start + 1 :], line.operands[:start]
         _run_restricted(claim, name, program, words, [sudo, *line.words()])
 
@@ -116,12 +116,12 @@ def main(name: str, claim_folder: str) -> NoReturn:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     args = sys.argv[1:]
-    if not (program := locate(name)):
+    if not (program := find_program(name)):
         print(f"{name}: command not found", file=sys.stderr)
         sys.exit(_NOT_FOUND)
     try:
         with suppress(MissingValueError):
-            if claim := Claim.load(Path(claim_folder)):
+            if claim := ContainerScope.load(Path(claim_folder)):
                 if name == "sudo":
                     _through_sudo(claim, program, args)
                 else:

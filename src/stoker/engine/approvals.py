@@ -24,7 +24,7 @@ class Approvals:
         self.waiting[task] = job
         job.approval_deadline = job.approval_deadline or time.time() + DAYS * 86_400
         self._deadlines[task] = time.monotonic() + job.approval_deadline - time.time()
-        job.wait_for(Waiting(f"a maintainer's approval to use the environment '{job.environment}'"))
+        job.set_wait_reason(Waiting(f"a maintainer's approval to use the environment '{job.environment}'"))
 
     def grant(self, job_ids: Collection[int], actor: str) -> list[Task]:
         """Approve those of the jobs that are waiting, and return their tasks."""

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 from stoker.engine.tasks import Task
 from stoker.store.history.records import RunRecord
-from stoker.store.scheduling.concurrency_groups import Groups, Member
+from stoker.store.scheduling.concurrency_groups import ConcurrencyGroupStore, GroupMember
 
 
 class GroupedRun(Protocol):
@@ -12,7 +12,7 @@ class GroupedRun(Protocol):
 
     record: RunRecord
 
-    def on_group_changed(self, task: Task, group_index: int, member: Member, holder: Member) -> None:
+    def on_group_changed(self, task: Task, group_index: int, member: GroupMember, holder: GroupMember) -> None:
         """Called when `task.groups[group_index]` has changed. `member` is the task, and `holder` has the group."""
 
 
@@ -23,10 +23,10 @@ class _Membership(NamedTuple):
 
 
 class GroupMemberships:
-    def __init__(self, groups: Groups) -> None:
+    def __init__(self, groups: ConcurrencyGroupStore) -> None:
         self._groups = groups
         self._by_member_id: dict[int, _Membership] = {}
-        self._members: dict[Task, list[Member]] = {}
+        self._members: dict[Task, list[GroupMember]] = {}
         self._changed_groups: dict[tuple[str, str, str], None] = {}
 
     def __bool__(self) -> bool:
@@ -39,7 +39,7 @@ class GroupMemberships:
             self.track(run, task, member)
         return member is not None
 
-    def track(self, run: GroupedRun, task: Task, member: Member) -> None:
+    def track(self, run: GroupedRun, task: Task, member: GroupMember) -> None:
         """Follow a membership that is already in the store."""
         members = self._members.setdefault(task, [])
         self._by_member_id[member.id] = _Membership(run, task, len(members))

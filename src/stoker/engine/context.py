@@ -1,14 +1,14 @@
 """The `github` context of a run."""
 
-from stoker.expressions.evaluator import Scope
+from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import Value, to_text
 from stoker.protocol.storage_rules import RETENTION_DAYS
-from stoker.workflow.evaluation import EvaluationError, text_of
+from stoker.workflow.evaluation import EvaluationError, evaluate_text
 from stoker.workflow.model import Workflow
-from stoker.workflow.triggers import PULL_REQUEST_EVENTS, Event
+from stoker.workflow.triggers import PULL_REQUEST_EVENTS, TriggerEvent
 
 
-def branch_of(event: Event) -> str:
+def branch_of(event: TriggerEvent) -> str:
     """Return the branch or tag whose work the run tests."""
     head = event.get("pull_request", "head", "ref") or event.get("workflow_run", "head_branch")
     return to_text(head) or event.ref.split("/", 2)[-1]
@@ -17,13 +17,13 @@ def branch_of(event: Event) -> str:
 def title_of(workflow: Workflow, contexts: dict[str, Value]) -> str:
     """Return the run's `run-name`, or the error that evaluating it gives."""
     try:
-        return text_of(workflow.run_name, Scope(contexts)).strip()
+        return evaluate_text(workflow.run_name, ExpressionScope(contexts)).strip()
     except EvaluationError as error:
-        return error.located(workflow.file)
+        return error.format_with_location(workflow.file)
 
 
 def github_context(
-    event: Event, workflow: Workflow, sha: str, run_id: int = 0, number: int = 0, attempt: int = 1
+    event: TriggerEvent, workflow: Workflow, sha: str, run_id: int = 0, number: int = 0, attempt: int = 1
 ) -> dict[str, Value]:
     def text(*path: str) -> str:
         return to_text(event.get(*path))

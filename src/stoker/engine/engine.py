@@ -21,7 +21,7 @@ from stoker.engine.run import ActiveRun
 from stoker.engine.sweep_tries import SweepTry
 from stoker.errors import StokerError
 from stoker.store.history.records import RunRecord
-from stoker.store.store import is_damage
+from stoker.store.store import is_corruption_error
 from stoker.transport.cancel_notes import CancelNote
 from stoker.workflow.model import Conclusion, Workflow
 
@@ -48,7 +48,7 @@ class Engine:
         self._config = config
         self._store = config.store
         self._journal = config.journal
-        self._memberships = GroupMemberships(config.store.groups)
+        self._memberships = GroupMemberships(config.store.concurrency_groups)
         self._runs: dict[int, ActiveRun] = {}
         self._dirty_runs: dict[int, None] = {}
         self._advancing = False
@@ -56,7 +56,7 @@ class Engine:
         self._idle = asyncio.Event()
         self._fatal_error: BaseException | None = None
         if sys.platform == "linux":
-            config.store.database.keep_room()
+            config.store.database.reserve_log_space()
         asyncio.get_running_loop().set_exception_handler(self._on_loop_error)
 
     def submit(self, request: RunRequest, workflow: Workflow, held: str = "") -> RunRecord:
@@ -114,7 +114,7 @@ class Engine:
         if self._store.runs.get(run_id).held:
             raise StokerError(f"run {run_id} was never approved", "push the commit again, and approve that run")
         with self.changing():
-            record = self._store.runs.reopen(run_id, self.owner.name)
+            record = self._store.runs.start_next_attempt(run_id, self.owner.name)
             self._journal.save_request(run_id, request)
             with self.containing_bugs(run_id):
                 record.title = title_of(workflow, request.contexts(workflow, record))
@@ -143,7 +143,7 @@ class Engine:
             if record.held and record.status != "completed":
                 self._close(record, "cancelled", reason)
                 return True
-            return self._store.runs.ask_to_cancel(run_id, reason, force)
+            return self._store.runs.request_cancel(run_id, reason, force)
 
     def cancel_all(self, reason: str, force: bool) -> None:
         with self.changing():
@@ -203,7 +203,7 @@ class Engine:
         return True
 
     def _can_contain(self, error: Exception) -> bool:
-        if self._fatal_error or isinstance(error, _MACHINE_ERRORS) or is_damage(error):
+        if self._fatal_error or isinstance(error, _MACHINE_ERRORS) or is_corruption_error(error):
             return False
         return self._config.policy.survives(error)
 
@@ -223,7 +223,7 @@ class Engine:
         if record.status == "completed":
             return
         unfinished = {job.id for job in runs.jobs(run_id) if job.status != "completed"}
-        runs.abandon_run(run_id)
+        runs.mark_run_cancelled(run_id)
         for job in runs.jobs(run_id):
             if job.id not in unfinished:
                 continue
@@ -290,8 +290,8 @@ class Engine:
         for run in list(self._runs.values()):
             run.fail_overdue_approvals()
         if self._memberships:
-            closed_some = self._store.close_abandoned()
-            outside_writes = self._store.database.outside_writes()
+            closed_some = self._store.cancel_abandoned_runs()
+            outside_writes = self._store.database.data_version()
             if closed_some or outside_writes != self._outside_writes:
                 self._outside_writes = outside_writes
                 self._memberships.invalidate()

@@ -10,15 +10,15 @@ from msgspec.structs import replace
 from stoker.engine.sweep import SweepCopy
 from stoker.engine.tasks import JobNode, Task, WorkflowInstance, worst
 from stoker.errors import MachineError
-from stoker.expressions.evaluator import Scope
+from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import Value
 from stoker.protocol.events import Finished
 from stoker.workflow import legs
-from stoker.workflow.allowance import Allowance
-from stoker.workflow.evaluation import EvaluationError, flag_of, holds, text_of
-from stoker.workflow.model import Call, Job, Workflow
-from stoker.workflow.plan import NO_LEG_SELECTED, why_skipped
-from stoker.workflow.selection import Selection
+from stoker.workflow.evaluation import EvaluationError, evaluate_bool, evaluate_if, evaluate_text
+from stoker.workflow.job_limit import JobLimit
+from stoker.workflow.model import JobDefinition, Workflow, WorkflowCall
+from stoker.workflow.plan import NO_LEG_SELECTED, skip_reason
+from stoker.workflow.selection import JobSelection
 
 
 class Decision(Struct, frozen=True):
@@ -37,14 +37,14 @@ class Graph:
         self,
         workflow: Workflow,
         contexts: dict[str, Value],
-        selection: Selection,
+        selection: JobSelection,
         earlier: dict[str, Finished],
-        why_unfetched: Callable[[Call, Workflow], str],
-        copies: Callable[[Job, legs.Leg], list[SweepCopy]] | None,
+        why_unfetched: Callable[[WorkflowCall, Workflow], str],
+        copies: Callable[[JobDefinition, legs.Leg], list[SweepCopy]] | None,
     ) -> None:
         """`earlier` holds the results to keep, by task key. With `copies`, the selected job is swept."""
         self._copies = copies
-        self._allowance = Allowance()
+        self._allowance = JobLimit()
         self.decisions: deque[Decision] = deque()
         self.root = Task()
         self.root.inner = WorkflowInstance(self.root, workflow, contexts, selection)
@@ -52,10 +52,12 @@ class Graph:
         self._why_unfetched = why_unfetched
         self._changed: deque[WorkflowInstance] = deque()
         try:
-            self.root.groups += filter(None, [legs.group_of(workflow.concurrency, Scope(contexts))])
+            self.root.groups += filter(
+                None, [legs.evaluate_concurrency(workflow.concurrency, ExpressionScope(contexts))]
+            )
             self._join_next_group_or_start(self.root)
         except EvaluationError as error:
-            self._end(self.root, Finished("failure", reason=error.located(workflow.file)))
+            self._end(self.root, Finished("failure", reason=error.format_with_location(workflow.file)))
         self._advance_all()
 
     def admit(self, task: Task) -> None:
@@ -102,10 +104,12 @@ class Graph:
         try:
             scope = node.scope()
             forced = instance.selection.forces(job) and not caller.stop_reason
-            if not caller.stopped_by_force and (forced or holds(job.condition, scope)):
+            if not caller.stopped_by_force and (forced or evaluate_if(job.condition, scope)):
                 node.expansion = self._allowance.expand(job, scope)
-                node.tasks = [Task(node, leg, leg.name) for leg in instance.selection.legs_of(job, node.expansion.legs)]
-                if self._copies and instance.selection.names(job) and not job.call:
+                node.tasks = [
+                    Task(node, leg, leg.name) for leg in instance.selection.select_legs(job, node.expansion.legs)
+                ]
+                if self._copies and instance.selection.includes(job) and not job.call:
                     _copy_legs(node, self._copies)
                 outcome = Finished("skipped", reason=NO_LEG_SELECTED, skip_cause="selection")
             elif caller.stop_reason:
@@ -113,14 +117,14 @@ class Graph:
             else:
                 unmet = node.unmet()
                 outcome = Finished(
-                    "skipped", reason=why_skipped(job, unmet), skip_cause="needs" if unmet else "condition"
+                    "skipped", reason=skip_reason(job, unmet), skip_cause="needs" if unmet else "condition"
                 )
         except EvaluationError as error:
-            node.tasks, outcome = [], Finished("failure", reason=error.located(instance.workflow.file))
+            node.tasks, outcome = [], Finished("failure", reason=error.format_with_location(instance.workflow.file))
         except MachineError as error:
             node.tasks, outcome = [], Finished("failure", reason=str(error), machine_fault=True)
         if not node.tasks:
-            node.tasks = [Task(node, None, legs.plain_name(job))]
+            node.tasks = [Task(node, None, legs.unexpanded_name(job))]
             self._end(node.tasks[0], outcome)
         elif not job.call:
             earlier = self._earlier if self._earlier and not node.follows_new_work() else {}
@@ -144,18 +148,18 @@ class Graph:
         job, instance, scope = node.job, node.instance, task.leg.scope
         file = instance.workflow.file
         try:
-            task.may_fail = flag_of(job.continue_on_error, scope)
-            task.groups += filter(None, [legs.group_of(job.concurrency, scope)])
+            task.may_fail = evaluate_bool(job.continue_on_error, scope)
+            task.groups += filter(None, [legs.evaluate_concurrency(job.concurrency, scope)])
             if job.call:
                 if (callee := instance.workflow.called.get(job.id)) is None:
                     raise EvaluationError(job.call.workflow.at, self._why_unfetched(job.call, instance.workflow))
-                self._allowance.call(job, callee)
-                contexts = instance.contexts | {"inputs": legs.call_inputs(job.call, callee, scope)}
-                task.inner = WorkflowInstance(task, callee, contexts, instance.selection.inside(job))
+                self._allowance.count_call(job, callee)
+                contexts = instance.contexts | {"inputs": legs.evaluate_call_inputs(job.call, callee, scope)}
+                task.inner = WorkflowInstance(task, callee, contexts, instance.selection.for_callee(job))
                 file = callee.file
-                task.groups += filter(None, [legs.group_of(callee.concurrency, Scope(contexts))])
+                task.groups += filter(None, [legs.evaluate_concurrency(callee.concurrency, ExpressionScope(contexts))])
         except EvaluationError as error:
-            self._end(task, Finished("failure", reason=error.located(file)))
+            self._end(task, Finished("failure", reason=error.format_with_location(file)))
         else:
             self._join_next_group_or_start(task)
 
@@ -170,7 +174,7 @@ class Graph:
         name = task.groups[task.admitted].name
         held = [*task.groups[: task.admitted], *(group for caller in task.callers() for group in caller.groups)]
         if any(group.name.lower() == name.lower() for group in held):
-            reason = f"it would wait for ever: the workflow around it holds its concurrency group '{name}'; rename one"
+            reason = f"it would wait forever: the workflow around it holds its concurrency group '{name}'; rename one"
             self._end(task, Finished("failure", reason=reason))
         else:
             task.state = "grouping"
@@ -184,14 +188,14 @@ class Graph:
         outcome = Finished(conclusion, {}, instance.task.stop_reason, timed_out, at_fault)
         if instance.task is self.root:
             return replace(outcome, conclusion="failure") if timed_out and not self.root.stop_reason else outcome
-        scope = Scope(
+        scope = ExpressionScope(
             instance.contexts | {"jobs": {name: node.context_value() for name, node in instance.nodes.items()}}
         )
         try:
             declared = instance.workflow.triggers["workflow_call"].outputs
-            return replace(outcome, outputs={name: text_of(node, scope) for name, node in declared.items()})
+            return replace(outcome, outputs={name: evaluate_text(node, scope) for name, node in declared.items()})
         except EvaluationError as error:
-            return Finished("failure", reason=error.located(instance.workflow.file))
+            return Finished("failure", reason=error.format_with_location(instance.workflow.file))
 
     def _end(self, task: Task, outcome: Finished) -> None:
         if outcome.conclusion == "cancelled" and task.stop_reason and not outcome.timed_out:
@@ -228,7 +232,7 @@ class Graph:
             self._changed.append(task.inner)
 
 
-def _copy_legs(node: JobNode, copies: Callable[[Job, legs.Leg], list[SweepCopy]]) -> None:
+def _copy_legs(node: JobNode, copies: Callable[[JobDefinition, legs.Leg], list[SweepCopy]]) -> None:
     """Replace a swept job's legs with their copies.
 
     Every copy runs to its end. If they share a concurrency group, they run one at a time.
@@ -244,6 +248,6 @@ def _copy_legs(node: JobNode, copies: Callable[[Job, legs.Leg], list[SweepCopy]]
 def _survives_cancel(node: JobNode) -> bool:
     """Return whether the job's `if` still holds after a cancel, as `always()` does."""
     try:
-        return bool(holds(node.job.condition, node.scope(cancelled=True)))
+        return bool(evaluate_if(node.job.condition, node.scope(cancelled=True)))
     except EvaluationError:
         return False

@@ -8,12 +8,12 @@ from stoker.config.settings import Settings
 from stoker.engine.journal import Journal
 from stoker.engine.policy import Policy
 from stoker.engine.request import RunRequest
-from stoker.engine.sources import Sources
+from stoker.engine.sources import SourceProvider
 from stoker.pools.registry import PoolRegistry
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
 from stoker.store.history.records import JobRecord, RunRecord
-from stoker.store.scheduling.owners import Owner
+from stoker.store.scheduling.owners import RunOwner
 from stoker.store.store import Store
 
 
@@ -34,10 +34,10 @@ class EngineConfig(NamedTuple):
     settings: Settings
     pools: PoolRegistry
     observer: Observer
-    owner: Owner
+    owner: RunOwner
     journal: Journal
     policy: Policy
-    open_sources: Callable[[RunRequest], Sources]
+    open_sources: Callable[[RunRequest], SourceProvider]
     """Raises StokerError if the run's repository is no longer available."""
 
 

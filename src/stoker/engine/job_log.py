@@ -4,14 +4,14 @@ import errno
 from collections import deque
 
 from stoker.protocol.events import Log
-from stoker.store.history.logs import Logs
+from stoker.store.history.logs import LogStore
 from stoker.store.history.records import JobRecord
 
 _MAX_HELD = 4 * 1024 * 1024
 
 
 class JobLog:
-    def __init__(self, logs: Logs, job: JobRecord, sizes: dict[int, int]) -> None:
+    def __init__(self, logs: LogStore, job: JobRecord, sizes: dict[int, int]) -> None:
         """`sizes` is kept up to date with the size of each step's file."""
         self._logs = logs
         self._job = job
@@ -45,6 +45,6 @@ class JobLog:
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
-                self._logs.cut_back(self._job, self._sizes)
+                self._logs.truncate(self._job, self._sizes)
                 return
             self._held_bytes -= len(self._held.popleft().lines)

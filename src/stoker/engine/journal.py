@@ -67,7 +67,7 @@ class StoreJournal:
         self._tables.forget_launch(job_id)
 
     def orphaned_jobs(self) -> list[int]:
-        return self._tables.orphans()
+        return self._tables.orphaned_jobs()
 
 
 class NullJournal:

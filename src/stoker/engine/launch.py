@@ -11,12 +11,12 @@ from stoker.engine.job_api.handler import JobApi
 from stoker.engine.job_log import JobLog
 from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.sweep_tries import TryCounter
-from stoker.gpu.findings import Incident, Sample
+from stoker.gpu.health.records import GpuIncident, GpuSample
 from stoker.protocol import events, wire
 from stoker.protocol.job_api import WriteUpload
 from stoker.protocol.spec import Payload
 from stoker.store.history.records import JobRecord, StepRecord
-from stoker.wording import size
+from stoker.wording import format_size
 
 
 class JobLaunch:
@@ -55,7 +55,7 @@ class JobLaunch:
         self._uploaded_bytes = 0
         if self.state.agent:  # the job is being resumed after a restart
             self._open_steps = {step.number: step for step in self._store.runs.steps(job.id) if not step.conclusion}
-            self._store.logs.cut_back(job, record.log_sizes)
+            self._store.logs.truncate(job, record.log_sizes)
         with self.recording():
             self.send = config.pools.get(spec.pool, record.pool_entry).launch(self).send
         if record.hardware_fault:
@@ -156,11 +156,13 @@ class JobLaunch:
         if self.record.filled_the_disk:
             self.record.outcome = events.Finished("failure", reason=self.record.filled_the_disk)
         if job.gpus:
-            self._store.health.pack_samples(job.id)
+            self._store.gpu_health.pack_samples(job.id)
         self._log.flush()
         if missing := self._log.missing_bytes:
-            message = f"{size(missing)} of the job's log are missing, since the disk of {self._store.home} was full"
-            self._store.runs.annotate(job.id, events.Annotation(0, "warning", message))
+            message = (
+                f"{format_size(missing)} of the job's log are missing, since the disk of {self._store.home} was full"
+            )
+            self._store.runs.add_annotation(job.id, events.Annotation(0, "warning", message))
 
     def _store_event(self, event: events.JobEvent) -> None:
         job, runs = self.job, self._store.runs
@@ -176,19 +178,19 @@ class JobLaunch:
                 step.outcome, step.conclusion, step.summary = event.outcome, event.conclusion, event.summary
                 self._end_step(step, event)
             case events.Annotation():
-                runs.annotate(job.id, event)
+                runs.add_annotation(job.id, event)
             case events.Identified():
                 job.identity, job.machine = event.identity, event.identity.host
                 if event.identity.gpus:  # otherwise the job's start or end saves it in a moment
                     runs.save_job(job)
             case events.Checked():
-                self._store.health.add_checkups(job.id, event.checkups)
+                self._store.gpu_health.add_checks(job.id, event.checkups)
             case events.Watched():
-                self._store.health.add_sightings(job.id, max(self._open_steps, default=0), event.seen)
+                self._store.gpu_health.add_telemetry(job.id, max(self._open_steps, default=0), event.seen)
                 for reading in event.seen:
                     self._handle_telemetry(reading)
             case events.Waiting():
-                job.wait_for(event)
+                job.set_wait_reason(event)
                 self._save_job()
             case events.Started():
                 job.status, job.reason, job.started_at = "in_progress", "", event.time_of_day
@@ -200,9 +202,9 @@ class JobLaunch:
             case events.Released():
                 self._store_release(event)
 
-    def _handle_telemetry(self, reading: Sample | Incident) -> None:
+    def _handle_telemetry(self, reading: GpuSample | GpuIncident) -> None:
         """Cancel a job whose GPU is broken, since it may hang forever. A job that cannot be retried is left to run."""
-        if isinstance(reading, Sample):
+        if isinstance(reading, GpuSample):
             self.record.usage.add(reading)
         elif reading.cause == "hardware":
             self.record.hardware_fault = self.record.hardware_fault or reading

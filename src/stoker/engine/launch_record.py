@@ -4,11 +4,8 @@ import os
 
 from msgspec import Struct, field
 
-from stoker.config.slurm import SlurmEntry
-from stoker.config.ssh import SshEntry
-from stoker.config.vast import VastEntry
-from stoker.gpu.findings import Incident
-from stoker.gpu.usage import Usage
+from stoker.config.pools import AnyPoolConfig
+from stoker.gpu.health.records import GpuIncident, UsageSummary
 from stoker.pools.pool import LaunchState
 from stoker.protocol.events import Finished
 
@@ -18,9 +15,9 @@ class LaunchRecord(Struct, omit_defaults=True):
 
     state: LaunchState = field(name="docket")
     """The pool's part."""
-    usage: Usage
+    usage: UsageSummary
     pool: str = ""
-    pool_entry: SlurmEntry | SshEntry | VastEntry | None = None
+    pool_entry: AnyPoolConfig | None = None
     """The pool's configuration at the launch, by which the job is found again if the pool is removed meanwhile."""
     is_retry: bool = field(default=False, name="is_repeat")
     avoid: tuple[str, ...] = ()
@@ -28,7 +25,7 @@ class LaunchRecord(Struct, omit_defaults=True):
     began_a_step: bool = False
     log_sizes: dict[int, int] = {}
     """The size of each step's log. Logs are files, which a crash can leave longer than this."""
-    hardware_fault: Incident | None = None
+    hardware_fault: GpuIncident | None = None
     filled_the_disk: str = ""
     """The reason for ending the job, if its log filled the store's disk."""
     outcome: Finished | None = None
@@ -36,4 +33,4 @@ class LaunchRecord(Struct, omit_defaults=True):
 
     @classmethod
     def new(cls) -> "LaunchRecord":
-        return cls(LaunchState(os.urandom(12).hex()), Usage())
+        return cls(LaunchState(os.urandom(12).hex()), UsageSummary())

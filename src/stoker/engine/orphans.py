@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 
-from stoker.config.labels import Need
-from stoker.config.runners import Runner
-from stoker.config.settings import RunnerEntry
+from stoker.config.labels import GpuRequirements
+from stoker.config.runners import ResolvedRunner
+from stoker.config.settings import RunnerConfig
 from stoker.engine.journal import Journal
 from stoker.engine.launch_record import LaunchRecord
 from stoker.errors import StokerError
@@ -24,7 +24,7 @@ class _OrphanLaunch:
 
     def __init__(self, journal: Journal, job_id: int, launch: LaunchRecord) -> None:
         # A pool needs a spec to find a job again, and the job's own workflow may no longer load.
-        runner = Runner(["self-hosted"], Need(count=0), RunnerEntry(pool=launch.pool))
+        runner = ResolvedRunner(["self-hosted"], GpuRequirements(count=0), RunnerConfig(pool=launch.pool))
         self.spec: Payload = CommandSpec(
             name=f"job {job_id}", runner=runner, timeout=0, pool=launch.pool, command=("true",)
         )

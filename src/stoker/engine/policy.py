@@ -9,8 +9,8 @@ from stoker.engine.request import RunRequest
 from stoker.protocol.job_api import Credentials
 from stoker.protocol.spec import JobSpec
 from stoker.store.history.records import JobRecord, RunRecord
+from stoker.workflow.secret_usage import find_secret_names
 from stoker.workflow.triggers import is_from_fork
-from stoker.workflow.usage import secrets_in
 
 _TOKEN = "GITHUB_TOKEN"
 
@@ -92,7 +92,7 @@ class CommandLinePolicy:
             return False
         if _TOKEN in secrets and allow_writing(context.permissions or {}):  # actions take the token without naming it
             return True
-        named = secrets_in((context.spec.job, context.spec.workflow_env))
+        named = find_secret_names((context.spec.job, context.spec.workflow_env))
         return any(name in named or "*" in named for name in secrets)
 
     def job_ended(self, job: JobRecord) -> None:

@@ -9,16 +9,16 @@ from stoker.engine.context import branch_of, github_context
 from stoker.engine.sweep import Sweep
 from stoker.expressions.values import Value, to_text
 from stoker.protocol.spec import Options
-from stoker.workflow.loader import Source, load
-from stoker.workflow.model import Reference, Workflow
-from stoker.workflow.selection import Selection
-from stoker.workflow.triggers import Event, is_from_fork
+from stoker.workflow.loader import WorkflowSource, load
+from stoker.workflow.model import UsesReference, Workflow
+from stoker.workflow.selection import JobSelection
+from stoker.workflow.triggers import TriggerEvent, is_from_fork
 
 if TYPE_CHECKING:
     from stoker.store.history.records import RunOrigin, RunRecord
 
 
-def call_key(reference: Reference, caller: Workflow) -> str:
+def call_key(reference: UsesReference, caller: Workflow) -> str:
     return f"{caller.file} -> {reference.text}"
 
 
@@ -29,16 +29,16 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     sha: str
     commit_time: float = 0
     """0 for a snapshot of uncommitted work."""
-    source: Source
-    called: dict[str, Source] = {}
+    source: WorkflowSource
+    called: dict[str, WorkflowSource] = {}
     """The workflows that the run calls, by `call_key`."""
     unfetched: dict[str, str] = {}
     """Why a called workflow is not among those, by `call_key`."""
-    event: Event
+    event: TriggerEvent
     inputs: dict[str, Value] = {}
     vars: dict[str, str] = {}
     secret_names: tuple[str, ...] = ()
-    selection: Selection = Selection()
+    selection: JobSelection = JobSelection()
     options: Options = Options()
     sweep: Sweep | None = None
     pool: str = ""

@@ -10,10 +10,10 @@ import msgspec
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.protocol.events import Annotation, Finished
-from stoker.results.model import Observation, Report
+from stoker.results.model import Observation, ParsedReport
 from stoker.store.database import Database
 from stoker.store.history.records import JobRecord, RunRecord
-from stoker.store.results.observations import Observations, own_source
+from stoker.store.results.observations import ObservationStore, source_for_job
 from stoker.store.store import Store
 
 
@@ -21,7 +21,7 @@ def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecor
     """Describe a job for the statistics. It has started, and may not have ended."""
     return Observation(
         project=run.project,
-        source=own_source(job.id),
+        source=source_for_job(job.id),
         workflow=run.file,
         job=job.leg_name,
         job_key=job.path,
@@ -62,10 +62,10 @@ def observe(
     store.observations.save(observed)
     if observed.conclusion != "success" or observed.sweep:
         return
-    earlier = store.observations.before(observed, str(request.event.get("repository", "default_branch")))
+    earlier = store.observations.earlier_runs(observed, str(request.event.get("repository", "default_branch")))
     if store.observations.any_reports([observed, *earlier]):
-        for doubt in store.results.doubts(observed, earlier):
-            store.runs.annotate(job.id, Annotation(0, "warning", f"'{job.name}' passed, but {doubt}"))
+        for doubt in store.results.check_passing_job(observed, earlier):
+            store.runs.add_annotation(job.id, Annotation(0, "warning", f"'{job.name}' passed, but {doubt}"))
 
 
 def save_reports(home: Path, observed: Observation, upload: Path, is_patient: bool) -> None:
@@ -73,11 +73,11 @@ def save_reports(home: Path, observed: Observation, upload: Path, is_patient: bo
 
     If `is_patient`, it waits for a locked store as long as the service does.
     """
-    from stoker.store.results.reports import Results
+    from stoker.store.results.reports import ResultStore
 
     try:
-        reports = msgspec.msgpack.decode(upload.read_bytes(), type=list[Report])
+        reports = msgspec.msgpack.decode(upload.read_bytes(), type=list[ParsedReport])
         with closing(Database(home / "stoker.db", (lambda _: None) if is_patient else None)) as database:
-            Results(database, Observations(database)).add(observed, reports)
+            ResultStore(database, ObservationStore(database)).add(observed, reports)
     except (msgspec.DecodeError, sqlite3.OperationalError) as error:
         raise StokerError(f"the reports could not be stored: {error}") from None

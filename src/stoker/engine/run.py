@@ -20,7 +20,7 @@ from stoker.engine.orphans import end_orphan
 from stoker.engine.policy import JobContext
 from stoker.engine.request import RunRequest, call_key
 from stoker.engine.results import observe
-from stoker.engine.sources import Sources
+from stoker.engine.sources import SourceProvider
 from stoker.engine.specs import environment_of, job_spec, pass_secrets, swept_runner
 from stoker.engine.sweep import SweepCopy
 from stoker.engine.sweep_tries import SweepTry, TryCounter
@@ -29,10 +29,10 @@ from stoker.errors import MachineError, StokerError
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released, Waiting
 from stoker.store.history.records import JobRecord, RunRecord
-from stoker.store.scheduling.concurrency_groups import MAX_QUEUE, Member
+from stoker.store.scheduling.concurrency_groups import MAX_GROUP_QUEUE, GroupMember
 from stoker.workflow.evaluation import EvaluationError
-from stoker.workflow.legs import Leg, labels_of
-from stoker.workflow.model import Job, Workflow
+from stoker.workflow.legs import Leg, evaluate_labels
+from stoker.workflow.model import JobDefinition, Workflow
 
 
 class ActiveRun:
@@ -64,10 +64,10 @@ class ActiveRun:
         """Jobs that could not be resumed. Their launches stay in the journal until they have been ended."""
 
     @cached_property
-    def _sources(self) -> Sources:
+    def _sources(self) -> SourceProvider:
         return self._config.open_sources(self._request)
 
-    def _get_sources(self) -> Sources:
+    def _get_sources(self) -> SourceProvider:
         return self._sources
 
     @property
@@ -100,7 +100,7 @@ class ActiveRun:
         """Replay the journal, and reconnect to the jobs that were under way."""
         jobs = self._store.runs.jobs(self.record.id, replaced=True)
         tasks = self._replay(jobs)
-        for member in self._store.groups.of_run(self.record.id):
+        for member in self._store.concurrency_groups.members_of_run(self.record.id):
             self._memberships.track(self, tasks[member.task], member)
         self._jobs = {tasks[job.key]: job for job in jobs if job.current and job.status != "completed"}
         for task, job in list(self._jobs.items()):
@@ -137,9 +137,9 @@ class ActiveRun:
                 discard_decisions()
         return tasks
 
-    def _sweep_copies(self, job: Job, leg: Leg) -> list[SweepCopy]:
+    def _sweep_copies(self, job: JobDefinition, leg: Leg) -> list[SweepCopy]:
         assert self._request.sweep
-        runner = swept_runner(resolve(labels_of(job, leg.scope), self._config.settings), self._request.sweep)
+        runner = swept_runner(resolve(evaluate_labels(job, leg.scope), self._config.settings), self._request.sweep)
         pool = self._config.pools.get(self._request.pool or runner.entry.pool)
         return self._request.sweep.copies(pool.places(runner))
 
@@ -186,7 +186,7 @@ class ActiveRun:
             match decision.kind:
                 case "queue":
                     if task.state == "held":
-                        self._job(task).wait_for(Waiting("its turn under 'max-parallel'"))
+                        self._job(task).set_wait_reason(Waiting("its turn under 'max-parallel'"))
                     self._save_job(self._job(task))
                 case "join" if task.state == "grouping":
                     self._join_group(task)
@@ -205,10 +205,10 @@ class ActiveRun:
     def _join_group(self, task: Task) -> None:
         if not self._memberships.join(self, task):
             name = task.groups[task.admitted].name
-            reason = f"{MAX_QUEUE} others already wait in the concurrency group '{name}'"
+            reason = f"{MAX_GROUP_QUEUE} others already wait in the concurrency group '{name}'"
             self._add_fact(task, facts.Cancelled(task.key, reason))
 
-    def on_group_changed(self, task: Task, group_index: int, member: Member, holder: Member) -> None:
+    def on_group_changed(self, task: Task, group_index: int, member: GroupMember, holder: GroupMember) -> None:
         with self._loop.containing_bugs(self.record.id):
             name = task.groups[group_index].name
             if member.evicted_by:
@@ -226,7 +226,7 @@ class ActiveRun:
             self.record.reason = reason
             self._save_run()
         elif job and job.reason != reason:
-            job.wait_for(Waiting(reason))
+            job.set_wait_reason(Waiting(reason))
             self._save_job(job)
 
     def _save_run(self) -> None:
@@ -259,7 +259,7 @@ class ActiveRun:
                 self._hand_to_pool(task, record, context)
             return
         except EvaluationError as error:
-            outcome = Finished("failure", reason=error.located(task.node.instance.workflow.file))
+            outcome = Finished("failure", reason=error.format_with_location(task.node.instance.workflow.file))
         except StokerError as error:
             outcome = Finished("failure", reason=str(error), machine_fault=isinstance(error, MachineError))
         if record.state.has_begun:  # a pool was given it before a restart

@@ -1,13 +1,12 @@
 """`stoker sweep`: repeats one job, or one of its steps, on every machine and GPU that fits it."""
 
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.errors import StokerError, suggest
 from stoker.expressions import syntax
 from stoker.protocol.spec import Place
-from stoker.workflow.model import Job, Join, Script, Step, Uses
+from stoker.workflow.model import JobDefinition, RunStep, StepDefinition, UsesStep, WaitStep
 from stoker.workflow.nodes import Scalar, text
 
 
@@ -34,7 +33,7 @@ class Sweep(Struct, frozen=True):
             SweepCopy(place, _label(place, has_several_machines) + suffix) for suffix in suffixes for place in places
         ]
 
-    def rewrite(self, job: Job) -> Job:
+    def rewrite(self, job: JobDefinition) -> JobDefinition:
         """Return the job with the steps before the swept one, its repeats, and the steps that follow a failure."""
         if not self.step:
             return job
@@ -54,25 +53,25 @@ def _label(place: Place, name_the_machine: bool) -> str:
     return gpus or place.machine
 
 
-def _title(step: Step) -> str:
-    does = step.does
+def _title(step: StepDefinition) -> str:
+    does = step.body
     written = ""
-    if isinstance(does, Uses):
+    if isinstance(does, UsesStep):
         written = does.action.text
-    elif isinstance(does, Script):
+    elif isinstance(does, RunStep):
         written = text(does.source)
     return (text(step.name) or written or step.id).strip().partition("\n")[0]
 
 
-def _is_clean_up(step: Step) -> bool:
-    return isinstance(step.does, Join) or bool(
-        step.condition and syntax.uses_status(syntax.parse(step.condition.source))
+def _is_clean_up(step: StepDefinition) -> bool:
+    return isinstance(step.body, WaitStep) or bool(
+        step.condition and syntax.calls_status_function(syntax.parse(step.condition.source))
     )
 
 
-def find_step(job: Job, wanted: str) -> int:
+def find_step(job: JobDefinition, wanted: str) -> int:
     """Return the index of the step with this id or name, or of the only one whose name contains `wanted`."""
-    titles = {index: _title(step) for index, step in enumerate(job.steps) if not isinstance(step.does, Join)}
+    titles = {index: _title(step) for index, step in enumerate(job.steps) if not isinstance(step.body, WaitStep)}
     exact = [index for index, title in titles.items() if wanted.lower() in (title.lower(), job.steps[index].id.lower())]
     found = exact or [index for index, title in titles.items() if wanted.lower() in title.lower()]
     if not found:

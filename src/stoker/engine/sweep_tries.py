@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from stoker.engine.sweep import Sweep, find_step
 from stoker.protocol import events
-from stoker.workflow.model import Job
+from stoker.workflow.model import JobDefinition
 
 
 class SweepTry(Struct, frozen=True):
@@ -20,7 +20,7 @@ class SweepTry(Struct, frozen=True):
 class TryCounter:
     """Counts the tries of one job of a sweep, from its events. A try that was cancelled or not reached is left out."""
 
-    def __init__(self, sweep: Sweep, job: Job) -> None:
+    def __init__(self, sweep: Sweep, job: JobDefinition) -> None:
         """`job` is as the workflow has it, before `Sweep.rewrite`."""
         self.tries: list[SweepTry] = []
         self._repeats_whole_job = not sweep.step

@@ -5,13 +5,13 @@ from functools import cached_property
 from typing import Literal
 
 from stoker.engine.sweep import SweepCopy
-from stoker.expressions.evaluator import Scope
+from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import Value
 from stoker.protocol.events import Finished
 from stoker.workflow.evaluation import status_functions
-from stoker.workflow.legs import Expansion, Group, Leg
-from stoker.workflow.model import Conclusion, Job, Workflow
-from stoker.workflow.selection import Selection, flatten, pick
+from stoker.workflow.legs import ConcurrencyGroup, ExpandedJob, Leg
+from stoker.workflow.model import Conclusion, JobDefinition, Workflow
+from stoker.workflow.selection import JobSelection, flatten_matrix, matrix_arguments
 
 _BY_WEIGHT: tuple[Conclusion, ...] = ("failure", "cancelled", "success", "skipped")
 
@@ -38,7 +38,7 @@ class Task:
         if copy:
             self.key, self.name = f"{self.key}@{copy.label}", f"{self.name} @ {copy.label}"
         self.state: Literal["held", "grouping", "running", "done"] = "held"
-        self.groups: list[Group] = []
+        self.groups: list[ConcurrencyGroup] = []
         """Its concurrency groups, in the order in which it takes them."""
         self.admitted = 0
         """How many of those groups it holds."""
@@ -84,17 +84,17 @@ class Task:
         chosen: list[str] = []
         for task in (self, *self.callers()):
             if task.leg and task.node and task.node.expansion:
-                chosen[:0] = pick(task.leg, task.node.flat_legs)
+                chosen[:0] = matrix_arguments(task.leg, task.node.flat_legs)
         return tuple(dict.fromkeys(chosen))
 
 
 class JobNode:
     """One job of a workflow instance, with the tasks that its matrix expands to."""
 
-    def __init__(self, instance: "WorkflowInstance", job: Job) -> None:
+    def __init__(self, instance: "WorkflowInstance", job: JobDefinition) -> None:
         self.instance = instance
         self.job = job
-        self.expansion: Expansion | None = None
+        self.expansion: ExpandedJob | None = None
         self.tasks: list[Task] = []
         self.outputs: dict[str, str] = {}
         self.result: Conclusion | None = None
@@ -102,7 +102,7 @@ class JobNode:
     @cached_property
     def flat_legs(self) -> list[dict[str, str]]:
         assert self.expansion
-        return [dict(flatten(leg.matrix or {})) for leg in self.expansion.legs]
+        return [dict(flatten_matrix(leg.matrix or {})) for leg in self.expansion.legs]
 
     def launched(self) -> bool:
         """Return whether any of the job's legs was launched in this attempt."""
@@ -126,25 +126,25 @@ class JobNode:
     def context_value(self) -> dict[str, Value]:
         return {"result": self.result, "outputs": self.outputs}
 
-    def scope(self, cancelled: bool = False) -> Scope:
+    def scope(self, cancelled: bool = False) -> ExpressionScope:
         cancelled |= bool(self.instance.task.stop_reason)
         unmet = self.unmet()
         functions = status_functions(
             not unmet and not cancelled, "failure" in unmet.values() and not cancelled, cancelled
         )
         needs = {name: self.instance.nodes[name].context_value() for name in self.job.needs}
-        return Scope(self.instance.contexts | {"needs": needs}, functions)
+        return ExpressionScope(self.instance.contexts | {"needs": needs}, functions)
 
 
 class WorkflowInstance:
     """The run's own workflow, or one call of a reusable workflow."""
 
-    def __init__(self, task: Task, workflow: Workflow, contexts: dict[str, Value], selection: Selection) -> None:
+    def __init__(self, task: Task, workflow: Workflow, contexts: dict[str, Value], selection: JobSelection) -> None:
         self.task = task
         self.workflow = workflow
         self.contexts = contexts
         self.selection = selection
-        self.nodes = {job.id: JobNode(self, job) for job in selection.jobs_of(workflow)}
+        self.nodes = {job.id: JobNode(self, job) for job in selection.select_jobs(workflow)}
 
     def tasks(self) -> list[Task]:
         return [task for node in self.nodes.values() for task in node.tasks]

@@ -6,17 +6,17 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar, TypeVarTuple
 
-from stoker.git.cancellation import Cancellation
+from stoker.git.cancellation import GitCancellation
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
 
-_under_way: set[Cancellation] = set()
+_under_way: set[GitCancellation] = set()
 
 
 async def in_executor(executor: Executor, work: Callable[[], Result]) -> Result:
     """Run `work` in the executor. Cancelling the caller ends the git that `work` waits for."""
-    cancellation = Cancellation()
+    cancellation = GitCancellation()
     _under_way.add(cancellation)
     try:
         return await asyncio.get_running_loop().run_in_executor(executor, cancellation.run, work)

@@ -35,15 +35,15 @@ class Pending(Struct, frozen=True):
     what: str
 
 
-class Scope(Struct, frozen=True):
+class ExpressionScope(Struct, frozen=True):
     """The contexts that an expression can read, and the functions whose results depend on the run."""
 
     contexts: dict[str, Value]
     functions: Mapping[str, Callable[..., Value]] = {}
 
-    def adding(self, **contexts: Value) -> "Scope":
+    def with_contexts(self, **contexts: Value) -> "ExpressionScope":
         """Return a copy of this scope with more contexts."""
-        return Scope(self.contexts | contexts, self.functions)
+        return ExpressionScope(self.contexts | contexts, self.functions)
 
 
 class _Filtered(list[Value]):
@@ -80,7 +80,7 @@ def _select(value: Value, key: Value) -> list[Value]:
     return []
 
 
-def _evaluate_call(node: Expr, scope: Scope) -> Value:
+def _evaluate_call(node: Expr, scope: ExpressionScope) -> Value:
     if node.value == "case":
         for test, result in zip(node.args[:-1:2], node.args[1::2], strict=True):
             chosen = _evaluate(test, scope)
@@ -101,7 +101,7 @@ def _evaluate_call(node: Expr, scope: Scope) -> Value:
     return function(*values)
 
 
-def _evaluate(node: Expr, scope: Scope) -> Value:
+def _evaluate(node: Expr, scope: ExpressionScope) -> Value:
     match node.kind:
         case "literal":
             return node.value
@@ -132,13 +132,13 @@ def _evaluate(node: Expr, scope: Scope) -> Value:
     return (node.kind in ("<=", ">=") and equal(left, right)) or _ORDERINGS[node.kind](*to_comparable(left, right))
 
 
-def evaluate(node: Expr, scope: Scope) -> Value:
+def evaluate(node: Expr, scope: ExpressionScope) -> Value:
     """Return the value of an expression. Raise if any part of the result is still `Pending`."""
     value = _require_deeply_known(_evaluate(node, scope))
     return list(value) if isinstance(value, _Filtered) else value
 
 
-def evaluate_condition(node: Expr, scope: Scope) -> bool | None:
+def evaluate_condition(node: Expr, scope: ExpressionScope) -> bool | None:
     """Return whether a condition is true, or None if that depends on a `Pending` value."""
     if node.kind in ("&&", "||"):
         decisive, has_unknown = node.kind == "||", False

@@ -228,7 +228,7 @@ def parse(text: str) -> Expr:
     return tree
 
 
-def unavailable(tree: Expr, available: Collection[str]) -> Iterator[ExpressionError]:
+def find_unavailable(tree: Expr, available: Collection[str]) -> Iterator[ExpressionError]:
     """Yield an error for each use of a context, a status function or hashFiles that is not in `available`."""
     known = {name.lower() for name in available}
     for node in tree.walk():
@@ -244,6 +244,6 @@ def unavailable(tree: Expr, available: Collection[str]) -> Iterator[ExpressionEr
             yield ExpressionError(f"{node.value}() is not available here", node.offset, f"use it in {place}")
 
 
-def uses_status(tree: Expr) -> bool:
+def calls_status_function(tree: Expr) -> bool:
     """Return whether the expression calls success(), failure(), cancelled() or always()."""
     return any(node.kind == "call" and node.value in STATUS_FUNCTIONS for node in tree.walk())

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from stoker.expressions.evaluator import Scope, evaluate
+from stoker.expressions.evaluator import ExpressionScope, evaluate
 from stoker.expressions.syntax import MAX_LENGTH, parse
 from stoker.expressions.values import ExpressionError, Value, to_text
 
@@ -36,7 +36,7 @@ def sole_expression(text: str) -> str | None:
     return parts[1] if len(parts) == 3 and not parts[0] and not parts[2] else None
 
 
-def render(text: str, scope: Scope) -> Value:
+def render(text: str, scope: ExpressionScope) -> Value:
     """Evaluate a template. A single expression keeps its type; anything else becomes a string."""
     if (source := sole_expression(text)) is not None:
         return evaluate(parse(source), scope)

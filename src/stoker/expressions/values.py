@@ -21,7 +21,7 @@ class ExpressionError(Exception):
         self.hint = hint
 
 
-class ExactKeys(dict[str, Value]):
+class CaseSensitiveDict(dict[str, Value]):
     """An object whose keys are case-sensitive, as the `env` context is on Linux."""
 
 
@@ -92,10 +92,10 @@ def equal(left: Value, right: Value) -> bool:
 
 
 def find_key(mapping: dict[str, Value], name: str) -> str | None:
-    """Return the key of `mapping` that matches `name`, or None. Case is ignored, except in `ExactKeys`."""
+    """Return the key of `mapping` that matches `name`, or None. Case is ignored, except in `CaseSensitiveDict`."""
     if name in mapping:
         return name
-    if isinstance(mapping, ExactKeys):
+    if isinstance(mapping, CaseSensitiveDict):
         return None
     wanted = fold_case(name)
     return next((key for key in mapping if fold_case(key) == wanted), None)

@@ -16,7 +16,7 @@ class GitCancelledError(Exception):
     """The work was cancelled. This is not a GitError, since it says nothing about the remote."""
 
 
-class Cancellation:
+class GitCancellation:
     """Cancels the git commands of one piece of work, which runs in one thread."""
 
     def __init__(self) -> None:
@@ -53,9 +53,9 @@ class Cancellation:
             self._process = None
 
 
-_current: ContextVar[Cancellation] = ContextVar("cancellation")
+_current: ContextVar[GitCancellation] = ContextVar("cancellation")
 
 
-def current() -> Cancellation:
+def current() -> GitCancellation:
     """Return the cancellation of this thread's work. Work that was given none cannot be cancelled."""
-    return _current.get(None) or Cancellation()
+    return _current.get(None) or GitCancellation()

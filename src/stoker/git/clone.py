@@ -32,7 +32,7 @@ class StalledRemoteError(FetchError):
     """The remote has stopped answering."""
 
 
-class Commit(Struct, frozen=True):
+class GitCommit(Struct, frozen=True):
     """The metadata of a commit."""
 
     sha: str
@@ -46,7 +46,7 @@ class Commit(Struct, frozen=True):
     message: str
 
 
-def folder_of(home: Path, repository: str) -> Path:
+def clone_folder(home: Path, repository: str) -> Path:
     """Return the folder that holds the clone of `owner/name`."""
     return home / "repositories" / repository.lower().replace("/", "+")
 
@@ -120,13 +120,13 @@ class Clone:
         """Fetch a commit's LFS objects. This takes no lock, since events must not wait for a job's gigabytes."""
         Remote(self._git(self.env), self.url, self._stall_timeout).fetch_lfs(sha)
 
-    def remote_default(self) -> str:
+    def fetch_default_branch(self) -> str:
         """Return the remote's default branch, or an empty string."""
         with self._locked_remote() as remote:
             match = re.search(r"^ref: refs/heads/(\S+)\tHEAD$", remote.list_refs("HEAD"), re.M)
         return match[1] if match else ""
 
-    def commit(self, name: str) -> Commit | None:
+    def find_commit(self, name: str) -> GitCommit | None:
         """Look up a commit by full ref name or by id. A commit that no ref leads to any more is fetched by its id."""
         is_id = FULL_SHA.fullmatch(name)
         if not is_id:
@@ -145,7 +145,7 @@ class Clone:
                 return None
         return found or self._read_commit(name)
 
-    def _read_commit(self, name: str) -> Commit | None:
+    def _read_commit(self, name: str) -> GitCommit | None:
         form = "--format=%H%x00%P%x00%ct%x00%cI%x00%T%x00%an%x00%ae%x00%cn%x00%ce%x00%B"
         try:
             output = self.git.output("log", "-1", "--no-show-signature", form, f"{name}^{{commit}}", "--")
@@ -153,9 +153,9 @@ class Clone:
             return None
         sha, parents, seconds, stamp, tree, *people, message = output.decode(errors="replace").split("\0", 9)
         author, committer = (people[0], people[1]), (people[2], people[3])
-        return Commit(sha, parents.split(), int(seconds or 0), stamp, tree, author, committer, message.strip())
+        return GitCommit(sha, parents.split(), int(seconds or 0), stamp, tree, author, committer, message.strip())
 
-    def merge(self, base: Commit, head: Commit) -> Commit | None:
+    def merge(self, base: GitCommit, head: GitCommit) -> GitCommit | None:
         """Merge two commits, or return None if they conflict. The same two always give the same commit."""
         with self.git.start("merge-tree", "--write-tree", "--no-messages", base.sha, head.sha) as process:
             output, errors = process.communicate()
@@ -171,7 +171,7 @@ class Clone:
         arguments = ("-m", f"Merge {head.sha} into {base.sha}", "-p", base.sha, "-p", head.sha)
         return self._read_commit(git("commit-tree", "--no-gpg-sign", *arguments, output.decode().strip()))
 
-    def changed(self, before: str, after: str) -> list[str]:
+    def changed_files(self, before: str, after: str) -> list[str]:
         """Return the paths that differ between two commits."""
         listing = self.git.output("diff-tree", "-r", "--name-only", "--no-renames", "-z", before, after, "--")
         return listing.decode(errors="replace").split("\0")[:-1]
@@ -186,6 +186,6 @@ class Clone:
             self.git("update-ref", "--stdin", data="".join(commands))
             self.git("gc", "--quiet")
 
-    def is_own(self, sha: str) -> bool:
+    def is_on_branch_or_tag(self, sha: str) -> bool:
         """Return whether a branch or a tag leads to the commit, so that somebody with push access put it there."""
         return not self.git("rev-list", "-1", sha, "--not", "--branches", "--tags", "--")

@@ -38,7 +38,7 @@ class Git:
         """The number of git settings in the environment."""
         return int(self._env.get("GIT_CONFIG_COUNT") or 0)
 
-    def configured(self, settings: Sequence[tuple[str, str]], env: Mapping[str, str] = {}) -> "Git":
+    def with_config(self, settings: Sequence[tuple[str, str]], env: Mapping[str, str] = {}) -> "Git":
         """Return a copy with more settings and variables. Unlike `-c` options, they do not show in `ps`."""
         added = {"GIT_CONFIG_COUNT": str(self.config_count + len(settings))}
         for number, (key, value) in enumerate(settings, self.config_count):
@@ -66,16 +66,16 @@ class Git:
     def __call__(self, *args: str, data: str = "") -> str:
         return os.fsdecode(self.output(*args, data=os.fsencode(data))).removesuffix("\n")
 
-    def maybe(self, *args: str) -> str:
+    def try_run(self, *args: str) -> str:
         """Return a command's output, or an empty string if it fails."""
         try:
             return self(*args)
         except GitError:
             return ""
 
-    def commit(self, name: str) -> str:
+    def resolve_commit(self, name: str) -> str:
         """Return the id of the commit that `name` refers to, or an empty string."""
-        return self.maybe("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        return self.try_run("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
 
     def refs(self, *prefixes: str) -> dict[str, str]:
         """Return the object id of each ref under the prefixes."""

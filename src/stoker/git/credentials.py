@@ -42,7 +42,7 @@ def move_credentials_to_env(git: Git, url: str) -> tuple[Git, str]:
     scheme, rest = url[: login.start()].removesuffix("://"), url[login.end() :]
     if scheme.lower() not in _CREDENTIAL_HELPER_SCHEMES:  # ssh needs the user's name, and cannot use a password
         url = f"{scheme}://{user}@{rest}"
-        return git.configured([(f"url.{url}.insteadOf", url)]), url
+        return git.with_config([(f"url.{url}.insteadOf", url)]), url
     user, password = unquote(user, errors="surrogateescape"), unquote(password, errors="surrogateescape")
     if set(user + password) & set("\0\n\r"):
         raise GitError("the URL's user name or password has a line break or a NUL")
@@ -53,4 +53,4 @@ def move_credentials_to_env(git: Git, url: str) -> tuple[Git, str]:
         (helper, _GIVE_PASSWORD if has_password else _FIND_PASSWORD),
     ]
     env = {"STOKER_GIT_USER": user, "STOKER_GIT_PASSWORD": password, "STOKER_GIT_CONFIG_COUNT": str(git.config_count)}
-    return git.configured(settings, env), url
+    return git.with_config(settings, env), url

@@ -44,7 +44,7 @@ def _parse_entries(data: bytes, id_size: int) -> dict[bytes, tuple[int, bytes]]:
     return found
 
 
-def tracked(root: Path) -> dict[bytes, tuple[int, bytes]]:
+def read_tracked_files(root: Path) -> dict[bytes, tuple[int, bytes]]:
     """Return, for each tracked path, its modification time in nanoseconds as git last saw it, and its blob id."""
     try:
         folder = root / ".git"

@@ -103,7 +103,7 @@ class _BaseMirror:
 
     def _find_complete_commit(self, name: str) -> str:
         """Return the commit's id if it is here with all its files, which an interrupted fetch may have left out."""
-        if commit := self.git.commit(name):
+        if commit := self.git.resolve_commit(name):
             with suppress(GitError):
                 self.git("rev-list", "--quiet", "--objects", commit, "--not", "--all")
                 return commit
@@ -113,7 +113,7 @@ class _BaseMirror:
 class Mirror(_BaseMirror):
     """A copy of all branches and tags, with their history."""
 
-    offline = ""
+    fetch_error = ""
     """Why the last fetch failed, if the mirror is serving an older copy."""
     _fresh = False
 
@@ -129,16 +129,16 @@ class Mirror(_BaseMirror):
             return
         try:
             with self._locked():
-                if not self._fresh and not self.offline:
+                if not self._fresh and not self.fetch_error:
                     self._update()
                     self._fresh = True
                 if ref.startswith("refs/pull/") or (pinned and not self._find_complete_commit(ref)):
                     local_ref = f"refs/pinned/{ref}" if pinned else ref
                     self._remote.fetch(f"+{ref}:{local_ref}")
         except GitError as error:
-            self.offline = error.message
-        if self.offline and not self._find_complete_commit(ref or "HEAD"):
-            raise GitError(self.offline, _HINT)
+            self.fetch_error = error.message
+        if self.fetch_error and not self._find_complete_commit(ref or "HEAD"):
+            raise GitError(self.fetch_error, _HINT)
 
     def fetch_lfs(self, commit: str) -> None:
         """Fetch a commit's LFS objects. This takes no lock, so other checkouts do not wait for gigabytes."""
@@ -162,7 +162,7 @@ class ShallowMirror(_BaseMirror):
         """
         pinned = bool(_FULL_COMMIT.fullmatch(ref.lower()))
         local_ref = f"refs/used/{quote(ref, safe='').replace('.', '%2E')}"
-        is_cached = bool(self.git.commit(local_ref))
+        is_cached = bool(self.git.resolve_commit(local_ref))
         if ref not in self._fetch_errors and not (pinned and is_cached):
             try:
                 with self._locked():
@@ -171,7 +171,7 @@ class ShallowMirror(_BaseMirror):
                         self._fetch_errors[ref] = ""
             except GitError as error:
                 self._fetch_errors[ref] = error.message
-        commit = self.git.commit(local_ref)
+        commit = self.git.resolve_commit(local_ref)
         offline = self._fetch_errors.get(ref, "")
         if commit:
             return commit, offline

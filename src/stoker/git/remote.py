@@ -72,7 +72,7 @@ class Remote:
             git, url = move_credentials_to_env(self._git, self._url)
             # git's own timeouts are the fallback for systems that have no /proc.
             settings = [(name, str(2 * math.ceil(self._stall_timeout))) for name in _GIT_TIMEOUT_SETTINGS]
-            git = git.configured([*settings, ("http.lowSpeedLimit", "1"), ("remote.origin.url", url)])
+            git = git.with_config([*settings, ("http.lowSpeedLimit", "1"), ("remote.origin.url", url)])
             arguments, current = arguments_for(url), cancellation.current()
             current.raise_if_cancelled()
             with git.start(*arguments) as process:

@@ -39,7 +39,7 @@ def _add_all(git: Git, files: SnapshotFiles, objects: Path, untracked: list[str]
     large = [path for path in untracked if path not in omitted and is_large(git.folder / path)]
     git("add", "--all", "--", ".", *(f":(exclude,literal){path}" for path in (*omitted, *large)))
     for path in large:
-        tracks_modes = git.maybe("config", "--type=bool", "core.fileMode") != "false"
+        tracks_modes = git.try_run("config", "--type=bool", "core.fileMode") != "false"
         mode = "100755" if tracks_modes and (git.folder / path).stat().st_mode & stat.S_IXUSR else "100644"
         git("update-index", "--add", "--replace", "--cacheinfo", mode, files.add_large(git, path, objects), path)
 
@@ -62,7 +62,7 @@ def _commit_tree(
     )
     index, objects, object_format = paths.split("\n")
     shared = files.objects(object_format)
-    head, _, date = user_git.maybe("log", "-1", "--no-show-signature", "--format=%H %ct").partition(" ")
+    head, _, date = user_git.try_run("log", "-1", "--no-show-signature", "--format=%H %ct").partition(" ")
     with tempfile.TemporaryDirectory(dir=store) as scratch:
         with suppress(FileNotFoundError):
             shutil.copy2(index, f"{scratch}/index")  # with its time, by which git tells what may have changed
@@ -84,12 +84,12 @@ def _commit_tree(
         omitted = {path: why for path in others if (why := _why_omitted(root, path, secret))}
         left_out |= {root / path: why for path, why in omitted.items()}
         # Above the threshold, git would put several files in one pack, of which none could be removed alone.
-        adding_git = git.configured([("core.bigFileThreshold", "1024g")], {"GIT_OBJECT_DIRECTORY": str(shared)})
+        adding_git = git.with_config([("core.bigFileThreshold", "1024g")], {"GIT_OBJECT_DIRECTORY": str(shared)})
         _add_all(adding_git, files, shared, others, omitted)
         files.mark_needed(_blob_ids(git("ls-files", "--stage", "-z")) - _blob_ids(before))
         if files.lfs.is_dir():
-            files.mark_needed(git.maybe("grep", *_LFS_IDS).replace("oid sha256:", "").split())
-        for path in links(before):
+            files.mark_needed(git.try_run("grep", *_LFS_IDS).replace("oid sha256:", "").split())
+        for path in submodule_paths(before):
             if os.path.exists(root / path / ".git"):
                 inner = _commit_tree(root / path, store, files, {}, secret, left_out)
                 git("update-index", "--cacheinfo", f"{_GITLINK},{inner},{path}")
@@ -105,12 +105,12 @@ def _quoted(path: str | Path) -> str:
     return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def links(listing: str) -> list[str]:
+def submodule_paths(listing: str) -> list[str]:
     """Return the submodule paths in the output of `ls-files --stage -z`."""
     return [row.partition("\t")[2] for row in listing.split("\0") if row.startswith(_GITLINK)]
 
 
-def reader(folder: Path, snapshot: Path) -> Git:
+def git_with_snapshot(folder: Path, snapshot: Path) -> Git:
     """Return a Git for a repository, or one of its submodules, that also sees the objects of a snapshot."""
     if not os.path.exists(folder / ".git"):  # the snapshot of a plain folder is a repository itself
         return Git(snapshot.parent.parent, {"GIT_DIR": str(snapshot)})
@@ -118,7 +118,7 @@ def reader(folder: Path, snapshot: Path) -> Git:
     return Git(folder, {"GIT_ALTERNATE_OBJECT_DIRECTORIES": _quoted(objects)} if objects.is_dir() else {})
 
 
-def take(tree: WorkTree, snapshots: Path, secret: Collection[Path] = ()) -> tuple[str, dict[Path, str]]:
+def create(tree: WorkTree, snapshots: Path, secret: Collection[Path] = ()) -> tuple[str, dict[Path, str]]:
     """Return a commit that holds the working tree, and the reason for each untracked path that was left out.
 
     If the commit is not HEAD, git finds its objects through `snapshots/COMMIT`.
@@ -132,7 +132,7 @@ def take(tree: WorkTree, snapshots: Path, secret: Collection[Path] = ()) -> tupl
         store = Path(scratch, "new")
         (store / "objects").mkdir(parents=True)
         location_env = {}
-        if not tree.tracked:
+        if not tree.is_repository:
             Git(store)("init", "--quiet", "--bare", "--template=")
             location_env = {"GIT_DIR": str(store), "GIT_WORK_TREE": str(tree.root)}
         commit = _commit_tree(tree.root, store, files, location_env, secret, left_out)
@@ -144,10 +144,10 @@ def take(tree: WorkTree, snapshots: Path, secret: Collection[Path] = ()) -> tupl
     return commit, left_out
 
 
-def is_whole(folder: Path, snapshots: Path, commit: str) -> bool:
+def is_complete(folder: Path, snapshots: Path, commit: str) -> bool:
     """Return whether a snapshot is still complete. It uses the repository's objects, which git may have collected."""
     try:
-        reader(folder, snapshots / commit)("rev-list", "--objects", "--quiet", "--max-count=1", commit, "--")
+        git_with_snapshot(folder, snapshots / commit)("rev-list", "--objects", "--quiet", "--max-count=1", commit, "--")
     except GitError:
         return False
     return True

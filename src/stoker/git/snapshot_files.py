@@ -21,7 +21,7 @@ from pathlib import Path
 from stoker.git.command import Git
 
 FOLDER = "snapshot-files"
-LARGE = 8 * 1024 * 1024
+LARGE_FILE_BYTES = 8 * 1024 * 1024
 _NEEDED_LIST = "needed-files"
 _PROBE_BYTES = 64 * 1024
 
@@ -29,7 +29,7 @@ _PROBE_BYTES = 64 * 1024
 def is_large(path: Path) -> bool:
     with suppress(OSError):
         status = path.lstat()
-        return stat.S_ISREG(status.st_mode) and status.st_size >= LARGE
+        return stat.S_ISREG(status.st_mode) and status.st_size >= LARGE_FILE_BYTES
     return False
 
 
@@ -88,7 +88,7 @@ class SnapshotFiles:
         is_settled = _is_settled(file)
         conversions = (
             git("check-attr", "--all", "--", path),
-            git.maybe("config", "--get-regexp", r"^(core\.(autocrlf|eol)$|filter\.)"),
+            git.try_run("config", "--get-regexp", r"^(core\.(autocrlf|eol)$|filter\.)"),
         )
         import hashlib  # late, since it takes milliseconds to load
 
@@ -98,7 +98,7 @@ class SnapshotFiles:
             / hashlib.sha256(ascii((objects.name, fingerprint, conversions)).encode()).hexdigest()
         )
         blob = record.read_text() if record.exists() else git("hash-object", "--", path)
-        if not blob or not git.maybe("cat-file", "-t", blob):
+        if not blob or not git.try_run("cat-file", "-t", blob):
             blob = self._write_pack(git, path, objects)
         if is_settled and _fingerprint(file) == fingerprint and not record.exists():
             record.write_text(blob)
@@ -113,7 +113,7 @@ class SnapshotFiles:
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             env = {"GIT_OBJECT_DIRECTORY": scratch, "GIT_ALTERNATE_OBJECT_DIRECTORIES": ""}
             settings = [("core.bigFileThreshold", "1"), ("core.looseCompression", "0"), ("pack.compression", level)]
-            scratch_git = git.configured([*settings, ("pack.packSizeLimit", "0")], env)
+            scratch_git = git.with_config([*settings, ("pack.packSizeLimit", "0")], env)
             Path(scratch, "pack").mkdir()
             blob = scratch_git("hash-object", "-w", "--", path)
             if not any(Path(scratch).glob("pack/*.pack")):  # git streams into a pack only what it need not convert

@@ -27,7 +27,7 @@ class WorkTree(Struct, frozen=True):
     dirty: bool
     message: str = ""
     """The message of the last commit."""
-    tracked: bool = True
+    is_repository: bool = True
     """False for a plain folder, such as an unpacked archive."""
     parent: str = ""
     committed_at: int = 0
@@ -39,9 +39,9 @@ def find_root(start: Path) -> Path | None:
     return next((folder for folder in (start, *start.parents) if os.path.exists(folder / ".git")), None)
 
 
-def plain_folder(root: Path) -> WorkTree:
+def describe_plain_folder(root: Path) -> WorkTree:
     """Describe a folder that is not a git repository."""
-    return WorkTree(root, "", "main", "", "main", "", "", dirty=True, tracked=False)
+    return WorkTree(root, "", "main", "", "main", "", "", dirty=True, is_repository=False)
 
 
 def repository_name(url: str) -> str:
@@ -99,18 +99,18 @@ def changed_between(root: Path, before: str, after: str) -> list[str]:
     return Git(root)("diff-tree", "-r", "--name-only", "-z", before, after, "--").split("\0")[:-1]
 
 
-def fork_point(tree: WorkTree, branch: str) -> str:
+def merge_base(tree: WorkTree, branch: str) -> str:
     """Return the commit at which HEAD left `branch`: the base of a pull request's three-dot diff."""
     if branch == tree.branch and not tree.has_remote:
         return tree.head
     git = Git(tree.root)
-    bases = (git.maybe("merge-base", "HEAD", f"refs/{place}/{branch}") for place in ("remotes/origin", "heads"))
+    bases = (git.try_run("merge-base", "HEAD", f"refs/{place}/{branch}") for place in ("remotes/origin", "heads"))
     return next(filter(None, bases), "")
 
 
 def push_base(tree: WorkTree) -> str:
     """Return the base of a push's diff: the upstream, else the default branch, else the last change's base."""
     git = Git(tree.root)
-    base = git.maybe("merge-base", "HEAD", "@{upstream}") if tree.upstream else ""
-    base = base or fork_point(tree, tree.default_branch) or tree.head
+    base = git.try_run("merge-base", "HEAD", "@{upstream}") if tree.upstream else ""
+    base = base or merge_base(tree, tree.default_branch) or tree.head
     return tree.parent if base == tree.head and not tree.dirty else base

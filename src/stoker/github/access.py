@@ -6,7 +6,7 @@ from pathlib import Path
 
 import httpx
 
-from stoker.config.github import GitHub
+from stoker.config.github import GitHubConfig
 from stoker.errors import StokerError, suggest
 from stoker.github.app import GitHubApp, read_private_key
 from stoker.github.client import GitHubClient, GitHubReply, Query, check_token
@@ -19,7 +19,7 @@ _TIMEOUT = 20
 """GitHub itself gives up on a request after 10 seconds."""
 
 
-def _check_config(config: GitHub) -> None:
+def _check_config(config: GitHubConfig) -> None:
     if bool(config.app_id) != bool(config.private_key_file):
         raise StokerError("[github] needs both 'app_id' and 'private_key_file'", "the App's settings page has them")
     if config.app_id and config.token_env:
@@ -30,7 +30,7 @@ def _check_config(config: GitHub) -> None:
         raise StokerError(f"unknown permission '{name}' in [github] default_permissions", suggest(name, PERMISSIONS))
 
 
-def open_access(config: GitHub) -> "GitHubAccess | None":
+def open_access(config: GitHubConfig) -> "GitHubAccess | None":
     """Check the configuration, and load its credentials. Return None if it has none."""
     _check_config(config)
     return GitHubAccess(config) if config.app_id or config.token_env else None
@@ -39,7 +39,7 @@ def open_access(config: GitHub) -> "GitHubAccess | None":
 class GitHubAccess:
     """Sends requests about a repository with the configured credentials. Paths are relative to the repository."""
 
-    def __init__(self, config: GitHub) -> None:
+    def __init__(self, config: GitHubConfig) -> None:
         self.plain_token = os.environ.get(config.token_env, "").strip()
         if config.token_env and not self.plain_token:
             raise StokerError(f"{config.token_env} is not set, which [github] names as 'token_env'", "set it")

@@ -10,12 +10,13 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.config.labels import Need
-from stoker.config.runners import Runner
+from stoker.config.labels import GpuRequirements
+from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError
-from stoker.gpu import allocation, amd, pci
-from stoker.gpu.child import ProbeProcess
+from stoker.gpu import slurm
 from stoker.gpu.model import Gpu, UnusableGpu, sysroot
+from stoker.gpu.probe import ProbeProcess
+from stoker.gpu.vendors import amd, pci
 
 _Answer = tuple[list[Gpu], list[UnusableGpu]]
 
@@ -41,11 +42,11 @@ class Inventory(Struct, frozen=True):
         return next((problem.advice for problem in self.unusable if problem.advice), "")
 
     @property
-    def is_slurms_word_alone(self) -> bool:
+    def has_only_slurm_gpus(self) -> bool:
         """Whether Slurm has allocated GPUs, although Stoker can discover none here."""
-        return not self.gpus and not self.notes and bool(allocation.job_gpus())
+        return not self.gpus and not self.notes and bool(slurm.job_gpus())
 
-    def fitting(self, need: Need) -> list[Gpu]:
+    def fitting(self, need: GpuRequirements) -> list[Gpu]:
         """Return the GPUs that fit. Integrated graphics do not stand in for another vendor's GPU that is broken."""
         fitting = [gpu for gpu in self.gpus if gpu.fits(need)]
         broken = {problem.vendor for problem in self.unusable if problem.is_broken}
@@ -68,7 +69,11 @@ class Discovery:
         self._answers: dict[str, _Answer] = {}
         root = sysroot()
         self._driverless = amd.find_driverless(root)
-        if not os.environ.get("STOKER_SYSROOT") or os.path.exists(root / "dev/nvidiactl") or pci.gpus(root, "nvidia"):
+        if (
+            not os.environ.get("STOKER_SYSROOT")
+            or os.path.exists(root / "dev/nvidiactl")
+            or pci.find_gpus(root, "nvidia")
+        ):
             from stoker.gpu.vendors import nvidia
 
             self._start_probe("NVIDIA", nvidia.discover, 45)  # without persistence mode, each GPU takes seconds to wake
@@ -108,27 +113,27 @@ def discover() -> Inventory:
     return inventory
 
 
-def cpu() -> str:
+def cpu_architecture() -> str:
     """Return this machine's CPU architecture as runner labels name it, such as `x64` or `arm64`."""
     machine = os.uname().machine
     return {"x86_64": "x64", "aarch64": "arm64"}.get(machine, machine)
 
 
-def check_fit(runner: Runner, inventory: Inventory | None = None, subject: str = "") -> None:
+def check_fit(runner: ResolvedRunner, inventory: Inventory | None = None, subject: str = "") -> None:
     """Raise MachineError if this machine can never run a job of this runner.
 
     The message starts with `subject`, which defaults to the runner's labels.
     """
-    need, advice = runner.need, ""
+    need, advice = runner.requirements, ""
     if runner.os:
         asked, available, count = runner.os, "Linux", 0
-    elif runner.cpu not in ("", cpu()):
-        asked, available, count = f"an {runner.cpu} CPU", f"an {cpu()} CPU", 0 if need.count == 0 else 1
+    elif runner.cpu not in ("", cpu_architecture()):
+        asked, available, count = f"an {runner.cpu} CPU", f"an {cpu_architecture()} CPU", 0 if need.count == 0 else 1
     elif need.count == 0 or need.optional:
         return
     else:
         inventory = inventory or discover()
-        if len(inventory.fitting(need)) >= (need.count or 1) or inventory.is_slurms_word_alone:
+        if len(inventory.fitting(need)) >= (need.count or 1) or inventory.has_only_slurm_gpus:
             return
         asked, available, count = need.describe(), inventory.describe(), min(need.count or 1, len(inventory.gpus))
         advice = inventory.advice

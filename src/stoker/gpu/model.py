@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stoker.config.labels import Need
+from stoker.config.labels import GpuRequirements
 from stoker.errors import StokerError, suggest
 
 
@@ -67,7 +67,7 @@ class Gpu(Struct, frozen=True):
     def is_mig(self) -> bool:
         return self.vendor == "nvidia" and self.partition
 
-    def fits(self, need: Need) -> bool:
+    def fits(self, need: GpuRequirements) -> bool:
         """Return whether this GPU meets the requirements.
 
         A CUDA process can use only one MIG instance, so a request for several GPUs matches MIG instances only if it
@@ -84,7 +84,7 @@ class Gpu(Struct, frozen=True):
         )
 
 
-def named(name: str, gpus: Sequence[Gpu]) -> Gpu:
+def find_gpu(name: str, gpus: Sequence[Gpu]) -> Gpu:
     """Find the GPU with this id, or else one with this board id or PCI address. Raise StokerError if none."""
     for key in ("id", "board", "pci"):
         for gpu in gpus:

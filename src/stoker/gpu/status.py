@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from stoker.gpu.leases import GpuState, QueueEntry
+from stoker.gpu.health.quarantine import Evidence, QuarantineRecord
+from stoker.gpu.leasing.leases import GpuState, QueueEntry
 from stoker.gpu.model import Process
-from stoker.gpu.quarantine import Evidence, Quarantined
 
 
 class HolderDocument(Struct):
@@ -61,7 +61,7 @@ class MachineStatus(Struct):
     notes: list[str]
 
 
-def quarantine_document(entry: Quarantined) -> QuarantineDocument:
+def quarantine_document(entry: QuarantineRecord) -> QuarantineDocument:
     since = datetime.fromtimestamp(entry.at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     return QuarantineDocument(since, entry.user, entry.automatic, entry.job or None, entry.reason, entry.evidence)
 

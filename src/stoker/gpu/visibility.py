@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from stoker.gpu import pci
 from stoker.gpu.model import Gpu, sysroot
+from stoker.gpu.vendors import pci
 
 CUDA = "CUDA_VISIBLE_DEVICES"
 ROCR = "ROCR_VISIBLE_DEVICES"
@@ -28,12 +28,12 @@ _NO_GPU = ("", "-1", "none", "nodevfiles")
 _NVIDIA_DEVICES = ("dev/nvidiactl", "dev/dxg", "dev/nvgpu", "dev/nvhost-gpu")
 
 
-def entries(value: str) -> list[str]:
+def split_devices(value: str) -> list[str]:
     """Split a variable's value into the GPUs that it names."""
     return [entry for entry in map(str.strip, value.split(",")) if entry.lower() not in _NO_GPU]
 
 
-def first(count: int) -> str:
+def first_indices(count: int) -> str:
     """Return the value that names GPUs 0 to `count` - 1."""
     return ",".join(map(str, range(count)))
 
@@ -47,7 +47,7 @@ def cuda_names(gpus: Sequence[Gpu]) -> list[str]:
 
 @cache
 def has_nvidia_on_bus(root: Path) -> bool:
-    return bool(pci.gpus(root, "nvidia"))
+    return bool(pci.find_gpus(root, "nvidia"))
 
 
 def _machine_has_nvidia() -> bool:
@@ -56,7 +56,7 @@ def _machine_has_nvidia() -> bool:
     return any(os.path.exists(root / name) for name in _NVIDIA_DEVICES) or has_nvidia_on_bus(root)
 
 
-def variables(gpus: Sequence[Gpu]) -> dict[str, str]:
+def variables_for(gpus: Sequence[Gpu]) -> dict[str, str]:
     """Return the variables that show these GPUs and hide the others. A vendor that the machine lacks gets none."""
     nvidia = [gpu for gpu in gpus if gpu.vendor == "nvidia"]
     amd = [gpu for gpu in gpus if gpu.vendor == "amd"]
@@ -67,14 +67,14 @@ def variables(gpus: Sequence[Gpu]) -> dict[str, str]:
     elif _machine_has_nvidia():
         env |= {CUDA: "", NVIDIA: "none"}
     if amd:
-        env |= {ROCR: ",".join(gpu.selector for gpu in amd), HIP: first(len(amd))}
+        env |= {ROCR: ",".join(gpu.selector for gpu in amd), HIP: first_indices(len(amd))}
     elif os.path.exists(sysroot() / "dev/kfd"):
         # Ray wants HIP's variable beside ROCr's, and vLLM wants it equal to CUDA's. It shows nothing that ROCr hides.
         env |= {ROCR: "", HIP: env.get(CUDA, "")}
     return env
 
 
-def replacements(inherited: Mapping[str, str], leased: Mapping[str, str]) -> dict[str, str]:
+def override_inherited(inherited: Mapping[str, str], leased: Mapping[str, str]) -> dict[str, str]:
     """Return values that keep inherited variables from hiding a leased AMD GPU, for a caller that cannot unset them."""
     if not leased.get(ROCR):
         return {}
@@ -86,7 +86,7 @@ def _map_to_leased(name: str, value: str, own: Sequence[str], uuids: Sequence[st
 
     Numbers count the job's GPUs from 0, unless the list only makes sense as the machine's numbers for them.
     """
-    wanted = entries(value)
+    wanted = split_devices(value)
     positions = {str(position): gpu for position, gpu in enumerate(own)}
     if not set(wanted) <= positions.keys() and set(wanted) <= set(own):
         positions = {}
@@ -100,7 +100,7 @@ def _map_to_leased(name: str, value: str, own: Sequence[str], uuids: Sequence[st
     return ",".join(dict.fromkeys(known[entry] for entry in wanted if entry in known))
 
 
-def narrow(env: dict[str, str], leased: dict[str, str]) -> list[str]:
+def restrict_to_lease(env: dict[str, str], leased: dict[str, str]) -> list[str]:
     """Keep what a workflow has set in `env` within the lease: `CUDA_VISIBLE_DEVICES: 0` is the job's first GPU.
 
     Returns a warning for each variable that names a GPU which the job does not have.
@@ -111,11 +111,13 @@ def narrow(env: dict[str, str], leased: dict[str, str]) -> list[str]:
     if ORDER in leased:
         env[ORDER] = leased[ORDER]  # in another order, the same numbers would name other jobs' GPUs
     if ROCR in changed and ROCR in leased:
-        env[ROCR] = _map_to_leased(ROCR, env[ROCR], entries(leased[ROCR]), (), warnings)
+        env[ROCR] = _map_to_leased(ROCR, env[ROCR], split_devices(leased[ROCR]), (), warnings)
     if CUDA in changed and CUDA in leased and (has_nvidia or not has_amd):
-        env[CUDA] = _map_to_leased(CUDA, env[CUDA], entries(leased[CUDA]), entries(leased.get(NVIDIA, "")), warnings)
+        env[CUDA] = _map_to_leased(
+            CUDA, env[CUDA], split_devices(leased[CUDA]), split_devices(leased.get(NVIDIA, "")), warnings
+        )
     if has_amd:
-        shown = entries(first(len(entries(env[ROCR]))))
+        shown = split_devices(first_indices(len(split_devices(env[ROCR]))))
         cuda_means_hip = CUDA in changed and not has_nvidia
         if HIP in changed:
             env[HIP] = _map_to_leased(HIP, env[HIP], shown, (), warnings)

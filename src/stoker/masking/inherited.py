@@ -55,7 +55,7 @@ def _candidates(name: str, value: str) -> Iterator[str]:
     yield from _AUTHORIZATION.findall(value)
 
 
-def credentials_in(variables: Mapping[str, str]) -> set[str]:
+def find_credentials(variables: Mapping[str, str]) -> set[str]:
     """Return the credentials among variables, recognised by name, by a known prefix, or by their place in a URL or
     header.
     """
@@ -67,4 +67,4 @@ def credentials_in(variables: Mapping[str, str]) -> set[str]:
 @cache
 def inherited_credentials() -> frozenset[str]:
     """Return the credentials in this process's own environment."""
-    return frozenset(credentials_in(os.environ))
+    return frozenset(find_credentials(os.environ))

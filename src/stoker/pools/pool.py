@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct, field
 
-from stoker.config.runners import Runner
+from stoker.config.runners import ResolvedRunner
 from stoker.protocol import wire
 from stoker.protocol.events import Released, Waiting
 from stoker.protocol.spec import Payload, Place
-from stoker.store.database import Obstacle
+from stoker.store.database import WriteObstacle
 
 WAITING_WHILE_PAUSED = Waiting("the service to start again")
 
@@ -26,7 +26,7 @@ class PoolContext(NamedTuple):
     """A job waits for an unreachable machine for the pool's `patience`, instead of failing at once."""
     resumes_after_restart: bool = False
     """If the engine dies, another takes over its jobs, so their machines must be kept for the pool's `patience`."""
-    on_store_wait: Callable[[Obstacle | None], None] | None = None
+    on_store_wait: Callable[[WriteObstacle | None], None] | None = None
     """The `Database.on_wait` for a pool's own connection to the store. With it, a write outwaits any obstacle."""
 
 
@@ -80,7 +80,7 @@ class JobConnection(Protocol):
 class Pool(Protocol):
     """A place where jobs run. A new kind of pool implements the smaller `PoolBackend` instead."""
 
-    def places(self, runner: Runner) -> list[Place]:
+    def places(self, runner: ResolvedRunner) -> list[Place]:
         """Return enough places for a sweep to try every fitting GPU and machine.
 
         The list is never empty: where nothing fits, the job itself fails with the reason.

@@ -4,42 +4,39 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stoker.config.pools import PoolEntry
+from stoker.config.pools import PoolConfig, SlurmPoolConfig, SshPoolConfig, VastPoolConfig
 from stoker.config.settings import Settings
-from stoker.config.slurm import SlurmEntry
-from stoker.config.ssh import SshEntry
-from stoker.config.vast import VastEntry
 from stoker.errors import MachineError, suggest
-from stoker.pools.local.queue import Queue
+from stoker.pools.local.queue import LocalQueue
 from stoker.pools.pool import Pool, PoolContext
-from stoker.store.database import Obstacle
+from stoker.store.database import WriteObstacle
 
 if TYPE_CHECKING:
     from stoker.pools.agents.backend import PoolBackend
 
 
-def _open_ssh(name: str, entry: SshEntry, context: PoolContext) -> "PoolBackend":
+def _open_ssh(name: str, entry: SshPoolConfig, context: PoolContext) -> "PoolBackend":
     from stoker.pools.ssh.backend import SshBackend
 
     return SshBackend(name, entry, context)
 
 
-def _open_slurm(name: str, entry: SlurmEntry, context: PoolContext) -> "PoolBackend":
+def _open_slurm(name: str, entry: SlurmPoolConfig, context: PoolContext) -> "PoolBackend":
     from stoker.pools.slurm.backend import SlurmBackend
 
     return SlurmBackend(name, entry, context)
 
 
-def _open_vast(name: str, entry: VastEntry, context: PoolContext) -> "PoolBackend":
+def _open_vast(name: str, entry: VastPoolConfig, context: PoolContext) -> "PoolBackend":
     from stoker.pools.vast.backend import VastBackend
 
     return VastBackend(name, entry, context)
 
 
-BACKENDS: dict[type[PoolEntry], Callable[[str, Any, PoolContext], "PoolBackend"]] = {
-    SshEntry: _open_ssh,
-    SlurmEntry: _open_slurm,
-    VastEntry: _open_vast,
+BACKENDS: dict[type[PoolConfig], Callable[[str, Any, PoolContext], "PoolBackend"]] = {
+    SshPoolConfig: _open_ssh,
+    SlurmPoolConfig: _open_slurm,
+    VastPoolConfig: _open_vast,
 }
 """Opens the backend for each kind of `[pools.NAME]` table."""
 
@@ -53,17 +50,17 @@ class PoolRegistry:
         self._pools = {"local": local} if local else {}
         self._paused = False
 
-    def get(self, name: str, launched_with: PoolEntry | None = None) -> Pool:
+    def get(self, name: str, launched_with: PoolConfig | None = None) -> Pool:
         """Return a pool. One that was removed or changed its kind since a job's launch is opened as it was then."""
         key = name
-        entry: PoolEntry | None = self._settings.pools.get(name)
+        entry: PoolConfig | None = self._settings.pools.get(name)
         if launched_with and type(entry) is not type(launched_with):
             key, entry = f"{name} (formerly {launched_with.__struct_config__.tag})", launched_with
         if key not in self._pools:
             self._pools[key] = self._open(name, entry)
         return self._pools[key]
 
-    def _open(self, name: str, entry: PoolEntry | None) -> Pool:
+    def _open(self, name: str, entry: PoolConfig | None) -> Pool:
         if name == "local":
             raise MachineError("jobs run on Linux only", "name a pool of Linux machines with --on")
         if not entry:
@@ -91,7 +88,7 @@ def open_pools(
     slots: int,
     environment: Mapping[str, str],
     patience: float,
-    on_store_wait: Callable[[Obstacle | None], None] | None = None,
+    on_store_wait: Callable[[WriteObstacle | None], None] | None = None,
 ) -> PoolRegistry:
     """Open all pools for the service.
 
@@ -100,7 +97,7 @@ def open_pools(
     from stoker.pools.agents.backend import AgentPool
     from stoker.pools.local.backend import LocalAgentBackend
 
-    local = Queue(AgentPool(LocalAgentBackend(home, environment), patience), slots, explain_slots=True)
+    local = LocalQueue(AgentPool(LocalAgentBackend(home, environment), patience), slots, explain_slots=True)
     context = PoolContext(
         home,
         lowers_queue_priority=True,

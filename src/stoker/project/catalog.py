@@ -12,12 +12,12 @@ from stoker.engine.request import call_key
 from stoker.errors import StokerError, suggest
 from stoker.files import read_text
 from stoker.project.location import WORKFLOWS
-from stoker.workflow.loader import Source, load
-from stoker.workflow.model import Origin, Reference, Workflow
+from stoker.workflow.loader import WorkflowSource, load
+from stoker.workflow.model import FileOrigin, UsesReference, Workflow
 
 SUFFIXES = (".yml", ".yaml")
 
-Fetch: TypeAlias = Callable[[Origin, str], Source]
+FetchWorkflow: TypeAlias = Callable[[FileOrigin, str], WorkflowSource]
 """Reads a workflow file from another repository. Raises UnreachableError if the repository cannot be fetched."""
 
 
@@ -25,12 +25,12 @@ class UnreachableError(StokerError):
     """The repository that holds a called workflow cannot be fetched."""
 
 
-class Loaded(Struct, frozen=True):
+class LoadedWorkflow(Struct, frozen=True):
     """A parsed workflow, with its source and the sources of the workflows that it calls."""
 
-    source: Source
+    source: WorkflowSource
     workflow: Workflow
-    called: dict[str, Source]
+    called: dict[str, WorkflowSource]
     unfetched: dict[str, str]
     """For each called workflow that was not fetched, the reason."""
     path: Path = Path()
@@ -69,29 +69,31 @@ def find_files(paths: Sequence[Path], root: Path) -> list[Path]:
     return list(dict.fromkeys(file.parent.resolve() / file.name for file in found))
 
 
-def name_of(path: Path, root: Path) -> str:
+def display_path(path: Path, root: Path) -> str:
     """Return a path for display: relative to `root` if it is inside it."""
     name = path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
     return os.fsencode(name).decode(errors="replace")
 
 
-def check_callable(reference: Reference) -> None:
+def check_callable(reference: UsesReference) -> None:
     """Raise StokerError unless the called workflow is directly in .github/workflows, as GitHub requires."""
     if os.path.dirname(os.path.normpath(reference.path)) != WORKFLOWS:
         raise StokerError(f"{reference.path} cannot be called", f"a called workflow must be directly in {WORKFLOWS}")
 
 
-def load_source(source: Source, local: Callable[[Reference], Source], fetch: Fetch | None) -> Loaded:
+def load_source(
+    source: WorkflowSource, local: Callable[[UsesReference], WorkflowSource], fetch: FetchWorkflow | None
+) -> LoadedWorkflow:
     """Load a workflow and all that it calls.
 
     `local` reads a called workflow from the same commit. Without `fetch`, workflows in other repositories are left out.
     """
-    called: dict[str, Source] = {}
+    called: dict[str, WorkflowSource] = {}
     unfetched: dict[str, str] = {}
 
-    def read(reference: Reference, caller: Workflow) -> Source | None:
+    def read(reference: UsesReference, caller: Workflow) -> WorkflowSource | None:
         key = call_key(reference, caller)
-        origin = Origin(reference.repository, reference.ref) if reference.kind == "repository" else caller.origin
+        origin = FileOrigin(reference.repository, reference.ref) if reference.kind == "repository" else caller.origin
         if not origin.repository:
             called[key] = local(reference)
         elif fetch is None:
@@ -103,20 +105,20 @@ def load_source(source: Source, local: Callable[[Reference], Source], fetch: Fet
                 unfetched[key] = str(error)
         return called.get(key)
 
-    return Loaded(source, load(source, read), called, unfetched)
+    return LoadedWorkflow(source, load(source, read), called, unfetched)
 
 
-def load_file(path: Path, root: Path, fetch: Fetch | None = None) -> Loaded:
+def load_file(path: Path, root: Path, fetch: FetchWorkflow | None = None) -> LoadedWorkflow:
     """Load a workflow from a working tree, with all that it calls."""
 
-    def local(reference: Reference) -> Source:
+    def local(reference: UsesReference) -> WorkflowSource:
         if path.parent.match(WORKFLOWS):
             check_callable(reference)
         # Look beside the caller first, since the caller may be outside .github/workflows.
         for candidate in (path.parent / os.path.basename(reference.path), root / reference.path):
             if os.path.isfile(candidate):
-                return Source(name_of(candidate, root), read_text(candidate))
+                return WorkflowSource(display_path(candidate, root), read_text(candidate))
         hint = suggest(os.path.basename(reference.path), (file.name for file in files_in(path.parent)))
         raise StokerError(f"there is no workflow file {reference.path}", hint)
 
-    return replace(load_source(Source(name_of(path, root), read_text(path)), local, fetch), path=path)
+    return replace(load_source(WorkflowSource(display_path(path, root), read_text(path)), local, fetch), path=path)

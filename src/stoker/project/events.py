@@ -12,7 +12,7 @@ from stoker.git import worktree
 from stoker.git.command import Git
 from stoker.project.location import Project
 from stoker.workflow.model import Trigger
-from stoker.workflow.triggers import PULL_REQUEST_EVENTS, Event
+from stoker.workflow.triggers import PULL_REQUEST_EVENTS, TriggerEvent
 
 NO_COMMIT = "0" * 40
 
@@ -74,7 +74,7 @@ class EventBuilder:
         self._tree = project.tree
         self._event_options = event_options
         self._sha = sha
-        self._user_event = Event("", "", event_options.payload)
+        self._user_event = TriggerEvent("", "", event_options.payload)
         self._changed_files: dict[str, Sequence[str] | None] = {}
         self._default_branch = self._payload_text("repository", "default_branch") or self._tree.default_branch
         self._base = (
@@ -87,7 +87,7 @@ class EventBuilder:
         """Return a field of the user's payload as text."""
         return to_text(self._user_event.get(*path))
 
-    def build(self, name: str, trigger: Trigger | None, any_type: bool = False) -> Event:
+    def build(self, name: str, trigger: Trigger | None, any_type: bool = False) -> TriggerEvent:
         """Build the event `name`.
 
         The activity type and the schedule default to ones that `trigger` accepts. For a pull request, the activity type
@@ -100,12 +100,12 @@ class EventBuilder:
         if types and filled.get("action") not in types and (any_type or name not in PULL_REQUEST_EVENTS):
             filled["action"] = types[0]
         payload = _merge(_merge(filled, self._event_options.payload), self._overrides(name))
-        ref = self._ref(Event(name, "", payload))
+        ref = self._ref(TriggerEvent(name, "", payload))
         if _BAD_REF.search(ref):
             raise StokerError(
                 f"the event's ref, {ref!r}, is not one that git allows", "check the flags and the payload"
             )
-        return Event(name, ref, payload)
+        return TriggerEvent(name, ref, payload)
 
     def _repository(self) -> Payload:
         owner, _, name = self._project.repository.partition("/")
@@ -139,7 +139,7 @@ class EventBuilder:
         commit = {"id": self._sha, "message": self._tree.message, "author": person, "committer": person}
         if name in _WITH_PULL_REQUEST:
             number = self._user_event.get("pull_request", "number") or self._user_event.get("number") or 1
-            base_sha = worktree.fork_point(self._tree, self._base) if self._tree.head else ""
+            base_sha = worktree.merge_base(self._tree, self._base) if self._tree.head else ""
             title, _, body = self._tree.message.partition("\n")
             pull: Payload = {"number": number, "title": title, "body": body.strip(), "user": actor, "labels": []}
             pull |= {"state": "open", "draft": False, "merged": False}
@@ -186,7 +186,7 @@ class EventBuilder:
             return {"ref": _full_ref(tag, "tags") if tag else _full_ref(branch)}
         return {}
 
-    def _ref(self, event: Event) -> str:
+    def _ref(self, event: TriggerEvent) -> str:
         """Return the value of `github.ref` for an event."""
         if event.name in _WITH_PULL_REQUEST and event.name != "pull_request_target":
             merged = event.get("pull_request", "merged") is True
@@ -211,7 +211,7 @@ class EventBuilder:
         own = event.name in ("workflow_call", "create")
         return _full_ref(self._event_options.branch or (self._branch if own else self._default_branch))
 
-    def changed_files(self, event: Event) -> Sequence[str] | None:
+    def changed_files(self, event: TriggerEvent) -> Sequence[str] | None:
         """Return the files that the event changes, or None if they cannot be determined."""
         if event.name not in self._changed_files:
             self._changed_files[event.name] = self._diff(event)
@@ -227,24 +227,24 @@ class EventBuilder:
         lists = [names for names in fields if isinstance(names, list)]
         return sorted({to_text(name) for names in lists for name in names}) if lists else None
 
-    def _diff(self, event: Event) -> Sequence[str] | None:
+    def _diff(self, event: TriggerEvent) -> Sequence[str] | None:
         tree, git = self._tree, Git(self._tree.root)
         if event.name == "push" and (listed := self._files_listed_in_push()) is not None:
             return listed
-        if not tree.tracked:
+        if not tree.is_repository:
             return None
         is_push = event.name == "push"
         if is_push:
             shas = self._payload_text("before"), self._payload_text("after")
         else:
             shas = self._payload_text("pull_request", "base", "sha"), self._payload_text("pull_request", "head", "sha")
-        before, after = (git.commit(sha) if sha else "" for sha in shas)
+        before, after = (git.resolve_commit(sha) if sha else "" for sha in shas)
         if before and not is_push:
-            before = git.maybe("merge-base", before, after or "HEAD")
+            before = git.try_run("merge-base", before, after or "HEAD")
         if before and after and after != tree.head:
             return worktree.changed_between(tree.root, before, after)
         if not before and not is_push:
-            before = worktree.fork_point(tree, self._base)
+            before = worktree.merge_base(tree, self._base)
             if before == tree.head and not tree.dirty:  # the pull request would be empty, so use the last commit
                 before = tree.parent
         return worktree.changed_since(tree, before or (self._push_base() if is_push else ""))

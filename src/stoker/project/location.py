@@ -84,9 +84,9 @@ def find_root(paths: Sequence[Path] = ()) -> Path | None:
     return next(filter(None, (_root_above(start.resolve()) for start in starts)), None)
 
 
-def locate(paths: Sequence[Path] = ()) -> Project:
+def find_project(paths: Sequence[Path] = ()) -> Project:
     """Return the project of `paths` or of the current directory, even if that is only a plain folder."""
     root = find_root(paths)
     if root and os.path.exists(root / ".git"):
         return Project(worktree.describe(root), has_source=True)
-    return Project(worktree.plain_folder(root or working_folder()), has_source=root is not None)
+    return Project(worktree.describe_plain_folder(root or working_folder()), has_source=root is not None)

@@ -8,17 +8,22 @@ from msgspec.structs import replace
 
 from stoker.engine.context import github_context
 from stoker.errors import StokerError, suggest
-from stoker.expressions.evaluator import Pending, Scope
+from stoker.expressions.evaluator import ExpressionScope, Pending
 from stoker.expressions.values import Value, find_key, to_text
-from stoker.project.catalog import Fetch, Loaded, load_file, name_of
+from stoker.project.catalog import FetchWorkflow, LoadedWorkflow, display_path, load_file
 from stoker.project.events import EventBuilder, EventOptions
 from stoker.project.location import Project
 from stoker.workflow import inputs
+from stoker.workflow.diagnostics import InvalidFileError
 from stoker.workflow.model import Workflow
 from stoker.workflow.plan import Plan, plan
-from stoker.workflow.problems import InvalidFileError
-from stoker.workflow.selection import Selection, flatten, has_job, job_paths
-from stoker.workflow.triggers import Event, held_back, refuse_conflicting_filters, why_not
+from stoker.workflow.selection import JobSelection, flatten_matrix, has_job, job_paths
+from stoker.workflow.triggers import (
+    TriggerEvent,
+    reason_event_ignored,
+    reason_not_triggered,
+    refuse_conflicting_filters,
+)
 
 _WITH_INPUTS = ("workflow_dispatch", "workflow_call")
 _PREFERRED = ("push", "pull_request", "workflow_dispatch", "schedule", "workflow_call")
@@ -27,8 +32,8 @@ _PREFERRED = ("push", "pull_request", "workflow_dispatch", "schedule", "workflow
 class TriggerDecision(Struct, frozen=True):
     """Whether one workflow is triggered, with the event and inputs that it gets. `why_not` is None if it is."""
 
-    loaded: Loaded
-    event: Event
+    loaded: LoadedWorkflow
+    event: TriggerEvent
     inputs: dict[str, Value] = {}
     why_not: str | None = None
 
@@ -51,10 +56,10 @@ class TriggerEvaluator:
         self,
         project: Project,
         event_options: EventOptions,
-        selection: Selection,
+        selection: JobSelection,
         variables: dict[str, str],
         sha: str,
-        fetcher: Callable[[Event], Fetch],
+        fetcher: Callable[[TriggerEvent], FetchWorkflow],
         only_planning: bool,
     ) -> None:
         self._only_planning = only_planning
@@ -77,7 +82,7 @@ class TriggerEvaluator:
             try:
                 workflows.append(load_file(path, self._root))
             except StokerError as error:
-                broken[name_of(path, self._root)] = error
+                broken[display_path(path, self._root)] = error
         if not broken:
             self._check_jobs([loaded.workflow for loaded in workflows])
             self._check_inputs([loaded.workflow for loaded in workflows])
@@ -105,16 +110,16 @@ class TriggerEvaluator:
                 return result
         return _merge_untriggered(*results) if len(results) > 1 else results[0]
 
-    def plan(self, decision: TriggerDecision, selection: Selection | None = None) -> Plan:
+    def plan(self, decision: TriggerDecision, selection: JobSelection | None = None) -> Plan:
         workflow = decision.loaded.workflow
         contexts = {"github": github_context(decision.event, workflow, self._sha), "vars": self._variables}
         return plan(workflow, contexts | {"inputs": decision.inputs}, selection or self._selection)
 
-    def _decide(self, loaded: Loaded, name: str, named: bool) -> TriggerDecision:
+    def _decide(self, loaded: LoadedWorkflow, name: str, named: bool) -> TriggerDecision:
         """Decide whether the event `name` triggers a workflow. If `name` is empty, its filters are ignored."""
         workflow = loaded.workflow
         event = self._event(workflow, name or self._best_event(workflow), named)
-        if self._selection.jobs and not self._selection.jobs_of(workflow):
+        if self._selection.jobs and not self._selection.select_jobs(workflow):
             return TriggerDecision(loaded, event, why_not=f"it has no job '{self._selection.jobs[0]}'")
         if name and (reason := self._why_not(workflow, event)):
             return TriggerDecision(loaded, event, why_not=reason)
@@ -128,16 +133,18 @@ class TriggerEvaluator:
             loaded = load_file(loaded.path, self._root, self._fetcher(event))
         return TriggerDecision(loaded, event, values)
 
-    def _event(self, workflow: Workflow, name: str, named: bool) -> Event:
+    def _event(self, workflow: Workflow, name: str, named: bool) -> TriggerEvent:
         return self._events.build(
             name, workflow.triggers.get(name), any_type=named and not self._event_options.event_name()
         )
 
-    def _why_not(self, workflow: Workflow, event: Event) -> str | None:
-        given = Event(
+    def _why_not(self, workflow: Workflow, event: TriggerEvent) -> str | None:
+        given = TriggerEvent(
             event.name, event.ref, self._event_options.payload
         )  # a local commit's `[skip ci]` is meant for GitHub
-        return why_not(workflow, event, lambda: self._events.changed_files(event)) or held_back(given)
+        return reason_not_triggered(workflow, event, lambda: self._events.changed_files(event)) or reason_event_ignored(
+            given
+        )
 
     def _best_event(self, workflow: Workflow) -> str:
         """Return the first event that would trigger the workflow now, or else the first that it lists."""
@@ -153,7 +160,7 @@ class TriggerEvaluator:
                 continue
         return names[0]
 
-    def _inputs(self, workflow: Workflow, event: Event, named: bool, may_lack: bool = False) -> dict[str, Value]:
+    def _inputs(self, workflow: Workflow, event: TriggerEvent, named: bool, may_lack: bool = False) -> dict[str, Value]:
         """Return the workflow's checked inputs. With `may_lack`, a missing required input becomes a placeholder."""
         if event.name not in _WITH_INPUTS:
             return {}
@@ -163,9 +170,11 @@ class TriggerEvaluator:
             if (key := find_key(declared, name)) or named:  # among several workflows, each takes those that it has
                 given[key or name] = value
         if may_lack:
-            given |= {name: Pending(f"--input {name}=VALUE") for name in inputs.missing(declared, given)}
-        inputs.check_given(declared, given)
-        scope = Scope({"github": github_context(event, workflow, self._sha), "vars": self._variables, "inputs": given})
+            given |= {name: Pending(f"--input {name}=VALUE") for name in inputs.find_missing(declared, given)}
+        inputs.validate(declared, given)
+        scope = ExpressionScope(
+            {"github": github_context(event, workflow, self._sha), "vars": self._variables, "inputs": given}
+        )
         return inputs.resolve(declared, given, scope)
 
     def _check_jobs(self, workflows: list[Workflow]) -> None:
@@ -191,12 +200,12 @@ class TriggerEvaluator:
         if not self._selection.matrix or not triggered:
             return
         jobs = [
-            job for decision in triggered for job in self.plan(decision, replace(self._selection, matrix={})).flat()
+            job for decision in triggered for job in self.plan(decision, replace(self._selection, matrix={})).all_jobs()
         ]
         if any(job.waits_for or (job.uses and not job.called) for job in jobs):
             return
         known: dict[str, list[str]] = {}
-        for key, value in (pair for job in jobs for pair in flatten(job.matrix or {})):
+        for key, value in (pair for job in jobs for pair in flatten_matrix(job.matrix or {})):
             known.setdefault(key.lower(), []).append(value)
         for key, values in self._selection.matrix.items():
             if key.lower() not in known:
@@ -205,7 +214,7 @@ class TriggerEvaluator:
                 if value and value.lower() not in map(str.lower, known[key.lower()]):
                     choices = ", ".join(dict.fromkeys(known[key.lower()]))
                     raise StokerError(f"--matrix: no leg has {key}={value}", f"choose from: {choices}")
-        if not any(job.matrix for decision in triggered for job in self.plan(decision).flat()):
+        if not any(job.matrix for decision in triggered for job in self.plan(decision).all_jobs()):
             raise StokerError("--matrix: no leg has all of these values together", "'stoker plan' lists the legs")
 
 

@@ -16,7 +16,7 @@ class Blob(Struct, frozen=True):
     size: int
 
 
-class Span(Struct, frozen=True, order=True, array_like=True):
+class ByteSpan(Struct, frozen=True, order=True, array_like=True):
     """A range of bytes in a blob or an upload."""
 
     offset: int
@@ -49,7 +49,7 @@ class ArrangeUpload(Message, frozen=True):
     """Keep only these parts of an upload, in this order. The reply is its size."""
 
     handle: int
-    spans: list[Span]
+    spans: list[ByteSpan]
 
 
 class GetSource(Message, frozen=True):
@@ -74,7 +74,7 @@ class GetSubmodule(Message, frozen=True):
     depth: int
 
 
-class Source(Struct, frozen=True):
+class RepositorySource(Struct, frozen=True):
     """The reply to `GetSource`: a commit, with the git pack and the refs that a checkout needs."""
 
     handle: int
@@ -94,7 +94,7 @@ class GetAction(Message, frozen=True):
     ref: str
 
 
-class Tree(Struct, frozen=True):
+class ActionArchive(Struct, frozen=True):
     """The reply to `GetAction`: a commit's files, below one top folder."""
 
     commit: str
@@ -119,7 +119,7 @@ class GetUv(Message, frozen=True):
     platform: str
 
 
-class Artifact(Struct, frozen=True):
+class StoredArtifact(Struct, frozen=True):
     id: int
     name: str
     digest: str
@@ -230,7 +230,7 @@ class Credentials(Struct, frozen=True):
     """About anything that the job asks for and does not get."""
 
 
-Request: TypeAlias = (
+JobApiRequest: TypeAlias = (
     ReadBlob
     | StartUpload
     | WriteUpload

@@ -4,8 +4,8 @@ from collections import Counter
 
 from msgspec import Struct, field
 
+from stoker.gpu.leasing.placement import GpuRequest
 from stoker.gpu.model import Gpu
-from stoker.gpu.placement import GpuRequest
 
 
 class MachineStatus(Struct, frozen=True):

@@ -6,22 +6,22 @@ from collections.abc import Callable, Iterator
 from typing import IO
 
 from stoker.reports import detection, readers
-from stoker.reports.formats.sink import MAX_NAME, Mask, ReportBuilder
-from stoker.results.model import Report
+from stoker.reports.builder import MAX_NAME, Mask, ReportBuilder
+from stoker.results.model import ParsedReport
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
-def members(archive: zipfile.ZipFile) -> Iterator[tuple[zipfile.ZipInfo, str]]:
+def candidate_members(archive: zipfile.ZipFile) -> Iterator[tuple[zipfile.ZipInfo, str]]:
     """Yield the members that may be reports, each with its digest."""
     for member in archive.infolist():
         *folders, name = member.filename.split("/")
-        if name and detection.may_be_report(name) and detection.FOREIGN_FOLDERS.isdisjoint(folders):
+        if name and detection.may_be_report(name) and detection.THIRD_PARTY_FOLDERS.isdisjoint(folders):
             yield member, readers.format_digest(member.file_size, member.CRC)
 
 
-def _unreadable_report(name: str, error: Exception, mask: Mask | None) -> Report:
-    report = Report()
+def _unreadable_report(name: str, error: Exception, mask: Mask | None) -> ParsedReport:
+    report = ParsedReport()
     builder = ReportBuilder(report, mask)
     report.file = builder.sanitize(name, MAX_NAME)
     report.digest = f"unread:{report.file}"
@@ -29,16 +29,16 @@ def _unreadable_report(name: str, error: Exception, mask: Mask | None) -> Report
     return report
 
 
-def each_report(
+def iter_reports(
     file: IO[bytes], label: str, mask: Mask | None = None, wanted: Callable[[zipfile.ZipInfo, str], bool] | None = None
-) -> Iterator[Report]:
+) -> Iterator[ParsedReport]:
     """Yield the reports in a zip file. `wanted` is called with each member and its digest, before it is read."""
     try:
         archive = zipfile.ZipFile(file)
     except _ZIP_ERRORS as error:
         yield _unreadable_report(label, error, mask)
         return
-    for member, digest in members(archive):
+    for member, digest in candidate_members(archive):
         if wanted and not wanted(member, digest):
             continue
         name = f"{label}/{member.filename}" if label else member.filename
@@ -51,5 +51,5 @@ def each_report(
             yield report
 
 
-def reports_in(file: IO[bytes], label: str = "") -> list[Report]:
-    return list(each_report(file, label))
+def read_reports(file: IO[bytes], label: str = "") -> list[ParsedReport]:
+    return list(iter_reports(file, label))

@@ -4,10 +4,10 @@ import re
 
 from stoker.reports.formats.registry import FILE_FORMATS, FileHead
 
-HEAD = 16 * 1024
+HEAD_BYTES = 16 * 1024
 """The number of bytes at the start of a file by which it is recognised."""
 
-FOREIGN_FOLDERS = frozenset(".git .hg __pycache__ node_modules site-packages dist-packages".split())
+THIRD_PARTY_FOLDERS = frozenset(".git .hg __pycache__ node_modules site-packages dist-packages".split())
 """Folders whose files came with someone else's package, and so are not the job's reports."""
 
 _IGNORED_SUFFIXES = frozenset(
@@ -25,7 +25,7 @@ def may_be_report(name: str) -> bool:
     return not dot or suffix.lower() not in _IGNORED_SUFFIXES
 
 
-def layout(head: bytes, name: str) -> str | None:
+def detect_format(head: bytes, name: str) -> str | None:
     """Return the key in `FILE_FORMATS` for a file that starts with `head`, or None if it is not a report.
 
     An empty file that is named like a report gives "empty".

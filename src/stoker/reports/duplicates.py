@@ -5,18 +5,18 @@ from collections.abc import Iterable
 
 import msgspec
 
-from stoker.results.model import Outcome, Report
+from stoker.results.model import CaseOutcome, ParsedReport
 
-_Cases = Counter[tuple[str, Outcome, float]]
+_Cases = Counter[tuple[str, CaseOutcome, float]]
 _MAX_MERGE_CANDIDATES = 5
 """How many of a job's largest reports are tried as merges of the others."""
 
 
-def _count_cases(report: Report) -> _Cases:
+def _count_cases(report: ParsedReport) -> _Cases:
     return Counter(zip(report.tests, report.outcomes(), (round(value, 3) for value in report.seconds), strict=True))
 
 
-def _is_merge(report: Report, own: list[Report], borrowed: list[Report]) -> bool:
+def _is_merge(report: ParsedReport, own: list[ParsedReport], borrowed: list[ParsedReport]) -> bool:
     """Return whether a report is only a merge of other reports.
 
     Two rounds of a loop can be equal, so equality with one report shows nothing, unless that has times and came from
@@ -35,7 +35,7 @@ def _is_merge(report: Report, own: list[Report], borrowed: list[Report]) -> bool
     return not any(unmatched.values())
 
 
-def _without(report: Report, known: set[tuple[str, Outcome]]) -> Report:
+def _without(report: ParsedReport, known: set[tuple[str, CaseOutcome]]) -> ParsedReport:
     """Return a copy of the report without the results in `known`."""
     rest = msgspec.structs.replace(report, tests=[], seconds=[], failures={}, skipped=[])
     for index, (test, outcome) in enumerate(zip(report.tests, report.outcomes(), strict=True)):
@@ -44,13 +44,13 @@ def _without(report: Report, known: set[tuple[str, Outcome]]) -> Report:
     return rest
 
 
-def distinct(reports: Iterable[Report], borrowed: Iterable[Report] = ()) -> list[Report]:
+def remove_duplicates(reports: Iterable[ParsedReport], borrowed: Iterable[ParsedReport] = ()) -> list[ParsedReport]:
     """Drop copies, merges of other reports, and results that were also written in another format.
 
     `borrowed` holds the reports that the job got from other jobs.
     """
     others = list(borrowed)
-    by_digest: dict[str, Report] = {}
+    by_digest: dict[str, ParsedReport] = {}
     measured = set()
     for report in reports:
         # Two runs of a benchmark never agree to the last digit: equal values are one run in two files.
@@ -66,7 +66,7 @@ def distinct(reports: Iterable[Report], borrowed: Iterable[Report] = ()) -> list
         sizes[report.format] += len(report.tests)
     formats_with_tests = [name for name, size in sizes.most_common() if size]
     if len(formats_with_tests) > 1:
-        known: set[tuple[str, Outcome]] = set()
+        known: set[tuple[str, CaseOutcome]] = set()
         for name in formats_with_tests:
             kept = [_without(report, known) for report in by_digest.values() if report.format == name]
             by_digest |= {report.digest: report for report in kept}

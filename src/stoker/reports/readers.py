@@ -7,8 +7,7 @@ from typing import IO
 import msgspec
 
 from stoker.reports import detection
-from stoker.reports.formats.registry import FILE_FORMATS, load_reader
-from stoker.reports.formats.sink import (
+from stoker.reports.builder import (
     MAX_NAME,
     MAX_RESULTS,
     MAX_SAMPLES,
@@ -17,7 +16,8 @@ from stoker.reports.formats.sink import (
     ReportBuilder,
     TooLargeError,
 )
-from stoker.results.model import Report
+from stoker.reports.formats.registry import FILE_FORMATS, load_reader
+from stoker.results.model import ParsedReport
 
 MAX_SIZE = 1024**3
 
@@ -26,7 +26,7 @@ def format_digest(size: int, crc: int) -> str:
     return f"{size}-{crc:08x}"
 
 
-def digest(file: IO[bytes]) -> str:
+def file_digest(file: IO[bytes]) -> str:
     """Return a file's size and CRC-32 as one string. It reads no further than the largest size of a report."""
     file.seek(0)
     size = crc = 0
@@ -50,15 +50,17 @@ def _run_reader(file: IO[bytes], format_key: str, builder: ReportBuilder) -> Non
         text.detach()
 
 
-def read(file: IO[bytes], name: str, mask: Mask | None = None, size: int = 0, known_digest: str = "") -> Report | None:
+def read(
+    file: IO[bytes], name: str, mask: Mask | None = None, size: int = 0, known_digest: str = ""
+) -> ParsedReport | None:
     """Read a file, or return None if it is not a report.
 
     Bad content never raises: the report's `problem` says what is wrong.
     """
     file.seek(0)
-    if not (format_key := detection.layout(file.read(detection.HEAD), name)):
+    if not (format_key := detection.detect_format(file.read(detection.HEAD_BYTES), name)):
         return None
-    report = Report()
+    report = ParsedReport()
     builder = ReportBuilder(report, mask)
     report.file = builder.sanitize(name, MAX_NAME)
     try:
@@ -66,7 +68,7 @@ def read(file: IO[bytes], name: str, mask: Mask | None = None, size: int = 0, kn
             raise BadReportError(f"it is larger than {MAX_SIZE >> 30} GiB")
         if format_key == "empty":
             raise BadReportError("it is empty")
-        report.digest = known_digest or digest(file)
+        report.digest = known_digest or file_digest(file)
         file.seek(0)
         _run_reader(file, format_key, builder)
     except BadReportError as error:
@@ -78,7 +80,7 @@ def read(file: IO[bytes], name: str, mask: Mask | None = None, size: int = 0, kn
     return report if report.holds_tests or report.measurements or report.parts or report.problem else None
 
 
-def warning(report: Report) -> str:
+def format_warning(report: ParsedReport) -> str:
     """Return the warning for a report that has a problem."""
     count = sum(len(part.tests) + len(part.measurements) for part in (report, *report.parts))
     if count > 1:

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-Better = Literal["lower", "higher"]
-Outcome = Literal["passed", "failed", "skipped"]
+BetterDirection = Literal["lower", "higher"]
+CaseOutcome = Literal["passed", "failed", "skipped"]
 
 
 class Observation(Struct, kw_only=True, gc=False):
@@ -65,10 +65,10 @@ class Measurement(Struct, frozen=True, gc=False):
     benchmark: str
     value: float
     unit: str
-    better: Better
+    better: BetterDirection
 
 
-class Report(Struct, kw_only=True):
+class ParsedReport(Struct, kw_only=True):
     """The content of one report file.
 
     A test that ran several times is listed once for each run. Parallel lists keep a large file cheap.
@@ -92,19 +92,19 @@ class Report(Struct, kw_only=True):
     """The first thing that is wrong with the file. The other fields hold what could be read."""
     origin: dict[str, str] = {}
     """What a plain file says of its job: `commit`, `job`, `machine`, `hardware`, `branch` and `time`."""
-    parts: list["Report"] = []
+    parts: list["ParsedReport"] = []
     """For a plain file that covers several jobs, a report for each. The file's own report then holds no results."""
 
-    def outcomes(self) -> list[Outcome]:
+    def outcomes(self) -> list[CaseOutcome]:
         """Return the outcome of each of `tests`."""
-        outcomes: list[Outcome] = ["passed"] * len(self.tests)
+        outcomes: list[CaseOutcome] = ["passed"] * len(self.tests)
         for index in self.skipped:
             outcomes[index] = "skipped"
         for index in self.failures:
             outcomes[index] = "failed"
         return outcomes
 
-    def add(self, test: str, outcome: Outcome, seconds: float = 0, message: str = "") -> None:
+    def add(self, test: str, outcome: CaseOutcome, seconds: float = 0, message: str = "") -> None:
         if outcome == "failed":
             self.failures[len(self.tests)] = message
         elif outcome == "skipped":
@@ -129,7 +129,7 @@ class JobTests(Struct, gc=False):
     """The tests that were only ever skipped, ascending."""
 
 
-class History(Struct):
+class ResultHistory(Struct):
     """A project's jobs with their test results."""
 
     observations: list[Observation]
@@ -140,12 +140,12 @@ class History(Struct):
     """The names of the tests, by number."""
 
 
-class Series(Struct):
+class BenchmarkSamples(Struct):
     """The samples of one benchmark, from any number of jobs."""
 
     benchmark: str
     unit: str
-    better: Better
+    better: BetterDirection
     samples: list[tuple[int, float]]
     """Pairs of an observation's id and a value."""
 

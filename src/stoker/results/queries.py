@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from stoker.results.model import History, JobTests
+from stoker.results.model import JobTests, ResultHistory
 
 
-class Totals(Struct):
+class CaseTotals(Struct):
     """One test's results over a whole history."""
 
     test: str
@@ -20,21 +20,21 @@ class Totals(Struct):
     """The number of commits at which the same job both passed and failed it, on the same kind of hardware."""
 
 
-def place_of(test: int, ascending: Sequence[int]) -> int | None:
+def find_index(test: int, ascending: Sequence[int]) -> int | None:
     """Return the index of a test in a sorted list, or None if it is not there."""
     index = bisect_left(ascending, test)
     return index if index < len(ascending) and ascending[index] == test else None
 
 
-def counts(tests: JobTests, test: int) -> tuple[int, int]:
+def count_in_job(tests: JobTests, test: int) -> tuple[int, int]:
     """Return a test's passes and failures in one job."""
     if tally := tests.tallies.get(test):
         return tally
-    did_run = place_of(test, tests.ran) is not None
+    did_run = find_index(test, tests.ran) is not None
     return (tests.rounds if did_run else 0), 0
 
 
-def matching(names: Sequence[str], pattern: str) -> list[int]:
+def find_tests(names: Sequence[str], pattern: str) -> list[int]:
     """Return the tests that match a pattern: as the whole name, or else as a part of it, or else as a glob."""
     if pattern in names:
         return [names.index(pattern)]
@@ -43,7 +43,7 @@ def matching(names: Sequence[str], pattern: str) -> list[int]:
     return found or [test for test, name in enumerate(names) if fnmatchcase(name.lower(), wanted)]
 
 
-def flips(history: History) -> Counter[int]:
+def count_flaky_commits(history: ResultHistory) -> Counter[int]:
     """Count, for each test, the commits at which it both passed and failed. Known hardware failures do not count."""
     groups: dict[tuple[object, ...], list[JobTests]] = {}
     for observation in history.observations:
@@ -53,14 +53,14 @@ def flips(history: History) -> Counter[int]:
     flipped = set()
     for (commit, *_), jobs in groups.items():
         for test in {test for job in jobs for test, (_, failures) in job.tallies.items() if failures}:
-            if any(counts(job, test)[0] for job in jobs):
+            if any(count_in_job(job, test)[0] for job in jobs):
                 flipped.add((commit, test))
     return Counter(test for _, test in flipped)
 
 
-def totals(history: History, tests: Sequence[int], flaky_commits: Counter[int]) -> list[Totals]:
+def sum_results(history: ResultHistory, tests: Sequence[int], flaky_commits: Counter[int]) -> list[CaseTotals]:
     """Sum each test's results over the history. `flaky_commits` gives each test's count of those."""
-    found = {test: Totals(history.names[test], flaky_commits=flaky_commits[test]) for test in tests}
+    found = {test: CaseTotals(history.names[test], flaky_commits=flaky_commits[test]) for test in tests}
     rounds: Counter[int] = Counter()
     suites = {}
     for job in history.tests.values():

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
-from stoker.results.model import Report
+from stoker.results.model import ParsedReport
 
 
-class Tally(Struct):
+class JobTally(Struct):
     """The results of one job's tests, by test number."""
 
     passes: Counter[int] = field(default_factory=Counter)
@@ -19,7 +19,7 @@ class Tally(Struct):
     messages: dict[int, str] = {}
     """The first failure message of each test."""
 
-    def add(self, report: Report, numbers: Sequence[int]) -> None:
+    def add(self, report: ParsedReport, numbers: Sequence[int]) -> None:
         """Add a report. `numbers` holds the number of each of `report.tests`."""
         seconds: Sequence[float] = report.seconds
         failed = [numbers[index] for index in report.failures]

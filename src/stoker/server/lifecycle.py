@@ -27,8 +27,8 @@ from stoker.server.service import Service
 from stoker.server.store_monitor import StoreMonitor
 from stoker.server.web.app import make_app
 from stoker.server.web.http_thread import HttpThread
-from stoker.store.database import Obstacle
-from stoker.store.scheduling.owners import Owner
+from stoker.store.database import WriteObstacle
+from stoker.store.scheduling.owners import RunOwner
 from stoker.store.service.events import EventLog
 from stoker.store.store import Store
 from stoker.wording import plural
@@ -58,7 +58,7 @@ def listen(address: str) -> socket.socket:
             f"cannot listen on {address}: {cause}", "choose another with --listen or [server] listen"
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # or a peer that vanishes holds a file for ever
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # or a peer that vanishes holds a file forever
     return listener
 
 
@@ -68,7 +68,7 @@ def raise_open_file_limit() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILE_LIMIT)), hard))
 
 
-def _store_blocked_response(obstacle: Obstacle) -> JSONResponse:
+def _store_blocked_response(obstacle: WriteObstacle) -> JSONResponse:
     return JSONResponse({"status": f"store_{obstacle.name.lower()}", "message": obstacle.value}, 503)
 
 
@@ -103,7 +103,7 @@ class ServerProcess:
     """Runs the service and its HTTP thread, and handles signals and health checks."""
 
     def __init__(
-        self, store: Store, settings: Settings, owner: Owner, listener: socket.socket, secrets: dict[str, bytes]
+        self, store: Store, settings: Settings, owner: RunOwner, listener: socket.socket, secrets: dict[str, bytes]
     ) -> None:
         self._store = store
         self._settings = settings

@@ -32,7 +32,7 @@ from stoker.server.store_monitor import StoreMonitor
 from stoker.server.trust.environment import agent_environment
 from stoker.server.trust.policy import ServedPolicy
 from stoker.store.history.records import JobRecord, RunRecord
-from stoker.store.scheduling.owners import Owner
+from stoker.store.scheduling.owners import RunOwner
 from stoker.store.service.repositories import clear_fetch_problems
 from stoker.store.store import Store
 
@@ -63,7 +63,9 @@ class _ServiceObserver:
 class Service:
     """The wiring of the service. No part refers back to it. Create it inside a running event loop."""
 
-    def __init__(self, store: Store, settings: Settings, owner: Owner, url: str, store_monitor: StoreMonitor) -> None:
+    def __init__(
+        self, store: Store, settings: Settings, owner: RunOwner, url: str, store_monitor: StoreMonitor
+    ) -> None:
         self._database = store.database
         self._store_monitor = store_monitor
         self.event_queue = EventQueue(store.database, settings.repos)

@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from stoker.errors import MachineError
-from stoker.store.database import Obstacle
+from stoker.store.database import WriteObstacle
 from stoker.store.store import Store
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class StoreMonitor:
     """
 
     def __init__(self, store: Store, while_waiting: Callable[[], None]) -> None:
-        self.obstacle: Obstacle | None = None
+        self.obstacle: WriteObstacle | None = None
         """What blocks writes, once that has lasted for the grace period. Any thread may read it."""
         self._store = store
         self._while_waiting = while_waiting
@@ -42,7 +42,7 @@ class StoreMonitor:
         self._blocked_since: float | None = None
         store.database.on_wait = self._record_obstacle
 
-    def _record_obstacle(self, obstacle: Obstacle | None) -> None:
+    def _record_obstacle(self, obstacle: WriteObstacle | None) -> None:
         if obstacle is None:
             if self.obstacle:
                 log.info("the store can be written again")
@@ -66,7 +66,7 @@ class StoreMonitor:
         while True:
             await asyncio.sleep(_CHECK_INTERVAL)
             self.check_file()
-            self._record_obstacle(Obstacle.LOCKED if self._store.database.is_locked(0.02) else None)
+            self._record_obstacle(WriteObstacle.LOCKED if self._store.database.is_locked(0.02) else None)
 
     async def on_service_loop(self, work: Callable[[], Awaitable[T]], timeout: float) -> T:
         """Run `work` on the service's loop, from the HTTP thread, and return its result.

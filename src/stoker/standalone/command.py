@@ -14,12 +14,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from stoker.config.health import Health
-from stoker.containers.claim import Claim
-from stoker.containers.install import install_shims
+from stoker.config.health import HealthConfig
+from stoker.containers.job_scope import ContainerScope
+from stoker.containers.shim_install import install_shims
 from stoker.errors import MachineError
 from stoker.gpu import visibility
-from stoker.gpu.placement import GpuRequest
+from stoker.gpu.leasing.placement import GpuRequest
 from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child
 from stoker.standalone.event_printer import EventPrinter
@@ -88,7 +88,7 @@ class _CommandPayload:
         env = {name: value for name, value in os.environ.items() if name not in visibility.VARIABLES}
         env |= allocation.variables | {reaping.MARK: allocation.token}
         if install_shims(folders.bin, folders.containers, sudo=True):
-            Claim.new(allocation.token, allocation.gpus, folders.containers).save()
+            ContainerScope.new(allocation.token, allocation.gpus, folders.containers).save()
             env["PATH"] = os.pathsep.join([str(folders.bin), env.get("PATH", os.defpath)])
 
         def run_command() -> None:
@@ -160,7 +160,7 @@ def _supervise(
 
 
 def run(
-    command: Sequence[str], name: str, request: GpuRequest, health: Health, work: Path, printer: EventPrinter
+    command: Sequence[str], name: str, request: GpuRequest, health: HealthConfig, work: Path, printer: EventPrinter
 ) -> int:
     """Return the command's status as a shell would, or 3 if the machine is at fault."""
     forwarded = [number for number in _FORWARDED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-from stoker.gpu.findings import Checkup, GpuIdentity, Incident, Sample
-from stoker.gpu.usage import Usage
+from stoker.gpu.health.records import GpuIdentity, GpuIncident, GpuSample, HealthResult, UsageSummary
 from stoker.protocol import events
 
 MessageLevel: TypeAlias = events.Level | Literal["plain"]
@@ -21,7 +20,7 @@ def _describe_gpu(gpu: GpuIdentity) -> str:
     return ", ".join(facts)
 
 
-def _checks_not_made(checkups: tuple[Checkup, ...]) -> list[str]:
+def _checks_not_made(checkups: tuple[HealthResult, ...]) -> list[str]:
     findings = [finding for checkup in checkups for finding in checkup.findings]
     return list(dict.fromkeys(finding.message for finding in findings if finding.level == "unknown"))
 
@@ -31,8 +30,8 @@ class EventPrinter:
 
     def __init__(self, say: Callable[[MessageLevel, str], None]) -> None:
         self.say = say
-        self.hardware_fault: Incident | None = None
-        self._usage = Usage()
+        self.hardware_fault: GpuIncident | None = None
+        self._usage = UsageSummary()
 
     def __call__(self, event: events.JobEvent) -> None:
         match event:
@@ -46,7 +45,7 @@ class EventPrinter:
                     self.say("plain", f"Could not check: {message}")
             case events.Watched():
                 for reading in event.seen:
-                    if isinstance(reading, Sample):
+                    if isinstance(reading, GpuSample):
                         self._usage.add(reading)
                     elif reading.cause == "hardware":
                         self.hardware_fault = self.hardware_fault or reading

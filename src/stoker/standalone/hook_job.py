@@ -14,7 +14,7 @@ from pathlib import Path
 
 from stoker.config import files as config
 from stoker.containers import cleanup
-from stoker.containers.claim import Claim
+from stoker.containers.job_scope import ContainerScope
 from stoker.errors import MachineError, StokerError
 from stoker.gpu import visibility
 from stoker.gpu.locks import LockFile
@@ -22,7 +22,7 @@ from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child
 from stoker.standalone import hook_setup
 from stoker.standalone.event_printer import EventPrinter, MessageLevel
-from stoker.supervisor.gpu_allocation import GpuAllocation, clear_dead_holder
+from stoker.supervisor.gpu_allocation import GpuAllocation, clean_up_dead_holder
 from stoker.supervisor.scope import Descriptors, Supervisor
 from stoker.supervisor.watchdog import Watchdog
 
@@ -94,9 +94,9 @@ class _RunnerJobPayload:
         self._claim_folder = claim_folder
 
     def start(self, allocation: GpuAllocation) -> None:
-        Claim.new(allocation.token, allocation.gpus, self._claim_folder).save()
+        ContainerScope.new(allocation.token, allocation.gpus, self._claim_folder).save()
         variables = allocation.variables | {reaping.MARK: allocation.token}
-        variables |= visibility.replacements(os.environ, variables)
+        variables |= visibility.override_inherited(os.environ, variables)
         with open(os.environ["GITHUB_ENV"], "a", encoding="utf-8") as file:
             file.writelines(f"{name}={value}\n" for name, value in variables.items())
         self._client.let_job_start()
@@ -133,14 +133,14 @@ class _RunnerWorkspace:
 
     def recover(self) -> None:
         """Clean up after the runner's previous job, if its supervisor died."""
-        if claim := Claim.load(self.claim_folder):
-            clear_dead_holder(claim.token, self.claim_folder)
+        if claim := ContainerScope.load(self.claim_folder):
+            clean_up_dead_holder(claim.token, self.claim_folder)
             self._restore_file_ownership()
 
     def _restore_file_ownership(self) -> None:
         """Files that a container made as root would break the next job's checkout."""
         workspace = os.environ.get("RUNNER_WORKSPACE")
-        cleanup.give_back(Path(workspace).parent if workspace else self.disk / "_work", self.claim_folder)
+        cleanup.restore_ownership(Path(workspace).parent if workspace else self.disk / "_work", self.claim_folder)
         cleanup.remove_folder(self.claim_folder, self.claim_folder)
 
 
@@ -150,7 +150,9 @@ def _supervise(supervisor: Supervisor, client: _RunnerClient, hook: hook_setup.H
     printer = EventPrinter(client.say)
     try:
         settings = config.load(None, Path(hook.config) if hook.config else None)
-        allocation = GpuAllocation(holder_name, hook.request, settings.health.under(settings.containers), printer)
+        allocation = GpuAllocation(
+            holder_name, hook.request, settings.health.with_container_settings(settings.containers), printer
+        )
         workspace = _RunnerWorkspace(Path(hook.runner), folder)
         supervisor.run(allocation, workspace, _RunnerJobPayload(client, workspace.claim_folder))
     except (StokerError, OSError) as error:

@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from stoker.containers.install import install_shims
+from stoker.containers.shim_install import install_shims
 from stoker.errors import StokerError
 from stoker.files import read_text
-from stoker.gpu.placement import GpuRequest
+from stoker.gpu.leasing.placement import GpuRequest
 from stoker.processes.reaping import MARK, TRACKING
 
 VARIABLES = {"started": "ACTIONS_RUNNER_HOOK_JOB_STARTED", "completed": "ACTIONS_RUNNER_HOOK_JOB_COMPLETED"}

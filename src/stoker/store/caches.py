@@ -7,12 +7,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from stoker.protocol.storage_rules import check_cache_keys
-from stoker.store.database import Database, Table
+from stoker.store.database import Database, RecordTable
 
 _SCOPE = "project = ? AND ref = ? AND version = ?"
-BY_HAND = "hand:"
+MANUAL_RUN_PREFIX = "hand:"
 """The prefix for the ref of an entry that a manual run saved. The service's runs never read such an entry."""
-_SAME_QUOTA = f"project = ? AND (ref GLOB '{BY_HAND}*') = ?"
+_SAME_QUOTA = f"project = ? AND (ref GLOB '{MANUAL_RUN_PREFIX}*') = ?"
 _LAST_CHARACTER = "\U0010ffff"
 """A prefix followed by this sorts after every other text that starts with the prefix."""
 
@@ -29,13 +29,13 @@ class CacheRecord(Struct):
     used_at: float
 
 
-class Caches:
+class CacheStore:
     """The cache entries of all projects, and their files."""
 
     def __init__(self, database: Database, folder: Path) -> None:
         self._database = database
         self._folder = folder
-        self._table = Table(database, "caches", CacheRecord)
+        self._table = RecordTable(database, "caches", CacheRecord)
 
     def path(self, entry: CacheRecord) -> Path:
         return self._folder / str(entry.id)
@@ -63,14 +63,14 @@ class Caches:
             for row in self._database.execute(query, (project, ref, prefix, prefix + _LAST_CHARACTER))
         }
 
-    def is_free(self, project: str, ref: str, key: str, version: str) -> bool:
+    def is_key_unused(self, project: str, ref: str, key: str, version: str) -> bool:
         check_cache_keys((key,))
         return not self._table.select(f"{_SCOPE} AND key = ?", project, ref, version, key)
 
     def add(self, project: str, ref: str, key: str, version: str, file: Path) -> int:
         """Move `file` into a new entry, and return its id. Return 0 if the entry exists, since entries never change."""
         with self._database.transaction():
-            if not self.is_free(project, ref, key, version):
+            if not self.is_key_unused(project, ref, key, version):
                 return 0
             entry = CacheRecord(0, project, ref, version, key, file.stat().st_size, time.time())
             entry.id = self._table.insert(entry)
@@ -78,11 +78,11 @@ class Caches:
             file.rename(self.path(entry))
         return entry.id
 
-    def evict(self, before: float) -> int:
+    def remove_unused_since(self, before: float) -> int:
         """Remove the entries that were last used before that time. Return how many there were."""
         return self._remove(self._table.select("used_at < ?", before))
 
-    def shrink(self, project: str, manual: bool, days: float, limit: int) -> int:
+    def enforce_limits(self, project: str, manual: bool, days: float, limit: int) -> int:
         """Remove the project's entries that were unused for `days`, then the least recently used above `limit` bytes.
 
         The most recently used entry always stays. Manual runs and the service's runs have a limit each. Return how many

@@ -30,7 +30,7 @@ Values = Sequence[object] | Mapping[str, object]
 Record = TypeVar("Record", bound=msgspec.Struct)
 
 
-class Obstacle(Enum):
+class WriteObstacle(Enum):
     """Why nothing can be written for the moment."""
 
     LOCKED = "another process holds the store's write lock"
@@ -47,11 +47,11 @@ class _Change(NamedTuple):
     """The id of the row that the statement added, if its table numbers its rows."""
 
 
-def obstacle_of(error: sqlite3.OperationalError) -> Obstacle | None:
+def find_write_obstacle(error: sqlite3.OperationalError) -> WriteObstacle | None:
     code = getattr(error, "sqlite_errorcode", 0)  # an error of Python's own has none
     if code & 0xFF == sqlite3.SQLITE_BUSY and code != sqlite3.SQLITE_BUSY_SNAPSHOT:  # waiting cannot fix the latter
-        return Obstacle.LOCKED
-    return Obstacle.FULL if code in _OUT_OF_SPACE else None
+        return WriteObstacle.LOCKED
+    return WriteObstacle.FULL if code in _OUT_OF_SPACE else None
 
 
 class Database:
@@ -61,7 +61,7 @@ class Database:
     try, and with None once the statement has succeeded.
     """
 
-    def __init__(self, path: Path, on_wait: Callable[[Obstacle | None], None] | None = None) -> None:
+    def __init__(self, path: Path, on_wait: Callable[[WriteObstacle | None], None] | None = None) -> None:
         self._path = path
         self.on_wait = on_wait
         self._may_wait = True
@@ -115,14 +115,14 @@ class Database:
                 cursor = connection.execute(statement, values)
                 break
             except sqlite3.OperationalError as error:
-                obstacle = obstacle_of(error)
+                obstacle = find_write_obstacle(error)
                 if not obstacle or not self._should_wait(obstacle, time.monotonic() - began, in_transaction):
                     raise
             has_waited = True
             connection.rollback()
             if self.on_wait:
                 self.on_wait(obstacle)
-            time.sleep(_BUSY_TIMEOUT if obstacle is Obstacle.FULL else 0.001)
+            time.sleep(_BUSY_TIMEOUT if obstacle is WriteObstacle.FULL else 0.001)
         if self.on_wait and has_waited:
             self.on_wait(None)
         if self.on_wait and in_transaction and connection.total_changes != changes_before:
@@ -131,10 +131,12 @@ class Database:
         self._last_id = cursor.lastrowid
         return cursor
 
-    def _should_wait(self, obstacle: Obstacle, waited: float, in_transaction: bool) -> bool:
+    def _should_wait(self, obstacle: WriteObstacle, waited: float, in_transaction: bool) -> bool:
         if not self._may_wait:
             return False
-        return bool(self.on_wait) or (obstacle is Obstacle.LOCKED and waited < _LOCK_TIMEOUT and not in_transaction)
+        return bool(self.on_wait) or (
+            obstacle is WriteObstacle.LOCKED and waited < _LOCK_TIMEOUT and not in_transaction
+        )
 
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
@@ -174,7 +176,7 @@ class Database:
             try:
                 self._connection.execute("BEGIN IMMEDIATE")
             except sqlite3.OperationalError as error:
-                return obstacle_of(error) is Obstacle.LOCKED
+                return find_write_obstacle(error) is WriteObstacle.LOCKED
             self._connection.rollback()
         return False
 
@@ -186,7 +188,7 @@ class Database:
             return True
         return now.st_ino != self._inode or now.st_size <= 1
 
-    def damage(self) -> str:
+    def find_corruption(self) -> str:
         """Read the whole file, and return the first problem found, or an empty string."""
         try:
             (result,) = self.execute("PRAGMA integrity_check(1)").fetchone()
@@ -212,7 +214,7 @@ class Database:
             if count < at_once:
                 return total
 
-    def keep_room(self) -> None:
+    def reserve_log_space(self) -> None:
         """Allocate the write-ahead log in advance, so that commits go on for a while after a job has filled the disk.
 
         SQLite ignores the zeros at the log's end, and does not shrink the file while any connection is open.
@@ -222,7 +224,7 @@ class Database:
         with self.transaction(), suppress(OSError), open(f"{self._path}-wal", "r+b") as log:
             os.posix_fallocate(log.fileno(), 0, room)
 
-    def outside_writes(self) -> int:
+    def data_version(self) -> int:
         """Return a number that changes when another connection has written."""
         return int(self.execute("PRAGMA data_version").fetchone()[0])
 
@@ -230,7 +232,7 @@ class Database:
         self._connection.close()
 
 
-class Table(Generic[Record]):
+class RecordTable(Generic[Record]):
     """Stores records as rows, with a column for each field. The columns named in `json` hold encoded values."""
 
     def __init__(self, database: Database, name: str, kind: type[Record], json: tuple[str, ...] = ()) -> None:

@@ -17,10 +17,10 @@ import msgspec
 from msgspec import Struct
 
 from stoker.errors import MachineError
-from stoker.store.database import Database, Obstacle
+from stoker.store.database import Database, WriteObstacle
 
 DAY = 86_400
-TEARDOWN = 60
+TEARDOWN_SECONDS = 60
 """The seconds by which a rental may outlast its deadline, while it is being destroyed."""
 
 OLD_LEDGER = "rentals/ledger.db"
@@ -68,7 +68,7 @@ class Rental(Struct, kw_only=True):
 
     @property
     def latest_end(self) -> float:
-        return (self.deadline if self.has_job else self.boot_by) + TEARDOWN
+        return (self.deadline if self.has_job else self.boot_by) + TEARDOWN_SECONDS
 
     def matches(self, instance: int, label: str | None) -> bool:
         return label == self.label or instance == self.instance
@@ -83,7 +83,7 @@ class Rental(Struct, kw_only=True):
         """Return the most that the rental can cost, which is what it reserves of the budget."""
         if self.ended_at is not None:
             return self.cost(now)
-        return max(self.ceiling, self.price) * self.seconds(max(now, self.deadline + TEARDOWN)) / 3600
+        return max(self.ceiling, self.price) * self.seconds(max(now, self.deadline + TEARDOWN_SECONDS)) / 3600
 
 
 class AvoidedMachine(Struct, frozen=True):
@@ -101,7 +101,7 @@ class BudgetUse(Struct, frozen=True):
     open: int
 
 
-def dollars(amount: float) -> str:
+def format_dollars(amount: float) -> str:
     return f"${amount:.2f}" if amount >= 1 or round(amount, 2) == round(amount, 4) else f"${amount:.4f}"
 
 
@@ -131,7 +131,7 @@ class RentalLedger:
     For the same reason it must not be written to while the engine's transaction is open, which would deadlock.
     """
 
-    def __init__(self, home: Path, on_wait: Callable[[Obstacle | None], None] | None = None) -> None:
+    def __init__(self, home: Path, on_wait: Callable[[WriteObstacle | None], None] | None = None) -> None:
         self.home = home
         self.folder = home / "rentals"
         self.folder.mkdir(0o700, exist_ok=True)
@@ -206,7 +206,7 @@ class RentalLedger:
         with self._explaining_errors():
             return [AvoidedMachine(*row) for row in self._database.execute(statement, [time.time()])]
 
-    def forgive(self, machine: str) -> None:
+    def stop_avoiding(self, machine: str) -> None:
         self._write("DELETE FROM avoided_machines WHERE machine = ?", machine)
 
     def close(self) -> None:

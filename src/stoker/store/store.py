@@ -16,21 +16,21 @@ import msgspec
 
 from stoker.config.home import make_private, work_folder
 from stoker.errors import MachineError
-from stoker.store.caches import Caches
+from stoker.store.caches import CacheStore
 from stoker.store.database import Database
-from stoker.store.history.artifacts import Artifacts
-from stoker.store.history.gpu_health import HealthLog
-from stoker.store.history.logs import Logs
+from stoker.store.history.artifacts import ArtifactStore
+from stoker.store.history.gpu_health import GpuHealthStore
+from stoker.store.history.logs import LogStore
 from stoker.store.history.records import RunRecord
-from stoker.store.history.runs import Runs
+from stoker.store.history.runs import RunStore
 from stoker.store.maintenance import orphaned_files
-from stoker.store.results.observations import Observations
-from stoker.store.scheduling.concurrency_groups import Groups
-from stoker.store.scheduling.journal import Journal
-from stoker.store.scheduling.owners import SERVER, Owner, ServiceOwner, is_alive
+from stoker.store.results.observations import ObservationStore
+from stoker.store.scheduling.concurrency_groups import ConcurrencyGroupStore
+from stoker.store.scheduling.journal import JournalTables
+from stoker.store.scheduling.owners import SERVICE_OWNER, RunOwner, ServiceOwner, is_owner_alive
 
 if TYPE_CHECKING:
-    from stoker.store.results.reports import Results
+    from stoker.store.results.reports import ResultStore
 
 _JSON_COLUMNS = {
     "runs": ("command",),
@@ -41,25 +41,25 @@ _JSON_COLUMNS = {
 log = logging.getLogger(__name__)
 
 
-def is_damage(error: BaseException) -> bool:
+def is_corruption_error(error: BaseException) -> bool:
     """Return whether SQLite found the file corrupt, or not a database at all."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def damaged(home: Path, problem: object) -> MachineError:
+def damaged_store_error(home: Path, problem: object) -> MachineError:
     hint = "stop Stoker and move that file away; then use 'stoker restore FILE', or go on with an empty history"
     return MachineError(f"cannot use the store, since {home / 'stoker.db'} is damaged: {problem}", hint)
 
 
-def unusable(home: Path, error: OSError | sqlite3.Error) -> MachineError:
-    if is_damage(error):
-        return damaged(home, error)
+def unusable_store_error(home: Path, error: OSError | sqlite3.Error) -> MachineError:
+    if is_corruption_error(error):
+        return damaged_store_error(home, error)
     cause = error.strerror if isinstance(error, OSError) else error
     return MachineError(f"cannot use the store in {home}: {cause}", "fix that, or set STOKER_HOME to another folder")
 
 
 @contextmanager
-def opening(home: Path) -> Iterator[None]:
+def lock_for_opening(home: Path) -> Iterator[None]:
     """Create the home, and keep other processes from opening, creating or migrating its database meanwhile."""
     is_new = not home.is_dir() or not any(home.iterdir())
     make_private(home)
@@ -76,26 +76,26 @@ class Store:
     def __init__(self, home: Path) -> None:
         self.home = home
         try:
-            with opening(home):
+            with lock_for_opening(home):
                 is_new = not orphaned_files.has_database(home)
                 if is_new:
                     self._set_aside(orphaned_files.find_left_by_lost_database(home))
                 self.database = Database(home / "stoker.db")
                 self.database.migrate()
                 self._import_rentals(is_new)
-            self.runs = Runs(self.database)
-            self.logs = Logs(home / "logs")
-            self.artifacts = Artifacts(self.database, home / "artifacts")
-            self.caches = Caches(self.database, home / "caches")
-            self.groups = Groups(self.database)
-            self.journal = Journal(self.database)
-            self.health = HealthLog(self.database)
-            self.observations = Observations(self.database)
-            self.close_abandoned()
+            self.runs = RunStore(self.database)
+            self.logs = LogStore(home / "logs")
+            self.artifacts = ArtifactStore(self.database, home / "artifacts")
+            self.caches = CacheStore(self.database, home / "caches")
+            self.concurrency_groups = ConcurrencyGroupStore(self.database)
+            self.journal = JournalTables(self.database)
+            self.gpu_health = GpuHealthStore(self.database)
+            self.observations = ObservationStore(self.database)
+            self.cancel_abandoned_runs()
         except (OSError, sqlite3.Error) as error:
-            raise unusable(home, error) from None
+            raise unusable_store_error(home, error) from None
         except UnicodeDecodeError:  # SQLite quotes the garbled name of a table in its message
-            raise damaged(home, "its tables cannot be read") from None
+            raise damaged_store_error(home, "its tables cannot be read") from None
 
     def _import_rentals(self, is_new: bool) -> None:
         """Import the rentals that only the home's files know of. Few stores have any, hence the late imports."""
@@ -118,31 +118,33 @@ class Store:
         self._set_aside(orphaned_files.run_folders(self.home, run.id))
 
     @cached_property
-    def results(self) -> "Results":
+    def results(self) -> "ResultStore":
         """The test and benchmark results. Their module is loaded late, since a job without reports does not need it."""
-        from stoker.store.results.reports import Results
+        from stoker.store.results.reports import ResultStore
 
-        return Results(self.database, self.observations)
+        return ResultStore(self.database, self.observations)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         with closing(self.database):
-            if isinstance(error, Exception) and (fault := self.explain(error)):
+            if isinstance(error, Exception) and (fault := self.explain_error(error)):
                 raise fault from None
 
-    def explain(self, error: Exception) -> MachineError | None:
+    def explain_error(self, error: Exception) -> MachineError | None:
         """Return what to tell the user, if the error comes from the store's file or its disk."""
         if isinstance(error, OSError):
-            return unusable(self.home, error) if self._is_disk_error(error) else None
-        if isinstance(error, sqlite3.Error) and (is_damage(error) or isinstance(error, sqlite3.OperationalError)):
-            return unusable(self.home, error)
+            return unusable_store_error(self.home, error) if self._is_disk_error(error) else None
+        if isinstance(error, sqlite3.Error) and (
+            is_corruption_error(error) or isinstance(error, sqlite3.OperationalError)
+        ):
+            return unusable_store_error(self.home, error)
         if isinstance(error, msgspec.DecodeError | UnicodeDecodeError | sqlite3.IntegrityError | TypeError | KeyError):
             # SQLite hands out garbled rows and misses others without noticing, so only a check can tell.
             with suppress(sqlite3.Error):
-                if problem := self.database.damage() or self._find_invalid_json():
-                    return damaged(self.home, problem)
+                if problem := self.database.find_corruption() or self._find_invalid_json():
+                    return damaged_store_error(self.home, problem)
         return None
 
     def _find_invalid_json(self) -> str:
@@ -160,19 +162,23 @@ class Store:
     def work_folder(self) -> Path:
         return work_folder(self.home)
 
-    def server_owner(self) -> Owner:
+    def lock_for_service(self) -> RunOwner:
         return ServiceOwner(self.home)
 
-    def close_abandoned(self) -> bool:
+    def cancel_abandoned_runs(self) -> bool:
         """Mark the runs of commands that were killed as cancelled. Return True if there were any.
 
         While the store is locked they are left for later, since the caller may only want to read.
         """
         owners = self.home / "owners"
-        gone = [owner for owner in self.runs.owners() if owner != SERVER and not is_alive(owners / owner)]
+        gone = [
+            owner
+            for owner in self.runs.active_owners()
+            if owner != SERVICE_OWNER and not is_owner_alive(owners / owner)
+        ]
         if gone and self.database.is_locked(0.3):
             return False
         for owner in gone:
-            self.runs.abandon(owner)
+            self.runs.mark_owner_runs_cancelled(owner)
             shutil.rmtree(owners / owner, ignore_errors=True)
         return bool(gone)

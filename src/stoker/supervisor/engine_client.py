@@ -38,5 +38,5 @@ class EngineClient:
             self.channel.flush()
         if self.channel.fileno() in ready.read:
             self.inbox += self.channel.receive() or ()
-        if self.cancel_note and (cancel := self.cancel_note.overdue()):
+        if self.cancel_note and (cancel := self.cancel_note.poll_overdue()):
             self.inbox.append(wire.encode(cancel))

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from stoker.gpu import quarantine, visibility
+from stoker.gpu import visibility
+from stoker.gpu.health import quarantine
 from stoker.gpu.model import sysroot
 from stoker.masking.inherited import inherited_credentials
 from stoker.processes import reaping
@@ -25,7 +26,7 @@ def _run_supervisor(connection: socket.socket, work: Path) -> None:
 
 def _fill_caches() -> None:
     """Fill the caches that each job would otherwise fill for itself."""
-    quarantine.user()
+    quarantine.current_user()
     visibility.has_nvidia_on_bus(sysroot())
     inherited_credentials()
 

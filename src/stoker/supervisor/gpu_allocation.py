@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec.structs import replace
 
-from stoker.config.health import Health
+from stoker.config.health import HealthConfig
 from stoker.containers import cleanup
 from stoker.errors import MachineError
-from stoker.gpu import allocation, identity, quarantine, visibility
-from stoker.gpu.findings import Checkup, Finding, Incident, Sample
+from stoker.gpu import slurm, visibility
+from stoker.gpu.health import quarantine, records
+from stoker.gpu.health.records import GpuIncident, GpuSample, HealthFinding, HealthResult
 from stoker.gpu.inventory import Inventory
-from stoker.gpu.leases import Holder, Lease, LeaseWait
+from stoker.gpu.leasing.leases import Lease, LeaseHolder, LeaseWait
+from stoker.gpu.leasing.placement import GpuRequest
 from stoker.gpu.model import Gpu, process_name
-from stoker.gpu.placement import GpuRequest
 from stoker.masking.inherited import inherited_credentials
 from stoker.masking.masker import Masker
 from stoker.processes import reaping
@@ -25,7 +26,7 @@ from stoker.protocol.events import Annotation, Checked, Identified, JobEvent, Le
 from stoker.wording import plural
 
 if TYPE_CHECKING:
-    from stoker.gpu.watch import Watch
+    from stoker.gpu.health.monitor import GpuMonitor
 
 Wait: TypeAlias = Callable[[float, int | None], bool]
 """Waits for at most so many seconds, or until a descriptor is readable. Returns False if the payload was cancelled."""
@@ -34,14 +35,14 @@ _LEASE_POLL = 0.1
 _CLEAN_UP_RETRY = 1.0
 
 
-def clear_dead_holder(token: str, claim_folder: Path | None = None) -> bool:
+def clean_up_dead_holder(token: str, claim_folder: Path | None = None) -> bool:
     """End what a payload left when its supervisor died. Return True if nothing is left that could hold a GPU."""
     processes_are_gone = reaping.end_marked(token)
     containers = cleanup.remove_containers(token, reaping.end_limited, claim_folder)
     return processes_are_gone and not containers.may_run
 
 
-def _mask_credentials(checkup: Checkup) -> Checkup:
+def _mask_credentials(checkup: HealthResult) -> HealthResult:
     """The operator's check command inherits this process's variables, and what it printed is stored."""
     masker = Masker(inherited_credentials())
     findings = tuple(replace(finding, message=masker.text(finding.message)) for finding in checkup.findings)
@@ -53,7 +54,7 @@ class GpuAllocation:
         self,
         name: str,
         request: GpuRequest,
-        health: Health,
+        health: HealthConfig,
         emit: Callable[[JobEvent], None],
         check_inventory: Callable[[Inventory], None] | None = None,
     ) -> None:
@@ -64,13 +65,13 @@ class GpuAllocation:
         self._share = request.share
         self._health = health
         self._emit = emit
-        holder = Holder(self._name, quarantine.user(), os.getpid(), self.token)
+        holder = LeaseHolder(self._name, quarantine.current_user(), os.getpid(), self.token)
         self._lease = Lease(request, holder, self._was_cleaned_up, check_inventory)
         self._dead_holders: dict[str, float] = {}
         """When to try again to clean up after each dead holder, by its token."""
         self._cleaned_up_holders: set[str] = set()
-        self._checkups: list[Checkup] = []
-        self._monitor: Watch | None = None
+        self._checkups: list[HealthResult] = []
+        self._monitor: GpuMonitor | None = None
         self._is_clean = True
 
     @property
@@ -80,8 +81,8 @@ class GpuAllocation:
     @property
     def variables(self) -> dict[str, str]:
         """The environment variables through which a command sees these GPUs and no others."""
-        unseen = allocation.unseen_variables("") if self._lease.wants_gpus and not self.gpus else {}
-        return unseen or visibility.variables(self.gpus)
+        unseen = slurm.variables_for_undiscovered_gpus("") if self._lease.wants_gpus and not self.gpus else {}
+        return unseen or visibility.variables_for(self.gpus)
 
     @property
     def monitor_fd(self) -> int | None:
@@ -93,19 +94,19 @@ class GpuAllocation:
 
         Return False if the payload was cancelled meanwhile. Raise MachineError if this machine cannot serve it.
         """
-        self._emit(Identified(identity.describe([])))
+        self._emit(Identified(records.identify_machine([])))
         while self._wait_for_lease(wait):
             if not self.gpus:
-                if self._lease.inventory.is_slurms_word_alone and self._lease.wants_gpus:
+                if self._lease.inventory.has_only_slurm_gpus and self._lease.wants_gpus:
                     self._annotate("warning", "Slurm's GPUs cannot be found here, so they are not checked or watched")
                 return True
-            self._emit(Identified(identity.describe(self.gpus)))
+            self._emit(Identified(records.identify_machine(self.gpus)))
             if not self._check_health(disk, wait):
                 return False
             if not self._release_faulty():
-                from stoker.gpu.watch import Watch
+                from stoker.gpu.health.monitor import GpuMonitor
 
-                self._monitor = Watch(self.gpus, self._health, self._checkups)
+                self._monitor = GpuMonitor(self.gpus, self._health, self._checkups)
                 return True
         return False
 
@@ -130,24 +131,24 @@ class GpuAllocation:
 
     def _try_lease(self) -> LeaseWait | None:
         """Try to take the GPUs, cleaning up after any dead holders in the way. Return what is still waited for."""
-        obstacle = self._lease.attempt()
+        obstacle = self._lease.poll()
         cleaned_up_some = False
         for token, due in list(self._dead_holders.items()):
             if time.monotonic() >= due:
                 self._dead_holders[token] = time.monotonic() + _CLEAN_UP_RETRY
-                if clear_dead_holder(token):
+                if clean_up_dead_holder(token):
                     self._cleaned_up_holders.add(token)
                     del self._dead_holders[token]
                     cleaned_up_some = True
         if obstacle and cleaned_up_some:
-            return self._lease.attempt()
+            return self._lease.poll()
         return obstacle
 
     def _check_health(self, disk: Path, wait: Wait) -> bool:
         """Check the leased GPUs. Return False if the payload was cancelled meanwhile."""
-        from stoker.gpu.check import Check
+        from stoker.gpu.health.check import HealthCheck
 
-        with closing(Check(self.gpus, self._health, disk, self._share)) as check:
+        with closing(HealthCheck(self.gpus, self._health, disk, self._share)) as check:
             while (checkups := check.poll()) is None:
                 if not wait(max(0, check.deadline - time.monotonic()), check.fileno()):
                     return False
@@ -182,8 +183,8 @@ class GpuAllocation:
         self._emit(Log(0, f"##[{level}]{' '.join(message.split())}\n".encode(errors="replace")))
         self._emit(Annotation(0, level, message))
 
-    def _report_to_quarantine(self, gpu: Gpu, evidence: Sequence[Finding | Incident]) -> None:
-        outcome = quarantine.report(gpu, evidence, self._lease.inventory.gpus, self._name)
+    def _report_to_quarantine(self, gpu: Gpu, evidence: Sequence[HealthFinding | GpuIncident]) -> None:
+        outcome = quarantine.auto_quarantine(gpu, evidence, self._lease.inventory.gpus, self._name)
         if outcome.message and outcome.action != "already":
             self._annotate("warning", outcome.message)
 
@@ -191,11 +192,11 @@ class GpuAllocation:
         assert self._monitor
         self._report_readings(self._monitor.read())
 
-    def _report_readings(self, readings: list[Sample | Incident]) -> None:
+    def _report_readings(self, readings: list[GpuSample | GpuIncident]) -> None:
         if readings:
             self._emit(Watched(tuple(readings)))
         for gpu in self.gpus:
-            incidents = [reading for reading in readings if isinstance(reading, Incident) and reading.gpu == gpu.id]
+            incidents = [reading for reading in readings if isinstance(reading, GpuIncident) and reading.gpu == gpu.id]
             for incident in incidents:
                 self._annotate("notice" if incident.cause == "notice" else "warning", incident.describe())
             if incidents:
@@ -203,7 +204,7 @@ class GpuAllocation:
 
     def close_in_child(self) -> None:
         """Close the lease's locks in a forked child, so that they die with the supervisor."""
-        self._lease.disown()
+        self._lease.close_locks()
 
     def clean_up(self, kill_processes: Callable[[], reaping.KillResult], claim_folder: Path) -> bool:
         """End all that the payload started. Return True if Docker and Podman hold nothing of it any more."""
@@ -228,9 +229,9 @@ class GpuAllocation:
         return not containers.left
 
     def _check_memory_is_back(self) -> None:
-        from stoker.gpu.aftermath import aftermath
+        from stoker.gpu.health.after_job import check_after_job
 
-        for finding in aftermath(self.gpus, self._health, self._checkups):
+        for finding in check_after_job(self.gpus, self._health, self._checkups):
             self._annotate("warning", "; ".join(filter(None, [finding.message, finding.advice])))
 
     def release(self) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from stoker.errors import MachineError, describe_bug
 from stoker.gpu.inventory import check_fit
-from stoker.gpu.leases import TooFewUsableGpusError
-from stoker.gpu.placement import GpuRequest
+from stoker.gpu.leasing.leases import TooFewUsableGpusError
+from stoker.gpu.leasing.placement import GpuRequest
 from stoker.processes import reaping
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
@@ -23,7 +23,7 @@ from stoker.supervisor.watchdog import Watchdog
 from stoker.supervisor.worker_payload import WorkerPayload
 from stoker.supervisor.workspaces import SlotWorkspace
 from stoker.transport.cancel_notes import CancelNote
-from stoker.worker.link import from_engine
+from stoker.worker.connection import engine_message_decoder
 
 
 class JobSupervisor:
@@ -43,7 +43,7 @@ class JobSupervisor:
             if self._supervisor.is_abandoned:
                 return
             self._supervisor.wait(None)
-        launch = from_engine.decode(self._engine.inbox.pop(0))
+        launch = engine_message_decoder.decode(self._engine.inbox.pop(0))
         assert isinstance(launch, wire.Launch)
         self._engine.emit(Released(self._supervise(launch.spec)))
         self._watchdog.disarm()
@@ -54,7 +54,12 @@ class JobSupervisor:
         runner, emit = spec.runner, self._engine.emit
         self._engine.cancel_note = CancelNote(self._work, spec.run_id, spec.run_attempt)
         request = GpuRequest(
-            runner.need, runner.entry.exclusive, spec.options.share, spec.gpus, spec.avoid, priority=spec.priority
+            runner.requirements,
+            runner.entry.exclusive,
+            spec.options.share,
+            spec.gpus,
+            spec.avoid,
+            priority=spec.priority,
         )
         try:
             allocation = GpuAllocation(spec.name, request, spec.health, emit, partial(check_fit, runner))

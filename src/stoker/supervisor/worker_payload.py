@@ -5,7 +5,7 @@ import signal
 import socket
 import time
 
-from stoker.gpu.inventory import cpu
+from stoker.gpu.inventory import cpu_architecture
 from stoker.processes.forking import CRASHED, in_child
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Started
@@ -18,9 +18,9 @@ from stoker.supervisor.scope import DEFAULT_GRACE, Descriptors
 from stoker.supervisor.workspaces import SlotWorkspace
 from stoker.transport.channel import Channel
 from stoker.worker.command import run_command
+from stoker.worker.connection import EngineConnection, engine_message_decoder
 from stoker.worker.job import run_job
-from stoker.worker.link import Link, from_engine
-from stoker.worker.state import Placement
+from stoker.worker.state import JobResources
 
 
 class WorkerPayload:
@@ -43,7 +43,7 @@ class WorkerPayload:
         gpus = allocation.gpus
         self._workspace.folders.create()
         boards = tuple(dict.fromkeys(gpu.board for gpu in gpus))
-        hardware = " + ".join(sorted({gpu.model for gpu in gpus})) or cpu()
+        hardware = " + ".join(sorted({gpu.model for gpu in gpus})) or cpu_architecture()
         self._engine.emit(Started(os.uname().nodename, tuple(gpu.id for gpu in gpus), boards, hardware))
         self._limits = LimitEnforcer(self._spec, self._workspace.folders, self._engine.channel.send)
         ours, theirs = socket.socketpair()
@@ -55,8 +55,8 @@ class WorkerPayload:
             self._engine.channel.socket.close()
             allocation.close_in_child()
             self._workspace.enter_in_child()
-            connection = Link(theirs, self._spec)
-            resources = Placement(self._workspace.folders, gpus, allocation.token)
+            connection = EngineConnection(theirs, self._spec)
+            resources = JobResources(self._workspace.folders, gpus, allocation.token)
             if isinstance(self._spec, JobSpec):
                 run_job(self._spec, connection, resources)
             else:
@@ -100,7 +100,7 @@ class WorkerPayload:
         """Pass the engine's messages on to the worker. Return False if one of them says to kill the job now."""
         bodies, self._engine.inbox = self._engine.inbox, []
         for body in bodies:
-            message = from_engine.decode(body)
+            message = engine_message_decoder.decode(body)
             if isinstance(message, wire.Cancel):
                 if message.if_waiting:
                     continue

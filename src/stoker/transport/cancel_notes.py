@@ -26,7 +26,7 @@ class CancelNote:
         self._first_seen = math.inf
         self._returned: wire.Cancel | None = None
 
-    def leave(self, cancel: wire.Cancel) -> None:
+    def write(self, cancel: wire.Cancel) -> None:
         with suppress(OSError):  # with no folder for workspaces, no job runs here
             self._path.write_bytes(msgspec.json.encode(cancel))
 
@@ -34,7 +34,7 @@ class CancelNote:
         with suppress(OSError):
             self._path.unlink()
 
-    def overdue(self) -> wire.Cancel | None:
+    def poll_overdue(self) -> wire.Cancel | None:
         """Return the note's cancel if the engine has ignored it: once, and again if it changes. Call this often."""
         if (now := time.monotonic()) < self._next_poll:
             return None

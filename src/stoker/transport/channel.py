@@ -18,7 +18,7 @@ class Channel:
         self.socket = connection
         self.is_open = True
         """The peer has not hung up."""
-        self._incoming = framing.Frames()
+        self._incoming = framing.FrameDecoder()
         self._backlog = Backlog(folder)
         self._unsent = memoryview(b"")
         self._moved_at = time.monotonic()

@@ -14,7 +14,7 @@ def frame(body: bytes, number: int = 0) -> bytes:
     return HEADER.pack(len(body), number) + body
 
 
-class Frames:
+class FrameDecoder:
     """Cuts a stream into (number, body) pairs."""
 
     def __init__(self) -> None:

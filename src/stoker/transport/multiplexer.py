@@ -13,7 +13,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from stoker.config.health import Health
+from stoker.config.health import HealthConfig
 from stoker.transport import streams
 
 CONTROL = 0
@@ -28,7 +28,7 @@ class ConnectionRequest(Struct, frozen=True):
     """The key of the launch whose agent is wanted. If it is empty, the connection carries one MachineStatus."""
     start: bool = False
     """Start the agent if it is not running."""
-    health: Health | None = None
+    health: HealthConfig | None = None
     """Check the GPUs with these settings, and report those that fail as barred. Only for a machine without jobs."""
 
 

@@ -35,7 +35,7 @@ async def read_batches(
     reader: asyncio.StreamReader, timeout: Callable[[], float | None]
 ) -> AsyncIterator[list[tuple[int, bytes]]]:
     """Yield the frames that arrive together, until the connection ends or is silent for `timeout()` seconds."""
-    frames = framing.Frames()
+    frames = framing.FrameDecoder()
     while True:
         batch = None
         with suppress(OSError):

@@ -7,13 +7,13 @@ from stoker.protocol.events import Finished, StepFinished, StepStarted
 from stoker.protocol.spec import CommandSpec
 from stoker.worker import environment, process
 from stoker.worker.cancellation import JobCancellation
-from stoker.worker.link import Link
+from stoker.worker.connection import EngineConnection
 from stoker.worker.output.line_reader import LineReader
 from stoker.worker.output.step_log import StepLog
-from stoker.worker.state import Placement
+from stoker.worker.state import JobResources
 
 
-def _prepare_environment(spec: CommandSpec, resources: Placement, log: StepLog) -> dict[str, str]:
+def _prepare_environment(spec: CommandSpec, resources: JobResources, log: StepLog) -> dict[str, str]:
     """Install the same shims as for a job's step, and return the command's variables."""
     folders = resources.folders
     allow_sudo = spec.options.allow_sudo or spec.runner.entry.sudo
@@ -25,7 +25,7 @@ def _prepare_environment(spec: CommandSpec, resources: Placement, log: StepLog) 
     return env.for_host_process({reaping.MARK: resources.token}, log)
 
 
-def _run(spec: CommandSpec, resources: Placement, log: StepLog, cancellation: JobCancellation) -> Finished:
+def _run(spec: CommandSpec, resources: JobResources, log: StepLog, cancellation: JobCancellation) -> Finished:
     env = _prepare_environment(spec, resources, log)
     stdout, stderr = LineReader(log, lambda line: False), LineReader(log, lambda line: False)
     folder, grace = str(resources.folders.workspace), spec.runner.entry.cancel_grace
@@ -42,7 +42,7 @@ def _run(spec: CommandSpec, resources: Placement, log: StepLog, cancellation: Jo
     return Finished("success")
 
 
-def run_command(spec: CommandSpec, connection: Link, resources: Placement) -> None:
+def run_command(spec: CommandSpec, connection: EngineConnection, resources: JobResources) -> None:
     """Run the command, and report its output and its result to the engine."""
     for credential in inherited_credentials():
         connection.masker.add(credential)

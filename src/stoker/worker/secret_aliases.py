@@ -64,7 +64,7 @@ class SecretAliases:
                 data = data.replace(self._alias(form), form)
         return data.decode(errors="surrogateescape")
 
-    def call(self, request: job_api.Request, send: Callable[[job_api.Request], Any]) -> Any:
+    def call(self, request: job_api.JobApiRequest, send: Callable[[job_api.JobApiRequest], Any]) -> Any:
         """Make a job API call with the secrets in its names hidden, and return the reply with them restored."""
         match request:
             case job_api.CheckArtifact():

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from stoker.errors import StokerError
 from stoker.expressions import syntax, template
-from stoker.expressions.evaluator import NotYetKnown, Scope, evaluate_condition
+from stoker.expressions.evaluator import ExpressionScope, NotYetKnown, evaluate_condition
 from stoker.expressions.values import ExpressionError, Value, is_primitive, to_text
 from stoker.workflow.model import Condition
 from stoker.workflow.nodes import Mapping, Node, Position, Scalar, Sequence, Template, fields
@@ -17,7 +17,7 @@ class EvaluationError(StokerError):
         super().__init__(message, hint)
         self.at = at
 
-    def located(self, file: str) -> str:
+    def format_with_location(self, file: str) -> str:
         """Return the message, prefixed with the file, line and column."""
         return f"{file}:{self.at.line}:{self.at.column}: {self}"
 
@@ -31,7 +31,7 @@ def _type_error(node: Node, expected: str, value: Value) -> EvaluationError:
     return EvaluationError(node.at, f"expected {expected}, got {found}", "toJSON() turns it into text")
 
 
-def value_of(node: Node | None, scope: Scope) -> Value:
+def evaluate_node(node: Node | None, scope: ExpressionScope) -> Value:
     """Evaluate a node and everything in it. In a list, an expression that gives a list is spliced in."""
     match node:
         case Scalar():
@@ -44,37 +44,37 @@ def value_of(node: Node | None, scope: Scope) -> Value:
         case Sequence():
             values = []
             for item in node.items:
-                value = value_of(item, scope)
+                value = evaluate_node(item, scope)
                 values += value if isinstance(item, Template) and isinstance(value, list) else [value]
             return values
         case Mapping():
             mapping: dict[str, Value] = {}
             for key, item in node.pairs:
                 if key.text.replace(" ", "") == "${{insert}}":
-                    mapping |= mapping_of(item, scope)
+                    mapping |= evaluate_mapping(item, scope)
                 else:
-                    mapping[text_of(key, scope)] = value_of(item, scope)
+                    mapping[evaluate_text(key, scope)] = evaluate_node(item, scope)
             return mapping
     return None
 
 
-def text_of(node: Node | None, scope: Scope) -> str:
-    value = value_of(node, scope)
+def evaluate_text(node: Node | None, scope: ExpressionScope) -> str:
+    value = evaluate_node(node, scope)
     if node and not is_primitive(value):
         raise _type_error(node, "text", value)
     return to_text(value)
 
 
-def mapping_of(node: Node | None, scope: Scope) -> dict[str, Value]:
-    value = value_of(node, scope)
+def evaluate_mapping(node: Node | None, scope: ExpressionScope) -> dict[str, Value]:
+    value = evaluate_node(node, scope)
     if node and value is not None and not isinstance(value, dict):
         raise _type_error(node, "a mapping", value)
     return value or {}
 
 
-def texts_of(node: Node | None, scope: Scope) -> dict[str, str]:
+def evaluate_text_mapping(node: Node | None, scope: ExpressionScope) -> dict[str, str]:
     """Evaluate a mapping whose values must convert to strings, such as `env` or `with`."""
-    mapping = mapping_of(node, scope)
+    mapping = evaluate_mapping(node, scope)
     for name, value in mapping.items():
         if node and not is_primitive(value):
             raise _type_error(fields(node).get(name, node), f"text for '{name}'", value)
@@ -99,12 +99,12 @@ def require_number(value: Value, node: Node | None) -> float | None:
     return float(min(value, 1e9)) if value > 0 else None
 
 
-def flag_of(node: Node | None, scope: Scope) -> bool:
-    return require_bool(value_of(node, scope), node)
+def evaluate_bool(node: Node | None, scope: ExpressionScope) -> bool:
+    return require_bool(evaluate_node(node, scope), node)
 
 
-def number_of(node: Node | None, scope: Scope) -> float | None:
-    return require_number(value_of(node, scope), node)
+def evaluate_number(node: Node | None, scope: ExpressionScope) -> float | None:
+    return require_number(evaluate_node(node, scope), node)
 
 
 def status_functions(
@@ -128,13 +128,13 @@ def status_functions(
     }
 
 
-def holds(condition: Condition | None, scope: Scope) -> bool | None:
+def evaluate_if(condition: Condition | None, scope: ExpressionScope) -> bool | None:
     """Return whether an `if` is true, or None if that is not known yet.
 
     A condition that calls no status function also requires `success()`.
     """
     tree = syntax.parse(condition.source if condition else "success()")
-    if not syntax.uses_status(tree):
+    if not syntax.calls_status_function(tree):
         tree = syntax.Expr("&&", 0, args=(syntax.parse("success()"), tree))
     try:
         return evaluate_condition(tree, scope)

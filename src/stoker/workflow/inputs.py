@@ -3,15 +3,15 @@
 import math
 
 from stoker.errors import StokerError, suggest
-from stoker.expressions.evaluator import Pending, Scope
+from stoker.expressions.evaluator import ExpressionScope, Pending
 from stoker.expressions.values import Value, find_key, is_primitive, normalize_number, to_number, to_text
-from stoker.workflow.evaluation import value_of
-from stoker.workflow.model import Input
+from stoker.workflow.evaluation import evaluate_node
+from stoker.workflow.model import InputDefinition
 
 _EMPTY_VALUES: dict[str, Value] = {"boolean": False, "number": 0}
 
 
-def convert(name: str, declared: Input, value: Value, typed: bool = False) -> Value:
+def convert(name: str, declared: InputDefinition, value: Value, typed: bool = False) -> Value:
     """Convert `value` to the input's type.
 
     A command line gives only text, which is parsed. A calling job's values are `typed`, and must have the type already.
@@ -38,19 +38,21 @@ def convert(name: str, declared: Input, value: Value, typed: bool = False) -> Va
     return text
 
 
-def resolve(declared: dict[str, Input], given: dict[str, Value], scope: Scope, typed: bool = False) -> dict[str, Value]:
+def resolve(
+    declared: dict[str, InputDefinition], given: dict[str, Value], scope: ExpressionScope, typed: bool = False
+) -> dict[str, Value]:
     """Return the value of every declared input: the one that was given, or else its default."""
     inputs = {}
     for name, spec in declared.items():
         key = find_key(given, name)
         if key is None:
-            inputs[name] = convert(name, spec, value_of(spec.default, scope))
+            inputs[name] = convert(name, spec, evaluate_node(spec.default, scope))
         else:
             inputs[name] = convert(name, spec, given[key], typed)
     return inputs
 
 
-def missing(declared: dict[str, Input], given: dict[str, Value]) -> list[str]:
+def find_missing(declared: dict[str, InputDefinition], given: dict[str, Value]) -> list[str]:
     """Return the names of the required inputs that have neither a value nor a default."""
     required = (
         name for name, spec in declared.items() if spec.required and spec.default is None and spec.type != "boolean"
@@ -58,7 +60,7 @@ def missing(declared: dict[str, Input], given: dict[str, Value]) -> list[str]:
     return [name for name in required if given.get(find_key(given, name) or "") in (None, "")]
 
 
-def check_given(declared: dict[str, Input], given: dict[str, Value]) -> None:
+def validate(declared: dict[str, InputDefinition], given: dict[str, Value]) -> None:
     """Raise for inputs that GitHub's dispatch form would refuse."""
     for name, value in given.items():
         if (key := find_key(declared, name)) is None:
@@ -66,6 +68,6 @@ def check_given(declared: dict[str, Input], given: dict[str, Value]) -> None:
         options = declared[key].options
         if options and not isinstance(value, Pending) and to_text(value) not in options:
             raise StokerError(f"{value!r} is not an option of input '{key}'", f"choose from: {', '.join(options)}")
-    if names := missing(declared, given):
+    if names := find_missing(declared, given):
         flags = " ".join(f"--input {name}=VALUE" for name in names)
         raise StokerError(f"input '{names[0]}' is required", f"add {flags}")

@@ -3,11 +3,18 @@
 from msgspec import Struct
 
 from stoker.errors import StokerError
-from stoker.expressions.evaluator import NotYetKnown, Pending, Scope
+from stoker.expressions.evaluator import ExpressionScope, NotYetKnown, Pending
 from stoker.expressions.values import Value, is_primitive, to_text
 from stoker.workflow import inputs, matrix
-from stoker.workflow.evaluation import EvaluationError, mapping_of, require_bool, require_number, text_of, value_of
-from stoker.workflow.model import Call, Job, Workflow
+from stoker.workflow.evaluation import (
+    EvaluationError,
+    evaluate_mapping,
+    evaluate_node,
+    evaluate_text,
+    require_bool,
+    require_number,
+)
+from stoker.workflow.model import JobDefinition, Workflow, WorkflowCall
 from stoker.workflow.nodes import Node, Template, fields, pairs, text
 
 MAX_NAME_LENGTH = 100
@@ -20,11 +27,11 @@ class Leg(Struct, frozen=True):
     index: int
     name: str
     matrix: dict[str, Value] | None
-    scope: Scope
+    scope: ExpressionScope
     """The job's scope, with the `matrix` and `strategy` contexts added."""
 
 
-class Expansion(Struct, frozen=True):
+class ExpandedJob(Struct, frozen=True):
     """The legs of a job, and the settings of its `strategy`."""
 
     legs: list[Leg]
@@ -32,7 +39,7 @@ class Expansion(Struct, frozen=True):
     max_parallel: int
 
 
-class Group(Struct, frozen=True):
+class ConcurrencyGroup(Struct, frozen=True):
     """A concurrency group."""
 
     name: str
@@ -40,25 +47,25 @@ class Group(Struct, frozen=True):
     queue: bool = False
 
 
-def plain_name(job: Job) -> str:
+def unexpanded_name(job: JobDefinition) -> str:
     """Return a job's name without evaluating anything: its id, unless `name` is plain text."""
     return job.id if isinstance(job.name, Template) else text(job.name) or job.id
 
 
-def _leg_name(job: Job, name_parts: tuple[str, ...], scope: Scope) -> str:
+def _leg_name(job: JobDefinition, name_parts: tuple[str, ...], scope: ExpressionScope) -> str:
     """Return a leg's name: the job's evaluated `name`, or else its plain name followed by the matrix values."""
     try:
-        if isinstance(job.name, Template) and (name := text_of(job.name, scope).strip()):
+        if isinstance(job.name, Template) and (name := evaluate_text(job.name, scope).strip()):
             return name
     except NotYetKnown:
         pass
-    name = f"{plain_name(job)} ({', '.join(name_parts)})" if name_parts else plain_name(job)
+    name = f"{unexpanded_name(job)} ({', '.join(name_parts)})" if name_parts else unexpanded_name(job)
     return name if len(name) <= MAX_NAME_LENGTH else name[: MAX_NAME_LENGTH - 3] + "..."
 
 
-def expand(job: Job, scope: Scope) -> Expansion:
+def expand(job: JobDefinition, scope: ExpressionScope) -> ExpandedJob:
     """Evaluate a job's `strategy`, and return its legs."""
-    strategy = mapping_of(job.strategy, scope)
+    strategy = evaluate_mapping(job.strategy, scope)
     nodes = fields(job.strategy)
     combinations: list[matrix.Combination | None] = [None]
     if job.strategy and "matrix" in strategy:
@@ -73,17 +80,17 @@ def expand(job: Job, scope: Scope) -> Expansion:
     for index, combination in enumerate(combinations):
         values = combination.values if combination else None
         strategy_context = {"fail-fast": fail_fast, "job-index": index, "job-total": len(combinations)}
-        leg_scope = scope.adding(matrix=values, strategy=strategy_context | {"max-parallel": max_parallel})
+        leg_scope = scope.with_contexts(matrix=values, strategy=strategy_context | {"max-parallel": max_parallel})
         legs.append(
             Leg(index, _leg_name(job, combination.name_parts if combination else (), leg_scope), values, leg_scope)
         )
-    return Expansion(legs, fail_fast, max_parallel)
+    return ExpandedJob(legs, fail_fast, max_parallel)
 
 
-def labels_of(job: Job, scope: Scope) -> list[str]:
+def evaluate_labels(job: JobDefinition, scope: ExpressionScope) -> list[str]:
     """Evaluate `runs-on` to a list of labels. A runner group counts as one more label."""
     assert job.runs_on
-    value = value_of(job.runs_on, scope)
+    value = evaluate_node(job.runs_on, scope)
     parts = [value.get("group"), value.get("labels")] if isinstance(value, dict) else [value]
     labels: list[Value] = []
     for part in parts:
@@ -93,9 +100,9 @@ def labels_of(job: Job, scope: Scope) -> list[str]:
     return [to_text(label) for label in labels if to_text(label)]
 
 
-def group_of(node: Node | None, scope: Scope) -> Group | None:
+def evaluate_concurrency(node: Node | None, scope: ExpressionScope) -> ConcurrencyGroup | None:
     """Evaluate a `concurrency` key. Return None if it is absent or its group is empty."""
-    value = value_of(node, scope)
+    value = evaluate_node(node, scope)
     settings = value if isinstance(value, dict) else {"group": value}
     if node is None or not (name := to_text(settings.get("group"))):
         return None
@@ -104,15 +111,15 @@ def group_of(node: Node | None, scope: Scope) -> Group | None:
             node.at, f"the concurrency group is longer than {MAX_GROUP_LENGTH} characters", "shorten it"
         )
     cancels = require_bool(settings.get("cancel-in-progress"), fields(node).get("cancel-in-progress", node))
-    return Group(name, cancels, settings.get("queue") == "max")
+    return ConcurrencyGroup(name, cancels, settings.get("queue") == "max")
 
 
-def call_inputs(call: Call, callee: Workflow, scope: Scope) -> dict[str, Value]:
+def evaluate_call_inputs(call: WorkflowCall, callee: Workflow, scope: ExpressionScope) -> dict[str, Value]:
     """Return the `inputs` context of a called workflow."""
     given = {}
     for key, node in pairs(call.inputs):
         try:
-            given[key.text] = value_of(node, scope)
+            given[key.text] = evaluate_node(node, scope)
         except NotYetKnown as unknown:
             given[key.text] = Pending(str(unknown))
     try:

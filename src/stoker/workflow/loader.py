@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from stoker.errors import StokerError, suggest
 from stoker.expressions.values import find_key
 from stoker.workflow import inputs
-from stoker.workflow.model import Call, Origin, Reference, Trigger, Workflow
+from stoker.workflow.diagnostics import Diagnostic, DiagnosticCollector, InvalidFileError
+from stoker.workflow.model import FileOrigin, Trigger, UsesReference, Workflow, WorkflowCall
 from stoker.workflow.nodes import Scalar, fields, pairs, text
 from stoker.workflow.parse import parse_workflow
-from stoker.workflow.problems import InvalidFileError, Problem, Report
 
 MAX_LEVELS = 10
 MAX_CALLED_FILES = 50
@@ -22,22 +22,22 @@ MAX_JOBS = 10_000
 _PERMISSION_RANKS = {"none": 0, "read": 1, "write": 2}
 
 
-class Source(Struct, frozen=True):
+class WorkflowSource(Struct, frozen=True):
     """The text of a workflow file, and where it came from."""
 
     file: str
     text: str
-    origin: Origin = Origin()
+    origin: FileOrigin = FileOrigin()
 
 
-Reader: TypeAlias = Callable[[Reference, Workflow], Source | None]
+WorkflowReader: TypeAlias = Callable[[UsesReference, Workflow], WorkflowSource | None]
 """Finds the file that a workflow calls.
 
 It returns None for one that is not to be fetched, and raises StokerError for one that cannot be.
 """
 
 
-def _check_arguments(call: Call, callee: Trigger, report: Report) -> None:
+def _check_arguments(call: WorkflowCall, callee: Trigger, report: DiagnosticCollector) -> None:
     """Report the inputs and secrets of a call that are unknown, missing or of the wrong type."""
     name = call.workflow.text
     for key, value in pairs(call.inputs):
@@ -63,10 +63,12 @@ def _check_arguments(call: Call, callee: Trigger, report: Report) -> None:
             report.error(call.workflow.at, f"{name} requires the secret '{wanted}'", "add it under 'secrets'", "call")
 
 
-def _check_permissions(call: Call, granted: dict[str, str], callee: Workflow, report: Report) -> None:
+def _check_permissions(
+    call: WorkflowCall, granted: dict[str, str], callee: Workflow, report: DiagnosticCollector
+) -> None:
     """Report permissions that exceed the caller's. A called workflow can only reduce the token's permissions."""
-    requested = [job.permissions for member in callee.family() for job in member.jobs.values()]
-    requested += [member.permissions for member in callee.family()]
+    requested = [job.permissions for member in callee.with_callees() for job in member.jobs.values()]
+    requested += [member.permissions for member in callee.with_callees()]
     excess = {
         f"{name}: {level}"
         for permissions in filter(None, requested)
@@ -79,26 +81,26 @@ def _check_permissions(call: Call, granted: dict[str, str], callee: Workflow, re
 
 
 @lru_cache(maxsize=64)
-def _parse_cached(source: Source) -> tuple[Workflow, list[Problem]]:
+def _parse_cached(source: WorkflowSource) -> tuple[Workflow, list[Diagnostic]]:
     """Parse a workflow. The result is cached, since many workflows of a project call the same few."""
-    report = Report(source.file, source.text)
+    report = DiagnosticCollector(source.file, source.text)
     return parse_workflow(source.text, report, source.origin), report.problems
 
 
 class _Loader:
     """Loads each file once, and enforces the limits on nesting, files and jobs."""
 
-    def __init__(self, read: Reader) -> None:
+    def __init__(self, read: WorkflowReader) -> None:
         self.read = read
-        self.reports: dict[str, Report] = {}
+        self.reports: dict[str, DiagnosticCollector] = {}
         self.loaded: dict[str, Workflow] = {}
         self.levels: dict[str, int] = {}
         self.job_counts: dict[str, int] = {}
 
-    def load(self, source: Source, callers: tuple[str, ...]) -> Workflow:
+    def load(self, source: WorkflowSource, callers: tuple[str, ...]) -> Workflow:
         if source.file in self.loaded:
             return self.loaded[source.file]
-        report = self.reports[source.file] = Report(source.file, source.text)
+        report = self.reports[source.file] = DiagnosticCollector(source.file, source.text)
         workflow, problems = _parse_cached(source)
         report.problems += problems
         called = {}
@@ -125,7 +127,7 @@ class _Loader:
         self.loaded[source.file] = replace(workflow, called=called)
         return self.loaded[source.file]
 
-    def load_callee(self, call: Call, caller: Workflow, callers: tuple[str, ...]) -> Workflow | None:
+    def load_callee(self, call: WorkflowCall, caller: Workflow, callers: tuple[str, ...]) -> Workflow | None:
         """Load the workflow that a job calls. Return None if the reader does not fetch it."""
         source = self.read(call.workflow, caller)
         if source is None:
@@ -144,7 +146,7 @@ class _Loader:
         return callee
 
 
-def load(source: Source, read: Reader) -> Workflow:
+def load(source: WorkflowSource, read: WorkflowReader) -> Workflow:
     """Load a workflow and those that it calls. Raise InvalidFileError with every error in every file involved."""
     loader = _Loader(read)
     workflow = loader.load(source, ())

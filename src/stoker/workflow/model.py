@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from stoker.workflow.diagnostics import Diagnostic
 from stoker.workflow.nodes import Node, Position
-from stoker.workflow.problems import Problem
 
 Conclusion = Literal["success", "failure", "cancelled", "skipped"]
 
@@ -17,7 +17,7 @@ class Condition(Struct, frozen=True):
     source: str
 
 
-class Reference(Struct, frozen=True):
+class UsesReference(Struct, frozen=True):
     """The action or workflow that `uses:` names.
 
     The kind `workspace` is `./path`. The kind `self` is `$/path`, a path in the repository that holds the caller.
@@ -36,7 +36,7 @@ class Reference(Struct, frozen=True):
         return f"{self.repository}/{self.path}".strip("/").lower() if self.repository else self.text
 
 
-class Script(Struct, frozen=True, tag="Script", omit_defaults=True):
+class RunStep(Struct, frozen=True, tag="Script", omit_defaults=True):
     """The body of a `run` step."""
 
     source: Node
@@ -44,14 +44,14 @@ class Script(Struct, frozen=True, tag="Script", omit_defaults=True):
     directory: Node | None = None
 
 
-class Uses(Struct, frozen=True, tag="Uses"):
+class UsesStep(Struct, frozen=True, tag="Uses"):
     """The body of a `uses` step."""
 
-    action: Reference
+    action: UsesReference
     inputs: Node | None = None
 
 
-class Join(Struct, frozen=True, tag="Join"):
+class WaitStep(Struct, frozen=True, tag="Join"):
     """The body of a `wait`, `wait-all` (no targets) or `cancel` step.
 
     A `parallel` group is parsed as its steps in the background, followed by a wait.
@@ -61,13 +61,13 @@ class Join(Struct, frozen=True, tag="Join"):
     cancel: bool = False
 
 
-class Step(Struct, frozen=True, omit_defaults=True):
+class StepDefinition(Struct, frozen=True, omit_defaults=True):
     """One step of a job or of a composite action."""
 
     at: Position
     id: str
     """The id as written, or a generated one that starts with `__`."""
-    does: Script | Uses | Join = field(name="does")
+    body: RunStep | UsesStep | WaitStep = field(name="does")
     name: Node | None = None
     condition: Condition | None = None
     env: Node | None = None
@@ -76,15 +76,15 @@ class Step(Struct, frozen=True, omit_defaults=True):
     background: bool = False
 
 
-class Call(Struct, frozen=True):
+class WorkflowCall(Struct, frozen=True):
     """A job's call of a reusable workflow."""
 
-    workflow: Reference
+    workflow: UsesReference
     inputs: Node | None
     secrets: Node | None
 
 
-class Job(Struct, frozen=True, omit_defaults=True):
+class JobDefinition(Struct, frozen=True, omit_defaults=True):
     """A job as the workflow file defines it, before its matrix is expanded. It has either `steps` or a `call`."""
 
     at: Position
@@ -93,8 +93,8 @@ class Job(Struct, frozen=True, omit_defaults=True):
     condition: Condition | None = None
     permissions: dict[str, str] | None = None
     cache_mode: str = ""
-    steps: tuple[Step, ...] = ()
-    call: Call | None = None
+    steps: tuple[StepDefinition, ...] = ()
+    call: WorkflowCall | None = None
     name: Node | None = None
     strategy: Node | None = None
     concurrency: Node | None = None
@@ -111,7 +111,7 @@ class Job(Struct, frozen=True, omit_defaults=True):
     snapshot: Node | None = None
 
 
-class Input(Struct, frozen=True):
+class InputDefinition(Struct, frozen=True):
     """The declaration of a `workflow_dispatch` or `workflow_call` input."""
 
     at: Position
@@ -135,14 +135,14 @@ class Trigger(Struct, frozen=True):
     at: Position
     filters: dict[str, tuple[str, ...]] = {}
     """The values of each filter: types, branches, paths-ignore, workflows and so on."""
-    inputs: dict[str, Input] = {}
+    inputs: dict[str, InputDefinition] = {}
     secrets: dict[str, bool] = {}
     """Maps each declared secret to whether it is required."""
     outputs: dict[str, Node] = {}
     schedules: tuple[Schedule, ...] = ()
 
 
-class Origin(Struct, frozen=True):
+class FileOrigin(Struct, frozen=True):
     """The repository and commit that a file came from. Both are empty for the run's own."""
 
     repository: str = ""
@@ -156,7 +156,7 @@ class Workflow(Struct, frozen=True):
     source: str
     name: str
     triggers: dict[str, Trigger]
-    jobs: dict[str, Job]
+    jobs: dict[str, JobDefinition]
     """Each job comes after those that it needs."""
     run_name: Node | None = None
     env: Node | None = None
@@ -164,12 +164,12 @@ class Workflow(Struct, frozen=True):
     concurrency: Node | None = None
     permissions: dict[str, str] | None = None
     cache_mode: str = ""
-    origin: Origin = Origin()
-    warnings: tuple[Problem, ...] = ()
+    origin: FileOrigin = FileOrigin()
+    warnings: tuple[Diagnostic, ...] = ()
     called: dict[str, "Workflow"] = {}
     """The called workflows, by the id of the calling job. One that was not fetched is missing."""
 
-    def ancestors(self, job: Job) -> set[str]:
+    def ancestors(self, job: JobDefinition) -> set[str]:
         """Return the ids of the jobs that `job` needs, directly or indirectly."""
         found = set(job.needs)
         for other in reversed(self.jobs.values()):
@@ -177,7 +177,7 @@ class Workflow(Struct, frozen=True):
                 found.update(other.needs)
         return found
 
-    def family(self) -> list["Workflow"]:
+    def with_callees(self) -> list["Workflow"]:
         """Return this workflow and every one that it calls, directly or indirectly, each once."""
         found = {self.file: self}
         queue = [self]
@@ -189,7 +189,7 @@ class Workflow(Struct, frozen=True):
         return list(found.values())
 
 
-class Action(Struct, frozen=True):
+class ActionDefinition(Struct, frozen=True):
     """A parsed `action.yml`."""
 
     name: str
@@ -199,4 +199,4 @@ class Action(Struct, frozen=True):
     deprecations: dict[str, str]
     outputs: dict[str, Node]
     runs: dict[str, Node]
-    steps: tuple[Step, ...]
+    steps: tuple[StepDefinition, ...]

@@ -3,18 +3,18 @@
 from graphlib import CycleError, TopologicalSorter
 
 from stoker.errors import suggest
-from stoker.expressions.evaluator import Scope
+from stoker.expressions.evaluator import ExpressionScope
 from stoker.workflow import grammar, matrix, yaml_reader
-from stoker.workflow.evaluation import EvaluationError, value_of
-from stoker.workflow.model import Action, Call, Job, Origin, Workflow
+from stoker.workflow.diagnostics import DiagnosticCollector
+from stoker.workflow.evaluation import EvaluationError, evaluate_node
+from stoker.workflow.model import ActionDefinition, FileOrigin, JobDefinition, Workflow, WorkflowCall
 from stoker.workflow.nodes import Mapping, Node, Position, Scalar, Template, fields, is_true, items, pairs, text, walk
 from stoker.workflow.parse_steps import check_id, parse_condition, parse_reference, parse_steps
 from stoker.workflow.parse_triggers import parse_triggers
-from stoker.workflow.problems import Report
 from stoker.workflow.schema import Shape, Validator
 
 
-def _read_valid_keys(source: str, shape: Shape, name: str, report: Report) -> dict[str, Node]:
+def _read_valid_keys(source: str, shape: Shape, name: str, report: DiagnosticCollector) -> dict[str, Node]:
     """Read and validate a file, and return its top-level keys. Invalid values are reported and left out."""
     root = yaml_reader.read(source, report)
     return fields(Validator(report).check(root, shape, name)) if root else {}
@@ -31,25 +31,25 @@ def _parse_permissions(node: Node | None) -> dict[str, str] | None:
     return {name: text(level) for name, level in fields(node).items()} if node else None
 
 
-def _parse_concurrency(node: Node | None, report: Report) -> Node | None:
+def _parse_concurrency(node: Node | None, report: DiagnosticCollector) -> Node | None:
     keys = fields(node)
     if text(keys.get("queue")) == "max" and is_true(keys.get("cancel-in-progress")):
         report.error(keys["queue"].at, "'queue: max' cannot be combined with 'cancel-in-progress: true'", "drop one")
     return node
 
 
-def _check_constant_matrix(node: Node | None, report: Report) -> None:
+def _check_constant_matrix(node: Node | None, report: DiagnosticCollector) -> None:
     """Report errors in a matrix that has no expressions, which can be expanded before any run."""
     if node and not any(isinstance(part, Template) for part in walk(node)):
         try:
-            matrix.expand(value_of(node, Scope({})))
+            matrix.expand(evaluate_node(node, ExpressionScope({})))
         except matrix.MatrixError as error:
             report.error(fields(node).get(error.key, node).at, error.message, error.hint, "matrix")
         except EvaluationError as error:
             report.error(error.at, error.message, error.hint, "matrix")
 
 
-def _check_runner_group(node: Node | None, report: Report) -> None:
+def _check_runner_group(node: Node | None, report: DiagnosticCollector) -> None:
     if isinstance(node, Scalar) and "/" in node.text:
         owner, _, name = node.text.partition("/")
         if owner not in ("org", "organization", "ent", "enterprise") or not name or "/" in name:
@@ -57,16 +57,18 @@ def _check_runner_group(node: Node | None, report: Report) -> None:
             report.error(node.at, f"'{node.text}' is not a runner group", hint)
 
 
-def _parse_call(keys: dict[str, Node], report: Report) -> Call | None:
+def _parse_call(keys: dict[str, Node], report: DiagnosticCollector) -> WorkflowCall | None:
     workflow = parse_reference(keys["uses"], report) if "uses" in keys else None
     if workflow and (workflow.kind == "docker" or not workflow.path.endswith((".yml", ".yaml"))):
         hint = "a job uses a file in .github/workflows; an action goes in a step"
         report.error(workflow.at, f"'{workflow.text}' is not a workflow file", hint)
         return None
-    return Call(workflow, keys.get("with"), keys.get("secrets")) if workflow else None
+    return WorkflowCall(workflow, keys.get("with"), keys.get("secrets")) if workflow else None
 
 
-def _parse_job(at: Position, job_id: str, keys: dict[str, Node], ids: dict[str, str], report: Report) -> Job:
+def _parse_job(
+    at: Position, job_id: str, keys: dict[str, Node], ids: dict[str, str], report: DiagnosticCollector
+) -> JobDefinition:
     """Parse one job. `ids` maps the lower-case id of every job to its spelling in the file."""
     check_id(job_id, at, report)
     _check_constant_matrix(fields(keys.get("strategy")).get("matrix"), report)
@@ -78,7 +80,7 @@ def _parse_job(at: Position, job_id: str, keys: dict[str, Node], ids: dict[str, 
         else:
             hint = suggest(name, (other for other in ids.values() if other != job_id)) or "add it, or drop the need"
             report.error(need.at, f"job '{job_id}' needs '{name}', which does not exist", hint, "needs")
-    return Job(
+    return JobDefinition(
         at,
         job_id,
         needs=tuple(dict.fromkeys(needs)),
@@ -104,7 +106,7 @@ def _parse_job(at: Position, job_id: str, keys: dict[str, Node], ids: dict[str, 
     )
 
 
-def _parse_jobs(node: Node | None, report: Report) -> dict[str, Job]:
+def _parse_jobs(node: Node | None, report: DiagnosticCollector) -> dict[str, JobDefinition]:
     """Parse the jobs, and order them so that each comes after those that it needs."""
     if isinstance(node, Mapping) and not node.pairs and not report.problems:
         report.error(node.at, "the workflow has no job", "add one under 'jobs'")
@@ -122,7 +124,7 @@ def _parse_jobs(node: Node | None, report: Report) -> dict[str, Job]:
     return {name: jobs[name] for name in sorted(jobs, key=stage.__getitem__)}
 
 
-def parse_workflow(source: str, report: Report, origin: Origin) -> Workflow:
+def parse_workflow(source: str, report: DiagnosticCollector, origin: FileOrigin) -> Workflow:
     """Return the valid parts of a workflow. Errors are added to `report`, and leave the result incomplete."""
     keys = _read_valid_keys(source, grammar.WORKFLOW, "the workflow", report)
     return Workflow(
@@ -142,14 +144,14 @@ def parse_workflow(source: str, report: Report, origin: Origin) -> Workflow:
     )
 
 
-def parse_action(file: str, source: str) -> Action:
+def parse_action(file: str, source: str) -> ActionDefinition:
     """Parse an `action.yml`. Raise InvalidFileError with every error in it."""
-    report = Report(file, source)
+    report = DiagnosticCollector(file, source)
     keys = _read_valid_keys(source, grammar.ACTION, "the action", report)
     runs = fields(keys.get("runs"))
     inputs = {name: fields(node) for name, node in fields(keys.get("inputs")).items()}
     outputs = {name: fields(node) for name, node in fields(keys.get("outputs")).items()}
-    action = Action(
+    action = ActionDefinition(
         name=text(keys.get("name")),
         using=text(runs.get("using")),
         defaults={name: spec.get("default") for name, spec in inputs.items()},

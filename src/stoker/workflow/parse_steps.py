@@ -6,15 +6,15 @@ from msgspec.structs import replace
 
 from stoker.errors import suggest
 from stoker.expressions.template import as_expression
-from stoker.workflow.model import Condition, Join, Reference, Script, Step, Uses
+from stoker.workflow.diagnostics import DiagnosticCollector
+from stoker.workflow.model import Condition, RunStep, StepDefinition, UsesReference, UsesStep, WaitStep
 from stoker.workflow.nodes import Node, Position, Scalar, fields, is_true, items, text
-from stoker.workflow.problems import Report
 
 _ID = re.compile(r"[A-Za-z_][\w-]{0,99}", re.ASCII)
 _REMOTE = re.compile(r"(?P<repository>[^/@]+/[^/@]+)(?:/(?P<path>[^@]*))?@(?P<ref>[^@]+)")
 
 
-def check_id(name: str, at: Position, report: Report) -> None:
+def check_id(name: str, at: Position, report: DiagnosticCollector) -> None:
     if not _ID.fullmatch(name):
         hint = "use up to 100 letters, digits, '-' and '_', and start with a letter or '_'"
         report.error(at, f"'{name[:120]}' is not a valid id", hint)
@@ -27,14 +27,14 @@ def parse_condition(node: Node | None) -> Condition | None:
     return Condition(node.at, source) if node and source else None
 
 
-def parse_reference(node: Node, report: Report) -> Reference | None:
+def parse_reference(node: Node, report: DiagnosticCollector) -> UsesReference | None:
     written = text(node)
     if written.startswith("docker://") and written != "docker://":
-        return Reference(node.at, written, "docker", written.removeprefix("docker://"))
+        return UsesReference(node.at, written, "docker", written.removeprefix("docker://"))
     if written.startswith(("./", ".\\", "$/")):
-        return Reference(node.at, written, "self" if written[0] == "$" else "workspace", written[2:])
+        return UsesReference(node.at, written, "self" if written[0] == "$" else "workspace", written[2:])
     if match := _REMOTE.fullmatch(written):
-        return Reference(node.at, written, "repository", match["path"] or "", match["repository"], match["ref"])
+        return UsesReference(node.at, written, "repository", match["path"] or "", match["repository"], match["ref"])
     report.error(node.at, f"cannot use '{written}'", "write owner/repo[/path]@ref, ./path or docker://image")
     return None
 
@@ -42,7 +42,7 @@ def parse_reference(node: Node, report: Report) -> Reference | None:
 class _StepParser:
     """Parses the steps of one job or action, and keeps their ids unique."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: DiagnosticCollector) -> None:
         self.report = report
         self.ids: dict[str, str] = {}
         self.generated: dict[str, int] = {}
@@ -67,30 +67,30 @@ class _StepParser:
                 self.report.error(target.at, f"no earlier step has the id '{text(target)}'", hint)
         return tuple(self.ids.get(text(target).lower(), "") for target in items(node))
 
-    def parse_body(self, keys: dict[str, Node]) -> Script | Uses | Join | None:
+    def parse_body(self, keys: dict[str, Node]) -> RunStep | UsesStep | WaitStep | None:
         if "run" in keys:
-            return Script(keys["run"], keys.get("shell"), keys.get("working-directory"))
+            return RunStep(keys["run"], keys.get("shell"), keys.get("working-directory"))
         if "uses" in keys:
             action = parse_reference(keys["uses"], self.report)
-            return Uses(action, keys.get("with")) if action else None
+            return UsesStep(action, keys.get("with")) if action else None
         if "wait-all" in keys:
             if isinstance(flag := keys["wait-all"], Scalar) and flag.value is False:
                 self.report.error(flag.at, "'wait-all' cannot be false", "remove the step")
-            return Join(None)
+            return WaitStep(None)
         target = keys.get("wait") or keys.get("cancel")
-        return Join(self.parse_targets(target), cancel="cancel" in keys) if target else None
+        return WaitStep(self.parse_targets(target), cancel="cancel" in keys) if target else None
 
-    def parse_parallel(self, node: Node) -> list[Step]:
+    def parse_parallel(self, node: Node) -> list[StepDefinition]:
         """Turn a `parallel` group into background steps, followed by a step that waits for them."""
         members = self.parse_steps(node)
         for step in members:
-            if step.background or isinstance(step.does, Join):
+            if step.background or isinstance(step.body, WaitStep):
                 hint = "it takes 'run' and 'uses' steps, and puts them in the background itself"
                 self.report.error(step.at, "this step is not allowed inside 'parallel'", hint)
-        wait = Step(node.at, self.assign_id(None, "parallel"), Join(tuple(step.id for step in members)))
+        wait = StepDefinition(node.at, self.assign_id(None, "parallel"), WaitStep(tuple(step.id for step in members)))
         return [*(replace(step, background=True) for step in members), wait]
 
-    def parse_steps(self, node: Node | None) -> list[Step]:
+    def parse_steps(self, node: Node | None) -> list[StepDefinition]:
         found = []
         for item in items(node):
             keys = fields(item)
@@ -98,13 +98,13 @@ class _StepParser:
                 found += self.parse_parallel(keys["parallel"])
                 continue
             body = self.parse_body(keys)
-            stem = "run" if isinstance(body, Script) else "wait"
-            if isinstance(body, Uses):
+            stem = "run" if isinstance(body, RunStep) else "wait"
+            if isinstance(body, UsesStep):
                 stem = re.sub(r"[^\w-]", "_", body.action.repository or "self")
             step_id = self.assign_id(keys.get("id"), stem)
             if body:
                 found.append(
-                    Step(
+                    StepDefinition(
                         item.at,
                         step_id,
                         body,
@@ -119,5 +119,5 @@ class _StepParser:
         return found
 
 
-def parse_steps(node: Node | None, report: Report) -> tuple[Step, ...]:
+def parse_steps(node: Node | None, report: DiagnosticCollector) -> tuple[StepDefinition, ...]:
     return tuple(_StepParser(report).parse_steps(node))

@@ -3,9 +3,9 @@
 import re
 
 from stoker.workflow import patterns
-from stoker.workflow.model import Input, Schedule, Trigger
+from stoker.workflow.diagnostics import DiagnosticCollector
+from stoker.workflow.model import InputDefinition, Schedule, Trigger
 from stoker.workflow.nodes import Mapping, Node, Position, fields, is_true, items, pairs, text
-from stoker.workflow.problems import Report
 
 FILTER_CONFLICT = "filter-conflict"
 """The rule id of the warning about a filter that is combined with its `-ignore` form."""
@@ -37,7 +37,7 @@ def _find_cron_error(cron: str) -> str | None:
     return None
 
 
-def _parse_schedule(node: Node, report: Report) -> Schedule:
+def _parse_schedule(node: Node, report: DiagnosticCollector) -> Schedule:
     keys = fields(node)
     cron = text(keys.get("cron"))
     if cron and (error := _find_cron_error(cron)):
@@ -45,9 +45,9 @@ def _parse_schedule(node: Node, report: Report) -> Schedule:
     return Schedule(cron, text(keys.get("timezone")) or "UTC")
 
 
-def _parse_input(at: Position, node: Node) -> Input:
+def _parse_input(at: Position, node: Node) -> InputDefinition:
     keys = fields(node)
-    return Input(
+    return InputDefinition(
         at,
         type=text(keys.get("type")) or "string",
         required=is_true(keys.get("required")),
@@ -57,7 +57,7 @@ def _parse_input(at: Position, node: Node) -> Input:
     )
 
 
-def _check_filters(keys: dict[str, Node], report: Report) -> None:
+def _check_filters(keys: dict[str, Node], report: DiagnosticCollector) -> None:
     for name in _PATTERN_FILTERS:
         ignore_filter = keys.get(f"{name}-ignore")
         if ignore_filter and name in keys:
@@ -71,7 +71,7 @@ def _check_filters(keys: dict[str, Node], report: Report) -> None:
                 report.error(pattern.at, f"invalid pattern: {error}", "escape a literal character with '\\'")
 
 
-def _parse_trigger(event: str, at: Position, node: Node, report: Report) -> Trigger:
+def _parse_trigger(event: str, at: Position, node: Node, report: DiagnosticCollector) -> Trigger:
     if event == "schedule":
         return Trigger(at, schedules=tuple(_parse_schedule(entry, report) for entry in items(node)))
     keys = fields(node)
@@ -87,7 +87,7 @@ def _parse_trigger(event: str, at: Position, node: Node, report: Report) -> Trig
     return Trigger(at, {name: tuple(map(text, items(value))) for name, value in keys.items()})
 
 
-def parse_triggers(node: Node | None, report: Report) -> dict[str, Trigger]:
+def parse_triggers(node: Node | None, report: DiagnosticCollector) -> dict[str, Trigger]:
     if isinstance(node, Mapping):
         return {key.text: _parse_trigger(key.text, key.at, value, report) for key, value in node.pairs}
     return {text(event): Trigger(event.at) for event in items(node)}

@@ -2,13 +2,13 @@
 
 from msgspec import Struct
 
-from stoker.expressions.evaluator import NotYetKnown, Pending, Scope
+from stoker.expressions.evaluator import ExpressionScope, NotYetKnown, Pending
 from stoker.expressions.values import Value
 from stoker.workflow import legs
-from stoker.workflow.allowance import Allowance
-from stoker.workflow.evaluation import EvaluationError, holds, status_functions
-from stoker.workflow.model import Job, Workflow
-from stoker.workflow.selection import Selection
+from stoker.workflow.evaluation import EvaluationError, evaluate_if, status_functions
+from stoker.workflow.job_limit import JobLimit
+from stoker.workflow.model import JobDefinition, Workflow
+from stoker.workflow.selection import JobSelection
 
 NO_LEG_SELECTED = "no leg of its matrix is selected"
 
@@ -45,17 +45,17 @@ class Plan(Struct):
     jobs: list[PlannedJob] = []
     skipped: list[SkippedJob] = []
 
-    def flat(self) -> list[PlannedJob]:
+    def all_jobs(self) -> list[PlannedJob]:
         """Return the jobs, each followed by those of the workflow that it calls."""
         jobs = []
         for job in self.jobs:
             jobs.append(job)
             if job.called:
-                jobs += job.called.flat()
+                jobs += job.called.all_jobs()
         return jobs
 
 
-def why_skipped(job: Job, unmet: dict[str, str]) -> str:
+def skip_reason(job: JobDefinition, unmet: dict[str, str]) -> str:
     """Explain why a job is skipped. `unmet` holds the result of each ancestor that did not succeed."""
     if unmet:
         name, result = next(iter(unmet.items()))
@@ -64,7 +64,9 @@ def why_skipped(job: Job, unmet: dict[str, str]) -> str:
     return f"its condition is false: {' '.join(job.condition.source.split()) if job.condition else ''}"
 
 
-def _planning_scope(workflow: Workflow, job: Job, contexts: dict[str, Value], skipped: dict[str, str]) -> Scope:
+def _planning_scope(
+    workflow: Workflow, job: JobDefinition, contexts: dict[str, Value], skipped: dict[str, str]
+) -> ExpressionScope:
     """Return a job's scope, in which the result of each job that it needs is pending unless that job is skipped."""
     needs: dict[str, Value] = {}
     for name in job.needs:
@@ -73,53 +75,55 @@ def _planning_scope(workflow: Workflow, job: Job, contexts: dict[str, Value], sk
         else:
             needs[name] = {"result": Pending(f"the result of '{name}'"), "outputs": Pending(f"the outputs of '{name}'")}
     if not job.needs:
-        return Scope(contexts | {"needs": needs}, status_functions(True, False, False))
+        return ExpressionScope(contexts | {"needs": needs}, status_functions(True, False, False))
     blocked = not workflow.ancestors(job).isdisjoint(skipped)
-    return Scope(contexts | {"needs": needs}, status_functions(False if blocked else None, None, None))
+    return ExpressionScope(contexts | {"needs": needs}, status_functions(False if blocked else None, None, None))
 
 
-def _plan_leg(workflow: Workflow, job: Job, leg: legs.Leg, selection: Selection, allowance: Allowance) -> PlannedJob:
+def _plan_leg(
+    workflow: Workflow, job: JobDefinition, leg: legs.Leg, selection: JobSelection, allowance: JobLimit
+) -> PlannedJob:
     planned = PlannedJob(job.id, leg.name, job.needs, leg.matrix)
     try:
         if job.call is None:
-            planned.runs_on = legs.labels_of(job, leg.scope)
+            planned.runs_on = legs.evaluate_labels(job, leg.scope)
         else:
             planned.uses = job.call.workflow.text
             if callee := workflow.called.get(job.id):
-                allowance.call(job, callee)
-                contexts = leg.scope.contexts | {"inputs": legs.call_inputs(job.call, callee, leg.scope)}
-                planned.called = plan(callee, contexts, selection.inside(job), allowance)
+                allowance.count_call(job, callee)
+                contexts = leg.scope.contexts | {"inputs": legs.evaluate_call_inputs(job.call, callee, leg.scope)}
+                planned.called = plan(callee, contexts, selection.for_callee(job), allowance)
     except NotYetKnown as unknown:
         planned.waits_for = str(unknown)
     except EvaluationError as error:
-        planned.error = error.located(workflow.file)
+        planned.error = error.format_with_location(workflow.file)
     return planned
 
 
 def plan(
-    workflow: Workflow, contexts: dict[str, Value], selection: Selection, allowance: Allowance | None = None
+    workflow: Workflow, contexts: dict[str, Value], selection: JobSelection, allowance: JobLimit | None = None
 ) -> Plan:
     """Plan the selected jobs of a workflow. An evaluation error is recorded in its job, and not raised."""
-    result, allowance = Plan(), allowance or Allowance()
+    result, allowance = Plan(), allowance or JobLimit()
     skipped: dict[str, str] = {}
-    for job in selection.jobs_of(workflow):
+    for job in selection.select_jobs(workflow):
         scope = _planning_scope(workflow, job, contexts, skipped)
-        name = legs.plain_name(job)
+        name = legs.unexpanded_name(job)
         runs: bool | None = True
         try:
-            runs = selection.forces(job) or holds(job.condition, scope)
-            chosen = [] if runs is False else selection.legs_of(job, allowance.expand(job, scope).legs)
+            runs = selection.forces(job) or evaluate_if(job.condition, scope)
+            chosen = [] if runs is False else selection.select_legs(job, allowance.expand(job, scope).legs)
             entries = [_plan_leg(workflow, job, leg, selection, allowance) for leg in chosen]
         except NotYetKnown as unknown:
             entries = [PlannedJob(job.id, name, job.needs, waits_for=str(unknown), dynamic_matrix=True)]
         except EvaluationError as error:
-            entries = [PlannedJob(job.id, name, job.needs, error=error.located(workflow.file))]
+            entries = [PlannedJob(job.id, name, job.needs, error=error.format_with_location(workflow.file))]
         for entry in entries:
             entry.condition = " ".join(job.condition.source.split()) if runs is None and job.condition else None
         result.jobs += entries
         if not entries:
             unmet = {other: "skipped" for other in skipped if other in workflow.ancestors(job)}
-            reason = why_skipped(job, unmet) if runs is False else NO_LEG_SELECTED
+            reason = skip_reason(job, unmet) if runs is False else NO_LEG_SELECTED
             result.skipped.append(SkippedJob(job.id, name, reason))
             skipped[job.id] = "skipped"
     return result

@@ -8,8 +8,8 @@ from msgspec import Struct
 from stoker.errors import suggest
 from stoker.expressions import syntax, template
 from stoker.expressions.values import ExpressionError
+from stoker.workflow.diagnostics import DiagnosticCollector
 from stoker.workflow.nodes import Mapping, Node, Scalar, Sequence, Template
-from stoker.workflow.problems import Report
 
 
 class Text(Struct, frozen=True):
@@ -108,7 +108,7 @@ def _fits(node: Node, shape: Shape) -> bool:
 class Validator:
     """Validates nodes against shapes. Invalid values are reported and left out, so later checks see only valid ones."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: DiagnosticCollector) -> None:
         self.report = report
 
     def check(self, node: Node, shape: Shape, name: str, names: frozenset[str] = frozenset()) -> Node | None:
@@ -207,7 +207,7 @@ class Validator:
 
     def _check_expression(self, node: Node, source: str, names: frozenset[str]) -> bool:
         try:
-            errors = list(syntax.unavailable(syntax.parse(source), names))
+            errors = list(syntax.find_unavailable(syntax.parse(source), names))
         except ExpressionError as error:
             errors = [error]
         for found in errors:

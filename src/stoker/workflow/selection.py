@@ -7,26 +7,26 @@ from itertools import chain
 from msgspec import Struct
 
 from stoker.expressions.values import Value, to_text
-from stoker.workflow.legs import Leg, plain_name
-from stoker.workflow.model import Job, Workflow
+from stoker.workflow.legs import Leg, unexpanded_name
+from stoker.workflow.model import JobDefinition, Workflow
 
 
-def flatten(values: dict[str, Value], prefix: str = "") -> Iterator[tuple[str, str]]:
+def flatten_matrix(values: dict[str, Value], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Yield a combination's keys and values as `--matrix` takes them: nested keys with dots, and lists as JSON."""
     for key, value in values.items():
         if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
+            yield from flatten_matrix(value, f"{prefix}{key}.")
         else:
             yield prefix + key, json.dumps(value, separators=(",", ":")) if isinstance(value, list) else to_text(value)
 
 
 def _lower_case_values(leg: Leg) -> dict[str, str]:
-    return {key.lower(): value.lower() for key, value in flatten(leg.matrix or {})}
+    return {key.lower(): value.lower() for key, value in flatten_matrix(leg.matrix or {})}
 
 
-def pick(leg: Leg, others: list[dict[str, str]]) -> list[str]:
+def matrix_arguments(leg: Leg, others: list[dict[str, str]]) -> list[str]:
     """Return the `--matrix` arguments that distinguish `leg` from the other legs, which are given flattened."""
-    own = dict(flatten(leg.matrix or {}))
+    own = dict(flatten_matrix(leg.matrix or {}))
     chosen = []
     for key in dict.fromkeys(chain(own, *others)):
         alike = [values for values in others if values.get(key, "") == own.get(key, "")]
@@ -36,11 +36,11 @@ def pick(leg: Leg, others: list[dict[str, str]]) -> list[str]:
     return chosen
 
 
-def _has_name(job: Job, name: str) -> bool:
-    return name.lower() in (job.id.lower(), plain_name(job).lower())
+def _has_name(job: JobDefinition, name: str) -> bool:
+    return name.lower() in (job.id.lower(), unexpanded_name(job).lower())
 
 
-class Selection(Struct, frozen=True):
+class JobSelection(Struct, frozen=True):
     """The jobs and matrix values that the command line selects. `force` ignores the `if` of the named jobs."""
 
     jobs: tuple[str, ...] = ()
@@ -48,29 +48,29 @@ class Selection(Struct, frozen=True):
     matrix: dict[str, tuple[str, ...]] = {}
     force: bool = False
 
-    def names(self, job: Job) -> bool:
+    def includes(self, job: JobDefinition) -> bool:
         """Return whether the job, or a job in the workflow that it calls, is named."""
         return any(_has_name(job, name) or _has_name(job, name.partition("/")[0]) for name in self.jobs)
 
-    def forces(self, job: Job) -> bool:
-        return self.force and self.names(job)
+    def forces(self, job: JobDefinition) -> bool:
+        return self.force and self.includes(job)
 
-    def inside(self, job: Job) -> "Selection":
+    def for_callee(self, job: JobDefinition) -> "JobSelection":
         """Return the selection for the workflow that `job` calls."""
         whole = any(_has_name(job, name) for name in self.jobs)
         paths = (name.partition("/") for name in self.jobs)
         inner = () if whole else tuple(rest for first, _, rest in paths if _has_name(job, first))
-        return Selection(inner, self.matrix, self.force)
+        return JobSelection(inner, self.matrix, self.force)
 
-    def jobs_of(self, workflow: Workflow) -> list[Job]:
+    def select_jobs(self, workflow: Workflow) -> list[JobDefinition]:
         """Return the named jobs, and all that they need."""
-        wanted = {job.id for job in workflow.jobs.values() if not self.jobs or self.names(job)}
+        wanted = {job.id for job in workflow.jobs.values() if not self.jobs or self.includes(job)}
         for job in reversed(workflow.jobs.values()):
             if job.id in wanted:
                 wanted.update(job.needs)
         return [job for job in workflow.jobs.values() if job.id in wanted]
 
-    def legs_of(self, job: Job, legs: list[Leg]) -> list[Leg]:
+    def select_legs(self, job: JobDefinition, legs: list[Leg]) -> list[Leg]:
         """Return the selected legs of a job.
 
         Only keys that the job's matrix has can narrow it. A job that is merely needed keeps all its legs if none
@@ -89,7 +89,7 @@ class Selection(Struct, frozen=True):
             for leg, own in zip(legs, leg_values, strict=True)
             if all(own.get(key, "") in values for key, values in wanted.items())
         ]
-        return legs if not kept and self.jobs and not self.names(job) else kept
+        return legs if not kept and self.jobs and not self.includes(job) else kept
 
 
 def has_job(workflow: Workflow, name: str) -> bool:

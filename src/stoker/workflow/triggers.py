@@ -7,17 +7,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.expressions.values import Value, equal
+from stoker.workflow.diagnostics import InvalidFileError
 from stoker.workflow.model import Trigger, Workflow
 from stoker.workflow.parse_triggers import FILTER_CONFLICT
 from stoker.workflow.patterns import selects
-from stoker.workflow.problems import InvalidFileError
 
 PULL_REQUEST_EVENTS = ("pull_request", "pull_request_target")
 _SKIP = re.compile(r"\[(?:skip ci|ci skip|no ci|skip actions|actions skip)\]|skip-checks: ?true\s*\Z")
 _PULL_REQUEST_TYPES = ("opened", "synchronize", "reopened")
 
 
-class Event(Struct, frozen=True):
+class TriggerEvent(Struct, frozen=True):
     """An event that may start workflows, with its webhook payload."""
 
     name: str
@@ -62,7 +62,7 @@ def _paths_rejection(trigger: Trigger, changed: Callable[[], Sequence[str] | Non
     return None
 
 
-def _push_rejection(trigger: Trigger, event: Event, changed: Callable[[], Sequence[str] | None]) -> str | None:
+def _push_rejection(trigger: Trigger, event: TriggerEvent, changed: Callable[[], Sequence[str] | None]) -> str | None:
     is_tag = event.ref.startswith("refs/tags/")
     key, other = ("tags", "branches") if is_tag else ("branches", "tags")
     filtered = {name.removesuffix("-ignore") for name in trigger.filters}
@@ -80,28 +80,30 @@ def refuse_conflicting_filters(workflow: Workflow) -> None:
         raise InvalidFileError(replace(problem, severity="error") for problem in conflicts)
 
 
-def skip_marker(message: str) -> str:
+def find_skip_marker(message: str) -> str:
     """Return the marker, such as `[skip ci]`, by which a commit message asks for no run, or an empty string."""
     return match[0] if (match := _SKIP.search(message)) else ""
 
 
-def held_back(event: Event) -> str | None:
+def reason_event_ignored(event: TriggerEvent) -> str | None:
     """Return why an event starts no workflow at all, or None."""
-    if event.name == "push" and (marker := skip_marker(str(event.get("head_commit", "message") or ""))):
+    if event.name == "push" and (marker := find_skip_marker(str(event.get("head_commit", "message") or ""))):
         return f"the commit's message says {marker}"
     if event.name == "pull_request" and event.get("pull_request", "mergeable") is False:
         return "the pull request has a merge conflict"
     return None
 
 
-def is_from_fork(event: Event) -> bool:
+def is_from_fork(event: TriggerEvent) -> bool:
     """Return whether the event comes from a fork's pull request. Such a run gets no secrets."""
     if not event.name.startswith("pull_request") or event.name == "pull_request_target":
         return False
     return not equal(event.get("pull_request", "head", "repo", "full_name"), event.get("repository", "full_name"))
 
 
-def why_not(workflow: Workflow, event: Event, changed: Callable[[], Sequence[str] | None]) -> str | None:
+def reason_not_triggered(
+    workflow: Workflow, event: TriggerEvent, changed: Callable[[], Sequence[str] | None]
+) -> str | None:
     """Return why the event does not start the workflow, or None if it does.
 
     `changed` returns the changed files, or None if every path filter should pass.

@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from stoker.expressions.values import Value, fold_case, normalize_number
+from stoker.workflow.diagnostics import DiagnosticCollector
 from stoker.workflow.nodes import Mapping, Node, Position, Scalar, Sequence, Template
-from stoker.workflow.problems import Report
 
 MAX_SIZE = 1024 * 1024
 MAX_NODES = 50_000
@@ -51,7 +51,7 @@ def _convert_scalar(kind: str, text: str) -> Value:
 class _NodeBuilder:
     """Builds nodes from PyYAML's events, and limits how far aliases may expand."""
 
-    def __init__(self, events: Iterator[Any], report: Report) -> None:
+    def __init__(self, events: Iterator[Any], report: DiagnosticCollector) -> None:
         self.events = events
         self.report = report
         self.anchors: dict[str, tuple[Node, int, int, int]] = {}  # node, node count, text length, height
@@ -134,7 +134,7 @@ def _position(mark: Any) -> Position:
     return Position(mark.line + 1, mark.column + 1)
 
 
-def read(source: str, report: Report) -> Node | None:
+def read(source: str, report: DiagnosticCollector) -> Node | None:
     """Return the file's single document, or None if it is not valid YAML."""
     start = Position(1, 1)
     if len(source) > MAX_SIZE:

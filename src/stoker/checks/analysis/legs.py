@@ -19,12 +19,12 @@ from stoker.checks.analysis.symbolic import (
     varies,
 )
 from stoker.expressions import syntax
-from stoker.expressions.evaluator import Scope
+from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import Value, find_key
 from stoker.workflow.legs import Leg
-from stoker.workflow.model import Condition, Job, Script, Step, Workflow
+from stoker.workflow.model import Condition, JobDefinition, RunStep, StepDefinition, Workflow
 from stoker.workflow.nodes import Node, Template, fields, text
-from stoker.workflow.selection import Selection
+from stoker.workflow.selection import JobSelection
 
 MAX_LEGS = 2048
 
@@ -41,7 +41,7 @@ class AnalyzedLeg(Struct, frozen=True):
     """One leg of one job, with what is known of its contexts. `caller` is the leg that called its workflow."""
 
     workflow: Workflow
-    job: Job
+    job: JobDefinition
     contexts: Contexts
     guards: Guards
     caller: "AnalyzedLeg | None"
@@ -60,19 +60,19 @@ class AnalyzedLeg(Struct, frozen=True):
         """The leg of the top-level workflow that leads to this one."""
         return self.caller.outermost if self.caller else self
 
-    def value(self, node: Node | None, step: Step | None = None) -> Value:
+    def value(self, node: Node | None, step: StepDefinition | None = None) -> Value:
         """Evaluate a node in this leg as far as possible, with the `env` and `runner` that `step` would see."""
         return evaluate_node_partially(
             node, self._step_contexts(step, node.text) if step and isinstance(node, Template) else self.contexts
         )
 
-    def step_guards(self, step: Step) -> Guards | None:
+    def step_guards(self, step: StepDefinition) -> Guards | None:
         """Return the guards of a step, or None if it does not run in this leg."""
         contexts = self._step_contexts(step, step.condition.source) if step.condition else self.contexts
         own = _find_guards(step.condition, contexts, "step", id(self))
         return None if own is None else own | self.guards
 
-    def _step_contexts(self, step: Step, source: str) -> Contexts:
+    def _step_contexts(self, step: StepDefinition, source: str) -> Contexts:
         if not _READS_RUNNER_CONTEXT.search(source):
             return self.contexts
         github = self.contexts["github"]
@@ -85,7 +85,7 @@ class AnalyzedLeg(Struct, frozen=True):
         system = systems[0] if len(systems) == 1 and "Unknown(" not in labels else Unknown(f"the OS of {labels}")
         return Unknown("runner", True, {"os": system, "arch": Unknown(f"the architecture of {labels}")})
 
-    def _with_env(self, step: Step, outer: Contexts) -> Contexts:
+    def _with_env(self, step: StepDefinition, outer: Contexts) -> Contexts:
         """Add the `env` context of a step. A variable that some script exports counts as unknown."""
         known: dict[str, Value] = {}
         for level in (self.workflow.env, self.job.env, step.env):
@@ -113,7 +113,7 @@ def _find_guards(condition: Condition | None, contexts: Contexts, level: str, ow
     """
     tree = syntax.parse(condition.source if condition else "success()")
     parts = list(_conjuncts(tree))
-    if not syntax.uses_status(tree):
+    if not syntax.calls_status_function(tree):
         parts.append(syntax.parse("success()"))
     guards = set()
     for part in parts:
@@ -128,7 +128,7 @@ def _find_guards(condition: Condition | None, contexts: Contexts, level: str, ow
             continue
         if varies(value):
             guard = f"{owner}{guard}"
-        elif syntax.uses_status(part):
+        elif syntax.calls_status_function(part):
             guard = f"{level}{guard}"
         guards.add(guard)
     return frozenset(guards)
@@ -154,16 +154,16 @@ def _call_inputs(leg: AnalyzedLeg, callee: Workflow) -> dict[str, Value]:
 class _LegCollector:
     """Collects the legs of a workflow and of those that it calls, up to MAX_LEGS."""
 
-    def __init__(self, blocks: Callable[[Workflow, Job], bool]) -> None:
+    def __init__(self, blocks: Callable[[Workflow, JobDefinition], bool]) -> None:
         self.blocks = blocks
         self.legs: list[AnalyzedLeg] = []
 
     def add_workflow(
-        self, workflow: Workflow, given: Contexts, selection: Selection, caller: AnalyzedLeg | None
+        self, workflow: Workflow, given: Contexts, selection: JobSelection, caller: AnalyzedLeg | None
     ) -> None:
         reached: dict[str, Guards] = {}
         skipped = {"result": "skipped", "outputs": {}}
-        for job in selection.jobs_of(workflow):
+        for job in selection.select_jobs(workflow):
             absent = {name: skipped for name in job.needs if name not in reached}
             contexts = given | {"needs": Unknown(f"{caller.name} / needs" if caller else "needs", known=absent)}
             status = {"success()": False} if absent else {}
@@ -172,20 +172,20 @@ class _LegCollector:
                 continue
             inherited = [reached[name] for name in job.needs if name in reached and _NEEDS_SUCCEEDED in own]
             reached[job.id] = own.union(caller.guards if caller else (), *inherited)
-            scripts = (text(step.does.source) for step in job.steps if isinstance(step.does, Script))
+            scripts = (text(step.body.source) for step in job.steps if isinstance(step.body, RunStep))
             exports = "\n".join(script for script in scripts if "GITHUB_ENV" in script)
             self.add_job(AnalyzedLeg(workflow, job, contexts, reached[job.id], caller, exports), given, selection)
 
-    def add_job(self, unexpanded: AnalyzedLeg, given: Contexts, selection: Selection) -> None:
+    def add_job(self, unexpanded: AnalyzedLeg, given: Contexts, selection: JobSelection) -> None:
         if len(self.legs) >= MAX_LEGS:
             return
         job = unexpanded.job
         combinations, run_together = matrices.combinations(job, unexpanded.contexts)
         candidates = [
-            Leg(index, "", values if isinstance(values, dict) else None, Scope({}))
+            Leg(index, "", values if isinstance(values, dict) else None, ExpressionScope({}))
             for index, values in enumerate(combinations)
         ]
-        for selected in selection.legs_of(job, candidates):
+        for selected in selection.select_legs(job, candidates):
             strategy = Unknown("strategy", known={"job-index": selected.index})
             contexts = unexpanded.contexts | {"matrix": combinations[selected.index], "strategy": strategy}
             guards = unexpanded.guards if run_together else unexpanded.guards | {f"leg {len(self.legs)}"}
@@ -193,14 +193,14 @@ class _LegCollector:
             self.legs.append(leg)
             callee = unexpanded.workflow.called.get(job.id)
             if callee and len(self.legs) < MAX_LEGS:
-                self.add_workflow(callee, given | {"inputs": _call_inputs(leg, callee)}, selection.inside(job), leg)
+                self.add_workflow(callee, given | {"inputs": _call_inputs(leg, callee)}, selection.for_callee(job), leg)
 
 
 def collect_legs(
     workflow: Workflow,
     contexts: Contexts,
-    selection: Selection = Selection(),  # noqa: B008 - frozen
-    blocks: Callable[[Workflow, Job], bool] = lambda *_: False,
+    selection: JobSelection = JobSelection(),  # noqa: B008 - frozen
+    blocks: Callable[[Workflow, JobDefinition], bool] = lambda *_: False,
 ) -> list[AnalyzedLeg]:
     """Return every leg that may run, given these contexts. A job for which `blocks` is true counts as skipped."""
     collector = _LegCollector(blocks)
@@ -209,10 +209,10 @@ def collect_legs(
 
 
 def runnable_steps(
-    legs: list[AnalyzedLeg], wanted: Callable[[Step], object]
-) -> Iterator[tuple[AnalyzedLeg, Step, Guards]]:
+    legs: list[AnalyzedLeg], wanted: Callable[[StepDefinition], object]
+) -> Iterator[tuple[AnalyzedLeg, StepDefinition, Guards]]:
     """Yield each wanted step, with its guards, in each leg where it may run."""
-    chosen: dict[int, list[Step]] = {}
+    chosen: dict[int, list[StepDefinition]] = {}
     for leg in legs:
         if id(leg.job) not in chosen:
             chosen[id(leg.job)] = list(filter(wanted, leg.job.steps))

@@ -3,7 +3,7 @@
 from stoker.checks.analysis.symbolic import Contexts, Unknown, evaluate_node_partially, sources
 from stoker.expressions.values import Value
 from stoker.workflow import matrix
-from stoker.workflow.model import Job
+from stoker.workflow.model import JobDefinition
 from stoker.workflow.nodes import Template, fields
 
 
@@ -24,7 +24,7 @@ def _swap_placeholders(value: Value, placeholders: dict[str, Unknown]) -> Value:
     return placeholders.get(value, value) if isinstance(value, str) else value
 
 
-def combinations(job: Job, contexts: Contexts) -> tuple[list[Value], bool]:
+def combinations(job: JobDefinition, contexts: Contexts) -> tuple[list[Value], bool]:
     """Return the `matrix` context of each leg, and whether all of these legs are certain to be in one run."""
     node = job.strategy if isinstance(job.strategy, Template) else fields(job.strategy).get("matrix")
     if node is None:

@@ -7,7 +7,7 @@ from stoker.checks.analysis.symbolic import Contexts, Unknown, concatenate
 from stoker.expressions.evaluator import Pending
 from stoker.expressions.values import Value
 from stoker.workflow.model import Workflow
-from stoker.workflow.triggers import Event
+from stoker.workflow.triggers import TriggerEvent
 
 UNIQUE_TO_A_RUN = {name: f"${{{{ github.{name} }}}}" for name in ("run_id", "run_number")}
 """The `github` properties that differ in every run, each with the marker text that is its value here."""
@@ -55,11 +55,11 @@ def usual_runs(workflow: Workflow) -> Iterator[Contexts]:
             defaults = default_inputs(workflow, event, any_run())
             known = {name: value for name, value in defaults.items() if value and declared[name].type != "boolean"}
             yield make_contexts(Unknown("inputs", known=known))
-    if "pull_request" in workflow.triggers and any("ref_name" in member.source for member in workflow.family()):
+    if "pull_request" in workflow.triggers and any("ref_name" in member.source for member in workflow.with_callees()):
         yield pull_request()
 
 
-def this_run(event: Event, inputs: dict[str, Value]) -> Contexts:
+def this_run(event: TriggerEvent, inputs: dict[str, Value]) -> Contexts:
     """Return the contexts of the run that is about to start."""
     given = {name: value for name, value in inputs.items() if not isinstance(value, Pending)}
     return make_contexts(

@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from stoker.expressions import syntax, template
-from stoker.expressions.evaluator import NotYetKnown, Pending, Scope, evaluate
+from stoker.expressions.evaluator import ExpressionScope, NotYetKnown, Pending, evaluate
 from stoker.expressions.syntax import Expr
 from stoker.expressions.values import ExpressionError, Value, find_key, is_primitive, to_text, truthy
 from stoker.workflow.nodes import Mapping, Node, Scalar, Sequence, Template
 
 Contexts: TypeAlias = dict[str, Value]
 
-_EMPTY_SCOPE = Scope({})
+_EMPTY_SCOPE = ExpressionScope({})
 _PLACEHOLDER = re.compile(r"\{(\d{1,3})\}|(\{)\{|(\})\}")
 _CONVERSIONS = ("toJSON", "fromJSON", "join", "format")
 _MAX_WHAT = 300

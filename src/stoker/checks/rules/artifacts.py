@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from stoker.checks.analysis.legs import AnalyzedLeg, Guards, runnable_steps
 from stoker.checks.analysis.symbolic import known_text, symbolic_text, varies
-from stoker.checks.findings import Finding, Findings
+from stoker.checks.findings import Findings, RuleFinding
 from stoker.expressions.values import Value, to_text
-from stoker.workflow.model import Step, Uses
+from stoker.workflow.model import StepDefinition, UsesStep
 from stoker.workflow.nodes import Node, Position, fields
 
 _DEFAULT_NAMES = {"actions/upload-artifact": "artifact", "actions/upload-artifact/merge": "merged-artifacts"}
@@ -21,7 +21,7 @@ class _Upload(Struct, frozen=True):
     """One upload step in one leg."""
 
     site: AnalyzedLeg
-    step: Step
+    step: StepDefinition
     guards: Guards
     at: Position
     name: Value
@@ -29,17 +29,17 @@ class _Upload(Struct, frozen=True):
     """Whether a later upload of the same name fails, since this one neither merges nor overwrites."""
 
 
-def _is_upload(step: Step) -> bool:
-    return isinstance(step.does, Uses) and step.does.action.name in _DEFAULT_NAMES
+def _is_upload(step: StepDefinition) -> bool:
+    return isinstance(step.body, UsesStep) and step.body.action.name in _DEFAULT_NAMES
 
 
 def _find_uploads(legs: list[AnalyzedLeg]) -> Iterator[_Upload]:
     sources = {leg.workflow.file: leg.workflow.source for leg in legs}
     lines = {file: source.split("\n") for file, source in sources.items()}
     for leg, step, guards in runnable_steps(legs, _is_upload):
-        assert isinstance(step.does, Uses)
-        action = step.does.action
-        given: dict[str, Node] = {key.lower(): node for key, node in fields(step.does.inputs).items()}
+        assert isinstance(step.body, UsesStep)
+        action = step.body.action
+        given: dict[str, Node] = {key.lower(): node for key, node in fields(step.body.inputs).items()}
         name, archive, overwrite = (leg.value(given.get(key), step) for key in ("name", "archive", "overwrite"))
         if to_text(archive).lower() not in ("", "true"):  # the file's own name is used
             continue
@@ -54,7 +54,7 @@ def _find_uploads(legs: list[AnalyzedLeg]) -> Iterator[_Upload]:
 def _check_name(upload: _Upload) -> Findings:
     if forbidden := _FORBIDDEN_CHARACTER.search(known_text(upload.name)):
         name = known_text(upload.name, "...")[:200]
-        yield Finding(
+        yield RuleFinding(
             "artifact-name-invalid",
             upload.site.workflow.file,
             upload.at,
@@ -76,7 +76,7 @@ def _check_collision(upload: _Upload, earlier: list[_Upload], total: int) -> Fin
                 subject = f"several legs of '{upload.site.name}' upload"
             name = known_text(upload.name, "...")[:200]
             count = f" ({total} uploads in all)" if total > 2 else ""
-            yield Finding(
+            yield RuleFinding(
                 "artifact-name-collision",
                 upload.site.workflow.file,
                 upload.at,

@@ -5,7 +5,7 @@ from collections import Counter
 from stoker.checks.analysis.legs import AnalyzedLeg
 from stoker.checks.analysis.scenarios import UNIQUE_TO_A_RUN
 from stoker.checks.analysis.symbolic import known_text, symbolic_text
-from stoker.checks.findings import Finding, Findings
+from stoker.checks.findings import Findings, RuleFinding
 from stoker.workflow.nodes import Node, fields
 
 
@@ -22,7 +22,7 @@ def check(legs: list[AnalyzedLeg]) -> Findings:
         unique = [name for name, mark in UNIQUE_TO_A_RUN.items() if mark in known_text(group)]
         only_called = leg.outermost.workflow.triggers.keys() == {"workflow_call"}
         if unique and counts[symbolic_text(group).lower()] == 1 and not only_called:
-            yield Finding(
+            yield RuleFinding(
                 "concurrency-never-shared",
                 leg.workflow.file,
                 node.at,

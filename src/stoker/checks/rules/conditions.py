@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 
-from stoker.checks.findings import Finding, Findings
+from stoker.checks.findings import Findings, RuleFinding
 from stoker.checks.rules.references import context_path
 from stoker.expressions import syntax
 from stoker.expressions.syntax import Expr
@@ -61,7 +61,7 @@ def check_conditions(
     """Check the given conditions, which may also be an action's."""
     for condition in filter(None, conditions):
         for message, hint in _find_always_true(syntax.parse(condition.source), boolean_inputs, True):
-            yield Finding("condition-always-true", file, condition.at, message, hint)
+            yield RuleFinding("condition-always-true", file, condition.at, message, hint)
 
 
 def check(workflow: Workflow) -> Findings:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from stoker.checks.analysis import scenarios
 from stoker.checks.analysis.legs import AnalyzedLeg, collect_legs
+from stoker.checks.analysis.runners import RunnerResolver
 from stoker.checks.analysis.symbolic import Contexts, Unknown, symbolic_text
-from stoker.checks.findings import Finding, Findings
-from stoker.checks.hardware import Hardware
+from stoker.checks.findings import Findings, RuleFinding
 from stoker.expressions.values import Value
-from stoker.workflow.model import Job, Script, Step, Uses, Workflow
+from stoker.workflow.model import JobDefinition, RunStep, StepDefinition, UsesStep, Workflow
 from stoker.workflow.nodes import Node, fields, text
 
 _OUTSIDER = Unknown("an outsider", is_outsider=True)
@@ -60,7 +60,7 @@ def _outsider_events(workflow: Workflow) -> Iterator[tuple[str, Contexts]]:
         if name in ("pull_request", "pull_request_target"):
             types = trigger.filters.get("types", ("opened",))
             actions = [action for action in _AUTHOR_ACTIVITY_TYPES if action in types]
-            reads_action = any("event.action" in member.source for member in workflow.family())
+            reads_action = any("event.action" in member.source for member in workflow.with_callees())
             for action in actions if reads_action else actions[:1]:
                 github = _outsider_context(action=action)
                 if name == "pull_request":
@@ -71,20 +71,20 @@ def _outsider_events(workflow: Workflow) -> Iterator[tuple[str, Contexts]]:
             yield name, scenarios.make_contexts({}, event_name=name, **_outsider_context())
 
 
-def _script_or_inputs(step: Step) -> list[Node]:
-    if isinstance(step.does, Script):
-        return [step.does.source]
-    return list(fields(step.does.inputs).values()) if isinstance(step.does, Uses) else []
+def _script_or_inputs(step: StepDefinition) -> list[Node]:
+    if isinstance(step.body, RunStep):
+        return [step.body.source]
+    return list(fields(step.body.inputs).values()) if isinstance(step.body, UsesStep) else []
 
 
-def _is_gate(workflow: Workflow, job: Job) -> bool:
+def _is_gate(workflow: Workflow, job: JobDefinition) -> bool:
     """Return whether a job can keep an outsider out.
 
     It can if it may wait for an approval, or if it checks who sent the event and can stop itself or later jobs.
     """
     is_needed = any(job.id in other.needs for other in workflow.jobs.values())
     if callee := workflow.called.get(job.id):
-        return is_needed and any(_CHECKS_PERMISSION.search(member.source) for member in callee.family())
+        return is_needed and any(_CHECKS_PERMISSION.search(member.source) for member in callee.with_callees())
     if job.environment:
         return True
     texts = [job.call.workflow.text] if job.call else []
@@ -92,8 +92,8 @@ def _is_gate(workflow: Workflow, job: Job) -> bool:
         own_texts = [text(node) for node in _script_or_inputs(step)]
         texts += own_texts
         texts += map(text, fields(step.env).values())
-        if isinstance(step.does, Uses):
-            texts.append(step.does.action.text)
+        if isinstance(step.body, UsesStep):
+            texts.append(step.body.action.text)
         if step.condition and "exit 1" in "".join(own_texts):
             texts.append(step.condition.source)
     texts += map(text, fields(job.outputs).values())
@@ -105,7 +105,7 @@ def _is_gate(workflow: Workflow, job: Job) -> bool:
 
 def _fetches_fork_code(leg: AnalyzedLeg) -> bool:
     for step in leg.job.steps:
-        checks_out = isinstance(step.does, Uses) and step.does.action.name == "actions/checkout"
+        checks_out = isinstance(step.body, UsesStep) and step.body.action.name == "actions/checkout"
         for node in _script_or_inputs(step):
             fetches = checks_out or re.search(r"git (?:fetch|checkout|clone)|gh pr checkout", text(node))
             if fetches and _FORK_REF.search(symbolic_text(leg.value(node, step))):
@@ -113,13 +113,13 @@ def _fetches_fork_code(leg: AnalyzedLeg) -> bool:
     return False
 
 
-def check(workflow: Workflow, hardware: Hardware) -> Findings:
+def check(workflow: Workflow, hardware: RunnerResolver) -> Findings:
     for event, contexts in _outsider_events(workflow):
         for leg in collect_legs(workflow, contexts, blocks=_is_gate):
-            if (runner := hardware.gpu_runner(leg)) and (event == "pull_request" or _fetches_fork_code(leg)):
+            if (runner := hardware.describe_gpu_runner(leg)) and (event == "pull_request" or _fetches_fork_code(leg)):
                 job = leg.outermost.job
                 through = f", through {leg.workflow.file}" if leg.caller else ""
-                yield Finding(
+                yield RuleFinding(
                     "fork-reaches-gpu-runner",
                     workflow.file,
                     job.at,

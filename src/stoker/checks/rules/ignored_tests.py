@@ -3,12 +3,12 @@
 import re
 
 from stoker.checks.analysis.legs import AnalyzedLeg, runnable_steps
+from stoker.checks.analysis.runners import RunnerResolver
 from stoker.checks.analysis.symbolic import known_text
-from stoker.checks.findings import Finding, Findings
-from stoker.checks.hardware import Hardware
+from stoker.checks.findings import Findings, RuleFinding
 from stoker.checks.shell import parser
 from stoker.checks.shell.exit_status import ShellOptions, parse_shell_options, trace_exit_status
-from stoker.workflow.model import Script, Step, Uses
+from stoker.workflow.model import RunStep, StepDefinition, UsesStep
 from stoker.workflow.nodes import fields, is_true, text
 
 _RULE = "test-failure-ignored"
@@ -20,11 +20,11 @@ _EXITS_WITH_SAVED_STATUS = re.compile(r"\bexit \"?\$(?:\{?\w*(?:CODE|STATUS)|\(c
 _TEST_REPORT_ACTIONS = re.compile(r"dorny/test-reporter|junit-report|publish-unit-test-result")
 
 
-def _may_test(step: Step) -> bool:
-    return isinstance(step.does, Script) and bool(_MAY_TEST.search(text(step.does.source)))
+def _may_test(step: StepDefinition) -> bool:
+    return isinstance(step.body, RunStep) and bool(_MAY_TEST.search(text(step.body.source)))
 
 
-def _is_checked_later(leg: AnalyzedLeg, step: Step, script: str, test: parser.Word) -> bool:
+def _is_checked_later(leg: AnalyzedLeg, step: StepDefinition, script: str, test: parser.Word) -> bool:
     """Return whether a later command or step reads the tests' report, log or saved status, and may fail instead."""
     lines = script.split("\n")[test.line :]
     length = next((n + 1 for n, line in enumerate(lines) if not line.endswith("\\")), len(lines))
@@ -32,12 +32,14 @@ def _is_checked_later(leg: AnalyzedLeg, step: Step, script: str, test: parser.Wo
     lines = lines[length:]
     reports |= {f"*.{name.rpartition('.')[2]}" for name in reports}
     for other in leg.job.steps:
-        if other.at > step.at and isinstance(other.does, Script):
-            if _EXITS_WITH_SAVED_STATUS.search(text(other.does.source)):
+        if other.at > step.at and isinstance(other.body, RunStep):
+            if _EXITS_WITH_SAVED_STATUS.search(text(other.body.source)):
                 return True
-            lines += text(other.does.source).replace("\\\n", " ").split("\n")
+            lines += text(other.body.source).replace("\\\n", " ").split("\n")
         elif (
-            other.at > step.at and isinstance(other.does, Uses) and _TEST_REPORT_ACTIONS.search(other.does.action.name)
+            other.at > step.at
+            and isinstance(other.body, UsesStep)
+            and _TEST_REPORT_ACTIONS.search(other.body.action.name)
         ):
             return True
     readers = (line for line in lines if not reports.isdisjoint(_REPORT.findall(line)))
@@ -46,27 +48,27 @@ def _is_checked_later(leg: AnalyzedLeg, step: Step, script: str, test: parser.Wo
     )
 
 
-def _step_shell(leg: AnalyzedLeg, step: Step, hardware: Hardware) -> str:
+def _step_shell(leg: AnalyzedLeg, step: StepDefinition, hardware: RunnerResolver) -> str:
     """Return the `shell:` that applies to a step, or an empty string for the default on Linux."""
-    assert isinstance(step.does, Script)
-    node = step.does.shell or fields(leg.job.defaults).get("shell") or fields(leg.workflow.defaults).get("shell")
+    assert isinstance(step.body, RunStep)
+    node = step.body.shell or fields(leg.job.defaults).get("shell") or fields(leg.workflow.defaults).get("shell")
     if node:
         return known_text(leg.value(node, step), "unknown")
-    return "pwsh" if hardware.runner(leg).os == "Windows" else ""
+    return "pwsh" if hardware.resolve(leg).os == "Windows" else ""
 
 
-def _check_step(leg: AnalyzedLeg, step: Step, script: str, options: ShellOptions) -> Findings:
-    assert isinstance(step.does, Script)
-    source, file = step.does.source, leg.workflow.file
+def _check_step(leg: AnalyzedLeg, step: StepDefinition, script: str, options: ShellOptions) -> Findings:
+    assert isinstance(step.body, RunStep)
+    source, file = step.body.source, leg.workflow.file
     failing, losses = trace_exit_status(script, options.errexit, options.pipefail)
     for loss in losses[:_MAX_PER_STEP]:
         if not _is_checked_later(leg, step, script, loss.test):
             message = f"the job passes when {parser.program(loss.test)} fails: {loss.reason}"
-            yield Finding(_RULE, file, source.at, message, loss.hint, parser.locate_word(text(source), loss.test))
+            yield RuleFinding(_RULE, file, source.at, message, loss.hint, parser.locate_word(text(source), loss.test))
     if failing and step.continue_on_error and is_true(step.continue_on_error):
         reads_outcome = re.search(rf"steps(?:\.|\['){step.id}(?:'\])?\.outcome|\(steps\)", leg.workflow.source, re.I)
         if not reads_outcome and not _is_checked_later(leg, step, script, failing[0]):
-            yield Finding(
+            yield RuleFinding(
                 _RULE,
                 file,
                 step.continue_on_error.at,
@@ -75,12 +77,12 @@ def _check_step(leg: AnalyzedLeg, step: Step, script: str, options: ShellOptions
             )
 
 
-def check(legs: list[AnalyzedLeg], hardware: Hardware) -> Findings:
+def check(legs: list[AnalyzedLeg], hardware: RunnerResolver) -> Findings:
     reported: set[int] = set()
     for leg, step, _ in runnable_steps(legs, _may_test):
-        assert isinstance(step.does, Script)
+        assert isinstance(step.body, RunStep)
         if id(step) not in reported and (options := parse_shell_options(_step_shell(leg, step, hardware))):
-            script = known_text(leg.value(step.does.source, step), "$UNKNOWN")
+            script = known_text(leg.value(step.body.source, step), "$UNKNOWN")
             if not _MAY_TEST.search(script):
                 continue
             for finding in _check_step(leg, step, script, options):

@@ -7,10 +7,10 @@ from functools import partial
 from stoker.checks.analysis import scenarios
 from stoker.checks.analysis.legs import AnalyzedLeg, runnable_steps
 from stoker.checks.analysis.symbolic import Unknown, evaluate_node_partially, sources
-from stoker.checks.findings import Finding, Findings
+from stoker.checks.findings import Findings, RuleFinding
 from stoker.expressions import template
 from stoker.expressions.values import Value
-from stoker.workflow.model import Script, Step, Uses
+from stoker.workflow.model import RunStep, StepDefinition, UsesStep
 from stoker.workflow.nodes import Node, Template, fields
 
 _COMMIT = r"(?:\.message|\.(?:author|committer)(?:\.name|\.email)?)?"
@@ -50,15 +50,15 @@ def _is_untrusted(path: str, events: Collection[str]) -> bool:
     return "workflow_call" in events or any(sender in event for event in events for sender in senders)
 
 
-def _templated_script(step: Step) -> Template | None:
+def _templated_script(step: StepDefinition) -> Template | None:
     """Return the step's shell or github-script code, if it contains an expression."""
-    node = step.does.source if isinstance(step.does, Script) else None
-    if isinstance(step.does, Uses) and step.does.action.name == "actions/github-script":
-        node = fields(step.does.inputs).get("script")
+    node = step.body.source if isinstance(step.body, RunStep) else None
+    if isinstance(step.body, UsesStep) and step.body.action.name == "actions/github-script":
+        node = fields(step.body.inputs).get("script")
     return node if isinstance(node, Template) else None
 
 
-def _check_step(file: str, step: Step, events: Collection[str], value: Callable[[Node], Value]) -> Findings:
+def _check_step(file: str, step: StepDefinition, events: Collection[str], value: Callable[[Node], Value]) -> Findings:
     script = _templated_script(step)
     assert script
     offset, seen = 0, set[str]()
@@ -66,11 +66,11 @@ def _check_step(file: str, step: Step, events: Collection[str], value: Callable[
         offset = script.text.index(source, script.text.index("${{", offset))
         found = sources(value(Template(script.at, f"${{{{ {source} }}}}")))
         paths = [origin.what for origin in found if isinstance(origin, Unknown) and _is_untrusted(origin.what, events)]
-        is_quoted_code = isinstance(step.does, Uses) and source.lower().startswith("tojson(")
+        is_quoted_code = isinstance(step.body, UsesStep) and source.lower().startswith("tojson(")
         if paths and paths[0] not in seen and not is_quoted_code:
             seen.add(paths[0])
-            usage = '"$NAME"' if isinstance(step.does, Script) else "process.env.NAME"
-            yield Finding(
+            usage = '"$NAME"' if isinstance(step.body, RunStep) else "process.env.NAME"
+            yield RuleFinding(
                 "untrusted-text-in-script",
                 file,
                 script.at,
@@ -86,7 +86,7 @@ def check(legs: list[AnalyzedLeg]) -> Findings:
         yield from _check_step(leg.workflow.file, step, leg.outermost.workflow.triggers, partial(leg.value, step=step))
 
 
-def check_action(file: str, steps: tuple[Step, ...]) -> Findings:
+def check_action(file: str, steps: tuple[StepDefinition, ...]) -> Findings:
     for step in filter(_templated_script, steps):
         yield from _check_step(
             file, step, ["workflow_call"], partial(evaluate_node_partially, contexts=scenarios.any_run())

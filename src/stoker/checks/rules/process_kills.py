@@ -6,12 +6,12 @@ from enum import Enum
 from functools import lru_cache
 
 from stoker.checks.analysis.legs import AnalyzedLeg, runnable_steps
+from stoker.checks.analysis.runners import RunnerResolver, container_options
 from stoker.checks.analysis.symbolic import known_text
-from stoker.checks.findings import Finding, Findings
-from stoker.checks.hardware import Hardware, container_options
+from stoker.checks.findings import Findings, RuleFinding
 from stoker.checks.shell import parser
 from stoker.checks.shell.parser import Command, Word, program
-from stoker.workflow.model import Script, Step
+from stoker.workflow.model import RunStep, StepDefinition
 from stoker.workflow.nodes import text
 
 
@@ -134,20 +134,20 @@ def _find_kills(script: str) -> list[tuple[Word, _Targets]]:
     return tracer.found
 
 
-def _may_kill(step: Step) -> bool:
-    return isinstance(step.does, Script) and bool(_MAY_KILL.search(text(step.does.source)))
+def _may_kill(step: StepDefinition) -> bool:
+    return isinstance(step.body, RunStep) and bool(_MAY_KILL.search(text(step.body.source)))
 
 
-def check(legs: list[AnalyzedLeg], hardware: Hardware) -> Findings:
+def check(legs: list[AnalyzedLeg], hardware: RunnerResolver) -> Findings:
     for leg, step, _ in runnable_steps(legs, _may_kill):
-        assert isinstance(step.does, Script)
-        source = step.does.source
+        assert isinstance(step.body, RunStep)
+        source = step.body.source
         is_isolated = leg.job.container and not re.search(r"--pid[ =]host", container_options(leg))
-        if is_isolated or hardware.runner(leg).entry.exclusive:
+        if is_isolated or hardware.resolve(leg).entry.exclusive:
             continue
         for word, targets in _find_kills(known_text(leg.value(source, step), "$UNKNOWN"))[:1]:
-            if targets == _Targets.GPU_USERS or hardware.gpu_runner(leg):
-                yield Finding(
+            if targets == _Targets.GPU_USERS or hardware.describe_gpu_runner(leg):
+                yield RuleFinding(
                     "kills-foreign-gpu-processes",
                     leg.workflow.file,
                     source.at,

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from stoker.checks.findings import Finding, Findings
+from stoker.checks.findings import Findings, RuleFinding
 from stoker.errors import suggest
 from stoker.expressions import syntax, template
 from stoker.expressions.syntax import Expr
-from stoker.workflow.model import Action, Condition, Job, Step, Workflow
+from stoker.workflow.model import ActionDefinition, Condition, JobDefinition, StepDefinition, Workflow
 from stoker.workflow.nodes import Mapping, Node, Position, Scalar, Sequence, Template, fields, items, pairs
 
 _STEP_PROPERTIES = ("outputs", "outcome", "conclusion")
@@ -113,7 +113,9 @@ def _check_reads(file: str, part: object, names: _VisibleNames) -> Findings:
     for read in _find_reads(part):
         if diagnosis := _diagnose(read.path, names):
             rule, what, hint = diagnosis
-            yield Finding(rule, file, read.at, f"{what}, so {'.'.join(read.path)} is always empty", hint, read.within)
+            yield RuleFinding(
+                rule, file, read.at, f"{what}, so {'.'.join(read.path)} is always empty", hint, read.within
+            )
 
 
 def _keys(node: Node | None) -> list[str] | None:
@@ -122,7 +124,7 @@ def _keys(node: Node | None) -> list[str] | None:
     return None if computed else list(fields(node))
 
 
-def _matrix_keys(job: Job) -> list[str] | None:
+def _matrix_keys(job: JobDefinition) -> list[str] | None:
     matrix = fields(job.strategy).get("matrix")
     include = fields(matrix).get("include")
     entries = items(include) if isinstance(include, Sequence | Template) else ()
@@ -132,13 +134,13 @@ def _matrix_keys(job: Job) -> list[str] | None:
     return [key for keys in found for key in keys or () if key not in ("include", "exclude")]
 
 
-def _outputs(workflow: Workflow, job: Job) -> Collection[str] | None:
+def _outputs(workflow: Workflow, job: JobDefinition) -> Collection[str] | None:
     if job.call:
         return workflow.called[job.id].triggers["workflow_call"].outputs if job.id in workflow.called else None
     return _keys(job.outputs) if isinstance(job.outputs, Mapping) else []
 
 
-def _check_steps(file: str, steps: tuple[Step, ...], rest: object, names: _VisibleNames) -> Findings:
+def _check_steps(file: str, steps: tuple[StepDefinition, ...], rest: object, names: _VisibleNames) -> Findings:
     """Check each step against the steps before it, and then `rest` against all of them."""
     step_ids = dict.fromkeys(step.id for step in steps if not step.id.startswith("__"))
     earlier: dict[str, None] = {}
@@ -162,5 +164,5 @@ def check(workflow: Workflow) -> Findings:
         yield from _check_steps(workflow.file, job.steps, replace(job, steps=()), job_names)
 
 
-def check_action(file: str, action: Action) -> Findings:
+def check_action(file: str, action: ActionDefinition) -> Findings:
     return _check_steps(file, action.steps, tuple(action.outputs.values()), _VisibleNames(action.defaults))

@@ -1,23 +1,23 @@
 """Finds timeouts that are missing, or that can never be reached."""
 
 from stoker.checks.analysis.legs import AnalyzedLeg, runnable_steps
-from stoker.checks.findings import Finding, Findings
-from stoker.checks.hardware import Hardware
-from stoker.workflow.model import Job, Script
+from stoker.checks.analysis.runners import RunnerResolver
+from stoker.checks.findings import Findings, RuleFinding
+from stoker.workflow.model import JobDefinition, RunStep
 
 DEFAULT_MINUTES = 360
 
 
-def _limits_every_script(job: Job) -> bool:
-    scripts = [step for step in job.steps if isinstance(step.does, Script)]
+def _limits_every_script(job: JobDefinition) -> bool:
+    scripts = [step for step in job.steps if isinstance(step.body, RunStep)]
     return all(step.timeout for step in scripts or job.steps)
 
 
-def check(legs: list[AnalyzedLeg], hardware: Hardware) -> Findings:
+def check(legs: list[AnalyzedLeg], hardware: RunnerResolver) -> Findings:
     for leg in legs:
         job = leg.job
-        if not job.timeout_minutes and not _limits_every_script(job) and (runner := hardware.gpu_runner(leg)):
-            yield Finding(
+        if not job.timeout_minutes and not _limits_every_script(job) and (runner := hardware.describe_gpu_runner(leg)):
+            yield RuleFinding(
                 "gpu-job-without-timeout",
                 leg.workflow.file,
                 job.at,
@@ -29,7 +29,7 @@ def check(legs: list[AnalyzedLeg], hardware: Hardware) -> Findings:
         own = leg.value(step.timeout, step)
         limit = leg.value(leg.job.timeout_minutes) if leg.job.timeout_minutes else DEFAULT_MINUTES
         if type(own) in (int, float) and type(limit) in (int, float) and own > limit > 0:
-            yield Finding(
+            yield RuleFinding(
                 "step-timeout-exceeds-job",
                 leg.workflow.file,
                 step.timeout.at,

@@ -10,56 +10,56 @@ from stoker.cli.terminal import output
 from stoker.cli.terminal.output import styled
 from stoker.config import files as config
 from stoker.errors import MachineError, StokerError
-from stoker.gpu import identity, quarantine
-from stoker.gpu.diagnosis import Diagnosis, Doctor, machine_findings
-from stoker.gpu.findings import Finding
+from stoker.gpu.health import quarantine, records
+from stoker.gpu.health.doctor import GpuDiagnosis, MachineChecker, machine_findings
+from stoker.gpu.health.quarantine import QuarantineRecord
+from stoker.gpu.health.records import HealthFinding
 from stoker.gpu.inventory import discover
-from stoker.gpu.model import named
-from stoker.gpu.quarantine import Quarantined
+from stoker.gpu.model import find_gpu
 from stoker.gpu.status import quarantine_document
 from stoker.processes.reaping import end_marked
 from stoker.project.location import find_root
-from stoker.wording import duration, one_line, plural, size
+from stoker.wording import format_duration, format_size, one_line, plural
 
 _DEEP_SECONDS = 120
 _RESULTS = {"pass": ("passed", "green"), "fault": ("failed", "red"), "unchecked": ("could not check", "yellow")}
 _LEVELS = {"fault": "red", "warning": "yellow", "unknown": "bright_black"}
 
 
-def _quarantine_findings(diagnosis: Diagnosis, entry: Quarantined | None) -> list[Finding]:
+def _quarantine_findings(diagnosis: GpuDiagnosis, entry: QuarantineRecord | None) -> list[HealthFinding]:
     """Return a finding for a GPU that was already quarantined before this check."""
     if entry is None or diagnosis.action == "quarantined":
         return []
     advice = f"'stoker quarantine release {diagnosis.gpu.id}' returns it"
     if entry.automatic:
         advice += ", as does passing 'stoker doctor --deep'"
-    return [Finding("quarantine", "fault", f"quarantined: {entry.reason}", advice)]
+    return [HealthFinding("quarantine", "fault", f"quarantined: {entry.reason}", advice)]
 
 
-def _finding_document(gpu: str | None, finding: Finding) -> dict[str, Any]:
+def _finding_document(gpu: str | None, finding: HealthFinding) -> dict[str, Any]:
     return {"card": gpu} | {key: getattr(finding, key) for key in ("check", "level", "message", "advice")}
 
 
-def _gpu_document(diagnosis: Diagnosis, entry: Quarantined | None) -> dict[str, Any]:
+def _gpu_document(diagnosis: GpuDiagnosis, entry: QuarantineRecord | None) -> dict[str, Any]:
     gpu = {key: getattr(diagnosis.gpu, key) for key in "id board vendor model arch vbios driver".split()}
     keys = "result seconds free_memory verified_memory units arithmetic".split()
     outcome = {"action": diagnosis.action or None, "quarantine": entry and quarantine_document(entry)}
     return gpu | {key: getattr(diagnosis.checkup, key) for key in keys} | outcome
 
 
-def _row(diagnosis: Diagnosis) -> list[str]:
+def _row(diagnosis: GpuDiagnosis) -> list[str]:
     gpu, checkup = diagnosis.gpu, diagnosis.checkup
     facts = [f"now {diagnosis.action}"] if diagnosis.action else []
     if checkup.units:
-        facts.append(f"{size(checkup.verified_memory)} of {size(checkup.free_memory)} free")
+        facts.append(f"{format_size(checkup.verified_memory)} of {format_size(checkup.free_memory)} free")
         facts.append(f"{', '.join(checkup.arithmetic)} on {plural(checkup.units, 'multiprocessor')}")
-        facts.append(duration(checkup.seconds))
+        facts.append(format_duration(checkup.seconds))
     return [one_line(gpu.id), one_line(gpu.model), styled(*_RESULTS[checkup.result]), "; ".join(facts)]
 
 
-def _print_findings(findings: Sequence[tuple[str | None, Finding]]) -> None:
+def _print_findings(findings: Sequence[tuple[str | None, HealthFinding]]) -> None:
     """Print the findings, most severe first. A finding that several GPUs share is printed once."""
-    gpus: dict[Finding, list[str]] = {}
+    gpus: dict[HealthFinding, list[str]] = {}
     for gpu, finding in findings:
         gpus.setdefault(finding, []).extend([gpu] if gpu else [])
     for finding in sorted(gpus, key=lambda finding: list(_LEVELS).index(finding.level)):
@@ -89,19 +89,19 @@ def doctor(ids: tuple[str, ...], deep: bool, seconds: int | None, share: bool, f
     if seconds and not deep:
         raise StokerError("--seconds sets the length of --deep", "add --deep")
     loaded, inventory = config.load(find_root(), file), discover()
-    settings = loaded.health.under(loaded.containers)
+    settings = loaded.health.with_container_settings(loaded.containers)
     known = quarantine.known_gpus(inventory.gpus)
-    only = [named(name, known) for name in ids]
+    only = [find_gpu(name, known) for name in ids]
     soak = (seconds or _DEEP_SECONDS) if deep else 0
     if soak and inventory.gpus:
-        output.note(f"the deep check takes up to {duration(soak)}, and jobs wait for the GPUs meanwhile")
-    findings: list[tuple[str | None, Finding]] = []
+        output.note(f"the deep check takes up to {format_duration(soak)}, and jobs wait for the GPUs meanwhile")
+    findings: list[tuple[str | None, HealthFinding]] = []
     try:
-        found = Doctor(settings, config.home(), end_marked, share, soak).examine(inventory, only)
+        found = MachineChecker(settings, config.home(), end_marked, share, soak).examine(inventory, only)
     except MachineError as error:
-        found, findings = [], [(None, Finding("lease", "fault", error.message, error.hint))]
+        found, findings = [], [(None, HealthFinding("lease", "fault", error.message, error.hint))]
     findings += ((None, finding) for finding in machine_findings(inventory, settings, config.home()))
-    quarantined = quarantine.current()
+    quarantined = quarantine.active_records()
     for diagnosis in found:
         own = (
             finding
@@ -112,7 +112,7 @@ def doctor(ids: tuple[str, ...], deep: bool, seconds: int | None, share: bool, f
             (diagnosis.gpu.id, finding)
             for finding in (*own, *_quarantine_findings(diagnosis, quarantined.get(diagnosis.gpu.board)))
         )
-    host = identity.describe(inventory.gpus)
+    host = records.identify_machine(inventory.gpus)
     if as_json:
         output.print_json(
             {

@@ -38,7 +38,7 @@ def execute(command: tuple[str, ...], name: str, quiet: bool, config: Path | Non
             raise MachineError(f"this runs inside a job that holds only {held}", "give that job more GPUs")
         standalone.exec_command(command, dict(os.environ), printer)
     settings = files.load(None, config)
-    health = settings.health.under(settings.containers)
+    health = settings.health.with_container_settings(settings.containers)
     return standalone.run(
         command, name or os.path.basename(command[0]), request, health, work_folder(private_home()), printer
     )

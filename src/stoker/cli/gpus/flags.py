@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from stoker.cli.options import combine_options
-from stoker.config.runners import need_of
-from stoker.config.settings import RunnerEntry
-from stoker.gpu.placement import GpuRequest
+from stoker.config.runners import entry_requirements
+from stoker.config.settings import RunnerConfig
+from stoker.gpu.leasing.placement import GpuRequest
 
 
 def _parse_count(_: click.Context, __: click.Parameter, text: str) -> int | str:
@@ -33,4 +33,4 @@ lease_options = combine_options(
 
 
 def build_gpu_request(share: bool, **entry: Any) -> GpuRequest:
-    return GpuRequest(need_of(RunnerEntry(**entry)), entry["exclusive"], share)
+    return GpuRequest(entry_requirements(RunnerConfig(**entry)), entry["exclusive"], share)

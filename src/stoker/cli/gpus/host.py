@@ -12,8 +12,8 @@ from stoker.config import files
 from stoker.config.home import private_home
 from stoker.errors import MachineError, StokerError, suggest
 from stoker.pools.ssh.login import run_module, ssh_addresses
-from stoker.project.location import locate
-from stoker.wording import plain
+from stoker.project.location import find_project
+from stoker.wording import strip_escapes
 
 _COMMANDS = ("gpus", "doctor", "quarantine")
 
@@ -25,7 +25,7 @@ _COMMANDS = ("gpus", "doctor", "quarantine")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def host(config: Path | None, name: str, command: str, arguments: tuple[str, ...]) -> int:
     """Run gpus, doctor or quarantine on a host of an SSH pool."""
-    known = ssh_addresses(files.load(locate().tree.root, config))
+    known = ssh_addresses(files.load(find_project().tree.root, config))
     if name not in known:
         raise StokerError(f"no SSH pool has the host '{name}'", suggest(name, known) or "add one to stoker.toml")
     show = partial(output.write_all, sys.stdout)
@@ -34,5 +34,5 @@ def host(config: Path | None, name: str, command: str, arguments: tuple[str, ...
     except MachineError as error:
         raise MachineError(f"{name}: {error.message}", error.hint) from None
     if errors:
-        output.echo(plain(errors.rstrip()), to_stderr=True)
+        output.echo(strip_escapes(errors.rstrip()), to_stderr=True)
     return status

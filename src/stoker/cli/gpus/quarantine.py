@@ -8,9 +8,9 @@ from msgspec.structs import asdict
 
 from stoker.cli.terminal import output
 from stoker.errors import StokerError
-from stoker.gpu import quarantine as ledger
+from stoker.gpu.health import quarantine as ledger
 from stoker.gpu.inventory import discover
-from stoker.gpu.model import Gpu, named
+from stoker.gpu.model import Gpu, find_gpu
 from stoker.gpu.status import quarantine_document
 from stoker.wording import one_line, plural
 
@@ -32,7 +32,7 @@ def _print_state(gpus: Sequence[Gpu], machine: Sequence[Gpu], as_json: bool, **m
         output.note(f"quarantine holds for this user only; to share it, {advice}")
     if as_json:
         entries = []
-        for record in ledger.of_machine(machine):
+        for record in ledger.records_for_machine(machine):
             ids = _partition_ids(record.gpu.board, gpus)
             about = {"id": ids[0], "ids": ids, "board": record.gpu.board, "model": record.gpu.model}
             entries.append(about | asdict(quarantine_document(record)))
@@ -57,7 +57,7 @@ def add(ids: tuple[str, ...], reason: str, as_json: bool) -> None:
         raise StokerError(f"--reason is longer than {_MAX_REASON_LENGTH} characters", "shorten it")
     machine = discover().gpus
     gpus = ledger.known_gpus(machine)
-    for gpu in {gpu.board: gpu for gpu in (named(name, gpus) for name in ids)}.values():
+    for gpu in {gpu.board: gpu for gpu in (find_gpu(name, gpus) for name in ids)}.values():
         is_new = ledger.add(gpu, one_line(reason) or "taken out by hand")
         output.echo(f"{_title(gpu.board, gpus)} {'is' if is_new else 'stays'} quarantined", to_stderr=as_json)
     _print_state(gpus, machine, as_json)
@@ -73,8 +73,8 @@ def release(ids: tuple[str, ...], everything: bool, as_json: bool) -> None:
         raise StokerError("name the GPUs to release, or give --all, but not both", "see 'stoker quarantine list'")
     machine = discover().gpus
     gpus = ledger.known_gpus(machine)
-    quarantined = ledger.current()
-    chosen = [named(name, gpus) for name in ids] or [gpu for gpu in gpus if gpu.board in quarantined]
+    quarantined = ledger.active_records()
+    chosen = [find_gpu(name, gpus) for name in ids] or [gpu for gpu in gpus if gpu.board in quarantined]
     released = []
     for gpu in {gpu.board: gpu for gpu in chosen}.values():
         partitions = ledger.release_if_quarantined(gpu, gpus)
@@ -92,7 +92,7 @@ def list_quarantined(as_json: bool) -> None:
     """Show the quarantined GPUs, with the evidence."""
     machine = discover().gpus
     gpus = ledger.known_gpus(machine)
-    entries = ledger.of_machine(machine)
+    entries = ledger.records_for_machine(machine)
     for entry in () if as_json else entries:
         since = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.at))
         by = f"in '{entry.job}' ({entry.user})" if entry.job else f"by {entry.user}"

@@ -9,14 +9,14 @@ import click
 
 from stoker.cli.terminal import output
 from stoker.config import files
-from stoker.config.vast import INTERVAL, VastEntry
+from stoker.config.pools import VAST_REQUEST_INTERVAL, VastPoolConfig
 from stoker.errors import StokerError, suggest
 from stoker.pools.vast.lock import is_orphan
-from stoker.project.location import locate
-from stoker.store.history.documents import picked
-from stoker.store.rentals import DAY, Rental, RentalLedger, dollars
+from stoker.project.location import find_project
+from stoker.store.history.documents import pick_fields
+from stoker.store.rentals import DAY, Rental, RentalLedger, format_dollars
 from stoker.store.store import Store
-from stoker.wording import duration, one_line, plural
+from stoker.wording import format_duration, one_line, plural
 
 _RECENT_DAYS = 30
 
@@ -30,7 +30,9 @@ def _state(ledger: RentalLedger, rental: Rental) -> str:
 
 
 def _document(rental: Rental, state: str, now: float) -> dict[str, Any]:
-    about = picked(rental, "label instance pool repository run job machine hardware image price requested_at ended_at")
+    about = pick_fields(
+        rental, "label instance pool repository run job machine hardware image price requested_at ended_at"
+    )
     return about | {
         "state": state,
         "seconds": round(rental.seconds(now), 3),
@@ -42,21 +44,24 @@ def _document(rental: Rental, state: str, now: float) -> dict[str, Any]:
 
 def _row(rental: Rental, state: str, now: float) -> list[str]:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(rental.requested_at))
-    cost = dollars(rental.cost(now))
+    cost = format_dollars(rental.cost(now))
     if rental.estimated:
         cost = f"at most {cost}"
     cells = [when, state, f"run {rental.run}", rental.job, rental.machine, rental.hardware]
-    cells += [f"{dollars(rental.price)}/h", duration(rental.seconds(now)), cost, rental.note]
+    cells += [f"{format_dollars(rental.price)}/h", format_duration(rental.seconds(now)), cost, rental.note]
     return list(map(one_line, cells))
 
 
-async def _destroy_orphans(ledger: RentalLedger, pools: dict[str, VastEntry], to_stderr: bool) -> bool:
+async def _destroy_orphans(ledger: RentalLedger, pools: dict[str, VastPoolConfig], to_stderr: bool) -> bool:
     """Destroy orphans, with each API key that a recent rental was made with. Return whether all are gone."""
     from stoker.pools.vast.cleanup import destroy_orphans
     from stoker.pools.vast.client import VastClient
 
     recent = ledger.since(time.time() - _RECENT_DAYS * DAY)
-    keys = {rental.key_env: pools[rental.pool].interval if rental.pool in pools else INTERVAL for rental in recent}
+    keys = {
+        rental.key_env: pools[rental.pool].interval if rental.pool in pools else VAST_REQUEST_INTERVAL
+        for rental in recent
+    }
     orphans = []
     for key_env, interval in keys.items():
         client = VastClient(key_env, interval)
@@ -71,7 +76,7 @@ async def _destroy_orphans(ledger: RentalLedger, pools: dict[str, VastEntry], to
     return not any(problem for _, problem in orphans)
 
 
-def _report(ledger: RentalLedger, pools: dict[str, VastEntry], everything: bool, as_json: bool) -> None:
+def _report(ledger: RentalLedger, pools: dict[str, VastPoolConfig], everything: bool, as_json: bool) -> None:
     now = time.time()
     since = 0 if everything else now - _RECENT_DAYS * DAY
     listed = [(rental, _state(ledger, rental)) for rental in ledger.since(since)]
@@ -79,19 +84,19 @@ def _report(ledger: RentalLedger, pools: dict[str, VastEntry], everything: bool,
     avoided = ledger.avoided()
     if as_json:
         budgets = [
-            {"pool": name, **picked(entry, "budget budget_days")}
+            {"pool": name, **pick_fields(entry, "budget budget_days")}
             | {"spent": round(use.spent, 6), "reserved": round(use.reserved, 6)}
             for name, entry, use in budget_uses
         ]
-        machines = [picked(machine, "machine reason failed_at expires_at") for machine in avoided]
+        machines = [pick_fields(machine, "machine reason failed_at expires_at") for machine in avoided]
         documents = [_document(rental, state, now) for rental, state in listed]
         output.print_json({"rentals": documents, "budgets": budgets, "avoided": machines})
     else:
         nothing = "Nothing was rented." if everything else f"Nothing was rented in the last {_RECENT_DAYS} days."
         output.echo(output.table([_row(rental, state, now) for rental, state in listed]) or nothing)
         for name, entry, use in budget_uses:
-            spent = f"{dollars(use.spent)} of {dollars(entry.budget)} spent in {entry.budget_days:g} days"
-            reserved = f", {dollars(use.reserved)} set aside" if use.open else ""
+            spent = f"{format_dollars(use.spent)} of {format_dollars(entry.budget)} spent in {entry.budget_days:g} days"
+            reserved = f", {format_dollars(use.reserved)} set aside" if use.open else ""
             output.echo(one_line(f"{name}: {spent}{reserved}"))
         for machine in avoided:
             until = time.strftime("%Y-%m-%d %H:%M", time.localtime(machine.expires_at))
@@ -108,14 +113,14 @@ def _report(ledger: RentalLedger, pools: dict[str, VastEntry], everything: bool,
 @output.json_option
 def rentals(everything: bool, sweep: bool, forgive: tuple[str, ...], config: Path | None, as_json: bool) -> int:
     """List the machines rented from Vast.ai, what they cost, and how each budget stands."""
-    settings = files.load(locate().tree.root, config)
-    pools = {name: entry for name, entry in settings.pools.items() if isinstance(entry, VastEntry)}
+    settings = files.load(find_project().tree.root, config)
+    pools = {name: entry for name, entry in settings.pools.items() if isinstance(entry, VastPoolConfig)}
     with Store(files.home()) as store, closing(RentalLedger(store.home)) as ledger:
         avoided = [entry.machine for entry in ledger.avoided()]
         for machine in set(forgive).difference(avoided):
             raise StokerError(f"the machine '{machine}' is not avoided", suggest(machine, avoided))
         for machine in forgive:
-            ledger.forgive(machine)
+            ledger.stop_avoiding(machine)
             output.echo(f"{machine} may be rented again", as_json)
         all_gone = True
         if sweep:

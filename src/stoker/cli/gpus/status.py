@@ -5,9 +5,9 @@ import click
 from stoker.cli.terminal import output
 from stoker.cli.terminal.output import styled
 from stoker.gpu.inventory import discover
-from stoker.gpu.leases import GpuState, survey
+from stoker.gpu.leasing.leases import GpuState, read_gpu_states
 from stoker.gpu.status import machine_status
-from stoker.wording import one_line, size
+from stoker.wording import format_size, one_line
 
 _COLORS = {"free": "green", "leased": "cyan", "busy": "yellow", "quarantined": "red"}
 
@@ -22,7 +22,7 @@ def _row(status: GpuState) -> list[str]:
         gpu.id,
         gpu.model,
         gpu.arch,
-        size(gpu.memory) if gpu.memory else "",
+        format_size(gpu.memory) if gpu.memory else "",
         ", ".join(filter(None, links)),
     ]
     return [*map(one_line, about), styled(status.state, _COLORS[status.state]), one_line(user)]
@@ -33,7 +33,7 @@ def _row(status: GpuState) -> list[str]:
 def gpus(as_json: bool) -> None:
     """Show this machine's GPUs, who holds them, and who is waiting."""
     inventory = discover()
-    states, waiters = survey(inventory)
+    states, waiters = read_gpu_states(inventory)
     for note in inventory.notes:
         output.note(note, "warning")
     if as_json:

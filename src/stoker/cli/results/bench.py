@@ -17,14 +17,14 @@ from stoker.cli.terminal import output
 from stoker.cli.terminal.csv_output import print_csv
 from stoker.cli.terminal.output import dim, styled
 from stoker.errors import StokerError
-from stoker.results.model import Observation, Series, commit_order
-from stoker.results.origins import for_benchmarks
-from stoker.verdicts.sentences import short
+from stoker.results.model import BenchmarkSamples, Observation, commit_order
+from stoker.results.selection import select_for_bench
+from stoker.verdicts.sentences import short_commit
 from stoker.wording import one_line, plural
 
 if TYPE_CHECKING:
-    from stoker.verdicts.changes import Trends
-    from stoker.verdicts.compare import Difference
+    from stoker.verdicts.benchmarks.changes import BenchReport
+    from stoker.verdicts.benchmarks.compare import BenchmarkComparison
 
 _MAX_CHARTS = 3
 _NO_RESULTS = "There are no benchmark results. They come from 'stoker run', 'stoker ingest' and 'stoker import'."
@@ -78,11 +78,11 @@ class _BenchOptions:
         # The matrices are small, and on a busy machine threads that wait for each other cost several times the work.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-    def results(self) -> tuple[list[Observation], list[Series]]:
+    def results(self) -> tuple[list[Observation], list[BenchmarkSamples]]:
         """Return the selected benchmark samples, with the jobs that measured them."""
         source = self.source
         if source.file:
-            from stoker.verdicts.rows import read_benchmarks
+            from stoker.reports.history_file import read_benchmarks
 
             with source.open_file() as file:
                 jobs, series = read_benchmarks(file, source.name)
@@ -106,16 +106,16 @@ class _BenchOptions:
         return [job for job in jobs if job.commit], series
 
 
-def _chart_lines(report: "Trends", full_charts: bool) -> Iterator[str]:
+def _chart_lines(report: "BenchReport", full_charts: bool) -> Iterator[str]:
     """Yield a table of sparklines or, with `full_charts`, a full chart for each series."""
     from stoker.cli.terminal import charts
-    from stoker.verdicts.changes import figure
+    from stoker.verdicts.benchmarks.changes import format_value
 
     width = shutil.get_terminal_size((100, 24)).columns
     if not full_charts:
         rows = [list(map(dim, ["BENCHMARK", "HARDWARE", "LEVEL", "NOISE", "RUNS", "HISTORY"]))]
         for line in report.series:
-            level = "-" if line.level is None else figure(line.level, line.unit)
+            level = "-" if line.level is None else format_value(line.level, line.unit)
             noise = "-" if line.noise is None else f"{line.noise:.1%}"
             cells = line.benchmark, line.hardware, level, noise, str(len(line.points)), charts.sparkline(line, 30)
             rows.append(list(map(one_line, cells)))
@@ -136,7 +136,7 @@ def _chart_lines(report: "Trends", full_charts: bool) -> Iterator[str]:
     yield dim(charts.LEGEND)
 
 
-def _finding_lines(report: "Trends") -> Iterator[str]:
+def _finding_lines(report: "BenchReport") -> Iterator[str]:
     for title, color, sentences in (
         ("Regressions", "red", [change.sentence for change in report.regressions]),
         ("Not yet confirmed", "yellow", [change.sentence for change in report.unconfirmed]),
@@ -162,14 +162,14 @@ def bench(context: click.Context, /, **options: Any) -> int:
         return 0
     request = _BenchOptions(**options)
     jobs, series = request.results()
-    jobs = filter_by_origin(jobs, request.source.by_hand, for_benchmarks)
-    from stoker.verdicts.changes import trends
-    from stoker.verdicts.series import tracks
+    jobs = filter_by_origin(jobs, request.source.by_hand, select_for_bench)
+    from stoker.verdicts.benchmarks.changes import find_changes
+    from stoker.verdicts.benchmarks.series import build_series
 
-    found = list(tracks(jobs, series, one_branch=not request.source.branches))
+    found = list(build_series(jobs, series, one_branch=not request.source.branches))
     if off_branch := len(jobs) - len({run.job.id for track in found for run in track.runs}):
         output.note(f"left out {plural(off_branch, 'job')} on other branches; --branch '*' takes all")
-    report = trends(found, request.min_fraction)
+    report = find_changes(found, request.min_fraction)
     if request.as_json:
         output.print_json(report)
     elif request.as_csv:
@@ -194,38 +194,45 @@ def _resolve_commit(name: str, jobs: list[Observation], use_git: bool) -> str:
     order = commit_order(jobs)
     if name in order:
         return name
-    if (known := Git(working_folder()).commit(name) if use_git else "") in order:
+    if (known := Git(working_folder()).resolve_commit(name) if use_git else "") in order:
         return known
     prefix_matches = [
         commit
         for commit in order
         if name and (commit.startswith(name.lower()) or (len(commit) >= 7 and (known or name).startswith(commit)))
     ]
-    if on_branch := [job.commit for job in for_benchmarks([job for job in jobs if name and job.branch == name])]:
+    if on_branch := [job.commit for job in select_for_bench([job for job in jobs if name and job.branch == name])]:
         newest = max(on_branch, key=order.__getitem__)
         if known:
-            missing = f"{name} is at {short(known)}, which has no results"
-            output.note(f"{missing}; using {short(newest)}, its newest commit with results")
+            missing = f"{name} is at {short_commit(known)}, which has no results"
+            output.note(f"{missing}; using {short_commit(newest)}, its newest commit with results")
         return newest
     if len(prefix_matches) == 1:
         return prefix_matches[0]
     if prefix_matches:
         raise StokerError(f"{len(prefix_matches)} commits with results start with '{name}'", "give more of its id")
-    newest = ", ".join(map(short, list(order)[:-6:-1]))
+    newest = ", ".join(map(short_commit, list(order)[:-6:-1]))
     raise StokerError(
         f"there are no benchmark results for '{name}'",
         f"the newest are for {newest}" if order else "run or ingest some",
     )
 
 
-def _comparison_lines(a: str, b: str, groups: dict[str, list["Difference"]]) -> Iterator[str]:
-    from stoker.verdicts.changes import figure, signed
+def _comparison_lines(a: str, b: str, groups: dict[str, list["BenchmarkComparison"]]) -> Iterator[str]:
+    from stoker.verdicts.benchmarks.changes import format_change, format_value
 
-    rows = [[dim(one_line(title)) for title in ("BENCHMARK", "HARDWARE", short(a), short(b), "CHANGE", "VERDICT")]]
+    rows = [
+        [
+            dim(one_line(title))
+            for title in ("BENCHMARK", "HARDWARE", short_commit(a), short_commit(b), "CHANGE", "VERDICT")
+        ]
+    ]
     for result in chain.from_iterable(groups.values()):
-        values = ("-" if value is None else figure(value, result.unit) for value in (result.before, result.after))
-        change = "-" if result.change is None else signed(result.change)
-        change += f" ({signed(result.interval[0])} to {signed(result.interval[1])})" if result.interval else ""
+        values = ("-" if value is None else format_value(value, result.unit) for value in (result.before, result.after))
+        change = "-" if result.change is None else format_change(result.change)
+        change += (
+            f" ({format_change(result.interval[0])} to {format_change(result.interval[1])})" if result.interval else ""
+        )
         verdict = styled(result.verdict, _VERDICTS[result.verdict][1])
         if result.reason:
             verdict += dim(f": {result.reason}")
@@ -256,15 +263,15 @@ def compare(context: click.Context, /, a: str, b: str, strict: bool, **options: 
     jobs, series = request.results()
     jobs = [job for job in jobs if job.by_hand or not request.source.by_hand]
     a, b = (_resolve_commit(name, jobs, use_git=not request.source.file) for name in (a, b))
-    shared = for_benchmarks(jobs)
+    shared = select_for_bench(jobs)
     only_by_hand = {a, b} - {job.commit for job in shared}
     jobs = shared + [job for job in jobs if job.commit in only_by_hand]
-    from stoker.verdicts.compare import compare
-    from stoker.verdicts.series import tracks
+    from stoker.verdicts.benchmarks.compare import compare_commits
+    from stoker.verdicts.benchmarks.series import build_series
 
-    found = compare(list(tracks(jobs, series)), a, b, request.min_fraction)
+    found = compare_commits(list(build_series(jobs, series)), a, b, request.min_fraction)
     if all(result.verdict in ("missing", "new") for result in found):
-        message = f"no benchmark was measured at both {short(a)} and {short(b)} on the same hardware"
+        message = f"no benchmark was measured at both {short_commit(a)} and {short_commit(b)} on the same hardware"
         raise StokerError(message, "run the same benchmarks at both")
     groups = {key: [result for result in found if result.verdict == verdict] for verdict, (key, _) in _VERDICTS.items()}
     if request.as_json:

@@ -8,19 +8,19 @@ import click
 from stoker.cli.results.flags import ResultSource, filter_by_origin, source_options
 from stoker.cli.terminal import output
 from stoker.cli.terminal.output import dim, styled
-from stoker.results.model import History
-from stoker.results.origins import for_verdicts
-from stoker.verdicts.findings import Broken, Report
+from stoker.results.model import ResultHistory
+from stoker.results.selection import select_for_blame
+from stoker.verdicts.failures.findings import BlameReport, BrokenFinding
 from stoker.wording import one_line, plural
 
 _MAX_JOBS = 100_000
 _MAX_SHOWN = 10
 
 
-def _load_history(source: ResultSource) -> History:
+def _load_history(source: ResultSource) -> ResultHistory:
     """Load the test history from the file or the store."""
     if source.file:
-        from stoker.verdicts.rows import read_tests
+        from stoker.reports.history_file import read_tests
 
         with source.open_file() as file:
             history = read_tests(file, source.name)
@@ -31,13 +31,13 @@ def _load_history(source: ResultSource) -> History:
             history = store.results.history(project, source.since, _MAX_JOBS + 1)
         if history.observations[_MAX_JOBS:]:
             output.note(f"only the newest {_MAX_JOBS:,} jobs are analyzed")
-        history.observations = filter_by_origin(history.observations, source.by_hand, for_verdicts)
-    return History(source.filter_jobs(history.observations), history.tests, history.names)
+        history.observations = filter_by_origin(history.observations, source.by_hand, select_for_blame)
+    return ResultHistory(source.filter_jobs(history.observations), history.tests, history.names)
 
 
-def _sentences_by_commit(broken: Sequence[Broken]) -> list[str]:
+def _sentences_by_commit(broken: Sequence[BrokenFinding]) -> list[str]:
     """Return one sentence for each breaking commit, newest first, since one commit can break thousands of tests."""
-    groups: dict[tuple[str, str | None], list[Broken]] = {}
+    groups: dict[tuple[str, str | None], list[BrokenFinding]] = {}
     for finding in reversed(broken):
         groups.setdefault((finding.commit, finding.fixed_by), []).append(finding)
     sentences = []
@@ -47,7 +47,7 @@ def _sentences_by_commit(broken: Sequence[Broken]) -> list[str]:
     return sentences
 
 
-def _broken_sentences(broken: Sequence[Broken], everything: bool) -> list[str]:
+def _broken_sentences(broken: Sequence[BrokenFinding], everything: bool) -> list[str]:
     return [finding.sentence for finding in reversed(broken)] if everything else _sentences_by_commit(broken)
 
 
@@ -60,7 +60,7 @@ def _section(title: str, color: str, sentences: Sequence[str], everything: bool)
             yield dim(f"  and {len(sentences) - _MAX_SHOWN} more; --all lists them")
 
 
-def _report_lines(report: Report, everything: bool) -> Iterator[str]:
+def _report_lines(report: BlameReport, everything: bool) -> Iterator[str]:
     where = f" on {plural(report.machines, 'machine')}" if report.machines else ""
     yield f"Analyzed {plural(report.jobs, 'job')} at {plural(report.commits, 'commit')}{where}."
     broken = _broken_sentences([finding for finding in report.broken if not finding.fixed_by], everything)
@@ -104,7 +104,7 @@ def blame(
     The status is 1 if a machine or GPU is bad, or a test is flaky or broken.
     """
     history = _load_history(ResultSource(file, project, days, branches, hardware, by_hand))
-    from stoker.verdicts.blame import blame
+    from stoker.verdicts.failures.blame import blame
 
     report = blame(history)
     if as_json:

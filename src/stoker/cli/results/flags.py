@@ -16,7 +16,7 @@ from stoker.cli.options import combine_options
 from stoker.cli.terminal import output
 from stoker.config.files import home
 from stoker.errors import StokerError, suggest
-from stoker.project.location import locate
+from stoker.project.location import find_project
 from stoker.results.model import Observation
 from stoker.store.store import Store
 from stoker.wording import plural
@@ -133,7 +133,7 @@ class ResultSource(Struct, frozen=True):
 
 def choose_project(store: Store, named: str | None) -> str:
     """Return the project whose results to use. A project that the user did not name may have no results yet."""
-    here = locate() if named is None else None
+    here = find_project() if named is None else None
     if here and here.has_source:
         return here.key
     known = store.observations.projects()

@@ -28,9 +28,9 @@ from stoker.github.importing.runners import UnknownMachineGroup
 from stoker.github.importing.session import ImportSession
 from stoker.github.rate_limits import Pause
 from stoker.protocol.storage_rules import RETENTION_DAYS
-from stoker.store.results.imports import Imports
+from stoker.store.results.imports import ImportProgress
 from stoker.store.store import Store
-from stoker.wording import duration, one_line, plural, size
+from stoker.wording import format_duration, format_size, one_line, plural
 
 _MIB = click.IntRange(1)
 _SHOWN_WARNINGS = 20
@@ -56,7 +56,7 @@ class _TerminalDisplay:
         self._next_update = time.monotonic() + (0.1 if self._is_terminal else 10)
         text = f"Run {counts.runs.total} of {expected_runs}: {plural(counts.jobs, 'new job')}"
         if counts.artifacts.read:
-            text += f", {plural(counts.reports, 'report')} in {size(counts.artifacts.bytes)}"
+            text += f", {plural(counts.reports, 'report')} in {format_size(counts.artifacts.bytes)}"
         if self._is_terminal:
             self.clear(text[: shutil.get_terminal_size().columns - 1])
         else:
@@ -80,7 +80,7 @@ class _TerminalDisplay:
         if pause.is_rate_limit:
             output.note(f"{pause.reason}; waiting until {until}. Ctrl-C keeps what has been read")
         else:
-            output.note(f"{one_line(pause.reason)}; trying again in {duration(pause.seconds)}")
+            output.note(f"{one_line(pause.reason)}; trying again in {format_duration(pause.seconds)}")
         await asyncio.sleep(pause.seconds)
 
 
@@ -125,7 +125,7 @@ def _summary_lines(repository: str, days: int, counts: ImportCounts, complete: b
         (runs.known, "run", "with nothing new"),
         (runs.unfinished, "run", "still in progress, left for the next import"),
         (runs.failed, "run", "that GitHub failed to return, left for the next import"),
-        (artifacts.read, "artifact", f"downloaded, {size(artifacts.bytes)}"),
+        (artifacts.read, "artifact", f"downloaded, {format_size(artifacts.bytes)}"),
         (artifacts.job_unknown, "artifact", "stored with no job or machine; put the matrix values in artifacts' names"),
         (artifacts.expired, "artifact", "expired"),
         (artifacts.too_large, "artifact", "larger than --max-artifact"),
@@ -199,7 +199,7 @@ def import_history(
         elif not no_artifacts:
             artifact_filter = ArtifactFilter(names, max_artifact << 20, max_download << 20)
         if pattern is not None:
-            Imports(store.database, project).set_machine_pattern(pattern)
+            ImportProgress(store.database, project).set_machine_pattern(pattern)
         import_filter = ImportFilter(time.time() - days * 86_400, quote(workflow, safe=""), branch, artifact_filter)
         importer = HistoryImporter(api, store, project, import_filter, display)
         status = 0

@@ -15,11 +15,11 @@ from stoker.cli.terminal import output
 from stoker.config.files import home
 from stoker.errors import StokerError
 from stoker.git.command import Git
-from stoker.project.location import Project, locate
+from stoker.project.location import Project, find_project
 from stoker.reports import detection, readers
-from stoker.reports.duplicates import distinct
-from stoker.reports.formats.sink import Mask
-from stoker.results.model import Observation, Report
+from stoker.reports.builder import Mask
+from stoker.reports.duplicates import remove_duplicates
+from stoker.results.model import Observation, ParsedReport
 from stoker.store.store import Store
 from stoker.wording import one_line, plural
 
@@ -51,20 +51,20 @@ def _parse_time(text: str, where: str) -> float:
 
 def _files_under(top: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(top):
-        folders[:] = sorted(set(folders) - detection.FOREIGN_FOLDERS)
+        folders[:] = sorted(set(folders) - detection.THIRD_PARTY_FOLDERS)
         paths = (Path(folder, name) for name in sorted(names) if detection.may_be_report(name) or name.endswith(".zip"))
         yield from filter(Path.is_file, paths)
 
 
-def _read_reports(path: Path, mask: Mask | None) -> list[Report]:
+def _read_reports(path: Path, mask: Mask | None) -> list[ParsedReport]:
     try:
         with path.open("rb") as file:
             if not file.seekable():
                 raise StokerError(f"{path} is a pipe", "save it to a file first")
             if file.read(4) == b"PK\3\4":
-                from stoker.reports.archives import each_report
+                from stoker.reports.archives import iter_reports
 
-                return list(each_report(file, str(path), mask))
+                return list(iter_reports(file, str(path), mask))
             report = readers.read(file, str(path), mask)
             return [report] if report else []
     except OSError as error:
@@ -84,17 +84,17 @@ def _make_mask(variables: tuple[str, ...]) -> Mask | None:
 
 def _fill_from_checkout(project: Project, job: Observation) -> None:
     """Fill in the job's commit, branch and commit time from the checkout."""
-    if not (project.tree.tracked and project.tree.head):
+    if not (project.tree.is_repository and project.tree.head):
         return
     if not job.commit:
         job.commit, job.branch = project.tree.head, job.branch or project.tree.branch
     if job.project == project.key:
         named = ("--no-show-signature", "--format=%H %ct", "--end-of-options", f"{job.commit}^{{commit}}", "--")
-        if found := Git(project.tree.root).maybe("log", "-1", *named).split():
+        if found := Git(project.tree.root).try_run("log", "-1", *named).split():
             job.commit, job.commit_time = found[0], float(found[1])
 
 
-def _store_reports(store: Store, job: Observation, reports: list[Report], identity: object) -> list[Report]:
+def _store_reports(store: Store, job: Observation, reports: list[ParsedReport], identity: object) -> list[ParsedReport]:
     """Store a job's reports, and return those that were new. A job without an id is identified by its files."""
     if not job.source:
         prefix = f"ingest:{hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:24]}:"
@@ -109,14 +109,14 @@ def _store_reports(store: Store, job: Observation, reports: list[Report], identi
 
 
 def _group_by_job(
-    given: Observation, explicit: set[str], reports: list[Report]
-) -> Iterator[tuple[Observation, list[Report]]]:
+    given: Observation, explicit: set[str], reports: list[ParsedReport]
+) -> Iterator[tuple[Observation, list[ParsedReport]]]:
     """Group the reports by the job that produced them.
 
     A plain results file may name its own commit, machine and so on. If the file describes only one job, the flags in
     `explicit` override it.
     """
-    groups: dict[tuple[tuple[str, str], ...], list[Report]] = {}
+    groups: dict[tuple[tuple[str, str], ...], list[ParsedReport]] = {}
     for whole in reports:
         for part in whole.parts:
             part.digest = _digest_of_rows(part)
@@ -138,13 +138,13 @@ def _group_by_job(
         yield msgspec.structs.replace(given, **fields), members
 
 
-def _digest_of_rows(part: Report) -> str:
+def _digest_of_rows(part: ParsedReport) -> str:
     """Hash one job's rows, so that a history file can be ingested again after it has grown."""
     rows = (part.origin, part.tests, part.seconds, part.failures, part.skipped, part.measurements)
     return hashlib.sha256(msgspec.msgpack.encode(rows)).hexdigest()[:24]
 
 
-def _summarize(report: Report, stored: set[int]) -> dict[str, Any]:
+def _summarize(report: ParsedReport, stored: set[int]) -> dict[str, Any]:
     parts = report.parts or [report]
     failed, skipped = sum(len(part.failures) for part in parts), sum(len(part.skipped) for part in parts)
     return {
@@ -206,7 +206,7 @@ def ingest(
     fields = {name: value for name, value in about.items() if value}
     explicit = {*fields, "time"} if started else set(fields)
     fields = {name: _read_ci_variable(name) for name in _CI_VARIABLES if name != "try"} | fields
-    here, mask_text, warnings, found = locate(), _make_mask(mask), [], []
+    here, mask_text, warnings, found = find_project(), _make_mask(mask), [], []
     key = here.key
     if project is not None:
         key = project if project.startswith("/") else project.lower()
@@ -218,12 +218,16 @@ def ingest(
         reports = [report for file in files for report in _read_reports(file, mask_text)]
         if not reports:
             warnings.append(f"{path} holds no report.")
-        warnings += [readers.warning(report) for report in reports if report.problem]
+        warnings += [readers.format_warning(report) for report in reports if report.problem]
         found += reports
     if not found:
         raise StokerError(f"found no report in {', '.join(map(str, paths[:5]))}", f"Stoker reads {_FORMATS}, in UTF-8")
     had_tests = {report.digest for report in found if report.tests}
-    found = [report for report in distinct(found) if report.tests or report.problem or report.digest not in had_tests]
+    found = [
+        report
+        for report in remove_duplicates(found)
+        if report.tests or report.problem or report.digest not in had_tests
+    ]
     stored: set[int] = set()
     jobs = list(_group_by_job(given, explicit, found))
     with Store(home()) as store:
@@ -233,8 +237,8 @@ def ingest(
             new = _store_reports(store, job, reports, (*identity, _read_ci_variable("try")))
             stored.update(map(id, new))
             if job.id and job.conclusion == "success":
-                earlier = store.observations.before(job, here.tree.default_branch)
-                warnings += (f"The job passed, but {doubt}." for doubt in store.results.doubts(job, earlier))
+                earlier = store.observations.earlier_runs(job, here.tree.default_branch)
+                warnings += (f"The job passed, but {doubt}." for doubt in store.results.check_passing_job(job, earlier))
     for warning in warnings:
         output.note(one_line(warning), "warning")
     summaries = [_summarize(report, stored) for report in found]

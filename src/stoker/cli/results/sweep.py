@@ -19,14 +19,14 @@ from stoker.engine.request import RunRequest
 from stoker.engine.sweep import Sweep, find_step
 from stoker.engine.sweep_tries import SweepTry
 from stoker.errors import StokerError
-from stoker.pools.fork_server import ForkServer
+from stoker.pools.local.fork_server import ForkServer
 from stoker.project.triggering import TriggerResult
 from stoker.store.history.records import JobRecord
 from stoker.store.store import Store
-from stoker.verdicts.rates import interval
-from stoker.wording import one_line, plain, plural
-from stoker.workflow.model import Job, Workflow
-from stoker.workflow.selection import Selection
+from stoker.verdicts.failures.rates import wilson_interval
+from stoker.wording import one_line, plural, strip_escapes
+from stoker.workflow.model import JobDefinition, Workflow
+from stoker.workflow.selection import JobSelection
 
 MAX_REPEATS = 1000
 
@@ -52,7 +52,7 @@ class _TargetResults(Struct):
         cells = [one_line(self.job.leg_name)] if with_job else []
         cells += [self.label(with_machine), f"{self.failures} of {len(self.tries)}"]
         if self.tries:
-            low, high = interval(self.failures, len(self.tries))
+            low, high = wilson_interval(self.failures, len(self.tries))
             cells += [f"{self.failures / len(self.tries):.0%}", f"{low:.0%} to {high:.0%}"]
         matches = sum(sweep_try.matches for sweep_try in self.tries)
         matched = plural(matches, "matching line") if matches else ""
@@ -66,7 +66,7 @@ class _TargetResults(Struct):
     def document(self) -> dict[str, Any]:
         job, count = self.job, len(self.tries)
         about = {"job": job.leg_name, "machine": job.machine, "gpus": job.gpus, "boards": job.boards}
-        rate = {"rate": self.failures / count, "interval": interval(self.failures, count)} if count else {}
+        rate = {"rate": self.failures / count, "interval": wilson_interval(self.failures, count)} if count else {}
         counts = {
             "tries": count,
             "failures": self.failures,
@@ -87,13 +87,13 @@ def _group_by_target(finished: FinishedRuns) -> list[_TargetResults]:
     return list(targets.values())
 
 
-def _swept_job(workflow: Workflow, selection: Selection) -> Job:
+def _swept_job(workflow: Workflow, selection: JobSelection) -> JobDefinition:
     """Return the job that --job names, following calls into reusable workflows."""
-    job = next(job for job in workflow.jobs.values() if selection.names(job))
+    job = next(job for job in workflow.jobs.values() if selection.includes(job))
     if not job.call:
         return job
-    if job.id in workflow.called and selection.inside(job).jobs:
-        return _swept_job(workflow.called[job.id], selection.inside(job))
+    if job.id in workflow.called and selection.for_callee(job).jobs:
+        return _swept_job(workflow.called[job.id], selection.for_callee(job))
     raise StokerError(f"'{job.id}' calls a workflow", f"name a job inside it: --job {job.id}/ID")
 
 
@@ -109,11 +109,11 @@ def _only_request(result: TriggerResult, requests: list[tuple[RunRequest, Workfl
 
 def _report(store: Store, setup: RunSetup, finished: FinishedRuns, file: str) -> int:
     """Print the sweep's table and verdict, and return the exit status."""
-    from stoker.verdicts.sweeps import Count, judge
+    from stoker.verdicts.failures.sweeps import SweepCount, judge_sweep
 
     (run,), targets, to_stderr = finished.runs, _group_by_target(finished), setup.flags.as_json
     counts = [
-        Count(
+        SweepCount(
             job.machine,
             job.boards,
             job.hardware,
@@ -124,7 +124,7 @@ def _report(store: Store, setup: RunSetup, finished: FinishedRuns, file: str) ->
         for job in finished.all_jobs
         if (tries := finished.tries.get(job.id))
     ]
-    outcome = judge(counts, workflow=file, job=setup.flags.jobs[0]) if counts else None
+    outcome = judge_sweep(counts, workflow=file, job=setup.flags.jobs[0]) if counts else None
     if outcome:
         with_job = len({target.job.leg_name for target in targets}) > 1
         with_machine = len({target.job.machine for target in targets}) > 1
@@ -136,7 +136,7 @@ def _report(store: Store, setup: RunSetup, finished: FinishedRuns, file: str) ->
             for target in targets
         )
         table = output.table([list(map(dim, titles)), *rows])
-        output.echo(f"\n{table}\n\n{plain(outcome.sentence)}", to_stderr)
+        output.echo(f"\n{table}\n\n{strip_escapes(outcome.sentence)}", to_stderr)
         output.echo(dim(f"Logs: stoker logs {run.id} --failed"), to_stderr)
         for culprit in outcome.bad:
             failure_causes.quarantine(setup.settings, culprit.machine, culprit.boards, culprit.sentence)

@@ -14,11 +14,11 @@ from stoker.cli.terminal.output import dim, styled
 from stoker.config.files import home
 from stoker.errors import StokerError, suggest
 from stoker.results import queries
-from stoker.results.model import History, Observation
-from stoker.results.origins import for_verdicts
-from stoker.results.tally import Tally
+from stoker.results.model import Observation, ResultHistory
+from stoker.results.selection import select_for_blame
+from stoker.results.tally import JobTally
 from stoker.store.store import Store
-from stoker.wording import one_line, plain, plural
+from stoker.wording import one_line, plural, strip_escapes
 
 Document = dict[str, Any]
 
@@ -86,7 +86,7 @@ def _outcome(passed: int, failed: int) -> str:
     return "passed" if passed else "skipped"
 
 
-def _case_document(tally: Tally, test: int, names: list[str]) -> Document:
+def _case_document(tally: JobTally, test: int, names: list[str]) -> Document:
     passed, failed = tally.passes[test], tally.failures[test]
     return {
         "test": names[test],
@@ -117,7 +117,7 @@ def _job_documents(store: Store, project: str, jobs: list[Observation], every: b
 
 
 def _print_message(message: str) -> None:
-    lines = [line for line in plain(message).splitlines() if line.strip()]
+    lines = [line for line in strip_escapes(message).splitlines() if line.strip()]
     if len(lines) > MESSAGE_LINES:
         lines[2 : 2 - MESSAGE_LINES] = ["..."]
     for line in lines:
@@ -159,7 +159,7 @@ def _slowest(store: Store, project: str, jobs: list[Observation], limit: int) ->
     return heapq.nlargest(limit, found, key=lambda case: case["seconds"])
 
 
-def _test_runs(store: Store, history: History, test: int, limit: int) -> list[Document]:
+def _test_runs(store: Store, history: ResultHistory, test: int, limit: int) -> list[Document]:
     """Return a test's results in the last `limit` jobs that reported it, newest first."""
     found: list[Document] = []
     for job in reversed(history.observations):
@@ -167,8 +167,8 @@ def _test_runs(store: Store, history: History, test: int, limit: int) -> list[Do
             break
         if not (tests := history.tests.get(job.id)):
             continue
-        index, (passed, failed) = queries.place_of(test, tests.ran), queries.counts(tests, test)
-        if index is not None or queries.place_of(test, tests.skipped) is not None:
+        index, (passed, failed) = queries.find_index(test, tests.ran), queries.count_in_job(tests, test)
+        if index is not None or queries.find_index(test, tests.skipped) is not None:
             seconds = 0 if index is None else store.results.seconds(job)[index] / (passed + failed)
             outcome = _outcome(passed, failed)
             result = {"outcome": outcome, "passed": passed, "failed": failed, "seconds": round(seconds, 6)}
@@ -178,11 +178,11 @@ def _test_runs(store: Store, history: History, test: int, limit: int) -> list[Do
     return found
 
 
-def _history_document(store: Store, history: History, pattern: str, limit: int) -> Document:
-    if not (matches := queries.matching(history.names, pattern)):
+def _history_document(store: Store, history: ResultHistory, pattern: str, limit: int) -> Document:
+    if not (matches := queries.find_tests(history.names, pattern)):
         hint = suggest(pattern, history.names) if 0 < len(history.names) <= 20 else ""
         raise StokerError(f"no test matches '{pattern}'", hint or "'stoker tests --all' lists the last run's tests")
-    totals = queries.totals(history, matches, queries.flips(history))
+    totals = queries.sum_results(history, matches, queries.count_flaky_commits(history))
     runs = _test_runs(store, history, matches[0], limit) if len(matches) == 1 else []
     return {
         "matches": len(matches),
@@ -191,7 +191,7 @@ def _history_document(store: Store, history: History, pattern: str, limit: int) 
     }
 
 
-def _print_totals(totals: list[queries.Totals]) -> None:
+def _print_totals(totals: list[queries.CaseTotals]) -> None:
     rows = [
         [f"{total.failed:,} of {total.passed + total.failed:,}", f"{total.flaky_commits:,}", one_line(total.test)]
         for total in totals
@@ -270,13 +270,15 @@ def tests(
         project = choose_project(store, project)
         jobs = store.observations.latest(project, limit=_MAX_JOBS) if over_time else _last_tries(store, project, run)
         jobs = _filter_by_job(jobs, job) if job else jobs
-        jobs = filter_by_origin(jobs, by_hand, for_verdicts) if over_time else jobs
-        history = History(jobs, store.results.tests(jobs), store.results.names(project)) if over_time else None
+        jobs = filter_by_origin(jobs, by_hand, select_for_blame) if over_time else jobs
+        history = ResultHistory(jobs, store.results.tests(jobs), store.results.names(project)) if over_time else None
         if history and pattern is not None:
             found = _history_document(store, history, pattern, limit)
         elif history:
-            flipped = queries.flips(history)
-            found = {"flakiest": queries.totals(history, [test for test, _ in flipped.most_common(limit)], flipped)}
+            flipped = queries.count_flaky_commits(history)
+            found = {
+                "flakiest": queries.sum_results(history, [test for test, _ in flipped.most_common(limit)], flipped)
+            }
         elif slowest:
             found = {"slowest": _slowest(store, project, jobs, limit)}
         else:

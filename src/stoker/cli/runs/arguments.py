@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 import click
 
 from stoker.errors import StokerError
-from stoker.project.location import locate
+from stoker.project.location import find_project
 from stoker.store.history.records import JobRecord, RunRecord
-from stoker.store.scheduling.owners import SERVER
+from stoker.store.scheduling.owners import SERVICE_OWNER
 from stoker.store.store import Store
 
 RUN_ID = click.IntRange(1, 2**63 - 1)
@@ -17,7 +17,7 @@ run_argument = click.argument("run_id", metavar="[RUN]", type=RUN_ID, required=F
 
 
 def current_project() -> str | None:
-    project = locate()
+    project = find_project()
     return project.key if project.has_source else None
 
 
@@ -28,7 +28,7 @@ def project_filter(store: Store) -> str | None:
     """
     project = current_project()
     is_unknown = project and os.path.isabs(project) and not store.runs.latest(project, 1)
-    return None if is_unknown and (store.home / SERVER).exists() else project
+    return None if is_unknown and (store.home / SERVICE_OWNER).exists() else project
 
 
 def find_runs(store: Store, run_id: int | None) -> list[RunRecord]:
@@ -36,7 +36,7 @@ def find_runs(store: Store, run_id: int | None) -> list[RunRecord]:
     if run_id:
         return [store.runs.get(run_id)]
     if latest := store.runs.latest(project_filter(store), 1):
-        return store.runs.started_with(latest[0])
+        return store.runs.in_same_batch(latest[0])
     raise StokerError("this project has no run yet", "start one with 'stoker run'")
 
 

@@ -11,7 +11,7 @@ from stoker.config.files import home
 from stoker.errors import MachineError, StokerError, suggest
 from stoker.store.history import documents
 from stoker.store.store import Store
-from stoker.wording import one_line, size
+from stoker.wording import format_size, one_line
 
 
 def _unpack(archive: Path, folder: Path) -> None:
@@ -39,7 +39,7 @@ def artifacts(words: tuple[str, ...], folder: Path | None, attempt: int | None, 
         run = find_run(store, run_id)
         if attempt and attempt > run.attempt:
             raise StokerError(f"run {run.id} has no attempt {attempt}", f"its latest attempt is {run.attempt}")
-        found = store.artifacts.uploaded_in(run.id, attempt) if attempt else store.artifacts.of_run(run.id)
+        found = store.artifacts.list_for_attempt(run.id, attempt) if attempt else store.artifacts.list_current(run.id)
         known = {artifact.name: artifact for artifact in found}
         for name in names:
             if name not in known:
@@ -62,5 +62,7 @@ def artifacts(words: tuple[str, ...], folder: Path | None, attempt: int | None, 
         ]
         output.print_json({"artifacts": local})
     else:
-        rows = [[one_line(artifact.name), size(artifact.size), output.dim(place)] for artifact, place in with_paths]
+        rows = [
+            [one_line(artifact.name), format_size(artifact.size), output.dim(place)] for artifact, place in with_paths
+        ]
         output.echo(output.table(rows) or f"Run {run.id} has no artifact.")

@@ -10,10 +10,10 @@ from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
 
 if TYPE_CHECKING:
-    from stoker.verdicts.findings import Cause
+    from stoker.verdicts.failures.findings import FailureCause
 
 
-def causes(store: Store, run: RunRecord, jobs: Sequence[JobRecord]) -> "dict[int, Cause]":
+def causes(store: Store, run: RunRecord, jobs: Sequence[JobRecord]) -> "dict[int, FailureCause]":
     """Return the likely cause of each failed job, by job id. A job with a machine fault already has its cause."""
     failed = [job.id for job in jobs if job.started_at and job.failed and not job.machine_fault]
     if not failed:
@@ -29,7 +29,7 @@ def quarantine(settings: Settings, machine: str, boards: Sequence[str], why: str
         return
     import asyncio
 
-    from stoker.pools.verdicts import condemn
+    from stoker.pools.auto_quarantine import quarantine_on_machine
 
-    for message in asyncio.run(condemn(settings, home(), machine, boards, why)):
+    for message in asyncio.run(quarantine_on_machine(settings, home(), machine, boards, why)):
         output.note(message, "warning")

@@ -19,13 +19,13 @@ from stoker.protocol.storage_rules import RETENTION_DAYS
 from stoker.protocol.wire import Cancel
 from stoker.store.history import documents
 from stoker.store.history.records import JobRecord, RunRecord
-from stoker.store.maintenance.retention import collect
+from stoker.store.maintenance.retention import remove_expired
 from stoker.store.store import Store
 from stoker.transport.cancel_notes import CancelNote
-from stoker.wording import one_line, plain, plural, size
+from stoker.wording import format_size, one_line, plural, strip_escapes
 
 if TYPE_CHECKING:
-    from stoker.verdicts.findings import Cause
+    from stoker.verdicts.failures.findings import FailureCause
 
 
 def _run_row(run: RunRecord, with_project: bool) -> list[str]:
@@ -47,7 +47,7 @@ def runs(everywhere: bool, limit: int | None, as_json: bool) -> None:
         project = None if everywhere else project_filter(store)
         found = store.runs.latest(project, limit or (1000 if as_json else 20))
         if as_json:
-            output.print_json({"runs": [documents.of_run(store, run, {}) for run in found]})
+            output.print_json({"runs": [documents.run_document(store, run, {}) for run in found]})
             return
     titles = ["RUN", "RESULT", "WORKFLOW", "EVENT", "BRANCH", "STARTED", "TOOK"]
     if project is None:
@@ -57,8 +57,8 @@ def runs(everywhere: bool, limit: int | None, as_json: bool) -> None:
     output.echo(output.table(rows) if found else nothing)
 
 
-def _job_lines(store: Store, job: JobRecord, cause: "Cause | None") -> Iterator[str]:
-    health = store.health.of_job(job.id)
+def _job_lines(store: Store, job: JobRecord, cause: "FailureCause | None") -> Iterator[str]:
+    health = store.gpu_health.summarize_job(job.id)
     name, took, remark = summary.job_row(job, gpu_summary.overview(job, health))
     place = dim(f"on {job.identity.host}, kernel {job.identity.kernel}") if job.identity else ""
     replaced = dim(f"(attempt {job.attempt}, replaced)") if not job.current else ""
@@ -80,7 +80,7 @@ def _job_lines(store: Store, job: JobRecord, cause: "Cause | None") -> Iterator[
     for annotation in store.runs.annotations(job.id):
         yield f"  {summary.format_annotation(annotation)}"
     for step in steps:
-        yield "\n".join(f"  {dim('|')} {line}" for line in plain(step.summary).splitlines())
+        yield "\n".join(f"  {dim('|')} {line}" for line in strip_escapes(step.summary).splitlines())
 
 
 @click.command()
@@ -94,11 +94,11 @@ def show(run_id: int | None, replaced: bool, as_json: bool) -> None:
     """
     with Store(home()) as store:
         run = find_run(store, run_id)
-        jobs, artifacts = store.runs.jobs(run.id, replaced), store.artifacts.of_run(run.id)
+        jobs, artifacts = store.runs.jobs(run.id, replaced), store.artifacts.list_current(run.id)
         causes = failure_causes.causes(store, run, jobs)
         if as_json:
             details = documents.extend(
-                documents.of_run(store, run, {}),
+                documents.run_document(store, run, {}),
                 documents.RunDetails,
                 jobs=[documents.job_details(store, job, causes.get(job.id)) for job in jobs],
                 artifacts=[documents.artifact_document(artifact) for artifact in artifacts],
@@ -112,7 +112,7 @@ def show(run_id: int | None, replaced: bool, as_json: bool) -> None:
             for job in (jobs if replaced else summary.with_retried(store, run, jobs))
             for line in _job_lines(store, job, causes.get(job.id))
         )
-        lines += (f"Artifact {one_line(artifact.name)} {dim(size(artifact.size))}" for artifact in artifacts)
+        lines += (f"Artifact {one_line(artifact.name)} {dim(format_size(artifact.size))}" for artifact in artifacts)
         output.echo("\n".join(filter(None, lines)))
 
 
@@ -135,8 +135,8 @@ def cancel(run_id: int | None, force: bool, as_json: bool) -> None:
             run_id = active[0]
         run = store.runs.get(run_id)
         reason, note = "it was cancelled with 'stoker cancel'", CancelNote(store.work_folder, run.id, run.attempt)
-        note.leave(Cancel(reason, force))
-        if not (requested := store.runs.ask_to_cancel(run.id, reason, force)):
+        note.write(Cancel(reason, force))
+        if not (requested := store.runs.request_cancel(run.id, reason, force)):
             note.remove()
     if as_json:
         output.print_json({"id": run.id, "cancelling": requested})
@@ -167,7 +167,7 @@ def gc(days: float, results_days: float | None, as_json: bool) -> None:
         raise StokerError("the number of days must be a number")
     with Store(home()) as store:
         cache_days = load(find_root(), None).actions.cache_days
-        removed = msgspec.structs.asdict(collect(store, time.time(), days, cache_days, results_days))
+        removed = msgspec.structs.asdict(remove_expired(store, time.time(), days, cache_days, results_days))
         recover_abandoned(store.work_folder)
     if as_json:
         output.print_json({"removed": removed})

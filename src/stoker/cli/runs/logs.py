@@ -100,7 +100,7 @@ def logs(
             if not follow or all(run.status == "completed" for run in runs):
                 break
             time.sleep(_POLL_SECONDS)
-            store.close_abandoned()
+            store.cancel_abandoned_runs()
             runs = [store.runs.get(run.id) for run in runs]
         _check_filters(store, all_jobs, patterns, number)
         if as_json:

@@ -17,9 +17,9 @@ from stoker.engine.engine import Engine
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.git import snapshot
-from stoker.pools.fork_server import ForkServer
+from stoker.pools.local.fork_server import ForkServer
 from stoker.project.events import NO_COMMIT
-from stoker.project.location import locate
+from stoker.project.location import find_project
 from stoker.store.history.records import RunRecord
 from stoker.store.service.served_runs import ServedRuns
 from stoker.store.store import Store
@@ -35,7 +35,9 @@ def _request_for_rerun(store: Store, run: RunRecord, flags: SessionFlags, secret
     if missing := [name for name in request.secret_names if name not in secrets]:
         hint = f"add {' '.join(f'--secret {name}' for name in missing)}; NAME= leaves one empty"
         raise StokerError(f"run {run.id} was given secrets, which are never stored", hint)
-    if request.sha != NO_COMMIT and not snapshot.is_whole(Path(request.folder), store.home / "snapshots", request.sha):
+    if request.sha != NO_COMMIT and not snapshot.is_complete(
+        Path(request.folder), store.home / "snapshots", request.sha
+    ):
         message = f"{request.folder} no longer holds the commit that run {run.id} tested"
         raise StokerError(message, "start a new one with 'stoker run'")
     before = request.options
@@ -53,7 +55,10 @@ def _rerun_on_server(store: Store, run: RunRecord, failed: bool, as_json: bool) 
     from stoker.server import control
 
     return server_runs.report(
-        store, control.send_request(store.home, control.RerunRequest(locate().actor, run.id, failed)), True, as_json
+        store,
+        control.send_request(store.home, control.RerunRequest(find_project().actor, run.id, failed)),
+        True,
+        as_json,
     )
 
 

@@ -10,7 +10,7 @@ from stoker.errors import StokerError
 from stoker.store.maintenance import backup as archive
 from stoker.store.maintenance.orphaned_files import has_database
 from stoker.store.store import Store
-from stoker.wording import plural, size
+from stoker.wording import format_size, plural
 
 
 @click.command()
@@ -32,7 +32,7 @@ def backup(file: Path, as_json: bool) -> None:
     if as_json:
         output.print_json({"file": str(target), "size": target.stat().st_size, "runs": runs})
     else:
-        output.echo(f"Wrote {plural(runs, 'run')} to {file} ({size(target.stat().st_size)}).")
+        output.echo(f"Wrote {plural(runs, 'run')} to {file} ({format_size(target.stat().st_size)}).")
 
 
 @click.command()

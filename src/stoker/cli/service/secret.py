@@ -11,9 +11,9 @@ from stoker.cli.options import combine_options, repeatable_option
 from stoker.cli.terminal import output
 from stoker.config import files
 from stoker.errors import StokerError, suggest
-from stoker.project.location import WORKFLOWS, locate
-from stoker.store.history.documents import picked
-from stoker.store.service.secrets import MAX_SIZE, Scope, SecretRecord, Secrets, check_name
+from stoker.project.location import WORKFLOWS, find_project
+from stoker.store.history.documents import pick_fields
+from stoker.store.service.secrets import MAX_SECRET_BYTES, SecretRecord, Secrets, SecretScope, check_secret_name
 from stoker.store.store import Store
 from stoker.wording import one_line
 from stoker.workflow.patterns import PatternError, compile_pattern
@@ -35,8 +35,8 @@ def _parse_repository(named: str) -> str:
     return named.lower()
 
 
-def _parse_scope(repo: str | None, environment: str | None, workflow: str | None) -> Scope:
-    if repo is None and not (repo := locate().tree.repository):
+def _parse_scope(repo: str | None, environment: str | None, workflow: str | None) -> SecretScope:
+    if repo is None and not (repo := find_project().tree.repository):
         raise StokerError("this folder does not say which repository is meant", "give --repo OWNER/NAME")
     if environment is not None and workflow is not None:
         raise StokerError("--environment and --workflow cannot be combined", "remove one of them")
@@ -45,16 +45,16 @@ def _parse_scope(repo: str | None, environment: str | None, workflow: str | None
     file = (workflow or "").removeprefix(f"{WORKFLOWS}/")
     if workflow is not None and not re.fullmatch(r"[^/]+\.ya?ml", file):
         raise StokerError(f"'{workflow}' is not a workflow's file", f"give its name in {WORKFLOWS}, such as ci.yml")
-    return Scope(_parse_repository(repo), (environment or "").strip().lower(), file)
+    return SecretScope(_parse_repository(repo), (environment or "").strip().lower(), file)
 
 
 def _read_value(name: str) -> str:
     if sys.stdin.isatty():
         data = click.prompt(f"Value of {name}", hide_input=True, err=True).encode(errors="surrogateescape")
     else:  # strip the newline that `echo` adds
-        data = re.sub(rb"\r?\n\Z", b"", sys.stdin.buffer.read(MAX_SIZE + 3))
-    if len(data) > MAX_SIZE:
-        raise StokerError(f"the value is larger than {MAX_SIZE >> 10} KiB", "store a key to it instead")
+        data = re.sub(rb"\r?\n\Z", b"", sys.stdin.buffer.read(MAX_SECRET_BYTES + 3))
+    if len(data) > MAX_SECRET_BYTES:
+        raise StokerError(f"the value is larger than {MAX_SECRET_BYTES >> 10} KiB", "store a key to it instead")
     if not data.strip():
         raise StokerError("the value is empty", "type it at the prompt, or send it to standard input")
     value = data.decode(errors="replace")
@@ -65,7 +65,7 @@ def _read_value(name: str) -> str:
 
 def _document(record: SecretRecord) -> dict[str, Any]:
     scope = {"environment": record.environment or None, "workflow": record.workflow or None}
-    return picked(record, "name repository branches tags updated_at") | scope
+    return pick_fields(record, "name repository branches tags updated_at") | scope
 
 
 def _describe_refs(record: SecretRecord) -> str:
@@ -102,7 +102,7 @@ def set_secret(
         hint = "leave it out and type it at the prompt, or send it to standard input"
         raise StokerError("a value is never an argument, which other users and the shell's history would see", hint)
     scope = _parse_scope(repo, environment, workflow)
-    check_name(name.upper() if name.isascii() else name, scope)
+    check_secret_name(name.upper() if name.isascii() else name, scope)
     for pattern in (*branches, *tags):
         try:
             compile_pattern(pattern.removeprefix("!"))
@@ -114,7 +114,7 @@ def set_secret(
         secrets = Secrets(store.database, store.home)
         secrets.check_key()
         value = _read_value(name.upper())
-        if made := secrets.new_key():
+        if made := secrets.create_first_key():
             output.note(f"made the key {made}; keep a copy, since no backup of the store holds it")
         record = secrets.put(scope, name.upper(), value, branches, tags)
     output.echo(one_line(f"Stored {record.name} for {scope}, on {_describe_refs(record)}"), to_stderr=as_json)

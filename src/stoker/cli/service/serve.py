@@ -11,12 +11,12 @@ import click
 from msgspec.structs import replace
 
 from stoker.config import files as config
-from stoker.config.server import RepoEntry
+from stoker.config.server import RepoConfig
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
 from stoker.log import is_debugging
 from stoker.store.store import Store
-from stoker.wording import plain
+from stoker.wording import strip_escapes
 
 _NAME = re.compile(r"[\w.-]+/[\w.-]+", re.ASCII)
 
@@ -24,7 +24,7 @@ _NAME = re.compile(r"[\w.-]+/[\w.-]+", re.ASCII)
 class _LogFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         level = f"{record.levelname.lower()}: " if record.levelno != logging.INFO else ""
-        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level}{plain(super().format(record))}"
+        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level}{strip_escapes(super().format(record))}"
 
 
 def _check_settings(settings: Settings) -> None:
@@ -43,7 +43,7 @@ def _check_settings(settings: Settings) -> None:
         raise StokerError(f"[server] url cannot be '{settings.server.url}'", "write it as https://ci.example.org")
 
 
-def _with_absolute_url(entry: RepoEntry) -> RepoEntry:
+def _with_absolute_url(entry: RepoConfig) -> RepoConfig:
     """Make a URL absolute if it is a path, because git runs in other folders than this process.
 
     To git, a URL is a path unless it has a colon before any slash.
@@ -85,7 +85,7 @@ def serve(file: Path | None, address: str | None) -> None:
         logging.getLogger(__name__).warning("running as root, so every step on this host can change the whole machine")
     raise_open_file_limit()
     with Store(config.home()) as store:
-        owner = store.server_owner()
+        owner = store.lock_for_service()
         listener = listen(settings.server.listen)
 
         async def run_server() -> None:

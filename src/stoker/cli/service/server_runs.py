@@ -11,7 +11,7 @@ from stoker.cli.runs.arguments import RUN_ID
 from stoker.cli.terminal import output, summary
 from stoker.config.files import home
 from stoker.errors import StokerError, suggest
-from stoker.project.location import locate
+from stoker.project.location import find_project
 from stoker.server import control
 from stoker.server.control import ControlReply
 from stoker.store.history import documents
@@ -58,7 +58,7 @@ def report(store: Store, reply: ControlReply, wait: bool, as_json: bool) -> int:
         sentences = {job_id: cause.sentence for job_id, cause in causes.items()}
         output.echo("\n" + summary.closing_summary(store, run, jobs, sentences), to_stderr=as_json)
     if as_json:
-        output.print_json({"runs": [documents.of_run(store, run, causes) for run in runs]})
+        output.print_json({"runs": [documents.run_document(store, run, causes) for run in runs]})
     if has_machine_fault:
         return 3
     return 1 if any(run.conclusion in ("failure", "cancelled") for run in awaited) else 0
@@ -76,7 +76,7 @@ def dispatch(file: str, repo: str | None, ref: str, inputs: tuple[str, ...], wai
 
     WORKFLOW is its file or its name. It runs what has been pushed, not your working tree.
     """
-    project = locate()
+    project = find_project()
     given = dict(option_values.parse_pairs("--input", inputs))
     reply = control.send_request(
         home(), control.DispatchRequest(project.actor, repo or project.tree.repository, file, ref, given)
@@ -114,7 +114,7 @@ def approve(run_id: int, commit: str | None, environment: str | None, as_json: b
             sha = served_run.head if served_run else ""
         jobs = _jobs_awaiting_approval(store, run_id, environment)
         reply = control.send_request(
-            store.home, control.ApproveRequest(locate().actor, run_id, sha, [job.id for job in jobs])
+            store.home, control.ApproveRequest(find_project().actor, run_id, sha, [job.id for job in jobs])
         )
         lines = [f"Approved '{job.name}' for the environment '{job.environment}', at {sha[:12]}." for job in jobs]
         for line in lines or [f"Approved the commit {sha}."]:

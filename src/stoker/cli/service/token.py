@@ -8,7 +8,7 @@ import click
 from stoker.cli.terminal import output
 from stoker.config.files import home
 from stoker.errors import StokerError
-from stoker.store.history.documents import picked
+from stoker.store.history.documents import pick_fields
 from stoker.store.service.tokens import AccessToken, AccessTokens, TokenScope
 from stoker.store.store import Store
 
@@ -58,7 +58,7 @@ def list_tokens(as_json: bool) -> None:
     with Store(home()) as store:
         found = AccessTokens(store.database).all()
     if as_json:
-        output.print_json({"tokens": [picked(record, "name scope created_at expires_at") for record in found]})
+        output.print_json({"tokens": [pick_fields(record, "name scope created_at expires_at") for record in found]})
         return
     rows = [list(map(output.dim, ("NAME", "SCOPE", "CREATED", "EXPIRES"))), *map(_row, found)]
     output.echo(output.table(rows) if found else "There is no token. 'stoker token create NAME' makes one.")

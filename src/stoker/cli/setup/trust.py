@@ -9,8 +9,8 @@ from stoker.config import files
 from stoker.config import trust as records
 from stoker.errors import StokerError
 from stoker.files import read_text
-from stoker.project.location import locate
-from stoker.wording import plain
+from stoker.project.location import find_project
+from stoker.wording import strip_escapes
 
 
 def _accept(path: Path) -> list[str]:
@@ -18,7 +18,7 @@ def _accept(path: Path) -> list[str]:
     if not path.is_file():
         raise StokerError(f"there is no {path}", "only a checkout's own file needs to be trusted")
     text = read_text(path)
-    keys = records.guarded_keys(files.parse(path, text))
+    keys = records.keys_needing_trust(files.parse(path, text))
     records.accept(path, text)
     return [".".join(key) for key in keys]
 
@@ -32,7 +32,7 @@ def trust(revoke: bool, as_json: bool) -> None:
     An untrusted file may only describe hardware, since its other keys can run commands on this machine or turn off its
     safeguards. Read the file first. After any edit it has to be trusted again.
     """
-    path, keys = locate().tree.root / files.FILE_NAME, []
+    path, keys = find_project().tree.root / files.FILE_NAME, []
     if revoke:
         message = f"{path} is no longer trusted." if records.revoke(path) else f"{path} was not trusted."
     else:
@@ -41,4 +41,4 @@ def trust(revoke: bool, as_json: bool) -> None:
     if as_json:
         output.print_json({"file": str(path), "trusted": not revoke, "keys": keys})
     else:
-        output.echo(plain(message))
+        output.echo(strip_escapes(message))

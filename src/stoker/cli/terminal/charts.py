@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from stoker.cli.terminal.output import dim, styled
-from stoker.verdicts.changes import Line, Point, figure
-from stoker.verdicts.sentences import short
+from stoker.verdicts.benchmarks.changes import SeriesPoint, SeriesSummary, format_value
+from stoker.verdicts.sentences import short_commit
 from stoker.wording import one_line
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -17,13 +17,13 @@ LEGEND = (
 )
 
 
-def _columns(points: Sequence[Point], width: int) -> list[Sequence[Point]]:
+def _columns(points: Sequence[SeriesPoint], width: int) -> list[Sequence[SeriesPoint]]:
     """Split the points evenly over at most `width` columns."""
     count = min(len(points), width)
     return [points[column * len(points) // count : (column + 1) * len(points) // count] for column in range(count)]
 
 
-def _range(points: Sequence[Point]) -> tuple[float, float]:
+def _range(points: Sequence[SeriesPoint]) -> tuple[float, float]:
     """Return the vertical range.
 
     It ignores outliers, which are drawn at the edge so that they do not flatten the chart.
@@ -39,27 +39,27 @@ def _height(value: float, low: float, high: float, steps: int) -> int:
     return round((steps - 1) * max(0, min(1, (value - low) / (high - low))))
 
 
-def _symbol(point: Point) -> str:
+def _symbol(point: SeriesPoint) -> str:
     if point.adjusted is None:
         return dim("x")
     return styled("o", "yellow") if point.outlier else "•"
 
 
-def sparkline(line: Line, width: int) -> str:
+def sparkline(line: SeriesSummary, width: int) -> str:
     low, high = _range(line.points)
     kept = [point for point in line.points if point.adjusted is not None and not point.outlier]
     middles = (statistics.median(point.adjusted or 0 for point in column) for column in _columns(kept, width))
     return "".join(_BARS[_height(value, low, high, len(_BARS))] for value in middles)
 
 
-def chart(line: Line, marks: dict[str, bool], width: int) -> Iterator[str]:
+def chart(line: SeriesSummary, marks: dict[str, bool], width: int) -> Iterator[str]:
     """Yield the lines of a full chart.
 
     `marks` maps each commit that changed the level to whether it is a regression.
     """
     low, high = _range(line.points)
     labels = {
-        row: figure(low + (high - low) * row / (_HEIGHT - 1))
+        row: format_value(low + (high - low) * row / (_HEIGHT - 1))
         for row in (0, _HEIGHT // 3, 2 * _HEIGHT // 3, _HEIGHT - 1)
     }
     margin = max(map(len, labels.values()))
@@ -82,6 +82,6 @@ def chart(line: Line, marks: dict[str, bool], width: int) -> Iterator[str]:
         label = labels.get(row, "").rjust(margin) + (" ┤" if row in labels else " │")
         yield dim(label) + "".join(rows[row]).rstrip()
     yield f"{' ' * margin} {dim('└')}{''.join(axis)}"
-    first, last = (one_line(short(line.points[end].commit))[:20] for end in (0, -1))
+    first, last = (one_line(short_commit(line.points[end].commit))[:20] for end in (0, -1))
     right = last.rjust(len(axis) - len(first) - 1) if first != last else ""
     yield dim(f"{' ' * margin}  {first} {right}".rstrip())

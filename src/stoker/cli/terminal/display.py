@@ -9,7 +9,7 @@ from stoker.cli.terminal.output import format_log_lines
 from stoker.protocol import events
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.transport.backlog import Backlog
-from stoker.wording import one_line, plain
+from stoker.wording import one_line, strip_escapes
 
 
 class Display(Protocol):
@@ -75,10 +75,10 @@ class PlainDisplay:
         self._write(format_log_lines(lines, self._prefixes[job.id]))
 
     def _write_status(self, job: JobRecord, text: str) -> None:
-        self._write_prefixed(job, f"{plain(text)}\n".encode())
+        self._write_prefixed(job, f"{strip_escapes(text)}\n".encode())
 
     def show_message(self, text: str) -> None:
-        self._write(f"{plain(text)}\n".encode())
+        self._write(f"{strip_escapes(text)}\n".encode())
 
     def run_changed(self, run: RunRecord) -> None:
         if run.id not in self._names.runs:

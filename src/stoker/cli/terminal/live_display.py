@@ -18,7 +18,7 @@ from stoker.cli.terminal.background_writer import BackgroundWriter
 from stoker.cli.terminal.display import JobNames
 from stoker.protocol import events
 from stoker.store.history.records import JobRecord, RunRecord
-from stoker.wording import duration, one_line, plain, plural
+from stoker.wording import format_duration, one_line, plural, strip_escapes
 
 _REFRESH_SECONDS = 0.1
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -66,12 +66,12 @@ class LiveDisplay:
             self._cleanup.callback(termios.tcsetattr, terminal, termios.TCSANOW, before)
 
     def show_message(self, text: str) -> None:
-        self._pending_lines.append(Text(plain(text)))
+        self._pending_lines.append(Text(strip_escapes(text)))
 
     def run_changed(self, run: RunRecord) -> None:
         if run.id not in self._names.runs:
             self._names.runs[run.id] = run
-            self._pending_lines.append(Text(plain(summary.opening_line(run)), "bold"))
+            self._pending_lines.append(Text(strip_escapes(summary.opening_line(run)), "bold"))
         if not self._timer and not self._paused:
             self._timer = asyncio.get_running_loop().call_later(0, self._tick)
 
@@ -99,8 +99,8 @@ class LiveDisplay:
 
     def _running_lines(self, active: _ActiveJob, tail: int) -> Iterator[Text]:
         job, now = active.job, time.time()
-        steps = ", ".join(f"{name} {duration(now - start)}" for name, start in active.steps.values())
-        facts = [duration(now - (job.started_at or now))]
+        steps = ", ".join(f"{name} {format_duration(now - start)}" for name, start in active.steps.values())
+        facts = [format_duration(now - (job.started_at or now))]
         if job.gpus:
             facts.append(plural(len(job.gpus), "GPU"))
         spinner = _SPINNER[int(now / _REFRESH_SECONDS) % len(_SPINNER)]
@@ -108,7 +108,7 @@ class LiveDisplay:
             (spinner, "cyan"), f" {self._names.display_name(job)} ", (" ".join(facts), "dim"), "  ", (steps, "cyan")
         )
         for line in list(active.tail)[-tail:] if tail else ():
-            yield _line(("    " + plain(line.decode(errors="replace")).expandtabs(), "dim"))
+            yield _line(("    " + strip_escapes(line.decode(errors="replace")).expandtabs(), "dim"))
 
     def _view(self) -> Group:
         room = max(3, self._console.height - 2)

@@ -11,7 +11,7 @@ import click
 import msgspec
 
 from stoker.errors import MachineError, StokerError
-from stoker.wording import plain
+from stoker.wording import strip_escapes
 
 _MARKER = re.compile(rb"^##\[(?:endgroup\].*\n|(error|warning|notice|debug|group|command)\])", re.M)
 _MARKER_TEXT = {None: b"", b"group": b"", b"command": b"> "}
@@ -40,7 +40,11 @@ def format_log_lines(lines: bytes, prefix: bytes = b"") -> bytes:
 
 
 def styled(text: str, color: str | None = None, bold: bool = False) -> str:
-    return plain(text) if os.environ.get("NO_COLOR") else click.style(plain(text), fg=color, bold=bold or None)
+    return (
+        strip_escapes(text)
+        if os.environ.get("NO_COLOR")
+        else click.style(strip_escapes(text), fg=color, bold=bold or None)
+    )
 
 
 def dim(text: str) -> str:
@@ -73,16 +77,16 @@ def write_all(stream: TextIO, data: bytes) -> None:
 
 def note(message: str, level: str = "note") -> None:
     """Print a note or a warning to standard error."""
-    echo(f"{styled(f'{level}:', 'yellow', bold=True)} {plain(message)}", to_stderr=True)
+    echo(f"{styled(f'{level}:', 'yellow', bold=True)} {strip_escapes(message)}", to_stderr=True)
 
 
 def print_error(problem: StokerError) -> None:
     if problem.is_report:
-        echo(plain(problem.message), to_stderr=True)
+        echo(strip_escapes(problem.message), to_stderr=True)
     else:
-        echo(f"{styled('error:', 'red', bold=True)} {plain(problem.message)}", to_stderr=True)
+        echo(f"{styled('error:', 'red', bold=True)} {strip_escapes(problem.message)}", to_stderr=True)
     if problem.hint:
-        echo(f"  hint: {plain(problem.hint)}", to_stderr=True)
+        echo(f"  hint: {strip_escapes(problem.hint)}", to_stderr=True)
 
 
 def print_json(value: object) -> None:

@@ -10,7 +10,7 @@ from stoker.cli.terminal.output import dim, format_log_lines, styled
 from stoker.protocol.events import Annotation
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
-from stoker.wording import duration, one_line, plain
+from stoker.wording import format_duration, one_line, strip_escapes
 
 LAST_LINES = 20
 MAX_DETAILED = 5
@@ -36,7 +36,7 @@ def status_word(record: RunRecord | JobRecord) -> str:
 
 
 def elapsed(start: float | None, end: float | None) -> str:
-    return duration((end or time.time()) - start) if start else ""
+    return format_duration((end or time.time()) - start) if start else ""
 
 
 def opening_line(run: RunRecord) -> str:
@@ -80,7 +80,7 @@ def headline(run: RunRecord, jobs: list[JobRecord]) -> str:
 def repeat_command(run: RunRecord, job: JobRecord) -> str:
     """Return the command line that runs just this job again."""
     matrix = (argument for value in job.selector for argument in ("--matrix", value))
-    return plain(shlex.join(["stoker", "run", *run.command, "--job", job.path, *matrix]))
+    return strip_escapes(shlex.join(["stoker", "run", *run.command, "--job", job.path, *matrix]))
 
 
 def _failure_lines(store: Store, run: RunRecord, job: JobRecord, cause: str) -> Iterator[str]:
@@ -90,7 +90,7 @@ def _failure_lines(store: Store, run: RunRecord, job: JobRecord, cause: str) -> 
     step = next((step for step in steps if step.conclusion == conclusion), None)
     yield f"\n{output.mark('failure')} {styled(one_line(job.name + (f' > {step.name}' if step else '')), bold=True)}"
     lines = format_log_lines(store.logs.tail(job, step.number if step else 0, LAST_LINES)).decode(errors="replace")
-    for line in plain(lines or job.reason).splitlines():
+    for line in strip_escapes(lines or job.reason).splitlines():
         yield f"    {line[:500]}"
     if job.machine_fault:
         cause = f"the machine: {job.reason}"
@@ -124,14 +124,14 @@ def _annotation_lines(store: Store, jobs: list[JobRecord]) -> Iterator[str]:
 
 def with_retried(store: Store, run: RunRecord, jobs: list[JobRecord]) -> list[JobRecord]:
     """Return the jobs, each preceded by its try in this attempt that a machine failure ended, if any."""
-    retried = {job.key: job for job in store.runs.retried(run)}
+    retried = {job.key: job for job in store.runs.retried_jobs(run)}
     return [record for job in jobs for record in (retried.get(job.key), job) if record]
 
 
 def _job_lines(store: Store, jobs: list[JobRecord]) -> Iterator[str]:
     """Yield a row for each job and, if few jobs used GPUs, the GPU usage of each step."""
     few = sum(bool(job.gpus) for job in jobs) <= MAX_DETAILED
-    health = {job.id: store.health.of_job(job.id) for job in jobs if job.gpus}
+    health = {job.id: store.gpu_health.summarize_job(job.id) for job in jobs if job.gpus}
     rows = [job_row(job, gpu_summary.overview(job, health[job.id]) if job.gpus else "") for job in jobs]
     for job, line in zip(jobs, output.table(rows, "  ").splitlines(), strict=True):
         yield line
@@ -145,7 +145,7 @@ def closing_summary(store: Store, run: RunRecord, jobs: list[JobRecord], causes:
     tries = with_retried(store, run, jobs)
     listed = [job for job in tries if not hide_passed or job.conclusion != "success"]
     lines = [headline(run, jobs), *_job_lines(store, listed), *_annotation_lines(store, tries)]
-    if artifacts := store.artifacts.of_run(run.id):
+    if artifacts := store.artifacts.list_current(run.id):
         names = ", ".join(one_line(artifact.name) for artifact in artifacts[:8])
         if len(artifacts) > 8:
             names += ", ..."

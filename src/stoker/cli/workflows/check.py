@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from stoker.checks import formats
+from stoker.checks.analysis.runners import RunnerResolver
 from stoker.checks.findings import RULES
-from stoker.checks.hardware import Hardware
 from stoker.checks.review import review_action, review_workflow
 from stoker.cli.options import repeatable_option
 from stoker.cli.terminal import output
@@ -16,14 +16,14 @@ from stoker.errors import StokerError, suggest
 from stoker.files import NotUtf8Error, read_text
 from stoker.project import catalog
 from stoker.project.location import find_root, working_folder
-from stoker.wording import plain, plural
-from stoker.workflow.problems import InvalidFileError, Problem
+from stoker.wording import plural, strip_escapes
+from stoker.workflow.diagnostics import Diagnostic, InvalidFileError
 
 _ACTION_FILES = ("action.yml", "action.yaml")
 
 
-def _check_file(path: Path, root: Path, hardware: Hardware) -> list[Problem]:
-    name = catalog.name_of(path, root)
+def _check_file(path: Path, root: Path, hardware: RunnerResolver) -> list[Diagnostic]:
+    name = catalog.display_path(path, root)
     try:
         if path.name in _ACTION_FILES and path.parent.name != "workflows":
             found = review_action(name, read_text(path))
@@ -32,10 +32,10 @@ def _check_file(path: Path, root: Path, hardware: Hardware) -> list[Problem]:
     except InvalidFileError as error:
         found = error.problems
     except NotUtf8Error as error:
-        found = [Problem(name, error.line, 1, error.reason, error.hint, "file")]
+        found = [Diagnostic(name, error.line, 1, error.reason, error.hint, "file")]
     except StokerError as error:
-        found = [Problem(name, 1, 1, error.message, error.hint, "file")]
-    return [problem.in_file(catalog.name_of(root / problem.file, working_folder())) for problem in found]
+        found = [Diagnostic(name, 1, 1, error.message, error.hint, "file")]
+    return [problem.in_file(catalog.display_path(root / problem.file, working_folder())) for problem in found]
 
 
 def _files_to_check(paths: tuple[Path, ...]) -> list[Path]:
@@ -47,11 +47,11 @@ def _files_to_check(paths: tuple[Path, ...]) -> list[Path]:
     return list(dict.fromkeys([*catalog.find_files(paths, root), *actions]))
 
 
-def _check_files(files: list[Path], config: Path | None) -> list[Problem]:
+def _check_files(files: list[Path], config: Path | None) -> list[Diagnostic]:
     """Check the files. A called workflow is checked once for each caller, but its warnings are reported only once."""
     roots = {folder: find_root([folder]) or working_folder() for folder in {path.parent for path in files}}
-    hardware = {root: Hardware(config_files.load(root, config)) for root in set(roots.values())}
-    found: dict[object, Problem] = {}
+    hardware = {root: RunnerResolver(config_files.load(root, config)) for root in set(roots.values())}
+    found: dict[object, Diagnostic] = {}
     for path in files:
         for problem in _check_file(path, roots[path.parent], hardware[roots[path.parent]]):
             key = problem if problem.severity == "error" else (problem.file, problem.line, problem.column, problem.rule)
@@ -86,7 +86,7 @@ def check(
         output.print_json(formats.as_sarif(findings) if form == "sarif" else formats.as_json(findings))
     else:
         for problem in findings:
-            output.echo(plain(formats.as_annotation(problem) if form == "github" else problem.render()))
+            output.echo(strip_escapes(formats.as_annotation(problem) if form == "github" else problem.render()))
         counts = f"{plural(errors, 'error')}, {plural(len(findings) - errors, 'warning')}"
         output.echo(f"Checked {plural(len(files), 'file')}: {counts}")
     if errors:

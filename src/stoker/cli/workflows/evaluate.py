@@ -19,11 +19,11 @@ def _evaluate_source(source: str, contexts: dict[str, Value]) -> Value:
         if re.search(r"^[^']*\$\{\{", source):
             source = template.as_expression(source.strip())
         tree = syntax.parse(source)
-        for error in syntax.unavailable(tree, contexts):
+        for error in syntax.find_unavailable(tree, contexts):
             is_call = re.match(r"\w+\s*\(", source[error.offset :])
             hint = "only a running job can answer it" if is_call else "named values come from the keys of --contexts"
             raise ExpressionError(error.message, error.offset, hint)
-        return evaluator.evaluate(tree, evaluator.Scope(contexts))
+        return evaluator.evaluate(tree, evaluator.ExpressionScope(contexts))
     except ExpressionError as error:
         start = max(0, error.offset - 80)
         shown = source[start : start + 160].replace("\n", " ")

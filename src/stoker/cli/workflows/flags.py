@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 from msgspec import Struct
 
-from stoker.checks.before_run import warnings
+from stoker.checks.before_run import warnings_before_run
 from stoker.cli import option_values
 from stoker.cli.options import combine_options, repeatable_option
 from stoker.cli.setup.completion import completer
@@ -15,16 +15,16 @@ from stoker.config import files as config
 from stoker.config.settings import Settings
 from stoker.errors import StokerError, suggest
 from stoker.files import read_text
-from stoker.git.worktree import fork_point
-from stoker.project.catalog import Fetch, find_files
+from stoker.git.worktree import merge_base
+from stoker.project.catalog import FetchWorkflow, find_files
 from stoker.project.events import EventOptions
-from stoker.project.location import Project, locate
+from stoker.project.location import Project, find_project
 from stoker.project.triggering import TriggerDecision, TriggerEvaluator, TriggerResult
 from stoker.protocol.spec import Options
+from stoker.workflow.diagnostics import InvalidFileError
 from stoker.workflow.grammar import EVENTS
-from stoker.workflow.problems import InvalidFileError
-from stoker.workflow.selection import Selection
-from stoker.workflow.triggers import Event
+from stoker.workflow.selection import JobSelection
+from stoker.workflow.triggers import TriggerEvent
 
 _PATH = click.Path(path_type=Path, readable=False)
 
@@ -135,13 +135,13 @@ class RunFlags(SessionFlags, frozen=True):
             dict(option_values.parse_pairs("--input", self.inputs)),
         )
 
-    def selection(self) -> Selection:
+    def selection(self) -> JobSelection:
         if self.force and not self.jobs:
             raise StokerError("--force overrides the 'if' of a job named with --job", "add --job ID")
         matrix: dict[str, tuple[str, ...]] = {}
         for key, value in option_values.parse_pairs("--matrix", self.matrix):
             matrix[key] = (*matrix.get(key, ()), value)
-        return Selection(self.jobs, matrix, self.force)
+        return JobSelection(self.jobs, matrix, self.force)
 
     def options(self) -> Options:
         if "" in self.skip_steps:
@@ -178,22 +178,22 @@ class RunSetup:
         self.options = flags.options()
         self.secrets = flags.read_secrets()
         self.variables = {name.upper(): value for name, value in option_values.parse_pairs("--var", flags.variables)}
-        self.project: Project = locate(flags.files)
+        self.project: Project = find_project(flags.files)
         self.settings: Settings = config.load(self.project.tree.root, flags.config)
         self.files = find_files(flags.files, self.project.tree.root)
         base = self.event_options.base
-        if base and self.project.tree.head and not fork_point(self.project.tree, base.removeprefix("refs/heads/")):
+        if base and self.project.tree.head and not merge_base(self.project.tree, base.removeprefix("refs/heads/")):
             output.note(f"--base: the repository has no branch '{base}', so every file counts as changed", "warning")
         if flags.pool not in ("", "local", *self.settings.pools):
             hint = suggest(flags.pool, self.settings.pools) or f"add [pools.{flags.pool}] to {config.FILE_NAME}"
             raise StokerError(f"--on: there is no pool '{flags.pool}'", hint)
 
     def evaluator(self, sha: str, only_planning: bool = False) -> TriggerEvaluator:
-        def fetcher(event: Event) -> Fetch:
-            from stoker.engine.sources import Sources
+        def fetcher(event: TriggerEvent) -> FetchWorkflow:
+            from stoker.engine.sources import SourceProvider
             from stoker.project.remote import fetch_workflow
 
-            sources = Sources(config.home(), self.settings, self.project.tree.root, sha, event)
+            sources = SourceProvider(config.home(), self.settings, self.project.tree.root, sha, event)
             return lambda origin, path: fetch_workflow(sources, origin, path)
 
         return TriggerEvaluator(
@@ -216,12 +216,12 @@ class RunSetup:
         return result
 
 
-def print_check_warnings(result: TriggerResult, selection: Selection) -> None:
+def print_check_warnings(result: TriggerResult, selection: JobSelection) -> None:
     """Print, once each, the static checks' warnings for the triggered workflows."""
     notes = (
         f"{problem.file}:{problem.line}:{problem.column}: {problem.message} [{problem.rule}]\n  hint: {problem.hint}"
         for decision in result.triggered()
-        for problem in warnings(decision.loaded.workflow, decision.event, decision.inputs, selection)
+        for problem in warnings_before_run(decision.loaded.workflow, decision.event, decision.inputs, selection)
     )
     for note in dict.fromkeys(notes):
         output.note(note, "warning")

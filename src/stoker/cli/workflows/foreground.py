@@ -20,19 +20,19 @@ from stoker.cli.terminal.background_writer import BackgroundWriter
 from stoker.cli.terminal.display import Display, PlainDisplay
 from stoker.cli.terminal.shell_relay import ShellRelay
 from stoker.cli.workflows.flags import SessionFlags
+from stoker.config.pools import SshPoolConfig
 from stoker.config.settings import Settings
-from stoker.config.ssh import SshEntry
 from stoker.engine.engine import Engine
 from stoker.engine.interfaces import EngineConfig
 from stoker.engine.journal import NullJournal
 from stoker.engine.policy import CommandLinePolicy
 from stoker.engine.request import RunRequest
-from stoker.engine.sources import Sources
+from stoker.engine.sources import SourceProvider
 from stoker.engine.sweep_tries import SweepTry
 from stoker.errors import StokerError
-from stoker.pools.fork_server import ForkServer
 from stoker.pools.local.direct import LocalPool
-from stoker.pools.local.queue import Queue, default_slots
+from stoker.pools.local.fork_server import ForkServer
+from stoker.pools.local.queue import LocalQueue, default_slots
 from stoker.pools.registry import PoolRegistry
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
@@ -112,8 +112,8 @@ class _ForegroundSession:
     async def run_in_foreground(
         self, store: Store, settings: Settings, pools: PoolRegistry, secrets: dict[str, str], start: StartRuns
     ) -> list[RunRecord]:
-        def open_sources(request: RunRequest) -> Sources:
-            return Sources(store.home, settings, Path(request.folder), request.sha, request.event)
+        def open_sources(request: RunRequest) -> SourceProvider:
+            return SourceProvider(store.home, settings, Path(request.folder), request.sha, request.event)
 
         owner, policy = CommandOwner(store.home), CommandLinePolicy(secrets)
         engine = self._engine = Engine(
@@ -176,7 +176,7 @@ class FinishedRuns(Struct, frozen=True):
             if cause.boards:
                 failure_causes.quarantine(settings, cause.machine, cause.boards, cause.sentence)
         if as_json:
-            output.print_json({"runs": [documents.of_run(store, run, causes) for run in self.runs]})
+            output.print_json({"runs": [documents.run_document(store, run, causes) for run in self.runs]})
 
 
 def run_in_foreground(
@@ -192,12 +192,14 @@ def run_in_foreground(
     if fork_server:
         if os.pathsep in str(store.home):
             raise StokerError(f"the store's path, {store.home}, holds a colon, which PATH forbids", "set STOKER_HOME")
-        local = Queue(LocalPool(fork_server, store.work_folder), flags.slots or default_slots())
+        local = LocalQueue(LocalPool(fork_server, store.work_folder), flags.slots or default_slots())
         if os.geteuid() == 0:
             output.note("running as root, so every step can change this whole machine", "warning")
     if flags.slots:
         ssh_pools = {
-            name: replace(pool, jobs=flags.slots) for name, pool in settings.pools.items() if isinstance(pool, SshEntry)
+            name: replace(pool, jobs=flags.slots)
+            for name, pool in settings.pools.items()
+            if isinstance(pool, SshPoolConfig)
         }
         settings = replace(settings, pools=settings.pools | ssh_pools)
     gc.freeze()

@@ -10,33 +10,33 @@ import click
 from stoker.cli.terminal import output
 from stoker.cli.terminal.output import dim, styled
 from stoker.cli.workflows.flags import RunFlags, RunSetup, print_check_warnings, run_options
-from stoker.config.labels import Need
-from stoker.config.runners import Runner, resolve
-from stoker.config.settings import RunnerEntry
+from stoker.config.labels import GpuRequirements
+from stoker.config.runners import ResolvedRunner, resolve
+from stoker.config.settings import RunnerConfig
 from stoker.errors import MachineError
 from stoker.expressions.evaluator import Pending
 from stoker.project.events import NO_COMMIT
 from stoker.project.triggering import TriggerDecision
-from stoker.wording import one_line, plain
+from stoker.wording import one_line, strip_escapes
 from stoker.workflow.plan import Plan, PlannedJob
-from stoker.workflow.usage import secrets_of
+from stoker.workflow.secret_usage import workflow_secret_names
 
 
-def _why_cannot_run(runner: Runner, setup: RunSetup) -> str | None:
+def _why_cannot_run(runner: ResolvedRunner, setup: RunSetup) -> str | None:
     """Return why this machine can never run the job, or None. This is known only on Linux."""
     if (setup.flags.pool or runner.entry.pool) != "local" or sys.platform != "linux":
         return None
-    if not runner.os and not runner.cpu and runner.need.count == 0:
+    if not runner.os and not runner.cpu and runner.requirements.count == 0:
         return None
-    return _hardware_mismatch(runner.os, runner.cpu, runner.need)
+    return _hardware_mismatch(runner.os, runner.cpu, runner.requirements)
 
 
 @cache
-def _hardware_mismatch(system: str, cpu: str, need: Need) -> str | None:
+def _hardware_mismatch(system: str, cpu: str, need: GpuRequirements) -> str | None:
     try:
         from stoker.gpu.inventory import check_fit
 
-        check_fit(Runner(["it"], need, RunnerEntry(), os=system, cpu=cpu), subject="it")
+        check_fit(ResolvedRunner(["it"], need, RunnerConfig(), os=system, cpu=cpu), subject="it")
     except ImportError:
         return None
     except MachineError as error:
@@ -49,7 +49,7 @@ def _job_document(job: PlannedJob, setup: RunSetup) -> dict[str, Any]:
     about |= {"needs": job.needs, "dynamic_matrix": job.dynamic_matrix}
     if job.runs_on:
         runner = resolve(job.runs_on, setup.settings)
-        need = runner.need
+        need = runner.requirements
         about["runner"] = {
             "reading": runner.describe(),
             "gpus": "all" if need.count is None else need.count,
@@ -67,7 +67,7 @@ def _plan_document(plan: Plan, setup: RunSetup) -> dict[str, Any]:
 
 
 def _unset_secrets(decision: TriggerDecision, setup: RunSetup) -> list[str]:
-    return [] if decision.why_not else sorted(secrets_of(decision.loaded.workflow) - setup.secrets.keys())
+    return [] if decision.why_not else sorted(workflow_secret_names(decision.loaded.workflow) - setup.secrets.keys())
 
 
 def _unset_inputs(decision: TriggerDecision) -> list[str]:
@@ -129,11 +129,11 @@ def _print_workflow(decision: TriggerDecision, plan: Plan, setup: RunSetup) -> N
     if workflow.name != workflow.file:
         title += dim(f" ({workflow.file})")
     if decision.why_not:
-        output.echo(f"{title} does not run: {plain(decision.why_not)}")
+        output.echo(f"{title} does not run: {strip_escapes(decision.why_not)}")
         return
-    output.echo(f"{title} runs for {event.name} on {plain(event.ref)}")
+    output.echo(f"{title} runs for {event.name} on {strip_escapes(event.ref)}")
     output.echo(output.table(list(_rows(plan, setup, "  "))))
-    runners = (resolve(job.runs_on, setup.settings) for job in plan.flat() if job.runs_on)
+    runners = (resolve(job.runs_on, setup.settings) for job in plan.all_jobs() if job.runs_on)
     for label, why in {runner.label: _why_cannot_run(runner, setup) for runner in runners}.items():
         if why:
             output.echo(f"  {styled(one_line(label) + ' cannot run here:', 'yellow')} {one_line(why)}")
@@ -166,4 +166,4 @@ def plan(**options: Any) -> int:
     else:
         for decision, planned in sorted(plans, key=lambda pair: pair[0].why_not is None):
             _print_workflow(decision, planned, setup)
-    return 2 if result.broken or any(job.error for _, planned in plans for job in planned.flat()) else 0
+    return 2 if result.broken or any(job.error for _, planned in plans for job in planned.all_jobs()) else 0

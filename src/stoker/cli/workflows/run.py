@@ -10,30 +10,30 @@ from stoker.cli.workflows.foreground import run_in_foreground
 from stoker.cli.workflows.run_requests import prepare_requests
 from stoker.config.files import home
 from stoker.errors import StokerError
-from stoker.pools.fork_server import ForkServer
+from stoker.pools.local.fork_server import ForkServer
 from stoker.project.triggering import TriggerResult
 from stoker.store.history.records import JobRecord
 from stoker.store.store import Store
-from stoker.wording import plain
-from stoker.workflow.selection import Selection, flatten
+from stoker.wording import strip_escapes
+from stoker.workflow.selection import JobSelection, flatten_matrix
 
 
 def _print_nothing_triggered(result: TriggerResult, as_json: bool) -> None:
     if result.workflows:
         output.echo("Nothing was triggered.", to_stderr=as_json)
         for decision in result.workflows:
-            output.echo(plain(f"  {decision.loaded.source.file}: {decision.why_not}"), to_stderr=as_json)
+            output.echo(strip_escapes(f"  {decision.loaded.source.file}: {decision.why_not}"), to_stderr=as_json)
         output.echo("To run a workflow whatever its filters say, name its file and give no --event.", to_stderr=as_json)
     if as_json:
         output.print_json({"runs": []})
 
 
-def _matrix_error(selection: Selection, jobs: list[JobRecord]) -> StokerError | None:
+def _matrix_error(selection: JobSelection, jobs: list[JobRecord]) -> StokerError | None:
     """Return an error if `--matrix` matched no leg of the finished run.
 
     A matrix that depends on a job's output cannot be compared with `--matrix` before the run.
     """
-    keys = {key.lower() for job in jobs for key, _ in flatten(job.matrix or {})}
+    keys = {key.lower() for job in jobs for key, _ in flatten_matrix(job.matrix or {})}
     if absent := [key for key in selection.matrix if key.lower() not in keys]:
         if any(job.skip_cause == "selection" for job in jobs):
             return StokerError("--matrix: no leg has these values", "run without it to see the legs")

@@ -10,7 +10,7 @@ from stoker.project.events import NO_COMMIT
 from stoker.project.triggering import TriggerDecision, TriggerResult
 from stoker.store.store import Store
 from stoker.workflow.model import Workflow
-from stoker.workflow.skipping import unmatched
+from stoker.workflow.skip_steps import find_unmatched
 from stoker.workflow.triggers import is_from_fork
 
 
@@ -40,7 +40,7 @@ def _print_warnings(result: TriggerResult, setup: RunSetup) -> None:
     secrets = setup.secrets
     workflows = [decision.loaded.workflow for decision in result.triggered()]
     print_check_warnings(result, setup.selection)
-    for pattern in unmatched(setup.options.skip_steps, workflows) if workflows else ():
+    for pattern in find_unmatched(setup.options.skip_steps, workflows) if workflows else ():
         output.note(f"--skip-step: '{pattern}' matches no step's id, name or action in the workflow files", "warning")
     permissions = [workflow.permissions for workflow in workflows]
     permissions += (job.permissions for workflow in workflows for job in workflow.jobs.values())
@@ -55,7 +55,7 @@ def prepare_requests(setup: RunSetup, store: Store) -> tuple[TriggerResult, list
     sha = NO_COMMIT
     if setup.project.has_source:
         secret_files = [path.resolve() for path in setup.flags.secrets_files]
-        sha, left_out = snapshot.take(setup.project.tree, store.home / "snapshots", secret_files)
+        sha, left_out = snapshot.create(setup.project.tree, store.home / "snapshots", secret_files)
         for path, why in list(left_out.items())[:5]:
             output.note(f"{os.path.relpath(path)} is left out of the checkout: {why}")
     result = setup.evaluate(setup.evaluator(sha))

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import msgspec
 
-from stoker.config.actions import Actions
+from stoker.config.actions import ActionsConfig
 from stoker.engine.job_api import uploads
 from stoker.engine.job_api.handles import Handles
 from stoker.engine.job_api.superseded_runs import superseded
 from stoker.engine.request import RunRequest
 from stoker.engine.results import observation, save_reports
-from stoker.engine.sources import Located, Sources
+from stoker.engine.sources import LocatedCommit, SourceProvider
 from stoker.engine.threads import in_thread
 from stoker.errors import StokerError
 from stoker.protocol import job_api, wire
-from stoker.store.caches import BY_HAND
+from stoker.store.caches import MANUAL_RUN_PREFIX
 from stoker.store.history.artifacts import ArtifactRecord
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
@@ -41,8 +41,8 @@ class JobApi:
         self,
         store: Store,
         scratch: Path,
-        sources: Callable[[], Sources],
-        limits: Actions,
+        sources: Callable[[], SourceProvider],
+        limits: ActionsConfig,
         request: RunRequest,
         run: RunRecord,
         job: JobRecord,
@@ -59,17 +59,17 @@ class JobApi:
         self._run = run
         self._job = job
         self._cache_mode = cache_mode or "write"
-        self._cache_prefix = {"hand": BY_HAND, "fork": "untrusted:"}.get(run.origin, "")
+        self._cache_prefix = {"hand": MANUAL_RUN_PREFIX, "fork": "untrusted:"}.get(run.origin, "")
         """A manual run or a fork's merged pull request has a branch's ref, but must not write that branch's caches."""
         self._cache_scope = self._cache_prefix + run.ref
         self._credentials = credentials
         self._handles = Handles(scratch / f"job-{job.id}")
-        self._artifacts: dict[int, job_api.Artifact] = {}
-        self._located: dict[int, Located] = {}
+        self._artifacts: dict[int, job_api.StoredArtifact] = {}
+        self._located: dict[int, LocatedCommit] = {}
         self._pending: dict[int, asyncio.Task[None]] = {}
 
     @property
-    def _sources(self) -> Sources:
+    def _sources(self) -> SourceProvider:
         return self._get_sources()
 
     def answer(
@@ -110,7 +110,7 @@ class JobApi:
             task.cancel()
         self._handles.close()
 
-    async def _handle(self, request: job_api.Request) -> object:
+    async def _handle(self, request: job_api.JobApiRequest) -> object:
         store, run, handles = self._store, self._run, self._handles
         match request:
             case job_api.ReadBlob():
@@ -135,19 +135,19 @@ class JobApi:
                 self._scratch.mkdir(exist_ok=True)
                 located = await in_thread(self._sources.locate_used, request.repository, request.ref)
                 tar = await in_thread(self._sources.archive, located, self._scratch)
-                return job_api.Tree(located.commit, self._blob(tar), located.note)
+                return job_api.ActionArchive(located.commit, self._blob(tar), located.note)
             case job_api.GetLfsObject():
                 source = await self._located_source(request.source)
                 return self._blob(await in_thread(self._sources.lfs_object, source, request.oid))
             case job_api.GetUv():
-                from stoker.pools.bundle import uv_folder
+                from stoker.remote_install.bundle import uv_folder
 
                 return self._blob(await asyncio.to_thread(uv_folder, request.platform, store.home) / request.program)
             case job_api.CheckArtifact():
-                return store.artifacts.name_for(self._job, request.name, overwrite=False)
+                return store.artifacts.resolve_upload_name(self._job, request.name, overwrite=False)
             case job_api.DeleteArtifact():
                 return store.artifacts.remove(
-                    [item for item in store.artifacts.of_run(run.id) if item.id == request.id]
+                    [item for item in store.artifacts.list_current(run.id) if item.id == request.id]
                 )
             case job_api.SaveArtifact():
                 path = handles.require("upload", request.upload)
@@ -161,9 +161,9 @@ class JobApi:
             case job_api.ListArtifacts():
                 other = store.runs.get(request.run or run.id)
                 _check_artifact_access(run, other)
-                return [self._artifact(artifact) for artifact in store.artifacts.of_run(other.id)]
+                return [self._artifact(artifact) for artifact in store.artifacts.list_current(other.id)]
             case job_api.GetArtifactTraffic():
-                own = (item for item in store.artifacts.of_run(run.id) if item.job == self._job.id)
+                own = (item for item in store.artifacts.list_current(run.id) if item.job == self._job.id)
                 uploaded = {item.name: self._blob(store.artifacts.path(item)) for item in own}
                 return job_api.ArtifactTraffic(uploaded, list(map(self._blob, handles.all("downloaded"))))
             case job_api.SaveReports():
@@ -180,17 +180,17 @@ class JobApi:
                 return store.caches.versions(run.project, self._cache_refs(), request.prefix)
             case job_api.CheckCache():
                 self._check_cache_mode()
-                return store.caches.is_free(run.project, self._cache_scope, request.key, request.version)
+                return store.caches.is_key_unused(run.project, self._cache_scope, request.key, request.version)
             case job_api.SaveCache():
                 self._check_cache_mode()
                 path, limits = handles.require("upload", request.upload), self._limits
                 saved_id = store.caches.add(run.project, self._cache_scope, request.key, request.version, path)
                 size = int(limits.cache_size_gb * 1024**3)
-                store.caches.shrink(run.project, run.origin == "hand", limits.cache_days, size)
+                store.caches.enforce_limits(run.project, run.origin == "hand", limits.cache_days, size)
                 return saved_id
             case job_api.CancelRuns():
                 older = superseded(run, store.runs.unfinished(), request)
-                return [item.id for item in older if store.runs.ask_to_cancel(item.id, f"run {run.id} superseded it")]
+                return [item.id for item in older if store.runs.request_cancel(item.id, f"run {run.id} superseded it")]
 
     def _check_cache_mode(self) -> None:
         if self._cache_mode not in ("write", "write-only"):
@@ -217,7 +217,7 @@ class JobApi:
             return []
         branches = (self._event.get("pull_request", "base", "ref"), self._event.get("repository", "default_branch"))
         refs = [self._run.ref, *(f"refs/heads/{branch}" for branch in branches if branch)]
-        own = [BY_HAND + ref for ref in refs] if self._run.origin == "hand" else [self._cache_scope]
+        own = [MANUAL_RUN_PREFIX + ref for ref in refs] if self._run.origin == "hand" else [self._cache_scope]
         return list(dict.fromkeys([*own, *refs]))
 
     def _blob(self, path: Path, kind: str = "blob") -> job_api.Blob:
@@ -225,35 +225,35 @@ class JobApi:
         link.symlink_to(path)
         return job_api.Blob(handle, path.stat().st_size)
 
-    def _artifact(self, record: ArtifactRecord) -> job_api.Artifact:
+    def _artifact(self, record: ArtifactRecord) -> job_api.StoredArtifact:
         if record.id not in self._artifacts:  # the toolkit lists all of them before each download
             path = self._store.artifacts.path(record)
             blob = self._blob(path, "artifact")
-            self._artifacts[record.id] = job_api.Artifact(
+            self._artifacts[record.id] = job_api.StoredArtifact(
                 record.id, record.name, record.digest, blob, path.stat().st_mtime
             )
         return self._artifacts[record.id]
 
-    async def _locate(self, request: job_api.GetSource | job_api.GetSubmodule) -> Located:
+    async def _locate(self, request: job_api.GetSource | job_api.GetSubmodule) -> LocatedCommit:
         if isinstance(request, job_api.GetSource):
             return await in_thread(self._sources.locate, request.repository, request.ref)
         parent = await self._located_source(request.parent)
         return await in_thread(self._sources.submodule, parent, request.path, request.url, request.commit)
 
-    async def _located_source(self, handle: int) -> Located:
+    async def _located_source(self, handle: int) -> LocatedCommit:
         if handle not in self._located:  # it was given before a restart
             asked = self._handles.require("source", handle).read_bytes()
             request = msgspec.msgpack.decode(asked, type=job_api.GetSource | job_api.GetSubmodule)
             self._located[handle] = await self._locate(request)
         return self._located[handle]
 
-    async def _source(self, request: job_api.GetSource | job_api.GetSubmodule) -> job_api.Source:
+    async def _source(self, request: job_api.GetSource | job_api.GetSubmodule) -> job_api.RepositorySource:
         handle, asked = self._handles.new("source")
         asked.write_bytes(wire.encode(request))
         located = self._located[handle] = await self._locate(request)
         tags = isinstance(request, job_api.GetSource) and request.tags
         pack = await in_thread(self._sources.pack, located, request.depth, tags, self._scratch)
         blob = self._blob(pack.path)
-        return job_api.Source(
+        return job_api.RepositorySource(
             handle, located.commit, located.ref, located.url, blob, pack.shallow, pack.refs, located.note
         )

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.protocol.job_api import Span
+from stoker.protocol.job_api import ByteSpan
 
 
-def arrange(path: Path, spans: list[Span]) -> int:
+def arrange(path: Path, spans: list[ByteSpan]) -> int:
     """Rewrite the file so that it holds only these parts, in this order. Return its new size."""
     size = sum(span.size for span in spans)
     if [0, *(span.end for span in spans)] == [*(span.offset for span in spans), size]:

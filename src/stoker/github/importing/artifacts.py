@@ -10,11 +10,11 @@ from stoker.github.errors import GitHubRefusedError, ReplyTooLargeError
 from stoker.github.importing.actions import ActionsApi, GitHubArtifact, GitHubJob, GitHubRun
 from stoker.github.importing.jobs import artifact_observation, find_uploader, jobs_collected_by, name_pattern
 from stoker.github.importing.progress import ImportCounts, ProgressDisplay
-from stoker.reports.archives import reports_in
-from stoker.reports.duplicates import distinct
-from stoker.reports.readers import read, warning
-from stoker.results.model import Observation, Report
-from stoker.store.results.imports import Imports
+from stoker.reports.archives import read_reports
+from stoker.reports.duplicates import remove_duplicates
+from stoker.reports.readers import format_warning, read
+from stoker.results.model import Observation, ParsedReport
+from stoker.store.results.imports import ImportProgress
 from stoker.store.store import Store
 
 SKIP_AFTER_EMPTY = 10
@@ -60,10 +60,10 @@ class ArtifactImporter:
         self._api = api
         self._store = store
         self._project = project
-        self._imports = Imports(store.database, project)
+        self._imports = ImportProgress(store.database, project)
         self._counts = counts
         self._display = display
-        self._remembered: dict[int, list[Report]] = {}
+        self._remembered: dict[int, list[ParsedReport]] = {}
         """The current run's new reports, by the id of their observation."""
 
     def list_wanted(self, run: GitHubRun) -> list[GitHubArtifact]:
@@ -81,7 +81,9 @@ class ArtifactImporter:
         elif artifact.size_in_bytes > self.filter.max_artifact_bytes:
             counts.too_large += 1
         elif (
-            not names and _passed_first_time(run) and self._imports.is_barren(name_pattern(artifact), SKIP_AFTER_EMPTY)
+            not names
+            and _passed_first_time(run)
+            and self._imports.never_holds_reports(name_pattern(artifact), SKIP_AFTER_EMPTY)
         ):
             counts.passed_over += 1
         else:
@@ -135,7 +137,7 @@ class ArtifactImporter:
         known_digests = self._imports.digests(source_ids)
         known_reports = [report for source_id in source_ids for report in self._remembered.get(source_id, ())]
         not_copied = (report for _, reports in downloaded for report in reports if report.digest not in known_digests)
-        found = distinct(not_copied, known_reports)
+        found = remove_duplicates(not_copied, known_reports)
         with self._store.database.transaction():
             new = self._store.results.add(observation, found) if found else []
             for artifact, reports in downloaded:
@@ -146,9 +148,9 @@ class ArtifactImporter:
         self._counts.reports += len(new)
         for report in new:
             if report.problem:
-                self._display.warn(f"run {run.id}: {warning(report)}")
+                self._display.warn(f"run {run.id}: {format_warning(report)}")
 
-    def _download_reports(self, artifact: GitHubArtifact) -> list[Report] | None:
+    def _download_reports(self, artifact: GitHubArtifact) -> list[ParsedReport] | None:
         """Return the artifact's reports, or None if it was not downloaded."""
         counts = self._counts.artifacts
         if counts.bytes >= self.filter.max_total_bytes:
@@ -175,7 +177,7 @@ class ArtifactImporter:
             file.seek(0)
             is_zip = file.read(2) == b"PK"  # `archive: false` uploads one file as it is
             file.seek(0)
-            found = reports_in(file, artifact.name) if is_zip else [read(file, artifact.name)]
+            found = read_reports(file, artifact.name) if is_zip else [read(file, artifact.name)]
         return [report for report in found if report and not report.parts]  # a report with parts is about other jobs
 
     def _stop(self, reason: str) -> None:

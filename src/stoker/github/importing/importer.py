@@ -12,7 +12,7 @@ from stoker.github.importing.jobs import executed_jobs, job_observation, may_hav
 from stoker.github.importing.progress import ImportCounts, ProgressDisplay
 from stoker.github.importing.runners import UnknownMachineGroup, assign_machines, is_hosted, machine_name
 from stoker.results.model import Observation
-from stoker.store.results.imports import Imports
+from stoker.store.results.imports import ImportProgress
 from stoker.store.store import Store
 
 _DAY = 86_400
@@ -44,7 +44,7 @@ class HistoryImporter:
         self._project = project
         self._filter = import_filter
         self._display = display
-        self._imports = Imports(store.database, project)
+        self._imports = ImportProgress(store.database, project)
         self._machine_pattern = self._imports.machine_pattern()
         self._may_read_annotations = True
         self._artifacts = None
@@ -56,7 +56,7 @@ class HistoryImporter:
         workflow, branch, now = self._filter.workflow, self._filter.branch, time.time()
         artifact_key = self._artifacts.filter.key if self._artifacts else ""
         key = repr((str(self._api.session.api), workflow, branch, artifact_key))
-        start = datetime.fromtimestamp(self._imports.unsettled_from(key, self._filter.since), UTC)
+        start = datetime.fromtimestamp(self._imports.resume_time(key, self._filter.since), UTC)
         final_before = now - (RERUN_DAYS + 1) * _DAY
         consecutive_failures = 0
         for run in self._api.runs(start, workflow, branch):
@@ -71,14 +71,14 @@ class HistoryImporter:
                     raise
                 self._display.warn(f"run {run.id} is left for the next import: {error.message}")
             created = run.created_at.timestamp()
-            may_still_finish = created > now - (RERUN_DAYS + _LONGEST_RUN_DAYS) * _DAY  # some stay queued for ever
+            may_still_finish = created > now - (RERUN_DAYS + _LONGEST_RUN_DAYS) * _DAY  # some stay queued forever
             if not is_done and (consecutive_failures or may_still_finish):
                 final_before = min(final_before, created)
             self._display.update(self.counts, self._api.expected_runs)
         for second in self._api.truncated_seconds:
             self._display.warn(f"GitHub lists only {SEARCH_CAP} of the runs of {second}; --workflow reaches the others")
         if not (self._artifacts and self._artifacts.stopped):
-            self._imports.settle(key, self._filter.since, final_before)
+            self._imports.mark_imported(key, self._filter.since, final_before)
             self.complete = not self.counts.runs.failed
 
     def update_machines(self) -> tuple[set[str], list[UnknownMachineGroup]]:

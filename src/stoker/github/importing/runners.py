@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from stoker.github.importing.actions import GitHubJob, GitHubRun
-from stoker.store.results.imports import Placement
+from stoker.store.results.imports import ImportedJobRunner
 
 _HOSTED_NAME = re.compile(r"GitHub Actions( \d+)?|Hosted Agent")
 _ONE_SHOT_THRESHOLD = 5
@@ -49,7 +49,9 @@ def machine_name(runner: str, pattern: str) -> str:
     return next(filter(None, match.groups()), match[0]) or runner
 
 
-def assign_machines(placements: Sequence[Placement], pattern: str) -> tuple[dict[int, str], list[UnknownMachineGroup]]:
+def assign_machines(
+    placements: Sequence[ImportedJobRunner], pattern: str
+) -> tuple[dict[int, str], list[UnknownMachineGroup]]:
     """Return each observation's machine, or "" if it is unknown, and the groups of unknown ones, largest first."""
     hosted = [job for job in placements if job.hosted]
     self_hosted = [job for job in placements if not job.hosted]

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import msgspec
 
-from stoker.config.health import Health
+from stoker.config.health import HealthConfig
 from stoker.gpu.canary import procedure
 from stoker.gpu.canary.cuda import Cuda
 from stoker.gpu.canary.device import Device
 from stoker.gpu.canary.hip import Hip
 from stoker.gpu.canary.procedure import CanaryProblem, CanaryReport
-from stoker.gpu.child import ProbeProcess
-from stoker.gpu.findings import Finding
 from stoker.gpu.health.check_messages import CanaryFinished, ProblemFound, Send, StageStarted
+from stoker.gpu.health.records import HealthFinding
 from stoker.gpu.model import Gpu
+from stoker.gpu.probe import ProbeProcess
 
 _SETUP_ADVICE = {
     "nvidia": "check the driver's installation, and that nothing holds the GPU in exclusive mode",
@@ -47,7 +47,7 @@ def _run_hip_on_host(kind: type[Device], gentle: bool, soak: float, timeout: flo
         )
 
 
-def _run_hip_in_image(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send) -> CanaryReport:
+def _run_hip_in_image(gpu: Gpu, settings: HealthConfig, gentle: bool, soak: float, send: Send) -> CanaryReport:
     """Run the HIP canary in a container of `hip_image`, for a host that has no working ROCm."""
     import select
     import shutil
@@ -90,7 +90,7 @@ def _run_hip_in_image(gpu: Gpu, settings: Health, gentle: bool, soak: float, sen
 
 
 def run_on_gpu(
-    gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send, kind: type[Device] | None = None
+    gpu: Gpu, settings: HealthConfig, gentle: bool, soak: float, send: Send, kind: type[Device] | None = None
 ) -> None:
     """Run the canary on a GPU and send its findings. Raise UnusableError if CUDA refuses the GPU.
 
@@ -106,13 +106,15 @@ def run_on_gpu(
     send(CanaryFinished(report.free_memory, report.verified_memory, report.units, report.arithmetic))
     for problem in report.problems:
         if problem.kind == "unknown":
-            finding = Finding(
+            finding = HealthFinding(
                 "canary", "unknown", f"the canary could not run: {problem.message}", _SETUP_ADVICE[gpu.vendor]
             )
         elif problem.kind == "unanimous" and gpu.vendor == "amd":
             # HIP's kernels are compiled for each architecture by whichever ROCm is there; a defect is rarely uniform.
             message = f"{problem.message}, all alike, which points at ROCm's compiler and not at the GPU"
-            finding = Finding("canary", "unknown", message, "try another version of ROCm")
+            finding = HealthFinding("canary", "unknown", message, "try another version of ROCm")
         else:
-            finding = Finding("canary", "fault", problem.message, "reset the GPU, and replace it if this comes back")
+            finding = HealthFinding(
+                "canary", "fault", problem.message, "reset the GPU, and replace it if this comes back"
+            )
         send(ProblemFound(finding))

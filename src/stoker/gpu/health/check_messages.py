@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from stoker.gpu.findings import Finding
+from stoker.gpu.health.records import HealthFinding
 
 
 class StageStarted(Struct, frozen=True, tag=True):
@@ -34,7 +34,7 @@ class CanaryFinished(Struct, frozen=True, tag=True):
 
 
 class ProblemFound(Struct, frozen=True, tag=True):
-    finding: Finding
+    finding: HealthFinding
 
 
 class CheckFinished(Struct, frozen=True, tag=True):

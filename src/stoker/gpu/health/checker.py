@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.config.health import Health
+from stoker.config.health import HealthConfig
 from stoker.gpu import visibility
 from stoker.gpu.canary import cuda
 from stoker.gpu.canary.device import UnavailableError, UnusableError
-from stoker.gpu.findings import Finding
 from stoker.gpu.health import passive
 from stoker.gpu.health.check_messages import BaselineRead, CheckFinished, ProblemFound, Send, StageStarted
+from stoker.gpu.health.records import HealthFinding
 from stoker.gpu.model import Gpu
 from stoker.gpu.vendors.sensor import reading_timeout
 from stoker.gpu.vendors.sensor_factory import open_sensor
@@ -30,14 +30,14 @@ _MACHINE_ERRORS = {
 """CUDA's errors that every GPU of the machine would give, with what to do about each."""
 
 
-Canary = Callable[[Gpu, Health, bool, float, Send], None]
+Canary = Callable[[Gpu, HealthConfig, bool, float, Send], None]
 """Takes the GPU, the settings, whether to be gentle, the seconds to repeat for, and where to report."""
 
 
-def run_canary(gpu: Gpu, settings: Health, gentle: bool, soak: float, send: Send) -> None:
+def run_canary(gpu: Gpu, settings: HealthConfig, gentle: bool, soak: float, send: Send) -> None:
     """Run the real canary, importing it only when it is needed."""
     if gpu.vendor == "amd" and os.environ.get("STOKER_SYSROOT"):
-        send(ProblemFound(Finding("canary", "unknown", "no canary runs under STOKER_SYSROOT")))
+        send(ProblemFound(HealthFinding("canary", "unknown", "no canary runs under STOKER_SYSROOT")))
         return
     from stoker.gpu.health.canary_runner import run_on_gpu
 
@@ -48,20 +48,20 @@ def _hide_other_gpus(gpu: Gpu) -> None:
     """Set this process's variables so that it sees only this GPU."""
     for name in visibility.VARIABLES:
         os.environ.pop(name, None)
-    os.environ.update(visibility.variables([gpu]))
+    os.environ.update(visibility.variables_for([gpu]))
 
 
-def _cuda_refusal_finding(error: UnusableError) -> Finding:
+def _cuda_refusal_finding(error: UnusableError) -> HealthFinding:
     """Describe CUDA's refusal of a GPU.
 
     The GPU is skipped and not quarantined, since the usual causes lie in the driver and end with a reboot.
     """
     advice = _MACHINE_ERRORS.get(error.status, "see the kernel's log, and the compute mode that nvidia-smi shows")
     of_machine = error.status in _MACHINE_ERRORS
-    return Finding("driver", "fault", f"CUDA cannot use the GPU: {error}", advice, of_machine, passing=True)
+    return HealthFinding("driver", "fault", f"CUDA cannot use the GPU: {error}", advice, of_machine, transient=True)
 
 
-def _run_check_command(gpu: Gpu, command: str, inherited: Mapping[str, str]) -> Finding | None:
+def _run_check_command(gpu: Gpu, command: str, inherited: Mapping[str, str]) -> HealthFinding | None:
     """Run the `command` of `[health]` on this GPU. Return a finding unless it succeeds."""
     import subprocess
     import tempfile
@@ -69,19 +69,21 @@ def _run_check_command(gpu: Gpu, command: str, inherited: Mapping[str, str]) -> 
     env = {name: value for name, value in inherited.items() if name not in visibility.VARIABLES}
     # A pipe would stay open for as long as anything that the command left in the background.
     with tempfile.TemporaryFile() as log:
-        status = subprocess.call(command, shell=True, env=env | visibility.variables([gpu]), stdout=log, stderr=log)
+        status = subprocess.call(command, shell=True, env=env | visibility.variables_for([gpu]), stdout=log, stderr=log)
         log.seek(max(0, log.tell() - 500))
         output = " ".join(log.read(500).decode(errors="replace").split())
     if status == 0:
         return None
     message = f"the check command ended with status {status}" + (f": {output}" if output else "")
-    return Finding("command", "unknown" if status in _CANNOT_CHECK else "fault", message, "see command in [health]")
+    return HealthFinding(
+        "command", "unknown" if status in _CANNOT_CHECK else "fault", message, "see command in [health]"
+    )
 
 
 class GpuChecker(Struct, frozen=True):
     """The settings and the steps of a health check, to be run once for each GPU."""
 
-    settings: Health
+    settings: HealthConfig
     folder: Path
     share: bool
     soak: float
@@ -143,5 +145,5 @@ class GpuChecker(Struct, frozen=True):
                 for finding in passive.check_error_counters(after, counters):
                     send(ProblemFound(finding))
         elif not settings.command:
-            send(ProblemFound(Finding("canary", "unknown", "the canary is turned off in [health]")))
+            send(ProblemFound(HealthFinding("canary", "unknown", "the canary is turned off in [health]")))
         return True

@@ -13,8 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.gpu import visibility
-from stoker.gpu.child import ProbeProcess, run_in_probe
 from stoker.gpu.model import Gpu
+from stoker.gpu.probe import ProbeProcess, run_in_probe
 
 _DEADLINE = 30.0
 _MAX_GPUS = 64

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from stoker.gpu import amd
-from stoker.gpu.findings import Finding, Sample
+from stoker.gpu.health.records import GpuSample, HealthFinding
 from stoker.gpu.model import Gpu, Process, sysroot
+from stoker.gpu.vendors import amd
 from stoker.gpu.vendors.sensor import UNCORRECTABLE, Absence, MemoryUse
 
 _COUNTS = {"ue": UNCORRECTABLE, "ce": "corrected", "de": "deferred"}
@@ -92,17 +92,25 @@ class AmdSensor:
     def drives_display(self) -> bool:
         return any(amd.read_sysfs(path) == "enabled" for path in self._find_files("drm/card*/card*-*/enabled"))
 
-    def vendor_findings(self) -> Iterator[Finding]:
+    def vendor_findings(self) -> Iterator[HealthFinding]:
         amd.with_device_details(self.root, self.gpu)  # what discovery gave up on must hang here, where that is a fault
         if self.gpu.arch.startswith(_HAS_RAS) and not self._counter_files():
-            yield Finding("errors", "unknown", "the driver shows no RAS counters", "load amdgpu with ras_enable=1")
+            yield HealthFinding(
+                "errors", "unknown", "the driver shows no RAS counters", "load amdgpu with ras_enable=1"
+            )
         pages = "\n".join(map(amd.read_sysfs, self._find_files("ras/gpu_vram_bad_pages")))
         if failed := len(re.findall(r":\s*F\s*$", pages, re.M)):
-            yield Finding("remapping", "fault", f"bad memory pages could not be retired: {failed}", "replace the GPU")
+            yield HealthFinding(
+                "remapping", "fault", f"bad memory pages could not be retired: {failed}", "replace the GPU"
+            )
         if pending := len(re.findall(r":\s*P\s*$", pages, re.M)):
-            yield Finding("remapping", "warning", f"bad memory pages wait to be retired: {pending}", "reset the GPU")
+            yield HealthFinding(
+                "remapping", "warning", f"bad memory pages wait to be retired: {pending}", "reset the GPU"
+            )
         if hot := self._overheated_sensor():
-            yield Finding("throttling", "warning", f"its {hot} temperature is at the critical limit", "check cooling")
+            yield HealthFinding(
+                "throttling", "warning", f"its {hot} temperature is at the critical limit", "check cooling"
+            )
 
     def _overheated_sensor(self) -> str:
         """Return the name of a temperature sensor that is at its critical limit, or ""."""
@@ -113,7 +121,7 @@ class AmdSensor:
                 return amd.read_sysfs(path.with_name(f"{stem}_label")) or stem
         return ""
 
-    def sample(self) -> Sample:
+    def sample(self) -> GpuSample:
         busy = None if self.gpu.partition else self._read_first_number("gpu_busy_percent")
         power = self._read_first_number("hwmon/hwmon*/power1_average") or self._read_first_number(
             "hwmon/hwmon*/power1_input"
@@ -122,7 +130,7 @@ class AmdSensor:
             "hwmon/hwmon*/temp*_input"
         )  # the edge, or the junction where there is no such sensor
         memory = self.memory()
-        return Sample(
+        return GpuSample(
             self.gpu.id,
             time.time(),
             utilisation=None if busy is None else busy / 100,

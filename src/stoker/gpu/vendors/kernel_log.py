@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from stoker.gpu.findings import APPLICATION, BROKEN, CONTAINED, NOTICE, Incident, IncidentKind
+from stoker.gpu.health.records import APPLICATION, BROKEN, CONTAINED, NOTICE, GpuIncident, IncidentKind
 from stoker.gpu.model import Gpu, sysroot
 from stoker.gpu.vendors import xids
 
@@ -28,21 +28,21 @@ _AMDGPU: tuple[tuple[str, str, IncidentKind], ...] = (
 )
 
 
-def _parse_nvidia_line(gpu: Gpu, line: str) -> Incident | None:
+def _parse_nvidia_line(gpu: Gpu, line: str) -> GpuIncident | None:
     if xid := re.search(r"NVRM: Xid \([^)]*\): (\d+),(.*)", line):
         return xids.to_incident(gpu, int(xid[1]), xid[2])
     return xids.to_incident(gpu, 79) if "fallen off the bus" in line else None
 
 
-def _parse_amd_line(gpu: Gpu, line: str) -> Incident | None:
+def _parse_amd_line(gpu: Gpu, line: str) -> GpuIncident | None:
     for code, pattern, (cause, quarantines) in _AMDGPU:
         if re.search(pattern, line, re.I):
             text = re.sub(rf"^.*?{re.escape(gpu.pci)}: (amdgpu: )?", "", line)
-            return Incident(gpu.id, time.time(), cause, f"amdgpu {code}", text[:300], quarantines)
+            return GpuIncident(gpu.id, time.time(), cause, f"amdgpu {code}", text[:300], quarantines)
     return None
 
 
-def parse_line(gpu: Gpu, line: str) -> Incident | None:
+def parse_line(gpu: Gpu, line: str) -> GpuIncident | None:
     """Return the incident that a line of the kernel's log reports for this GPU, if any."""
     if not gpu.pci or gpu.pci.removesuffix(".0") not in line.lower():
         return None

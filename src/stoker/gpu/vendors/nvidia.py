@@ -9,9 +9,9 @@ from typing import Any
 import pynvml
 from msgspec.structs import replace
 
-from stoker.gpu import pci
-from stoker.gpu.child import run_in_threads
 from stoker.gpu.model import Gpu, Process, UnusableGpu, process_name, sysroot
+from stoker.gpu.probe import run_in_threads
+from stoker.gpu.vendors import pci
 
 # These open a compute context without computing for anyone. /proc cuts a name at 15 characters.
 _IGNORED_PROCESSES = (
@@ -121,7 +121,7 @@ def find_driverless() -> list[UnusableGpu]:
     """Report the GPUs on the PCI bus that no kernel driver has taken."""
     return [
         UnusableGpu("nvidia", f"NVIDIA's driver is not loaded for the GPU at {gpu.address}", _LOAD_DRIVER)
-        for gpu in pci.gpus(sysroot(), "nvidia")
+        for gpu in pci.find_gpus(sysroot(), "nvidia")
         if not gpu.driver
     ]
 
@@ -132,7 +132,7 @@ def _explain_nvml_failure(error: Any) -> list[UnusableGpu]:
     Nothing is reported where no GPU is meant to be used: in a container that was given none, or on a desktop with
     nouveau.
     """
-    gpus = pci.gpus(sysroot(), "nvidia")
+    gpus = pci.find_gpus(sysroot(), "nvidia")
     has_device_file = os.path.exists(sysroot() / "dev/nvidiactl")
     if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
         if gpus and has_device_file:

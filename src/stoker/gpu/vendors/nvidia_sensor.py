@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml
 
-from stoker.gpu.findings import Finding, Incident, Sample
+from stoker.gpu.health.records import GpuIncident, GpuSample, HealthFinding
 from stoker.gpu.model import Gpu, Process
 from stoker.gpu.vendors import nvidia, xids
 from stoker.gpu.vendors.nvidia import try_nvml
@@ -79,26 +79,26 @@ class NvidiaSensor:
             return False
         return fields[0].value.uiVal in xids.RESET_ACTIONS
 
-    def vendor_findings(self) -> Iterator[Finding]:
+    def vendor_findings(self) -> Iterator[HealthFinding]:
         if self._needs_reset():
-            yield Finding("driver", "fault", "the driver says that the GPU needs a reset", _RESET)
+            yield HealthFinding("driver", "fault", "the driver says that the GPU needs a reset", _RESET)
         _, _, pending, failed = try_nvml(pynvml.nvmlDeviceGetRemappedRows, self.board) or (0, 0, 0, 0)
         if failed:
-            yield Finding("remapping", "fault", "a bad memory row could not be remapped", "replace the GPU")
+            yield HealthFinding("remapping", "fault", "a bad memory row could not be remapped", "replace the GPU")
         if pending or try_nvml(pynvml.nvmlDeviceGetRetiredPagesPendingStatus, self.board):
-            yield Finding("remapping", "warning", "bad memory waits to be taken out of use", _RESET)
+            yield HealthFinding("remapping", "warning", "bad memory waits to be taken out of use", _RESET)
         if slowed := {name for name in self._throttles() if name.startswith("hardware")}:
             time.sleep(0.3)  # the flag also shows for a moment while the clocks change
             if slowed := slowed.intersection(self._throttles()):
                 message, advice = f"slowed while idle: {', '.join(sorted(slowed))}", "check its cooling and power"
                 # Laptops and desktops live with this; a GPU with ECC is in a server, where it means a defect.
-                yield Finding("throttling", "fault" if self.counters() else "warning", message, advice)
+                yield HealthFinding("throttling", "fault" if self.counters() else "warning", message, advice)
 
-    def sample(self) -> Sample:
+    def sample(self) -> GpuSample:
         rates = try_nvml(pynvml.nvmlDeviceGetUtilizationRates, self.instance)
         power = try_nvml(pynvml.nvmlDeviceGetPowerUsage, self.board)
         memory = self.memory()
-        return Sample(
+        return GpuSample(
             self.gpu.id,
             time.time(),
             utilisation=rates.gpu / 100 if rates else None,
@@ -108,7 +108,7 @@ class NvidiaSensor:
             throttled=self._throttles(),
         )
 
-    def incidents(self) -> Iterator[Incident]:
+    def incidents(self) -> Iterator[GpuIncident]:
         """Yield Xid errors as they happen. Unlike the kernel's log, NVML's events are open to every user."""
         events = try_nvml(pynvml.nvmlEventSetCreate)
         try:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from stoker.config.health import Health
-from stoker.gpu.findings import Finding, Sample
+from stoker.config.health import HealthConfig
+from stoker.gpu.health.records import GpuSample, HealthFinding
 from stoker.gpu.model import Gpu, Process
 
 UNCORRECTABLE = "uncorrectable"
@@ -42,13 +42,13 @@ class Sensor(Protocol):
 
     def drives_display(self) -> bool: ...
 
-    def vendor_findings(self) -> Iterator[Finding]:
+    def vendor_findings(self) -> Iterator[HealthFinding]:
         """Run the passive checks that are specific to this vendor."""
 
-    def sample(self) -> Sample: ...
+    def sample(self) -> GpuSample: ...
 
 
-def reading_timeout(gpu: Gpu, settings: Health) -> float:
+def reading_timeout(gpu: Gpu, settings: HealthConfig) -> float:
     """Return the timeout for one reading. NVML may have to wake a GPU, while sysfs answers at once or never."""
     return min(settings.timeout, 30 if gpu.vendor == "nvidia" else 10)
 

@@ -3,7 +3,7 @@
 import re
 import time
 
-from stoker.gpu.findings import APPLICATION, BROKEN, CONTAINED, NOTICE, Incident, IncidentKind
+from stoker.gpu.health.records import APPLICATION, BROKEN, CONTAINED, NOTICE, GpuIncident, IncidentKind
 from stoker.gpu.model import Gpu
 
 _NVLINK_5 = range(144, 151)
@@ -65,7 +65,7 @@ def _nvlink_kind(xid: int, details: str) -> IncidentKind:
     return CONTAINED if is_link_down and sub_code in _LINK_DOWN_WITHOUT_RESET else BROKEN
 
 
-def to_incident(gpu: Gpu, xid: int, details: str = "", needs_reset: bool = False) -> Incident:
+def to_incident(gpu: Gpu, xid: int, details: str = "", needs_reset: bool = False) -> GpuIncident:
     """Build the incident for an Xid.
 
     `details` is what follows the number in the kernel's log. NVML gives none, but can tell whether a reset is needed.
@@ -76,4 +76,4 @@ def to_incident(gpu: Gpu, xid: int, details: str = "", needs_reset: bool = False
     elif xid == _RECOVERY_CHANGED and (action := re.search(r" to (0x[\da-f]+)", details)):
         needs_reset = int(action[1], 16) in RESET_ACTIONS
     cause, quarantines = BROKEN if needs_reset else kind
-    return Incident(gpu.id, time.time(), cause, f"Xid {xid}", meaning, quarantines)
+    return GpuIncident(gpu.id, time.time(), cause, f"Xid {xid}", meaning, quarantines)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from typing import Protocol
 
-from stoker.config.runners import Runner
+from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError, StokerError
 from stoker.pools.agents.session import AgentSession
 from stoker.pools.pool import JobConnection, Launch, LaunchState
@@ -14,7 +14,7 @@ from stoker.protocol.spec import Place
 log = logging.getLogger(__name__)
 
 
-def require_linux(runner: Runner) -> None:
+def require_linux(runner: ResolvedRunner) -> None:
     """Refuse a job for another operating system. A backend calls this before it asks for a machine."""
     if runner.os:
         raise MachineError(f"'{', '.join(runner.labels)}' asks for {runner.os}, and jobs run on Linux only")
@@ -23,7 +23,7 @@ def require_linux(runner: Runner) -> None:
 class PoolBackend(Protocol):
     """Starts an agent on a machine, and connects to it. `registry.BACKENDS` lists the implementations."""
 
-    def places(self, runner: Runner) -> list[Place]:
+    def places(self, runner: ResolvedRunner) -> list[Place]:
         """See `Pool.places`. This may block, since only a sweep calls it."""
 
     async def run(self, session: AgentSession) -> Loss | None:
@@ -48,7 +48,7 @@ class AgentPool:
         self._sessions: dict[asyncio.Task[None], AgentSession] = {}
         self._paused = False
 
-    def places(self, runner: Runner) -> list[Place]:
+    def places(self, runner: ResolvedRunner) -> list[Place]:
         return self._backend.places(runner)
 
     def launch(self, launch: Launch) -> JobConnection:

@@ -19,9 +19,9 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stoker.errors import MachineError
-from stoker.pools import bundle
 from stoker.pools.agents import certificate
 from stoker.pools.agents.session import AgentSession
+from stoker.remote_install import bundle
 
 _GREETING_TIMEOUT = 20
 

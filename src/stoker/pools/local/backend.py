@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import stoker
-from stoker.config.runners import Runner
+from stoker.config.runners import ResolvedRunner
 from stoker.pools.agents.session import AgentSession
 from stoker.protocol.losses import AgentGone, Loss
 from stoker.protocol.spec import Place
@@ -40,10 +40,10 @@ class LocalAgentBackend:
                 start_new_session=True,
             )
 
-    def places(self, runner: Runner) -> list[Place]:
+    def places(self, runner: ResolvedRunner) -> list[Place]:
         from stoker.pools.local.places import local_places
 
-        return local_places(runner.need)
+        return local_places(runner.requirements)
 
     def _start_agent(self, key: str) -> socket.socket | None:
         if self._spawner.poll() is not None:

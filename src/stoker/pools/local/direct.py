@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
 
-from stoker.config.runners import Runner
-from stoker.pools.fork_server import ForkServer
+from stoker.config.runners import ResolvedRunner
+from stoker.pools.local.fork_server import ForkServer
 from stoker.pools.pool import JobConnection, Launch
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
@@ -23,7 +23,7 @@ class _SupervisorConnection:
     def __init__(self, launch: Launch, fork_server: ForkServer, work: Path) -> None:
         self._deliver = launch.deliver
         self._loop = asyncio.get_running_loop()
-        self._frames = framing.Frames()
+        self._frames = framing.FrameDecoder()
         self._unsent = bytearray()
         self._is_open = False
         try:
@@ -84,10 +84,10 @@ class LocalPool:
         self._work = work
         self._connections: WeakSet[_SupervisorConnection] = WeakSet()
 
-    def places(self, runner: Runner) -> list[Place]:
+    def places(self, runner: ResolvedRunner) -> list[Place]:
         from stoker.pools.local.places import local_places
 
-        return local_places(runner.need)
+        return local_places(runner.requirements)
 
     def launch(self, launch: Launch) -> JobConnection:
         connection = _SupervisorConnection(launch, self._fork_server, self._work)

@@ -2,16 +2,16 @@
 
 import os
 
-from stoker.config.labels import Need
+from stoker.config.labels import GpuRequirements
 from stoker.gpu.inventory import discover
-from stoker.gpu.leases import survey
-from stoker.gpu.placement import groups
+from stoker.gpu.leasing.leases import read_gpu_states
+from stoker.gpu.leasing.placement import covering_groups
 from stoker.protocol.spec import Place
 
 
-def local_places(need: Need) -> list[Place]:
+def local_places(need: GpuRequirements) -> list[Place]:
     """Return the groups of GPUs that fit, leaving out those that are quarantined."""
     machine, size = os.uname().nodename, need.count or 0
-    states = survey(discover())[0] if size else []
+    states = read_gpu_states(discover())[0] if size else []
     usable = [status.gpu for status in states if status.state != "quarantined" and status.gpu.fits(need)]
-    return [Place(machine, gpus) for gpus in groups(usable, size)] or [Place(machine)]
+    return [Place(machine, gpus) for gpus in covering_groups(usable, size)] or [Place(machine)]

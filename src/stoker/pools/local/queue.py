@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Hashable
 
-from stoker.config.runners import Runner
+from stoker.config.runners import ResolvedRunner
 from stoker.pools.pool import WAITING_WHILE_PAUSED, JobConnection, Launch, Pool
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released, Started, Waiting
@@ -22,12 +22,12 @@ def default_slots() -> int:
 class _QueuedJob:
     """Sits between the engine and the inner pool: it is the engine's `JobConnection`, and that pool's `Launch`."""
 
-    def __init__(self, queue: "Queue", launch: Launch, number: int) -> None:
+    def __init__(self, queue: "LocalQueue", launch: Launch, number: int) -> None:
         self.spec = launch.spec
         self.state = launch.state
         self.recording = launch.recording
         self.fail = launch.fail
-        need = self.spec.runner.need
+        need = self.spec.runner.requirements
         self.wants_gpus = need.count != 0
         self.takes_a_slot = need.count == 0 or need.optional
         self.group: Hashable = (need, self.spec.gpus, self.spec.priority)
@@ -62,7 +62,7 @@ class _QueuedJob:
             self._queue.handle_event(self, message)
 
 
-class Queue:
+class LocalQueue:
     """A pool that holds jobs back from an inner pool, which would start each at once.
 
     Jobs without GPUs share a number of slots. The others wait for their leases in the machine's own queue, where each
@@ -83,7 +83,7 @@ class Queue:
         """The groups whose leasing job has reported that it must wait."""
         self._paused = False
 
-    def places(self, runner: Runner) -> list[Place]:
+    def places(self, runner: ResolvedRunner) -> list[Place]:
         return self._pool.places(runner)
 
     def launch(self, launch: Launch) -> JobConnection:

@@ -11,9 +11,9 @@ from contextlib import suppress
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from stoker.config.labels import Need
-from stoker.config.runners import Runner
-from stoker.config.slurm import SlurmEntry
+from stoker.config.labels import GpuRequirements
+from stoker.config.pools import SlurmPoolConfig
+from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError
 from stoker.pools.agents.backend import require_linux
 from stoker.pools.agents.lifecycle import State
@@ -60,7 +60,7 @@ def _record_node(session: AgentSession, words: list[str]) -> None:
 class SlurmBackend:
     """The `PoolBackend` of a Slurm pool. Each agent runs in a batch job, and connects to the agent listener."""
 
-    def __init__(self, name: str, entry: SlurmEntry, context: PoolContext) -> None:
+    def __init__(self, name: str, entry: SlurmPoolConfig, context: PoolContext) -> None:
         self._entry = entry
         self._context = context
         self._job_name = f"stoker-{os.urandom(3).hex()}"
@@ -73,14 +73,14 @@ class SlurmBackend:
         self._movable: dict[AgentSession, list[str]] = {}
         """Submitted jobs whose excluded nodes may still change, with the nodes that each avoids for its own reasons."""
 
-    def _nodes(self, runner: Runner, max_age: float = _NODE_CACHE_SECONDS) -> list[SlurmNode]:
+    def _nodes(self, runner: ResolvedRunner, max_age: float = _NODE_CACHE_SECONDS) -> list[SlurmNode]:
         """Return the nodes of the runner's partition. This blocks."""
         partition = sbatch_flags.partition_of(runner, self._entry)
         if partition not in self._node_cache or time.monotonic() - self._node_cache[partition][0] >= max_age:
             self._node_cache[partition] = time.monotonic(), commands.list_nodes(partition, self._entry.gres)
         return self._node_cache[partition][1]
 
-    def places(self, runner: Runner) -> list[Place]:
+    def places(self, runner: ResolvedRunner) -> list[Place]:
         """Return whole nodes, since Slurm chooses the GPUs."""
         nodes, places = self._nodes(runner), []
         flags = sbatch_flags.resources(runner, self._entry, nodes)
@@ -93,8 +93,8 @@ class SlurmBackend:
     async def run(self, session: AgentSession) -> Loss | None:
         runner = session.spec.runner
         require_linux(runner)
-        if runner.need.optional:  # Slurm gives it no GPU, so it must take none
-            session.spec = replace(session.spec, runner=replace(runner, need=Need()))
+        if runner.requirements.optional:  # Slurm gives it no GPU, so it must take none
+            session.spec = replace(session.spec, runner=replace(runner, requirements=GpuRequirements()))
         gpu_faults: list[str] = []
         outcomes: list[Finished] = []
 

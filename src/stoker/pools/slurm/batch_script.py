@@ -6,11 +6,10 @@ The script holds a registration token and the engine's fingerprint, but none of 
 import shlex
 from pathlib import Path
 
-from stoker.config.slurm import SlurmEntry
-from stoker.pools import bundle
+from stoker.config.pools import SlurmPoolConfig
 from stoker.pools.slurm.commands import SlurmJob
 from stoker.protocol.losses import BootstrapFailure, SlurmJobEnded
-from stoker.remote_install import bootstrap
+from stoker.remote_install import bootstrap, bundle
 
 _FAILURE_BY_STATUS = {
     bundle.NO_PYTHON: BootstrapFailure.NO_PYTHON,
@@ -43,7 +42,7 @@ export STOKER_HOME="$folder/$SLURMD_NODENAME" {variable}={registration}
 {python}"""
 
 
-def batch_script(entry: SlurmEntry, registration: str) -> str:
+def batch_script(entry: SlurmPoolConfig, registration: str) -> str:
     return _SCRIPT.format(
         folder=bundle.shell_path(entry.folder) if entry.folder else "/var/tmp/stoker-$(id -u)",
         trusted="true" if entry.folder else "false",

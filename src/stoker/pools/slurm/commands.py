@@ -9,7 +9,7 @@ from math import inf
 
 from msgspec import Struct
 
-from stoker.config.inheritance import allowed
+from stoker.config.inherited_env import filter_variables
 from stoker.errors import MachineError
 
 _PASSED_VARIABLES = (
@@ -69,7 +69,7 @@ def call(*command: str, script: str = "") -> str:
         result = subprocess.run(
             command,
             input=script,
-            env=allowed(os.environ, _PASSED_VARIABLES),
+            env=filter_variables(os.environ, _PASSED_VARIABLES),
             capture_output=True,
             encoding="utf-8",
             errors="replace",

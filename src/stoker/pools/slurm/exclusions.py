@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from stoker.errors import MachineError
-from stoker.gpu.findings import Incident
+from stoker.gpu.health.records import GpuIncident
 from stoker.pools.slurm import commands
 from stoker.pools.slurm.commands import SlurmNode
 from stoker.protocol.events import Checked, Finished, JobEvent, Watched
@@ -21,11 +21,11 @@ def find_gpu_fault(event: JobEvent) -> str:
         case Checked():
             for checkup in event.checkups:
                 for finding in checkup.findings:
-                    if finding.level == "fault" and not finding.passing and not finding.of_machine:
+                    if finding.level == "fault" and not finding.transient and not finding.of_machine:
                         return f"{checkup.gpu}: {finding.message}"
         case Watched():
             for reading in event.seen:
-                if isinstance(reading, Incident) and reading.quarantines:
+                if isinstance(reading, GpuIncident) and reading.quarantines:
                     return reading.describe()
         case Finished():
             return "; ".join(event.quarantined)

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from stoker.config import labels
-from stoker.config.labels import Need
-from stoker.config.runners import Runner
-from stoker.config.slurm import SlurmEntry
+from stoker.config.labels import GpuRequirements
+from stoker.config.pools import SlurmPoolConfig
+from stoker.config.runners import ResolvedRunner
 from stoker.gpu.model import Gpu
 from stoker.pools.slurm.commands import SlurmNode
 
@@ -26,28 +26,28 @@ def option_value(flags: Sequence[str], long: str, short: str = "") -> str | None
     return value
 
 
-def user_flags(runner: Runner, entry: SlurmEntry) -> list[str]:
+def user_flags(runner: ResolvedRunner, entry: SlurmPoolConfig) -> list[str]:
     return [*entry.sbatch, *runner.entry.sbatch]
 
 
-def partition_of(runner: Runner, entry: SlurmEntry) -> str:
+def partition_of(runner: ResolvedRunner, entry: SlurmPoolConfig) -> str:
     return option_value(user_flags(runner, entry), "--partition", "-p") or entry.partition
 
 
-def _fitting(names: Iterable[str], need: Need) -> list[str]:
+def _fitting(names: Iterable[str], need: GpuRequirements) -> list[str]:
     """Return the features or gres types that, read as labels, name a GPU that fits."""
     fitting = []
     for name in sorted(set(names)):
         if need.vendor and re.fullmatch(r"[\w.-]+", name):
-            named = labels.read([name]).need
+            named = labels.parse_labels([name]).requirements
             if named.vendor and Gpu("", named.vendor, named.arch, named.model, "", "").fits(need):
                 fitting.append(name)
     return fitting
 
 
-def resources(runner: Runner, entry: SlurmEntry, nodes: Sequence[SlurmNode]) -> list[str]:
+def resources(runner: ResolvedRunner, entry: SlurmPoolConfig, nodes: Sequence[SlurmNode]) -> list[str]:
     """Return the flags that select a node and GPUs. The user's own flags come last, and so take precedence."""
-    need, own = runner.need, user_flags(runner, entry)
+    need, own = runner.requirements, user_flags(runner, entry)
     flags = ["--nodes=1"]
     if entry.partition:
         flags.append(f"--partition={entry.partition}")

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
 
-from stoker.config.runners import Runner
-from stoker.config.ssh import SshEntry
+from stoker.config.pools import SshPoolConfig
+from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError
-from stoker.gpu.placement import groups
+from stoker.gpu.leasing.placement import covering_groups
 from stoker.pools.agents.backend import require_linux
 from stoker.pools.agents.session import AgentSession
 from stoker.pools.pool import PoolContext
@@ -32,7 +32,7 @@ class SshState(Struct, frozen=True):
 class SshBackend:
     """The `PoolBackend` of an SSH pool. The engine connects to each agent through its host's SSH gateway."""
 
-    def __init__(self, name: str, entry: SshEntry, context: PoolContext) -> None:
+    def __init__(self, name: str, entry: SshPoolConfig, context: PoolContext) -> None:
         self._entry = entry
         self._home = context.home
         self._hosts = {host: self._new_host(host) for host in entry.hosts}
@@ -41,7 +41,7 @@ class SshBackend:
     def _new_host(self, name: str) -> SshHost:
         return SshHost(SshAddress.for_host(name, self._entry), self._home, self._entry.patience)
 
-    def places(self, runner: Runner) -> list[Place]:
+    def places(self, runner: ResolvedRunner) -> list[Place]:
         async def ask_all_hosts() -> list[list[Place]]:
             return await asyncio.gather(*(self._places_on(name, runner) for name in self._entry.hosts))
 
@@ -49,7 +49,7 @@ class SshBackend:
             by_host = thread.submit(asyncio.run, ask_all_hosts()).result()
         return list(dict.fromkeys(place for places in by_host for place in places)) or [Place(self._entry.hosts[0])]
 
-    async def _places_on(self, name: str, runner: Runner) -> list[Place]:
+    async def _places_on(self, name: str, runner: ResolvedRunner) -> list[Place]:
         host = self._new_host(name)
         try:
             status = await host.fetch_status()
@@ -57,12 +57,12 @@ class SshBackend:
             return [Place(name)]  # the sweep must report this host, not skip it silently
         finally:
             await host.close()
-        usable = [gpu for gpu in status.gpus if gpu.fits(runner.need) and gpu.board not in status.barred]
+        usable = [gpu for gpu in status.gpus if gpu.fits(runner.requirements) and gpu.board not in status.barred]
         if runner.cpu not in ("", status.cpu):
             return []
-        if runner.need.count == 0 or (runner.need.optional and not status.gpus):
+        if runner.requirements.count == 0 or (runner.requirements.optional and not status.gpus):
             return [Place(name)]
-        return [Place(name, gpus) for gpus in groups(usable, runner.need.count or 1)]
+        return [Place(name, gpus) for gpus in covering_groups(usable, runner.requirements.count or 1)]
 
     async def run(self, session: AgentSession) -> Loss | None:
         require_linux(session.spec.runner)
@@ -84,7 +84,7 @@ class SshBackend:
 
     async def _resume(self, job: DispatchedJob) -> Loss | None:
         name = job.session.load_state(SshState).host
-        if job.session.spec.runner.need.count == 0:  # a host's status shows its leases, but not its slots
+        if job.session.spec.runner.requirements.count == 0:  # a host's status shows its leases, but not its slots
             job.assignment = Assignment(name, ())
         if name not in self._hosts:  # it has been removed from the configuration
             self._hosts[name] = self._new_host(name)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from stoker.config.health import Health
+from stoker.config.health import HealthConfig
 from stoker.errors import MachineError
 from stoker.pools.agents.lifecycle import State
 from stoker.pools.agents.session import AgentSession
@@ -19,7 +19,7 @@ from stoker.protocol.losses import AgentGone, Loss
 from stoker.protocol.machine_status import MachineStatus
 from stoker.transport import streams
 from stoker.transport.multiplexer import ACCEPTED, CONTROL, NO_SUCH_AGENT, ConnectionRequest, Multiplexer
-from stoker.wording import duration
+from stoker.wording import format_duration
 
 _STATUS_TIMEOUT = 90
 _CLOSE_GRACE = 5
@@ -88,7 +88,7 @@ class SshHost:
         return result
 
     async def _connect(
-        self, agent: str, start: bool, health: Health | None = None
+        self, agent: str, start: bool, health: HealthConfig | None = None
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:
         """Send a ConnectionRequest, and return the connection. Return None if there is no such agent."""
         multiplexer, number = await self._log_in(), next(self._connection_numbers)
@@ -112,7 +112,7 @@ class SshHost:
             raise MachineError(answer.decode(errors="replace").strip())
         return None if answer == NO_SUCH_AGENT else (reader, writer)
 
-    async def fetch_status(self, health: Health | None = None) -> MachineStatus:
+    async def fetch_status(self, health: HealthConfig | None = None) -> MachineStatus:
         """Return the host's GPUs, and who has or wants them. With `health`, check them too. Raise like `_log_in`."""
         connection = await self._connect("", False, health)
         assert connection
@@ -155,7 +155,7 @@ class SshHost:
                 if not connection:
                     return None if session.has_ended else AgentGone(name)
                 if lost_at:
-                    session.add_to_job_log(f"Reconnected to {name} after {duration(time.monotonic() - lost_at)}")
+                    session.add_to_job_log(f"Reconnected to {name} after {format_duration(time.monotonic() - lost_at)}")
                 await session.attach(*connection)
                 lost_at = 0.0
                 if not session.has_agent and not session.has_ended:

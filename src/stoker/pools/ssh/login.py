@@ -11,10 +11,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from stoker.config.pools import SshPoolConfig
 from stoker.config.settings import Settings
-from stoker.config.ssh import SshEntry
 from stoker.errors import MachineError
-from stoker.pools import bundle
+from stoker.remote_install import bundle
 from stoker.wording import one_line
 
 # A job gets none of the user's keys, ports or display, and nothing may wait for an answer at a terminal.
@@ -57,7 +57,7 @@ class SshAddress(Struct, frozen=True):
     """Shell commands that run before Stoker starts."""
 
     @classmethod
-    def for_host(cls, host: str, entry: SshEntry) -> "SshAddress":
+    def for_host(cls, host: str, entry: SshPoolConfig) -> "SshAddress":
         return cls(host, entry.options, entry.python, entry.folder)
 
     @property
@@ -77,7 +77,7 @@ class SshAddress(Struct, frozen=True):
 
 def ssh_addresses(settings: Settings) -> dict[str, SshAddress]:
     """Return the hosts of all SSH pools, by the names that they have in history."""
-    pools = (entry for entry in settings.pools.values() if isinstance(entry, SshEntry))
+    pools = (entry for entry in settings.pools.values() if isinstance(entry, SshPoolConfig))
     return {host: SshAddress.for_host(host, entry) for entry in pools for host in entry.hosts}
 
 

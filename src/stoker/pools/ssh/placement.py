@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from stoker.config.runners import Runner
+from stoker.config.runners import ResolvedRunner
+from stoker.gpu.leasing.placement import GpuRequest, choose_gpus
 from stoker.gpu.model import Gpu
-from stoker.gpu.placement import GpuRequest, place
 from stoker.protocol.events import Waiting
 from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import Payload
@@ -24,7 +24,7 @@ class Requirements(Struct, frozen=True):
 
     @classmethod
     def from_spec(cls, spec: Payload) -> "Requirements":
-        need, entry = spec.runner.need, spec.runner.entry
+        need, entry = spec.runner.requirements, spec.runner.entry
         request = GpuRequest(need, entry.exclusive, spec.options.share, spec.gpus, spec.avoid, priority=spec.priority)
         return cls(request, spec.runner.cpu, spec.machine, spec.avoid_machines, spec.needs_container_engine)
 
@@ -59,7 +59,7 @@ class Candidate(Struct):
         status = self.status
         waiting = (*status.queue, *self.queued, *self.reserved)
         earlier = [other for other in waiting if other.priority >= request.priority]
-        return place(request, earlier, status.gpus, self.taken_gpus, status.busy, set(status.barred))
+        return choose_gpus(request, earlier, status.gpus, self.taken_gpus, status.busy, set(status.barred))
 
     def describe_obstacle(self, request: GpuRequest) -> str:
         gpus = {gpu.id for gpu in _usable_gpus(request, self.status)}
@@ -103,9 +103,9 @@ class TooFewGpus(Struct, frozen=True):
 Mismatch = WrongCpu | TooFewGpus
 
 
-def describe_hardware(runner: Runner) -> str:
+def describe_hardware(runner: ResolvedRunner) -> str:
     cpu = f" and an {runner.cpu} CPU" if runner.cpu else ""
-    return runner.os or runner.need.describe() + cpu
+    return runner.os or runner.requirements.describe() + cpu
 
 
 def find_mismatch(requirements: Requirements, status: MachineStatus) -> Mismatch | None:

@@ -8,10 +8,10 @@ from functools import partial
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.config.runners import Runner
-from stoker.config.vast import VastEntry
+from stoker.config.pools import VastPoolConfig
+from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError, StokerError
-from stoker.gpu.findings import Incident
+from stoker.gpu.health.records import GpuIncident
 from stoker.pools.agents.backend import require_linux
 from stoker.pools.agents.lifecycle import State
 from stoker.pools.agents.session import AgentSession
@@ -25,8 +25,8 @@ from stoker.pools.vast.renter import Renter
 from stoker.protocol.events import Checked, JobEvent, Waiting, Watched
 from stoker.protocol.losses import Loss, RentalEnded
 from stoker.protocol.spec import Payload, Place
-from stoker.store.rentals import Rental, RentalLedger, dollars
-from stoker.wording import duration, plural
+from stoker.store.rentals import Rental, RentalLedger, format_dollars
+from stoker.wording import format_duration, plural
 
 _INTERVALS_BETWEEN_CLEAN_UPS = 60
 
@@ -48,7 +48,7 @@ def _hardware_faults(event: JobEvent) -> list[str]:
         findings = [finding for checkup in event.checkups for finding in checkup.findings]
         return [finding.message for finding in findings if finding.level == "fault"]
     if isinstance(event, Watched):
-        incidents = [reading for reading in event.seen if isinstance(reading, Incident)]
+        incidents = [reading for reading in event.seen if isinstance(reading, GpuIncident)]
         return [incident.describe() for incident in incidents if incident.cause == "hardware"]
     return []
 
@@ -56,7 +56,7 @@ def _hardware_faults(event: JobEvent) -> list[str]:
 class VastBackend:
     """The `PoolBackend` of a Vast.ai pool. Once an instance is ready, it is used like an SSH host."""
 
-    def __init__(self, name: str, entry: VastEntry, context: PoolContext) -> None:
+    def __init__(self, name: str, entry: VastPoolConfig, context: PoolContext) -> None:
         self._name = name
         self._entry = entry
         self._client = VastClient(entry.key_env, entry.interval)
@@ -71,7 +71,7 @@ class VastBackend:
             with suppress(StokerError, OSError):
                 await try_to_destroy_orphans(self._client, self._ledger)
 
-    def places(self, runner: Runner) -> list[Place]:
+    def places(self, runner: ResolvedRunner) -> list[Place]:
         return [Place(self._name)]
 
     async def run(self, session: AgentSession) -> Loss | None:
@@ -148,13 +148,13 @@ class VastBackend:
     async def _run_job(self, session: AgentSession, instance: RentedInstance) -> Loss | None:
         rental = instance.rental
         if not session.has_agent:
-            offer = f"{rental.hardware} at {dollars(rental.price)} an hour"
+            offer = f"{rental.hardware} at {format_dollars(rental.price)} an hour"
             session.report_waiting(Waiting(f"{rental.machine} to start", offer))
             await session.unless_ended(instance.start(session.spec))
             if session.has_ended:
                 return None
             if rental.timeout < session.spec.timeout:
-                session.annotate("warning", f"The budget allows this job {duration(rental.timeout)} at most.")
+                session.annotate("warning", f"The budget allows this job {format_duration(rental.timeout)} at most.")
         session.set_machine(rental.machine)
         original_spec = session.spec
         session.spec = _spec_for_rental(original_spec, rental)
@@ -201,10 +201,11 @@ class VastBackend:
         if not rentals:
             return
         now, last = time.time(), rentals[-1]
-        cost = dollars(sum(rental.cost(now) for rental in rentals))
+        cost = format_dollars(sum(rental.cost(now) for rental in rentals))
         if any(rental.estimated for rental in rentals):
             cost = f"at most {cost}"
-        what = f"{duration(last.seconds(now))} of {last.hardware} on {last.machine} at {dollars(last.price)} an hour"
+        duration = format_duration(last.seconds(now))
+        what = f"{duration} of {last.hardware} on {last.machine} at {format_dollars(last.price)} an hour"
         if len(rentals) > 1:
             what += f", and {plural(len(rentals) - 1, 'rental')} before it"
         session.annotate("notice", f"{cost} for {what}", f"Cost of {session.spec.name}")

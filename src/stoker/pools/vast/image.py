@@ -5,12 +5,12 @@ import re
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.config.vast import VastEntry
+from stoker.config.pools import VastPoolConfig
 from stoker.errors import MachineError
-from stoker.expressions.evaluator import Scope
+from stoker.expressions.evaluator import ExpressionScope
 from stoker.protocol.spec import CommandSpec, JobSpec, Payload
-from stoker.workflow.evaluation import EvaluationError, text_of, value_of
-from stoker.workflow.model import Job, Script, Uses
+from stoker.workflow.evaluation import EvaluationError, evaluate_node, evaluate_text
+from stoker.workflow.model import JobDefinition, RunStep, UsesStep
 from stoker.workflow.nodes import fields, items, text
 
 _DEFAULT_IMAGES = {"nvidia": "nvidia/cuda:12.6.3-devel-ubuntu24.04", "amd": "rocm/dev-ubuntu-24.04:latest"}
@@ -32,8 +32,8 @@ class RentalImage(Struct, frozen=True):
     """The keys of `container:` that a rental has no use for."""
 
 
-def vendor_of(spec: Payload, entry: VastEntry) -> str:
-    need = spec.runner.need
+def vendor_of(spec: Payload, entry: VastPoolConfig) -> str:
+    need = spec.runner.requirements
     if need.vendor:
         return need.vendor
     if need.arch:
@@ -41,7 +41,7 @@ def vendor_of(spec: Payload, entry: VastEntry) -> str:
     return entry.vendor
 
 
-def _find_docker_use(job: Job) -> str:
+def _find_docker_use(job: JobDefinition) -> str:
     """Return what the job needs Docker for, as far as its own text shows, or an empty string."""
     container = fields(job.container)
     if job.services:
@@ -51,24 +51,30 @@ def _find_docker_use(job: Job) -> str:
     if any("docker.sock" in text(node) for node in (container.get("options"), *items(container.get("volumes")))):
         return "the socket that its container mounts"
     for step in job.steps:
-        does = step.does
-        if isinstance(does, Uses) and (does.action.kind == "docker" or does.action.name.startswith("docker/")):
+        does = step.body
+        if isinstance(does, UsesStep) and (does.action.kind == "docker" or does.action.name.startswith("docker/")):
             return f"'{does.action.text}'"
-        if isinstance(does, Script) and (found := _DOCKER_COMMAND.search(text(does.source))):
+        if isinstance(does, RunStep) and (found := _DOCKER_COMMAND.search(text(does.source))):
             return f"'{found[1]}' in line {step.at.line}"
     return ""
 
 
 def _requested_image(spec: JobSpec) -> str:
-    scope, container = Scope(spec.contexts), spec.job.container
+    scope, container = ExpressionScope(spec.contexts), spec.job.container
     try:
-        value = text_of(image, scope) if (image := fields(container).get("image")) else value_of(container, scope)
+        value = (
+            evaluate_text(image, scope)
+            if (image := fields(container).get("image"))
+            else evaluate_node(container, scope)
+        )
     except EvaluationError as error:
-        raise MachineError(f"nothing was rented, since its image is unknown: {error.located(spec.file)}") from None
+        raise MachineError(
+            f"nothing was rented, since its image is unknown: {error.format_with_location(spec.file)}"
+        ) from None
     return str((value.get("image") if isinstance(value, dict) else value) or "").strip()
 
 
-def choose_image(spec: Payload, entry: VastEntry, pool: str) -> RentalImage:
+def choose_image(spec: Payload, entry: VastPoolConfig, pool: str) -> RentalImage:
     """Choose the image for a job. Raise MachineError for a job that needs Docker, unless the pool has VMs."""
     if isinstance(spec, CommandSpec):
         return _container_image("", spec, entry)
@@ -82,7 +88,7 @@ def choose_image(spec: Payload, entry: VastEntry, pool: str) -> RentalImage:
     return replace(image, ignored=tuple(key for key in fields(spec.job.container) if key not in ("image", "env")))
 
 
-def _container_image(requested: str, spec: Payload, entry: VastEntry) -> RentalImage:
+def _container_image(requested: str, spec: Payload, entry: VastPoolConfig) -> RentalImage:
     name = requested or spec.runner.entry.image or entry.image
     name = (
         spec.containers.image_for(name.removeprefix("docker://")) if name else _DEFAULT_IMAGES[vendor_of(spec, entry)]

@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from stoker.config.vast import VastEntry
+from stoker.config.pools import VastPoolConfig
 from stoker.errors import MachineError
 from stoker.pools.ssh.host import SshHost
 from stoker.pools.ssh.login import SshAddress, UnreachableError, run_script
@@ -17,8 +17,8 @@ from stoker.pools.vast.client import BusyError, InstanceInfo, Offer, RefusedErro
 from stoker.pools.vast.lock import InstanceLock
 from stoker.protocol.losses import Loss, RentalDeadlinePassed, RentalEnded
 from stoker.protocol.spec import Payload
-from stoker.store.rentals import Rental, RentalLedger, dollars
-from stoker.wording import duration, one_line
+from stoker.store.rentals import Rental, RentalLedger, format_dollars
+from stoker.wording import format_duration, one_line
 
 _LISTING_ROUNDS = 8
 _LINGER = 60
@@ -55,7 +55,7 @@ class RentedInstance:
     """A rental whose lock this process holds."""
 
     def __init__(
-        self, rental: Rental, lock: InstanceLock, client: VastClient, ledger: RentalLedger, entry: VastEntry
+        self, rental: Rental, lock: InstanceLock, client: VastClient, ledger: RentalLedger, entry: VastPoolConfig
     ) -> None:
         self.rental = rental
         self.lock = lock
@@ -146,7 +146,7 @@ class RentedInstance:
             rental.price = instance.dph_total
             self._ledger.save(rental)
         if rental.price > rental.ceiling:
-            raise BadMachineError(f"its price rose to {dollars(rental.price)} an hour")
+            raise BadMachineError(f"its price rose to {format_dollars(rental.price)} an hour")
 
     async def _wait_for_login(self) -> None:
         absences = 0
@@ -177,8 +177,8 @@ class RentedInstance:
             hint = "use another image, or fix that in the pool's 'setup'"
             raise MachineError(f"cannot set up {rental.image}: {error.message}", hint) from None
         self._obstacle = "its check took too long"
-        status = await self.host.fetch_status(spec.health if spec.runner.need.count != 0 else None)
-        if spec.runner.need.optional and not status.gpus:
+        status = await self.host.fetch_status(spec.health if spec.runner.requirements.count != 0 else None)
+        if spec.runner.requirements.optional and not status.gpus:
             raise BadMachineError(f"it has {status.describe()}", FAULT_DAYS)
         if mismatch := find_mismatch(Requirements.from_spec(spec), status):
             raise BadMachineError(mismatch.describe(barred_as="failed its check"), FAULT_DAYS)
@@ -212,7 +212,7 @@ class RentedInstance:
                         if await self._has_died():
                             raise BadMachineError("it stopped while it was set up") from None
         except TimeoutError:
-            waited = duration(self._entry.boot_timeout)
+            waited = format_duration(self._entry.boot_timeout)
             raise BadMachineError(f"it was not ready after {waited}: {self._obstacle}") from None
 
     @property

@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stoker.config.labels import Need, amd_arch
-from stoker.config.vast import VastEntry
+from stoker.config.labels import GpuRequirements, amd_arch
+from stoker.config.pools import VastPoolConfig
 from stoker.errors import MachineError
 from stoker.gpu.model import Gpu
 from stoker.pools.vast.client import Offer, VastClient
 from stoker.pools.vast.image import RentalImage, vendor_of
 from stoker.protocol.spec import Payload
-from stoker.store.rentals import dollars
+from stoker.store.rentals import format_dollars
 
 _PAGE_SIZE = 256
 _MAX_PAGES = 12
@@ -27,8 +27,8 @@ def _offered_gpu(offer: Offer) -> Gpu:
     return Gpu("", offer.gpu_arch or "nvidia", arch, offer.gpu_name, "", "")
 
 
-def _search_filters(spec: Payload, entry: VastEntry, image: RentalImage, avoided: Set[str]) -> dict[str, Any]:
-    need, vendor = spec.runner.need, vendor_of(spec, entry)
+def _search_filters(spec: Payload, entry: VastPoolConfig, image: RentalImage, avoided: Set[str]) -> dict[str, Any]:
+    need, vendor = spec.runner.requirements, vendor_of(spec, entry)
     filters: dict[str, dict[str, Any]] = {
         "verified": {"eq": True},
         "external": {"eq": False},
@@ -55,15 +55,15 @@ def _search_filters(spec: Payload, entry: VastEntry, image: RentalImage, avoided
     return filters | {field: filters.get(field, {}) | more for field, more in entry.filters.items()}
 
 
-def _suits(offer: Offer, need: Need, entry: VastEntry) -> bool:
+def _suits(offer: Offer, need: GpuRequirements, entry: VastPoolConfig) -> bool:
     return offer.dph_total <= entry.max_price and offer.num_gpus >= (need.count or 1) and _offered_gpu(offer).fits(need)
 
 
 async def find_cheapest(
-    client: VastClient, spec: Payload, entry: VastEntry, image: RentalImage, avoided: Set[str], taken: Set[int]
+    client: VastClient, spec: Payload, entry: VastPoolConfig, image: RentalImage, avoided: Set[str], taken: Set[int]
 ) -> Offer:
     """Read offers in order of price until one suits, since Vast.ai matches a GPU model only by its exact name."""
-    need, floor = spec.runner.need, {"gt": 0.0}
+    need, floor = spec.runner.requirements, {"gt": 0.0}
     query = _search_filters(spec, entry, image, avoided)
     query |= {
         "order": [["dph_total", "asc"]],
@@ -85,7 +85,7 @@ async def find_cheapest(
         what = replace(need, count=need.count or 1).describe()
     if image.is_vm:
         what += " in a VM"
-    demands = [f"at most {dollars(entry.max_price)} an hour", f"a reliability of {entry.min_reliability:g}"]
+    demands = [f"at most {format_dollars(entry.max_price)} an hour", f"a reliability of {entry.min_reliability:g}"]
     if "gte" in (cuda := query.get("cuda_max_good", {})):
         demands.append(f"CUDA {cuda['gte']:g}")
     hint = "try later, or ask for less"

@@ -6,7 +6,7 @@ import os
 import time
 from contextlib import ExitStack
 
-from stoker.config.vast import VastEntry
+from stoker.config.pools import VastPoolConfig
 from stoker.errors import MachineError
 from stoker.pools.agents.session import AgentSession
 from stoker.pools.pool import WAITING_WHILE_PAUSED
@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 class Renter:
     """Finds an offer that the budget allows, records it in the ledger, and requests it."""
 
-    def __init__(self, pool: str, entry: VastEntry, client: VastClient, ledger: RentalLedger, grace: float) -> None:
+    def __init__(
+        self, pool: str, entry: VastPoolConfig, client: VastClient, ledger: RentalLedger, grace: float
+    ) -> None:
         """`grace` becomes the `Rental.grace` of each rental."""
         self._pool = pool
         self._entry = entry

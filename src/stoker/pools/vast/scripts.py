@@ -2,7 +2,7 @@
 
 import shlex
 
-from stoker.pools import bundle
+from stoker.remote_install import bundle
 
 FOLDER = "~/.stoker-rental"
 _FOLDER = '"${HOME:-/root}/.stoker-rental"'

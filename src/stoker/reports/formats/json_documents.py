@@ -4,7 +4,7 @@ from typing import IO, Any
 
 from msgspec import Struct, convert
 
-from stoker.reports.formats.sink import ReportBuilder, parse_seconds
+from stoker.reports.builder import ReportBuilder, parse_seconds
 from stoker.reports.formats.streams import JsonStream
 
 

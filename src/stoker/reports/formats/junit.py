@@ -5,7 +5,7 @@ from collections import deque
 from typing import IO
 from xml.parsers import expat
 
-from stoker.reports.formats.sink import (
+from stoker.reports.builder import (
     MAX_RESULTS,
     MAX_SECONDS,
     MAX_VALUE,
@@ -14,7 +14,7 @@ from stoker.reports.formats.sink import (
     TooLargeError,
     parse_seconds,
 )
-from stoker.results.model import Outcome
+from stoker.results.model import CaseOutcome
 
 _CHUNK = 1024 * 1024
 _TEXT_PIECE = 64 * 1024
@@ -45,7 +45,7 @@ class _JunitParser:
         self._prefixes: dict[str, str] = {}
         self._depth = 0
         self._case: dict[str, str] | None = None
-        self._outcome: Outcome = "passed"
+        self._outcome: CaseOutcome = "passed"
         self._message = ""
         self._text: deque[str] = deque()
         self._text_length = 0

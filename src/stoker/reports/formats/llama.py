@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import IO
 
-from stoker.reports.formats.sink import BadReportError, ReportBuilder, Row, Rows, parse_number
+from stoker.reports.builder import BadReportError, ReportBuilder, Row, Rows, parse_number
 from stoker.reports.formats.streams import read_lines
 
 _MAX_LLAMA_BENCH_ROWS = 10_000

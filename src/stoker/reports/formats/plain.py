@@ -2,11 +2,11 @@
 
 import re
 
-from stoker.reports.formats.sink import MAX_NAME, BadReportError, ReportBuilder, Row, Rows, parse_number, parse_seconds
-from stoker.results.model import Better, Outcome, Report
+from stoker.reports.builder import MAX_NAME, BadReportError, ReportBuilder, Row, Rows, parse_number, parse_seconds
+from stoker.results.model import BetterDirection, CaseOutcome, ParsedReport
 
 _ORIGIN_COLUMNS = ("commit", "job", "machine", "hardware", "branch", "time")
-_OUTCOMES: dict[str, Outcome] = {"passed": "passed", "failed": "failed", "error": "failed", "skipped": "skipped"}
+_OUTCOMES: dict[str, CaseOutcome] = {"passed": "passed", "failed": "failed", "error": "failed", "skipped": "skipped"}
 _COST_UNITS = re.compile(
     r"(?i)([nuµμm]?s|sec|(nano|micro|milli)?seconds?|min|cycles|[kmgt]?i?b|bytes)(/(op|it|iter|run|token))?"
 )
@@ -23,7 +23,7 @@ def _required_cell(row: Row, key: str) -> str:
     return text
 
 
-def parse_better(word: str, unit: str) -> Better:
+def parse_better(word: str, unit: str) -> BetterDirection:
     """Return which direction is better: `word` if it is given, and otherwise what the unit implies."""
     if word == "lower" or (not word and _COST_UNITS.fullmatch(unit)):
         return "lower"
@@ -44,13 +44,13 @@ class _PlainReader:
     def __init__(self, builder: ReportBuilder) -> None:
         self._builder = builder
         self._file_report = builder.report
-        self._parts: dict[tuple[str, ...], Report] = {}
+        self._parts: dict[tuple[str, ...], ParsedReport] = {}
 
     def add(self, row: Row) -> None:
         builder, key = self._builder, tuple(_cell(row, name) for name in _ORIGIN_COLUMNS[:4])
         if key not in self._parts:
             origin = {name: builder.sanitize(text, MAX_NAME) for name in _ORIGIN_COLUMNS if (text := _cell(row, name))}
-            self._parts[key] = Report(file=self._file_report.file, format="plain", origin=origin)
+            self._parts[key] = ParsedReport(file=self._file_report.file, format="plain", origin=origin)
         builder.report = self._parts[key]
         try:
             if "outcome" in row and "value" not in row:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from stoker.reports.formats.sink import MAX_VALUE, BadReportError
+from stoker.reports.builder import MAX_VALUE, BadReportError
 
 _CHUNK = 256 * 1024
 _SPACE = re.compile(r"\s*")

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import chain
 from typing import IO
 
+from stoker.reports.builder import BadReportError, ReportBuilder, Rows
 from stoker.reports.formats.registry import ROW_FORMATS, find_row_format, load_reader, parse_csv_header
-from stoker.reports.formats.sink import BadReportError, ReportBuilder, Rows
 from stoker.reports.formats.streams import JsonStream, read_lines
 
 _INSERT = re.compile(r"INSERT INTO \w+ \(([^)]*)\) VALUES \((.*)\);")

@@ -5,11 +5,11 @@ import logging
 from pathlib import Path
 
 from stoker.config.settings import Settings
-from stoker.pools.verdicts import condemn
+from stoker.pools.auto_quarantine import quarantine_on_machine
 from stoker.store.history.records import RunRecord
 from stoker.store.results.causes import likely_causes
 from stoker.store.store import Store
-from stoker.verdicts.findings import Cause
+from stoker.verdicts.failures.findings import FailureCause
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class AutoQuarantine:
         if run.conclusion == "failure" and self._settings.verdicts.quarantine:
             self._failed_runs.put_nowait(run)
 
-    def _find_gpu_causes(self, run: RunRecord) -> list[Cause]:
+    def _find_gpu_causes(self, run: RunRecord) -> list[FailureCause]:
         with Store(self._home) as store:
             failed = (job.id for job in store.runs.jobs(run.id) if job.failed and not job.machine_fault)
             return [cause for cause in likely_causes(store, run.project, failed).values() if cause.boards]
@@ -34,5 +34,7 @@ class AutoQuarantine:
     async def run(self) -> None:
         while run := await self._failed_runs.get():
             for cause in await asyncio.to_thread(self._find_gpu_causes, run):
-                for message in await condemn(self._settings, self._home, cause.machine, cause.boards, cause.sentence):
+                for message in await quarantine_on_machine(
+                    self._settings, self._home, cause.machine, cause.boards, cause.sentence
+                ):
                     log.warning("run %d: %s", run.id, message)

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from stoker.store.store import is_damage
+from stoker.store.store import is_corruption_error
 
 _LONGEST_PAUSE = 600
 
@@ -23,7 +23,7 @@ async def restart_on_failure(name: str, task: Callable[[], Awaitable[None]]) -> 
         try:
             return await task()
         except Exception as error:
-            if is_damage(error):  # a damaged store affects every part, and the operator has to act
+            if is_corruption_error(error):  # a damaged store affects every part, and the operator has to act
                 raise
             pause = 1 if time.monotonic() - started_at > _LONGEST_PAUSE else min(4 * pause, _LONGEST_PAUSE)
             log.exception("%s failed, and starts again in %d s", name, pause)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
-from stoker.git.clone import folder_of
+from stoker.git.clone import clone_folder
 from stoker.server.repositories.repository import Repositories
-from stoker.store.maintenance.retention import collect
+from stoker.store.maintenance.retention import remove_expired
 from stoker.store.service.events import EventLog
 from stoker.store.service.served_runs import ServedRuns
 from stoker.store.store import Store
@@ -25,11 +25,11 @@ log = logging.getLogger(__name__)
 def _delete_expired(home: Path, settings: Settings, now: float) -> None:
     server = settings.server
     with Store(home) as store:
-        removed = collect(store, now, server.keep_days, settings.actions.cache_days, server.results_days)
+        removed = remove_expired(store, now, server.keep_days, settings.actions.cache_days, server.results_days)
         events = EventLog(store.database).delete_handled(now - 86_400 * max(server.keep_days, _MIN_EVENT_DAYS))
         served_runs = ServedRuns(store.database)
         served_runs.delete_unused_approvals(now - 86_400 * server.keep_days)
-        needed = {folder_of(home, name) for name in (*settings.repos, *served_runs.repositories())}
+        needed = {clone_folder(home, name) for name in (*settings.repos, *served_runs.repositories())}
     for folder in {*home.glob("repositories/*+*")} - needed:
         shutil.rmtree(folder, ignore_errors=True)
     if removed.runs or events:

@@ -21,7 +21,7 @@ from stoker.store.database import Database
 from stoker.store.service.events import EventLog, EventOutcome, EventRecord
 from stoker.store.service.served_runs import ServedRuns
 from stoker.workflow.grammar import EVENTS
-from stoker.workflow.triggers import Event
+from stoker.workflow.triggers import TriggerEvent
 
 _REMOTE_LAG_SECONDS = 7
 """How long after an event the remote may still lack its commit, or git may still fail on it."""
@@ -118,7 +118,7 @@ class EventConsumer:
 
     async def _plan(self, record: EventRecord, since: float) -> list[PlannedRun | EventOutcome]:
         repository = self._repository
-        event = Event(record.name, "", parse_payload(self._events.body(record)))
+        event = TriggerEvent(record.name, "", parse_payload(self._events.body(record)))
         _check_depth(event.payload)
         if await self._event_filter.intercept(event):
             return [EventOutcome(reason="the event is about Stoker's own checks, or a job's token caused it")]
@@ -130,7 +130,7 @@ class EventConsumer:
         plans = await repository.plan_runs(event, since)
         if event.name == "pull_request":
             number = pull_number(event)
-            tip = await repository.work(lambda: repository.clone.git.commit(f"refs/pull/{number}/head"))
+            tip = await repository.work(lambda: repository.clone.git.resolve_commit(f"refs/pull/{number}/head"))
             self._launcher.cancel_superseded(repository, event, tip)
         if event.name == "workflow_run":
             record.depth = record.depth or workflow_run.depth_on_github(event)

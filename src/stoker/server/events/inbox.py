@@ -16,7 +16,7 @@ from msgspec import Struct
 from stoker.errors import StokerError
 from stoker.server.events.queue import EventQueue
 from stoker.server.store_monitor import StoreMonitor, StoreUnavailableError
-from stoker.store.database import obstacle_of
+from stoker.store.database import find_write_obstacle
 from stoker.store.store import Store
 
 _CHECK_INTERVAL = 0.25
@@ -102,7 +102,7 @@ class WebhookInbox:
             with self._store.database.without_waiting():
                 return self._queue.add(delivery.id, delivery.event, delivery.body)
         except sqlite3.OperationalError as error:
-            if not obstacle_of(error):
+            if not find_write_obstacle(error):
                 raise
             return None
 

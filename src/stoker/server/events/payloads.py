@@ -11,7 +11,7 @@ from stoker.errors import StokerError
 from stoker.expressions.values import Value, to_text
 from stoker.store.service.events import EventRecord
 from stoker.wording import one_line
-from stoker.workflow.triggers import Event
+from stoker.workflow.triggers import TriggerEvent
 
 _UPDATES = {("push", ""), *(("pull_request", action) for action in ("opened", "reopened", "synchronize", "closed"))}
 """The event names and actions that change the commit of a ref or a pull request."""
@@ -38,7 +38,7 @@ def repository_name(payload: dict[str, Value]) -> str:
 
 
 def _text(payload: dict[str, Value], *path: str) -> str:
-    return to_text(Event("", "", payload).get(*path))
+    return to_text(TriggerEvent("", "", payload).get(*path))
 
 
 def _short_ref(payload: dict[str, Value]) -> str:

@@ -12,7 +12,7 @@ from stoker.store.history.records import RunRecord
 from stoker.store.service.events import EventOutcome
 from stoker.store.service.served_runs import ServedRun, ServedRuns
 from stoker.store.store import Store
-from stoker.workflow.triggers import Event
+from stoker.workflow.triggers import TriggerEvent
 
 MAX_DEPTH = 3
 _ACTION_BY_STATUS = {"queued": "requested", "in_progress": "in_progress", "completed": "completed"}
@@ -43,15 +43,15 @@ def _make_payload(run: RunRecord, served: ServedRun, request: RunRequest, url: s
     return {"action": _ACTION_BY_STATUS[run.status], "workflow_run": described, "workflow": workflow} | common
 
 
-def is_duplicate(served_runs: ServedRuns, repository: Repository, event: Event) -> bool:
+def is_duplicate(served_runs: ServedRuns, repository: Repository, event: TriggerEvent) -> bool:
     """Return whether GitHub's event is about a workflow that moved here, or ran here on the same commit."""
     name, sha, path = (to_text(event.get("workflow_run", key)) for key in ("name", "head_sha", "path"))
     path = path or to_text(event.get("workflow", "path"))
-    is_moved = repository.entry.workflows is not None and bool(path) and repository.entry.selects(path)
+    is_moved = repository.entry.workflows is not None and bool(path) and repository.entry.runs_workflow(path)
     return is_moved or served_runs.has_run(repository.name, sha, name)
 
 
-def depth_on_github(event: Event) -> int:
+def depth_on_github(event: TriggerEvent) -> int:
     """Return the least depth that a chain on GitHub can have.
 
     Runs here start none there, so no loop passes through GitHub.

@@ -12,7 +12,7 @@ from stoker.server.repositories.repository import STOKER_ACTOR
 from stoker.server.runs.actions import RunActions
 from stoker.store.service.outbox import Outbox, OutboxEntry
 from stoker.store.store import Store
-from stoker.workflow.triggers import Event
+from stoker.workflow.triggers import TriggerEvent
 
 
 class _Role(Struct):
@@ -41,7 +41,7 @@ class CheckButtons:
         self._outbox = Outbox(store.database)
         self._actions = actions
 
-    async def handle(self, repository: str, event: Event) -> bool:
+    async def handle(self, repository: str, event: TriggerEvent) -> bool:
         """Act on a `check_run` or `check_suite` event. Return whether it is about Stoker's own checks."""
         action, sha = event.get("action"), str(event.get(event.name, "head_sha"))
         if event.name == "check_suite":

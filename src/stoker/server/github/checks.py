@@ -11,7 +11,7 @@ from stoker.protocol.events import Annotation
 from stoker.server.github.content import ReportContent
 from stoker.server.github.markdown import clip
 from stoker.store.service.outbox import Outbox, OutboxEntry
-from stoker.wording import one_line, plain
+from stoker.wording import one_line, strip_escapes
 
 APPROVE = "approve"
 _ANNOTATIONS_PER_REQUEST = 50
@@ -46,7 +46,7 @@ def _annotation_body(annotation: Annotation) -> dict[str, object]:
         "start_line": line,
         "end_line": end_line,
         "annotation_level": "failure" if annotation.level == "error" else annotation.level,
-        "message": clip(plain(annotation.message).strip() or annotation.level, 64_000),
+        "message": clip(strip_escapes(annotation.message).strip() or annotation.level, 64_000),
     }
     if annotation.column and end_line == line:
         body |= {

@@ -7,14 +7,14 @@ from pathlib import Path
 from msgspec import Struct
 
 from stoker.protocol.events import Annotation
-from stoker.results.tally import Tally
+from stoker.results.tally import JobTally
 from stoker.server.github.markdown import block, clip, code, escape, join_within
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.store.results.causes import likely_causes
-from stoker.store.results.observations import own_source
+from stoker.store.results.observations import source_for_job
 from stoker.store.service.outbox import OutboxEntry
 from stoker.store.store import Store
-from stoker.wording import duration, one_line, plural
+from stoker.wording import format_duration, one_line, plural
 
 MAX_TEXT = 65_535
 MAX_ANNOTATIONS = 500
@@ -68,7 +68,7 @@ def _run_content(entry: OutboxEntry, run: RunRecord, base_url: str) -> ReportCon
     return ReportContent(state=entry.state, title=title, url=url, summary=_summary(entry, run, url, parts))
 
 
-def _format_test_counts(tally: Tally) -> str:
+def _format_test_counts(tally: JobTally) -> str:
     failed = sum(not tally.passes[test] for test in tally.failures)
     numbers = {
         "failed": failed,
@@ -79,7 +79,7 @@ def _format_test_counts(tally: Tally) -> str:
     return ", ".join(f"{number:,} {word}" for word, number in numbers.items() if number)
 
 
-def _failed_tests(tally: Tally, names: list[str]) -> Iterator[str]:
+def _failed_tests(tally: JobTally, names: list[str]) -> Iterator[str]:
     failed = sorted(tally.failures, key=lambda test: (tally.passes[test] > 0, names[test]))
     for test in failed[:_SHOWN_FAILURES]:
         message = one_line(tally.messages.get(test, ""))
@@ -120,10 +120,10 @@ def _job_content(store: Store, entry: OutboxEntry, run: RunRecord, base_url: str
         summary = _summary(entry, run, url, parts)
         return ReportContent(state=state, title=title, url=url, summary=summary, started_at=job.started_at)
     steps, annotations = store.runs.steps(job.id), store.runs.annotations(job.id)
-    observation = store.observations.find(run.project, own_source(job.id))
-    tally = store.results.tally(observation) if observation else Tally()
+    observation = store.observations.find(run.project, source_for_job(job.id))
+    tally = store.results.tally(observation) if observation else JobTally()
     if job.started_at and job.finished_at:
-        title += f" after {duration(job.finished_at - job.started_at)}"
+        title += f" after {format_duration(job.finished_at - job.started_at)}"
     if job.machine_fault:
         title += " (the machine's fault)"
     if job.forgiven:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from stoker.errors import StokerError
 from stoker.github.app import GitHubApp
 from stoker.server.github.buttons import CheckButtons
-from stoker.workflow.triggers import Event
+from stoker.workflow.triggers import TriggerEvent
 
 _DISPATCHES = ("workflow_dispatch", "repository_dispatch")
 _ACTIONS_BOT = "github-actions[bot]"
@@ -18,7 +18,7 @@ class GitHubEventFilter:
         self._app = app
         self._buttons = buttons
 
-    async def intercept(self, event: Event) -> bool:
+    async def intercept(self, event: TriggerEvent) -> bool:
         """Act on a button if the event is a click on one. Return True if the event must start no workflow."""
         repository = str(event.get("repository", "full_name")).lower()
         if await self._was_caused_by_job(repository, event):
@@ -27,7 +27,7 @@ class GitHubEventFilter:
             return await self._buttons.handle(repository, event)
         return False
 
-    async def _was_caused_by_job(self, repository: str, event: Event) -> bool:
+    async def _was_caused_by_job(self, repository: str, event: TriggerEvent) -> bool:
         """Return whether a job's token caused the event. As on GitHub, such an event starts no run.
 
         GitHub attributes what the token of a job here does to the App.

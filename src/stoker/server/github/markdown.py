@@ -2,7 +2,7 @@
 
 import re
 
-from stoker.wording import one_line, plain
+from stoker.wording import one_line, strip_escapes
 
 _ELLIPSIS = "…"
 _MARKUP = re.compile(r"[\\`*_\[\]<>&~|#$@]|^[-+=]|(?<=\d)[.)](?= )|:(?=\S)")
@@ -34,7 +34,7 @@ def code(text: str, size: int = 300) -> str:
 
 
 def block(text: str, size: int) -> str:
-    text = clip(plain(text).strip("\n"), size)
+    text = clip(strip_escapes(text).strip("\n"), size)
     return f"{_backticks(text, 3)}\n{text}\n{_backticks(text, 3)}"
 
 

@@ -12,7 +12,7 @@ from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.service.outbox import Outbox, OutboxEntry
 from stoker.store.store import Store
 from stoker.wording import one_line
-from stoker.workflow.triggers import Event
+from stoker.workflow.triggers import TriggerEvent
 
 _MAX_NAME_LENGTH = 200
 _PRE_MERGE_EVENTS = ("pull_request", "merge_group")
@@ -21,7 +21,7 @@ _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 class _StoredRequest(Struct):
-    event: Event
+    event: TriggerEvent
 
 
 def status_text(text: str) -> str:

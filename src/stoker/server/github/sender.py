@@ -76,7 +76,7 @@ class ReportSender:
     async def _deliver(self, entry: OutboxEntry) -> str:
         """Send an entry. Return why GitHub rejected it permanently, or "".
 
-        After a rejection a minimal report is tried, so that the check does not seem to run for ever.
+        After a rejection a minimal report is tried, so that the check does not seem to run forever.
         """
         content = await asyncio.to_thread(build_content, self._home, entry, self._base_url)
         if (problem := await self._send(entry, content)) and content.is_over:

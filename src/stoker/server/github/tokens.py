@@ -53,7 +53,7 @@ class GitHubTokens:
     async def git_env(self, repository: str) -> dict[str, str]:
         """Return the variables that make git send a token, to GitHub's host and no other."""
         host = f"{self._settings.github.server_url}/"
-        if not self._settings.url_of(repository).lower().startswith(host.lower()):
+        if not self._settings.repository_url(repository).lower().startswith(host.lower()):
             return {}
         try:
             token = await self._access.token_for_git(repository)

@@ -15,7 +15,7 @@ from stoker.engine.request import RunRequest
 from stoker.engine.threads import in_executor
 from stoker.errors import StokerError, suggest
 from stoker.expressions.values import Value, to_text
-from stoker.git.clone import Clone, FetchError, folder_of
+from stoker.git.clone import Clone, FetchError, clone_folder
 from stoker.git.credentials import without_credentials
 from stoker.server.repositories.resolved_events import pull_number, resolve_event
 from stoker.server.repositories.run_planner import PlannedRun, RunPlanner
@@ -24,7 +24,7 @@ from stoker.server.repositories.workflow_set import WorkflowFile, WorkflowSet, r
 from stoker.store.service.events import EventOutcome
 from stoker.store.service.repositories import RepositoryState, Schedule
 from stoker.store.store import Store
-from stoker.workflow.triggers import Event
+from stoker.workflow.triggers import TriggerEvent
 
 Result = TypeVar("Result")
 
@@ -51,7 +51,7 @@ class Repository:
         self.full_name = name
         self.name = name.lower()
         self.entry = settings.repos[name]
-        self.clone = Clone(folder_of(store.home, name), settings.url_of(name), settings.git.stall_timeout)
+        self.clone = Clone(clone_folder(store.home, name), settings.repository_url(name), settings.git.stall_timeout)
         self.planner = RunPlanner(settings, name, self.clone, self.sources)
         self.state = RepositoryState(store.database, self.name)
         self.default_branch: DefaultBranch | None = None
@@ -90,7 +90,9 @@ class Repository:
                 return []
             workflow_set = self.default_branch.workflow_set
         files = workflow_set.entries.values()
-        return [file for file in files if event in file.workflow.triggers and self.entry.selects(file.source.file)]
+        return [
+            file for file in files if event in file.workflow.triggers and self.entry.runs_workflow(file.source.file)
+        ]
 
     def _set_problem(self, problem: str) -> None:
         """Record that fetching began to fail or works again, for the log, the pages and `stoker events`."""
@@ -132,7 +134,7 @@ class Repository:
         refs = self.clone.refs.items()
         heads = {ref.removeprefix("refs/heads/"): sha for ref, sha in refs if ref.startswith("refs/heads/")}
         if default not in heads:
-            named = self.clone.remote_default()
+            named = self.clone.fetch_default_branch()
             default = next((name for name in (named, "main", "master", *heads) if name in heads), "main")
         sha = heads.get(default, "")
         if self.default_branch and (self.default_branch.branch, self.default_branch.sha) == (default, sha):
@@ -152,10 +154,10 @@ class Repository:
         if isinstance(given := payload.get("repository"), dict):
             description |= given
         description |= {"default_branch": self.default_branch.branch}
-        pusher = Event("", "", payload).get("pusher", "name")
+        pusher = TriggerEvent("", "", payload).get("pusher", "name")
         return {"sender": {"login": pusher or STOKER_ACTOR}} | payload | {"repository": description}
 
-    async def plan_runs(self, event: Event, since: float) -> list[PlannedRun | EventOutcome]:
+    async def plan_runs(self, event: TriggerEvent, since: float) -> list[PlannedRun | EventOutcome]:
         """Fetch as `update` does, and return a planned run or a refusal for each workflow that the event concerns.
 
         Raises FetchError, or StokerError with the reason why the event can start nothing.

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from stoker.errors import StokerError
 from stoker.expressions.values import Value, equal, to_text
-from stoker.git.clone import FULL_SHA, Clone, Commit
+from stoker.git.clone import FULL_SHA, Clone, GitCommit
 from stoker.project.events import NO_COMMIT
-from stoker.workflow.triggers import Event, held_back, is_from_fork, skip_marker
+from stoker.workflow.triggers import TriggerEvent, find_skip_marker, is_from_fork, reason_event_ignored
 
 _PULL_REQUEST_EVENTS = ("pull_request", "pull_request_target", "pull_request_review", "pull_request_review_comment")
 
@@ -27,8 +27,8 @@ class MissingCommitError(StokerError):
 class ResolvedEvent(Struct, frozen=True):
     """An event with its ref and payload filled in, and the commit that it runs on."""
 
-    event: Event
-    commit: Commit
+    event: TriggerEvent
+    commit: GitCommit
     """The commit whose workflows run. It is `github.sha`."""
     head: str
     """The commit that people know the run by: a pull request's head, and not its merge."""
@@ -42,7 +42,7 @@ class ResolvedEvent(Struct, frozen=True):
     """Why the event starts no workflow, if it starts none."""
 
 
-def pull_number(event: Event) -> int:
+def pull_number(event: TriggerEvent) -> int:
     """Return the number of the event's pull request, or 0 if the event is of another kind."""
     if event.name not in _PULL_REQUEST_EVENTS:
         return 0
@@ -52,18 +52,18 @@ def pull_number(event: Event) -> int:
     return int(number)
 
 
-def _commit_payload(commit: Commit) -> dict[str, Value]:
+def _commit_payload(commit: GitCommit) -> dict[str, Value]:
     people = {"author": commit.author, "committer": commit.committer}
     fields = {"id": commit.sha, "tree_id": commit.tree, "message": commit.message, "timestamp": commit.timestamp}
     return fields | {role: {"name": name, "email": email} for role, (name, email) in people.items()}
 
 
-def _text(event: Event, *path: str) -> str:
+def _text(event: TriggerEvent, *path: str) -> str:
     return to_text(event.get(*path))
 
 
-def _require_commit(clone: Clone, name: str) -> Commit:
-    if commit := clone.commit(name):
+def _require_commit(clone: Clone, name: str) -> GitCommit:
+    if commit := clone.find_commit(name):
         return commit
     missing = f"commit {name}" if FULL_SHA.fullmatch(name) else name[:200]
     raise MissingCommitError(f"the repository has no {missing}")
@@ -77,29 +77,29 @@ def full_ref(clone: Clone, name: str) -> str:
     return f"refs/{'tags' if is_tag else 'heads'}/{name}"
 
 
-def _resolve_at(clone: Clone, event: Event, ref: str, sha: str = "") -> ResolvedEvent:
+def _resolve_at(clone: Clone, event: TriggerEvent, ref: str, sha: str = "") -> ResolvedEvent:
     commit = _require_commit(clone, sha or ref)
     return ResolvedEvent(replace(event, ref=ref), commit, commit.sha)
 
 
-def _pushed_files(clone: Clone, event: Event, after: Commit, default: str) -> Sequence[str] | None:
+def _pushed_files(clone: Clone, event: TriggerEvent, after: GitCommit, default: str) -> Sequence[str] | None:
     """Return the files that a push changed. A new branch is compared with the parent of its first pushed commit."""
     before_sha = _text(event, "before")
-    before = clone.commit(before_sha) if before_sha not in ("", NO_COMMIT) else None
+    before = clone.find_commit(before_sha) if before_sha not in ("", NO_COMMIT) else None
     listed = event.get("commits")
     commits = [commit for commit in listed if isinstance(commit, dict)] if isinstance(listed, list) else []
     if before:
         base = before.sha
-    elif commits and (first := clone.commit(to_text(commits[0].get("id")))):
+    elif commits and (first := clone.find_commit(to_text(commits[0].get("id")))):
         base = first.parents[0] if first.parents else ""
     else:
-        base = "" if event.ref == default else clone.git.maybe("merge-base", default, after.sha)
+        base = "" if event.ref == default else clone.git.try_run("merge-base", default, after.sha)
     if not base or int(clone.git("rev-list", "--count", f"{base}..{after.sha}", "--")) > _MAX_COMMITS:
         return None
-    return clone.changed(base, after.sha)
+    return clone.changed_files(base, after.sha)
 
 
-def _resolve_push(clone: Clone, event: Event, default: str) -> ResolvedEvent:
+def _resolve_push(clone: Clone, event: TriggerEvent, default: str) -> ResolvedEvent:
     ref, after = _text(event, "ref"), _text(event, "after") or _text(event, "head_commit", "id")
     if ref:
         ref = full_ref(clone, ref)
@@ -114,30 +114,30 @@ def _resolve_push(clone: Clone, event: Event, default: str) -> ResolvedEvent:
         "after": after or commit.sha,
         "head_commit": head | given if isinstance(given, dict) else head,
     }
-    event = Event(event.name, ref, event.payload | filled)
+    event = TriggerEvent(event.name, ref, event.payload | filled)
     changed = cache(partial(_pushed_files, clone, event, commit, default))
-    return ResolvedEvent(event, commit, commit.sha, changed=changed, held_back=held_back(event))
+    return ResolvedEvent(event, commit, commit.sha, changed=changed, held_back=reason_event_ignored(event))
 
 
-def _pull_request_files(clone: Clone, bases: Sequence[Commit], head: Commit) -> Sequence[str] | None:
+def _pull_request_files(clone: Clone, bases: Sequence[GitCommit], head: GitCommit) -> Sequence[str] | None:
     """Return the files that a pull request changes: against its former base, if it has been merged since."""
-    points = [clone.git.maybe("merge-base", base.sha, head.sha) for base in bases]
+    points = [clone.git.try_run("merge-base", base.sha, head.sha) for base in bases]
     fork_point = next((point for point in points if point != head.sha), head.sha)
-    return clone.changed(fork_point, head.sha) if fork_point else None
+    return clone.changed_files(fork_point, head.sha) if fork_point else None
 
 
-def _merge_commit(clone: Clone, number: int, bases: Sequence[Commit], head: Commit) -> Commit | None:
+def _merge_commit(clone: Clone, number: int, bases: Sequence[GitCommit], head: GitCommit) -> GitCommit | None:
     """Return the pull request's merge commit, or None if it has a conflict.
 
     The remote makes its own in the background, so that one may still belong to the previous push.
     """
-    remote_merge = clone.commit(clone.git.commit(f"refs/pull/{number}/merge"))
+    remote_merge = clone.find_commit(clone.git.resolve_commit(f"refs/pull/{number}/merge"))
     if remote_merge and any(remote_merge.parents == [base.sha, head.sha] for base in bases):
         return remote_merge
     return clone.merge(bases[0], head)
 
 
-def _resolve_pull_request(clone: Clone, event: Event, default: str) -> ResolvedEvent:
+def _resolve_pull_request(clone: Clone, event: TriggerEvent, default: str) -> ResolvedEvent:
     number, pull = pull_number(event), event.get("pull_request")
     sides = {side: event.get("pull_request", side) for side in ("head", "base")}
     if not isinstance(pull, dict) or not isinstance(sides["head"], dict):
@@ -146,13 +146,15 @@ def _resolve_pull_request(clone: Clone, event: Event, default: str) -> ResolvedE
     base_name = _text(event, "pull_request", "base", "ref")
     base_ref = f"refs/heads/{base_name}" if base_name else default
     head = _require_commit(clone, _text(event, "pull_request", "head", "sha") or branch)
-    known_base = clone.commit(_text(event, "pull_request", "base", "sha"))
-    bases = [commit for commit in (clone.commit(base_ref), known_base) if commit] or [_require_commit(clone, base_ref)]
+    known_base = clone.find_commit(_text(event, "pull_request", "base", "sha"))
+    bases = [commit for commit in (clone.find_commit(base_ref), known_base) if commit] or [
+        _require_commit(clone, base_ref)
+    ]
 
     # A deleted fork has `repo: null`. Only a payload that says nothing is taken for the repository's own, and only
     # if the commit is indeed on that branch here.
     own = {"repo": event.get("repository")}
-    is_here = branch in clone.refs and clone.git.maybe("merge-base", branch, head.sha) == head.sha
+    is_here = branch in clone.refs and clone.git.try_run("merge-base", branch, head.sha) == head.sha
     sides["head"] = (own if is_here else {}) | sides["head"] | {"sha": head.sha}
     base = own | {"ref": base_ref.removeprefix("refs/heads/"), "sha": bases[0].sha}
     sides["base"] = base | (sides["base"] if isinstance(sides["base"], dict) else {})
@@ -169,13 +171,13 @@ def _resolve_pull_request(clone: Clone, event: Event, default: str) -> ResolvedE
         resolved = ResolvedEvent(replace(event, ref=f"refs/pull/{number}/merge"), merge, head.sha)
     else:
         resolved = ResolvedEvent(event, head, head.sha, held_back="the pull request has a merge conflict")
-    if event.name == "pull_request" and not is_merged and (marker := skip_marker(head.message)):
+    if event.name == "pull_request" and not is_merged and (marker := find_skip_marker(head.message)):
         resolved = replace(resolved, held_back=f"the commit's message says {marker}")
     untrusted = foreign and event.name != "pull_request_target"
     return replace(resolved, head=head.sha, is_foreign=foreign and not is_merged, untrusted=untrusted, changed=changed)
 
 
-def _resolve_workflow_run(clone: Clone, event: Event, default: str) -> ResolvedEvent:
+def _resolve_workflow_run(clone: Clone, event: TriggerEvent, default: str) -> ResolvedEvent:
     """Resolve to the default branch.
 
     Its code runs with every secret, on what the earlier run may have built from a fork.
@@ -194,7 +196,7 @@ def _resolve_workflow_run(clone: Clone, event: Event, default: str) -> ResolvedE
     return replace(resolved, head=to_text(run.get("head_sha")) or resolved.head, is_foreign=True)
 
 
-def _resolve_by_name(clone: Clone, event: Event, default: str) -> ResolvedEvent:
+def _resolve_by_name(clone: Clone, event: TriggerEvent, default: str) -> ResolvedEvent:
     match event.name:
         case "push":
             return _resolve_push(clone, event, default)
@@ -222,7 +224,7 @@ def _resolve_by_name(clone: Clone, event: Event, default: str) -> ResolvedEvent:
     return _resolve_at(clone, event, default)
 
 
-def resolve_event(clone: Clone, event: Event) -> ResolvedEvent:
+def resolve_event(clone: Clone, event: TriggerEvent) -> ResolvedEvent:
     """Resolve an event against a fetched clone. Raises StokerError with the reason if it can start nothing."""
     resolved = _resolve_by_name(clone, event, f"refs/heads/{_text(event, 'repository', 'default_branch')}")
     runs_its_branch = event.name in ("push", "create", *_PULL_REQUEST_EVENTS) and event.name != "pull_request_target"

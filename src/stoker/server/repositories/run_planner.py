@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from stoker.config.settings import Settings
 from stoker.engine.context import github_context
 from stoker.engine.request import RunRequest
-from stoker.engine.sources import Sources
+from stoker.engine.sources import SourceProvider
 from stoker.errors import StokerError
-from stoker.expressions.evaluator import Scope
+from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import Value, to_text
 from stoker.git.clone import Clone
 from stoker.project.remote import fetch_workflow
@@ -21,10 +21,10 @@ from stoker.server.repositories.workflow_set import WorkflowFile, WorkflowSet, r
 from stoker.store.service.events import EventOutcome
 from stoker.workflow import inputs
 from stoker.workflow.evaluation import EvaluationError
-from stoker.workflow.model import Input, Workflow
+from stoker.workflow.model import InputDefinition, Workflow
 from stoker.workflow.plan import plan
-from stoker.workflow.selection import Selection
-from stoker.workflow.triggers import refuse_conflicting_filters, why_not
+from stoker.workflow.selection import JobSelection
+from stoker.workflow.triggers import reason_not_triggered, refuse_conflicting_filters
 
 _SINGLE_WORKFLOW_EVENTS = ("workflow_dispatch", "schedule")
 
@@ -46,7 +46,7 @@ def _contexts(request: RunRequest, workflow: Workflow) -> dict[str, Value]:
     return {"github": github, "vars": request.vars, "inputs": request.inputs}
 
 
-def _may_be_empty(declared: Input) -> bool:
+def _may_be_empty(declared: InputDefinition) -> bool:
     """Return whether "" is a value of this input. Any other input takes its default when it is left blank."""
     return declared.type in ("string", "environment") or "" in declared.options
 
@@ -61,11 +61,11 @@ def _with_inputs(request: RunRequest, workflow: Workflow) -> RunRequest:
             takes_default = value == "" and name in declared and not _may_be_empty(declared[name])
             if value is not None and not takes_default:
                 given[name] = value
-    inputs.check_given(declared, given)
+    inputs.validate(declared, given)
     try:
-        values = inputs.resolve(declared, given, Scope(_contexts(replace(request, inputs=given), workflow)))
+        values = inputs.resolve(declared, given, ExpressionScope(_contexts(replace(request, inputs=given), workflow)))
     except EvaluationError as error:
-        raise StokerError(error.located(workflow.file)) from None
+        raise StokerError(error.format_with_location(workflow.file)) from None
     texts = {name: to_text(value) for name, value in values.items()}
     payload = event.payload | {"inputs": texts or None, "workflow": workflow.file, "ref": event.ref}
     return replace(request, inputs=values, event=replace(event, payload=payload))
@@ -74,7 +74,9 @@ def _with_inputs(request: RunRequest, workflow: Workflow) -> RunRequest:
 class RunPlanner:
     """Builds the run requests of one repository."""
 
-    def __init__(self, settings: Settings, name: str, clone: Clone, sources: Callable[[RunRequest], Sources]) -> None:
+    def __init__(
+        self, settings: Settings, name: str, clone: Clone, sources: Callable[[RunRequest], SourceProvider]
+    ) -> None:
         self._settings = settings
         self._name = name.lower()
         self._repo_settings = settings.repos[name]
@@ -130,7 +132,7 @@ class RunPlanner:
         self, resolved: ResolvedEvent, workflow_set: WorkflowSet, entry: WorkflowFile
     ) -> PlannedRun | EventOutcome:
         file, event = entry.source.file, resolved.event
-        if not self._repo_settings.selects(file):
+        if not self._repo_settings.runs_workflow(file):
             return EventOutcome(file, reason="it is not among the repository's 'workflows' in the configuration")
         if resolved.held_back:
             return EventOutcome(file, reason=resolved.held_back)
@@ -148,7 +150,7 @@ class RunPlanner:
         request = self._with_current_settings(request)
         try:
             ignores_filters = entry.error and event.name in ("push", "workflow_dispatch")
-            if not ignores_filters and (reason := why_not(entry.workflow, event, resolved.changed)):
+            if not ignores_filters and (reason := reason_not_triggered(entry.workflow, event, resolved.changed)):
                 return EventOutcome(file, reason=reason)
             refuse_conflicting_filters(entry.workflow)
             loaded = workflow_set.load(entry, partial(fetch_workflow, self._sources(request)))
@@ -158,5 +160,5 @@ class RunPlanner:
         if event.name == "workflow_dispatch":
             request = _with_inputs(request, loaded.workflow)
         contexts = _contexts(request, loaded.workflow)
-        is_idle = resolved.is_foreign and not plan(loaded.workflow, contexts, Selection()).jobs
+        is_idle = resolved.is_foreign and not plan(loaded.workflow, contexts, JobSelection()).jobs
         return PlannedRun(resolved, request, loaded.workflow, is_idle=is_idle)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stoker.config.settings import Settings
 from stoker.engine.request import RunRequest
-from stoker.engine.sources import Kind, Located, Sources, beside, resolve
+from stoker.engine.sources import LocatedCommit, MirrorType, SourceProvider, absolute_submodule_url, resolve
 from stoker.errors import StokerError
 from stoker.expressions.values import to_text
 from stoker.git.clone import FULL_SHA, Clone
@@ -28,7 +28,7 @@ def _foreign_commit_error(what: str) -> StokerError:
     return StokerError(f"{what} is on no branch or tag of this repository, so this run may not have it", hint)
 
 
-class ServedSources(Sources):
+class ServedSources(SourceProvider):
     """Locates the repositories and commits that a served run's jobs ask for, and refuses those they may not have."""
 
     def __init__(
@@ -57,7 +57,7 @@ class ServedSources(Sources):
     def _text(self, *path: str) -> str:
         return to_text(self._event.get(*path))
 
-    def _from_fork(self, repository: str, ref: str) -> Located | None:
+    def _from_fork(self, repository: str, ref: str) -> LocatedCommit | None:
         """Locate a ref of the pull request's fork.
 
         Its branch means the approved commit, wherever it has moved since.
@@ -69,16 +69,16 @@ class ServedSources(Sources):
             raise _foreign_commit_error(f"{repository}@{ref or 'HEAD'}")
         return self._in_clone(self._head, "" if ref == self._head else f"refs/heads/{branch}")
 
-    def locate(self, repository: str, ref: str) -> Located:
+    def locate(self, repository: str, ref: str) -> LocatedCommit:
         return self._from_fork(repository, ref) or super().locate(repository, ref)
 
-    def locate_used(self, repository: str, ref: str) -> Located:
+    def locate_used(self, repository: str, ref: str) -> LocatedCommit:
         return self._from_fork(repository, ref) or super().locate_used(repository, ref)
 
-    def _in_clone(self, commit: str, ref: str) -> Located:
-        return Located(self._clone.git, commit, ref, without_credentials(self._clone.url))
+    def _in_clone(self, commit: str, ref: str) -> LocatedCommit:
+        return LocatedCommit(self._clone.git, commit, ref, without_credentials(self._clone.url))
 
-    def _locate_own(self, ref: str) -> Located:
+    def _locate_own(self, ref: str) -> LocatedCommit:
         """Locate a ref of the run's own repository, and refuse a commit that only a fork's pull request has."""
         clone, own = self._clone, self._event.ref
         pull = _PULL_REF.fullmatch(ref)
@@ -93,13 +93,13 @@ class ServedSources(Sources):
             self._refresh_credentials()
             clone.update(int(pull[1]) if pull else 0)
             if FULL_SHA.fullmatch(wanted):
-                clone.commit(wanted)
+                clone.find_commit(wanted)
             commit, found = resolve(clone.git, wanted)
         if not commit:
             raise StokerError(f"{self._repository} has no branch, tag or commit '{wanted}'", "check 'ref'")
         # Only the remote can write a merge ref, so what it merges is all that counts.
         merged_commits = f"{commit}^@" if pull and found.endswith("/merge") else commit
-        if commit not in self._allowed_commits and not clone.is_own(merged_commits):
+        if commit not in self._allowed_commits and not clone.is_on_branch_or_tag(merged_commits):
             raise _foreign_commit_error(f"the commit {commit[:12]}")
         return self._in_clone(commit, full or found)
 
@@ -107,7 +107,7 @@ class ServedSources(Sources):
         configured = super()._url_of(repository)
         return f"{self.settings.git.host.rstrip('/')}/{repository}" if self._untrusted else configured
 
-    def _copy(self, kind: type[Kind], url: str) -> Kind:
+    def _copy(self, kind: type[MirrorType], url: str) -> MirrorType:
         if not self._untrusted:
             return super()._copy(kind, url)
         url = without_credentials(re.sub(r"^(?:ssh://)?git@([\w.-]+)[:/]", r"https://\1/", url))
@@ -117,10 +117,12 @@ class ServedSources(Sources):
             raise StokerError(f"a fork's run may not fetch {url}", "use a public https URL")
         return kind(self._home / "mirrors", url, self.settings.git.stall_timeout, anonymous=True)
 
-    def submodule(self, parent: Located, path: str, url: str, commit: str) -> Located:
-        return self._mirrored(beside(parent.mirror.url if parent.mirror else self._clone.url, url), commit)
+    def submodule(self, parent: LocatedCommit, path: str, url: str, commit: str) -> LocatedCommit:
+        return self._mirrored(
+            absolute_submodule_url(parent.mirror.url if parent.mirror else self._clone.url, url), commit
+        )
 
-    def _fetch_lfs(self, located: Located) -> None:
+    def _fetch_lfs(self, located: LocatedCommit) -> None:
         if located.mirror:
             super()._fetch_lfs(located)
         else:

@@ -9,12 +9,12 @@ from msgspec import Struct
 from stoker.errors import StokerError, suggest
 from stoker.files import decode
 from stoker.git.command import Git
-from stoker.project.catalog import SUFFIXES, Fetch, Loaded, check_callable, load_source
+from stoker.project.catalog import SUFFIXES, FetchWorkflow, LoadedWorkflow, check_callable, load_source
 from stoker.project.location import WORKFLOWS
-from stoker.workflow.loader import Source
-from stoker.workflow.model import Origin, Reference, Workflow
+from stoker.workflow.diagnostics import DiagnosticCollector, InvalidFileError
+from stoker.workflow.loader import WorkflowSource
+from stoker.workflow.model import FileOrigin, UsesReference, Workflow
 from stoker.workflow.parse import parse_workflow
-from stoker.workflow.problems import InvalidFileError, Report
 from stoker.workflow.yaml_reader import MAX_SIZE
 
 _MAX_FILES = 1000
@@ -23,14 +23,14 @@ _MAX_FILES = 1000
 class WorkflowFile(Struct, frozen=True):
     """One parsed workflow file, with its error if it is invalid."""
 
-    source: Source
+    source: WorkflowSource
     workflow: Workflow
     """The valid part of the workflow, without the workflows that it calls."""
     error: StokerError | None = None
 
 
 def _unreadable(file: str, error: StokerError) -> WorkflowFile:
-    return WorkflowFile(Source(file, ""), Workflow(file, "", file, {}, {}), error)
+    return WorkflowFile(WorkflowSource(file, ""), Workflow(file, "", file, {}, {}), error)
 
 
 def _parse(file: str, data: bytes) -> WorkflowFile:
@@ -38,9 +38,11 @@ def _parse(file: str, data: bytes) -> WorkflowFile:
         text = decode(data, file)
     except StokerError as error:
         return _unreadable(file, error)
-    report = Report(file, text)
-    workflow = parse_workflow(text, report, Origin())
-    return WorkflowFile(Source(file, text), workflow, InvalidFileError(report.problems) if report.problems else None)
+    report = DiagnosticCollector(file, text)
+    workflow = parse_workflow(text, report, FileOrigin())
+    return WorkflowFile(
+        WorkflowSource(file, text), workflow, InvalidFileError(report.problems) if report.problems else None
+    )
 
 
 class WorkflowSet:
@@ -62,10 +64,10 @@ class WorkflowSet:
         hint = suggest(os.path.basename(name), map(os.path.basename, self.entries))
         return StokerError(f"there is no workflow file {name}", hint)
 
-    def load(self, entry: WorkflowFile, fetch: Fetch) -> Loaded:
+    def load(self, entry: WorkflowFile, fetch: FetchWorkflow) -> LoadedWorkflow:
         """Load a workflow together with all the workflows that it calls."""
 
-        def local(reference: Reference) -> Source:
+        def local(reference: UsesReference) -> WorkflowSource:
             check_callable(reference)
             if (called := self.entries.get(os.path.normpath(reference.path))) is None:
                 raise self._not_found_error(reference.path)

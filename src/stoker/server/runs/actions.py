@@ -19,7 +19,7 @@ from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.service.events import EventLog, EventOutcome
 from stoker.store.service.served_runs import ServedRuns
 from stoker.store.store import Store
-from stoker.workflow.triggers import Event
+from stoker.workflow.triggers import TriggerEvent
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class RunActions:
             raise StokerError("no workflow is named", "give its file's name")
         repository = self._repositories.require(name)
         payload = repository.payload(workflow=file, ref=ref, inputs=dict(inputs), sender={"login": actor})
-        (plan,) = await repository.plan_runs(Event("workflow_dispatch", "", payload), since or time.monotonic())
+        (plan,) = await repository.plan_runs(TriggerEvent("workflow_dispatch", "", payload), since or time.monotonic())
         if isinstance(plan, EventOutcome):
             raise StokerError(f"{plan.file} cannot be dispatched: {plan.reason}")
         if plan.error:

@@ -17,7 +17,7 @@ from stoker.store.service.events import EventLog, EventOutcome, EventRecord
 from stoker.store.service.served_runs import ServedRun, ServedRuns
 from stoker.store.store import Store
 from stoker.workflow.model import Conclusion
-from stoker.workflow.triggers import Event
+from stoker.workflow.triggers import TriggerEvent
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ class RunLauncher:
         self._engine.save(run)
         return run
 
-    def cancel_superseded(self, repository: Repository, event: Event, tip: str) -> None:
+    def cancel_superseded(self, repository: Repository, event: TriggerEvent, tip: str) -> None:
         """Cancel the runs that wait for approval on older commits of a pull request, or on a closed one.
 
         `tip` is the pull request's head on the remote, in case events arrive out of order.

@@ -2,7 +2,7 @@
 
 import os
 
-from stoker.config.inheritance import FOR_WORKERS, allowed
+from stoker.config.inherited_env import FOR_WORKERS, filter_variables
 from stoker.config.settings import Settings
 from stoker.store.service.secret_key import VARIABLE as KEY_VARIABLE
 
@@ -17,5 +17,5 @@ def _credential_variables(settings: Settings) -> set[str]:
 def agent_environment(settings: Settings) -> dict[str, str]:
     """Return the variables that agents inherit. Not even `inherit = ["*"]` lets the service's credentials through."""
     withheld = _credential_variables(settings)
-    found = allowed(os.environ, (*FOR_WORKERS, "STOKER_LOG", *settings.server.inherit))
+    found = filter_variables(os.environ, (*FOR_WORKERS, "STOKER_LOG", *settings.server.inherit))
     return {name: value for name, value in found.items() if name not in withheld}

@@ -13,12 +13,12 @@ from stoker.protocol.spec import JobSpec
 from stoker.server.trust import runners
 from stoker.server.trust.deployments import Deployments, allows
 from stoker.store.history.records import JobRecord
-from stoker.store.service.secrets import TOKEN, Scope, SecretRecord, Secrets
+from stoker.store.service.secrets import GITHUB_TOKEN_NAME, SecretRecord, Secrets, SecretScope
 from stoker.store.store import Store
-from stoker.workflow.usage import secrets_in
+from stoker.workflow.secret_usage import find_secret_names
 
 _DEBUG = "ACTIONS_STEP_DEBUG"
-_IMPLICIT_SECRETS = frozenset((TOKEN, _DEBUG))
+_IMPLICIT_SECRETS = frozenset((GITHUB_TOKEN_NAME, _DEBUG))
 """A job gets these secrets without referring to them."""
 
 
@@ -36,7 +36,7 @@ def _run_workflow_file(spec: JobSpec) -> str:
 
 
 def _referenced_secrets(spec: JobSpec) -> set[str]:
-    return secrets_in((spec.job, spec.workflow_env)) | _IMPLICIT_SECRETS
+    return find_secret_names((spec.job, spec.workflow_env)) | _IMPLICIT_SECRETS
 
 
 def _is_referenced(name: str, referenced: set[str]) -> bool:
@@ -59,8 +59,8 @@ class ServedPolicy:
         For a called workflow that is all of them, since a caller can pass a secret under any name.
         """
         repository, file = spec.contexts["github"]["repository"].lower(), _run_workflow_file(spec)
-        found = self._secrets.in_scope(Scope(repository))
-        found |= self._secrets.in_scope(Scope(repository, workflow=posixpath.basename(file)))
+        found = self._secrets.in_scope(SecretScope(repository))
+        found |= self._secrets.in_scope(SecretScope(repository, workflow=posixpath.basename(file)))
         referenced = _referenced_secrets(spec)
         may_be_renamed = spec.file != file and referenced > _IMPLICIT_SECRETS
         return [record for name, record in found.items() if may_be_renamed or _is_referenced(name, referenced)]
@@ -97,7 +97,7 @@ class ServedPolicy:
 
     def needs_approval(self, context: JobContext) -> bool:
         request = context.request
-        scope = Scope.of_environment(request.project, context.job.environment)
+        scope = SecretScope.of_environment(request.project, context.job.environment)
         self._deployments.check_ref(scope, request.event.ref)
         return self._deployments.needs_approval(scope, request.untrusted)
 
@@ -114,10 +114,10 @@ class ServedPolicy:
         try:
             token = await self._github.job_token(context.run.project, context.permissions, context.request.untrusted)
         except StokerError as error:
-            warnings.append(f"The job has no {TOKEN}: {error}")
+            warnings.append(f"The job has no {GITHUB_TOKEN_NAME}: {error}")
             return {}
         self._tokens.setdefault(context.job.id, []).append(token)
-        return {TOKEN: token} if token else {}
+        return {GITHUB_TOKEN_NAME: token} if token else {}
 
     def _environment_secrets(self, context: JobContext, referenced: set[str]) -> list[SecretRecord]:
         """Return the secrets of the job's environment that it refers to.
@@ -126,7 +126,7 @@ class ServedPolicy:
         """
         if not context.job.environment:
             return []
-        scope = Scope.of_environment(context.run.project, context.job.environment)
+        scope = SecretScope.of_environment(context.run.project, context.job.environment)
         self._deployments.check_ref(scope, context.run.ref)
         return [record for record in self._secrets.in_scope(scope).values() if _is_referenced(record.name, referenced)]
 
@@ -145,7 +145,7 @@ class ServedPolicy:
         )
         warnings += (f"The stored secret {name} is withheld, since {ref} may not use it" for name in withheld)
         values = self._secrets.values(record for record in records if allows(record, ref))
-        if TOKEN not in values:
+        if GITHUB_TOKEN_NAME not in values:
             values |= await self._job_token(context, warnings)
         passed = context.pass_secrets(values)[-1]
         given = {name: value for name, value in passed.items() if _is_referenced(name, referenced)}

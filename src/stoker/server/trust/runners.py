@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from stoker.config import runners
-from stoker.config.runners import Runner
+from stoker.config.runners import ResolvedRunner
 from stoker.config.settings import Settings
 from stoker.errors import MachineError, suggest
 
@@ -12,13 +12,13 @@ def _is_for_forks(pool: str, settings: Settings) -> bool:
     return pool in settings.pools and settings.pools[pool].forks
 
 
-def for_trusted(runner: Runner, settings: Settings) -> Runner:
+def for_trusted(runner: ResolvedRunner, settings: Settings) -> ResolvedRunner:
     """Check the runner of a trusted job.
 
     A workflow for GitHub's disposable machines runs here only if that is configured.
     """
-    is_hosted = runner.need.count == 0 and any(label.lower().startswith("ubuntu") for label in runner.labels)
-    if (is_hosted or runner.need.optional) and not runners.entry_name(runner.labels, settings):
+    is_hosted = runner.requirements.count == 0 and any(label.lower().startswith("ubuntu") for label in runner.labels)
+    if (is_hosted or runner.requirements.optional) and not runners.find_entry_name(runner.labels, settings):
         what = "is a GitHub-hosted runner" if is_hosted else "names no hardware"
         hint = (
             f"to run it here, add [runners.\"{runner.label}\"] with 'gpus = 0', or the number of GPUs, to stoker.toml"
@@ -30,14 +30,14 @@ def for_trusted(runner: Runner, settings: Settings) -> Runner:
     return runner
 
 
-def for_fork(runner: Runner, settings: Settings) -> Runner:
+def for_fork(runner: ResolvedRunner, settings: Settings) -> ResolvedRunner:
     """Return the runner for a fork's job. Raises MachineError unless it takes forks and isolates them."""
-    name = runners.entry_name(runner.labels, settings) or runner.label
+    name = runners.find_entry_name(runner.labels, settings) or runner.label
     if (other := runner.entry.forks) and isinstance(other, str):
         if other not in settings.runners:
             message = f"'forks' in [runners.\"{name}\"] names the unknown entry '{other}'"
             raise MachineError(message, suggest(other, settings.runners))
-        name, runner = other, runners.configured(runner.labels, other, settings)
+        name, runner = other, runners.resolve_with_entry(runner.labels, other, settings)
     entry, table = runner.entry, f'[runners."{name}"]'
     if entry.forks is not True:
         hint = f"to allow it, set 'forks = true' and an 'image' under {table} in stoker.toml"

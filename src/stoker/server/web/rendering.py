@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from stoker import __version__, wording
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
-from stoker.verdicts.sentences import short
+from stoker.verdicts.sentences import short_commit
 
 STATIC = Path(__file__).with_name("static")
 STATE_LABELS = {
@@ -39,7 +39,7 @@ def _elapsed(start: float | None, end: float | None) -> str:
     if not start:
         return ""
     seconds = max(0, (end or time.time()) - start)
-    return wording.duration(seconds) if end or seconds >= 60 else f"{int(seconds)}s"
+    return wording.format_duration(seconds) if end or seconds >= 60 else f"{int(seconds)}s"
 
 
 def _ago(moment: float) -> str:
@@ -70,7 +70,7 @@ def _return_path(request: Request) -> str:
 
 def _strip_control_characters(value: object) -> object:
     """Clean a value before it is printed. Names and messages come from workflows, and may hold terminal escapes."""
-    return wording.plain(value) if type(value) is str and not value.isprintable() else value
+    return wording.strip_escapes(value) if type(value) is str and not value.isprintable() else value
 
 
 def _as_sentence(text: str) -> str:
@@ -96,8 +96,8 @@ _templates.filters |= {
     "labelled_by": lambda keys, name: [(key, _templates.filters[name](key)) for key in keys],
     "project": lambda key: key.rpartition("/")[2] if key.startswith("/") else key,
     "sentence": _as_sentence,
-    "short": short,
-    "size": wording.size,
+    "short": short_commit,
+    "size": wording.format_size,
     "state": display_state,
     "thousands": "{:,}".format,
 }

@@ -27,7 +27,7 @@ from stoker.server.web.errors import ErrorDetails, ErrorDocument, HttpError, htt
 from stoker.server.web.queries.cache import QueryCache, QueryPendingError
 from stoker.server.web.submissions import FormDeduplicator
 from stoker.store.service.tokens import AccessTokens
-from stoker.store.store import Store, unusable
+from stoker.store.store import Store, unusable_store_error
 
 T = TypeVar("T")
 Form = dict[str, str]
@@ -76,9 +76,9 @@ class StoreThreads:
         if not hasattr(self._local, "store"):
             self._local.store = Store(self._home)
         store: Store = self._local.store
-        if time.monotonic() > self._checked_abandoned_at + 2:  # or a killed `stoker run` would seem to run for ever
+        if time.monotonic() > self._checked_abandoned_at + 2:  # or a killed `stoker run` would seem to run forever
             self._checked_abandoned_at = time.monotonic()
-            store.close_abandoned()
+            store.cancel_abandoned_runs()
         return store
 
     def _call(self, work: Callable[[Store], T]) -> T:
@@ -86,7 +86,7 @@ class StoreThreads:
         try:
             return work(store)
         except Exception as error:
-            if not (fault := store.explain(error)):
+            if not (fault := store.explain_error(error)):
                 raise
             log.error("%s", fault)
             raise MachineError("the store is damaged, or cannot be read", "see the service's log") from None
@@ -170,7 +170,7 @@ class RouteFactory:
             try:
                 return await self._store_monitor.on_service_loop(handle, _STORE_TIMEOUT)
             except sqlite3.DatabaseError as error:
-                raise unusable(self._service_store.home, error) from None
+                raise unusable_store_error(self._service_store.home, error) from None
 
         return Route(path, endpoint, methods=[method])
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from stoker.errors import StokerError
 from stoker.protocol.storage_rules import RETENTION_DAYS, check_artifact_name
-from stoker.store.database import Database, Table
+from stoker.store.database import Database, RecordTable
 from stoker.store.history.records import JobRecord
 
 MAX_PER_JOB = 500
@@ -25,34 +25,34 @@ class ArtifactRecord(Struct):
     expires_at: float
 
 
-class Artifacts:
+class ArtifactStore:
     """The artifacts of all runs, and their files."""
 
     def __init__(self, database: Database, folder: Path) -> None:
         self.folder = folder
         self._database = database
-        self._table = Table(database, "artifacts", ArtifactRecord)
+        self._table = RecordTable(database, "artifacts", ArtifactRecord)
 
     def path(self, artifact: ArtifactRecord) -> Path:
         return self.folder / f"{artifact.run}/{artifact.id}.zip"
 
-    def of_run(self, run_id: int) -> list[ArtifactRecord]:
+    def list_current(self, run_id: int) -> list[ArtifactRecord]:
         """Return the run's artifacts. Those of jobs that were run again are left out, which frees their names."""
         return self._table.select("run = ? AND (SELECT current FROM jobs WHERE id = job) ORDER BY id", run_id)
 
-    def ever_uploaded(self, run_id: int) -> list[ArtifactRecord]:
+    def list_all(self, run_id: int) -> list[ArtifactRecord]:
         """Return the artifacts of all the run's attempts and retries. Several may have the same name."""
         return self._table.select("run = ? ORDER BY id", run_id)
 
-    def uploaded_in(self, run_id: int, attempt: int) -> list[ArtifactRecord]:
+    def list_for_attempt(self, run_id: int, attempt: int) -> list[ArtifactRecord]:
         return self._table.select(
             "run = ? AND (SELECT attempt FROM jobs WHERE id = job) = ? ORDER BY id", run_id, attempt
         )
 
-    def name_for(self, job: JobRecord, name: str, overwrite: bool) -> str:
+    def resolve_upload_name(self, job: JobRecord, name: str, overwrite: bool) -> str:
         """Return the name under which the job's upload is stored. Raise StokerError if the upload is not allowed."""
         check_artifact_name(name)
-        others = self.of_run(job.run)
+        others = self.list_current(job.run)
         if job.copy and any(other.name == name and other.job != job.id for other in others):
             name = f"{name}-{job.copy}"  # in a sweep, all copies of a job ask for the same name
         if not overwrite and any(other.name == name for other in others):
@@ -66,8 +66,8 @@ class Artifacts:
         """Move `file` into a new artifact, which expires after `days`, and remove the one that it overwrites."""
         expires_at = time.time() + 86_400 * min(days or RETENTION_DAYS, RETENTION_DAYS)
         with self._database.transaction():
-            name = self.name_for(job, name, overwrite)
-            replaced = [other for other in self.of_run(job.run) if other.name == name]
+            name = self.resolve_upload_name(job, name, overwrite)
+            replaced = [other for other in self.list_current(job.run) if other.name == name]
             artifact = ArtifactRecord(0, job.run, job.id, name, file.stat().st_size, digest, expires_at)
             artifact.id = self._table.insert(artifact)
             self.path(artifact).parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +75,7 @@ class Artifacts:
             self.remove(replaced)
         return artifact
 
-    def expire(self, now: float) -> int:
+    def remove_expired(self, now: float) -> int:
         return self.remove(self._table.select("expires_at < ?", now))
 
     def remove(self, artifacts: list[ArtifactRecord]) -> int:

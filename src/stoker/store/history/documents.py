@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, overload
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
-from stoker.gpu.findings import Checkup, Identity
-from stoker.gpu.usage import Usage
+from stoker.gpu.health.records import HealthResult, MachineIdentity, UsageSummary
 from stoker.store.history.artifacts import ArtifactRecord
-from stoker.store.history.records import JobRecord, RunRecord, Status
+from stoker.store.history.records import JobRecord, RunRecord, RunStatus
 from stoker.store.service.events import EventOutcome, EventRecord
 from stoker.store.store import Store
 from stoker.workflow.model import Conclusion
 
 if TYPE_CHECKING:
-    from stoker.verdicts.findings import Cause
+    from stoker.verdicts.failures.findings import FailureCause
 
 Document = TypeVar("Document", bound=Struct)
 _Reason = Annotated[str, Meta(description="Why it waits, or why it ended as it did.")]
@@ -36,7 +35,7 @@ class JobDocument(Struct, kw_only=True, omit_defaults=True):
     name: str
     matrix: dict[str, Any] | None
     attempt: int
-    status: Status
+    status: RunStatus
     conclusion: Conclusion | None
     reason: _Reason
     outputs: dict[str, str]
@@ -71,7 +70,7 @@ class RunDocument(Struct):
     branch: str
     sha: str
     actor: str
-    status: Status
+    status: RunStatus
     conclusion: Conclusion | None
     reason: _Reason
     created_at: str
@@ -143,7 +142,7 @@ class JobDetails(JobDocument, kw_only=True):
 
     steps: list[StepDocument]
     annotations: list[AnnotationDocument]
-    identity: Identity | None
+    identity: MachineIdentity | None
     checks: list[CheckDocument]
     incidents: list[IncidentDocument]
     gpu_usage: GpuUsage | None
@@ -193,7 +192,7 @@ def timestamp(seconds: float | None) -> str | None:
     return time.strftime(f"%Y-%m-%dT%H:%M:%S.{int(seconds % 1 * 1000):03}Z", time.gmtime(seconds))
 
 
-def picked(record: object, keys: str) -> dict[str, Any]:
+def pick_fields(record: object, keys: str) -> dict[str, Any]:
     """Return the attributes of `record` named in the space-separated `keys`. Those ending in `_at` are timestamps."""
     values = {key: getattr(record, key) for key in keys.split()}
     return {key: timestamp(value) if key.endswith("_at") else value for key, value in values.items()}
@@ -202,7 +201,7 @@ def picked(record: object, keys: str) -> dict[str, Any]:
 def _from_record(kind: type[Document], record: object, **values: object) -> Document:
     """Build a document from `values`, taking each remaining field from the record's attribute of the same name."""
     remaining = " ".join(name for name in kind.__struct_fields__ if name not in values)
-    return kind(**picked(record, remaining), **values)
+    return kind(**pick_fields(record, remaining), **values)
 
 
 def extend(document: Struct, kind: type[Document], **values: object) -> Document:
@@ -210,7 +209,7 @@ def extend(document: Struct, kind: type[Document], **values: object) -> Document
     return kind(**asdict(document) | values)
 
 
-def job_document(job: JobRecord, cause: "Cause | None" = None) -> JobDocument:
+def job_document(job: JobRecord, cause: "FailureCause | None" = None) -> JobDocument:
     return _from_record(
         JobDocument,
         job,
@@ -224,10 +223,10 @@ def job_document(job: JobRecord, cause: "Cause | None" = None) -> JobDocument:
     )
 
 
-def of_run(store: Store, run: RunRecord, causes: "Mapping[int, Cause]") -> RunDocument:
+def run_document(store: Store, run: RunRecord, causes: "Mapping[int, FailureCause]") -> RunDocument:
     """Return a run's document. `causes` holds the likely causes of its failed jobs, by job id."""
     jobs = [job_document(job, causes.get(job.id)) for job in store.runs.jobs(run.id)]
-    retried = [job_document(job, causes.get(job.id)) for job in store.runs.retried(run)]
+    retried = [job_document(job, causes.get(job.id)) for job in store.runs.retried_jobs(run)]
     return _from_record(RunDocument, run, jobs=jobs, retried=retried)
 
 
@@ -239,17 +238,17 @@ def event_document(event: EventRecord) -> EventDocument:
     return _from_record(EventDocument, event, outcomes=list(event.outcomes))
 
 
-def _usage_document(usage: Usage | None) -> GpuUsage | None:
+def _usage_document(usage: UsageSummary | None) -> GpuUsage | None:
     return _from_record(GpuUsage, usage) if usage and usage.samples else None
 
 
-def _check_document(checkup: Checkup) -> CheckDocument:
+def _check_document(checkup: HealthResult) -> CheckDocument:
     findings = [_from_record(CheckFinding, finding) for finding in checkup.findings]
     return _from_record(CheckDocument, checkup, findings=findings)
 
 
-def job_details(store: Store, job: JobRecord, cause: "Cause | None") -> JobDetails:
-    health = store.health.of_job(job.id)
+def job_details(store: Store, job: JobRecord, cause: "FailureCause | None") -> JobDetails:
+    health = store.gpu_health.summarize_job(job.id)
     steps = [
         _from_record(StepDocument, step, gpu_usage=_usage_document(health.by_step.get(step.number)))
         for step in store.runs.steps(job.id)

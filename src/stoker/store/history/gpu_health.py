@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 from msgspec import Struct
 
-from stoker.gpu.findings import Checkup, Incident, Sample
-from stoker.gpu.usage import Usage
+from stoker.gpu.health.records import GpuIncident, GpuSample, HealthResult, UsageSummary
 from stoker.store.database import Database
 from stoker.store.history.gpu_samples import pack, unpack
 
@@ -16,14 +15,14 @@ _BLOCK_SAMPLES = 2000
 """Each new sample is stored as a row. The rows are packed into a block once a job has so many, or has ended."""
 
 
-class JobHealth(Struct):
+class JobGpuHealth(Struct):
     """A summary of one job's GPU checks, usage and incidents."""
 
-    checkups: list[Checkup]
+    checkups: list[HealthResult]
     """These include the checks of GPUs that the job released again."""
-    total: Usage
-    by_step: dict[int, Usage] = {}
-    incidents: list[tuple[int, Incident]] = []
+    total: UsageSummary
+    by_step: dict[int, UsageSummary] = {}
+    incidents: list[tuple[int, GpuIncident]] = []
     """Pairs of a step's number and an incident."""
 
 
@@ -31,18 +30,18 @@ def _to_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-class HealthLog:
+class GpuHealthStore:
     """Stores GPU checks, samples and incidents by job."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add_checkups(self, job_id: int, checkups: Iterable[Checkup]) -> None:
+    def add_checks(self, job_id: int, checkups: Iterable[HealthResult]) -> None:
         with self._database.transaction():
             for checkup in checkups:
                 self._database.execute("INSERT INTO checkups VALUES (?, ?)", (job_id, _to_json(checkup)))
 
-    def add_sightings(self, job_id: int, step: int, readings: Iterable[Sample | Incident]) -> None:
+    def add_telemetry(self, job_id: int, step: int, readings: Iterable[GpuSample | GpuIncident]) -> None:
         with self._database.transaction():
             for reading in readings:
                 self._database.execute("INSERT INTO sightings VALUES (?, ?, ?)", (job_id, step, _to_json(reading)))
@@ -61,7 +60,7 @@ class HealthLog:
                 f"SELECT rowid, step, body {single} ORDER BY rowid LIMIT {2 * _BLOCK_SAMPLES}", (job_id,)
             ).fetchall()
             if rows:
-                block = pack([(step, msgspec.json.decode(body, type=Sample)) for _, step, body in rows])
+                block = pack([(step, msgspec.json.decode(body, type=GpuSample)) for _, step, body in rows])
                 execute("INSERT INTO sample_blocks (job, samples, body) VALUES (?, ?, ?)", (job_id, len(rows), block))
                 execute(f"DELETE {single} AND rowid <= ?", (job_id, rows[-1][0]))
 
@@ -70,9 +69,9 @@ class HealthLog:
         packed = self._database.execute("SELECT total(samples) FROM sample_blocks WHERE job = ?", (job_id,))
         return int(packed.fetchone()[0]) + self._count_rows(job_id)
 
-    def samples(self, job_id: int) -> Iterator[tuple[int, Sample]]:
+    def samples(self, job_id: int) -> Iterator[tuple[int, GpuSample]]:
         """Yield each sample with its step's number, oldest first. A long job has hundreds of thousands."""
-        decoder = msgspec.json.Decoder(Sample)
+        decoder = msgspec.json.Decoder(GpuSample)
         # One statement sees one state of the store, in which no sample is both in a block and in a row.
         query = (
             "SELECT * FROM (SELECT NULL, body FROM sample_blocks WHERE job = :job ORDER BY id) UNION ALL "
@@ -84,13 +83,13 @@ class HealthLog:
             else:
                 yield step, decoder.decode(body)
 
-    def of_job(self, job_id: int) -> JobHealth:
+    def summarize_job(self, job_id: int) -> JobGpuHealth:
         execute = self._database.execute
         rows = execute("SELECT body FROM checkups WHERE job = ? ORDER BY rowid", (job_id,))
-        health = JobHealth([msgspec.json.decode(body, type=Checkup) for (body,) in rows], Usage())
+        health = JobGpuHealth([msgspec.json.decode(body, type=HealthResult) for (body,) in rows], UsageSummary())
         rows = execute(f"SELECT step, body FROM sightings WHERE job = ? AND {IS_INCIDENT} ORDER BY rowid", (job_id,))
-        health.incidents = [(step, msgspec.json.decode(body, type=Incident)) for step, body in rows]
+        health.incidents = [(step, msgspec.json.decode(body, type=GpuIncident)) for step, body in rows]
         for step, sample in self.samples(job_id):
             health.total.add(sample)
-            health.by_step.setdefault(step, Usage()).add(sample)
+            health.by_step.setdefault(step, UsageSummary()).add(sample)
         return health

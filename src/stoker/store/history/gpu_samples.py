@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import msgspec
 from msgspec import Struct
 
-from stoker.gpu.findings import Sample
+from stoker.gpu.health.records import GpuSample
 
 
 class _GpuColumns(Struct, array_like=True):
@@ -26,13 +26,13 @@ class _GpuColumns(Struct, array_like=True):
     celsius: list[float | None]
     throttled: list[tuple[str, ...]]
 
-    def samples(self) -> Iterator[tuple[int, Sample]]:
+    def samples(self) -> Iterator[tuple[int, GpuSample]]:
         measures = zip(self.utilisation, self.memory, self.watts, self.celsius, self.throttled, strict=True)
         for step, milliseconds, values in zip(self.steps, accumulate(self.intervals), measures, strict=True):
-            yield step, Sample(self.gpu, milliseconds / 1000, *values)
+            yield step, GpuSample(self.gpu, milliseconds / 1000, *values)
 
 
-def pack(samples: Sequence[tuple[int, Sample]]) -> bytes:
+def pack(samples: Sequence[tuple[int, GpuSample]]) -> bytes:
     """Compress samples, each paired with the number of its step, into a block."""
     gpus = list(dict.fromkeys(sample.gpu for _, sample in samples))
     all_series = []
@@ -54,7 +54,7 @@ def pack(samples: Sequence[tuple[int, Sample]]) -> bytes:
     return zlib.compress(msgspec.json.encode((order, all_series)))
 
 
-def unpack(block: bytes) -> list[tuple[int, Sample]]:
+def unpack(block: bytes) -> list[tuple[int, GpuSample]]:
     """Return a block's samples in the order in which they were packed."""
     order, all_series = msgspec.json.decode(zlib.decompress(block), type=tuple[list[int], list[_GpuColumns]])
     remaining = [series.samples() for series in all_series]

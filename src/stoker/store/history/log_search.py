@@ -12,7 +12,7 @@ _MAX_READ_BYTES = 4 * 1024 * 1024
 """A read of a range of lines stops after so many bytes."""
 
 
-class Lines:
+class LineIndex:
     """An index of the lines of a file that only grows. Lines count from 1. An unfinished last line is ignored."""
 
     def __init__(self, path: Path) -> None:
@@ -85,10 +85,10 @@ class Lines:
                 yield from ((number, line) for number, line in numbered if wanted in line.lower())
 
 
-_cached_index = lru_cache(maxsize=1024)(Lines)
+_cached_index = lru_cache(maxsize=1024)(LineIndex)
 
 
-def lines_of(path: Path) -> Lines:
+def index_lines(path: Path) -> LineIndex:
     """Return the file's index, which is cached, and brought up to date."""
     index = _cached_index(path)
     index.update()

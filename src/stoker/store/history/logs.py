@@ -9,7 +9,7 @@ from stoker.store.history.records import JobRecord
 _CHUNK_BYTES = 256 * 1024
 
 
-class Logs:
+class LogStore:
     """Appends to and reads the log files of steps."""
 
     def __init__(self, folder: Path) -> None:
@@ -26,7 +26,7 @@ class Logs:
             file.write(lines)
             return file.tell()
 
-    def cut_back(self, job: JobRecord, sizes: dict[int, int]) -> None:
+    def truncate(self, job: JobRecord, sizes: dict[int, int]) -> None:
         """Truncate the job's logs to the given size for each step. The logs of other steps are emptied."""
         for path in self.folder.glob(f"{job.run}/{job.id}-*.log"):
             step = int(path.stem.partition("-")[2])

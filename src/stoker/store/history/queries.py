@@ -7,12 +7,12 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from stoker.gpu.findings import Checkup, Incident
+from stoker.gpu.health.records import GpuIncident, HealthResult
 from stoker.protocol.events import Annotation
 from stoker.store.database import Database
 from stoker.store.history.gpu_health import IS_INCIDENT
 from stoker.store.history.records import JobRecord, RunRecord
-from stoker.store.history.runs import UNFINISHED, Runs
+from stoker.store.history.runs import UNFINISHED, RunStore
 from stoker.store.service.events import EventLog, EventRecord
 
 _IN_JSON_LIST = "IN (SELECT value FROM json_each(?))"
@@ -77,7 +77,7 @@ class HistoryQueries:
 
     def __init__(self, database: Database, public: PublicScope | None = None) -> None:
         self._execute = database.execute
-        runs = Runs(database)
+        runs = RunStore(database)
         self._runs, self._jobs = runs._runs, runs._jobs
         self._events = EventLog(database)._table
         self._wait_reason = "public_reason" if public else "reason"
@@ -212,7 +212,7 @@ class HistoryQueries:
         )
         return [JobTiming(*row) for row in self._execute(query, (_json_list(ids), after))]
 
-    def last_on_each_gpu(self) -> list[tuple[str, str, int, Checkup | None]]:
+    def last_on_each_gpu(self) -> list[tuple[str, str, int, HealthResult | None]]:
         """Return each machine and GPU, the last job that had the GPU or tried it, and that job's check of it."""
         recent = f"jobs.id > (SELECT max(id) FROM jobs) - {_RECENT_JOBS} AND machine != ''"
         its_gpu = "json_extract(body, '$.card')"
@@ -222,14 +222,16 @@ class HistoryQueries:
         last = f"SELECT machine, gpu, id, max(at) FROM ({both}) GROUP BY 1, 2 ORDER BY 4 DESC LIMIT {_MAX_GPUS}"
         check = f"SELECT body FROM checkups WHERE job = id AND {its_gpu} = gpu ORDER BY rowid DESC"
         rows = self._execute(f"SELECT machine, gpu, id, ({check}) FROM ({last}) ORDER BY 1, length(gpu), 2")
-        return [(host, gpu, job, body and msgspec.json.decode(body, type=Checkup)) for host, gpu, job, body in rows]
+        return [
+            (host, gpu, job, body and msgspec.json.decode(body, type=HealthResult)) for host, gpu, job, body in rows
+        ]
 
-    def incidents(self, jobs: Iterable[int]) -> list[tuple[int, int, Incident]]:
+    def incidents(self, jobs: Iterable[int]) -> list[tuple[int, int, GpuIncident]]:
         """Return the GPU incidents of these jobs, each after its job's id and its step's number."""
         query = f"SELECT job, step, body FROM sightings INDEXED BY incidents_by_job WHERE job {_IN_JSON_LIST}"
         rows = self._execute(f"{query} AND {IS_INCIDENT}", (_json_list(jobs),))
-        return [(job, step, msgspec.json.decode(body, type=Incident)) for job, step, body in rows]
+        return [(job, step, msgspec.json.decode(body, type=GpuIncident)) for job, step, body in rows]
 
-    def checkups(self, job: int) -> list[Checkup]:
+    def checkups(self, job: int) -> list[HealthResult]:
         rows = self._execute("SELECT body FROM checkups WHERE job = ? ORDER BY rowid", (job,))
-        return [msgspec.json.decode(body, type=Checkup) for (body,) in rows]
+        return [msgspec.json.decode(body, type=HealthResult) for (body,) in rows]

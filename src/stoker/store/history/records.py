@@ -5,11 +5,11 @@ from typing import Literal
 from msgspec import Struct
 
 from stoker.expressions.values import Value
-from stoker.gpu.findings import Identity
+from stoker.gpu.health.records import MachineIdentity
 from stoker.protocol.events import SkipCause, Waiting
 from stoker.workflow.model import Conclusion
 
-Status = Literal["queued", "in_progress", "completed"]
+RunStatus = Literal["queued", "in_progress", "completed"]
 RunOrigin = Literal["hand", "served", "fork_event", "fork"]
 """A `hand` run is a manual one, which a command started. The service starts the others. A `fork` run has a fork's code.
 A `fork_event` run has the repository's own code, but a fork caused it, as with `pull_request_target`."""
@@ -41,7 +41,7 @@ class RunRecord(Struct, kw_only=True):
     """Distinguishes manual runs that selected different jobs, legs or pools. Empty for a whole workflow."""
     held: bool = False
     """The run is waiting for approval."""
-    status: Status = "queued"
+    status: RunStatus = "queued"
     conclusion: Conclusion | None = None
     reason: str = ""
     """Why it waits, or why it ended as it did."""
@@ -80,7 +80,7 @@ class JobRecord(Struct, kw_only=True):
     approved_by: str = ""
     current: bool = True
     """False once a retry or a re-run has replaced this record."""
-    status: Status = "queued"
+    status: RunStatus = "queued"
     conclusion: Conclusion | None = None
     reason: str = ""
     public_reason: str = ""
@@ -99,12 +99,12 @@ class JobRecord(Struct, kw_only=True):
     """The physical GPUs behind `gpus`. Such a name stays with the hardware, and its partitions share it."""
     hardware: str = ""
     """What comparable machines have in common: the GPUs' model, or the CPU's architecture."""
-    identity: Identity | None = None
+    identity: MachineIdentity | None = None
     queued_at: float = 0
     started_at: float | None = None
     finished_at: float | None = None
 
-    def wait_for(self, waiting: Waiting) -> None:
+    def set_wait_reason(self, waiting: Waiting) -> None:
         """Record why the job is queued."""
         self.reason, self.public_reason = waiting.describe(), waiting.reason
 

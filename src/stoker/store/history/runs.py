@@ -6,23 +6,23 @@ import msgspec
 
 from stoker.errors import StokerError
 from stoker.protocol.events import Annotation
-from stoker.store.database import Database, Table
+from stoker.store.database import Database, RecordTable
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 
 UNFINISHED = "status != 'completed'"
 
 
-class Runs:
+class RunStore:
     """Reads and writes the records of runs, jobs and steps."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._execute = database.execute
-        self._runs = Table(database, "runs", RunRecord, json=("command",))
-        self._jobs = Table(
+        self._runs = RecordTable(database, "runs", RunRecord, json=("command",))
+        self._jobs = RecordTable(
             database, "jobs", JobRecord, json=("matrix", "selector", "labels", "outputs", "gpus", "boards", "identity")
         )
-        self._steps = Table(database, "steps", StepRecord)
+        self._steps = RecordTable(database, "steps", StepRecord)
 
     def create(self, run: RunRecord, request: bytes) -> None:
         """Store a new run with its encoded request, and give it its id and its number."""
@@ -37,7 +37,7 @@ class Runs:
             run.id = self._runs.insert(run)
             self._execute("INSERT INTO requests VALUES (?, ?)", (run.id, request))
 
-    def reopen(self, run_id: int, owner: str) -> RunRecord:
+    def start_next_attempt(self, run_id: int, owner: str) -> RunRecord:
         """Start the run's next attempt. No job is current in it until it has run again or been kept."""
         with self._database.transaction():
             run = self.get(run_id)
@@ -71,14 +71,14 @@ class Runs:
             return self._runs.select("1 ORDER BY id DESC LIMIT ?", limit)
         return self._runs.select("project = ? ORDER BY id DESC LIMIT ?", project, limit)
 
-    def started_with(self, run: RunRecord) -> list[RunRecord]:
+    def in_same_batch(self, run: RunRecord) -> list[RunRecord]:
         """Return the run and the others that the same command started."""
         return self._runs.select("project = ? AND batch = ? ORDER BY id", run.project, run.batch)
 
     def unfinished(self) -> list[RunRecord]:
         return sorted(self._runs.select(UNFINISHED), key=lambda run: run.id)
 
-    def ask_to_cancel(self, run_id: int, reason: str, force: bool = False) -> bool:
+    def request_cancel(self, run_id: int, reason: str, force: bool = False) -> bool:
         """Record a request to cancel, on which the run's owner acts. Return False if the run has already ended."""
         change = "cancel_reason = coalesce(cancel_reason, ?), cancel_by_force = max(cancel_by_force, ?)"
         statement = f"UPDATE runs SET {change} WHERE id = ? AND {UNFINISHED}"
@@ -90,15 +90,15 @@ class Runs:
         rows = self._execute(f"SELECT id, cancel_reason, cancel_by_force FROM runs WHERE {wanted}", (owner,))
         return [(run, reason, bool(force)) for run, reason, force in rows]
 
-    def owners(self) -> list[str]:
+    def active_owners(self) -> list[str]:
         """Return the names of the owners of unfinished runs."""
         return [owner for (owner,) in self._execute(f"SELECT DISTINCT owner FROM runs WHERE {UNFINISHED}")]
 
-    def abandon(self, owner: str) -> None:
+    def mark_owner_runs_cancelled(self, owner: str) -> None:
         """Mark the unfinished runs of a process that is gone as cancelled, with their jobs and steps."""
         self._mark_cancelled("owner", owner)
 
-    def abandon_run(self, run_id: int) -> None:
+    def mark_run_cancelled(self, run_id: int) -> None:
         self._mark_cancelled("id", run_id)
 
     def _mark_cancelled(self, column: str, value: object) -> None:
@@ -126,7 +126,7 @@ class Runs:
         """Return the run's current jobs. With `replaced`, include those that a retry or a re-run has replaced."""
         return self._jobs.select("run = ? AND (current OR ?) ORDER BY id", run_id, replaced)
 
-    def retried(self, run: RunRecord) -> list[JobRecord]:
+    def retried_jobs(self, run: RunRecord) -> list[JobRecord]:
         """Return the jobs of the run's last attempt that were retried after a hardware failure."""
         return self._jobs.select("run = ? AND attempt = ? AND NOT current ORDER BY id", run.id, run.attempt)
 
@@ -136,7 +136,7 @@ class Runs:
     def steps(self, job_id: int) -> list[StepRecord]:
         return self._steps.select("job = ? ORDER BY number", job_id)
 
-    def annotate(self, job_id: int, annotation: Annotation) -> None:
+    def add_annotation(self, job_id: int, annotation: Annotation) -> None:
         self._execute("INSERT INTO annotations VALUES (?, ?)", (job_id, msgspec.json.encode(annotation).decode()))
 
     def annotations(self, job_id: int) -> list[Annotation]:

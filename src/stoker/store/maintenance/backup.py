@@ -13,13 +13,13 @@ from stoker.errors import MachineError, StokerError
 from stoker.store.database import Database
 from stoker.store.maintenance import orphaned_files
 from stoker.store.rentals import OLD_LEDGER, check_old_ledger, recover_rentals
-from stoker.store.store import Store, damaged, is_damage, opening
+from stoker.store.store import Store, damaged_store_error, is_corruption_error, lock_for_opening
 
 _DATABASE = "stoker.db"
 _FOLDERS = {"logs": zipfile.ZIP_DEFLATED, "artifacts": zipfile.ZIP_STORED}
 
 
-class Restored(NamedTuple):
+class RestoreResult(NamedTuple):
     runs: int
     set_aside: Path | None
     """Where the files of the home's earlier store now are."""
@@ -28,9 +28,9 @@ class Restored(NamedTuple):
 def _find_damage(path: Path) -> str:
     try:
         with closing(Database(path)) as database:
-            return database.damage()
+            return database.find_corruption()
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-        if isinstance(error, sqlite3.Error) and not is_damage(error):
+        if isinstance(error, sqlite3.Error) and not is_corruption_error(error):
             raise MachineError(f"cannot read {path}: {error}") from None
         return str(error)
 
@@ -39,8 +39,8 @@ def write(store: Store, target: Path) -> int:
     """Write a backup, even while a server runs, and return the number of runs. `target` is replaced atomically."""
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
         copy, draft = Path(scratch, _DATABASE), Path(scratch, "draft")
-        if problem := store.database.damage():
-            raise damaged(store.home, problem)
+        if problem := store.database.find_corruption():
+            raise damaged_store_error(store.home, problem)
         check_old_ledger(store.home)
         store.database.execute("VACUUM INTO ?", (str(copy),))
         draft.touch(0o600)
@@ -67,7 +67,7 @@ def _prepare_restored_store(home: Path) -> int:
         execute("PRAGMA journal_mode = WAL")
         with store.database.transaction():
             for run in store.runs.unfinished():
-                store.runs.abandon_run(run.id)
+                store.runs.mark_run_cancelled(run.id)
                 store.journal.forget_facts(run.id)
                 for job in store.runs.jobs(run.id):
                     store.journal.forget_launch(job.id)
@@ -106,9 +106,9 @@ def _check_has_no_store(home: Path) -> None:
         raise StokerError(f"{home} already holds a store", hint)
 
 
-def restore(source: Path, home: Path) -> Restored:
+def restore(source: Path, home: Path) -> RestoreResult:
     """Restore a backup. The database is moved into place last, so a home that has one is complete."""
-    with opening(home):
+    with lock_for_opening(home):
         _check_has_no_store(home)
     with tempfile.TemporaryDirectory(dir=home, prefix=".restoring.") as name:
         scratch = Path(name)
@@ -116,7 +116,7 @@ def restore(source: Path, home: Path) -> Restored:
         runs = _prepare_restored_store(scratch)
         (scratch / _DATABASE).chmod(0o600)
         restored = [path.relative_to(scratch) for folder in _FOLDERS for path in scratch.glob(f"{folder}/*")]
-        with opening(home):
+        with lock_for_opening(home):
             _check_has_no_store(home)
             in_the_way = orphaned_files.find_left_by_lost_database(home)
             old_ledger = home / OLD_LEDGER
@@ -127,4 +127,4 @@ def restore(source: Path, home: Path) -> Restored:
                 (home / path).parent.mkdir(0o700, exist_ok=True)
                 (scratch / path).rename(home / path)
             recover_rentals(home)
-    return Restored(runs, folder)
+    return RestoreResult(runs, folder)

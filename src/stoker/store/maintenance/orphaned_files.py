@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from stoker.errors import MachineError
-from stoker.store.scheduling.owners import SERVER, is_alive
+from stoker.store.scheduling.owners import SERVICE_OWNER, is_owner_alive
 
-_NAMED_BY_ID = ("logs", "artifacts", "caches", SERVER)
+_NAMED_BY_ID = ("logs", "artifacts", "caches", SERVICE_OWNER)
 _WRITE_AHEAD_FILES = ("stoker.db-wal", "stoker.db-shm", "stoker.db-journal")
 
 
@@ -34,7 +34,7 @@ def set_aside(home: Path, paths: Iterable[Path]) -> Path | None:
 
 def find_left_by_lost_database(home: Path) -> list[Path]:
     """Return the files that a deleted or emptied database has left. Raise if a process still uses that database."""
-    if any(is_alive(owner) for owner in (home / SERVER, *home.glob("owners/*"))):
+    if any(is_owner_alive(owner) for owner in (home / SERVICE_OWNER, *home.glob("owners/*"))):
         message = f"{home / 'stoker.db'} was deleted or emptied while a Stoker process uses it"
         raise MachineError(message, "stop the service and any 'stoker run' first")
     numbered = [path for folder in _NAMED_BY_ID for path in home.glob(f"{folder}/*") if path.name.isdecimal()]
@@ -44,4 +44,4 @@ def find_left_by_lost_database(home: Path) -> list[Path]:
 
 def run_folders(home: Path, run_id: int) -> list[Path]:
     """Return a run's folders. A new run finds files there if the database was replaced by an older copy."""
-    return [home / folder / str(run_id) for folder in ("logs", "artifacts", SERVER)]
+    return [home / folder / str(run_id) for folder in ("logs", "artifacts", SERVICE_OWNER)]

@@ -10,7 +10,7 @@ from msgspec import Struct
 from stoker.git.snapshot_files import SnapshotFiles
 from stoker.store.database import Database
 from stoker.store.results import imports
-from stoker.store.scheduling.owners import is_alive
+from stoker.store.scheduling.owners import is_owner_alive
 from stoker.store.store import Store
 
 _SNAPSHOT = re.compile(r"[0-9a-f]{40,64}|tmp\w{8}")
@@ -19,7 +19,7 @@ _IN_USE = 600
 """The seconds for which a new snapshot is kept, since it is made a moment before the run that refers to it."""
 
 
-class Removed(Struct):
+class RemovedCounts(Struct):
     """How many things of each kind were removed."""
 
     runs: int
@@ -38,8 +38,8 @@ def _remove(folders: Iterable[Path]) -> int:
 
 
 def _forget_results(store: Store, before: float) -> int:
-    imports.forget(store.database, before)
-    return store.results.forget(before)
+    imports.remove_older(store.database, before)
+    return store.results.remove_older(before)
 
 
 def _delete_runs(database: Database, cutoff: float) -> int:
@@ -55,7 +55,9 @@ def _delete_runs(database: Database, cutoff: float) -> int:
     return database.delete_gradually("runs", is_old, (cutoff,), at_once=5)
 
 
-def collect(store: Store, now: float, days: float, cache_days: float, results_days: float | None) -> Removed:
+def remove_expired(
+    store: Store, now: float, days: float, cache_days: float, results_days: float | None
+) -> RemovedCounts:
     """Remove what is too old, except what an unfinished run may need. Results stay unless `results_days` is given."""
     execute, home = store.database.execute, store.home
     cutoff = now - 86_400 * days
@@ -66,14 +68,14 @@ def collect(store: Store, now: float, days: float, cache_days: float, results_da
         kept = dict(execute("SELECT id, sha FROM runs").fetchall())
         (last_id,) = execute("SELECT total(seq) FROM sqlite_sequence WHERE name = 'runs'").fetchone()
     _remove(folder for folder in stored if int(folder.name) not in kept and int(folder.name) <= last_id)
-    _remove(folder for folder in home.glob("owners/[!.]*") if not is_alive(folder))
+    _remove(folder for folder in home.glob("owners/[!.]*") if not is_owner_alive(folder))
     needed, idle = set(kept.values()), not any(home.glob("owners/*"))
     snapshots = [path for path in home.glob("snapshots/*") if _SNAPSHOT.fullmatch(path.name)]
     unneeded = [path for path in snapshots if path.name not in needed]
-    removed = Removed(
+    removed = RemovedCounts(
         runs=runs,
-        artifacts=store.artifacts.expire(now),
-        caches=store.caches.evict(now - 86_400 * (min(days, cache_days) if idle else cache_days)),
+        artifacts=store.artifacts.remove_expired(now),
+        caches=store.caches.remove_unused_since(now - 86_400 * (min(days, cache_days) if idle else cache_days)),
         snapshots=_remove(
             path for path in unneeded if (idle and path.name in used) or path.stat().st_mtime < now - _IN_USE
         ),

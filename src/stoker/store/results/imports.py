@@ -7,7 +7,7 @@ from msgspec import Struct
 from stoker.store.database import Database
 
 
-class Placement(Struct, frozen=True, gc=False):
+class ImportedJobRunner(Struct, frozen=True, gc=False):
     """The runner on which one imported job ran."""
 
     observation: int
@@ -18,7 +18,7 @@ class Placement(Struct, frozen=True, gc=False):
     hosted: bool
 
 
-def forget(database: Database, before: float) -> None:
+def remove_older(database: Database, before: float) -> None:
     """Forget the imports older than `before`.
 
     This goes with removing their results, so that an import can bring them back.
@@ -29,7 +29,7 @@ def forget(database: Database, before: float) -> None:
         database.execute("UPDATE imports SET since = max(since, ?)", (before,))
 
 
-class Imports:
+class ImportProgress:
     """The progress of one project's import."""
 
     def __init__(self, database: Database, project: str) -> None:
@@ -50,13 +50,13 @@ class Imports:
     def set_machine_pattern(self, pattern: str) -> None:
         self._set(machine_pattern=pattern)
 
-    def unsettled_from(self, selection: str, since: float) -> float:
+    def resume_time(self, selection: str, since: float) -> float:
         """Return the time from which runs must be listed, in order to have all runs since `since`."""
         query = "SELECT settled FROM imports WHERE project = ? AND selection = ? AND since <= ?"
         row = self._execute(query, (self._project, selection, since)).fetchone()
         return max(since, row[0] if row else since)
 
-    def settle(self, selection: str, since: float, settled: float) -> None:
+    def mark_imported(self, selection: str, since: float, settled: float) -> None:
         """Record that all selected runs between `since` and `settled` have been imported."""
         self._set(selection=selection, since=since, settled=settled)
 
@@ -78,7 +78,7 @@ class Imports:
         row = (self._project, artifact, time, kind, reports)
         self._execute("REPLACE INTO imported_artifacts VALUES (?, ?, ?, ?, ?)", row)
 
-    def is_barren(self, kind: str, enough: int) -> bool:
+    def never_holds_reports(self, kind: str, enough: int) -> bool:
         """Return whether `enough` artifacts of this kind were read, and none held a report."""
         query = "SELECT reports FROM imported_artifacts WHERE project = ? AND kind = ? ORDER BY reports DESC LIMIT ?"
         return self._execute(query, (self._project, kind, enough)).fetchall() == [(0,)] * enough
@@ -91,12 +91,12 @@ class Imports:
     def set_runner(self, observation: int, runner: str, hosted: bool) -> None:
         self._execute("REPLACE INTO imported_runners VALUES (?, ?, ?)", (observation, runner, hosted))
 
-    def placements(self) -> list[Placement]:
+    def placements(self) -> list[ImportedJobRunner]:
         query = (
             "SELECT id, workflow, job, hardware, runner, hosted FROM observations"
             " JOIN imported_runners ON observation = id WHERE project = ?"
         )
-        return [Placement(*row) for row in self._execute(query, (self._project,))]
+        return [ImportedJobRunner(*row) for row in self._execute(query, (self._project,))]
 
     def set_machines(self, machines: Mapping[int, str]) -> None:
         statement = "UPDATE observations SET machine = :name WHERE id = :id AND machine != :name"

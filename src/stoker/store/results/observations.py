@@ -16,12 +16,12 @@ _LOOK_BACK = 5
 _BOARD_LIST = msgspec.json.Decoder(tuple[str, ...])
 
 
-def own_source(job_id: int) -> str:
+def source_for_job(job_id: int) -> str:
     """Return the `source` of a job that Stoker ran."""
     return f"stoker:{job_id}"
 
 
-class Observations:
+class ObservationStore:
     """The `observations` table."""
 
     def __init__(self, database: Database) -> None:
@@ -62,7 +62,7 @@ class Observations:
         newest = "project = ? AND time >= ? ORDER BY time DESC, id DESC LIMIT ?"
         return self.select(newest, project, since, -1 if limit is None else limit)[::-1]
 
-    def before(self, observation: Observation, default_branch: str) -> list[Observation]:
+    def earlier_runs(self, observation: Observation, default_branch: str) -> list[Observation]:
         """Return the same job's last pass on the same kind of hardware, and its failures since.
 
         A branch with no earlier runs uses those of the default branch.

@@ -13,10 +13,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from stoker.results.model import History, JobTests, Measurement, Observation, Report, Series
-from stoker.results.tally import Tally
+from stoker.results.model import BenchmarkSamples, JobTests, Measurement, Observation, ParsedReport, ResultHistory
+from stoker.results.tally import JobTally
 from stoker.store.database import Database
-from stoker.store.results.observations import Observations
+from stoker.store.results.observations import ObservationStore
 from stoker.verdicts.suspicious import check_passing_job
 
 MAX_MESSAGES = 1000
@@ -62,7 +62,7 @@ class _PackedTests(Struct):
     messages: list[tuple[int, str]]
 
 
-def _pack_tests(tally: Tally, names: list[str], reports: list[Report]) -> _PackedTests:
+def _pack_tests(tally: JobTally, names: list[str], reports: list[ParsedReport]) -> _PackedTests:
     """Add the reports to `tally` and encode it. Tests that are not in `names` get new numbers."""
     numbers = dict(zip(names, range(len(names)), strict=True))
     for report in reports:
@@ -80,15 +80,15 @@ def _pack_tests(tally: Tally, names: list[str], reports: list[Report]) -> _Packe
     )
 
 
-class Results:
+class ResultStore:
     """The stored reports of all jobs."""
 
-    def __init__(self, database: Database, observations: Observations) -> None:
+    def __init__(self, database: Database, observations: ObservationStore) -> None:
         self._database = database
         self._execute = database.execute
         self._observations = observations
 
-    def add(self, observation: Observation, reports: Iterable[Report] = ()) -> list[Report]:
+    def add(self, observation: Observation, reports: Iterable[ParsedReport] = ()) -> list[ParsedReport]:
         """Save the observation, and add those of the reports that it does not have yet. Return the added reports.
 
         The slow part is done before the store is locked, and again only if another writer has made it stale.
@@ -114,7 +114,9 @@ class Results:
         stored = self._observations.find(observation.project, observation.source)
         return self._execute(blocks, (observation.project,)).fetchone(), self.reports(stored) if stored else []
 
-    def _prepare(self, observation: Observation, reports: list[Report]) -> tuple[list[Report], _PackedTests | None]:
+    def _prepare(
+        self, observation: Observation, reports: list[ParsedReport]
+    ) -> tuple[list[ParsedReport], _PackedTests | None]:
         stored = self._observations.find(observation.project, observation.source)
         known = {report.digest: report for report in self.reports(stored)} if stored else {}
         count = len(known)
@@ -123,7 +125,7 @@ class Results:
         new = list(known.values())[count:]
         if not (tested := [report for report in new if report.holds_tests]):
             return new, None
-        tally = self.tally(stored) if stored else Tally()
+        tally = self.tally(stored) if stored else JobTally()
         return new, _pack_tests(tally, self.names(observation.project), tested)
 
     def _add_tests(self, observation: Observation, packed: _PackedTests) -> None:
@@ -152,7 +154,7 @@ class Results:
                 (numbers[key],) = self._execute(known, key).fetchone()
             self._execute("INSERT INTO samples VALUES (?, ?, ?)", (observation.id, numbers[key], sample.value))
 
-    def forget(self, before: float) -> int:
+    def remove_older(self, before: float) -> int:
         """Remove the observations of older jobs, with everything that only they needed.
 
         Return how many were removed.
@@ -167,11 +169,13 @@ class Results:
                 self._execute(f"DELETE FROM {table} WHERE {unused}")
         return count
 
-    def reports(self, observation: Observation) -> list[Report]:
+    def reports(self, observation: Observation) -> list[ParsedReport]:
         """Return the report files of one job, without their content."""
         query = "SELECT digest, file, format, problem FROM reports WHERE observation = ? ORDER BY file, digest"
         rows = self._execute(query, (observation.id,))
-        return [Report(digest=digest, file=file, format=kind, problem=problem) for digest, file, kind, problem in rows]
+        return [
+            ParsedReport(digest=digest, file=file, format=kind, problem=problem) for digest, file, kind, problem in rows
+        ]
 
     def digests(self, project: str, prefix: str) -> set[str]:
         """Return the digests of the reports of all observations whose source starts with `prefix`."""
@@ -200,11 +204,11 @@ class Results:
             for job, ran, skipped, rounds, tallies in rows
         }
 
-    def history(self, project: str, since: float = 0, limit: int | None = None) -> History:
+    def history(self, project: str, since: float = 0, limit: int | None = None) -> ResultHistory:
         """Return the project's last `limit` jobs that started at `since` or later."""
         observations = self._observations.latest(project, since, limit)
         tests = self.tests(observations)  # before the names, which another process may be adding to
-        return History(observations, tests, self.names(project))
+        return ResultHistory(observations, tests, self.names(project))
 
     def messages(self, observation: Observation) -> dict[int, str]:
         return dict(self._execute("SELECT test, message FROM messages WHERE observation = ?", (observation.id,)))
@@ -214,9 +218,9 @@ class Results:
         row = self._execute("SELECT seconds FROM durations WHERE observation = ?", (observation.id,)).fetchone()
         return _unpack("f", row[0]) if row else ()
 
-    def tally(self, observation: Observation) -> Tally:
+    def tally(self, observation: Observation) -> JobTally:
         """Return all that is stored about one job's tests."""
-        tally = Tally()
+        tally = JobTally()
         if tests := self.tests([observation]).get(observation.id):
             tally.skipped, tally.messages = set(tests.skipped), self.messages(observation)
             tally.seconds = dict(zip(tests.ran, self.seconds(observation), strict=True))
@@ -227,7 +231,7 @@ class Results:
                     tally.failures[test] = failures
         return tally
 
-    def series(self, observations: Iterable[Observation]) -> list[Series]:
+    def series(self, observations: Iterable[Observation]) -> list[BenchmarkSamples]:
         """Return the benchmark samples of those jobs, ordered by the benchmark's name."""
         samples: dict[int, list[tuple[int, float]]] = {}
         query = f"SELECT benchmark, observation, value FROM samples WHERE {_IN_OBSERVATIONS}"
@@ -237,13 +241,13 @@ class Results:
             "SELECT id, name, unit, better FROM benchmarks WHERE id IN (SELECT value FROM json_each(?)) ORDER BY 2, 1"
         )
         known = self._execute(query, (msgspec.json.encode(list(samples)).decode(),))
-        return [Series(name, unit, better, samples[number]) for number, name, unit, better in known]
+        return [BenchmarkSamples(name, unit, better, samples[number]) for number, name, unit, better in known]
 
     def _benchmark_names(self, observations: list[Observation]) -> set[str]:
         query = f"SELECT name FROM benchmarks WHERE id IN (SELECT benchmark FROM samples WHERE {_IN_OBSERVATIONS})"
         return {name for (name,) in self._execute(query, (_ids_as_json(observations),))}
 
-    def doubts(self, passed: Observation, earlier: list[Observation]) -> list[str]:
+    def check_passing_job(self, passed: Observation, earlier: list[Observation]) -> list[str]:
         """Return the warnings about a job that passed. `earlier` holds the runs of it to compare with."""
         tests = self.tests([passed, *earlier])
         current, lost_benchmarks = (

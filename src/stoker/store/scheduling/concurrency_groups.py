@@ -2,15 +2,15 @@
 
 from msgspec import Struct
 
-from stoker.store.database import Database, Table
+from stoker.store.database import Database, RecordTable
 from stoker.store.history.records import RunRecord
-from stoker.store.history.runs import Runs
-from stoker.workflow.legs import Group
+from stoker.store.history.runs import RunStore
+from stoker.workflow.legs import ConcurrencyGroup
 
-MAX_QUEUE = 100
+MAX_GROUP_QUEUE = 100
 
 
-class Member(Struct):
+class GroupMember(Struct):
     """A run or job that holds a concurrency group, or waits for it."""
 
     id: int
@@ -28,7 +28,7 @@ class Member(Struct):
         return self.project, self.scope, self.name
 
 
-def _scope(run: RunRecord, group: Group) -> str:
+def _scope(run: RunRecord, group: ConcurrencyGroup) -> str:
     """Give manual runs, and each branch of a fork, groups of their own, so that they never block a trusted run.
 
     Manual runs of different legs take turns in a group, unless the group's purpose is to cancel outdated runs.
@@ -38,27 +38,27 @@ def _scope(run: RunRecord, group: Group) -> str:
     return f"fork:{run.branch}" if run.origin == "fork" else ""
 
 
-def _superseded(members: list[Member], group: Group) -> list[Member]:
+def _superseded(members: list[GroupMember], group: ConcurrencyGroup) -> list[GroupMember]:
     """Return the members that a new one replaces: those that wait, and with `cancel-in-progress` the holder too."""
     if group.queue:
         return []
     return members if group.cancel_in_progress else members[1:]
 
 
-class Groups:
+class ConcurrencyGroupStore:
     """The members of every concurrency group."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._table = Table(database, "members", Member)
-        self._runs = Runs(database)
+        self._table = RecordTable(database, "members", GroupMember)
+        self._runs = RunStore(database)
 
-    def join(self, run: RunRecord, task: str, group: Group) -> Member | None:
+    def join(self, run: RunRecord, task: str, group: ConcurrencyGroup) -> GroupMember | None:
         """Add a member to a group, and evict those that it supersedes. Return None if the group's queue is full."""
-        member = Member(0, run.project, _scope(run, group), group.name.lower(), run.id, task)
+        member = GroupMember(0, run.project, _scope(run, group), group.name.lower(), run.id, task)
         with self._database.transaction():
             members = self.members(*member.group)
-            if group.queue and len(members) > MAX_QUEUE:
+            if group.queue and len(members) > MAX_GROUP_QUEUE:
                 return None
             for other in _superseded(members, group):
                 if run.may_cancel(self._runs.get(other.run)):
@@ -70,8 +70,8 @@ class Groups:
     def leave(self, member_id: int) -> None:
         self._database.execute("DELETE FROM members WHERE id = ?", (member_id,))
 
-    def members(self, project: str, scope: str, name: str) -> list[Member]:
+    def members(self, project: str, scope: str, name: str) -> list[GroupMember]:
         return self._table.select("project = ? AND scope = ? AND name = ? ORDER BY id", project, scope, name)
 
-    def of_run(self, run_id: int) -> list[Member]:
+    def members_of_run(self, run_id: int) -> list[GroupMember]:
         return self._table.select("run = ? ORDER BY id", run_id)

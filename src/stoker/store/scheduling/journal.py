@@ -3,7 +3,7 @@
 from stoker.store.database import Database
 
 
-class Journal:
+class JournalTables:
     """Stores each run's facts and each job's launch as bytes, which the engine encodes and decodes."""
 
     def __init__(self, database: Database) -> None:
@@ -25,7 +25,7 @@ class Journal:
         row = self._execute("SELECT body FROM launches WHERE job = ?", (job_id,)).fetchone()
         return row[0] if row else None
 
-    def orphans(self) -> list[int]:
+    def orphaned_jobs(self) -> list[int]:
         """Return the jobs that were closed before their pool had released them."""
         query = "SELECT job FROM launches CROSS JOIN jobs ON jobs.id = job WHERE status = 'completed'"
         return [job for (job,) in self._execute(query)]

@@ -10,11 +10,11 @@ from typing import Protocol
 
 from stoker.errors import StokerError
 
-SERVER = "serve"
+SERVICE_OWNER = "serve"
 """The name of the service's owner."""
 
 
-class Owner(Protocol):
+class RunOwner(Protocol):
     """The process that drives a run: a command, or the service."""
 
     name: str
@@ -48,8 +48,8 @@ class ServiceOwner:
     """The one `stoker serve` of a home. Its runs and its folder are kept until it restarts."""
 
     def __init__(self, home: Path) -> None:
-        self.name = SERVER
-        self.scratch = home / SERVER
+        self.name = SERVICE_OWNER
+        self.scratch = home / SERVICE_OWNER
         try:
             self._lock = _lock_folder(self.scratch)
         except BlockingIOError:
@@ -78,7 +78,7 @@ def _lock_folder(folder: Path) -> int:
     raise BlockingIOError
 
 
-def is_alive(scratch: Path) -> bool:
+def is_owner_alive(scratch: Path) -> bool:
     """Return whether the owner of a scratch folder still holds its lock."""
     try:
         folder = os.open(scratch, os.O_RDONLY)

@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct
 
-from stoker.store.database import Database, Table
+from stoker.store.database import Database, RecordTable
 
 _WAITING = "handled_at IS NULL"
 
@@ -44,7 +44,7 @@ class EventLog:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._execute = database.execute
-        self._table = Table(database, "events", EventRecord, json=("outcomes",))
+        self._table = RecordTable(database, "events", EventRecord, json=("outcomes",))
 
     def has(self, delivery: str) -> bool:
         return bool(self._execute("SELECT 1 FROM events WHERE delivery = ?", (delivery,)).fetchone())

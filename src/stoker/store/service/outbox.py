@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stoker.store.database import Database, Table
+from stoker.store.database import Database, RecordTable
 
 _DUE = "settled < revision"
 _SAME_NAME = "other.repository = report.repository AND other.sha = report.sha AND other.name = report.name"
@@ -52,7 +52,7 @@ class Outbox:
 
     def __init__(self, database: Database) -> None:
         self._execute = database.execute
-        self._table = Table(database, "github_reports", OutboxEntry)
+        self._table = RecordTable(database, "github_reports", OutboxEntry)
 
     def _first(self, where: str, *values: object) -> OutboxEntry | None:
         return next(iter(self._table.select(f"{where} LIMIT 1", *values)), None)

@@ -9,17 +9,17 @@ import msgspec
 from msgspec import Struct
 
 from stoker.errors import StokerError
-from stoker.store.database import Database, Table
+from stoker.store.database import Database, RecordTable
 from stoker.store.service.secret_key import SecretKey, create_key, key_path
 
-TOKEN = "GITHUB_TOKEN"
-MAX_SIZE = 48 * 1024
+GITHUB_TOKEN_NAME = "GITHUB_TOKEN"
+MAX_SECRET_BYTES = 48 * 1024
 MAX_PER_SCOPE = 100
 
 _IN_SCOPE = "repository = ? AND environment = ? AND workflow = ?"
 
 
-class Scope(Struct, frozen=True):
+class SecretScope(Struct, frozen=True):
     """Where a secret applies: a repository, or one of its environments or workflow files.
 
     The first two are in lower case.
@@ -30,7 +30,7 @@ class Scope(Struct, frozen=True):
     workflow: str = ""
 
     @classmethod
-    def of_environment(cls, repository: str, name: str) -> "Scope":
+    def of_environment(cls, repository: str, name: str) -> "SecretScope":
         return cls(repository.lower(), name.strip().lower())
 
     def __str__(self) -> str:
@@ -53,8 +53,8 @@ class SecretRecord(Struct):
     updated_at: float
 
     @property
-    def scope(self) -> Scope:
-        return Scope(self.repository, self.environment, self.workflow)
+    def scope(self) -> SecretScope:
+        return SecretScope(self.repository, self.environment, self.workflow)
 
     @property
     def associated_data(self) -> bytes:
@@ -64,14 +64,18 @@ class SecretRecord(Struct):
         )
 
 
-def check_name(name: str, scope: Scope) -> None:
+def check_secret_name(name: str, scope: SecretScope) -> None:
     """Raise StokerError unless a secret in `scope` may have this name."""
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,254}", name):
         # It is not quoted, since it may be NAME=VALUE.
         hint = "use letters, digits and '_', with no digit first; the value comes from a prompt or standard input"
         raise StokerError("that cannot be a secret's name", hint)
-    if name.startswith("GITHUB_") and not (name == TOKEN and scope.workflow):
-        hint = "to replace the token of one workflow, add --workflow FILE" if name == TOKEN else "choose another name"
+    if name.startswith("GITHUB_") and not (name == GITHUB_TOKEN_NAME and scope.workflow):
+        hint = (
+            "to replace the token of one workflow, add --workflow FILE"
+            if name == GITHUB_TOKEN_NAME
+            else "choose another name"
+        )
         raise StokerError(f"a secret's name cannot start with GITHUB_, as {name} does", hint)
 
 
@@ -81,13 +85,13 @@ class Secrets:
     def __init__(self, database: Database, home: Path) -> None:
         self._database = database
         self._home = home
-        self._table = Table(database, "secrets", SecretRecord, json=("branches", "tags"))
+        self._table = RecordTable(database, "secrets", SecretRecord, json=("branches", "tags"))
 
     def all(self, repository: str | None = None) -> list[SecretRecord]:
         order = "ORDER BY repository, environment, workflow, name"
         return self._table.select(f"repository = coalesce(?, repository) {order}", repository)
 
-    def in_scope(self, scope: Scope) -> dict[str, SecretRecord]:
+    def in_scope(self, scope: SecretScope) -> dict[str, SecretRecord]:
         found = self._table.select(_IN_SCOPE, scope.repository, scope.environment, scope.workflow)
         return {record.name: record for record in found}
 
@@ -102,7 +106,7 @@ class Secrets:
         """Raise MachineError unless the key decrypts the stored secrets."""
         self.values(self._table.select("true LIMIT 1"))
 
-    def new_key(self) -> Path | None:
+    def create_first_key(self) -> Path | None:
         """Create a key for the first secret, and return its path if it is new.
 
         While any secret is stored, no key is created, since that would only hide that the right one is missing.
@@ -111,7 +115,7 @@ class Secrets:
         return path if not self._table.select("true LIMIT 1") and create_key(path) else None
 
     def put(
-        self, scope: Scope, name: str, value: str, branches: tuple[str, ...] = (), tags: tuple[str, ...] = ()
+        self, scope: SecretScope, name: str, value: str, branches: tuple[str, ...] = (), tags: tuple[str, ...] = ()
     ) -> SecretRecord:
         """Store a secret. It keeps the branches and tags of the one that it replaces, unless others are given."""
         with self._database.transaction():

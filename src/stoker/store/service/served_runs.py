@@ -4,7 +4,7 @@ import time
 
 from msgspec import Struct
 
-from stoker.store.database import Database, Table
+from stoker.store.database import Database, RecordTable
 
 
 class ServedRun(Struct, frozen=True):
@@ -24,7 +24,7 @@ class ServedRuns:
 
     def __init__(self, database: Database) -> None:
         self._execute = database.execute
-        self._table = Table(database, "served_runs", ServedRun)
+        self._table = RecordTable(database, "served_runs", ServedRun)
 
     def add(self, served: ServedRun) -> None:
         self._table.insert(served)

@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from stoker.errors import StokerError, suggest
-from stoker.store.database import Database, Table
+from stoker.store.database import Database, RecordTable
 
 TokenScope = Literal["read", "write"]
 SIGN_IN_SECONDS = 30 * 86_400
@@ -38,7 +38,7 @@ class AccessTokens:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._table = Table(database, "tokens", AccessToken)
+        self._table = RecordTable(database, "tokens", AccessToken)
 
     def create(self, name: str, scope: TokenScope, days: float | None = None) -> str:
         """Create a token, and return its secret, which cannot be retrieved later."""

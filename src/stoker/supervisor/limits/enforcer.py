@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from stoker.containers import ledger
+from stoker.containers import engine_records
 from stoker.disk_watch import DiskWatch
 from stoker.protocol import wire
 from stoker.protocol.events import Annotation, Finished, JobEvent, Log, StepFinished
@@ -98,7 +98,7 @@ class LimitEnforcer:
 
     def _others_filled_the_disk(self) -> bool:
         """What a container engine writes for a job cannot be counted, so a job that used one is never excused."""
-        used_containers = bool(ledger.read(ledger.own_file(self._folders.containers)))
+        used_containers = bool(engine_records.read(engine_records.own_file(self._folders.containers)))
         return not used_containers and self._disk.was_filled_by_others(disk_use.total_written)
 
     def _fail(self, reason: str) -> None:

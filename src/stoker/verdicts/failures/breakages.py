@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from stoker.results.model import Observation
 from stoker.verdicts.arrays import Flags, Ints, factorize_rows, sorted_contains
+from stoker.verdicts.failures.findings import BrokenFinding
+from stoker.verdicts.failures.rates import wilson_interval
 from stoker.verdicts.failures.streaks import ClassifiedFailures
 from stoker.verdicts.failures.tables import WHOLE_JOB, FleetHistory
-from stoker.verdicts.findings import Broken
-from stoker.verdicts.rates import interval
-from stoker.verdicts.sentences import listed, short
+from stoker.verdicts.sentences import join_names, short_commit
 from stoker.wording import plural
 
 
@@ -36,7 +36,7 @@ class _Streak:
 class Breakage:
     """A broken test, and the jobs whose failure is attributed to it."""
 
-    finding: Broken
+    finding: BrokenFinding
     failed: Ints
 
 
@@ -113,7 +113,7 @@ class _BreakageExtent:
         ends = [streak.fixed for streak in group if fleet.branch[streak.failed[0]] == fleet.branch[head.failed[0]]]
         fixes = [job for job in ends if job is not None]
         first = fleet.jobs[head.failed[0]]
-        self.finding = Broken(
+        self.finding = BrokenFinding(
             test="",
             kind="job" if head.test == WHOLE_JOB else "test",
             commit=first.commit,
@@ -125,7 +125,7 @@ class _BreakageExtent:
             commits=len(np.unique(fleet.commit[failed])),
             failures=len(failed),
             tries=len(failed),
-            interval=interval(len(failed), len(failed)),
+            interval=wilson_interval(len(failed), len(failed)),
             sentence="",
         )
         others = np.flatnonzero(has_no_failure & np.isin(fleet.commit, fleet.commit[failed]))
@@ -142,16 +142,18 @@ class _BreakageExtent:
         )
 
 
-def _describe(name: str, finding: Broken, passed_on: list[str]) -> str:
-    where = f" on {listed(finding.hardware)}" if finding.hardware else ""
+def _describe(name: str, finding: BrokenFinding, passed_on: list[str]) -> str:
+    where = f" on {join_names(finding.hardware)}" if finding.hardware else ""
     if finding.last_good:
-        opening = f"{name} broke{where} at {short(finding.commit)}, after passing at {short(finding.last_good)}"
+        opening = (
+            f"{name} broke{where} at {short_commit(finding.commit)}, after passing at {short_commit(finding.last_good)}"
+        )
     else:
         opening = f"{name} has failed{where} since its first run"
         if finding.branch:
             opening += f" on {finding.branch}"
         if finding.commit:
-            opening += f", at {short(finding.commit)}"
+            opening += f", at {short_commit(finding.commit)}"
     failed = f"it failed {finding.failures} of {finding.tries} jobs over {plural(finding.commits, 'commit')}"
     if len(finding.machines) > 1:
         failed += f" on {len(finding.machines)} machines"
@@ -159,10 +161,10 @@ def _describe(name: str, finding: Broken, passed_on: list[str]) -> str:
         failed += f" on {finding.machines[0]} alone"
     parts = [failed]
     if passed_on:
-        parts.append(f"passed on {listed(passed_on)}")
+        parts.append(f"passed on {join_names(passed_on)}")
     if finding.fixed_by:
-        parts.append(f"passed again at {short(finding.fixed_by)}")
-    return f"{opening}: {listed(parts)}."
+        parts.append(f"passed again at {short_commit(finding.fixed_by)}")
+    return f"{opening}: {join_names(parts)}."
 
 
 def find_breakages(fleet: FleetHistory, tables: list[ClassifiedFailures]) -> list[Breakage]:

@@ -2,36 +2,38 @@
 
 import numpy as np
 
-from stoker.verdicts.blame import BlameAnalysis
-from stoker.verdicts.findings import Cause, unknown_cause
-from stoker.verdicts.rates import describe
-from stoker.verdicts.sentences import listed, short
+from stoker.verdicts.failures.blame import BlameAnalysis
+from stoker.verdicts.failures.findings import FailureCause, unknown_cause
+from stoker.verdicts.failures.rates import format_rate
+from stoker.verdicts.sentences import join_names, short_commit
 
 _CLEAN_RUNS = 5
 """After this many passes and no failure, a first failure at a new commit is more often the commit's than not."""
 
 
-def _commit_cause(evidence: str) -> Cause:
-    return Cause("commit", f"Likely the commit. {evidence}", evidence=evidence)
+def _commit_cause(evidence: str) -> FailureCause:
+    return FailureCause("commit", f"Likely the commit. {evidence}", evidence=evidence)
 
 
-def _hardware_cause(analysis: BlameAnalysis, job: int, is_decisive: bool) -> Cause | None:
+def _hardware_cause(analysis: BlameAnalysis, job: int, is_decisive: bool) -> FailureCause | None:
     """Return the bad hardware, or with `is_decisive` false the suspect, to which the job's failure is attributed."""
     for attribution in analysis.hardware_attributions:
         finding = attribution.finding
         if job in attribution.failed and is_decisive == (finding.sweep is None):
             if not is_decisive:
-                return Cause("unknown", f"{finding.sentence} To settle it: {finding.sweep}")
+                return FailureCause("unknown", f"{finding.sentence} To settle it: {finding.sweep}")
             kind = "physical GPU" if finding.boards else "machine"
             sentence = f"Likely the {kind}. {finding.sentence}"
             if finding.until is not None:
-                return Cause("unknown", sentence, evidence=finding.sentence)
+                return FailureCause("unknown", sentence, evidence=finding.sentence)
             boards = finding.boards or analysis.fleet.jobs[job].boards
-            return Cause("board" if finding.boards else "machine", sentence, finding.machine, boards, finding.sentence)
+            return FailureCause(
+                "board" if finding.boards else "machine", sentence, finding.machine, boards, finding.sentence
+            )
     return None
 
 
-def _test_cause(analysis: BlameAnalysis, job: int) -> Cause | None:
+def _test_cause(analysis: BlameAnalysis, job: int) -> FailureCause | None:
     """Return the cause if all of the job's failed tests are flaky, or if one of them had always passed before."""
     fleet = analysis.fleet
     classified = next(
@@ -52,7 +54,7 @@ def _test_cause(analysis: BlameAnalysis, job: int) -> Cause | None:
             evidence += f" So is {flaky[-1].test}."
         elif len(flaky) > 2:
             evidence += f" So are {len(flaky) - 1} more of its failed tests."
-        return Cause("flaky", f"Likely a flaky {worst.kind}. {evidence}", evidence=evidence)
+        return FailureCause("flaky", f"Likely a flaky {worst.kind}. {evidence}", evidence=evidence)
     flaky_names = {finding.test for finding in flaky}
     other_failures = np.bincount(
         table.column, classified.unexplained & (table.jobs[table.row] != job), len(table.tests)
@@ -63,13 +65,15 @@ def _test_cause(analysis: BlameAnalysis, job: int) -> Cause | None:
         if name not in flaky_names and not table.also_passed[failure] and not other_failures[table.column[failure]]
     }
     if steady := [name for name, count in passes.items() if count >= _CLEAN_RUNS]:
-        runs, commit = min(passes[name] for name in steady), short(fleet.jobs[job].commit)
-        history = f"{listed(steady)} had failed in none of {runs} other runs of working code ({describe(0, runs)})"
+        runs, commit = min(passes[name] for name in steady), short_commit(fleet.jobs[job].commit)
+        history = (
+            f"{join_names(steady)} had failed in none of {runs} other runs of working code ({format_rate(0, runs)})"
+        )
         return _commit_cause(f"{history} before {commit}; a rerun would confirm it.")
     return None
 
 
-def find_cause(analysis: BlameAnalysis, observation: int) -> Cause:
+def find_cause(analysis: BlameAnalysis, observation: int) -> FailureCause:
     """Return the likely cause of a job's failure.
 
     A broken commit comes first, since the job would have failed anywhere.

@@ -7,11 +7,11 @@ ranked by the lower bound of the Wilson interval of their failure rate, so that 
 import numpy as np
 
 from stoker.verdicts.arrays import Flags, Ints, factorize_rows, sum_by_group
+from stoker.verdicts.failures.findings import FlakyFinding
+from stoker.verdicts.failures.rates import format_rate, wilson_interval
 from stoker.verdicts.failures.streaks import ClassifiedFailures
 from stoker.verdicts.failures.tables import WHOLE_JOB, FleetHistory
-from stoker.verdicts.findings import Flaky
-from stoker.verdicts.rates import describe, interval
-from stoker.verdicts.sentences import listed
+from stoker.verdicts.sentences import join_names
 from stoker.wording import plural
 
 _MIN_ISOLATED_FAILURES = 3
@@ -47,23 +47,23 @@ def _count_failures(fleet: FleetHistory, classified: ClassifiedFailures, suspect
     return np.stack([failures, tries, flips, np.bincount(isolated, minlength=size)], axis=1)
 
 
-def _describe(name: str, is_job: bool, by_hardware: dict[str, list[int]]) -> Flaky:
+def _describe(name: str, is_job: bool, by_hardware: dict[str, list[int]]) -> FlakyFinding:
     failures, tries, flips, isolated = map(sum, zip(*by_hardware.values(), strict=True))
     hardware = tuple(sorted(kind for kind, counts in by_hardware.items() if kind and counts[0]))
-    where = f" on {listed(hardware)}" if hardware else ""
+    where = f" on {join_names(hardware)}" if hardware else ""
     if flips:
         proof = f"both failed and passed at {plural(flips, 'commit')}"
     else:
         proof = f"passed again soon after {isolated} of the failures"
     sentence = (
-        f"{name} is flaky{where}: it failed {failures} of {tries} runs ({describe(failures, tries)}), and {proof}."
+        f"{name} is flaky{where}: it failed {failures} of {tries} runs ({format_rate(failures, tries)}), and {proof}."
     )
-    return Flaky(
-        name, "job" if is_job else "test", hardware, failures, tries, interval(failures, tries), flips, sentence
+    return FlakyFinding(
+        name, "job" if is_job else "test", hardware, failures, tries, wilson_interval(failures, tries), flips, sentence
     )
 
 
-def flaky_tests(fleet: FleetHistory, tables: list[ClassifiedFailures], suspected: Flags) -> list[Flaky]:
+def flaky_tests(fleet: FleetHistory, tables: list[ClassifiedFailures], suspected: Flags) -> list[FlakyFinding]:
     """Return the flaky tests, worst first. A test's runs count only in the kinds of job in which it has ever failed."""
     tests: dict[tuple[str, bool], dict[str, list[int]]] = {}
     for classified in tables:

@@ -12,12 +12,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from stoker.verdicts.arrays import Flags, Floats, Ints
+from stoker.verdicts.failures.findings import HardwareFinding, sweep_command
 from stoker.verdicts.failures.hardware_search import HardwareOutlier, repeats_to_settle
+from stoker.verdicts.failures.rates import format_rate, wilson_interval
 from stoker.verdicts.failures.streaks import ClassifiedFailures
 from stoker.verdicts.failures.tables import WHOLE_JOB, FleetHistory
-from stoker.verdicts.findings import Culprit, sweep_command
-from stoker.verdicts.rates import describe, interval
-from stoker.verdicts.sentences import listed, short
+from stoker.verdicts.sentences import join_names, short_commit
 from stoker.wording import plural
 
 _START_PENALTY, _END_PENALTY = math.log(100), math.log(2000)
@@ -31,7 +31,7 @@ _MAX_LOG_ODDS = math.log(1e12)
 class HardwareAttribution:
     """A finding about hardware, with the failures that it explains."""
 
-    finding: Culprit
+    finding: HardwareFinding
     failed: Ints
     """The jobs whose failure is attributed to the hardware."""
 
@@ -66,10 +66,10 @@ def _fault_window(failures: Ints, tries: Ints, peer_rate: float, end_penalty: fl
     return int(start[best]), int(end[best])
 
 
-def _describe(finding: Culprit, noun: str, peers: int, tests: list[tuple[str, int, int]]) -> str:
+def _describe(finding: HardwareFinding, noun: str, peers: int, tests: list[tuple[str, int, int]]) -> str:
     if finding.boards[1:]:
         subject = (
-            f"One of the physical GPUs {listed(finding.boards, 8)} of {finding.machine}, which always ran together,"
+            f"One of the physical GPUs {join_names(finding.boards, 8)} of {finding.machine}, which always ran together,"
         )
     else:
         subject = f"Physical GPU {finding.boards[0]} of {finding.machine}" if finding.boards else finding.machine
@@ -79,12 +79,12 @@ def _describe(finding: Culprit, noun: str, peers: int, tests: list[tuple[str, in
         verdict = "is bad"
     else:
         verdict = "was bad"
-    dates = f" from {short(finding.since)}" if finding.since else ""
+    dates = f" from {short_commit(finding.since)}" if finding.since else ""
     if finding.until:
-        dates += f" until {short(finding.until)}"
+        dates += f" until {short_commit(finding.until)}"
     sentence = (
         f"{subject} {verdict}{dates}: it failed {finding.failures} of {finding.tries} {noun} "
-        f"({describe(finding.failures, finding.tries)}), "
+        f"({format_rate(finding.failures, finding.tries)}), "
         f"against {finding.peer_failures} of {finding.peer_tries} on {plural(peers, 'peer')}"
     )
     if tests and 2 * tests[0][1] > finding.failures:
@@ -177,16 +177,16 @@ class HardwareFindingBuilder:
         if not is_decisive:
             repeat = repeats_to_settle((failed + 0.5) / (tried + 2), peers_failed / max(peers_tried, 1), max(places, 1))
             sweep = sweep_command(example.workflow, example.job_key, repeat)
-        finding = Culprit(
+        finding = HardwareFinding(
             machine=outlier.unit.machine,
             boards=outlier.unit.boards,
             hardware=example.hardware,
             failures=failed,
             tries=tried,
-            interval=interval(failed, tried),
+            interval=wilson_interval(failed, tried),
             peer_failures=peers_failed,
             peer_tries=peers_tried,
-            peer_interval=interval(peers_failed, peers_tried),
+            peer_interval=wilson_interval(peers_failed, peers_tried),
             odds=float(f"{math.exp(min(outlier.log_odds, _MAX_LOG_ODDS)):.2g}"),
             tests=tuple(name for name, _, _ in tests),
             since=None if since is None else fleet.jobs[since].commit,

@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from stoker.results.model import History, commit_order
+from stoker.results.model import ResultHistory, commit_order
 from stoker.verdicts.arrays import Flags, Ints, factorize, factorize_rows, group_indices, sorted_contains
 
 _CONCLUSIONS = ("success", "failure")
@@ -22,7 +22,7 @@ class FleetHistory:
     Each array has an entry for each job, with names encoded as integers.
     """
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: ResultHistory) -> None:
         self.names = history.names
         jobs = self.jobs = [
             job for job in history.observations if job.conclusion in _CONCLUSIONS or job.id in history.tests

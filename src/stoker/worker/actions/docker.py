@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stoker.containers.engine import CALL_TIMEOUT
 from stoker.errors import MachineError, StokerError
-from stoker.expressions.evaluator import Scope
+from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import to_text
 from stoker.worker import process
 from stoker.worker.actions.toolkit_env import toolkit_variables
@@ -19,8 +19,8 @@ from stoker.worker.job_containers.paths import PathMap
 from stoker.worker.job_containers.runtime import ContainerRuntime
 from stoker.worker.output import commands
 from stoker.worker.steps.running_step import RunningStep
-from stoker.workflow.evaluation import EvaluationError, texts_of, value_of
-from stoker.workflow.model import Action, Reference
+from stoker.workflow.evaluation import EvaluationError, evaluate_node, evaluate_text_mapping
+from stoker.workflow.model import ActionDefinition, UsesReference
 from stoker.workflow.nodes import Node, text
 
 WORKSPACE = "/github/workspace"
@@ -34,7 +34,7 @@ def _is_dockerfile(image: str) -> bool:
 
 
 def _get_image(
-    running: RunningStep, runtime: ContainerRuntime, reference: Reference, written: str, folder: Path | None
+    running: RunningStep, runtime: ContainerRuntime, reference: UsesReference, written: str, folder: Path | None
 ) -> str:
     """Pull or build the action's image, and return its name."""
     images = ImageProvider(runtime, running.log, running.interruption)
@@ -110,21 +110,21 @@ def _run(running: RunningStep, runtime: ContainerRuntime, container: str, reader
 
 
 def _evaluate_args_and_env(
-    reference: Reference, runs: dict[str, Node], scope: Scope
+    reference: UsesReference, runs: dict[str, Node], scope: ExpressionScope
 ) -> tuple[list[str] | None, dict[str, str]]:
     """Evaluate the action's own `args`, which may be absent, and its `env`."""
     try:
-        args = value_of(runs.get("args"), scope)
-        return None if args is None else list(map(to_text, args)), texts_of(runs.get("env"), scope)
+        args = evaluate_node(runs.get("args"), scope)
+        return None if args is None else list(map(to_text, args)), evaluate_text_mapping(runs.get("env"), scope)
     except EvaluationError as error:
-        raise StokerError(error.located(f"{reference.text.rstrip('/')}/action.yml")) from None
+        raise StokerError(error.format_with_location(f"{reference.text.rstrip('/')}/action.yml")) from None
 
 
 def run_docker_action(
     running: RunningStep,
     stage: str,
-    reference: Reference,
-    action: Action | None,
+    reference: UsesReference,
+    action: ActionDefinition | None,
     folder: Path | None,
     inputs: dict[str, str],
     env: dict[str, str],
@@ -151,7 +151,7 @@ def run_docker_action(
         return paths.inside(on_host) if on_host and paths.inside(on_host) != str(on_host) else paths.inside(value)
 
     given = {name.lower(): value for name, value in inputs.items()}
-    args, defaults = _evaluate_args_and_env(reference, runs, running.scope().adding(inputs=inputs))
+    args, defaults = _evaluate_args_and_env(reference, runs, running.scope().with_contexts(inputs=inputs))
     if args is None:
         args = split_command_line(given.get("args", ""), "'args'")
     if stage == "main":

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from stoker.errors import MachineError, StokerError
-from stoker.gpu.inventory import cpu
+from stoker.gpu.inventory import cpu_architecture
 from stoker.worker.steps.running_step import RunningStep
 
 # A version manager's `node` is only a shim, and would not work in the job's private home.
@@ -46,7 +46,7 @@ class _NodeChooser:
         self.running = running
         self.executor = executor = running.executor
         self.folder = running.job.folders.tools / "node"
-        self.build = cpu()
+        self.build = cpu_architecture()
         if not executor.has_host_programs and not executor.capture(_IS_MUSL).returncode:
             self.build += "-musl"
 

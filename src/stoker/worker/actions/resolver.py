@@ -11,8 +11,8 @@ from stoker.expressions.template import as_expression
 from stoker.files import read_text
 from stoker.protocol import job_api
 from stoker.worker.steps.running_step import RunningStep
-from stoker.workflow.builtins import BUILT_IN, BuiltIn
-from stoker.workflow.model import Action, Origin, Reference, Uses
+from stoker.workflow.builtin_actions import BUILT_IN_ACTIONS, BuiltInAction
+from stoker.workflow.model import ActionDefinition, FileOrigin, UsesReference, UsesStep
 from stoker.workflow.nodes import text
 
 MAX_DEPTH = 9
@@ -22,9 +22,9 @@ class ResolvedAction(Struct, frozen=True):
     """An action's definition, and where its files are."""
 
     folder: Path
-    origin: Origin
+    origin: FileOrigin
     file: str
-    action: Action
+    action: ActionDefinition
 
     def has(self, stage: str) -> bool:
         """Return whether the action has a `pre` or `post` stage."""
@@ -35,7 +35,7 @@ class ResolvedAction(Struct, frozen=True):
         return f"always() && ({as_expression(text(self.action.runs.get(f'{stage}-if'))) or 'true'})"
 
 
-def apply_replacement(running: RunningStep, reference: Reference) -> Reference:
+def apply_replacement(running: RunningStep, reference: UsesReference) -> UsesReference:
     """Apply the `replace` setting.
 
     The folder inside the repository is kept, and so is the ref unless the setting has one.
@@ -46,15 +46,17 @@ def apply_replacement(running: RunningStep, reference: Reference) -> Reference:
         return reference
     repository, _, ref = other.partition("@")
     written = f"{repository}/{reference.path}".rstrip("/") + f"@{ref or reference.ref}"
-    return Reference(reference.at, written, "repository", reference.path, repository, ref or reference.ref)
+    return UsesReference(reference.at, written, "repository", reference.path, repository, ref or reference.ref)
 
 
-def find_built_in(running: RunningStep, reference: Reference) -> BuiltIn | None:
+def find_built_in(running: RunningStep, reference: UsesReference) -> BuiltInAction | None:
     """Return Stoker's own implementation of an action, unless there is none or the `real` setting lists it."""
-    return None if reference.repository.lower() in running.job.spec.actions.real else BUILT_IN.get(reference.name)
+    return (
+        None if reference.repository.lower() in running.job.spec.actions.real else BUILT_IN_ACTIONS.get(reference.name)
+    )
 
 
-def _fetch(running: RunningStep, origin: Origin) -> Path:
+def _fetch(running: RunningStep, origin: FileOrigin) -> Path:
     """Return the job's own copy of a repository's files, laid out as on GitHub. It is downloaded on first use."""
     import tempfile
 
@@ -64,7 +66,7 @@ def _fetch(running: RunningStep, origin: Origin) -> Path:
     folder = job.folders.actions / (origin.repository or "_self") / (origin.ref.replace("/", "+") or "_head")
     with job.action_tools.lock:
         if not folder.exists():
-            tree = running.api.call(job_api.GetAction(origin.repository, origin.ref), job_api.Tree)
+            tree = running.api.call(job_api.GetAction(origin.repository, origin.ref), job_api.ActionArchive)
             if tree.note:
                 running.log.say(tree.note)
             with tempfile.TemporaryFile(dir=job.folders.root) as file, job.containers.own_files():
@@ -75,12 +77,12 @@ def _fetch(running: RunningStep, origin: Origin) -> Path:
     return folder
 
 
-def resolve_action(running: RunningStep, reference: Reference, origin: Origin) -> ResolvedAction:
+def resolve_action(running: RunningStep, reference: UsesReference, origin: FileOrigin) -> ResolvedAction:
     """Fetch and parse an action. `origin` is that of the file which holds the reference."""
     from stoker.workflow.parse import parse_action
 
     if reference.kind == "repository":
-        origin = Origin(reference.repository, reference.ref)
+        origin = FileOrigin(reference.repository, reference.ref)
     top = running.job.folders.workspace if reference.kind == "workspace" else _fetch(running, origin)
     folder = Path(os.path.normpath(top / reference.path))
     for name in ("action.yml", "action.yaml", "Dockerfile", "dockerfile"):
@@ -92,7 +94,9 @@ def resolve_action(running: RunningStep, reference: Reference, origin: Origin) -
     raise StokerError(f"there is no action.yml in {reference.text}", hint)
 
 
-def pre_condition(running: RunningStep, reference: Reference, origin: Origin, ancestors: tuple[Path, ...] = ()) -> str:
+def pre_condition(
+    running: RunningStep, reference: UsesReference, origin: FileOrigin, ancestors: tuple[Path, ...] = ()
+) -> str:
     """Return the condition for the action's `pre` stage, or an empty string if it has none.
 
     An action that cannot be fetched has none. Its step reports the error, unless it is skipped.
@@ -104,7 +108,7 @@ def pre_condition(running: RunningStep, reference: Reference, origin: Origin, an
         resolved = resolve_action(running, reference, origin)
         if resolved.has("pre"):
             return resolved.condition("pre")
-        inner = (step.does.action for step in resolved.action.steps if isinstance(step.does, Uses))
+        inner = (step.body.action for step in resolved.action.steps if isinstance(step.body, UsesStep))
         if resolved.folder not in ancestors and any(
             pre_condition(running, nested, resolved.origin, (*ancestors, resolved.folder)) for nested in inner
         ):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from stoker.errors import StokerError
-from stoker.expressions.evaluator import Scope
+from stoker.expressions.evaluator import ExpressionScope
 from stoker.protocol.spec import JobSpec
 from stoker.reports import detection
 from stoker.worker import process
@@ -91,7 +91,7 @@ class IsolatedExecutor(ContainerExecutor):
         return listener.listen(gateway) if gateway else None
 
 
-def _allowed_definition(spec: JobSpec, scope: Scope) -> ContainerDefinition | None:
+def _allowed_definition(spec: JobSpec, scope: ExpressionScope) -> ContainerDefinition | None:
     """Return the job's `container:`, or raise if it asks for something that a fork's job may not have.
 
     Expressions may supply any part of it, so only its evaluated value can be checked.
@@ -113,7 +113,7 @@ def _is_needed_for_reports(path: Path) -> bool:
     """Return whether a file may be a report, or is needed to tell a report from a committed file."""
     if path.parent.name == ".git":
         return path.name in ("index", "config")
-    return detection.may_be_report(path.name) and detection.FOREIGN_FOLDERS.isdisjoint(path.parts[4:])
+    return detection.may_be_report(path.name) and detection.THIRD_PARTY_FOLDERS.isdisjoint(path.parts[4:])
 
 
 def _fetch_reports(job: JobState, container: IsolatedContainer) -> None:

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from stoker.containers import arguments
 from stoker.containers.creation import SWITCHES
 from stoker.errors import StokerError, suggest
-from stoker.expressions.evaluator import Scope
+from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import Value, is_primitive, to_text
 from stoker.gpu.visibility import NVIDIA
 from stoker.worker.command_line import split_command_line
-from stoker.workflow.evaluation import EvaluationError, mapping_of, value_of
+from stoker.workflow.evaluation import EvaluationError, evaluate_mapping, evaluate_node
 from stoker.workflow.nodes import Node, Position, fields
 
 _KEYS = ("image", "options", "env", "ports", "volumes", "credentials")
@@ -123,9 +123,9 @@ def _parse_at(value: Value, at: Position, is_service: bool) -> ContainerDefiniti
         raise EvaluationError(at, error.message, error.hint) from None
 
 
-def job_container_definition(node: Node | None, scope: Scope) -> ContainerDefinition | None:
+def job_container_definition(node: Node | None, scope: ExpressionScope) -> ContainerDefinition | None:
     """Evaluate a job's `container:`. Return None if it has none, or if the image is empty."""
-    return _parse_at(value_of(node, scope), node.at, is_service=False) if node else None
+    return _parse_at(evaluate_node(node, scope), node.at, is_service=False) if node else None
 
 
 def runner_image_definition(image: str | None) -> ContainerDefinition | None:
@@ -133,12 +133,12 @@ def runner_image_definition(image: str | None) -> ContainerDefinition | None:
     return ContainerDefinition(image.removeprefix("docker://")) if image else None
 
 
-def service_definitions(node: Node | None, scope: Scope) -> dict[str, ContainerDefinition]:
+def service_definitions(node: Node | None, scope: ExpressionScope) -> dict[str, ContainerDefinition]:
     """Evaluate a job's `services:`. A service whose image is empty is left out."""
     if not node:
         return {}
     services = {}
-    for name, value in mapping_of(node, scope).items():
+    for name, value in evaluate_mapping(node, scope).items():
         if definition := _parse_at(value, fields(node).get(name, node).at, is_service=True):
             services[name] = definition
     return services

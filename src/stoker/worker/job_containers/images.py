@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stoker.config.containers import qualified
+from stoker.config.containers import qualify_image_name
 from stoker.containers import engine as engines
 from stoker.containers import logins
 from stoker.errors import MachineError, StokerError
@@ -45,14 +45,16 @@ class ImageProvider:
 
     def _for_registry(self, name: str) -> str:
         """Return the name to pull. Podman has no default registry, so it needs the full name."""
-        return qualified(name) if self._runtime.engine.kind == "podman" else name
+        return qualify_image_name(name) if self._runtime.engine.kind == "podman" else name
 
     def get(self, written: str, login: tuple[str, str] | None = None, platform: str = "") -> str:
         """Pull an image if necessary, and return the name under which the engine has it."""
         known = self._runtime.images
         key = f"{written} {platform}"
         if key not in known:
-            known[key] = self._obtain(self._map_name(written), qualified(written).partition("/")[0], login, platform)
+            known[key] = self._obtain(
+                self._map_name(written), qualify_image_name(written).partition("/")[0], login, platform
+            )
         return known[key]
 
     def _obtain(self, name: str, original_registry: str, login: tuple[str, str] | None, platform: str) -> str:
@@ -65,7 +67,7 @@ class ImageProvider:
             raise MachineError(
                 f'the image {name} is not on this machine, and pull = "never" is set', "pull or build it"
             )
-        registry = qualified(name).partition("/")[0]
+        registry = qualify_image_name(name).partition("/")[0]
         try:
             # A password for one registry is not sent to its mirror.
             self._pull(name, registry, login if registry == original_registry else None, platform, retry=not local)

@@ -14,10 +14,10 @@ import msgspec
 from msgspec.structs import replace
 
 from stoker.containers import engine as engines
-from stoker.containers import ledger, logins
-from stoker.containers.claim import Claim
+from stoker.containers import engine_records, logins
 from stoker.containers.creation import confine
 from stoker.containers.engine import CALL_TIMEOUT, START_TIMEOUT, ContainerEngine
+from stoker.containers.job_scope import ContainerScope
 from stoker.errors import MachineError, StokerError
 from stoker.expressions.values import Value
 from stoker.protocol.spec import JobSpec
@@ -63,7 +63,7 @@ class ContainerRuntime:
         self,
         spec: JobSpec,
         folders: JobFolders,
-        claim: Claim,
+        claim: ContainerScope,
         env: JobEnvironment,
         cancellation: JobCancellation,
         github: Mapping[str, Value],
@@ -183,7 +183,7 @@ class ContainerRuntime:
             if "address pool" not in done.stderr or not others_hold_networks:
                 raise engine_error("cannot create the job's network", done.stderr, MachineError)
             others_hold_networks = bool(
-                self.engine.list_words("network", "ls", "--quiet", f"--filter=label={ledger.LABEL}")
+                self.engine.list_words("network", "ls", "--quiet", f"--filter=label={engine_records.LABEL}")
             )
             if others_hold_networks and not retries:
                 log.say("Waiting for a network, since other jobs have all of the engine's addresses")

@@ -8,10 +8,10 @@ from typing import Any
 from stoker.errors import StokerError
 from stoker.protocol import job_api
 from stoker.worker.cancellation import JobCancellation
-from stoker.worker.link import JobApiClient, Link
+from stoker.worker.connection import EngineConnection, JobApiClient
 from stoker.worker.reports.scan import ReportScan
 from stoker.worker.state import JobState
-from stoker.workflow.model import Uses
+from stoker.workflow.model import UsesStep
 
 _ENGINE_TIMEOUT = 5.0
 
@@ -19,12 +19,12 @@ _ENGINE_TIMEOUT = 5.0
 class _TimeLimitedClient(JobApiClient):
     """Stops waiting for an unresponsive engine once the job's time is over, since the job still holds its GPUs."""
 
-    def __init__(self, connection: Link, cancellation: JobCancellation, check: Callable[[], None]) -> None:
+    def __init__(self, connection: EngineConnection, cancellation: JobCancellation, check: Callable[[], None]) -> None:
         super().__init__(connection, check)
         self._cancellation = cancellation
         self._job_deadline = cancellation.deadline
 
-    def _request(self, request: job_api.Request, reply_type: Any) -> Any:
+    def _request(self, request: job_api.JobApiRequest, reply_type: Any) -> Any:
         if isinstance(request, job_api.SaveReports):  # storing many results is slow, and the engine has just answered
             return super()._request(request, reply_type)
         give_up_at = time.monotonic() + _ENGINE_TIMEOUT
@@ -40,7 +40,7 @@ class _TimeLimitedClient(JobApiClient):
 
 def _collect(job: JobState, client: JobApiClient, check: Callable[[], None]) -> None:
     traffic = job_api.ArtifactTraffic({}, [])
-    if any(isinstance(step.does, Uses) for step in job.spec.job.steps):
+    if any(isinstance(step.body, UsesStep) for step in job.spec.job.steps):
         traffic = client.call(job_api.GetArtifactTraffic(), job_api.ArtifactTraffic)
     scan = ReportScan(job.folders.workspace, job.runner_files.started_ns, check)
     with ExitStack() as stack:

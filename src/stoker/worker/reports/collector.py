@@ -11,10 +11,10 @@ import msgspec
 
 from stoker.protocol import job_api
 from stoker.reports import archives, readers
-from stoker.reports.duplicates import distinct
-from stoker.reports.formats.sink import MAX_RESULTS, MAX_SAMPLES
-from stoker.results.model import Report
-from stoker.worker.link import JobApiClient, UploadStream
+from stoker.reports.builder import MAX_RESULTS, MAX_SAMPLES
+from stoker.reports.duplicates import remove_duplicates
+from stoker.results.model import ParsedReport
+from stoker.worker.connection import JobApiClient, UploadStream
 from stoker.worker.output.step_log import StepLog
 from stoker.worker.reports.scan import ReportScan, open_file
 
@@ -63,7 +63,7 @@ class ReportCollector:
 
     def _digests(self, blob: job_api.Blob) -> set[str]:
         try:
-            return {digest for _, digest in archives.members(zipfile.ZipFile(self._open(blob)))}
+            return {digest for _, digest in archives.candidate_members(zipfile.ZipFile(self._open(blob)))}
         except zipfile.BadZipFile:
             return set()
 
@@ -75,28 +75,28 @@ class ReportCollector:
         self._seen_digests.add(digest)
         for path in self._scan.preexisting.get((member.filename.rpartition("/")[2], member.file_size), ()):
             with suppress(OSError), open_file(path) as file:
-                if readers.digest(file) == digest:
+                if readers.file_digest(file) == digest:
                     return False
         return True
 
-    def _workspace_reports(self) -> Iterator[Report]:
+    def _workspace_reports(self) -> Iterator[ParsedReport]:
         for path in self._scan.new:
             self._check()
             with suppress(FileNotFoundError), open_file(path) as file:  # the job's daemons still run
-                if (digest := readers.digest(file)) not in self._seen_digests:
+                if (digest := readers.file_digest(file)) not in self._seen_digests:
                     self._seen_digests.add(digest)
                     name = os.path.relpath(path, self._log.workspace)
                     if report := readers.read(file, name, self._mask, known_digest=digest):
                         yield report
 
-    def _own_reports(self, traffic: job_api.ArtifactTraffic) -> Iterator[Report]:
+    def _own_reports(self, traffic: job_api.ArtifactTraffic) -> Iterator[ParsedReport]:
         yield from self._workspace_reports()
         for name, blob in traffic.uploaded.items():
-            yield from archives.each_report(self._open(blob), name, self._mask, self._is_new)
+            yield from archives.iter_reports(self._open(blob), name, self._mask, self._is_new)
 
-    def _within_limits(self, reports: Iterator[Report]) -> list[Report]:
+    def _within_limits(self, reports: Iterator[ParsedReport]) -> list[ParsedReport]:
         """Take reports until one of the job's limits is reached."""
-        taken: list[Report] = []
+        taken: list[ParsedReport] = []
         results = samples = 0
         for report in reports:
             if results >= MAX_RESULTS or samples >= MAX_SAMPLES or len(taken) == MAX_REPORTS:
@@ -112,19 +112,19 @@ class ReportCollector:
         self._seen_digests.update(*map(self._digests, traffic.downloaded))
         # A file that covers several jobs is an export of history.
         reports = [report for report in self._within_limits(self._own_reports(traffic)) if not report.parts]
-        downloaded: list[Report] = []
+        downloaded: list[ParsedReport] = []
         if any(report.tests for report in reports):
             found = (
                 report
                 for blob in traffic.downloaded
-                for report in archives.each_report(self._open(blob), "", self._mask)
+                for report in archives.iter_reports(self._open(blob), "", self._mask)
             )
             downloaded = self._within_limits(found)
-        if not (reports := distinct(reports, downloaded)):
+        if not (reports := remove_duplicates(reports, downloaded)):
             return
         for report in reports:
             if report.problem:
-                log.annotate("warning", readers.warning(report))
+                log.annotate("warning", readers.format_warning(report))
         upload = UploadStream(self._client)
         with io.BufferedWriter(upload, job_api.CHUNK) as stream:
             stream.write(msgspec.msgpack.encode(reports))

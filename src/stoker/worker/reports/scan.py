@@ -23,7 +23,7 @@ class _Checkout:
 
     @cached_property
     def _tracked(self) -> dict[bytes, tuple[int, bytes]]:
-        return index.tracked(Path(self._root))
+        return index.read_tracked_files(Path(self._root))
 
     @cached_property
     def _places(self) -> set[tuple[bytes, ...]]:
@@ -85,7 +85,7 @@ class ReportScan:
                 self._checkouts.append(checkout := _Checkout(folder))
             for name, entry in entries.items():
                 if entry.is_dir(follow_symlinks=False):
-                    if name not in detection.FOREIGN_FOLDERS:
+                    if name not in detection.THIRD_PARTY_FOLDERS:
                         pending.append((entry.path, checkout))
                 elif detection.may_be_report(name) and entry.is_file(follow_symlinks=False):
                     candidates.append((entry.path, name, checkout))
@@ -99,7 +99,7 @@ class ReportScan:
         if changed >= started and not (checkout and checkout.is_untouched(path, changed)):
             check()
             with open_file(path) as file:
-                if not detection.layout(file.read(detection.HEAD), name):
+                if not detection.detect_format(file.read(detection.HEAD_BYTES), name):
                     return False
                 if not any(other.holds_copy(path, file) for other in self._checkouts):
                     return True

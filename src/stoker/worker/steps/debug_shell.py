@@ -12,7 +12,7 @@ from contextlib import suppress
 from stoker.protocol.events import ShellOpened, ShellOutput
 from stoker.protocol.wire import ShellInput, ShellSize
 from stoker.worker.steps.running_step import RunningStep
-from stoker.workflow.evaluation import EvaluationError, flag_of
+from stoker.workflow.evaluation import EvaluationError, evaluate_bool
 
 _TICK = 0.01
 
@@ -22,7 +22,7 @@ def _continues_on_error(running: RunningStep | None) -> bool:
     with suppress(EvaluationError):
         return bool(
             running
-            and (flag_of(running.step.continue_on_error, running.scope()) or _continues_on_error(running.caller))
+            and (evaluate_bool(running.step.continue_on_error, running.scope()) or _continues_on_error(running.caller))
         )
     return False
 

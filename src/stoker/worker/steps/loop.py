@@ -19,10 +19,17 @@ from stoker.worker.status import StepFailed
 from stoker.worker.steps.running_step import PostStep, RunningStep
 from stoker.worker.steps.scripts import run_script
 from stoker.worker.steps.sequence import StepSequence
-from stoker.workflow.evaluation import EvaluationError, flag_of, holds, number_of, text_of, texts_of
-from stoker.workflow.model import Conclusion, Condition, Join, Script, Step, Uses
+from stoker.workflow.evaluation import (
+    EvaluationError,
+    evaluate_bool,
+    evaluate_if,
+    evaluate_number,
+    evaluate_text,
+    evaluate_text_mapping,
+)
+from stoker.workflow.model import Conclusion, Condition, RunStep, StepDefinition, UsesStep, WaitStep
 from stoker.workflow.nodes import text
-from stoker.workflow.skipping import matches
+from stoker.workflow.skip_steps import matches_step
 
 MAX_BACKGROUND = 10
 
@@ -37,28 +44,28 @@ class _StepResult(NamedTuple):
 
 def _display_name(running: RunningStep) -> str:
     """Return the step's display name, with secrets masked."""
-    step, body = running.step, running.step.does
-    node = step.name or (body.source if isinstance(body, Script) else None)
+    step, body = running.step, running.step.body
+    node = step.name or (body.source if isinstance(body, RunStep) else None)
     try:
-        name = text_of(node, running.scope()) if node else ""
+        name = evaluate_text(node, running.scope()) if node else ""
     except EvaluationError:
         name = text(node)
     if step.name is None:
-        if isinstance(body, Join):
+        if isinstance(body, WaitStep):
             verb = "Cancel" if body.cancel else "Wait for"
             name = f"{verb} all" if body.targets is None else f"{verb} background steps"
         else:
-            name = f"Run {body.action.text if isinstance(body, Uses) else name.lstrip()}"
+            name = f"Run {body.action.text if isinstance(body, UsesStep) else name.lstrip()}"
     return running.job.log.masker.text(name).strip().partition("\n")[0][:200] or step.id
 
 
 def _skipped_by_user(running: RunningStep) -> bool:
-    return any(matches(pattern, running.step, running.name) for pattern in running.job.spec.options.skip_steps)
+    return any(matches_step(pattern, running.step, running.name) for pattern in running.job.spec.options.skip_steps)
 
 
 def _log_error(running: RunningStep, error: StokerError | OSError) -> None:
     """Write an error to the step's log, and note whether the machine caused it."""
-    message = error.located(running.sequence.file) if isinstance(error, EvaluationError) else str(error)
+    message = error.format_with_location(running.sequence.file) if isinstance(error, EvaluationError) else str(error)
     running.log.annotate("error", message)
     running.log.machine_fault = isinstance(error, MachineError)
 
@@ -89,12 +96,14 @@ class StepLoop:
         self.background: dict[str, _BackgroundStep] = {}
         self.slots = threading.Semaphore(MAX_BACKGROUND)
 
-    def run(self, steps: Sequence[Step]) -> None:
+    def run(self, steps: Sequence[StepDefinition]) -> None:
         """Run the job's own steps, after the `pre` stages of their actions."""
         self._run_pre_stages(steps)
         self._run_main_stages(steps)
 
-    def run_composite_stage(self, caller: RunningStep, stage: Stage, steps: Sequence[Step]) -> set[Conclusion]:
+    def run_composite_stage(
+        self, caller: RunningStep, stage: Stage, steps: Sequence[StepDefinition]
+    ) -> set[Conclusion]:
         """Run one stage of a composite action. Return the conclusions of its steps."""
         self.caller, self.conclusions = caller, set()
         if stage == "post":
@@ -115,28 +124,28 @@ class StepLoop:
     def _must_stop(self) -> bool:
         return self.job.cancellation.forced() or bool(self.caller and self.caller.interruption() == "timeout")
 
-    def _run_pre_stages(self, steps: Sequence[Step]) -> None:
+    def _run_pre_stages(self, steps: Sequence[StepDefinition]) -> None:
         due = []
         for step in steps:
-            if isinstance(step.does, Uses):
+            if isinstance(step.body, UsesStep):
                 candidate = RunningStep(self.sequence, step, self.job.log, self.caller, self.posts)
                 candidate.name = _display_name(candidate)
                 with suppress(Interrupted):
                     if _skipped_by_user(candidate):
                         continue
-                    if condition := pre_condition(candidate, step.does.action, self.sequence.origin):
+                    if condition := pre_condition(candidate, step.body.action, self.sequence.origin):
                         due.append((step, Condition(step.at, condition)))
         for step, when in due:
             if not self._must_stop():
                 self._run_stage("Pre", step, when, partial(self._action_use(step).run, stage="pre"))
 
-    def _run_main_stages(self, steps: Sequence[Step]) -> None:
+    def _run_main_stages(self, steps: Sequence[StepDefinition]) -> None:
         for position, step in enumerate(steps):
             if self._must_stop():
                 break
             running = RunningStep(self.sequence, step, self._next_log(), self.caller, self.posts)
             running.position = position
-            if isinstance(step.does, Join):
+            if isinstance(step.body, WaitStep):
                 running.condition = Condition(step.at, "always()")
             if result := self._prepare(running):
                 self._complete(running, self._report_end(running, result))
@@ -151,7 +160,9 @@ class StepLoop:
             if started.result.conclusion == "failure" and not started.joined:
                 self._fail(started.running)
 
-    def _run_stage(self, prefix: str, step: Step, condition: Condition, work: Callable[[RunningStep], None]) -> None:
+    def _run_stage(
+        self, prefix: str, step: StepDefinition, condition: Condition, work: Callable[[RunningStep], None]
+    ) -> None:
         """Run a `pre` or `post` stage. The step's `env` is evaluated again, and its entry in `steps` is not changed."""
         running = RunningStep(self.sequence, step, self._next_log(), self.caller, self.posts)
         running.condition = condition
@@ -161,9 +172,9 @@ class StepLoop:
         if result.conclusion == "failure":
             self._fail(running)
 
-    def _action_use(self, step: Step) -> ActionUse:
-        assert isinstance(step.does, Uses)
-        return self.uses.setdefault(step.id, ActionUse(step.does, StepLoop))
+    def _action_use(self, step: StepDefinition) -> ActionUse:
+        assert isinstance(step.body, UsesStep)
+        return self.uses.setdefault(step.id, ActionUse(step.body, StepLoop))
 
     def _next_log(self) -> StepLog:
         return self.caller.log if self.caller else self.job.log.for_next_step()
@@ -175,9 +186,9 @@ class StepLoop:
         """
         try:
             if running.step.env:
-                running.env = texts_of(running.step.env, running.scope())
+                running.env = evaluate_text_mapping(running.step.env, running.scope())
             running.name = prefix + _display_name(running)
-            if holds(running.condition, running.scope()) and (prefix or not _skipped_by_user(running)):
+            if evaluate_if(running.condition, running.scope()) and (prefix or not _skipped_by_user(running)):
                 return None
         except EvaluationError as error:
             running.name = prefix + _display_name(running)
@@ -209,12 +220,12 @@ class StepLoop:
             return self._execute(running, self._run_body)
 
     def _run_body(self, running: RunningStep) -> None:
-        match does := running.step.does:
-            case Script():
+        match does := running.step.body:
+            case RunStep():
                 run_script(running, does)
-            case Uses():
+            case UsesStep():
                 self._action_use(running.step).run(running, "main")
-            case Join():
+            case WaitStep():
                 self._join(running, does)
 
     def _execute(self, running: RunningStep, work: Callable[[RunningStep], None]) -> _StepResult:
@@ -223,7 +234,7 @@ class StepLoop:
         step, minutes = running.step, None
         outcome: Conclusion = "failure"
         try:
-            if step.timeout and (minutes := number_of(step.timeout, running.scope())):
+            if step.timeout and (minutes := evaluate_number(step.timeout, running.scope())):
                 running.deadline = time.monotonic() + 60 * minutes
                 if not self.caller:
                     self.job.connection.emit(StepLimit(running.log.number, 60 * minutes))
@@ -246,7 +257,7 @@ class StepLoop:
         conclusion = outcome
         if outcome == "failure":
             try:
-                conclusion = "success" if flag_of(step.continue_on_error, running.scope()) else outcome
+                conclusion = "success" if evaluate_bool(step.continue_on_error, running.scope()) else outcome
             except EvaluationError as error:
                 _log_error(running, error)
         if conclusion == "failure" and self.job.spec.options.shell_on_failure:
@@ -281,7 +292,7 @@ class StepLoop:
             started.collected = True
             self._record(started.running, started.result)
 
-    def _join(self, running: RunningStep, join: Join) -> None:
+    def _join(self, running: RunningStep, join: WaitStep) -> None:
         """Run a `wait` or `cancel` step."""
         unjoined = [name for name, started in self.background.items() if not started.joined]
         targets = [self.background[name] for name in join.targets or unjoined if name in self.background]

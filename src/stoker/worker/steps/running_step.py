@@ -9,19 +9,19 @@ from typing import Literal
 from msgspec import Struct
 
 from stoker.errors import StokerError
-from stoker.expressions.evaluator import Scope
+from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import Value
 from stoker.worker import environment, process
 from stoker.worker.cancellation import Interrupted
-from stoker.worker.link import JobApiClient
+from stoker.worker.connection import JobApiClient
 from stoker.worker.output import commands
 from stoker.worker.output.line_reader import LineReader
 from stoker.worker.output.step_log import StepLog
 from stoker.worker.process import StepCommand
 from stoker.worker.status import StepFailed
 from stoker.worker.steps.sequence import StepSequence
-from stoker.workflow.evaluation import EvaluationError, holds
-from stoker.workflow.model import Conclusion, Condition, Step
+from stoker.workflow.evaluation import EvaluationError, evaluate_if
+from stoker.workflow.model import Conclusion, Condition, StepDefinition
 
 Interruption = Literal["cancelled", "timeout"]
 
@@ -30,7 +30,12 @@ class RunningStep:
     """What a script or an action is given to work with. `caller` is the composite action's step, if any."""
 
     def __init__(
-        self, sequence: StepSequence, step: Step, log: StepLog, caller: "RunningStep | None", posts: "list[PostStep]"
+        self,
+        sequence: StepSequence,
+        step: StepDefinition,
+        log: StepLog,
+        caller: "RunningStep | None",
+        posts: "list[PostStep]",
     ) -> None:
         self.posts = posts
         self.sequence = sequence
@@ -54,14 +59,16 @@ class RunningStep:
         self._files = ""
         self._survives_cancellation = True if sequence.cancelled() else None
 
-    def scope(self, status: Conclusion | None = None) -> Scope:
+    def scope(self, status: Conclusion | None = None) -> ExpressionScope:
         return self.sequence.scope(self.env, self.github, status)
 
-    def input_scope(self) -> Scope:
+    def input_scope(self) -> ExpressionScope:
         """Return the scope for `run` and `with`, in which `github` and `runner` hold paths as the steps see them."""
         self._name_files()
         scope = self.scope()
-        return scope.adding(**{name: self._translate_paths(scope.contexts[name]) for name in ("github", "runner")})
+        return scope.with_contexts(
+            **{name: self._translate_paths(scope.contexts[name]) for name in ("github", "runner")}
+        )
 
     def _translate_paths(self, context: Mapping[str, Value]) -> dict[str, Value]:
         inside = self.executor.files.inside
@@ -78,7 +85,7 @@ class RunningStep:
             return "timeout"
         if self._survives_cancellation is None and self.sequence.cancelled():
             try:
-                self._survives_cancellation = bool(holds(self.condition, self.scope("cancelled")))
+                self._survives_cancellation = bool(evaluate_if(self.condition, self.scope("cancelled")))
             except EvaluationError:
                 self._survives_cancellation = False
         if self._survives_cancellation:
@@ -154,6 +161,6 @@ class RunningStep:
 class PostStep(Struct, frozen=True):
     """Work that an action has registered to run after the main steps."""
 
-    step: Step
+    step: StepDefinition
     work: Callable[[RunningStep], None]
     condition: Condition

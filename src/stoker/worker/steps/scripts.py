@@ -6,8 +6,8 @@ from functools import lru_cache
 from stoker.errors import StokerError, suggest
 from stoker.worker.command_line import split_command_line
 from stoker.worker.steps.running_step import RunningStep
-from stoker.workflow.evaluation import text_of
-from stoker.workflow.model import Script
+from stoker.workflow.evaluation import evaluate_text
+from stoker.workflow.model import RunStep
 
 _SHELLS = {
     "bash": "bash --noprofile --norc -e -o pipefail {0}",
@@ -30,14 +30,14 @@ def _shell_template(shell: str) -> tuple[str, ...]:
     return tuple(split_command_line(template, f"the shell '{shell}'"))
 
 
-def run_script(running: RunningStep, script: Script) -> None:
+def run_script(running: RunningStep, script: RunStep) -> None:
     """Write the step's script to a file, and run it with its shell."""
     job, scope = running.job, running.input_scope()
     defaults = {} if running.caller else job.env.run_defaults
-    source = text_of(script.source, scope)
-    shell_name = text_of(script.shell, scope) or defaults.get("shell")
+    source = evaluate_text(script.source, scope)
+    shell_name = evaluate_text(script.shell, scope) or defaults.get("shell")
     shell = _shell_template(shell_name) if shell_name else None
-    if folder := text_of(script.directory, scope) or defaults.get("working-directory"):
+    if folder := evaluate_text(script.directory, scope) or defaults.get("working-directory"):
         running.folder = os.path.join(job.folders.workspace, folder)
     template, source = running.executor.prepare_script(shell, source)
     extension = _EXTENSIONS.get(shell[0].lower(), "") if shell else ".sh"

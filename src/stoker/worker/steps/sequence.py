@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from stoker.expressions.evaluator import Scope
-from stoker.expressions.values import ExactKeys, ExpressionError, Value, to_text
+from stoker.expressions.evaluator import ExpressionScope
+from stoker.expressions.values import CaseSensitiveDict, ExpressionError, Value, to_text
 from stoker.worker.executors.base import Executor
 from stoker.worker.state import JobState
 from stoker.worker.status import to_conclusion
 from stoker.workflow.evaluation import status_functions
-from stoker.workflow.model import Conclusion, Origin
+from stoker.workflow.model import Conclusion, FileOrigin
 
 _STATUS_FUNCTIONS = {
     (status, cancelled): status_functions(status == "success", status == "failure", cancelled or status == "cancelled")
@@ -21,7 +21,7 @@ class StepSequence:
     """The status and the contexts that the steps of one list share."""
 
     def __init__(
-        self, job: JobState, executor: Executor, file: str, origin: Origin, cancelled: Callable[[], bool]
+        self, job: JobState, executor: Executor, file: str, origin: FileOrigin, cancelled: Callable[[], bool]
     ) -> None:
         self.job = job
         self.executor = executor
@@ -40,7 +40,7 @@ class StepSequence:
     def status(self) -> Conclusion:
         return to_conclusion(self.cancelled(), self.failed)
 
-    def scope(self, env: dict[str, str], github: dict[str, Value], status: Conclusion | None = None) -> Scope:
+    def scope(self, env: dict[str, str], github: dict[str, Value], status: Conclusion | None = None) -> ExpressionScope:
         """Return the scope for a step's expressions.
 
         In a composite action `success()` and `failure()` refer to the action, and `cancelled()` to the job.
@@ -51,10 +51,10 @@ class StepSequence:
         if self.depth:
             contexts["github"]["action_status"] = status
         contexts["job"] = job.contexts.job | {"status": job.status.current()}
-        contexts["env"] = ExactKeys(job.env.workflow | self.env | env)
+        contexts["env"] = CaseSensitiveDict(job.env.workflow | self.env | env)
         contexts["steps"] = self.steps
         functions = _STATUS_FUNCTIONS[status, job.cancellation.requested()]
-        return Scope(contexts, functions | {"hashFiles": self.hash_files})
+        return ExpressionScope(contexts, functions | {"hashFiles": self.hash_files})
 
     def hash_files(self, *patterns: Value) -> str:
         """Evaluate `hashFiles()`."""

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from stoker.errors import StokerError
 from stoker.protocol import job_api
-from stoker.worker.link import JobApiClient
+from stoker.worker.connection import JobApiClient
 from stoker.worker.toolkit_services.blobs import BlobService, BlockUpload
 from stoker.worker.toolkit_services.exchange import HttpExchange, RequestError
 
@@ -41,10 +41,10 @@ class ArtifactService:
         self._blobs = blobs
         self._uploads: dict[str, tuple[_ArtifactRequest, BlockUpload]] = {}
 
-    def _list(self) -> list[job_api.Artifact]:
-        return self._client.call(job_api.ListArtifacts(), list[job_api.Artifact])
+    def _list(self) -> list[job_api.StoredArtifact]:
+        return self._client.call(job_api.ListArtifacts(), list[job_api.StoredArtifact])
 
-    def _find_by_name(self, exchange: HttpExchange) -> job_api.Artifact:
+    def _find_by_name(self, exchange: HttpExchange) -> job_api.StoredArtifact:
         name = exchange.message(_ArtifactRequest).name
         if found := next((artifact for artifact in self._list() if artifact.name == name), None):
             return found
@@ -72,7 +72,7 @@ class ArtifactService:
             digest=fields.hash.removeprefix("sha256:"),
             is_zip=created.mime_type == _ZIP,
         )
-        exchange.answer_json({"ok": True, "artifact_id": str(self._client.call(request, job_api.Artifact).id)})
+        exchange.answer_json({"ok": True, "artifact_id": str(self._client.call(request, job_api.StoredArtifact).id)})
 
     def list_all(self, exchange: HttpExchange) -> None:
         fields = exchange.message(_ListRequest)

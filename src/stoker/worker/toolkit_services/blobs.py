@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 
 from stoker.protocol import job_api
-from stoker.worker.link import JobApiClient
+from stoker.worker.connection import JobApiClient
 from stoker.worker.toolkit_services.exchange import PIECE, HttpExchange, RequestError
 
 _BLOCK = re.compile(r"<(?:Latest|Uncommitted|Committed)>([^<]*)<")
@@ -33,10 +33,10 @@ class BlockUpload:
         self._handle = client.call(job_api.StartUpload(), int)
         self._lock = threading.Lock()
         self._end = 0
-        self._blocks: dict[str, job_api.Span] = {}
-        self._content: list[job_api.Span] = []
+        self._blocks: dict[str, job_api.ByteSpan] = {}
+        self._content: list[job_api.ByteSpan] = []
 
-    def _write(self, span: job_api.Span, body: Iterable[bytes]) -> job_api.Span:
+    def _write(self, span: job_api.ByteSpan, body: Iterable[bytes]) -> job_api.ByteSpan:
         offset = span.offset
         for data in _coalesce(body):
             self._client.call(job_api.WriteUpload(self._handle, offset, data), int)
@@ -45,9 +45,9 @@ class BlockUpload:
             raise RequestError(400, f"{offset - span.offset:,} bytes came, not the {span.size:,} that were announced")
         return span
 
-    def _append(self, exchange: HttpExchange) -> job_api.Span:
+    def _append(self, exchange: HttpExchange) -> job_api.ByteSpan:
         with self._lock:
-            span = job_api.Span(self._end, exchange.length())
+            span = job_api.ByteSpan(self._end, exchange.length())
             self._end = span.end
         return self._write(span, exchange.body())
 
@@ -66,7 +66,7 @@ class BlockUpload:
             case other:
                 raise RequestError(400, f"comp={other[:40]} is not supported")
 
-    def patch(self, span: job_api.Span, body: Iterable[bytes]) -> None:
+    def patch(self, span: job_api.ByteSpan, body: Iterable[bytes]) -> None:
         """Write one part, for a client that states its offset."""
         self._write(span, body)
         with self._lock:
@@ -80,7 +80,7 @@ class BlockUpload:
         return self._handle
 
 
-def _requested_range(exchange: HttpExchange, size: int) -> job_api.Span | None:
+def _requested_range(exchange: HttpExchange, size: int) -> job_api.ByteSpan | None:
     """Return the byte range that a request asks for, if any."""
     header = exchange.headers.get("x-ms-range") or exchange.headers.get("range", "")
     if not (match := re.fullmatch(r"bytes=([0-9]{1,18})-([0-9]{0,18})", header)):
@@ -88,7 +88,7 @@ def _requested_range(exchange: HttpExchange, size: int) -> job_api.Span | None:
     start, end = int(match[1]), min(int(match[2] or size) + 1, size)
     if start >= end:
         raise RequestError(416, f"there are only {size:,} bytes")
-    return job_api.Span(start, end - start)
+    return job_api.ByteSpan(start, end - start)
 
 
 class BlobService:
@@ -124,5 +124,5 @@ class BlobService:
         headers = _AZURE | {"Content-Type": content_type}
         if span := _requested_range(exchange, blob.size):
             headers["Content-Range"] = f"bytes {span.offset}-{span.end - 1}/{blob.size}"
-        status, span = 206 if span else 200, span or job_api.Span(0, blob.size)
+        status, span = 206 if span else 200, span or job_api.ByteSpan(0, blob.size)
         exchange.answer(status, headers, self._client.chunks(blob, span), span.size)

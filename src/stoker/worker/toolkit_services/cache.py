@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from stoker.errors import StokerError
 from stoker.protocol import job_api
-from stoker.worker.link import JobApiClient
+from stoker.worker.connection import JobApiClient
 from stoker.worker.toolkit_services import cache_versions
 from stoker.worker.toolkit_services.blobs import BlobService, BlockUpload
 from stoker.worker.toolkit_services.exchange import HttpExchange, RequestError
@@ -108,8 +108,8 @@ class CacheService:
                 raise RequestError(404, f"the cache service has no {exchange.method} {resource}")
 
 
-def _content_range(exchange: HttpExchange) -> job_api.Span:
+def _content_range(exchange: HttpExchange) -> job_api.ByteSpan:
     match = re.fullmatch(r"bytes ([0-9]{1,15})-([0-9]{1,15})/.*", exchange.headers.get("content-range", ""))
     if not match:
         raise RequestError(400, "the request needs a Content-Range, such as 'bytes 0-99/*'")
-    return job_api.Span(int(match[1]), int(match[2]) + 1 - int(match[1]))
+    return job_api.ByteSpan(int(match[1]), int(match[2]) + 1 - int(match[1]))

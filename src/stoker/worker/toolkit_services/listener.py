@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stoker.worker.link import JobApiClient, Link
+from stoker.worker.connection import EngineConnection, JobApiClient
 from stoker.worker.workspace import JobFolders
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def _new_token(run_id: str) -> str:
 class ServiceListener:
     """Accepts connections for a job until the worker ends. The server is imported only when an action connects."""
 
-    def __init__(self, connection: Link, folders: JobFolders, run_id: str) -> None:
+    def __init__(self, connection: EngineConnection, folders: JobFolders, run_id: str) -> None:
         self.token = _new_token(run_id)
         self._client = JobApiClient(connection, lambda: None)  # no step waits on it, so none can interrupt it
         self._folders = folders

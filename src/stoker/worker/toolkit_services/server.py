@@ -4,7 +4,7 @@ import hmac
 import socket
 
 from stoker.errors import StokerError
-from stoker.worker.link import JobApiClient
+from stoker.worker.connection import JobApiClient
 from stoker.worker.toolkit_services.artifacts import ArtifactService
 from stoker.worker.toolkit_services.blobs import BlobService
 from stoker.worker.toolkit_services.cache import CacheService

@@ -22,7 +22,7 @@ from stoker.server.web.queries.messages import ResultsView
 from stoker.server.web.routing import json_response
 from stoker.store.history import documents
 from stoker.store.history.records import RunRecord
-from stoker.verdicts.findings import Cause
+from stoker.verdicts.failures.findings import FailureCause
 
 T = TypeVar("T")
 DEFAULT_LIMIT = 30
@@ -46,9 +46,9 @@ def _require_result(result: T | None) -> T:
     return result
 
 
-def _run_document(context: RequestContext, run: RunRecord, causes: Mapping[int, Cause]) -> schemas.ApiRun:
+def _run_document(context: RequestContext, run: RunRecord, causes: Mapping[int, FailureCause]) -> schemas.ApiRun:
     """Return a run's document, without what an anonymous viewer may not see."""
-    document = documents.of_run(context.store, run, causes)
+    document = documents.run_document(context.store, run, causes)
     if context.viewer.public:
         public_reasons = {job.id: job.public_reason for job in context.store.runs.jobs(run.id)}
         for job in document.jobs + document.retried:
@@ -77,7 +77,7 @@ def get_run(context: RequestContext) -> Response:
 def list_artifacts(context: RequestContext) -> Response:
     run, artifacts = context.run(), context.store.artifacts
     attempt = context.number("attempt", maximum=run.attempt)
-    found = artifacts.uploaded_in(run.id, attempt) if attempt else artifacts.of_run(run.id)
+    found = artifacts.list_for_attempt(run.id, attempt) if attempt else artifacts.list_current(run.id)
     return json_response(schemas.ArtifactList([documents.artifact_document(artifact) for artifact in found]))
 
 

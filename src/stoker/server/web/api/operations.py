@@ -64,7 +64,7 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
 
 _FILTERS = "project file branch event actor state search limit before"
 _SCOPE = "project days by_hand"
-_BLAME, _TRENDS = "stoker.verdicts.findings:Report", "stoker.verdicts.changes:Trends"
+_BLAME, _TRENDS = "stoker.verdicts.failures.findings:BlameReport", "stoker.verdicts.benchmarks.changes:BenchReport"
 
 
 def api_operations(api: handlers.ApiHandlers) -> list[ApiOperation]:

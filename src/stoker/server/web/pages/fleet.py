@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from stoker.errors import MachineError, StokerError
-from stoker.gpu.findings import Checkup, GpuIdentity, Incident
+from stoker.gpu.health.records import GpuIdentity, GpuIncident, HealthResult
 from stoker.gpu.status import MachineStatus
 from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import HttpError
@@ -34,8 +34,8 @@ class LastGpuUse(Struct):
 
     gpu: str
     job: JobRecord
-    check: Checkup | None
-    faults: list[Incident]
+    check: HealthResult | None
+    faults: list[GpuIncident]
 
     @property
     def identity(self) -> GpuIdentity | None:
@@ -82,7 +82,7 @@ def last_gpu_uses(context: RequestContext) -> dict[str, dict[str, LastGpuUse]]:
     """Return the last use of each GPU that recent jobs had, by machine and then by GPU."""
     last = context.history.last_on_each_gpu()
     jobs = context.history.jobs_by_id({job for _, _, job, _ in last})
-    faults: dict[tuple[int, str], list[Incident]] = {}
+    faults: dict[tuple[int, str], list[GpuIncident]] = {}
     for job, _, incident in context.history.incidents(jobs):
         if incident.cause == "hardware":
             faults.setdefault((job, incident.gpu), []).append(incident)

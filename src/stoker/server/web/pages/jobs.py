@@ -14,9 +14,9 @@ from stoker.server.web.pages.runs import failure_causes, repeat_command
 from stoker.server.web.queries.messages import TelemetryQuery
 from stoker.server.web.routing import RouteFactory
 from stoker.server.web.views import logs, summaries, telemetry
-from stoker.store.history.log_search import lines_of
+from stoker.store.history.log_search import index_lines
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
-from stoker.store.results.observations import own_source
+from stoker.store.results.observations import source_for_job
 
 _MAX_HITS = 200
 _MAX_FAILURES = 200
@@ -36,7 +36,7 @@ def _steps_with_job_log(context: RequestContext, job: JobRecord) -> list[StepRec
 
 def _reported_observation(context: RequestContext, run: RunRecord, job: JobRecord) -> Observation | None:
     """Return the job's entry in the results, if the job left any report."""
-    found = context.store.observations.find(run.project, own_source(job.id))
+    found = context.store.observations.find(run.project, source_for_job(job.id))
     return found if found and context.store.observations.any_reports([found]) else None
 
 
@@ -57,7 +57,7 @@ def _render_tab(
         cause=failure_causes(context, run, tries).get(job.id) if job.failed else None,
         repeat=repeat_command(run, job),
         annotations=context.store.runs.annotations(job.id),
-        artifacts=[artifact for artifact in context.store.artifacts.ever_uploaded(run.id) if artifact.job == job.id],
+        artifacts=[artifact for artifact in context.store.artifacts.list_all(run.id) if artifact.job == job.id],
         has_reports=bool(observation),
         failed_tests=sum(bool(failures) for _, failures in tests.tallies.values()) if tests else 0,
         **values,
@@ -77,7 +77,7 @@ def _log_page(context: RequestContext) -> Response:
         context.number("step", minimum=0),
         context.number("line"),
     )
-    lines = {step.number: lines_of(context.store.logs.path(job, step.number)) for step in steps}
+    lines = {step.number: index_lines(context.store.logs.path(job, step.number)) for step in steps}
     counts = {number: step_lines.count for number, step_lines in lines.items()}
     expanded = _steps_to_expand(job, steps) if step_number is None else [step_number]
     if not expanded and job.status == "completed":
@@ -105,7 +105,7 @@ def _log_lines(context: RequestContext) -> Response:
     _, job = context.job()
     step = context.number("step", minimum=0) or 0
     gap = logs.Gap(context.number("first") or 1, context.number("last") or MAX_INTEGER)
-    lines = lines_of(context.store.logs.path(job, step))
+    lines = index_lines(context.store.logs.path(job, step))
     parts = logs.fill_gap(job.id, step, lines, gap, context.number("start"), context.number("line"))
     return context.render("lines.html", job=job, step=step, parts=parts)
 
@@ -170,7 +170,7 @@ def _tests_page(context: RequestContext) -> Response:
 
 def _gpus_page(context: RequestContext) -> Response:
     run, job = context.job()
-    if (count := context.store.health.count(job.id)) > _MAX_INLINE_SAMPLES:
+    if (count := context.store.gpu_health.count(job.id)) > _MAX_INLINE_SAMPLES:
         measured = context.query(TelemetryQuery(job.id), telemetry.JobTelemetry, count)
     else:
         measured = telemetry.job_telemetry(context.store, job.id)

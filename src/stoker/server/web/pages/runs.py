@@ -17,7 +17,7 @@ from stoker.server.web.views import job_graph, logs
 from stoker.store.history.queries import RunFilter
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.store.service.served_runs import ServedRuns
-from stoker.verdicts.findings import Cause
+from stoker.verdicts.failures.findings import FailureCause
 
 _PAGE_SIZE = 50
 _MAX_FAILURES = 10
@@ -26,7 +26,7 @@ _CAUSES_REFRESH_SECONDS = 600
 """Causes are computed again after this long, because later jobs add evidence."""
 
 
-def failure_causes(context: RequestContext, run: RunRecord, tries: list[JobRecord]) -> dict[int, Cause]:
+def failure_causes(context: RequestContext, run: RunRecord, tries: list[JobRecord]) -> dict[int, FailureCause]:
     """Return the likely cause of each failed job, by job id. A job with a hardware failure already states its cause.
 
     An anonymous viewer gets none, because causes draw on all of the project's jobs, including those of `stoker run`.
@@ -36,9 +36,9 @@ def failure_causes(context: RequestContext, run: RunRecord, tries: list[JobRecor
         return {}
     version = time.time() // _CAUSES_REFRESH_SECONDS
     try:
-        return context.query(CausesQuery(run.project, failed), dict[int, Cause], version) or {}
+        return context.query(CausesQuery(run.project, failed), dict[int, FailureCause], version) or {}
     except MachineError as error:
-        return dict.fromkeys(failed, Cause("unknown", f"The cause could not be determined: {error}"))
+        return dict.fromkeys(failed, FailureCause("unknown", f"The cause could not be determined: {error}"))
 
 
 def select_runs(context: RequestContext, limit: int) -> tuple[list[RunRecord], int | None]:
@@ -118,7 +118,7 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
         more_failed=len(failed[_MAX_FAILURES:]),
         causes=failure_causes(context, run, tries),
         annotations=context.history.annotations(counted),
-        artifacts=[artifact for artifact in store.artifacts.ever_uploaded(run.id) if artifact.job in listed_jobs],
+        artifacts=[artifact for artifact in store.artifacts.list_all(run.id) if artifact.job in listed_jobs],
         to_approve=context.commit_to_approve(run),
         awaiting_approval=[job for job in jobs if job.awaits_approval],
         served=ServedRuns(store.database).get(run.id),
@@ -128,7 +128,7 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
 
 def get_artifact(context: RequestContext) -> Response:
     run, wanted = context.run(), context.request.path_params["artifact"]
-    for artifact in context.store.artifacts.ever_uploaded(run.id):
+    for artifact in context.store.artifacts.list_all(run.id):
         if str(artifact.id) == wanted and (path := context.store.artifacts.path(artifact)).is_file():
             return FileResponse(path, media_type="application/zip", filename=f"{artifact.name}.zip")
     raise context.not_found(f"artifact {wanted[:30]} in run {run.id}")

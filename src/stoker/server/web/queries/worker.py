@@ -8,19 +8,19 @@ import msgspec
 
 from stoker.config.files import home
 from stoker.errors import MachineError, StokerError
-from stoker.gpu import quarantine
+from stoker.gpu.health import quarantine
 from stoker.gpu.inventory import discover
-from stoker.gpu.leases import survey
-from stoker.gpu.model import named
+from stoker.gpu.leasing.leases import read_gpu_states
+from stoker.gpu.model import find_gpu
 from stoker.gpu.status import machine_status
-from stoker.results.model import History, Observation, commit_order
-from stoker.results.origins import for_benchmarks, for_verdicts
+from stoker.results.model import Observation, ResultHistory, commit_order
+from stoker.results.selection import select_for_bench, select_for_blame
 from stoker.server.web.queries import messages
 from stoker.server.web.views.heatmap import build_heatmaps
 from stoker.server.web.views.telemetry import job_telemetry
 from stoker.store.history.queries import HistoryQueries
 from stoker.store.results.causes import likely_causes
-from stoker.store.results.observations import own_source
+from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
 
 _MAX_JOBS = 100_000
@@ -34,29 +34,29 @@ def _select_jobs(store: Store, query: messages.ResultsQuery) -> list[Observation
     if not query.public:
         return jobs
     # An anonymous viewer gets the results of the runs that they may open: none ingested, imported or run by hand.
-    visible = set(map(own_source, HistoryQueries(store.database, query.public).visible_jobs(query.project)))
+    visible = set(map(source_for_job, HistoryQueries(store.database, query.public).visible_jobs(query.project)))
     return [job for job in jobs if job.source in visible]
 
 
 def _analyse_tests(store: Store, query: messages.ResultsQuery) -> object:
-    from stoker.verdicts.blame import blame
+    from stoker.verdicts.failures.blame import blame
 
-    jobs = for_verdicts(_select_jobs(store, query))
-    history = History(jobs, store.results.tests(jobs), store.results.names(query.project))
+    jobs = select_for_blame(_select_jobs(store, query))
+    history = ResultHistory(jobs, store.results.tests(jobs), store.results.names(query.project))
     report = blame(history)
     return report if query.view == "blame" else build_heatmaps(history, report)
 
 
 def _analyse_benchmarks(store: Store, query: messages.ResultsQuery) -> object:
     from stoker.server.web.views.benchmark_charts import build_benchmark_page
-    from stoker.verdicts.changes import trends
-    from stoker.verdicts.series import tracks
+    from stoker.verdicts.benchmarks.changes import find_changes
+    from stoker.verdicts.benchmarks.series import build_series
 
-    jobs = for_benchmarks(_select_jobs(store, query))
+    jobs = select_for_bench(_select_jobs(store, query))
     order = commit_order(jobs)
     for job in jobs:  # a commit keeps its place, even if it was benchmarked long after it was tested
         job.commit_time = order[job.commit] + 1
-    report = trends(tracks(jobs, store.results.series(jobs), one_branch=True), query.min_change)
+    report = find_changes(build_series(jobs, store.results.series(jobs), one_branch=True), query.min_change)
     return report if query.view == "trends" else build_benchmark_page(report)
 
 
@@ -76,10 +76,10 @@ def _execute(query: messages.Query) -> object:
     match query:
         case messages.GpuStatusQuery():
             inventory = discover()
-            return machine_status(*survey(inventory), inventory.notes)
+            return machine_status(*read_gpu_states(inventory), inventory.notes)
         case messages.ReleaseGpuQuery():
             gpus = quarantine.known_gpus(discover().gpus)
-            return quarantine.release_if_quarantined(named(query.gpu, gpus), gpus)
+            return quarantine.release_if_quarantined(find_gpu(query.gpu, gpus), gpus)
         case _:
             os.nice(5)
             with Store(home()) as store:

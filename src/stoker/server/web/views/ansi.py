@@ -5,7 +5,7 @@ import re
 
 from markupsafe import Markup, escape
 
-from stoker.wording import plain
+from stoker.wording import strip_escapes
 
 _SGR_SEQUENCE = re.compile(r"\x1b\[([0-9;:]{0,200})m")
 _ATTRIBUTES = {1: "bold", 2: "faint", 3: "italic", 4: "underline"}
@@ -63,6 +63,6 @@ def to_html(line: str) -> Markup:
     for index, piece in enumerate(_SGR_SEQUENCE.split(line)):
         if index % 2:
             _apply_codes(style, piece)
-        elif text := escape(plain(piece)):
+        elif text := escape(strip_escapes(piece)):
             parts.append(f'<span class="{" ".join(style.values())}">{text}</span>' if style else text)
     return Markup("".join(parts))

@@ -5,16 +5,28 @@ import math
 import msgspec
 
 from stoker.server.web.views.charts import BenchmarkFigure, BenchmarkPage, Chart, Mark, Stroke, VerticalScale, svg_path
-from stoker.verdicts.changes import Change, Line, Point, Trends, figure, signed
-from stoker.verdicts.sentences import short
+from stoker.verdicts.benchmarks.changes import (
+    BenchmarkChange,
+    BenchReport,
+    SeriesPoint,
+    SeriesSummary,
+    format_change,
+    format_value,
+)
+from stoker.verdicts.sentences import short_commit
 from stoker.wording import plural
 
 _MAX_DOTS = 300
 _COLOURS = 8
 
 
-def _dot(line: Line, point: Point, x: float, y: float, colour: int) -> Mark:
-    details = [figure(point.value, line.unit), short(point.commit), point.machine, f"{point.time:%Y-%m-%d}"]
+def _dot(line: SeriesSummary, point: SeriesPoint, x: float, y: float, colour: int) -> Mark:
+    details = [
+        format_value(point.value, line.unit),
+        short_commit(point.commit),
+        point.machine,
+        f"{point.time:%Y-%m-%d}",
+    ]
     style = f"series{colour % _COLOURS}"
     if point.throttled:
         details.append("throttled")
@@ -32,7 +44,9 @@ def _corners(steps: list[tuple[float, float]]) -> list[tuple[float, float]]:
     ]
 
 
-def _draw_figure(line: Line, regressions: list[Change], improvements: list[Change]) -> BenchmarkFigure:
+def _draw_figure(
+    line: SeriesSummary, regressions: list[BenchmarkChange], improvements: list[BenchmarkChange]
+) -> BenchmarkFigure:
     points = [point for point in line.points if math.isfinite(point.value)]
     commits = list(dict.fromkeys(point.commit for point in points))
     width = 100 / max(1, len(commits))
@@ -43,19 +57,21 @@ def _draw_figure(line: Line, regressions: list[Change], improvements: list[Chang
     machines = sorted({point.machine for point in points})
     steps = [(x[commit] + side * width / 2, scale.y(level)) for commit, level in levels.items() for side in (-1, 1)]
     corners = _corners(steps)
-    level = "" if line.level is None else figure(line.level, line.unit)
+    level = "" if line.level is None else format_value(line.level, line.unit)
     chart = Chart(
         title=line.benchmark,
         description=", ".join(filter(None, [line.hardware, f"{line.better} is better", plural(len(points), "run")])),
         y_ticks=scale.ticks(lambda value: f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.5g}"),
-        x_ticks=[Mark(x[commit], label=short(commit)[:8]) for commit in dict.fromkeys(commits[:1] + commits[-1:])],
+        x_ticks=[
+            Mark(x[commit], label=short_commit(commit)[:8]) for commit in dict.fromkeys(commits[:1] + commits[-1:])
+        ],
         strokes=[Stroke(svg_path(corners), "level")] if corners else [],
         dots=[
             _dot(line, point, x[point.commit], min(100, max(0, scale.y(point.value))), machines.index(point.machine))
             for point in points[:: -math.ceil(len(points) / _MAX_DOTS) or 1]
         ],
         rules=[
-            Mark(x[change.commit] - width / 2, label=signed(change.change), title=change.sentence, style=style)
+            Mark(x[change.commit] - width / 2, label=format_change(change.change), title=change.sentence, style=style)
             for style, changes in (("worse", regressions), ("better", improvements))
             for change in changes
             if change.commit in x
@@ -68,14 +84,14 @@ def _draw_figure(line: Line, regressions: list[Change], improvements: list[Chang
     )
 
 
-def _group_by_series(changes: list[Change]) -> dict[tuple[str, str, str], list[Change]]:
-    found: dict[tuple[str, str, str], list[Change]] = {}
+def _group_by_series(changes: list[BenchmarkChange]) -> dict[tuple[str, str, str], list[BenchmarkChange]]:
+    found: dict[tuple[str, str, str], list[BenchmarkChange]] = {}
     for change in changes:
         found.setdefault((change.benchmark, change.hardware, change.unit), []).append(change)
     return found
 
 
-def build_benchmark_page(report: Trends) -> BenchmarkPage:
+def build_benchmark_page(report: BenchReport) -> BenchmarkPage:
     regressions, improvements = _group_by_series(report.regressions), _group_by_series(report.improvements)
     keyed = ((line, (line.benchmark, line.hardware, line.unit)) for line in report.series)
     figures = [_draw_figure(line, regressions.get(key, []), improvements.get(key, [])) for line, key in keyed]

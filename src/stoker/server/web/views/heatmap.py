@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from stoker.results.model import History, Observation
-from stoker.results.queries import place_of
-from stoker.verdicts.findings import Report
+from stoker.results.model import Observation, ResultHistory
+from stoker.results.queries import find_index
+from stoker.verdicts.failures.findings import BlameReport
 
 _MAX_ROWS = 40
 _MAX_COLUMNS = 32
@@ -47,12 +47,12 @@ class Heatmap(Struct):
 class Heatmaps(Struct):
     """The content of the tests page: the verdicts, and a heatmap for each choice of columns."""
 
-    report: Report
+    report: BlameReport
     by_machine: Heatmap
     by_board: Heatmap
 
 
-def _hardware_verdict(report: Report, location: _Location) -> str:
+def _hardware_verdict(report: BlameReport, location: _Location) -> str:
     _, machine, board = location
     for word, found in (("bad", report.bad_machines + report.bad_boards), ("suspect", report.suspects)):
         for finding in found:
@@ -63,7 +63,7 @@ def _hardware_verdict(report: Report, location: _Location) -> str:
     return ""
 
 
-def _test_counts(history: History, jobs: list[Observation], tests: list[int]) -> dict[int, tuple[int, int]]:
+def _test_counts(history: ResultHistory, jobs: list[Observation], tests: list[int]) -> dict[int, tuple[int, int]]:
     """Return the failures and tries of each test in these jobs. Jobs that ran the same tests are counted together."""
     rounds: Counter[int] = Counter()
     failures: Counter[int] = Counter()
@@ -76,7 +76,7 @@ def _test_counts(history: History, jobs: list[Observation], tests: list[int]) ->
             failures[test] += job.tallies[test][1]
             tries[test] += sum(job.tallies[test]) - job.rounds
     for suite, ran in suites.items():
-        tries.update({test: rounds[suite] for test in tests if place_of(test, ran) is not None})
+        tries.update({test: rounds[suite] for test in tests if find_index(test, ran) is not None})
     return {test: (failures[test], tries[test]) for test in tests}
 
 
@@ -85,7 +85,9 @@ def _job_counts(jobs: list[Observation], names: list[str]) -> dict[str, tuple[in
     return {name: (ended[name, "failure"], ended[name, "failure"] + ended[name, "success"]) for name in names}
 
 
-def _build_heatmap(history: History, report: Report, boards: Callable[[Observation], Iterable[str]]) -> Heatmap:
+def _build_heatmap(
+    history: ResultHistory, report: BlameReport, boards: Callable[[Observation], Iterable[str]]
+) -> Heatmap:
     jobs_at: dict[_Location, list[Observation]] = {}
     for observation in history.observations:
         for board in boards(observation) if observation.machine else ():
@@ -118,7 +120,7 @@ def _build_heatmap(history: History, report: Report, boards: Callable[[Observati
     )
 
 
-def build_heatmaps(history: History, report: Report) -> Heatmaps:
+def build_heatmaps(history: ResultHistory, report: BlameReport) -> Heatmaps:
     return Heatmaps(
         report,
         _build_heatmap(history, report, lambda _: [""]),

@@ -11,8 +11,8 @@ from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.server.web.rendering import STATE_LABELS, display_state
 from stoker.store.history.records import JobRecord
-from stoker.workflow.legs import plain_name
-from stoker.workflow.selection import flatten
+from stoker.workflow.legs import unexpanded_name
+from stoker.workflow.selection import flatten_matrix
 
 _MAX_GRID_COLUMNS = 8
 _STATE_PRECEDENCE = ("in_progress", "queued", "failure", "cancelled", "success", "skipped")
@@ -56,9 +56,9 @@ def workflow_outline(stored_request: bytes) -> tuple[JobOutline, ...]:
     except (StokerError, msgspec.DecodeError):
         return ()
     outline = []
-    for job in request.selection.jobs_of(workflow):
+    for job in request.selection.select_jobs(workflow):
         implied = {name for needed in job.needs for name in workflow.ancestors(workflow.jobs[needed])}
-        name = job.id if "${{" in plain_name(job) else plain_name(job) or job.id
+        name = job.id if "${{" in unexpanded_name(job) else unexpanded_name(job) or job.id
         outline.append(JobOutline(job.id, name, tuple(needed for needed in job.needs if needed not in implied)))
     return tuple(outline)
 
@@ -80,7 +80,7 @@ def _coordinates(job: JobRecord) -> dict[str, str]:
         caller, _, inner = job.leg_name.partition(" / ")
         values = {"call": caller, "job": inner}
     else:
-        values = dict(flatten(job.matrix or {}))
+        values = dict(flatten_matrix(job.matrix or {}))
     return values | ({"copy": job.copy} if job.copy else {})
 
 

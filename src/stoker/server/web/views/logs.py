@@ -8,8 +8,8 @@ from markupsafe import Markup
 from msgspec import Struct
 
 from stoker.server.web.views.ansi import to_html
-from stoker.store.history.log_search import Lines
-from stoker.wording import plain
+from stoker.store.history.log_search import LineIndex
+from stoker.wording import strip_escapes
 
 _CHUNK_LINES = 1000
 _MAX_LINE_BYTES = 10_000
@@ -83,7 +83,7 @@ def _render_chunk(job: int, step: int, first: int, lines: list[bytes], target_li
 
 
 def fill_gap(
-    job: int, step: int, lines: Lines, gap: Gap, start: int | None, target_line: int | None
+    job: int, step: int, lines: LineIndex, gap: Gap, start: int | None, target_line: int | None
 ) -> list[Gap | Markup]:
     """Return a chunk of the lines in `gap`, with the gaps that are left before and after it.
 
@@ -104,10 +104,10 @@ def _visible_text(lines: str) -> str:
     """Return the text that the page shows of these lines: labels in place of markers, and no terminal escapes."""
     if "##[" in lines:
         lines = _MARKER.sub(lambda marker: _LABELS.get(marker[1], ""), lines)
-    return lines if lines.replace("\n", "").isprintable() else plain(lines)
+    return lines if lines.replace("\n", "").isprintable() else strip_escapes(lines)
 
 
-def search_log(lines: Lines, text: str, limit: int) -> Iterator[SearchHit]:
+def search_log(lines: LineIndex, text: str, limit: int) -> Iterator[SearchHit]:
     for number, line in islice(lines.search(text, _visible_text), limit):
         match = re.search(re.escape(text), line, re.I)
         start, end = match.span() if match else (0, 0)

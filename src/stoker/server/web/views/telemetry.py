@@ -5,12 +5,11 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from stoker.gpu.findings import Sample
-from stoker.gpu.usage import Usage
+from stoker.gpu.health.records import GpuSample, UsageSummary
 from stoker.server.web.views.charts import Chart, Mark, Stroke, VerticalScale, svg_path
 from stoker.store.history.queries import HistoryQueries
 from stoker.store.store import Store
-from stoker.wording import duration
+from stoker.wording import format_duration
 
 _POINTS = 240
 _COLOURS = 8
@@ -22,7 +21,7 @@ class JobTelemetry(Struct):
     gpus: list[tuple[str, str]]
     """Each GPU, with the CSS class of its curves."""
     charts: list[Chart]
-    by_step: dict[int, Usage]
+    by_step: dict[int, UsageSummary]
 
 
 class _Measure(Struct):
@@ -44,7 +43,7 @@ _MEASURES = (
 )
 
 
-def _curves(measure: _Measure, samples: list[Sample], x: Callable[[float], float]) -> dict[str, dict[float, float]]:
+def _curves(measure: _Measure, samples: list[GpuSample], x: Callable[[float], float]) -> dict[str, dict[float, float]]:
     """Return each GPU's curve, as values by horizontal position."""
     found: dict[str, dict[float, list[float]]] = {}
     for sample in samples:
@@ -73,7 +72,7 @@ def job_telemetry(store: Store, job: int) -> JobTelemetry:
     Steps are placed by their samples, since another machine's clock may differ from this one's.
     """
     history = HistoryQueries(store.database)
-    if not (samples_by_step := list(store.health.samples(job))):
+    if not (samples_by_step := list(store.gpu_health.samples(job))):
         return JobTelemetry([], [], {})
     samples = [sample for _, sample in samples_by_step]
     start, end = min(sample.at for sample in samples), max(sample.at for sample in samples)
@@ -81,11 +80,11 @@ def job_telemetry(store: Store, job: int) -> JobTelemetry:
     def x(moment: float) -> float:
         return round(min(100, max(0, 100 * (moment - start) / (end - start or 1))), 2)
 
-    by_step: dict[int, Usage] = {}
+    by_step: dict[int, UsageSummary] = {}
     step_starts: dict[int, float] = {}
     for step, sample in samples_by_step:
         if step not in by_step:
-            by_step[step], step_starts[step] = Usage(), x(sample.at)
+            by_step[step], step_starts[step] = UsageSummary(), x(sample.at)
         by_step[step].add(sample)
     names = {step.number: step.name for step in store.runs.steps(job)}
     edges = sorted((position, step) for step, position in step_starts.items() if step in names)
@@ -95,7 +94,7 @@ def job_telemetry(store: Store, job: int) -> JobTelemetry:
     ]
     incidents = history.incidents([job])[:50]
     rules = [Mark(x(incident.at), title=incident.describe(), style=incident.cause) for _, _, incident in incidents]
-    ticks = [Mark(share, label=duration((end - start) * share / 100)) for share in (0, 25, 50, 75, 100)]
+    ticks = [Mark(share, label=format_duration((end - start) * share / 100)) for share in (0, 25, 50, 75, 100)]
     styles = {gpu: f"series{n % _COLOURS}" for n, gpu in enumerate(sorted({sample.gpu for sample in samples}))}
     charts = []
     for measure in _MEASURES:

@@ -11,10 +11,10 @@ from stoker.errors import StokerError, suggest
 from stoker.protocol import job_api, storage_rules
 from stoker.wording import plural
 from stoker.worker.actions.inputs import ActionInputs
+from stoker.worker.connection import UploadStream
 from stoker.worker.files import archives, globs
-from stoker.worker.link import UploadStream
 from stoker.worker.steps.running_step import RunningStep
-from stoker.workflow.model import Uses
+from stoker.workflow.model import UsesStep
 
 
 def _find_files(
@@ -74,12 +74,12 @@ def _save(running: RunningStep, inputs: ActionInputs, name: str, files: dict[str
             running.check()
             archive.write(path, os.fsencode(member).decode(errors="replace"))
     request = job_api.SaveArtifact(target.handle, name, inputs.flag("overwrite"), inputs.number("retention-days", 0))
-    artifact = running.api.call(request, job_api.Artifact)
+    artifact = running.api.call(request, job_api.StoredArtifact)
     running.log.say(f"Uploaded '{name}': {plural(len(files), 'file')}, {artifact.blob.size:,} bytes")
     running.effects.outputs |= {"artifact-id": str(artifact.id), "artifact-digest": artifact.digest, "artifact-url": ""}
 
 
-def _choose(artifacts: list[job_api.Artifact], inputs: ActionInputs) -> list[job_api.Artifact]:
+def _choose(artifacts: list[job_api.StoredArtifact], inputs: ActionInputs) -> list[job_api.StoredArtifact]:
     """Return the artifacts that the inputs select by name, id or pattern."""
     name, ids = inputs.text("name"), re.findall(r"[^,\s]+", inputs.text("artifact-ids"))
     if name and ids:
@@ -94,8 +94,8 @@ def _choose(artifacts: list[job_api.Artifact], inputs: ActionInputs) -> list[job
 
 def _major_version(running: RunningStep) -> int:
     """Return the major version of the action that the step names. A pinned commit counts as version 4."""
-    assert isinstance(running.step.does, Uses)
-    match = re.fullmatch(r"v(\d{1,3})(\..*)?", running.step.does.action.ref)
+    assert isinstance(running.step.body, UsesStep)
+    match = re.fullmatch(r"v(\d{1,3})(\..*)?", running.step.body.action.ref)
     return int(match[1]) if match else 4
 
 
@@ -105,7 +105,9 @@ def download(running: RunningStep, inputs: ActionInputs) -> None:
         raise StokerError("artifacts of another repository cannot be downloaded", "drop 'repository'")
     job_files = running.executor.files
     folder = job_files.resolve(inputs.text("path"))
-    available = running.api.call(job_api.ListArtifacts(inputs.number("run-id", 0) or None), list[job_api.Artifact])
+    available = running.api.call(
+        job_api.ListArtifacts(inputs.number("run-id", 0) or None), list[job_api.StoredArtifact]
+    )
     chosen = _choose(available, inputs)
     together = (
         inputs.text("name") or inputs.flag("merge-multiple") or (len(chosen) == 1 and _major_version(running) > 4)
@@ -127,7 +129,7 @@ def download(running: RunningStep, inputs: ActionInputs) -> None:
 
 def merge(running: RunningStep, inputs: ActionInputs) -> None:
     pattern, root = inputs.text("pattern", "*"), running.job.folders.root
-    available = running.api.call(job_api.ListArtifacts(), list[job_api.Artifact])
+    available = running.api.call(job_api.ListArtifacts(), list[job_api.StoredArtifact])
     if not (chosen := [artifact for artifact in available if globs.name_matches(pattern, artifact.name)]):
         raise StokerError(
             f"the run has no artifact that fits '{pattern}'", "does this job need those that upload them?"

@@ -14,8 +14,8 @@ from typing import IO
 from stoker.errors import StokerError
 from stoker.protocol import job_api, storage_rules
 from stoker.worker.actions.inputs import ActionInputs
+from stoker.worker.connection import UploadStream
 from stoker.worker.files import archives, globs
-from stoker.worker.link import UploadStream
 from stoker.worker.steps.running_step import RunningStep
 
 

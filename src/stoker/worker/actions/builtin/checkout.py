@@ -7,7 +7,7 @@ from pathlib import Path
 from stoker.containers.cleanup import remove_tree
 from stoker.errors import StokerError
 from stoker.git.command import Git
-from stoker.git.snapshot import links
+from stoker.git.snapshot import submodule_paths
 from stoker.protocol import job_api
 from stoker.worker.actions.builtin.repository import import_source, job_git
 from stoker.worker.actions.inputs import ActionInputs
@@ -17,7 +17,7 @@ from stoker.worker.steps.running_step import RunningStep
 def _prepare(running: RunningStep, folder: Path, url: str, clean: bool) -> None:
     """Empty the folder, as on GitHub, unless it holds an earlier checkout of the same repository, which is reused."""
     git = job_git(running, folder)
-    if (folder / ".git").is_dir() and git.maybe("config", "--local", "remote.origin.url") == url:
+    if (folder / ".git").is_dir() and git.try_run("config", "--local", "remote.origin.url") == url:
         if clean:
             git("clean", "-ffdxq")
     elif folder.is_dir():
@@ -25,8 +25,8 @@ def _prepare(running: RunningStep, folder: Path, url: str, clean: bool) -> None:
             remove_tree(child)
 
 
-def _fetch_lfs(running: RunningStep, git: Git, source: job_api.Source) -> None:
-    if not git.maybe("lfs", "version"):
+def _fetch_lfs(running: RunningStep, git: Git, source: job_api.RepositorySource) -> None:
+    if not git.try_run("lfs", "version"):
         raise StokerError("'lfs: true' needs git-lfs", "install it on this machine")
     git("lfs", "install", "--local")
     for oid in set(re.findall(r"^([0-9a-f]{64}) ", git("lfs", "ls-files", "--long"), re.M)):
@@ -38,12 +38,12 @@ def _fetch_lfs(running: RunningStep, git: Git, source: job_api.Source) -> None:
 
 
 def _check_out_submodules(
-    running: RunningStep, git: Git, source: job_api.Source, depth: int, recursive: bool, lfs: bool
+    running: RunningStep, git: Git, source: job_api.RepositorySource, depth: int, recursive: bool, lfs: bool
 ) -> None:
-    rows = git.maybe("config", "--file", ".gitmodules", "--null", "--get-regexp", r"^submodule\.").split("\0")
+    rows = git.try_run("config", "--file", ".gitmodules", "--null", "--get-regexp", r"^submodule\.").split("\0")
     settings = dict(row.partition("\n")[::2] for row in rows)
     names = {value: key.removesuffix(".path") for key, value in settings.items() if key.endswith(".path")}
-    for path in links(git("ls-files", "--stage", "-z")):
+    for path in submodule_paths(git("ls-files", "--stage", "-z")):
         if path not in names:
             raise StokerError(f"the submodule '{path}' has no entry in .gitmodules", "add it with 'git submodule add'")
         if settings.get(f"{names[path]}.update") == "none":
@@ -53,7 +53,7 @@ def _check_out_submodules(
         )
         if os.path.realpath(git.folder / path) != os.path.join(os.path.realpath(git.folder), path):
             raise StokerError(f"the path of the submodule '{path}' leads through a link")
-        inner = running.api.call(request, job_api.Source)
+        inner = running.api.call(request, job_api.RepositorySource)
         inner_git = import_source(running, inner, git.folder / path)
         inner_git("checkout", "--quiet", "--force", "--detach", inner.commit)
         git("submodule", "--quiet", "init", "--", path)
@@ -69,7 +69,7 @@ def _check_out(running: RunningStep, inputs: ActionInputs, folder: Path) -> None
     depth = inputs.number("fetch-depth", 1)
     repository = inputs.text("repository", running.job.contexts.github["repository"])
     request = job_api.GetSource(repository, inputs.text("ref"), depth, inputs.is_true("fetch-tags"))
-    source = running.api.call(request, job_api.Source)
+    source = running.api.call(request, job_api.RepositorySource)
     _prepare(running, folder, source.url, inputs.is_true("clean", default=True))
     git = import_source(running, source, folder)
     if sparse := inputs.lines("sparse-checkout"):

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from stoker.errors import StokerError
 from stoker.protocol import job_api
-from stoker.protocol.installer import platform
+from stoker.remote_install.installer import platform
 from stoker.worker import process
 from stoker.worker.executors.base import Executor
 from stoker.worker.executors.host import capture_on_host

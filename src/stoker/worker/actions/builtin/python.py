@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.gpu.inventory import cpu
+from stoker.gpu.inventory import cpu_architecture
 from stoker.worker.actions.builtin import interpreters
 from stoker.worker.actions.builtin.cache import CacheEntry
 from stoker.worker.actions.builtin.python_versions import request_for, versions_in
@@ -78,8 +78,10 @@ def _make_default(running: RunningStep, python: interpreters.PythonInstallation)
 
 
 def setup_python(running: RunningStep, inputs: ActionInputs) -> None:
-    if (architecture := inputs.text("architecture", cpu()).removesuffix("-freethreaded")) != cpu():
-        raise StokerError(f"this machine runs {cpu()} programs, not {architecture}", "drop 'architecture'")
+    if (
+        architecture := inputs.text("architecture", cpu_architecture()).removesuffix("-freethreaded")
+    ) != cpu_architecture():
+        raise StokerError(f"this machine runs {cpu_architecture()} programs, not {architecture}", "drop 'architecture'")
     effects = running.effects
     for wanted in _wanted_versions(running, inputs):
         base = interpreters.find(running, request_for(wanted, inputs.flag("freethreaded")))
@@ -93,7 +95,7 @@ def setup_python(running: RunningStep, inputs: ActionInputs) -> None:
             effects.env |= dict.fromkeys(roots, private.prefix)
     if manager := inputs.choice("cache", "", *_CACHES):
         cached, dependencies = _CACHES[manager]
-        prefix = f"setup-python-{cpu()}-{version}-{manager}"
+        prefix = f"setup-python-{cpu_architecture()}-{version}-{manager}"
         _use_cache(running, cached, prefix, inputs.lines("cache-dependency-path") or dependencies, True, True)
     if pip := inputs.text("pip-version"):
         exact = f"pip=={pip}" if pip.count(".") > 1 else f"pip=={pip}.*"
@@ -140,7 +142,7 @@ def setup_uv(running: RunningStep, inputs: ActionInputs) -> None:
     if inputs.flag("activate-environment"):
         _activate(running, inputs, folder / "uv", private.program if wanted else "")
     if inputs.choice("enable-cache", "auto", "true", "false") == "true":
-        prefix = f"setup-uv-{cpu()}-{wanted or 'any'}-{inputs.text('cache-suffix')}".replace(",", "_")
+        prefix = f"setup-uv-{cpu_architecture()}-{wanted or 'any'}-{inputs.text('cache-suffix')}".replace(",", "_")
         dependencies = inputs.lines("cache-dependency-glob") or _UV_DEPENDENCIES
         restore, save = (inputs.flag(name, default=True) for name in ("restore-cache", "save-cache"))
         _use_cache(running, str(cache), prefix, dependencies, restore, save)

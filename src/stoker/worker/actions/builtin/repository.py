@@ -18,7 +18,7 @@ def job_git(running: RunningStep, folder: Path) -> Git:
     return Git(folder, {name: str(path) for name, path in env.items()} | {"GIT_LFS_SKIP_SMUDGE": "1"}, trust_options)
 
 
-def import_source(running: RunningStep, source: job_api.Source, folder: Path) -> Git:
+def import_source(running: RunningStep, source: job_api.RepositorySource, folder: Path) -> Git:
     """Add the source's objects and refs to the repository in `folder`, creating it if needed. Check nothing out."""
     if source.note:
         running.log.say(source.note)

@@ -1,0 +1,398 @@
+"""Exclusive use of GPUs, across the processes and users of one machine."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stoker.errors import MachineError
+from stoker.gpu import slurm
+from stoker.gpu.health import quarantine
+from stoker.gpu.health.quarantine import QuarantineRecord
+from stoker.gpu.inventory import Discovery, Inventory
+from stoker.gpu.leasing.cuda_numbers import CudaNumberSearch
+from stoker.gpu.leasing.kernel_locks import KernelLock
+from stoker.gpu.leasing.placement import GpuRequest, choose_gpus
+from stoker.gpu.locks import LockFile, lock_folder, shared_folder
+from stoker.gpu.model import Gpu
+
+_REDISCOVERY_INTERVAL = 1.0
+_DRIVER_TIMEOUT = 2.0
+"""One poll of a lease waits no longer than this for a driver, so that its caller can still be cancelled."""
+
+
+class TooFewUsableGpusError(MachineError):
+    """Enough GPUs would fit, but some of them are quarantined or have failed this job before."""
+
+    def __init__(self, message: str, quarantined: list[str]) -> None:
+        super().__init__(message, "run 'stoker doctor'")
+        self.quarantined = tuple(quarantined)
+        """A description of each GPU that is quarantined."""
+
+
+class LeaseWait(Struct, frozen=True):
+    """Why a lease has not been granted yet."""
+
+    kind: Literal["driver", "gpus", "machine"]
+    reason: str
+    """Completes "waiting for ..."."""
+    detail: str = ""
+    """Who holds the GPUs, and who is ahead in the queue."""
+
+
+_DRIVER_IS_SLOW = LeaseWait("driver", "the GPU driver to answer")
+
+
+class LeaseHolder(Struct, frozen=True):
+    """The job that has a GPU or waits for one. Its processes carry `token` in their environment."""
+
+    job: str
+    user: str
+    pid: int
+    token: str
+
+    def __str__(self) -> str:
+        return f"'{self.job}' ({self.user}, pid {self.pid})"
+
+
+class QueueEntry(Struct, frozen=True):
+    """A request in the machine's GPU queue, as stored in a `*.ticket` file."""
+
+    holder: LeaseHolder
+    request: GpuRequest
+
+
+class GpuState(Struct, frozen=True):
+    """A GPU and its availability. It is `busy` if processes that have no lease are using it."""
+
+    gpu: Gpu
+    state: Literal["free", "leased", "busy", "quarantined"]
+    holder: LeaseHolder | None = None
+    quarantine: QuarantineRecord | None = None
+
+
+@contextmanager
+def _lock_lease_table() -> Iterator[None]:
+    """Hold the lock under which leases and queue entries may be changed."""
+    try:
+        with LockFile(shared_folder(lock_folder()) / "table") as lock:
+            lock.take(wait=True)
+            yield
+    except OSError as error:
+        hint = f"every user must be able to write to {lock_folder()}"
+        raise MachineError(f"cannot lease GPUs: {error.filename}: {error.strerror}", hint) from None
+
+
+def _gpu_lock(gpu: Gpu) -> LockFile:
+    return LockFile(lock_folder() / f"{gpu.id}.lease")
+
+
+def _read_gpu_state(
+    gpu: Gpu, clean_up: Callable[[str], bool] | None, quarantine_records: Mapping[str, QuarantineRecord]
+) -> GpuState:
+    """Work out a GPU's state. With `clean_up`, first end the processes that a dead holder left on it."""
+    record = quarantine_records.get(gpu.board)
+    with _gpu_lock(gpu) as lock:
+        holder = lock.read(LeaseHolder)
+        if not lock.take():
+            return GpuState(gpu, "leased", holder, record)
+        with closing(KernelLock(gpu)) as kernel_lock:
+            if kernel_lock.is_held_by_another():
+                return GpuState(gpu, "leased", None, record)
+        if holder and clean_up:  # its supervisor died too, so its processes may live on
+            if not clean_up(holder.token):
+                return GpuState(gpu, "busy", holder, record)
+            lock.write(None)
+        if record:
+            return GpuState(gpu, "quarantined", None, record)
+        return GpuState(gpu, "busy" if gpu.processes else "free")
+
+
+def _read_queue() -> dict[Path, QueueEntry]:
+    """Return the waiting requests in the order in which they are served, deleting those of dead processes."""
+    entries = {}
+    for path in sorted(lock_folder().glob("*.ticket")):
+        with suppress(OSError), LockFile(path) as lock:
+            if lock.take():
+                path.unlink()
+            elif entry := lock.read(QueueEntry):
+                entries[path] = entry
+    return dict(sorted(entries.items(), key=lambda item: -item[1].request.priority))
+
+
+def read_gpu_states(inventory: Inventory) -> tuple[list[GpuState], list[QueueEntry]]:
+    """Return each GPU's state, and the queue in order. A quarantined GPU is listed even if it has vanished."""
+    quarantine_records = {entry.gpu.board: entry for entry in quarantine.records_for_machine(inventory.gpus)}
+    present = {name for gpu in inventory.gpus for name in (gpu.id, gpu.board)}
+    gone = [
+        GpuState(record.gpu, "quarantined", None, record)
+        for record in quarantine_records.values()
+        if present.isdisjoint((record.gpu.id, record.gpu.board))
+    ]
+    if not inventory.gpus:
+        return gone, []
+    with _lock_lease_table():
+        return [*(_read_gpu_state(gpu, None, quarantine_records) for gpu in inventory.gpus), *gone], list(
+            _read_queue().values()
+        )
+
+
+def _describe_user(status: GpuState) -> str | None:
+    """Say who is using a GPU, or return None if nobody is."""
+    if status.state == "free":
+        return None
+    if status.state == "leased":
+        return f"leased by {status.holder}" if status.holder else "leased from another container"
+    if status.holder:
+        return f"held by leftover processes of {status.holder}"
+    if status.gpu.processes:
+        return f"used outside Stoker by {', '.join(map(str, status.gpu.processes))}; --share takes it anyway"
+    return None
+
+
+def _explain_wait(request: GpuRequest, states: list[GpuState], earlier: list[QueueEntry]) -> LeaseWait:
+    """Say who has the GPUs that a request could use, and who is ahead of it in the queue."""
+    ids_by_user: dict[str, list[str]] = {}
+    for status in states:
+        user = _describe_user(status)
+        if user and (request.exclusive or request.accepts(status.gpu)):
+            ids_by_user.setdefault(user, []).append(status.gpu.id)
+    parts = []
+    for user, ids in ids_by_user.items():
+        subject = ids[0] if len(ids) == 1 else f"{len(ids)} GPUs"
+        parts.append(f"{subject} {user}")
+    if earlier:
+        others = f" and {len(earlier) - 1} more" if len(earlier) > 1 else ""
+        parts.append(f"behind {earlier[0].holder}{others}")
+    return LeaseWait("gpus", replace(request.need, optional=False).describe(), "; ".join(parts))
+
+
+def _require_enough_gpus(
+    request: GpuRequest, inventory: Inventory, quarantine_records: Mapping[str, QuarantineRecord]
+) -> None:
+    """Raise MachineError if too few usable GPUs fit the request, so that waiting would not help."""
+    need = replace(request.need, optional=False)
+    if request.gpus:
+        fitting = [gpu for gpu in inventory.gpus if gpu.fits(need) and gpu.id in request.gpus]
+    else:
+        fitting = inventory.fitting(need)
+    excluded = {}
+    quarantined = []
+    for gpu in fitting:
+        if gpu.board in quarantine_records and not request.quarantined_too:
+            excluded[gpu.id] = f"{gpu.id} is quarantined ({quarantine_records[gpu.board].reason})"
+            quarantined.append(excluded[gpu.id])
+        elif gpu.board in request.avoid:
+            excluded[gpu.id] = f"{gpu.id} has failed this job"
+    if len(fitting) - len(excluded) >= (need.count or 1):
+        return
+    message = (
+        f"the job asks for {', '.join(request.gpus) or need.describe()}, and this machine has {inventory.describe()}"
+    )
+    if not excluded:
+        raise MachineError(message, inventory.advice)
+    causes = [*excluded.values()][:3]
+    if len(excluded) > 3:
+        causes.append(f"{len(excluded) - 3} more cannot be used either")
+    raise TooFewUsableGpusError(f"{message}, but {'; '.join(causes)}", quarantined)
+
+
+class Lease:
+    """A job's place in the machine's queue, and then its hold on the GPUs. Poll it until it is granted."""
+
+    def __init__(
+        self,
+        request: GpuRequest,
+        holder: LeaseHolder,
+        clean_up: Callable[[str], bool],
+        validate: Callable[[Inventory], None] | None = None,
+    ) -> None:
+        """Prepare a lease, without joining the queue yet.
+
+        `clean_up` ends the processes that carry a dead holder's token, and returns whether none is left. `validate` is
+        given the first inventory (an empty one if no GPU is wanted), and may raise an error of its own.
+        """
+        self.gpus: list[Gpu] = []
+        self.inventory = Inventory([], [])
+        self.wants_gpus = request.need.count != 0
+        self._request = request
+        self._holder = holder
+        self._clean_up = clean_up
+        self._validate = validate
+        self._placed = request.need.count == 0 and not request.exclusive
+        self._discovery: Discovery | None = None
+        self._discovered_at = -math.inf
+        self._numbering: CudaNumberSearch | None = None
+        self._seen_busy: set[str] = set()
+        self._queue_file_name = f"{time.monotonic_ns():020}-{os.getpid()}.ticket"
+        self._queue_file: LockFile | None = None
+        self._kernel_locks: list[KernelLock] = []
+        self._gpu_locks: list[LockFile] = []
+        self._machine_locks: list[LockFile] = []
+
+    def poll(self) -> LeaseWait | None:
+        """Try to acquire the lease. Return what it still waits for, or None once it is granted.
+
+        Raises MachineError if too few usable GPUs are left.
+        """
+        if self._placed:
+            self._validate_once()
+        elif wait := self._take_gpus():
+            return wait
+        return self._confirm_numbers() or self._lock_machine()
+
+    def exchange(self, avoid: Iterable[str]) -> None:
+        """Give the GPUs back and queue for others, avoiding these board ids. The place in the queue is kept."""
+        self._request = replace(self._request, avoid=tuple({*self._request.avoid, *avoid}))
+        with _lock_lease_table():
+            self._join_queue()
+            for lock in self._gpu_locks:
+                lock.write(None)
+            self.close_locks()
+        self.gpus, self._gpu_locks, self._machine_locks = [], [], []
+        self._placed, self._discovered_at = False, -math.inf
+
+    def _refresh_inventory(self) -> bool:
+        """Discover the GPUs again if the inventory is stale. Return False while a driver has yet to answer."""
+        if self._discovery is None and time.monotonic() - self._discovered_at >= _REDISCOVERY_INTERVAL:
+            self._discovery = Discovery()
+        if self._discovery:
+            if (inventory := self._discovery.result(_DRIVER_TIMEOUT)) is None:
+                return False
+            self.inventory, self._discovery, self._discovered_at = inventory, None, time.monotonic()
+            self._validate_once()
+        return True
+
+    def _validate_once(self) -> None:
+        if validate := self._validate:
+            self._validate = None
+            validate(self.inventory)
+
+    def _take_gpus(self) -> LeaseWait | None:
+        """Lock the GPUs if it is this request's turn. Otherwise return what it waits for."""
+        request, need = self._request, self._request.need
+        if not self._refresh_inventory():
+            return _DRIVER_IS_SLOW
+        gpus = self.inventory.gpus
+        # A machine whose GPUs have failed is not one that has none: the job would fail there, and be blamed.
+        has_none = not self.inventory.fitting(need) and not self.inventory.driver_fails and not request.avoid
+        if need.count == 0 or (need.optional and has_none) or self.inventory.has_only_slurm_gpus:
+            self._placed = True
+            return None
+        if not request.gpus and (allotted := slurm.allocated_gpu_ids(gpus)) is not None:
+            request = self._request = replace(request, gpus=allotted or tuple(slurm.job_gpus()))
+        with _lock_lease_table():
+            quarantine_records = quarantine.active_records()
+            _require_enough_gpus(request, self.inventory, quarantine_records)
+            queue_file = self._join_queue()
+            states = [_read_gpu_state(gpu, self._clean_up, quarantine_records) for gpu in gpus]
+            leased = {status.gpu.id for status in states if status.state == "leased"}
+            busy = {status.gpu.id for status in states if status.state == "busy"}
+            newly_busy, self._seen_busy = busy - self._seen_busy, busy
+            if not newly_busy:
+                turn = (-request.priority, queue_file.path)
+                earlier = [entry for path, entry in _read_queue().items() if (-entry.request.priority, path) < turn]
+                busy = busy | {gpu.id for gpu in gpus if gpu.board in quarantine_records and gpu.processes}
+                chosen = choose_gpus(
+                    request, [entry.request for entry in earlier], gpus, leased, busy, quarantine_records.keys()
+                )
+                if chosen is None:
+                    return _explain_wait(request, states, earlier)
+                held = gpus if request.exclusive else chosen
+                if not self._take_kernel_locks(held):
+                    return LeaseWait("gpus", "GPUs that another container is taking")
+                for gpu in held:
+                    lock = _gpu_lock(gpu)
+                    self._gpu_locks.append(lock)
+                    lock.take()
+                    lock.write(self._holder)
+                self.gpus, self._placed = chosen, True
+                self._leave_queue()
+                if any(gpu.number is not None for gpu in chosen):
+                    self._numbering = CudaNumberSearch(chosen)
+                return None
+        self._discovered_at = -math.inf  # look again: a newly busy GPU may show a job that has just ended
+        return self._take_gpus()
+
+    def _take_kernel_locks(self, gpus: list[Gpu]) -> bool:
+        """Take the cross-container lock of all these GPUs or of none. Return whether they were taken."""
+        self._kernel_locks = [KernelLock(gpu) for gpu in gpus]
+        if all(kernel_lock.take() for kernel_lock in self._kernel_locks):
+            return True
+        for kernel_lock in self._kernel_locks:
+            kernel_lock.close()
+        return False
+
+    def _confirm_numbers(self) -> LeaseWait | None:
+        """Wait for CUDA to confirm the numbers of the leased NVIDIA GPUs."""
+        if self._numbering:
+            if (gpus := self._numbering.result(_DRIVER_TIMEOUT)) is None:
+                return _DRIVER_IS_SLOW
+            self._numbering.close()
+            self.gpus, self._numbering = gpus, None
+        return None
+
+    def _join_queue(self) -> LockFile:
+        if self._queue_file is None:
+            self._queue_file = LockFile(lock_folder() / self._queue_file_name)
+            self._queue_file.take()
+            self._queue_file.write(QueueEntry(self._holder, self._request))
+        return self._queue_file
+
+    def _lock_machine(self) -> LeaseWait | None:
+        """Take the machine's lock, which ordinary jobs share.
+
+        An exclusive job first holds the gate lock, which keeps new jobs out, and then waits for the running ones to
+        end.
+        """
+        exclusive = self._request.exclusive
+        if not self._machine_locks:
+            try:
+                self._machine_locks = [LockFile(shared_folder(lock_folder()) / name) for name in ("door", "machine")]
+            except OSError as error:
+                if not exclusive:
+                    return None  # where nobody can lock, nobody can be exclusive
+                raise MachineError(f"cannot lock the machine: {error.filename}: {error.strerror}") from None
+        gate, machine = self._machine_locks
+        if not gate.take(shared=not exclusive):
+            return LeaseWait("machine", "a job that has this machine to itself")
+        if not machine.take(shared=not exclusive):
+            return LeaseWait("machine", "the other jobs on this machine to end, since its runner is exclusive")
+        if not exclusive:
+            gate.close()
+        return None
+
+    def _leave_queue(self) -> None:
+        if self._queue_file:
+            self._queue_file.path.unlink(missing_ok=True)
+            self._queue_file.close()
+            self._queue_file = None
+
+    def close_locks(self) -> None:
+        """Close this process's copies of the locks. A forked child calls this, so that they end with its parent."""
+        for kernel_lock in self._kernel_locks:
+            kernel_lock.close()
+        for lock in (*self._gpu_locks, *self._machine_locks):
+            lock.close()
+
+    def release(self, clean: bool) -> None:
+        """Give up the GPUs, or the place in the queue.
+
+        Unless `clean`, the holder's record stays, so the next job cleans up the leftover processes or finds the GPU
+        busy.
+        """
+        self._leave_queue()
+        if self._discovery:
+            self._discovery.close()
+        if self._numbering:
+            self._numbering.close()
+        if clean:
+            for lock in self._gpu_locks:
+                lock.write(None)
+        self.close_locks()

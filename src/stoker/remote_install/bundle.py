@@ -1,0 +1,191 @@
+"""Packs this version of Stoker, with the libraries that a worker needs, for a machine that has only Python.
+
+That machine needs no network. Compiled libraries come from this installation if they fit it; otherwise this side
+downloads the same versions for its Python and CPU, once.
+"""
+
+import hashlib
+import importlib.metadata
+import io
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import stoker
+from stoker.errors import MachineError
+from stoker.remote_install import installer
+
+_COMPILED = ("msgspec", "pyyaml", "regex")
+_PURE = ("click", "h11", "httpx", "nvidia-ml-py", "platformdirs")
+_MAIN = "import runpy, sys\ndel sys.argv[0]\nrunpy.run_module(sys.argv[0], run_name='__main__', alter_sys=True)\n"
+_PLATFORM = re.compile(r"cp3(\d\d)-(\w{1,20})-(?:glibc2\.(\d\d)[.\d]{0,9}|musl)", re.ASCII)
+_CHECK_PYTHON = (
+    "import sys; sys.exit(sys.version_info < (3, 11) or sys.implementation.name != 'cpython' or 't' in sys.abiflags)"
+)
+_PYTHONS_OFF_PATH = (
+    "/usr/local/bin/python3 /opt/conda/bin/python3 /venv/*/bin/python3 ~/.local/bin/python3* ~/*conda3/bin/python3 "
+    "~/miniforge3/bin/python3 ~/.pyenv/versions/3.*/bin/python3 ~/.local/share/uv/python/*/bin/python3"
+)
+NO_PYTHON = 127
+"""The exit status of `python_command` on a machine without a suitable Python."""
+_DOWNLOAD_TIMEOUT = 300
+_building = threading.Lock()
+
+
+def python_command(program: str, python: str = "") -> str:
+    """Return a POSIX shell command that finds a suitable Python, and runs `program` with `installer`'s functions.
+
+    Its standard input is left to the program. This side's minor version is preferred, since it needs no download.
+    """
+    minors = dict.fromkeys((f".{sys.version_info.minor}", "", *(f".{minor}" for minor in range(15, 10, -1))))
+    on_path = [f"python3{minor}" for minor in minors]
+    candidates = shell_path(python) if python else " ".join([*on_path, _PYTHONS_OFF_PATH])
+    source = f"{Path(installer.__file__).read_text('utf-8')}\n{program}"
+    problem = f"'{python}' is not Python 3.11 or later there" if python else "it has no Python 3.11 or later"
+    return (
+        f'{{ for python in {candidates}; do "$python" -ISc {shlex.quote(_CHECK_PYTHON)} </dev/null >/dev/null 2>&1 && '
+        f'exec "$python" -ISc {shlex.quote(source)}; done; echo {shlex.quote(problem)} >&2; exit {NO_PYTHON}; }}\n'
+    )
+
+
+def shell_path(path: str) -> str:
+    """Quote a path for the shell, except for a leading '~/'."""
+    return f'"$HOME"/{shlex.quote(path[2:])}' if path.startswith("~/") else shlex.quote(path)
+
+
+def _files_under(top: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
+    for path in sorted(top.rglob("*")):
+        if path.is_file() and _is_wanted(name := prefix + path.relative_to(top).as_posix()):
+            yield name, path
+
+
+def _is_wanted(name: str) -> bool:
+    return not name.startswith((".", "bin/", "regex/tests/")) and "__pycache__" not in name
+
+
+@cache
+def _own_files() -> dict[str, bytes]:
+    """Return Stoker's files. They are read once, so that an upgrade under a running server cannot mix two versions."""
+    files = {name: path.read_bytes() for name, path in _files_under(Path(stoker.__file__).parent, "stoker/")}
+    return files | {"__main__.py": _MAIN.encode()}
+
+
+@cache
+def _libraries() -> dict[str, importlib.metadata.Distribution]:
+    found, wanted = {}, [*_COMPILED, *_PURE]
+    while wanted:
+        if (name := wanted.pop().lower()) not in found:
+            with suppress(importlib.metadata.PackageNotFoundError):  # one for another system or Python
+                found[name] = importlib.metadata.distribution(name)
+                requirements = found[name].requires or ()
+                wanted += (re.split(r"[^\w.-]", line)[0] for line in requirements if "extra" not in line)
+    return found
+
+
+@cache
+def version() -> str:
+    """Return a version string that changes whenever the code or a library does."""
+    libraries = sorted((name, library.version) for name, library in _libraries().items())
+    digest = hashlib.sha256(repr(libraries).encode())
+    for name, data in _own_files().items():
+        digest.update(f"{name} {len(data)} ".encode() + data)
+    return f"{stoker.__version__}-{digest.hexdigest()[:12]}"
+
+
+def _runs_on(library: importlib.metadata.Distribution, platform: str) -> bool:
+    """Return whether the copy that is installed here runs on that platform."""
+    if platform == installer.platform():
+        return True
+    python, cpu, libc = platform.split("-")
+    tags = re.findall(
+        rf"^Tag: (?:{python}-{python}|py3-none)-manylinux_2_(\d+)_{cpu}$", library.read_text("WHEEL") or "", re.M
+    )
+    return libc != "musl" and any(int(least) <= int(libc.split(".")[1]) for least in tags)
+
+
+def _download(pins: list[str], platform: re.Match[str], into: Path) -> None:
+    from uv import find_uv_bin
+
+    minor, cpu, glibc = platform.groups()
+    system = "unknown-linux-musl"
+    if glibc:
+        system = "manylinux_2_28" if int(glibc) >= 28 else "manylinux_2_17"
+    command = [find_uv_bin(), "pip", "install", "--quiet", "--no-deps", "--only-binary=:all:", "--link-mode=copy"]
+    command += [f"--python={sys.executable}", f"--python-version=3.{minor}", f"--python-platform={cpu}-{system}"]
+    into.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=into.parent) as scratch:
+        try:
+            subprocess.run(
+                [*command, "--target=draft", *pins],
+                cwd=scratch,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_DOWNLOAD_TIMEOUT,
+                check=True,
+            )
+        except subprocess.SubprocessError as error:
+            errors = " ".join((getattr(error, "stderr", None) or b"it timed out").decode(errors="replace").split())
+            raise MachineError(
+                f"cannot download {', '.join(pins)} for its Python 3.{minor} on {cpu}: {errors[:300]}",
+                "let this machine reach a package index (UV_DEFAULT_INDEX names one), or give both the same Python",
+            ) from None
+        with suppress(OSError):  # another process was first
+            os.rename(f"{scratch}/draft", into)
+
+
+def _downloaded(names: list[str], platform: str, home: Path) -> Path:
+    """Return a folder with these libraries for that platform, in the versions installed here. This blocks."""
+    pins = [f"{name}=={importlib.metadata.version(name)}" for name in names]
+    folder = home / "bundles" / f"{platform}-{hashlib.sha256(repr(pins).encode()).hexdigest()[:12]}"
+    if not folder.exists():
+        _download(pins, _parse_platform(platform), folder)
+    return folder
+
+
+def uv_folder(platform: str, home: Path) -> Path:
+    """Return a folder that holds uv and uvx for that platform. This blocks."""
+    from uv import find_uv_bin
+
+    _parse_platform(platform)
+    if _runs_on(importlib.metadata.distribution("uv"), platform):
+        return Path(find_uv_bin()).parent
+    return _downloaded(["uv"], platform, home) / "bin"
+
+
+def _parse_platform(platform: str) -> re.Match[str]:
+    if not (match := _PLATFORM.fullmatch(platform)):
+        raise MachineError(f"jobs run on Linux only, and it is {platform[:60]!a}")
+    return match
+
+
+@cache
+def _archive(platform: str, home: Path) -> bytes:
+    _parse_platform(platform)
+    foreign = [name for name in _COMPILED if not _runs_on(_libraries()[name], platform)]
+    paths = dict(_files_under(_downloaded(foreign, platform, home))) if foreign else {}
+    for name, library in _libraries().items():
+        if name in foreign:
+            continue
+        for file in library.files or ():
+            if _is_wanted(str(file)) and (path := Path(str(file.locate()))).is_file():
+                paths[str(file)] = path
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
+        for name, data in ({name: path.read_bytes() for name, path in paths.items()} | _own_files()).items():
+            packed.writestr(name, data)
+    return buffer.getvalue()
+
+
+def archive(platform: str, home: Path) -> bytes:
+    """Return the archive for `installer.install` on that platform. This blocks, and may raise MachineError."""
+    with _building:
+        return _archive(platform, home)

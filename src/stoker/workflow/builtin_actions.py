@@ -1,0 +1,63 @@
+"""Lists the actions that Stoker implements itself, whichever version or commit a workflow pins."""
+
+from msgspec import Struct
+
+
+class BuiltInAction(Struct, frozen=True):
+    """The handler and the inputs of one built-in action."""
+
+    handler: str
+    """The function that runs it, as module:function under stoker.worker.actions.builtin."""
+    inputs: tuple[str, ...]
+    ignored: tuple[str, ...]
+    """Inputs of the real action that have no effect here. A step that sets one gets a notice."""
+
+
+def _built_in(handler: str, inputs: str, ignored: str = "") -> BuiltInAction:
+    return BuiltInAction(handler, tuple(inputs.split()), tuple(ignored.split()))
+
+
+_CACHE_RESTORE_INPUTS = "path key restore-keys fail-on-cache-miss lookup-only"
+
+BUILT_IN_ACTIONS = {
+    "actions/checkout": _built_in(
+        "checkout:checkout",
+        "repository ref path clean fetch-depth fetch-tags lfs submodules sparse-checkout sparse-checkout-cone-mode",
+        "token ssh-key ssh-known-hosts ssh-strict ssh-user persist-credentials filter show-progress "
+        "set-safe-directory github-server-url allow-unsafe-pr-checkout",
+    ),
+    "actions/upload-artifact": _built_in(
+        "artifacts:upload",
+        "name path if-no-files-found retention-days compression-level overwrite include-hidden-files archive",
+    ),
+    "actions/upload-artifact/merge": _built_in(
+        "artifacts:merge",
+        "name pattern separate-directories delete-merged retention-days compression-level include-hidden-files",
+    ),
+    "actions/download-artifact": _built_in(
+        "artifacts:download",
+        "name artifact-ids path pattern merge-multiple run-id repository skip-decompress",
+        "github-token digest-mismatch",
+    ),
+    "actions/cache": _built_in(
+        "cache:restore_and_save", _CACHE_RESTORE_INPUTS, "upload-chunk-size enableCrossOsArchive save-always"
+    ),
+    "actions/cache/restore": _built_in("cache:restore", _CACHE_RESTORE_INPUTS, "enableCrossOsArchive"),
+    "actions/cache/save": _built_in("cache:save", "path key", "upload-chunk-size enableCrossOsArchive"),
+    "actions/setup-python": _built_in(
+        "python:setup_python",
+        "python-version python-version-file cache cache-dependency-path update-environment freethreaded "
+        "allow-prereleases architecture pip-version pip-install",
+        "check-latest token",
+    ),
+    "astral-sh/setup-uv": _built_in(
+        "python:setup_uv",
+        "version python-version activate-environment working-directory enable-cache cache-dependency-glob "
+        "cache-suffix cache-local-path restore-cache save-cache tool-dir tool-bin-dir venv-path",
+        "version-file checksum github-token prune-cache cache-python ignore-nothing-to-cache ignore-empty-workdir "
+        "manifest-file add-problem-matchers resolution-strategy pyproject-file uv-file server-url",
+    ),
+    "styfle/cancel-workflow-action": _built_in(
+        "cancel_runs:cancel_runs", "workflow_id ignore_sha all_but_latest only_status", "access_token force_cancel"
+    ),
+}
