@@ -11,6 +11,7 @@ from support.shared import ROOT
 
 # The page was recorded on a real NVIDIA GPU, and this test has a stand-in for an AMD one.
 ABOUT_THE_HARDWARE = ("stoker gpus", "stoker doctor")
+STEP_GPU_USAGE = re.compile(r" {6}\S.*  peak ")
 VARIES = re.compile(r" +\[\d GPU.*\]| \(run \d.*\)|\S*/work/\S*|^(GPU-|renderD)\S+|[\d.]+s\b")
 
 
@@ -22,7 +23,8 @@ def outputs(page):
         if command in ABOUT_THE_HARDWARE:
             found.append((command, bool(output)))
         else:
-            found.append((command, [VARIES.sub("", line).split() for line in output.splitlines()]))
+            lines = [line for line in output.splitlines() if not STEP_GPU_USAGE.match(line)]
+            found.append((command, [VARIES.sub("", line).split() for line in lines]))
     return found
 
 

@@ -122,8 +122,8 @@ class _NodeBuilder:
                 self.report.error(key.at, "a key must be text", "an expression starts with '${{'; quote other braces")
             elif key.text == "<<":
                 self.report.error(key.at, "GitHub does not merge with '<<'", "alias a whole value, or repeat the keys")
-            elif (first := pairs.get(name := fold_case(key.text))) is not None:
-                self.report.error(key.at, f"'{key.text}' is already defined", f"see line {first[0].at.line}")
+            elif (name := fold_case(key.text)) in pairs:
+                self.report.error(key.at, f"'{key.text}' is already defined", f"see line {pairs[name][0].at.line}")
             else:
                 unique = isinstance(key, Scalar)  # `${{ insert }}` may repeat
                 pairs[name if unique else f"{name}\0{len(pairs)}"] = key, value

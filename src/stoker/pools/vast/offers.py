@@ -50,7 +50,8 @@ def _search_filters(spec: Payload, entry: VastPoolConfig, image: RentalImage, av
         filters["compute_cap"] = {"eq": int(capability[1]) * 10}
     if image.is_vm:
         filters["vms_enabled"] = {"eq": True}
-    if machines := [int(match[1]) for name in sorted(avoided) if (match := re.fullmatch(r"vast-(\d+)", name))]:
+    matches = (re.fullmatch(r"vast-(\d+)", name) for name in sorted(avoided))
+    if machines := [int(match[1]) for match in matches if match]:
         filters["machine_id"] = {"notin": machines}
     return filters | {field: filters.get(field, {}) | more for field, more in entry.filters.items()}
 

@@ -78,7 +78,8 @@ class RequestContext:
 
     def _record_from_path(self, name: str, find: Callable[[list[int]], dict[int, T]]) -> T:
         text = self.request.path_params[name]
-        if (number := _parse_integer(text)) and (found := find([number])):
+        number = _parse_integer(text)
+        if number and (found := find([number])):
             return found[number]
         raise self.not_found(f"{name} {text[:30]}")
 

@@ -211,10 +211,12 @@ class OutlierSearch:
         comparison = StratifiedComparison(self._trials.stratum, self._trials.period, trial, unit)
         active = np.ones(len(self._trials.jobs), bool)
         bad: list[HardwareOutlier] = []
-        while found := self._find_decisive(comparison, active, ranked := self._rank(comparison, active)):
+        ranked = self._rank(comparison, active)
+        while found := self._find_decisive(comparison, active, ranked):
             bad += found
             for outlier in found:
                 active[outlier.unit.trials] = False
+            ranked = self._rank(comparison, active)
         return bad, [outlier for outlier in ranked if outlier.log_odds > 0]
 
 

@@ -105,7 +105,8 @@ class AccessControl:
             if not (token := tokens.find(secret.strip())):
                 raise HttpError(401, "the token is unknown, revoked or expired", _TOKEN_HINT)
             return Viewer(token.name, token.scope == "write")
-        if (cookie := request.cookies.get(self.cookie_name(request))) and (token := tokens.signed_in(cookie)):
+        cookie = request.cookies.get(self.cookie_name(request))
+        if cookie and (token := tokens.signed_in(cookie)):
             key = hmac.digest(cookie.encode(), b"form", "sha256").hex()
             return Viewer(token.name, token.scope == "write", form_key=key)
         return Viewer(public=None if self._is_from_own_user(request) else self._public)
