@@ -12,6 +12,7 @@ from support.shared import ROOT
 # The page was recorded on a real NVIDIA GPU, and this test has a stand-in for an AMD one.
 ABOUT_THE_HARDWARE = ("stoker gpus", "stoker doctor")
 STEP_GPU_USAGE = re.compile(r" {6}\S.*  peak ")
+PYTEST_OUTPUT = re.compile(r" {4}(F|=|E |/|1 failed)")
 VARIES = re.compile(r" +\[\d GPU.*\]| \(run \d.*\)|\S*/work/\S*|^(GPU-|renderD)\S+|[\d.]+s\b")
 
 
@@ -23,7 +24,9 @@ def outputs(page):
         if command in ABOUT_THE_HARDWARE:
             found.append((command, bool(output)))
         else:
-            lines = [line for line in output.splitlines() if not STEP_GPU_USAGE.match(line)]
+            lines = [
+                line for line in output.splitlines() if not (STEP_GPU_USAGE.match(line) or PYTEST_OUTPUT.match(line))
+            ]
             found.append((command, [VARIES.sub("", line).split() for line in lines]))
     return found
 
