@@ -75,7 +75,7 @@ def store(scratch, args):
 
 def fill(home, jobs, tests):
     """Two jobs a commit on 16 machines, of which one is bad. Some tests are flaky, and the set of tests drifts."""
-    from stoker.results.model import Observation, ParsedReport
+    from stoker.results.model import JobObservation, ParsedReport
     from stoker.store.store import Store
 
     rng, start = random.Random(1), time.time() - 30 * 86_400
@@ -88,7 +88,7 @@ def fill(home, jobs, tests):
             if machine == 3 and rng.random() < 0.4:
                 failed.append(extra_failure)
             failures = dict.fromkeys(failed, "wrong sum")
-            observation = Observation(
+            observation = JobObservation(
                 project=PROJECT, source=str(job), time=start + job * 30 * 86_400 / jobs, job="test"
             )
             observation.commit, observation.branch, observation.conclusion = (

@@ -17,7 +17,7 @@ from stoker.gpu.canary.hip import Hip
 from stoker.gpu.health import monitor, quarantine
 from stoker.gpu.health.canary_runner import run_on_gpu
 from stoker.gpu.health.check import HealthCheck
-from stoker.gpu.health.doctor import MachineChecker
+from stoker.gpu.health.doctor import DoctorCheck
 from stoker.gpu.health.records import HealthFinding
 from stoker.gpu.inventory import discover
 
@@ -141,7 +141,7 @@ def test_a_soak_releases_only_what_stoker_quarantined_and_now_passes(check, root
     ras(root, 1, uncorrectable=1)
 
     def actions(soak):
-        doctor = MachineChecker(HealthConfig(), root, lambda token: True, share=True, soak=soak, canary=run_on_gpu)
+        doctor = DoctorCheck(HealthConfig(), root, lambda token: True, share=True, soak=soak, canary=run_on_gpu)
         return [diagnosis.action for diagnosis in doctor.examine(discover())]
 
     assert actions(soak=0) == [""] * 4

@@ -8,7 +8,7 @@ from support import hosts
 from support.sandbox import Sandbox
 from support.server import NAME, RUNNERS, Server
 
-from stoker.results.model import Measurement, Observation, ParsedReport
+from stoker.results.model import JobObservation, Measurement, ParsedReport
 
 CI = r"""
 name: CI
@@ -69,7 +69,7 @@ def _simulate(store):
         commit, machine = number // 4, rng.randrange(6)
         rates = [0.35, 0.08, 0.3, 0] if machine == 4 else [0, 0.08, 0, 0]
         failures = {index: "wrong sum" for index, rate in enumerate(rates) if rng.random() < rate}
-        observation = Observation(
+        observation = JobObservation(
             project=NAME, source=str(number), time=time.time() - (500 - number) * 3600, job="nightly"
         )
         observation.commit, observation.branch = f"{random.Random(commit).getrandbits(160):040x}", "main"

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.sandbox import PATIENCE, until
 
-from stoker.results.model import Measurement, Observation, ParsedReport
+from stoker.results.model import JobObservation, Measurement, ParsedReport
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 expect.set_options(timeout=PATIENCE * 1000)
@@ -355,7 +355,7 @@ def test_a_result_is_marked_out_of_date_until_the_new_one_replaces_it(page, lab,
     def add(commits, milliseconds, failures):
         with lab.store() as store, store.database.transaction():
             for commit, repeat in itertools.product(commits, range(3)):
-                observation = Observation(
+                observation = JobObservation(
                     project=project, source=f"{commit}-{repeat}", time=1e9 + commit * 3600 + repeat
                 )
                 observation.commit, observation.branch, observation.job, observation.machine = (

@@ -12,11 +12,11 @@ from support.pools import RecordingLaunch
 from support.shared import ROOT
 
 from stoker.agent.spool import Spool
-from stoker.pools.agents.lifecycle import TRANSITIONS, Event, State, is_final, next_state
-from stoker.pools.agents.session import AgentSession
+from stoker.pools.base.lifecycle import TRANSITIONS, Event, State, is_final, next_state
+from stoker.pools.base.session import AgentSession
 from stoker.pools.pool import LaunchState
 from stoker.protocol import agent_messages, events, wire
-from stoker.protocol.agent_messages import PROTOCOL, Dismiss, Hello, Seen, Welcome
+from stoker.protocol.agent_messages import PROTOCOL, Dismiss, EventsStored, Hello, Welcome
 from stoker.protocol.losses import AgentSilent
 from stoker.transport import backlog, framing
 
@@ -154,9 +154,9 @@ class ModelAgent:
                 self.is_welcome = True
                 self.spool.forget(message.seen)
                 self.spool.rewind()
-            elif isinstance(message, Seen):
+            elif isinstance(message, EventsStored):
                 self.spool.forget(message.number)
-            elif isinstance(message, wire.Launch):
+            elif isinstance(message, wire.StartPayload):
                 self.jobs_received += 1
 
     def emit(self):

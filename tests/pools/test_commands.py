@@ -42,7 +42,7 @@ async def main(script, timeout):
         while not isinstance(event := await launch.events.get(), events.Released):
             if isinstance(event, events.Log):
                 seen["log"] += event.lines.decode()
-            elif isinstance(event, events.Checked):
+            elif isinstance(event, events.HealthChecked):
                 seen["checked"] = [checkup.gpu for checkup in event.checkups]
             elif isinstance(event, events.Finished):
                 seen |= {"conclusion": event.conclusion, "reason": event.reason, "timed_out": event.timed_out}

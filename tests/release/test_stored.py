@@ -12,9 +12,9 @@ from support.pools import RecordingLaunch
 
 from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.request import RunRequest
-from stoker.pools.agents.lifecycle import State
-from stoker.pools.agents.listener import Registration
-from stoker.pools.agents.session import AgentSession
+from stoker.pools.base.lifecycle import State
+from stoker.pools.base.listener import Registration
+from stoker.pools.base.session import AgentSession
 from stoker.pools.slurm.backend import SlurmState
 from stoker.pools.ssh.backend import SshState
 from stoker.pools.vast.backend import VastState

@@ -15,7 +15,7 @@ from support.sandbox import Sandbox, until
 from support.server import NAME, Server
 
 from stoker.containers.engine_records import file_lock_limit
-from stoker.results.model import Observation
+from stoker.results.model import JobObservation
 from stoker.server.web.auth.peers import is_own_user
 
 VIA_PROXY = {"X-Forwarded-For": "192.0.2.7"}
@@ -132,7 +132,7 @@ def test_an_anonymous_viewer_sees_only_the_results_of_served_runs(server):
     server.stoker("ingest", table, "--project", NAME, "--branch", "main", "--job", "lab")
     with server.store() as store:  # the result of a hand run, which has since been removed
         store.observations.save(
-            Observation(project=NAME, source="stoker:9999", run="9999", time=1, conclusion="success")
+            JobObservation(project=NAME, source="stoker:9999", run="9999", time=1, conclusion="success")
         )
     assert "unreleased_kernel" in server.http.get("/api/v1/benchmarks", params={"project": NAME}).text
     assert "unreleased_kernel" not in server.http.get("/api/v1/benchmarks", headers=VIA_PROXY).text

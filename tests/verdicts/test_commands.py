@@ -11,7 +11,7 @@ from support.fleets import BACKGROUND, bad, job, json_lines, simulate_benchmark,
 
 from stoker.errors import StokerError
 from stoker.reports.history_file import read_benchmarks, read_tests
-from stoker.results.model import Measurement, Observation, ParsedReport
+from stoker.results.model import JobObservation, Measurement, ParsedReport
 from stoker.store.results.causes import likely_causes
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
@@ -36,7 +36,7 @@ class Recorder:
             report.add(test, "failed" if test in failed else "passed")
         about = {"project": "acme/kernels", "workflow": "ci.yml", "job": "unit", "job_key": "unit", "hardware": "mi300"}
         about |= {"conclusion": "failure" if failed else "success", "commit": str(commit), "machine": machine, **more}
-        self.store.results.add(Observation(source=source_for_job(self.count), time=self.count, **about), [report])
+        self.store.results.add(JobObservation(source=source_for_job(self.count), time=self.count, **about), [report])
         return self.count
 
     def cause(self, number):

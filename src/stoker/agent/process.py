@@ -13,7 +13,7 @@ from pathlib import Path
 from stoker.agent.relay import Attach, Connector, Relay
 from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child
-from stoker.supervisor.job import JobSupervisor
+from stoker.supervisor.process import SupervisorProcess
 from stoker.supervisor.workspaces import recover_abandoned
 
 _FIRST_CONTACT_TIMEOUT = 120.0
@@ -41,7 +41,7 @@ def run_agent(
     def supervise() -> None:
         ours.close()
         after_fork()
-        JobSupervisor(theirs, work).run()
+        SupervisorProcess(theirs, work).run()
 
     def clean_up() -> None:
         reaping.end_descendants()

@@ -15,7 +15,7 @@ from typing import TypeAlias
 from stoker import __version__
 from stoker.agent.spool import Spool
 from stoker.protocol import agent_messages, wire
-from stoker.protocol.agent_messages import PROTOCOL, Beat, Dismiss, Hello, Seen, ToAgent, Welcome
+from stoker.protocol.agent_messages import PROTOCOL, AgentHeartbeat, Dismiss, EventsStored, Hello, ToAgent, Welcome
 from stoker.protocol.events import Released, Started
 from stoker.protocol.losses import SupervisorDied
 from stoker.supervisor import watchdog
@@ -82,7 +82,7 @@ class Relay:
                     await self._stopping.wait()
                     return
             if self._engine and self._has_job:
-                streams.write_message(self._engine, Beat())
+                streams.write_message(self._engine, AgentHeartbeat())
         if self._folder.exists():
             self._stop(f"the engine was silent for {self._patience:g} seconds")
         else:
@@ -144,16 +144,16 @@ class Relay:
 
     def _handle(self, message: ToAgent, body: bytes) -> None:
         match message:
-            case Seen():
+            case EventsStored():
                 self._spool.forget(message.number)
             case Dismiss():
                 self._stop("the engine dismissed it")
-            case wire.Launch() if self._has_job:
+            case wire.StartPayload() if self._has_job:
                 pass
             case wire.Reply() if self._calls.pop(message.id, None) is None:
                 pass
             case _ if not self._supervisor.is_closing():
-                if isinstance(message, wire.Launch):
+                if isinstance(message, wire.StartPayload):
                     log.info("received the job %r", message.spec.name)
                     self._has_job, self._job_timeout = True, message.spec.timeout
                 self._supervisor.write(framing.frame(body))

@@ -7,49 +7,49 @@ from stoker.engine.tasks import Task
 from stoker.protocol.events import Finished, Message
 
 
-class Kept(Message, frozen=True):
+class JobsReused(Message, frozen=True, tag="Kept"):
     """The jobs of an earlier attempt that need not run again."""
 
     jobs: list[int]
 
 
-class Admitted(Message, frozen=True):
+class ConcurrencyGroupAcquired(Message, frozen=True, tag="Admitted"):
     """The task now holds the concurrency group that it was waiting for."""
 
     task: str
 
 
-class Ended(Message, frozen=True):
+class TaskEnded(Message, frozen=True, tag="Ended"):
     task: str
     outcome: Finished
 
 
-class Cancelled(Message, frozen=True):
+class TaskCancelled(Message, frozen=True, tag="Cancelled"):
     task: str
     reason: str
     force: bool = False
 
 
-class Superseded(Message, frozen=True):
+class TaskSuperseded(Message, frozen=True, tag="Superseded"):
     """A newer member of a concurrency group has cancelled the task."""
 
     task: str
     reason: str
 
 
-Fact: TypeAlias = Admitted | Ended | Cancelled | Superseded
+Fact: TypeAlias = ConcurrencyGroupAcquired | TaskEnded | TaskCancelled | TaskSuperseded
 
 
 def apply(graph: Graph, task: Task, fact: Fact) -> bool:
     """Give the fact to the graph. Return True if it changed anything."""
     before = (task.state, task.admitted, task.stop_reason, task.stopped_by_force)
     match fact:
-        case Admitted():
+        case ConcurrencyGroupAcquired():
             graph.admit(task)
-        case Ended():
+        case TaskEnded():
             graph.finish(task, fact.outcome)
-        case Cancelled():
+        case TaskCancelled():
             graph.cancel(task, fact.reason, fact.force)
-        case Superseded():
+        case TaskSuperseded():
             graph.supersede(task, fact.reason)
     return before != (task.state, task.admitted, task.stop_reason, task.stopped_by_force)

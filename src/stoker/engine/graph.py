@@ -15,7 +15,7 @@ from stoker.expressions.values import Value
 from stoker.protocol.events import Finished
 from stoker.workflow import legs
 from stoker.workflow.evaluation import EvaluationError, evaluate_bool, evaluate_if, evaluate_text
-from stoker.workflow.job_limit import JobLimit
+from stoker.workflow.job_limit import JobCountLimit
 from stoker.workflow.model import JobDefinition, Workflow, WorkflowCall
 from stoker.workflow.plan import NO_LEG_SELECTED, skip_reason
 from stoker.workflow.selection import JobSelection
@@ -44,7 +44,7 @@ class Graph:
     ) -> None:
         """`earlier` holds the results to keep, by task key. With `copies`, the selected job is swept."""
         self._copies = copies
-        self._allowance = JobLimit()
+        self._allowance = JobCountLimit()
         self.decisions: deque[Decision] = deque()
         self.root = Task()
         self.root.inner = WorkflowInstance(self.root, workflow, contexts, selection)

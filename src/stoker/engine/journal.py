@@ -5,7 +5,7 @@ from typing import Protocol
 
 import msgspec
 
-from stoker.engine.facts import Fact, Kept
+from stoker.engine.facts import Fact, JobsReused
 from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.request import RunRequest
 from stoker.store.store import Store
@@ -18,9 +18,9 @@ class Journal(Protocol):
     def save_request(self, run_id: int, request: RunRequest) -> None:
         """Record the request of a run's new attempt."""
 
-    def add_fact(self, run_id: int, fact: Fact | Kept) -> None: ...
+    def add_fact(self, run_id: int, fact: Fact | JobsReused) -> None: ...
 
-    def facts(self, run_id: int) -> list[Fact | Kept]: ...
+    def facts(self, run_id: int) -> list[Fact | JobsReused]: ...
 
     def forget_facts(self, run_id: int) -> None: ...
 
@@ -47,11 +47,11 @@ class StoreJournal:
     def save_request(self, run_id: int, request: RunRequest) -> None:
         self._store.runs.replace_request(run_id, msgspec.json.encode(request))
 
-    def add_fact(self, run_id: int, fact: Fact | Kept) -> None:
+    def add_fact(self, run_id: int, fact: Fact | JobsReused) -> None:
         self._tables.add_fact(run_id, msgspec.json.encode(fact))
 
-    def facts(self, run_id: int) -> list[Fact | Kept]:
-        return [msgspec.json.decode(body, type=Fact | Kept) for body in self._tables.facts(run_id)]
+    def facts(self, run_id: int) -> list[Fact | JobsReused]:
+        return [msgspec.json.decode(body, type=Fact | JobsReused) for body in self._tables.facts(run_id)]
 
     def forget_facts(self, run_id: int) -> None:
         self._tables.forget_facts(run_id)
@@ -80,10 +80,10 @@ class NullJournal:
     def save_request(self, run_id: int, request: RunRequest) -> None:
         pass
 
-    def add_fact(self, run_id: int, fact: Fact | Kept) -> None:
+    def add_fact(self, run_id: int, fact: Fact | JobsReused) -> None:
         pass
 
-    def facts(self, run_id: int) -> list[Fact | Kept]:
+    def facts(self, run_id: int) -> list[Fact | JobsReused]:
         return []
 
     def forget_facts(self, run_id: int) -> None:

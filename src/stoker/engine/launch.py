@@ -141,7 +141,7 @@ class JobLaunch:
         else:
             self._log.append(log)
 
-    def _end_step(self, step: StepRecord, event: events.Timed) -> None:
+    def _end_step(self, step: StepRecord, event: events.TimedEvent) -> None:
         step.finished_at = max(event.time_of_day, step.started_at or 0)
         self._store.runs.save_step(step)
 
@@ -179,13 +179,13 @@ class JobLaunch:
                 self._end_step(step, event)
             case events.Annotation():
                 runs.add_annotation(job.id, event)
-            case events.Identified():
+            case events.MachineIdentified():
                 job.identity, job.machine = event.identity, event.identity.host
                 if event.identity.gpus:  # otherwise the job's start or end saves it in a moment
                     runs.save_job(job)
-            case events.Checked():
+            case events.HealthChecked():
                 self._store.gpu_health.add_checks(job.id, event.checkups)
-            case events.Watched():
+            case events.GpuTelemetry():
                 self._store.gpu_health.add_telemetry(job.id, max(self._open_steps, default=0), event.seen)
                 for reading in event.seen:
                     self._handle_telemetry(reading)

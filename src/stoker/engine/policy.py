@@ -15,7 +15,7 @@ from stoker.workflow.triggers import is_from_fork
 _TOKEN = "GITHUB_TOKEN"
 
 
-class JobContext(Struct, frozen=True):
+class JobPolicyInput(Struct, frozen=True):
     """What a policy is told about one job."""
 
     run: RunRecord
@@ -29,22 +29,22 @@ class JobContext(Struct, frozen=True):
 
 
 class Policy(Protocol):
-    def admit(self, context: JobContext) -> JobSpec:
+    def admit(self, context: JobPolicyInput) -> JobSpec:
         """Check a job that has not started, and return the spec to run it with.
 
         Raise StokerError to fail the job, or MachineError if no runner may take it.
         """
 
-    def needs_approval(self, context: JobContext) -> bool:
+    def needs_approval(self, context: JobPolicyInput) -> bool:
         """Return whether a maintainer must approve the job. Raise StokerError if it may not use its environment."""
 
     def configure(self, spec: JobSpec) -> JobSpec:
         """Add the settings that every job gets. This refuses nothing, since the job may be running already."""
 
-    async def credentials(self, context: JobContext) -> Credentials:
+    async def credentials(self, context: JobPolicyInput) -> Credentials:
         """Answer the worker's request for the job's secrets."""
 
-    def may_have_side_effects(self, context: JobContext) -> bool:
+    def may_have_side_effects(self, context: JobPolicyInput) -> bool:
         """Return whether the job's credentials let it change something outside, so that it must not run twice."""
 
     def job_ended(self, job: JobRecord) -> None: ...
@@ -64,29 +64,29 @@ class CommandLinePolicy:
     def __init__(self, secrets: dict[str, str]) -> None:
         self._secrets = secrets
 
-    def _secrets_by_workflow(self, context: JobContext) -> list[dict[str, str]]:
+    def _secrets_by_workflow(self, context: JobPolicyInput) -> list[dict[str, str]]:
         secrets = self._secrets
         if is_from_fork(context.request.event):
             secrets = {name: value for name, value in secrets.items() if name == _TOKEN}
         return context.pass_secrets(secrets)
 
-    def admit(self, context: JobContext) -> JobSpec:
+    def admit(self, context: JobPolicyInput) -> JobSpec:
         self._secrets_by_workflow(context)  # a mistake in a caller's `secrets:` fails the job before it takes a GPU
         return context.spec
 
-    def needs_approval(self, context: JobContext) -> bool:
+    def needs_approval(self, context: JobPolicyInput) -> bool:
         return False
 
     def configure(self, spec: JobSpec) -> JobSpec:
         return spec
 
-    async def credentials(self, context: JobContext) -> Credentials:
+    async def credentials(self, context: JobPolicyInput) -> Credentials:
         """Every secret of the run is masked, including those that this job cannot read."""
         by_workflow = self._secrets_by_workflow(context)
         masks = {value for secrets in by_workflow for value in secrets.values()}
         return Credentials(by_workflow[-1], tuple(masks))
 
-    def may_have_side_effects(self, context: JobContext) -> bool:
+    def may_have_side_effects(self, context: JobPolicyInput) -> bool:
         secrets = self._secrets_by_workflow(context)[-1]
         if not secrets:
             return False

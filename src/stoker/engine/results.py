@@ -10,16 +10,16 @@ import msgspec
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.protocol.events import Annotation, Finished
-from stoker.results.model import Observation, ParsedReport
+from stoker.results.model import JobObservation, ParsedReport
 from stoker.store.database import Database
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.results.observations import ObservationStore, source_for_job
 from stoker.store.store import Store
 
 
-def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecord) -> Observation:
+def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecord) -> JobObservation:
     """Describe a job for the statistics. It has started, and may not have ended."""
-    return Observation(
+    return JobObservation(
         project=run.project,
         source=source_for_job(job.id),
         workflow=run.file,
@@ -68,12 +68,12 @@ def observe(
             store.runs.add_annotation(job.id, Annotation(0, "warning", f"'{job.name}' passed, but {doubt}"))
 
 
-def save_reports(home: Path, observed: Observation, upload: Path, is_patient: bool) -> None:
+def save_reports(home: Path, observed: JobObservation, upload: Path, is_patient: bool) -> None:
     """Store a job's uploaded reports. This runs in a thread, so it opens its own connection.
 
     If `is_patient`, it waits for a locked store as long as the service does.
     """
-    from stoker.store.results.reports import ResultStore
+    from stoker.store.results.result_store import ResultStore
 
     try:
         reports = msgspec.msgpack.decode(upload.read_bytes(), type=list[ParsedReport])

@@ -17,7 +17,7 @@ from stoker.engine.job_api.handler import JobApi
 from stoker.engine.launch import JobLaunch
 from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.orphans import end_orphan
-from stoker.engine.policy import JobContext
+from stoker.engine.policy import JobPolicyInput
 from stoker.engine.request import RunRequest, call_key
 from stoker.engine.results import observe
 from stoker.engine.sources import SourceProvider
@@ -81,7 +81,7 @@ class ActiveRun:
     def begin(self, kept: list[JobRecord]) -> None:
         """`kept` holds the jobs of an earlier attempt that need not run again."""
         if kept:
-            self._journal.add_fact(self.record.id, facts.Kept([job.id for job in kept]))
+            self._journal.add_fact(self.record.id, facts.JobsReused([job.id for job in kept]))
         self._build_graph(kept)
 
     def _build_graph(self, kept: list[JobRecord]) -> None:
@@ -121,7 +121,7 @@ class ActiveRun:
         The decisions that follow from those facts were carried out before the restart, so they are discarded.
         """
         recorded = self._journal.facts(self.record.id)
-        kept_ids = {job_id for fact in recorded if isinstance(fact, facts.Kept) for job_id in fact.jobs}
+        kept_ids = {job_id for fact in recorded if isinstance(fact, facts.JobsReused) for job_id in fact.jobs}
         self._build_graph([job for job in jobs if job.id in kept_ids])
         tasks = {"": self._graph.root}
 
@@ -132,7 +132,7 @@ class ActiveRun:
 
         discard_decisions()
         for fact in recorded:
-            if not isinstance(fact, facts.Kept):
+            if not isinstance(fact, facts.JobsReused):
                 facts.apply(self._graph, tasks[fact.task], fact)
                 discard_decisions()
         return tasks
@@ -141,7 +141,7 @@ class ActiveRun:
         assert self._request.sweep
         runner = swept_runner(resolve(evaluate_labels(job, leg.scope), self._config.settings), self._request.sweep)
         pool = self._config.pools.get(self._request.pool or runner.entry.pool)
-        return self._request.sweep.copies(pool.places(runner))
+        return self._request.sweep.copies(pool.sweep_targets(runner))
 
     def _add_fact(self, task: Task, fact: facts.Fact) -> None:
         if facts.apply(self._graph, task, fact):
@@ -149,14 +149,14 @@ class ActiveRun:
             self._loop.mark_dirty(self.record.id)
 
     def _finish(self, task: Task, outcome: Finished) -> None:
-        self._add_fact(task, facts.Ended(task.key, outcome))
+        self._add_fact(task, facts.TaskEnded(task.key, outcome))
 
     def cancel(self, reason: str, force: bool) -> None:
         """A cancel is also how an approval is refused, so it ends a waiting job whatever its `if` says."""
         waiting = [] if self._graph.root.stop_reason else list(self._approvals.waiting)
-        self._add_fact(self._graph.root, facts.Cancelled("", reason, force))
+        self._add_fact(self._graph.root, facts.TaskCancelled("", reason, force))
         for task in waiting:
-            self._add_fact(task, facts.Cancelled(task.key, reason))
+            self._add_fact(task, facts.TaskCancelled(task.key, reason))
 
     def approve(self, job_ids: Collection[int], actor: str) -> None:
         for task in self._approvals.grant(job_ids, actor):
@@ -206,7 +206,7 @@ class ActiveRun:
         if not self._memberships.join(self, task):
             name = task.groups[task.admitted].name
             reason = f"{MAX_GROUP_QUEUE} others already wait in the concurrency group '{name}'"
-            self._add_fact(task, facts.Cancelled(task.key, reason))
+            self._add_fact(task, facts.TaskCancelled(task.key, reason))
 
     def on_group_changed(self, task: Task, group_index: int, member: GroupMember, holder: GroupMember) -> None:
         with self._loop.containing_bugs(self.record.id):
@@ -214,9 +214,9 @@ class ActiveRun:
             if member.evicted_by:
                 newcomer = "a later job" if member.evicted_by == self.record.id else f"run {member.evicted_by}"
                 reason = f"{newcomer} superseded it in the concurrency group '{name}'"
-                self._add_fact(task, facts.Superseded(task.key, reason))
+                self._add_fact(task, facts.TaskSuperseded(task.key, reason))
             elif group_index == task.admitted and member.id == holder.id:
-                self._add_fact(task, facts.Admitted(task.key))
+                self._add_fact(task, facts.ConcurrencyGroupAcquired(task.key))
             elif group_index == task.admitted:
                 self._set_wait_reason(task, f"the concurrency group '{name}', which run {holder.run} holds")
 
@@ -267,13 +267,13 @@ class ActiveRun:
             end_orphan(self._journal, self._config.pools, self._job(task).id, outcome.reason)
         self._finish(task, outcome)
 
-    def _admit(self, task: Task, record: LaunchRecord) -> JobContext | None:
+    def _admit(self, task: Task, record: LaunchRecord) -> JobPolicyInput | None:
         """Put the job through the policy. Return None if it has to wait for approval."""
         policy, job = self._config.policy, self._job(task)
         spec = job_spec(task, self._config.settings, self._request, self.record)
         job.labels = tuple(spec.runner.labels)
         job.environment = environment_of(task)
-        context = JobContext(self.record, job, self._request, spec, task.permissions(), partial(pass_secrets, task))
+        context = JobPolicyInput(self.record, job, self._request, spec, task.permissions(), partial(pass_secrets, task))
         if not record.state.started:  # a running job goes on, whatever has been removed from the configuration since
             self._get_sources()  # raises if the repository is no longer served
             spec = policy.admit(context)
@@ -283,7 +283,7 @@ class ActiveRun:
                 return None
         return replace(context, spec=policy.configure(spec))
 
-    def _hand_to_pool(self, task: Task, record: LaunchRecord, context: JobContext) -> None:
+    def _hand_to_pool(self, task: Task, record: LaunchRecord, context: JobPolicyInput) -> None:
         config, request, job = self._config, self._request, context.job
         if not record.pool:
             record.pool = request.pool or context.spec.runner.entry.pool
@@ -323,7 +323,7 @@ class ActiveRun:
         if task.stop_reason:
             launch.send(wire.Cancel(task.stop_reason, task.stopped_by_force))
 
-    def _is_safe_to_repeat(self, context: JobContext) -> bool:
+    def _is_safe_to_repeat(self, context: JobPolicyInput) -> bool:
         """A job that deploys or holds a secret may have changed something outside before it was lost."""
         configured = context.spec.runner.entry.retry_lost
         if configured is not None:

@@ -5,15 +5,15 @@ from msgspec.structs import replace
 
 from stoker.errors import StokerError, suggest
 from stoker.expressions import syntax
-from stoker.protocol.spec import Place
-from stoker.workflow.model import JobDefinition, RunStep, StepDefinition, UsesStep, WaitStep
+from stoker.protocol.spec import SweepTarget
+from stoker.workflow.model import JobDefinition, ScriptStep, StepDefinition, UsesStep, WaitStep
 from stoker.workflow.nodes import Scalar, text
 
 
 class SweepCopy(Struct, frozen=True):
     """One copy of a swept leg, and where it runs."""
 
-    place: Place
+    place: SweepTarget
     label: str
 
 
@@ -25,7 +25,7 @@ class Sweep(Struct, frozen=True):
     gpus: int | None = None
     """How many GPUs each try gets, if not what its runner asks for."""
 
-    def copies(self, places: list[Place]) -> list[SweepCopy]:
+    def copies(self, places: list[SweepTarget]) -> list[SweepCopy]:
         """Return the copies of a leg round by round, so that a sweep that is cut short has tried every place alike."""
         suffixes = [""] if self.step else [f"#{number + 1}" for number in range(self.repeats)]
         has_several_machines = len({place.machine for place in places}) > 1
@@ -46,7 +46,7 @@ class Sweep(Struct, frozen=True):
         return replace(job, steps=(*job.steps[:index], *tries, *after))
 
 
-def _label(place: Place, name_the_machine: bool) -> str:
+def _label(place: SweepTarget, name_the_machine: bool) -> str:
     gpus = "+".join(place.gpus)
     if gpus and place.machine and name_the_machine:
         return f"{place.machine}:{gpus}"
@@ -58,7 +58,7 @@ def _title(step: StepDefinition) -> str:
     written = ""
     if isinstance(does, UsesStep):
         written = does.action.text
-    elif isinstance(does, RunStep):
+    elif isinstance(does, ScriptStep):
         written = text(does.source)
     return (text(step.name) or written or step.id).strip().partition("\n")[0]
 

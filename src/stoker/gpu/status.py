@@ -53,7 +53,7 @@ class GpuDocument(Struct):
     quarantine: QuarantineDocument | None
 
 
-class MachineStatus(Struct):
+class GpuStatusDocument(Struct):
     """The machine's GPUs, the jobs that wait for them, and notes on GPUs that cannot be used."""
 
     gpus: list[GpuDocument]
@@ -77,9 +77,9 @@ def _gpu_document(state: GpuState) -> GpuDocument:
     return GpuDocument(**hardware | current)
 
 
-def machine_status(states: Sequence[GpuState], tickets: Sequence[QueueEntry], notes: list[str]) -> MachineStatus:
+def machine_status(states: Sequence[GpuState], tickets: Sequence[QueueEntry], notes: list[str]) -> GpuStatusDocument:
     waiting = [
         WaiterDocument(ticket.holder.job, ticket.holder.user, ticket.holder.pid, ticket.request.need.describe())
         for ticket in tickets
     ]
-    return MachineStatus([_gpu_document(state) for state in states], waiting, notes)
+    return GpuStatusDocument([_gpu_document(state) for state in states], waiting, notes)

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from stoker.config.runners import ResolvedRunner
 from stoker.protocol import wire
 from stoker.protocol.events import Released, Waiting
-from stoker.protocol.spec import Payload, Place
+from stoker.protocol.spec import Payload, SweepTarget
 from stoker.store.database import WriteObstacle
 
 WAITING_WHILE_PAUSED = Waiting("the service to start again")
@@ -80,7 +80,7 @@ class JobConnection(Protocol):
 class Pool(Protocol):
     """A place where jobs run. A new kind of pool implements the smaller `PoolBackend` instead."""
 
-    def places(self, runner: ResolvedRunner) -> list[Place]:
+    def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
         """Return enough places for a sweep to try every fitting GPU and machine.
 
         The list is never empty: where nothing fits, the job itself fails with the reason.

@@ -12,7 +12,7 @@ from stoker.pools.pool import Pool, PoolContext
 from stoker.store.database import WriteObstacle
 
 if TYPE_CHECKING:
-    from stoker.pools.agents.backend import PoolBackend
+    from stoker.pools.base.backend import PoolBackend
 
 
 def _open_ssh(name: str, entry: SshPoolConfig, context: PoolContext) -> "PoolBackend":
@@ -65,7 +65,7 @@ class PoolRegistry:
             raise MachineError("jobs run on Linux only", "name a pool of Linux machines with --on")
         if not entry:
             raise MachineError(f"there is no pool '{name}'", suggest(name, self._settings.pools))
-        from stoker.pools.agents.backend import AgentPool
+        from stoker.pools.base.backend import AgentPool
 
         pool = AgentPool(BACKENDS[type(entry)](name, entry, self._context), entry.patience)
         if self._paused:
@@ -94,7 +94,7 @@ def open_pools(
 
     Local jobs start with `environment`, and wait `patience` seconds for an engine that is away.
     """
-    from stoker.pools.agents.backend import AgentPool
+    from stoker.pools.base.backend import AgentPool
     from stoker.pools.local.backend import LocalAgentBackend
 
     local = LocalQueue(AgentPool(LocalAgentBackend(home, environment), patience), slots, explain_slots=True)

@@ -9,13 +9,13 @@ from typing import TypeAlias
 import msgspec
 
 from stoker.protocol import wire
-from stoker.protocol.events import Message, Timed
+from stoker.protocol.events import Message, TimedEvent
 
 PROTOCOL = 2
 """Raise this when `wire.Launch` changes so that older agents cannot read it. Those that have their job still go on."""
 
 
-class Hello(Timed, frozen=True):
+class Hello(TimedEvent, frozen=True):
     """The agent's first message on each connection."""
 
     agent: str
@@ -33,22 +33,22 @@ class Welcome(Message, frozen=True):
     patience: float
 
 
-class Seen(Message, frozen=True):
+class EventsStored(Message, frozen=True, tag="Seen"):
     """The engine has stored the events up to this one."""
 
     number: int
 
 
-class Beat(Timed, frozen=True):
-    """The agent's heartbeat. The engine answers with Seen."""
+class AgentHeartbeat(TimedEvent, frozen=True, tag="Beat"):
+    """The agent's heartbeat. The engine answers with EventsStored."""
 
 
 class Dismiss(Message, frozen=True):
     """The engine wants nothing more from this agent. If its job is still running, the agent is to end it."""
 
 
-FromAgent: TypeAlias = wire.ToEngine | Hello | Beat
-ToAgent: TypeAlias = wire.ToWorker | Welcome | Seen | Dismiss
+FromAgent: TypeAlias = wire.ToEngine | Hello | AgentHeartbeat
+ToAgent: TypeAlias = wire.ToWorker | Welcome | EventsStored | Dismiss
 
 from_agent: msgspec.msgpack.Decoder[FromAgent] = msgspec.msgpack.Decoder(FromAgent)
 to_agent: msgspec.msgpack.Decoder[ToAgent] = msgspec.msgpack.Decoder(ToAgent)

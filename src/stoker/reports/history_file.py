@@ -17,7 +17,7 @@ from msgspec import Struct
 from stoker.errors import StokerError, suggest
 from stoker.reports.builder import BadReportError
 from stoker.reports.formats.plain import parse_better
-from stoker.results.model import BenchmarkSamples, BetterDirection, JobTests, Observation, ResultHistory
+from stoker.results.model import BenchmarkSamples, BetterDirection, JobObservation, JobTests, ResultHistory
 
 MAX_LINE = 1 << 20
 _JSON_LINES_HINT = "write one JSON object on each line"
@@ -117,7 +117,7 @@ class _RowReader:
         self._name = name
         self._line = 0
         self._time = 0.0
-        self.observations: list[Observation] = []
+        self.observations: list[JobObservation] = []
 
     def __enter__(self) -> Self:
         return self
@@ -144,12 +144,12 @@ class _RowReader:
                 _check_keys(text)
             yield row
 
-    def add_job(self, row: _Row) -> Observation:
+    def add_job(self, row: _Row) -> JobObservation:
         """Create the job that a row describes. A row with no time follows the one before it."""
         if not _as_text(row.commit):
             raise StokerError("the row has no 'commit'", "give every row the commit that was tested")
         self._time = self._time + 1e-3 if row.time is None or row.time == "" else _parse_time(row.time)
-        observation = Observation(
+        observation = JobObservation(
             id=len(self.observations),
             project="",
             source="",
@@ -170,7 +170,7 @@ class _RowReader:
         self.observations.append(observation)
         return observation
 
-    def oldest_first(self) -> list[Observation]:
+    def oldest_first(self) -> list[JobObservation]:
         return sorted(self.observations, key=lambda job: job.time)
 
 
@@ -183,7 +183,7 @@ def _is_failure(outcome: str | None) -> bool | None:
     return _OUTCOMES[word]
 
 
-def _name_jobs(jobs: list[Observation]) -> None:
+def _name_jobs(jobs: list[JobObservation]) -> None:
     """Use `job` as the job's name where it recurs at other commits, since it is then not the id of one execution."""
     commits: dict[str, set[str]] = {}
     for job in jobs:
@@ -195,7 +195,7 @@ def _name_jobs(jobs: list[Observation]) -> None:
 
 def read_tests(file: IO[bytes], name: str) -> ResultHistory:
     """Read the test and job results, for `stoker blame`. `name` is the file's name in error messages."""
-    jobs: dict[tuple[Any, ...], Observation] = {}
+    jobs: dict[tuple[Any, ...], JobObservation] = {}
     numbers: dict[str, int] = {}
     passes: dict[int, set[int]] = {}
     failures: dict[int, set[int]] = {}
@@ -238,9 +238,9 @@ def _parse_value(value: float | str) -> float:
     raise StokerError(f"'value' must be a number, not '{value}'", "write it as 1234.5, and its unit in 'unit'")
 
 
-def read_benchmarks(file: IO[bytes], name: str) -> tuple[list[Observation], list[BenchmarkSamples]]:
+def read_benchmarks(file: IO[bytes], name: str) -> tuple[list[JobObservation], list[BenchmarkSamples]]:
     """Read the benchmark values, for `stoker bench`. `name` is the file's name in error messages."""
-    jobs: dict[tuple[Any, ...], Observation] = {}
+    jobs: dict[tuple[Any, ...], JobObservation] = {}
     series: dict[tuple[str, str, BetterDirection], BenchmarkSamples] = {}
     has_tests = False
     with _RowReader(file, name) as reader:

@@ -9,7 +9,7 @@ BetterDirection = Literal["lower", "higher"]
 CaseOutcome = Literal["passed", "failed", "skipped"]
 
 
-class Observation(Struct, kw_only=True, gc=False):
+class JobObservation(Struct, kw_only=True, gc=False):
     """The record of one execution of a job: what it ran, where, and how it ended."""
 
     id: int = 0
@@ -132,7 +132,7 @@ class JobTests(Struct, gc=False):
 class ResultHistory(Struct):
     """A project's jobs with their test results."""
 
-    observations: list[Observation]
+    observations: list[JobObservation]
     """Oldest first."""
     tests: dict[int, JobTests]
     """By the observation's id. A job with no test report has no entry."""
@@ -150,7 +150,7 @@ class BenchmarkSamples(Struct):
     """Pairs of an observation's id and a value."""
 
 
-def commit_order(observations: Iterable[Observation]) -> dict[str, int]:
+def commit_order(observations: Iterable[JobObservation]) -> dict[str, int]:
     """Return each commit's position in time: by its date, and where that is unknown or equal, by its first job."""
     dates: dict[str, float] = {}
     first_run: dict[str, float] = {}

@@ -5,10 +5,10 @@ Such a run may test an uncommitted edit, a commit that was never pushed, or othe
 
 from msgspec.structs import replace
 
-from stoker.results.model import Observation
+from stoker.results.model import JobObservation
 
 
-def select_for_bench(jobs: list[Observation]) -> list[Observation]:
+def select_for_bench(jobs: list[JobObservation]) -> list[JobObservation]:
     """Return the jobs that represent the project.
 
     If any job ran under `stoker serve`, all that were started by hand are left out. If there are jobs from another CI,
@@ -21,7 +21,7 @@ def select_for_bench(jobs: list[Observation]) -> list[Observation]:
     return jobs
 
 
-def select_for_blame(jobs: list[Observation]) -> list[Observation]:
+def select_for_blame(jobs: list[JobObservation]) -> list[JobObservation]:
     """Return the jobs that represent the project, and also sweeps, which are run by hand to settle a verdict.
 
     A sweep of code that only its author has is evidence about machines, so it is put on a branch of its own. If any job

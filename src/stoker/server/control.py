@@ -34,7 +34,7 @@ class DispatchRequest(Struct, frozen=True, tag="Dispatch"):
 
 
 class ApproveRequest(Struct, frozen=True, tag="Approve"):
-    """From `stoker approve`. See `RunActions.approve` for `jobs`."""
+    """From `stoker approve`. See `RunOperations.approve` for `jobs`."""
 
     actor: str
     run: int

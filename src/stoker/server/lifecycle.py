@@ -22,7 +22,7 @@ from stoker.errors import MachineError, StokerError
 from stoker.server import control
 from stoker.server.events.webhooks import WebhookEndpoint
 from stoker.server.repositories.repository import Repositories
-from stoker.server.runs.actions import RunActions
+from stoker.server.runs.operations import RunOperations
 from stoker.server.service import Service
 from stoker.server.store_monitor import StoreMonitor
 from stoker.server.web.app import make_app
@@ -83,7 +83,7 @@ def _base_url(settings: Settings, listener: socket.socket) -> str:
 
 
 async def _execute_control_request(
-    actions: RunActions, repositories: Repositories, request: control.ControlRequest
+    actions: RunOperations, repositories: Repositories, request: control.ControlRequest
 ) -> list[int]:
     match request:
         case control.ApproveRequest():

@@ -26,8 +26,8 @@ from stoker.server.github.buttons import CheckButtons
 from stoker.server.github.event_filter import GitHubEventFilter
 from stoker.server.github.integration import GitHubIntegration
 from stoker.server.repositories.repository import Repositories
-from stoker.server.runs.actions import RunActions
 from stoker.server.runs.launcher import RunLauncher
+from stoker.server.runs.operations import RunOperations
 from stoker.server.store_monitor import StoreMonitor
 from stoker.server.trust.environment import agent_environment
 from stoker.server.trust.policy import ServedPolicy
@@ -90,7 +90,7 @@ class Service:
         )
 
         launcher = RunLauncher(store, self.engine, publisher)
-        self.run_actions = RunActions(store, self.engine, self.repositories, launcher)
+        self.run_actions = RunOperations(store, self.engine, self.repositories, launcher)
         buttons = CheckButtons(access, store, self.run_actions) if access and access.app else None
         event_filter = GitHubEventFilter(access.app if access else None, buttons)
         self._consumers = [

@@ -3,26 +3,10 @@
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-from stoker.gpu.health.records import GpuIdentity, GpuIncident, GpuSample, HealthResult, UsageSummary
+from stoker.gpu.health.records import GpuIncident, GpuSample, UsageSummary, checks_not_made
 from stoker.protocol import events
 
 MessageLevel: TypeAlias = events.Level | Literal["plain"]
-
-
-def _describe_gpu(gpu: GpuIdentity) -> str:
-    facts = [fact for fact in (gpu.model, gpu.arch) if fact]
-    if gpu.board != gpu.id:
-        facts.append(f"board {gpu.board}")
-    if gpu.vbios:
-        facts.append(f"VBIOS {gpu.vbios}")
-    if gpu.driver:
-        facts.append(f"driver {gpu.driver}")
-    return ", ".join(facts)
-
-
-def _checks_not_made(checkups: tuple[HealthResult, ...]) -> list[str]:
-    findings = [finding for checkup in checkups for finding in checkup.findings]
-    return list(dict.fromkeys(finding.message for finding in findings if finding.level == "unknown"))
 
 
 class EventPrinter:
@@ -37,13 +21,13 @@ class EventPrinter:
         match event:
             case events.Waiting():
                 self.say("plain", f"Waiting for {event.describe()}")
-            case events.Identified(identity):
+            case events.MachineIdentified(identity):
                 for gpu in identity.gpus:
-                    self.say("plain", f"{gpu.id} on {identity.host}: {_describe_gpu(gpu)}")
-            case events.Checked(checkups):
-                for message in _checks_not_made(checkups):
+                    self.say("plain", f"{gpu.id} on {identity.host}: {gpu.describe()}")
+            case events.HealthChecked(checkups):
+                for message in checks_not_made(checkups):
                     self.say("plain", f"Could not check: {message}")
-            case events.Watched():
+            case events.GpuTelemetry():
                 for reading in event.seen:
                     if isinstance(reading, GpuSample):
                         self._usage.add(reading)

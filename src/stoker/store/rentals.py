@@ -4,8 +4,6 @@ A forgotten rental costs money. So every write is synced to the disk at once, an
 has a copy of its record in its own folder, from which a new or restored database learns of it.
 """
 
-import fcntl
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +16,7 @@ from msgspec import Struct
 
 from stoker.errors import MachineError
 from stoker.store.database import Database, WriteObstacle
+from stoker.store.scheduling.owners import is_owner_alive
 
 DAY = 86_400
 TEARDOWN_SECONDS = 60
@@ -254,20 +253,6 @@ def _merge(home: Path, entries: _Entries) -> None:
             _avoid(database, avoided)
 
 
-def _is_locked(folder: Path) -> bool:
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False
-
-
 def import_old_ledger(home: Path) -> None:
     """Copy the ledger of release 0.1.0 into the store, and rename its file so that this happens only once.
 
@@ -279,7 +264,9 @@ def import_old_ledger(home: Path) -> None:
     except MachineError:
         return
     _merge(home, entries)
-    if not any(rental.ended_at is None and _is_locked(home / "rentals" / rental.label) for rental in entries.rentals):
+    if not any(
+        rental.ended_at is None and is_owner_alive(home / "rentals" / rental.label) for rental in entries.rentals
+    ):
         (home / OLD_LEDGER).replace(home / _IMPORTED_LEDGER)
 
 

@@ -30,7 +30,7 @@ from stoker.store.scheduling.journal import JournalTables
 from stoker.store.scheduling.owners import SERVICE_OWNER, RunOwner, ServiceOwner, is_owner_alive
 
 if TYPE_CHECKING:
-    from stoker.store.results.reports import ResultStore
+    from stoker.store.results.result_store import ResultStore
 
 _JSON_COLUMNS = {
     "runs": ("command",),
@@ -120,7 +120,7 @@ class Store:
     @cached_property
     def results(self) -> "ResultStore":
         """The test and benchmark results. Their module is loaded late, since a job without reports does not need it."""
-        from stoker.store.results.reports import ResultStore
+        from stoker.store.results.result_store import ResultStore
 
         return ResultStore(self.database, self.observations)
 

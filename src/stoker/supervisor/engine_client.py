@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
-from stoker.supervisor.scope import Descriptors
+from stoker.supervisor.supervisor import Descriptors
 from stoker.transport.cancel_notes import CancelNote
 from stoker.transport.channel import Channel
 

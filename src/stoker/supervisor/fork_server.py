@@ -16,12 +16,12 @@ from stoker.masking.inherited import inherited_credentials
 from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child, wake_on
 from stoker.supervisor import watchdog
-from stoker.supervisor.job import JobSupervisor
+from stoker.supervisor.process import SupervisorProcess
 from stoker.supervisor.workspaces import recover_abandoned
 
 
 def _run_supervisor(connection: socket.socket, work: Path) -> None:
-    JobSupervisor(connection, work).run()
+    SupervisorProcess(connection, work).run()
 
 
 def _fill_caches() -> None:

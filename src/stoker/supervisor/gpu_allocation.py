@@ -22,7 +22,16 @@ from stoker.gpu.model import Gpu, process_name
 from stoker.masking.inherited import inherited_credentials
 from stoker.masking.masker import Masker
 from stoker.processes import reaping
-from stoker.protocol.events import Annotation, Checked, Identified, JobEvent, Level, Log, Waiting, Watched
+from stoker.protocol.events import (
+    Annotation,
+    GpuTelemetry,
+    HealthChecked,
+    JobEvent,
+    Level,
+    Log,
+    MachineIdentified,
+    Waiting,
+)
 from stoker.wording import plural
 
 if TYPE_CHECKING:
@@ -94,13 +103,13 @@ class GpuAllocation:
 
         Return False if the payload was cancelled meanwhile. Raise MachineError if this machine cannot serve it.
         """
-        self._emit(Identified(records.identify_machine([])))
+        self._emit(MachineIdentified(records.identify_machine([])))
         while self._wait_for_lease(wait):
             if not self.gpus:
                 if self._lease.inventory.has_only_slurm_gpus and self._lease.wants_gpus:
                     self._annotate("warning", "Slurm's GPUs cannot be found here, so they are not checked or watched")
                 return True
-            self._emit(Identified(records.identify_machine(self.gpus)))
+            self._emit(MachineIdentified(records.identify_machine(self.gpus)))
             if not self._check_health(disk, wait):
                 return False
             if not self._release_faulty():
@@ -153,7 +162,7 @@ class GpuAllocation:
                 if not wait(max(0, check.deadline - time.monotonic()), check.fileno()):
                     return False
         self._checkups = [_mask_credentials(checkup) for checkup in checkups]
-        self._emit(Checked(tuple(self._checkups)))
+        self._emit(HealthChecked(tuple(self._checkups)))
         return True
 
     def _release_faulty(self) -> bool:
@@ -194,7 +203,7 @@ class GpuAllocation:
 
     def _report_readings(self, readings: list[GpuSample | GpuIncident]) -> None:
         if readings:
-            self._emit(Watched(tuple(readings)))
+            self._emit(GpuTelemetry(tuple(readings)))
         for gpu in self.gpus:
             incidents = [reading for reading in readings if isinstance(reading, GpuIncident) and reading.gpu == gpu.id]
             for incident in incidents:

@@ -14,7 +14,7 @@ from stoker.protocol.spec import JobSpec, Payload
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.limits.enforcer import LimitEnforcer
-from stoker.supervisor.scope import DEFAULT_GRACE, Descriptors
+from stoker.supervisor.supervisor import DEFAULT_GRACE, Descriptors
 from stoker.supervisor.workspaces import SlotWorkspace
 from stoker.transport.channel import Channel
 from stoker.worker.command import run_command

@@ -17,7 +17,7 @@ def _workflow_file_context(spec: JobSpec) -> dict[str, Value]:
     }
 
 
-class JobContexts:
+class ExpressionContexts:
     """The contexts that are the same for all steps of a job."""
 
     def __init__(self, spec: JobSpec) -> None:

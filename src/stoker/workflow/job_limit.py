@@ -7,7 +7,7 @@ from stoker.workflow.loader import MAX_JOBS
 from stoker.workflow.model import JobDefinition, Workflow
 
 
-class JobLimit:
+class JobCountLimit:
     """Counts the jobs that a run may still add.
 
     Once the limit is exceeded, every further matrix and call is refused before any work is done on it.

@@ -36,7 +36,7 @@ class UsesReference(Struct, frozen=True):
         return f"{self.repository}/{self.path}".strip("/").lower() if self.repository else self.text
 
 
-class RunStep(Struct, frozen=True, tag="Script", omit_defaults=True):
+class ScriptStep(Struct, frozen=True, tag="Script", omit_defaults=True):
     """The body of a `run` step."""
 
     source: Node
@@ -67,7 +67,7 @@ class StepDefinition(Struct, frozen=True, omit_defaults=True):
     at: Position
     id: str
     """The id as written, or a generated one that starts with `__`."""
-    body: RunStep | UsesStep | WaitStep = field(name="does")
+    body: ScriptStep | UsesStep | WaitStep = field(name="does")
     name: Node | None = None
     condition: Condition | None = None
     env: Node | None = None

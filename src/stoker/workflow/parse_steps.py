@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from stoker.errors import suggest
 from stoker.expressions.template import as_expression
 from stoker.workflow.diagnostics import DiagnosticCollector
-from stoker.workflow.model import Condition, RunStep, StepDefinition, UsesReference, UsesStep, WaitStep
+from stoker.workflow.model import Condition, ScriptStep, StepDefinition, UsesReference, UsesStep, WaitStep
 from stoker.workflow.nodes import Node, Position, Scalar, fields, is_true, items, text
 
 _ID = re.compile(r"[A-Za-z_][\w-]{0,99}", re.ASCII)
@@ -67,9 +67,9 @@ class _StepParser:
                 self.report.error(target.at, f"no earlier step has the id '{text(target)}'", hint)
         return tuple(self.ids.get(text(target).lower(), "") for target in items(node))
 
-    def parse_body(self, keys: dict[str, Node]) -> RunStep | UsesStep | WaitStep | None:
+    def parse_body(self, keys: dict[str, Node]) -> ScriptStep | UsesStep | WaitStep | None:
         if "run" in keys:
-            return RunStep(keys["run"], keys.get("shell"), keys.get("working-directory"))
+            return ScriptStep(keys["run"], keys.get("shell"), keys.get("working-directory"))
         if "uses" in keys:
             action = parse_reference(keys["uses"], self.report)
             return UsesStep(action, keys.get("with")) if action else None
@@ -98,7 +98,7 @@ class _StepParser:
                 found += self.parse_parallel(keys["parallel"])
                 continue
             body = self.parse_body(keys)
-            stem = "run" if isinstance(body, RunStep) else "wait"
+            stem = "run" if isinstance(body, ScriptStep) else "wait"
             if isinstance(body, UsesStep):
                 stem = re.sub(r"[^\w-]", "_", body.action.repository or "self")
             step_id = self.assign_id(keys.get("id"), stem)

@@ -6,7 +6,7 @@ from stoker.expressions.evaluator import ExpressionScope, NotYetKnown, Pending
 from stoker.expressions.values import Value
 from stoker.workflow import legs
 from stoker.workflow.evaluation import EvaluationError, evaluate_if, status_functions
-from stoker.workflow.job_limit import JobLimit
+from stoker.workflow.job_limit import JobCountLimit
 from stoker.workflow.model import JobDefinition, Workflow
 from stoker.workflow.selection import JobSelection
 
@@ -81,7 +81,7 @@ def _planning_scope(
 
 
 def _plan_leg(
-    workflow: Workflow, job: JobDefinition, leg: legs.Leg, selection: JobSelection, allowance: JobLimit
+    workflow: Workflow, job: JobDefinition, leg: legs.Leg, selection: JobSelection, allowance: JobCountLimit
 ) -> PlannedJob:
     planned = PlannedJob(job.id, leg.name, job.needs, leg.matrix)
     try:
@@ -101,10 +101,10 @@ def _plan_leg(
 
 
 def plan(
-    workflow: Workflow, contexts: dict[str, Value], selection: JobSelection, allowance: JobLimit | None = None
+    workflow: Workflow, contexts: dict[str, Value], selection: JobSelection, allowance: JobCountLimit | None = None
 ) -> Plan:
     """Plan the selected jobs of a workflow. An evaluation error is recorded in its job, and not raised."""
-    result, allowance = Plan(), allowance or JobLimit()
+    result, allowance = Plan(), allowance or JobCountLimit()
     skipped: dict[str, str] = {}
     for job in selection.select_jobs(workflow):
         scope = _planning_scope(workflow, job, contexts, skipped)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from stoker.workflow.model import RunStep, StepDefinition, UsesStep, Workflow
+from stoker.workflow.model import ScriptStep, StepDefinition, UsesStep, Workflow
 from stoker.workflow.nodes import text
 
 
@@ -21,7 +21,7 @@ def _unevaluated_name(step: StepDefinition) -> str:
     subject = ""
     if isinstance(step.body, UsesStep):
         subject = step.body.action.text
-    elif isinstance(step.body, RunStep):
+    elif isinstance(step.body, ScriptStep):
         subject = text(step.body.source)
     return (text(step.name) or f"Run {subject.lstrip()}").strip().partition("\n")[0]
 

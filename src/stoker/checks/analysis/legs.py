@@ -22,7 +22,7 @@ from stoker.expressions import syntax
 from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import Value, find_key
 from stoker.workflow.legs import Leg
-from stoker.workflow.model import Condition, JobDefinition, RunStep, StepDefinition, Workflow
+from stoker.workflow.model import Condition, JobDefinition, ScriptStep, StepDefinition, Workflow
 from stoker.workflow.nodes import Node, Template, fields, text
 from stoker.workflow.selection import JobSelection
 
@@ -172,7 +172,7 @@ class _LegCollector:
                 continue
             inherited = [reached[name] for name in job.needs if name in reached and _NEEDS_SUCCEEDED in own]
             reached[job.id] = own.union(caller.guards if caller else (), *inherited)
-            scripts = (text(step.body.source) for step in job.steps if isinstance(step.body, RunStep))
+            scripts = (text(step.body.source) for step in job.steps if isinstance(step.body, ScriptStep))
             exports = "\n".join(script for script in scripts if "GITHUB_ENV" in script)
             self.add_job(AnalyzedLeg(workflow, job, contexts, reached[job.id], caller, exports), given, selection)
 

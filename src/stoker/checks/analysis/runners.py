@@ -8,7 +8,7 @@ from stoker.config.labels import GpuRequirements
 from stoker.config.runners import ResolvedRunner, resolve
 from stoker.config.settings import Settings
 from stoker.expressions.values import Value, is_primitive
-from stoker.workflow.model import RunStep
+from stoker.workflow.model import ScriptStep
 from stoker.workflow.nodes import fields, text
 
 _USES_A_GPU = re.compile(
@@ -66,7 +66,7 @@ class RunnerResolver:
             return ""
         runner = self.resolve(leg)
         if runner.requirements.optional or _names_only_amd(runner):
-            scripts = (text(step.body.source) for step in leg.job.steps if isinstance(step.body, RunStep))
+            scripts = (text(step.body.source) for step in leg.job.steps if isinstance(step.body, ScriptStep))
             if not any(map(_USES_A_GPU.search, (container_options(leg), *scripts))):
                 return ""
         elif runner.requirements.count == 0:

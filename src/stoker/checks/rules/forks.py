@@ -9,7 +9,7 @@ from stoker.checks.analysis.runners import RunnerResolver
 from stoker.checks.analysis.symbolic import Contexts, Unknown, symbolic_text
 from stoker.checks.findings import Findings, RuleFinding
 from stoker.expressions.values import Value
-from stoker.workflow.model import JobDefinition, RunStep, StepDefinition, UsesStep, Workflow
+from stoker.workflow.model import JobDefinition, ScriptStep, StepDefinition, UsesStep, Workflow
 from stoker.workflow.nodes import Node, fields, text
 
 _OUTSIDER = Unknown("an outsider", is_outsider=True)
@@ -72,7 +72,7 @@ def _outsider_events(workflow: Workflow) -> Iterator[tuple[str, Contexts]]:
 
 
 def _script_or_inputs(step: StepDefinition) -> list[Node]:
-    if isinstance(step.body, RunStep):
+    if isinstance(step.body, ScriptStep):
         return [step.body.source]
     return list(fields(step.body.inputs).values()) if isinstance(step.body, UsesStep) else []
 

@@ -8,7 +8,7 @@ from stoker.checks.analysis.symbolic import known_text
 from stoker.checks.findings import Findings, RuleFinding
 from stoker.checks.shell import parser
 from stoker.checks.shell.exit_status import ShellOptions, parse_shell_options, trace_exit_status
-from stoker.workflow.model import RunStep, StepDefinition, UsesStep
+from stoker.workflow.model import ScriptStep, StepDefinition, UsesStep
 from stoker.workflow.nodes import fields, is_true, text
 
 _RULE = "test-failure-ignored"
@@ -21,7 +21,7 @@ _TEST_REPORT_ACTIONS = re.compile(r"dorny/test-reporter|junit-report|publish-uni
 
 
 def _may_test(step: StepDefinition) -> bool:
-    return isinstance(step.body, RunStep) and bool(_MAY_TEST.search(text(step.body.source)))
+    return isinstance(step.body, ScriptStep) and bool(_MAY_TEST.search(text(step.body.source)))
 
 
 def _is_checked_later(leg: AnalyzedLeg, step: StepDefinition, script: str, test: parser.Word) -> bool:
@@ -32,7 +32,7 @@ def _is_checked_later(leg: AnalyzedLeg, step: StepDefinition, script: str, test:
     lines = lines[length:]
     reports |= {f"*.{name.rpartition('.')[2]}" for name in reports}
     for other in leg.job.steps:
-        if other.at > step.at and isinstance(other.body, RunStep):
+        if other.at > step.at and isinstance(other.body, ScriptStep):
             if _EXITS_WITH_SAVED_STATUS.search(text(other.body.source)):
                 return True
             lines += text(other.body.source).replace("\\\n", " ").split("\n")
@@ -50,7 +50,7 @@ def _is_checked_later(leg: AnalyzedLeg, step: StepDefinition, script: str, test:
 
 def _step_shell(leg: AnalyzedLeg, step: StepDefinition, hardware: RunnerResolver) -> str:
     """Return the `shell:` that applies to a step, or an empty string for the default on Linux."""
-    assert isinstance(step.body, RunStep)
+    assert isinstance(step.body, ScriptStep)
     node = step.body.shell or fields(leg.job.defaults).get("shell") or fields(leg.workflow.defaults).get("shell")
     if node:
         return known_text(leg.value(node, step), "unknown")
@@ -58,7 +58,7 @@ def _step_shell(leg: AnalyzedLeg, step: StepDefinition, hardware: RunnerResolver
 
 
 def _check_step(leg: AnalyzedLeg, step: StepDefinition, script: str, options: ShellOptions) -> Findings:
-    assert isinstance(step.body, RunStep)
+    assert isinstance(step.body, ScriptStep)
     source, file = step.body.source, leg.workflow.file
     failing, losses = trace_exit_status(script, options.errexit, options.pipefail)
     for loss in losses[:_MAX_PER_STEP]:
@@ -80,7 +80,7 @@ def _check_step(leg: AnalyzedLeg, step: StepDefinition, script: str, options: Sh
 def check(legs: list[AnalyzedLeg], hardware: RunnerResolver) -> Findings:
     reported: set[int] = set()
     for leg, step, _ in runnable_steps(legs, _may_test):
-        assert isinstance(step.body, RunStep)
+        assert isinstance(step.body, ScriptStep)
         if id(step) not in reported and (options := parse_shell_options(_step_shell(leg, step, hardware))):
             script = known_text(leg.value(step.body.source, step), "$UNKNOWN")
             if not _MAY_TEST.search(script):

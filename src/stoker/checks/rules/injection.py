@@ -10,7 +10,7 @@ from stoker.checks.analysis.symbolic import Unknown, evaluate_node_partially, so
 from stoker.checks.findings import Findings, RuleFinding
 from stoker.expressions import template
 from stoker.expressions.values import Value
-from stoker.workflow.model import RunStep, StepDefinition, UsesStep
+from stoker.workflow.model import ScriptStep, StepDefinition, UsesStep
 from stoker.workflow.nodes import Node, Template, fields
 
 _COMMIT = r"(?:\.message|\.(?:author|committer)(?:\.name|\.email)?)?"
@@ -52,7 +52,7 @@ def _is_untrusted(path: str, events: Collection[str]) -> bool:
 
 def _templated_script(step: StepDefinition) -> Template | None:
     """Return the step's shell or github-script code, if it contains an expression."""
-    node = step.body.source if isinstance(step.body, RunStep) else None
+    node = step.body.source if isinstance(step.body, ScriptStep) else None
     if isinstance(step.body, UsesStep) and step.body.action.name == "actions/github-script":
         node = fields(step.body.inputs).get("script")
     return node if isinstance(node, Template) else None
@@ -69,7 +69,7 @@ def _check_step(file: str, step: StepDefinition, events: Collection[str], value:
         is_quoted_code = isinstance(step.body, UsesStep) and source.lower().startswith("tojson(")
         if paths and paths[0] not in seen and not is_quoted_code:
             seen.add(paths[0])
-            usage = '"$NAME"' if isinstance(step.body, RunStep) else "process.env.NAME"
+            usage = '"$NAME"' if isinstance(step.body, ScriptStep) else "process.env.NAME"
             yield RuleFinding(
                 "untrusted-text-in-script",
                 file,

@@ -11,7 +11,7 @@ from stoker.checks.analysis.symbolic import known_text
 from stoker.checks.findings import Findings, RuleFinding
 from stoker.checks.shell import parser
 from stoker.checks.shell.parser import Command, Word, program
-from stoker.workflow.model import RunStep, StepDefinition
+from stoker.workflow.model import ScriptStep, StepDefinition
 from stoker.workflow.nodes import text
 
 
@@ -135,12 +135,12 @@ def _find_kills(script: str) -> list[tuple[Word, _Targets]]:
 
 
 def _may_kill(step: StepDefinition) -> bool:
-    return isinstance(step.body, RunStep) and bool(_MAY_KILL.search(text(step.body.source)))
+    return isinstance(step.body, ScriptStep) and bool(_MAY_KILL.search(text(step.body.source)))
 
 
 def check(legs: list[AnalyzedLeg], hardware: RunnerResolver) -> Findings:
     for leg, step, _ in runnable_steps(legs, _may_kill):
-        assert isinstance(step.body, RunStep)
+        assert isinstance(step.body, ScriptStep)
         source = step.body.source
         is_isolated = leg.job.container and not re.search(r"--pid[ =]host", container_options(leg))
         if is_isolated or hardware.resolve(leg).entry.exclusive:

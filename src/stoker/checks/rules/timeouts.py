@@ -3,13 +3,13 @@
 from stoker.checks.analysis.legs import AnalyzedLeg, runnable_steps
 from stoker.checks.analysis.runners import RunnerResolver
 from stoker.checks.findings import Findings, RuleFinding
-from stoker.workflow.model import JobDefinition, RunStep
+from stoker.workflow.model import JobDefinition, ScriptStep
 
 DEFAULT_MINUTES = 360
 
 
 def _limits_every_script(job: JobDefinition) -> bool:
-    scripts = [step for step in job.steps if isinstance(step.body, RunStep)]
+    scripts = [step for step in job.steps if isinstance(step.body, ScriptStep)]
     return all(step.timeout for step in scripts or job.steps)
 
 

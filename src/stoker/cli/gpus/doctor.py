@@ -11,7 +11,7 @@ from stoker.cli.terminal.output import styled
 from stoker.config import files as config
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.health import quarantine, records
-from stoker.gpu.health.doctor import GpuDiagnosis, MachineChecker, machine_findings
+from stoker.gpu.health.doctor import DoctorCheck, GpuDiagnosis, machine_findings
 from stoker.gpu.health.quarantine import QuarantineRecord
 from stoker.gpu.health.records import HealthFinding
 from stoker.gpu.inventory import discover
@@ -97,7 +97,7 @@ def doctor(ids: tuple[str, ...], deep: bool, seconds: int | None, share: bool, f
         output.note(f"the deep check takes up to {format_duration(soak)}, and jobs wait for the GPUs meanwhile")
     findings: list[tuple[str | None, HealthFinding]] = []
     try:
-        found = MachineChecker(settings, config.home(), end_marked, share, soak).examine(inventory, only)
+        found = DoctorCheck(settings, config.home(), end_marked, share, soak).examine(inventory, only)
     except MachineError as error:
         found, findings = [], [(None, HealthFinding("lease", "fault", error.message, error.hint))]
     findings += ((None, finding) for finding in machine_findings(inventory, settings, config.home()))

@@ -11,7 +11,7 @@ from stoker.cli.terminal import output
 from stoker.config import files
 from stoker.config.home import private_home, work_folder
 from stoker.errors import MachineError
-from stoker.standalone import command as standalone
+from stoker.standalone import leased_command as standalone
 from stoker.standalone.event_printer import EventPrinter, MessageLevel
 
 

@@ -10,7 +10,7 @@ from stoker.cli.terminal import output
 from stoker.config import files
 from stoker.config.home import private_home
 from stoker.gpu.inventory import discover
-from stoker.standalone import hook_job, hook_setup
+from stoker.standalone import github_runner_hooks, github_runner_job
 
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 _runner_option = click.option("--runner", type=_FOLDER, default=".", help="The runner's folder. Default: this one.")
@@ -36,15 +36,15 @@ def install(runner: Path, config: Path | None, as_json: bool, **gpu_options: Any
     """
     request = build_gpu_request(**gpu_options)
     files.load(None, config)
-    folder = hook_setup.install(runner, private_home(), request, config)
-    if not hook_setup.looks_like_a_runner(runner):
+    folder = github_runner_hooks.install(runner, private_home(), request, config)
+    if not github_runner_hooks.looks_like_a_runner(runner):
         output.note(f"{runner} does not look like a runner's folder: it has no config.sh", "warning")
     inventory = discover()
     if request.need.count != 0 and len(inventory.fitting(request.need)) < (request.need.count or 1):
         output.note(f"every job will fail, since this machine has {inventory.describe()}", "warning")
     if as_json:
         output.print_json(
-            {"runner": str(runner), **{stage: str(folder / f"{stage}.sh") for stage in hook_setup.VARIABLES}}
+            {"runner": str(runner), **{stage: str(folder / f"{stage}.sh") for stage in github_runner_hooks.VARIABLES}}
         )
     else:
         output.echo(f"Each job of the runner in {runner} will get {request.need.describe()}. Restart the runner now.")
@@ -55,7 +55,7 @@ def install(runner: Path, config: Path | None, as_json: bool, **gpu_options: Any
 @output.json_option
 def uninstall(runner: Path, as_json: bool) -> None:
     """Put a runner's .env file back as it was."""
-    hook_setup.uninstall(runner)
+    github_runner_hooks.uninstall(runner)
     if as_json:
         output.print_json({"runner": str(runner)})
     else:
@@ -65,10 +65,10 @@ def uninstall(runner: Path, as_json: bool) -> None:
 @hook.command(hidden=True)
 @click.argument("folder", type=_FOLDER)
 def started(folder: Path) -> int:
-    return hook_job.started(folder)
+    return github_runner_job.started(folder)
 
 
 @hook.command(hidden=True)
 @click.argument("folder", type=_FOLDER)
 def completed(folder: Path) -> int:
-    return hook_job.completed(folder)
+    return github_runner_job.completed(folder)

@@ -17,7 +17,7 @@ from stoker.cli.terminal import output
 from stoker.cli.terminal.csv_output import print_csv
 from stoker.cli.terminal.output import dim, styled
 from stoker.errors import StokerError
-from stoker.results.model import BenchmarkSamples, Observation, commit_order
+from stoker.results.model import BenchmarkSamples, JobObservation, commit_order
 from stoker.results.selection import select_for_bench
 from stoker.verdicts.sentences import short_commit
 from stoker.wording import one_line, plural
@@ -78,7 +78,7 @@ class _BenchOptions:
         # The matrices are small, and on a busy machine threads that wait for each other cost several times the work.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-    def results(self) -> tuple[list[Observation], list[BenchmarkSamples]]:
+    def results(self) -> tuple[list[JobObservation], list[BenchmarkSamples]]:
         """Return the selected benchmark samples, with the jobs that measured them."""
         source = self.source
         if source.file:
@@ -183,7 +183,7 @@ def bench(context: click.Context, /, **options: Any) -> int:
     return int(bool(report.regressions))
 
 
-def _resolve_commit(name: str, jobs: list[Observation], use_git: bool) -> str:
+def _resolve_commit(name: str, jobs: list[JobObservation], use_git: bool) -> str:
     """Return the commit with results that `name` refers to.
 
     It may be a full id, any name that git knows, a prefix of an id, or a branch, whose newest results are used.

@@ -17,7 +17,7 @@ from stoker.cli.terminal import output
 from stoker.config.files import home
 from stoker.errors import StokerError, suggest
 from stoker.project.location import find_project
-from stoker.results.model import Observation
+from stoker.results.model import JobObservation
 from stoker.store.store import Store
 from stoker.wording import plural
 
@@ -72,8 +72,8 @@ def match_names(names: Iterable[str], patterns: tuple[str, ...], what: str) -> s
 
 
 def filter_by_origin(
-    jobs: list[Observation], by_hand: bool, shared: Callable[[list[Observation]], list[Observation]]
-) -> list[Observation]:
+    jobs: list[JobObservation], by_hand: bool, shared: Callable[[list[JobObservation]], list[JobObservation]]
+) -> list[JobObservation]:
     """With `by_hand`, return the jobs that were started manually.
 
     Otherwise return those that `shared` keeps, and print how many it left out.
@@ -123,7 +123,7 @@ class ResultSource(Struct, frozen=True):
         with Store(home()) as store:
             yield store, choose_project(store, self.project)
 
-    def filter_jobs(self, jobs: list[Observation]) -> list[Observation]:
+    def filter_jobs(self, jobs: list[JobObservation]) -> list[JobObservation]:
         """Return the jobs that match --branch, --hardware and --days."""
         branches = match_names((job.branch for job in jobs), self.branches, "branch")
         hardware = match_names((job.hardware for job in jobs), self.hardware, "hardware")

@@ -19,7 +19,7 @@ from stoker.project.location import Project, find_project
 from stoker.reports import detection, readers
 from stoker.reports.builder import Mask
 from stoker.reports.duplicates import remove_duplicates
-from stoker.results.model import Observation, ParsedReport
+from stoker.results.model import JobObservation, ParsedReport
 from stoker.store.store import Store
 from stoker.wording import one_line, plural
 
@@ -82,7 +82,7 @@ def _make_mask(variables: tuple[str, ...]) -> Mask | None:
     return Masker(os.environ[name] for name in variables).text
 
 
-def _fill_from_checkout(project: Project, job: Observation) -> None:
+def _fill_from_checkout(project: Project, job: JobObservation) -> None:
     """Fill in the job's commit, branch and commit time from the checkout."""
     if not (project.tree.is_repository and project.tree.head):
         return
@@ -94,7 +94,9 @@ def _fill_from_checkout(project: Project, job: Observation) -> None:
             job.commit, job.commit_time = found[0], float(found[1])
 
 
-def _store_reports(store: Store, job: Observation, reports: list[ParsedReport], identity: object) -> list[ParsedReport]:
+def _store_reports(
+    store: Store, job: JobObservation, reports: list[ParsedReport], identity: object
+) -> list[ParsedReport]:
     """Store a job's reports, and return those that were new. A job without an id is identified by its files."""
     if not job.source:
         prefix = f"ingest:{hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:24]}:"
@@ -103,14 +105,14 @@ def _store_reports(store: Store, job: Observation, reports: list[ParsedReport], 
             return []
         job.source = prefix + reports[0].digest
     elif stored := store.observations.find(job.project, job.source):
-        for field in Observation.__struct_fields__:
+        for field in JobObservation.__struct_fields__:
             setattr(job, field, stored.time if field == "time" else getattr(job, field) or getattr(stored, field))
     return store.results.add(job, reports)
 
 
 def _group_by_job(
-    given: Observation, explicit: set[str], reports: list[ParsedReport]
-) -> Iterator[tuple[Observation, list[ParsedReport]]]:
+    given: JobObservation, explicit: set[str], reports: list[ParsedReport]
+) -> Iterator[tuple[JobObservation, list[ParsedReport]]]:
     """Group the reports by the job that produced them.
 
     A plain results file may name its own commit, machine and so on. If the file describes only one job, the flags in
@@ -211,7 +213,7 @@ def ingest(
     if project is not None:
         key = project if project.startswith("/") else project.lower()
     moment = _parse_time(started, "--time") if started else time.time()
-    given = Observation(project=key, source=job_id and f"ingest:id:{job_id}", time=moment, **fields)
+    given = JobObservation(project=key, source=job_id and f"ingest:id:{job_id}", time=moment, **fields)
     _fill_from_checkout(here, given)
     for path in paths:
         files = _files_under(path) if os.path.isdir(path) else [path]

@@ -14,7 +14,7 @@ from stoker.cli.terminal.output import dim, styled
 from stoker.config.files import home
 from stoker.errors import StokerError, suggest
 from stoker.results import queries
-from stoker.results.model import Observation, ResultHistory
+from stoker.results.model import JobObservation, ResultHistory
 from stoker.results.selection import select_for_blame
 from stoker.results.tally import JobTally
 from stoker.store.store import Store
@@ -41,7 +41,7 @@ _JOB_FIELDS = (
 )
 
 
-def _job_fields(job: Observation) -> Document:
+def _job_fields(job: JobObservation) -> Document:
     started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(job.time))
     return {field: getattr(job, field) for field in _JOB_FIELDS} | {"time": started}
 
@@ -51,7 +51,7 @@ def _describe_location(job: Document) -> str:
     return one_line(" ".join([job["machine"], *job["boards"][:2], more]))
 
 
-def _last_tries(store: Store, project: str, run: str | None) -> list[Observation]:
+def _last_tries(store: Store, project: str, run: str | None) -> list[JobObservation]:
     """Return the last try of each job of a run, by default the latest run that has reports.
 
     Reports that were ingested without a run are grouped by commit.
@@ -73,7 +73,7 @@ def _last_tries(store: Store, project: str, run: str | None) -> list[Observation
     return [job for job in jobs if job.id not in replaced and job.attempt == attempts[job.workflow, job.job]]
 
 
-def _filter_by_job(jobs: list[Observation], pattern: str) -> list[Observation]:
+def _filter_by_job(jobs: list[JobObservation], pattern: str) -> list[JobObservation]:
     names = {name for job in jobs for name in (job.job, job.job_key) if name}
     if not (wanted := {name for name in names if name == pattern or fnmatchcase(name.lower(), pattern.lower())}):
         raise StokerError(f"there are no results of a job '{pattern}'", suggest(pattern, names))
@@ -98,7 +98,7 @@ def _case_document(tally: JobTally, test: int, names: list[str]) -> Document:
     }
 
 
-def _job_documents(store: Store, project: str, jobs: list[Observation], every: bool) -> list[Document]:
+def _job_documents(store: Store, project: str, jobs: list[JobObservation], every: bool) -> list[Document]:
     found, names = [], store.results.names(project)
     for observation in jobs:
         if reports := store.results.reports(observation):
@@ -147,7 +147,7 @@ def _print_job(job: Document, limit: int) -> None:
         output.echo(dim(f"  and {job['failed'] - limit:,} more, which --limit shows"))
 
 
-def _slowest(store: Store, project: str, jobs: list[Observation], limit: int) -> list[Document]:
+def _slowest(store: Store, project: str, jobs: list[JobObservation], limit: int) -> list[Document]:
     found, names = [], store.results.names(project)
     for job in jobs:
         tally = store.results.tally(job)

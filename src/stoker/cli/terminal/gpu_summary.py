@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from stoker.cli.terminal.output import dim
+from stoker.gpu.health.records import checks_not_made
 from stoker.store.history.gpu_health import JobGpuHealth
 from stoker.store.history.records import JobRecord, StepRecord
 from stoker.wording import one_line, plural
@@ -32,15 +33,6 @@ def step_rows(health: JobGpuHealth, steps: list[StepRecord]) -> Iterator[list[st
 def details(job: JobRecord, health: JobGpuHealth) -> Iterator[str]:
     """Yield a line that identifies each of the job's GPUs, and one for each check that could not be made."""
     for gpu in job.identity.gpus if job.identity else ():
-        facts = [f"{gpu.id}: {gpu.model}", gpu.arch]
-        if gpu.board != gpu.id:
-            facts.append(f"board {gpu.board}")
-        if gpu.vbios:
-            facts.append(f"VBIOS {gpu.vbios}")
-        if gpu.driver:
-            facts.append(f"driver {gpu.driver}")
-        yield dim(one_line(", ".join(filter(None, facts))))
-    unknown = (
-        finding.message for checkup in health.checkups for finding in checkup.findings if finding.level == "unknown"
-    )
-    yield from (dim(f"Could not check: {one_line(message)}") for message in dict.fromkeys(unknown))
+        yield dim(one_line(f"{gpu.id}: {gpu.describe()}"))
+    for message in checks_not_made(health.checkups):
+        yield dim(f"Could not check: {one_line(message)}")

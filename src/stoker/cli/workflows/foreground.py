@@ -30,7 +30,7 @@ from stoker.engine.request import RunRequest
 from stoker.engine.sources import SourceProvider
 from stoker.engine.sweep_tries import SweepTry
 from stoker.errors import StokerError
-from stoker.pools.local.direct import LocalPool
+from stoker.pools.local.direct import DirectLocalPool
 from stoker.pools.local.fork_server import ForkServer
 from stoker.pools.local.queue import LocalQueue, default_slots
 from stoker.pools.registry import PoolRegistry
@@ -192,7 +192,7 @@ def run_in_foreground(
     if fork_server:
         if os.pathsep in str(store.home):
             raise StokerError(f"the store's path, {store.home}, holds a colon, which PATH forbids", "set STOKER_HOME")
-        local = LocalQueue(LocalPool(fork_server, store.work_folder), flags.slots or default_slots())
+        local = LocalQueue(DirectLocalPool(fork_server, store.work_folder), flags.slots or default_slots())
         if os.geteuid() == 0:
             output.note("running as root, so every step can change this whole machine", "warning")
     if flags.slots:

@@ -10,7 +10,7 @@ import msgspec
 
 from stoker.config.actions import ActionsConfig
 from stoker.engine.job_api import uploads
-from stoker.engine.job_api.handles import Handles
+from stoker.engine.job_api.handles import FileHandles
 from stoker.engine.job_api.superseded_runs import superseded
 from stoker.engine.request import RunRequest
 from stoker.engine.results import observation, save_reports
@@ -63,7 +63,7 @@ class JobApi:
         """A manual run or a fork's merged pull request has a branch's ref, but must not write that branch's caches."""
         self._cache_scope = self._cache_prefix + run.ref
         self._credentials = credentials
-        self._handles = Handles(scratch / f"job-{job.id}")
+        self._handles = FileHandles(scratch / f"job-{job.id}")
         self._artifacts: dict[int, job_api.StoredArtifact] = {}
         self._located: dict[int, LocatedCommit] = {}
         self._pending: dict[int, asyncio.Task[None]] = {}

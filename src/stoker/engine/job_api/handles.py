@@ -9,7 +9,7 @@ from pathlib import Path
 from stoker.errors import StokerError
 
 
-class Handles:
+class FileHandles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._numbers: Iterator[int] | None = None

@@ -13,7 +13,7 @@ from stoker.github.importing.progress import ImportCounts, ProgressDisplay
 from stoker.reports.archives import read_reports
 from stoker.reports.duplicates import remove_duplicates
 from stoker.reports.readers import format_warning, read
-from stoker.results.model import Observation, ParsedReport
+from stoker.results.model import JobObservation, ParsedReport
 from stoker.store.results.imports import ImportProgress
 from stoker.store.store import Store
 
@@ -95,12 +95,12 @@ class ArtifactImporter:
         run: GitHubRun,
         artifacts: Sequence[GitHubArtifact],
         jobs: Sequence[GitHubJob],
-        observations: dict[int, Observation],
+        observations: dict[int, JobObservation],
     ) -> None:
         """Import a run's artifacts. `observations` has each job's observation, by the job's id."""
         uploaders = {artifact.id: find_uploader(artifact, jobs) for artifact in artifacts}
         self._remembered = {}
-        without_job: list[Observation] = []
+        without_job: list[JobObservation] = []
         # Jobs are handled at their last upload, so that one that collects reports comes after those that made them.
         last_uploads = {job.id: artifact for artifact in artifacts if (job := uploaders[artifact.id])}
         for artifact in artifacts:
@@ -121,9 +121,9 @@ class ArtifactImporter:
     def _store_reports(
         self,
         run: GitHubRun,
-        observation: Observation,
+        observation: JobObservation,
         artifacts: Sequence[GitHubArtifact],
-        possible_sources: list[Observation],
+        possible_sources: list[JobObservation],
     ) -> None:
         """Store the reports of one job's artifacts together, since two of them may cover the same tests.
 

@@ -11,7 +11,7 @@ from stoker.github.importing.artifacts import ArtifactFilter, ArtifactImporter
 from stoker.github.importing.jobs import executed_jobs, job_observation, may_have_timed_out, source_id
 from stoker.github.importing.progress import ImportCounts, ProgressDisplay
 from stoker.github.importing.runners import UnknownMachineGroup, assign_machines, is_hosted, machine_name
-from stoker.results.model import Observation
+from stoker.results.model import JobObservation
 from stoker.store.results.imports import ImportProgress
 from stoker.store.store import Store
 
@@ -135,7 +135,7 @@ class HistoryImporter:
                 self._imports.set_run(run.id, run.created_at.timestamp(), run.run_attempt, artifacts.filter.key)
         return True
 
-    def _find_or_make_observation(self, run: GitHubRun, job: GitHubJob) -> Observation:
+    def _find_or_make_observation(self, run: GitHubRun, job: GitHubJob) -> JobObservation:
         if stored := self._store.observations.find(self._project, source_id(job)):
             return stored
         observation = job_observation(self._project, run, job, self._has_timed_out(job))

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from stoker.github.importing.actions import GitHubArtifact, GitHubJob, GitHubRun, GitHubStep
 from stoker.github.importing.runners import hardware_labels, is_hosted
-from stoker.results.model import Observation
+from stoker.results.model import JobObservation
 
 _CONCLUSIONS = {"success": "success", "failure": "failure", "timed_out": "failure"}
 _UPLOAD_STEP = re.compile(r"upload|artifact|archive|publish|save|store", re.I)
@@ -49,8 +49,8 @@ def source_id(job: GitHubJob) -> str:
     return f"github:{job.id}"
 
 
-def _base_observation(project: str, run: GitHubRun, source: str, time: datetime) -> Observation:
-    return Observation(
+def _base_observation(project: str, run: GitHubRun, source: str, time: datetime) -> JobObservation:
+    return JobObservation(
         project=project,
         source=source,
         workflow=run.path.partition("@")[0],
@@ -63,7 +63,7 @@ def _base_observation(project: str, run: GitHubRun, source: str, time: datetime)
     )
 
 
-def job_observation(project: str, run: GitHubRun, job: GitHubJob, timed_out: bool) -> Observation:
+def job_observation(project: str, run: GitHubRun, job: GitHubJob, timed_out: bool) -> JobObservation:
     """Return the job's observation without its machine, which depends on the other jobs' runners."""
     observation = _base_observation(project, run, source_id(job), job.started_at)
     observation.job = job.name
@@ -87,7 +87,7 @@ def name_pattern(artifact: GitHubArtifact) -> str:
 
 def artifact_observation(
     project: str, run: GitHubRun, artifact: GitHubArtifact, jobs: Sequence[GitHubJob]
-) -> Observation:
+) -> JobObservation:
     """Return an observation for the reports in an artifact whose job is unknown. It has no machine or conclusion."""
     time = artifact.created_at or run.created_at
     observation = _base_observation(project, run, f"github-artifact:{artifact.id}", time)

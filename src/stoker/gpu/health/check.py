@@ -12,8 +12,8 @@ from msgspec.structs import asdict, replace
 from stoker.config.health import HealthConfig
 from stoker.gpu.health import quarantine
 from stoker.gpu.health.check_messages import CheckFinished, CheckMessage, ProblemFound, StageStarted
-from stoker.gpu.health.checker import Canary, GpuChecker, run_canary
 from stoker.gpu.health.records import HealthFinding, HealthResult
+from stoker.gpu.health.single_gpu_check import Canary, SingleGpuCheck, run_canary
 from stoker.gpu.model import Gpu
 from stoker.gpu.probe import ProbeProcess
 
@@ -91,7 +91,7 @@ class HealthCheck:
         self._results: dict[str, HealthResult] = {}
         self._running: dict[str, _RunningCheck] = {}
         self._pipes = select.epoll()
-        examination = GpuChecker(settings, folder, share, soak, canary)
+        examination = SingleGpuCheck(settings, folder, share, soak, canary)
         accepted = quarantine.accepted_counters()
         for gpu in gpus:
             child: ProbeProcess[CheckMessage] = ProbeProcess(

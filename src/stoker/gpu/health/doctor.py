@@ -14,9 +14,9 @@ from stoker.config.health import HealthConfig
 from stoker.config.labels import GpuRequirements
 from stoker.gpu.health import passive, quarantine
 from stoker.gpu.health.check import HealthCheck
-from stoker.gpu.health.checker import Canary, run_canary
 from stoker.gpu.health.monitor import GpuMonitor
 from stoker.gpu.health.records import GpuIncident, HealthFinding, HealthResult
+from stoker.gpu.health.single_gpu_check import Canary, run_canary
 from stoker.gpu.inventory import Inventory
 from stoker.gpu.leasing.leases import GpuState, Lease, LeaseHolder, LeaseWait, read_gpu_states
 from stoker.gpu.leasing.placement import GpuRequest
@@ -91,7 +91,7 @@ def _with_incidents(checkup: HealthResult, incidents: Sequence[GpuIncident]) -> 
     return replace(checkup, result=result, findings=(*checkup.findings, *findings))
 
 
-class MachineChecker(Struct, frozen=True):
+class DoctorCheck(Struct, frozen=True):
     """Leases the machine's free GPUs, checks them, and updates their quarantine."""
 
     settings: HealthConfig

@@ -1,7 +1,7 @@
 """The health records that are stored with a job: the machine's identity, check results, samples, incidents, usage."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct, field
@@ -27,6 +27,16 @@ class GpuIdentity(Struct, frozen=True):
     arch: str
     vbios: str = ""
     driver: str = ""
+
+    def describe(self) -> str:
+        facts = [fact for fact in (self.model, self.arch) if fact]
+        if self.board != self.id:
+            facts.append(f"board {self.board}")
+        if self.vbios:
+            facts.append(f"VBIOS {self.vbios}")
+        if self.driver:
+            facts.append(f"driver {self.driver}")
+        return ", ".join(facts)
 
 
 class MachineIdentity(Struct, frozen=True):
@@ -72,6 +82,12 @@ class HealthResult(Struct, frozen=True):
     def is_proven(self) -> bool:
         """Whether the check passed, or at least the canary ran and nothing found a fault."""
         return self.result == "pass" or (self.result == "unchecked" and self.units > 0)
+
+
+def checks_not_made(results: Iterable[HealthResult]) -> list[str]:
+    """Return the distinct reasons why some checks could not be made."""
+    findings = [finding for result in results for finding in result.findings]
+    return list(dict.fromkeys(finding.message for finding in findings if finding.level == "unknown"))
 
 
 class GpuSample(Struct, frozen=True, tag="Sample"):

@@ -9,7 +9,7 @@ from pathlib import Path
 from stoker.gpu.health.records import GpuSample, HealthFinding
 from stoker.gpu.model import Gpu, Process, sysroot
 from stoker.gpu.vendors import amd
-from stoker.gpu.vendors.sensor import UNCORRECTABLE, Absence, MemoryUse
+from stoker.gpu.vendors.sensor import UNCORRECTABLE, MemoryUse, VanishedGpu
 
 _COUNTS = {"ue": UNCORRECTABLE, "ce": "corrected", "de": "deferred"}
 _HAS_RAS = ("gfx908", "gfx90a", "gfx94", "gfx95")
@@ -37,16 +37,16 @@ class AmdSensor:
     def _read_first_number(self, pattern: str) -> int | None:
         return next(map(_read_number, self._find_files(pattern)), None)
 
-    def find_absence(self) -> Absence | None:
+    def find_absence(self) -> VanishedGpu | None:
         if not os.path.exists(self.root / "dev/kfd") or not os.path.exists(self.kfd):
-            return Absence("the kernel driver is no longer there", driver_is_gone=True)
+            return VanishedGpu("the kernel driver is no longer there", driver_is_gone=True)
         if not os.path.exists(f"{self.root}{self.gpu.device}"):
-            return Absence(f"{self.gpu.device} is gone")
+            return VanishedGpu(f"{self.gpu.device} is gone")
         if self.gpu.in_sysfs and not os.path.exists(self.folders[0]):
-            return Absence(f"/sys/class/drm/{self.gpu.id} is gone")
+            return VanishedGpu(f"/sys/class/drm/{self.gpu.id} is gone")
         if not self._is_own_node(self.node):  # KFD numbers its nodes anew when any of them leaves
             if not (moved := next(filter(self._is_own_node, amd.numbered_entries(self.node.parent)), None)):
-                return Absence("the kernel driver no longer lists it")
+                return VanishedGpu("the kernel driver no longer lists it")
             self.node = moved
         return None
 

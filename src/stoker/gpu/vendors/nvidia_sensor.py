@@ -10,7 +10,7 @@ from stoker.gpu.health.records import GpuIncident, GpuSample, HealthFinding
 from stoker.gpu.model import Gpu, Process
 from stoker.gpu.vendors import nvidia, xids
 from stoker.gpu.vendors.nvidia import try_nvml
-from stoker.gpu.vendors.sensor import UNCORRECTABLE, Absence, MemoryUse
+from stoker.gpu.vendors.sensor import UNCORRECTABLE, MemoryUse, VanishedGpu
 
 _THROTTLES = {
     0x04: "power cap",
@@ -34,12 +34,12 @@ class NvidiaSensor:
         self.board: Any = try_nvml(pynvml.nvmlDeviceGetHandleByUUID, gpu.board)
         self.instance: Any = try_nvml(pynvml.nvmlDeviceGetHandleByUUID, gpu.id) if gpu.partition else self.board
 
-    def find_absence(self) -> Absence | None:
+    def find_absence(self) -> VanishedGpu | None:
         try:
             pynvml.nvmlDeviceGetMemoryInfo(self.instance or pynvml.nvmlDeviceGetHandleByUUID(self.gpu.id))
         except pynvml.NVMLError as error:
             if error.value in _LOST:
-                return Absence(f"the driver says: {error}")
+                return VanishedGpu(f"the driver says: {error}")
         return None
 
     def memory(self) -> MemoryUse | None:

@@ -11,7 +11,7 @@ UNCORRECTABLE = "uncorrectable"
 """A counter whose name ends in this means lost data. The others count errors that were corrected."""
 
 
-class Absence(NamedTuple):
+class VanishedGpu(NamedTuple):
     """How a GPU is known to have vanished."""
 
     reason: str
@@ -27,7 +27,7 @@ class MemoryUse(NamedTuple):
 class Sensor(Protocol):
     """Reads the live state of one GPU. A value that the GPU does not report is None, or left out."""
 
-    def find_absence(self) -> Absence | None:
+    def find_absence(self) -> VanishedGpu | None:
         """Return how the GPU has vanished, or None if it is still there."""
 
     def memory(self) -> MemoryUse | None: ...

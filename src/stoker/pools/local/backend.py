@@ -10,9 +10,9 @@ from pathlib import Path
 
 import stoker
 from stoker.config.runners import ResolvedRunner
-from stoker.pools.agents.session import AgentSession
+from stoker.pools.base.session import AgentSession
 from stoker.protocol.losses import AgentGone, Loss
-from stoker.protocol.spec import Place
+from stoker.protocol.spec import SweepTarget
 from stoker.transport.agent_socket import connect_to_agent, start_agent
 
 
@@ -40,10 +40,10 @@ class LocalAgentBackend:
                 start_new_session=True,
             )
 
-    def places(self, runner: ResolvedRunner) -> list[Place]:
-        from stoker.pools.local.places import local_places
+    def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
+        from stoker.pools.local.sweep_targets import local_sweep_targets
 
-        return local_places(runner.requirements)
+        return local_sweep_targets(runner.requirements)
 
     def _start_agent(self, key: str) -> socket.socket | None:
         if self._spawner.poll() is not None:

@@ -11,7 +11,7 @@ from stoker.pools.pool import JobConnection, Launch
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
 from stoker.protocol.losses import SupervisorDied
-from stoker.protocol.spec import Place
+from stoker.protocol.spec import SweepTarget
 from stoker.transport import framing
 
 _READ_SIZE = 256 * 1024
@@ -36,7 +36,7 @@ class _SupervisorConnection:
         self._socket.setblocking(False)
         self._is_open = True
         self._loop.add_reader(self._socket, self._read)
-        self.send(wire.Launch(launch.spec))
+        self.send(wire.StartPayload(launch.spec))
 
     def send(self, message: wire.ToWorker) -> None:
         if self._is_open:
@@ -76,7 +76,7 @@ class _SupervisorConnection:
             self._socket.close()
 
 
-class LocalPool:
+class DirectLocalPool:
     """Starts each job at once, so a `Queue` goes in front of it."""
 
     def __init__(self, fork_server: ForkServer, work: Path) -> None:
@@ -84,10 +84,10 @@ class LocalPool:
         self._work = work
         self._connections: WeakSet[_SupervisorConnection] = WeakSet()
 
-    def places(self, runner: ResolvedRunner) -> list[Place]:
-        from stoker.pools.local.places import local_places
+    def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
+        from stoker.pools.local.sweep_targets import local_sweep_targets
 
-        return local_places(runner.requirements)
+        return local_sweep_targets(runner.requirements)
 
     def launch(self, launch: Launch) -> JobConnection:
         connection = _SupervisorConnection(launch, self._fork_server, self._work)

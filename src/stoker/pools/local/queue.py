@@ -10,7 +10,7 @@ from stoker.config.runners import ResolvedRunner
 from stoker.pools.pool import WAITING_WHILE_PAUSED, JobConnection, Launch, Pool
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released, Started, Waiting
-from stoker.protocol.spec import Place
+from stoker.protocol.spec import SweepTarget
 
 _WAITING_BEHIND_OTHERS = Waiting("its GPUs, behind other jobs that ask for the same")
 
@@ -83,8 +83,8 @@ class LocalQueue:
         """The groups whose leasing job has reported that it must wait."""
         self._paused = False
 
-    def places(self, runner: ResolvedRunner) -> list[Place]:
-        return self._pool.places(runner)
+    def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
+        return self._pool.sweep_targets(runner)
 
     def launch(self, launch: Launch) -> JobConnection:
         job = _QueuedJob(self, launch, next(self._numbers))

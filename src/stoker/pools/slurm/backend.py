@@ -15,10 +15,10 @@ from stoker.config.labels import GpuRequirements
 from stoker.config.pools import SlurmPoolConfig
 from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError
-from stoker.pools.agents.backend import require_linux
-from stoker.pools.agents.lifecycle import State
-from stoker.pools.agents.listener import AgentListener, is_registered
-from stoker.pools.agents.session import AgentSession
+from stoker.pools.base.backend import require_linux
+from stoker.pools.base.lifecycle import State
+from stoker.pools.base.listener import AgentListener, is_registered
+from stoker.pools.base.session import AgentSession
 from stoker.pools.pool import WAITING_WHILE_PAUSED, PoolContext
 from stoker.pools.slurm import commands, exclusions, sbatch_flags
 from stoker.pools.slurm.batch_script import batch_script, explain_end
@@ -26,7 +26,7 @@ from stoker.pools.slurm.commands import ControllerUnavailableError, SlurmJob, Sl
 from stoker.pools.slurm.monitor import QueueMonitor
 from stoker.protocol.events import Finished, JobEvent, Waiting
 from stoker.protocol.losses import SLURM_INTERVENTIONS, Loss, SlurmAgentHungUp, SlurmJobVanished
-from stoker.protocol.spec import Place
+from stoker.protocol.spec import SweepTarget
 from stoker.wording import one_line
 
 _NODE_CACHE_SECONDS = 600
@@ -80,15 +80,15 @@ class SlurmBackend:
             self._node_cache[partition] = time.monotonic(), commands.list_nodes(partition, self._entry.gres)
         return self._node_cache[partition][1]
 
-    def places(self, runner: ResolvedRunner) -> list[Place]:
+    def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
         """Return whole nodes, since Slurm chooses the GPUs."""
         nodes, places = self._nodes(runner), []
         flags = sbatch_flags.resources(runner, self._entry, nodes)
         for name in sorted({node.name for node in nodes if node.is_usable} - {*self._excluded.current()}):
             with suppress(MachineError):
                 commands.call("sbatch", *flags, f"--nodelist={name}", "--time=1", "--test-only", "--wrap=true")
-                places.append(Place(name))
-        return places or [Place("")]
+                places.append(SweepTarget(name))
+        return places or [SweepTarget("")]
 
     async def run(self, session: AgentSession) -> Loss | None:
         runner = session.spec.runner

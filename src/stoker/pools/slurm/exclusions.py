@@ -7,7 +7,7 @@ from stoker.errors import MachineError
 from stoker.gpu.health.records import GpuIncident
 from stoker.pools.slurm import commands
 from stoker.pools.slurm.commands import SlurmNode
-from stoker.protocol.events import Checked, Finished, JobEvent, Watched
+from stoker.protocol.events import Finished, GpuTelemetry, HealthChecked, JobEvent
 from stoker.wording import one_line
 
 MINUTES = 60
@@ -18,12 +18,12 @@ _DRAIN_MARK = "Stoker: "
 def find_gpu_fault(event: JobEvent) -> str:
     """Return what an event says about a GPU that is, or is about to be, quarantined."""
     match event:
-        case Checked():
+        case HealthChecked():
             for checkup in event.checkups:
                 for finding in checkup.findings:
                     if finding.level == "fault" and not finding.transient and not finding.of_machine:
                         return f"{checkup.gpu}: {finding.message}"
-        case Watched():
+        case GpuTelemetry():
             for reading in event.seen:
                 if isinstance(reading, GpuIncident) and reading.quarantines:
                     return reading.describe()

@@ -10,15 +10,15 @@ from stoker.config.pools import SshPoolConfig
 from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError
 from stoker.gpu.leasing.placement import covering_groups
-from stoker.pools.agents.backend import require_linux
-from stoker.pools.agents.session import AgentSession
+from stoker.pools.base.backend import require_linux
+from stoker.pools.base.session import AgentSession
 from stoker.pools.pool import PoolContext
 from stoker.pools.ssh.dispatcher import DispatchedJob, Dispatcher
 from stoker.pools.ssh.host import SshHost
 from stoker.pools.ssh.login import SshAddress
 from stoker.pools.ssh.placement import Assignment
 from stoker.protocol.losses import Loss
-from stoker.protocol.spec import Place
+from stoker.protocol.spec import SweepTarget
 
 log = logging.getLogger(__name__)
 
@@ -41,28 +41,30 @@ class SshBackend:
     def _new_host(self, name: str) -> SshHost:
         return SshHost(SshAddress.for_host(name, self._entry), self._home, self._entry.patience)
 
-    def places(self, runner: ResolvedRunner) -> list[Place]:
-        async def ask_all_hosts() -> list[list[Place]]:
-            return await asyncio.gather(*(self._places_on(name, runner) for name in self._entry.hosts))
+    def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
+        async def ask_all_hosts() -> list[list[SweepTarget]]:
+            return await asyncio.gather(*(self._sweep_targets_on(name, runner) for name in self._entry.hosts))
 
         with ThreadPoolExecutor(1) as thread:  # the engine's own loop is waiting for this
             by_host = thread.submit(asyncio.run, ask_all_hosts()).result()
-        return list(dict.fromkeys(place for places in by_host for place in places)) or [Place(self._entry.hosts[0])]
+        return list(dict.fromkeys(place for places in by_host for place in places)) or [
+            SweepTarget(self._entry.hosts[0])
+        ]
 
-    async def _places_on(self, name: str, runner: ResolvedRunner) -> list[Place]:
+    async def _sweep_targets_on(self, name: str, runner: ResolvedRunner) -> list[SweepTarget]:
         host = self._new_host(name)
         try:
             status = await host.fetch_status()
         except MachineError:
-            return [Place(name)]  # the sweep must report this host, not skip it silently
+            return [SweepTarget(name)]  # the sweep must report this host, not skip it silently
         finally:
             await host.close()
         usable = [gpu for gpu in status.gpus if gpu.fits(runner.requirements) and gpu.board not in status.barred]
         if runner.cpu not in ("", status.cpu):
             return []
         if runner.requirements.count == 0 or (runner.requirements.optional and not status.gpus):
-            return [Place(name)]
-        return [Place(name, gpus) for gpus in covering_groups(usable, runner.requirements.count or 1)]
+            return [SweepTarget(name)]
+        return [SweepTarget(name, gpus) for gpus in covering_groups(usable, runner.requirements.count or 1)]
 
     async def run(self, session: AgentSession) -> Loss | None:
         require_linux(session.spec.runner)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from stoker.errors import MachineError
-from stoker.pools.agents.session import AgentSession
+from stoker.pools.base.session import AgentSession
 from stoker.pools.ssh import placement
 from stoker.pools.ssh.host import SshHost
 from stoker.pools.ssh.login import LoginRefusedError, UnreachableError

@@ -12,8 +12,8 @@ import msgspec
 
 from stoker.config.health import HealthConfig
 from stoker.errors import MachineError
-from stoker.pools.agents.lifecycle import State
-from stoker.pools.agents.session import AgentSession
+from stoker.pools.base.lifecycle import State
+from stoker.pools.base.session import AgentSession
 from stoker.pools.ssh.login import SshAddress, SshLogin, UnreachableError
 from stoker.protocol.losses import AgentGone, Loss
 from stoker.protocol.machine_status import MachineStatus

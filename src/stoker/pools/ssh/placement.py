@@ -120,7 +120,7 @@ def find_mismatch(requirements: Requirements, status: MachineStatus) -> Mismatch
     return TooFewGpus(status, [gpu for gpu in fitting if gpu not in usable])
 
 
-class Drawbacks(NamedTuple):
+class HostPenalties(NamedTuple):
     """Reasons for which a job would rather wait for another host, the gravest first."""
 
     lacks_container_engine: bool
@@ -128,8 +128,8 @@ class Drawbacks(NamedTuple):
     lacks_optional_gpus: bool
 
 
-def drawbacks(requirements: Requirements, host: Candidate) -> Drawbacks:
-    return Drawbacks(
+def drawbacks(requirements: Requirements, host: Candidate) -> HostPenalties:
+    return HostPenalties(
         requirements.needs_container_engine and not host.status.has_container_engine,
         host.name in requirements.avoid_machines,
         requirements.request.need.optional and not requirements.takes_gpus_on(host.status),

@@ -12,9 +12,9 @@ from stoker.config.pools import VastPoolConfig
 from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.health.records import GpuIncident
-from stoker.pools.agents.backend import require_linux
-from stoker.pools.agents.lifecycle import State
-from stoker.pools.agents.session import AgentSession
+from stoker.pools.base.backend import require_linux
+from stoker.pools.base.lifecycle import State
+from stoker.pools.base.session import AgentSession
 from stoker.pools.pool import PoolContext
 from stoker.pools.vast.cleanup import end_rental, try_to_destroy_orphans
 from stoker.pools.vast.client import VastClient, VastError
@@ -22,9 +22,9 @@ from stoker.pools.vast.image import choose_image
 from stoker.pools.vast.instance import FAULT_DAYS, BadMachineError, RentedInstance
 from stoker.pools.vast.lock import InstanceLock
 from stoker.pools.vast.renter import Renter
-from stoker.protocol.events import Checked, JobEvent, Waiting, Watched
+from stoker.protocol.events import GpuTelemetry, HealthChecked, JobEvent, Waiting
 from stoker.protocol.losses import Loss, RentalEnded
-from stoker.protocol.spec import Payload, Place
+from stoker.protocol.spec import Payload, SweepTarget
 from stoker.store.rentals import Rental, RentalLedger, format_dollars
 from stoker.wording import format_duration, plural
 
@@ -44,10 +44,10 @@ def _spec_for_rental(spec: Payload, rental: Rental) -> Payload:
 
 
 def _hardware_faults(event: JobEvent) -> list[str]:
-    if isinstance(event, Checked):
+    if isinstance(event, HealthChecked):
         findings = [finding for checkup in event.checkups for finding in checkup.findings]
         return [finding.message for finding in findings if finding.level == "fault"]
-    if isinstance(event, Watched):
+    if isinstance(event, GpuTelemetry):
         incidents = [reading for reading in event.seen if isinstance(reading, GpuIncident)]
         return [incident.describe() for incident in incidents if incident.cause == "hardware"]
     return []
@@ -71,8 +71,8 @@ class VastBackend:
             with suppress(StokerError, OSError):
                 await try_to_destroy_orphans(self._client, self._ledger)
 
-    def places(self, runner: ResolvedRunner) -> list[Place]:
-        return [Place(self._name)]
+    def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
+        return [SweepTarget(self._name)]
 
     async def run(self, session: AgentSession) -> Loss | None:
         require_linux(session.spec.runner)

@@ -10,7 +10,7 @@ from stoker.errors import MachineError
 from stoker.expressions.evaluator import ExpressionScope
 from stoker.protocol.spec import CommandSpec, JobSpec, Payload
 from stoker.workflow.evaluation import EvaluationError, evaluate_node, evaluate_text
-from stoker.workflow.model import JobDefinition, RunStep, UsesStep
+from stoker.workflow.model import JobDefinition, ScriptStep, UsesStep
 from stoker.workflow.nodes import fields, items, text
 
 _DEFAULT_IMAGES = {"nvidia": "nvidia/cuda:12.6.3-devel-ubuntu24.04", "amd": "rocm/dev-ubuntu-24.04:latest"}
@@ -54,7 +54,7 @@ def _find_docker_use(job: JobDefinition) -> str:
         does = step.body
         if isinstance(does, UsesStep) and (does.action.kind == "docker" or does.action.name.startswith("docker/")):
             return f"'{does.action.text}'"
-        if isinstance(does, RunStep) and (found := _DOCKER_COMMAND.search(text(does.source))):
+        if isinstance(does, ScriptStep) and (found := _DOCKER_COMMAND.search(text(does.source))):
             return f"'{found[1]}' in line {step.at.line}"
     return ""
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from stoker.config.pools import VastPoolConfig
 from stoker.errors import MachineError
-from stoker.pools.agents.session import AgentSession
+from stoker.pools.base.session import AgentSession
 from stoker.pools.pool import WAITING_WHILE_PAUSED
 from stoker.pools.vast import offers
 from stoker.pools.vast.budget import RentalTerms, rental_terms

@@ -9,7 +9,7 @@ from stoker.github.access import GitHubAccess
 from stoker.github.errors import GitHubRefusedError
 from stoker.server.github.checks import APPROVE
 from stoker.server.repositories.repository import STOKER_ACTOR
-from stoker.server.runs.actions import RunActions
+from stoker.server.runs.operations import RunOperations
 from stoker.store.service.outbox import Outbox, OutboxEntry
 from stoker.store.store import Store
 from stoker.workflow.triggers import TriggerEvent
@@ -35,7 +35,7 @@ async def _fetch_permission(access: GitHubAccess, repository: str, login: str) -
 class CheckButtons:
     """Reruns or approves a run when somebody who may write to the repository clicks its button."""
 
-    def __init__(self, access: GitHubAccess, store: Store, actions: RunActions) -> None:
+    def __init__(self, access: GitHubAccess, store: Store, actions: RunOperations) -> None:
         self._access = access
         self._runs = store.runs
         self._outbox = Outbox(store.database)

@@ -6,7 +6,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from stoker.config.settings import Settings
-from stoker.engine.policy import JobContext, allow_writing
+from stoker.engine.policy import JobPolicyInput, allow_writing
 from stoker.errors import StokerError
 from stoker.protocol.job_api import Credentials
 from stoker.protocol.spec import JobSpec
@@ -72,7 +72,7 @@ class ServedPolicy:
             else tuple(record.name for record in self._stored_secrets(spec) if record.name != _DEBUG)
         )
 
-    def admit(self, context: JobContext) -> JobSpec:
+    def admit(self, context: JobPolicyInput) -> JobSpec:
         spec = context.spec
         runner = (runners.for_fork if spec.untrusted else runners.for_trusted)(spec.runner, self._settings)
         if self._stored_names(spec) or (spec.job.environment and not spec.untrusted):
@@ -89,13 +89,13 @@ class ServedPolicy:
     def configure(self, spec: JobSpec) -> JobSpec:
         return replace(spec, inherited_variables=self._settings.server.inherit, has_environment_secrets=True)
 
-    def may_have_side_effects(self, context: JobContext) -> bool:
+    def may_have_side_effects(self, context: JobPolicyInput) -> bool:
         """Return whether the job has a token that can write, or stored secrets, so it may have pushed or published."""
         if context.spec.untrusted:
             return False
         return self._token_can_write(context.permissions) or bool(self._stored_names(context.spec))
 
-    def needs_approval(self, context: JobContext) -> bool:
+    def needs_approval(self, context: JobPolicyInput) -> bool:
         request = context.request
         scope = SecretScope.of_environment(request.project, context.job.environment)
         self._deployments.check_ref(scope, request.event.ref)
@@ -104,7 +104,7 @@ class ServedPolicy:
     def survives(self, bug: BaseException) -> bool:
         return True
 
-    async def _job_token(self, context: JobContext, warnings: list[str]) -> dict[str, str]:
+    async def _job_token(self, context: JobPolicyInput, warnings: list[str]) -> dict[str, str]:
         """Return the job's token as a secret, or add a warning.
 
         Most jobs never use it, so an outage must not fail them.
@@ -119,7 +119,7 @@ class ServedPolicy:
         self._tokens.setdefault(context.job.id, []).append(token)
         return {GITHUB_TOKEN_NAME: token} if token else {}
 
-    def _environment_secrets(self, context: JobContext, referenced: set[str]) -> list[SecretRecord]:
+    def _environment_secrets(self, context: JobPolicyInput, referenced: set[str]) -> list[SecretRecord]:
         """Return the secrets of the job's environment that it refers to.
 
         The ref is checked again, since a secret may have been restricted to other refs while the job was queued.
@@ -130,7 +130,7 @@ class ServedPolicy:
         self._deployments.check_ref(scope, context.run.ref)
         return [record for record in self._secrets.in_scope(scope).values() if _is_referenced(record.name, referenced)]
 
-    async def credentials(self, context: JobContext) -> Credentials:
+    async def credentials(self, context: JobPolicyInput) -> Credentials:
         warnings: list[str] = []
         ref, referenced = context.run.ref, _referenced_secrets(context.spec)
         if context.request.untrusted:

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
 from stoker.server.repositories.repository import Repositories
-from stoker.server.runs.actions import RunActions
+from stoker.server.runs.operations import RunOperations
 from stoker.server.store_monitor import StoreMonitor
 from stoker.server.web import metrics
 from stoker.server.web.api import openapi
@@ -72,7 +72,7 @@ def make_app(
     owner_name: str,
     store_monitor: StoreMonitor,
     repositories: Repositories,
-    run_actions: RunActions,
+    run_actions: RunOperations,
     open_routes: Sequence[BaseRoute],
 ) -> ASGIApp:
     """Build the application. `open_routes` are open to all, under any host name, and enforce their own limits."""

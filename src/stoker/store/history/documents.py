@@ -111,13 +111,13 @@ class AnnotationDocument(Struct):
     end_column: int | None
 
 
-class CheckFinding(Struct):
+class HealthFindingDocument(Struct):
     check: str
     level: Literal["fault", "warning", "unknown"]
     message: str
 
 
-class CheckDocument(Struct):
+class HealthCheckDocument(Struct):
     """The health check of one GPU before the job."""
 
     gpu: str = field(name="card")
@@ -126,7 +126,7 @@ class CheckDocument(Struct):
     seconds: float
     free_memory: _Bytes
     verified_memory: _Bytes
-    findings: list[CheckFinding]
+    findings: list[HealthFindingDocument]
 
 
 class IncidentDocument(Struct):
@@ -143,7 +143,7 @@ class JobDetails(JobDocument, kw_only=True):
     steps: list[StepDocument]
     annotations: list[AnnotationDocument]
     identity: MachineIdentity | None
-    checks: list[CheckDocument]
+    checks: list[HealthCheckDocument]
     incidents: list[IncidentDocument]
     gpu_usage: GpuUsage | None
 
@@ -242,9 +242,9 @@ def _usage_document(usage: UsageSummary | None) -> GpuUsage | None:
     return _from_record(GpuUsage, usage) if usage and usage.samples else None
 
 
-def _check_document(checkup: HealthResult) -> CheckDocument:
-    findings = [_from_record(CheckFinding, finding) for finding in checkup.findings]
-    return _from_record(CheckDocument, checkup, findings=findings)
+def _check_document(checkup: HealthResult) -> HealthCheckDocument:
+    findings = [_from_record(HealthFindingDocument, finding) for finding in checkup.findings]
+    return _from_record(HealthCheckDocument, checkup, findings=findings)
 
 
 def job_details(store: Store, job: JobRecord, cause: "FailureCause | None") -> JobDetails:

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from stoker.results.model import Observation
+from stoker.results.model import JobObservation
 from stoker.store.database import Database
 
-_FIELDS = Observation.__struct_fields__
+_FIELDS = JobObservation.__struct_fields__
 _COLUMNS = ["sha" if field == "commit" else field for field in _FIELDS]
 _BOARDS = _FIELDS.index("boards")
 _SAVE = (
@@ -27,7 +27,7 @@ class ObservationStore:
     def __init__(self, database: Database) -> None:
         self._execute = database.execute
 
-    def save(self, observation: Observation) -> None:
+    def save(self, observation: JobObservation) -> None:
         """Store an observation and set its id. One with the same source is replaced, and keeps its results."""
         values = list(msgspec.structs.astuple(observation))
         values[_BOARDS] = msgspec.json.encode(observation.boards).decode()
@@ -37,14 +37,14 @@ class ObservationStore:
             "SELECT id FROM observations WHERE project = ? AND source = ?", key
         ).fetchone()
 
-    def select(self, where: str, *values: object) -> list[Observation]:
+    def select(self, where: str, *values: object) -> list[JobObservation]:
         found = []
         for (
             number, project, source, workflow, job, run, attempt, url, commit, commit_time, uncommitted, branch,
             time, machine, boards, hardware, conclusion, failed_step, machine_fault, throttled, job_key, driver, sweep,
             tries, failed_tries, by_hand,
         ) in self._execute(f"SELECT {', '.join(_COLUMNS)} FROM observations WHERE {where}", values):  # fmt: skip
-            found.append(Observation(
+            found.append(JobObservation(
                 id=number, project=project, source=source, workflow=workflow, job=job, run=run, attempt=attempt,
                 url=url, commit=commit, commit_time=commit_time, uncommitted=bool(uncommitted), branch=branch,
                 time=time, machine=machine, boards=_BOARD_LIST.decode(boards), hardware=hardware,
@@ -54,15 +54,15 @@ class ObservationStore:
             ))  # fmt: skip
         return found
 
-    def find(self, project: str, source: str) -> Observation | None:
+    def find(self, project: str, source: str) -> JobObservation | None:
         return next(iter(self.select("project = ? AND source = ?", project, source)), None)
 
-    def latest(self, project: str, since: float = 0, limit: int | None = None) -> list[Observation]:
+    def latest(self, project: str, since: float = 0, limit: int | None = None) -> list[JobObservation]:
         """Return the last `limit` jobs that started at `since` or later, oldest first."""
         newest = "project = ? AND time >= ? ORDER BY time DESC, id DESC LIMIT ?"
         return self.select(newest, project, since, -1 if limit is None else limit)[::-1]
 
-    def earlier_runs(self, observation: Observation, default_branch: str) -> list[Observation]:
+    def earlier_runs(self, observation: JobObservation, default_branch: str) -> list[JobObservation]:
         """Return the same job's last pass on the same kind of hardware, and its failures since.
 
         A branch with no earlier runs uses those of the default branch.
@@ -85,7 +85,7 @@ class ObservationStore:
                 return found[: passes[0] + 1] if passes else found
         return []
 
-    def any_reports(self, observations: list[Observation]) -> bool:
+    def any_reports(self, observations: list[JobObservation]) -> bool:
         query = "SELECT 1 FROM reports WHERE observation = ? LIMIT 1"
         return any(self._execute(query, (observation.id,)).fetchone() for observation in observations)
 

@@ -42,7 +42,7 @@ class Deadlines:
         match message:
             case wire.Heartbeat():
                 self._heartbeat = now
-            case wire.StepLimit():
+            case wire.StepTimeLimit():
                 self._step_limits[message.step] = now + message.seconds
             case StepFinished():
                 self._step_limits.pop(message.step, None)

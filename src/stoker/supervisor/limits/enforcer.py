@@ -40,7 +40,7 @@ class LimitEnforcer:
         message = _from_worker.decode(body)
         self.deadlines.follow(message, time.monotonic())
         match message:
-            case wire.Heartbeat() | wire.StepLimit():
+            case wire.Heartbeat() | wire.StepTimeLimit():
                 pass
             case Finished():
                 self.outcome = message

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stoker.results.model import BenchmarkSamples, Observation, commit_order
+from stoker.results.model import BenchmarkSamples, JobObservation, commit_order
 from stoker.verdicts.arrays import Floats, factorize
 from stoker.verdicts.benchmarks.change_points import ChangePointFit
 
 
-def place_of(job: Observation) -> tuple[str, tuple[str, ...], str, bool]:
+def place_of(job: JobObservation) -> tuple[str, tuple[str, ...], str, bool]:
     """Return the job's place: everything besides the code that sets its speed."""
     return job.machine, job.boards, job.driver, job.throttled
 
@@ -25,7 +25,7 @@ def place_of(job: Observation) -> tuple[str, tuple[str, ...], str, bool]:
 class BenchmarkRun(NamedTuple):
     """One job's samples of a benchmark, and their median."""
 
-    job: Observation
+    job: JobObservation
     value: float
     samples: list[float]
 
@@ -72,7 +72,7 @@ class BenchmarkSeries:
         return list(points.values())
 
     @cached_property
-    def jobs(self) -> list[Observation]:
+    def jobs(self) -> list[JobObservation]:
         """The first job of each point."""
         return [self.runs[runs[0]].job for runs in self.points]
 
@@ -99,7 +99,7 @@ def _keep_busiest_branch(runs: list[BenchmarkRun]) -> list[BenchmarkRun]:
 
 
 def build_series(
-    observations: Iterable[Observation], stored_series: Iterable[BenchmarkSamples], one_branch: bool = False
+    observations: Iterable[JobObservation], stored_series: Iterable[BenchmarkSamples], one_branch: bool = False
 ) -> Iterator[BenchmarkSeries]:
     """Yield a series for each benchmark and kind of hardware. Samples of jobs not in `observations` are left out."""
     jobs = {job.id: job for job in observations if job.commit}

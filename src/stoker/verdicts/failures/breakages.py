@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from stoker.results.model import Observation
+from stoker.results.model import JobObservation
 from stoker.verdicts.arrays import Flags, Ints, factorize_rows, sorted_contains
 from stoker.verdicts.failures.findings import BrokenFinding
 from stoker.verdicts.failures.rates import wilson_interval
@@ -98,7 +98,7 @@ def _last_commit(fleet: FleetHistory, streak: _Streak) -> int:
     return int(fleet.commit[streak.failed[-1]])
 
 
-def _one_job_per_value(fleet: FleetHistory, jobs: Ints, code: Ints) -> list[Observation]:
+def _one_job_per_value(fleet: FleetHistory, jobs: Ints, code: Ints) -> list[JobObservation]:
     """Return the first of `jobs` for each distinct value of `code`."""
     return [fleet.jobs[job] for job in jobs[np.unique(code[jobs], return_index=True)[1]].tolist()]
 

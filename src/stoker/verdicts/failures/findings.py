@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stoker.results.model import Observation
+from stoker.results.model import JobObservation
 
 TestOrJob = Literal["test", "job"]
 DEFAULT_SWEEP_REPEAT = 30
@@ -119,6 +119,6 @@ def sweep_command(workflow: str, job: str, repeat: int = DEFAULT_SWEEP_REPEAT) -
     return shlex.join(["stoker", "sweep", workflow or "FILE", "--job", job or "ID", "--repeat", str(repeat)])
 
 
-def unknown_cause(job: Observation) -> FailureCause:
+def unknown_cause(job: JobObservation) -> FailureCause:
     command = sweep_command(job.workflow, job.job_key)
     return FailureCause("unknown", f"{_UNKNOWN} To settle it: {command}")

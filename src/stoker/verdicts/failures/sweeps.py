@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from stoker.results.model import Observation, ResultHistory
+from stoker.results.model import JobObservation, ResultHistory
 from stoker.verdicts.failures.blame import BlameAnalysis
 from stoker.verdicts.failures.findings import HardwareFinding
 from stoker.verdicts.failures.rates import format_percent, format_rate, wilson_interval
@@ -63,7 +63,7 @@ def judge_sweep(counts: Sequence[SweepCount], workflow: str = "", job: str = "")
     if not (counts := [count for count in counts if count.tries]):
         return SweepVerdict([], [], "Nothing was tried.")
     jobs = [
-        Observation(
+        JobObservation(
             id=number,
             project="",
             source="",

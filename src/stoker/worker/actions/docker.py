@@ -12,13 +12,13 @@ from stoker.expressions.values import to_text
 from stoker.worker import process
 from stoker.worker.actions.toolkit_env import toolkit_variables
 from stoker.worker.command_line import split_command_line
-from stoker.worker.fork_limits import fork_error
 from stoker.worker.job_containers.images import ImageProvider
 from stoker.worker.job_containers.job_container import HOME, WORKFLOW
 from stoker.worker.job_containers.paths import PathMap
 from stoker.worker.job_containers.runtime import ContainerRuntime
 from stoker.worker.output import commands
 from stoker.worker.steps.running_step import RunningStep
+from stoker.worker.untrusted_jobs import fork_error
 from stoker.workflow.evaluation import EvaluationError, evaluate_node, evaluate_text_mapping
 from stoker.workflow.model import ActionDefinition, UsesReference
 from stoker.workflow.nodes import Node, text

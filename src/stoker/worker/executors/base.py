@@ -15,7 +15,7 @@ from stoker.worker.output.step_log import StepLog
 from stoker.worker.process import StepCommand
 
 if TYPE_CHECKING:
-    from stoker.worker.toolkit_services.listener import ServiceListener
+    from stoker.worker.toolkit_services.listener import ToolkitListener
 
 SHELL_PROMPT = r"stoker:\W\$ "
 
@@ -53,7 +53,7 @@ class Executor(Protocol):
     ) -> AbstractContextManager[ProcessArguments]:
         """Provide the process that gives the user an interactive shell in a step's environment."""
 
-    def expose_services(self, listener: "ServiceListener", node: str) -> str | None:
+    def expose_services(self, listener: "ToolkitListener", node: str) -> str | None:
         """Make the cache and artifact services reachable by an action that runs with the Node program `node`.
 
         Return their `host:port`, or None if there is no route to them.

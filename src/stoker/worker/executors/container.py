@@ -30,11 +30,11 @@ from stoker.worker.output.commands import open_to_all_users
 from stoker.worker.output.step_log import StepLog
 from stoker.worker.process import StepCommand
 from stoker.worker.state import JobState
-from stoker.worker.steps.runner_step import runner_step
+from stoker.worker.steps.setup_steps import runner_step
 from stoker.worker.workspace import JobFolders
 
 if TYPE_CHECKING:
-    from stoker.worker.toolkit_services.listener import ServiceListener
+    from stoker.worker.toolkit_services.listener import ToolkitListener
 
 
 class MountedFiles(JobFiles):
@@ -131,7 +131,7 @@ class ContainerExecutor:
         options = ["--interactive", "--tty"] if has_terminal else ["--interactive"]
         return self._container.exec_arguments(argv, variables, "/", os.devnull, *options)
 
-    def expose_services(self, listener: "ServiceListener", node: str) -> str | None:
+    def expose_services(self, listener: "ToolkitListener", node: str) -> str | None:
         """Start a relay in the container. It needs no route to the host, and opens no port on it."""
         with self._relay_lock:
             if not self._relay_address:

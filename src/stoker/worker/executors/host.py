@@ -19,7 +19,7 @@ from stoker.worker.process import StepCommand
 from stoker.worker.workspace import JobFolders
 
 if TYPE_CHECKING:
-    from stoker.worker.toolkit_services.listener import ServiceListener
+    from stoker.worker.toolkit_services.listener import ToolkitListener
 
 _LOGIN_FLAG = re.compile(r"--login|-[a-z]*l[a-z]*")
 
@@ -78,5 +78,5 @@ class HostExecutor:
         env = self._env.for_host_process(variables | {"PS1": SHELL_PROMPT}, log)
         return nullcontext((interactive_shell(shutil.which("bash") or "sh"), env))
 
-    def expose_services(self, listener: "ServiceListener", node: str) -> str | None:
+    def expose_services(self, listener: "ToolkitListener", node: str) -> str | None:
         return listener.listen()

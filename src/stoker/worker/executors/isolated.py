@@ -18,17 +18,17 @@ from stoker.worker.cancellation import Interrupted
 from stoker.worker.executors.base import Executor
 from stoker.worker.executors.container import ContainerExecutor, MountedFiles
 from stoker.worker.files import globs
-from stoker.worker.fork_limits import fork_error
 from stoker.worker.job_containers import definitions
 from stoker.worker.job_containers.definitions import ContainerDefinition
 from stoker.worker.job_containers.images import ImageProvider
 from stoker.worker.job_containers.isolated_container import IsolatedContainer
 from stoker.worker.process import StepCommand
 from stoker.worker.state import JobState
-from stoker.worker.steps.runner_step import runner_step
+from stoker.worker.steps.setup_steps import runner_step
+from stoker.worker.untrusted_jobs import fork_error
 
 if TYPE_CHECKING:
-    from stoker.worker.toolkit_services.listener import ServiceListener
+    from stoker.worker.toolkit_services.listener import ToolkitListener
 
 _SECOND = 1_000_000_000
 
@@ -85,7 +85,7 @@ class IsolatedExecutor(ContainerExecutor):
         command.log.copy_of = self.files.readable
         return super().run(command, readers)
 
-    def expose_services(self, listener: "ServiceListener", node: str) -> str | None:
+    def expose_services(self, listener: "ToolkitListener", node: str) -> str | None:
         """Listen on the gateway of the job's network, since a relay's socket would need a mount."""
         gateway = self._runtime.gateway()
         return listener.listen(gateway) if gateway else None

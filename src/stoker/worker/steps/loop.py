@@ -10,7 +10,7 @@ from typing import NamedTuple
 from stoker.errors import MachineError, StokerError
 from stoker.log import get_logger
 from stoker.protocol.events import StepFinished, StepStarted
-from stoker.protocol.wire import StepLimit
+from stoker.protocol.wire import StepTimeLimit
 from stoker.worker.actions.dispatch import ActionUse, Stage
 from stoker.worker.actions.resolver import pre_condition
 from stoker.worker.cancellation import Interrupted
@@ -18,7 +18,7 @@ from stoker.worker.output.step_log import StepLog
 from stoker.worker.status import StepFailed
 from stoker.worker.steps.running_step import PostStep, RunningStep
 from stoker.worker.steps.scripts import run_script
-from stoker.worker.steps.sequence import StepSequence
+from stoker.worker.steps.step_list import StepListState
 from stoker.workflow.evaluation import (
     EvaluationError,
     evaluate_bool,
@@ -27,7 +27,7 @@ from stoker.workflow.evaluation import (
     evaluate_text,
     evaluate_text_mapping,
 )
-from stoker.workflow.model import Conclusion, Condition, RunStep, StepDefinition, UsesStep, WaitStep
+from stoker.workflow.model import Conclusion, Condition, ScriptStep, StepDefinition, UsesStep, WaitStep
 from stoker.workflow.nodes import text
 from stoker.workflow.skip_steps import matches_step
 
@@ -45,7 +45,7 @@ class _StepResult(NamedTuple):
 def _display_name(running: RunningStep) -> str:
     """Return the step's display name, with secrets masked."""
     step, body = running.step, running.step.body
-    node = step.name or (body.source if isinstance(body, RunStep) else None)
+    node = step.name or (body.source if isinstance(body, ScriptStep) else None)
     try:
         name = evaluate_text(node, running.scope()) if node else ""
     except EvaluationError:
@@ -86,7 +86,7 @@ class _BackgroundStep:
 class StepLoop:
     """Runs one list of steps, with the `pre` and `post` stages of their actions."""
 
-    def __init__(self, sequence: StepSequence) -> None:
+    def __init__(self, sequence: StepListState) -> None:
         self.sequence = sequence
         self.job = sequence.job
         self.posts: list[PostStep] = []
@@ -221,7 +221,7 @@ class StepLoop:
 
     def _run_body(self, running: RunningStep) -> None:
         match does := running.step.body:
-            case RunStep():
+            case ScriptStep():
                 run_script(running, does)
             case UsesStep():
                 self._action_use(running.step).run(running, "main")
@@ -237,7 +237,7 @@ class StepLoop:
             if step.timeout and (minutes := evaluate_number(step.timeout, running.scope())):
                 running.deadline = time.monotonic() + 60 * minutes
                 if not self.caller:
-                    self.job.connection.emit(StepLimit(running.log.number, 60 * minutes))
+                    self.job.connection.emit(StepTimeLimit(running.log.number, 60 * minutes))
             running.check()
             work(running)
             outcome = "success"

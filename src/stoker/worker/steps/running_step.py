@@ -19,7 +19,7 @@ from stoker.worker.output.line_reader import LineReader
 from stoker.worker.output.step_log import StepLog
 from stoker.worker.process import StepCommand
 from stoker.worker.status import StepFailed
-from stoker.worker.steps.sequence import StepSequence
+from stoker.worker.steps.step_list import StepListState
 from stoker.workflow.evaluation import EvaluationError, evaluate_if
 from stoker.workflow.model import Conclusion, Condition, StepDefinition
 
@@ -31,7 +31,7 @@ class RunningStep:
 
     def __init__(
         self,
-        sequence: StepSequence,
+        sequence: StepListState,
         step: StepDefinition,
         log: StepLog,
         caller: "RunningStep | None",

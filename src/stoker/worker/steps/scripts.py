@@ -7,7 +7,7 @@ from stoker.errors import StokerError, suggest
 from stoker.worker.command_line import split_command_line
 from stoker.worker.steps.running_step import RunningStep
 from stoker.workflow.evaluation import evaluate_text
-from stoker.workflow.model import RunStep
+from stoker.workflow.model import ScriptStep
 
 _SHELLS = {
     "bash": "bash --noprofile --norc -e -o pipefail {0}",
@@ -30,7 +30,7 @@ def _shell_template(shell: str) -> tuple[str, ...]:
     return tuple(split_command_line(template, f"the shell '{shell}'"))
 
 
-def run_script(running: RunningStep, script: RunStep) -> None:
+def run_script(running: RunningStep, script: ScriptStep) -> None:
     """Write the step's script to a file, and run it with its shell."""
     job, scope = running.job, running.input_scope()
     defaults = {} if running.caller else job.env.run_defaults

@@ -32,7 +32,7 @@ def _new_token(run_id: str) -> str:
     return ".".join(base64.urlsafe_b64encode(part).rstrip(b"=").decode() for part in parts)
 
 
-class ServiceListener:
+class ToolkitListener:
     """Accepts connections for a job until the worker ends. The server is imported only when an action connects."""
 
     def __init__(self, connection: EngineConnection, folders: JobFolders, run_id: str) -> None:

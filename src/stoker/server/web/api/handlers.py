@@ -11,7 +11,7 @@ from starlette.responses import Response
 from stoker.errors import MachineError, StokerError
 from stoker.server.repositories.dispatchable import list_dispatchable
 from stoker.server.repositories.repository import Repositories
-from stoker.server.runs.actions import RunActions
+from stoker.server.runs.operations import RunOperations
 from stoker.server.web.api import schemas
 from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import HttpError
@@ -119,7 +119,9 @@ def list_events(context: RequestContext) -> Response:
 class ApiHandlers:
     """The handlers that need more than the request's context."""
 
-    def __init__(self, repositories: Repositories, actions: RunActions, queries: QueryCache, min_change: float) -> None:
+    def __init__(
+        self, repositories: Repositories, actions: RunOperations, queries: QueryCache, min_change: float
+    ) -> None:
         self._repositories = repositories
         self._actions = actions
         self._queries = queries

@@ -13,7 +13,7 @@ from starlette.routing import Route
 from stoker.errors import StokerError
 from stoker.server.repositories.dispatchable import DispatchableWorkflow, DispatchInput, list_dispatchable
 from stoker.server.repositories.repository import Repositories, Repository
-from stoker.server.runs.actions import RunActions
+from stoker.server.runs.operations import RunOperations
 from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import HttpError, http_status
 from stoker.server.web.routing import Form, RouteFactory
@@ -89,7 +89,7 @@ async def _workflows_to_offer(
 class DispatchPages:
     """Shows the dispatch form, and starts the workflow when it is submitted."""
 
-    def __init__(self, factory: RouteFactory, repositories: Repositories, actions: RunActions) -> None:
+    def __init__(self, factory: RouteFactory, repositories: Repositories, actions: RunOperations) -> None:
         self._factory = factory
         self._repositories = repositories
         self._actions = actions

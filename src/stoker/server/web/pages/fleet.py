@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.health.records import GpuIdentity, GpuIncident, HealthResult
-from stoker.gpu.status import MachineStatus
+from stoker.gpu.status import GpuStatusDocument
 from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import HttpError
 from stoker.server.web.queries.cache import QueryCache, run_query
@@ -55,10 +55,10 @@ class LastGpuUse(Struct):
         return messages + [fault.summary for fault in self.faults]
 
 
-def local_gpu_status(context: RequestContext) -> MachineStatus | None:
+def local_gpu_status(context: RequestContext) -> GpuStatusDocument | None:
     """Return this machine's GPUs, or None while they are being read. The service never calls a driver itself."""
     version = time.monotonic() // _STATUS_REFRESH_SECONDS
-    return context.query(GpuStatusQuery(), MachineStatus, version, max_age=_STATUS_MAX_AGE)
+    return context.query(GpuStatusQuery(), GpuStatusDocument, version, max_age=_STATUS_MAX_AGE)
 
 
 async def release_from_quarantine(queries: QueryCache, context: RequestContext) -> list[str]:

@@ -7,7 +7,7 @@ from markupsafe import Markup
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from stoker.results.model import Observation
+from stoker.results.model import JobObservation
 from stoker.server.web.api.schemas import FailedTest, JobTestResults, ReportFile
 from stoker.server.web.context import MAX_INTEGER, RequestContext
 from stoker.server.web.pages.runs import failure_causes, repeat_command
@@ -34,7 +34,7 @@ def _steps_with_job_log(context: RequestContext, job: JobRecord) -> list[StepRec
     return [*steps, StepRecord(job.id, 0, "Set-up and clean-up", "failure" if is_at_fault else "skipped")]
 
 
-def _reported_observation(context: RequestContext, run: RunRecord, job: JobRecord) -> Observation | None:
+def _reported_observation(context: RequestContext, run: RunRecord, job: JobRecord) -> JobObservation | None:
     """Return the job's entry in the results, if the job left any report."""
     found = context.store.observations.find(run.project, source_for_job(job.id))
     return found if found and context.store.observations.any_reports([found]) else None

@@ -13,7 +13,7 @@ from stoker.gpu.inventory import discover
 from stoker.gpu.leasing.leases import read_gpu_states
 from stoker.gpu.model import find_gpu
 from stoker.gpu.status import machine_status
-from stoker.results.model import Observation, ResultHistory, commit_order
+from stoker.results.model import JobObservation, ResultHistory, commit_order
 from stoker.results.selection import select_for_bench, select_for_blame
 from stoker.server.web.queries import messages
 from stoker.server.web.views.heatmap import build_heatmaps
@@ -26,7 +26,7 @@ from stoker.store.store import Store
 _MAX_JOBS = 100_000
 
 
-def _select_jobs(store: Store, query: messages.ResultsQuery) -> list[Observation]:
+def _select_jobs(store: Store, query: messages.ResultsQuery) -> list[JobObservation]:
     since = time.time() - query.days * 86_400 if query.days else 0
     jobs = store.observations.latest(query.project, since, _MAX_JOBS)
     if query.by_hand:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from stoker.results.model import Observation, ResultHistory
+from stoker.results.model import JobObservation, ResultHistory
 from stoker.results.queries import find_index
 from stoker.verdicts.failures.findings import BlameReport
 
@@ -63,7 +63,7 @@ def _hardware_verdict(report: BlameReport, location: _Location) -> str:
     return ""
 
 
-def _test_counts(history: ResultHistory, jobs: list[Observation], tests: list[int]) -> dict[int, tuple[int, int]]:
+def _test_counts(history: ResultHistory, jobs: list[JobObservation], tests: list[int]) -> dict[int, tuple[int, int]]:
     """Return the failures and tries of each test in these jobs. Jobs that ran the same tests are counted together."""
     rounds: Counter[int] = Counter()
     failures: Counter[int] = Counter()
@@ -80,15 +80,15 @@ def _test_counts(history: ResultHistory, jobs: list[Observation], tests: list[in
     return {test: (failures[test], tries[test]) for test in tests}
 
 
-def _job_counts(jobs: list[Observation], names: list[str]) -> dict[str, tuple[int, int]]:
+def _job_counts(jobs: list[JobObservation], names: list[str]) -> dict[str, tuple[int, int]]:
     ended = Counter((job.job, job.conclusion) for job in jobs)
     return {name: (ended[name, "failure"], ended[name, "failure"] + ended[name, "success"]) for name in names}
 
 
 def _build_heatmap(
-    history: ResultHistory, report: BlameReport, boards: Callable[[Observation], Iterable[str]]
+    history: ResultHistory, report: BlameReport, boards: Callable[[JobObservation], Iterable[str]]
 ) -> Heatmap:
-    jobs_at: dict[_Location, list[Observation]] = {}
+    jobs_at: dict[_Location, list[JobObservation]] = {}
     for observation in history.observations:
         for board in boards(observation) if observation.machine else ():
             jobs_at.setdefault((observation.hardware, observation.machine, board), []).append(observation)

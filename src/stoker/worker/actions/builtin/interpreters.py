@@ -20,9 +20,9 @@ from stoker.remote_install.installer import platform
 from stoker.worker import process
 from stoker.worker.executors.base import Executor
 from stoker.worker.executors.host import capture_on_host
-from stoker.worker.fork_limits import fork_error
 from stoker.worker.output.line_reader import LineReader
 from stoker.worker.steps.running_step import RunningStep
+from stoker.worker.untrusted_jobs import fork_error
 
 _UV_PROGRAMS: Final = ("uv", "uvx")
 _DESCRIBE_SCRIPT = """

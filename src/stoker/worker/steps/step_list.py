@@ -17,7 +17,7 @@ _STATUS_FUNCTIONS = {
 }
 
 
-class StepSequence:
+class StepListState:
     """The status and the contexts that the steps of one list share."""
 
     def __init__(

@@ -80,7 +80,7 @@ def _run_check_command(gpu: Gpu, command: str, inherited: Mapping[str, str]) -> 
     )
 
 
-class GpuChecker(Struct, frozen=True):
+class SingleGpuCheck(Struct, frozen=True):
     """The settings and the steps of a health check, to be run once for each GPU."""
 
     settings: HealthConfig

@@ -6,12 +6,12 @@ from stoker.config.labels import GpuRequirements
 from stoker.gpu.inventory import discover
 from stoker.gpu.leasing.leases import read_gpu_states
 from stoker.gpu.leasing.placement import covering_groups
-from stoker.protocol.spec import Place
+from stoker.protocol.spec import SweepTarget
 
 
-def local_places(need: GpuRequirements) -> list[Place]:
+def local_sweep_targets(need: GpuRequirements) -> list[SweepTarget]:
     """Return the groups of GPUs that fit, leaving out those that are quarantined."""
     machine, size = os.uname().nodename, need.count or 0
     states = read_gpu_states(discover())[0] if size else []
     usable = [status.gpu for status in states if status.state != "quarantined" and status.gpu.fits(need)]
-    return [Place(machine, gpus) for gpus in covering_groups(usable, size)] or [Place(machine)]
+    return [SweepTarget(machine, gpus) for gpus in covering_groups(usable, size)] or [SweepTarget(machine)]

@@ -24,7 +24,7 @@ from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child
 from stoker.standalone.event_printer import EventPrinter
 from stoker.supervisor.gpu_allocation import GpuAllocation
-from stoker.supervisor.scope import DEFAULT_GRACE, Descriptors, Supervisor
+from stoker.supervisor.supervisor import DEFAULT_GRACE, Descriptors, Supervisor
 from stoker.supervisor.watchdog import Watchdog
 from stoker.supervisor.workspaces import SlotWorkspace, recover_abandoned
 

@@ -20,10 +20,10 @@ from stoker.gpu import visibility
 from stoker.gpu.locks import LockFile
 from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child
-from stoker.standalone import hook_setup
+from stoker.standalone import github_runner_hooks
 from stoker.standalone.event_printer import EventPrinter, MessageLevel
 from stoker.supervisor.gpu_allocation import GpuAllocation, clean_up_dead_holder
-from stoker.supervisor.scope import Descriptors, Supervisor
+from stoker.supervisor.supervisor import Descriptors, Supervisor
 from stoker.supervisor.watchdog import Watchdog
 
 _READY = "ready\n"
@@ -144,7 +144,9 @@ class _RunnerWorkspace:
         cleanup.remove_folder(self.claim_folder, self.claim_folder)
 
 
-def _supervise(supervisor: Supervisor, client: _RunnerClient, hook: hook_setup.Hook, folder: Path) -> None:
+def _supervise(
+    supervisor: Supervisor, client: _RunnerClient, hook: github_runner_hooks.GitHubRunnerHook, folder: Path
+) -> None:
     job_names = [os.environ.get(name) for name in ("GITHUB_REPOSITORY", "GITHUB_JOB", "RUNNER_NAME")]
     holder_name = " / ".join(filter(None, job_names)) or hook.runner
     printer = EventPrinter(client.say)
@@ -163,7 +165,7 @@ def _supervise(supervisor: Supervisor, client: _RunnerClient, hook: hook_setup.H
         client.say("error", f"If this job failed, it is the machine's fault, not the code's. {fault.describe()}")
 
 
-def _end_previous_job(hook: hook_setup.Hook, folder: Path, lock: LockFile) -> None:
+def _end_previous_job(hook: github_runner_hooks.GitHubRunnerHook, folder: Path, lock: LockFile) -> None:
     """Stop the supervisor of this runner's last job. Return with the lock taken, and with nothing left of that job."""
     if not lock.take():
         with suppress(ProcessLookupError):
@@ -174,9 +176,9 @@ def _end_previous_job(hook: hook_setup.Hook, folder: Path, lock: LockFile) -> No
     _RunnerWorkspace(Path(hook.runner), folder).recover()
 
 
-def _run_replaced_hook(hook: hook_setup.Hook, stage: str) -> int:
+def _run_replaced_hook(hook: github_runner_hooks.GitHubRunnerHook, stage: str) -> int:
     """Run the script that the runner had for this stage before Stoker's hook was installed."""
-    script = hook.replaced.get(hook_setup.VARIABLES[stage])
+    script = hook.replaced.get(github_runner_hooks.VARIABLES[stage])
     if not script:
         return 0
     if script.endswith(".ps1"):
@@ -190,7 +192,7 @@ def _run_replaced_hook(hook: hook_setup.Hook, stage: str) -> int:
 
 def started(folder: Path) -> int:
     """The job-started hook. Return 0 once the job has its GPUs."""
-    hook, worker_pid = hook_setup.load(folder), os.getppid()
+    hook, worker_pid = github_runner_hooks.load(folder), os.getppid()
     if "GITHUB_ENV" not in os.environ:
         raise StokerError("this is for GitHub's runner to call", "for one command, use 'stoker exec'")
     if status := _run_replaced_hook(hook, "started"):
@@ -226,7 +228,7 @@ def started(folder: Path) -> int:
 
 def completed(folder: Path) -> int:
     """The job-completed hook."""
-    hook = hook_setup.load(folder)
+    hook = github_runner_hooks.load(folder)
     with LockFile(folder / "holder.lock", 0o600) as lock:
         _end_previous_job(hook, folder, lock)
     with suppress(FileNotFoundError):

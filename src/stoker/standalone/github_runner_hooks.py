@@ -22,7 +22,7 @@ _RUNNERS_FILES = ("config.sh", "run.sh", ".runner", ".path", "bin/Runner.Listene
 _RECORD = "hook.json"
 
 
-class Hook(Struct, frozen=True):
+class GitHubRunnerHook(Struct, frozen=True):
     """What `stoker hook install` recorded for one runner."""
 
     runner: str
@@ -32,9 +32,9 @@ class Hook(Struct, frozen=True):
     """What `.env` held before. The hooks that it named still run."""
 
 
-def load(folder: Path) -> Hook:
+def load(folder: Path) -> GitHubRunnerHook:
     try:
-        return msgspec.json.decode((folder / _RECORD).read_bytes(), type=Hook)
+        return msgspec.json.decode((folder / _RECORD).read_bytes(), type=GitHubRunnerHook)
     except (OSError, msgspec.DecodeError):
         raise StokerError(f"{folder} holds no installed hook", "run 'stoker hook install' again") from None
 
@@ -108,7 +108,7 @@ def install(runner: Path, home: Path, request: GpuRequest, config: Path | None) 
         script.write_text(_script(stage, folder), "utf-8")
         script.chmod(0o755)
         values[name] = str(script)
-    hook = Hook(str(runner), request, str(config.resolve()) if config else "", replaced)
+    hook = GitHubRunnerHook(str(runner), request, str(config.resolve()) if config else "", replaced)
     (folder / _RECORD).write_bytes(msgspec.json.encode(hook))
     _write_env(runner, lines, values)
     return folder

@@ -12,21 +12,21 @@ import msgspec
 from msgspec.structs import replace
 
 from stoker import __version__
-from stoker.pools.agents import lifecycle
-from stoker.pools.agents.lifecycle import Event, State
+from stoker.pools.base import lifecycle
+from stoker.pools.base.lifecycle import Event, State
 from stoker.pools.pool import Launch
 from stoker.protocol import agent_messages, wire
-from stoker.protocol.agent_messages import Beat, Dismiss, FromAgent, Hello, Seen, Welcome
+from stoker.protocol.agent_messages import AgentHeartbeat, Dismiss, EventsStored, FromAgent, Hello, Welcome
 from stoker.protocol.events import (
     Annotation,
     Finished,
-    Identified,
     JobEvent,
     Level,
     Log,
+    MachineIdentified,
     Released,
     Started,
-    Timed,
+    TimedEvent,
     Waiting,
 )
 from stoker.protocol.losses import AgentGone, AgentSilent, AgentUnreadable, Loss, PoolFailed
@@ -252,7 +252,7 @@ class AgentSession:
         if self._writer is writer:
             self._last_heard = time.monotonic()
             self._deliver(messages)
-            streams.write_message(writer, Seen(self._stored.last_event))
+            streams.write_message(writer, EventsStored(self._stored.last_event))
         return not self.has_ended
 
     def _accept(self, hello: Hello, writer: asyncio.StreamWriter) -> bool:
@@ -281,7 +281,7 @@ class AgentSession:
         streams.write_message(writer, Welcome(self._stored.last_event, self.patience))
         if not hello.has_job:
             spec = replace(self.spec, machine=self._stored.machine or self.spec.machine)
-            self._write_redacted(writer, wire.Launch(spec))
+            self._write_redacted(writer, wire.StartPayload(spec))
         if self._cancel:
             streams.write_message(writer, self._cancel)
         return True
@@ -290,12 +290,14 @@ class AgentSession:
         """Give the engine the events that it has not had yet, and then the calls."""
         stored = self._stored
         for _, message in messages:
-            if isinstance(message, Hello | Beat):  # the message that was least delayed gives the best estimate
+            if isinstance(
+                message, Hello | AgentHeartbeat
+            ):  # the message that was least delayed gives the best estimate
                 self._clock_offset = min(self._clock_offset, time.monotonic() - message.at)
         if any(number > stored.last_event for number, _ in messages):
             with self._launch.recording():
                 for number, message in messages:
-                    if number > stored.last_event and not isinstance(message, Hello | Beat | wire.Call):
+                    if number > stored.last_event and not isinstance(message, Hello | AgentHeartbeat | wire.Call):
                         stored.last_event = number
                         self._deliver_event(message)
         for _, message in messages:
@@ -306,13 +308,13 @@ class AgentSession:
         stored = self._stored
         if stored.released:
             return
-        if isinstance(event, Timed):
+        if isinstance(event, TimedEvent):
             event = replace(event, at=event.at + self._clock_offset)
         if isinstance(event, Released):  # `finish` delivers it, once the backend has cleaned up too
             stored.released = event
             self._transition(Event.RELEASE)
             return
-        if isinstance(event, Identified):
+        if isinstance(event, MachineIdentified):
             event = replace(event, identity=replace(event.identity, host=stored.machine or event.identity.host))
         elif isinstance(event, Started):
             stored.started = True

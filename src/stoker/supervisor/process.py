@@ -18,7 +18,7 @@ from stoker.protocol.losses import Loss
 from stoker.protocol.spec import Payload
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation
-from stoker.supervisor.scope import DEFAULT_GRACE, Supervisor
+from stoker.supervisor.supervisor import DEFAULT_GRACE, Supervisor
 from stoker.supervisor.watchdog import Watchdog
 from stoker.supervisor.worker_payload import WorkerPayload
 from stoker.supervisor.workspaces import SlotWorkspace
@@ -26,8 +26,8 @@ from stoker.transport.cancel_notes import CancelNote
 from stoker.worker.connection import engine_message_decoder
 
 
-class JobSupervisor:
-    """Waits for the engine's Launch message, runs it, and reports Released last of all."""
+class SupervisorProcess:
+    """Waits for the engine's StartPayload message, runs it, and reports Released last of all."""
 
     def __init__(self, engine: socket.socket, work: Path) -> None:
         """`work` is the folder that holds this machine's workspaces."""
@@ -44,7 +44,7 @@ class JobSupervisor:
                 return
             self._supervisor.wait(None)
         launch = engine_message_decoder.decode(self._engine.inbox.pop(0))
-        assert isinstance(launch, wire.Launch)
+        assert isinstance(launch, wire.StartPayload)
         self._engine.emit(Released(self._supervise(launch.spec)))
         self._watchdog.disarm()
         self._send_remaining_events()

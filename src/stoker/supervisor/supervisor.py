@@ -37,7 +37,7 @@ class Descriptors(NamedTuple):
     write: Collection[int] = ()
 
 
-class Client(Protocol):
+class SupervisorClient(Protocol):
     """Whoever asked for the payload to run: an engine, the `stoker exec` process, or GitHub's runner."""
 
     @property
@@ -53,7 +53,7 @@ class Client(Protocol):
         """Do whatever I/O is possible without blocking. Called after every wait."""
 
 
-class Payload(Protocol):
+class SupervisedPayload(Protocol):
     """What runs on the GPUs."""
 
     @property
@@ -77,7 +77,7 @@ class Payload(Protocol):
         """Report the result. Called before the processes that are left are killed."""
 
 
-class Workspace(Protocol):
+class PayloadWorkspace(Protocol):
     """The files and processes that belong to a payload."""
 
     @property
@@ -99,7 +99,10 @@ class Supervisor:
     """Runs one payload for one client. A process has at most one, since it takes over the process's signals."""
 
     def __init__(
-        self, client: Client, timer: watchdog.Watchdog, stop_signals: Collection[signal.Signals] = STOP_SIGNALS
+        self,
+        client: SupervisorClient,
+        timer: watchdog.Watchdog,
+        stop_signals: Collection[signal.Signals] = STOP_SIGNALS,
     ) -> None:
         """Any of the `stop_signals` has the same effect as the client's going away."""
         self._client = client
@@ -111,7 +114,7 @@ class Supervisor:
     def is_abandoned(self) -> bool:
         return self._was_told_to_stop or self._client.is_gone
 
-    def run(self, allocation: GpuAllocation, workspace: Workspace, payload: Payload) -> bool:
+    def run(self, allocation: GpuAllocation, workspace: PayloadWorkspace, payload: SupervisedPayload) -> bool:
         """Run the payload, and release the GPUs once all that it started is gone.
 
         Return False if it was cancelled before it could start. Raise MachineError if this machine cannot run it.
@@ -164,7 +167,7 @@ class Supervisor:
             self.wait(min(timeout, TICK), _reading(descriptor))
         return self._is_wanted()
 
-    def _watch(self, allocation: GpuAllocation, payload: Payload) -> None:
+    def _watch(self, allocation: GpuAllocation, payload: SupervisedPayload) -> None:
         """Return when the payload has ended, or must be killed."""
         grace_ends = math.inf
         while True:

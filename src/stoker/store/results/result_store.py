@@ -13,11 +13,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from stoker.results.model import BenchmarkSamples, JobTests, Measurement, Observation, ParsedReport, ResultHistory
+from stoker.results.model import BenchmarkSamples, JobObservation, JobTests, Measurement, ParsedReport, ResultHistory
 from stoker.results.tally import JobTally
 from stoker.store.database import Database
 from stoker.store.results.observations import ObservationStore
-from stoker.verdicts.suspicious import check_passing_job
+from stoker.verdicts.suspicious_passes import check_passing_job
 
 MAX_MESSAGES = 1000
 """The most failure messages that are stored for one job."""
@@ -46,7 +46,7 @@ def _unpack_tallies(data: bytes) -> dict[int, tuple[int, int]]:
     return dict(zip(values[::3], zip(values[1::3], values[2::3], strict=True), strict=True))
 
 
-def _ids_as_json(observations: Iterable[Observation]) -> str:
+def _ids_as_json(observations: Iterable[JobObservation]) -> str:
     return msgspec.json.encode([observation.id for observation in observations]).decode()
 
 
@@ -88,7 +88,7 @@ class ResultStore:
         self._execute = database.execute
         self._observations = observations
 
-    def add(self, observation: Observation, reports: Iterable[ParsedReport] = ()) -> list[ParsedReport]:
+    def add(self, observation: JobObservation, reports: Iterable[ParsedReport] = ()) -> list[ParsedReport]:
         """Save the observation, and add those of the reports that it does not have yet. Return the added reports.
 
         The slow part is done before the store is locked, and again only if another writer has made it stale.
@@ -108,14 +108,14 @@ class ResultStore:
                 self._add_tests(observation, packed)
         return new
 
-    def _state(self, observation: Observation) -> object:
+    def _state(self, observation: JobObservation) -> object:
         """Return a value that changes whenever another writer makes the result of `_prepare` stale."""
         blocks = "SELECT count(*), max(id) FROM test_names WHERE project = ?"
         stored = self._observations.find(observation.project, observation.source)
         return self._execute(blocks, (observation.project,)).fetchone(), self.reports(stored) if stored else []
 
     def _prepare(
-        self, observation: Observation, reports: list[ParsedReport]
+        self, observation: JobObservation, reports: list[ParsedReport]
     ) -> tuple[list[ParsedReport], _PackedTests | None]:
         stored = self._observations.find(observation.project, observation.source)
         known = {report.digest: report for report in self.reports(stored)} if stored else {}
@@ -128,7 +128,7 @@ class ResultStore:
         tally = self.tally(stored) if stored else JobTally()
         return new, _pack_tests(tally, self.names(observation.project), tested)
 
-    def _add_tests(self, observation: Observation, packed: _PackedTests) -> None:
+    def _add_tests(self, observation: JobObservation, packed: _PackedTests) -> None:
         execute, job = self._execute, observation.id
         if packed.new_names:
             execute("INSERT INTO test_names (project, names) VALUES (?, ?)", (observation.project, packed.new_names))
@@ -145,7 +145,7 @@ class ResultStore:
             return int(known[0])
         return self._execute("INSERT INTO suites (digest, tests) VALUES (?, ?)", (digest, tests)).lastrowid or 0
 
-    def _add_samples(self, observation: Observation, samples: list[Measurement]) -> None:
+    def _add_samples(self, observation: JobObservation, samples: list[Measurement]) -> None:
         numbers: dict[tuple[str, ...], int] = {}
         known = "SELECT id FROM benchmarks WHERE project = ? AND name = ? AND unit = ? AND better = ?"
         for sample in samples:
@@ -169,7 +169,7 @@ class ResultStore:
                 self._execute(f"DELETE FROM {table} WHERE {unused}")
         return count
 
-    def reports(self, observation: Observation) -> list[ParsedReport]:
+    def reports(self, observation: JobObservation) -> list[ParsedReport]:
         """Return the report files of one job, without their content."""
         query = "SELECT digest, file, format, problem FROM reports WHERE observation = ? ORDER BY file, digest"
         rows = self._execute(query, (observation.id,))
@@ -194,7 +194,7 @@ class ResultStore:
         """Return the tests of a stored suite, ascending."""
         return _unpack("I", self._execute("SELECT tests FROM suites WHERE id = ?", (number,)).fetchone()[0])
 
-    def tests(self, observations: Iterable[Observation]) -> dict[int, JobTests]:
+    def tests(self, observations: Iterable[JobObservation]) -> dict[int, JobTests]:
         """Return the test results of those jobs that have a test report, by the observation's id."""
         query = f"SELECT observation, ran, skipped, rounds, tallies FROM outcomes WHERE {_IN_OBSERVATIONS}"
         rows = self._execute(query, (_ids_as_json(observations),)).fetchall()
@@ -210,15 +210,15 @@ class ResultStore:
         tests = self.tests(observations)  # before the names, which another process may be adding to
         return ResultHistory(observations, tests, self.names(project))
 
-    def messages(self, observation: Observation) -> dict[int, str]:
+    def messages(self, observation: JobObservation) -> dict[int, str]:
         return dict(self._execute("SELECT test, message FROM messages WHERE observation = ?", (observation.id,)))
 
-    def seconds(self, observation: Observation) -> Sequence[float]:
+    def seconds(self, observation: JobObservation) -> Sequence[float]:
         """Return the duration of each test that ran, summed over its runs."""
         row = self._execute("SELECT seconds FROM durations WHERE observation = ?", (observation.id,)).fetchone()
         return _unpack("f", row[0]) if row else ()
 
-    def tally(self, observation: Observation) -> JobTally:
+    def tally(self, observation: JobObservation) -> JobTally:
         """Return all that is stored about one job's tests."""
         tally = JobTally()
         if tests := self.tests([observation]).get(observation.id):
@@ -231,7 +231,7 @@ class ResultStore:
                     tally.failures[test] = failures
         return tally
 
-    def series(self, observations: Iterable[Observation]) -> list[BenchmarkSamples]:
+    def series(self, observations: Iterable[JobObservation]) -> list[BenchmarkSamples]:
         """Return the benchmark samples of those jobs, ordered by the benchmark's name."""
         samples: dict[int, list[tuple[int, float]]] = {}
         query = f"SELECT benchmark, observation, value FROM samples WHERE {_IN_OBSERVATIONS}"
@@ -243,11 +243,11 @@ class ResultStore:
         known = self._execute(query, (msgspec.json.encode(list(samples)).decode(),))
         return [BenchmarkSamples(name, unit, better, samples[number]) for number, name, unit, better in known]
 
-    def _benchmark_names(self, observations: list[Observation]) -> set[str]:
+    def _benchmark_names(self, observations: list[JobObservation]) -> set[str]:
         query = f"SELECT name FROM benchmarks WHERE id IN (SELECT benchmark FROM samples WHERE {_IN_OBSERVATIONS})"
         return {name for (name,) in self._execute(query, (_ids_as_json(observations),))}
 
-    def check_passing_job(self, passed: Observation, earlier: list[Observation]) -> list[str]:
+    def check_passing_job(self, passed: JobObservation, earlier: list[JobObservation]) -> list[str]:
         """Return the warnings about a job that passed. `earlier` holds the runs of it to compare with."""
         tests = self.tests([passed, *earlier])
         current, lost_benchmarks = (

@@ -19,8 +19,8 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stoker.errors import MachineError
-from stoker.pools.agents import certificate
-from stoker.pools.agents.session import AgentSession
+from stoker.pools.base import certificate
+from stoker.pools.base.session import AgentSession
 from stoker.remote_install import bundle
 
 _GREETING_TIMEOUT = 20

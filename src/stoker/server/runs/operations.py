@@ -24,7 +24,7 @@ from stoker.workflow.triggers import TriggerEvent
 log = logging.getLogger(__name__)
 
 
-class RunActions:
+class RunOperations:
     """Cancels, reruns, approves and dispatches. Call it on the service's loop. A refusal raises StokerError."""
 
     def __init__(self, store: Store, engine: Engine, repositories: Repositories, launcher: RunLauncher) -> None:

@@ -6,10 +6,10 @@ from typing import Protocol
 
 from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError, StokerError
-from stoker.pools.agents.session import AgentSession
+from stoker.pools.base.session import AgentSession
 from stoker.pools.pool import JobConnection, Launch, LaunchState
 from stoker.protocol.losses import Loss
-from stoker.protocol.spec import Place
+from stoker.protocol.spec import SweepTarget
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +23,8 @@ def require_linux(runner: ResolvedRunner) -> None:
 class PoolBackend(Protocol):
     """Starts an agent on a machine, and connects to it. `registry.BACKENDS` lists the implementations."""
 
-    def places(self, runner: ResolvedRunner) -> list[Place]:
-        """See `Pool.places`. This may block, since only a sweep calls it."""
+    def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
+        """See `Pool.sweep_targets`. This may block, since only a sweep calls it."""
 
     async def run(self, session: AgentSession) -> Loss | None:
         """Start an agent, pass each connection to `session.attach` until the session has ended, and clean up.
@@ -48,8 +48,8 @@ class AgentPool:
         self._sessions: dict[asyncio.Task[None], AgentSession] = {}
         self._paused = False
 
-    def places(self, runner: ResolvedRunner) -> list[Place]:
-        return self._backend.places(runner)
+    def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
+        return self._backend.sweep_targets(runner)
 
     def launch(self, launch: Launch) -> JobConnection:
         session = AgentSession(launch, self._patience)
