@@ -11,6 +11,7 @@ from support.sandbox import until
 from support.server import Server
 
 from stoker.engine.launch_record import LaunchRecord
+from stoker.store.rentals import RentalLedger
 from stoker.transport.agent_socket import start_agent
 
 
@@ -110,3 +111,18 @@ def test_a_rental_that_a_released_command_still_manages_is_left_to_it(box, vast,
     (rental,) = rentals(box)["rentals"]
     assert (rental["state"], rental["estimated"], vast.live) == ("destroyed", False, [])
     assert not (box.store / "rentals/ledger.db").exists()
+
+
+def test_what_a_released_command_records_after_the_first_import_is_kept(box, vast, release):
+    vast.offer()
+    box.steps("- run: mark began; await go", "runs-on: gpu")
+    run = release.call(box.start, "run")
+    box.marked("began")
+    rentals(box)
+    with closing(sqlite3.connect(box.store / "stoker.db")) as database, database:  # as if imported during the boot
+        database.execute("UPDATE rentals SET record = json_remove(CAST(record AS TEXT), '$.has_job')")
+    rentals(box)
+    with closing(RentalLedger(box.store)) as ledger:
+        assert [rental.has_job for rental in ledger.open_rentals()] == [True]
+    box.mark("go")
+    run.finish()

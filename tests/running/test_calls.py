@@ -144,3 +144,18 @@ def test_matrices_that_multiply_through_calls_are_refused_quickly(box):
         box.jobs(f"a:\n  {matrix}\n  uses: ./.github/workflows/{level + 1}.yml", head=head, name=f"{level}.yml")
     box.steps("- run: mark never", head="on: workflow_call", name="4.yml")
     assert "more than 10,000 jobs" in box.stoker("plan", "--json", status=None).text
+
+
+def test_a_call_whose_secrets_cannot_be_evaluated_fails_whatever_its_jobs_allow(box):
+    box.jobs("inner:\n  continue-on-error: true\n  steps: [{run: mark ran}]", CALLEE, "callee.yml")
+    box.jobs("""
+        call:
+          uses: ./.github/workflows/callee.yml
+          with: {text: hi}
+          secrets: {key: '${{ fromJSON(secrets.CONFIG).key }}'}
+    """)
+    result = box.run("w.yml", "--secret", "CONFIG=not-json", status=1)
+    assert "fromJSON" in result.text
+    assert box.marks == []
+    box.run("w.yml", "--secret", 'CONFIG={"key": "a value"}')
+    assert box.marks == ["ran"]

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stoker.engine.secrets import pass_secrets, secrets_for_callee
 from stoker.engine.sweep import SweepCopy
 from stoker.engine.tasks import JobNode, Task, WorkflowInstance, worst
 from stoker.errors import MachineError
@@ -37,12 +38,17 @@ class Graph:
         self,
         workflow: Workflow,
         contexts: dict[str, Value],
+        secrets: dict[str, str],
         selection: JobSelection,
         earlier: dict[str, Finished],
         why_unfetched: Callable[[WorkflowCall, Workflow], str],
         copies: Callable[[JobDefinition, legs.Leg], list[SweepCopy]] | None,
     ) -> None:
-        """`earlier` holds the results to keep, by task key. With `copies`, the selected job is swept."""
+        """`earlier` holds the results to keep, by task key. With `copies`, the selected job is swept.
+
+        `secrets` serve only to fail a call whose `secrets:` cannot be evaluated, before any of its jobs starts.
+        """
+        self._secrets = secrets
         self._copies = copies
         self._allowance = JobCountLimit()
         self.decisions: deque[Decision] = deque()
@@ -155,6 +161,7 @@ class Graph:
                     raise EvaluationError(job.call.workflow.at, self._why_unfetched(job.call, instance.workflow))
                 self._allowance.count_call(job, callee)
                 contexts = instance.contexts | {"inputs": legs.evaluate_call_inputs(job.call, callee, scope)}
+                secrets_for_callee(job.call, pass_secrets(task, self._secrets)[-1], scope)  # raises if it is broken
                 task.inner = WorkflowInstance(task, callee, contexts, instance.selection.for_callee(job))
                 file = callee.file
                 task.groups += filter(None, [legs.evaluate_concurrency(callee.concurrency, ExpressionScope(contexts))])

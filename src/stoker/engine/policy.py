@@ -29,6 +29,9 @@ class JobPolicyInput(Struct, frozen=True):
 
 
 class Policy(Protocol):
+    def known_secrets(self, request: RunRequest) -> dict[str, str]:
+        """Return the secrets that a run has from its start. They must be the same again after a restart."""
+
     def admit(self, context: JobPolicyInput) -> JobSpec:
         """Check a job that has not started, and return the spec to run it with.
 
@@ -64,14 +67,15 @@ class CommandLinePolicy:
     def __init__(self, secrets: dict[str, str]) -> None:
         self._secrets = secrets
 
+    def known_secrets(self, request: RunRequest) -> dict[str, str]:
+        if is_from_fork(request.event):
+            return {name: value for name, value in self._secrets.items() if name == _TOKEN}
+        return self._secrets
+
     def _secrets_by_workflow(self, context: JobPolicyInput) -> list[dict[str, str]]:
-        secrets = self._secrets
-        if is_from_fork(context.request.event):
-            secrets = {name: value for name, value in secrets.items() if name == _TOKEN}
-        return context.pass_secrets(secrets)
+        return context.pass_secrets(self.known_secrets(context.request))
 
     def admit(self, context: JobPolicyInput) -> JobSpec:
-        self._secrets_by_workflow(context)  # a mistake in a caller's `secrets:` fails the job before it takes a GPU
         return context.spec
 
     def needs_approval(self, context: JobPolicyInput) -> bool:

@@ -20,8 +20,9 @@ from stoker.engine.orphans import end_orphan
 from stoker.engine.policy import JobPolicyInput
 from stoker.engine.request import RunRequest, call_key
 from stoker.engine.results import observe
+from stoker.engine.secrets import pass_secrets
 from stoker.engine.sources import SourceProvider
-from stoker.engine.specs import environment_of, job_spec, pass_secrets, swept_runner
+from stoker.engine.specs import environment_of, job_spec, swept_runner
 from stoker.engine.sweep import SweepCopy
 from stoker.engine.sweep_tries import SweepTry, TryCounter
 from stoker.engine.tasks import Task
@@ -90,6 +91,7 @@ class ActiveRun:
         self._graph = Graph(
             self._workflow,
             request.contexts(self._workflow, self.record),
+            self._config.policy.known_secrets(request),
             request.selection,
             {job.key: Finished("success", job.outputs) for job in kept},
             lambda call, caller: request.unfetched.get(call_key(call.workflow, caller), "it was not fetched"),

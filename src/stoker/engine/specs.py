@@ -1,4 +1,4 @@
-"""Turns a leg that is ready to run into the spec and the secrets that its worker is given."""
+"""Turns a leg that is ready to run into the spec that its worker is given."""
 
 from msgspec.structs import replace
 
@@ -7,14 +7,11 @@ from stoker.config.settings import Settings
 from stoker.engine.request import RunRequest
 from stoker.engine.sweep import Sweep
 from stoker.engine.tasks import Task
-from stoker.errors import StokerError
-from stoker.expressions.evaluator import ExpressionScope
 from stoker.protocol.spec import JobSpec
 from stoker.store.history.records import RunRecord
-from stoker.workflow.evaluation import EvaluationError, evaluate_number, evaluate_text, evaluate_text_mapping
+from stoker.workflow.evaluation import evaluate_number, evaluate_text
 from stoker.workflow.legs import evaluate_labels
-from stoker.workflow.model import WorkflowCall
-from stoker.workflow.nodes import fields, text
+from stoker.workflow.nodes import fields
 
 TIMEOUT_MINUTES = 360
 CANCEL_MINUTES = 5
@@ -68,27 +65,3 @@ def environment_of(task: Task) -> str:
     assert task.node and task.leg
     environment = task.node.job.environment
     return evaluate_text(fields(environment).get("name", environment), task.leg.scope).strip()
-
-
-def _secrets_for_callee(call: WorkflowCall, secrets: dict[str, str], scope: ExpressionScope) -> dict[str, str]:
-    if text(call.secrets) == "inherit":
-        return secrets
-    github = scope.contexts["github"] | {"token": secrets.get("GITHUB_TOKEN", "")}
-    passed = evaluate_text_mapping(call.secrets, scope.with_contexts(secrets=secrets, github=github))
-    always = {name: value for name, value in secrets.items() if name in ("GITHUB_TOKEN", "ACTIONS_STEP_DEBUG")}
-    return always | {name.upper(): value for name, value in passed.items()}
-
-
-def pass_secrets(task: Task, run_secrets: dict[str, str]) -> list[dict[str, str]]:
-    """Return the secrets of each workflow, from the run's own down to the one that holds the task.
-
-    Raise StokerError if a caller's `secrets:` cannot be evaluated.
-    """
-    by_workflow = [run_secrets]
-    for caller in reversed(list(task.callers())):
-        if caller.node and caller.leg and caller.node.job.call:
-            try:
-                by_workflow.append(_secrets_for_callee(caller.node.job.call, by_workflow[-1], caller.leg.scope))
-            except EvaluationError as error:
-                raise StokerError(error.format_with_location(caller.node.instance.workflow.file)) from None
-    return by_workflow

@@ -238,16 +238,16 @@ def check_old_ledger(home: Path) -> None:
     _read_old_ledger(home / OLD_LEDGER)
 
 
-def _merge(home: Path, entries: _Entries) -> None:
-    """Add entries to the store. A rental that it already has is replaced only by the news that it has ended."""
+def _merge(home: Path, entries: _Entries, are_newer: bool = False) -> None:
+    """Add entries to the store. A rental that is open there is replaced if it has ended, or the entries `are_newer`."""
     if not entries.rentals and not entries.avoided:
         return
     with closing(_open_synced(home)) as database, database.transaction():
         for rental in entries.rentals:
             database.execute(
                 "INSERT INTO rentals VALUES (?1, ?2, ?3, ?4) ON CONFLICT (label)"
-                " DO UPDATE SET ended_at = ?3, record = ?4 WHERE ended_at IS NULL AND ?3 IS NOT NULL",
-                _row(rental),
+                " DO UPDATE SET ended_at = ?3, record = ?4 WHERE ended_at IS NULL AND (?3 IS NOT NULL OR ?5)",
+                (*_row(rental), are_newer),
             )
         for avoided in entries.avoided:
             _avoid(database, avoided)
@@ -263,7 +263,7 @@ def import_old_ledger(home: Path) -> None:
         entries = _read_old_ledger(home / OLD_LEDGER)
     except MachineError:
         return
-    _merge(home, entries)
+    _merge(home, entries, are_newer=True)  # the old process may have gone on since an earlier import
     if not any(
         rental.ended_at is None and is_owner_alive(home / "rentals" / rental.label) for rental in entries.rentals
     ):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from stoker.config.settings import Settings
 from stoker.engine.policy import JobPolicyInput, allow_writing
+from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.protocol.job_api import Credentials
 from stoker.protocol.spec import JobSpec
@@ -71,6 +72,10 @@ class ServedPolicy:
             if spec.untrusted
             else tuple(record.name for record in self._stored_secrets(spec) if record.name != _DEBUG)
         )
+
+    def known_secrets(self, request: RunRequest) -> dict[str, str]:
+        """Stored secrets are decrypted only when a job's worker asks for them."""
+        return {}
 
     def admit(self, context: JobPolicyInput) -> JobSpec:
         spec = context.spec
