@@ -17,7 +17,7 @@ from stoker.pools.base.session import AgentSession
 from stoker.pools.pool import LaunchState
 from stoker.protocol import agent_messages, events, wire
 from stoker.protocol.agent_messages import PROTOCOL, Dismiss, EventsStored, Hello, Welcome
-from stoker.protocol.losses import AgentSilent
+from stoker.protocol.lost_jobs import AgentSilent
 from stoker.transport import backlog, framing
 
 FAST = settings(deadline=None, max_examples=200, derandomize=True, database=None)

@@ -8,7 +8,7 @@ from stoker.engine.retries import Finish, Requeue, Retry, RetryConditions, decid
 from stoker.gpu.health.records import GpuIncident, UsageSummary
 from stoker.pools.pool import LaunchState
 from stoker.protocol.events import Finished, Released
-from stoker.protocol.losses import WorkerDied
+from stoker.protocol.lost_jobs import WorkerDied
 
 XID = GpuIncident("0", 0, "hardware", "Xid 79", "fell off the bus", quarantines=True)
 conclusions = st.sampled_from(["success", "failure", "cancelled"])

@@ -8,8 +8,8 @@ import os
 import time
 from contextlib import suppress
 
+from stoker.agent.per_job_agent import Attach
 from stoker.agent.process import run_agent
-from stoker.agent.relay import Attach
 from stoker.config.home import private_home, work_folder
 from stoker.remote_install.bootstrap import VARIABLE, fingerprint, pinned_tls
 from stoker.transport import streams

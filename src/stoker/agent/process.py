@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from stoker.agent.relay import Attach, Connector, Relay
+from stoker.agent.per_job_agent import Attach, Connector, PerJobAgent
 from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child
 from stoker.supervisor.process import SupervisorProcess
@@ -52,7 +52,7 @@ def run_agent(
     theirs.close()
     _log_to_standard_error(folder.name)
     try:
-        asyncio.run(Relay(folder, patience, clean_up).run(ours, connector))
+        asyncio.run(PerJobAgent(folder, patience, clean_up).run(ours, connector))
     finally:
         ours.close()
         with suppress(ChildProcessError):

@@ -14,7 +14,7 @@ from stoker.gpu.leasing.placement import GpuRequest
 from stoker.processes import reaping
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
-from stoker.protocol.losses import Loss
+from stoker.protocol.lost_jobs import Loss
 from stoker.protocol.spec import Payload
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation

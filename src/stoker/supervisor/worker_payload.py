@@ -9,7 +9,7 @@ from stoker.gpu.inventory import cpu_architecture
 from stoker.processes.forking import CRASHED, in_child
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Started
-from stoker.protocol.losses import Loss, WorkerDied, WorkerKilled
+from stoker.protocol.lost_jobs import Loss, WorkerDied, WorkerKilled
 from stoker.protocol.spec import JobSpec, Payload
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation

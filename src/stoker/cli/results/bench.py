@@ -19,7 +19,7 @@ from stoker.cli.terminal.output import dim, styled
 from stoker.errors import StokerError
 from stoker.results.model import BenchmarkSamples, JobObservation, commit_order
 from stoker.results.selection import select_for_bench
-from stoker.verdicts.sentences import short_commit
+from stoker.verdicts.explanations import short_commit
 from stoker.wording import one_line, plural
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from stoker.cli.terminal.output import dim, styled
 from stoker.verdicts.benchmarks.changes import SeriesPoint, SeriesSummary, format_value
-from stoker.verdicts.sentences import short_commit
+from stoker.verdicts.explanations import short_commit
 from stoker.wording import one_line
 
 _BARS = "▁▂▃▄▅▆▇█"

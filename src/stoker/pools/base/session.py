@@ -29,7 +29,7 @@ from stoker.protocol.events import (
     TimedEvent,
     Waiting,
 )
-from stoker.protocol.losses import AgentGone, AgentSilent, AgentUnreadable, Loss, PoolFailed
+from stoker.protocol.lost_jobs import AgentGone, AgentSilent, AgentUnreadable, Loss, PoolFailed
 from stoker.transport import streams
 from stoker.wording import one_line
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import stoker
 from stoker.config.runners import ResolvedRunner
 from stoker.pools.base.session import AgentSession
-from stoker.protocol.losses import AgentGone, Loss
+from stoker.protocol.lost_jobs import AgentGone, Loss
 from stoker.protocol.spec import SweepTarget
 from stoker.transport.agent_socket import connect_to_agent, start_agent
 
@@ -27,7 +27,7 @@ class LocalAgentBackend:
     def _start_spawner(self) -> None:
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         import_path = str(Path(stoker.__file__).parents[1])
-        program = "import sys; sys.path.insert(0, sys.argv[1]); from stoker.agent.spawner import main; main()"
+        program = "import sys; sys.path.insert(0, sys.argv[1]); from stoker.agent.local_fork_server import main; main()"
         # If agents inherited the engine's standard error, they would keep a pipe open long after it has ended.
         with theirs, (self._home / "agents.log").open("ab") as errors:
             self._spawner = subprocess.Popen(

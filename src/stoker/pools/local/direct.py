@@ -10,7 +10,7 @@ from stoker.pools.local.fork_server import ForkServer
 from stoker.pools.pool import JobConnection, Launch
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
-from stoker.protocol.losses import SupervisorDied
+from stoker.protocol.lost_jobs import SupervisorDied
 from stoker.protocol.spec import SweepTarget
 from stoker.transport import framing
 

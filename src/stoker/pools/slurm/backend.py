@@ -25,7 +25,7 @@ from stoker.pools.slurm.batch_script import batch_script, explain_end
 from stoker.pools.slurm.commands import ControllerUnavailableError, SlurmJob, SlurmNode, SubmitLimitError
 from stoker.pools.slurm.monitor import QueueMonitor
 from stoker.protocol.events import Finished, JobEvent, Waiting
-from stoker.protocol.losses import SLURM_INTERVENTIONS, Loss, SlurmAgentHungUp, SlurmJobVanished
+from stoker.protocol.lost_jobs import SLURM_INTERVENTIONS, Loss, SlurmAgentHungUp, SlurmJobVanished
 from stoker.protocol.spec import SweepTarget
 from stoker.wording import one_line
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stoker.config.pools import SlurmPoolConfig
 from stoker.pools.slurm.commands import SlurmJob
-from stoker.protocol.losses import BootstrapFailure, SlurmJobEnded
+from stoker.protocol.lost_jobs import BootstrapFailure, SlurmJobEnded
 from stoker.remote_install import bootstrap, bundle
 
 _FAILURE_BY_STATUS = {

@@ -17,7 +17,7 @@ from stoker.pools.ssh.dispatcher import DispatchedJob, Dispatcher
 from stoker.pools.ssh.host import SshHost
 from stoker.pools.ssh.login import SshAddress
 from stoker.pools.ssh.placement import Assignment
-from stoker.protocol.losses import Loss
+from stoker.protocol.lost_jobs import Loss
 from stoker.protocol.spec import SweepTarget
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from stoker.errors import MachineError
 from stoker.pools.base.lifecycle import State
 from stoker.pools.base.session import AgentSession
 from stoker.pools.ssh.login import SshAddress, SshLogin, UnreachableError
-from stoker.protocol.losses import AgentGone, Loss
+from stoker.protocol.lost_jobs import AgentGone, Loss
 from stoker.protocol.machine_status import MachineStatus
 from stoker.transport import streams
 from stoker.transport.multiplexer import ACCEPTED, CONTROL, NO_SUCH_AGENT, ConnectionRequest, Multiplexer

@@ -23,7 +23,7 @@ from stoker.pools.vast.instance import FAULT_DAYS, BadMachineError, RentedInstan
 from stoker.pools.vast.lock import InstanceLock
 from stoker.pools.vast.renter import Renter
 from stoker.protocol.events import GpuTelemetry, HealthChecked, JobEvent, Waiting
-from stoker.protocol.losses import Loss, RentalEnded
+from stoker.protocol.lost_jobs import Loss, RentalEnded
 from stoker.protocol.spec import Payload, SweepTarget
 from stoker.store.rentals import Rental, RentalLedger, format_dollars
 from stoker.wording import format_duration, plural

@@ -15,7 +15,7 @@ from stoker.pools.ssh.placement import Requirements, find_mismatch
 from stoker.pools.vast import scripts
 from stoker.pools.vast.client import BusyError, InstanceInfo, Offer, RefusedError, UnclearError, VastClient, VastError
 from stoker.pools.vast.lock import InstanceLock
-from stoker.protocol.losses import Loss, RentalDeadlinePassed, RentalEnded
+from stoker.protocol.lost_jobs import Loss, RentalDeadlinePassed, RentalEnded
 from stoker.protocol.spec import Payload
 from stoker.store.rentals import Rental, RentalLedger, format_dollars
 from stoker.wording import format_duration, one_line

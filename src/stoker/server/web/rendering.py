@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from stoker import __version__, wording
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
-from stoker.verdicts.sentences import short_commit
+from stoker.verdicts.explanations import short_commit
 
 STATIC = Path(__file__).with_name("static")
 STATE_LABELS = {

@@ -13,7 +13,7 @@ from msgspec import Struct
 from stoker.results.model import BetterDirection
 from stoker.verdicts.benchmarks.change_points import MIN_SEGMENT_LENGTH, ChangePointFit, LevelChange
 from stoker.verdicts.benchmarks.series import BenchmarkSeries
-from stoker.verdicts.sentences import short_commit
+from stoker.verdicts.explanations import short_commit
 from stoker.wording import plural
 
 Z95 = 1.96

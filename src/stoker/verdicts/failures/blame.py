@@ -11,12 +11,12 @@ import numpy as np
 
 from stoker.results.model import ResultHistory
 from stoker.verdicts.arrays import Flags, group_indices
+from stoker.verdicts.explanations import join_names, short_commit
 from stoker.verdicts.failures import breakages, flaky, streaks, trials
 from stoker.verdicts.failures.findings import BlameReport, FlakyFinding, UndecidedFinding, sweep_command
 from stoker.verdicts.failures.hardware_findings import HardwareAttribution, HardwareFindingBuilder, jobs_that_used
 from stoker.verdicts.failures.hardware_search import HardwareOutlier, OutlierSearch
 from stoker.verdicts.failures.tables import FleetHistory
-from stoker.verdicts.sentences import join_names, short_commit
 
 
 def _find_outliers(fleet: FleetHistory) -> tuple[list[HardwareOutlier], list[HardwareOutlier]]:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from stoker.results.model import JobObservation
 from stoker.verdicts.arrays import Flags, Ints, factorize_rows, sorted_contains
+from stoker.verdicts.explanations import join_names, short_commit
 from stoker.verdicts.failures.findings import BrokenFinding
 from stoker.verdicts.failures.rates import wilson_interval
 from stoker.verdicts.failures.streaks import ClassifiedFailures
 from stoker.verdicts.failures.tables import WHOLE_JOB, FleetHistory
-from stoker.verdicts.sentences import join_names, short_commit
 from stoker.wording import plural
 
 

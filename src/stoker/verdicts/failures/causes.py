@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from stoker.verdicts.explanations import join_names, short_commit
 from stoker.verdicts.failures.blame import BlameAnalysis
 from stoker.verdicts.failures.findings import FailureCause, unknown_cause
 from stoker.verdicts.failures.rates import format_rate
-from stoker.verdicts.sentences import join_names, short_commit
 
 _CLEAN_RUNS = 5
 """After this many passes and no failure, a first failure at a new commit is more often the commit's than not."""

@@ -7,11 +7,11 @@ ranked by the lower bound of the Wilson interval of their failure rate, so that 
 import numpy as np
 
 from stoker.verdicts.arrays import Flags, Ints, factorize_rows, sum_by_group
+from stoker.verdicts.explanations import join_names
 from stoker.verdicts.failures.findings import FlakyFinding
 from stoker.verdicts.failures.rates import format_rate, wilson_interval
 from stoker.verdicts.failures.streaks import ClassifiedFailures
 from stoker.verdicts.failures.tables import WHOLE_JOB, FleetHistory
-from stoker.verdicts.sentences import join_names
 from stoker.wording import plural
 
 _MIN_ISOLATED_FAILURES = 3

@@ -12,12 +12,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from stoker.verdicts.arrays import Flags, Floats, Ints
+from stoker.verdicts.explanations import join_names, short_commit
 from stoker.verdicts.failures.findings import HardwareFinding, sweep_command
 from stoker.verdicts.failures.hardware_search import HardwareOutlier, repeats_to_settle
 from stoker.verdicts.failures.rates import format_rate, wilson_interval
 from stoker.verdicts.failures.streaks import ClassifiedFailures
 from stoker.verdicts.failures.tables import WHOLE_JOB, FleetHistory
-from stoker.verdicts.sentences import join_names, short_commit
 from stoker.wording import plural
 
 _START_PENALTY, _END_PENALTY = math.log(100), math.log(2000)

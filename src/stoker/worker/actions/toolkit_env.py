@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from stoker.worker.actions_toolkit.listener import ToolkitListener
 from stoker.worker.steps.running_step import RunningStep
-from stoker.worker.toolkit_services.listener import ToolkitListener
 
 
 def toolkit_variables(running: RunningStep, expose: Callable[[ToolkitListener], str | None]) -> dict[str, str]:

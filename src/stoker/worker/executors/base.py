@@ -15,7 +15,7 @@ from stoker.worker.output.step_log import StepLog
 from stoker.worker.process import StepCommand
 
 if TYPE_CHECKING:
-    from stoker.worker.toolkit_services.listener import ToolkitListener
+    from stoker.worker.actions_toolkit.listener import ToolkitListener
 
 SHELL_PROMPT = r"stoker:\W\$ "
 

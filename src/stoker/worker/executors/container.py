@@ -34,7 +34,7 @@ from stoker.worker.steps.setup_steps import runner_step
 from stoker.worker.workspace import JobFolders
 
 if TYPE_CHECKING:
-    from stoker.worker.toolkit_services.listener import ToolkitListener
+    from stoker.worker.actions_toolkit.listener import ToolkitListener
 
 
 class MountedFiles(JobFiles):

@@ -19,7 +19,7 @@ from stoker.worker.process import StepCommand
 from stoker.worker.workspace import JobFolders
 
 if TYPE_CHECKING:
-    from stoker.worker.toolkit_services.listener import ToolkitListener
+    from stoker.worker.actions_toolkit.listener import ToolkitListener
 
 _LOGIN_FLAG = re.compile(r"--login|-[a-z]*l[a-z]*")
 

@@ -28,7 +28,7 @@ from stoker.worker.steps.setup_steps import runner_step
 from stoker.worker.untrusted_jobs import fork_error
 
 if TYPE_CHECKING:
-    from stoker.worker.toolkit_services.listener import ToolkitListener
+    from stoker.worker.actions_toolkit.listener import ToolkitListener
 
 _SECOND = 1_000_000_000
 

@@ -13,7 +13,7 @@ from stoker.verdicts.benchmarks.changes import (
     format_change,
     format_value,
 )
-from stoker.verdicts.sentences import short_commit
+from stoker.verdicts.explanations import short_commit
 from stoker.wording import plural
 
 _MAX_DOTS = 300

@@ -4,11 +4,11 @@ import hmac
 import socket
 
 from stoker.errors import StokerError
+from stoker.worker.actions_toolkit.artifacts import ArtifactService
+from stoker.worker.actions_toolkit.blobs import BlobService
+from stoker.worker.actions_toolkit.cache import CacheService
+from stoker.worker.actions_toolkit.exchange import HttpConnection, HttpExchange, RequestError
 from stoker.worker.connection import JobApiClient
-from stoker.worker.toolkit_services.artifacts import ArtifactService
-from stoker.worker.toolkit_services.blobs import BlobService
-from stoker.worker.toolkit_services.cache import CacheService
-from stoker.worker.toolkit_services.exchange import HttpConnection, HttpExchange, RequestError
 from stoker.worker.workspace import JobFolders
 
 _TWIRP = "/twirp/github.actions.results.api.v1."

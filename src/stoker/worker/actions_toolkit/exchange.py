@@ -12,7 +12,7 @@ import h11
 import msgspec
 
 from stoker.errors import StokerError
-from stoker.worker.toolkit_services import protobuf
+from stoker.worker.actions_toolkit import protobuf
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from stoker.errors import StokerError
 from stoker.protocol import job_api
+from stoker.worker.actions_toolkit import cache_versions
+from stoker.worker.actions_toolkit.blobs import BlobService, BlockUpload
+from stoker.worker.actions_toolkit.exchange import HttpExchange, RequestError
 from stoker.worker.connection import JobApiClient
-from stoker.worker.toolkit_services import cache_versions
-from stoker.worker.toolkit_services.blobs import BlobService, BlockUpload
-from stoker.worker.toolkit_services.exchange import HttpExchange, RequestError
 from stoker.worker.workspace import JobFolders
 
 

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Iterable, Iterator
 
 from stoker.protocol import job_api
+from stoker.worker.actions_toolkit.exchange import PIECE, HttpExchange, RequestError
 from stoker.worker.connection import JobApiClient
-from stoker.worker.toolkit_services.exchange import PIECE, HttpExchange, RequestError
 
 _BLOCK = re.compile(r"<(?:Latest|Uncommitted|Committed)>([^<]*)<")
 _AZURE = {"ETag": '"0"', "x-ms-blob-type": "BlockBlob", "Accept-Ranges": "bytes"}

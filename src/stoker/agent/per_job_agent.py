@@ -17,7 +17,7 @@ from stoker.agent.spool import Spool
 from stoker.protocol import agent_messages, wire
 from stoker.protocol.agent_messages import PROTOCOL, AgentHeartbeat, Dismiss, EventsStored, Hello, ToAgent, Welcome
 from stoker.protocol.events import Released, Started
-from stoker.protocol.losses import SupervisorDied
+from stoker.protocol.lost_jobs import SupervisorDied
 from stoker.supervisor import watchdog
 from stoker.transport import framing, streams
 
@@ -29,7 +29,7 @@ Connector: TypeAlias = Callable[[Attach], Coroutine[None, None, None]]
 log = logging.getLogger(__name__)
 
 
-class Relay:
+class PerJobAgent:
     """The agent's main loop. It spools the job's events, so that the job goes on while the engine is away."""
 
     def __init__(self, folder: Path, patience: float, clean_up: Callable[[], None]) -> None:

@@ -15,7 +15,7 @@ from stoker.worker.connection import EngineConnection, JobApiClient
 from stoker.worker.workspace import JobFolders
 
 if TYPE_CHECKING:
-    from stoker.worker.toolkit_services.server import ToolkitServer
+    from stoker.worker.actions_toolkit.server import ToolkitServer
 
 LOOPBACK = "127.0.0.1"
 
@@ -94,7 +94,7 @@ class ToolkitListener:
                 time.sleep(0.1)
 
     def _serve(self, connection: socket.socket) -> None:
-        from stoker.worker.toolkit_services.server import ToolkitServer
+        from stoker.worker.actions_toolkit.server import ToolkitServer
 
         with self._lock:
             server = self._server = self._server or ToolkitServer(self._client, self.token, self._folders)
