@@ -184,7 +184,7 @@ from stoker.config.labels import GpuRequirements
 from stoker.gpu.leasing.leases import LeaseHolder, Lease
 from stoker.gpu.leasing.placement import GpuRequest
 os.setgid(int(sys.argv[1])); os.setuid(int(sys.argv[1])); os.umask(0o077)
-lease = Lease(GpuRequest(Need(5)), Holder("job", sys.argv[1], os.getpid(), ""), lambda token: True)
+lease = Lease(GpuRequest(GpuRequirements(5)), LeaseHolder("job", sys.argv[1], os.getpid(), ""), lambda token: True)
 for _ in sys.stdin:
     wait = lease.poll()
     print(wait.detail if wait else "taken", flush=True)

@@ -155,7 +155,7 @@ def test_a_call_whose_secrets_cannot_be_evaluated_fails_whatever_its_jobs_allow(
           secrets: {key: '${{ fromJSON(secrets.CONFIG).key }}'}
     """)
     result = box.run("w.yml", "--secret", "CONFIG=not-json", status=1)
-    assert "fromJSON" in result.text
+    assert "w.yml:6:20: invalid JSON" in result.text
     assert box.marks == []
     box.run("w.yml", "--secret", 'CONFIG={"key": "a value"}')
     assert box.marks == ["ran"]

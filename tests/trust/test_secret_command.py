@@ -74,7 +74,7 @@ def test_bad_input_stores_nothing_and_is_not_repeated(box, secrets, args, value,
 
 
 def test_a_missing_or_wrong_key_is_named_and_never_replaced(box, secrets):
-    key = secrets.new_key()
+    key = secrets.create_first_key()
     secrets.put(SecretScope("acme/kernels"), "A", VALUE)
     key.rename(box.top / "stoker-key")
     assert f"cannot read {key}" in put(box, "B", *REPO, status=3).err
@@ -89,11 +89,11 @@ def test_a_missing_or_wrong_key_is_named_and_never_replaced(box, secrets):
 def test_the_key_cannot_lie_in_the_store(box, secrets, monkeypatch):
     monkeypatch.setenv("STOKER_KEY_FILE", str(box.store / "key"))
     with pytest.raises(MachineError, match="in its backups"):
-        secrets.new_key()
+        secrets.create_first_key()
 
 
 def test_editing_the_database_cannot_widen_a_secret(box, secrets):
-    secrets.new_key()
+    secrets.create_first_key()
     secrets.put(SecretScope("acme/kernels"), "A", VALUE, branches=("main",))
     with closing(sqlite3.connect(box.store / "stoker.db", isolation_level=None)) as database:
         database.execute("UPDATE secrets SET branches = '[]'")
@@ -102,7 +102,7 @@ def test_editing_the_database_cannot_widen_a_secret(box, secrets):
 
 
 def test_a_scope_holds_as_many_as_on_github(secrets):
-    secrets.new_key()
+    secrets.create_first_key()
     for number in (*range(MAX_PER_SCOPE), 0):
         secrets.put(SecretScope("a/b"), f"S{number}", VALUE)
     with pytest.raises(StokerError, match="the most"):

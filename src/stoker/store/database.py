@@ -94,6 +94,7 @@ class Database:
                     f"BEGIN IMMEDIATE; {script.read_text()}; PRAGMA user_version = {number}; COMMIT"
                 )
         self.execute("PRAGMA foreign_keys = ON")
+        self.execute("PRAGMA wal_checkpoint(PASSIVE)")  # so that the migrations use up none of the reserved log space
 
     @contextmanager
     def _busy_timeout(self, seconds: float) -> Iterator[None]:
