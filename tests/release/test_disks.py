@@ -66,7 +66,8 @@ def test_the_service_acknowledges_nothing_that_it_cannot_store(box, disk):
     box.steps("- run: mark ran")
     box.commit()
     with Server(box) as server:
-        payload = server.push_payload() | {"repository": server.repository(), "padding": "x" * 500_000}
+        padding = "x" * 1_000_000  # more than the eighth of the disk that is reserved for the database's log
+        payload = server.push_payload() | {"repository": server.repository(), "padding": padding}
         disk(FILL)
         assert server.post("push", payload, "one").status_code == 503
         disk(FREE)
