@@ -42,3 +42,19 @@ def test_by_hand_with_a_token(box):
     crash_once(box, JOBS)
     box.run("--secret", "GITHUB_TOKEN", env=box.env | {"GITHUB_TOKEN": "made-up-token"}, status=3)
     assert (set(box.marks), repeated(box)) == (set(JOBS), {"usual", "reads"})
+
+
+def test_a_job_that_held_a_secret_is_not_retried_even_if_the_secret_is_gone(box):
+    box.steps("""
+        - env: {KEY: '${{ secrets.KEY }}'}
+          run: mark began; await deleted; kill -9 $PPID; sleep 300
+    """)
+    box.commit()
+    with Server(box) as server:
+        server.put_secret("KEY", "hush-hush")
+        (run,) = server.push()
+        box.marked("began")
+        server.stoker("secret", "remove", "KEY", "--repo", server.name)
+        box.mark("deleted")
+        server.wait(run)
+    assert box.marks == ["began", "deleted"]

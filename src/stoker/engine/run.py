@@ -305,9 +305,10 @@ class ActiveRun:
             task.cache_mode(),
             partial(config.policy.credentials, context),
         )
-        is_safe_to_repeat = self._is_safe_to_repeat(context)
 
         def conditions() -> retries.RetryConditions:
+            has_passed = record.outcome is not None and record.outcome.conclusion == "success"
+            is_safe_to_repeat = not has_passed and self._is_safe_to_repeat(context)  # which is slow to work out
             return retries.RetryConditions(bool(task.stop_reason), task.copy is not None, is_safe_to_repeat)
 
         launch = JobLaunch(

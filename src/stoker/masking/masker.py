@@ -82,7 +82,7 @@ class Masker:
 
     def add(self, secret: str) -> None:
         """Register a secret. Each of its lines is also masked by itself."""
-        lines = {line.strip() for line in re.split(r"[\r\n]", secret)}
+        lines = {line.strip() for line in secret.replace("\r", "\n").split("\n")}
         with self._lock:
             for value in {secret, *lines} - self._known:
                 if value.strip():

@@ -26,6 +26,24 @@ _HEARTBEAT_INTERVAL = 1.0
 engine_message_decoder: msgspec.msgpack.Decoder[wire.ToWorker] = msgspec.msgpack.Decoder(wire.ToWorker)
 
 
+class PendingReply:
+    """The reply to a job API request that has been sent."""
+
+    def __init__(self, replies: queue.SimpleQueue[wire.Reply]) -> None:
+        self._replies = replies
+
+    def wait(self, check: Callable[[], None]) -> msgspec.Raw:
+        """Return the encoded reply, or raise StokerError if the request failed. `check` raises to stop the wait."""
+        while True:
+            check()
+            with suppress(queue.Empty):
+                reply = self._replies.get(timeout=0.05)
+                break
+        if reply.error:
+            raise StokerError(reply.error, reply.hint)
+        return reply.value
+
+
 class EngineConnection:
     """Sends events, requests and heartbeats, and receives replies, cancellations and debug shell input."""
 
@@ -76,17 +94,14 @@ class EngineConnection:
         return self._aliases.call(request, lambda safe: self._call(safe, reply_type, check))
 
     def _call(self, request: job_api.JobApiRequest, reply_type: Any, check: Callable[[], None]) -> Any:
+        return msgspec.msgpack.decode(self.send_request(request).wait(check), type=reply_type)
+
+    def send_request(self, request: job_api.JobApiRequest) -> PendingReply:
+        """Send a request that holds no name to be kept secret, and return at once."""
         call = wire.Call(next(self._ids), request)
         replies = self._replies[call.id] = queue.SimpleQueue()
         self.emit(call)
-        while True:
-            check()
-            with suppress(queue.Empty):
-                reply = replies.get(timeout=0.05)
-                break
-        if reply.error:
-            raise StokerError(reply.error, reply.hint)
-        return msgspec.msgpack.decode(reply.value, type=reply_type)
+        return PendingReply(replies)
 
 
 class JobApiClient:

@@ -52,6 +52,8 @@ class ServedPolicy:
         self._deployments = Deployments(settings, self._secrets)
         self._settings = settings
         self._github = github
+        self._jobs_with_stored_secrets: set[int] = set()
+        """Jobs that were given one. The secret may have been deleted by the time the job is lost."""
         self._tokens: dict[int, list[str]] = {}
 
     def _stored_secrets(self, spec: JobSpec) -> list[SecretRecord]:
@@ -67,11 +69,9 @@ class ServedPolicy:
         return [record for name, record in found.items() if may_be_renamed or _is_referenced(name, referenced)]
 
     def _stored_names(self, spec: JobSpec) -> tuple[str, ...]:
-        return (
-            ()
-            if spec.untrusted
-            else tuple(record.name for record in self._stored_secrets(spec) if record.name != _DEBUG)
-        )
+        if spec.untrusted:
+            return ()
+        return tuple(record.name for record in self._stored_secrets(spec) if record.name != _DEBUG)
 
     def known_secrets(self, request: RunRequest) -> dict[str, str]:
         """Stored secrets are decrypted only when a job's worker asks for them."""
@@ -98,6 +98,8 @@ class ServedPolicy:
         """Return whether the job has a token that can write, or stored secrets, so it may have pushed or published."""
         if context.spec.untrusted:
             return False
+        if context.job.id in self._jobs_with_stored_secrets:
+            return True
         return self._token_can_write(context.permissions) or bool(self._stored_names(context.spec))
 
     def needs_approval(self, context: JobPolicyInput) -> bool:
@@ -145,6 +147,8 @@ class ServedPolicy:
             return Credentials(token, tuple(token.values()), tuple(warnings))
         environment_values = self._secrets.values(self._environment_secrets(context, referenced))
         records = self._stored_secrets(context.spec)
+        if self._stored_names(context.spec):
+            self._jobs_with_stored_secrets.add(context.job.id)
         withheld = (
             record.name for record in records if not allows(record, ref) and _is_referenced(record.name, referenced)
         )
@@ -159,6 +163,7 @@ class ServedPolicy:
         return Credentials(given, tuple({*given.values(), *parts}), tuple(warnings))
 
     def job_ended(self, job: JobRecord) -> None:
+        self._jobs_with_stored_secrets.discard(job.id)
         for token in self._tokens.pop(job.id, ()):
             assert self._github
             self._github.revoke(token)
