@@ -11,16 +11,16 @@ import stoker
 from stoker.containers.engine import PROGRAMS, SHIM_MARK, find_program
 
 _MAX_SHEBANG = 120
+_PACKAGE_PATHS = [str(Path(package.__path__[0]).parent) for package in (stoker, msgspec)]
 
 
 def _script(name: str, claim_folder: Path) -> str:
     """Return a shim's source. A step's own Python, variables and HOME must not change what it loads."""
-    package_paths = [str(Path(package.__path__[0]).parent) for package in (stoker, msgspec)]
     shebang = f"#!{sys.executable} -IS"
     if len(shebang) > _MAX_SHEBANG or len(shebang.split()) != 2:
         shebang = f"#!/bin/sh\n'''exec' {shlex.quote(sys.executable)} -IS \"$0\" \"$@\"\n'''"
     return (
-        f"{shebang}\n# {SHIM_MARK}\nimport sys\nsys.path += {package_paths!a}\n"
+        f"{shebang}\n# {SHIM_MARK}\nimport sys\nsys.path += {_PACKAGE_PATHS!a}\n"
         f"from stoker.containers.shim import main\nmain({name!a}, {str(claim_folder.absolute())!a})\n"
     )
 

@@ -4,6 +4,7 @@ import fcntl
 import os
 import stat
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -23,13 +24,18 @@ def _is_world_writable(folder: Path) -> bool:
         return False
 
 
+@cache
+def _candidates(root: Path) -> list[Path]:
+    return [root / name for name in _FOLDERS]
+
+
 def lock_folder() -> Path:
     """Return the folder of the machine's leases: the first candidate that every user may write to.
 
     /run/lock is writable only by root on RHEL. The choice does not depend on who asks, since root and the other users
     must arrive at the same folder.
     """
-    folders = [sysroot() / name for name in _FOLDERS]
+    folders = _candidates(sysroot())
     return next(
         (folder for folder in folders if _is_world_writable(folder) or _is_world_writable(folder.parent)), folders[0]
     )

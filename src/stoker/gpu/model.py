@@ -96,9 +96,13 @@ def find_gpu(name: str, gpus: Sequence[Gpu]) -> Gpu:
     )
 
 
+_ROOT = Path("/")
+
+
 def sysroot() -> Path:
     """Return the directory under which /dev, /sys and /run are read: `STOKER_SYSROOT`, or else `/`."""
-    return Path(os.environ.get("STOKER_SYSROOT") or "/").absolute()
+    prefix = os.environ.get("STOKER_SYSROOT")
+    return Path(prefix).absolute() if prefix else _ROOT
 
 
 def process_name(pid: int) -> str:

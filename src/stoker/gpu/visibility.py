@@ -46,14 +46,9 @@ def cuda_names(gpus: Sequence[Gpu]) -> list[str]:
 
 
 @cache
-def has_nvidia_on_bus(root: Path) -> bool:
-    return bool(pci.find_gpus(root, "nvidia"))
-
-
-def _machine_has_nvidia() -> bool:
+def machine_has_nvidia(root: Path) -> bool:
     """Look for NVIDIA's device files, and on the PCI bus too, since the driver makes them only on first use."""
-    root = sysroot()
-    return any(os.path.exists(root / name) for name in _NVIDIA_DEVICES) or has_nvidia_on_bus(root)
+    return any(os.path.exists(root / name) for name in _NVIDIA_DEVICES) or bool(pci.find_gpus(root, "nvidia"))
 
 
 def variables_for(gpus: Sequence[Gpu]) -> dict[str, str]:
@@ -64,7 +59,7 @@ def variables_for(gpus: Sequence[Gpu]) -> dict[str, str]:
     if nvidia:
         uuids = ",".join(gpu.selector for gpu in nvidia)
         env |= {CUDA: ",".join(cuda_names(nvidia)), ORDER: BUS_ORDER, NVIDIA: uuids}
-    elif _machine_has_nvidia():
+    elif machine_has_nvidia(sysroot()):
         env |= {CUDA: "", NVIDIA: "none"}
     if amd:
         env |= {ROCR: ",".join(gpu.selector for gpu in amd), HIP: first_indices(len(amd))}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from stoker.gpu import visibility
 from stoker.gpu.health import quarantine
+from stoker.gpu.locks import lock_folder
 from stoker.gpu.model import sysroot
 from stoker.masking.inherited import inherited_credentials
 from stoker.processes import reaping
@@ -27,7 +28,8 @@ def _run_supervisor(connection: socket.socket, work: Path) -> None:
 def _fill_caches() -> None:
     """Fill the caches that each job would otherwise fill for itself."""
     quarantine.current_user()
-    visibility.has_nvidia_on_bus(sysroot())
+    visibility.machine_has_nvidia(sysroot())
+    lock_folder()
     inherited_credentials()
 
 

@@ -118,6 +118,7 @@ class WorkerPayload:
         while (bodies := self._worker.receive()) is not None:
             for body in bodies:
                 self._limits.relay(body)
+        self._worker.socket.close()
         if status == CRASHED and not self._limits.outcome:
             reason = "Stoker has a bug: its worker crashed, and wrote why to standard error or to agents.log"
             self._limits.outcome = Finished("failure", reason=reason, internal_error=True)
