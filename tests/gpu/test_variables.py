@@ -91,6 +91,13 @@ def test_gpus_are_hidden_even_before_the_driver_has_made_its_device_files(root):
     assert visibility.variables_for([])[CUDA] == ""
 
 
+def test_gpus_are_hidden_once_their_device_files_appear(root):
+    assert CUDA not in visibility.variables_for([])
+    (root / "dev").mkdir(parents=True, exist_ok=True)
+    (root / "dev/nvidiactl").touch()
+    assert visibility.variables_for([])[CUDA] == ""
+
+
 def test_amd_gpus_of_mixed_architectures_go_by_number(box):
     amd_host(box.host, 3)
     path = box.host / NODES / "1/properties"

@@ -46,9 +46,13 @@ def cuda_names(gpus: Sequence[Gpu]) -> list[str]:
 
 
 @cache
+def _has_nvidia_on_bus(root: Path) -> bool:
+    return bool(pci.find_gpus(root, "nvidia"))
+
+
 def machine_has_nvidia(root: Path) -> bool:
-    """Look for NVIDIA's device files, and on the PCI bus too, since the driver makes them only on first use."""
-    return any(os.path.exists(root / name) for name in _NVIDIA_DEVICES) or bool(pci.find_gpus(root, "nvidia"))
+    """Look on the PCI bus, and for NVIDIA's device files, which can appear while the service runs."""
+    return _has_nvidia_on_bus(root) or any(os.path.exists(f"{root}/{name}") for name in _NVIDIA_DEVICES)
 
 
 def variables_for(gpus: Sequence[Gpu]) -> dict[str, str]:
