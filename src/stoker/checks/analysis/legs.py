@@ -14,6 +14,7 @@ from stoker.checks.analysis.symbolic import (
     decide_condition,
     evaluate_node_partially,
     evaluate_partially,
+    is_fully_known,
     known_text,
     symbolic_text,
     varies,
@@ -80,9 +81,10 @@ class AnalyzedLeg(Struct, frozen=True):
         return self._with_env(step, self.contexts | own)
 
     def _runner_context(self) -> Unknown:
-        labels = repr(evaluate_node_partially(self.job.runs_on, self.contexts))
+        runs_on = evaluate_node_partially(self.job.runs_on, self.contexts)
+        labels = repr(runs_on)
         systems = [name for name, words in _SYSTEMS.items() if re.search(words, labels, re.I)]
-        system = systems[0] if len(systems) == 1 and "Unknown(" not in labels else Unknown(f"the OS of {labels}")
+        system = systems[0] if len(systems) == 1 and is_fully_known(runs_on) else Unknown(f"the OS of {labels}")
         return Unknown("runner", True, {"os": system, "arch": Unknown(f"the architecture of {labels}")})
 
     def _with_env(self, step: StepDefinition, outer: Contexts) -> Contexts:

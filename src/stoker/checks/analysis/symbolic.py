@@ -69,6 +69,15 @@ def sources(value: Value) -> Iterator[Value]:
             yield from sources(child)
 
 
+def is_fully_known(value: Value) -> bool:
+    """Return whether a value, and everything in it, is known before the run."""
+    if isinstance(value, dict):
+        return all(map(is_fully_known, value.values()))
+    if isinstance(value, list):
+        return all(map(is_fully_known, value))
+    return not isinstance(value, Unknown)
+
+
 def varies(value: Value) -> bool:
     return isinstance(value, Unknown) and value.varies
 
