@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support.hosts import vanish
 from support.pools import PoolUnderTest
+from support.sandbox import until
 from support.vast import KEY, Instance
 
 SDK = next(iter(sorted((Path(__file__).parents[2] / ".tools").glob("vastai-*/bin/python"))), None)
@@ -196,7 +197,8 @@ def test_a_job_whose_rental_vanishes_starts_over_elsewhere(box, vast):
     assert (box.marks, vast.live) == (["vast-1", "vast-2"], [])
 
 
-def test_the_clean_up_destroys_our_orphans_and_nothing_else(box, vast):
+def orphan_one_of_two_rentals(box, vast):
+    """Start two runs whose machines never boot, on an account that has two other instances, and kill the first."""
     vast.offer(ends_as="loading")
     vast.offer(ends_as="loading")
     strangers(vast, 2)
@@ -207,8 +209,19 @@ def test_the_clean_up_destroys_our_orphans_and_nothing_else(box, vast):
         runs[-1].wait_for_output("to start: 1 x")
     runs[0].process.kill()
     runs[0].process.wait()
+
+
+def test_the_clean_up_destroys_our_orphans_and_nothing_else(box, vast):
+    vast.configure(interval=1)  # the surviving run then leaves the orphan alone for a minute
+    orphan_one_of_two_rentals(box, vast)
     assert "no Stoker process manages 1 rental" in box.stoker("rentals").err
     assert [entry["state"] for entry in rentals(box, "--sweep")["rentals"]] == ["destroyed", "starting"]
+    assert [instance.id for instance in vast.live] == [1, 2, 9003]
+
+
+def test_a_live_run_destroys_the_orphan_of_another_without_being_asked(box, vast):
+    orphan_one_of_two_rentals(box, vast)
+    until(lambda: rentals(box)["rentals"][0]["state"] == "destroyed", "the end of the orphan")
     assert [instance.id for instance in vast.live] == [1, 2, 9003]
 
 
