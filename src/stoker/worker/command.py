@@ -16,10 +16,7 @@ from stoker.worker.state import JobResources
 def _prepare_environment(spec: CommandSpec, resources: JobResources, log: StepLog) -> dict[str, str]:
     """Install the same shims as for a job's step, and return the command's variables."""
     folders = resources.folders
-    allow_sudo = spec.options.allow_sudo or spec.runner.entry.sudo
-    if not allow_sudo:
-        environment.refuse_sudo(folders)
-    environment.install_container_shims(folders, resources.token, resources.gpus, allow_sudo)
+    environment.install_job_shims(spec, folders, resources.token, resources.gpus)
     env = environment.JobEnvironment(folders.bin, environment.gpu_variables(spec.runner, resources.gpus))
     env.host = environment.inherited_variables(folders, spec.inherited_variables) | spec.options.env | env.gpu
     return env.for_host_process({reaping.MARK: resources.token}, log)
