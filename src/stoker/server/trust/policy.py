@@ -44,6 +44,11 @@ def _is_referenced(name: str, referenced: set[str]) -> bool:
     return name in referenced or "*" in referenced
 
 
+def _includes_real_secret(records: list[SecretRecord]) -> bool:
+    """Return whether there is a secret other than the one that only turns on debug logs."""
+    return any(record.name != _DEBUG for record in records)
+
+
 class ServedPolicy:
     """The engine's policy under `stoker serve`: runner checks, environment rules, stored secrets and job tokens."""
 
@@ -68,10 +73,8 @@ class ServedPolicy:
         may_be_renamed = spec.file != file and referenced > _IMPLICIT_SECRETS
         return [record for name, record in found.items() if may_be_renamed or _is_referenced(name, referenced)]
 
-    def _stored_names(self, spec: JobSpec) -> tuple[str, ...]:
-        if spec.untrusted:
-            return ()
-        return tuple(record.name for record in self._stored_secrets(spec) if record.name != _DEBUG)
+    def _has_stored_secrets(self, spec: JobSpec) -> bool:
+        return not spec.untrusted and _includes_real_secret(self._stored_secrets(spec))
 
     def known_secrets(self, request: RunRequest) -> dict[str, str]:
         """Stored secrets are decrypted only when a job's worker asks for them."""
@@ -80,7 +83,7 @@ class ServedPolicy:
     def admit(self, context: JobPolicyInput) -> JobSpec:
         spec = context.spec
         runner = (runners.for_fork if spec.untrusted else runners.for_trusted)(spec.runner, self._settings)
-        if self._stored_names(spec) or (spec.job.environment and not spec.untrusted):
+        if self._has_stored_secrets(spec) or (spec.job.environment and not spec.untrusted):
             self._secrets.check_key()  # a missing key is the machine's fault, which the job API has no way to say
         return replace(spec, runner=runner)
 
@@ -100,7 +103,7 @@ class ServedPolicy:
             return False
         if context.job.id in self._jobs_with_stored_secrets:
             return True
-        return self._token_can_write(context.permissions) or bool(self._stored_names(context.spec))
+        return self._token_can_write(context.permissions) or self._has_stored_secrets(context.spec)
 
     def needs_approval(self, context: JobPolicyInput) -> bool:
         request = context.request
@@ -147,7 +150,7 @@ class ServedPolicy:
             return Credentials(token, tuple(token.values()), tuple(warnings))
         environment_values = self._secrets.values(self._environment_secrets(context, referenced))
         records = self._stored_secrets(context.spec)
-        if self._stored_names(context.spec):
+        if _includes_real_secret(records):
             self._jobs_with_stored_secrets.add(context.job.id)
         withheld = (
             record.name for record in records if not allows(record, ref) and _is_referenced(record.name, referenced)
