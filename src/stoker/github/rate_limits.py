@@ -7,6 +7,8 @@ from email.utils import parsedate_to_datetime
 
 from msgspec import Struct
 
+from stoker.retry import backoff
+
 _LONGEST_PAUSE = 3700
 """A rate limit is reset every hour, so a longer wait comes from a wrong clock."""
 _RESERVED_SHARE = 0.05
@@ -70,7 +72,7 @@ def _pause_for_refusal(status: int, headers: Headers, message: str, earlier_refu
     if _number(headers, "x-ratelimit-remaining") == 0:
         return _pause_for_quota(headers)
     if status == 429 or "rate limit" in message.lower():
-        return Pause(min(60 * 2**earlier_refusals, _LONGEST_PAUSE), reason)
+        return Pause(backoff(earlier_refusals + 1, _LONGEST_PAUSE, first_pause=60), reason)
     return None
 
 
