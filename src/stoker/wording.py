@@ -1,6 +1,7 @@
 """Formats names, durations, sizes and counts for people, in a terminal or on a page."""
 
 import re
+import time
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -21,6 +22,11 @@ def format_duration(seconds: float) -> str:
         return f"{seconds:.1f}s"
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def format_local_time(moment: float) -> str:
+    """Return the date and the minute of a Unix time, in this machine's time zone."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
 
 
 def format_size(count: float) -> str:

@@ -1,6 +1,5 @@
 """`stoker quarantine`: adds, releases and lists quarantined GPUs."""
 
-import time
 from collections.abc import Sequence
 
 import click
@@ -12,7 +11,7 @@ from stoker.gpu.health import quarantine as ledger
 from stoker.gpu.inventory import discover
 from stoker.gpu.model import Gpu, find_gpu
 from stoker.gpu.status import quarantine_document
-from stoker.wording import one_line, plural
+from stoker.wording import format_local_time, one_line, plural
 
 _MAX_REASON_LENGTH = 1000
 
@@ -94,7 +93,7 @@ def list_quarantined(as_json: bool) -> None:
     gpus = ledger.known_gpus(machine)
     entries = ledger.records_for_machine(machine)
     for entry in () if as_json else entries:
-        since = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.at))
+        since = format_local_time(entry.at)
         by = f"in '{entry.job}' ({entry.user})" if entry.job else f"by {entry.user}"
         output.echo(one_line(f"{_title(entry.gpu.board, gpus)}: {entry.gpu.model}, since {since}, {by}"))
         for finding in entry.evidence:

@@ -16,7 +16,7 @@ from stoker.project.location import find_project
 from stoker.store.history.documents import pick_fields
 from stoker.store.rentals import DAY, Rental, RentalLedger, format_dollars
 from stoker.store.store import Store
-from stoker.wording import format_duration, one_line, plural
+from stoker.wording import format_duration, format_local_time, one_line, plural
 
 _RECENT_DAYS = 30
 
@@ -43,7 +43,7 @@ def _document(rental: Rental, state: str, now: float) -> dict[str, Any]:
 
 
 def _row(rental: Rental, state: str, now: float) -> list[str]:
-    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(rental.requested_at))
+    when = format_local_time(rental.requested_at)
     cost = format_dollars(rental.cost(now))
     if rental.estimated:
         cost = f"at most {cost}"
@@ -99,7 +99,7 @@ def _report(ledger: RentalLedger, pools: dict[str, VastPoolConfig], everything: 
             reserved = f", {format_dollars(use.reserved)} set aside" if use.open else ""
             output.echo(one_line(f"{name}: {spent}{reserved}"))
         for machine in avoided:
-            until = time.strftime("%Y-%m-%d %H:%M", time.localtime(machine.expires_at))
+            until = format_local_time(machine.expires_at)
             output.echo(one_line(f"{machine.machine} is avoided until {until}: {machine.reason}"))
     if orphans := sum(state == "orphaned" for _, state in listed):
         output.note(f"no Stoker process manages {plural(orphans, 'rental')}; run 'stoker rentals --sweep'", "warning")

@@ -22,14 +22,14 @@ from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.maintenance.retention import remove_expired
 from stoker.store.store import Store
 from stoker.transport.cancel_notes import CancelNote
-from stoker.wording import format_size, one_line, plural, strip_escapes
+from stoker.wording import format_local_time, format_size, one_line, plural, strip_escapes
 
 if TYPE_CHECKING:
     from stoker.verdicts.failures.findings import FailureCause
 
 
 def _run_row(run: RunRecord, with_project: bool) -> list[str]:
-    started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.created_at))
+    started = format_local_time(run.created_at)
     about = [run.event, run.branch, started, summary.elapsed(run.created_at, run.finished_at)]
     if with_project:
         about.append(run.project)

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import time
 from typing import Any
 
 import click
@@ -15,7 +14,7 @@ from stoker.project.location import WORKFLOWS, find_project
 from stoker.store.history.documents import pick_fields
 from stoker.store.service.secrets import MAX_SECRET_BYTES, SecretRecord, Secrets, SecretScope, check_secret_name
 from stoker.store.store import Store
-from stoker.wording import one_line
+from stoker.wording import format_local_time, one_line
 from stoker.workflow.patterns import PatternError, compile_pattern
 
 _MAX_ENVIRONMENT_LENGTH = 255
@@ -134,7 +133,7 @@ def list_secrets(repo: str | None, as_json: bool) -> None:
         return
     rows = [["NAME", "FOR", "ON", "UPDATED"]]
     for record in records:
-        updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.updated_at))
+        updated = format_local_time(record.updated_at)
         rows.append([record.name, one_line(str(record.scope)), _describe_refs(record), updated])
     output.echo(output.table(rows) if records else "No secret is stored.")
 

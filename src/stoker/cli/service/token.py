@@ -11,10 +11,11 @@ from stoker.errors import StokerError
 from stoker.store.history.documents import pick_fields
 from stoker.store.service.tokens import AccessToken, AccessTokens, TokenScope
 from stoker.store.store import Store
+from stoker.wording import format_local_time
 
 
 def _format_time(moment: float | None) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment)) if moment else "never"
+    return format_local_time(moment) if moment else "never"
 
 
 def _row(record: AccessToken) -> list[str]:

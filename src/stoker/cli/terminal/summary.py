@@ -150,14 +150,13 @@ def closing_summary(store: Store, run: RunRecord, jobs: list[JobRecord], causes:
         if len(artifacts) > 8:
             names += ", ..."
         lines.append(f"  {dim('Artifacts:')} {names} {dim(f'(stoker artifacts {run.id} --to FOLDER)')}")
-    failed = [job for job in jobs if job.started_at and job.failed]
-    for job in sorted(failed, key=lambda job: job.forgiven)[:MAX_DETAILED]:
+    failed = sorted((job for job in jobs if job.started_at and job.failed), key=lambda job: job.forgiven)
+    for job in failed[:MAX_DETAILED]:
         lines += _failure_lines(store, run, job, causes.get(job.id, ""))
     if len(failed) > MAX_DETAILED:
-        rest = sorted(failed, key=lambda job: job.forgiven)[MAX_DETAILED:]
         lines += (
             f"{output.mark('failure')} {one_line(job.name)}: {one_line(causes[job.id])}"
-            for job in rest
+            for job in failed[MAX_DETAILED:]
             if job.id in causes
         )
         lines.append(f"\n{len(failed) - MAX_DETAILED} more failed: stoker logs {run.id} --failed")
