@@ -29,6 +29,11 @@ def format_local_time(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
 
 
+def format_utc_time(moment: float) -> str:
+    """Return a Unix time in the ISO 8601 form, to the second, such as "2026-01-31T09:30:00Z"."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
+
+
 def format_size(count: float) -> str:
     """Format a number of bytes, such as "512 KiB" or "1.5 GiB"."""
     for unit in ("B", "KiB", "MiB"):

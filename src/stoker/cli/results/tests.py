@@ -2,7 +2,6 @@
 
 import heapq
 import shlex
-import time
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -18,7 +17,7 @@ from stoker.results.model import JobObservation, ResultHistory
 from stoker.results.selection import select_for_blame
 from stoker.results.tally import JobTally
 from stoker.store.store import Store
-from stoker.wording import one_line, plural, strip_escapes
+from stoker.wording import format_utc_time, one_line, plural, strip_escapes
 
 Document = dict[str, Any]
 
@@ -42,8 +41,7 @@ _JOB_FIELDS = (
 
 
 def _job_fields(job: JobObservation) -> Document:
-    started = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(job.time))
-    return {field: getattr(job, field) for field in _JOB_FIELDS} | {"time": started}
+    return {field: getattr(job, field) for field in _JOB_FIELDS} | {"time": format_utc_time(job.time)}
 
 
 def _describe_location(job: Document) -> str:

@@ -1,7 +1,6 @@
 """Creates and updates check runs on GitHub."""
 
 import posixpath
-from datetime import UTC, datetime
 
 from msgspec import Struct
 
@@ -11,7 +10,7 @@ from stoker.protocol.events import Annotation
 from stoker.server.github.content import ReportContent
 from stoker.server.github.markdown import clip
 from stoker.store.service.outbox import Outbox, OutboxEntry
-from stoker.wording import one_line, strip_escapes
+from stoker.wording import format_utc_time, one_line, strip_escapes
 
 APPROVE = "approve"
 _ANNOTATIONS_PER_REQUEST = 50
@@ -31,10 +30,6 @@ class _CheckRun(Struct):
 
 class _CheckRunList(Struct):
     check_runs: list[_CheckRun]
-
-
-def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _annotation_body(annotation: Annotation) -> dict[str, object]:
@@ -65,7 +60,7 @@ def _check_run_body(
     output: dict[str, object] = {"title": clip(content.title, 255), "summary": content.summary}
     body: dict[str, object] = {"name": entry.name, "external_id": entry.mark, "details_url": content.url}
     if content.started_at:
-        body["started_at"] = _timestamp(content.started_at)
+        body["started_at"] = format_utc_time(content.started_at)
     if batch:
         output["annotations"] = list(map(_annotation_body, batch))
     if content.text and is_last:
@@ -73,7 +68,7 @@ def _check_run_body(
     if content.is_over and is_last:
         body |= {"status": "completed", "conclusion": content.state}
         if content.finished_at:
-            body["completed_at"] = _timestamp(content.finished_at)
+            body["completed_at"] = format_utc_time(content.finished_at)
     else:
         body["status"] = "queued" if content.state == "queued" else "in_progress"
     if entry.kind == "approval":

@@ -91,7 +91,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {
     "ago": _ago,
     "plural": wording.plural,
-    "iso": lambda moment: time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment)),
+    "iso": wording.format_utc_time,
     "basename": lambda path: path.rpartition("/")[2],
     "labelled_by": lambda keys, name: [(key, _templates.filters[name](key)) for key in keys],
     "project": lambda key: key.rpartition("/")[2] if key.startswith("/") else key,
