@@ -44,7 +44,7 @@ def _is_referenced(name: str, referenced: set[str]) -> bool:
     return name in referenced or "*" in referenced
 
 
-def _includes_real_secret(records: list[SecretRecord]) -> bool:
+def _includes_more_than_debug_switch(records: list[SecretRecord]) -> bool:
     """Return whether there is a secret other than the one that only turns on debug logs."""
     return any(record.name != _DEBUG for record in records)
 
@@ -74,7 +74,7 @@ class ServedPolicy:
         return [record for name, record in found.items() if may_be_renamed or _is_referenced(name, referenced)]
 
     def _has_stored_secrets(self, spec: JobSpec) -> bool:
-        return not spec.untrusted and _includes_real_secret(self._stored_secrets(spec))
+        return not spec.untrusted and _includes_more_than_debug_switch(self._stored_secrets(spec))
 
     def known_secrets(self, request: RunRequest) -> dict[str, str]:
         """Stored secrets are decrypted only when a job's worker asks for them."""
@@ -150,7 +150,7 @@ class ServedPolicy:
             return Credentials(token, tuple(token.values()), tuple(warnings))
         environment_values = self._secrets.values(self._environment_secrets(context, referenced))
         records = self._stored_secrets(context.spec)
-        if _includes_real_secret(records):
+        if _includes_more_than_debug_switch(records):
             self._jobs_with_stored_secrets.add(context.job.id)
         withheld = (
             record.name for record in records if not allows(record, ref) and _is_referenced(record.name, referenced)
