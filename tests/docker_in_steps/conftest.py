@@ -20,8 +20,8 @@ class Shell:
             (self.top / name).mkdir(parents=True)
         with patch.dict(os.environ, box.env, clear=True):
             found = amd.discover(box.host)[0]
-            self.claim = ContainerScope.new(self.token, [found[n] for n in gpus], self.top / "claim", self.top / "home")
-            self.claim.save()
+            self.scope = ContainerScope.new(self.token, [found[n] for n in gpus], self.top / "claim", self.top / "home")
+            self.scope.save()
             install_shims(self.top / "bin", self.top / "claim", sudo=sudo)
         self.env = box.env | {"PATH": f"{self.top}/bin:{box.env['PATH']}", "HOME": str(self.top / "home")}
         self.env |= {"E": box.engine.name, "IMAGE": SMALL}

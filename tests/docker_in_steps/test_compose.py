@@ -51,7 +51,7 @@ def test_two_jobs_run_one_project(compose_box, shell):
         docker ps --format '{{.Names}}' -f name=lab-idle; docker compose ps --format '{{.Name}}' model
         cd /; docker compose -p lab down -v
     """) == ["costs $5 renderD129", "reached", "lab-idle-1", "fixed"]
-    assert sorted(box.engine.containers()) == [second.claim.name("fixed"), f"{second.claim.name('lab')}-idle-1"]
+    assert sorted(box.engine.containers()) == [second.scope.name("fixed"), f"{second.scope.name('lab')}-idle-1"]
     remove = "from stoker.supervisor.gpu_allocation import clean_up_dead_holder\n"
     remove += f"assert clean_up_dead_holder({second.token!r})"
     box.engine.inside(sys.executable, "-c", remove, env=box.env)
@@ -78,7 +78,7 @@ def test_composes_own_error_is_shown(compose_box, shell):
 )
 def test_nvidia_requests_are_restricted_to_the_lease(compose_box, shell, asking):
     job = shell()
-    replace(job.claim, gpus=[Gpu("GPU-4", "nvidia", "sm90", "H100", "GPU-4", "GPU-4")]).save()
+    replace(job.scope, gpus=[Gpu("GPU-4", "nvidia", "sm90", "H100", "GPU-4", "GPU-4")]).save()
     compose_box.write("compose.yml", f"services: {{a: {{image: $IMAGE, container_name: one, {asking}}}}}", job.top)
     about = "{{range .HostConfig.DeviceRequests}}{{.Count}} {{.DeviceIDs}}{{end}}"
     assert job(f"docker compose create; docker inspect -f '{about}' one") == ["0 [GPU-4]"]

@@ -149,7 +149,7 @@ def test_roots_files_can_be_given_back(docker_box, shell):
     box.write("in/file", "", work)
     (work / "link").symlink_to(outside)
     give = (
-        f"from stoker.containers.cleanup import *; assert restore_ownership(Path('{work}'), Path('{job.claim.folder}'))"
+        f"from stoker.containers.cleanup import *; assert restore_ownership(Path('{work}'), Path('{job.scope.folder}'))"
     )
     subprocess.run([*box.launcher, sys.executable, "-c", give], env=box.env, check=True)
     assert ({path.lstat().st_uid for path in work.rglob("*")}, outside.stat().st_uid) == ({USER}, 0)

@@ -74,7 +74,7 @@ def test_the_clean_up_finds_a_contexts_daemon_without_the_jobs_folder(docker_box
     for args in (f"create rootless --docker host=unix://{socket}", "use rootless"):
         box.engine("context", *args.split(), env=box.env)
     (job := shell())("docker create $IMAGE")
-    (engine,) = engine_records.read(Path(job.claim.shared_ledger))
+    (engine,) = engine_records.read(Path(job.scope.shared_ledger))
     assert engine.variables == {"DOCKER_HOST": f"unix://{socket}", "DOCKER_CONTEXT": None}
 
 

@@ -51,7 +51,7 @@ def test_two_jobs_can_use_the_same_container_name(engine_box, shell):
         $E exec web true 2>/dev/null || echo gone
     """) == [jobs[0].token, "sent", "web", "web true", "site", "site", "gone"]
     assert jobs[1]("$E exec web sh -c 'echo $WHO'") == [jobs[1].token]
-    assert engine_box.engine.containers() == [jobs[1].claim.name("web")]
+    assert engine_box.engine.containers() == [jobs[1].scope.name("web")]
 
 
 def test_names_and_networks_resolve_between_containers(engine_box, shell):
@@ -66,7 +66,7 @@ def test_names_and_networks_resolve_between_containers(engine_box, shell):
         $E network ls --format '{{{{.Name}}}}'
         $E rm -f server >/dev/null; $E network rm net
     """) == [jobs[0].token, jobs[0].token, "net", "net"]
-    assert engine_box.engine.networks() == [jobs[1].claim.name("net")]
+    assert engine_box.engine.networks() == [jobs[1].scope.name("net")]
 
 
 def test_bulk_removal_affects_only_the_jobs_own_objects(engine_box, shell):
@@ -81,7 +81,7 @@ def test_bulk_removal_affects_only_the_jobs_own_objects(engine_box, shell):
     everything = "podman pause -a; podman unpause -a; podman kill --all; podman rm -af; podman rm -l"
     done = job.run(f"""
         for verb in kill stop 'rm -f' pause restart; do
-            $E $verb users {users[:12]} {others} {other.claim.name("same")} || true
+            $E $verb users {users[:12]} {others} {other.scope.name("same")} || true
         done
         $E exec {others} true && exit 1
         $E exec users echo usable
@@ -92,8 +92,8 @@ def test_bulk_removal_affects_only_the_jobs_own_objects(engine_box, shell):
     """)
     assert "usable" in done.stdout
     assert "warning: The container users is not this job's" in done.stderr
-    assert running(engine_box) == [other.claim.name("same"), "users"]
-    assert sorted(engine.containers()) == [other.claim.name("same"), "stopped", "users"]
+    assert running(engine_box) == [other.scope.name("same"), "users"]
+    assert sorted(engine.containers()) == [other.scope.name("same"), "stopped", "users"]
     assert engine.networks() == ["users"]
     engine("volume", "rm", "data")
     engine("rmi", "unused")
@@ -131,7 +131,7 @@ def test_sudo_docker_is_restricted_too(docker_box, shell):
         "renderD129",
         "plain",
     ]
-    assert docker_box.engine.containers() == [job.claim.name("c")]
+    assert docker_box.engine.containers() == [job.scope.name("c")]
 
 
 def test_a_wrapper_that_searches_path_does_not_loop(docker_box, shell):
@@ -164,7 +164,7 @@ def test_podmans_pods_and_forced_removals(podman_box, shell):
     for job in jobs:
         job("podman pod create --infra=false group; podman create --pod group --name member shared")
     jobs[0]("podman pod rm -af; podman system prune -af; ! podman rmi -f shared")
-    assert engine.containers() == [jobs[1].claim.name("member")]
+    assert engine.containers() == [jobs[1].scope.name("member")]
     clear = "from stoker.supervisor.gpu_allocation import clean_up_dead_holder\n"
     clear += f"assert clean_up_dead_holder({jobs[1].token!r})"
     engine.inside(sys.executable, "-c", clear, env=podman_box.env)
@@ -175,7 +175,7 @@ def test_podmans_pods_and_forced_removals(podman_box, shell):
 
 def test_a_committed_image_names_neither_the_job_nor_its_gpus(engine_box, shell):
     job = shell()
-    replace(job.claim, gpus=[Gpu("GPU-4", "nvidia", "sm90", "H100", "GPU-4", "GPU-4")]).save()
+    replace(job.scope, gpus=[Gpu("GPU-4", "nvidia", "sm90", "H100", "GPU-4", "GPU-4")]).save()
     engine_box.engine.image(SMALL, "cuda", dockerfile="ENV NVIDIA_VISIBLE_DEVICES=all")
     assert job("$E run --name made cuda sh -c 'echo $NVIDIA_VISIBLE_DEVICES'; $E commit made kept")[0] == "GPU-4"
     settings = engine_box.engine("image", "inspect", "-f", "{{.Config.Env}} {{.Config.Labels}}", "kept")

@@ -166,18 +166,18 @@ def remove_tree(path: Path) -> bool:
     return not os.path.lexists(path)
 
 
-def remove_folder(path: Path, claim_folder: Path) -> bool:
+def remove_folder(path: Path, scope_folder: Path) -> bool:
     """Remove a folder, including files that the job's containers own. Return whether it is gone."""
-    engines = engine_records.read(engine_records.own_file(claim_folder))
+    engines = engine_records.read(engine_records.own_file(scope_folder))
     if remove_tree(path):
         return True
     wipe = ["find", "/job", "-xdev", "-mindepth", "1", "-delete"]
     return not path.is_symlink() and any(as_root(engine, path, wipe) and remove_tree(path) for engine in engines)
 
 
-def restore_ownership(folder: Path, claim_folder: Path) -> bool:
+def restore_ownership(folder: Path, scope_folder: Path) -> bool:
     """Give the files that the job's containers own in a folder to the folder's owner. Return whether that succeeded."""
-    engines = engine_records.read(engine_records.own_file(claim_folder))
+    engines = engine_records.read(engine_records.own_file(scope_folder))
     if not engines or os.geteuid() == 0:
         return True
     search = ["find", str(folder), "-xdev", "!", "-uid", str(folder.stat().st_uid), "-print", "-quit"]

@@ -101,23 +101,23 @@ def _apply_options(service: JsonObject, line: CommandLine) -> None:
         reserved.setdefault("devices", []).append(request)
 
 
-def confine_project(project: JsonObject, claim: ContainerScope, names: NameResolver) -> list[str]:
+def confine_project(project: JsonObject, scope: ContainerScope, names: NameResolver) -> list[str]:
     """Restrict the output of `compose config` to the job, in place. Return warnings."""
-    warnings, label, name = [], {engine_records.LABEL: claim.token}, project["name"]
-    project["name"] = claim.name(name)
+    warnings, label, name = [], {engine_records.LABEL: scope.token}, project["name"]
+    project["name"] = scope.name(name)
     for key, service in project.get("services", {}).items():
         gpu_rewriter = GpuOptionRewriter(
-            CommandLine(_extract_gpu_options(service), []), claim.gpus, Path(claim.sysroot), "docker", os.environ
+            CommandLine(_extract_gpu_options(service), []), scope.gpus, Path(scope.sysroot), "docker", os.environ
         )
         _apply_options(service, CommandLine(gpu_rewriter.options(), []))
         warnings += gpu_rewriter.warnings
         service["labels"] = service.get("labels", {}) | label
-        lock_limit = {"soft": engine_records.file_lock_limit(claim.token), "hard": -1}
+        lock_limit = {"soft": engine_records.file_lock_limit(scope.token), "hard": -1}
         service["ulimits"] = service.get("ulimits", {}) | {"locks": lock_limit}
         if "build" in service:  # its image would be named after the project
             service.setdefault("image", f"{name}-{key}")
         if given := service.get("container_name"):
-            service["container_name"] = claim.adopt("container", given)
+            service["container_name"] = scope.adopt("container", given)
             for network, settings in service.get("networks", {}).items():
                 service["networks"][network] = {
                     **(settings or {}),
@@ -130,10 +130,10 @@ def confine_project(project: JsonObject, claim: ContainerScope, names: NameResol
         if network.get("external"):
             network["name"] = names.resolve("network", network["name"])
         else:
-            network |= {"name": claim.adopt("network", network["name"]), "labels": network.get("labels", {}) | label}
+            network |= {"name": scope.adopt("network", network["name"]), "labels": network.get("labels", {}) | label}
     for key, volume in project.get("volumes", {}).items():
         if not volume.get("external") and volume["name"] == f"{name}_{key}":  # one with a name of its own is shared
-            volume |= {"name": claim.name(volume["name"]), "labels": volume.get("labels", {}) | label}
+            volume |= {"name": scope.name(volume["name"]), "labels": volume.get("labels", {}) | label}
     return [*warnings, *names.warnings]
 
 
@@ -162,7 +162,7 @@ def _first_file_folder(line: CommandLine) -> str:
 
 
 def confine(
-    claim: ContainerScope, engine: ContainerEngine, compose: ContainerEngine, args: Sequence[str]
+    scope: ContainerScope, engine: ContainerEngine, compose: ContainerEngine, args: Sequence[str]
 ) -> RewrittenCall:
     """Rewrite the arguments that follow `docker compose`. `engine` is the Docker that Compose uses."""
     line = split(args, _SWITCHES)
@@ -178,10 +178,10 @@ def confine(
         name = [os.environ.get("COMPOSE_PROJECT_NAME"), *line.values(*_PROJECT)][-1]
         if not name or words[0] in _CREATING:
             raise StokerError(read.stderr.decode(errors="replace").strip())
-        return RewrittenCall([*CommandLine(kept, [], _SWITCHES).words(), f"--project-name={claim.name(name)}", *words])
+        return RewrittenCall([*CommandLine(kept, [], _SWITCHES).words(), f"--project-name={scope.name(name)}", *words])
     project = json.loads(read.stdout)
-    warnings = confine_project(project, claim, NameResolver(claim, engine))
-    copy = claim.path(f"compose-{os.urandom(4).hex()}.json")
+    warnings = confine_project(project, scope, NameResolver(scope, engine))
+    copy = scope.path(f"compose-{os.urandom(4).hex()}.json")
     copy.write_text(json.dumps(project))
     kept += [CommandOption("--file", str(copy)), CommandOption("--project-name", project["name"])]
     if not line.values("--project-directory"):  # its .env may name profiles
@@ -189,14 +189,14 @@ def confine(
     if words[0] == "run":
         run = split(words[1:], _RUN_SWITCHES)
         run.options = [
-            CommandOption(option.name, claim.adopt("container", option.value))
+            CommandOption(option.name, scope.adopt("container", option.value))
             if option.name == "--name" and option.value
             else option
             for option in run.options
         ]
         words = ["run", *run.words()]
     if creates := words[0] in _CREATING:
-        claim.register(engine, restarts=any(map(_restarts, project.get("services", {}).values())))
+        scope.register(engine, restarts=any(map(_restarts, project.get("services", {}).values())))
     return RewrittenCall(
         CommandLine(kept, words, _SWITCHES).words(), warnings if creates else [], shows_names=words[0] in _LISTING
     )

@@ -43,12 +43,12 @@ def _rewrite_network(value: str, names: NameResolver, alias: str) -> list[Comman
 
 def _translate_names(option: CommandOption, names: NameResolver, kind: str, alias: str) -> list[CommandOption]:
     """Translate the names of containers, networks and pods in one option, and record the volumes that it names."""
-    value, claim = option.value or "", names.claim
+    value, scope = option.value or "", names.scope
     first, colon, rest = value.partition(":")
     if not value:
         return [option]
     if option.name == "--name":
-        value = claim.adopt(kind, value)
+        value = scope.adopt(kind, value)
     elif option.name in _NAMESPACES and first == "container":
         value = f"container:{names.resolve('container', rest)}"
     elif option.name in _NETWORK:
@@ -60,16 +60,16 @@ def _translate_names(option: CommandOption, names: NameResolver, kind: str, alia
     elif option.name == "--requires":
         value = ",".join(names.resolve("container", part) for part in value.split(","))
     elif option.name == "--pod":
-        value = f"new:{claim.adopt('pod', rest)}" if first == "new" else names.resolve("pod", value)
+        value = f"new:{scope.adopt('pod', rest)}" if first == "new" else names.resolve("pod", value)
     elif option.name in ("-v", "--volume") and colon and "/" not in first:
-        claim.adopt("volume", first)
+        scope.adopt("volume", first)
     elif option.name == "--mount" and (fields := dict(read_fields(value))).get("type", "volume") == "volume":
-        claim.adopt("volume", fields.get("source") or fields.get("src", ""))
+        scope.adopt("volume", fields.get("source") or fields.get("src", ""))
     return [CommandOption(option.name, value)]
 
 
 def confine(
-    args: Sequence[str], claim: ContainerScope, engine: ContainerEngine, env: Mapping[str, str], kind: str = "container"
+    args: Sequence[str], scope: ContainerScope, engine: ContainerEngine, env: Mapping[str, str], kind: str = "container"
 ) -> tuple[list[str], list[str]]:
     """Rewrite the arguments that follow the subcommand, and return them with any warnings.
 
@@ -79,8 +79,8 @@ def confine(
         line = split(args, SWITCHES)
     except MissingValueError as error:
         raise StokerError(f"the option {error} needs a value") from None
-    names = NameResolver(claim, engine)
-    gpu_rewriter = GpuOptionRewriter(line, claim.gpus, Path(claim.sysroot), engine.kind, env)
+    names = NameResolver(scope, engine)
+    gpu_rewriter = GpuOptionRewriter(line, scope.gpus, Path(scope.sysroot), engine.kind, env)
     alias = "".join(line.values("--name")[-1:]).removeprefix("/")
     options = []
     for option in gpu_rewriter.options():
@@ -91,10 +91,10 @@ def confine(
         elif kind == "container" or option.name != "--env":
             options += _translate_names(option, names, kind, alias)
     if kind == "pod":
-        line.operands = [claim.adopt(kind, name) for name in line.operands]
-    line.options = [*options, CommandOption("--label", claim.label)]
+        line.operands = [scope.adopt(kind, name) for name in line.operands]
+    line.options = [*options, CommandOption("--label", scope.label)]
     if engine.kind == "docker":
-        line.options.append(CommandOption("--ulimit", f"locks={engine_records.file_lock_limit(claim.token)}:-1"))
+        line.options.append(CommandOption("--ulimit", f"locks={engine_records.file_lock_limit(scope.token)}:-1"))
         if set(line.values("--restart")) - {"no"}:
-            claim.register(engine, restarts=True)
+            scope.register(engine, restarts=True)
     return line.words(), list(dict.fromkeys([*gpu_rewriter.warnings, *names.warnings]))

@@ -58,12 +58,12 @@ def _merge(*files: Path) -> dict[str, Any]:
     return settings
 
 
-def _user_docker_folder(claim: ContainerScope) -> Path:
-    return Path(claim.user["DOCKER_CONFIG"] or f"{claim.user['HOME']}/.docker")
+def _user_docker_folder(scope: ContainerScope) -> Path:
+    return Path(scope.user["DOCKER_CONFIG"] or f"{scope.user['HOME']}/.docker")
 
 
-def _seed_docker(claim: ContainerScope, target: Path) -> None:
-    user = _user_docker_folder(claim)
+def _seed_docker(scope: ContainerScope, target: Path) -> None:
+    user = _user_docker_folder(scope)
     target.mkdir(0o700, parents=True, exist_ok=True)
     settings = _merge(user / "config.json", target / "config.json")
     plugins = [target / "cli-plugins", *(settings.get("cliPluginsExtraDirs") or ()), user / "cli-plugins"]
@@ -76,44 +76,44 @@ def _seed_docker(claim: ContainerScope, target: Path) -> None:
             shutil.copy(user / name, target / name)
 
 
-def _seed_podman(claim: ContainerScope, target: Path) -> None:
+def _seed_podman(scope: ContainerScope, target: Path) -> None:
     runtime = os.environ.get("XDG_RUNTIME_DIR")
     usual = [
-        _user_docker_folder(claim) / "config.json",
-        Path(claim.user["XDG_CONFIG_HOME"] or f"{claim.user['HOME']}/.config", "containers/auth.json"),
+        _user_docker_folder(scope) / "config.json",
+        Path(scope.user["XDG_CONFIG_HOME"] or f"{scope.user['HOME']}/.config", "containers/auth.json"),
         Path(f"{runtime}/containers" if runtime else f"/run/containers/{os.getuid()}", "auth.json"),
     ]
-    chosen = claim.user["REGISTRY_AUTH_FILE"]
+    chosen = scope.user["REGISTRY_AUTH_FILE"]
     settings = _merge(Path(chosen)) if chosen else _merge(*usual)
     _write_settings(target, {key: settings.get(key) or {} for key in ("auths", "credHelpers")})
 
 
-def _docker_folder(claim: ContainerScope) -> Path:
+def _docker_folder(scope: ContainerScope) -> Path:
     """Return the job's Docker settings folder: in its HOME, where other tools look, unless `keep` linked that to the
     user's.
     """
-    if claim.home and not os.path.islink(folder := Path(claim.home, ".docker")):
+    if scope.home and not os.path.islink(folder := Path(scope.home, ".docker")):
         return folder
-    return claim.path("docker")
+    return scope.path("docker")
 
 
-def with_private_logins(engine: ContainerEngine, claim: ContainerScope) -> ContainerEngine:
+def with_private_logins(engine: ContainerEngine, scope: ContainerScope) -> ContainerEngine:
     """Return the engine with the job's private logins.
 
     It gets the user's real HOME, since credential helpers and Podman's images are there.
     """
     variables = dict(engine.variables)
-    if claim.home and os.environ.get("HOME") == claim.home:
-        variables |= {name: claim.user[name] for name in HOME_VARIABLES}
+    if scope.home and os.environ.get("HOME") == scope.home:
+        variables |= {name: scope.user[name] for name in HOME_VARIABLES}
     if engine.kind == "docker":
-        name, place, seed = "DOCKER_CONFIG", _docker_folder(claim), _seed_docker
+        name, place, seed = "DOCKER_CONFIG", _docker_folder(scope), _seed_docker
     else:
-        name, place, seed = "REGISTRY_AUTH_FILE", claim.path("auth.json"), _seed_podman
-    if os.environ.get(name) in (None, "", claim.user[name], str(place)):  # otherwise the step chose a place itself
-        with LockFile(claim.path(f"{engine.kind}.seeded"), 0o600) as lock:
+        name, place, seed = "REGISTRY_AUTH_FILE", scope.path("auth.json"), _seed_podman
+    if os.environ.get(name) in (None, "", scope.user[name], str(place)):  # otherwise the step chose a place itself
+        with LockFile(scope.path(f"{engine.kind}.seeded"), 0o600) as lock:
             lock.take(wait=True)
             if not (lock.read(bool) and place.exists()):
-                seed(claim, place)
+                seed(scope, place)
                 lock.write(True)
         variables[name] = str(place)
     return replace(engine, variables=variables)

@@ -23,8 +23,8 @@ class NameResolver:
     its usual error.
     """
 
-    def __init__(self, claim: ContainerScope, engine: ContainerEngine) -> None:
-        self.claim = claim
+    def __init__(self, scope: ContainerScope, engine: ContainerEngine) -> None:
+        self.scope = scope
         self.engine = engine
         self.warnings: list[str] = []
         self._listing = cache(self._list)
@@ -43,21 +43,21 @@ class NameResolver:
         return any(row[0] == found for row in self._listing(kind, label))
 
     def is_own(self, kind: str, found: str) -> bool:
-        return self._has_label(kind, found, self.claim.label)
+        return self._has_label(kind, found, self.scope.label)
 
     def has_others(self, kind: str) -> bool:
-        return len(self._listing(kind, "")) > len(self._listing(kind, self.claim.label))
+        return len(self._listing(kind, "")) > len(self._listing(kind, self.scope.label))
 
     def resolve(self, kind: str, reference: str, to_change: bool = False) -> str:
         """Return what to pass to the engine for a reference. `to_change` says that the command modifies the object."""
-        own = self.claim.name(reference)
-        if self.claim.has(kind, reference):
+        own = self.scope.name(reference)
+        if self.scope.has(kind, reference):
             return own
         if not reference or (kind == "network" and reference in BUILT_IN_NETWORKS):
             return reference
         if (found := self.find(kind, reference)) is None:
-            given = (name for row in self._listing(kind, "") for name in row[1:] if self.claim.suffix in name)
-            by_compose = next((name for name in given if name.replace(self.claim.suffix, "") == reference), None)
+            given = (name for row in self._listing(kind, "") for name in row[1:] if self.scope.suffix in name)
+            by_compose = next((name for name in given if name.replace(self.scope.suffix, "") == reference), None)
             return by_compose or reference
         if self.is_own(kind, found) or not (to_change or self._has_label(kind, found, engine_records.LABEL)):
             return reference

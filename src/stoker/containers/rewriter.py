@@ -76,13 +76,13 @@ _LOGIN_SWITCHES = "-a --all --get-login --password-stdin --tls-verify -v --verbo
 class CommandRewriter:
     """Rewrites Docker's and Podman's subcommands for one job."""
 
-    def __init__(self, claim: ContainerScope, engine: ContainerEngine, env: Mapping[str, str] = os.environ) -> None:
+    def __init__(self, scope: ContainerScope, engine: ContainerEngine, env: Mapping[str, str] = os.environ) -> None:
         """`env` is the caller's environment, from which a bare `-e NAME` takes its value."""
         self.env = env
-        self.claim = claim
+        self.scope = scope
         self.engine = engine
-        self.names = NameResolver(claim, engine)
-        self.own = CommandOption("--filter", f"label={claim.label}")
+        self.names = NameResolver(scope, engine)
+        self.own = CommandOption("--filter", f"label={scope.label}")
 
     def rewrite(self, args: Sequence[str]) -> RewrittenCall:
         """Rewrite a call. `args` start at the subcommand."""
@@ -103,8 +103,8 @@ class CommandRewriter:
         kind = group or "container"
         match kind, verb:
             case ("container", "run" | "create") | ("pod", "create"):
-                self.claim.register(self.engine)
-                return RewrittenCall(*confine(args, self.claim, self.engine, self.env, kind))
+                self.scope.register(self.engine)
+                return RewrittenCall(*confine(args, self.scope, self.engine, self.env, kind))
             case "network" | "volume", "create":
                 return self._create(kind, split(args, _NETWORK_SWITCHES, mixed=True))
             case "container" | "network" | "pod", "ls":
@@ -137,11 +137,11 @@ class CommandRewriter:
 
         A volume keeps its name and outlives the job, since workflows use named volumes as caches.
         """
-        own = [self.claim.adopt(kind, name) for name in line.operands]
+        own = [self.scope.adopt(kind, name) for name in line.operands]
         if kind == "network":
-            self.claim.register(self.engine)
+            self.scope.register(self.engine)
             line.operands = own
-            line.options.append(CommandOption("--label", self.claim.label))
+            line.options.append(CommandOption("--label", self.scope.label))
         return RewrittenCall(line.words(), shows_names=True)
 
     def _filter(self, kind: str, option: CommandOption) -> CommandOption:
@@ -151,9 +151,9 @@ class CommandRewriter:
         key, _, value = option.value.partition("=")
         if key == "name":  # a regular expression
             before = r"(?<!\\)(?=\$)" if "[" in value else r"(?<!\\)(?=[$-])"  # Compose puts the suffix in the middle
-            value = re.sub(before, f"({self.claim.suffix})?", value)
+            value = re.sub(before, f"({self.scope.suffix})?", value)
         elif key == "label" and value.startswith("com.docker.compose.project="):
-            value = self.claim.name(value)
+            value = self.scope.name(value)
         elif key in ("before", "since", "container"):
             value = self.names.resolve(kind, value)
         elif key in ("network", "pod"):
@@ -187,14 +187,14 @@ class CommandRewriter:
     def _build(self, args: list[str]) -> list[str]:
         for index, word in enumerate(args):
             flag, _, name = word.partition("=") if "=" in word else ("".join(args[index - 1 : index]), "", word)
-            if flag == "--network" and self.claim.has("network", name):
-                args[index] += self.claim.suffix
+            if flag == "--network" and self.scope.has("network", name):
+                args[index] += self.scope.suffix
         return args
 
     def _connect(self, verb: str, line: CommandLine) -> RewrittenCall:
         if len(line.operands) == 2:
             network, container = line.operands
-            if verb == "connect" and network not in BUILT_IN_NETWORKS and self.claim.has("container", container):
+            if verb == "connect" and network not in BUILT_IN_NETWORKS and self.scope.has("container", container):
                 line.options.append(CommandOption("--alias", container))
             line.operands = [self.names.resolve("network", network), self.names.resolve("container", container, True)]
         return RewrittenCall(line.words(), shows_names=True)
@@ -208,7 +208,7 @@ class CommandRewriter:
         others = [
             name
             for name in line.operands
-            if not self.claim.has("volume", name)
+            if not self.scope.has("volume", name)
             and (found := self.names.find("volume", name))
             and not self.names.is_own("volume", found)
         ]
@@ -243,20 +243,20 @@ class CommandRewriter:
             if name == "commit" and line.operands:
                 line.options[:0] = self._commit_changes(line.operands[0])
             if name == "rename":
-                line.operands[1:] = [self.claim.adopt(kind, new) for new in line.operands[1:]]
+                line.operands[1:] = [self.scope.adopt(kind, new) for new in line.operands[1:]]
         attached = name == "start" and line.has("-a", "--attach", "-i", "--interactive")
         return RewrittenCall(line.words(), shows_names=verb.shows_names and not attached)
 
     def _renumber(self, line: CommandLine) -> None:
         """Translate the host's GPU numbers for `exec`, since the container numbers its own GPUs from 0."""
         given = given_variables(line, self.env)
-        if self.claim.gpus and given.keys() & {CUDA, ROCR}:
+        if self.scope.gpus and given.keys() & {CUDA, ROCR}:
             inspected = self.engine.run("container", "inspect", line.operands[0])
             if (
                 inspected.returncode == 0
                 and not (description := json.loads(inspected.stdout)[0])["HostConfig"]["Privileged"]
             ):
-                variables = renumbered(given, self.env, self.claim.gpus, gpus_inside(description, self.claim.gpus))
+                variables = renumbered(given, self.env, self.scope.gpus, gpus_inside(description, self.scope.gpus))
                 line.options += (CommandOption("--env", f"{name}={value}") for name, value in variables.items())
 
     def _commit_changes(self, container: str) -> list[CommandOption]:
@@ -301,6 +301,6 @@ class CommandRewriter:
     def _resolve_any(self, reference: str, types: list[str]) -> str:
         """Resolve an operand of a bare `inspect`, which also takes images, volumes and networks."""
         for kind in types or ("container", "network", "pod"):
-            if kind != "volume" and self.claim.has(kind, reference):
-                return self.claim.name(reference)
+            if kind != "volume" and self.scope.has(kind, reference):
+                return self.scope.name(reference)
         return self.names.resolve("container", reference) if types in ([], ["container"]) else reference

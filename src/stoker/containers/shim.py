@@ -68,16 +68,16 @@ def _path_without_shims(name: str) -> str:
     return os.pathsep.join(folder for folder in os.get_exec_path() if not is_shim(os.path.join(folder, name)))
 
 
-def _run_restricted(claim: ContainerScope, name: str, program: str, args: list[str], sudo: list[str]) -> NoReturn:
+def _run_restricted(scope: ContainerScope, name: str, program: str, args: list[str], sudo: list[str]) -> NoReturn:
     """Rewrite a call for the job, and run it."""
     line = split(args, GLOBAL_SWITCHES) if name in KINDS else CommandLine([], ["compose", *args])
     words, line.operands = line.operands, []
     kind = kind_of(program)
     if sudo and kind == "docker" and name in KINDS and not line.values("--config"):  # sudo drops DOCKER_CONFIG
-        line.options.append(CommandOption("--config", str(claim.path("docker-as-root"))))
+        line.options.append(CommandOption("--config", str(scope.path("docker-as-root"))))
     engine = ContainerEngine(kind, (*sudo, program, *line.words()))
     if not sudo:
-        engine = logins.with_private_logins(engine, claim)
+        engine = logins.with_private_logins(engine, scope)
     if words[:1] == ["compose"]:
         from stoker.containers import compose
 
@@ -85,11 +85,11 @@ def _run_restricted(claim: ContainerScope, name: str, program: str, args: list[s
             docker, engine = engine, replace(engine, program=(*engine.program, "compose"))
         else:
             docker = replace(engine, program=(*sudo, find_program("docker") or "docker"))
-        call = compose.confine(claim, docker, engine, words[1:])
+        call = compose.confine(scope, docker, engine, words[1:])
     else:
         os.environ["PATH"] = _path_without_shims(name)
         try:
-            call = CommandRewriter(claim, engine).rewrite(words) if words else RewrittenCall([])
+            call = CommandRewriter(scope, engine).rewrite(words) if words else RewrittenCall([])
         except MachineError as error:  # the engine does not answer
             _annotate("error", str(error))
             sys.exit(_ENGINE_FAILED if {"run", "create"} & set(words[:2]) else 1)
@@ -98,21 +98,21 @@ def _run_restricted(claim: ContainerScope, name: str, program: str, args: list[s
     if call.args is None:
         sys.exit(0)
     if call.shows_names:
-        _run_and_strip_suffix(claim.suffix, engine.command(*call.args), engine.environment())
+        _run_and_strip_suffix(scope.suffix, engine.command(*call.args), engine.environment())
     _exec(engine.command(*call.args), engine.environment())
 
 
-def _through_sudo(claim: ContainerScope, sudo: str, args: list[str]) -> None:
+def _through_sudo(scope: ContainerScope, sudo: str, args: list[str]) -> None:
     """Handle `sudo docker`, which would bypass the shim with sudo's own PATH. Return for any other command."""
     line = split(args, _SUDO_SWITCHES)
     start = len(list(takewhile(lambda word: "=" in word, line.operands)))
     name = os.path.basename("".join(line.operands[start : start + 1]))
     if name in PROGRAMS and (program := find_program(name)):
         words, line.operands = line.operands[start + 1 :], line.operands[:start]
-        _run_restricted(claim, name, program, words, [sudo, *line.words()])
+        _run_restricted(scope, name, program, words, [sudo, *line.words()])
 
 
-def main(name: str, claim_folder: str) -> NoReturn:
+def main(name: str, scope_folder: str) -> NoReturn:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     args = sys.argv[1:]
@@ -121,11 +121,11 @@ def main(name: str, claim_folder: str) -> NoReturn:
         sys.exit(_NOT_FOUND)
     try:
         with suppress(MissingValueError):
-            if claim := ContainerScope.load(Path(claim_folder)):
+            if scope := ContainerScope.load(Path(scope_folder)):
                 if name == "sudo":
-                    _through_sudo(claim, program, args)
+                    _through_sudo(scope, program, args)
                 else:
-                    _run_restricted(claim, name, program, args, [])
+                    _run_restricted(scope, name, program, args, [])
         _exec([program, *args], dict(os.environ))
     except (StokerError, OSError) as error:
         _annotate("error", f"{name}: {error}")

@@ -14,18 +14,18 @@ _MAX_SHEBANG = 120
 _PACKAGE_PATHS = [str(Path(package.__path__[0]).parent) for package in (stoker, msgspec)]
 
 
-def _script(name: str, claim_folder: Path) -> str:
+def _script(name: str, scope_folder: Path) -> str:
     """Return a shim's source. A step's own Python, variables and HOME must not change what it loads."""
     shebang = f"#!{sys.executable} -IS"
     if len(shebang) > _MAX_SHEBANG or len(shebang.split()) != 2:
         shebang = f"#!/bin/sh\n'''exec' {shlex.quote(sys.executable)} -IS \"$0\" \"$@\"\n'''"
     return (
         f"{shebang}\n# {SHIM_MARK}\nimport sys\nsys.path += {_PACKAGE_PATHS!a}\n"
-        f"from stoker.containers.shim import main\nmain({name!a}, {str(claim_folder.absolute())!a})\n"
+        f"from stoker.containers.shim import main\nmain({name!a}, {str(scope_folder.absolute())!a})\n"
     )
 
 
-def install_shims(bin_folder: Path, claim_folder: Path, path: str | None = None, sudo: bool = False) -> bool:
+def install_shims(bin_folder: Path, scope_folder: Path, path: str | None = None, sudo: bool = False) -> bool:
     """Install a shim for each engine on `path`, and no others, so that scripts can test for them.
 
     Return whether any was found.
@@ -36,6 +36,6 @@ def install_shims(bin_folder: Path, claim_folder: Path, path: str | None = None,
     if names and sudo and find_program("sudo", path):
         names.append("sudo")
     for name in names:
-        (bin_folder / name).write_text(_script(name, claim_folder), "utf-8")
+        (bin_folder / name).write_text(_script(name, scope_folder), "utf-8")
         os.chmod(bin_folder / name, 0o755)
     return bool(names)

@@ -89,12 +89,12 @@ class _RunnerJobPayload:
 
     deadline = math.inf
 
-    def __init__(self, client: _RunnerClient, claim_folder: Path) -> None:
+    def __init__(self, client: _RunnerClient, scope_folder: Path) -> None:
         self._client = client
-        self._claim_folder = claim_folder
+        self._scope_folder = scope_folder
 
     def start(self, allocation: GpuAllocation) -> None:
-        ContainerScope.new(allocation.token, allocation.gpus, self._claim_folder).save()
+        ContainerScope.new(allocation.token, allocation.gpus, self._scope_folder).save()
         variables = allocation.variables | {reaping.MARK: allocation.token}
         variables |= visibility.override_inherited(os.environ, variables)
         with open(os.environ["GITHUB_ENV"], "a", encoding="utf-8") as file:
@@ -119,7 +119,7 @@ class _RunnerWorkspace:
 
     def __init__(self, runner: Path, hook_folder: Path) -> None:
         self.disk = runner
-        self.claim_folder = hook_folder / "job"
+        self.scope_folder = hook_folder / "job"
 
     def open(self, allocation: GpuAllocation) -> None:
         self._token = allocation.token
@@ -133,15 +133,15 @@ class _RunnerWorkspace:
 
     def recover(self) -> None:
         """Clean up after the runner's previous job, if its supervisor died."""
-        if claim := ContainerScope.load(self.claim_folder):
-            clean_up_dead_holder(claim.token, self.claim_folder)
+        if scope := ContainerScope.load(self.scope_folder):
+            clean_up_dead_holder(scope.token, self.scope_folder)
             self._restore_file_ownership()
 
     def _restore_file_ownership(self) -> None:
         """Files that a container made as root would break the next job's checkout."""
         workspace = os.environ.get("RUNNER_WORKSPACE")
-        cleanup.restore_ownership(Path(workspace).parent if workspace else self.disk / "_work", self.claim_folder)
-        cleanup.remove_folder(self.claim_folder, self.claim_folder)
+        cleanup.restore_ownership(Path(workspace).parent if workspace else self.disk / "_work", self.scope_folder)
+        cleanup.remove_folder(self.scope_folder, self.scope_folder)
 
 
 def _supervise(
@@ -156,7 +156,7 @@ def _supervise(
             holder_name, hook.request, settings.health.with_container_settings(settings.containers), printer
         )
         workspace = _RunnerWorkspace(Path(hook.runner), folder)
-        supervisor.run(allocation, workspace, _RunnerJobPayload(client, workspace.claim_folder))
+        supervisor.run(allocation, workspace, _RunnerJobPayload(client, workspace.scope_folder))
     except (StokerError, OSError) as error:
         client.say("error", f"This is the machine's fault, not the code's: {error}")
         return

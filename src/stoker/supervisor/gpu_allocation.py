@@ -44,10 +44,10 @@ _LEASE_POLL = 0.1
 _CLEAN_UP_RETRY = 1.0
 
 
-def clean_up_dead_holder(token: str, claim_folder: Path | None = None) -> bool:
+def clean_up_dead_holder(token: str, scope_folder: Path | None = None) -> bool:
     """End what a payload left when its supervisor died. Return True if nothing is left that could hold a GPU."""
     processes_are_gone = reaping.end_marked(token)
-    containers = cleanup.remove_containers(token, reaping.end_limited, claim_folder)
+    containers = cleanup.remove_containers(token, reaping.end_limited, scope_folder)
     return processes_are_gone and not containers.may_run
 
 
@@ -215,13 +215,13 @@ class GpuAllocation:
         """Close the lease's locks in a forked child, so that they die with the supervisor."""
         self._lease.close_locks()
 
-    def clean_up(self, kill_processes: Callable[[], reaping.KillResult], claim_folder: Path) -> bool:
+    def clean_up(self, kill_processes: Callable[[], reaping.KillResult], scope_folder: Path) -> bool:
         """End all that the payload started. Return True if Docker and Podman hold nothing of it any more."""
         self._is_clean = False
         last_readings = self._monitor.finish() if self._monitor else []  # first, since it too is a child process
         self._monitor = None
         processes = kill_processes()
-        containers = cleanup.remove_containers(self.token, reaping.end_limited, claim_folder)
+        containers = cleanup.remove_containers(self.token, reaping.end_limited, scope_folder)
         self._report_readings(last_readings)
         if killed := processes.found - processes.survivors:
             self._emit(Log(0, f"Ended {plural(len(killed), 'process')} that the job left\n".encode()))

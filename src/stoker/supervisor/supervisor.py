@@ -85,7 +85,7 @@ class PayloadWorkspace(Protocol):
         """An existing folder on the disk that the payload will use."""
 
     @property
-    def claim_folder(self) -> Path:
+    def scope_folder(self) -> Path:
         """Where the payload's use of Docker or Podman is recorded."""
 
     def open(self, allocation: GpuAllocation) -> None: ...
@@ -134,7 +134,7 @@ class Supervisor:
             finally:
                 log.debug("cleaning up")
                 self._watchdog.expect_within(watchdog.CLEAN_UP)
-                containers_are_gone = allocation.clean_up(workspace.kill_processes, workspace.claim_folder)
+                containers_are_gone = allocation.clean_up(workspace.kill_processes, workspace.scope_folder)
                 workspace.close(containers_are_gone)
             return True
         finally:

@@ -24,7 +24,7 @@ class Slot:
     def __init__(self, lock: LockFile) -> None:
         self.lock = lock
         self.root = lock.path.with_suffix("")
-        self._claim_folder = JobFolders(self.root, "").containers
+        self._scope_folder = JobFolders(self.root, "").containers
 
     @classmethod
     def take(cls, work: Path, token: str) -> "Slot":
@@ -42,7 +42,7 @@ class Slot:
         """Clean up after a payload whose supervisor died. Return True if the slot can be used."""
         if token := self.lock.read(str):
             reaping.end_marked(token)
-            if cleanup.remove_containers(token, reaping.end_limited, self._claim_folder).left:
+            if cleanup.remove_containers(token, reaping.end_limited, self._scope_folder).left:
                 return False
         if token or os.path.lexists(self.root):
             self.empty()
@@ -54,7 +54,7 @@ class Slot:
         If the token stays, the next taker tries again to remove the payload's containers.
         """
         leftovers = None
-        if not cleanup.remove_folder(self.root, self._claim_folder):
+        if not cleanup.remove_folder(self.root, self._scope_folder):
             leftovers = self.root.with_name(f"leftover-{os.urandom(4).hex()}")
             try:
                 self.root.rename(leftovers)
@@ -88,7 +88,7 @@ class SlotWorkspace:
         self._always_cgroup = always_cgroup
 
     @property
-    def claim_folder(self) -> Path:
+    def scope_folder(self) -> Path:
         return self.folders.containers
 
     def open(self, allocation: GpuAllocation) -> None:

@@ -56,7 +56,7 @@ class DockerShim:
             made.chmod(mode)
         variables = " ".join(f'"${{{name}+=${name}}}"' for name in visibility.VARIABLES)
         script = _SCRIPT.format(
-            place=MOUNT_POINT, variables=variables, failed=_ENGINE_FAILED, suffix=runtime.claim.suffix
+            place=MOUNT_POINT, variables=variables, failed=_ENGINE_FAILED, suffix=runtime.scope.suffix
         )
         (folder / "bin/docker").write_text(script)
         (folder / "bin/docker").chmod(0o755)
@@ -94,7 +94,7 @@ class DockerShim:
                     args, ["In a job's container, Compose's containers are not kept to the job or its GPUs."]
                 )
             elif rest and not line.values("-H", "--host", "-c", "--context"):
-                call = CommandRewriter(self._runtime.claim, self._runtime.engine, env).rewrite(rest)
+                call = CommandRewriter(self._runtime.scope, self._runtime.engine, env).rewrite(rest)
                 call.args = call.args and [*line.words(), *call.args]
         warnings = "".join(_annotation_script("warning", warning) for warning in dict.fromkeys(call.warnings))
         if call.args is None:

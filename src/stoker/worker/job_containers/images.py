@@ -83,12 +83,12 @@ class ImageProvider:
         args = ["pull", f"--platform={platform}"] if platform else ["pull"]
         args.append(self._for_registry(name))
         credentials = login or (runtime.github_login if registry == "ghcr.io" else None)
-        with tempfile.TemporaryDirectory(dir=runtime.claim.folder) as folder:
+        with tempfile.TemporaryDirectory(dir=runtime.scope.folder) as folder:
             engine = runtime.engine
             if credentials:  # they apply to this pull only, as on GitHub
-                temporary_claim = replace(runtime.claim, folder=folder, home=None)
+                temporary_scope = replace(runtime.scope, folder=folder, home=None)
                 engine = logins.with_private_logins(
-                    engines.ContainerEngine(engine.kind, engine.program), temporary_claim
+                    engines.ContainerEngine(engine.kind, engine.program), temporary_scope
                 )
                 try:
                     logins.login(engine, registry, *credentials)
@@ -129,7 +129,7 @@ class ImageProvider:
         """
         runtime = self._runtime
         tag = f"localhost/stoker-action:{hashlib.sha256(action.encode()).hexdigest()[:16]}"
-        with tempfile.TemporaryDirectory(dir=runtime.claim.folder) as folder:
+        with tempfile.TemporaryDirectory(dir=runtime.scope.folder) as folder:
             file, text = dockerfile, read_text(dockerfile)
             mapped = self._map_base_images(text)
             if mapped != text:

@@ -65,7 +65,7 @@ class IsolatedContainer(JobContainer):
         options += ["--security-opt=no-new-privileges", f"--pids-limit={_MAX_PROCESSES}", "--cap-drop=ALL"]
         options += [
             *(f"--cap-add={name}" for name in _CAPABILITIES),
-            *lease_options(runtime.claim.gpus),
+            *lease_options(runtime.scope.gpus),
             "--entrypoint=tail",
         ]
         variables = {"HOME": HOME, "STOKER_GPUS": runtime.env.gpu["STOKER_GPUS"]}

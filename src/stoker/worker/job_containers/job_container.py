@@ -151,7 +151,7 @@ class JobContainer:
         if implied:  # such a job may well put a path of the host in the middle of a variable
             standard_options += (
                 f"--volume={runtime.folders.work}:{runtime.folders.work}",
-                *lease_options(runtime.claim.gpus),
+                *lease_options(runtime.scope.gpus),
             )
         options += (option for option in standard_options if not definition.mounts_at(option.rpartition(":")[2]))
         variables = definition.env | {"HOME": HOME, "STOKER_GPUS": runtime.env.gpu["STOKER_GPUS"]}

@@ -63,21 +63,21 @@ class ContainerRuntime:
         self,
         spec: JobSpec,
         folders: JobFolders,
-        claim: ContainerScope,
+        scope: ContainerScope,
         env: JobEnvironment,
         cancellation: JobCancellation,
         github: Mapping[str, Value],
     ) -> None:
         self.spec = spec
         self.folders = folders
-        self.claim = claim
+        self.scope = scope
         self.env = env
         self.cancellation = cancellation
         self.settings = spec.containers
         self.github_login = (github["actor"], github["token"]) if github["token"] else None
         """The job's credentials for GitHub's own registry."""
-        self.engine = logins.with_private_logins(engines.find(self.settings.engine or ""), claim)
-        claim.register(self.engine)
+        self.engine = logins.with_private_logins(engines.find(self.settings.engine or ""), scope)
+        scope.register(self.engine)
         self.ownership = FileOwnership(self.engine, folders)
         self.network = ""
         self._containers: set[str] = set()
@@ -112,7 +112,7 @@ class ContainerRuntime:
             # The engine's client on the host would get the variable too, and it could be LD_PRELOAD.
             if self.spec.untrusted and not name.startswith(("INPUT_", "STATE_")):
                 raise StokerError(f"the variable {name!r} cannot be set in a fork's job", "give it a plainer name")
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self.claim.folder) as file:
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self.scope.folder) as file:
             file.writelines(f"{name}={value}\n" for name, value in variables.items() if name not in unfit)
             file.flush()
             yield [f"--env-file={file.name}", *(f"--env={name}" for name in unfit)], self.engine.environment() | unfit
@@ -130,7 +130,7 @@ class ContainerRuntime:
         with self.pass_variables(variables) as (passed, env):
             # `--env NAME` reads the runner's environment, in which the job's GPUs are named.
             env = {name: value for name, value in env.items() if name not in self.env.gpu} | self.env.gpu
-            args, warnings = confine([*unlabelled, *options, *passed, "--", *operands], self.claim, self.engine, env)
+            args, warnings = confine([*unlabelled, *options, *passed, "--", *operands], self.scope, self.engine, env)
             for warning in warnings:
                 log.annotate("warning", warning)
             done = replace(self.engine, variables={**self.engine.variables, **env}).run(
@@ -175,9 +175,9 @@ class ContainerRuntime:
 
         Docker has addresses for about thirty networks, and a large machine runs more jobs than that.
         """
-        self.network, others_hold_networks = self.claim.adopt("network", "job-network"), True
+        self.network, others_hold_networks = self.scope.adopt("network", "job-network"), True
         for retries in itertools.count():
-            done = self.engine.run("network", "create", "--label", self.claim.label, self.network, timeout=CALL_TIMEOUT)
+            done = self.engine.run("network", "create", "--label", self.scope.label, self.network, timeout=CALL_TIMEOUT)
             if not done.returncode:
                 return
             if "address pool" not in done.stderr or not others_hold_networks:
