@@ -25,7 +25,14 @@ class RunnerConfig(ConfigTable, frozen=True):
     image: str | None = None
     exclusive: bool = False
     pool: str = "local"
-    sudo: bool = False
+    skip: bool = False
+    sandbox: bool | Literal["required"] = True
+    network: Literal["host", "private"] = "host"
+    sudo: bool | Literal["throwaway"] | None = None
+    """With None, a job gets a throwaway root once its steps call `sudo`."""
+    cpus: Annotated[int, Meta(ge=1, le=65_536)] | None = None
+    memory_gib: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    env: dict[str, str] = {}
     keep: tuple[str, ...] = ()
     cancel_grace: _Seconds | None = None
     max_log_mib: Annotated[float, Meta(gt=0, le=1e6)] = 256

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from stoker.config.health import HealthConfig
+from stoker.config.settings import RunnerConfig
 from stoker.containers.job_scope import ContainerScope
 from stoker.containers.shim_install import install_shims
 from stoker.errors import MachineError
@@ -85,8 +86,8 @@ class _CommandPayload:
     def start(self, allocation: GpuAllocation) -> None:
         folders = self._workspace.folders
         folders.create()
-        env = {name: value for name, value in os.environ.items() if name not in visibility.VARIABLES}
-        env |= allocation.variables | {reaping.MARK: allocation.token}
+        inherited = {name: value for name, value in os.environ.items() if name not in visibility.VARIABLES}
+        env = self._workspace.variables | inherited | allocation.variables | {reaping.MARK: allocation.token}
         if install_shims(folders.bin, folders.containers, sudo=True):
             ContainerScope.new(allocation.token, allocation.gpus, folders.containers).save()
             env["PATH"] = os.pathsep.join([str(folders.bin), env.get("PATH", os.defpath)])
@@ -144,7 +145,7 @@ def _supervise(
     signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGTTOU, *forwarded])
     reaping.adopt_orphans()
     try:
-        workspace = SlotWorkspace(work, "", printer, may_sudo=True, always_cgroup=True)
+        workspace = SlotWorkspace(work, "", RunnerConfig(), printer, may_sudo=True, always_cgroup=True)
         payload = _CommandPayload(command, callers_group, client, workspace, printer)
         if not supervisor.run(allocation, workspace, payload):
             return 128 + (client.signals[0] & ~_FROM_KERNEL if client.signals else signal.SIGKILL)

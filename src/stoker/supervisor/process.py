@@ -63,7 +63,7 @@ class SupervisorProcess:
         )
         try:
             allocation = GpuAllocation(spec.name, request, spec.health, emit, partial(check_fit, runner))
-            workspace = SlotWorkspace(self._work, spec.repository, emit, spec.may_sudo)
+            workspace = SlotWorkspace(self._work, spec.repository, runner.entry, emit, spec.may_sudo)
             payload = WorkerPayload(spec, self._engine, workspace)
             if self._supervisor.run(allocation, workspace, payload):
                 return payload.loss

@@ -45,7 +45,7 @@ class WorkerPayload:
         boards = tuple(dict.fromkeys(gpu.board for gpu in gpus))
         hardware = " + ".join(sorted({gpu.model for gpu in gpus})) or cpu_architecture()
         self._engine.emit(Started(os.uname().nodename, tuple(gpu.id for gpu in gpus), boards, hardware))
-        self._limits = LimitEnforcer(self._spec, self._workspace.folders, self._engine.channel.send)
+        self._limits = LimitEnforcer(self._spec, self._workspace, self._engine.channel.send)
         ours, theirs = socket.socketpair()
 
         def run_worker() -> None:
@@ -56,7 +56,7 @@ class WorkerPayload:
             allocation.close_in_child()
             self._workspace.enter_in_child()
             connection = EngineConnection(theirs, self._spec)
-            resources = JobResources(self._workspace.folders, gpus, allocation.token)
+            resources = JobResources(self._workspace.folders, gpus, allocation.token, self._workspace.variables)
             if isinstance(self._spec, JobSpec):
                 run_job(self._spec, connection, resources)
             else:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from stoker.config.settings import RunnerConfig
 from stoker.containers import cleanup
 from stoker.gpu.locks import LockFile
 from stoker.processes import reaping
@@ -24,7 +25,7 @@ class Slot:
     def __init__(self, lock: LockFile) -> None:
         self.lock = lock
         self.root = lock.path.with_suffix("")
-        self._scope_folder = JobFolders(self.root, "").containers
+        self._scope_folder = JobFolders(self.root, "", self.root.parent.parent).containers
 
     @classmethod
     def take(cls, work: Path, token: str) -> "Slot":
@@ -77,12 +78,21 @@ class SlotWorkspace:
     """The workspace of a payload that the supervisor forks itself, so that all its processes are descendants."""
 
     def __init__(
-        self, work: Path, repository: str, emit: Callable[[JobEvent], None], may_sudo: bool, always_cgroup: bool = False
+        self,
+        work: Path,
+        repository: str,
+        entry: RunnerConfig,
+        emit: Callable[[JobEvent], None],
+        may_sudo: bool,
+        always_cgroup: bool = False,
     ) -> None:
         """Joining a cgroup takes milliseconds. So unless `always_cgroup` is set, only a payload with GPUs gets one."""
         work.mkdir(parents=True, exist_ok=True)
         self.disk = work
+        self.variables: dict[str, str] = {}
+        """Defaults for the payload's environment, which tell it what it has been given besides GPUs."""
         self._repository = repository
+        self._entry = entry
         self._emit = emit
         self._may_sudo = may_sudo
         self._always_cgroup = always_cgroup
@@ -94,7 +104,7 @@ class SlotWorkspace:
     def open(self, allocation: GpuAllocation) -> None:
         self._token = allocation.token
         self._slot = Slot.take(self.disk, self._token)
-        self.folders = JobFolders(self._slot.root, self._repository)
+        self.folders = JobFolders(self._slot.root, self._repository, self.disk.parent)
         self._cgroup = reaping.make_cgroup(self._token) if allocation.gpus or self._always_cgroup else None
 
     def enter_in_child(self) -> None:

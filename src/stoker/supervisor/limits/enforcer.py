@@ -15,7 +15,7 @@ from stoker.protocol.spec import Payload
 from stoker.supervisor.limits import disk_use
 from stoker.supervisor.limits.deadlines import Deadlines
 from stoker.supervisor.limits.log_limit import LogLimit
-from stoker.worker.workspace import JobFolders
+from stoker.supervisor.workspaces import SlotWorkspace
 
 _DISK_CHECK_INTERVAL = 0.25
 
@@ -23,15 +23,15 @@ _from_worker: msgspec.msgpack.Decoder[wire.ToSupervisor] = msgspec.msgpack.Decod
 
 
 class LimitEnforcer:
-    def __init__(self, spec: Payload, folders: JobFolders, forward: Callable[[bytes], None]) -> None:
+    def __init__(self, spec: Payload, workspace: SlotWorkspace, forward: Callable[[bytes], None]) -> None:
         """`forward` sends an encoded message to the engine."""
         self.deadlines = Deadlines(spec, time.monotonic())
         self.outcome: Finished | None = None
         """The worker's outcome, or the supervisor's own if it ends the job. `finish` sends it last."""
-        self._folders = folders
+        self._folders = workspace.folders
         self._forward = forward
         self._log_limit = LogLimit(spec.runner.entry.max_log_mib)
-        self._disk = DiskWatch(folders.root.parent)
+        self._disk = DiskWatch(workspace.disk)
         self._next_disk_check = time.monotonic() + _DISK_CHECK_INTERVAL
         self._kill_reason = ""
 
