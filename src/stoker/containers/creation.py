@@ -1,4 +1,4 @@
-"""Rewrites a `create` or `run` so that the new container has the job's GPUs, names and label."""
+"""Rewrites a `create` or `run` so that the new container has the job's GPUs, limits, names and label."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +9,7 @@ from stoker.containers.engine import ContainerEngine
 from stoker.containers.gpu_devices import GpuOptionRewriter
 from stoker.containers.job_scope import ContainerScope
 from stoker.containers.names import BUILT_IN_NETWORKS, NameResolver
+from stoker.containers.resource_limits import limit_options
 from stoker.errors import StokerError
 
 SWITCHES = frozenset(
@@ -90,11 +91,14 @@ def confine(
             )
         elif kind == "container" or option.name != "--env":
             options += _translate_names(option, names, kind, alias)
+    limit_warnings: list[str] = []
     if kind == "pod":
         line.operands = [scope.adopt(kind, name) for name in line.operands]
+    else:
+        options, limit_warnings = limit_options(options, scope, engine)
     line.options = [*options, CommandOption("--label", scope.label)]
     if engine.kind == "docker":
         line.options.append(CommandOption("--ulimit", f"locks={engine_records.file_lock_limit(scope.token)}:-1"))
         if set(line.values("--restart")) - {"no"}:
             scope.register(engine, restarts=True)
-    return line.words(), list(dict.fromkeys([*gpu_rewriter.warnings, *names.warnings]))
+    return line.words(), list(dict.fromkeys([*gpu_rewriter.warnings, *names.warnings, *limit_warnings]))

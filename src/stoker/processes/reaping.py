@@ -21,7 +21,9 @@ PATIENCE = 30.0
 _BRIEF_PATIENCE = 2.0
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _RLIMIT_LOCKS = 10
-_CGROUP_MOUNTS = ("/sys/fs/cgroup/unified", "/sys/fs/cgroup")
+_CGROUP_ROOT = "/sys/fs/cgroup"
+_CONTROLLERS = ("", "memory")
+"""The hierarchies in which a job can have a cgroup. The first is that of version 2."""
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -52,11 +54,21 @@ def collect() -> tuple[dict[int, int], bool]:
     return ended, True
 
 
+def _read_proc_file(pid: int | str, name: str) -> bytes:
+    """Return nothing if the process is gone, or the file is closed to this user."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _pids() -> list[int]:
+    return [int(entry) for entry in os.listdir("/proc") if entry.isdecimal()]
+
+
 def _proc_files(name: str) -> Iterator[tuple[int, bytes]]:
-    for entry in os.listdir("/proc"):
-        if entry.isdecimal():
-            with suppress(OSError), open(f"/proc/{entry}/{name}", "rb") as file:
-                yield int(entry), file.read()
+    return ((pid, _read_proc_file(pid, name)) for pid in _pids())
 
 
 def _process_trees(roots: Collection[int], spare: Collection[int] = ()) -> set[int]:
@@ -104,7 +116,7 @@ def end_descendants(spare: Collection[int] = (), sudo: bool = False) -> KillResu
 
     def living() -> set[int]:
         has_children = collect()[1]
-        return set(filter(_is_alive, _process_trees([os.getpid()], spare))) if has_children else set()
+        return set(filter(is_alive, _process_trees([os.getpid()], spare))) if has_children else set()
 
     return _kill_all(living, PATIENCE, sudo)
 
@@ -113,14 +125,41 @@ def _cgroup_name(token: str) -> str:
     return f"stoker-{token}"
 
 
-def make_cgroup(token: str) -> Path | None:
-    """Create a cgroup, which marks even a process whose limits sudo has reset. Most users cannot create one."""
-    with suppress(OSError):
-        if own := re.search(r"^0::/(.*)$", Path("/proc/self/cgroup").read_text(), re.M):
-            for mount in map(Path, _CGROUP_MOUNTS):
-                if (mount / "cgroup.procs").exists():
-                    (cgroup := mount / own[1] / _cgroup_name(token)).mkdir()
-                    return cgroup
+def _cgroup_in(listing: bytes, controller: str) -> Path | None:
+    """Return the folder of the cgroup that a /proc/PID/cgroup names: version 1's for a controller, or version 2's."""
+    rows = (line.split(":", 2) for line in os.fsdecode(listing).splitlines())
+    paths = {row[1]: row[2] for row in rows if len(row) == 3}
+    if controller and controller in paths:
+        mounts, path = [f"{_CGROUP_ROOT}/{controller}"], paths[controller]
+    else:
+        mounts, path = [f"{_CGROUP_ROOT}/unified", _CGROUP_ROOT], paths.get("", "")
+    if path and "/.." not in path:  # it would be outside this cgroup namespace
+        for mount in mounts:
+            if os.path.exists(f"{mount}/cgroup.procs"):
+                return Path(mount + path)
+    return None
+
+
+def find_cgroup(controller: str = "", pid: int | str = "self") -> Path | None:
+    """Return the folder of a process's cgroup, in the hierarchy that would have this controller."""
+    return _cgroup_in(_read_proc_file(pid, "cgroup"), controller)
+
+
+def is_in_jobs_cgroup(controller: str, token: str) -> bool:
+    """Return whether this process is in a cgroup of the job's own that has this controller."""
+    cgroup = find_cgroup(controller)
+    return cgroup is not None and cgroup.name == _cgroup_name(token) and any(cgroup.glob(f"{controller}.stat"))
+
+
+def make_cgroup(token: str, controller: str = "") -> Path | None:
+    """Create a cgroup inside this process's own. Most users cannot create one.
+
+    It marks even a process whose limits sudo has reset.
+    """
+    if own := find_cgroup(controller):
+        with suppress(OSError):
+            (cgroup := own / _cgroup_name(token)).mkdir(exist_ok=True)
+            return cgroup
     return None
 
 
@@ -147,12 +186,14 @@ def mark_self(token: str, cgroup: Path | None) -> None:
 
 
 def remove_cgroup(cgroup: Path | None) -> None:
+    """Remove a cgroup, with any that the job has made inside it."""
     if cgroup:
-        with suppress(OSError):
-            cgroup.rmdir()
+        for folder, _, _ in os.walk(cgroup, topdown=False):
+            with suppress(OSError):
+                os.rmdir(folder)
 
 
-def _is_alive(pid: int) -> bool:
+def is_alive(pid: int) -> bool:
     """Return whether the process may still hold a GPU. A zombie does not, once its last thread is gone."""
     with suppress(OSError):
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
@@ -160,28 +201,55 @@ def _is_alive(pid: int) -> bool:
     return False
 
 
+class ProcessMarks(NamedTuple):
+    """The files of /proc in which a process can carry a job's token."""
+
+    pid: int
+    environ: bytes
+    cgroup: bytes
+    limits: bytes
+
+    @classmethod
+    def read(cls, pid: int) -> "ProcessMarks":
+        return cls(pid, *(_read_proc_file(pid, name) for name in ("environ", "cgroup", "limits")))
+
+    def has_limit(self, limit: int) -> bool:
+        """Return whether the process has this limit on file locks."""
+        return bool(_limit_pattern(limit).search(self.limits))
+
+    def carry(self, token: str) -> bool:
+        """Return whether the token is in the process's variables, its cgroup or its limit on file locks."""
+        return (
+            any(f"\0{name}={token}\0".encode() in b"\0" + self.environ for name in (TRACKING, MARK))
+            or f"/{_cgroup_name(token)}\n".encode() in self.cgroup
+            or self.has_limit(_limit_for(token))
+        )
+
+
+def read_lineage(pid: int) -> list[ProcessMarks]:
+    """Return the marks of a process and then of each ancestor, or none if the process is gone or hidden."""
+    lineage: list[ProcessMarks] = []
+    while pid and (fields := _read_proc_file(pid, "stat").rpartition(b") ")[2].split()):
+        lineage.append(ProcessMarks.read(pid))
+        pid = int(fields[1])
+    return lineage
+
+
 def kill_marked(token: str, patience: float) -> KillResult:
-    """Kill the processes that carry a job's token: in their variables, their cgroup or their limit on file locks."""
+    """Kill the processes that carry a job's token, and remove the job's cgroups."""
     if not re.fullmatch(r"[0-9a-f]{32}", token):  # it may come from a file that any user can write
         return KillResult(set(), set())
-    variable, group = (
-        re.compile(rf"(?:^|\0)(?:{TRACKING}|{MARK})={token}\0".encode()),
-        f"/{_cgroup_name(token)}".encode(),
-    )
-    limit = _limit_pattern(_limit_for(token))
-    cgroups = set()
+    name = _cgroup_name(token)
+    cgroups = {own / name for own in map(find_cgroup, _CONTROLLERS) if own}
 
     def marked() -> set[int]:
-        pids = {pid for pid, environment in _proc_files("environ") if variable.search(environment)}
-        for pid, listing in _proc_files("cgroup"):
-            if (own := re.search(rb"^0::/(.*)$", listing, re.M)) and (b"/" + own[1]).endswith(group):
-                cgroups.add(os.fsdecode(own[1]))
-                pids.add(pid)
-        pids.update(pid for pid, limits in _proc_files("limits") if limit.search(limits))
-        return set(filter(_is_alive, _process_trees(pids)))
+        found = [marks for marks in map(ProcessMarks.read, _pids()) if marks.carry(token)]
+        theirs = (_cgroup_in(marks.cgroup, controller) for marks in found for controller in _CONTROLLERS)
+        cgroups.update(cgroup for cgroup in theirs if cgroup and cgroup.name == name)
+        return set(filter(is_alive, _process_trees([marks.pid for marks in found])))
 
     outcome = _kill_all(marked, patience)
-    for cgroup in (Path(mount, name) for mount in _CGROUP_MOUNTS for name in cgroups):
+    for cgroup in cgroups:
         remove_cgroup(cgroup)
     return outcome
 
@@ -192,7 +260,7 @@ def end_limited(limit: int) -> bool:
 
     def marked() -> set[int]:
         pids = [pid for pid, limits in _proc_files("limits") if pattern.search(limits)]
-        return set(filter(_is_alive, _process_trees(pids)))
+        return set(filter(is_alive, _process_trees(pids)))
 
     return not _kill_all(marked, _BRIEF_PATIENCE).survivors
 

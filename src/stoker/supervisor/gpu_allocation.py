@@ -23,7 +23,6 @@ from stoker.masking.inherited import inherited_credentials
 from stoker.masking.masker import Masker
 from stoker.processes import reaping
 from stoker.protocol.events import (
-    Annotation,
     GpuTelemetry,
     HealthChecked,
     JobEvent,
@@ -32,6 +31,9 @@ from stoker.protocol.events import (
     MachineIdentified,
     Waiting,
 )
+from stoker.supervisor import job_records
+from stoker.supervisor.annotations import annotation_events
+from stoker.supervisor.foreign_processes import ForeignProcessWatch
 from stoker.wording import plural
 
 if TYPE_CHECKING:
@@ -47,6 +49,7 @@ _CLEAN_UP_RETRY = 1.0
 def clean_up_dead_holder(token: str, scope_folder: Path | None = None) -> bool:
     """End what a payload left when its supervisor died. Return True if nothing is left that could hold a GPU."""
     processes_are_gone = reaping.end_marked(token)
+    job_records.remove(token)
     containers = cleanup.remove_containers(token, reaping.end_limited, scope_folder)
     return processes_are_gone and not containers.may_run
 
@@ -74,8 +77,9 @@ class GpuAllocation:
         self._share = request.share
         self._health = health
         self._emit = emit
-        holder = LeaseHolder(self._name, quarantine.current_user(), os.getpid(), self.token)
-        self._lease = Lease(request, holder, self._was_cleaned_up, check_inventory)
+        self._holder = LeaseHolder(self._name, quarantine.current_user(), os.getpid(), self.token)
+        self._lease = Lease(request, self._holder, self._was_cleaned_up, check_inventory)
+        self._record = job_records.JobRecord(self._holder)
         self._dead_holders: dict[str, float] = {}
         """When to try again to clean up after each dead holder, by its token."""
         self._cleaned_up_holders: set[str] = set()
@@ -108,6 +112,7 @@ class GpuAllocation:
             if not self.gpus:
                 if self._lease.inventory.has_only_slurm_gpus and self._lease.wants_gpus:
                     self._annotate("warning", "Slurm's GPUs cannot be found here, so they are not checked or watched")
+                self._record.publish()
                 return True
             self._emit(MachineIdentified(records.identify_machine(self.gpus)))
             if not self._check_health(disk, wait):
@@ -115,7 +120,9 @@ class GpuAllocation:
             if not self._release_faulty():
                 from stoker.gpu.health.monitor import GpuMonitor
 
-                self._monitor = GpuMonitor(self.gpus, self._health, self._checkups)
+                self._record.publish()
+                watch = ForeignProcessWatch(self._holder, self.gpus, self._share)
+                self._monitor = GpuMonitor(self.gpus, self._health, self._checkups, watch)
                 return True
         return False
 
@@ -188,9 +195,8 @@ class GpuAllocation:
         return bool(faulty_boards)
 
     def _annotate(self, level: Level, message: str) -> None:
-        """Put a message in the job's log, and among its annotations."""
-        self._emit(Log(0, f"##[{level}]{' '.join(message.split())}\n".encode(errors="replace")))
-        self._emit(Annotation(0, level, message))
+        for event in annotation_events(level, message):
+            self._emit(event)
 
     def _report_to_quarantine(self, gpu: Gpu, evidence: Sequence[HealthFinding | GpuIncident]) -> None:
         outcome = quarantine.auto_quarantine(gpu, evidence, self._lease.inventory.gpus, self._name)
@@ -200,6 +206,11 @@ class GpuAllocation:
     def read_monitor(self) -> None:
         assert self._monitor
         self._report_readings(self._monitor.read())
+
+    def report_foreign_processes(self) -> None:
+        """Warn of others' processes that were seen on this job's GPUs, and of its own that were seen on others'."""
+        for sighting in self._record.new_sightings():
+            self._annotate("warning", sighting.describe(self.token))
 
     def _report_readings(self, readings: list[GpuSample | GpuIncident]) -> None:
         if readings:
@@ -214,6 +225,7 @@ class GpuAllocation:
     def close_in_child(self) -> None:
         """Close the lease's locks in a forked child, so that they die with the supervisor."""
         self._lease.close_locks()
+        self._record.close_in_child()
 
     def clean_up(self, kill_processes: Callable[[], reaping.KillResult], scope_folder: Path) -> bool:
         """End all that the payload started. Return True if Docker and Podman hold nothing of it any more."""
@@ -223,6 +235,7 @@ class GpuAllocation:
         processes = kill_processes()
         containers = cleanup.remove_containers(self.token, reaping.end_limited, scope_folder)
         self._report_readings(last_readings)
+        self.report_foreign_processes()
         if killed := processes.found - processes.survivors:
             self._emit(Log(0, f"Ended {plural(len(killed), 'process')} that the job left\n".encode()))
         if containers.removed:
@@ -244,4 +257,5 @@ class GpuAllocation:
             self._annotate("warning", "; ".join(filter(None, [finding.message, finding.advice])))
 
     def release(self) -> None:
+        self._record.withdraw()
         self._lease.release(self._is_clean)

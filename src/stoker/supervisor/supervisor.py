@@ -179,6 +179,7 @@ class Supervisor:
             ready = self.wait(min(max(0, time_left), TICK), payload.descriptors(), _reading(allocation.monitor_fd))
             if allocation.monitor_fd in ready.read:
                 allocation.read_monitor()
+            allocation.report_foreign_processes()
             exits = reaping.collect()[0] if self._signal_pipe in ready.read else {}
             if not payload.advance(ready, exits):
                 return

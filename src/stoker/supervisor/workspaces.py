@@ -11,7 +11,9 @@ from stoker.containers import cleanup
 from stoker.gpu.locks import LockFile
 from stoker.processes import reaping
 from stoker.protocol.events import Annotation, JobEvent
+from stoker.supervisor import job_records
 from stoker.supervisor.gpu_allocation import GpuAllocation
+from stoker.supervisor.limits.resources import ResourceShare
 from stoker.worker.workspace import JobFolders
 
 
@@ -43,6 +45,7 @@ class Slot:
         """Clean up after a payload whose supervisor died. Return True if the slot can be used."""
         if token := self.lock.read(str):
             reaping.end_marked(token)
+            job_records.remove(token)
             if cleanup.remove_containers(token, reaping.end_limited, self._scope_folder).left:
                 return False
         if token or os.path.lexists(self.root):
@@ -105,17 +108,21 @@ class SlotWorkspace:
         self._token = allocation.token
         self._slot = Slot.take(self.disk, self._token)
         self.folders = JobFolders(self._slot.root, self._repository, self.disk.parent)
+        self.share = ResourceShare(self._entry, allocation.gpus, self._token, self._emit)
+        self.variables |= self.share.port.variables
         self._cgroup = reaping.make_cgroup(self._token) if allocation.gpus or self._always_cgroup else None
 
     def enter_in_child(self) -> None:
-        """Mark the forked child, and all that it will start, as the payload's."""
+        """Mark the forked child, and all that it will start, as the payload's, and apply the payload's limits."""
         self._slot.lock.close()
         reaping.mark_self(self._token, self._cgroup)
+        self.share.enter_in_child(self.scope_folder)
 
     def kill_processes(self) -> reaping.KillResult:
         return reaping.end_descendants(sudo=self._may_sudo)
 
     def close(self, containers_are_gone: bool) -> None:
+        self.share.release()
         reaping.remove_cgroup(self._cgroup)
         if leftovers := self._slot.empty(forget_token=containers_are_gone):
             message = f"Some of the job's files could not be removed; they are in {leftovers}"

@@ -10,13 +10,15 @@ from msgspec.structs import replace
 
 from stoker.config.health import HealthConfig
 from stoker.gpu.health.records import GpuIncident, GpuSample, HealthResult
-from stoker.gpu.model import Gpu
+from stoker.gpu.model import Gpu, Process
 from stoker.gpu.probe import ProbeProcess
 from stoker.gpu.vendors import kernel_log
 from stoker.gpu.vendors.sensor import UNCORRECTABLE, reading_timeout
 from stoker.gpu.vendors.sensor_factory import open_sensor
 
 Observation = GpuSample | GpuIncident
+ProcessObserver = Callable[[Gpu, Sequence[Process]], None]
+"""Is given the processes on a GPU at every sample, in the monitor's process."""
 _TICK = 0.25
 _UTILISATION_LAG = 1.0
 """Utilisation is a mean over up to this long, so at first it shows the canary's work and not the job's."""
@@ -46,9 +48,17 @@ class _Reporter:
 class _GpuPoller(threading.Thread):
     """The thread that reads one GPU at intervals, and reports samples and incidents."""
 
-    def __init__(self, gpu: Gpu, settings: HealthConfig, checkup: HealthResult | None, report: _Reporter) -> None:
+    def __init__(
+        self,
+        gpu: Gpu,
+        settings: HealthConfig,
+        checkup: HealthResult | None,
+        report: _Reporter,
+        observer: ProcessObserver | None,
+    ) -> None:
         super().__init__(daemon=True)
         self.gpu, self.settings, self.report = gpu, settings, report
+        self.observer = observer
         self.counters = checkup.counters if checkup else None
         self.ignore_utilisation_until = time.monotonic() + _UTILISATION_LAG if checkup and checkup.units else 0
         self.stop = threading.Event()
@@ -81,6 +91,7 @@ class _GpuPoller(threading.Thread):
                 self.report(GpuIncident(self.gpu.id, time.time(), "hardware", "vanished", message, quarantines))
                 return
             counters, sample = sensor.counters(), sensor.sample()
+            processes = sensor.processes() if self.observer else ()
             self.reading_seconds = None
             self.report_new_errors(counters)
             self.report(
@@ -89,6 +100,8 @@ class _GpuPoller(threading.Thread):
             for name in {name for name in sample.throttled if name.startswith("hardware")} - slowed:
                 slowed.add(name)
                 self.report_incident("throttled", f"the GPU was slowed: {name}", broken=False)
+            if self.observer:
+                self.observer(self.gpu, processes)
             if is_last:
                 return
             self.stop.wait(self.settings.sample_interval)
@@ -115,11 +128,16 @@ class _GpuPoller(threading.Thread):
 
 
 def _monitor(
-    gpus: Sequence[Gpu], settings: HealthConfig, checkups: Sequence[HealthResult], log: int, report: _Reporter
+    gpus: Sequence[Gpu],
+    settings: HealthConfig,
+    checkups: Sequence[HealthResult],
+    log: int,
+    report: _Reporter,
+    observer: ProcessObserver | None,
 ) -> None:
     """Run the child process: poll the GPUs and follow the kernel's log, until SIGUSR1 asks for a last reading."""
     checked = {checkup.gpu: checkup for checkup in checkups}
-    pollers = [_GpuPoller(gpu, settings, checked.get(gpu.id), report) for gpu in gpus]
+    pollers = [_GpuPoller(gpu, settings, checked.get(gpu.id), report, observer) for gpu in gpus]
     for poller in pollers:
         poller.start()
     ending = False
@@ -145,7 +163,13 @@ def _monitor(
 class GpuMonitor:
     """Monitors GPUs during a job. Call `read` whenever this is readable, until it has `ended`, and `finish` last."""
 
-    def __init__(self, gpus: Sequence[Gpu], settings: HealthConfig, checkups: Sequence[HealthResult] = ()) -> None:
+    def __init__(
+        self,
+        gpus: Sequence[Gpu],
+        settings: HealthConfig,
+        checkups: Sequence[HealthResult] = (),
+        observer: ProcessObserver | None = None,
+    ) -> None:
         """Start monitoring. Counters are compared with the `checkups`, to catch a rise in the job's first instant."""
         self._finish_timeout = max((reading_timeout(gpu, settings) for gpu in gpus), default=0) + 5
         log = kernel_log.open_log()
@@ -153,7 +177,7 @@ class GpuMonitor:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
         try:
             self._child: ProbeProcess[Observation] = ProbeProcess(
-                Observation, lambda send: _monitor(gpus, settings, checkups, log, _Reporter(send)), keep=log
+                Observation, lambda send: _monitor(gpus, settings, checkups, log, _Reporter(send), observer), keep=log
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)

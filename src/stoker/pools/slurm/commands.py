@@ -62,6 +62,8 @@ class SlurmNode(Struct, frozen=True):
     max_minutes: float
     """The time limit of its partition."""
     reason: str
+    memory_mib: int = 0
+    """Slurm takes this for 1 unless its configuration states the node's memory."""
 
 
 def call(*command: str, script: str = "") -> str:
@@ -132,10 +134,10 @@ def _parse_minutes(limit: str) -> float:
 def list_nodes(partition: str, gres: str) -> list[SlurmNode]:
     """Return the nodes of these comma-separated partitions, or of the default one."""
     nodes = []
-    for row in _query("sinfo", "--all", "--Node", "--format=%N|%P|%G|%f|%T|%l|%E"):
-        if len(row) <= 6:
+    for row in _query("sinfo", "--all", "--Node", "--format=%N|%P|%G|%f|%T|%l|%m|%E"):
+        if len(row) <= 7:
             continue
-        name, its_partition, resources, features, state, limit, *reason = row
+        name, its_partition, resources, features, state, limit, memory, *reason = row
         is_wanted = its_partition.rstrip("*") in partition.split(",") if partition else its_partition.endswith("*")
         if is_wanted:
             node = SlurmNode(
@@ -145,6 +147,7 @@ def list_nodes(partition: str, gres: str) -> list[SlurmNode]:
                 not _UNUSABLE_STATE.search(state),
                 _parse_minutes(limit),
                 "|".join(reason),
+                int(memory) if memory.isdecimal() else 0,
             )
             nodes.append(node)
     return nodes

@@ -8,11 +8,14 @@ from stoker.config import labels
 from stoker.config.labels import GpuRequirements
 from stoker.config.pools import SlurmPoolConfig
 from stoker.config.runners import ResolvedRunner
+from stoker.config.settings import RunnerConfig
 from stoker.gpu.model import Gpu
 from stoker.pools.slurm.commands import SlurmNode
 
 _OVERHEAD_MINUTES = 10
 """Minutes for a job's check, its clean-up and the like, which its own timeout does not count."""
+_OVERHEAD_MIB = 256
+"""Memory for the agent and the supervisor, so that a job meets its own limit before Slurm's."""
 
 
 def option_value(flags: Sequence[str], long: str, short: str = "") -> str | None:
@@ -45,8 +48,21 @@ def _fitting(names: Iterable[str], need: GpuRequirements) -> list[str]:
     return fitting
 
 
+def _cpus_and_memory(runner: RunnerConfig, own: Sequence[str], nodes: Sequence[SlurmNode]) -> list[str]:
+    """Return the flags for the runner's limits, except where the user's own ask for the same thing in any way."""
+    given = {flag.partition("=")[0] if flag.startswith("--") else flag[:2] for flag in own}
+    flags = []
+    if runner.cpus and given.isdisjoint(("-c", "--cpus-per-task", "--cpus-per-gpu")):
+        flags.append(f"--cpus-per-task={runner.cpus}")
+    most = max((node.memory_mib for node in nodes), default=0)
+    if runner.memory_gib and most > 1 and given.isdisjoint(("--mem", "--mem-per-cpu", "--mem-per-gpu")):
+        wanted = math.ceil(runner.memory_gib * 1024)
+        flags.append(f"--mem={max(wanted, min(wanted + _OVERHEAD_MIB, most))}M")
+    return flags
+
+
 def resources(runner: ResolvedRunner, entry: SlurmPoolConfig, nodes: Sequence[SlurmNode]) -> list[str]:
-    """Return the flags that select a node and GPUs. The user's own flags come last, and so take precedence."""
+    """Return the flags that select a node and its resources. The user's own come last, and so take precedence."""
     need, own = runner.requirements, user_flags(runner, entry)
     flags = ["--nodes=1"]
     if entry.partition:
@@ -66,7 +82,7 @@ def resources(runner: ResolvedRunner, entry: SlurmPoolConfig, nodes: Sequence[Sl
         flags.append(f"--gres={':'.join(gres)}:{need.count or 1}")
     if runner.entry.exclusive or (uses_gpus and need.count is None):  # this brings all of the node's gres
         flags.append("--exclusive")
-    return [*flags, *own]
+    return [*flags, *_cpus_and_memory(runner.entry, own, nodes), *own]
 
 
 def time_limit(seconds: float, nodes: Sequence[SlurmNode]) -> str:

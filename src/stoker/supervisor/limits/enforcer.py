@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from stoker.containers import engine_records
 from stoker.disk_watch import DiskWatch
 from stoker.protocol import wire
-from stoker.protocol.events import Annotation, Finished, JobEvent, Log, StepFinished
+from stoker.protocol.events import Finished, JobEvent, Log, StepFinished
 from stoker.protocol.spec import Payload
+from stoker.supervisor.annotations import annotation_events
 from stoker.supervisor.limits import disk_use
 from stoker.supervisor.limits.deadlines import Deadlines
 from stoker.supervisor.limits.log_limit import LogLimit
+from stoker.supervisor.limits.memory_kills import MemoryKills
 from stoker.supervisor.workspaces import SlotWorkspace
 
 _DISK_CHECK_INTERVAL = 0.25
@@ -33,6 +35,7 @@ class LimitEnforcer:
         self._log_limit = LogLimit(spec.runner.entry.max_log_mib)
         self._disk = DiskWatch(workspace.disk)
         self._next_disk_check = time.monotonic() + _DISK_CHECK_INTERVAL
+        self._memory = MemoryKills(workspace.share.memory, self._emit)
         self._kill_reason = ""
 
     def relay(self, body: bytes) -> None:
@@ -53,8 +56,11 @@ class LimitEnforcer:
                 self._forward(body)
 
     def is_exceeded(self) -> bool:
-        """Return True if the job must be killed for its log or its use of the disk."""
-        if self._log_limit.is_runaway:
+        """Return True if the job must be killed for its log, or its use of memory or of the disk."""
+        self._memory.check()
+        if self._memory.is_beyond_control:
+            self._fail(self._memory.reason)
+        elif self._log_limit.is_runaway:
             self._fail(self._log_limit.runaway_reason)
         elif time.monotonic() >= self._next_disk_check:
             self._check_disk()
@@ -78,9 +84,9 @@ class LimitEnforcer:
             reason = f"something else filled the disk that holds {disk}, and {self.outcome.reason}"
             self.outcome = replace(self.outcome, reason=reason, machine_fault=True)
         self._emit(*self._log_limit.take_tails())
+        self.outcome = self._memory.explain(self.outcome)
         if self._kill_reason:
-            message = f"The job was ended, since {self._kill_reason}."
-            self._emit(Log(0, f"##[error]{message}\n".encode()), Annotation(0, "error", message))
+            self._emit(*annotation_events("error", f"The job was ended, since {self._kill_reason}."))
         if self.outcome:
             self._emit(self.outcome)
 

@@ -16,6 +16,17 @@ def _port_name(fixed: re.Match[str]) -> str:
     return fixed["port"] + (fixed["protocol"] or "").removesuffix("/tcp")
 
 
+def lock_port(port: str) -> socket.socket | None:
+    """Try to lock a port. The lock is an abstract socket, which all users share and which ends with its process."""
+    lock = socket.socket(socket.AF_UNIX)
+    try:
+        lock.bind(f"\0stoker-port-{port}")
+    except OSError:
+        lock.close()
+        return None
+    return lock
+
+
 class HostPorts:
     """The fixed host ports that one job holds. They are released when `held` is closed."""
 
@@ -25,12 +36,7 @@ class HostPorts:
         self._taken: set[str] = set()
 
     def _try_lock(self, port: str) -> bool:
-        """Try to lock a port. The lock is an abstract socket, which all users share and which ends with its process."""
-        lock = socket.socket(socket.AF_UNIX)
-        try:
-            lock.bind(f"\0stoker-port-{port}")
-        except OSError:
-            lock.close()
+        if not (lock := lock_port(port)):
             return False
         self._held.enter_context(lock)
         self._taken.add(port)

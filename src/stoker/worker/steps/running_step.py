@@ -11,6 +11,7 @@ from msgspec import Struct
 from stoker.errors import StokerError
 from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import Value
+from stoker.processes import reaping
 from stoker.worker import environment, process
 from stoker.worker.cancellation import Interrupted
 from stoker.worker.connection import JobApiClient
@@ -19,6 +20,7 @@ from stoker.worker.output.line_reader import LineReader
 from stoker.worker.output.step_log import StepLog
 from stoker.worker.process import StepCommand
 from stoker.worker.status import StepFailed
+from stoker.worker.steps.out_of_memory import OutOfMemoryWatch
 from stoker.worker.steps.step_list import StepListState
 from stoker.workflow.evaluation import EvaluationError, evaluate_if
 from stoker.workflow.model import Conclusion, Condition, StepDefinition
@@ -57,6 +59,7 @@ class RunningStep:
         self.stop_requested = False
         """Set by a `cancel` step."""
         self._files = ""
+        self._memory_watch: OutOfMemoryWatch | None = None
         self._survives_cancellation = True if sequence.cancelled() else None
 
     def scope(self, status: Conclusion | None = None) -> ExpressionScope:
@@ -91,6 +94,12 @@ class RunningStep:
         if self._survives_cancellation:
             self.job.cancellation.cleaning_up.add(self)
         return "cancelled" if self._survives_cancellation is False else None
+
+    def poll(self) -> Interruption | None:
+        """Return why the step's process must stop now, if it must. Call this regularly while it runs."""
+        if self._memory_watch:
+            self._memory_watch.poll()
+        return self.interruption()
 
     def check(self) -> None:
         """Raise Interrupted if the step must stop. Actions that work in this process call it regularly."""
@@ -133,10 +142,16 @@ class RunningStep:
         unsecure = (env.host | env.workflow | self.sequence.env | self.env).get("ACTIONS_ALLOW_UNSECURE_COMMANDS", "")
         processor = commands.CommandProcessor(self.log, self.effects, env.debug, unsecure.lower() == "true")
         readers = LineReader(self.log, processor.handle), LineReader(self.log, processor.handle)
+        self._memory_watch = OutOfMemoryWatch(self.job.folders.containers, self.job.env.fixed[reaping.TRACKING])
         try:
             status = launch(readers, list(files.values()))
         finally:
             processor.read_files(files)
+        kill = self._memory_watch.find_kill(status)
+        if kill and status and kill.is_the_jobs and not self.interruption():
+            raise StokerError(f"Process completed with exit code {status}. {kill.message}")
+        if kill:
+            self.log.annotate("warning", kill.message)
         self.check()
         if status:
             raise StokerError(f"Process completed with exit code {status}.")
@@ -148,7 +163,7 @@ class RunningStep:
 
         def launch(readers: process.Readers, command_files: list[str]) -> int:
             variables = self.variables(extra_env)
-            command = StepCommand(argv, variables, self.folder, command_files, self.log, self.interruption)
+            command = StepCommand(argv, variables, self.folder, command_files, self.log, self.poll)
             return self.executor.run(command, readers)
 
         self.run_with_commands(launch, self.executor.files.outside)

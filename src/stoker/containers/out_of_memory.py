@@ -1,0 +1,62 @@
+"""Asks an engine what it knows of out-of-memory kills in a job's containers."""
+
+import time
+from typing import Any, NamedTuple
+
+import msgspec
+
+from stoker.containers.engine import PING_TIMEOUT, ContainerEngine
+from stoker.containers.job_scope import ContainerScope
+
+_EVENT_DELAY = 0.3
+"""Docker hears of a kill a moment after the process has ended."""
+_KILLED = 137
+
+
+class ContainerState(NamedTuple):
+    id: str
+    name: str
+    """As the job knows it."""
+    pid: int
+    """Of its first process, or 0 if it has stopped."""
+    was_killed: bool
+    """Whether the engine has noted an out-of-memory kill in it."""
+
+
+def _jobs_name(name: str, scope: ContainerScope) -> str:
+    return name.removeprefix("/").replace(scope.suffix, "")
+
+
+def list_containers(engine: ContainerEngine, scope: ContainerScope) -> list[ContainerState]:
+    """Return those of the job's containers that still exist."""
+    ids = engine.list_words("ps", "--all", "--quiet", "--filter", f"label={scope.label}", timeout=PING_TIMEOUT)
+    if not ids:
+        return []
+    fields = "{{.Id}} {{.Name}} {{.State.Pid}} {{.State.OOMKilled}}"
+    listing = engine.run("container", "inspect", "--format", fields, *ids, timeout=PING_TIMEOUT).stdout
+    rows = (row for row in map(str.split, listing.splitlines()) if len(row) == 4 and row[2].isdecimal())
+    return [ContainerState(id, _jobs_name(name, scope), int(pid), killed == "true") for id, name, pid, killed in rows]
+
+
+def _events(engine: ContainerEngine, scope: ContainerScope, kind: str, *period: str) -> list[dict[str, Any]]:
+    filters = ("--filter", f"label={scope.label}", "--filter", f"event={kind}")
+    listing = engine.run("events", *period, *filters, "--format", "{{json .}}", timeout=PING_TIMEOUT).stdout
+    return [msgspec.json.decode(line) for line in listing.splitlines() if line.startswith("{")]
+
+
+def names_with_kills(engine: ContainerEngine, scope: ContainerScope, since: float) -> list[str]:
+    """Return the containers for which Docker has reported a kill since that time of day, even if they are removed."""
+    if engine.kind != "docker":
+        return []
+    events = _events(engine, scope, "oom", f"--since={since:.3f}", f"--until={time.time() + _EVENT_DELAY:.3f}")
+    return [_jobs_name(event["Actor"]["Attributes"]["name"], scope) for event in events]
+
+
+def names_ended_by_sigkill(engine: ContainerEngine, scope: ContainerScope, since: float) -> list[str]:
+    """Return the containers that Podman saw end by SIGKILL, unasked. It keeps no cause for one that is removed."""
+    if engine.kind != "podman":
+        return []
+    period = (f"--since={since:.3f}", "--stream=false")
+    asked = {event["ID"] for event in _events(engine, scope, "kill", *period)}
+    deaths = (event for event in _events(engine, scope, "died", *period) if event["ID"] not in asked)
+    return [_jobs_name(event["Name"], scope) for event in deaths if event.get("ContainerExitCode") == _KILLED]

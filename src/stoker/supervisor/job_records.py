@@ -1,0 +1,128 @@
+"""A file for each running job, beside the leases, by which the jobs of all users find and warn each other.
+
+The first line says who the job is. Each further line is a process that was seen on the wrong GPU. The supervisor
+keeps the file locked, so one that is not locked is a dead job's.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from stoker.containers.engine_records import is_token
+from stoker.gpu.leasing.leases import LeaseHolder
+from stoker.gpu.locks import LockFile, lock_folder, shared_folder
+from stoker.gpu.model import Process
+from stoker.wording import one_line
+
+T = TypeVar("T")
+_MAX_SIZE = 65_536
+"""Any user can add to a record, so only this much of it is read."""
+
+
+class Sighting(Struct, frozen=True):
+    """A process that computes on a GPU, and is not of the job that has leased it."""
+
+    process: Process
+    gpu: str
+    holder: LeaseHolder
+    owner: LeaseHolder | None
+    """The job whose process it is, if it is any job's."""
+
+    def describe(self, token: str) -> str:
+        """Return the warning for the job that has this token."""
+        if self.owner is None:
+            text = f"A process that is not known to be any job's, {self.process}, is using this job's GPU {self.gpu}."
+        elif self.owner.token == token:
+            text = (
+                f"A process of this job, {self.process}, is using the GPU {self.gpu}, which is leased to the job "
+                f"{self.holder}. Does a script choose its own GPUs, as with CUDA_VISIBLE_DEVICES?"
+            )
+        else:
+            text = f"A process of the job {self.owner}, {self.process}, is using this job's GPU {self.gpu}."
+        return one_line(text)[:1000]
+
+
+def _path(token: str) -> Path:
+    return lock_folder() / f"{token}.job"
+
+
+def _read_lines(path: Path) -> list[bytes]:
+    """Return the complete lines of a record."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        return (file.read(_MAX_SIZE) or b"").split(b"\n")[:-1]
+
+
+def _decode(lines: list[bytes], kind: type[T]) -> list[T]:
+    decoded = []
+    for line in lines:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            decoded.append(msgspec.json.decode(line, type=kind))
+    return decoded
+
+
+def append(token: str, line: LeaseHolder | Sighting) -> None:
+    """Add a line to a job's record, unless the job has ended."""
+    with suppress(OSError):
+        flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(_path(token), flags), "wb", buffering=0) as file:
+            file.write(msgspec.json.encode(line) + b"\n")
+
+
+def remove(token: str) -> None:
+    if is_token(token):
+        with suppress(OSError):
+            _path(token).unlink()
+
+
+def running_jobs() -> list[LeaseHolder]:
+    """Return the jobs that run on this machine, and delete the records of those whose supervisor has died."""
+    jobs = []
+    for path in lock_folder().glob("*.job"):
+        with suppress(OSError):
+            for job in _decode(_read_lines(path)[:1], LeaseHolder):
+                with LockFile(path) as lock:
+                    if lock.take(shared=True):
+                        path.unlink()
+                    elif is_token(job.token) and path == _path(job.token):
+                        jobs.append(job)
+    return jobs
+
+
+class JobRecord:
+    """The record of this supervisor's job. Where none can be kept, no GPU can be leased either."""
+
+    def __init__(self, job: LeaseHolder) -> None:
+        self._job = job
+        self._lock: LockFile | None = None
+        self._size = 0
+        self._lines_read = 1
+
+    def publish(self) -> None:
+        with suppress(OSError):
+            shared_folder(lock_folder())
+            self._lock = LockFile(_path(self._job.token))
+            self._lock.take()
+            append(self._job.token, self._job)
+            self._size = self._lock.path.stat().st_size
+
+    def new_sightings(self) -> list[Sighting]:
+        with suppress(OSError):
+            if self._lock and (size := self._lock.path.stat().st_size) != self._size:
+                lines = _read_lines(self._lock.path)[self._lines_read :]
+                self._size = size
+                self._lines_read += len(lines)
+                return _decode(lines, Sighting)
+        return []
+
+    def close_in_child(self) -> None:
+        if self._lock:
+            self._lock.close()
+
+    def withdraw(self) -> None:
+        if self._lock:
+            remove(self._job.token)
+            self._lock.close()

@@ -1,0 +1,70 @@
+"""Names the out-of-memory kills that a worker cannot: those under the job's limit, and that of the worker itself."""
+
+import math
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from stoker.protocol.events import Finished
+from stoker.supervisor.annotations import annotation_events
+from stoker.supervisor.limits.memory_limit import MemoryLimit
+from stoker.wording import format_size
+from stoker.worker.steps.kernel_kills import RECENT, KillCounter
+
+_MOST_REPORTS = 10
+
+
+class MemoryKills:
+    def __init__(self, limit: MemoryLimit | None, emit: Callable[..., None]) -> None:
+        self.reason = ""
+        """Empty until the job has run out of memory."""
+        self._limit = limit
+        self._emit = emit
+        self._reports = 0
+        self._nearby_kills: KillCounter | None = None
+        self._last_kill_at = -math.inf
+
+    @property
+    def is_beyond_control(self) -> bool:
+        """Whether only the end of the job can bring it under its limit."""
+        return self._limit is not None and self._limit.is_beyond_control
+
+    def check(self) -> None:
+        """Enforce the limit, and report any new kills."""
+        self._nearby_kills = self._nearby_kills or KillCounter.for_own_cgroup()  # late, so that the job starts first
+        self._nearby_kills.poll()
+        if self._limit:
+            self._limit.enforce()
+            self._report(self._limit)
+
+    def _report(self, limit: MemoryLimit) -> None:
+        if not (kill := limit.take_kills()):
+            return
+        self.reason = f"it ran out of memory (its limit is {format_size(limit.size)})"
+        self._last_kill_at = time.monotonic()
+        self._reports += 1
+        if self._reports <= _MOST_REPORTS:
+            message = f"The job ran out of memory, and {kill}. Its limit, 'memory_gib', is {format_size(limit.size)}."
+            self._emit(*annotation_events("error", message))
+
+    def explain(self, outcome: Finished | None) -> Finished | None:
+        """Return the job's outcome, with the lack of memory in its reason. None means that the worker reported none."""
+        if self._limit:
+            self._report(self._limit)
+        if outcome is None:
+            return self._explain_workers_end()
+        if self.reason not in ("", outcome.reason) and (outcome.conclusion == "failure" or outcome.timed_out):
+            return replace(outcome, reason=f"{self.reason}, and {outcome.reason}")
+        return outcome
+
+    def _explain_workers_end(self) -> Finished | None:
+        """A job that exceeds its own limit would do so again, so it has failed. Any other is lost, as ever."""
+        if time.monotonic() - self._last_kill_at <= RECENT:
+            return Finished("failure", reason=self.reason)
+        if self._nearby_kills:
+            self._nearby_kills.poll(at_once=True)
+            if self._nearby_kills.rose_recently:
+                message = "The machine ran out of memory, and the kernel killed a process as the job's worker ended."
+                self._emit(*annotation_events("warning", message))
+        return None
