@@ -47,3 +47,38 @@ def test_restore_and_save_keep_modes_and_links(box):
     """)
     assert box.run(status=1).jobs == {"save": "success", "restore": "failure"}
     assert box.marks == ["ran", "tool", "true"]
+
+
+def test_a_cache_that_names_its_job_s_folder_stays_out_of_other_folders(box):
+    box.write("stoker.toml", '[runners."*"]\nsandbox = false')
+    steps = """
+            - {id: binary, uses: actions/cache@v4, with: {path: binary, key: binary}}
+            - {id: link, uses: actions/cache@v4, with: {path: link, key: link}}
+            - {id: plain, uses: actions/cache@v4, with: {path: plain, key: plain}}
+            - run: |
+                mkdir -p binary link plain; echo text > plain/file
+                [ -e binary/file ] || printf '\\0\\1%s/src\\0' $PWD > binary/file
+                [ -L link/home ] || ln -s ~/tool link/home
+                grep -qa $PWD/src binary/file && [ $(readlink link/home) = ~/tool ]
+                mark ${{ github.job }} $(echo '${{ toJSON(steps) }}' | grep -c cache-hit)"""
+    box.jobs(f"""
+        first:
+          steps:{steps}
+    """)
+    box.run()
+    box.jobs(f"""
+        first:
+          steps:
+            - run: mark waiting; await done{steps}
+    """)
+    in_first_slot = box.start("run")
+    box.marked("waiting")
+    box.jobs(f"""
+        second:
+          steps:{steps}
+    """)
+    assert f"The cache link is not restored: its files name {box.store}/work/1," in box.run().text
+    assert "is not restored" not in box.run().text
+    box.mark("done")
+    in_first_slot.finish()
+    assert box.marks == ["first 0", "waiting", "second 1", "second 3", "done", "first 3"]

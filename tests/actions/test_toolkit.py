@@ -65,14 +65,14 @@ def test_a_cache_of_absolute_paths_reaches_a_job_in_another_folder(box):
     box.jobs(f"""
         save:
           steps:
-            - run: echo $PWD | tee a b ~/c
+            - run: echo portable | tee a b ~/c
             - {script(paths + "await cache.saveCache(paths, 'k')")}
             - run: mark saved; await restored
         restore:
           steps:
             - run: await saved
             - {script(paths + restore)}
-            - run: mark $(cat a b ~/c | grep -cvx $PWD); mark restored
+            - run: mark $(cat a b ~/c | grep -cx portable); mark restored
     """)
     box.run()
     assert box.marks == ["saved", "miss k", "3", "restored"]
@@ -137,3 +137,26 @@ def test_a_name_is_taken_until_its_artifact_is_deleted(box):
     box.run()
     assert "(409) Conflict: the run already has an artifact named 'a'" in box.marks[1]
     assert box.marks[::2] == ["uploaded", "0 uploaded"]
+
+
+def test_a_cache_that_names_another_job_s_folder_is_a_miss_and_can_be_saved_again(box):
+    box.write("stoker.toml", '[runners."*"]\nsandbox = false')
+    code = """
+        mark(await cache.restoreCache(['f'], 'k') ?? 'miss');
+        fs.writeFileSync('f', process.cwd());
+        mark(await cache.saveCache(['f'], 'k') > 0, await cache.restoreCache(['f'], 'k'));
+        mark(fs.readFileSync('f') == process.cwd());
+    """
+    box.jobs(f"""
+        first:
+          steps:
+            - {script(code)}
+            - run: mark saved; await done
+        second:
+          steps:
+            - run: await saved
+            - {script(code)}
+            - run: mark done
+    """)
+    box.run()
+    assert box.marks == ["miss", "true k", "true", "saved", "miss", "true k", "true", "done"]

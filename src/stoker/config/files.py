@@ -10,7 +10,7 @@ import msgspec
 import platformdirs
 
 from stoker.config import trust
-from stoker.config.settings import Settings
+from stoker.config.settings import RunnerConfig, Settings
 from stoker.errors import StokerError, invisible_character_hint, suggest
 from stoker.files import read_text
 
@@ -48,6 +48,25 @@ def _choices_hint(value: Any, info: msgspec.inspect.Type) -> str:
     return "write a number without quotes" if value.isdigit() else suggest(value, choices)
 
 
+def _find_env_errors(env: Any, keys: tuple[str, ...]) -> list[tuple[tuple[str, ...], str]]:
+    """Return the errors in a runner entry's `env`. They show no value, since it may be a credential."""
+    where = f"'env' in [{'.'.join(keys[:-1])}]"
+    if not isinstance(env, dict):
+        return [(keys, f'{where} must be a table; write it as env = {{ NAME = "value" }}')]
+    found = []
+    for name, value in env.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            problem = f"{name!r} cannot name a variable; use letters, digits and '_', and no digit first"
+        elif not isinstance(value, str):
+            problem = f"the value of {name} must be text; put it in quotes"
+        elif "\0" in value:
+            problem = f"the value of {name} holds a null character"
+        else:
+            continue
+        found.append(((*keys, name), f"{where}: {problem}"))
+    return found
+
+
 def _find_errors(value: Any, info: msgspec.inspect.Type, keys: tuple[str, ...]) -> list[tuple[tuple[str, ...], str]]:
     """Return every unknown key and wrong value under `keys`, as pairs of a key path and a message.
 
@@ -73,6 +92,8 @@ def _find_errors(value: Any, info: msgspec.inspect.Type, keys: tuple[str, ...]) 
             dotted = isinstance(item, dict) and len(keys) == 2
             hint = f'quote a name with dots: [{keys[0]}."{keys[1]}.{key}"]' if dotted else suggest(key, known)
             found.append(((*keys, key), f"unknown key '{key}' in {where}; {hint}"))
+        elif info.cls is RunnerConfig and key == "env":
+            found += _find_env_errors(item, (*keys, key))
         elif _holds_tables(known[key].type):
             found += _find_errors(item, known[key].type, (*keys, key))
         else:

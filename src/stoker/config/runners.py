@@ -3,10 +3,12 @@
 from fnmatch import fnmatchcase
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from stoker.config import labels as label_parser
 from stoker.config.labels import GpuRequirements
 from stoker.config.settings import RunnerConfig, Settings
+from stoker.config.warm_caches import WarmCacheScope
 
 _GENERIC_LABELS = {"self-hosted", "linux", "x64", "arm64"}
 
@@ -21,6 +23,8 @@ class ResolvedRunner(Struct, frozen=True):
     """The name of the `[runners]` entry that sets the hardware. It is empty if the labels were parsed."""
     os: str = ""
     cpu: str = ""
+    warm_caches: WarmCacheScope | None = None
+    """The engine sets this for a job that gets warm caches."""
 
     @property
     def label(self) -> str:
@@ -37,8 +41,8 @@ class ResolvedRunner(Struct, frozen=True):
         return f"{self.os or self.requirements.describe()} ({source})"
 
 
-def find_entry_name(labels: list[str], settings: Settings) -> str:
-    """Return the name of the `[runners]` entry that best matches the labels, or an empty string.
+def _matching_entry_names(labels: list[str], settings: Settings) -> list[str]:
+    """Return the names of the `[runners]` entries that match the labels, from the widest to the narrowest.
 
     Any label wins over a generic one such as `self-hosted`, an exact name over a glob, and a longer glob over a
     shorter.
@@ -49,7 +53,13 @@ def find_entry_name(labels: list[str], settings: Settings) -> str:
         for label in map(str.lower, labels)
         if name.lower() == label or fnmatchcase(label, name.lower())
     ]
-    return max(ranked)[-1] if ranked else ""
+    return [rank[-1] for rank in sorted(ranked)]
+
+
+def find_entry_name(labels: list[str], settings: Settings) -> str:
+    """Return the name of the `[runners]` entry that best matches the labels, or an empty string."""
+    names = _matching_entry_names(labels, settings)
+    return names[-1] if names else ""
 
 
 def entry_requirements(entry: RunnerConfig) -> GpuRequirements:
@@ -63,9 +73,14 @@ def entry_requirements(entry: RunnerConfig) -> GpuRequirements:
     )
 
 
-def resolve(labels: list[str], settings: Settings) -> ResolvedRunner:
-    """Resolve labels with the `[runners]` entry that matches them best."""
-    return resolve_with_entry(labels, find_entry_name(labels, settings), settings)
+def resolve(labels: list[str], settings: Settings, merge_env: bool = True) -> ResolvedRunner:
+    """Resolve labels with the `[runners]` entry that matches them best, and with the `env` of all that match."""
+    names = _matching_entry_names(labels, settings)
+    runner = resolve_with_entry(labels, names[-1] if names else "", settings)
+    if not merge_env or len(names) < 2:
+        return runner
+    env = {variable: value for name in names for variable, value in settings.runners[name].env.items()}
+    return replace(runner, entry=replace(runner.entry, env=env))
 
 
 def resolve_with_entry(labels: list[str], name: str, settings: Settings) -> ResolvedRunner:

@@ -11,6 +11,7 @@ from stoker.config.health import HealthConfig, VerdictsConfig
 from stoker.config.pools import AnyPoolConfig
 from stoker.config.server import RepoConfig, ServerConfig
 from stoker.config.table import ConfigTable
+from stoker.config.warm_caches import WarmCachesConfig
 
 _Seconds = Annotated[float, Meta(ge=0, le=86_400)]
 
@@ -33,6 +34,7 @@ class RunnerConfig(ConfigTable, frozen=True):
     cpus: Annotated[int, Meta(ge=1, le=65_536)] | None = None
     memory_gib: Annotated[float, Meta(gt=0, le=1e6)] | None = None
     env: dict[str, str] = {}
+    """Defaults for the variables of steps. This key alone is merged with that of wider entries."""
     keep: tuple[str, ...] = ()
     cancel_grace: _Seconds | None = None
     max_log_mib: Annotated[float, Meta(gt=0, le=1e6)] = 256
@@ -52,6 +54,7 @@ class Settings(ConfigTable, frozen=True):
     github: GitHubConfig = GitHubConfig()
     git: GitConfig = GitConfig()
     actions: ActionsConfig = ActionsConfig()
+    warm_caches: WarmCachesConfig = WarmCachesConfig()
     containers: ContainersConfig = ContainersConfig()
     health: HealthConfig = HealthConfig()
     verdicts: VerdictsConfig = VerdictsConfig()

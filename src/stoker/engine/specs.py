@@ -7,6 +7,7 @@ from stoker.config.settings import Settings
 from stoker.engine.request import RunRequest
 from stoker.engine.sweep import Sweep
 from stoker.engine.tasks import Task
+from stoker.engine.warm_caches import warm_cache_scope
 from stoker.protocol.spec import JobSpec
 from stoker.store.history.records import RunRecord
 from stoker.workflow.evaluation import evaluate_number, evaluate_text
@@ -28,7 +29,9 @@ def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord
     assert task.node and task.leg
     job, instance, scope = task.node.job, task.node.instance, task.leg.scope
     sweep = request.sweep
-    runner = runners.resolve(evaluate_labels(job, scope), settings)
+    # Wider entries are written for trusted jobs, and their variables may hold credentials.
+    runner = runners.resolve(evaluate_labels(job, scope), settings, merge_env=not request.untrusted)
+    runner = replace(runner, warm_caches=warm_cache_scope(request, task.cache_mode(), settings.warm_caches))
     timeout = 60 * (evaluate_number(job.timeout_minutes, scope) or TIMEOUT_MINUTES)
     gpus = task.copy.place.gpus if task.copy else ()
     if sweep and task.copy:

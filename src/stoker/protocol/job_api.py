@@ -1,5 +1,6 @@
 """The job API: the requests that a worker can send to the engine about its own job, and their replies."""
 
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -7,6 +8,18 @@ from msgspec import Struct
 from stoker.protocol.events import Message
 
 CHUNK = 1024 * 1024
+CONTAINER_ROOT = "/__w"
+"""The root of a job's folders as a job container shows them, which is the same for all such jobs."""
+SEEN_FROM_CONTAINER = "container:"
+"""The prefix for the host's root of such a job. What a host job has made under that root is of no use to it."""
+
+
+def join_roots(roots: Iterable[str]) -> str:
+    return "\n".join(roots)
+
+
+def split_roots(text: str) -> list[str]:
+    return text.split("\n") if text else []
 
 
 class Blob(Struct, frozen=True):
@@ -176,10 +189,12 @@ class SaveReports(Message, frozen=True):
 
 
 class FindCache(Message, frozen=True):
-    """Look up a cache entry. The reply is a `CacheHit`, or None."""
+    """Look up a cache entry. The reply is a `CacheMatch`, or None."""
 
     keys: tuple[str, ...]
     version: str
+    roots: tuple[str, ...] = ()
+    """The roots of the job's folders. It gets no entry that names another."""
 
 
 class ListCacheVersions(Message, frozen=True):
@@ -188,9 +203,11 @@ class ListCacheVersions(Message, frozen=True):
     prefix: str
 
 
-class CacheHit(Struct, frozen=True):
+class CacheMatch(Struct, frozen=True):
     key: str
-    blob: Blob
+    blob: Blob | None
+    refusal: str = ""
+    """If there is no blob, why the job may not restore the entry."""
 
 
 class CheckCache(Message, frozen=True):
@@ -198,6 +215,7 @@ class CheckCache(Message, frozen=True):
 
     key: str
     version: str
+    roots: tuple[str, ...] = ()
 
 
 class SaveCache(Message, frozen=True):
@@ -206,6 +224,7 @@ class SaveCache(Message, frozen=True):
     upload: int
     key: str
     version: str
+    roots: tuple[str, ...] = ()
 
 
 class CancelRuns(Message, frozen=True):

@@ -27,6 +27,10 @@ class CacheRecord(Struct):
     key: str
     size: int
     used_at: float
+    saved_under: str = ""
+    """The roots of the job that saved it, one on each line. Earlier releases did not record them."""
+    named_roots: str | None = None
+    """Those of the roots that its content names, or None if it has not been searched."""
 
 
 class CacheStore:
@@ -40,20 +44,31 @@ class CacheStore:
     def path(self, entry: CacheRecord) -> Path:
         return self._folder / str(entry.id)
 
-    def find(self, project: str, refs: Iterable[str], keys: tuple[str, ...], version: str) -> CacheRecord | None:
-        """Find the entry to restore, and mark it as used.
+    def find(self, project: str, refs: Iterable[str], keys: tuple[str, ...], version: str) -> list[CacheRecord]:
+        """Return the entries that match, in the order in which to try them.
 
         All keys are tried on one ref before the next ref. For each key, an exact match comes first, and then the newest
         entry whose key starts with it.
         """
         check_cache_keys(keys)
-        starts_with = f"{_SCOPE} AND key BETWEEN ? AND ? ORDER BY key = ? DESC, id DESC LIMIT 1"
-        for ref in refs:
-            for key in keys:
-                for found in self._table.select(starts_with, project, ref, version, key, key + _LAST_CHARACTER, key):
-                    self._database.execute("UPDATE caches SET used_at = ? WHERE id = ?", (time.time(), found.id))
-                    return found
-        return None
+        starts_with = f"{_SCOPE} AND key BETWEEN ? AND ? ORDER BY key = ? DESC, id DESC"
+        found = {
+            entry.id: entry
+            for ref in refs
+            for key in keys
+            for entry in self._table.select(starts_with, project, ref, version, key, key + _LAST_CHARACTER, key)
+        }
+        return list(found.values())
+
+    def mark_used(self, entry: CacheRecord) -> bool:
+        """Return False if the entry has been removed."""
+        return (
+            self._database.execute("UPDATE caches SET used_at = ? WHERE id = ?", (time.time(), entry.id)).rowcount > 0
+        )
+
+    def set_named_roots(self, entry: CacheRecord, roots: str) -> None:
+        entry.named_roots = roots
+        self._database.execute("UPDATE caches SET named_roots = ? WHERE id = ?", (roots, entry.id))
 
     def versions(self, project: str, refs: Iterable[str], prefix: str) -> set[str]:
         query = "SELECT DISTINCT version FROM caches WHERE project = ? AND ref = ? AND version BETWEEN ? AND ?"
@@ -63,16 +78,16 @@ class CacheStore:
             for row in self._database.execute(query, (project, ref, prefix, prefix + _LAST_CHARACTER))
         }
 
-    def is_key_unused(self, project: str, ref: str, key: str, version: str) -> bool:
+    def with_key(self, project: str, ref: str, key: str, version: str) -> list[CacheRecord]:
         check_cache_keys((key,))
-        return not self._table.select(f"{_SCOPE} AND key = ?", project, ref, version, key)
+        return self._table.select(f"{_SCOPE} AND key = ?", project, ref, version, key)
 
-    def add(self, project: str, ref: str, key: str, version: str, file: Path) -> int:
+    def add(self, project: str, ref: str, key: str, version: str, file: Path, saved_under: str) -> int:
         """Move `file` into a new entry, and return its id. Return 0 if the entry exists, since entries never change."""
         with self._database.transaction():
-            if not self.is_key_unused(project, ref, key, version):
+            if any(other.saved_under == saved_under for other in self.with_key(project, ref, key, version)):
                 return 0
-            entry = CacheRecord(0, project, ref, version, key, file.stat().st_size, time.time())
+            entry = CacheRecord(0, project, ref, version, key, file.stat().st_size, time.time(), saved_under)
             entry.id = self._table.insert(entry)
             self._folder.mkdir(exist_ok=True)
             file.rename(self.path(entry))

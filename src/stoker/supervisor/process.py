@@ -4,6 +4,7 @@ import math
 import os
 import socket
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,11 +20,13 @@ from stoker.protocol.spec import Payload
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.supervisor import DEFAULT_GRACE, Supervisor
-from stoker.supervisor.watchdog import Watchdog
+from stoker.supervisor.watchdog import CLEAN_UP, Watchdog
 from stoker.supervisor.worker_payload import WorkerPayload
 from stoker.supervisor.workspaces import SlotWorkspace
 from stoker.transport.cancel_notes import CancelNote
 from stoker.worker.connection import engine_message_decoder
+from stoker.worker.warm_caches import eviction
+from stoker.worker.warm_caches.folders import scope_folder
 
 
 class SupervisorProcess:
@@ -45,9 +48,29 @@ class SupervisorProcess:
             self._supervisor.wait(None)
         launch = engine_message_decoder.decode(self._engine.inbox.pop(0))
         assert isinstance(launch, wire.StartPayload)
-        self._engine.emit(Released(self._supervise(launch.spec)))
+        started = time.monotonic()
+        loss = self._supervise(launch.spec)
+        # The GPUs are free by now. Trimming comes before Released so that the next job finds room.
+        was_trimmed = self._trim_warm_caches(launch.spec, time.monotonic() - started)
+        self._engine.emit(Released(loss))
         self._watchdog.disarm()
         self._send_remaining_events()
+        if was_trimmed:
+            self._delete_old_warm_caches(launch.spec)
+
+    def _trim_warm_caches(self, spec: Payload, job_seconds: float) -> bool:
+        folder, scope = scope_folder(spec, self._work.parent), spec.runner.warm_caches
+        with suppress(OSError):
+            return bool(folder and scope and eviction.trim(folder, scope.limits, job_seconds))
+        return False
+
+    def _delete_old_warm_caches(self, spec: Payload) -> None:
+        folder, scope = scope_folder(spec, self._work.parent), spec.runner.warm_caches
+        assert folder and scope
+        self._watchdog.expect_within(CLEAN_UP)
+        with suppress(OSError):
+            eviction.delete_evicted(folder)
+        eviction.clear(self._work.parent, scope.limits.days)
 
     def _supervise(self, spec: Payload) -> Loss | None:
         """Run the job, from the wait for its GPUs to their release. Return how its worker ended."""

@@ -1,7 +1,7 @@
 """Runs a single command that a pool was given, inside the worker process. It is reported as a job with one step."""
 
 from stoker.errors import StokerError
-from stoker.masking.inherited import inherited_credentials
+from stoker.masking.inherited import find_credentials, inherited_credentials
 from stoker.processes import reaping
 from stoker.protocol.events import Finished, StepFinished, StepStarted
 from stoker.protocol.spec import CommandSpec
@@ -10,6 +10,7 @@ from stoker.worker.cancellation import JobCancellation
 from stoker.worker.connection import EngineConnection
 from stoker.worker.output.line_reader import LineReader
 from stoker.worker.output.step_log import StepLog
+from stoker.worker.runner_env import runner_variables
 from stoker.worker.state import JobResources
 
 
@@ -18,7 +19,8 @@ def _prepare_environment(spec: CommandSpec, resources: JobResources, log: StepLo
     folders = resources.folders
     environment.install_job_shims(spec, folders, resources.token, resources.gpus)
     env = environment.JobEnvironment(folders.bin, environment.gpu_variables(spec.runner, resources.gpus))
-    env.host = environment.inherited_variables(folders, spec.inherited_variables) | spec.options.env | env.gpu
+    env.host = resources.variables | environment.inherited_variables(folders, spec.inherited_variables)
+    env.host |= runner_variables(spec.runner) | spec.options.env | env.gpu
     return env.for_host_process({reaping.MARK: resources.token}, log)
 
 
@@ -41,7 +43,7 @@ def _run(spec: CommandSpec, resources: JobResources, log: StepLog, cancellation:
 
 def run_command(spec: CommandSpec, connection: EngineConnection, resources: JobResources) -> None:
     """Run the command, and report its output and its result to the engine."""
-    for credential in inherited_credentials():
+    for credential in inherited_credentials() | find_credentials(spec.runner.entry.env):
         connection.masker.add(credential)
     cancellation = JobCancellation(spec.timeout, spec.cancel_timeout)
     connection.start(cancellation.request, cancellation.is_responsive)

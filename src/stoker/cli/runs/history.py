@@ -155,13 +155,16 @@ def cancel(run_id: int | None, force: bool, as_json: bool) -> None:
 @click.option(
     "--results-days", type=click.FloatRange(0, 1e6), help="Also remove test and benchmark results older than this."
 )
+@click.option("--keep-warm-caches", is_flag=True, help="Do not empty the warm caches of pip, uv and the other tools.")
 @output.json_option
-def gc(days: float, results_days: float | None, as_json: bool) -> None:
+def gc(days: float, results_days: float | None, keep_warm_caches: bool, as_json: bool) -> None:
     """Remove old runs, and the files that only they use.
 
-    Expired artifacts, unused caches and the workspaces of killed jobs are removed too. Unfinished runs are left alone.
+    Expired artifacts, unused caches and the workspaces of killed jobs are removed too, and this machine's warm caches
+    are emptied. Unfinished runs are left alone.
     """
     from stoker.supervisor.workspaces import recover_abandoned
+    from stoker.worker.warm_caches import eviction
 
     if math.isnan(days) or math.isnan(results_days or 0):
         raise StokerError("the number of days must be a number")
@@ -169,7 +172,10 @@ def gc(days: float, results_days: float | None, as_json: bool) -> None:
         cache_days = load(find_root(), None).actions.cache_days
         removed = msgspec.structs.asdict(remove_expired(store, time.time(), days, cache_days, results_days))
         recover_abandoned(store.work_folder)
+        removed["warm_caches"] = 0 if keep_warm_caches else eviction.clear(store.home)
     if as_json:
         output.print_json({"removed": removed})
     else:
-        output.echo(f"Removed {', '.join(plural(count, name[:-1]) for name, count in removed.items())}.")
+        output.echo(
+            f"Removed {', '.join(plural(count, name[:-1].replace('_', ' ')) for name, count in removed.items())}."
+        )

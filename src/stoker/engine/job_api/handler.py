@@ -10,6 +10,7 @@ import msgspec
 
 from stoker.config.actions import ActionsConfig
 from stoker.engine.job_api import uploads
+from stoker.engine.job_api.caches import JobCacheApi
 from stoker.engine.job_api.handles import FileHandles
 from stoker.engine.job_api.superseded_runs import superseded
 from stoker.engine.request import RunRequest
@@ -18,7 +19,6 @@ from stoker.engine.sources import LocatedCommit, SourceProvider
 from stoker.engine.threads import in_thread
 from stoker.errors import StokerError
 from stoker.protocol import job_api, wire
-from stoker.store.caches import MANUAL_RUN_PREFIX
 from stoker.store.history.artifacts import ArtifactRecord
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
@@ -53,15 +53,10 @@ class JobApi:
         self._store = store
         self._scratch = scratch
         self._get_sources = sources
-        self._limits = limits
         self._request = request
-        self._event = request.event
         self._run = run
         self._job = job
-        self._cache_mode = cache_mode or "write"
-        self._cache_prefix = {"hand": MANUAL_RUN_PREFIX, "fork": "untrusted:"}.get(run.origin, "")
-        """A manual run or a fork's merged pull request has a branch's ref, but must not write that branch's caches."""
-        self._cache_scope = self._cache_prefix + run.ref
+        self._caches = JobCacheApi(store.caches, limits, request, run, cache_mode)
         self._credentials = credentials
         self._handles = FileHandles(scratch / f"job-{job.id}")
         self._artifacts: dict[int, job_api.StoredArtifact] = {}
@@ -174,27 +169,16 @@ class JobApi:
                 await asyncio.to_thread(save_reports, store.home, observed, path, bool(store.database.on_wait))
                 return None
             case job_api.FindCache():
-                entry = store.caches.find(run.project, self._cache_refs(), request.keys, request.version)
-                return entry and job_api.CacheHit(entry.key, self._pin(store.caches.path(entry)))
+                return await self._caches.find(request, self._pin)
             case job_api.ListCacheVersions():
-                return store.caches.versions(run.project, self._cache_refs(), request.prefix)
+                return self._caches.versions(request.prefix)
             case job_api.CheckCache():
-                self._check_cache_mode()
-                return store.caches.is_key_unused(run.project, self._cache_scope, request.key, request.version)
+                return await self._caches.is_new(request)
             case job_api.SaveCache():
-                self._check_cache_mode()
-                path, limits = handles.require("upload", request.upload), self._limits
-                saved_id = store.caches.add(run.project, self._cache_scope, request.key, request.version, path)
-                size = int(limits.cache_size_gb * 1024**3)
-                store.caches.enforce_limits(run.project, run.origin == "hand", limits.cache_days, size)
-                return saved_id
+                return await self._caches.save(request, handles.require("upload", request.upload))
             case job_api.CancelRuns():
                 older = superseded(run, store.runs.unfinished(), request)
                 return [item.id for item in older if store.runs.request_cancel(item.id, f"run {run.id} superseded it")]
-
-    def _check_cache_mode(self) -> None:
-        if self._cache_mode not in ("write", "write-only"):
-            raise StokerError(f"cache write denied: the job's cache-mode is '{self._cache_mode}'")
 
     def _pin(self, path: Path) -> job_api.Blob:
         """Hard-link a stored file, which keeps it until the job ends even if it is evicted."""
@@ -210,15 +194,6 @@ class JobApi:
         if not held.exists():
             held.hardlink_to(artifact.readlink())
         return held
-
-    def _cache_refs(self) -> list[str]:
-        """Return the refs whose cache entries the job may read."""
-        if self._cache_mode not in ("read", "write"):
-            return []
-        branches = (self._event.get("pull_request", "base", "ref"), self._event.get("repository", "default_branch"))
-        refs = [self._run.ref, *(f"refs/heads/{branch}" for branch in branches if branch)]
-        own = [MANUAL_RUN_PREFIX + ref for ref in refs] if self._run.origin == "hand" else [self._cache_scope]
-        return list(dict.fromkeys([*own, *refs]))
 
     def _blob(self, path: Path, kind: str = "blob") -> job_api.Blob:
         handle, link = self._handles.new(kind)

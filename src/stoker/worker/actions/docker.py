@@ -17,8 +17,10 @@ from stoker.worker.job_containers.job_container import HOME, WORKFLOW
 from stoker.worker.job_containers.paths import PathMap
 from stoker.worker.job_containers.runtime import ContainerRuntime
 from stoker.worker.output import commands
+from stoker.worker.runner_env import runner_variables_for_image
 from stoker.worker.steps.running_step import RunningStep
 from stoker.worker.untrusted_jobs import fork_error
+from stoker.worker.warm_caches import in_containers, job_caches
 from stoker.workflow.evaluation import EvaluationError, evaluate_node, evaluate_text_mapping
 from stoker.workflow.model import ActionDefinition, UsesReference
 from stoker.workflow.nodes import Node, text
@@ -71,6 +73,20 @@ def _create_mounts(running: RunningStep) -> PathMap:
     for folder in mounts:
         folder.mkdir(parents=True, exist_ok=True)
     return PathMap({str(folder): place for folder, place in mounts.items()}, WORKSPACE)
+
+
+def _offer_warm_caches(
+    running: RunningStep, runtime: ContainerRuntime, image: str, given: dict[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """Return the options and variables that give an action the warm caches. GitHub has actions run as root."""
+    if not (caches := job_caches.current()):
+        return [], {}
+    settings = runtime.inspect(image, "image").get("Config") or {}
+    is_root = (settings.get("User") or "0").partition(":")[0] in ("0", "root")
+    if not is_root or not (folder := in_containers.folder_for_root(caches, runtime.engine)):
+        return [], {}
+    given = dict(line.partition("=")[::2] for line in settings.get("Env") or ()) | given
+    return caches.volumes(), caches.offer(folder, None, given)
 
 
 def _signal(runtime: ContainerRuntime, container: str, number: int) -> bool:
@@ -159,6 +175,14 @@ def run_docker_action(
     else:
         entrypoint = text(runs.get(f"{stage}-entrypoint"))
     options = [f"--workdir={WORKSPACE}", *paths.volumes(), *runtime.socket_options()]
+
+    def own_variables() -> dict[str, str]:
+        """Return the variables without any warm cache that a step has exported, which may be another user's."""
+        variables = runner_variables_for_image(job.spec.runner) | defaults | running.variables(env)
+        return {name: value for name, value in variables.items() if not job_caches.is_warm(value)}
+
+    cache_volumes, cache_variables = _offer_warm_caches(running, runtime, image, own_variables())
+    options += cache_volumes
     if runtime.network:
         options.append(f"--network={runtime.network}")
     if entrypoint:
@@ -168,7 +192,7 @@ def run_docker_action(
 
     def launch(readers: process.Readers, command_files: list[str]) -> int:
         commands.open_to_all_users(command_files)
-        variables = {name: inside(value) for name, value in (defaults | running.variables(env)).items()}
+        variables = {name: inside(value) for name, value in (cache_variables | own_variables()).items()}
         container = runtime.create(running.log, _DESCRIPTION, options, variables | {"HOME": HOME}, [image, *args])
         return _run(running, runtime, container, readers)
 

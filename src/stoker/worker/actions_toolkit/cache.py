@@ -10,6 +10,7 @@ from stoker.protocol import job_api
 from stoker.worker.actions_toolkit import cache_versions
 from stoker.worker.actions_toolkit.blobs import BlobService, BlockUpload
 from stoker.worker.actions_toolkit.exchange import HttpExchange, RequestError
+from stoker.worker.cache_roots import job_roots
 from stoker.worker.connection import JobApiClient
 from stoker.worker.workspace import JobFolders
 
@@ -32,6 +33,7 @@ class CacheService:
 
     def __init__(self, client: JobApiClient, blobs: BlobService, folders: JobFolders) -> None:
         self._folders = folders
+        self._roots = job_roots(folders)
         self._client = client
         self._blobs = blobs
         self._numbers = itertools.count(1)
@@ -42,13 +44,14 @@ class CacheService:
         """Return the key that matches and its download URL, or None."""
         stored = self._client.call(job_api.ListCacheVersions(cache_versions.PREFIX), list[str])
         for candidate in cache_versions.for_finding(version, stored, self._folders):
-            if hit := self._client.find(job_api.FindCache(tuple(filter(None, keys)), candidate), job_api.CacheHit):
+            request = job_api.FindCache(tuple(filter(None, keys)), candidate, self._roots)
+            if (hit := self._client.find(request, job_api.CacheMatch)) and hit.blob:
                 return hit.key, self._blobs.download_url(exchange, hit.blob)
         return None
 
     def _reserve(self, name: object, entry: _CacheRequest) -> BlockUpload:
         entry = _CacheRequest(entry.key, cache_versions.for_saving(entry.version, self._folders))
-        if not self._client.call(job_api.CheckCache(entry.key, entry.version), bool):
+        if not self._client.call(job_api.CheckCache(entry.key, entry.version, self._roots), bool):
             raise RequestError(409, f"a cache with the key {entry.key} exists already")
         self._uploads[name] = entry, BlockUpload(self._client)
         return self._uploads[name][1]
@@ -60,7 +63,7 @@ class CacheService:
 
     def _commit(self, name: object, size: int | None) -> int:
         entry, upload = self._reserved(name)
-        saved = self._client.call(job_api.SaveCache(upload.finish(size), entry.key, entry.version), int)
+        saved = self._client.call(job_api.SaveCache(upload.finish(size), entry.key, entry.version, self._roots), int)
         self._uploads.pop(name, None)
         return saved
 

@@ -12,6 +12,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from stoker.worker.cache_roots import replace_root
 from stoker.worker.workspace import JobFolders
 
 PREFIX = "paths:"
@@ -50,7 +51,8 @@ def _guesses(folders: JobFolders) -> Iterator[str]:
 def for_saving(version: str, folders: JobFolders) -> str:
     """Return the version under which to store an entry."""
     text = next((text for text in _guesses(folders) if _hash(text) == version), "")
-    return PREFIX + text.replace(str(folders.root), _JOB) if str(folders.root) in text else version
+    portable = replace_root(text, folders, _JOB)
+    return PREFIX + portable if portable != text else version
 
 
 def for_finding(version: str, stored: Iterable[str], folders: JobFolders) -> list[str]:

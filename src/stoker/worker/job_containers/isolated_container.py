@@ -55,8 +55,8 @@ class IsolatedContainer(JobContainer):
     ) -> None:
         super().__init__(runtime, runner_files, log, definition, implied)
         # The workflow's variables are not set at creation, when the engine's hooks on the host would read them.
-        self.defaults |= definition.env
-        self.variables |= definition.env
+        self.defaults |= self._own_variables
+        self.variables |= self._own_variables
         threading.Thread(target=self._remove_when_forced, daemon=True).start()
 
     def _create(self, log: StepLog, definition: ContainerDefinition, implied: bool) -> str:

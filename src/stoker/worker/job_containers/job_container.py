@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from stoker.containers.engine import CALL_TIMEOUT
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.model import Gpu
-from stoker.worker import process
+from stoker.worker import cache_roots, process
 from stoker.worker.cancellation import Interrupted
 from stoker.worker.files.runner_files import RunnerFiles
 from stoker.worker.job_containers import docker_shim
@@ -26,6 +26,8 @@ from stoker.worker.job_containers.paths import PathMap
 from stoker.worker.job_containers.runtime import ContainerRuntime
 from stoker.worker.output.step_log import StepLog
 from stoker.worker.process import StepCommand
+from stoker.worker.runner_env import runner_variables, runner_variables_for_image
+from stoker.worker.warm_caches import in_containers, job_caches
 
 WORK, TOOLS, HOME, WORKFLOW = "/__w", "/__t", "/github/home", "/github/workflow"
 
@@ -108,6 +110,8 @@ class JobContainer:
         self.paths = PathMap({str(folder): place for folder, place in mounts.items()}, workspace)
         self.inside = self.paths.inside
         self._prepare_folders()
+        given = (runner_variables if implied else runner_variables_for_image)(runtime.spec.runner)
+        self._own_variables = given | definition.env
         self.id = self._create(log, definition, implied)
         runtime.start(self.id, _DESCRIPTION)
         self.exec_prefix = runtime.engine.command("exec", "--interactive", self.id)
@@ -127,6 +131,7 @@ class JobContainer:
     def _prepare_folders(self) -> None:
         folders = self._runtime.folders
         os.umask(0o022)  # the container's user may be any
+        cache_roots.note_container(folders)
         folders.actions.mkdir(exist_ok=True)
         self._runner_files.event_file.chmod(0o644)
         for folder in (folders.work, folders.temp, self._runner_files.event_file.parent):
@@ -148,13 +153,15 @@ class JobContainer:
             *_kept_options(runtime.spec.runner.entry.keep),
             *runtime.socket_options(),
         ]
+        if caches := job_caches.current():
+            standard_options += caches.volumes()
         if implied:  # such a job may well put a path of the host in the middle of a variable
             standard_options += (
                 f"--volume={runtime.folders.work}:{runtime.folders.work}",
                 *lease_options(runtime.scope.gpus),
             )
         options += (option for option in standard_options if not definition.mounts_at(option.rpartition(":")[2]))
-        variables = definition.env | {"HOME": HOME, "STOKER_GPUS": runtime.env.gpu["STOKER_GPUS"]}
+        variables = self._own_variables | {"HOME": HOME, "STOKER_GPUS": runtime.env.gpu["STOKER_GPUS"]}
         operands = [definition.image, "-f", "/dev/null"]
         return runtime.create(log, _DESCRIPTION, [*options, "--entrypoint=tail"], variables, operands)
 
@@ -168,9 +175,18 @@ class JobContainer:
         if files != "shared":
             hint = "use an engine on the same machine, or mount STOKER_HOME at the same path on both sides"
             raise MachineError(f"{self._runtime.engine.kind} does not see this machine's files", hint)
+        self._offer_warm_caches(user)
         if user != "0" and role != "owner":
             self._runtime.ownership.lend_to(f"{user}:{group}")
         return shell
+
+    def _offer_warm_caches(self, user: str) -> None:
+        if caches := job_caches.current():
+            done = self.run([*in_containers.probe_script(caches), user])
+            home, given = self._runtime.folders.home, self.variables | self._runtime.env.workflow
+            if done.returncode:  # perhaps the image has no mkdir
+                caches.withdraw_all(home)
+            self.defaults |= caches.offer(done.stdout.removesuffix("\n"), home, given)
 
     def _check_running(self) -> None:
         state = self._runtime.inspect(self.id).get("State")
@@ -226,7 +242,7 @@ class JobContainer:
 
         The process writes its id to `pid_file`.
         """
-        variables = self.defaults | self.paths.all_inside(env)
+        variables = job_caches.without_overridden(self.defaults | self.paths.all_inside(env))
         if added := self._runtime.env.path:
             variables["PATH"] = ":".join(filter(None, [*map(self.inside, reversed(added)), self.variables.get("PATH")]))
         # With -p, bash ignores BASH_ENV, which is meant for the step's own shell.

@@ -9,14 +9,41 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import IO
 
 from stoker.errors import StokerError
 from stoker.protocol import job_api, storage_rules
 from stoker.worker.actions.inputs import ActionInputs
+from stoker.worker.cache_roots import job_roots, replace_root
 from stoker.worker.connection import UploadStream
 from stoker.worker.files import archives, globs
 from stoker.worker.steps.running_step import RunningStep
+from stoker.worker.warm_caches import job_caches
+from stoker.worker.warm_caches.tools import TOOLS, overlaps
+
+
+def _take_over_from_warm_caches(running: RunningStep, paths: list[str]) -> list[str]:
+    """Give the job its own cache for each tool that it caches itself, and return the paths to use.
+
+    A warm cache is shared with running jobs, so nothing is restored into one. A path in one, such as `pip cache dir`
+    prints, is replaced by the tool's default.
+    """
+    if not (caches := job_caches.current()):
+        return paths
+    job, files = running.job, running.executor.files
+
+    def replace(line: str) -> str:
+        path = line.strip().removeprefix("!")
+        default = caches.default_of(Path(path))
+        return line.replace(path, str(job.folders.home / default)) if default else line
+
+    paths = list(map(replace, paths))
+    roots = globs.roots(files.patterns(paths))
+    for tool in TOOLS:
+        if any(overlaps(root, files.resolve(f"~/{tool.default}")) for root in roots):
+            caches.withdraw(tool, job.folders.home, running.executor.default_env, job.env.workflow)
+    return paths
 
 
 class CacheEntry:
@@ -24,18 +51,19 @@ class CacheEntry:
 
     def __init__(self, running: RunningStep, paths: list[str]) -> None:
         folders = running.job.folders
+        paths = _take_over_from_warm_caches(running, paths)
         self.files = running.executor.files
         self.patterns = self.files.patterns(paths)
         self.roots = globs.roots(self.patterns)
-        self.version = hashlib.sha256("\n".join(paths).replace(str(folders.root), "").encode()).hexdigest()
-
-    def find(self, running: RunningStep, keys: tuple[str, ...]) -> job_api.CacheHit | None:
-        return running.api.find(job_api.FindCache(keys, self.version), job_api.CacheHit)
+        self.version = hashlib.sha256(replace_root("\n".join(paths), folders, "").encode()).hexdigest()
+        self._job_roots = job_roots(folders)
 
     def restore(self, running: RunningStep, keys: tuple[str, ...], lookup_only: bool = False) -> str:
         """Restore the cache. Return the key that matched, or an empty string."""
-        hit = self.find(running, keys)
-        if hit is None:
+        hit = running.api.find(job_api.FindCache(keys, self.version, self._job_roots), job_api.CacheMatch)
+        if hit and hit.refusal:
+            running.log.annotate("notice", f"The cache {hit.key} is not restored: {hit.refusal}.")
+        if hit is None or hit.blob is None:
             running.log.say(f"No cache was found for: {', '.join(keys)}")
             return ""
         if not lookup_only:
@@ -81,7 +109,7 @@ class CacheEntry:
                 running.check()
                 archive.inodes.clear()  # type: ignore[attr-defined]  # so that a hard link is stored as a file
                 archive.add(host_path, name, recursive=False)
-        is_new = running.api.call(job_api.SaveCache(target.handle, key, self.version), int)
+        is_new = running.api.call(job_api.SaveCache(target.handle, key, self.version, self._job_roots), int)
         running.log.say(f"Cache saved with the key: {key}" if is_new else f"A cache with the key {key} exists already")
 
     def save_afterwards(self, running: RunningStep, key: str, restored: str) -> None:

@@ -15,6 +15,7 @@ from stoker.worker.actions.builtin.cache import CacheEntry
 from stoker.worker.actions.builtin.python_versions import request_for, versions_in
 from stoker.worker.actions.inputs import ActionInputs
 from stoker.worker.steps.running_step import RunningStep
+from stoker.worker.warm_caches import job_caches
 
 # For each package manager: where it caches, and the files that say what it installs.
 _CACHES = {
@@ -113,6 +114,17 @@ def _activate(running: RunningStep, inputs: ActionInputs, uv: Path, interpreter:
     running.effects.env["VIRTUAL_ENV"] = running.effects.outputs["venv"] = running.executor.files.inside(folder)
 
 
+def _uv_cache(running: RunningStep, inputs: ActionInputs, saves_cache: bool) -> str:
+    """Return the folder for uv's cache as steps see it, or an empty string to leave the choice to uv."""
+    inside = running.executor.files.inside
+    if written := inputs.text("cache-local-path"):
+        return inside(_host_path(running, written))
+    present = (running.executor.default_env | running.variables()).get("UV_CACHE_DIR")
+    if present and not (saves_cache and job_caches.is_warm(present)):
+        return present
+    return inside(running.job.folders.temp / "setup-uv-cache") if saves_cache or not job_caches.current() else ""
+
+
 def setup_uv(running: RunningStep, inputs: ActionInputs) -> None:
     folders, effects = running.job.folders, running.effects
     inside, has_host_programs = running.executor.files.inside, running.executor.has_host_programs
@@ -120,9 +132,11 @@ def setup_uv(running: RunningStep, inputs: ActionInputs) -> None:
     version = subprocess.run([binary, "--version"], capture_output=True, text=True, check=False).stdout.split()[1]
     asked = inputs.text("version", "latest")
     running.log.say(f"uv {version}" + ("" if asked in ("latest", version) else f", Stoker's own, in place of {asked}"))
-    cache = _host_path(running, inputs.text("cache-local-path", str(folders.temp / "setup-uv-cache")))
+    saves_cache = inputs.choice("enable-cache", "auto", "true", "false") == "true"
+    if cache := _uv_cache(running, inputs, saves_cache):
+        effects.env["UV_CACHE_DIR"] = cache
     tool_bin = _host_path(running, inputs.text("tool-bin-dir", str(folders.home / ".local/bin")))
-    effects.env |= {"UV_CACHE_DIR": inside(cache), "UV_TOOL_BIN_DIR": inside(tool_bin)}
+    effects.env["UV_TOOL_BIN_DIR"] = inside(tool_bin)
     # uv links its Pythons by absolute paths, which differ in a container.
     effects.env["UV_PYTHON_INSTALL_DIR"] = inside((folders.tools if has_host_programs else folders.temp) / "python")
     if tools := inputs.text("tool-dir"):
@@ -141,8 +155,8 @@ def setup_uv(running: RunningStep, inputs: ActionInputs) -> None:
         effects.env["UV_PYTHON"] = wanted
     if inputs.flag("activate-environment"):
         _activate(running, inputs, folder / "uv", private.program if wanted else "")
-    if inputs.choice("enable-cache", "auto", "true", "false") == "true":
+    if saves_cache:
         prefix = f"setup-uv-{cpu_architecture()}-{wanted or 'any'}-{inputs.text('cache-suffix')}".replace(",", "_")
         dependencies = inputs.lines("cache-dependency-glob") or _UV_DEPENDENCIES
         restore, save = (inputs.flag(name, default=True) for name in ("restore-cache", "save-cache"))
-        _use_cache(running, str(cache), prefix, dependencies, restore, save)
+        _use_cache(running, running.executor.files.on_host(cache), prefix, dependencies, restore, save)

@@ -1,0 +1,82 @@
+"""The tools that have a warm cache, and the ways in which a user can give each a cache of their own."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+_XDG = "XDG_CACHE_HOME"
+
+
+class CachingTool(Struct, frozen=True):
+    name: str
+    variable: str
+    """Names the tool's cache."""
+    default: str
+    """Where the tool caches otherwise, relative to the home folder."""
+    weaker_variables: tuple[str, ...]
+    """These move the cache too, but `variable` would override them."""
+    settings: dict[str, str] = {}
+    """Further variables that go with the warm cache."""
+    is_linked: bool = False
+    """The tool is led to its warm cache by a link at `default`, and not by `variable`."""
+    entries: str = ""
+    """A glob for the parts of the cache that can be evicted one by one. Without one it is evicted whole."""
+
+
+TOOLS = (
+    CachingTool("pip", "PIP_CACHE_DIR", ".cache/pip", (_XDG,)),
+    # With hard links, a job that patches an installed package would patch the cache.
+    CachingTool("uv", "UV_CACHE_DIR", ".cache/uv", (_XDG,), {"UV_LINK_MODE": "copy"}),
+    # The token is beside the hub cache, and so stays in the job's home. A model that shares no file can be evicted.
+    CachingTool(
+        "huggingface",
+        "HF_HUB_CACHE",
+        ".cache/huggingface/hub",
+        ("HUGGINGFACE_HUB_CACHE", "HF_HOME", _XDG),
+        {"HF_HUB_DISABLE_SHARED_BLOBS": "1"},
+        entries="[!.]*",
+    ),
+    # CCACHE_DIR would override `cache_dir` in the job's ccache.conf, and would move that file into the shared folder.
+    CachingTool("ccache", "CCACHE_DIR", ".cache/ccache", (_XDG,), is_linked=True),
+    # Its entries hold absolute paths, so the cache must have the same path in every job.
+    CachingTool("triton", "TRITON_CACHE_DIR", ".triton/cache", ("TRITON_HOME",), entries="[!.]*"),
+)
+
+_WEAKER = "|".join(sorted({name for tool in TOOLS for name in tool.weaker_variables}))
+_SETS_WEAKER = re.compile(rf"""({_WEAKER})(?:["']|=(?![\\"']*\$\{{?\1\b(?!:?[-=][^}}])))""")
+"""Matches a key of `env` and an assignment in a script, but not `echo NAME=$NAME`."""
+_NAMES_DEFAULT = {
+    tool.name: re.compile(re.escape(tool.default.removesuffix("/hub")) + r"(?![\w-]|/token)") for tool in TOOLS
+}
+
+
+def overlaps(first: Path, second: Path) -> bool:
+    return first.is_relative_to(second) or second.is_relative_to(first)
+
+
+def is_moved(tool: CachingTool, variables: Mapping[str, str]) -> bool:
+    """Return whether the variables give the tool another cache."""
+    return tool.variable in variables or any(variables.get(name) for name in tool.weaker_variables)
+
+
+def _is_managed_by_steps(tool: CachingTool, steps: str) -> bool:
+    """Return whether the steps move the tool's cache, or count on finding it in its default place."""
+    if any(name in steps for name in tool.weaker_variables):
+        set_by_steps = {match[1] for match in _SETS_WEAKER.finditer(steps) if steps[match.start() - 1] not in "${"}
+        if set_by_steps.intersection(tool.weaker_variables):
+            return True
+    return bool(_NAMES_DEFAULT[tool.name].search(steps)) and tool.variable not in steps
+
+
+def unclaimed_tools(keep: Iterable[str], steps: str) -> list[CachingTool]:
+    """Return the tools whose caches neither a `keep` folder nor the job's steps, given as JSON, take care of."""
+    kept = [Path(os.path.normpath(Path.home() / os.path.expanduser(name))) for name in keep]
+    return [
+        tool
+        for tool in TOOLS
+        if not any(overlaps(folder, Path.home() / tool.default) for folder in kept)
+        and not _is_managed_by_steps(tool, steps)
+    ]
