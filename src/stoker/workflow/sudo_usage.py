@@ -3,15 +3,23 @@
 import re
 
 from stoker.workflow.model import JobDefinition, ScriptStep
-from stoker.workflow.nodes import text
+from stoker.workflow.nodes import fields, text
 
-_SUDO = re.compile(
-    r"(?:^|[;&|({`!]|\b(?:if|then|else|elif|do|while|until|time|exec)\s)[ \t]*(?:/usr/bin/)?sudo\s", re.M
-)
-_COMMENT = re.compile(r"(?:^|\s)#.*")
+_EXPRESSION = re.compile(r"\$\{\{.*?\}\}", re.S)
+
+
+def _script_calls_sudo(script: str, shell: str) -> bool:
+    from stoker.workflow.shell_calls import find_calls, parse_shell_options  # most jobs never get here
+
+    if parse_shell_options(shell) is None:
+        return False
+    return any(call.name == "sudo" for call in find_calls(_EXPRESSION.sub("$UNKNOWN", script)))
 
 
 def calls_sudo(job: JobDefinition) -> bool:
     """Return whether a `run` step has `sudo` as a command. A script or an action that it starts may have more."""
-    scripts = (text(step.body.source) for step in job.steps if isinstance(step.body, ScriptStep))
-    return any("sudo" in script and _SUDO.search(_COMMENT.sub("", script)) for script in scripts)
+    return any(
+        _script_calls_sudo(text(step.body.source), text(step.body.shell or fields(job.defaults).get("shell")))
+        for step in job.steps
+        if isinstance(step.body, ScriptStep) and "sudo" in text(step.body.source)
+    )

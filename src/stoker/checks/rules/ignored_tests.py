@@ -6,10 +6,11 @@ from stoker.checks.analysis.legs import AnalyzedLeg, runnable_steps
 from stoker.checks.analysis.runners import RunnerResolver
 from stoker.checks.analysis.symbolic import known_text
 from stoker.checks.findings import Findings, RuleFinding
-from stoker.checks.shell import parser
-from stoker.checks.shell.exit_status import ShellOptions, parse_shell_options, trace_exit_status
+from stoker.checks.shell.exit_status import trace_exit_status
+from stoker.workflow import shell_parser
 from stoker.workflow.model import ScriptStep, StepDefinition, UsesStep
 from stoker.workflow.nodes import fields, is_true, text
+from stoker.workflow.shell_calls import ShellOptions, parse_shell_options
 
 _RULE = "test-failure-ignored"
 _MAX_PER_STEP = 20
@@ -24,7 +25,7 @@ def _may_test(step: StepDefinition) -> bool:
     return isinstance(step.body, ScriptStep) and bool(_MAY_TEST.search(text(step.body.source)))
 
 
-def _is_checked_later(leg: AnalyzedLeg, step: StepDefinition, script: str, test: parser.Word) -> bool:
+def _is_checked_later(leg: AnalyzedLeg, step: StepDefinition, script: str, test: shell_parser.Word) -> bool:
     """Return whether a later command or step reads the tests' report, log or saved status, and may fail instead."""
     lines = script.split("\n")[test.line :]
     length = next((n + 1 for n, line in enumerate(lines) if not line.endswith("\\")), len(lines))
@@ -63,8 +64,10 @@ def _check_step(leg: AnalyzedLeg, step: StepDefinition, script: str, options: Sh
     failing, losses = trace_exit_status(script, options.errexit, options.pipefail)
     for loss in losses[:_MAX_PER_STEP]:
         if not _is_checked_later(leg, step, script, loss.test):
-            message = f"the job passes when {parser.program(loss.test)} fails: {loss.reason}"
-            yield RuleFinding(_RULE, file, source.at, message, loss.hint, parser.locate_word(text(source), loss.test))
+            message = f"the job passes when {shell_parser.program(loss.test)} fails: {loss.reason}"
+            yield RuleFinding(
+                _RULE, file, source.at, message, loss.hint, shell_parser.locate_word(text(source), loss.test)
+            )
     if failing and step.continue_on_error and is_true(step.continue_on_error):
         reads_outcome = re.search(rf"steps(?:\.|\['){step.id}(?:'\])?\.outcome|\(steps\)", leg.workflow.source, re.I)
         if not reads_outcome and not _is_checked_later(leg, step, script, failing[0]):
@@ -72,7 +75,7 @@ def _check_step(leg: AnalyzedLeg, step: StepDefinition, script: str, options: Sh
                 _RULE,
                 file,
                 step.continue_on_error.at,
-                f"the job passes when {parser.program(failing[0])} fails: nothing reads the step's outcome",
+                f"the job passes when {shell_parser.program(failing[0])} fails: nothing reads the step's outcome",
                 "remove 'continue-on-error', and give the steps that must still run 'if: ${{ !cancelled() }}'",
             )
 

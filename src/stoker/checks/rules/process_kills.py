@@ -9,10 +9,10 @@ from stoker.checks.analysis.legs import AnalyzedLeg, runnable_steps
 from stoker.checks.analysis.runners import RunnerResolver, container_options
 from stoker.checks.analysis.symbolic import known_text
 from stoker.checks.findings import Findings, RuleFinding
-from stoker.checks.shell import parser
-from stoker.checks.shell.parser import Command, Word, program
+from stoker.workflow import shell_parser
 from stoker.workflow.model import ScriptStep, StepDefinition
 from stoker.workflow.nodes import text
+from stoker.workflow.shell_parser import Command, Word, program
 
 
 class _Targets(Enum):
@@ -93,7 +93,7 @@ class _KillTracer:
                 return stored
         return None
 
-    def trace_script(self, script: parser.Script, piped: _Targets | None, nesting: int) -> None:
+    def trace_script(self, script: shell_parser.Script, piped: _Targets | None, nesting: int) -> None:
         for pipeline in script:
             upstream = []
             for command in pipeline.commands:
@@ -102,10 +102,12 @@ class _KillTracer:
 
     def trace_command(self, command: Command, targets: _Targets | None, nesting: int) -> None:
         for keyword, part in command.parts:
-            head = next(parser.commands_in(part), None)
+            head = next(shell_parser.commands_in(part), None)
             if keyword == "for" and head:
                 self.stored_lists[f"${head.words[0].text}"] = self.find_listed(head.text)
-            elif not (keyword == "do" and any(_OWN_ONLY.search(inner.text) for inner in parser.commands_in(part))):
+            elif not (
+                keyword == "do" and any(_OWN_ONLY.search(inner.text) for inner in shell_parser.commands_in(part))
+            ):
                 self.trace_script(part, targets if keyword in ("while", "{", "(") else None, nesting)
         self.stored_lists |= {target.text: targets for target in command.writes if target.text != "/dev/null"}
         names = _programs(command)
@@ -122,7 +124,7 @@ class _KillTracer:
             elif {"read", "mapfile", "readarray"} & {*names}:
                 self.stored_lists[f"${word.text}"] = targets
             elif nesting < 3 and " " in word.text and {"sh", "bash", "ssh", "trap"} & {*names}:
-                self.trace_script(parser.parse(word.text, word.line), targets, nesting + 1)
+                self.trace_script(shell_parser.parse(word.text, word.line), targets, nesting + 1)
 
 
 @lru_cache(maxsize=256)
@@ -130,7 +132,7 @@ def _find_kills(script: str) -> list[tuple[Word, _Targets]]:
     for name, devices in re.findall(rf"\bfor (\w+) in \"?({_DEVICES})", script)[:8]:
         script = re.sub(rf"\$\{{?{name}\b\}}?", devices, script)
     tracer = _KillTracer()
-    tracer.trace_script(parser.parse(script), None, 0)
+    tracer.trace_script(shell_parser.parse(script), None, 0)
     return tracer.found
 
 
@@ -153,5 +155,5 @@ def check(legs: list[AnalyzedLeg], hardware: RunnerResolver) -> Findings:
                     source.at,
                     f"this kills {targets.value}, so on a shared machine it also ends other jobs",
                     "kill only what the job started, by id; 'stoker run' and 'stoker hook' clean up after every job",
-                    parser.locate_word(text(source), word),
+                    shell_parser.locate_word(text(source), word),
                 )

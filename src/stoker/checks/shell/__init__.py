@@ -1,1 +1,1 @@
-"""Parses shell scripts, recognises test commands in them, and follows their exit status."""
+"""Recognises test commands in shell scripts, and follows their exit status."""

@@ -5,31 +5,15 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from stoker.checks.shell import parser
-from stoker.checks.shell.parser import Command, Pipeline, Script, Word, program
-from stoker.checks.shell.test_detection import ASSIGNMENT, find_test_runner, runs_no_argument
+from stoker.checks.shell.test_detection import find_test_runner, runs_no_argument
+from stoker.workflow import shell_parser
+from stoker.workflow.shell_calls import ASSIGNMENT, SHELLS, ShellOptions
+from stoker.workflow.shell_parser import Command, Pipeline, Script, Word, program
 
-_SHELLS = re.compile(r"(?:ba|z|da)?sh")
 _FILTERS = frozenset("tee tail head cat sed ts sort uniq cut tr".split())
 _HARMLESS = frozenset("true : echo printf cat tail head ls sleep date continue dmesg nvidia-smi rocm-smi".split())
 _NOT_A_SAVED_STATUS = re.compile(r"/dev/|GITHUB_STEP_SUMMARY")
 _MAX_NESTING = 3
-
-
-class ShellOptions(Struct):
-    """The shell options that decide what happens to a failure."""
-
-    errexit: bool = False
-    pipefail: bool = False
-
-    def apply(self, words: list[str]) -> "ShellOptions":
-        """Apply the options of `set`, or of a shell's command line, in place. Return this object."""
-        for before, word in zip(["", *words], words, strict=False):
-            if re.fullmatch(r"[-+][a-zA-Z]*e[a-zA-Z]*", word):
-                self.errexit = word[0] == "-"
-            elif word in ("errexit", "pipefail"):
-                setattr(self, word, before.startswith("-"))
-        return self
 
 
 class LostStatus(Struct, frozen=True):
@@ -40,26 +24,18 @@ class LostStatus(Struct, frozen=True):
     hint: str
 
 
-def parse_shell_options(command_line: str) -> ShellOptions | None:
-    """Return the options that a `shell:` value starts with, or None if it is not a POSIX shell."""
-    words = command_line.split()
-    if len(words) <= 1:
-        return {"": ShellOptions(True), "sh": ShellOptions(True), "bash": ShellOptions(True, True)}.get("".join(words))
-    return ShellOptions().apply(words) if any(_SHELLS.fullmatch(word.rpartition("/")[2]) for word in words) else None
-
-
 def _is_harmless(script: Script) -> bool:
     """Return whether a script neither fails nor records that something failed."""
     return all(
         (program(command.words[0]) in _HARMLESS or command.text == "exit 0")
         and all(_NOT_A_SAVED_STATUS.search(target.text) for target in command.writes)
-        for command in parser.commands_in(script)
+        for command in shell_parser.commands_in(script)
     )
 
 
 def _reads_status(script: Script) -> bool:
     """Return whether a script's first command uses the exit status of the command before it."""
-    first = next(parser.commands_in(script), None)
+    first = next(shell_parser.commands_in(script), None)
     if first is None or (program(first.words[0]) in ("echo", "printf") and _is_harmless(script)):
         return False
     return "$?" in first.text or "PIPESTATUS" in first.text or first.text in ("exit", "return")
@@ -104,7 +80,7 @@ class _StatusTracer:
         handler_start = next((n + 1 for n in range(end) if script[n].then == "||"), None)
         if handler_start is not None:
             if _is_harmless(handler := script[handler_start : end + 1]):
-                name = next((command.words[0].text for command in parser.commands_in(handler)), "")
+                name = next((command.words[0].text for command in shell_parser.commands_in(handler)), "")
                 hint = "remove it, and give the steps that must still run 'if: ${{ !cancelled() }}'"
                 self.record_loss(tests, f"'|| {name}' discards the exit status", hint)
             return []
@@ -135,7 +111,7 @@ class _StatusTracer:
         if nesting == _MAX_NESTING or runs_no_argument(words):
             return []
         tests = []
-        start = next((n for n, word in enumerate(words) if _SHELLS.fullmatch(program(word))), None)
+        start = next((n for n, word in enumerate(words) if SHELLS.fullmatch(program(word))), None)
         for word in words + ([] if start is None else command.reads):
             inner = word.text
             if assignment := ASSIGNMENT.match(inner):
@@ -146,7 +122,7 @@ class _StatusTracer:
                     [] if start is None else [argument.text for argument in words[start:]]
                 )
             if inner and (assignment or len(inner.split()) > 1):
-                tests += self.trace_script(parser.parse(inner, word.line), inner_options, nesting + 1)
+                tests += self.trace_script(shell_parser.parse(inner, word.line), inner_options, nesting + 1)
         return tests
 
     def trace_compound(self, command: Command, options: ShellOptions, nesting: int) -> list[Word]:
@@ -170,4 +146,4 @@ class _StatusTracer:
 def trace_exit_status(source: str, errexit: bool, pipefail: bool) -> tuple[list[Word], list[LostStatus]]:
     """Return the tests whose failure fails the script, and those whose failure is lost."""
     tracer = _StatusTracer(source)
-    return tracer.trace_script(parser.parse(source), ShellOptions(errexit, pipefail), 0), tracer.losses
+    return tracer.trace_script(shell_parser.parse(source), ShellOptions(errexit, pipefail), 0), tracer.losses

@@ -2,7 +2,8 @@
 
 import re
 
-from stoker.checks.shell.parser import Word, program
+from stoker.workflow.shell_calls import ASSIGNMENT
+from stoker.workflow.shell_parser import Word, program
 
 _TEST_RUNNERS = re.compile(
     r"py\.?test(?:-?3)?|unittest|ctest|tox|nox|nose2|nosetests|(?:llvm-)?lit|gtest-parallel|jest"
@@ -29,7 +30,6 @@ _NON_LAUNCHERS = frozenset(
 _INFORMATION_FLAGS = frozenset(
     "--version --help -h --collect-only --co --show-only --list --gtest_list_tests --no-run --fixtures".split()
 )
-ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 
 
 def runs_no_argument(words: list[Word]) -> bool:

@@ -1,4 +1,4 @@
-"""Parses the outline of a shell script: enough to follow an exit status or a process id. It accepts any text."""
+"""Parses the outline of a shell script: enough to list its commands and follow their status. It accepts any text."""
 
 import re
 from collections.abc import Iterator
@@ -37,6 +37,8 @@ class Command(Struct):
     """The files that it reads from, and the text of its here-documents."""
     parts: list[tuple[str, "Script"]] = []
     """The parts of a compound command, each with the keyword before it."""
+    function: str = ""
+    """The name of the function whose body this compound command is."""
 
     @property
     def text(self) -> str:
@@ -147,7 +149,7 @@ class _ShellParser:
         """Parse pipelines up to `closer` or a keyword such as `then`. Return them and the word that ended them."""
         script: Script = []
         commands, current = list[Command](), Command()
-        ending = ""
+        ending = function = ""
         while self.remaining and not ending:
             token = self.remaining.pop()
             text, at_start = token.text, not current.words and not current.parts
@@ -156,9 +158,13 @@ class _ShellParser:
                 ending = text
             elif text == "(" and token.operator and self.remaining and self.remaining[-1].text == ")":
                 self.remaining.pop()
-                current = Command()  # the name of a function
+                function, current = current.words[-1].text if current.words else "", Command()
+            elif len(current.words) == 2 and current.words[0].text == "function" and text in ("{", "\n"):
+                self.remaining.append(token)
+                function, current = current.words[1].text, Command()
             elif text in _CLOSERS and (at_start or token.operator) and depth < MAX_DEPTH:
                 current = self.parse_compound(text, depth)
+                current.function, function = function, ""
             elif not token.operator:
                 is_negation = at_start and text == "!"
                 if not is_negation and len(current.words) < MAX_WORDS:
