@@ -1,7 +1,8 @@
 """Records which checkouts' own `stoker.toml` the user has accepted.
 
-That file comes with a clone, so anybody may have written it. Until it is accepted it may only describe hardware. An
-acceptance covers one text at one path, and is kept in the user's state folder, where no repository can put it.
+That file comes with a clone, so anybody may have written it. Until it is accepted it may only describe hardware and
+leave legs out. An acceptance covers one text at one path, and is kept in the user's state folder, where no repository
+can put it.
 """
 
 import os
@@ -19,22 +20,25 @@ _HARMLESS = frozenset([("verdicts", "min_change")])
 _MAX_LISTED = 5
 
 
-def _leaf_keys(table: Mapping[str, Any], prefix: Key = ()) -> Iterator[Key]:
-    """Yield the full path of every key that holds a value."""
+def _leaves(table: Mapping[str, Any], prefix: Key = ()) -> Iterator[tuple[Key, object]]:
+    """Yield every value that is not a table, with the full path of its key."""
     for name, value in table.items():
         if isinstance(value, dict):
-            yield from _leaf_keys(value, (*prefix, name))
+            yield from _leaves(value, (*prefix, name))
         else:
-            yield (*prefix, name)
+            yield (*prefix, name), value
 
 
-def _is_harmless(key: Key) -> bool:
-    return key in _HARMLESS or (len(key) == 3 and key[0] == "runners" and key[2] in _HARMLESS_FOR_RUNNERS)
+def _is_harmless(key: Key, value: object) -> bool:
+    if len(key) != 3 or key[0] != "runners":
+        return key in _HARMLESS
+    # The author could as well delete the job. But `skip = false` could run one that the user has left out.
+    return key[2] in _HARMLESS_FOR_RUNNERS or (key[2] == "skip" and value is True)
 
 
 def keys_needing_trust(table: Mapping[str, Any]) -> list[Key]:
     """Return the keys of a file that take effect only if the file is trusted."""
-    return [key for key in _leaf_keys(table) if not _is_harmless(key)]
+    return [key for key, value in _leaves(table) if not _is_harmless(key, value)]
 
 
 def format_keys(keys: list[Key]) -> str:

@@ -189,10 +189,13 @@ class Graph:
 
     def _outcome_of(self, instance: WorkflowInstance) -> Finished:
         tasks = instance.tasks()
-        conclusion = "cancelled" if instance.task.stop_reason else worst(task.result for task in tasks)
+        results = (task.result for task in tasks if not task.left_out)
+        conclusion = "cancelled" if instance.task.stop_reason else worst(results)
         timed_out = any(task.outcome.timed_out for task in tasks)
         at_fault = any(task.outcome.machine_fault for task in tasks)
         outcome = Finished(conclusion, {}, instance.task.stop_reason, timed_out, at_fault)
+        if conclusion == "skipped" and any(task.left_out for task in tasks):
+            outcome = replace(outcome, reason="'skip = true' leaves out all that would run", skip_cause="selection")
         if instance.task is self.root:
             return replace(outcome, conclusion="failure") if timed_out and not self.root.stop_reason else outcome
         scope = ExpressionScope(

@@ -16,6 +16,7 @@ from stoker.engine.interfaces import EngineConfig, EngineLoop
 from stoker.engine.job_api.handler import JobApi
 from stoker.engine.launch import JobLaunch
 from stoker.engine.launch_record import LaunchRecord
+from stoker.engine.left_out import other_system_error, why_left_out
 from stoker.engine.orphans import end_orphan
 from stoker.engine.policy import JobPolicyInput
 from stoker.engine.request import RunRequest, call_key
@@ -186,12 +187,16 @@ class ActiveRun:
             decision = self._graph.decisions.popleft()
             task = decision.task
             match decision.kind:
+                case "queue" if self._leave_out(task):
+                    pass
                 case "queue":
                     if task.state == "held":
                         self._job(task).set_wait_reason(Waiting("its turn under 'max-parallel'"))
                     self._save_job(self._job(task))
                 case "join" if task.state == "grouping":
                     self._join_group(task)
+                case "launch" if task.left_out:
+                    pass
                 case "launch" if task.stop_reason:
                     self._finish(task, Finished("cancelled"))
                 case "launch":
@@ -203,6 +208,24 @@ class ActiveRun:
                     self._finish(task, Finished("cancelled"))
                 case "end":
                     self._end(task)
+
+    def _leave_out(self, task: Task) -> bool:
+        """End a leg whose runner entry has `skip = true`, before it can evict another from a concurrency group.
+
+        This is a fact, and no rule of the graph, since the configuration may differ when the journal is replayed.
+        """
+        assert task.node and task.leg
+        settings = self._config.settings
+        if task.state == "done" or not any(entry.skip for entry in settings.runners.values()):
+            return False
+        try:
+            runner = resolve(evaluate_labels(task.node.job, task.leg.scope), settings)
+        except EvaluationError:  # its launch reports this
+            return False
+        if reason := why_left_out(runner, settings):
+            self._job(task).labels = tuple(runner.labels)
+            self._finish(task, Finished("skipped", reason=reason, skip_cause="selection"))
+        return reason is not None
 
     def _join_group(self, task: Task) -> None:
         if not self._memberships.join(self, task):
@@ -256,6 +279,8 @@ class ActiveRun:
     def _launch(self, task: Task, record: LaunchRecord) -> None:
         """Hand the job to its pool, or fail it with the reason why that is impossible."""
         assert task.node
+        if not record.state.has_begun and self._leave_out(task):  # it was queued under an older configuration
+            return
         try:
             if context := self._admit(task, record):
                 self._hand_to_pool(task, record, context)
@@ -278,6 +303,8 @@ class ActiveRun:
         context = JobPolicyInput(self.record, job, self._request, spec, task.permissions(), partial(pass_secrets, task))
         if not record.state.started:  # a running job goes on, whatever has been removed from the configuration since
             self._get_sources()  # raises if the repository is no longer served
+            if error := other_system_error(spec.runner):
+                raise error
             spec = policy.admit(context)
             if job.environment and policy.needs_approval(context) and not job.approved_by and not record.pool:
                 self._approvals.ask(task, job)

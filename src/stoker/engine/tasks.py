@@ -60,8 +60,14 @@ class Task:
         return self.may_fail and self.outcome.conclusion == "failure"
 
     @property
+    def left_out(self) -> bool:
+        """Whether `skip = true` left out this leg, or every leg that its call would have run."""
+        return self.leg is not None and self.outcome.skip_cause == "selection"
+
+    @property
     def result(self) -> Conclusion:
-        return "success" if self.forgiven else self.outcome.conclusion
+        """The result that the jobs which need this one see."""
+        return "success" if self.forgiven or self.left_out else self.outcome.conclusion
 
     def callers(self) -> Iterator["Task"]:
         if self.node:
@@ -107,7 +113,7 @@ class JobNode:
     def launched(self) -> bool:
         """Return whether any of the job's legs was launched in this attempt."""
         calls = (task.inner for task in self.tasks if task.inner)
-        return any(task.leg and not task.kept and not task.inner for task in self.tasks) or any(
+        return any(task.leg and not (task.kept or task.left_out or task.inner) for task in self.tasks) or any(
             node.launched() for call in calls for node in call.nodes.values()
         )
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from stoker.cli.terminal import gpu_summary, output
 from stoker.cli.terminal.output import dim, format_log_lines, styled
+from stoker.engine.left_out import was_left_out
 from stoker.protocol.events import Annotation
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
@@ -71,7 +72,8 @@ def job_row(job: JobRecord, gpus: str = "") -> list[str]:
 
 
 def headline(run: RunRecord, jobs: list[JobRecord]) -> str:
-    counts = ", ".join(f"{count} {name}" for name, count in Counter(map(status_word, jobs)).items())
+    words = Counter("left out" if was_left_out(job) else status_word(job) for job in jobs)
+    counts = ", ".join(f"{count} {word}" for word, count in words.items())
     title = styled(f"Run {run.id} {status_word(run)}", output.MARKS[state(run)][1], bold=True)
     details = filter(None, [counts, elapsed(run.created_at, run.finished_at), run.reason])
     return f"{title}: {one_line(run.title or run.workflow)} {dim('(' + '; '.join(details) + ')')}"

@@ -9,6 +9,7 @@ from stoker.cli.workflows.flags import RunFlags, RunSetup, run_options
 from stoker.cli.workflows.foreground import run_in_foreground
 from stoker.cli.workflows.run_requests import prepare_requests
 from stoker.config.files import home
+from stoker.engine.left_out import was_left_out
 from stoker.errors import StokerError
 from stoker.pools.local.fork_server import ForkServer
 from stoker.project.triggering import TriggerResult
@@ -35,7 +36,7 @@ def _matrix_error(selection: JobSelection, jobs: list[JobRecord]) -> StokerError
     """
     keys = {key.lower() for job in jobs for key, _ in flatten_matrix(job.matrix or {})}
     if absent := [key for key in selection.matrix if key.lower() not in keys]:
-        if any(job.skip_cause == "selection" for job in jobs):
+        if any(job.skip_cause == "selection" and not was_left_out(job) for job in jobs):
             return StokerError("--matrix: no leg has these values", "run without it to see the legs")
         if keys:
             return StokerError(

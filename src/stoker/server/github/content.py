@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from stoker.engine.left_out import was_left_out
 from stoker.protocol.events import Annotation
 from stoker.results.tally import JobTally
 from stoker.server.github.markdown import block, clip, code, escape, join_within
@@ -47,6 +48,7 @@ class ReportContent(Struct, frozen=True, kw_only=True):
     started_at: float | None = None
     finished_at: float | None = None
     machine_fault: bool = False
+    left_out: bool = False
 
     @property
     def is_over(self) -> bool:
@@ -154,6 +156,7 @@ def _job_content(store: Store, entry: OutboxEntry, run: RunRecord, base_url: str
         started_at=job.started_at,
         finished_at=job.finished_at,
         machine_fault=job.machine_fault,
+        left_out=was_left_out(job),
     )
 
 

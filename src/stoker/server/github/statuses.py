@@ -23,7 +23,7 @@ class _Status(Struct, omit_defaults=True):
 def _state(content: ReportContent) -> str:
     if not content.is_over or content.state == "action_required":
         return "pending"
-    return "error" if content.machine_fault else _STATES.get(content.state, "error")
+    return "error" if content.machine_fault or content.left_out else _STATES.get(content.state, "error")
 
 
 async def _fetch_current_status(access: GitHubAccess, entry: OutboxEntry) -> _Status | None:
@@ -37,8 +37,11 @@ async def _fetch_current_status(access: GitHubAccess, entry: OutboxEntry) -> _St
 async def send_status(access: GitHubAccess, outbox: Outbox, entry: OutboxEntry, content: ReportContent) -> None:
     """Bring an entry's status up to date.
 
-    GitHub shows the last status of a name, so an entry stops once a newer one has it.
+    GitHub shows the last status of a name, so an entry stops once a newer one has it. A status cannot say
+    "skipped", and a leg that is left out has not passed, so it gets none unless an earlier one has to be closed.
     """
+    if content.left_out and not (entry.remote or entry.in_doubt):
+        return
     if (newest := outbox.newest(entry.repository, entry.sha, entry.name)) and newest.id != entry.id:
         return
     status = _Status(entry.name, _state(content), clip(status_text(content.title), 140), content.url)
