@@ -101,4 +101,4 @@ def test_plan_says_what_cannot_run_here(box):
     assert "asks for Windows" in windows["obstacle"]
     assert "this machine has no GPU" in nvidia["obstacle"]
     assert (cpu["gpus"], cpu["obstacle"]) == (0, None)
-    assert "8xH100 cannot run here" in box.stoker("plan").out
+    assert "'8xH100' asks for 8" in box.stoker("plan").out

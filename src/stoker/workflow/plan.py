@@ -13,12 +13,21 @@ from stoker.workflow.selection import JobSelection
 NO_LEG_SELECTED = "no leg of its matrix is selected"
 
 
+class LegSource(Struct, frozen=True):
+    """Where a planned leg is defined, and the contexts that it has. Some of their values may be pending."""
+
+    workflow: Workflow
+    job: JobDefinition
+    contexts: dict[str, Value]
+
+
 class PlannedJob(Struct):
     """One leg that a run would start, or a whole job whose matrix cannot be expanded yet."""
 
     id: str
     name: str
     needs: tuple[str, ...]
+    source: LegSource
     matrix: dict[str, Value] | None = None
     runs_on: list[str] | None = None
     condition: str | None = None
@@ -83,7 +92,7 @@ def _planning_scope(
 def _plan_leg(
     workflow: Workflow, job: JobDefinition, leg: legs.Leg, selection: JobSelection, allowance: JobCountLimit
 ) -> PlannedJob:
-    planned = PlannedJob(job.id, leg.name, job.needs, leg.matrix)
+    planned = PlannedJob(job.id, leg.name, job.needs, LegSource(workflow, job, leg.scope.contexts), leg.matrix)
     try:
         if job.call is None:
             planned.runs_on = legs.evaluate_labels(job, leg.scope)
@@ -108,16 +117,16 @@ def plan(
     skipped: dict[str, str] = {}
     for job in selection.select_jobs(workflow):
         scope = _planning_scope(workflow, job, contexts, skipped)
-        name = legs.unexpanded_name(job)
+        name, source = legs.unexpanded_name(job), LegSource(workflow, job, scope.contexts)
         runs: bool | None = True
         try:
             runs = selection.forces(job) or evaluate_if(job.condition, scope)
             chosen = [] if runs is False else selection.select_legs(job, allowance.expand(job, scope).legs)
             entries = [_plan_leg(workflow, job, leg, selection, allowance) for leg in chosen]
         except NotYetKnown as unknown:
-            entries = [PlannedJob(job.id, name, job.needs, waits_for=str(unknown), dynamic_matrix=True)]
+            entries = [PlannedJob(job.id, name, job.needs, source, waits_for=str(unknown), dynamic_matrix=True)]
         except EvaluationError as error:
-            entries = [PlannedJob(job.id, name, job.needs, error=error.format_with_location(workflow.file))]
+            entries = [PlannedJob(job.id, name, job.needs, source, error=error.format_with_location(workflow.file))]
         for entry in entries:
             entry.condition = " ".join(job.condition.source.split()) if runs is None and job.condition else None
         result.jobs += entries

@@ -16,7 +16,7 @@ def matches_step(pattern: str, step: StepDefinition, name: str) -> bool:
     )
 
 
-def _unevaluated_name(step: StepDefinition) -> str:
+def unevaluated_name(step: StepDefinition) -> str:
     """Return a step's name as the log would show it, with its expressions unevaluated."""
     subject = ""
     if isinstance(step.body, UsesStep):
@@ -36,5 +36,5 @@ def find_unmatched(patterns: Sequence[str], workflows: Iterable[Workflow]) -> li
     return [
         pattern
         for pattern in patterns
-        if not any(matches_step(pattern, step, _unevaluated_name(step)) for step in steps)
+        if not any(matches_step(pattern, step, unevaluated_name(step)) for step in steps)
     ]

@@ -1,0 +1,1 @@
+"""Finds what will stop a job on a given machine. `search.find_obstacles` is the way in."""
