@@ -33,7 +33,6 @@ from stoker.protocol.events import (
 )
 from stoker.supervisor import job_records
 from stoker.supervisor.annotations import annotation_events
-from stoker.supervisor.foreign_processes import ForeignProcessWatch
 from stoker.wording import plural
 
 if TYPE_CHECKING:
@@ -112,15 +111,15 @@ class GpuAllocation:
             if not self.gpus:
                 if self._lease.inventory.has_only_slurm_gpus and self._lease.wants_gpus:
                     self._annotate("warning", "Slurm's GPUs cannot be found here, so they are not checked or watched")
-                self._record.publish()
                 return True
             self._emit(MachineIdentified(records.identify_machine(self.gpus)))
             if not self._check_health(disk, wait):
                 return False
             if not self._release_faulty():
                 from stoker.gpu.health.monitor import GpuMonitor
+                from stoker.supervisor.foreign_processes import ForeignProcessWatch
 
-                self._record.publish()
+                self.publish()
                 watch = ForeignProcessWatch(self._holder, self.gpus, self._share)
                 self._monitor = GpuMonitor(self.gpus, self._health, self._checkups, watch)
                 return True
@@ -207,6 +206,10 @@ class GpuAllocation:
         assert self._monitor
         self._report_readings(self._monitor.read())
 
+    def publish(self) -> None:
+        """Let other jobs find this one. A job with no GPUs leaves this until it has started, so as to start sooner."""
+        self._record.publish()
+
     def report_foreign_processes(self) -> None:
         """Warn of others' processes that were seen on this job's GPUs, and of its own that were seen on others'."""
         for sighting in self._record.new_sightings():
@@ -225,7 +228,7 @@ class GpuAllocation:
     def close_in_child(self) -> None:
         """Close the lease's locks in a forked child, so that they die with the supervisor."""
         self._lease.close_locks()
-        self._record.close_in_child()
+        self._record.close()
 
     def clean_up(self, kill_processes: Callable[[], reaping.KillResult], scope_folder: Path) -> bool:
         """End all that the payload started. Return True if Docker and Podman hold nothing of it any more."""

@@ -4,6 +4,7 @@ The first line says who the job is. Each further line is a process that was seen
 keeps the file locked, so one that is not locked is a dead job's.
 """
 
+import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -50,10 +51,9 @@ def _path(token: str) -> Path:
     return lock_folder() / f"{token}.job"
 
 
-def _read_lines(path: Path) -> list[bytes]:
-    """Return the complete lines of a record."""
+def _first_line(path: Path) -> bytes:
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        return (file.read(_MAX_SIZE) or b"").split(b"\n")[:-1]
+        return (file.read(_MAX_SIZE) or b"").partition(b"\n")[0]
 
 
 def _decode(lines: list[bytes], kind: type[T]) -> list[T]:
@@ -64,12 +64,12 @@ def _decode(lines: list[bytes], kind: type[T]) -> list[T]:
     return decoded
 
 
-def append(token: str, line: LeaseHolder | Sighting) -> None:
-    """Add a line to a job's record, unless the job has ended."""
+def append(token: str, sighting: Sighting) -> None:
+    """Add a sighting to a job's record, unless the job has ended."""
     with suppress(OSError):
         flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
         with open(os.open(_path(token), flags), "wb", buffering=0) as file:
-            file.write(msgspec.json.encode(line) + b"\n")
+            file.write(msgspec.json.encode(sighting) + b"\n")
 
 
 def remove(token: str) -> None:
@@ -83,7 +83,7 @@ def running_jobs() -> list[LeaseHolder]:
     jobs = []
     for path in lock_folder().glob("*.job"):
         with suppress(OSError):
-            for job in _decode(_read_lines(path)[:1], LeaseHolder):
+            for job in _decode([_first_line(path)], LeaseHolder):
                 with LockFile(path) as lock:
                     if lock.take(shared=True):
                         path.unlink()
@@ -97,32 +97,38 @@ class JobRecord:
 
     def __init__(self, job: LeaseHolder) -> None:
         self._job = job
-        self._lock: LockFile | None = None
-        self._size = 0
-        self._lines_read = 1
+        self._path = ""
+        self._file = -1
+        self._read_to = 0
 
     def publish(self) -> None:
+        """Create the record, unless that has been tried. Every job pays for this, so it uses the plainest calls."""
+        if self._path:
+            return
+        folder = lock_folder()
+        self._path = f"{folder}/{self._job.token}.job"
         with suppress(OSError):
-            shared_folder(lock_folder())
-            self._lock = LockFile(_path(self._job.token))
-            self._lock.take()
-            append(self._job.token, self._job)
-            self._size = self._lock.path.stat().st_size
+            shared_folder(folder)
+            self._file = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._read_to = os.write(self._file, msgspec.json.encode(self._job) + b"\n")
+            os.fchmod(self._file, 0o666)
 
     def new_sightings(self) -> list[Sighting]:
-        with suppress(OSError):
-            if self._lock and (size := self._lock.path.stat().st_size) != self._size:
-                lines = _read_lines(self._lock.path)[self._lines_read :]
-                self._size = size
-                self._lines_read += len(lines)
-                return _decode(lines, Sighting)
-        return []
+        if self._file < 0 or self._read_to >= _MAX_SIZE:
+            return []
+        *lines, _ = os.pread(self._file, _MAX_SIZE, self._read_to).split(b"\n")
+        self._read_to += sum(len(line) + 1 for line in lines)
+        return _decode(lines, Sighting)
 
-    def close_in_child(self) -> None:
-        if self._lock:
-            self._lock.close()
+    def close(self) -> None:
+        """Close this process's copy of the lock. A forked child calls this, so that it ends with the parent."""
+        if self._file >= 0:
+            os.close(self._file)
+            self._file = -1
 
     def withdraw(self) -> None:
-        if self._lock:
-            remove(self._job.token)
-            self._lock.close()
+        if self._file >= 0:
+            with suppress(OSError):
+                os.unlink(self._path)
+            self.close()

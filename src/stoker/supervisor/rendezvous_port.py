@@ -1,6 +1,5 @@
 """Reserves a TCP port on which a job's distributed processes can meet, in place of the 29500 that all would use."""
 
-import errno
 import socket
 
 from stoker.worker.job_containers.ports import lock_port
@@ -14,13 +13,16 @@ _PORTS = range(20_000, 29_400, 10)
 
 def _is_unused(port: int) -> bool:
     """Return whether a server could listen on the port, at every address of IPv4 and IPv6."""
-    for family in (socket.AF_INET, socket.AF_INET6):
+    try:
+        probe = socket.socket(socket.AF_INET6)
+        probe.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
+    except OSError:  # a kernel need not have IPv6
+        probe = socket.socket(socket.AF_INET)
+    with probe:
         try:
-            with socket.socket(family) as probe:
-                probe.bind(("", port))
-        except OSError as error:
-            if family == socket.AF_INET or error.errno == errno.EADDRINUSE:  # a machine need not have IPv6
-                return False
+            probe.bind(("", port))
+        except OSError:
+            return False
     return True
 
 

@@ -129,6 +129,7 @@ class Supervisor:
             try:
                 payload.start(allocation)
                 log.debug("started the payload")
+                allocation.publish()
                 self._watch(allocation, payload)
                 payload.finish()
             finally:

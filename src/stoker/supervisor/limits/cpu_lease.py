@@ -80,6 +80,7 @@ class CpuLease:
                 self._record.write(self.cpus)
         except OSError:  # the limit holds even where no record can be kept
             self.cpus = choose_cpus(count, cpus, jobs_on, gpu_nodes)
+        self.listing = format_cpu_list(self.cpus)
         self.shared = [number for number in self.cpus if jobs_on[number]]
         """Those of the CPUs that another job has too."""
 

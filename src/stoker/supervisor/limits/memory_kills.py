@@ -3,25 +3,31 @@
 import math
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from stoker.protocol.events import Finished
 from stoker.supervisor.annotations import annotation_events
-from stoker.supervisor.limits.memory_limit import MemoryLimit
 from stoker.wording import format_size
 from stoker.worker.steps.kernel_kills import RECENT, KillCounter
 
+if TYPE_CHECKING:
+    from stoker.supervisor.limits.memory_limit import MemoryLimit
+
 _MOST_REPORTS = 10
+_HEAD_START = 0.1
+"""Seconds before the kernel's counts are first read, so that a short job pays nothing for them."""
 
 
 class MemoryKills:
-    def __init__(self, limit: MemoryLimit | None, emit: Callable[..., None]) -> None:
+    def __init__(self, limit: "MemoryLimit | None", emit: Callable[..., None]) -> None:
         self.reason = ""
         """Empty until the job has run out of memory."""
         self._limit = limit
         self._emit = emit
         self._reports = 0
+        self._count_from = time.monotonic() + _HEAD_START
         self._nearby_kills: KillCounter | None = None
         self._last_kill_at = -math.inf
 
@@ -32,13 +38,15 @@ class MemoryKills:
 
     def check(self) -> None:
         """Enforce the limit, and report any new kills."""
-        self._nearby_kills = self._nearby_kills or KillCounter.for_own_cgroup()  # late, so that the job starts first
-        self._nearby_kills.poll()
+        if self._nearby_kills:
+            self._nearby_kills.poll()
+        elif time.monotonic() >= self._count_from:
+            self._nearby_kills = KillCounter.for_own_cgroup()
         if self._limit:
             self._limit.enforce()
             self._report(self._limit)
 
-    def _report(self, limit: MemoryLimit) -> None:
+    def _report(self, limit: "MemoryLimit") -> None:
         if not (kill := limit.take_kills()):
             return
         self.reason = f"it ran out of memory (its limit is {format_size(limit.size)})"

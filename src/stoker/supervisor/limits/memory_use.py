@@ -51,6 +51,7 @@ class MemoryMeter:
             self._machines_device, self._machines_use = os.stat(_SHM).st_dev, _used_bytes(_SHM)
         self._paths: dict[str, int] = {}
         """The inode of each file in the machine's /dev/shm that the job was seen writing."""
+        self._tmpfs_devices: dict[int, bool] = {}
         self._counted_devices: set[int] = set()
         self._counted_files: set[tuple[int, int]] = set()
 
@@ -92,10 +93,16 @@ class MemoryMeter:
             with suppress(OSError):
                 folder = f"/proc/{pid}/root{_SHM}"
                 device = os.stat(folder).st_dev
-                if device not in private and device != self._machines_device and os.path.ismount(folder):
+                if device not in private and device != self._machines_device and self._is_tmpfs(device, pid):
                     private[device] = _used_bytes(folder)
         self._counted_devices = set(private)
         return sum(private.values()) or self._measure_machines_shm(pids)
+
+    def _is_tmpfs(self, device: int, pid: int) -> bool:
+        """Return whether a process's /dev/shm, which is on this device, is in memory. In a chroot it need not be."""
+        if device not in self._tmpfs_devices and (mounts := _read(pid, "mounts")):
+            self._tmpfs_devices[device] = re.findall(rb" /dev/shm (\S+) ", mounts)[-1:] == [b"tmpfs"]
+        return self._tmpfs_devices.get(device, False)
 
     def _measure_machines_shm(self, pids: Collection[int]) -> int:
         with suppress(OSError):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stoker.config.settings import RunnerConfig
 from stoker.containers.resource_limits import ContainerLimits
@@ -10,9 +11,11 @@ from stoker.gpu.model import Gpu
 from stoker.protocol.events import JobEvent, Log
 from stoker.supervisor import rendezvous_port
 from stoker.supervisor.annotations import annotation_events
-from stoker.supervisor.limits.cpu_lease import CpuLease, format_cpu_list
-from stoker.supervisor.limits.memory_limit import MemoryLimit, limit_memory
 from stoker.wording import format_size, plural
+
+if TYPE_CHECKING:
+    from stoker.supervisor.limits.cpu_lease import CpuLease
+    from stoker.supervisor.limits.memory_limit import MemoryLimit
 
 _GIB = 2**30
 _LEAST_MEMORY = 64 * 2**20
@@ -32,16 +35,20 @@ class ResourceShare:
         for event in annotation_events("warning", message):
             self._emit(event)
 
-    def _lease_cpus(self, count: int, gpus: Sequence[Gpu], token: str) -> CpuLease:
+    def _lease_cpus(self, count: int, gpus: Sequence[Gpu], token: str) -> "CpuLease":
+        from stoker.supervisor.limits.cpu_lease import CpuLease, format_cpu_list
+
         lease = CpuLease(count, gpus, token)
         given = plural(len(lease.cpus), "CPU")
         if len(lease.cpus) < count:
             self._warn(f"The runner has 'cpus = {count}', but Stoker may use only {given} here, so the job gets those.")
         shared = f", and shares {format_cpu_list(lease.shared)} with other jobs" if lease.shared else ""
-        self._emit(Log(0, f"The job has {given} ({format_cpu_list(lease.cpus)}){shared}\n".encode()))
+        self._emit(Log(0, f"The job has {given} ({lease.listing}){shared}\n".encode()))
         return lease
 
-    def _limit_memory(self, gib: float, token: str) -> MemoryLimit:
+    def _limit_memory(self, gib: float, token: str) -> "MemoryLimit":
+        from stoker.supervisor.limits.memory_limit import limit_memory
+
         size, installed = int(gib * _GIB), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
         setting = f"The runner has 'memory_gib = {gib:g}'"
         if size > installed:
@@ -62,7 +69,7 @@ class ResourceShare:
         if self.memory:
             self.memory.enter_in_child()
         if self._cpus or self.memory:
-            cpus = format_cpu_list(self._cpus.cpus) if self._cpus else ""
+            cpus = self._cpus.listing if self._cpus else ""
             ContainerLimits(cpus, self.memory.size if self.memory else None).save(scope_folder)
 
     def release(self) -> None:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from stoker.containers import engine_records, out_of_memory
+from stoker.containers import engine_records
 from stoker.containers.engine import ContainerEngine
 from stoker.containers.job_scope import ContainerScope
 from stoker.errors import MachineError
@@ -19,6 +19,8 @@ from stoker.processes import reaping
 from stoker.worker.steps.kernel_kills import KillCounter, count_kills
 
 _KILLED = 128 + signal.SIGKILL
+_HEAD_START = 0.01
+"""No process on the host fills the memory this soon, so a step that ends by then pays nothing for the watch."""
 
 
 class MemoryKill(NamedTuple):
@@ -36,26 +38,35 @@ def _had_a_large_child() -> bool:
 class OutOfMemoryWatch:
     """Watches while one process of a step runs. Call `poll` regularly, and `find_kill` once it has ended."""
 
-    def __init__(self, scope_folder: Path, token: str) -> None:
+    def __init__(self, scope_folder: Path, token: str, on_host: bool) -> None:
         self._scope_folder = scope_folder
         self._token = token
         self._began = time.time()
-        self._on_machine = KillCounter.for_machine()
-        self._in_cgroup = KillCounter.for_own_cgroup()
+        self._counters: tuple[KillCounter, ...] = ()
+        if not on_host:
+            self._start_counting()
 
-    def poll(self, at_once: bool = False) -> None:
-        self._on_machine.poll(at_once)
-        self._in_cgroup.poll(at_once)
+    def _start_counting(self) -> None:
+        self._counters = KillCounter.for_machine(), KillCounter.for_own_cgroup()
+
+    def poll(self) -> None:
+        for counter in self._counters:
+            counter.poll()
+        if not self._counters and time.time() - self._began > _HEAD_START:
+            self._start_counting()
 
     def find_kill(self, status: int) -> MemoryKill | None:
-        self._on_machine.poll(at_once=True)
-        if not self._on_machine.has_risen:
+        if not self._counters:
             return None
-        self._in_cgroup.poll(at_once=True)
-        if names := self._containers_with_kills(status):
+        on_machine, in_cgroup = self._counters
+        on_machine.poll(at_once=True)
+        if not on_machine.has_risen:
+            return None
+        in_cgroup.poll(at_once=True)
+        if names := self._containers_with_kills(status == _KILLED and on_machine.rose_recently):
             subject = f"The container {names[0]}" if len(names) == 1 else f"The containers {', '.join(names)}"
             return MemoryKill(f"{subject} ran out of memory, and the kernel killed a process there.")
-        if not status or not self._in_cgroup.rose_recently or not _had_a_large_child():
+        if not status or not in_cgroup.rose_recently or not _had_a_large_child():
             return None
         if reaping.is_in_jobs_cgroup("memory", self._token):
             return None
@@ -67,14 +78,16 @@ class OutOfMemoryWatch:
         )
         return MemoryKill(message, is_the_jobs=False)
 
-    def _containers_with_kills(self, status: int) -> list[str]:
+    def _containers_with_kills(self, ended_with_a_kill: bool) -> list[str]:
         names = []
         for engine in engine_records.read(engine_records.own_file(self._scope_folder)):
             with suppress(MachineError):
-                names += self._ask_engine(engine, ContainerScope.new(self._token, (), self._scope_folder), status)
+                names += self._ask_engine(engine, ContainerScope.new(self._token, (), self._scope_folder), ended_with_a_kill)
         return sorted(set(names))
 
-    def _ask_engine(self, engine: ContainerEngine, scope: ContainerScope, status: int) -> list[str]:
+    def _ask_engine(self, engine: ContainerEngine, scope: ContainerScope, ended_with_a_kill: bool) -> list[str]:
+        from stoker.containers import out_of_memory
+
         names = out_of_memory.names_with_kills(engine, scope, self._began)
         for container in out_of_memory.list_containers(engine, scope):
             cgroup = reaping.find_cgroup("memory", container.pid) if container.pid else None
@@ -83,6 +96,6 @@ class OutOfMemoryWatch:
             if kills and not scope.has("kills", reported := f"{container.id}-{kills}"):
                 scope.adopt("kills", reported)
                 names.append(container.name)
-        if status == _KILLED and self._on_machine.rose_recently:
+        if ended_with_a_kill:
             names += out_of_memory.names_ended_by_sigkill(engine, scope, self._began)
         return names

@@ -126,12 +126,12 @@ class RunningStep:
         self.github |= {name: f"{self._files}.{name}" for name in commands.FILES}
 
     def run_with_commands(
-        self, launch: Callable[[process.Readers, list[str]], int], outside: Callable[[str], str | Path | None]
+        self, launch: Callable[[process.Readers, list[str]], int], outside: Callable[[str], str | Path | None], on_host: bool = False
     ) -> None:
         """Run a process and apply its workflow commands and command files. Raise unless it succeeds.
 
         `launch` takes the output readers and the command files, and returns the exit status. `outside` translates a
-        path that the process prints to the host's.
+        path that the process prints to the host's. A process that is `on_host` must have `poll` called while it runs.
         """
         env = self.job.env
         self.job.runner_files.restore_event_file()
@@ -142,7 +142,7 @@ class RunningStep:
         unsecure = (env.host | env.workflow | self.sequence.env | self.env).get("ACTIONS_ALLOW_UNSECURE_COMMANDS", "")
         processor = commands.CommandProcessor(self.log, self.effects, env.debug, unsecure.lower() == "true")
         readers = LineReader(self.log, processor.handle), LineReader(self.log, processor.handle)
-        self._memory_watch = OutOfMemoryWatch(self.job.folders.containers, self.job.env.fixed[reaping.TRACKING])
+        self._memory_watch = OutOfMemoryWatch(self.job.folders.containers, env.fixed[reaping.TRACKING], on_host)
         try:
             status = launch(readers, list(files.values()))
         finally:
@@ -166,7 +166,7 @@ class RunningStep:
             command = StepCommand(argv, variables, self.folder, command_files, self.log, self.poll)
             return self.executor.run(command, readers)
 
-        self.run_with_commands(launch, self.executor.files.outside)
+        self.run_with_commands(launch, self.executor.files.outside, self.executor.has_host_programs)
 
     def defer(self, work: Callable[["RunningStep"], None], condition: str = "always()") -> None:
         """Register a post step."""
