@@ -207,7 +207,7 @@ class GpuAllocation:
         self._report_readings(self._monitor.read())
 
     def publish(self) -> None:
-        """Let other jobs find this one. A job with no GPUs leaves this until it has started, so as to start sooner."""
+        """Let other jobs find this one, to tell it of its processes on their GPUs. A second call does nothing."""
         self._record.publish()
 
     def report_foreign_processes(self) -> None:

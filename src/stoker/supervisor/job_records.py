@@ -102,7 +102,7 @@ class JobRecord:
         self._read_to = 0
 
     def publish(self) -> None:
-        """Create the record, unless that has been tried. Every job pays for this, so it uses the plainest calls."""
+        """Create the record, unless that has been tried."""
         if self._path:
             return
         folder = lock_folder()

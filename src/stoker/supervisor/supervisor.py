@@ -26,6 +26,8 @@ TICK = 0.25
 DEFAULT_GRACE = 2.0
 """How long a payload has to stop by itself once its client is gone."""
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_PUBLISH_DELAY = 0.05
+"""No process reaches a GPU sooner, so a payload that ends by then need not be made known to other jobs."""
 
 log = get_logger(__name__)
 
@@ -129,7 +131,6 @@ class Supervisor:
             try:
                 payload.start(allocation)
                 log.debug("started the payload")
-                allocation.publish()
                 self._watch(allocation, payload)
                 payload.finish()
             finally:
@@ -170,12 +171,15 @@ class Supervisor:
 
     def _watch(self, allocation: GpuAllocation, payload: SupervisedPayload) -> None:
         """Return when the payload has ended, or must be killed."""
-        grace_ends = math.inf
+        grace_ends, publish_at = math.inf, time.monotonic() + _PUBLISH_DELAY
         while True:
             if self.is_abandoned and grace_ends == math.inf:
                 log.debug("the client is gone")
                 grace_ends = time.monotonic() + payload.ask_to_stop()
-            time_left = min(payload.deadline, grace_ends) - time.monotonic()
+            if time.monotonic() >= publish_at:
+                allocation.publish()
+                publish_at = math.inf
+            time_left = min(payload.deadline, grace_ends, publish_at) - time.monotonic()
             self._watchdog.expect_by(payload.deadline)
             ready = self.wait(min(max(0, time_left), TICK), payload.descriptors(), _reading(allocation.monitor_fd))
             if allocation.monitor_fd in ready.read:

@@ -82,7 +82,9 @@ class OutOfMemoryWatch:
         names = []
         for engine in engine_records.read(engine_records.own_file(self._scope_folder)):
             with suppress(MachineError):
-                names += self._ask_engine(engine, ContainerScope.new(self._token, (), self._scope_folder), ended_with_a_kill)
+                names += self._ask_engine(
+                    engine, ContainerScope.new(self._token, (), self._scope_folder), ended_with_a_kill
+                )
         return sorted(set(names))
 
     def _ask_engine(self, engine: ContainerEngine, scope: ContainerScope, ended_with_a_kill: bool) -> list[str]:

@@ -126,7 +126,10 @@ class RunningStep:
         self.github |= {name: f"{self._files}.{name}" for name in commands.FILES}
 
     def run_with_commands(
-        self, launch: Callable[[process.Readers, list[str]], int], outside: Callable[[str], str | Path | None], on_host: bool = False
+        self,
+        launch: Callable[[process.Readers, list[str]], int],
+        outside: Callable[[str], str | Path | None],
+        on_host: bool = False,
     ) -> None:
         """Run a process and apply its workflow commands and command files. Raise unless it succeeds.
 
