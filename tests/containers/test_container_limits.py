@@ -10,7 +10,10 @@ HOG = "dd if=/dev/zero of=/dev/null bs=300M count=1"
 
 def test_containers_have_the_jobs_limits_and_a_kill_in_one_is_named(engine_box):
     box, run = engine_box, f"{engine_box.engine.name} run --rm --network none"
-    box.write("stoker.toml", "[runners.small]\ncpus = 1\nmemory_gib = 0.2")
+    sandbox = "sandbox = false" if box.engine.name == "podman" else ""  # a sandbox cannot read the kernel's log
+    box.write(
+        "stoker.toml", f"[runners.ubuntu-latest]\n{sandbox}\n[runners.small]\n{sandbox}\ncpus = 1\nmemory_gib = 0.2"
+    )
     box.jobs(
         f"""
         inside:

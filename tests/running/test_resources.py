@@ -85,7 +85,7 @@ def test_jobs_at_once_have_their_own_ports_and_cpus(box):
     box.steps(
         """
         - run: |
-            mark $(nproc) $(grep Cpus_allowed_list /proc/self/status | cut -f2)
+            mark $(nproc) $(grep Cpus_allowed_list /proc/self/status | cut -f2) $MASTER_PORT $PET_MASTER_PORT
             mark up${{ matrix.n }}; await up1; await up2
         - run: test $MASTER_PORT = 1234
           env: {MASTER_PORT: 1234}
@@ -93,8 +93,9 @@ def test_jobs_at_once_have_their_own_ports_and_cpus(box):
         job="strategy: {matrix: {n: [1, 2]}}",
     )
     box.run()
-    counts, cpus = zip(*(line.split() for line in box.marks if " " in line), strict=True)
+    counts, cpus, ports, torchrun_ports = zip(*(line.split() for line in box.marks if " " in line), strict=True)
     assert counts == ("1", "1") and len(set(cpus)) == 2
+    assert len(set(ports)) == 2 and ports == torchrun_ports
     assert not [path for path in box.host.glob("run/lock/stoker/*") if path.suffix in (".cpus", ".job")]
 
 

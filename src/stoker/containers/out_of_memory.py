@@ -52,11 +52,16 @@ def names_with_kills(engine: ContainerEngine, scope: ContainerScope, since: floa
     return [_jobs_name(event["Actor"]["Attributes"]["name"], scope) for event in events]
 
 
-def names_ended_by_sigkill(engine: ContainerEngine, scope: ContainerScope, since: float) -> list[str]:
-    """Return the containers that Podman saw end by SIGKILL, unasked. It keeps no cause for one that is removed."""
+def ended_by_sigkill(engine: ContainerEngine, scope: ContainerScope, since: float) -> dict[str, str]:
+    """Return the names, by id, of the containers that Podman saw end as if by a SIGKILL that it did not send.
+
+    Podman keeps no cause for the end of a container that it has removed.
+    """
     if engine.kind != "podman":
-        return []
+        return {}
     period = (f"--since={since:.3f}", "--stream=false")
     asked = {event["ID"] for event in _events(engine, scope, "kill", *period)}
     deaths = (event for event in _events(engine, scope, "died", *period) if event["ID"] not in asked)
-    return [_jobs_name(event["Name"], scope) for event in deaths if event.get("ContainerExitCode") == _KILLED]
+    return {
+        event["ID"]: _jobs_name(event["Name"], scope) for event in deaths if event.get("ContainerExitCode") == _KILLED
+    }

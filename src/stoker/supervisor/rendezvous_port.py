@@ -37,7 +37,7 @@ class RendezvousPort:
         first = int(token, 16)
         for offset in range(len(_PORTS)):
             port = _PORTS[(first + offset) % len(_PORTS)]
-            self._lock = lock_port(str(port))
+            self._lock = lock_port(f"rendezvous-{port}")  # a service of this very job may wait for the port's own lock
             if self._lock and _is_unused(port):
                 self.variables = dict.fromkeys(VARIABLES, str(port))
                 return

@@ -1,8 +1,10 @@
-"""Reads the kernel's counts of the processes that it has killed for lack of memory."""
+"""Reads the kernel's counts and records of the processes that it has killed for lack of memory."""
 
 import math
+import os
 import re
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from stoker.processes import reaping
@@ -27,6 +29,20 @@ def count_kills(cgroup: Path) -> int | None:
     """Return the kills among the processes of a cgroup, or None if it does not count them."""
     counts = (_read_count(f"{cgroup}/{name}") for name in ("memory.oom_control", "memory.events"))
     return next((count for count in counts if count is not None), None)
+
+
+def cgroups_with_kills() -> list[str] | None:
+    """Return the cgroup of each killed process that the kernel's log still names, or None if that is unreadable."""
+    try:
+        log = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return None
+    cgroups = []
+    with suppress(OSError):  # at the end of the log
+        while record := os.read(log, 8192):
+            cgroups += re.findall(r";oom-kill:.*,task_memcg=([^,]*)", record.decode(errors="replace"))
+    os.close(log)
+    return cgroups
 
 
 class KillCounter:

@@ -7,16 +7,19 @@ supervisor's to report, because one of them can end the worker.
 import resource
 import signal
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from stoker.containers import engine_records
-from stoker.containers.engine import ContainerEngine
 from stoker.containers.job_scope import ContainerScope
 from stoker.errors import MachineError
 from stoker.processes import reaping
-from stoker.worker.steps.kernel_kills import KillCounter, count_kills
+from stoker.worker.steps.kernel_kills import KillCounter, cgroups_with_kills, count_kills
+
+if TYPE_CHECKING:
+    from stoker.containers.out_of_memory import ContainerState
 
 _KILLED = 128 + signal.SIGKILL
 _HEAD_START = 0.01
@@ -33,6 +36,21 @@ def _had_a_large_child() -> bool:
     """The kernel kills the largest process. So it chose none of the job's, if none grew larger than this one."""
     own, largest = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return largest > 1.1 * own  # a child starts out with its parent's peak
+
+
+def _has_new_kill(container: "ContainerState", scope: ContainerScope) -> bool:
+    """Return whether a container that still exists has had a kill that no earlier step has reported."""
+    cgroup = reaping.find_cgroup("memory", container.pid) if container.pid else None
+    is_visible = container.id in str(cgroup)  # in a sandbox the pid is another process's, or none's
+    kills = (count_kills(cgroup) if cgroup and is_visible else None) or int(container.was_killed)
+    if not kills or scope.has("kills", f"{container.id}-{kills}"):
+        return False
+    scope.adopt("kills", f"{container.id}-{kills}")
+    return True
+
+
+def _name_containers(names: Collection[str]) -> str:
+    return f"The container{'s' if len(names) > 1 else ''} {', '.join(sorted(names))}"
 
 
 class OutOfMemoryWatch:
@@ -63,9 +81,8 @@ class OutOfMemoryWatch:
         if not on_machine.has_risen:
             return None
         in_cgroup.poll(at_once=True)
-        if names := self._containers_with_kills(status == _KILLED and on_machine.rose_recently):
-            subject = f"The container {names[0]}" if len(names) == 1 else f"The containers {', '.join(names)}"
-            return MemoryKill(f"{subject} ran out of memory, and the kernel killed a process there.")
+        if kill := self._find_in_containers(status == _KILLED and on_machine.rose_recently):
+            return kill
         if not status or not in_cgroup.rose_recently or not _had_a_large_child():
             return None
         if reaping.is_in_jobs_cgroup("memory", self._token):
@@ -78,26 +95,25 @@ class OutOfMemoryWatch:
         )
         return MemoryKill(message, is_the_jobs=False)
 
-    def _containers_with_kills(self, ended_with_a_kill: bool) -> list[str]:
-        names = []
-        for engine in engine_records.read(engine_records.own_file(self._scope_folder)):
-            with suppress(MachineError):
-                names += self._ask_engine(
-                    engine, ContainerScope.new(self._token, (), self._scope_folder), ended_with_a_kill
-                )
-        return sorted(set(names))
-
-    def _ask_engine(self, engine: ContainerEngine, scope: ContainerScope, ended_with_a_kill: bool) -> list[str]:
+    def _find_in_containers(self, ended_with_a_kill: bool) -> MemoryKill | None:
         from stoker.containers import out_of_memory
 
-        names = out_of_memory.names_with_kills(engine, scope, self._began)
-        for container in out_of_memory.list_containers(engine, scope):
-            cgroup = reaping.find_cgroup("memory", container.pid) if container.pid else None
-            is_visible = cgroup is not None and container.id in str(cgroup)  # in a sandbox the pid is another's
-            kills = (count_kills(cgroup) if cgroup and is_visible else None) or int(container.was_killed)
-            if kills and not scope.has("kills", reported := f"{container.id}-{kills}"):
-                scope.adopt("kills", reported)
-                names.append(container.name)
-        if ended_with_a_kill:
-            names += out_of_memory.names_ended_by_sigkill(engine, scope, self._began)
-        return names
+        scope = ContainerScope.new(self._token, (), self._scope_folder)
+        names: set[str] = set()
+        suspects: dict[str, str] = {}
+        for engine in engine_records.read(engine_records.own_file(self._scope_folder)):
+            with suppress(MachineError):
+                names.update(out_of_memory.names_with_kills(engine, scope, self._began))
+                containers = out_of_memory.list_containers(engine, scope)
+                names.update(container.name for container in containers if _has_new_kill(container, scope))
+                if ended_with_a_kill:
+                    suspects |= out_of_memory.ended_by_sigkill(engine, scope, self._began)
+        logged = cgroups_with_kills() if suspects else []
+        names.update(name for id, name in suspects.items() if any(id in cgroup for cgroup in logged or ()))
+        if names:
+            return MemoryKill(f"{_name_containers(names)} ran out of memory, and the kernel killed a process there.")
+        if logged is None:
+            subject = _name_containers(suspects.values())
+            message = f"{subject} may have run out of memory: the kernel killed a process on this machine just then."
+            return MemoryKill(message, is_the_jobs=False)
+        return None
