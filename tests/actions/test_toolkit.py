@@ -160,3 +160,4 @@ def test_a_cache_that_names_another_job_s_folder_is_a_miss_and_can_be_saved_agai
     """)
     box.run()
     assert box.marks == ["miss", "true k", "true", "saved", "miss", "true k", "true", "done"]
+    assert "The cache k is not restored" in box.stoker("show", 1, "--json").out

@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
 from support.engines import SMALL, as_user, container, marking
 from support.forks import finished, propose
 from support.server import Server
+
+from stoker.worker.warm_caches.tools import TOOLS, unclaimed_tools
 
 # Each cache, found as its tool finds it. The job's own text must not name the default places.
 VISIT = """
@@ -142,3 +145,18 @@ def test_each_user_of_a_container_has_caches_that_gc_can_remove(docker_box):
     assert box.marks == ["0:", "1234:", f"1234: {ALL}", "host:"]
     box.stoker("gc")
     assert not list(box.store.glob("warm-caches/*/*/*"))
+
+
+@pytest.mark.parametrize(
+    ("text", "claimed"),
+    [
+        ("echo HF_HOME=$HF_HOME ${PIP_CACHE_DIR:-~/.cache/pip}; cat ~/.cache/huggingface/token; rm -r ~/.cache", ""),
+        ("export HF_HOME=${HF_HOME:-/data}", "huggingface"),
+        ("TRITON_HOME", "triton"),
+        ("docker run -v ~/.cache/huggingface:/root/.cache/huggingface image", "huggingface"),
+        ("build\n~/.cache\n", "pip uv huggingface ccache"),
+    ],
+)
+def test_which_steps_claim_a_cache(text, claimed):
+    unclaimed = unclaimed_tools((), json.dumps([text]))
+    assert [tool.name for tool in TOOLS if tool not in unclaimed] == claimed.split()

@@ -195,6 +195,8 @@ class FindCache(Message, frozen=True):
     version: str
     roots: tuple[str, ...] = ()
     """The roots of the job's folders. It gets no entry that names another."""
+    annotate_refusal: bool = False
+    """Have the engine annotate the job with a refusal, for a caller that has no log."""
 
 
 class ListCacheVersions(Message, frozen=True):
@@ -208,6 +210,9 @@ class CacheMatch(Struct, frozen=True):
     blob: Blob | None
     refusal: str = ""
     """If there is no blob, why the job may not restore the entry."""
+
+    def explain_refusal(self) -> str:
+        return f"The cache {self.key} is not restored: {self.refusal}."
 
 
 class CheckCache(Message, frozen=True):

@@ -19,6 +19,7 @@ from stoker.engine.sources import LocatedCommit, SourceProvider
 from stoker.engine.threads import in_thread
 from stoker.errors import StokerError
 from stoker.protocol import job_api, wire
+from stoker.protocol.events import Annotation
 from stoker.store.history.artifacts import ArtifactRecord
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
@@ -169,7 +170,10 @@ class JobApi:
                 await asyncio.to_thread(save_reports, store.home, observed, path, bool(store.database.on_wait))
                 return None
             case job_api.FindCache():
-                return await self._caches.find(request, self._pin)
+                found = await self._caches.find(request, self._pin)
+                if found and found.refusal and request.annotate_refusal:
+                    store.runs.add_annotation(self._job.id, Annotation(0, "notice", found.explain_refusal()))
+                return found
             case job_api.ListCacheVersions():
                 return self._caches.versions(request.prefix)
             case job_api.CheckCache():

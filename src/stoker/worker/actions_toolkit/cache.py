@@ -44,7 +44,7 @@ class CacheService:
         """Return the key that matches and its download URL, or None."""
         stored = self._client.call(job_api.ListCacheVersions(cache_versions.PREFIX), list[str])
         for candidate in cache_versions.for_finding(version, stored, self._folders):
-            request = job_api.FindCache(tuple(filter(None, keys)), candidate, self._roots)
+            request = job_api.FindCache(tuple(filter(None, keys)), candidate, self._roots, annotate_refusal=True)
             if (hit := self._client.find(request, job_api.CacheMatch)) and hit.blob:
                 return hit.key, self._blobs.download_url(exchange, hit.blob)
         return None

@@ -51,6 +51,8 @@ _SETS_WEAKER = re.compile(rf"""({_WEAKER})(?:["']|=(?![\\"']*\$\{{?\1\b(?!:?[-=]
 _NAMES_DEFAULT = {
     tool.name: re.compile(re.escape(tool.default.removesuffix("/hub")) + r"(?![\w-]|/token)") for tool in TOOLS
 }
+_LISTS_ALL_CACHES = re.compile(r'(?:"|\\n) *~/\.cache/? *(?:"|\\n)')
+"""Matches `~/.cache` as an action's input, or as a line of one. An archive of it must hold no link to a warm cache."""
 
 
 def overlaps(first: Path, second: Path) -> bool:
@@ -68,6 +70,8 @@ def _is_managed_by_steps(tool: CachingTool, steps: str) -> bool:
         set_by_steps = {match[1] for match in _SETS_WEAKER.finditer(steps) if steps[match.start() - 1] not in "${"}
         if set_by_steps.intersection(tool.weaker_variables):
             return True
+    if tool.default.startswith(".cache/") and "~/.cache" in steps and _LISTS_ALL_CACHES.search(steps):
+        return True
     return bool(_NAMES_DEFAULT[tool.name].search(steps)) and tool.variable not in steps
 
 

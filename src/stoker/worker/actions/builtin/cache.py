@@ -62,7 +62,7 @@ class CacheEntry:
         """Restore the cache. Return the key that matched, or an empty string."""
         hit = running.api.find(job_api.FindCache(keys, self.version, self._job_roots), job_api.CacheMatch)
         if hit and hit.refusal:
-            running.log.annotate("notice", f"The cache {hit.key} is not restored: {hit.refusal}.")
+            running.log.annotate("notice", hit.explain_refusal())
         if hit is None or hit.blob is None:
             running.log.say(f"No cache was found for: {', '.join(keys)}")
             return ""
