@@ -208,7 +208,7 @@ def test_all_is_released_when_the_supervisor_is_killed(box, small_machine):
     box.steps("- run: mark up; await never")
     started = box.start("run")
     box.marked("up")
-    (record,) = box.host.glob("run/lock/stoker/*.job")
+    (record,) = until(lambda: [path for path in box.host.glob("run/lock/stoker/*.job") if path.stat().st_size])
     assert job_cgroups(small_machine) == [record.stem]
     os.kill(json.loads(record.read_text())["pid"], signal.SIGKILL)
     assert "out of memory" not in started.finish(None).text

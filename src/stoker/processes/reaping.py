@@ -217,6 +217,11 @@ class ProcessMarks(NamedTuple):
         """Return whether the process has this limit on file locks."""
         return bool(_limit_pattern(limit).search(self.limits))
 
+    @property
+    def may_be_a_jobs(self) -> bool:
+        """Whether the process has any limit on file locks, which hardly anything but a job's mark sets."""
+        return bool(re.search(rb"^Max file locks +\d", self.limits, re.M))
+
     def carry(self, token: str) -> bool:
         """Return whether the token is in the process's variables, its cgroup or its limit on file locks."""
         return (

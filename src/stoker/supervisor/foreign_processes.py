@@ -1,6 +1,7 @@
 """Works out whose the processes on a job's GPUs are, and tells both jobs of one that is on the wrong GPU."""
 
 import os
+import time
 from collections.abc import Sequence
 
 from stoker.containers.engine_records import file_lock_limit
@@ -12,6 +13,8 @@ from stoker.supervisor.job_records import Sighting
 
 _MOST_SIGHTINGS = 20
 """A test suite on the wrong GPU can start thousands of processes."""
+_RECORD_PATIENCE = 2.0
+"""A job with no GPUs writes its record a moment after it starts, which can be after its process is first seen."""
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
 
@@ -34,6 +37,7 @@ class ForeignProcessWatch:
         self._names_strangers = not share and _sees_the_drivers_pids()
         self._settled = {gpu.id: {process.pid for process in gpu.processes} for gpu in gpus}
         """The processes that need no further look. Those from before the lease are for the health check to name."""
+        self._first_seen: dict[int, float] = {}
         self._sightings = 0
 
     def __call__(self, gpu: Gpu, processes: Sequence[Process]) -> None:
@@ -44,7 +48,7 @@ class ForeignProcessWatch:
                 settled.add(process.pid)
 
     def _examine(self, gpu: Gpu, process: Process) -> bool:
-        """Report the process if it is not the holder's. Return False if it is hidden, or ended meanwhile."""
+        """Report the process if it is not the holder's. Return False if that cannot be told yet."""
         if not (lineage := reaping.read_lineage(process.pid)):
             return False
         if _belongs_to(self._holder, lineage):
@@ -54,6 +58,10 @@ class ForeignProcessWatch:
         owner = next((job for marks in lineage for job in jobs if _belongs_to(job, [marks])), None)
         if not reaping.is_alive(process.pid):
             return False
+        if not owner and lineage[0].may_be_a_jobs:
+            now = time.monotonic()
+            if now - self._first_seen.setdefault(process.pid, now) < _RECORD_PATIENCE:
+                return False
         if owner or self._names_strangers:
             self._sightings += 1
             for job in filter(None, (owner, self._holder)):
