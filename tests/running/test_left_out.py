@@ -83,4 +83,5 @@ def test_a_leg_stays_left_out_after_a_restart_without_the_setting(box):
         server.start()
         box.mark("go")
         ended = server.wait(run)
+        assert "it is left out by" in server.http.get(f"/runs/{run}").text
     assert [job["conclusion"] for job in (ended, *ended["jobs"])] == ["success", "skipped", "success", "success"]

@@ -60,10 +60,15 @@ class Circumstances(Struct, frozen=True):
     """The script expects that it may fail, as with `|| true` or in the condition of an `if`."""
     unchecked: bool = False
     """Its failure does not end the script, though the script does not provide for one."""
+    for_want_of: tuple[str, ...] = ()
+    """The script gets there only if these programs are missing, as after `if ! command -v NAME`."""
 
     def within(self, outer: "Circumstances") -> "Circumstances":
         return Circumstances(
-            self.conditional or outer.conditional, self.handled or outer.handled, self.unchecked or outer.unchecked
+            self.conditional or outer.conditional,
+            self.handled or outer.handled,
+            self.unchecked or outer.unchecked,
+            self.for_want_of + outer.for_want_of,
         )
 
 
@@ -105,12 +110,20 @@ def _has_test(script: Script) -> bool:
     return any(command.words[0].text in _TESTS for command in commands_in(script))
 
 
+def _looked_up(script: Script, negated: bool) -> tuple[str, ...]:
+    """Return the program that a script looks for, if it is only `command -v NAME` or the like."""
+    if len(script) != 1 or script[0].commands[0].negated != negated:
+        return ()
+    match = re.fullmatch(r"(?:command -v|which|type|hash) ([\w.+-]+)", script[0].commands[0].text)
+    return (match[1],) if match else ()
+
+
 class _CallFinder:
-    def __init__(self, options: ShellOptions, nesting: int) -> None:
+    def __init__(self, options: ShellOptions, nesting: int, functions: set[str]) -> None:
         self.options = options
         self.nesting = nesting
         self.may_have_ended = False
-        self.functions: set[str] = set()
+        self.functions = functions
 
     def in_script(self, script: Script, outer: Circumstances) -> Iterator[Call]:
         start = 0
@@ -130,19 +143,22 @@ class _CallFinder:
                 is_piped = command is not pipeline.commands[-1] and not self.options.pipefail
                 own = Circumstances(
                     conditional or self.may_have_ended,
-                    handled=index < handler and is_forgiving,
+                    handled=command.negated or (index < handler and is_forgiving),
                     unchecked=is_piped or not is_checked or chain[-1].then == "&",
+                    for_want_of=_looked_up(chain[:1], negated=False) if index and chain[0].then == "||" else (),
                 )
                 yield from (self.in_compound if command.parts else self.in_command)(command, own.within(outer))
             conditional = conditional or pipeline.then == "||" or _has_test([pipeline])
 
     def in_compound(self, command: Command, outer: Circumstances) -> Iterator[Call]:
         self.functions.add(command.function)
-        for keyword, script in command.parts:
+        for (_, before), (keyword, script) in zip([("", []), *command.parts], command.parts, strict=False):
             if keyword != "for":
+                missing = _looked_up(before, negated=True) if keyword == "then" else ()
                 is_test = keyword in ("if", "elif", "while", "until")
                 is_group = keyword in ("{", "(") and not command.function
-                yield from self.in_script(script, Circumstances(not is_group, is_test).within(outer))
+                own = Circumstances(not is_group, is_test, for_want_of=missing)
+                yield from self.in_script(script, own.within(outer))
 
     def in_command(self, command: Command, circumstances: Circumstances) -> Iterator[Call]:
         for word in command.words:
@@ -168,10 +184,10 @@ class _CallFinder:
 
     def in_text(self, text: str, line: int, options: ShellOptions, outer: Circumstances) -> Iterator[Call]:
         if self.nesting < _MAX_NESTING:
-            yield from _CallFinder(options, self.nesting + 1).in_script(parse(text, line), outer)
+            yield from _CallFinder(options, self.nesting + 1, self.functions).in_script(parse(text, line), outer)
 
 
 @lru_cache(maxsize=512)
 def find_calls(source: str, errexit: bool = True, pipefail: bool = False) -> list[Call]:
     """Return a script's calls in the order of its text. Those in another machine or a container are left out."""
-    return list(_CallFinder(ShellOptions(errexit, pipefail), 0).in_script(parse(source), Circumstances()))
+    return list(_CallFinder(ShellOptions(errexit, pipefail), 0, set()).in_script(parse(source), Circumstances()))

@@ -39,6 +39,8 @@ class Command(Struct):
     """The parts of a compound command, each with the keyword before it."""
     function: str = ""
     """The name of the function whose body this compound command is."""
+    negated: bool = False
+    """It follows `!`."""
 
     @property
     def text(self) -> str:
@@ -166,8 +168,9 @@ class _ShellParser:
                 current = self.parse_compound(text, depth)
                 current.function, function = function, ""
             elif not token.operator:
-                is_negation = at_start and text == "!"
-                if not is_negation and len(current.words) < MAX_WORDS:
+                if at_start and text == "!":
+                    current.negated = True
+                elif len(current.words) < MAX_WORDS:
                     current.words.append(token)
             elif "<" in text or ">" in text:
                 target = [self.remaining.pop()] if self.remaining and not self.remaining[-1].operator else []

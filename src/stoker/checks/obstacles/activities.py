@@ -54,6 +54,11 @@ class Called(_Activity, frozen=True):
     is_followed: bool = False
     """It runs a script of the working tree, whose calls come next."""
 
+    @property
+    def is_guarded(self) -> bool:
+        """Whether the script may have tested for what the call needs, or provides for its failure."""
+        return self.is_in_branch or self.circumstances.handled
+
 
 class Used(_Activity, frozen=True):
     """An action other than a composite one of the working tree."""
@@ -86,11 +91,11 @@ def leg_contexts(source: LegSource) -> Contexts:
 @lru_cache(maxsize=256)
 def _read(root: Path, path: str) -> str | None:
     """Return the text of a small file in the working tree, or None."""
-    file = Path(os.path.realpath(root / path.replace("\0", "")))
     try:
+        file = Path(os.path.realpath(root / path))
         if file.is_relative_to(root.resolve()) and file.is_file() and file.stat().st_size <= MAX_LENGTH:
             return file.read_text(encoding="utf-8", errors="replace")
-    except OSError:
+    except (OSError, ValueError):
         pass
     return None
 

@@ -61,6 +61,6 @@ def _check_call(called: Called, installs: Installs, placement: Placement) -> Ite
 def check(activities: list[Activity], placement: Placement) -> Iterator[Obstacle]:
     installs = Installs()
     for activity in activities:
-        if isinstance(activity, Called) and not (activity.circumstances.handled or activity.is_in_branch):
+        if isinstance(activity, Called) and not activity.is_guarded:
             yield from _check_call(activity, installs, placement)
         installs.add(activity)

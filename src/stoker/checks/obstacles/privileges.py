@@ -6,9 +6,7 @@ from stoker.checks.obstacles.activities import Activity, Called, Used
 from stoker.checks.obstacles.model import Obstacle, Place, Placement
 from stoker.errors import StokerError
 
-_ACTIONS_THAT_CALL_SUDO = frozenset(
-    "jlumbroso/free-disk-space easimon/maximize-build-space awalsh128/cache-apt-pkgs-action jimver/cuda-toolkit".split()
-)
+_ACTIONS_THAT_NEED_SUDO = ("awalsh128/cache-apt-pkgs-action", "easimon/maximize-build-space", "jimver/cuda-toolkit")
 
 
 def _why_refused(placement: Placement, is_real: bool) -> StokerError | None:
@@ -47,9 +45,11 @@ def check(activities: list[Activity], placement: Placement, allow_sudo: bool, ru
     for activity in activities:
         if isinstance(activity, Called) and activity.call.name == "sudo" and not activity.call.is_inline:
             what, certainty = "it calls sudo", activity.certainty()
-        elif isinstance(activity, Used) and activity.action.name in _ACTIONS_THAT_CALL_SUDO:
+        elif isinstance(activity, Used) and activity.action.name in _ACTIONS_THAT_NEED_SUDO:
             what, certainty = f"{activity.action.name} calls sudo", "likely"
         else:
             continue
-        if not activity.circumstances.handled and (error := _why_refused(placement, is_real)):
+        machine, circumstances = placement.machine, activity.circumstances
+        is_needless = machine and any(map(machine.has_program, circumstances.for_want_of))
+        if not (circumstances.handled or is_needless) and (error := _why_refused(placement, is_real)):
             yield activity.place.obstacle("sudo", certainty, "sudo", f"{what}, but {error.message}", error.hint)

@@ -8,6 +8,7 @@ from stoker.checks.obstacles.installs import BUILT_INS, Installs
 from stoker.checks.obstacles.model import Machine, Obstacle, Placement
 
 _PROGRAM = re.compile(r"[a-zA-Z][\w.+-]*")
+_NEED_A_DAEMON = frozenset(("build", "buildx", "compose", "create", "pull", "run"))
 _PART_OF_THE_MACHINE = frozenset(("docker", "nvidia-smi"))
 """No job installs these for itself."""
 _PACKAGES_OF_THEIR_OWN = _PART_OF_THE_MACHINE | frozenset(
@@ -31,21 +32,23 @@ def _may_be_installed(name: str, installs: Installs) -> bool:
     return installs.language_packages and name not in _NOT_FROM_A_LANGUAGE
 
 
+def _check_call(called: Called, installs: Installs, placement: Placement, machine: Machine) -> Iterator[Obstacle]:
+    name, *arguments = (word.text for word in called.call.words)
+    if not _PROGRAM.fullmatch(name) or name in BUILT_INS or name == "sudo" or called.call.is_inline:
+        return
+    if not (machine.has_program(name) or _may_be_installed(name, installs)):
+        verb = "installs" if installs.nothing else "seems to install"
+        message = f"'{name}' is not on this machine's PATH, and no earlier step {verb} it"
+        hint = f"install it, or set an 'image' that has it under {placement.table}"
+        yield called.place.obstacle("tool", called.certainty(installs.nothing), name, message, hint)
+    elif name == "docker" and not _NEED_A_DAEMON.isdisjoint(arguments[:1]) and (error := machine.engine_error()):
+        yield called.place.obstacle("tool", "likely", name, error.message, error.hint)  # it may have its own daemon
+
+
 def check(activities: list[Activity], placement: Placement, machine: Machine) -> Iterator[Obstacle]:
     """A call inside the script's own `if` is passed over, since such a condition often tests for the tool."""
     installs = Installs()
     for activity in activities:
-        if isinstance(activity, Called) and activity.call.words:
-            call, name = activity.call, activity.call.words[0].text
-            is_guarded = activity.circumstances.handled or activity.is_in_branch
-            is_program = _PROGRAM.fullmatch(name) and name not in BUILT_INS and name != "sudo" and not call.is_inline
-            if is_program and not (is_guarded or machine.has_program(name) or _may_be_installed(name, installs)):
-                yield activity.place.obstacle(
-                    "tool",
-                    activity.certainty(installs.nothing),
-                    name,
-                    f"'{name}' is not on this machine's PATH, and no earlier step "
-                    + ("installs it" if installs.nothing else "seems to install it"),
-                    f"install it, or set an 'image' that has it under {placement.table}",
-                )
+        if isinstance(activity, Called) and activity.call.words and not activity.is_guarded:
+            yield from _check_call(activity, installs, placement, machine)
         installs.add(activity)

@@ -90,7 +90,7 @@ class LocalMachine:
             try:
                 done = self._engine.run("image", "inspect", "--format={{.Id}}", "--", name, timeout=PING_TIMEOUT)
                 self._images[name] = done.returncode == 0
-            except MachineError:  # a slow engine is no sign that the image is missing
+            except (MachineError, ValueError):  # a slow engine, or a name that cannot be passed, shows nothing
                 self._images[name] = True
         return self._images[name]
 
