@@ -97,6 +97,7 @@ def run(script):
         ("scrub() { cat; }\nx=$(echo | scrub)", ""),
         ("source ~/venv/bin/activate", "certain ~/venv"),
         ("python -m venv $HOME/venv\nsource ~/venv/bin/activate", ""),
+        ("cd ~\nmkdir made\ncd ~/made", ""),
         ("echo x >> ~/.bashrc\nsource ~/.bashrc", ""),
         ("python test.py --from=$HOME/models --to ~/out", "likely ~/models"),
         ("cd /home/no-such-user/work", "certain /home/no-such-user"),

@@ -15,6 +15,7 @@ _NEED_THEIR_FIRST_ARGUMENT = re.compile(r"source|\.|cd|pushd|cat|ls|cp|mv|python
 _NEED_NO_PATH = WRAPPERS.keys() | frozenset(
     "[ [[ test echo printf export rm mkdir touch tee sed grep docker podman ssh scp rsync".split()
 )
+_ENTERS_HOME = re.compile(r"(?:cd|pushd)(?: (?:~|\$HOME|\$\{HOME\})/?)?")
 _MADE_BY_TOOLS = frozenset((".cache", ".ccache", ".config", ".docker", ".local", ".triton"))
 
 
@@ -59,8 +60,12 @@ def _check_call(called: Called, installs: Installs, placement: Placement) -> Ite
 
 
 def check(activities: list[Activity], placement: Placement) -> Iterator[Obstacle]:
+    if not any(isinstance(activity, Called) and any(_paths(activity)) for activity in activities):
+        return
     installs = Installs()
     for activity in activities:
+        if isinstance(activity, Called) and _ENTERS_HOME.fullmatch(activity.call.command.text):
+            return  # from here on, any relative path may be one in the home folder
         if isinstance(activity, Called) and not activity.is_guarded:
             yield from _check_call(activity, installs, placement)
         installs.add(activity)
