@@ -1,6 +1,5 @@
 """Removes what a job left in a container engine, and the files that its containers own."""
 
-import io
 import os
 import shutil
 import stat
@@ -14,14 +13,12 @@ from msgspec import Struct
 
 from stoker.containers import engine_records
 from stoker.containers.engine import CALL_TIMEOUT, ContainerEngine
+from stoker.containers.root_access import as_root as as_root
 from stoker.errors import MachineError
 
 _RETRY_DELAYS = (0.1, 0.4, 1.0, 3.0)
 _LISTING_TIMEOUT = {"docker": 10.0, "podman": CALL_TIMEOUT}
 """Docker's containers can be ended without its daemon, so its timeout is shorter."""
-_AS_ROOT_TIMEOUT = 1800.0
-_SYSTEM_FOLDERS = ("/bin", "/lib", "/lib64", "/nix", "/usr")
-_PATH = "/usr/bin:/bin:/nix/var/nix/profiles/system/sw/bin"
 
 
 class CleanupResult(Struct):
@@ -124,35 +121,6 @@ def remove_containers(token: str, end_limited: Callable[[int], bool], folder: Pa
         with suppress(OSError):
             shared.unlink()
     return result
-
-
-def _import_empty_image(engine: ContainerEngine, name: str) -> bool:
-    import tarfile
-
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        tar.addfile(tarfile.TarInfo("empty"))
-    return not engine.run("import", "-", name, input=archive.getvalue().decode(), timeout=CALL_TIMEOUT).returncode
-
-
-def as_root(engine: ContainerEngine, folder: Path, command: Sequence[str]) -> bool:
-    """Run one of this machine's programs as a container's root, with `folder` at /job. Return whether it succeeded.
-
-    No image has to be pulled for it.
-    """
-    from stoker.containers.arguments import write_fields
-
-    image = f"localhost/stoker-files:{os.urandom(8).hex()}"
-    mounts = [write_fields([("type", "bind"), ("source", str(folder)), ("target", "/job")])]
-    mounts += (f"type=bind,source={path},target={path},readonly" for path in _SYSTEM_FOLDERS if os.path.isdir(path))
-    options = ["--rm", "--network=none", "--user=0:0", "--userns=host", "--security-opt=label=disable"]
-    options += (f"--env=PATH={_PATH}", *(f"--mount={mount}" for mount in mounts))
-    with suppress(MachineError):
-        if not engine.is_down() and _import_empty_image(engine, image):
-            done = engine.run("run", *options, image, *command, timeout=_AS_ROOT_TIMEOUT)
-            engine.run("rmi", image, timeout=CALL_TIMEOUT)
-            return not done.returncode
-    return False
 
 
 def remove_tree(path: Path) -> bool:

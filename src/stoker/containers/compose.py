@@ -21,6 +21,7 @@ from stoker.containers.gpu_devices import GpuOptionRewriter, is_gpu_path
 from stoker.containers.job_scope import HOME_VARIABLES, ContainerScope
 from stoker.containers.names import NameResolver
 from stoker.containers.rewriter import RewrittenCall
+from stoker.containers.sandboxed import MountTranslator
 from stoker.errors import StokerError
 
 JsonObject: TypeAlias = dict[str, Any]
@@ -137,6 +138,22 @@ def confine_project(project: JsonObject, scope: ContainerScope, names: NameResol
     return [*warnings, *names.warnings]
 
 
+def _translate_paths(project: JsonObject, translator: MountTranslator, reaches_ports: bool) -> None:
+    """Give the daemon its own paths for all that it mounts, in place. Compose itself reads the other files."""
+    for service in project.get("services", {}).values():
+        for volume in service.get("volumes", ()):
+            if volume.get("type") == "bind":
+                volume["source"] = translator.source(volume["source"])
+        if reaches_ports:
+            ports = service.get("ports", ())
+            translator.reach_ports(f"{port.get('published')}:0/{port.get('protocol', 'tcp')}" for port in ports)
+    mounted = [(entry, "file") for kind in ("secrets", "configs") for entry in project.get(kind, {}).values()]
+    mounted += ((volume.get("driver_opts", {}), "device") for volume in project.get("volumes", {}).values())
+    for entry, key in mounted:
+        if key in entry:
+            entry[key] = translator.source(entry[key])
+
+
 def _restarts(service: JsonObject) -> bool:
     return service.get("restart", "no") != "no" or "restart_policy" in service.get("deploy", {})
 
@@ -181,6 +198,8 @@ def confine(
         return RewrittenCall([*CommandLine(kept, [], _SWITCHES).words(), f"--project-name={scope.name(name)}", *words])
     project = json.loads(read.stdout)
     warnings = confine_project(project, scope, NameResolver(scope, engine))
+    translator = MountTranslator(engine)
+    _translate_paths(project, translator, reaches_ports=words[0] in _CREATING)
     copy = scope.path(f"compose-{os.urandom(4).hex()}.json")
     copy.write_text(json.dumps(project))
     kept += [CommandOption("--file", str(copy)), CommandOption("--project-name", project["name"])]
@@ -194,7 +213,8 @@ def confine(
             else option
             for option in run.options
         ]
-        words = ["run", *run.words()]
+        words = ["run", *translator.arguments(run.words(), _RUN_SWITCHES)]
+    warnings += translator.warnings
     if creates := words[0] in _CREATING:
         scope.register(engine, restarts=any(map(_restarts, project.get("services", {}).values())))
     return RewrittenCall(

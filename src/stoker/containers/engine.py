@@ -9,6 +9,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from stoker.errors import MachineError
+from stoker.sandbox.view import current_view
 
 KINDS = ("docker", "podman")
 PROGRAMS = (*KINDS, "docker-compose")
@@ -89,6 +90,14 @@ class ContainerEngine(Struct, frozen=True):
         except MachineError:
             return True
 
+    def daemon_pid(self) -> int | None:
+        """Return the id of the process behind Docker's socket: 0 if that is in an outer PID namespace."""
+        address = self.environment().get("DOCKER_HOST") or _DEFAULT_SOCKET
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(address.removeprefix("unix://"))
+            return connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
+        return None
+
     def hides_its_processes(self, machines_host: str) -> bool:
         """Return whether this process cannot see the engine's containers, as when it is itself in a container.
 
@@ -98,11 +107,10 @@ class ContainerEngine(Struct, frozen=True):
         address = self.variables.get("DOCKER_HOST") or _DEFAULT_SOCKET
         if self.kind != "docker" or not address.startswith("unix://"):
             return self.kind == "docker" and address == machines_host
-        with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(address.removeprefix("unix://"))
-            pid = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # 0 for another PID namespace
-            return not os.access(f"/proc/{pid}/limits", os.R_OK)
-        return False
+        pid, view = self.daemon_pid(), current_view()
+        if pid == 0 and view:  # it is the supervisor that will look for them
+            return not view.supervisor_sees_all_processes
+        return pid is not None and not os.access(f"/proc/{pid}/limits", os.R_OK)
 
     def list_words(self, *args: str, timeout: float = CALL_TIMEOUT) -> list[str]:
         """Return the words of a listing."""

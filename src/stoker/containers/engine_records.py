@@ -42,7 +42,7 @@ def file_lock_limit(token: str) -> int:
     return int(token[:12], 16) | 1 << 52
 
 
-def _append(path: Path, engine: ContainerEngine) -> None:
+def append(path: Path, engine: ContainerEngine) -> None:
     with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o644), "wb") as file:
         os.fchmod(file.fileno(), 0o644)  # whatever the step's umask, the GPU's next holder may be another user
         file.write(msgspec.json.encode(engine) + b"\n")
@@ -52,12 +52,12 @@ def share(engine: ContainerEngine, shared: Path) -> None:
     """Add an engine to the record that all users can read."""
     with suppress(OSError):  # if GPUs cannot be leased here, no later holder needs the record
         shared_folder(shared.parent)
-        _append(shared, engine)
+        append(shared, engine)
 
 
 def record(engine: ContainerEngine, folder: Path, shared: Path) -> None:
     share(engine, shared)
-    _append(own_file(folder), engine)
+    append(own_file(folder), engine)
 
 
 def read(*paths: Path) -> list[ContainerEngine]:

@@ -8,15 +8,14 @@ from pathlib import Path
 
 from stoker.containers.arguments import CommandLine, CommandOption, read_fields, write_fields
 from stoker.containers.gpu_numbers import by_host_numbers, renumbered
+from stoker.gpu.device_nodes import DRI, drm_nodes, other_vendors_nodes, sees_every_nvidia_gpu
 from stoker.gpu.model import Gpu
-from stoker.gpu.vendors import pci
 from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, ORDER, ROCR, cuda_names, first_indices, split_devices
 
 _AMD = "AMD_VISIBLE_DEVICES"
-_DRI, _KFD = "/dev/dri", "/dev/kfd"
+_KFD = "/dev/kfd"
 _DRM_MAJOR, _NVIDIA_MAJOR = "226", "195"
 _NVIDIA_CONTROL_MINORS = ("254", "255")
-_LEASED_VENDORS = ("0x1002", "0x10de")
 
 
 def given_variables(line: CommandLine, env: Mapping[str, str]) -> dict[str, str]:
@@ -105,9 +104,9 @@ class GpuOptionRewriter:
             return self._rewrite_cdi(*cdi.groups())
         if option.name == "--device-cgroup-rule":
             return self._rewrite_cgroup_rule(value)
-        if source == _DRI:
+        if source == DRI:
             self._pass_dri(access)
-        elif is_gpu_path(source) and source not in self._unleased_nodes():
+        elif is_gpu_path(source) and source not in other_vendors_nodes(self.root):
             self._pass_named(source, access)
         elif source == _KFD and option.name == "--device":
             self._pass_kfd(access)
@@ -161,26 +160,13 @@ class GpuOptionRewriter:
             self._pass_kfd()
         self.nodes |= dict.fromkeys((gpu.device for gpu in gpus), "")
 
-    def _drm_nodes(self, gpu: Gpu, prefix: str) -> list[str]:
-        if gpu.vendor == "amd" and prefix == "renderD":
-            return [gpu.device]
-        device = f"class/drm/{gpu.id}/device" if gpu.vendor == "amd" else f"bus/pci/devices/{gpu.pci}"
-        return [f"{_DRI}/{path.name}" for path in (self.root / "sys" / device / "drm").glob(f"{prefix}*")]
-
-    def _unleased_nodes(self) -> list[str]:
-        """Return the device nodes of other vendors' GPUs, which Stoker does not allocate."""
-        nodes = []
-        for path in sorted((self.root / _DRI[1:]).glob("*")):
-            with suppress(OSError):
-                vendor = (self.root / "sys/class/drm" / path.name / "device/vendor").read_text().strip()
-                if vendor not in _LEASED_VENDORS:
-                    nodes.append(f"{_DRI}/{path.name}")
-        return nodes
-
     def _pass_dri(self, access: str) -> None:
-        nodes = [*(node for gpu in self.gpus for node in self._drm_nodes(gpu, "renderD")), *self._unleased_nodes()]
+        nodes = [
+            *(node for gpu in self.gpus for node in drm_nodes(self.root, gpu, "renderD")),
+            *other_vendors_nodes(self.root),
+        ]
         if not nodes:
-            self._warn_if_no_gpus(_DRI)
+            self._warn_if_no_gpus(DRI)
         self.nodes |= dict.fromkeys(nodes, access)
 
     def _pass_named(self, node: str, access: str) -> None:
@@ -189,7 +175,7 @@ class GpuOptionRewriter:
         if family == "/dev/nvidia":
             own_nodes = [gpu.device for gpu in self.nvidia if gpu.device]
         else:
-            own_nodes = [own for gpu in self.gpus for own in self._drm_nodes(gpu, os.path.basename(family))]
+            own_nodes = [own for gpu in self.gpus for own in drm_nodes(self.root, gpu, os.path.basename(family))]
         if node not in own_nodes:
             taken = {*self.nodes, *map(_host_path, self.line.options)}
             spare = next((own for own in own_nodes if own not in taken), None)
@@ -205,7 +191,7 @@ class GpuOptionRewriter:
         match re.split(r"[\s:]+", rule.strip()):
             case ["c" | "a", major, minor, access] if major in (_DRM_MAJOR, _NVIDIA_MAJOR):
                 if major == _DRM_MAJOR:
-                    nodes = [node for gpu in self.gpus for node in self._drm_nodes(gpu, "renderD")]
+                    nodes = [node for gpu in self.gpus for node in drm_nodes(self.root, gpu, "renderD")]
                 else:
                     nodes = [*(gpu.device for gpu in self.nvidia), *_NVIDIA_CONTROL_MINORS]
                 minors = [own for own in re.findall(r"\d+", " ".join(nodes)) if minor in ("*", own)]
@@ -268,23 +254,25 @@ class GpuOptionRewriter:
             return {}
         gpus = self.requested or self.nvidia
         chosen = self._choose(gpus, self.given.get(CUDA, "all"), CUDA) if gpus else []
-        if any(gpu.number is not None for gpu in chosen) and self._sees_every_nvidia_gpu():
+        if any(gpu.name_on_machine for gpu in chosen):
+            return {CUDA: _names_on_machine(chosen), ORDER: BUS_ORDER}
+        if any(gpu.number is not None for gpu in chosen) and sees_every_nvidia_gpu(self.root):
             return {CUDA: ",".join(cuda_names(chosen)), ORDER: BUS_ORDER}
         return {CUDA: _selectors(chosen)}
-
-    def _sees_every_nvidia_gpu(self) -> bool:
-        """Return False if Stoker is itself restricted to some GPUs, as under Slurm, and so numbers them differently."""
-        opened = [node for node in self.root.glob("dev/nvidia[0-9]*") if os.access(node, os.R_OK | os.W_OK)]
-        return len(opened) == sum(gpu.driver == "nvidia" for gpu in pci.find_gpus(self.root, "nvidia"))
 
     def _privileged_amd_variables(self) -> dict[str, str]:
         if not self._exists(_KFD):
             return {}
         wanted = self.given.get(ROCR)
-        if wanted is None or wanted != self.env.get(ROCR):  # the host's own value already holds there
+        is_renumbered = any(gpu.name_on_machine for gpu in self.amd)
+        if wanted is None or wanted != self.env.get(ROCR) or is_renumbered:  # the host's own value already holds there
             wanted = "all" if wanted is None else wanted
-            wanted = _selectors(self._choose(self.amd, wanted, ROCR)) if self.amd else ""
+            wanted = _names_on_machine(self._choose(self.amd, wanted, ROCR)) if self.amd else ""
         return {ROCR: wanted} if HIP in self.given else {ROCR: wanted, HIP: first_indices(len(split_devices(wanted)))}
+
+
+def _names_on_machine(gpus: Sequence[Gpu]) -> str:
+    return ",".join(gpu.name_on_machine or gpu.selector for gpu in gpus)
 
 
 def _selectors(gpus: Sequence[Gpu]) -> str:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from stoker.containers import engine_records
+from stoker.containers import engine_records, sandboxed
 from stoker.containers.engine import ContainerEngine
 from stoker.errors import MachineError
 from stoker.gpu.model import Gpu, sysroot
@@ -114,5 +114,5 @@ class ContainerScope(Struct, frozen=True):
                 raise MachineError(error.message.rstrip("?."), hint) from None
             entry = entry.with_socket_address()
             entry = replace(entry, must_answer=restarts or entry.hides_its_processes(self.docker_host))
-            engine_records.record(entry, self.path(""), Path(self.shared_ledger))
+            engine_records.record(sandboxed.for_supervisor(entry), self.path(""), Path(self.shared_ledger))
             self.adopt("engine", key)

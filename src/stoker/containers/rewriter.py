@@ -9,12 +9,13 @@ from msgspec import Struct
 
 from stoker.containers import engine_records, logins
 from stoker.containers.arguments import CommandLine, CommandOption, split
-from stoker.containers.creation import confine
+from stoker.containers.creation import SWITCHES, confine
 from stoker.containers.engine import ContainerEngine
 from stoker.containers.gpu_devices import given_variables
 from stoker.containers.gpu_numbers import gpus_inside, renumbered
 from stoker.containers.job_scope import ContainerScope
 from stoker.containers.names import BUILT_IN_NETWORKS, NameResolver
+from stoker.containers.sandboxed import MountTranslator
 from stoker.gpu.visibility import CUDA, NVIDIA, ROCR
 
 
@@ -104,8 +105,12 @@ class CommandRewriter:
         match kind, verb:
             case ("container", "run" | "create") | ("pod", "create"):
                 self.scope.register(self.engine)
-                return RewrittenCall(*confine(args, self.scope, self.engine, self.env, kind))
+                confined, warnings = confine(args, self.scope, self.engine, self.env, kind)
+                translator = MountTranslator(self.engine)
+                return RewrittenCall(translator.arguments(confined, SWITCHES), warnings + translator.warnings)
             case "network" | "volume", "create":
+                if kind == "volume":
+                    args = MountTranslator(self.engine).arguments(args, _NETWORK_SWITCHES, mixed=True)
                 return self._create(kind, split(args, _NETWORK_SWITCHES, mixed=True))
             case "container" | "network" | "pod", "ls":
                 switches = _LISTING_SWITCHES if kind == "container" else [*_LISTING_SWITCHES, "-n"]
@@ -189,6 +194,9 @@ class CommandRewriter:
             flag, _, name = word.partition("=") if "=" in word else ("".join(args[index - 1 : index]), "", word)
             if flag == "--network" and self.scope.has("network", name):
                 args[index] += self.scope.suffix
+            elif flag in ("-v", "--volume"):  # Podman's
+                source = name.partition(":")[0]
+                args[index] = word.replace(source, MountTranslator(self.engine).source(source), 1)
         return args
 
     def _connect(self, verb: str, line: CommandLine) -> RewrittenCall:

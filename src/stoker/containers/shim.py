@@ -16,19 +16,20 @@ from typing import IO, NoReturn
 
 from msgspec.structs import replace
 
-from stoker.containers import logins
+from stoker.containers import logins, sandboxed
 from stoker.containers.arguments import CommandLine, CommandOption, MissingValueError, split
 from stoker.containers.engine import KINDS, PROGRAMS, ContainerEngine, find_program, is_shim, kind_of
 from stoker.containers.job_scope import ContainerScope
 from stoker.containers.rewriter import GLOBAL_SWITCHES, CommandRewriter, RewrittenCall
 from stoker.errors import MachineError, StokerError
+from stoker.sandbox.view import current_view
 
 _ENGINE_FAILED, _NOT_FOUND = 125, 127
-_SUDO_SWITCHES = """-A -E -H -P -S -b -i -k -n -s --askpass --background --login --non-interactive --preserve-env
-    --preserve-groups --set-home --shell --stdin""".split()
+SUDO_SWITCHES = """-A -E -H -P -S -b -i -k -K -l -n -s -v --askpass --background --list --login --non-interactive
+    --preserve-env --preserve-groups --reset-timestamp --set-home --shell --stdin --validate""".split()
 
 
-def _annotate(level: str, message: str) -> None:
+def annotate(level: str, message: str) -> None:
     if os.environ.get("GITHUB_ACTIONS") == "true":
         escaped = message.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
         print(f"::{level}::{escaped}", file=sys.stderr, flush=True)
@@ -36,7 +37,7 @@ def _annotate(level: str, message: str) -> None:
         print(f"stoker: {level}: {message}", file=sys.stderr, flush=True)
 
 
-def _exec(command: Sequence[str], env: dict[str, str]) -> NoReturn:
+def exec_program(command: Sequence[str], env: dict[str, str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited
         signal.signal(number, signal.SIG_DFL)
     os.execve(command[0], list(command), env)
@@ -78,6 +79,8 @@ def _run_restricted(scope: ContainerScope, name: str, program: str, args: list[s
     engine = ContainerEngine(kind, (*sudo, program, *line.words()))
     if not sudo:
         engine = logins.with_private_logins(engine, scope)
+    if words:
+        engine = sandboxed.reachable(engine)
     if words[:1] == ["compose"]:
         from stoker.containers import compose
 
@@ -91,20 +94,20 @@ def _run_restricted(scope: ContainerScope, name: str, program: str, args: list[s
         try:
             call = CommandRewriter(scope, engine).rewrite(words) if words else RewrittenCall([])
         except MachineError as error:  # the engine does not answer
-            _annotate("error", str(error))
+            annotate("error", str(error))
             sys.exit(_ENGINE_FAILED if {"run", "create"} & set(words[:2]) else 1)
     for warning in dict.fromkeys(call.warnings):
-        _annotate("warning", warning)
+        annotate("warning", warning)
     if call.args is None:
         sys.exit(0)
     if call.shows_names:
         _run_and_strip_suffix(scope.suffix, engine.command(*call.args), engine.environment())
-    _exec(engine.command(*call.args), engine.environment())
+    exec_program(engine.command(*call.args), engine.environment())
 
 
 def _through_sudo(scope: ContainerScope, sudo: str, args: list[str]) -> None:
     """Handle `sudo docker`, which would bypass the shim with sudo's own PATH. Return for any other command."""
-    line = split(args, _SUDO_SWITCHES)
+    line = split(args, SUDO_SWITCHES)
     start = len(list(takewhile(lambda word: "=" in word, line.operands)))
     name = os.path.basename("".join(line.operands[start : start + 1]))
     if name in PROGRAMS and (program := find_program(name)):
@@ -112,10 +115,19 @@ def _through_sudo(scope: ContainerScope, sudo: str, args: list[str]) -> None:
         _run_restricted(scope, name, program, words, [sudo, *line.words()])
 
 
+def _stop_being_root(job_folder: Path) -> None:
+    """Under a throwaway root, become the job's user again. Files of root's in its scope would stop its later calls."""
+    if os.geteuid() == 0 and (view := current_view()) and (owner := job_folder.stat()).st_uid:
+        os.setgroups(view.groups)
+        os.setgid(owner.st_gid)
+        os.setuid(owner.st_uid)
+
+
 def main(name: str, scope_folder: str) -> NoReturn:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     args = sys.argv[1:]
+    _stop_being_root(Path(scope_folder).parent)
     if not (program := find_program(name)):
         print(f"{name}: command not found", file=sys.stderr)
         sys.exit(_NOT_FOUND)
@@ -126,7 +138,7 @@ def main(name: str, scope_folder: str) -> NoReturn:
                     _through_sudo(scope, program, args)
                 else:
                     _run_restricted(scope, name, program, args, [])
-        _exec([program, *args], dict(os.environ))
+        exec_program([program, *args], dict(os.environ))
     except (StokerError, OSError) as error:
-        _annotate("error", f"{name}: {error}")
+        annotate("error", f"{name}: {error}")
         sys.exit(_ENGINE_FAILED)

@@ -1,6 +1,5 @@
 """Installs shims for the container engines in a folder at the front of a job's PATH."""
 
-import os
 import shlex
 import sys
 from pathlib import Path
@@ -14,15 +13,18 @@ _MAX_SHEBANG = 120
 _PACKAGE_PATHS = [str(Path(package.__path__[0]).parent) for package in (stoker, msgspec)]
 
 
-def _script(name: str, scope_folder: Path) -> str:
-    """Return a shim's source. A step's own Python, variables and HOME must not change what it loads."""
+def calling_code(module: str, *args: str) -> str:
+    """Return Python code that calls a module's `main`. It works with `python -IS`, whatever the environment."""
+    return f"import sys\nsys.path += {_PACKAGE_PATHS!a}\nfrom {module} import main\nmain(*{args!a})\n"
+
+
+def write_shim(path: Path, module: str, *args: str) -> None:
+    """Write a program that calls a module's `main`. A step's Python, variables and HOME do not change what it loads."""
     shebang = f"#!{sys.executable} -IS"
     if len(shebang) > _MAX_SHEBANG or len(shebang.split()) != 2:
         shebang = f"#!/bin/sh\n'''exec' {shlex.quote(sys.executable)} -IS \"$0\" \"$@\"\n'''"
-    return (
-        f"{shebang}\n# {SHIM_MARK}\nimport sys\nsys.path += {_PACKAGE_PATHS!a}\n"
-        f"from stoker.containers.shim import main\nmain({name!a}, {str(scope_folder.absolute())!a})\n"
-    )
+    path.write_text(f"{shebang}\n# {SHIM_MARK}\n{calling_code(module, *args)}", "utf-8")
+    path.chmod(0o755)
 
 
 def install_shims(bin_folder: Path, scope_folder: Path, path: str | None = None, sudo: bool = False) -> bool:
@@ -36,6 +38,5 @@ def install_shims(bin_folder: Path, scope_folder: Path, path: str | None = None,
     if names and sudo and find_program("sudo", path):
         names.append("sudo")
     for name in names:
-        (bin_folder / name).write_text(_script(name, scope_folder), "utf-8")
-        os.chmod(bin_folder / name, 0o755)
+        write_shim(bin_folder / name, "stoker.containers.shim", name, str(scope_folder.absolute()))
     return bool(names)

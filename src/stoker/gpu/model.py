@@ -62,6 +62,8 @@ class Gpu(Struct, frozen=True):
     """It had a DRM folder when it was found, which a container may hide."""
     number: int | None = None
     """NVML's index of a whole NVIDIA GPU. In a lease it is the number that CUDA has confirmed."""
+    name_on_machine: str = ""
+    """In a sandbox, where GPUs have new numbers: the number or UUID that selects it among all of the machine's."""
 
     @property
     def is_mig(self) -> bool:

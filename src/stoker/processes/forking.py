@@ -12,17 +12,28 @@ CRASHED = 70
 SUPERVISOR_NAME = "stoker-supervisor"
 
 
-def in_child(name: str, work: Callable[[], object]) -> NoReturn:
-    """Run `work` in a forked child, then exit. A child must never return into its parent's code."""
-    status = CRASHED
+def shell_status(exit_code: int) -> int:
+    """Return the status that a shell would report for a child. A negative code is the signal that killed it."""
+    return exit_code if exit_code >= 0 else 128 - exit_code
+
+
+def exit_status_of(work: Callable[[], int | None]) -> int:
+    """Return the status that `work` returns, or 0 if it returns none. If it raises, print why and return CRASHED."""
     try:
-        reaping.name_process(name)
-        work()
-        status = 0
+        return work() or 0
     except BaseException:
         import traceback
 
         traceback.print_exc()
+        return CRASHED
+
+
+def in_child(name: str, work: Callable[[], int | None]) -> NoReturn:
+    """Run `work` in a forked child, then exit. A child must never return into its parent's code."""
+    status = CRASHED
+    try:
+        reaping.name_process(name)
+        status = exit_status_of(work)
     finally:
         os._exit(status)
 

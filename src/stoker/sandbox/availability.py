@@ -1,21 +1,31 @@
-"""Finds out whether this machine can give jobs a sandbox and a throwaway root, and if not, what would enable them."""
+"""Finds out whether this machine can give jobs a sandbox, by making one."""
 
 import os
-import subprocess
+import tempfile
+from pathlib import Path
 
-from stoker.containers import engine as engines
 from stoker.errors import MachineError
+from stoker.processes import reaping
+from stoker.sandbox.layout import SandboxRequest, plan_layout
+from stoker.sandbox.namespaces import FirstProcess
 
 
 def sandbox_obstacle() -> MachineError | None:
-    """Try to make the namespaces. Return why that fails, with what to do as the hint, or None."""
-    user = ["--map-current-user"] if os.geteuid() else []
-    done = subprocess.run(["unshare", *user, "--pid", "--fork", "--mount-proc", "true"], capture_output=True, text=True)
-    return MachineError(done.stderr.strip(), "allow user namespaces") if done.returncode else None
+    """Return why no sandbox can be made, with what would enable it as the hint, or None."""
+    reaping.adopt_orphans()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "job")
+        folder.mkdir()
+        try:
+            first = FirstProcess(plan_layout(SandboxRequest(folder, Path(scratch), [])), "stoker", lambda: None, int)
+        except MachineError as error:
+            return error
+        first.run_payload()
+        os.waitpid(first.pid, 0)
+    return None
 
 
 def throwaway_root_obstacle() -> MachineError | None:
-    """Return why a sandbox cannot get a throwaway root here, or None."""
-    if os.geteuid() == 0 or (engines.find_program("docker") and not engines.find("docker").is_down()):
-        return None
-    return MachineError("Stoker does not run as root, and this user has no Docker", "join the group 'docker'")
+    from stoker.throwaway_root import launcher
+
+    return launcher.throwaway_root_obstacle()

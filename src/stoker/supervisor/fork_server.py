@@ -16,6 +16,7 @@ from stoker.gpu.model import sysroot
 from stoker.masking.inherited import inherited_credentials
 from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child, wake_on
+from stoker.sandbox import layout
 from stoker.supervisor import watchdog
 from stoker.supervisor.process import SupervisorProcess
 from stoker.supervisor.workspaces import recover_abandoned
@@ -31,6 +32,7 @@ def _fill_caches() -> None:
     visibility.machine_has_nvidia(sysroot())
     lock_folder()
     inherited_credentials()
+    layout.fill_caches()
 
 
 def _run_child(start: Callable[..., None], control: socket.socket, connection: int, paths: list[Path]) -> None:

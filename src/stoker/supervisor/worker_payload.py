@@ -4,16 +4,29 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
+from msgspec.structs import replace
+
+from stoker.errors import MachineError
 from stoker.gpu.inventory import cpu_architecture
 from stoker.processes.forking import CRASHED, in_child
 from stoker.protocol import wire
-from stoker.protocol.events import Finished, Started
+from stoker.protocol.events import Annotation, Finished, Level, Log, Started
 from stoker.protocol.lost_jobs import Loss, WorkerDied, WorkerKilled
 from stoker.protocol.spec import JobSpec, Payload
+from stoker.sandbox.gpus import renumber
+from stoker.sandbox.obstacles import NoSandboxError
+from stoker.sandbox.requests import MakeThrowawayRoot, ask_supervisor
+from stoker.sandbox.view import SandboxView
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.limits.enforcer import LimitEnforcer
+from stoker.supervisor.sandboxing import choice
+from stoker.supervisor.sandboxing.sandbox import Sandbox
 from stoker.supervisor.supervisor import DEFAULT_GRACE, Descriptors
 from stoker.supervisor.workspaces import SlotWorkspace
 from stoker.transport.channel import Channel
@@ -21,6 +34,10 @@ from stoker.worker.command import run_command
 from stoker.worker.connection import EngineConnection, engine_message_decoder
 from stoker.worker.job import run_job
 from stoker.worker.state import JobResources
+from stoker.worker.workspace import JobFolders
+
+_NAME = "stoker-worker"
+_USE_THROWAWAY = 'sudo = "throwaway" gives it root inside one'
 
 
 class WorkerPayload:
@@ -47,31 +64,75 @@ class WorkerPayload:
         self._engine.emit(Started(os.uname().nodename, tuple(gpu.id for gpu in gpus), boards, hardware))
         self._limits = LimitEnforcer(self._spec, self._workspace, self._engine.channel.send)
         ours, theirs = socket.socketpair()
+        resources = JobResources(self._workspace.folders, gpus, allocation.token, self._workspace.variables)
 
-        def run_worker() -> None:
+        def enter_child() -> None:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             ours.close()
             self._engine.channel.socket.close()
             allocation.close_in_child()
             self._workspace.enter_in_child()
-            connection = EngineConnection(theirs, self._spec)
-            resources = JobResources(self._workspace.folders, gpus, allocation.token, self._workspace.variables)
-            if isinstance(self._spec, JobSpec):
-                run_job(self._spec, connection, resources)
-            else:
-                run_command(self._spec, connection, resources)
 
-        self._pid = os.fork()
-        if self._pid == 0:
-            in_child("stoker-worker", run_worker)
-        theirs.close()
+        def run_on_host() -> None:
+            enter_child()
+            self._work(theirs, resources)
+
+        with theirs:
+            self._sandbox = self._start_sandbox(enter_child, theirs, resources)
+            self._pid = self._sandbox.pid if self._sandbox else os.fork()
+            if self._pid == 0:
+                in_child(_NAME, run_on_host)
         self._worker = Channel(ours, self._workspace.disk)
+
+    def _start_sandbox(
+        self, enter_child: Callable[[], None], supervisor: socket.socket, resources: JobResources
+    ) -> Sandbox | None:
+        """Start the worker in a sandbox. Return None if the job is to run without one."""
+        spec = self._spec
+        if not spec.runner.entry.sandbox or not choice.runs_on_host(spec):
+            return None
+        if choice.needs_setuid_sudo(spec):
+            choice.refuse_if_required(spec, MachineError("the real sudo works only outside it", _USE_THROWAWAY))
+            self._annotate("notice", f"The job may use the real sudo, so it has no sandbox; {_USE_THROWAWAY}.")
+            return None
+        request = choice.request_for(spec, resources.folders, resources.gpus)
+        try:
+            work = partial(self._work_in_sandbox, supervisor, replace(resources, gpus=renumber(resources.gpus)))
+            return Sandbox(request, _NAME, enter_child, work, self._annotate)
+        except NoSandboxError as obstacle:
+            choice.refuse_if_required(spec, obstacle)
+            shared = "GPUs, processes, ports and /tmp"
+            self._annotate("warning", f"The job has no sandbox, and so shares this machine's {shared}: {obstacle}")
+            return None
+
+    def _work_in_sandbox(self, supervisor: socket.socket, resources: JobResources, view: SandboxView) -> int:
+        spec, folders = self._spec, resources.folders
+        if not choice.keeps_host_paths(spec):
+            folders = JobFolders(Path(view.root), spec.repository, folders.store)
+        os.environ.pop("STOKER_HOME", None)  # the store is hidden, so a Stoker that a step starts needs its own
+        if choice.starts_with_throwaway_root(spec):
+            with suppress(MachineError):  # `sudo` says why, if it is ever called
+                ask_supervisor(view, MakeThrowawayRoot())
+        self._work(supervisor, replace(resources, folders=folders, sandbox=view))
+        return 0
+
+    def _work(self, supervisor: socket.socket, resources: JobResources) -> None:
+        connection = EngineConnection(supervisor, self._spec)
+        if isinstance(self._spec, JobSpec):
+            run_job(self._spec, connection, resources)
+        else:
+            run_command(self._spec, connection, resources)
+
+    def _annotate(self, level: Level, message: str) -> None:
+        self._engine.emit(Log(0, f"##[{level}]{message}\n".encode(errors="replace")))
+        self._engine.emit(Annotation(0, level, message))
 
     def descriptors(self) -> Descriptors:
         number = self._worker.fileno()
         may_read = self._worker.is_open and not self._engine.channel.is_catching_up
-        return Descriptors([number] if may_read else [], [number] if self._worker.has_unsent else [])
+        readable = [*([number] if may_read else []), *(self._sandbox.descriptors().read if self._sandbox else [])]
+        return Descriptors(readable, [number] if self._worker.has_unsent else [])
 
     def advance(self, ready: Descriptors, exits: dict[int, int]) -> bool:
         if self._worker.fileno() in ready.write:
@@ -79,8 +140,9 @@ class WorkerPayload:
         if self._worker.fileno() in ready.read:
             for body in self._worker.receive() or ():
                 self._limits.relay(body)
-        if self._pid in exits:
-            self._on_exit(exits[self._pid])
+        status = self._sandbox.advance(ready, exits) if self._sandbox else exits.get(self._pid)
+        if status is not None:
+            self._on_exit(status)
             return False
         return not self._limits.is_exceeded() and self._relay_from_engine()
 

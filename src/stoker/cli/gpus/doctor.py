@@ -1,14 +1,15 @@
 """`stoker doctor`: checks this machine and its GPUs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import click
 
 from stoker.cli.terminal import output
 from stoker.cli.terminal.output import styled
 from stoker.config import files as config
+from stoker.config.settings import Settings
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.health import quarantine, records
 from stoker.gpu.health.doctor import DoctorCheck, GpuDiagnosis, machine_findings
@@ -19,6 +20,8 @@ from stoker.gpu.model import find_gpu
 from stoker.gpu.status import quarantine_document
 from stoker.processes.reaping import end_marked
 from stoker.project.location import find_root
+from stoker.sandbox.availability import sandbox_obstacle
+from stoker.throwaway_root.launcher import throwaway_root_obstacle
 from stoker.wording import format_duration, format_size, one_line, plural
 
 _DEEP_SECONDS = 120
@@ -34,6 +37,18 @@ def _quarantine_findings(diagnosis: GpuDiagnosis, entry: QuarantineRecord | None
     if entry.automatic:
         advice += ", as does passing 'stoker doctor --deep'"
     return [HealthFinding("quarantine", "fault", f"quarantined: {entry.reason}", advice)]
+
+
+def _sandbox_findings(settings: Settings) -> Iterator[HealthFinding]:
+    """Yield what jobs would lack here: a sandbox, or a throwaway root that a runner asks for."""
+    local = [entry for entry in settings.runners.values() if entry.pool == "local"]
+    if obstacle := sandbox_obstacle():
+        level: Literal["fault", "warning"] = (
+            "fault" if any(entry.sandbox == "required" for entry in local) else "warning"
+        )
+        yield HealthFinding("sandbox", level, f"jobs get no sandbox here: {obstacle.message}", obstacle.hint)
+    elif any(entry.sudo == "throwaway" for entry in local) and (obstacle := throwaway_root_obstacle()):
+        yield HealthFinding("sandbox", "warning", f"sudo is refused, since {obstacle.message}", obstacle.hint)
 
 
 def _finding_document(gpu: str | None, finding: HealthFinding) -> dict[str, Any]:
@@ -101,6 +116,7 @@ def doctor(ids: tuple[str, ...], deep: bool, seconds: int | None, share: bool, f
     except MachineError as error:
         found, findings = [], [(None, HealthFinding("lease", "fault", error.message, error.hint))]
     findings += ((None, finding) for finding in machine_findings(inventory, settings, config.home()))
+    findings += ((None, finding) for finding in _sandbox_findings(loaded))
     quarantined = quarantine.active_records()
     for diagnosis in found:
         own = (

@@ -39,7 +39,7 @@ class VastState(Struct, frozen=True):
 
 def _spec_for_rental(spec: Payload, rental: Rental) -> Payload:
     """The machine is the job's alone and is thrown away, so `sudo` is allowed, and its variables hold no secret."""
-    options = replace(spec.options, allow_sudo=True, in_image=not rental.is_vm)
+    options = replace(spec.options, rented=True, in_image=not rental.is_vm)
     return replace(spec, options=options, timeout=rental.timeout, inherited_variables=None)
 
 

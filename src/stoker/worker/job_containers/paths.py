@@ -6,13 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-
-def _rebase(path: str, bases: Mapping[str, str | None]) -> str | None:
-    """Replace the longest base that contains the path. Return None if there is none, or if it maps to None."""
-    base = max((base for base in bases if path == base or path.startswith(f"{base}/")), key=len, default=None)
-    if base is None or (new := bases[base]) is None:
-        return None
-    return new + path[len(base) :]
+from stoker.sandbox.view import rebase
 
 
 class PathMap(Struct):
@@ -30,7 +24,7 @@ class PathMap(Struct):
 
         As on GitHub, a value is changed only if it begins with a job folder.
         """
-        return _rebase(str(value), self.mounts) or str(value)
+        return rebase(str(value), self.mounts) or str(value)
 
     def all_inside(self, variables: Mapping[str, str]) -> dict[str, str]:
         return {name: self.inside(value) for name, value in variables.items()}
@@ -38,7 +32,7 @@ class PathMap(Struct):
     def outside(self, path: str | Path) -> Path | None:
         """Translate a container path to the host's. Return None if it exists only in the container."""
         whole = posixpath.normpath(posixpath.join(self.workspace, self.inside(path)))
-        found = _rebase(whole, self.workflow_mounts | {place: folder for folder, place in self.mounts.items()})
+        found = rebase(whole, self.workflow_mounts | {place: folder for folder, place in self.mounts.items()})
         return Path(found) if found else None
 
     def volumes(self) -> list[str]:

@@ -14,8 +14,8 @@ import msgspec
 from msgspec.structs import replace
 
 from stoker.containers import engine as engines
-from stoker.containers import engine_records, logins
-from stoker.containers.creation import confine
+from stoker.containers import engine_records, logins, sandboxed
+from stoker.containers.creation import SWITCHES, confine
 from stoker.containers.engine import CALL_TIMEOUT, START_TIMEOUT, ContainerEngine
 from stoker.containers.job_scope import ContainerScope
 from stoker.errors import MachineError, StokerError
@@ -76,7 +76,7 @@ class ContainerRuntime:
         self.settings = spec.containers
         self.github_login = (github["actor"], github["token"]) if github["token"] else None
         """The job's credentials for GitHub's own registry."""
-        self.engine = logins.with_private_logins(engines.find(self.settings.engine or ""), scope)
+        self.engine = sandboxed.reachable(logins.with_private_logins(engines.find(self.settings.engine or ""), scope))
         scope.register(self.engine)
         self.ownership = FileOwnership(self.engine, folders)
         self.network = ""
@@ -131,7 +131,9 @@ class ContainerRuntime:
             # `--env NAME` reads the runner's environment, in which the job's GPUs are named.
             env = {name: value for name, value in env.items() if name not in self.env.gpu} | self.env.gpu
             args, warnings = confine([*unlabelled, *options, *passed, "--", *operands], self.scope, self.engine, env)
-            for warning in warnings:
+            translator = sandboxed.MountTranslator(self.engine)
+            args = translator.arguments(args, SWITCHES)
+            for warning in warnings + translator.warnings:
                 log.annotate("warning", warning)
             done = replace(self.engine, variables={**self.engine.variables, **env}).run(
                 "create", *args, timeout=START_TIMEOUT

@@ -1,0 +1,166 @@
+"""Works out, on the host, what a sandbox shows and what it hides."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+import msgspec
+import platformdirs
+from msgspec import Struct
+
+import stoker
+from stoker.config import home as stoker_home
+from stoker.errors import MachineError
+from stoker.gpu import visibility
+from stoker.gpu.locks import lock_folder, shared_folder
+from stoker.gpu.model import Gpu
+from stoker.sandbox import gpus as sandbox_gpus
+from stoker.sandbox.view import SandboxView, current_view, is_within, possible_roots
+
+TMP, SHARED_MEMORY, VAR_TMP = "/tmp", "/dev/shm", "/var/tmp"
+
+_TEMPORARY_ENTRY = re.compile(r"(?:^|[\s:;,=]|://)((?:/tmp|/dev/shm|/var/tmp)/[^/\s:;,]+)")
+_NOT_FOR_THE_JOB = ("PWD", "OLDPWD", "_", "TMPDIR", "TMP", "TEMP")
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"
+
+
+class SandboxRequest(Struct, frozen=True):
+    """What one job or command needs of its sandbox."""
+
+    folder: Path
+    """The job's own folder on the host."""
+    store: Path
+    gpus: Sequence[Gpu]
+    hides_gpus: bool = True
+    """False where the job has GPUs that Stoker cannot identify."""
+    shared: Sequence[Path] = ()
+    """Folders that the job must reach, even if they lie in the store or in /tmp."""
+    private: Sequence[str] = ()
+    """Files that the job must not read, besides the store and the user's configuration."""
+    variables: Mapping[str, str] = {}
+    """What the job gets besides this process's environment."""
+    private_network: bool = False
+    working_folder: Path | None = None
+    """The folder of the host in which the payload starts, if it does not start in its own."""
+
+
+class SandboxLayout(Struct, frozen=True):
+    """The mounts of a sandbox. Whatever is not listed is as on the host."""
+
+    view: SandboxView
+    folder: str
+    """The job's own folder on the host. It appears at `view.root`, and its `tmp` at /tmp."""
+    hidden_devices: dict[str, list[str]]
+    named: list[str]
+    """The entries of the host's temporary folders that the job's variables or Stoker's own files lie in."""
+    hidden: list[str]
+    shared: list[str]
+    """What stays visible at its own path, although it may lie in something hidden."""
+    own_mounts: list[str]
+    """The mounts in which the payload's working directory usually lies. They outlast a change of the root."""
+
+
+@cache
+def own_code() -> tuple[str, ...]:
+    """Return the folders from which Stoker's worker and shims load code."""
+    packages = (os.path.dirname(package.__path__[0]) for package in (stoker, msgspec))
+    return tuple({os.path.realpath(folder) for folder in (sys.prefix, sys.base_prefix, *packages)})
+
+
+@cache
+def _users_private_paths() -> tuple[str, ...]:
+    """Return where this user keeps Stoker's configuration and keys, and the store that is used by default."""
+    found = [
+        platformdirs.user_config_dir("stoker"),
+        os.path.join(platformdirs.user_state_dir("stoker"), "trusted"),
+        platformdirs.user_data_dir("stoker"),
+        os.environ.get("STOKER_KEY_FILE"),
+    ]
+    return tuple(os.path.realpath(path) for path in found if path)
+
+
+def _entries_named_by(values: Iterable[str]) -> Iterator[str]:
+    for value in values:
+        if "/tmp/" in value or "/shm/" in value:
+            yield from _TEMPORARY_ENTRY.findall(value)
+
+
+@cache
+def _inherited_entries() -> frozenset[str]:
+    """Return the entries of the temporary folders that every job of this process needs, such as ssh-agent's socket."""
+    values = [value for name, value in os.environ.items() if name not in _NOT_FOR_THE_JOB]
+    usual = ["/tmp/nvidia-mps", f"/tmp/krb5cc_{os.getuid()}", *(["/tmp/.X11-unix"] if "DISPLAY" in os.environ else [])]
+    return frozenset([*usual, *_entries_named_by(values)])
+
+
+def _entry_that_holds(path: str) -> Iterator[str]:
+    for folder in (TMP, SHARED_MEMORY, VAR_TMP):
+        if path.startswith(f"{folder}/"):
+            yield f"{folder}/{path[len(folder) + 1 :].partition('/')[0]}"
+
+
+def fill_caches() -> None:
+    """Work out what is the same for every sandbox of this process and its forks."""
+    own_code()
+    _users_private_paths()
+    _inherited_entries()
+
+
+def _store_paths(store: Path) -> list[str]:
+    if stoker_home._is_dedicated_folder(store, store.stat()):
+        return [os.path.realpath(store)]
+    return [os.path.realpath(store / name) for name in stoker_home._ENTRIES]
+
+
+def _choose_root(needed: Sequence[str], outer: SandboxView | None) -> str:
+    """Return the first possible root that covers neither an outer sandbox nor anything that the job needs."""
+    for root in possible_roots():
+        if (not outer or root > outer.root) and not any(is_within(path, root) for path in needed):
+            return root
+    raise MachineError("there are too many sandboxes inside each other", "set 'sandbox = false' for the innermost")
+
+
+def _view(request: SandboxRequest, folder: str, named: Sequence[str], needed: Sequence[str]) -> SandboxView:
+    outer = current_view()
+    root = _choose_root(needed, outer)
+    paths = {root: folder, TMP: f"{folder}/tmp"} | {entry: entry for entry in named}
+    if outer:
+        paths = outer.host_paths | {inside: outer.on_host(outside) for inside, outside in paths.items()}
+    return SandboxView(
+        root,
+        paths,
+        outer.host_gpu_variables if outer else visibility.variables_for(request.gpus),
+        outer.groups if outer else os.getgroups(),
+        request.private_network,
+        os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE and os.access("/proc/1/limits", os.R_OK),
+    )
+
+
+def plan_layout(request: SandboxRequest) -> SandboxLayout:
+    folder = os.path.realpath(request.folder)
+    locks = lock_folder()
+    if os.access(locks.parent, os.W_OK):  # the shims record there which engines the job uses
+        shared_folder(locks)
+    working = (
+        [str(request.working_folder)] if str(request.working_folder or TMP) not in ("/", TMP, SHARED_MEMORY) else []
+    )
+    shared = [folder, *(os.path.realpath(path) for path in (*request.shared, *working, locks) if os.path.exists(path))]
+    needed = [*shared, *own_code()]
+    entries = {*_inherited_entries(), *_entries_named_by(request.variables.values())}
+    entries.update(entry for path in (*needed, *map(str, request.shared)) for entry in _entry_that_holds(path))
+    named = sorted(entry for entry in entries if os.path.exists(entry) and not entry.endswith(("/.", "/..")))
+    private = {*_store_paths(request.store), *_users_private_paths(), *map(os.path.realpath, request.private)}
+    hidden = [path for path in private if os.path.exists(path)]
+    view = _view(request, folder, named, needed)
+    return SandboxLayout(
+        view,
+        folder,
+        sandbox_gpus.nodes_to_hide(request.gpus) if request.hides_gpus else {},
+        named,
+        sorted(path for path in hidden if not any(path != other and is_within(path, other) for other in hidden)),
+        sorted({*shared, *(code for code in own_code() if any(is_within(code, path) for path in hidden))}),
+        [view.root, TMP, *(path for path in working if not is_within(path, TMP))],
+    )

@@ -1,0 +1,110 @@
+"""The system calls for namespaces, mounts and capabilities that Python's library lacks."""
+
+import ctypes
+import os
+from collections.abc import Collection
+
+NEW_MOUNTS, NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x20000, 0x10000000, 0x20000000, 0x40000000
+READ_ONLY, NO_SETUID, NO_DEVICES, NO_EXEC = 1, 2, 4, 8
+
+_REMOUNT, _BIND, _MOVE, _RECURSIVE, _SLAVE = 32, 4096, 8192, 16384, 1 << 19
+_DETACH = 2
+_CURRENT_FOLDER = -100
+_OPEN_TREE, _MOVE_MOUNT = 428, 429  # the same on every architecture
+_CLONE_TREE, _FROM_DESCRIPTOR = 0x8001, 4
+_CAPABILITY_VERSION = 0x20080522
+_DROP_FROM_BOUNDING_SET = 24
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_mount, _unshare, _capset = _libc.mount, _libc.unshare, _libc.capset
+_mount.argtypes = (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_ulong, ctypes.c_char_p)
+_CapabilityHeader, _CapabilitySets = ctypes.c_uint32 * 2, ctypes.c_uint32 * 6
+
+
+def _checked(result: int, action: str) -> int:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"cannot {action}: {os.strerror(number)}")
+    return result
+
+
+def describe(error: OSError) -> str:
+    return ": ".join(map(os.fsdecode, filter(None, (error.filename, error.strerror))))
+
+
+def unshare(kinds: int) -> None:
+    _checked(_unshare(kinds), "make namespaces")
+
+
+def enter_namespace(descriptor: int) -> None:
+    _checked(_libc.setns(descriptor, 0), "enter the job's namespaces")
+
+
+def mount(kind: str, target: str, flags: int = 0, options: str = "") -> None:
+    """Mount a file system that has no device, such as `tmpfs`."""
+    name = kind.encode()
+    _checked(_mount(name, os.fsencode(target), name, flags, os.fsencode(options)), f"mount {kind} on {target}")
+
+
+def bind(source: str, target: str) -> None:
+    """Show a file or a folder at `target`, with all that is mounted under it."""
+    _checked(_mount(os.fsencode(source), os.fsencode(target), None, _BIND | _RECURSIVE, None), f"mount on {target}")
+
+
+def move(source: str, target: str) -> None:
+    _checked(_mount(os.fsencode(source), os.fsencode(target), None, _MOVE, None), f"move a mount to {target}")
+
+
+def make_read_only(target: str) -> None:
+    """Make one mount read-only in this namespace. A user namespace may not drop its other restrictions."""
+    flags = _REMOUNT | _BIND | READ_ONLY | os.statvfs(target).f_flag & (NO_SETUID | NO_DEVICES | NO_EXEC)
+    _checked(_mount(None, os.fsencode(target), None, flags, None), f"make {target} read-only")
+
+
+def keep_mounts_private() -> None:
+    """Keep this namespace's mounts from the host. The host's later mounts, such as automounts, still arrive."""
+    _checked(_mount(None, b"/", None, _RECURSIVE | _SLAVE, None), "separate the mounts from the host's")
+
+
+def detach(target: str) -> None:
+    _checked(_libc.umount2(os.fsencode(target), _DETACH), f"unmount {target}")
+
+
+def copy_tree(path: str) -> int:
+    """Return a descriptor for a copy of the mounts at `path`, which another namespace can attach."""
+    result = _libc.syscall(_OPEN_TREE, _CURRENT_FOLDER, os.fsencode(path), _CLONE_TREE | os.O_CLOEXEC)
+    return _checked(result, f"copy the mounts at {path}")
+
+
+def attach_tree(tree: int, target: str) -> None:
+    result = _libc.syscall(_MOVE_MOUNT, tree, b"", _CURRENT_FOLDER, os.fsencode(target), _FROM_DESCRIPTOR)
+    _checked(result, f"mount on {target}")
+
+
+def pivot_root(new_root: str, put_old: str) -> None:
+    """Change the root of every process in this mount namespace."""
+    _checked(_libc.pivot_root(os.fsencode(new_root), os.fsencode(put_old)), "change the root")
+
+
+def drop_capabilities() -> None:
+    """Give up the capabilities that making a user namespace grants."""
+    _checked(_capset(_CapabilityHeader(_CAPABILITY_VERSION, 0), _CapabilitySets()), "drop capabilities")
+
+
+def limit_capabilities(kept: Collection[int]) -> None:
+    """Let the programs that this process starts have no capabilities but these, even as root."""
+    for capability in range(64):
+        if capability not in kept:
+            _libc.prctl(_DROP_FROM_BOUNDING_SET, ctypes.c_ulong(capability), 0, 0, 0)
+    sets = _CapabilitySets()
+    _checked(_libc.capget(_CapabilityHeader(_CAPABILITY_VERSION, 0), sets), "read capabilities")
+    sets[2] = sets[5] = 0  # the inheritable set, which root's programs would get in spite of the limit
+    _checked(_capset(_CapabilityHeader(_CAPABILITY_VERSION, 0), sets), "drop capabilities")
+
+
+def replace_command_line(text: str) -> None:
+    """Change the command line that `ps` and `pgrep -f` see, by overwriting the process's original arguments."""
+    with open("/proc/self/stat", "rb") as file:
+        start, end = map(int, file.read().rpartition(b") ")[2].split()[45:47])
+    if size := end - start:
+        ctypes.memmove(start, text.encode()[: size - 1].ljust(size, b"\0"), size)

@@ -1,0 +1,73 @@
+"""What a process in a sandbox can ask its supervisor to do on the host, through a socket in the job's folder."""
+
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from stoker.errors import MachineError
+from stoker.sandbox.view import SandboxView
+
+SOCKET = "supervisor.sock"
+PODMAN_SOCKET = "podman.sock"
+SUDO_SOCKET = "sudo.sock"
+
+
+class StartPodman(Struct, frozen=True, tag=True):
+    """Serve Podman's API at PODMAN_SOCKET."""
+
+    program: str
+
+
+class MakeThrowawayRoot(Struct, frozen=True, tag=True):
+    """Give the sandbox a throwaway root, and run commands as root for whoever connects to SUDO_SOCKET."""
+
+
+class ForwardPort(Struct, frozen=True, tag=True):
+    """Connect whoever connects to the listening socket that comes with this request to a port of the host."""
+
+    port: int
+
+
+Request: TypeAlias = StartPodman | MakeThrowawayRoot | ForwardPort
+
+
+class Refusal(Struct, frozen=True):
+    """The answer to a request that failed. One that succeeds is answered by closing the connection."""
+
+    message: str
+    hint: str = ""
+
+
+@contextmanager
+def short_address(folder: str, name: str) -> Iterator[str]:
+    """Provide an address for a socket in any folder. An address holds only 107 bytes."""
+    descriptor = os.open(folder, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{name}"
+    finally:
+        os.close(descriptor)
+
+
+def listen_in(folder: str, name: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    with short_address(folder, name) as address:
+        listener.bind(address)
+    listener.listen(socket.SOMAXCONN)
+    return listener
+
+
+def ask_supervisor(view: SandboxView, request: Request, descriptors: Sequence[int] = ()) -> None:
+    """Return once the request has been carried out. Raise MachineError if it cannot be."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(f"{view.root}/{SOCKET}")
+        socket.send_fds(connection, [msgspec.json.encode(request)], descriptors)
+        with connection.makefile("rb") as answers:
+            answer = answers.read()
+    if answer:
+        refusal = msgspec.json.decode(answer, type=Refusal)
+        raise MachineError(refusal.message, refusal.hint)

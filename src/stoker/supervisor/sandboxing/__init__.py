@@ -1,0 +1,1 @@
+"""The supervisor's side of a sandbox: whether a job gets one, and what is done for it on the host."""

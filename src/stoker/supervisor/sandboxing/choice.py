@@ -1,0 +1,74 @@
+"""Decides whether a job gets a sandbox, and what that must show it."""
+
+import os
+import re
+from contextlib import suppress
+
+from stoker.errors import MachineError, StokerError
+from stoker.expressions.evaluator import ExpressionScope
+from stoker.expressions.values import to_text
+from stoker.gpu import slurm
+from stoker.gpu.model import Gpu
+from stoker.protocol.spec import JobSpec, Payload
+from stoker.sandbox import slurm_shim
+from stoker.sandbox.layout import SandboxRequest
+from stoker.worker.environment import kept_folders
+from stoker.worker.workspace import JobFolders
+from stoker.workflow.evaluation import evaluate_node
+from stoker.workflow.model import ScriptStep
+from stoker.workflow.nodes import fields, text
+from stoker.workflow.sudo_usage import calls_sudo
+
+_SLURM_COMMAND = re.compile(rf"^[^#\n]*\b({'|'.join(slurm_shim.PROGRAMS)})\s", re.M)
+
+
+def runs_on_host(spec: Payload) -> bool:
+    """Return False for a job whose steps run in a container, which is a machine of its own already."""
+    if not isinstance(spec, JobSpec) or spec.options.in_image:
+        return True
+    if spec.runner.entry.image:
+        return False
+    container = spec.job.container
+    with suppress(StokerError):  # the worker reports it
+        image = evaluate_node(fields(container).get("image", container), ExpressionScope(spec.contexts))
+        return not to_text(image.get("image") if isinstance(image, dict) else image).strip()
+    return False
+
+
+def needs_setuid_sudo(spec: Payload) -> bool:
+    """Return whether the job was given the real `sudo`, which no sandbox has. Root on a rented machine needs none."""
+    return spec.may_sudo and not (spec.options.rented and os.geteuid() == 0)
+
+
+def refuse_if_required(spec: Payload, obstacle: MachineError) -> None:
+    """Raise if the job may not run without a sandbox."""
+    if spec.runner.entry.sandbox == "required":
+        raise MachineError(f"the runner requires a sandbox, and there is none: {obstacle.message}", obstacle.hint)
+
+
+def starts_with_throwaway_root(spec: Payload) -> bool:
+    """Return whether the job gets one before its first step. Otherwise it does when it first calls `sudo`."""
+    setting = spec.runner.entry.sudo
+    is_called = setting is None and isinstance(spec, JobSpec) and calls_sudo(spec.job)
+    return not spec.may_sudo and (setting == "throwaway" or is_called)
+
+
+def keeps_host_paths(spec: Payload) -> bool:
+    """Return whether the job's steps start Slurm tasks. Those run outside, and must find its virtual environment."""
+    steps = spec.job.steps if isinstance(spec, JobSpec) else ()
+    scripts = (text(step.body.source) for step in steps if isinstance(step.body, ScriptStep))
+    return any(map(_SLURM_COMMAND.search, scripts))
+
+
+def request_for(spec: Payload, folders: JobFolders, gpus: list[Gpu]) -> SandboxRequest:
+    entry = spec.runner.entry
+    return SandboxRequest(
+        folders.root,
+        folders.store,
+        gpus,
+        hides_gpus=bool(gpus) or spec.runner.requirements.count == 0 or not slurm.job_gpus(),
+        shared=[folders.tools, *kept_folders(entry.keep)],
+        private=spec.private_paths,
+        variables=entry.env | spec.options.env,
+        private_network=entry.network == "private",
+    )

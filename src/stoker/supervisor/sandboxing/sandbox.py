@@ -1,0 +1,115 @@
+"""A running sandbox, as its supervisor sees it."""
+
+import os
+import socket
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from stoker.errors import MachineError
+from stoker.gpu.locks import LockFile
+from stoker.processes.forking import in_child
+from stoker.protocol.events import Level
+from stoker.sandbox import network, requests
+from stoker.sandbox.layout import SandboxRequest, plan_layout
+from stoker.sandbox.namespaces import FirstProcess
+from stoker.sandbox.requests import ForwardPort, MakeThrowawayRoot, Refusal, StartPodman
+from stoker.sandbox.view import SandboxView
+from stoker.supervisor.supervisor import Descriptors
+from stoker.worker.workspace import JobFolders
+
+_MADE_THROWAWAY_ROOT = 10
+"""The exit status by which the process that served a request tells the supervisor so."""
+_THROWAWAY_NOTICE = (
+    "The job has a throwaway root. From here on, what it writes outside its own folders, its caches and its 'keep' "
+    "folders is discarded when it ends."
+)
+
+
+class Sandbox:
+    """Starts a payload in a sandbox, and serves what that asks of the host, each request in a child process."""
+
+    def __init__(
+        self,
+        request: SandboxRequest,
+        name: str,
+        enter_child: Callable[[], None],
+        payload: Callable[[SandboxView], int],
+        annotate: Callable[[Level, str], None],
+    ) -> None:
+        """Raise NoSandboxError if this machine cannot make one.
+
+        `enter_child` is called first in each child of the supervisor. `payload` returns an exit status.
+        """
+        self._layout = layout = plan_layout(request)
+        self._scope_folder = JobFolders(request.folder, "", request.store).containers
+        self._enter_child = enter_child
+        self._annotate = annotate
+        self._first = FirstProcess(layout, name, enter_child, partial(payload, layout.view))
+        self.pid = self._first.pid
+        self._may_report = True
+        self._servants: set[int] = set()
+        self._listener = requests.listen_in(layout.folder, requests.SOCKET)
+        if request.private_network:
+            try:
+                network.connect_to_outside(self.pid)
+            except MachineError as error:
+                annotate("warning", str(error))
+        self._first.run_payload()
+
+    def descriptors(self) -> Descriptors:
+        return Descriptors([self._listener.fileno(), *([self._first.fileno()] if self._may_report else [])])
+
+    def advance(self, ready: Descriptors, exits: dict[int, int]) -> int | None:
+        """Do what is due without blocking. Return the payload's exit status once it has ended."""
+        if any(exits.get(pid) == _MADE_THROWAWAY_ROOT for pid in self._servants):
+            self._annotate("notice", _THROWAWAY_NOTICE)
+        self._servants -= exits.keys()
+        if self._listener.fileno() in ready.read:
+            with self._listener.accept()[0] as connection:
+                if (pid := os.fork()) == 0:
+                    in_child("stoker-sandbox", partial(self._serve, connection))
+                self._servants.add(pid)
+        if self._first.fileno() in ready.read:
+            self._may_report = False
+            if (status := self._first.read_status()) is not None:
+                return status
+        return exits.get(self.pid)
+
+    def _serve(self, connection: socket.socket) -> int:
+        self._enter_child()
+        os.setpgid(0, 0)
+        data, descriptors, _, _ = socket.recv_fds(connection, 65536, 1)
+        try:
+            match request := msgspec.json.decode(data, type=requests.Request):
+                case StartPodman():
+                    from stoker.supervisor.sandboxing import podman_service
+
+                    with self._lock("podman"):
+                        podman_service.start(request.program, self._layout.folder)
+                case MakeThrowawayRoot():
+                    return self._make_throwaway_root()
+                case ForwardPort():
+                    connection.close()
+                    network.forward_connections(socket.socket(fileno=descriptors[0]), request.port)
+        except MachineError as error:
+            connection.sendall(msgspec.json.encode(Refusal(error.message, error.hint)))
+        except (OSError, msgspec.DecodeError) as error:
+            connection.sendall(msgspec.json.encode(Refusal(str(error))))
+        return 0
+
+    def _lock(self, name: str) -> LockFile:
+        lock = LockFile(Path(self._layout.folder, f".{name}.lock"), 0o600)
+        lock.take(wait=True)
+        return lock
+
+    def _make_throwaway_root(self) -> int:
+        from stoker.throwaway_root import launcher
+
+        with self._lock("sudo"):
+            if Path(self._layout.folder, requests.SUDO_SOCKET).exists():
+                return 0
+            launcher.start(self._layout, self.pid, self._scope_folder)
+        return _MADE_THROWAWAY_ROOT
