@@ -176,13 +176,19 @@ static long rank(Handle gpu) {
 
 static int by_rank(const void *a, const void *b) { return rank(*(Handle *)a) - rank(*(Handle *)b); }
 
+static int has_device_file(long gpu) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/dev/nvidia%ld", getenv("STOKER_SYSROOT"), (long)number(gpu, "minor", 0));
+    return !access(path, F_OK);
+}
+
 int cuInit(unsigned flags) {
     if (started) return 0;
     if (number(MACHINE, "cuda_error", 0)) return number(MACHINE, "cuda_error", 0);
     Handle all[64], found;
     int count = 0;
     for (Handle gpu = STEP; exists(gpu); gpu += STEP)
-        if (!failure(gpu) && !number(gpu, "hidden_from_cuda", 0)) all[count++] = gpu + number(gpu, "mig", 0);
+        if (!failure(gpu) && has_device_file(gpu) && !number(gpu, "hidden_from_cuda", 0)) all[count++] = gpu + number(gpu, "mig", 0);
     qsort(all, count, sizeof *all, by_rank);
     const char *mask = getenv("CUDA_VISIBLE_DEVICES");
     for (visible_count = 0; !mask && visible_count < count; visible_count++) visible[visible_count] = all[visible_count];

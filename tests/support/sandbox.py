@@ -22,6 +22,7 @@ from stoker.files import read_text
 
 PATIENCE = int(os.environ.get("STOKER_TESTS_PATIENCE", 90))
 STOKER = [sys.executable, "-m", "stoker"]
+_NO_PROCESS = 2**22 + 1
 _TRUST_PATCH_LOCK = threading.Lock()
 _FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
@@ -45,6 +46,19 @@ def alive(pid):
 
 def parent_of(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+
+
+def host_pid(pid, namespace, started=""):
+    """Return the host's id for a process of a PID namespace. One that has ended gets an id that no process has."""
+    if namespace == os.readlink("/proc/self/ns/pid"):
+        return int(pid)
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (folder / "stat").read_text(errors="replace").rpartition(") ")[2].split()[19] == started:
+                ids = (folder / "status").read_text(errors="replace").partition("NSpid:")[2].partition("\n")[0].split()
+                if ids[-1] == pid and (not alive(folder.name) or os.readlink(folder / "ns/pid") == namespace):
+                    return int(folder.name)
+    return _NO_PROCESS
 
 
 def block(text, depth):
@@ -138,7 +152,11 @@ class Sandbox:
         (self.home / ".config/stoker/stoker.toml").write_text(f'[git]\nhost = "{top / "remotes"}"\n')
         for name in ("mark", "remember"):
             (top / name).touch()
-            self.command(name, f'printf "%s\\n" "$*" >> {top / name}')
+        self.command("mark", f'printf "%s\\n" "$*" >> {top}/mark')
+        # A job has process ids of its own, so a process is known by its id there, its namespace and its start time.
+        identity = """$pid $(readlink /proc/self/ns/pid) $(sed 's/.*) //' /proc/$pid/stat 2>&- | cut -d' ' -f20)"""
+        self.command("remember", f'for pid; do echo "{identity}" >> {top}/remember; done')
+        self._host_pids = {}
         self.command(
             "await", f'for _ in $(seq 3000); do grep -qxF -- "$*" {top}/mark && exit; sleep 0.02; done; exit 9'
         )
@@ -241,8 +259,10 @@ class Sandbox:
 
     @property
     def remembered(self):
-        """The process ids that steps have passed to `remember`."""
-        return list(map(int, (self.top / "remember").read_text().split()))
+        """The processes that steps have passed to `remember`, by their ids on the host."""
+        lines = (self.top / "remember").read_text().splitlines()
+        self._host_pids |= {line: host_pid(*line.split()) for line in lines if line not in self._host_pids}
+        return [self._host_pids[line] for line in lines]
 
     def leftovers(self):
         """Return the remembered processes that are still alive, and the job folders that still exist."""

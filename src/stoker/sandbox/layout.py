@@ -147,10 +147,11 @@ def plan_layout(request: SandboxRequest) -> SandboxLayout:
     working = (
         [str(request.working_folder)] if str(request.working_folder or TMP) not in ("/", TMP, SHARED_MEMORY) else []
     )
-    shared = [folder, *(os.path.realpath(path) for path in (*request.shared, *working, locks) if os.path.exists(path))]
+    wanted = [*map(str, request.shared), *working, str(locks)]
+    shared = [folder, *map(os.path.realpath, filter(os.path.exists, wanted))]
     needed = [*shared, *own_code()]
     entries = {*_inherited_entries(), *_entries_named_by(request.variables.values())}
-    entries.update(entry for path in (*needed, *map(str, request.shared)) for entry in _entry_that_holds(path))
+    entries.update(entry for path in (*needed, *wanted) for entry in _entry_that_holds(path))
     named = sorted(entry for entry in entries if os.path.exists(entry) and not entry.endswith(("/.", "/..")))
     private = {*_store_paths(request.store), *_users_private_paths(), *map(os.path.realpath, request.private)}
     hidden = [path for path in private if os.path.exists(path)]

@@ -28,6 +28,11 @@ _SOCKETS = (
 )
 """The host's services that a job may need. Through an overlay, no other socket answers."""
 _SOCKET_VARIABLES = ("DOCKER_HOST", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")
+_CONTAINER_OPTIONS = (
+    *("--pid=host", "--security-opt=seccomp=unconfined", "--security-opt=apparmor=unconfined"),
+    *(f"--cap-add={name}" for name in ("SYS_ADMIN", "SYS_PTRACE", "SYS_NICE", "IPC_LOCK")),
+    "--device-cgroup-rule=c *:* rw",  # the sandbox's /dev has only the job's GPUs
+)
 
 
 def _refusal(cause: str) -> MachineError:
@@ -77,7 +82,7 @@ def _through_docker(command: list[str], scope_folder: Path) -> tuple[list[str], 
     scope_folder.mkdir(0o700, exist_ok=True)
     engine_records.append(engine_records.own_file(scope_folder), docker)  # so that root's files can be removed
     enter = ["nsenter", f"--target={os.getpid()}", "--mount", "--"]
-    arguments = root_access.run_arguments(docker, ["--privileged", "--pid=host"], [*enter, *command])
+    arguments = root_access.run_arguments(docker, _CONTAINER_OPTIONS, [*enter, *command])
     return docker.command(*arguments), docker.environment()
 
 
@@ -95,10 +100,11 @@ def start(layout: SandboxLayout, pid: int, scope_folder: Path) -> None:
     timer = threading.Timer(CALL_TIMEOUT, process.kill)
     timer.start()
     assert process.stdout
-    said = [f"there was no answer in {CALL_TIMEOUT:g} s"]
+    said: list[str] = []
     for line in process.stdout:
         if line.strip() == helper.READY:
             return timer.cancel()
-        said.append(line.strip())
+        said += line.split()
     timer.cancel()
-    raise MachineError(f"the throwaway root could not be made: {list(filter(None, said))[-1]}", _HINT)
+    cause = " ".join(said)[-500:] or f"there was no answer in {CALL_TIMEOUT:g} s"
+    raise MachineError(f"the throwaway root could not be made: {cause}", _HINT)

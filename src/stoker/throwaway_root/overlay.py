@@ -101,7 +101,7 @@ def _outermost(paths: Sequence[str]) -> Iterator[str]:
 def switch_to(tree: int, job_root: str, carried: Sequence[str], moved: Sequence[str]) -> None:
     """In the sandbox's mount namespace, make the copy every process's root.
 
-    The `carried` paths stay as they are. So do the `moved` mounts, in which running steps have their working directories.
+    The `carried` paths stay as they are. So do the `moved` mounts, which hold running steps' working directories.
     """
     stage = f"{job_root}/{FOLDER}/root"
     linux.attach_tree(tree, stage)

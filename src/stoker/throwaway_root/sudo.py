@@ -24,7 +24,7 @@ from stoker.sandbox.view import SandboxView, current_view
 from stoker.throwaway_root.commands import SudoCommand
 
 _SECURE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_KEPT = "TERM LANG LANGUAGE LC_* TZ *_proxy *_PROXY SSL_CERT_* *_CA_BUNDLE GITHUB_ACTIONS".split()
+_KEPT = "TERM LANG LANGUAGE LC_* TZ *_proxy *_PROXY SSL_CERT_* *_CA_BUNDLE DOCKER_HOST GITHUB_ACTIONS".split()
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 

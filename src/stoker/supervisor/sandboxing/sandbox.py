@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +27,11 @@ _THROWAWAY_NOTICE = (
     "The job has a throwaway root. From here on, what it writes outside its own folders, its caches and its 'keep' "
     "folders is discarded when it ends."
 )
+
+
+def _refuse(connection: socket.socket, refusal: Refusal) -> None:
+    with suppress(OSError):  # whoever asked has been killed
+        connection.sendall(msgspec.json.encode(refusal))
 
 
 class Sandbox:
@@ -95,9 +101,9 @@ class Sandbox:
                     connection.close()
                     network.forward_connections(socket.socket(fileno=descriptors[0]), request.port)
         except MachineError as error:
-            connection.sendall(msgspec.json.encode(Refusal(error.message, error.hint)))
+            _refuse(connection, Refusal(error.message, error.hint))
         except (OSError, msgspec.DecodeError) as error:
-            connection.sendall(msgspec.json.encode(Refusal(str(error))))
+            _refuse(connection, Refusal(str(error)))
         return 0
 
     def _lock(self, name: str) -> LockFile:
