@@ -10,7 +10,7 @@ from support.sandbox import alive
 
 STEP = """
 - run: |
-    remember $(docker inspect -f '{{{{.State.Pid}}}}' $(docker run -d {options} {image} sleep 300))
+    remember-on-host $(docker inspect -f '{{{{.State.Pid}}}}' $(docker run -d {options} {image} sleep 300))
     mark ready; await daemon gone
 """
 

@@ -16,7 +16,7 @@ from stoker.gpu.inventory import discover
 from stoker.gpu.leasing.leases import Lease, LeaseHolder, read_gpu_states
 from stoker.gpu.leasing.placement import GpuRequest
 
-HOLDS = "- run: remember $PPID; mark $N has $ROCR_VISIBLE_DEVICES; mark $N up; await $N go"
+HOLDS = "- run: remember $PPID; mark $N has $STOKER_GPUS; mark $N up; await $N go"
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,8 @@ def hold(box, name, label, *flags):
 
 def gpus(box, name):
     box.marked(f"{name} up")
-    return next(mark.split()[2].split(",") for mark in box.marks if mark.startswith(f"{name} has"))
+    ids = next(mark.split()[2].split(",") for mark in box.marks if mark.startswith(f"{name} has"))
+    return [str(int(gpu.removeprefix("renderD")) - 128) for gpu in ids]
 
 
 def states(box):
@@ -47,7 +48,7 @@ def test_no_gpu_is_ever_shared(box):
           runs-on: mi210-${{ matrix.size }}gpu
           steps:
             - run: |
-                cd $STOKER_SYSROOT; mine=${ROCR_VISIBLE_DEVICES//,/ }
+                cd $STOKER_SYSROOT; mine=${STOKER_GPUS//,/ }
                 mkdir $mine; sleep 0.1; rmdir $mine; [ $(echo $mine | wc -w) = ${{ matrix.size }} ]; mark done
     """)
     for run in [box.start("run") for _ in range(2)]:
@@ -131,6 +132,7 @@ def test_a_waiting_job_can_be_interrupted(box):
 
 
 def test_the_next_job_cleans_up_after_a_dead_supervisor(box):
+    box.write("stoker.toml", '[runners."*"]\nsandbox = false')  # in one, nothing outlives the worker
     box.steps("- run: remember $$ $PPID; mark ready; sleep 300", job="runs-on: gpu-8")
     run = box.start("run")
     box.marked("ready")
@@ -148,7 +150,11 @@ def test_the_next_job_cleans_up_after_a_dead_supervisor(box):
     assert not alive(step)
 
 
-def test_what_each_kind_of_job_sees(box):
+@pytest.mark.parametrize(
+    ("sandbox", "first", "all_free"), [("true", 0, "0,1,2,3,4,5,6"), ("false", 1, "1,2,3,4,5,6,7")]
+)
+def test_what_each_kind_of_job_sees(box, sandbox, first, all_free):
+    box.write("stoker.toml", f'[runners."*"]\nsandbox = {sandbox}')
     box.env |= {"HIP_VISIBLE_DEVICES": "7", "CUDA_VISIBLE_DEVICES": "7"}
     outsider(box.host, os.getpid(), 0)
     show = "mark $GITHUB_JOB ${ROCR_VISIBLE_DEVICES-unset}/${HIP_VISIBLE_DEVICES-unset}/${CUDA_VISIBLE_DEVICES-unset}"
@@ -164,7 +170,11 @@ def test_what_each_kind_of_job_sees(box):
           steps: [{{run: '{show}'}}]
     """)
     assert "names no hardware" in box.run().text
-    assert sorted(box.marks) == ["hosted //unset", "own-first 1/0/unset", "vague 1,2,3,4,5,6,7/0,1,2,3,4,5,6/unset"]
+    assert sorted(box.marks) == [
+        "hosted //unset",
+        f"own-first {first}/0/unset",
+        f"vague {all_free}/0,1,2,3,4,5,6/unset",
+    ]
 
 
 def test_an_exclusive_runner_has_the_machine(box):

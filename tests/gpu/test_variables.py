@@ -56,13 +56,15 @@ def test_a_gpu_goes_by_its_uuid_if_cuda_hangs(monkeypatch):
         assert visibility.variables_for(until(lambda: asked.result(1)))[CUDA] == "GPU-a"
 
 
-def test_a_workflow_counts_its_own_gpus_and_cannot_reorder_them(box):
+@pytest.mark.parametrize("sandbox", ["true", "false"])
+def test_a_workflow_counts_its_own_gpus_and_cannot_reorder_them(box, sandbox):
+    box.write("stoker.toml", f'[runners."*"]\nsandbox = {sandbox}')
     host = NvidiaHost(box, 3)
     host.set(0, pid=os.getpid(), capability=75)
     settings = {
         f"{CUDA}: 0": host.ids[1:2],
         f"{CUDA}: '1,0'": host.ids[:0:-1],
-        f"{CUDA}: '2,1'": host.ids[:0:-1],
+        f"{CUDA}: '2,1'": host.ids[2:] if sandbox == "true" else host.ids[:0:-1],  # the machine's numbers
         f"{CUDA}: '0,1,2,3'": host.ids[1:],
         f"{CUDA}: {host.ids[2]}": host.ids[2:],
         f"{CUDA}: {host.ids[0]}": [],

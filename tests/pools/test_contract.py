@@ -81,7 +81,10 @@ def test_no_step_runs_on_a_gpu_that_fails_its_check(pool):
 
 def test_a_lost_job_starts_over_unless_it_may_have_acted_outside(pool):
     box = pool.box
-    box.command("crash-once", f"mark $1; mkdir {box.top}/$1 2>/dev/null || exit 0; kill -9 $2; sleep 300")
+    box.let_steps_kill()
+    box.command(
+        "crash-once", f"mark $1; mkdir {box.top}/$1 2>/dev/null || exit 0; kill-from-outside KILL $2; sleep 300"
+    )
     box.jobs("""
         plain:
           runs-on: gpu

@@ -22,7 +22,7 @@ from pathlib import Path
 
 import pytest
 from support.engines import SMALL
-from support.sandbox import alive, parent_of, until
+from support.sandbox import alive, host_pid, parent_of, until
 
 from stoker.supervisor import watchdog
 
@@ -41,7 +41,7 @@ victim:
     - run: |
         setsid sh -c 'trap "" INT TERM; exec sleep 300' >/dev/null 2>&1 & remember $!
         {setup}
-        mark worker $PPID
+        mark worker $(identify $PPID)
     - run: await stalled; seq 300000; mark printed
     - {last}
 neighbour:
@@ -50,9 +50,9 @@ neighbour:
     - run: mark neighbour; await stalled; seq 300000; mark went on
 """
 SLEEPS = """run: trap "" INT TERM; remember $$; sleep 300"""
-STARTS_A_CONTAINER = f"remember $(docker inspect -f '{{{{.State.Pid}}}}' $(docker run -d {SMALL} sleep 300))"
+STARTS_A_CONTAINER = f"remember-on-host $(docker inspect -f '{{{{.State.Pid}}}}' $(docker run -d {SMALL} sleep 300))"
 SUCCESSOR = """
-for pid in $(cat "$0"); do grep -qs '^State:.[^Z]' /proc/$pid/status && mark too early; done; mark successor
+for pid; do grep -qs '^State:.[^Z]' /proc/$pid/status && mark too early; done; mark successor
 """
 
 
@@ -100,7 +100,7 @@ class Scene:
 
     @property
     def worker(self):
-        return int(next(mark for mark in self.box.marks if mark.startswith("worker")).split()[1])
+        return host_pid(*next(mark for mark in self.box.marks if mark.startswith("worker")).split()[1:])
 
     @property
     def supervisor(self):
@@ -250,7 +250,7 @@ def test_a_job_ends_in_time_and_others_go_on(box, request, name):
             box.mark("stalled")
             box.marked("went on")
             elsewhere = box.env | {"STOKER_SYSROOT": str(scene.sysroot), "STOKER_HOME": str(box.top / "other-store")}
-            box.stoker("exec", "--gpus", "2", "sh", "-c", SUCCESSOR, box.top / "remember", env=elsewhere)
+            box.stoker("exec", "--gpus", "2", "sh", "-c", SUCCESSOR, "sh", *box.remembered, env=elsewhere)
             assert time.monotonic() < deadline
             assert "successor" in box.marks and "too early" not in box.marks
             if stall.under in ("pipe", "terminal"):  # only the output waits for its reader
@@ -277,7 +277,8 @@ def test_a_cancel_ends_the_job_while_a_layer_is_stopped(box, request, layer):
 
 def test_a_steps_limit_holds_when_the_worker_is_stopped(box):
     box.write("stoker.toml", '[runners."ubuntu-*"]\ncancel_grace = 0.5')
-    box.steps("- {timeout-minutes: 0.02, run: 'remember $$; kill -STOP $PPID; sleep 300'}")
+    box.steps("- {timeout-minutes: 0.02, run: 'remember $$; kill-from-outside STOP $PPID; sleep 300'}")
+    box.let_steps_kill()
     (job,) = box.run(status=1).json["runs"][0]["jobs"]
     assert ("a step timed out" in job["reason"], job["machine_fault"], box.leftovers()) == (True, False, [])
 

@@ -115,13 +115,15 @@ def test_a_lost_job_that_holds_a_secret_is_not_retried(box, victim):
 
 
 def test_a_lost_job_is_retried_once(box):
-    box.steps("- run: mark try; sleep 300 & remember $!; kill -9 $PPID; wait")
+    box.steps("- run: mark try; sleep 300 & remember $!; kill-from-outside KILL $PPID; wait")
+    box.let_steps_kill()
     box.run(status=3)
     assert (box.marks, box.leftovers()) == (["try", "try"], [])
     assert len(box.stoker("show", "--all", "--json").json["jobs"]) == 2
 
 
 def test_the_next_run_cleans_up_when_everything_was_killed(box):
+    box.write("stoker.toml", '[runners."*"]\nsandbox = false')  # in one, nothing outlives the worker
     box.steps(
         "- run: setsid env -i /bin/sleep 300 >/dev/null 2>&1 & remember $!; remember $PPID; mark ready; sleep 300"
     )

@@ -114,6 +114,7 @@ def test_input_is_closed_and_home_is_private(box):
 
 
 def test_sudo_needs_permission(box):
+    box.write("stoker.toml", '[runners."*"]\nsudo = false')
     box.command("sudo", 'mark sudo "$@"')
     box.steps("- run: sudo tidy")
     assert "--allow-sudo" in box.run(status=1).text

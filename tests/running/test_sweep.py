@@ -58,7 +58,7 @@ def test_a_fail_pattern_counts_a_step_that_always_passes_and_the_gpu_can_be_quar
 
 
 def test_whole_jobs_in_groups_of_the_runners_size(box):
-    box.steps("- run: '[ $ROCR_VISIBLE_DEVICES != 0,1,2 ]'", "runs-on: gpu-3\nconcurrency: one")
+    box.steps("- run: '[ $STOKER_GPUS != renderD128,renderD129,renderD130 ]'", "runs-on: gpu-3\nconcurrency: one")
     places = sweep(box, "--repeat", 2)["places"]
     assert {gpu for place in places for gpu in place["gpus"]} == {f"renderD{128 + n}" for n in range(8)}
     assert sorted((len(place["gpus"]), place["tries"], place["failures"]) for place in places) == [

@@ -6,6 +6,7 @@ and `await WORDS` waits until that line has been recorded, by a step or by the t
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -156,6 +157,9 @@ class Sandbox:
         # A job has process ids of its own, so a process is known by its id there, its namespace and its start time.
         identity = """$pid $(readlink /proc/self/ns/pid) $(sed 's/.*) //' /proc/$pid/stat 2>&- | cut -d' ' -f20)"""
         self.command("remember", f'for pid; do echo "{identity}" >> {top}/remember; done')
+        self.command("remember-on-host", f'echo "$1 {os.readlink("/proc/self/ns/pid")}" >> {top}/remember')
+        self.command("identify", f'pid=$1; echo "{identity}"')
+        self._killer = None
         self._host_pids = {}
         self.command(
             "await", f'for _ in $(seq 3000); do grep -qxF -- "$*" {top}/mark && exit; sleep 0.02; done; exit 9'
@@ -166,6 +170,19 @@ class Sandbox:
         """Put a shell script on the sandbox's PATH."""
         (self.top / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.top / "bin" / name).chmod(0o755)
+
+    def let_steps_kill(self):
+        """Give steps `kill-from-outside SIGNAL PID`. It reaches even their worker, which they cannot signal."""
+        os.mkfifo(requests := self.top / "kills")
+        self.command("kill-from-outside", f'echo "$1 $(identify $2)" > {requests}')
+        self._killer = os.open(requests, os.O_RDWR)
+
+        def serve():
+            with open(self._killer) as lines:
+                while words := lines.readline().split():
+                    os.kill(host_pid(*words[1:]), signal.Signals[f"SIG{words[0]}"])
+
+        threading.Thread(target=serve, daemon=True).start()
 
     def git(self, *args, folder=None):
         command = ["git", *map(str, args)]
@@ -273,3 +290,6 @@ class Sandbox:
         for started in self.started:
             started.process.kill()
             started.process.wait()
+        if self._killer:
+            os.write(self._killer, b"\n")
+            self._killer = None

@@ -6,7 +6,10 @@ from support.server import Server
 
 def crash_once(box, jobs):
     """`jobs` gives each job's further keys by its name. Each marks its name, and kills its worker the first time."""
-    box.command("crash-once", f"mark $1; mkdir {box.top}/$1 2>/dev/null || exit 0; kill -9 $2; sleep 300")
+    box.let_steps_kill()
+    box.command(
+        "crash-once", f"mark $1; mkdir {box.top}/$1 2>/dev/null || exit 0; kill-from-outside KILL $2; sleep 300"
+    )
     box.jobs("\n".join(f"{name}:\n  {keys}\n  steps: [run: crash-once {name} $PPID]" for name, keys in jobs.items()))
     box.commit()
 
@@ -47,8 +50,9 @@ def test_by_hand_with_a_token(box):
 def test_a_job_that_held_a_secret_is_not_retried_even_if_the_secret_is_gone(box):
     box.steps("""
         - env: {KEY: '${{ secrets.KEY }}'}
-          run: mark began; await deleted; kill -9 $PPID; sleep 300
+          run: mark began; await deleted; kill-from-outside KILL $PPID; sleep 300
     """)
+    box.let_steps_kill()
     box.commit()
     with Server(box) as server:
         server.put_secret("KEY", "hush-hush")

@@ -8,8 +8,10 @@ from typing import Any
 
 import msgspec
 import platformdirs
+from msgspec.structs import replace
 
 from stoker.config import trust
+from stoker.config.sandbox import SandboxConfig
 from stoker.config.settings import RunnerConfig, Settings
 from stoker.errors import StokerError, invisible_character_hint, suggest
 from stoker.files import read_text
@@ -165,4 +167,6 @@ def load(repository: Path | None, explicit: Path | None) -> Settings:
         if any(os.path.normpath(Path.home() / os.path.expanduser(name)) == str(Path.home()) for name in entry.keep):
             message = f"{locate(label, 'keep')}: 'keep' names the whole home folder"
             raise StokerError(message, "name the folders that the job needs")
+    if explicit and explicit.is_file():
+        return replace(settings, sandbox=SandboxConfig((*settings.sandbox.hide, str(explicit.resolve()))))
     return settings

@@ -31,6 +31,12 @@ def work_folder(stoker_home: Path) -> Path:
     return stoker_home / "work"
 
 
+def store_paths(folder: Path) -> list[str]:
+    """Return the real path of Stoker's home or, if that holds other things too, those of Stoker's entries in it."""
+    paths = [folder] if _is_dedicated_folder(folder, folder.stat()) else [folder / name for name in _ENTRIES]
+    return list(map(os.path.realpath, paths))
+
+
 def make_private(folder: Path) -> None:
     """Create the folder if necessary, and remove other users' access to it.
 

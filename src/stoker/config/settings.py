@@ -9,6 +9,7 @@ from stoker.config.containers import ContainersConfig
 from stoker.config.github import GitConfig, GitHubConfig
 from stoker.config.health import HealthConfig, VerdictsConfig
 from stoker.config.pools import AnyPoolConfig
+from stoker.config.sandbox import SandboxConfig
 from stoker.config.server import RepoConfig, ServerConfig
 from stoker.config.table import ConfigTable
 from stoker.config.warm_caches import WarmCachesConfig
@@ -54,6 +55,7 @@ class Settings(ConfigTable, frozen=True):
     github: GitHubConfig = GitHubConfig()
     git: GitConfig = GitConfig()
     actions: ActionsConfig = ActionsConfig()
+    sandbox: SandboxConfig = SandboxConfig()
     warm_caches: WarmCachesConfig = WarmCachesConfig()
     containers: ContainersConfig = ContainersConfig()
     health: HealthConfig = HealthConfig()

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from stoker.containers import engine_records
 from stoker.containers.engine import CALL_TIMEOUT, ContainerEngine
-from stoker.containers.root_access import as_root as as_root
+from stoker.containers.root_access import as_root
 from stoker.errors import MachineError
 
 _RETRY_DELAYS = (0.1, 0.4, 1.0, 3.0)

@@ -1,5 +1,7 @@
 """Turns a leg that is ready to run into the spec that its worker is given."""
 
+import os
+
 from msgspec.structs import replace
 
 from stoker.config import runners
@@ -10,6 +12,7 @@ from stoker.engine.tasks import Task
 from stoker.engine.warm_caches import warm_cache_scope
 from stoker.protocol.spec import JobSpec
 from stoker.store.history.records import RunRecord
+from stoker.store.service.secret_key import VARIABLE as KEY_VARIABLE
 from stoker.workflow.evaluation import evaluate_number, evaluate_text
 from stoker.workflow.legs import evaluate_labels
 from stoker.workflow.nodes import fields
@@ -22,6 +25,12 @@ def swept_runner(runner: runners.ResolvedRunner, sweep: Sweep) -> runners.Resolv
     """Return the runner for a sweep. One with no GPU count would take every GPU, so none could be singled out."""
     count = sweep.gpus or (1 if runner.requirements.count is None else runner.requirements.count)
     return replace(runner, requirements=replace(runner.requirements, count=count))
+
+
+def _private_paths(settings: Settings) -> tuple[str, ...]:
+    """Return what a sandbox must hide, and a supervisor cannot know of: the service keeps its variables from it."""
+    keys = (settings.github.private_key_file, os.environ.get(KEY_VARIABLE), os.environ.get("CREDENTIALS_DIRECTORY"))
+    return (*settings.sandbox.hide, *(os.path.abspath(os.path.expanduser(path)) for path in keys if path))
 
 
 def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord) -> JobSpec:
@@ -57,6 +66,7 @@ def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord
         actions=settings.actions,
         containers=settings.containers,
         health=settings.health,
+        private_paths=_private_paths(settings),
         machine=task.copy.place.machine if task.copy else "",
         priority=request.priority,
         untrusted=request.untrusted,

@@ -1,6 +1,5 @@
 """Finds out whether this machine can give jobs a sandbox, by making one."""
 
-import os
 import tempfile
 from pathlib import Path
 
@@ -21,7 +20,7 @@ def sandbox_obstacle() -> MachineError | None:
         except MachineError as error:
             return error
         first.run_payload()
-        os.waitpid(first.pid, 0)
+        first.wait()
     return None
 
 

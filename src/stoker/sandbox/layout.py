@@ -12,7 +12,7 @@ import platformdirs
 from msgspec import Struct
 
 import stoker
-from stoker.config import home as stoker_home
+from stoker.config.home import store_paths
 from stoker.errors import MachineError
 from stoker.gpu import visibility
 from stoker.gpu.locks import lock_folder, shared_folder
@@ -109,12 +109,6 @@ def fill_caches() -> None:
     _inherited_entries()
 
 
-def _store_paths(store: Path) -> list[str]:
-    if stoker_home._is_dedicated_folder(store, store.stat()):
-        return [os.path.realpath(store)]
-    return [os.path.realpath(store / name) for name in stoker_home._ENTRIES]
-
-
 def _choose_root(needed: Sequence[str], outer: SandboxView | None) -> str:
     """Return the first possible root that covers neither an outer sandbox nor anything that the job needs."""
     for root in possible_roots():
@@ -153,7 +147,11 @@ def plan_layout(request: SandboxRequest) -> SandboxLayout:
     entries = {*_inherited_entries(), *_entries_named_by(request.variables.values())}
     entries.update(entry for path in (*needed, *wanted) for entry in _entry_that_holds(path))
     named = sorted(entry for entry in entries if os.path.exists(entry) and not entry.endswith(("/.", "/..")))
-    private = {*_store_paths(request.store), *_users_private_paths(), *map(os.path.realpath, request.private)}
+    private = {
+        *store_paths(request.store),
+        *_users_private_paths(),
+        *(os.path.realpath(os.path.expanduser(path)) for path in request.private),
+    }
     hidden = [path for path in private if os.path.exists(path)]
     view = _view(request, folder, named, needed)
     return SandboxLayout(

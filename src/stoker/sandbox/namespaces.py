@@ -152,12 +152,13 @@ class FirstProcess:
             if _enter(layout, theirs) and theirs.recv(1):
                 _be_first_process(name, payload, theirs)
 
-        if (child := os.fork()) == 0:
+        self._parent = os.fork()
+        if self._parent == 0:
             in_child(name, start)
         theirs.close()
-        self._await_start(child)
+        self._await_start()
 
-    def _await_start(self, child: int) -> None:
+    def _await_start(self) -> None:
         self._reports.settimeout(_START_TIMEOUT)
         received: dict[type[_Report], _Report] = {}
         try:
@@ -172,7 +173,7 @@ class FirstProcess:
         self._reports.settimeout(None)
         if _Ready not in received:
             self._reports.close()
-            os.waitpid(child, 0)
+            os.waitpid(self._parent, 0)
             if _Forked in received:
                 os.waitpid(self.pid, 0)
             refusal = received.get(_Refused)
@@ -185,6 +186,11 @@ class FirstProcess:
     def run_payload(self) -> None:
         """Let the payload start."""
         self._reports.send(b"!")
+
+    def wait(self) -> None:
+        """Reap the sandbox's processes, for a caller that does not reap all of its children."""
+        for pid in (self._parent, self.pid):
+            os.waitpid(pid, 0)
 
     def fileno(self) -> int:
         """Call `read_status` when this is readable."""

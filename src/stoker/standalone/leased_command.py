@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stoker.config.health import HealthConfig
+from stoker.config.sandbox import SandboxConfig
 from stoker.config.settings import RunnerConfig
 from stoker.errors import MachineError
 from stoker.gpu.leasing.placement import GpuRequest
@@ -35,7 +36,7 @@ def _supervise(
     printer: EventPrinter,
     client: ExecClient,
     forwarded: Sequence[signal.Signals],
-    sandbox: bool,
+    sandbox: SandboxConfig | None,
 ) -> int:
     """The life of the supervisor process. Return the status that `stoker exec` exits with."""
     callers_group = os.getpgrp()
@@ -46,8 +47,9 @@ def _supervise(
     reaping.adopt_orphans()
     try:
         workspace = SlotWorkspace(work, "", RunnerConfig(), printer, may_sudo=True, always_cgroup=True)
-        payload_type = SandboxedCommandPayload if sandbox else CommandPayload
-        payload = payload_type(command, callers_group, client, workspace, printer)
+        payload = CommandPayload(command, callers_group, client, workspace, printer)
+        if sandbox is not None:
+            payload = SandboxedCommandPayload(command, callers_group, client, workspace, printer, sandbox.hide)
         if not supervisor.run(allocation, workspace, payload):
             return 128 + (client.signals[0] & ~FROM_KERNEL if client.signals else signal.SIGKILL)
     except (MachineError, OSError) as error:
@@ -68,7 +70,7 @@ def run(
     health: HealthConfig,
     work: Path,
     printer: EventPrinter,
-    sandbox: bool = False,
+    sandbox: SandboxConfig | None,
 ) -> int:
     """Return the command's status as a shell would, or 3 if the machine is at fault."""
     forwarded = [number for number in _FORWARDED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]

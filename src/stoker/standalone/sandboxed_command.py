@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,16 +15,31 @@ from stoker.sandbox.gpus import renumber
 from stoker.sandbox.layout import SandboxRequest
 from stoker.sandbox.obstacles import NoSandboxError
 from stoker.sandbox.view import SandboxView
-from stoker.standalone.command_payload import NAME, CommandPayload
+from stoker.standalone.command_payload import NAME, CommandPayload, ExecClient
+from stoker.standalone.event_printer import EventPrinter
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.sandboxing.sandbox import Sandbox
 from stoker.supervisor.supervisor import Descriptors
+from stoker.supervisor.workspaces import SlotWorkspace
 from stoker.worker.environment import install_sandbox_shims
 from stoker.worker.workspace import JobFolders
 
 
 class SandboxedCommandPayload(CommandPayload):
     """The command in a sandbox. It keeps the caller's folder and home."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        group: int,
+        client: ExecClient,
+        workspace: SlotWorkspace,
+        printer: EventPrinter,
+        private: Sequence[str],
+    ) -> None:
+        """`private` are the files to hide, besides the store and the user's configuration."""
+        super().__init__(command, group, client, workspace, printer)
+        self._private = private
 
     def _start_command(self, allocation: GpuAllocation, folders: JobFolders, env: dict[str, str]) -> None:
         folder, gpus = Path.cwd(), renumber(allocation.gpus)
@@ -46,7 +62,12 @@ class SandboxedCommandPayload(CommandPayload):
             return self._run_and_wait(folder, env, signals)
 
         request = SandboxRequest(
-            folders.root, folders.store, allocation.gpus, not has_unknown_gpus, working_folder=folder
+            folders.root,
+            folders.store,
+            allocation.gpus,
+            not has_unknown_gpus,
+            private=self._private,
+            working_folder=folder,
         )
         try:
             self._sandbox = Sandbox(request, NAME, enter_child, run, self._printer.say)

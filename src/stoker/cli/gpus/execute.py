@@ -47,5 +47,11 @@ def execute(
     settings = files.load(None, config)
     health = settings.health.with_container_settings(settings.containers)
     return standalone.run(
-        command, name or os.path.basename(command[0]), request, health, work_folder(private_home()), printer, sandbox
+        command,
+        name or os.path.basename(command[0]),
+        request,
+        health,
+        work_folder(private_home()),
+        printer,
+        settings.sandbox if sandbox else None,
     )

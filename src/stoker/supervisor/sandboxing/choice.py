@@ -13,6 +13,7 @@ from stoker.protocol.spec import JobSpec, Payload
 from stoker.sandbox import slurm_shim
 from stoker.sandbox.layout import SandboxRequest
 from stoker.worker.environment import kept_folders
+from stoker.worker.warm_caches.folders import shared_folders
 from stoker.worker.workspace import JobFolders
 from stoker.workflow.evaluation import evaluate_node
 from stoker.workflow.model import ScriptStep
@@ -67,7 +68,7 @@ def request_for(spec: Payload, folders: JobFolders, gpus: list[Gpu]) -> SandboxR
         folders.store,
         gpus,
         hides_gpus=bool(gpus) or spec.runner.requirements.count == 0 or not slurm.job_gpus(),
-        shared=[folders.tools, *kept_folders(entry.keep)],
+        shared=[folders.tools, *kept_folders(entry.keep), *shared_folders(spec, folders.store)],
         private=spec.private_paths,
         variables=entry.env | spec.options.env,
         private_network=entry.network == "private",

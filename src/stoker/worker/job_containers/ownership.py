@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from stoker.containers.cleanup import as_root
 from stoker.containers.engine import ContainerEngine
+from stoker.containers.root_access import as_root
 from stoker.errors import MachineError
 from stoker.worker.workspace import JobFolders
 

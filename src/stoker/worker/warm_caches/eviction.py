@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoker.config.warm_caches import WarmCachesConfig
-from stoker.containers import cleanup
+from stoker.containers import cleanup, root_access
 from stoker.containers import engine as engines
 from stoker.errors import MachineError
 from stoker.worker.warm_caches import folders
@@ -108,7 +108,7 @@ def _delete_as_root(path: Path) -> None:
     """Delete what a container's user has left."""
     for kind in engines.KINDS:
         with suppress(MachineError):
-            if cleanup.as_root(engines.find(kind), path.parent, ["rm", "-rf", f"/job/{path.name}"]):
+            if root_access.as_root(engines.find(kind), path.parent, ["rm", "-rf", f"/job/{path.name}"]):
                 return
 
 

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from stoker.containers.cleanup import as_root
 from stoker.containers.engine import ContainerEngine
+from stoker.containers.root_access import as_root
 from stoker.worker.warm_caches import folders
 from stoker.worker.warm_caches.job_caches import IN_CONTAINER, JobCaches
 from stoker.worker.warm_caches.tools import TOOLS
