@@ -20,6 +20,7 @@ from stoker.containers.engine import ContainerEngine
 from stoker.containers.gpu_devices import GpuOptionRewriter, is_gpu_path
 from stoker.containers.job_scope import HOME_VARIABLES, ContainerScope
 from stoker.containers.names import NameResolver
+from stoker.containers.resource_limits import limit_service
 from stoker.containers.rewriter import RewrittenCall
 from stoker.containers.sandboxed import MountTranslator
 from stoker.errors import StokerError
@@ -115,6 +116,7 @@ def confine_project(project: JsonObject, scope: ContainerScope, names: NameResol
         service["labels"] = service.get("labels", {}) | label
         lock_limit = {"soft": engine_records.file_lock_limit(scope.token), "hard": -1}
         service["ulimits"] = service.get("ulimits", {}) | {"locks": lock_limit}
+        limit_service(service, scope)
         if "build" in service:  # its image would be named after the project
             service.setdefault("image", f"{name}-{key}")
         if given := service.get("container_name"):

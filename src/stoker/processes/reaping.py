@@ -83,8 +83,9 @@ def _process_trees(roots: Collection[int], spare: Collection[int] = ()) -> set[i
     return set(found) - {os.getpid()}
 
 
-def descendants() -> set[int]:
-    return _process_trees([os.getpid()])
+def descendants(pid: int | None = None) -> set[int]:
+    """Return the descendants of a process, by default of this one."""
+    return _process_trees([pid or os.getpid()]) - {pid}
 
 
 def _kill_all(find: Callable[[], set[int]], patience: float, sudo: bool = False) -> KillResult:

@@ -9,6 +9,7 @@ import struct
 import subprocess
 import tempfile
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO
 
@@ -22,6 +23,7 @@ RESOLVER_SETTINGS = "/etc/resolv.conf"
 _NAME_SERVER = "10.0.2.3"
 """Where slirp4netns, and pasta when told so, pass queries on to the host's first name server."""
 _LOCAL_NAME_SERVER = re.compile(r"^nameserver\s+(127\.|::1\b).*$", re.M)
+_LOCAL_ADDRESS = re.compile(r"://(?:[^/@\s]*@)?(?:localhost|127\.0\.0\.1):([1-9]\d{0,4})\b")
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _TIMEOUT = 20.0
 _BUFFER = 256 * 1024
@@ -77,6 +79,12 @@ def reach_host_port(view: SandboxView, port: int, host_port: int) -> None:
     """In a private network, make `port` of the loopback lead to a TCP port of the host. One that is taken is left."""
     with suppress(OSError), socket.create_server(("127.0.0.1", port)) as listener:
         ask_supervisor(view, ForwardPort(host_port), [listener.fileno()])
+
+
+def reach_named_ports(view: SandboxView, values: Iterable[str]) -> None:
+    """Reach the host's ports in addresses such as `http://localhost:3128`, so that a proxy or a mirror still works."""
+    for port in {int(port) for value in values for port in _LOCAL_ADDRESS.findall(value) if int(port) < 65536}:
+        reach_host_port(view, port, port)
 
 
 def _copy(source: socket.socket, target: socket.socket) -> None:

@@ -73,6 +73,7 @@ class SandboxedCommandPayload(CommandPayload):
             self._sandbox = Sandbox(request, NAME, enter_child, run, self._printer.say)
         except NoSandboxError as error:
             raise MachineError(f"the command can have no sandbox here: {error.message}", error.hint) from None
+        self._workspace.sandbox_pid = self._sandbox.pid
 
     def _run_and_wait(self, folder: Path, env: dict[str, str], signals: int) -> int:
         """In the sandbox, run the command. Each byte from the pipe `signals` is a signal for it."""

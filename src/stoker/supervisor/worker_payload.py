@@ -15,13 +15,15 @@ from stoker.errors import MachineError
 from stoker.gpu.inventory import cpu_architecture
 from stoker.processes.forking import CRASHED, in_child
 from stoker.protocol import wire
-from stoker.protocol.events import Annotation, Finished, Level, Log, Started
+from stoker.protocol.events import Finished, Level, Started
 from stoker.protocol.lost_jobs import Loss, WorkerDied, WorkerKilled
 from stoker.protocol.spec import JobSpec, Payload
 from stoker.sandbox.gpus import renumber
+from stoker.sandbox.network import reach_named_ports
 from stoker.sandbox.obstacles import NoSandboxError
 from stoker.sandbox.requests import MakeThrowawayRoot, ask_supervisor
 from stoker.sandbox.view import SandboxView
+from stoker.supervisor.annotations import annotation_events
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.limits.enforcer import LimitEnforcer
@@ -83,6 +85,7 @@ class WorkerPayload:
             self._pid = self._sandbox.pid if self._sandbox else os.fork()
             if self._pid == 0:
                 in_child(_NAME, run_on_host)
+        self._workspace.sandbox_pid = self._pid if self._sandbox else None
         self._worker = Channel(ours, self._workspace.disk)
 
     def _start_sandbox(
@@ -111,6 +114,8 @@ class WorkerPayload:
         if not choice.keeps_host_paths(spec):
             folders = JobFolders(Path(view.root), spec.repository, folders.store)
         os.environ.pop("STOKER_HOME", None)  # the store is hidden, so a Stoker that a step starts needs its own
+        if view.has_private_network:
+            reach_named_ports(view, [*os.environ.values(), *spec.runner.entry.env.values(), *spec.options.env.values()])
         if choice.starts_with_throwaway_root(spec):
             with suppress(MachineError):  # `sudo` says why, if it is ever called
                 ask_supervisor(view, MakeThrowawayRoot())
@@ -125,8 +130,8 @@ class WorkerPayload:
             run_command(self._spec, connection, resources)
 
     def _annotate(self, level: Level, message: str) -> None:
-        self._engine.emit(Log(0, f"##[{level}]{message}\n".encode(errors="replace")))
-        self._engine.emit(Annotation(0, level, message))
+        for event in annotation_events(level, message):
+            self._engine.emit(event)
 
     def descriptors(self) -> Descriptors:
         number = self._worker.fileno()

@@ -94,6 +94,8 @@ class SlotWorkspace:
         self.disk = work
         self.variables: dict[str, str] = {}
         """Defaults for the payload's environment, which tell it what it has been given besides GPUs."""
+        self.sandbox_pid: int | None = None
+        """The first process of the payload's sandbox. Only its descendants count as what the payload has left."""
         self._repository = repository
         self._entry = entry
         self._emit = emit
@@ -119,7 +121,12 @@ class SlotWorkspace:
         self.share.enter_in_child(self.scope_folder)
 
     def kill_processes(self) -> reaping.KillResult:
-        return reaping.end_descendants(sudo=self._may_sudo)
+        if not self.sandbox_pid:
+            return reaping.end_descendants(sudo=self._may_sudo)
+        left = reaping.descendants(self.sandbox_pid) if reaping.is_alive(self.sandbox_pid) else set()
+        result = reaping.end_descendants(sudo=self._may_sudo)
+        # The first process cannot end before the others have, so it is named only if it is alone.
+        return reaping.KillResult(result.found & left, result.survivors - {self.sandbox_pid} or result.survivors)
 
     def close(self, containers_are_gone: bool) -> None:
         self.share.release()

@@ -186,10 +186,11 @@ class _DeclaredContainers:
             context["container"]["id"] = container.id
             log.say(f"The job runs in {own.image}, as container {container.id[:12]}")
         for name, definition in services.items():
-            definition = replace(definition, ports=list(map(ports.granted, definition.ports)))
-            service = ServiceContainer(runtime, log, name, definition)
+            granted = replace(definition, ports=list(map(ports.granted, definition.ports)))
+            service = ServiceContainer(runtime, log, name, granted)
             self._services.append(service)
             context["services"][name] = service.context()
+            ports.forward(definition.ports, context["services"][name]["ports"])
             log.say(f"The service '{name}' runs {definition.image}, as container {service.id[:12]}")
         for service in self._services:
             service.await_health(log)

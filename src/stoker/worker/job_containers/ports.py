@@ -5,6 +5,8 @@ import socket
 import time
 from contextlib import ExitStack
 
+from stoker.sandbox.network import reach_host_port
+from stoker.sandbox.view import current_view
 from stoker.worker.cancellation import Interrupted, JobCancellation
 from stoker.worker.output.step_log import StepLog
 
@@ -34,6 +36,8 @@ class HostPorts:
         self._cancellation = cancellation
         self._held = held
         self._taken: set[str] = set()
+        view = current_view()
+        self._private_network = view if view and view.has_private_network else None
 
     def _try_lock(self, port: str) -> bool:
         if not (lock := lock_port(port)):
@@ -44,6 +48,8 @@ class HostPorts:
 
     def reserve(self, log: StepLog, mappings: list[str], wait: bool) -> None:
         """Lock the fixed ports in `mappings`. All jobs use the same order, so that no two wait for each other."""
+        if self._private_network:  # there any free port of the host will do, as `forward` makes it the fixed one
+            return
         for port in sorted({_port_name(fixed) for mapping in mappings if (fixed := _FIXED.fullmatch(mapping))}):
             if self._try_lock(port):
                 continue
@@ -55,6 +61,15 @@ class HostPorts:
                 if self._cancellation.requested():
                     raise Interrupted
                 time.sleep(_POLL)
+
+    def forward(self, mappings: list[str], published: dict[str, str]) -> None:
+        """In a private network, make a service's ports reachable at `localhost`. `published` has the host's for each."""
+        if view := self._private_network:
+            for fixed in filter(None, map(_FIXED.fullmatch, mappings)):
+                if host_port := published.get(fixed["inner"].removesuffix("/tcp")):
+                    reach_host_port(view, int(fixed["port"]), int(host_port))
+            for host_port in published.values():
+                reach_host_port(view, int(host_port), int(host_port))
 
     def granted(self, mapping: str) -> str:
         """Return a port mapping, without its host port if another job holds that."""
