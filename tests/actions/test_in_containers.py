@@ -3,8 +3,9 @@
 import json
 
 import pytest
-from support.engines import FULL, SMALL, as_user, container
+from support.engines import FULL, SMALL, container
 from support.node import TOOLKIT, action, configure, give_node, needs_node, needs_toolkit, script, toolkit_action
+from support.users import as_user
 
 pytestmark = needs_node()
 

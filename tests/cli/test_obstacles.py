@@ -209,4 +209,4 @@ def test_plan_locates_obstacles_in_workflows_actions_and_scripts(box):
     ],
 )
 def test_calls_sudo(script, expected):
-    assert calls_sudo(workflow_with(run(script)).jobs["a"]) == expected
+    assert calls_sudo(workflow_with(run(script)).jobs["a"].steps) == expected

@@ -4,7 +4,8 @@ import os
 import sys
 
 import pytest
-from support.engines import FULL, SMALL, USER, as_user, container
+from support.engines import FULL, SMALL, container
+from support.users import USER, as_user
 
 VERSION = "{}.{}".format(*sys.version_info)
 

@@ -7,9 +7,10 @@ import subprocess
 import sys
 
 import pytest
-from support.engines import SMALL, USER, as_user
+from support.engines import SMALL
 from support.hosts import amd_host
 from support.sandbox import alive, parent_of, until
+from support.users import USER, as_user
 
 from stoker.containers import engine_records
 from stoker.containers.engine import ContainerEngine

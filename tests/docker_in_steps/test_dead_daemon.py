@@ -4,9 +4,10 @@ import shutil
 import signal
 
 import pytest
-from support.engines import SMALL, as_user
+from support.engines import SMALL
 from support.hosts import amd_host
 from support.sandbox import alive
+from support.users import as_user
 
 STEP = """
 - run: |

@@ -70,7 +70,8 @@ def test_neither_a_jobs_own_container_nor_a_neighbour_under_share_is_named(engin
     box.write("stoker.toml", SETTINGS)
     amd_host(box.host, 2)
     engine = box.engine.name
-    script = f"remember-on-host $({engine} inspect -f '{{{{.State.Pid}}}}' $({engine} run -d --network none {SMALL} sleep 60))"
+    container = f"$({engine} run -d --network none {SMALL} sleep 60)"
+    script = f"remember-on-host $({engine} inspect -f '{{{{.State.Pid}}}}' {container})"
     jobs = [start_job(box, "owner", "one", script), start_job(box, "sharer", "one", "true", "--share")]
     held = [outsider(box.host, box.remembered[0], 0), outsider(box.host, os.getpid(), 1)]
     held.append(outsider(box.host, box.remembered[0], 1))

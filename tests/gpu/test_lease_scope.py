@@ -5,9 +5,9 @@ import shutil
 import uuid
 
 import pytest
-from support.engines import USER
 from support.hosts import amd_host
 from support.nvidia_hosts import NvidiaHost
+from support.users import USER
 
 HOLD = ("sh", "-c", "mark up; await go")
 

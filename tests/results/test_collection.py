@@ -3,9 +3,10 @@
 import shlex
 
 import pytest
-from support.engines import as_user, container
+from support.engines import container
 from support.node import give_node, needs_toolkit, script, toolkit_action
 from support.reports import json_lines, junit, stored
+from support.users import as_user
 
 from stoker.git import index
 from stoker.store.store import Store

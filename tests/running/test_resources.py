@@ -11,8 +11,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support.engines import USER
 from support.sandbox import until
+from support.users import USER
 
 from stoker.config.pools import SlurmPoolConfig
 from stoker.config.runners import resolve

@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from support.engines import SMALL, as_user, container, marking
+from support.engines import SMALL, container, marking
 from support.forks import finished, propose
 from support.server import Server
+from support.users import as_user
 
 from stoker.worker.warm_caches.tools import TOOLS, unclaimed_tools
 

@@ -8,10 +8,11 @@ import sys
 
 import pytest
 from support import hosts
-from support.engines import SMALL, USER, as_user
+from support.engines import SMALL
 from support.nvidia_hosts import NvidiaHost
 from support.sandbox import PATIENCE, until
 from support.shared import ROOT
+from support.users import USER, as_user
 
 LEAK = "setsid sleep 300 >/dev/null 2>&1 & remember $!"
 DEVICES = "--device /dev/kfd --device /dev/dri"

@@ -16,12 +16,12 @@ from pathlib import Path
 import pytest
 from support import images
 from support.sandbox import PATIENCE, alive, until
+from support.users import USER
 
 SMALL = "stoker-test/small"  # BusyBox alone: no bash, no glibc
 FULL = "stoker-test/full"  # also bash, coreutils, git, python3, tar, zstd, procps, and the libraries that Node needs
 HOST_ADDRESS = "192.0.2.1"  # the namespace's own address, at which containers reach a server that listens in it
 POOL = "10.99.0.0/16"  # the address pool for Docker's networks
-USER = 4321
 
 NEEDED = {"docker": "dockerd docker containerd runc", "podman": "podman runc"}
 PREPARE = f"""
@@ -209,16 +209,6 @@ def marking(box):
 def container(box, image=SMALL, volumes=(), **keys):
     """Return a job's `container:` line, with the volumes that let its steps use `mark` and `await`."""
     return f"container: {json.dumps({'image': image, 'volumes': [*marking(box), *volumes], **keys})}\n"
-
-
-def as_user(box):
-    """Give a `docker_box` to an ordinary user who may use the engine. Call this after writing the test's files.
-
-    The user may read everything, since the interpreter may be in root's home, but may change only its own files.
-    """
-    subprocess.run(["chown", "-R", f"{USER}:{USER}", box.top], check=True)
-    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", "--securebits=+no_setuid_fixup"]
-    box.launcher = [*box.engine.launcher, "setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups", *reading]
 
 
 def running(name):

@@ -22,9 +22,3 @@ def sandbox_obstacle() -> MachineError | None:
         first.run_payload()
         first.wait()
     return None
-
-
-def throwaway_root_obstacle() -> MachineError | None:
-    from stoker.throwaway_root import launcher
-
-    return launcher.throwaway_root_obstacle()

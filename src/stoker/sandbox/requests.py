@@ -71,3 +71,9 @@ def ask_supervisor(view: SandboxView, request: Request, descriptors: Sequence[in
     if answer:
         refusal = msgspec.json.decode(answer, type=Refusal)
         raise MachineError(refusal.message, refusal.hint)
+
+
+def ensure_throwaway_root(view: SandboxView) -> None:
+    """Raise MachineError if the sandbox has none, and cannot get one."""
+    if not os.path.exists(f"{view.root}/{SUDO_SOCKET}"):
+        ask_supervisor(view, MakeThrowawayRoot())

@@ -5,7 +5,6 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +20,6 @@ from stoker.protocol.spec import JobSpec, Payload
 from stoker.sandbox.gpus import renumber
 from stoker.sandbox.network import reach_named_ports
 from stoker.sandbox.obstacles import NoSandboxError
-from stoker.sandbox.requests import MakeThrowawayRoot, ask_supervisor
 from stoker.sandbox.view import SandboxView
 from stoker.supervisor.annotations import annotation_events
 from stoker.supervisor.engine_client import EngineClient
@@ -116,9 +114,6 @@ class WorkerPayload:
         os.environ.pop("STOKER_HOME", None)  # the store is hidden, so a Stoker that a step starts needs its own
         if view.has_private_network:
             reach_named_ports(view, [*os.environ.values(), *spec.runner.entry.env.values(), *spec.options.env.values()])
-        if choice.starts_with_throwaway_root(spec):
-            with suppress(MachineError):  # `sudo` says why, if it is ever called
-                ask_supervisor(view, MakeThrowawayRoot())
         self._work(supervisor, replace(resources, folders=folders, sandbox=view))
         return 0
 

@@ -19,19 +19,13 @@ from stoker.containers.arguments import CommandLine, MissingValueError, split
 from stoker.containers.engine import PROGRAMS
 from stoker.containers.shim import SUDO_SWITCHES, annotate, exec_program
 from stoker.errors import MachineError
-from stoker.sandbox.requests import SUDO_SOCKET, MakeThrowawayRoot, ask_supervisor
+from stoker.sandbox.requests import SUDO_SOCKET, ensure_throwaway_root
 from stoker.sandbox.view import SandboxView, current_view
 from stoker.throwaway_root.commands import SudoCommand
 
 _SECURE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _KEPT = "TERM LANG LANGUAGE LC_* TZ *_proxy *_PROXY SSL_CERT_* *_CA_BUNDLE DOCKER_HOST GITHUB_ACTIONS".split()
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
-
-
-def ensure_throwaway_root(view: SandboxView) -> None:
-    """Raise MachineError if the sandbox has none, and cannot get one."""
-    if not os.path.exists(f"{view.root}/{SUDO_SOCKET}"):
-        ask_supervisor(view, MakeThrowawayRoot())
 
 
 def _variables(line: CommandLine, shims: str) -> dict[str, str]:
@@ -47,7 +41,8 @@ def _variables(line: CommandLine, shims: str) -> dict[str, str]:
     caller = {"SUDO_UID": str(os.getuid()), "SUDO_GID": str(os.getgid())}
     with suppress(KeyError):
         caller["SUDO_USER"] = pwd.getpwuid(os.getuid()).pw_name
-    return {"DEBIAN_FRONTEND": "noninteractive"} | env | caller | {"PATH": f"{shims}:{_SECURE_PATH}"}
+    search_path = os.pathsep.join([shims, _SECURE_PATH, *os.get_exec_path()])  # the caller's has the host's CUDA
+    return {"DEBIAN_FRONTEND": "noninteractive"} | env | caller | {"PATH": search_path}
 
 
 def _working_folder() -> str:

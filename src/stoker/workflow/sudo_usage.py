@@ -1,9 +1,10 @@
-"""Tells from a job's scripts whether it calls `sudo`."""
+"""Tells from the scripts of a job or a composite action whether it calls `sudo`."""
 
 import re
+from collections.abc import Iterable
 
-from stoker.workflow.model import JobDefinition, ScriptStep
-from stoker.workflow.nodes import fields, text
+from stoker.workflow.model import ScriptStep, StepDefinition
+from stoker.workflow.nodes import Node, fields, text
 
 _EXPRESSION = re.compile(r"\$\{\{.*?\}\}", re.S)
 
@@ -16,10 +17,10 @@ def _script_calls_sudo(script: str, shell: str) -> bool:
     return any(call.name == "sudo" for call in find_calls(_EXPRESSION.sub("$UNKNOWN", script)))
 
 
-def calls_sudo(job: JobDefinition) -> bool:
+def calls_sudo(steps: Iterable[StepDefinition], defaults: Node | None = None) -> bool:
     """Return whether a `run` step has `sudo` as a command. A script or an action that it starts may have more."""
     return any(
-        _script_calls_sudo(text(step.body.source), text(step.body.shell or fields(job.defaults).get("shell")))
-        for step in job.steps
+        _script_calls_sudo(text(step.body.source), text(step.body.shell or fields(defaults).get("shell")))
+        for step in steps
         if isinstance(step.body, ScriptStep) and "sudo" in text(step.body.source)
     )

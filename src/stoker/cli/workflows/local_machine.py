@@ -28,9 +28,10 @@ def _has_program(name: str) -> bool:
 
 @cache
 def _sandbox_error(throwaway_root: bool) -> StokerError | None:
-    from stoker.sandbox import availability
+    from stoker.sandbox.availability import sandbox_obstacle
+    from stoker.throwaway_root.launcher import throwaway_root_obstacle
 
-    return availability.throwaway_root_obstacle() if throwaway_root else availability.sandbox_obstacle()
+    return throwaway_root_obstacle() if throwaway_root else sandbox_obstacle()
 
 
 @cache

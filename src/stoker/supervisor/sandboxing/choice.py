@@ -18,7 +18,6 @@ from stoker.worker.workspace import JobFolders
 from stoker.workflow.evaluation import evaluate_node
 from stoker.workflow.model import ScriptStep
 from stoker.workflow.nodes import fields, text
-from stoker.workflow.sudo_usage import calls_sudo
 
 _SLURM_COMMAND = re.compile(rf"^[^#\n]*\b({'|'.join(slurm_shim.PROGRAMS)})\s", re.M)
 
@@ -45,13 +44,6 @@ def refuse_if_required(spec: Payload, obstacle: MachineError) -> None:
     """Raise if the job may not run without a sandbox."""
     if spec.runner.entry.sandbox == "required":
         raise MachineError(f"the runner requires a sandbox, and there is none: {obstacle.message}", obstacle.hint)
-
-
-def starts_with_throwaway_root(spec: Payload) -> bool:
-    """Return whether the job gets one before its first step. Otherwise it does when it first calls `sudo`."""
-    setting = spec.runner.entry.sudo
-    is_called = setting is None and isinstance(spec, JobSpec) and calls_sudo(spec.job)
-    return not spec.may_sudo and (setting == "throwaway" or is_called)
 
 
 def keeps_host_paths(spec: Payload) -> bool:

@@ -27,6 +27,7 @@ _WORKFLOW_ERRORS = {
     ),
     r"manifest unknown|name unknown|manifest for \S+ not found|no matching manifest": "check the image's name and tag",
 }
+_NO_REASON = re.compile(r"failed to start containers:|^(See|Run) '\w+ \w+ --help'|^Usage: ")
 
 
 def engine_error(failed: str, output: str, otherwise: type[StokerError]) -> StokerError:
@@ -34,7 +35,7 @@ def engine_error(failed: str, output: str, otherwise: type[StokerError]) -> Stok
 
     `failed` says what could not be done, and `otherwise` is the error's type if the output is not recognised.
     """
-    lines = [line.strip() for line in output.splitlines() if line.strip() and "failed to start containers:" not in line]
+    lines = [line.strip() for line in output.splitlines() if line.strip() and not _NO_REASON.search(line)]
     errors = [line for line in lines if re.match(r"(docker: )?error|unknown|invalid", line, re.I)]
     reason = (errors or lines or ["the engine gave no reason"])[-1].removeprefix("Error response from daemon: ")
     message = f"{failed}: {reason.removeprefix('Error: ').rstrip('.')[:1000]}"

@@ -63,7 +63,7 @@ class HostPorts:
                 time.sleep(_POLL)
 
     def forward(self, mappings: list[str], published: dict[str, str]) -> None:
-        """In a private network, make a service's ports reachable at `localhost`. `published` has the host's for each."""
+        """In a private network, bring a service's ports to `localhost`. `published` has the host's for each."""
         if view := self._private_network:
             for fixed in filter(None, map(_FIXED.fullmatch, mappings)):
                 if host_port := published.get(fixed["inner"].removesuffix("/tcp")):

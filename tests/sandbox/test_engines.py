@@ -1,0 +1,68 @@
+"""Docker, Podman and Compose from inside a sandbox. Their containers start outside it."""
+
+import os
+import shutil
+
+import pytest
+from support.engines import SMALL
+from support.hosts import amd_host, outsider
+from support.shared import ROOT
+from support.users import as_user
+
+COMPOSE = ROOT / ".tools/compose/bin/docker-compose"
+
+
+def test_mounts_of_the_workspace_the_home_and_tmp_hold_the_job_s_files(engine_box):
+    box = engine_box
+    box.write("stoker.toml", '[runners."*"]\nkeep = ["~/kept"]')
+    box.steps(f"""
+        - run: |
+            E={box.engine.name}; run="$E run --rm --network none"
+            echo work > file; echo tmp > /tmp/file; echo kept > ~/kept/file
+            mark $($run -v $PWD:$PWD -w $PWD -v /tmp:/tmp -v ~/kept:/kept:ro {SMALL} cat file /tmp/file /kept/file)
+            $run --mount type=bind,source=/tmp,target=/out {SMALL} sh -c 'echo back > /out/new'; mark $(cat /tmp/new)
+            $E volume create -o type=none -o o=bind -o device=$PWD bound
+            mark $($run -v bound:/v {SMALL} cat /v/file); $E volume rm bound
+            $E run -d --network none {SMALL} sleep 300
+    """)
+    result = box.run()
+    assert box.marks == ["work tmp kept", "back", "work"]
+    assert "Removed 1 container" in result.text and "process" not in result.text
+    assert (box.engine.containers(), box.leftovers()) == ([], [])
+
+
+def test_compose_mounts_and_secrets_as_an_ordinary_user(docker_box):
+    if not COMPOSE.exists():
+        pytest.skip("Compose is not installed; see .ci/setup/reference.sh")
+    box = docker_box
+    (box.top / "bin/docker-compose").symlink_to(COMPOSE)
+    service = f"{{image: {SMALL}, network_mode: none, volumes: ['.:/work', '/tmp:/temporary'], secrets: [key]}}"
+    box.write("compose.yml", f"services: {{cat: {service}}}\nsecrets: {{key: {{file: ./key}}}}")
+    box.steps("""
+        - uses: actions/checkout@v4
+        - run: |
+            echo a > a; echo b > /tmp/b; echo c > key; echo d > ~/d
+            mark $(docker-compose run --rm -v ~:/home cat cat /work/a /temporary/b /run/secrets/key /home/d)
+    """)
+    as_user(box)
+    box.run()
+    assert box.marks == ["a b c d"]
+
+
+def test_a_privileged_container_gets_the_machine_s_numbers_and_any_other_the_sandbox_s(docker_box):
+    box = docker_box
+    amd_host(box.host, 3)
+    outsider(box.host, os.getpid(), 0)
+    box.command("docker", f'case $1 in run) mark "$*";; *) exec {shutil.which("docker")} "$@";; esac')
+    box.steps(
+        """
+        - run: |
+            docker run --privileged -e ROCR_VISIBLE_DEVICES image
+            docker run --device /dev/kfd --device /dev/dri -e ROCR_VISIBLE_DEVICES image
+        """,
+        "runs-on: gpu-2",
+    )
+    box.run()
+    privileged, usual = box.marks
+    assert "ROCR_VISIBLE_DEVICES=1,2 " in privileged
+    assert "ROCR_VISIBLE_DEVICES=0,1 " in usual and "renderD130" in usual and "renderD128" not in usual
