@@ -1,5 +1,6 @@
 """The health check and the monitor on a real NVIDIA GPU. Nothing else may be using it."""
 
+import re
 import subprocess
 import sys
 from contextlib import closing, contextmanager
@@ -60,6 +61,31 @@ def test_the_numbers_that_a_job_gets_name_its_leased_gpus(gpu, box):
         print(leased, numbers, seen)
         assert seen == leased.split(",")
         assert all(number.isdecimal() for number in numbers.split(","))
+
+
+def test_in_a_sandbox_only_a_job_with_a_lease_finds_a_gpu_and_its_leak_is_seen_and_ended(gpu, box):
+    del box.env["STOKER_SYSROOT"]
+    add_cuda_program(box)
+    look = "mark $GITHUB_JOB $PPID $(CUDA_VISIBLE_DEVICES=0 cuda-gpus) $(nvidia-smi -L | grep -c UUID)"
+    box.jobs(f"""
+        none:
+          steps: [run: '{look}']
+        leased:
+          runs-on: gpu-1
+          needs: none
+          steps:
+            - run: |
+                {look}
+                setsid {sys.executable} -P {nvidia.__file__} spin > spinning 2>&1 & remember $!
+                until [ -s spinning ]; do sleep 0.1; done; sleep 3
+    """)
+    result = box.run()
+    print(result.err)
+    assert box.marks == ["none 1 0", f"leased 1 {gpu.id} 1"]
+    assert float(re.search(r"peak ([\d.]+) GiB", result.err)[1]) > 4
+    assert "Ended 1 process that the job left" in result.err and "Warning" not in result.err
+    assert box.leftovers() == []
+    assert [state["state"] for state in box.stoker("gpus", "--json").json["gpus"] if state["id"] == gpu.id] == ["free"]
 
 
 def test_a_wrong_guess_at_a_cuda_number_is_corrected(gpu):

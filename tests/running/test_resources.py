@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from support.sandbox import until
-from support.users import USER
+from support.users import as_user
 
 from stoker.config.pools import SlurmPoolConfig
 from stoker.config.runners import resolve
@@ -54,11 +53,8 @@ def job_cgroups(parent):
 
 
 def give_to_user(box):
-    """Run Stoker as a user who may read everything, since the interpreter may be in root's home."""
     if os.geteuid() == 0:
-        subprocess.run(["chown", "-R", f"{USER}:{USER}", box.top], check=True)
-        reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", "--securebits=+no_setuid_fixup"]
-        box.launcher = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups", *reading]
+        as_user(box)
 
 
 def limit(box, **keys):

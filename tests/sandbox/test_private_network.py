@@ -15,7 +15,8 @@ PRIVATE = '[runners."*"]\nnetwork = "private"'
 
 
 def fetch(address):
-    return f"""{sys.executable} -c 'import socket; print(socket.create_connection({json.dumps(address)}, 9).recv(9).decode())'"""
+    code = f"import socket; print(socket.create_connection({json.dumps(address)}, 9).recv(9).decode())"
+    return f"{sys.executable} -c '{code}'"
 
 
 @contextmanager
