@@ -198,7 +198,7 @@ def test_a_whole_container_from_an_expression_or_none(docker_box):
     job = f"strategy: {{matrix: {{include: {json.dumps(legs)}}}}}\ncontainer: ${{{{ matrix.box }}}}"
     box.steps("- run: mark ${{ job.container.id != '' }} $(echo $PWD | cut -c-4)", job=job)
     box.run()
-    assert sorted(box.marks) == [f"false {str(box.store)[:4]}", "true /__w"]
+    assert sorted(box.marks) == ["false /sto", "true /__w"]
 
 
 @pytest.mark.parametrize(

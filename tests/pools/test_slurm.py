@@ -98,7 +98,7 @@ def test_the_allocation_is_the_lease(pool, cluster):
     pool.configure('[runners.one]\ngpus = 1\npool = "lab"\nsbatch = ["--constraint=gfx1151"]')
     box.steps("- run: mark $STOKER_GPUS $ROCR_VISIBLE_DEVICES ${CUDA_VISIBLE_DEVICES-unset}", "runs-on: one")
     box.run()
-    assert box.marks == ["renderD129 1 unset"]
+    assert box.marks == ["renderD129 0 unset"]
 
 
 @pytest.mark.parametrize(("spared", "patience"), [("", 4), ("slurmstepd", None)])

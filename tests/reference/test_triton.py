@@ -21,12 +21,11 @@ PYTEST = """
     nodes = " ".join(sorted(os.listdir("/dev/dri")))
     Path(args[-1].partition("=")[2]).write_text(f'<testsuite><testcase classname="t" name="{nodes}"/></testsuite>')
 """
-# It lists what runs in any of the test engine's containers, and each process in a workspace of this test's store.
+# It lists what runs in any of the test engine's containers, by the host's process ids, as the real one does.
 ROCM_SMI = """#!/bin/sh
 [ "$1" = --showpids ] || exit 0
 echo 'PID PROCESS NAME'
 for container in $({docker} ps -q); do {docker} top $container -o pid,comm | tail -n +2; done
-find /proc/[0-9]*/cwd -maxdepth 0 -lname '{store}/work/*' 2> /dev/null | sed -E 's|/proc/(.*)/cwd|\\1 step|'
 exit 0
 """
 
@@ -38,9 +37,8 @@ def aiter(docker_box):
     standins.install(box, "triton-test.yml")
     files = {"/usr/local/bin/pip": program(), "/usr/local/bin/pytest": program(PYTEST)}
     box.engine.image(FULL, "rocm/pytorch:latest", files=files)
-    put(box, "bin/rocm-smi", ROCM_SMI.format(docker=shutil.which("docker"), store=box.store), box.top)
+    put(box, "bin/rocm-smi", ROCM_SMI.format(docker=shutil.which("docker")), box.top)
     box.command("getent", "case $2 in render) echo render:x:993:;; video) echo video:x:44:;; esac")
-    box.command("sudo", 'exec "$@"')
     put(box, ".github/scripts/build_triton.sh", program('print(Path("3rdparty/kernels/inner/file").read_text())'))
     kernels = box.remote("rocm/kernels", {"README": ""})
     box.git("submodule", "-q", "add", box.remote("rocm/inner", {"file": "nested submodule"}), "inner", folder=kernels)
@@ -104,8 +102,8 @@ def test_two_pull_requests_at_once(aiter):
 
     two, one = (job for _, job in runs)
     log = two.logs["Clean up Rocm processes"]
-    assert set(working) < set(map(int, re.findall(r"^(\d+) ", log, re.M)))
-    assert "Stoker refused 'sudo kill'" in log
+    assert set(working) == set(map(int, re.findall(r"^(\d+) ", log, re.M)))
+    assert all(f"({pid}): No such process" in log for pid in working)  # its `sudo kill` ran, inside the sandbox
     assert one.gpus != two.gpus
     assert (box.engine.containers(), box.leftovers()) == ([], [])
 

@@ -79,6 +79,7 @@ def test_after_ci_it_tests_the_commit_that_ci_tested(warpforth):
 
 
 def test_without_sudo_it_stops_early_and_still_removes_the_label(warpforth):
-    job = run(warpforth, "pull_request", LABELED, status=1)
+    settings = warpforth.write("no-sudo.toml", '[runners."ubuntu-*"]\nsudo = false', warpforth.top)
+    job = run(warpforth, "pull_request", LABELED, "--config", settings, status=1)
     assert "--allow-sudo" in job.logs["Install LLVM 20 and MLIR"]
     assert (job.outcomes[TESTS], job.call(LABEL).program) == ("skipped", "gh")

@@ -77,7 +77,7 @@ def test_the_store_the_settings_and_the_keys_are_hidden_and_other_writes_last(bo
 
 def test_a_store_in_a_shared_folder_hides_only_its_own_entries(box):
     box.write("notes", "mine", box.store)
-    box.steps(f"- run: cd {box.store}; cat notes > copy; [ ! -s stoker.db ]; [ -z $(ls logs) ]")
+    box.steps(f"- run: cd {box.store}; cat notes > copy; [ ! -s stoker.db ]; [ -z $(ls logs) ]; touch tools/x")
     box.run()
     assert (box.store / "copy").read_text() == "mine"
 

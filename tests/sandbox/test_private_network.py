@@ -11,6 +11,8 @@ from support.engines import SMALL
 from support.namespaces import Network, needs_namespaces
 
 pytestmark = needs_namespaces
+# On most machines every user may open this device, but not on all.
+USUAL_TUN = 'mount -t tmpfs tmpfs /dev/net; mknod -m 666 /dev/net/tun c 10 200; exec "$@"'
 PRIVATE = '[runners."*"]\nnetwork = "private"'
 
 
@@ -28,8 +30,10 @@ def greeter(launcher, port):
     """
     with subprocess.Popen([*launcher, sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
-        yield
-        process.kill()
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 @pytest.fixture
@@ -45,8 +49,7 @@ def test_two_jobs_bind_one_port_and_reach_other_machines_and_a_named_proxy(box, 
         pytest.skip(f"{program} is not installed; see .ci/setup/containers.sh")
     _, box.launcher = network.add("machine")
     network.spokes["machine"].ip("route add default via 192.0.2.5")
-    if program != "pasta":
-        box.command("pasta", "exit 1")
+    box.command("slirp4netns" if program == "pasta" else "pasta", "exit 1")
     box.write("stoker.toml", PRIVATE)
     box.write(
         "bind.py", 'import os, socket, sys\nport = socket.create_server(("", 29500))\nos.system(sys.argv[1])', box.top
@@ -61,6 +64,7 @@ def test_two_jobs_bind_one_port_and_reach_other_machines_and_a_named_proxy(box, 
         "strategy: {matrix: {n: [1, 2]}}",
     )
     with greeter(network.hub.launcher, 80), greeter(box.launcher, 3128), greeter(box.launcher, 3129):
+        box.launcher = [*box.launcher, "unshare", "--mount", "sh", "-ec", USUAL_TUN, "sh"]
         become(box)
         said = box.run("--jobs", 2, "--env", "MIRROR=http://localhost:3128/simple").text
     assert sorted(box.marks) == ["bound 1", "bound 2", "closed", "closed", "hello hello", "hello hello"]

@@ -48,7 +48,7 @@ def test_a_job_installs_a_package_and_the_host_is_unchanged(docker_box, become, 
             mark containers $(sudo docker ps -aq)
     """)
     become(box)
-    assert box.run().text.count(NOTICE) == 1
+    assert box.run().text.count(f"] Notice: {NOTICE}") == 1
     assert box.marks == [
         "installed",
         "kept given /stoker/work/repo/repo",
@@ -78,7 +78,7 @@ def test_a_script_or_an_action_gets_it_when_it_needs_it(docker_box, become, name
           steps: [uses: actions/checkout@v4, uses: ./set-up]
     """)
     become(box)
-    assert box.run().text.count(NOTICE) == 2
+    assert box.run().text.count(f"] Notice: {NOTICE}") == 2
     assert box.marks == [f"/opt/{name} /stoker/work/repo/repo", "/stoker/work/repo/repo"]
     assert not Path("/opt", name).exists()
 

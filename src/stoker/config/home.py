@@ -32,9 +32,15 @@ def work_folder(stoker_home: Path) -> Path:
 
 
 def store_paths(folder: Path) -> list[str]:
-    """Return the real path of Stoker's home or, if that holds other things too, those of Stoker's entries in it."""
-    paths = [folder] if _is_dedicated_folder(folder, folder.stat()) else [folder / name for name in _ENTRIES]
-    return list(map(os.path.realpath, paths))
+    """Return Stoker's home, and its entries that are links to other places.
+
+    If the home holds other things too, return only Stoker's entries in it.
+    """
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in listing if entry.name in _ENTRIES]
+    if _is_dedicated_folder(folder, folder.stat()):
+        return [str(folder), *(entry.path for entry in entries if entry.is_symlink())]
+    return [entry.path for entry in entries]
 
 
 def make_private(folder: Path) -> None:

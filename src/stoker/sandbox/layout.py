@@ -18,7 +18,7 @@ from stoker.gpu import visibility
 from stoker.gpu.locks import lock_folder, shared_folder
 from stoker.gpu.model import Gpu
 from stoker.sandbox import gpus as sandbox_gpus
-from stoker.sandbox.view import SandboxView, current_view, is_within, possible_roots
+from stoker.sandbox.view import SandboxView, current_view, is_within, outermost, possible_roots
 
 TMP, SHARED_MEMORY, VAR_TMP = "/tmp", "/dev/shm", "/var/tmp"
 
@@ -57,7 +57,7 @@ class SandboxLayout(Struct, frozen=True):
     named: list[str]
     """The entries of the host's temporary folders that the job's variables or Stoker's own files lie in."""
     hidden: list[str]
-    shared: list[str]
+    needed: list[str]
     """What stays visible at its own path, although it may lie in something hidden."""
     own_mounts: list[str]
     """The mounts in which the payload's working directory usually lies. They outlast a change of the root."""
@@ -66,8 +66,8 @@ class SandboxLayout(Struct, frozen=True):
 @cache
 def own_code() -> tuple[str, ...]:
     """Return the folders from which Stoker's worker and shims load code."""
-    packages = (os.path.dirname(package.__path__[0]) for package in (stoker, msgspec))
-    return tuple({os.path.realpath(folder) for folder in (sys.prefix, sys.base_prefix, *packages)})
+    folders = [sys.prefix, sys.base_prefix, *(os.path.dirname(package.__path__[0]) for package in (stoker, msgspec))]
+    return tuple({*folders, *map(os.path.realpath, folders)})
 
 
 @cache
@@ -133,33 +133,41 @@ def _view(request: SandboxRequest, folder: str, named: Sequence[str], needed: Se
     )
 
 
-def plan_layout(request: SandboxRequest) -> SandboxLayout:
-    folder = os.path.realpath(request.folder)
+def _working_folders(request: SandboxRequest) -> list[str]:
+    """Return the folder in which the payload starts, unless the sandbox has its own in that place."""
+    folder = str(request.working_folder or TMP)
+    return [] if folder in ("/", TMP, SHARED_MEMORY) else [folder]
+
+
+def _needed_paths(request: SandboxRequest) -> list[str]:
+    """Return what the payload must reach, both as it is named and with its links followed."""
     locks = lock_folder()
     if os.access(locks.parent, os.W_OK):  # the shims record there which engines the job uses
         shared_folder(locks)
-    working = (
-        [str(request.working_folder)] if str(request.working_folder or TMP) not in ("/", TMP, SHARED_MEMORY) else []
-    )
-    wanted = [*map(str, request.shared), *working, str(locks)]
-    shared = [folder, *map(os.path.realpath, filter(os.path.exists, wanted))]
-    needed = [*shared, *own_code()]
+    named = [*map(str, (request.folder, locks, *request.shared)), *_working_folders(request)]
+    existing = [path for path in named if os.path.exists(path) and path not in (TMP, SHARED_MEMORY)]
+    return sorted({*existing, *map(os.path.realpath, existing), *own_code()})
+
+
+def _hidden_paths(request: SandboxRequest, needed: Sequence[str]) -> list[str]:
+    private = [*store_paths(request.store), *map(os.path.expanduser, request.private)]
+    real = {*_users_private_paths(), *map(os.path.realpath, private)}
+    return outermost(path for path in real if os.path.exists(path) and path not in needed)
+
+
+def plan_layout(request: SandboxRequest) -> SandboxLayout:
+    needed = _needed_paths(request)
     entries = {*_inherited_entries(), *_entries_named_by(request.variables.values())}
-    entries.update(entry for path in (*needed, *wanted) for entry in _entry_that_holds(path))
+    entries.update(entry for path in needed for entry in _entry_that_holds(path))
     named = sorted(entry for entry in entries if os.path.exists(entry) and not entry.endswith(("/.", "/..")))
-    private = {
-        *store_paths(request.store),
-        *_users_private_paths(),
-        *(os.path.realpath(os.path.expanduser(path)) for path in request.private),
-    }
-    hidden = [path for path in private if os.path.exists(path)]
+    folder = os.path.realpath(request.folder)
     view = _view(request, folder, named, needed)
     return SandboxLayout(
         view,
         folder,
         sandbox_gpus.nodes_to_hide(request.gpus) if request.hides_gpus else {},
         named,
-        sorted(path for path in hidden if not any(path != other and is_within(path, other) for other in hidden)),
-        sorted({*shared, *(code for code in own_code() if any(is_within(code, path) for path in hidden))}),
-        [view.root, TMP, *(path for path in working if not is_within(path, TMP))],
+        _hidden_paths(request, needed),
+        needed,
+        [view.root, TMP, *(path for path in _working_folders(request) if not is_within(path, TMP))],
     )

@@ -79,8 +79,7 @@ def make_mounts(layout: SandboxLayout) -> None:
     linux.keep_mounts_private()
     _make_mount_point(layout.view.root)
     named = [path for path in layout.named if not is_within(path, VAR_TMP)]
-    revealed = [path for path in layout.shared if any(is_within(path, hidden) for hidden in layout.hidden)]
-    held = {path: _hold(path) for path in {layout.folder, *named, *revealed}}
+    held = {path: _hold(path) for path in {*named, *layout.needed}}
     linux.bind(held[layout.folder], layout.view.root)
     os.mkdir(temporary := f"{layout.view.root}/tmp")
     os.chmod(temporary, 0o1777)
@@ -96,8 +95,9 @@ def make_mounts(layout: SandboxLayout) -> None:
             linux.mount("tmpfs", path, _PLAIN, "mode=755")
         elif os.path.exists(path):
             linux.bind(os.devnull, path)
-    for path in revealed:
-        show(held[path], path)
+    for path in layout.needed:
+        if not os.path.exists(path):
+            show(held[path], path)
     for path in covers:
         linux.make_read_only(path)
     for path in set(layout.own_mounts) - {layout.view.root, TMP}:

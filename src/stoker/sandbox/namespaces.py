@@ -22,7 +22,7 @@ from msgspec import Struct
 from stoker.errors import MachineError
 from stoker.processes.forking import exit_status_of, in_child, wake_on
 from stoker.sandbox import linux, network, ssh_settings
-from stoker.sandbox.layout import TMP, SandboxLayout, own_code
+from stoker.sandbox.layout import TMP, SandboxLayout
 from stoker.sandbox.mounts import make_mounts
 from stoker.sandbox.obstacles import NoSandboxError, explain_refusal
 from stoker.sandbox.view import FILE_NAME, is_within
@@ -74,6 +74,9 @@ def _make_namespaces(layout: SandboxLayout) -> None:
 def _furnish(layout: SandboxLayout) -> None:
     """Make all that the sandbox needs privileges for, and then give them up."""
     root = layout.view.root
+    for path in layout.needed:  # a user namespace takes away capabilities that the user may have had
+        if not os.access(path, os.X_OK if os.path.isdir(path) else os.F_OK):
+            raise NoSandboxError(f"{path} cannot be reached inside it", "give this user access to it")
     make_mounts(layout)
     os.chdir(root)
     if is_within(temporary := os.environ.get("TMPDIR", ""), TMP):
@@ -83,9 +86,6 @@ def _furnish(layout: SandboxLayout) -> None:
     if os.geteuid():
         ssh_settings.cover_with_copies(ssh_settings.included_files(), root)
         linux.drop_capabilities()
-    for folder in own_code():
-        if not os.access(folder, os.R_OK | os.X_OK):
-            raise NoSandboxError(f"{folder} cannot be read inside it", "install Stoker where this user can read it")
     with open(f"{root}/{FILE_NAME}", "wb") as file:
         file.write(msgspec.json.encode(layout.view))
 

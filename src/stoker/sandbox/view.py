@@ -6,7 +6,7 @@ does a Stoker that a step starts.
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
@@ -22,6 +22,12 @@ _Base = TypeVar("_Base", str, str | None)
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(f"{folder}/")
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    """Return, in their order, those of the paths that lie in none of the others."""
+    unique = list(dict.fromkeys(paths))
+    return [path for path in unique if not any(path != other and is_within(path, other) for other in unique)]
 
 
 def rebase(path: str, bases: Mapping[str, _Base]) -> str | None:

@@ -4,13 +4,13 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from stoker.sandbox import linux
 from stoker.sandbox.mounts import show
-from stoker.sandbox.view import is_within
+from stoker.sandbox.view import is_within, outermost
 
 FOLDER = ".throwaway"
 """The folder in the job's own that holds what is written."""
@@ -93,11 +93,6 @@ def build(folder: str) -> int:
     return linux.copy_tree(str(root))
 
 
-def _outermost(paths: Sequence[str]) -> Iterator[str]:
-    real = list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.exists(path)))
-    return (path for path in real if not any(path != other and is_within(path, other) for other in real))
-
-
 def switch_to(tree: int, job_root: str, carried: Sequence[str], moved: Sequence[str]) -> None:
     """In the sandbox's mount namespace, make the copy every process's root.
 
@@ -105,7 +100,7 @@ def switch_to(tree: int, job_root: str, carried: Sequence[str], moved: Sequence[
     """
     stage = f"{job_root}/{FOLDER}/root"
     linux.attach_tree(tree, stage)
-    for path in _outermost([*moved, "/dev", "/proc", "/sys", *carried]):
+    for path in outermost(map(os.path.realpath, filter(os.path.exists, [*moved, "/dev", "/proc", "/sys", *carried]))):
         show(path, f"{stage}{path}")
     os.mkdir(f"{stage}{_OLD_ROOT}")
     linux.pivot_root(stage, f"{stage}{_OLD_ROOT}")
