@@ -1,7 +1,9 @@
 """The system calls for namespaces, mounts and capabilities that Python's library lacks."""
 
 import ctypes
+import errno
 import os
+import signal
 from collections.abc import Collection
 
 NEW_MOUNTS, NEW_USERS, NEW_PIDS, NEW_NETWORK = 0x20000, 0x10000000, 0x20000000, 0x40000000
@@ -10,6 +12,7 @@ READ_ONLY, NO_SETUID, NO_DEVICES, NO_EXEC = 1, 2, 4, 8
 _REMOUNT, _BIND, _MOVE, _RECURSIVE, _SLAVE = 32, 4096, 8192, 16384, 1 << 19
 _DETACH = 2
 _CURRENT_FOLDER = -100
+_CLONE = {"x86_64": 56, "aarch64": 220, "riscv64": 220, "ppc64le": 120}
 _OPEN_TREE, _MOVE_MOUNT = 428, 429  # the same on every architecture
 _CLONE_TREE, _FROM_DESCRIPTOR = 0x8001, 4
 _CAPABILITY_VERSION = 0x20080522
@@ -18,6 +21,11 @@ _DROP_FROM_BOUNDING_SET = 24
 _libc = ctypes.CDLL(None, use_errno=True)
 _mount, _unshare, _capset = _libc.mount, _libc.unshare, _libc.capset
 _mount.argtypes = (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_ulong, ctypes.c_char_p)
+_python = ctypes.PyDLL(None, use_errno=True)
+_syscall_with_gil = _python.syscall
+_before_fork, _after_fork_in_child, _after_fork_in_parent = (
+    ctypes.PYFUNCTYPE(None)((f"PyOS_{name}", _python)) for name in ("BeforeFork", "AfterFork_Child", "AfterFork_Parent")
+)
 _CapabilityHeader, _CapabilitySets = ctypes.c_uint32 * 2, ctypes.c_uint32 * 6
 
 
@@ -34,6 +42,21 @@ def describe(error: OSError) -> str:
 
 def unshare(kinds: int) -> None:
     _checked(_unshare(kinds), "make namespaces")
+
+
+def fork_into(kinds: int) -> int:
+    """Fork a child in new namespaces, and return as `os.fork` does. The caller must have no other thread.
+
+    `unshare` would take a second fork, since only a later child gets into a new PID namespace.
+    """
+    if (number := _CLONE.get(os.uname().machine)) is None:
+        raise OSError(errno.ENOSYS, f"cannot make namespaces on {os.uname().machine}")
+    _before_fork()
+    pid: int = _syscall_with_gil(number, ctypes.c_ulong(kinds | signal.SIGCHLD), None, None, None, None)
+    failure = ctypes.get_errno()
+    (_after_fork_in_child if pid == 0 else _after_fork_in_parent)()
+    ctypes.set_errno(failure)
+    return _checked(pid, "make namespaces")
 
 
 def enter_namespace(descriptor: int) -> None:

@@ -86,13 +86,13 @@ class CommandPayload:
             env["PATH"] = os.pathsep.join([str(folders.bin), env.get("PATH", os.defpath)])
         self._pid = os.fork()
         if self._pid == 0:
-            self._enter_child()
+            self._join_callers_group(0)
+            self._workspace.enter_in_child()
             self._become_command(env)
 
-    def _enter_child(self) -> None:
-        with suppress(OSError):  # the caller's group is gone, and this process is about to be killed
-            os.setpgid(0, self._group)
-        self._workspace.enter_in_child()
+    def _join_callers_group(self, pid: int) -> None:
+        with suppress(OSError):  # the caller's group is gone, and the command is about to be killed
+            os.setpgid(pid, self._group)
 
     def _become_command(self, env: dict[str, str]) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])

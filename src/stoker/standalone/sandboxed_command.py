@@ -48,7 +48,7 @@ class SandboxedCommandPayload(CommandPayload):
 
         def enter_child() -> None:
             allocation.close_in_child()
-            self._enter_child()
+            self._workspace.enter_in_child()
 
         def run(view: SandboxView) -> int:
             inside = JobFolders(Path(view.root), "", folders.store)
@@ -74,6 +74,8 @@ class SandboxedCommandPayload(CommandPayload):
         except NoSandboxError as error:
             raise MachineError(f"the command can have no sandbox here: {error.message}", error.hint) from None
         self._workspace.sandbox_pid = self._sandbox.pid
+        self._join_callers_group(self._sandbox.pid)  # inside, that group has no number
+        self._sandbox.run_payload()
 
     def _run_and_wait(self, folder: Path, env: dict[str, str], signals: int) -> int:
         """In the sandbox, run the command. Each byte from the pipe `signals` is a signal for it."""

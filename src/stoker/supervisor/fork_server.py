@@ -23,7 +23,7 @@ from stoker.supervisor.workspaces import recover_abandoned
 
 
 def _run_supervisor(connection: socket.socket, work: Path) -> None:
-    SupervisorProcess(connection, work).run()
+    SupervisorProcess(connection, work, is_reusable=True).run()
 
 
 def _fill_caches() -> None:

@@ -4,7 +4,7 @@ import math
 import os
 import socket
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from stoker.gpu.leasing.placement import GpuRequest
 from stoker.processes import reaping
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
-from stoker.protocol.lost_jobs import Loss
+from stoker.protocol.lost_jobs import Loss, WorkerDied
 from stoker.protocol.spec import Payload
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation
@@ -32,8 +32,12 @@ from stoker.worker.warm_caches.folders import scope_folder
 class SupervisorProcess:
     """Waits for the engine's StartPayload message, runs it, and reports Released last of all."""
 
-    def __init__(self, engine: socket.socket, work: Path) -> None:
-        """`work` is the folder that holds this machine's workspaces."""
+    def __init__(self, engine: socket.socket, work: Path, is_reusable: bool = False) -> None:
+        """`work` is the folder that holds this machine's workspaces.
+
+        With `is_reusable` it offers to take another job, which saves a third of a short job's time.
+        """
+        self._is_reusable = is_reusable
         self._engine = EngineClient(engine, work)
         self._work = work
         self._watchdog = Watchdog()
@@ -42,21 +46,33 @@ class SupervisorProcess:
     def run(self) -> None:
         os.setsid()
         reaping.adopt_orphans()
-        while not self._engine.inbox:
+        while (spec := self._await_payload()) and self._run_payload(spec):
+            self._engine.cancel_note = None
+
+    def _await_payload(self) -> Payload | None:
+        """Return None if the engine has gone. Messages that came too late for an earlier job are dropped."""
+        while True:
+            while self._engine.inbox:
+                if isinstance(message := engine_message_decoder.decode(self._engine.inbox.pop(0)), wire.StartPayload):
+                    return message.spec
             if self._supervisor.is_abandoned:
-                return
+                return None
             self._supervisor.wait(None)
-        launch = engine_message_decoder.decode(self._engine.inbox.pop(0))
-        assert isinstance(launch, wire.StartPayload)
+
+    def _run_payload(self, spec: Payload) -> bool:
+        """Return whether this process takes another."""
         started = time.monotonic()
-        loss = self._supervise(launch.spec)
+        loss = self._supervise(spec)
         # The GPUs are free by now. Trimming comes before Released so that the next job finds room.
-        was_trimmed = self._trim_warm_caches(launch.spec, time.monotonic() - started)
-        self._engine.emit(Released(loss))
+        was_trimmed = self._trim_warm_caches(spec, time.monotonic() - started)
+        left_nothing = loss == WorkerDied(0) and not reaping.collect()[1]
+        takes_another = self._is_reusable and left_nothing and not was_trimmed and not self._supervisor.is_abandoned
+        self._engine.emit(Released(loss, takes_another=takes_another))
         self._watchdog.disarm()
         self._send_remaining_events()
         if was_trimmed:
-            self._delete_old_warm_caches(launch.spec)
+            self._delete_old_warm_caches(spec)
+        return takes_another
 
     def _trim_warm_caches(self, spec: Payload, job_seconds: float) -> bool:
         folder, scope = scope_folder(spec, self._work.parent), spec.runner.warm_caches
@@ -87,9 +103,9 @@ class SupervisorProcess:
         try:
             allocation = GpuAllocation(spec.name, request, spec.health, emit, partial(check_fit, runner))
             workspace = SlotWorkspace(self._work, spec.repository, runner.entry, emit, spec.may_sudo)
-            payload = WorkerPayload(spec, self._engine, workspace)
-            if self._supervisor.run(allocation, workspace, payload):
-                return payload.loss
+            with closing(WorkerPayload(spec, self._engine, workspace)) as payload:
+                if self._supervisor.run(allocation, workspace, payload):
+                    return payload.loss
             emit(Finished("cancelled"))
         except TooFewUsableGpusError as error:
             emit(Finished("failure", reason=str(error), machine_fault=True, quarantined=error.quarantined))

@@ -1,6 +1,7 @@
 """Local jobs under `stoker run`. The engine talks to their supervisors directly, so they end when it does."""
 
 import asyncio
+import socket
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
@@ -17,17 +18,39 @@ from stoker.transport import framing
 _READ_SIZE = 256 * 1024
 
 
-class _SupervisorConnection:
-    """Starts a supervisor for one job, and passes messages between it and the engine."""
+class _Supervisors:
+    """The source of connections to supervisors: those that wait for another job, or else the fork server."""
 
-    def __init__(self, launch: Launch, fork_server: ForkServer, work: Path) -> None:
+    def __init__(self, fork_server: ForkServer, work: Path) -> None:
+        self.idle: list[socket.socket] = []
+        self._fork_server = fork_server
+        self._work = work
+
+    def take(self) -> socket.socket:
+        while self.idle:
+            connection = self.idle.pop()
+            try:
+                connection.recv(1)
+            except BlockingIOError:  # it is silent, and so still alive
+                return connection
+            except ConnectionError:
+                pass
+            connection.close()
+        return self._fork_server.connect(self._work)
+
+
+class _SupervisorConnection:
+    """Starts one job on a supervisor, and passes messages between that and the engine."""
+
+    def __init__(self, launch: Launch, supervisors: _Supervisors) -> None:
+        self._supervisors = supervisors
         self._deliver = launch.deliver
         self._loop = asyncio.get_running_loop()
         self._frames = framing.FrameDecoder()
         self._unsent = bytearray()
         self._is_open = False
         try:
-            self._socket = fork_server.connect(work)
+            self._socket = supervisors.take()
         except OSError as error:
             reason = f"cannot start a worker: {error.strerror}"
             self._loop.call_soon(self._deliver, Finished("failure", reason=reason, machine_fault=True))
@@ -64,24 +87,26 @@ class _SupervisorConnection:
             messages = [Released(SupervisorDied())]
         for message in messages:
             if isinstance(message, Released):
-                self.close()
+                self.close(keeps_supervisor=message.takes_another and not self._unsent)
             self._deliver(message)
 
-    def close(self) -> None:
+    def close(self, keeps_supervisor: bool = False) -> None:
         """Close the connection. If the job is still running, its supervisor then ends it."""
         if self._is_open:
             self._is_open = False
             self._loop.remove_reader(self._socket)
             self._loop.remove_writer(self._socket.fileno())
-            self._socket.close()
+            if keeps_supervisor:
+                self._supervisors.idle.append(self._socket)
+            else:
+                self._socket.close()
 
 
 class DirectLocalPool:
     """Starts each job at once, so a `Queue` goes in front of it."""
 
     def __init__(self, fork_server: ForkServer, work: Path) -> None:
-        self._fork_server = fork_server
-        self._work = work
+        self._supervisors = _Supervisors(fork_server, work)
         self._connections: WeakSet[_SupervisorConnection] = WeakSet()
 
     def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
@@ -90,7 +115,7 @@ class DirectLocalPool:
         return local_sweep_targets(runner.requirements)
 
     def launch(self, launch: Launch) -> JobConnection:
-        connection = _SupervisorConnection(launch, self._fork_server, self._work)
+        connection = _SupervisorConnection(launch, self._supervisors)
         self._connections.add(connection)
         return connection
 
@@ -101,3 +126,5 @@ class DirectLocalPool:
         """End the jobs that are left after a fatal error, such as a full disk. The caller closes the fork server."""
         for connection in self._connections:
             connection.close()
+        while self._supervisors.idle:
+            self._supervisors.idle.pop().close()

@@ -52,11 +52,13 @@ def written_since(root: Path, since: float) -> int:
     return sum(sizes.values())
 
 
+def written_by(pid: int) -> int:
+    """Return the bytes that a process has written anywhere, pipes included. A parent inherits its child's count."""
+    with suppress(OSError), open(f"/proc/{pid}/io", "rb", buffering=0) as counts:
+        return int(counts.read().partition(b"wchar:")[2].split()[0])
+    return 0
+
+
 def total_written() -> int:
-    """Return the bytes that the job has written anywhere, pipes included. A parent inherits its child's count."""
-    total = 0
-    for pid in (os.getpid(), *reaping.descendants()):
-        with suppress(OSError):
-            counts = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
-            total += int(counts["wchar"])
-    return total
+    """Return the bytes that this process and its descendants have written."""
+    return sum(map(written_by, (os.getpid(), *reaping.descendants())))

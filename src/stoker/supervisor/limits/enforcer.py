@@ -1,5 +1,6 @@
 """Reads a worker's messages on their way to the engine, and decides when the job has gone past a limit."""
 
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -36,6 +37,7 @@ class LimitEnforcer:
         self._disk = DiskWatch(workspace.disk)
         self._next_disk_check = time.monotonic() + _DISK_CHECK_INTERVAL
         self._memory = MemoryKills(workspace.share.memory, self._emit)
+        self._written_before = disk_use.written_by(os.getpid())  # for the supervisor's earlier jobs
         self._kill_reason = ""
 
     def relay(self, body: bytes) -> None:
@@ -105,7 +107,9 @@ class LimitEnforcer:
     def _others_filled_the_disk(self) -> bool:
         """What a container engine writes for a job cannot be counted, so a job that used one is never excused."""
         used_containers = bool(engine_records.read(engine_records.own_file(self._folders.containers)))
-        return not used_containers and self._disk.was_filled_by_others(disk_use.total_written)
+        return not used_containers and self._disk.was_filled_by_others(
+            lambda: disk_use.total_written() - self._written_before
+        )
 
     def _fail(self, reason: str) -> None:
         self.outcome = Finished("failure", reason=reason)

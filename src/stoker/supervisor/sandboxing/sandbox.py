@@ -63,7 +63,13 @@ class Sandbox:
                 network.connect_to_outside(self.pid)
             except MachineError as error:
                 annotate("warning", str(error))
+
+    def run_payload(self) -> None:
         self._first.run_payload()
+
+    def close(self) -> None:
+        self._first.close()
+        self._listener.close()
 
     def descriptors(self) -> Descriptors:
         return Descriptors([self._listener.fileno(), *([self._first.fileno()] if self._may_report else [])])
