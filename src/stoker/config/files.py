@@ -17,6 +17,8 @@ from stoker.errors import StokerError, invisible_character_hint, suggest
 from stoker.files import read_text
 
 FILE_NAME = "stoker.toml"
+KEY_VARIABLE = "STOKER_KEY_FILE"
+"""Names the file with the key to the stored secrets."""
 
 
 def home() -> Path:

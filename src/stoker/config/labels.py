@@ -4,6 +4,7 @@ There is no convention for labels, so this module recognises the spellings that 
 """
 
 import re
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -175,8 +176,18 @@ def _parse_cpu(words: set[str]) -> str:
     return "x64" if words & {"x64", "x86", "amd64"} else ""
 
 
+_GITHUBS_UBUNTU = re.compile(r"ubuntu-(latest|\d\d\.04)")
+
+
 def parse_labels(labels: list[str]) -> ParsedLabels:
     """Return the GPUs, operating system and CPU architecture that a job's labels ask for."""
+    if len(labels) == 1 and _GITHUBS_UBUNTU.fullmatch(labels[0]):  # the usual case, without compiling every pattern
+        return ParsedLabels(GpuRequirements(0), "", "")
+    return _parse_labels(tuple(labels))
+
+
+@lru_cache(maxsize=1024)
+def _parse_labels(labels: tuple[str, ...]) -> ParsedLabels:
     split_labels = [_split_label(label) for label in labels]
     all_words = {word for words in split_labels for word in words}
     os = _parse_os(all_words)

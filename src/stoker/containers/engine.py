@@ -119,7 +119,7 @@ class ContainerEngine(Struct, frozen=True):
 
 def _head(path: str) -> bytes:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return file.read(_HEAD)
     except OSError:
         return b""
@@ -131,8 +131,8 @@ def is_shim(path: str) -> bool:
 
 def find_program(name: str, path: str | None = None) -> str | None:
     """Return the first program of that name on PATH that is not a shim."""
-    for folder in os.get_exec_path() if path is None else path.split(os.pathsep):
-        program = os.path.join(folder, name)
+    for folder in (os.environ.get("PATH", os.defpath) if path is None else path).split(os.pathsep):
+        program = f"{folder or os.curdir}/{name}"
         if os.access(program, os.X_OK) and os.path.isfile(program) and not is_shim(program):
             return os.path.abspath(program)
     return None

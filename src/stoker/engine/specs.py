@@ -5,6 +5,7 @@ import os
 from msgspec.structs import replace
 
 from stoker.config import runners
+from stoker.config.files import KEY_VARIABLE
 from stoker.config.settings import Settings
 from stoker.engine.request import RunRequest
 from stoker.engine.sweep import Sweep
@@ -12,7 +13,6 @@ from stoker.engine.tasks import Task
 from stoker.engine.warm_caches import warm_cache_scope
 from stoker.protocol.spec import JobSpec
 from stoker.store.history.records import RunRecord
-from stoker.store.service.secret_key import VARIABLE as KEY_VARIABLE
 from stoker.workflow.evaluation import evaluate_number, evaluate_text
 from stoker.workflow.legs import evaluate_labels
 from stoker.workflow.nodes import fields

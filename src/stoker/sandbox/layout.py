@@ -12,6 +12,7 @@ import platformdirs
 from msgspec import Struct
 
 import stoker
+from stoker.config.files import KEY_VARIABLE
 from stoker.config.home import store_paths
 from stoker.errors import MachineError
 from stoker.gpu import visibility
@@ -63,6 +64,18 @@ class SandboxLayout(Struct, frozen=True):
     """The mounts in which the payload's working directory usually lies. They outlast a change of the root."""
 
 
+def _real_path(path: str) -> str:
+    """Follow the links in a path. The kernel does that several times faster than `os.path.realpath`."""
+    try:
+        descriptor = os.open(path, os.O_PATH)
+    except OSError:
+        return path
+    try:
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
+
+
 @cache
 def own_code() -> tuple[str, ...]:
     """Return the folders from which Stoker's worker and shims load code."""
@@ -77,7 +90,7 @@ def _users_private_paths() -> tuple[str, ...]:
         platformdirs.user_config_dir("stoker"),
         os.path.join(platformdirs.user_state_dir("stoker"), "trusted"),
         platformdirs.user_data_dir("stoker"),
-        os.environ.get("STOKER_KEY_FILE"),
+        os.environ.get(KEY_VARIABLE),
     ]
     return tuple(os.path.realpath(path) for path in found if path)
 
@@ -146,12 +159,12 @@ def _needed_paths(request: SandboxRequest) -> list[str]:
         shared_folder(locks)
     named = [*map(str, (request.folder, locks, *request.shared)), *_working_folders(request)]
     existing = [path for path in named if os.path.exists(path) and path not in (TMP, SHARED_MEMORY)]
-    return sorted({*existing, *map(os.path.realpath, existing), *own_code()})
+    return sorted({*existing, *map(_real_path, existing), *own_code()})
 
 
 def _hidden_paths(request: SandboxRequest, needed: Sequence[str]) -> list[str]:
     private = [*store_paths(request.store), *map(os.path.expanduser, request.private)]
-    real = {*_users_private_paths(), *map(os.path.realpath, private)}
+    real = {*_users_private_paths(), *map(_real_path, private)}
     return outermost(path for path in real if os.path.exists(path) and path not in needed)
 
 
@@ -160,7 +173,7 @@ def plan_layout(request: SandboxRequest) -> SandboxLayout:
     entries = {*_inherited_entries(), *_entries_named_by(request.variables.values())}
     entries.update(entry for path in needed for entry in _entry_that_holds(path))
     named = sorted(entry for entry in entries if os.path.exists(entry) and not entry.endswith(("/.", "/..")))
-    folder = os.path.realpath(request.folder)
+    folder = _real_path(str(request.folder))
     view = _view(request, folder, named, needed)
     return SandboxLayout(
         view,

@@ -7,7 +7,6 @@ does a Stoker that a step starts.
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -60,6 +59,9 @@ class SandboxView(Struct, frozen=True):
         return path if is_the_same_outside else found
 
 
+_decoder = msgspec.json.Decoder(SandboxView)
+
+
 def possible_roots() -> Iterator[str]:
     """Yield the paths at which a sandbox may show its job's folder. One inside another takes a later path."""
     return itertools.chain([_ROOT], (f"{_ROOT}-{number}" for number in range(2, _MAX_DEPTH + 1)))
@@ -68,6 +70,7 @@ def possible_roots() -> Iterator[str]:
 def current_view() -> SandboxView | None:
     """Return the view of the innermost sandbox that this process is in, if any."""
     for root in reversed(list(possible_roots())):
-        with suppress(OSError), open(f"{root}/{FILE_NAME}", "rb") as file:
-            return msgspec.json.decode(file.read(), type=SandboxView)
+        if os.access(path := f"{root}/{FILE_NAME}", os.R_OK):
+            with open(path, "rb", buffering=0) as file:
+                return _decoder.decode(file.read())
     return None

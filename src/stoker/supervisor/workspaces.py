@@ -14,7 +14,7 @@ from stoker.protocol.events import Annotation, JobEvent
 from stoker.supervisor import job_records
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.limits.resources import ResourceShare
-from stoker.worker.workspace import JobFolders
+from stoker.worker.workspace import CONTAINERS, JobFolders
 
 
 class Slot:
@@ -27,7 +27,7 @@ class Slot:
     def __init__(self, lock: LockFile) -> None:
         self.lock = lock
         self.root = lock.path.with_suffix("")
-        self._scope_folder = JobFolders(self.root, "", self.root.parent.parent).containers
+        self._scope_folder = self.root / CONTAINERS
 
     @classmethod
     def take(cls, work: Path, token: str) -> "Slot":

@@ -2,9 +2,9 @@
 
 import os
 
+from stoker.config.files import KEY_VARIABLE
 from stoker.config.inherited_env import FOR_WORKERS, filter_variables
 from stoker.config.settings import Settings
-from stoker.store.service.secret_key import VARIABLE as KEY_VARIABLE
 
 
 def _credential_variables(settings: Settings) -> set[str]:

@@ -10,15 +10,15 @@ import platformdirs
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from stoker.config.files import KEY_VARIABLE
 from stoker.errors import MachineError
 
 _SYSTEMD_CREDENTIAL = "stoker-key"
-VARIABLE = "STOKER_KEY_FILE"
 
 _KEY_BYTES = 32
 _NONCE_BYTES = 12
 _RESTORE_HINT = (
-    f"put back the key that they were stored with, or name its file in {VARIABLE}; "
+    f"put back the key that they were stored with, or name its file in {KEY_VARIABLE}; "
     "if it is lost, remove each secret and set it again"
 )
 
@@ -28,11 +28,11 @@ def key_path(home: Path) -> Path:
     credentials = os.environ.get("CREDENTIALS_DIRECTORY")
     if credentials and os.path.exists(credential := Path(credentials, _SYSTEMD_CREDENTIAL)):
         return credential
-    path = Path(os.environ.get(VARIABLE) or Path(platformdirs.user_config_dir("stoker"), "secrets.key"))
+    path = Path(os.environ.get(KEY_VARIABLE) or Path(platformdirs.user_config_dir("stoker"), "secrets.key"))
     path = path.expanduser().resolve()
     if path.is_relative_to(home):
         message = f"the secrets' key {path} would lie inside the store, and so in its backups"
-        raise MachineError(message, f"set {VARIABLE} to a file outside {home}")
+        raise MachineError(message, f"set {KEY_VARIABLE} to a file outside {home}")
     return path
 
 

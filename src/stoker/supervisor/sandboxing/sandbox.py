@@ -19,7 +19,7 @@ from stoker.sandbox.namespaces import FirstProcess
 from stoker.sandbox.requests import ForwardPort, MakeThrowawayRoot, Refusal, StartPodman
 from stoker.sandbox.view import SandboxView
 from stoker.supervisor.supervisor import Descriptors
-from stoker.worker.workspace import JobFolders
+from stoker.worker.workspace import CONTAINERS
 
 _MADE_THROWAWAY_ROOT = 10
 """The exit status by which the process that served a request tells the supervisor so."""
@@ -50,7 +50,6 @@ class Sandbox:
         `enter_child` is called first in each child of the supervisor. `payload` returns an exit status.
         """
         self._layout = layout = plan_layout(request)
-        self._scope_folder = JobFolders(request.folder, "", request.store).containers
         self._enter_child = enter_child
         self._annotate = annotate
         self._first = FirstProcess(layout, name, enter_child, partial(payload, layout.view))
@@ -123,5 +122,5 @@ class Sandbox:
         with self._lock("sudo"):
             if Path(self._layout.folder, requests.SUDO_SOCKET).exists():
                 return 0
-            launcher.start(self._layout, self.pid, self._scope_folder)
+            launcher.start(self._layout, self.pid, Path(self._layout.folder, CONTAINERS))
         return _MADE_THROWAWAY_ROOT

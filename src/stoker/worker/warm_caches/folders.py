@@ -12,6 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from stoker.gpu.locks import LockFile
@@ -34,6 +35,9 @@ class ScopeUsage(Struct):
     """How long jobs have run since then."""
     is_full: bool = False
     """The scope is over its limit, and takes no more jobs until it has been trimmed."""
+
+
+msgspec.json.Decoder(ScopeUsage)  # analyses the type once, and not in each worker
 
 
 def scope_folder(spec: Payload, store: Path) -> Path | None:
