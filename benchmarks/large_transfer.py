@@ -17,9 +17,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from support.box import STOKER, Box
 from support.engines import FULL, Engine, container
 from support.node import TOOLKIT, give_node, script, toolkit_action
-from support.sandbox import STOKER, Sandbox
 
 LIMIT = 150
 TRIPS = {
@@ -31,7 +31,7 @@ TRIPS = {
 }
 
 
-def own_processes(box: Sandbox) -> Iterator[Path]:
+def own_processes(box: Box) -> Iterator[Path]:
     """Yield the /proc folders of the engine, fork server, supervisor and worker, and of the relay in a container."""
     command, store = "\0".join(STOKER).encode(), os.fsencode(box.store)
     for process in Path("/proc").glob("[0-9]*"):
@@ -49,7 +49,7 @@ def memory_of(process: Path) -> tuple[float, float]:
     return int(rows.get("Rss:", 0)) / 1024, int(rows.get("Pss:", 0)) / 1024
 
 
-def measure(box: Sandbox, place: str, trip: str, mib: int) -> bool:
+def measure(box: Box, place: str, trip: str, mib: int) -> bool:
     job = "" if place == "host" else container(box, box.engine.image(FULL), [f"{TOOLKIT}:{TOOLKIT}:ro"])
     check = "run: mark $(cksum < f)"
     steps = [f"run: dd if=/dev/urandom of=f bs=1M count={mib} iflag=fullblock", check, script(TRIPS[trip]), check]
@@ -81,7 +81,7 @@ def main() -> None:
                 stack.callback(engine.stop)
             for trip in TRIPS:
                 with tempfile.TemporaryDirectory() as top:
-                    box = engine.attach(Sandbox(Path(top))) if engine else Sandbox(Path(top))
+                    box = engine.attach(Box(Path(top))) if engine else Box(Path(top))
                     give_node(box, args.node)
                     box.env["FORCE_JAVASCRIPT_ACTIONS_TO_NODE24"] = str(args.node == 24)
                     toolkit_action(box)

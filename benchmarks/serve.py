@@ -23,8 +23,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from msgspec.structs import replace
+from support.box import Box, until
 from support.hosts import amd_host
-from support.sandbox import Sandbox, until
 from support.server import RUNNERS, Server, free_port, signature
 
 from stoker.store.results.observations import source_for_job
@@ -45,7 +45,7 @@ uvicorn.run(app, port=int(sys.argv[1]), lifespan="off", log_level="error")
 @contextmanager
 def sandbox():
     with tempfile.TemporaryDirectory() as top:
-        box = Sandbox(Path(top))
+        box = Box(Path(top))
         try:
             yield box
         finally:

@@ -33,7 +33,7 @@ def children_cpu() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def snapshots(box: sandbox.Sandbox, options: argparse.Namespace) -> None:
+def snapshots(box: sandbox.Box, options: argparse.Namespace) -> None:
     box.steps("- run: 'true'", name="bare.yml")
     box.steps("- uses: actions/checkout@v4\n- run: test -s weights.bin", name="checkout.yml")
     box.commit()
@@ -63,7 +63,7 @@ def one_second(rng: random.Random, second: int) -> list[GpuSample]:
     ]
 
 
-def samples(box: sandbox.Sandbox, options: argparse.Namespace) -> None:
+def samples(box: sandbox.Box, options: argparse.Namespace) -> None:
     box.steps("- run: 'true'")
     box.commit()
     for job, form in enumerate(("a row each, as in 0.1.0", "packed"), 1):
@@ -103,7 +103,7 @@ def main() -> None:
     if options.stoker:
         sandbox.STOKER[:] = [options.stoker]
     with tempfile.TemporaryDirectory() as top:
-        box = sandbox.Sandbox(Path(top))
+        box = sandbox.Box(Path(top))
         try:
             (snapshots if options.what == "snapshots" else samples)(box, options)
         finally:

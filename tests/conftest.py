@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from support.sandbox import Sandbox
+from support.box import Box
 
 from stoker.containers.engine import PROGRAMS, is_shim
 
@@ -19,10 +19,10 @@ os.environ["PATH"] = os.pathsep.join(folder for folder in os.get_exec_path() if 
 
 @pytest.fixture
 def box(tmp_path):
-    """A fresh Sandbox. Commands that are still running in it are killed after the test."""
-    sandbox = Sandbox(tmp_path)
-    yield sandbox
-    sandbox.close()
+    """A fresh Box. Commands that are still running in it are killed after the test."""
+    box = Box(tmp_path)
+    yield box
+    box.close()
 
 
 @pytest.hookimpl(wrapper=True)

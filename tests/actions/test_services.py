@@ -9,8 +9,8 @@ import zipfile
 
 import httpx
 import pytest
+from support.box import until
 from support.node import action, configure, give_node, needs_node
-from support.sandbox import until
 
 pytestmark = needs_node()
 

@@ -7,8 +7,8 @@ import signal
 from contextlib import ExitStack
 
 import pytest
+from support.box import until
 from support.git_hosts import Network, git_daemon, git_http
-from support.sandbox import until
 from support.sshd import Sshd, needs_sshd
 
 from stoker.git.command import Git

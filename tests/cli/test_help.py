@@ -6,7 +6,7 @@ import subprocess
 
 import click
 import pytest
-from support.sandbox import STOKER
+from support.box import STOKER
 
 from stoker.cli.app import stoker
 from stoker.cli.command_table import COMMANDS

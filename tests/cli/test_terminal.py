@@ -6,8 +6,8 @@ import subprocess
 import termios
 
 import pytest
+from support.box import PATIENCE, STOKER, until
 from support.hosts import amd_host
-from support.sandbox import PATIENCE, STOKER, until
 
 
 class Terminal:

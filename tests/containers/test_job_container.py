@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from support.box import until
 from support.engines import FULL, SMALL, container, marking
 from support.hosts import amd_host
-from support.sandbox import until
 
 
 def test_mounts_paths_and_variables(engine_box):

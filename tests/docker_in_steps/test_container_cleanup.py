@@ -7,9 +7,9 @@ import subprocess
 import sys
 
 import pytest
+from support.box import alive, parent_of, until
 from support.engines import SMALL
 from support.hosts import amd_host
-from support.sandbox import alive, parent_of, until
 from support.users import USER, as_user
 
 from stoker.containers import engine_records

@@ -4,9 +4,9 @@ import shutil
 import signal
 
 import pytest
+from support.box import alive
 from support.engines import SMALL
 from support.hosts import amd_host
-from support.sandbox import alive
 from support.users import as_user
 
 STEP = """

@@ -1,6 +1,6 @@
 """The service finds events whose webhooks did not arrive, by polling or from the App's list of deliveries."""
 
-from support.sandbox import until
+from support.box import until
 
 HEAD = "on: {push: {branches: [main]}, pull_request: {types: [opened, synchronize, labeled]}}"
 MARK_EVENT = "- run: mark $GITHUB_EVENT_NAME ${{ github.event.action }} ${{ github.event.label.name }} $GITHUB_ACTOR"

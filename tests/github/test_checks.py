@@ -1,8 +1,8 @@
 """How runs are reported to GitHub: check runs from an App, and commit statuses with a plain token."""
 
+from support.box import until
 from support.github import Reply, refusal
 from support.github_history import junit
-from support.sandbox import until
 
 JOBS = """
     build:

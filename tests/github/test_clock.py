@@ -2,8 +2,8 @@
 
 import time
 
+from support.box import until
 from support.clocks import settable_clock
-from support.sandbox import until
 
 from stoker.github.app import InstallationToken
 

@@ -1,6 +1,6 @@
 """A job that waits for approval to use its environment, as GitHub shows it."""
 
-from support.sandbox import until
+from support.box import until
 
 NAME = "CI / a (push)"
 

@@ -6,9 +6,9 @@ import threading
 import time
 
 import pytest
+from support.box import PATIENCE
 from support.github import TOKEN, GitHub, Reply, refusal
 from support.github_history import junit
-from support.sandbox import PATIENCE
 
 from stoker.store.maintenance.retention import remove_expired
 from stoker.store.store import Store

@@ -1,8 +1,8 @@
 """The `GITHUB_TOKEN` of a served job."""
 
+from support.box import until
 from support.forks import logs
 from support.github import TOKEN
-from support.sandbox import until
 
 MARK_TOKEN = '[run: "mark $GITHUB_JOB ${{ secrets.GITHUB_TOKEN }}; echo ${{ github.token }}"]'
 

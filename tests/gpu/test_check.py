@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 from msgspec.structs import replace
+from support.box import alive, until
 from support.hosts import NODES, device_file, hang, kernel_says, outsider, ras, telemetry, vanish
-from support.sandbox import alive, until
 
 from stoker.config.health import HealthConfig
 from stoker.gpu.health.after_job import check_after_job

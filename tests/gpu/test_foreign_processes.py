@@ -3,10 +3,10 @@
 import os
 
 import pytest
+from support.box import until
 from support.engines import SMALL
 from support.hosts import amd_host, outsider
 from support.nvidia_hosts import NvidiaHost
-from support.sandbox import until
 
 SETTINGS = """
 [runners.one]

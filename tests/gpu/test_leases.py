@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.box import alive, until
 from support.hosts import amd_host, outsider
-from support.sandbox import alive, until
 
 from stoker.config.labels import GpuRequirements
 from stoker.gpu.inventory import discover

@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 import pytest
 from msgspec.structs import replace
 from support import nvidia
+from support.box import until
 from support.nvidia_hosts import add_cuda_program
 from support.planted import canary_on, with_changed_code, with_wrong_byte
-from support.sandbox import until
 
 from stoker.config.health import HealthConfig
 from stoker.gpu.canary.cuda import Cuda

@@ -5,9 +5,9 @@ import signal
 from contextlib import closing
 
 import pytest
+from support.box import until
 from support.hosts import NODES, amd_host, pci_device
 from support.nvidia_hosts import GPU_IS_LOST, NO_PERMISSION, NvidiaHost
-from support.sandbox import until
 
 from stoker.gpu import slurm, visibility
 from stoker.gpu.leasing import cuda_numbers

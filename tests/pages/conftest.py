@@ -5,7 +5,7 @@ import time
 
 import pytest
 from support import hosts
-from support.sandbox import Sandbox
+from support.box import Box
 from support.server import NAME, RUNNERS, Server
 
 from stoker.results.model import JobObservation, Measurement, ParsedReport
@@ -88,7 +88,7 @@ def _simulate(store):
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
     """The server. Its attributes `passed` and `failed` are runs of the workflow CI."""
-    box = Sandbox(tmp_path_factory.mktemp("lab"))
+    box = Box(tmp_path_factory.mktemp("lab"))
     hosts.amd_host(box.host, 4)
     for gpu in range(4):
         hosts.telemetry(box.host, gpu)

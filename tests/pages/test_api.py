@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import jsonschema
 import pytest
-from support.sandbox import until
+from support.box import until
 
 
 def test_every_operation_answers_as_it_is_described(lab, start):

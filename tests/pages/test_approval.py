@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.sandbox import PATIENCE
+from support.box import PATIENCE
 from support.server import Server
 
 expect.set_options(timeout=PATIENCE * 1000)

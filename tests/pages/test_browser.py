@@ -9,7 +9,7 @@ from contextlib import nullcontext
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.sandbox import PATIENCE, until
+from support.box import PATIENCE, until
 
 from stoker.results.model import JobObservation, Measurement, ParsedReport
 

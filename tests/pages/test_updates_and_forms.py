@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from support.sandbox import Sandbox, until
+from support.box import Box, until
 from support.server import NAME, Server
 
 STEPS = """
@@ -21,7 +21,7 @@ STEPS = """
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    box = Sandbox(tmp_path_factory.mktemp("answers"))
+    box = Box(tmp_path_factory.mktemp("answers"))
     box.git("checkout", "-qb", "trunk")
     box.steps(STEPS, head="on: [push, workflow_dispatch]")
     box.steps("- run: 'true'", head="on: {push: {tags: ['*']}}", name="release.yml")

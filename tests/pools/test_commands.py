@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support.sandbox import PATIENCE
+from support.box import PATIENCE
 
 LAUNCHER = """
 import asyncio, json, os, sys

@@ -3,8 +3,8 @@
 import signal
 
 import pytest
+from support.box import until
 from support.pools import numbers
-from support.sandbox import until
 
 KINDS = ["local", "ssh", "vast", "slurm"]
 

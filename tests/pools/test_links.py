@@ -6,9 +6,9 @@ import time
 from contextlib import closing
 
 import pytest
+from support.box import alive, until
 from support.namespaces import Network, needs_namespaces
 from support.pools import numbers
-from support.sandbox import alive, until
 
 pytestmark = needs_namespaces
 FULL = bool(os.environ.get("STOKER_TESTS_FULL"))

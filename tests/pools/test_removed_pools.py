@@ -1,7 +1,7 @@
 """A pool leaves the configuration, or a run is given up, while one of its jobs runs on another machine."""
 
 import pytest
-from support.sandbox import alive, until
+from support.box import alive, until
 
 PATIENCE_OF_THE_POOL = 3600
 """So long that no agent gives its job up by itself during a test."""

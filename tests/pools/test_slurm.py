@@ -9,8 +9,8 @@ from itertools import pairwise
 
 import pytest
 from support import hosts, slurm
+from support.box import until
 from support.pools import numbers
-from support.sandbox import until
 
 from stoker.config.pools import SlurmPoolConfig
 from stoker.config.runners import resolve

@@ -7,8 +7,8 @@ from itertools import accumulate
 
 import pytest
 from support import hosts
+from support.box import until
 from support.engines import SMALL, container
-from support.sandbox import until
 from support.sshd import keygen
 
 WHERE = "mark $GITHUB_JOB on $RUNNER_NAME $STOKER_GPUS"

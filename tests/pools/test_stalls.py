@@ -21,8 +21,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from support.box import alive, host_pid, parent_of, until
 from support.engines import SMALL
-from support.sandbox import alive, host_pid, parent_of, until
 
 from stoker.supervisor import watchdog
 

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import msgspec
 import pytest
-from support.sandbox import until
+from support.box import until
 from support.server import Server
 
 from stoker.engine.launch_record import LaunchRecord

@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from support.box import until
 from support.hosts import vanish
 from support.pools import PoolUnderTest
-from support.sandbox import until
 from support.vast import KEY, Instance
 
 SDK = next(iter(sorted((Path(__file__).parents[2] / ".tools").glob("vastai-*/bin/python"))), None)

@@ -7,8 +7,8 @@ import os
 import threading
 
 import pytest
+from support.box import until
 from support.pools import PoolUnderTest
-from support.sandbox import until
 from support.vast import FAULTS
 
 FULL = bool(os.environ.get("STOKER_TESTS_FULL"))

@@ -8,10 +8,10 @@ import time
 import pytest
 from reference import standins
 from reference.standins import tool, wheel
+from support.box import until
 from support.github_api import BOT
 from support.github_site import Site
 from support.networks import loopback_only
-from support.sandbox import until
 from support.shared import needs_shared
 
 pytestmark = needs_shared

@@ -7,8 +7,8 @@ import signal
 import pytest
 from reference import standins
 from reference.standins import artifact, jobs_of, payload, program, put
+from support.box import alive, until
 from support.engines import FULL
-from support.sandbox import alive, until
 from support.shared import needs_shared
 
 pytestmark = needs_shared

@@ -1,8 +1,8 @@
 """A full disk and a read-only home, each a real file system in a mount namespace of its own."""
 
 import pytest
+from support.box import until
 from support.disks import small_disk
-from support.sandbox import until
 from support.server import Server
 
 

@@ -5,8 +5,8 @@ import re
 import subprocess
 import sys
 
+from support.box import PATIENCE
 from support.hosts import amd_host
-from support.sandbox import PATIENCE
 from support.shared import ROOT
 
 # The page was recorded on a real NVIDIA GPU, and this test has a stand-in for an AMD one.

@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import pytest
+from support import box as boxes
 from support import release as released
-from support import sandbox
 from support.server import Server
 from support.shared import SHARED, needs_shared
 
@@ -15,7 +15,7 @@ release = pytest.fixture(scope="module")(released.release)
 @needs_shared
 def test_every_answer_of_the_release_still_holds(box, release):
     box.command("released", f'exec {" ".join(release.command)} "$@"')
-    box.command("current", f'exec {" ".join(sandbox.STOKER)} "$@"')
+    box.command("current", f'exec {" ".join(boxes.STOKER)} "$@"')
     command = [sys.executable, SHARED / "tools/upgrade.py", "released", "current"]
     done = subprocess.run(command, env=box.env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from support.sandbox import alive, until
+from support.box import alive, until
 
 REPORT = """echo '<testsuite><testcase classname="a" name="b"/></testsuite>' > junit.xml"""
 SLOW_READER = """

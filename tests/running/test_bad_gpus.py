@@ -2,7 +2,7 @@
 
 import pytest
 from support import hosts
-from support.sandbox import until
+from support.box import until
 
 STEPS = "- run: mark on $STOKER_GPUS\n- {name: Work, run: 'await go $STOKER_GPUS; exit ${STATUS:-0}'}"
 

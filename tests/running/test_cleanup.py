@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from support.sandbox import alive, parent_of, until
+from support.box import alive, parent_of, until
 
 LEAKS = """
 - run: |

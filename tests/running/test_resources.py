@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support.sandbox import until
+from support.box import until
 from support.users import as_user
 
 from stoker.config.pools import SlurmPoolConfig

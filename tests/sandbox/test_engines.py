@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from support.engines import SMALL
+from support.engines import FULL, SMALL
 from support.hosts import amd_host, outsider
 from support.shared import ROOT
 from support.users import as_user
@@ -29,6 +29,22 @@ def test_mounts_of_the_workspace_the_home_and_tmp_hold_the_job_s_files(engine_bo
     assert box.marks == ["work tmp kept", "back", "work"]
     assert "Removed 1 container" in result.text and "process" not in result.text
     assert (box.engine.containers(), box.leftovers()) == ([], [])
+
+
+def test_clients_that_pass_through_no_shim_get_the_job_s_files_too(docker_box):
+    box, client = docker_box, shutil.which("docker")
+    box.engine.image(FULL)
+    socket = "-v /var/run/docker.sock:/var/run/docker.sock"
+    box.steps(f"""
+        - run: |
+            echo work > file; echo tmp > /tmp/file
+            options="--rm --network none -v $PWD:/work --mount type=bind,src=/tmp,dst=/tmp"
+            mark $(echo piped | {client} run -i $options {SMALL} cat - /work/file /tmp/file)
+            mark $(docker run --rm {socket} -v {client}:/client {FULL} /client run $options {SMALL} cat /work/file)
+            {client} save {SMALL} | {client} load
+    """)
+    box.run()
+    assert box.marks == ["piped work tmp", "work"]
 
 
 def test_compose_mounts_and_secrets_as_an_ordinary_user(docker_box):

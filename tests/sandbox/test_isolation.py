@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.box import alive
 from support.hosts import amd_host, outsider
 from support.nvidia_hosts import NvidiaHost
-from support.sandbox import alive
 from support.shared import SHARED, needs_shared
 from support.users import as_user
 

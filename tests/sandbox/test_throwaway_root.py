@@ -7,8 +7,8 @@ import uuid
 from pathlib import Path
 
 import pytest
+from support.box import until
 from support.engines import SMALL
-from support.sandbox import until
 from support.users import as_user
 
 NOTICE = "The job has a throwaway root"

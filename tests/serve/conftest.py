@@ -1,14 +1,14 @@
 import shutil
 
 import pytest
+from support.box import Box
 from support.hosts import amd_host
-from support.sandbox import Sandbox
 from support.server import RUNNERS, Server
 
 
 @pytest.fixture(scope="session")
 def shared_server(tmp_path_factory):
-    box = Sandbox(tmp_path_factory.mktemp("served"))
+    box = Box(tmp_path_factory.mktemp("served"))
     amd_host(box.host, 1)
     box.commit()
     repo = 'workflows = ["[!_]*"]\nvars = { colour = "red" }\npriorities = { "urgent.yml" = 99 }'

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 import httpx
 import pytest
+from support.box import until
 from support.hosts import amd_host
-from support.sandbox import until
 from support.server import Server, free_port
 
 from stoker.server.events.schedules import next_due_time

@@ -7,8 +7,8 @@ import subprocess
 import time
 
 import pytest
+from support.box import PATIENCE, STOKER, until
 from support.clocks import settable_clock
-from support.sandbox import PATIENCE, STOKER, until
 from support.server import Server
 
 DAY = 86_400

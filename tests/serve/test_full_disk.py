@@ -3,8 +3,8 @@
 from textwrap import dedent
 
 import pytest
+from support.box import until
 from support.disks import small_disk
-from support.sandbox import until
 from support.server import Server
 
 FILLERS = {

@@ -3,7 +3,7 @@
 import time
 from datetime import datetime
 
-from support.sandbox import until
+from support.box import until
 from support.server import Server
 
 MARKED = "mark {0} $(date +%s.%N); {1}; mark {0} $(date +%s.%N)"

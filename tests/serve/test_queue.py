@@ -1,7 +1,7 @@
 """The order in which queued runs start, and the reasons shown for those that wait."""
 
 import pytest
-from support.sandbox import until
+from support.box import until
 
 HOLD = "- run: mark ${{ github.event.head_commit.message }}; await go"
 

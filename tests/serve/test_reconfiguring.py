@@ -4,8 +4,8 @@ The job continues, or is really ended.
 """
 
 import pytest
+from support.box import PATIENCE, alive, until
 from support.hosts import amd_host
-from support.sandbox import PATIENCE, alive, until
 from support.server import Server
 
 GPU = "[runners.lab-box]\ngpus = 1\n"

@@ -9,9 +9,9 @@ from collections import Counter
 
 import httpx
 import pytest
+from support.box import PATIENCE, alive, parent_of, until
 from support.forks import logs
 from support.hosts import amd_host
-from support.sandbox import PATIENCE, alive, parent_of, until
 from support.server import RUNNERS, Server
 
 KILLS = 50 if os.environ.get("STOKER_TESTS_FULL") else 6

@@ -3,8 +3,8 @@
 import os
 from math import inf
 
+from support.box import until
 from support.git_hosts import Network, git_daemon
-from support.sandbox import until
 from support.server import NAME, Server
 
 DISPATCHED = "on: [push, workflow_dispatch]"

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 from support import hosts
+from support.box import PATIENCE, STOKER, parent_of, until
 from support.engines import SMALL
-from support.sandbox import PATIENCE, STOKER, parent_of, until
 from support.shared import needs_shared
 
 LEAKS = "setsid sleep 300 >/dev/null 2>&1 & remember $! $$; "

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 from support import hosts
+from support.box import PATIENCE, until
 from support.engines import SMALL
 from support.nvidia_hosts import NvidiaHost
-from support.sandbox import PATIENCE, until
 from support.shared import ROOT
 from support.users import USER, as_user
 

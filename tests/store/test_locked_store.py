@@ -5,8 +5,8 @@ import sqlite3
 from contextlib import closing, contextmanager
 
 import httpx
+from support.box import until
 from support.disks import small_disk
-from support.sandbox import until
 from support.server import Server
 
 from stoker.store.database import WriteObstacle

@@ -8,9 +8,9 @@ from contextlib import closing
 
 import msgspec
 import pytest
+from support.box import until
 from support.clocks import settable_clock
 from support.hosts import amd_host
-from support.sandbox import until
 from support.server import Server
 
 from stoker.gpu.health.records import GpuIncident, GpuSample

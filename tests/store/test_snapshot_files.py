@@ -6,7 +6,7 @@ import shutil
 import time
 
 import pytest
-from support.sandbox import until
+from support.box import until
 
 from stoker.git import snapshot, worktree
 from stoker.git.snapshot_files import LARGE_FILE_BYTES

@@ -1,4 +1,4 @@
-"""Shifts the wall clock of a sandbox's commands, and of nothing else on the machine."""
+"""Shifts the wall clock of a box's commands, and of nothing else on the machine."""
 
 import os
 
@@ -10,7 +10,7 @@ time.time = lambda: real() + float(offset.read_text())
 
 
 def settable_clock(box):
-    """Return a function that shifts `time.time` by some seconds, in commands that the sandbox starts from now on."""
+    """Return a function that shifts `time.time` by some seconds, in commands that the box starts from now on."""
 
     def set_clock(seconds):
         box.write("offset.new", str(seconds), box.top).rename(box.top / "offset")

@@ -3,7 +3,7 @@
 In there the usual socket, /var/run/docker.sock, is the test daemon's, so no test can reach the machine's own engine.
 Each pytest process starts an engine when a test first asks for it, and the engine ends with that process, however that
 ends. The fixtures `docker` and `podman` give an Engine; `docker_box`, `podman_box` and `engine_box` (each in turn) give
-a Sandbox whose Stoker runs against it, with the Engine as `box.engine`.
+a Box whose Stoker runs against it, with the Engine as `box.engine`.
 """
 
 import json
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from support import images
-from support.sandbox import PATIENCE, alive, until
+from support.box import PATIENCE, alive, until
 from support.users import USER
 
 SMALL = "stoker-test/small"  # BusyBox alone: no bash, no glibc
@@ -179,7 +179,7 @@ class Engine:
             self("network", "rm", *networks, check=False)
 
     def attach(self, box):
-        """Make the sandbox's later commands run in this engine's namespaces, and return the sandbox."""
+        """Make the box's later commands run in this engine's namespaces, and return the box."""
         self.image(SMALL)
         box.engine, box.launcher = self, self.launcher
         box.env = without_engine_settings(box.env) | self.env
@@ -198,7 +198,7 @@ def without_engine_settings(env):
 
 
 def marking(box):
-    """Return the volumes that give a container the sandbox's `mark` and `await` commands."""
+    """Return the volumes that give a container the box's `mark` and `await` commands."""
     (box.top / "mark").chmod(0o666)
     return [
         f"{box.top}/mark:{box.top}/mark",
@@ -245,7 +245,7 @@ def spare_docker():
 
 
 def attached(engine, box):
-    """Yield the sandbox attached to an engine, and clean up both afterwards."""
+    """Yield the box attached to an engine, and clean up both afterwards."""
     yield engine.attach(box)
     box.close()
     engine.clear()

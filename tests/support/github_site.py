@@ -14,11 +14,11 @@ from functools import cache
 import httpx
 import pytest
 from cryptography.hazmat.primitives import serialization
+from support.box import until
 from support.github import TOKEN
 from support.github_api import APP, BOT, INSTALLATION, REPOSITORY, SLUG, Api, private_key
 from support.github_history import stamp
 from support.openapi import require_description
-from support.sandbox import until
 from support.server import NAME, NO_COMMIT, Server
 from support.shared import ROOT
 
@@ -49,7 +49,7 @@ def key_text():
 
 
 class Site(Api):
-    """GitHub, hosting the sandbox's repository. Each simulated action returns the ids of the runs that it starts."""
+    """GitHub, hosting the box's repository. Each simulated action returns the ids of the runs that it starts."""
 
     def __init__(self, box, name=NAME, tls=None):
         require_description()

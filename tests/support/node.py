@@ -33,7 +33,7 @@ needs_toolkit = pytest.mark.skipif(
 
 
 def configure(box, text):
-    """Append text to the user's stoker.toml in the sandbox."""
+    """Append text to the user's stoker.toml in the box."""
     with (box.home / ".config/stoker/stoker.toml").open("a") as file:
         file.write(f"{text}\n")
 

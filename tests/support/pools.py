@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import msgspec
-from support.sandbox import Sandbox, until
+from support.box import Box, until
 from support.server import Server
 
 from stoker.config.runners import resolve
@@ -46,9 +46,9 @@ class RecordingLaunch:
 
 @dataclass
 class PoolUnderTest:
-    """Steps there have the sandbox's commands on PATH, and the machines have two GPUs of `hosts.amd_host` each."""
+    """Steps there have the box's commands on PATH, and the machines have two GPUs of `hosts.amd_host` each."""
 
-    box: Sandbox
+    box: Box
     table: str
     """`[pools.lab]` and its keys, to which more can be added. Empty for this machine."""
     remains: Callable[[], list]

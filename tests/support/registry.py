@@ -30,7 +30,7 @@ def registry(box):
 
     It needs no certificate, because Docker speaks plain HTTP to a name that resolves to loopback.
     """
-    from support.sandbox import until
+    from support.box import until
 
     hosts, log = box.write("hosts", f"127.0.0.1 localhost {HOST}\n", box.top), box.write("logins", "", box.top)
     engine = box.engine

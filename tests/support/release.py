@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support import sandbox
+from support import box as boxes
 from support.shared import ROOT
 
 RELEASE = "b3599cb"
@@ -18,9 +18,9 @@ class Release:
         self.command = [*self.python, "-m", "stoker"]
 
     def call(self, function, *args, **options):
-        """Call a method of a sandbox or a server, with the release in place of the current program."""
+        """Call a method of a box or a server, with the release in place of the current program."""
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(sandbox, "STOKER", self.command)
+            patch.setattr(boxes, "STOKER", self.command)
             return function(*args, **options)
 
 

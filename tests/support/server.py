@@ -1,4 +1,4 @@
-"""The real `stoker serve` in a sandbox. The sandbox's repository is the remote that it serves as `acme/kernels`."""
+"""The real `stoker serve` in a box. The box's repository is the remote that it serves as `acme/kernels`."""
 
 import hashlib
 import hmac
@@ -12,7 +12,7 @@ from textwrap import dedent
 import httpx
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
-from support.sandbox import until
+from support.box import until
 
 from stoker.store.history import documents
 from stoker.store.service.events import EventLog

@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+from support.box import PATIENCE, until
 from support.networks import enter
-from support.sandbox import PATIENCE, until
 
 ADDRESS = "192.0.2.1"
 NODES = {"halo": "gfx1151", "navi": "gfx1201"}

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from support.sandbox import until
+from support.box import until
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
 PATH = "/usr/bin:/bin"
@@ -111,7 +111,7 @@ class Sshd:
 
 
 def know_hosts(box, hosts):
-    """Give the sandbox's user an ssh_config that names these. ssh itself looks for one in the real home alone."""
+    """Give the box's user an ssh_config that names these. ssh itself looks for one in the real home alone."""
     path = box.write(".ssh/config", "".join(sshd.entry(name) for name, sshd in hosts.items()), box.home)
     box.command("ssh", f'exec {shutil.which("ssh")} -F {path} "$@"')
     return path

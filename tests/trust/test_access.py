@@ -8,10 +8,10 @@ import subprocess
 import sys
 
 import pytest
+from support.box import Box, until
 from support.forks import finished, printed_lines
 from support.hosts import amd_host
 from support.networks import loopback_only
-from support.sandbox import Sandbox, until
 from support.server import NAME, Server
 
 from stoker.containers.engine_records import file_lock_limit
@@ -39,7 +39,7 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be two
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     """Run 1 is of a public repository, run 2 of a private one, and run 3 of unpublished work on the public one."""
-    box = Sandbox(tmp_path_factory.mktemp("access"))
+    box = Box(tmp_path_factory.mktemp("access"))
     box.steps("- run: echo said")
     box.commit()
     box.git("remote", "add", "origin", f"https://github.com/{NAME}")

@@ -3,9 +3,9 @@
 import time
 
 import pytest
+from support.box import until
 from support.forks import FORK, finished
 from support.hosts import amd_host
-from support.sandbox import until
 from support.server import RUNNERS, Server
 
 PUBLISH = '[run: "mark $GITHUB_JOB ${{ secrets.KEY }}"]'

@@ -3,10 +3,10 @@
 import json
 import zipfile
 
+from support.box import until
 from support.engines import FULL, HOST_ADDRESS, SMALL
 from support.forks import finished, fork_server, logs, printed_lines, propose
 from support.node import action, give_node, needs_node
-from support.sandbox import until
 
 PRIVATE = "only the host has this"
 REPORT = '<testsuite name="s"><testcase classname="c" name="{}"/></testsuite>'

@@ -5,9 +5,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support.box import until
 from support.engines import SMALL
 from support.forks import finished, fork_server, logs, propose
-from support.sandbox import until
 from support.server import Server
 
 from stoker.store.database import MIGRATIONS
@@ -32,7 +32,7 @@ CANCEL_ACTION = "- {uses: styfle/cancel-workflow-action@0.12.1, with: {workflow_
 
 @pytest.fixture
 def checkout(box):
-    """The sandbox, as a checkout of the served repository."""
+    """The box, as a checkout of the served repository."""
     box.git("remote", "add", "origin", "https://example.com/acme/kernels.git")
     return box
 

@@ -7,7 +7,7 @@ import stat
 from contextlib import closing
 
 import pytest
-from support.sandbox import Result
+from support.box import Result
 
 from stoker.errors import MachineError, StokerError
 from stoker.store.service.secrets import MAX_PER_SCOPE, MAX_SECRET_BYTES, Secrets, SecretScope

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from stoker.containers.arguments import CommandOption, MissingValueError, read_fields, split, write_fields
 from stoker.containers.engine import ContainerEngine
-from stoker.sandbox.requests import PODMAN_SOCKET, StartPodman, ask_supervisor
+from stoker.sandbox.requests import DOCKER_SOCKET, PODMAN_SOCKET, StartPodman, ask_supervisor
 from stoker.sandbox.view import SandboxView, current_view, is_within, rebase
 
 _REMOTE_OPTIONS = ("-r", "--remote", "--url", "-c", "--connection")
@@ -74,6 +74,8 @@ class MountTranslator:
         """Return the engine's path for what is mounted. A volume's name stays as it is."""
         if not self._view or not path.startswith(("/", ".")):
             return path
+        if os.path.realpath(path) == self._view.docker_socket:  # a client in the container will name the job's paths
+            return self._view.on_host(f"{self._view.root}/{DOCKER_SOCKET}")
         if path.rstrip("/") != "/dev/shm" and is_within(path, "/dev/shm") and not rebase(path, self._view.host_paths):
             self.warnings.append(f"The container gets the host's {path}, and not the job's. Use a folder in /tmp.")
         return self._view.on_host(path)

@@ -130,6 +130,12 @@ def _choose_root(needed: Sequence[str], outer: SandboxView | None) -> str:
     raise MachineError("there are too many sandboxes inside each other", "set 'sandbox = false' for the innermost")
 
 
+def _docker_socket() -> str:
+    address = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
+    path = address.removeprefix("unix://")
+    return _real_path(path) if path != address and os.access(path, os.W_OK) else ""
+
+
 def _view(request: SandboxRequest, folder: str, named: Sequence[str], needed: Sequence[str]) -> SandboxView:
     outer = current_view()
     root = _choose_root(needed, outer)
@@ -141,6 +147,7 @@ def _view(request: SandboxRequest, folder: str, named: Sequence[str], needed: Se
         paths,
         outer.host_gpu_variables if outer else visibility.variables_for(request.gpus),
         outer.groups if outer else os.getgroups(),
+        _docker_socket(),
         request.private_network,
         os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE and os.access("/proc/1/limits", os.R_OK),
     )

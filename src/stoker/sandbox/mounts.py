@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from stoker.sandbox import linux
 from stoker.sandbox.layout import SHARED_MEMORY, TMP, VAR_TMP, SandboxLayout
+from stoker.sandbox.requests import DOCKER_SOCKET
 from stoker.sandbox.view import is_within
 
 _PLAIN = linux.NO_SETUID | linux.NO_DEVICES
@@ -100,6 +101,9 @@ def make_mounts(layout: SandboxLayout) -> None:
             show(held[path], path)
     for path in covers:
         linux.make_read_only(path)
+    with suppress(FileNotFoundError):
+        if layout.view.docker_socket:
+            linux.bind(f"{layout.view.root}/{DOCKER_SOCKET}", layout.view.docker_socket)
     for path in set(layout.own_mounts) - {layout.view.root, TMP}:
         linux.bind(path, path)
     for path in held.values():

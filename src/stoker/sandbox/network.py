@@ -8,13 +8,12 @@ import socket
 import struct
 import subprocess
 import tempfile
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO
 
 from stoker.errors import MachineError
-from stoker.sandbox import linux
+from stoker.sandbox import linux, relay
 from stoker.sandbox.requests import ForwardPort, ask_supervisor
 from stoker.sandbox.view import SandboxView
 
@@ -26,7 +25,6 @@ _LOCAL_NAME_SERVER = re.compile(r"^nameserver\s+(127\.|::1\b).*$", re.M)
 _LOCAL_ADDRESS = re.compile(r"://(?:[^/@\s]*@)?(?:localhost|127\.0\.0\.1):([1-9]\d{0,4})\b")
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _TIMEOUT = 20.0
-_BUFFER = 256 * 1024
 
 
 def set_up_inside(folder: str) -> None:
@@ -45,9 +43,10 @@ def _start_pasta(pid: int, errors: IO[bytes]) -> bool:
     """It goes into the background once it is ready. No port is forwarded, in either direction."""
     options = ["--config-net", "--quiet", "--no-map-gw", "--dns-forward", _NAME_SERVER]
     options += (word for flag in ("-t", "-u", "-T", "-U") for word in (flag, "none"))
-    target = [str(pid)] if os.geteuid() else ["--runas", "0", "--netns", f"/proc/{pid}/ns/net"]
-    command = ["pasta", *options, *target]
-    return not subprocess.call(command, stdin=subprocess.DEVNULL, stdout=errors, stderr=errors, timeout=_TIMEOUT)
+    # Root's pasta drops the capability to look at another of root's processes, so it is handed the namespace.
+    options += [str(pid)] if os.geteuid() else ["--runas", "0", "--no-netns-quit", "--netns", "/proc/self/fd/0"]
+    with open(f"/proc/{pid}/ns/net", "rb") as network:
+        return not subprocess.call(["pasta", *options], stdin=network, stdout=errors, stderr=errors, timeout=_TIMEOUT)
 
 
 def _start_slirp4netns(pid: int, errors: IO[bytes]) -> bool:
@@ -63,7 +62,7 @@ def _start_slirp4netns(pid: int, errors: IO[bytes]) -> bool:
 
 def connect_to_outside(pid: int) -> None:
     """Give the network of a sandbox's first process a way out. Raise MachineError if there is none to be had."""
-    cause = "neither pasta nor slirp4netns is installed"
+    causes = []
     for program, start in (("pasta", _start_pasta), ("slirp4netns", _start_slirp4netns)):
         if shutil.which(program):
             with tempfile.TemporaryFile() as errors:
@@ -71,7 +70,8 @@ def connect_to_outside(pid: int) -> None:
                     if start(pid, errors):
                         return
                 errors.seek(0)
-                cause = f"{program} failed: {' '.join(errors.read().decode(errors='replace').split())[-300:]}"
+                causes.append(f"{program} failed: {' '.join(errors.read().decode(errors='replace').split())[-300:]}")
+    cause = ", and ".join(causes) or "neither pasta nor slirp4netns is installed"
     raise MachineError(f"The job's private network has no way out, since {cause}", "install passt or slirp4netns")
 
 
@@ -87,23 +87,7 @@ def reach_named_ports(view: SandboxView, values: Iterable[str]) -> None:
         reach_host_port(view, port, port)
 
 
-def _copy(source: socket.socket, target: socket.socket) -> None:
-    with suppress(OSError):
-        while data := source.recv(_BUFFER):
-            target.sendall(data)
-    with suppress(OSError):
-        target.shutdown(socket.SHUT_WR)
-
-
-def _relay(inside: socket.socket, port: int) -> None:
-    with inside, suppress(OSError), socket.create_connection(("127.0.0.1", port)) as outside:
-        answers = threading.Thread(target=_copy, args=(outside, inside))
-        answers.start()
-        _copy(inside, outside)
-        answers.join()
-
-
-def forward_connections(listener: socket.socket, port: int) -> None:
-    """On the host, relay each connection to a port of the host's loopback, until this process is killed."""
-    while True:
-        threading.Thread(target=_relay, args=(listener.accept()[0], port)).start()
+def connect_to_host_port(port: int, inside: socket.socket) -> None:
+    """On the host, join a connection from the sandbox to a port of the host's loopback."""
+    with socket.create_connection(("127.0.0.1", port)) as outside:
+        relay.join(inside, outside)

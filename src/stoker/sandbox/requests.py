@@ -14,6 +14,7 @@ from stoker.sandbox.view import SandboxView
 
 SOCKET = "supervisor.sock"
 PODMAN_SOCKET = "podman.sock"
+DOCKER_SOCKET = "docker.sock"
 SUDO_SOCKET = "sudo.sock"
 
 

@@ -48,6 +48,8 @@ class SandboxView(Struct, frozen=True):
     """The variables that select the job's GPUs on the host, where they have other numbers."""
     groups: list[int]
     """The user's supplementary groups, which a user namespace shows as `nogroup`."""
+    docker_socket: str
+    """The real path of Docker's socket, at which the sandbox has a relay. It is empty if the user has no Docker."""
     has_private_network: bool
     supervisor_sees_all_processes: bool
 

@@ -69,8 +69,9 @@ def _pass_signals_on(connection: socket.socket, process: "subprocess.Popen[bytes
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def _serve(connection: socket.socket) -> None:
-    with connection, suppress(OSError, msgspec.DecodeError):
+def run_command(connection: socket.socket) -> None:
+    """Serve one call of `sudo`."""
+    with suppress(msgspec.DecodeError):
         streams = socket.recv_fds(connection, 1, 3, socket.MSG_CMSG_CLOEXEC)[1]
         try:
             with connection.makefile("rb", buffering=0) as lines:
@@ -86,9 +87,3 @@ def _serve(connection: socket.socket) -> None:
                 os.close(stream)
         threading.Thread(target=_pass_signals_on, args=(connection, process), daemon=True).start()
         connection.sendall(bytes([shell_status(process.wait())]))
-
-
-def serve(listener: socket.socket) -> None:
-    """Serve until the sandbox ends, which kills this process."""
-    while True:
-        threading.Thread(target=_serve, args=(listener.accept()[0],), daemon=True).start()

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker.processes.forking import in_child
-from stoker.sandbox import linux
+from stoker.sandbox import linux, relay
 from stoker.sandbox.requests import SUDO_SOCKET, listen_in
 from stoker.throwaway_root import commands, overlay
 
@@ -71,7 +71,7 @@ def _serve_sudo(root: str) -> None:
     os.chmod(f"{root}/{SUDO_SOCKET}.new", 0o666)  # the job's folder keeps other users out
     os.rename(f"{root}/{SUDO_SOCKET}.new", f"{root}/{SUDO_SOCKET}")
     print(READY, flush=True)
-    commands.serve(listener)
+    relay.serve(listener, commands.run_command)  # until the sandbox ends, which kills this process
 
 
 def main(encoded_plan: str) -> None:

@@ -39,7 +39,7 @@ session_options = combine_options(
         "--jobs", "slots", type=click.IntRange(1), metavar="N", help="How many jobs without GPUs run at once."
     ),
     click.option("--share", is_flag=True, help="Also take GPUs that processes outside Stoker are using."),
-    click.option("--allow-sudo", is_flag=True, help="Let steps use sudo."),
+    click.option("--allow-sudo", is_flag=True, help="Let steps use the real sudo, with no sandbox."),
     click.option("--shell-on-failure", is_flag=True, help="Open a shell where a step fails, with its GPUs held."),
     click.option("--plain", is_flag=True, help="Print every log line, even on a terminal."),
     output.json_option,

@@ -13,7 +13,7 @@ from stoker.errors import MachineError
 from stoker.gpu.locks import LockFile
 from stoker.processes.forking import in_child
 from stoker.protocol.events import Level
-from stoker.sandbox import network, requests
+from stoker.sandbox import network, relay, requests
 from stoker.sandbox.layout import SandboxRequest, plan_layout
 from stoker.sandbox.namespaces import FirstProcess
 from stoker.sandbox.requests import ForwardPort, MakeThrowawayRoot, Refusal, StartPodman
@@ -52,6 +52,7 @@ class Sandbox:
         self._layout = layout = plan_layout(request)
         self._enter_child = enter_child
         self._annotate = annotate
+        self._docker_listener = self._listen_for_docker()
         self._first = FirstProcess(layout, name, enter_child, partial(payload, layout.view))
         self.pid = self._first.pid
         self._may_report = True
@@ -63,15 +64,26 @@ class Sandbox:
             except MachineError as error:
                 annotate("warning", str(error))
 
+    def _listen_for_docker(self) -> socket.socket | None:
+        """Return the socket that the sandbox has in place of Docker's. Its relay starts with the first connection."""
+        if not self._layout.view.docker_socket:
+            return None
+        listener = requests.listen_in(self._layout.folder, requests.DOCKER_SOCKET)
+        os.chmod(f"{self._layout.folder}/{requests.DOCKER_SOCKET}", 0o666)  # the job's folder keeps other users out
+        return listener
+
     def run_payload(self) -> None:
         self._first.run_payload()
 
     def close(self) -> None:
         self._first.close()
         self._listener.close()
+        if self._docker_listener:
+            self._docker_listener.close()
 
     def descriptors(self) -> Descriptors:
-        return Descriptors([self._listener.fileno(), *([self._first.fileno()] if self._may_report else [])])
+        sources = (self._listener, self._docker_listener, self._first if self._may_report else None)
+        return Descriptors([source.fileno() for source in sources if source])
 
     def advance(self, ready: Descriptors, exits: dict[int, int]) -> int | None:
         """Do what is due without blocking. Return the payload's exit status once it has ended."""
@@ -80,18 +92,36 @@ class Sandbox:
         self._servants -= exits.keys()
         if self._listener.fileno() in ready.read:
             with self._listener.accept()[0] as connection:
-                if (pid := os.fork()) == 0:
-                    in_child("stoker-sandbox", partial(self._serve, connection))
-                self._servants.add(pid)
+                self._on_host(partial(self._serve, connection))
+        if self._docker_listener and self._docker_listener.fileno() in ready.read:
+            with self._docker_listener as listener:
+                self._on_host(partial(self._relay_to_docker, listener))
+            self._docker_listener = None
         if self._first.fileno() in ready.read:
             self._may_report = False
             if (status := self._first.read_status()) is not None:
                 return status
         return exits.get(self.pid)
 
+    def _on_host(self, work: Callable[[], int]) -> None:
+        """Do the work in a child, which is killed with the job if it lasts."""
+
+        def start() -> int:
+            self._enter_child()
+            os.setpgid(0, 0)
+            return work()
+
+        if (pid := os.fork()) == 0:
+            in_child("stoker-sandbox", start)
+        self._servants.add(pid)
+
+    def _relay_to_docker(self, listener: socket.socket) -> int:
+        from stoker.supervisor.sandboxing import docker_relay
+
+        view = self._layout.view
+        relay.serve(listener, partial(docker_relay.handle, view.docker_socket, view.host_paths))
+
     def _serve(self, connection: socket.socket) -> int:
-        self._enter_child()
-        os.setpgid(0, 0)
         data, descriptors, _, _ = socket.recv_fds(connection, 65536, 1)
         try:
             match request := msgspec.json.decode(data, type=requests.Request):
@@ -104,7 +134,9 @@ class Sandbox:
                     return self._make_throwaway_root()
                 case ForwardPort():
                     connection.close()
-                    network.forward_connections(socket.socket(fileno=descriptors[0]), request.port)
+                    relay.serve(
+                        socket.socket(fileno=descriptors[0]), partial(network.connect_to_host_port, request.port)
+                    )
         except MachineError as error:
             _refuse(connection, Refusal(error.message, error.hint))
         except (OSError, msgspec.DecodeError) as error:

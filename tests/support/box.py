@@ -121,7 +121,7 @@ class Started:
         return result
 
 
-class Sandbox:
+class Box:
     """The temporary folders and the environment of one test.
 
     `repo` is the git repository, `store` is STOKER_HOME, `home` is HOME, and `host` is STOKER_SYSROOT, where a test
@@ -167,7 +167,7 @@ class Sandbox:
         self.git("init", "-q")
 
     def command(self, name, script):
-        """Put a shell script on the sandbox's PATH."""
+        """Put a shell script on the box's PATH."""
         (self.top / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (self.top / "bin" / name).chmod(0o755)
 
@@ -286,7 +286,7 @@ class Sandbox:
         return [*filter(alive, self.remembered), *(path for path in self.store.glob("work/*") if path.is_dir())]
 
     def close(self):
-        """Kill every command that the sandbox started."""
+        """Kill every command that the box started."""
         for started in self.started:
             started.process.kill()
             started.process.wait()
