@@ -2,7 +2,7 @@
 
     python benchmarks/sandbox.py [--repeats N]
 
-A chain of empty jobs runs with and without a sandbox, in turns. The status is 1 if a job takes over 25 ms longer in one.
+A chain of empty jobs runs with and without a sandbox, in turns. The status is 1 if one adds over 25 ms to a job.
 """
 
 import argparse
