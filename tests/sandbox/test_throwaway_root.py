@@ -1,6 +1,7 @@
 """`sudo` in a sandbox: as root, and as an ordinary user with a real Docker."""
 
 import os
+import re
 import shutil
 import subprocess
 import uuid
@@ -93,6 +94,13 @@ def test_the_setting_gives_it_without_any_sudo_and_exec_keeps_its_folder(box, na
     done = box.stoker("exec", "--gpus", 0, "--sandbox", "sh", "-c", f"sudo touch /usr/{name} made; /bin/pwd")
     assert (done.out, NOTICE in done.err) == (f"{box.repo}\n", True)
     assert (box.repo / "made").exists() and not Path("/usr", name).exists()
+
+
+def test_mounting_a_folder_that_is_only_in_the_overlay_gives_a_warning(docker_box, name):
+    box = docker_box
+    mounts = f"--mount type=bind,src=/opt/{name},dst=/a -v /usr/share:/b -v $PWD:/c"
+    box.steps(f"- run: sudo mkdir /opt/{name}; touch file; ! docker run --rm {mounts} {SMALL} true")
+    assert re.findall(r"\] Warning: The container gets the host's (\S+):", box.run().text) == [f"/opt/{name}"]
 
 
 def test_without_root_or_docker_sudo_is_refused_with_the_ways_out(box):

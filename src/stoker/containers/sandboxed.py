@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from stoker.containers.arguments import CommandOption, MissingValueError, read_fields, split, write_fields
 from stoker.containers.engine import ContainerEngine
-from stoker.sandbox.requests import DOCKER_SOCKET, PODMAN_SOCKET, StartPodman, ask_supervisor
+from stoker.sandbox.requests import DOCKER_SOCKET, PODMAN_SOCKET, SUDO_SOCKET, StartPodman, ask_supervisor
 from stoker.sandbox.view import SandboxView, current_view, is_within, rebase
 
 _REMOTE_OPTIONS = ("-r", "--remote", "--url", "-c", "--connection")
@@ -62,6 +62,15 @@ def for_supervisor(engine: ContainerEngine) -> ContainerEngine:
     return replace(engine, program=program, variables=variables)
 
 
+def _was_changed_in_throwaway_root(view: SandboxView, path: str) -> bool:
+    """Only the file or folder itself is looked at, and not what is deeper in it."""
+    lasting = (*view.host_paths, *view.lasting, "/dev", "/proc", "/sys", "/run")
+    with suppress(OSError):
+        is_newer = os.stat(path).st_ctime >= os.stat(f"{view.root}/{SUDO_SOCKET}").st_mtime
+        return is_newer and not any(is_within(os.path.realpath(path), folder) for folder in lasting)
+    return False
+
+
 class MountTranslator:
     """Translates the options of one call that creates a container or a volume."""
 
@@ -78,6 +87,9 @@ class MountTranslator:
             return self._view.on_host(f"{self._view.root}/{DOCKER_SOCKET}")
         if path.rstrip("/") != "/dev/shm" and is_within(path, "/dev/shm") and not rebase(path, self._view.host_paths):
             self.warnings.append(f"The container gets the host's {path}, and not the job's. Use a folder in /tmp.")
+        if _was_changed_in_throwaway_root(self._view, path):
+            cause = "what the job wrote there is only in its throwaway root"
+            self.warnings.append(f"The container gets the host's {path}: {cause}. Use the workspace or /tmp.")
         return self._view.on_host(path)
 
     def _translate(self, option: CommandOption, view: SandboxView) -> list[CommandOption]:

@@ -145,6 +145,7 @@ def _view(request: SandboxRequest, folder: str, named: Sequence[str], needed: Se
     return SandboxView(
         root,
         paths,
+        [*named, *(path for path in needed if path not in own_code())],
         outer.host_gpu_variables if outer else visibility.variables_for(request.gpus),
         outer.groups if outer else os.getgroups(),
         _docker_socket(),

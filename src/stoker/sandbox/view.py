@@ -44,6 +44,8 @@ class SandboxView(Struct, frozen=True):
     """Where the job's folder is."""
     host_paths: dict[str, str]
     """Each folder that has another path on the host, with that path."""
+    lasting: list[str]
+    """The host's folders in which writes last even under a throwaway root."""
     host_gpu_variables: dict[str, str]
     """The variables that select the job's GPUs on the host, where they have other numbers."""
     groups: list[int]

@@ -14,7 +14,7 @@ from stoker.containers.engine import CALL_TIMEOUT, ContainerEngine
 from stoker.containers.shim_install import calling_code
 from stoker.errors import MachineError
 from stoker.sandbox import network, ssh_settings
-from stoker.sandbox.layout import SandboxLayout, own_code
+from stoker.sandbox.layout import SandboxLayout
 from stoker.throwaway_root import helper
 from stoker.throwaway_root.helper import RootPlan
 
@@ -67,8 +67,7 @@ def throwaway_root_obstacle() -> MachineError | None:
 
 def _carried_paths(layout: SandboxLayout) -> list[str]:
     named = (os.environ.get(name, "").removeprefix("unix://") for name in _SOCKET_VARIABLES)
-    shared = (path for path in layout.needed if path not in own_code())
-    paths = [*layout.hidden, *shared, *layout.named, *_SOCKETS, *filter(os.path.isabs, named)]
+    paths = [*layout.hidden, *layout.view.lasting, *_SOCKETS, *filter(os.path.isabs, named)]
     if os.geteuid():
         paths += ssh_settings.included_files()
     return [*paths, network.RESOLVER_SETTINGS] if layout.view.has_private_network else paths

@@ -18,7 +18,7 @@ FOLDER = ".throwaway"
 _NOT_COPIED = ("/proc", "/sys", "/dev", "/tmp", "/var/lib/docker", "/var/lib/containers", "/var/lib/kubelet")
 _NOT_FILE_SYSTEMS = ("autofs", "nsfs", "rpc_pipefs")
 _OLD_ROOT = "/.old-root"
-_WRITABLE_BY_ALL = ("/opt", "/usr/local/bin")
+_WRITABLE_BY_ALL = ("/opt", "/usr/local/bin", "/usr/local/lib/node_modules")
 """As on GitHub's runners."""
 _APT_SETTINGS = 'APT::Get::Assume-Yes "true";\n'
 """As on GitHub's runners, where many workflows therefore leave `-y` out."""
@@ -44,7 +44,8 @@ def _mount_overlay(source: str, layer: Path, target: str) -> None:
     descriptors = [os.open(path, os.O_PATH) for path in (source, upper, work)]  # a path may hold a comma
     try:
         options = "lowerdir=/proc/self/fd/{},upperdir=/proc/self/fd/{},workdir=/proc/self/fd/{}".format(*descriptors)
-        linux.mount("overlay", target, options=f"{options},redirect_dir=on")  # dpkg renames folders
+        # dpkg renames folders, and `chown -R` should not copy every file's content.
+        linux.mount("overlay", target, options=f"{options},redirect_dir=on,metacopy=on")
     finally:
         for descriptor in descriptors:
             os.close(descriptor)
@@ -57,6 +58,9 @@ def _adapt(root: Path) -> None:
         if not folder.is_symlink():
             with suppress(OSError):
                 folder.chmod(0o777)
+    for marker in root.glob("usr/lib*/python3*/EXTERNALLY-MANAGED"):  # GitHub's runners let pip install there
+        with suppress(OSError):
+            marker.unlink()
     with suppress(OSError):
         (root / "etc/apt/apt.conf.d/90stoker").write_text(_APT_SETTINGS)
 
