@@ -31,6 +31,12 @@ def test_mounts_of_the_workspace_the_home_and_tmp_hold_the_job_s_files(engine_bo
     assert (box.engine.containers(), box.leftovers()) == ([], [])
 
 
+def test_podman_s_own_options_reach_its_service(podman_box):
+    box = podman_box
+    box.steps(f"- run: podman --log-level=error --cgroup-manager cgroupfs run -d --network none {SMALL} sleep 300")
+    assert "Removed 1 container" in box.run().text
+
+
 def test_clients_that_pass_through_no_shim_get_the_job_s_files_too(docker_box):
     box, client = docker_box, shutil.which("docker")
     box.engine.image(FULL)

@@ -65,7 +65,7 @@ def test_the_store_the_settings_and_the_keys_are_hidden_and_other_writes_last(bo
     box.steps(f"""
         - run: |
             for file in {" ".join(map(str, hidden))}; do [ ! -s $file ]; done
-            touch {box.store}/new 2>&- || mark refused
+            (touch {box.store}/new || echo new > {key}) 2>&- || mark refused
             touch {box.top}/written ~/kept/written $RUNNER_TOOL_CACHE/written
     """)
     become(box)
@@ -87,6 +87,7 @@ def test_tmp_has_only_what_a_variable_names_and_built_in_actions_see_it(box):
         box.steps(f"""
             - run: touch $DATA/seen $TMPDIR/mine; [ ! -e {other}/host ]; echo result > /tmp/report.txt
             - {{uses: actions/upload-artifact@v4, with: {{path: /tmp/report.txt, if-no-files-found: error}}}}
+            - run: rm -r $DATA
         """)
         Path(other, "host").touch()
         box.run("--env", f"DATA={named}", env=box.env | {"TMPDIR": other})
@@ -164,6 +165,7 @@ def test_exec_keeps_the_folder_and_the_status_and_passes_signals_on(box, become)
     command.process.send_signal(signal.SIGUSR1)
     assert "Ended 1 process " in command.finish(7).err
     assert (box.marks[0], box.leftovers()) == (f"{box.repo} {box.home} 0 renderD129", [])
+    assert "cannot start there" in box.stoker("exec", "--gpus", 0, "--sandbox", "true", cwd="/tmp", status=2).err
 
 
 def test_without_namespaces_the_log_and_doctor_say_what_enables_them(box):

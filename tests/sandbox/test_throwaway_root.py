@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -21,6 +22,16 @@ def name():
     return f"stoker-test-{uuid.uuid4().hex}"
 
 
+@pytest.fixture
+def models():
+    """A folder of the host that every user may write to, outside the temporary ones."""
+    if os.geteuid():
+        pytest.skip("needs root")
+    with tempfile.TemporaryDirectory(dir="/var/cache") as folder:
+        os.chmod(folder, 0o777)
+        yield Path(folder)
+
+
 def build_package(box, name):
     if not shutil.which("apt-get"):
         pytest.skip("needs apt-get")
@@ -30,10 +41,10 @@ def build_package(box, name):
     subprocess.run(["dpkg-deb", "--build", folder, box.repo / "tool.deb"], check=True, capture_output=True)
 
 
-def test_a_job_installs_a_package_and_the_host_is_unchanged(docker_box, become, name):
+def test_a_job_installs_a_package_and_the_host_is_unchanged(docker_box, become, name, models):
     box = docker_box
     build_package(box, name)
-    box.write("stoker.toml", '[runners."*"]\nkeep = ["~/kept"]')
+    box.write("stoker.toml", f'[runners."*"]\nkeep = ["~/kept"]\nenv = {{ HF_HOME = "{models}" }}')
     box.steps(f"""
         - uses: actions/checkout@v4
         - run: |
@@ -44,6 +55,13 @@ def test_a_job_installs_a_package_and_the_host_is_unchanged(docker_box, become, 
             export KEPT=kept; mark $(sudo -E GIVEN=given sh -c 'echo $KEPT $GIVEN $PWD') $(sudo sh -c 'echo $KEPT')
             mark $(sudo -u nobody id -un) $(sudo sh -c 'exit 7' || echo $?) $(timeout 0.5 sudo sleep 300 || echo $?)
             sudo unshare --mount true || mark no mounts
+            for path in /dev /sys/fs/cgroup /proc/sys/kernel/hostname; do sudo test ! -w $path; done
+            sudo touch /dev/shm/file; ls /dev/shm/file; [ $(sudo hostname) = $(hostname) ]
+            touch $RUNNER_TOOL_CACHE/tool $HF_HOME/model; sudo rm $RUNNER_TOOL_CACHE/tool
+            echo 'exit 5' > plain; chmod +x plain
+            mark $(for words in -B\\ ./plain --bogus\\ true -n -v; do sudo $words || echo $?; done)
+            timeout -s INT 1 sudo sh -c 'sleep 300 & echo $! > pid; wait' || true
+            while [ -e /proc/$(cat pid) ]; do sleep 0.02; done
             sudo test -s {box.store}/stoker.db || mark no store
             sudo sh -c 'docker run --rm -v /stoker/home:/home {SMALL} touch /home/seen'; ls ~/seen
             mark containers $(sudo docker ps -aq)
@@ -55,12 +73,14 @@ def test_a_job_installs_a_package_and_the_host_is_unchanged(docker_box, become, 
         "kept given /stoker/work/repo/repo",
         "nobody 7 124",
         "no mounts",
+        "5 1 1",
         "no store",
         "containers",
     ]
     assert not any(Path(folder, name).exists() for folder in ("/", "/etc", "/opt", "/usr/bin"))
     assert subprocess.run(["dpkg", "--status", name], capture_output=True).returncode
     assert (box.home / "kept/file").read_text() == "piped\n"
+    assert (box.store / "tools/tool").exists() and (models / "model").exists()
     assert box.leftovers() == []
     until(lambda: not box.engine.containers(), "the helper's container to go")
 

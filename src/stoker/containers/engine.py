@@ -13,6 +13,7 @@ from stoker.sandbox.view import current_view
 
 KINDS = ("docker", "podman")
 PROGRAMS = (*KINDS, "docker-compose")
+GLOBAL_SWITCHES = "-D --debug -h --noout -r --remote --syslog --tls --tlsverify --transient-store -v --version".split()
 SHIM_MARK = "Stoker's shim"
 CALL_TIMEOUT = 60.0
 """The timeout for a call that only queries or removes."""
@@ -37,6 +38,8 @@ class ContainerEngine(Struct, frozen=True):
     must_answer: bool = False
     """Whether only the engine can confirm that a job's containers are gone: either their processes cannot be seen from
     here, or it would restart them."""
+    outside: tuple[str, ...] = ()
+    """If `program` only calls a service outside the job's sandbox, the command that runs that service."""
 
     @property
     def address(self) -> tuple[str | None, ...]:

@@ -62,7 +62,6 @@ _VERBS = {
     "update": VerbRules(changes=True),
     "wait": VerbRules("--ignore"),
 }
-GLOBAL_SWITCHES = "-D --debug -h --noout -r --remote --syslog --tls --tlsverify --transient-store -v --version".split()
 _GROUPS = ("container", "image", "network", "pod", "system", "volume")
 _ALIASES = {"list": "ls", "ps": "ls", "remove": "rm"}
 _LATEST = ("-l", "--latest")

@@ -11,11 +11,12 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from stoker.containers.arguments import CommandOption, MissingValueError, read_fields, split, write_fields
-from stoker.containers.engine import ContainerEngine
-from stoker.sandbox.requests import DOCKER_SOCKET, PODMAN_SOCKET, SUDO_SOCKET, StartPodman, ask_supervisor
+from stoker.containers.engine import GLOBAL_SWITCHES, ContainerEngine
+from stoker.sandbox.requests import DOCKER_SOCKET, SUDO_SOCKET, StartPodman, ask_supervisor
 from stoker.sandbox.view import SandboxView, current_view, is_within, rebase
 
 _REMOTE_OPTIONS = ("-r", "--remote", "--url", "-c", "--connection")
+_CLIENT_OPTIONS = ("-D", "--debug", "-h", "--help", "--log-level", "--noout", "-v", "--version")
 _UNMAPPED_GROUP = "65534"
 _KEEP_GROUPS = CommandOption("--annotation", "run.oci.keep_original_groups=1")
 """What `--group-add keep-groups` stands for. Podman refuses that option in a call to its service."""
@@ -33,8 +34,10 @@ def path_for_engine(engine: ContainerEngine, path: str) -> str:
     return view.on_host(path) if view else path
 
 
-def _podman_option(view: SandboxView) -> str:
-    return f"--url=unix://{view.root}/{PODMAN_SOCKET}"
+def _on_host(word: str, view: SandboxView) -> str:
+    """Translate a word that is a path, or an address such as `unix:///tmp/docker.sock`."""
+    scheme, separator, path = word.rpartition("://")
+    return scheme + separator + (rebase(path, view.host_paths) or path)
 
 
 def reachable(engine: ContainerEngine) -> ContainerEngine:
@@ -42,24 +45,24 @@ def reachable(engine: ContainerEngine) -> ContainerEngine:
     view = current_view() if engine.kind == "podman" else None
     if not view or os.environ.get("CONTAINER_HOST") or os.environ.get("CONTAINER_CONNECTION"):
         return engine
-    if any(word.partition("=")[0] in _REMOTE_OPTIONS for word in engine.program):
+    program, line = engine.program[0], split(engine.program[1:], GLOBAL_SWITCHES)
+    if line.named(*_REMOTE_OPTIONS):
         return engine
-    ask_supervisor(view, StartPodman(view.on_host(engine.program[0])))
-    return replace(engine, program=(*engine.program, _podman_option(view)))
+    for_client = line.named(*_CLIENT_OPTIONS)
+    line.options = [option for option in line.options if option not in for_client]
+    request = StartPodman(tuple(_on_host(word, view) for word in (program, *line.words())))
+    ask_supervisor(view, request)
+    line.options = [*for_client, CommandOption("--url", f"unix://{view.root}/{request.socket_name}")]
+    return replace(engine, program=(program, *line.words()), outside=request.command)
 
 
 def for_supervisor(engine: ContainerEngine) -> ContainerEngine:
     """Return the engine as the supervisor must call it once the sandbox is gone."""
     if not (view := _view_for(engine)):
         return engine
-
-    def on_host(word: str) -> str:
-        scheme, separator, path = word.rpartition("://")
-        return scheme + separator + (rebase(path, view.host_paths) or path)
-
-    program = tuple(on_host(word) for word in engine.program if word != _podman_option(view))
-    variables = {name: value and on_host(value) for name, value in engine.variables.items()}
-    return replace(engine, program=program, variables=variables)
+    program = engine.outside or tuple(_on_host(word, view) for word in engine.program)
+    variables = {name: value and _on_host(value, view) for name, value in engine.variables.items()}
+    return replace(engine, program=program, variables=variables, outside=())
 
 
 def _was_changed_in_throwaway_root(view: SandboxView, path: str) -> bool:
@@ -107,7 +110,7 @@ class MountTranslator:
                 value = f"device={self.source(value.removeprefix('device='))}"
             case "--group-add" if value == _UNMAPPED_GROUP and view.groups:  # from `stat -c %g /dev/kfd` or `id -G`
                 return [CommandOption(option.name, str(group)) for group in view.groups]
-            case "--group-add" if value == "keep-groups" and _podman_option(view) in self._engine.program:
+            case "--group-add" if value == "keep-groups" and self._engine.outside:
                 return [_KEEP_GROUPS]
             case _:
                 return [option]

@@ -18,15 +18,16 @@ from msgspec.structs import replace
 
 from stoker.containers import logins, sandboxed
 from stoker.containers.arguments import CommandLine, CommandOption, MissingValueError, split
-from stoker.containers.engine import KINDS, PROGRAMS, ContainerEngine, find_program, is_shim, kind_of
+from stoker.containers.engine import GLOBAL_SWITCHES, KINDS, PROGRAMS, ContainerEngine, find_program, is_shim, kind_of
 from stoker.containers.job_scope import ContainerScope
-from stoker.containers.rewriter import GLOBAL_SWITCHES, CommandRewriter, RewrittenCall
+from stoker.containers.rewriter import CommandRewriter, RewrittenCall
 from stoker.errors import MachineError, StokerError
 from stoker.sandbox.view import current_view
 
 _ENGINE_FAILED, _NOT_FOUND = 125, 127
-SUDO_SWITCHES = """-A -E -H -P -S -b -i -k -K -l -n -s -v --askpass --background --list --login --non-interactive
-    --preserve-env --preserve-groups --reset-timestamp --set-home --shell --stdin --validate""".split()
+SUDO_SWITCHES = """-A -B -E -H -K -N -P -S -V -b -i -k -l -n -s -v --askpass --background --bell --list --login
+    --no-update --non-interactive --preserve-env --preserve-groups --remove-timestamp --reset-timestamp --set-home
+    --shell --stdin --validate --version""".split()
 
 
 def annotate(level: str, message: str) -> None:

@@ -14,7 +14,7 @@ from msgspec import Struct
 import stoker
 from stoker.config.files import KEY_VARIABLE
 from stoker.config.home import store_paths
-from stoker.errors import MachineError
+from stoker.errors import MachineError, StokerError
 from stoker.gpu import visibility
 from stoker.gpu.locks import lock_folder, shared_folder
 from stoker.gpu.model import Gpu
@@ -44,6 +44,8 @@ class SandboxRequest(Struct, frozen=True):
     variables: Mapping[str, str] = {}
     """What the job gets besides this process's environment."""
     private_network: bool = False
+    lasting: Sequence[str] = ()
+    """More folders in which writes must last under a throwaway root."""
     working_folder: Path | None = None
     """The folder of the host in which the payload starts, if it does not start in its own."""
 
@@ -55,8 +57,8 @@ class SandboxLayout(Struct, frozen=True):
     folder: str
     """The job's own folder on the host. It appears at `view.root`, and its `tmp` at /tmp."""
     hidden_devices: dict[str, list[str]]
-    named: list[str]
-    """The entries of the host's temporary folders that the job's variables or Stoker's own files lie in."""
+    temporary: dict[str, str]
+    """The entries of the host's /tmp and /dev/shm that stay reachable, each with the place where it is mounted."""
     hidden: list[str]
     needed: list[str]
     """What stays visible at its own path, although it may lie in something hidden."""
@@ -130,34 +132,33 @@ def _choose_root(needed: Sequence[str], outer: SandboxView | None) -> str:
     raise MachineError("there are too many sandboxes inside each other", "set 'sandbox = false' for the innermost")
 
 
-def _docker_socket() -> str:
-    address = os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
+def _docker_socket(variables: Mapping[str, str]) -> str:
+    address = variables.get("DOCKER_HOST") or os.environ.get("DOCKER_HOST") or "unix:///var/run/docker.sock"
     path = address.removeprefix("unix://")
     return _real_path(path) if path != address and os.access(path, os.W_OK) else ""
 
 
-def _view(request: SandboxRequest, folder: str, named: Sequence[str], needed: Sequence[str]) -> SandboxView:
-    outer = current_view()
-    root = _choose_root(needed, outer)
-    paths = {root: folder, TMP: f"{folder}/tmp"} | {entry: entry for entry in named}
-    if outer:
+def _view(request: SandboxRequest, root: str, paths: dict[str, str], lasting: list[str]) -> SandboxView:
+    if outer := current_view():
         paths = outer.host_paths | {inside: outer.on_host(outside) for inside, outside in paths.items()}
     return SandboxView(
         root,
         paths,
-        [*named, *(path for path in needed if path not in own_code())],
+        lasting,
         outer.host_gpu_variables if outer else visibility.variables_for(request.gpus),
         outer.groups if outer else os.getgroups(),
-        _docker_socket(),
+        _docker_socket(request.variables),
         request.private_network,
         os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE and os.access("/proc/1/limits", os.R_OK),
     )
 
 
 def _working_folders(request: SandboxRequest) -> list[str]:
-    """Return the folder in which the payload starts, unless the sandbox has its own in that place."""
-    folder = str(request.working_folder or TMP)
-    return [] if folder in ("/", TMP, SHARED_MEMORY) else [folder]
+    """Return the folder of the host in which the payload starts, if it needs a mount of its own."""
+    folder = str(request.working_folder or "/")
+    if folder in (TMP, SHARED_MEMORY):
+        raise StokerError(f"a sandbox has a {folder} of its own, so it cannot start there", "change to another folder")
+    return [] if folder == "/" else [folder]
 
 
 def _needed_paths(request: SandboxRequest) -> list[str]:
@@ -176,19 +177,32 @@ def _hidden_paths(request: SandboxRequest, needed: Sequence[str]) -> list[str]:
     return outermost(path for path in real if os.path.exists(path) and path not in needed)
 
 
+def _temporary_entries(request: SandboxRequest, needed: Sequence[str], root: str) -> dict[str, str]:
+    """Return the entries of the host's temporary folders that the job must reach, and where each is mounted.
+
+    One that only a variable names is mounted elsewhere and linked to, so that `rm -rf /tmp/*` removes just the link.
+    """
+    named = {*_inherited_entries(), *_entries_named_by(request.variables.values())}
+    places = {entry: f"{root}/host{entry}" for entry in named if not entry.endswith(("/.", "/.."))}
+    places |= {entry: entry for path in needed for entry in _entry_that_holds(path)}
+    return {entry: place for entry, place in places.items() if os.path.exists(entry)}
+
+
 def plan_layout(request: SandboxRequest) -> SandboxLayout:
-    needed = _needed_paths(request)
-    entries = {*_inherited_entries(), *_entries_named_by(request.variables.values())}
-    entries.update(entry for path in needed for entry in _entry_that_holds(path))
-    named = sorted(entry for entry in entries if os.path.exists(entry) and not entry.endswith(("/.", "/..")))
-    folder = _real_path(str(request.folder))
-    view = _view(request, folder, named, needed)
+    folder, needed = _real_path(str(request.folder)), _needed_paths(request)
+    root = _choose_root(needed, current_view())
+    entries = _temporary_entries(request, needed, root)
+    temporary = {entry: place for entry, place in entries.items() if not is_within(entry, VAR_TMP)}
+    paths = {root: folder, TMP: f"{folder}/tmp"} | {
+        path: entry for entry in temporary for path in (entry, entries[entry])
+    }
+    lasting = [*entries, *request.lasting, *(path for path in needed if path not in own_code())]
     return SandboxLayout(
-        view,
+        _view(request, root, paths, lasting),
         folder,
         sandbox_gpus.nodes_to_hide(request.gpus) if request.hides_gpus else {},
-        named,
+        temporary,
         _hidden_paths(request, needed),
         needed,
-        [view.root, TMP, *(path for path in _working_folders(request) if not is_within(path, TMP))],
+        [root, TMP, *(path for path in _working_folders(request) if not is_within(path, TMP))],
     )

@@ -12,9 +12,9 @@ READ_ONLY, NO_SETUID, NO_DEVICES, NO_EXEC = 1, 2, 4, 8
 _REMOUNT, _BIND, _MOVE, _RECURSIVE, _SLAVE = 32, 4096, 8192, 16384, 1 << 19
 _DETACH = 2
 _CURRENT_FOLDER = -100
-_CLONE = {"x86_64": 56, "aarch64": 220, "riscv64": 220, "ppc64le": 120}
-_OPEN_TREE, _MOVE_MOUNT = 428, 429  # the same on every architecture
-_CLONE_TREE, _FROM_DESCRIPTOR = 0x8001, 4
+_CLONE_CALL = {"x86_64": 56, "aarch64": 220, "riscv64": 220, "ppc64le": 120}
+_OPEN_TREE, _MOVE_MOUNT, _SET_MOUNT_FLAGS = 428, 429, 442  # the same on every architecture
+_WHOLE_TREE, _CLONE, _FROM_DESCRIPTOR = 0x8000, 1, 4
 _CAPABILITY_VERSION = 0x20080522
 _DROP_FROM_BOUNDING_SET = 24
 
@@ -49,7 +49,7 @@ def fork_into(kinds: int) -> int:
 
     `unshare` would take a second fork, since only a later child gets into a new PID namespace.
     """
-    if (number := _CLONE.get(os.uname().machine)) is None:
+    if (number := _CLONE_CALL.get(os.uname().machine)) is None:
         raise OSError(errno.ENOSYS, f"cannot make namespaces on {os.uname().machine}")
     _before_fork()
     pid: int = _syscall_with_gil(number, ctypes.c_ulong(kinds | signal.SIGCHLD), None, None, None, None)
@@ -84,6 +84,14 @@ def make_read_only(target: str) -> None:
     _checked(_mount(None, os.fsencode(target), None, flags, None), f"make {target} read-only")
 
 
+def set_tree_read_only(target: str, is_read_only: bool = True) -> None:
+    """Change the mount at `target` and all that are under it."""
+    change = (ctypes.c_uint64 * 4)(*((READ_ONLY, 0) if is_read_only else (0, READ_ONLY)))
+    size = ctypes.c_size_t(ctypes.sizeof(change))
+    result = _libc.syscall(_SET_MOUNT_FLAGS, _CURRENT_FOLDER, os.fsencode(target), _WHOLE_TREE, change, size)
+    _checked(result, f"change the mounts at {target}")
+
+
 def keep_mounts_private() -> None:
     """Keep this namespace's mounts from the host. The host's later mounts, such as automounts, still arrive."""
     _checked(_mount(None, b"/", None, _RECURSIVE | _SLAVE, None), "separate the mounts from the host's")
@@ -95,7 +103,7 @@ def detach(target: str) -> None:
 
 def copy_tree(path: str) -> int:
     """Return a descriptor for a copy of the mounts at `path`, which another namespace can attach."""
-    result = _libc.syscall(_OPEN_TREE, _CURRENT_FOLDER, os.fsencode(path), _CLONE_TREE | os.O_CLOEXEC)
+    result = _libc.syscall(_OPEN_TREE, _CURRENT_FOLDER, os.fsencode(path), _CLONE | _WHOLE_TREE | os.O_CLOEXEC)
     return _checked(result, f"copy the mounts at {path}")
 
 

@@ -9,9 +9,8 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from stoker.sandbox import linux
-from stoker.sandbox.layout import SHARED_MEMORY, TMP, VAR_TMP, SandboxLayout
+from stoker.sandbox.layout import SHARED_MEMORY, TMP, SandboxLayout
 from stoker.sandbox.requests import DOCKER_SOCKET
-from stoker.sandbox.view import is_within
 
 _PLAIN = linux.NO_SETUID | linux.NO_DEVICES
 
@@ -76,26 +75,39 @@ def _hide_devices(folder: str, names: list[str]) -> None:
     linux.make_read_only(folder)
 
 
+def new_shared_memory() -> None:
+    """Cover /dev/shm with an empty one of the same size."""
+    status = os.statvfs(SHARED_MEMORY)
+    linux.mount("tmpfs", SHARED_MEMORY, _PLAIN, f"mode=1777,size={status.f_blocks * status.f_frsize}")
+
+
+def _cover(path: str, root: str) -> None:
+    """Put an empty folder or file in the place of one. `root` is the job's folder."""
+    if os.path.isdir(path):
+        linux.mount("tmpfs", path, _PLAIN, "mode=755")
+    else:
+        os.close(os.open(empty := f"{root}/.empty", os.O_CREAT, 0o600))
+        linux.bind(empty, path)
+
+
 def make_mounts(layout: SandboxLayout) -> None:
     linux.keep_mounts_private()
     _make_mount_point(layout.view.root)
-    named = [path for path in layout.named if not is_within(path, VAR_TMP)]
-    held = {path: _hold(path) for path in {*named, *layout.needed}}
+    held = {path: _hold(path) for path in (*layout.needed, *(layout.temporary.keys() - layout.needed))}
     linux.bind(held[layout.folder], layout.view.root)
     os.mkdir(temporary := f"{layout.view.root}/tmp")
     os.chmod(temporary, 0o1777)
     linux.bind(temporary, TMP)
-    linux.mount("tmpfs", SHARED_MEMORY, _PLAIN, f"mode=1777,size={_size_of(SHARED_MEMORY)}")
-    for path in named:
-        show(held[path], path)
+    new_shared_memory()
+    for entry, place in layout.temporary.items():
+        show(held[entry], place)
+        if place != entry:
+            os.symlink(place, entry)
     for folder, names in layout.hidden_devices.items():
         _hide_devices(folder, names)
-    covers = [path for path in layout.hidden if os.path.isdir(path)]
-    for path in layout.hidden:
-        if path in covers:
-            linux.mount("tmpfs", path, _PLAIN, "mode=755")
-        elif os.path.exists(path):
-            linux.bind(os.devnull, path)
+    covers = list(filter(os.path.exists, layout.hidden))
+    for path in covers:
+        _cover(path, layout.view.root)
     for path in layout.needed:
         if not os.path.exists(path):
             show(held[path], path)
@@ -109,8 +121,3 @@ def make_mounts(layout: SandboxLayout) -> None:
     for path in held.values():
         _release(path)
     linux.mount("proc", "/proc", _PLAIN | linux.NO_EXEC)
-
-
-def _size_of(folder: str) -> int:
-    status = os.statvfs(folder)
-    return status.f_blocks * status.f_frsize

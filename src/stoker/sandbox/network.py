@@ -72,7 +72,8 @@ def connect_to_outside(pid: int) -> None:
                 errors.seek(0)
                 causes.append(f"{program} failed: {' '.join(errors.read().decode(errors='replace').split())[-300:]}")
     cause = ", and ".join(causes) or "neither pasta nor slirp4netns is installed"
-    raise MachineError(f"The job's private network has no way out, since {cause}", "install passt or slirp4netns")
+    hint = "check that this user may open /dev/net/tun" if causes else "install passt or slirp4netns"
+    raise MachineError(f"The job's private network has no way out, since {cause}", hint)
 
 
 def reach_host_port(view: SandboxView, port: int, host_port: int) -> None:

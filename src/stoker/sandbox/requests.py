@@ -2,6 +2,7 @@
 
 import os
 import socket
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -13,15 +14,19 @@ from stoker.errors import MachineError
 from stoker.sandbox.view import SandboxView
 
 SOCKET = "supervisor.sock"
-PODMAN_SOCKET = "podman.sock"
 DOCKER_SOCKET = "docker.sock"
 SUDO_SOCKET = "sudo.sock"
 
 
 class StartPodman(Struct, frozen=True, tag=True):
-    """Serve Podman's API at PODMAN_SOCKET."""
+    """Serve Podman's API at a socket in the job's folder."""
 
-    program: str
+    command: tuple[str, ...]
+    """The program, with any options that choose its storage or its runtime."""
+
+    @property
+    def socket_name(self) -> str:
+        return f"podman-{zlib.crc32(msgspec.json.encode(self.command)):x}.sock"
 
 
 class MakeThrowawayRoot(Struct, frozen=True, tag=True):

@@ -14,7 +14,7 @@ from pathlib import Path
 from stoker.config.health import HealthConfig
 from stoker.config.sandbox import SandboxConfig
 from stoker.config.settings import RunnerConfig
-from stoker.errors import MachineError
+from stoker.errors import MachineError, StokerError
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child
@@ -52,9 +52,9 @@ def _supervise(
             payload = SandboxedCommandPayload(command, callers_group, client, workspace, printer, sandbox.hide)
         if not supervisor.run(allocation, workspace, payload):
             return 128 + (client.signals[0] & ~FROM_KERNEL if client.signals else signal.SIGKILL)
-    except (MachineError, OSError) as error:
+    except (StokerError, OSError) as error:
         printer.say("error", str(error))
-        return MachineError.status
+        return error.status if isinstance(error, StokerError) else MachineError.status
     printer.print_usage()
     fault = printer.hardware_fault
     if payload.status and fault:

@@ -20,8 +20,8 @@ from stoker.worker.workspace import CONTAINERS, JobFolders
 class Slot:
     """A numbered folder that one payload holds at a time. Its lock file records the payload's token.
 
-    Numbers are reused because caches hold absolute paths: a virtual environment or a ccache entry is only good
-    where it was made.
+    Numbers are reused for the sake of jobs without a sandbox, which see this path. A cached virtual environment is
+    only good where it was made.
     """
 
     def __init__(self, lock: LockFile) -> None:

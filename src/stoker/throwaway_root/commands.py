@@ -32,19 +32,41 @@ class SudoCommand(Struct, frozen=True):
     group: str
 
 
+def _find_user(name: str) -> pwd.struct_passwd:
+    """A name such as `#1234` is a number, which need not be any user's."""
+    if not name.startswith("#"):
+        return pwd.getpwnam(name)
+    with suppress(KeyError):
+        return pwd.getpwuid(int(name[1:]))
+    return pwd.struct_passwd((name, "", int(name[1:]), int(name[1:]), "", "/", "/bin/sh"))
+
+
+def _find_group(name: str) -> int:
+    return int(name[1:]) if name.startswith("#") else grp.getgrnam(name).gr_gid
+
+
 def _start(command: SudoCommand, streams: list[int]) -> "subprocess.Popen[bytes]":
     """Raise KeyError for an unknown user or group."""
-    user = pwd.getpwuid(int(command.user[1:])) if command.user.startswith("#") else pwd.getpwnam(command.user)
+    try:
+        return _spawn(command.argv, command, streams)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        return _spawn([b"/bin/sh", b"-c", b'"$@"', b"sh", *command.argv], command, streams)  # a script with no `#!`
+
+
+def _spawn(argv: list[bytes], command: SudoCommand, streams: list[int]) -> "subprocess.Popen[bytes]":
+    user = _find_user(command.user)
     identity = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
     return subprocess.Popen(
-        command.argv,
+        argv,
         env={os.fsencode(name): os.fsencode(value) for name, value in identity.items()} | command.env,
         cwd=command.folder or user.pw_dir,
         stdin=streams[0],
         stdout=streams[1],
         stderr=streams[2],
         user=user.pw_uid,
-        group=grp.getgrnam(command.group).gr_gid if command.group else user.pw_gid,
+        group=_find_group(command.group) if command.group else user.pw_gid,
         extra_groups=os.getgrouplist(user.pw_name, user.pw_gid),
         umask=command.umask,
         start_new_session=True,
@@ -60,13 +82,21 @@ def _describe(error: Exception, command: SudoCommand) -> str:
 
 
 def _pass_signals_on(connection: socket.socket, process: "subprocess.Popen[bytes]") -> None:
-    """If `sudo` is killed, so is its command."""
+    """If `sudo` is killed, so is its command. So is what the command leaves in its group after being told to stop."""
+    received = set()
     with suppress(OSError):
         while number := connection.recv(1):
+            received.add(number[0])
             os.killpg(process.pid, number[0])
-    if process.returncode is None:
+    if process.returncode is None or received & {signal.SIGINT, signal.SIGTERM}:
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
+
+
+def _report_status(connection: socket.socket, process: "subprocess.Popen[bytes]") -> None:
+    status = shell_status(process.wait())
+    with suppress(OSError):
+        connection.sendall(bytes([status]))
 
 
 def run_command(connection: socket.socket) -> None:
@@ -85,5 +115,5 @@ def run_command(connection: socket.socket) -> None:
         finally:
             for stream in streams:
                 os.close(stream)
-        threading.Thread(target=_pass_signals_on, args=(connection, process), daemon=True).start()
-        connection.sendall(bytes([shell_status(process.wait())]))
+        threading.Thread(target=_report_status, args=(connection, process), daemon=True).start()
+        _pass_signals_on(connection, process)

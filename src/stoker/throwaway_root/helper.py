@@ -13,6 +13,8 @@ from msgspec import Struct
 
 from stoker.processes.forking import in_child
 from stoker.sandbox import linux, relay
+from stoker.sandbox.layout import SHARED_MEMORY
+from stoker.sandbox.mounts import new_shared_memory
 from stoker.sandbox.requests import SUDO_SOCKET, listen_in
 from stoker.throwaway_root import commands, overlay
 
@@ -38,6 +40,8 @@ _CAPABILITIES = {
 }
 """Enough to install packages. With none of these can a command mount, reboot, load a module or reconfigure a GPU."""
 _LIMITS = 16
+_NAMESPACES = ("pid", "net", "uts", "ipc", "mnt")
+_KERNEL_FILES = ("/dev", "/sys", *(f"/proc/{name}" for name in ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi")))
 
 
 class RootPlan(Struct, frozen=True):
@@ -50,22 +54,43 @@ class RootPlan(Struct, frozen=True):
     carried: list[str]
     """What stays as it is in the sandbox, so that writes to it last and its sockets work."""
     moved: list[str]
+    """Of those, the mounts in which running steps have their working directories."""
+    tool_cache: str
 
 
 def _take_on_limits(pid: int) -> None:
-    """A container engine gives this process its own limits and cores, and commands should have the job's."""
+    """A container engine gives this process its own limits, priority and cores, and commands should have the job's."""
     os.sched_setaffinity(0, os.sched_getaffinity(pid))
+    with suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, pid))
     for limit in range(_LIMITS):
         with suppress(OSError, ValueError):
             resource.setrlimit(limit, resource.prlimit(pid, limit))
 
 
-def _serve_sudo(root: str) -> None:
-    linux.replace_command_line(_NAME)
+def _open_shared_memory_to_root() -> None:
+    """Cover a /dev/shm that an ordinary user's namespace has made, since that cannot hold another user's files."""
+    if os.stat(SHARED_MEMORY).st_uid:
+        new_shared_memory()
+
+
+def _protect_the_host(tool_cache: str, its_overlay: int) -> None:
+    """Keep root's commands from what the job shares with the host. A device still works on a read-only mount."""
     linux.unshare(linux.NEW_MOUNTS)
-    for settings in ("/proc/sys", "/sys"):
-        linux.bind(settings, settings)
-        linux.make_read_only(settings)
+    for path in filter(os.path.exists, _KERNEL_FILES):
+        linux.bind(path, path)
+        linux.set_tree_read_only(path)
+    for path in filter(os.path.ismount, (SHARED_MEMORY, "/dev/pts", "/dev/mqueue")):
+        linux.set_tree_read_only(path, is_read_only=False)
+    _open_shared_memory_to_root()  # for root's commands alone, if the job has files there
+    if os.path.isdir(tool_cache):  # steps that free disk space remove it
+        linux.attach_tree(its_overlay, os.path.realpath(tool_cache))
+
+
+def _serve_sudo(plan: RootPlan, tools_overlay: int) -> None:
+    root = plan.root
+    linux.replace_command_line(_NAME)
+    _protect_the_host(plan.tool_cache, tools_overlay)
     linux.limit_capabilities(_CAPABILITIES.values())
     listener = listen_in(root, f"{SUDO_SOCKET}.new")
     os.chmod(f"{root}/{SUDO_SOCKET}.new", 0o666)  # the job's folder keeps other users out
@@ -78,14 +103,17 @@ def main(encoded_plan: str) -> None:
     plan = msgspec.json.decode(encoded_plan, type=RootPlan)
     os.umask(0o022)
     try:
-        namespaces = [os.open(f"/proc/{plan.pid}/ns/{kind}", os.O_RDONLY) for kind in ("pid", "net", "mnt")]
+        namespaces = [os.open(f"/proc/{plan.pid}/ns/{kind}", os.O_RDONLY) for kind in _NAMESPACES]
         _take_on_limits(plan.pid)
         tree = overlay.build(plan.folder)
+        tools_overlay = overlay.of_folder(plan.tool_cache, plan.folder)
         for namespace in namespaces:
             linux.enter_namespace(namespace)
         overlay.switch_to(tree, plan.root, plan.carried, plan.moved)
+        if not os.listdir(SHARED_MEMORY):
+            _open_shared_memory_to_root()
     except OSError as error:
         sys.exit(linux.describe(error))
     if (server := os.fork()) == 0:  # only a child gets into the PID namespace
-        in_child(_NAME, lambda: _serve_sudo(plan.root))
+        in_child(_NAME, lambda: _serve_sudo(plan, tools_overlay))
     os.waitpid(server, 0)

@@ -27,7 +27,7 @@ _SOCKETS = (
     *("/run/systemd/resolve", "/var/lib/sss/pipes"),
 )
 """The host's services that a job may need. Through an overlay, no other socket answers."""
-_SOCKET_VARIABLES = ("DOCKER_HOST", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")
+_SOCKET_VARIABLES = ("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")
 _CONTAINER_OPTIONS = (
     *("--pid=host", "--security-opt=seccomp=unconfined", "--security-opt=apparmor=unconfined"),
     *(f"--cap-add={name}" for name in ("SYS_ADMIN", "SYS_PTRACE", "SYS_NICE", "IPC_LOCK")),
@@ -66,8 +66,8 @@ def throwaway_root_obstacle() -> MachineError | None:
 
 
 def _carried_paths(layout: SandboxLayout) -> list[str]:
-    named = (os.environ.get(name, "").removeprefix("unix://") for name in _SOCKET_VARIABLES)
-    paths = [*layout.hidden, *layout.view.lasting, *_SOCKETS, *filter(os.path.isabs, named)]
+    named = (os.environ.get(name, "") for name in _SOCKET_VARIABLES)
+    paths = [*layout.hidden, *layout.view.lasting, *_SOCKETS, layout.view.docker_socket, *filter(os.path.isabs, named)]
     if os.geteuid():
         paths += ssh_settings.included_files()
     return [*paths, network.RESOLVER_SETTINGS] if layout.view.has_private_network else paths
@@ -86,10 +86,10 @@ def _through_docker(command: list[str], scope_folder: Path) -> tuple[list[str], 
     return docker.command(*arguments), docker.environment()
 
 
-def start(layout: SandboxLayout, pid: int, scope_folder: Path) -> None:
+def start(layout: SandboxLayout, pid: int, scope_folder: Path, tool_cache: Path) -> None:
     """Return once the sandbox whose first process is `pid` has its throwaway root. Raise MachineError if it cannot."""
     plan = msgspec.json.encode(
-        RootPlan(pid, layout.folder, layout.view.root, _carried_paths(layout), layout.own_mounts)
+        RootPlan(pid, layout.folder, layout.view.root, _carried_paths(layout), layout.own_mounts, str(tool_cache))
     ).decode()
     command, env = [sys.executable, "-IBS", "-c", calling_code(helper.__name__, plan)], dict(os.environ)
     if os.geteuid():

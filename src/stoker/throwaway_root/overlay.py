@@ -97,6 +97,14 @@ def build(folder: str) -> int:
     return linux.copy_tree(str(root))
 
 
+def of_folder(source: str, folder: str) -> int:
+    """After `build`, return a descriptor for an overlay of one of the host's folders."""
+    layer = Path(folder, FOLDER, "layers", os.urandom(4).hex())
+    (layer / "mount").mkdir(parents=True)
+    _mount_overlay(source, layer, str(layer / "mount"))
+    return linux.copy_tree(str(layer / "mount"))
+
+
 def switch_to(tree: int, job_root: str, carried: Sequence[str], moved: Sequence[str]) -> None:
     """In the sandbox's mount namespace, make the copy every process's root.
 

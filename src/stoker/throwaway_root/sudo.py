@@ -25,6 +25,8 @@ from stoker.throwaway_root.commands import SudoCommand
 
 _SECURE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _KEPT = "TERM LANG LANGUAGE LC_* TZ *_proxy *_PROXY SSL_CERT_* *_CA_BUNDLE DOCKER_HOST GITHUB_ACTIONS".split()
+_WITH_A_VALUE = "-C -D -g -p -u --chdir --close-from --group --prompt --user".split()
+_WITHOUT_A_COMMAND = "-K -k -l -v --list --remove-timestamp --reset-timestamp --validate".split()
 _PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -81,11 +83,18 @@ def _run_as_root(view: SandboxView, command: SudoCommand) -> int:
 
 
 def _sudo(view: SandboxView, shims: str, line: CommandLine) -> int:
+    if unknown := [option.name for option in line.options if option.name not in (*SUDO_SWITCHES, *_WITH_A_VALUE)]:
+        sys.exit(f"sudo: the option {unknown[0]} is not supported under a throwaway root")
+    if line.named("-V", "--version"):
+        print("Stoker's sudo, for a throwaway root")
+        return 0
     assignments = list(takewhile(lambda word: "=" in word and not word.startswith("/"), line.operands))
     words, assigned = line.operands[len(assignments) :], dict(word.split("=", 1) for word in assignments)
     if (name := os.path.basename("".join(words[:1]))) in PROGRAMS and os.path.exists(shim := f"{shims}/{name}"):
         exec_program([shim, *words[1:]], os.environ | assigned)  # the engine's containers are outside any root of ours
     command = _command(line, words, _variables(line, shims) | assigned)
+    if not command.argv and not line.named(*_WITHOUT_A_COMMAND):
+        sys.exit("sudo: no command is given")
     ensure_throwaway_root(view)
     if not command.argv or line.named("-l", "--list"):  # as in `sudo -v`, which only asks whether sudo works
         return 0
@@ -105,5 +114,7 @@ def main(shims: str) -> NoReturn:
     except MachineError as error:
         annotate("error", f"Stoker refused 'sudo {''.join(sys.argv[1:2])}', since {error}")
         sys.exit(1)
+    except ConnectionRefusedError:
+        sys.exit("sudo: the process stoker-sudo, which runs the commands of this job as root, has been killed")
     except OSError as error:
         sys.exit(f"sudo: {error}")

@@ -19,7 +19,7 @@ from stoker.sandbox.namespaces import FirstProcess
 from stoker.sandbox.requests import ForwardPort, MakeThrowawayRoot, Refusal, StartPodman
 from stoker.sandbox.view import SandboxView
 from stoker.supervisor.supervisor import Descriptors
-from stoker.worker.workspace import CONTAINERS
+from stoker.worker.workspace import JobFolders
 
 _MADE_THROWAWAY_ROOT = 10
 """The exit status by which the process that served a request tells the supervisor so."""
@@ -50,6 +50,7 @@ class Sandbox:
         `enter_child` is called first in each child of the supervisor. `payload` returns an exit status.
         """
         self._layout = layout = plan_layout(request)
+        self._store = request.store
         self._enter_child = enter_child
         self._annotate = annotate
         self._docker_listener = self._listen_for_docker()
@@ -129,7 +130,7 @@ class Sandbox:
                     from stoker.supervisor.sandboxing import podman_service
 
                     with self._lock("podman"):
-                        podman_service.start(request.program, self._layout.folder)
+                        podman_service.start(request, self._layout.folder)
                 case MakeThrowawayRoot():
                     return self._make_throwaway_root()
                 case ForwardPort():
@@ -154,5 +155,6 @@ class Sandbox:
         with self._lock("sudo"):
             if Path(self._layout.folder, requests.SUDO_SOCKET).exists():
                 return 0
-            launcher.start(self._layout, self.pid, Path(self._layout.folder, CONTAINERS))
+            folders = JobFolders(Path(self._layout.folder), "", self._store)
+            launcher.start(self._layout, self.pid, folders.containers, folders.tools)
         return _MADE_THROWAWAY_ROOT

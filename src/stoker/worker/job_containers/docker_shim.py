@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from stoker.containers.arguments import MissingValueError, split
-from stoker.containers.rewriter import GLOBAL_SWITCHES, CommandRewriter, RewrittenCall
+from stoker.containers.engine import GLOBAL_SWITCHES
+from stoker.containers.rewriter import CommandRewriter, RewrittenCall
 from stoker.errors import StokerError
 from stoker.gpu import visibility
 from stoker.worker.job_containers.runtime import ContainerRuntime
