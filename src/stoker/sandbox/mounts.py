@@ -27,10 +27,10 @@ def _release(held: str) -> None:
 def show(source: str, target: str) -> None:
     """Mount a file or a folder at `target`, which is created if necessary."""
     if not os.path.exists(target):
-        os.makedirs(os.path.dirname(target), exist_ok=True)
         if os.path.isdir(source):
-            os.mkdir(target)
+            os.makedirs(target)
         else:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
             os.mknod(target, stat.S_IFREG | 0o600)
     linux.bind(source, target)
 
@@ -98,6 +98,8 @@ def make_mounts(layout: SandboxLayout) -> None:
     os.mkdir(temporary := f"{layout.view.root}/tmp")
     os.chmod(temporary, 0o1777)
     linux.bind(temporary, TMP)
+    with suppress(FileNotFoundError):  # the shims are written and removed several times faster in memory
+        linux.mount("tmpfs", f"{layout.view.root}/bin", _PLAIN, "mode=755")
     new_shared_memory()
     for entry, place in layout.temporary.items():
         show(held[entry], place)

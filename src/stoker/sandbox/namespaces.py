@@ -72,15 +72,18 @@ def _furnish(layout: SandboxLayout) -> None:
 
 
 def _has_other_processes() -> bool:
-    return any(name.isdecimal() and name != "1" for name in os.listdir("/proc"))
+    return sum(map(str.isdecimal, os.listdir("/proc"))) > 1
 
 
 def _run_payload(payload: Callable[[], int], reports: socket.socket) -> None:
-    """If the payload leaves processes, report its status and stay, so that the supervisor can count and kill them."""
+    """Run it once told to. If it leaves processes, stay, so that the supervisor can count and kill them."""
+    if not reports.recv(1):
+        os._exit(0)
     status = exit_status_of(payload)
     with suppress(OSError):
-        if _has_other_processes():
-            reports.send(bytes([status]))
+        has_left_some = _has_other_processes()
+        reports.send(bytes([status, has_left_some]))
+        if has_left_some:
             reports.recv(1)  # until the supervisor kills this process, or dies itself
     os._exit(status)
 
@@ -109,6 +112,8 @@ class FirstProcess:
 
         Raise NoSandboxError if the sandbox cannot be made.
         """
+        self.is_exiting_alone = False
+        """PID 1 has said that it is exiting, and that no other process is in the sandbox."""
         self._reports, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         user, group = os.geteuid(), os.getegid()
         kinds = linux.NEW_MOUNTS | linux.NEW_PIDS
@@ -127,8 +132,7 @@ class FirstProcess:
                 theirs.send(msgspec.msgpack.encode(_Refusal(error.message, error.hint)))
             else:
                 theirs.send(_READY)
-                if theirs.recv(1):
-                    _be_first_process(name, payload, theirs)
+                _be_first_process(name, payload, theirs)
 
         with theirs:
             try:
@@ -162,12 +166,16 @@ class FirstProcess:
         return self._reports.fileno()
 
     def read_status(self) -> int | None:
-        """Return the payload's exit status, or None if PID 1 is exiting, and so has that status itself."""
+        """Return the payload's exit status, or None if PID 1 was killed."""
         with suppress(ConnectionError):
-            if status := self._reports.recv(1):
-                return status[0]
+            if report := self._reports.recv(2):
+                self.is_exiting_alone = not report[1]
+                return report[0]
         return None
 
     def close(self) -> None:
         """If PID 1 is still waiting for its payload's start or for its own end, it exits."""
         self._reports.close()
+        if self.is_exiting_alone:
+            with suppress(ChildProcessError):
+                os.waitpid(self.pid, 0)

@@ -7,7 +7,6 @@ import shutil
 import socket
 import struct
 import subprocess
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import IO
@@ -62,6 +61,8 @@ def _start_slirp4netns(pid: int, errors: IO[bytes]) -> bool:
 
 def connect_to_outside(pid: int) -> None:
     """Give the network of a sandbox's first process a way out. Raise MachineError if there is none to be had."""
+    import tempfile
+
     causes = []
     for program, start in (("pasta", _start_pasta), ("slirp4netns", _start_slirp4netns)):
         if shutil.which(program):

@@ -73,7 +73,7 @@ class SandboxedCommandPayload(CommandPayload):
             self._sandbox = Sandbox(request, NAME, enter_child, run, self._printer.say)
         except NoSandboxError as error:
             raise MachineError(f"the command can have no sandbox here: {error.message}", error.hint) from None
-        self._workspace.sandbox_pid = self._sandbox.pid
+        self._workspace.sandbox = self._sandbox
         self._join_callers_group(self._sandbox.pid)  # inside, that group has no number
         self._sandbox.run_payload()
 

@@ -4,7 +4,7 @@ import math
 import os
 import socket
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -103,9 +103,9 @@ class SupervisorProcess:
         try:
             allocation = GpuAllocation(spec.name, request, spec.health, emit, partial(check_fit, runner))
             workspace = SlotWorkspace(self._work, spec.repository, runner.entry, emit, spec.may_sudo)
-            with closing(WorkerPayload(spec, self._engine, workspace)) as payload:
-                if self._supervisor.run(allocation, workspace, payload):
-                    return payload.loss
+            payload = WorkerPayload(spec, self._engine, workspace)
+            if self._supervisor.run(allocation, workspace, payload):
+                return payload.loss
             emit(Finished("cancelled"))
         except TooFewUsableGpusError as error:
             emit(Finished("failure", reason=str(error), machine_fault=True, quarantined=error.quarantined))

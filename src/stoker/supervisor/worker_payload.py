@@ -51,7 +51,6 @@ class WorkerPayload:
         self._workspace = workspace
         self._is_stopping = False
         self._has_exited = False
-        self._sandbox: Sandbox | None = None
 
     @property
     def deadline(self) -> float:
@@ -85,7 +84,7 @@ class WorkerPayload:
             if self._pid == 0:
                 in_child(_NAME, run_on_host)
         if self._sandbox:
-            self._workspace.sandbox_pid = self._pid
+            self._workspace.sandbox = self._sandbox
             self._sandbox.run_payload()
         self._worker = Channel(ours, self._workspace.disk)
 
@@ -160,11 +159,6 @@ class WorkerPayload:
             self.loss = WorkerKilled()
             self._limits.note_kill()
         self._limits.finish()
-
-    def close(self) -> None:
-        """Call this once the job's processes are gone."""
-        if self._sandbox:
-            self._sandbox.close()
 
     def _relay_from_engine(self) -> bool:
         """Pass the engine's messages on to the worker. Return False if one of them says to kill the job now."""

@@ -14,6 +14,7 @@ from stoker.protocol.events import Annotation, JobEvent
 from stoker.supervisor import job_records
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.limits.resources import ResourceShare
+from stoker.supervisor.sandboxing.sandbox import Sandbox
 from stoker.worker.workspace import CONTAINERS, JobFolders
 
 
@@ -94,8 +95,8 @@ class SlotWorkspace:
         self.disk = work
         self.variables: dict[str, str] = {}
         """Defaults for the payload's environment, which tell it what it has been given besides GPUs."""
-        self.sandbox_pid: int | None = None
-        """The first process of the payload's sandbox. Only its descendants count as what the payload has left."""
+        self.sandbox: Sandbox | None = None
+        """The payload sets this if it starts one."""
         self._repository = repository
         self._entry = entry
         self._emit = emit
@@ -121,17 +122,20 @@ class SlotWorkspace:
         self.share.enter_in_child(self.scope_folder)
 
     def kill_processes(self) -> reaping.KillResult:
-        if not self.sandbox_pid:
+        if not self.sandbox:
             return reaping.end_descendants(sudo=self._may_sudo)
-        left = reaping.descendants(self.sandbox_pid) if reaping.is_alive(self.sandbox_pid) else set()
+        if (left := self.sandbox.leftovers()) is None:
+            return reaping.KillResult(set(), set())
         result = reaping.end_descendants(sudo=self._may_sudo)
         # The first process cannot end before the others have, so it is named only if it is alone.
-        return reaping.KillResult(result.found & left, result.survivors - {self.sandbox_pid} or result.survivors)
+        return reaping.KillResult(result.found & left, result.survivors - {self.sandbox.pid} or result.survivors)
 
     def close(self, containers_are_gone: bool) -> None:
-        self.share.release()
-        reaping.remove_cgroup(self._cgroup)
         if leftovers := self._slot.empty(forget_token=containers_are_gone):
             message = f"Some of the job's files could not be removed; they are in {leftovers}"
             self._emit(Annotation(0, "warning", message))
+        if self.sandbox:  # only now, so that the kernel takes it down while the files are removed
+            self.sandbox.close()
+        self.share.release()
+        reaping.remove_cgroup(self._cgroup)
         self._slot.lock.close()

@@ -1,7 +1,6 @@
 """A buffer for data whose reader may have stopped reading."""
 
 import os
-import tempfile
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -44,6 +43,8 @@ class Backlog:
         self.size += len(data)
 
     def _spill(self, data: bytes) -> bytes | _OnDisk:
+        import tempfile  # it loads `random`, which seeds itself anew in every fork
+
         with suppress(OSError):
             self._file = self._file or tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
             if os.pwrite(self._file.fileno(), data, self._file_end) == len(data):

@@ -11,6 +11,7 @@ import msgspec
 
 from stoker.errors import MachineError
 from stoker.gpu.locks import LockFile
+from stoker.processes import reaping
 from stoker.processes.forking import in_child
 from stoker.protocol.events import Level
 from stoker.sandbox import network, relay, requests
@@ -53,12 +54,13 @@ class Sandbox:
         self._store = request.store
         self._enter_child = enter_child
         self._annotate = annotate
+        self._listener = requests.listen_in(layout.folder, requests.SOCKET)
         self._docker_listener = self._listen_for_docker()
         self._first = FirstProcess(layout, name, enter_child, partial(payload, layout.view))
         self.pid = self._first.pid
         self._may_report = True
         self._servants: set[int] = set()
-        self._listener = requests.listen_in(layout.folder, requests.SOCKET)
+        self._has_worked_on_host = request.private_network
         if request.private_network:
             try:
                 network.connect_to_outside(self.pid)
@@ -72,6 +74,12 @@ class Sandbox:
         listener = requests.listen_in(self._layout.folder, requests.DOCKER_SOCKET)
         os.chmod(f"{self._layout.folder}/{requests.DOCKER_SOCKET}", 0o666)  # the job's folder keeps other users out
         return listener
+
+    def leftovers(self) -> set[int] | None:
+        """Return the processes that the payload has left, or None if nothing at all is left to kill."""
+        if self._first.is_exiting_alone:
+            return set() if self._has_worked_on_host else None
+        return reaping.descendants(self.pid)
 
     def run_payload(self) -> None:
         self._first.run_payload()
@@ -115,6 +123,7 @@ class Sandbox:
         if (pid := os.fork()) == 0:
             in_child("stoker-sandbox", start)
         self._servants.add(pid)
+        self._has_worked_on_host = True
 
     def _relay_to_docker(self, listener: socket.socket) -> int:
         from stoker.supervisor.sandboxing import docker_relay
