@@ -7,7 +7,6 @@ from pathlib import Path
 from stoker.transport import framing
 from stoker.transport.backlog import IN_MEMORY, Backlog
 
-_READ = 256 * 1024
 _STALLED = 1.0
 
 
@@ -54,7 +53,7 @@ class Channel:
     def receive(self) -> list[bytes] | None:
         """Return the messages that the next read completes, or None if there is nothing to read."""
         try:
-            data = self.socket.recv(_READ)
+            data = self.socket.recv(framing.READ_SIZE)
         except BlockingIOError:
             return None
         except OSError:

@@ -8,6 +8,8 @@ import struct
 
 HEADER = struct.Struct("!IQ")
 MAX_FRAME = 256 * 1024 * 1024
+READ_SIZE = 120 * 1024
+"""For a socket of frames. The C library would map, and then unmap, a buffer of 128 KiB or more for each read."""
 
 
 def frame(body: bytes, number: int = 0) -> bytes:

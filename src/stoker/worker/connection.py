@@ -68,7 +68,7 @@ class EngineConnection:
                 if is_responsive():
                     self.emit(wire.Heartbeat())
             if select.select([self._socket], [], [], max(0, self._next_heartbeat - time.monotonic()))[0]:
-                return self._socket.recv(job_api.CHUNK)
+                return self._socket.recv(framing.READ_SIZE)
 
     def _listen(self, on_cancel: Callable[[wire.Cancel], None], is_responsive: Callable[[], bool]) -> None:
         frames = framing.FrameDecoder()

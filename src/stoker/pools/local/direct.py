@@ -15,8 +15,6 @@ from stoker.protocol.lost_jobs import SupervisorDied
 from stoker.protocol.spec import SweepTarget
 from stoker.transport import framing
 
-_READ_SIZE = 256 * 1024
-
 
 class _Supervisors:
     """The source of connections to supervisors: those that wait for another job, or else the fork server."""
@@ -81,7 +79,7 @@ class _SupervisorConnection:
     def _read(self) -> None:
         data = b""
         with suppress(ConnectionError):
-            data = self._socket.recv(_READ_SIZE)
+            data = self._socket.recv(framing.READ_SIZE)
         messages = [wire.from_worker.decode(body) for _, body in self._frames.feed(data)]
         if not data:
             messages = [Released(SupervisorDied())]
