@@ -45,7 +45,7 @@ def test_installed_packages_are_removed_with_the_job(box, action, install):
             mark $(probe); mark $(python -c 'import sys, ssl, sqlite3; print("%s.%s" % sys.version_info[:2])')
     """)
     box.run()
-    assert box.marks[0].startswith("/stoker/work/_python/")
+    assert "/work/_python/" in box.marks[0]
     assert not os.path.exists(box.marks[0])
     assert box.marks[1] == VERSION
 

@@ -1,6 +1,9 @@
 """Every kind of pool gives its jobs a sandbox, and Slurm's commands work from one."""
 
 import pytest
+from support.box import IN_SANDBOX
+
+pytestmark = pytest.mark.skipif(IN_SANDBOX, reason="the tests run in a sandbox themselves")
 
 
 @pytest.mark.parametrize("kind", ["ssh", "vast", "slurm"])

@@ -186,5 +186,7 @@ def test_without_namespaces_the_log_and_doctor_say_what_enables_them(box):
 def test_the_real_sudo_means_no_sandbox_and_an_empty_image_means_the_host(box):
     box.steps("- run: mark $HOME", "strategy: {matrix: {image: ['']}}\ncontainer: ${{ matrix.image }}")
     assert "sandbox" not in box.run().text
-    assert "may use the real sudo, so it has no sandbox" in box.run("--allow-sudo").text
+    box.write("stoker.toml", '[runners."*"]\nnetwork = "private"')
+    said = box.run("--allow-sudo").text
+    assert "may use the real sudo, so it has no sandbox" in said and "has the host's network" in said
     assert box.marks == ["/stoker/home", f"{box.store}/work/1/home"]

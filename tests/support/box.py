@@ -20,9 +20,12 @@ from unittest.mock import patch
 from stoker.config import trust
 from stoker.errors import StokerError
 from stoker.files import read_text
+from stoker.sandbox.view import current_view
 
 PATIENCE = int(os.environ.get("STOKER_TESTS_PATIENCE", 90))
 STOKER = [sys.executable, "-m", "stoker"]
+IN_SANDBOX = current_view() is not None
+"""The tests themselves run in a job's sandbox, as under `stoker run`, so their own jobs have other paths."""
 _NO_PROCESS = 2**22 + 1
 _TRUST_PATCH_LOCK = threading.Lock()
 _FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from support import images
-from support.box import PATIENCE, alive, until
+from support.box import IN_SANDBOX, PATIENCE, alive, until
 from support.users import USER
 
 SMALL = "stoker-test/small"  # BusyBox alone: no bash, no glibc
@@ -213,8 +213,8 @@ def container(box, image=SMALL, volumes=(), **keys):
 
 def running(name):
     """Yield a started Engine and stop it afterwards. Skip the test if this machine cannot run one."""
-    if os.geteuid() != 0:
-        pytest.skip(f"starting {name} needs root")
+    if os.geteuid() != 0 or IN_SANDBOX:
+        pytest.skip(f"starting {name} needs root, outside a sandbox")
     for program in [*NEEDED[name].split(), "unshare", "nsenter", "ip", "iptables", "dpkg-query", images.BUSYBOX]:
         if not shutil.which(program):
             pytest.skip(f"{program} is not installed; see .ci/setup/containers.sh")

@@ -49,6 +49,8 @@ def _choices_hint(value: Any, info: msgspec.inspect.Type) -> str:
     choices = [str(word) for literal in literals for word in literal.values]
     if not isinstance(value, str) or not choices:
         return ""
+    if any(isinstance(option, msgspec.inspect.BoolType) for option in options):
+        return f"write true or false without quotes, or {' or '.join(map(repr, choices))}"
     return "write a number without quotes" if value.isdigit() else suggest(value, choices)
 
 
@@ -105,6 +107,8 @@ def _find_errors(value: Any, info: msgspec.inspect.Type, keys: tuple[str, ...]) 
                 msgspec.convert(item, types[key])
             except msgspec.ValidationError as error:
                 cause = _choices_hint(item, known[key].type) or str(error).replace(" | null", "")
+                if info.cls is SandboxConfig:
+                    cause = "list files or folders that start with '/' or '~/'"
                 found.append(((*keys, key), f"'{key}' in {where} cannot be {item!r}: {cause}"))
     return found
 

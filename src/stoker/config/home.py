@@ -37,9 +37,8 @@ def store_paths(folder: Path) -> list[str]:
     If the home holds other things too, return only Stoker's entries in it.
     """
     with os.scandir(folder) as listing:
-        found = list(listing)
-    entries = [entry for entry in found if entry.name in _ENTRIES]
-    if len(entries) == len(found) or _is_dedicated_folder(folder, folder.stat()):
+        entries = [entry for entry in listing if entry.name in _ENTRIES]
+    if _is_dedicated_folder(folder, folder.stat()):
         return [str(folder), *(entry.path for entry in entries if entry.is_symlink())]
     return [entry.path for entry in entries]
 

@@ -86,6 +86,8 @@ class WorkerPayload:
         if self._sandbox:
             self._workspace.sandbox = self._sandbox
             self._sandbox.run_payload()
+        elif self._spec.runner.entry.network == "private" and choice.runs_on_host(self._spec):
+            self._annotate("warning", "The job has the host's network, since only a sandbox can have a private one.")
         self._worker = Channel(ours, self._workspace.disk)
 
     def _start_sandbox(
