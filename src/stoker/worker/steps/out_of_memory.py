@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from stoker.containers import engine_records
+from stoker.containers import engine_records, sandboxed
 from stoker.containers.job_scope import ContainerScope
 from stoker.errors import MachineError
 from stoker.processes import reaping
@@ -101,8 +101,9 @@ class OutOfMemoryWatch:
         scope = ContainerScope.new(self._token, (), self._scope_folder)
         names: set[str] = set()
         suspects: dict[str, str] = {}
-        for engine in engine_records.read(engine_records.own_file(self._scope_folder)):
+        for recorded in engine_records.read(engine_records.own_file(self._scope_folder)):
             with suppress(MachineError):
+                engine = sandboxed.reachable(recorded)
                 names.update(out_of_memory.names_with_kills(engine, scope, self._began))
                 containers = out_of_memory.list_containers(engine, scope)
                 names.update(container.name for container in containers if _has_new_kill(container, scope))
