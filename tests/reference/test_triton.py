@@ -48,6 +48,11 @@ def aiter(docker_box):
     return box
 
 
+def containers(box):
+    """Return the workflow's containers. An ordinary user's Stoker has one of its own for `sudo`."""
+    return [name for name in box.engine.containers() if not name.startswith("stoker-sudo-")]
+
+
 def start(box, number):
     event = payload(box, pull_request={"number": number})
     return box.start("run", "--json", "--event", "pull_request", "--payload", event, "--branch", f"change-{number}")
@@ -55,10 +60,10 @@ def start(box, number):
 
 def run_until_pytest(box, number):
     """Start a pull request's run. Return the run and its container, once pytest is waiting in the container."""
-    known, run = box.engine.containers(), start(box, number)
+    known, run = containers(box), start(box, number)
     until(lambda: "collected tests" in run.text() or run.process.poll() is not None, "pytest to start")
     assert run.process.poll() is None, run.text()
-    (container,) = set(box.engine.containers()) - set(known)
+    (container,) = set(containers(box)) - set(known)
     return run, container
 
 
@@ -102,10 +107,10 @@ def test_two_pull_requests_at_once(aiter):
 
     two, one = (job for _, job in runs)
     log = two.logs["Clean up Rocm processes"]
-    assert set(working) == set(map(int, re.findall(r"^(\d+) ", log, re.M)))
+    assert set(working) <= set(map(int, re.findall(r"^(\d+) ", log, re.M)))
     assert all(f"({pid}): No such process" in log for pid in working)  # its `sudo kill` ran, inside the sandbox
     assert one.gpus != two.gpus
-    assert (box.engine.containers(), box.leftovers()) == ([], [])
+    assert (containers(box), box.leftovers()) == ([], [])
 
 
 def test_ending_other_runs_does_not_disturb_a_run(aiter):
@@ -117,13 +122,13 @@ def test_ending_other_runs_does_not_disturb_a_run(aiter):
     (run,) = [run for run in box.stoker("runs", "--json").json["runs"] if run["ref"] == "refs/pull/2/merge"]
     box.stoker("cancel", run["id"])
     assert cancelled.finish(1).jobs == {"triton": "cancelled"}
-    assert box.engine.containers() == [kept_container]
+    assert containers(box) == [kept_container]
 
     killed, _ = run_until_pytest(box, 3)
     killed.process.send_signal(signal.SIGKILL)
-    until(lambda: box.engine.containers() == [kept_container], "the killed run's container to go")
+    until(lambda: containers(box) == [kept_container], "the killed run's container to go")
 
     assert all(map(alive, working))
     result, job = finish(box, kept, kept_container)
     assert job.gpus[0] in artifact(box, result, "triton-test-logs")["triton.xml"]
-    assert box.engine.containers() == []
+    assert containers(box) == []

@@ -82,7 +82,8 @@ def _through_docker(command: list[str], scope_folder: Path) -> tuple[list[str], 
     scope_folder.mkdir(0o700, exist_ok=True)
     engine_records.append(engine_records.own_file(scope_folder), docker)  # so that root's files can be removed
     enter = ["nsenter", f"--target={os.getpid()}", "--mount", "--"]
-    arguments = root_access.run_arguments(docker, _CONTAINER_OPTIONS, [*enter, *command])
+    options = [*_CONTAINER_OPTIONS, f"--name=stoker-sudo-{os.urandom(4).hex()}"]
+    arguments = root_access.run_arguments(docker, options, [*enter, *command])
     return docker.command(*arguments), docker.environment()
 
 
