@@ -114,6 +114,13 @@ def test_a_lost_job_that_holds_a_secret_is_not_retried(box, victim):
     assert (box.marks.count("ready"), box.leftovers()) == (1, [])
 
 
+def test_a_supervisor_that_takes_further_jobs_hands_nothing_down(box):
+    step = "sleep 0.1; mark $(ls /proc/$PPID/fd | wc -l) $(ls ~); touch ~/left"
+    box.steps(f"- run: {step}", "strategy: {max-parallel: 1, matrix: {n: [1, 2, 3, 4]}}")
+    box.run()
+    assert len(box.marks) == 4 and len(set(box.marks)) == 1
+
+
 def test_a_lost_job_is_retried_once(box):
     box.steps("- run: mark try; sleep 300 & remember $!; kill-from-outside KILL $PPID; wait")
     box.let_steps_kill()

@@ -26,6 +26,7 @@ from stoker.supervisor.workspaces import SlotWorkspace
 from stoker.transport.cancel_notes import CancelNote
 from stoker.worker.connection import engine_message_decoder
 from stoker.worker.warm_caches import eviction
+from stoker.worker.warm_caches.eviction import Trimming
 from stoker.worker.warm_caches.folders import scope_folder
 
 
@@ -40,6 +41,8 @@ class SupervisorProcess:
         self._is_reusable = is_reusable
         self._engine = EngineClient(engine, work)
         self._work = work
+        self._measured_for: Payload | None = None
+        """The last job after which the warm caches were measured. Old ones are deleted when this process ends."""
         self._watchdog = Watchdog()
         self._supervisor = Supervisor(self._engine, self._watchdog)
 
@@ -48,6 +51,8 @@ class SupervisorProcess:
         reaping.adopt_orphans()
         while (spec := self._await_payload()) and self._run_payload(spec):
             self._engine.cancel_note = None
+        if self._measured_for:
+            self._delete_old_warm_caches(self._measured_for)
 
     def _await_payload(self) -> Payload | None:
         """Return None if the engine has gone. Messages that came too late for an earlier job are dropped."""
@@ -64,21 +69,23 @@ class SupervisorProcess:
         started = time.monotonic()
         loss = self._supervise(spec)
         # The GPUs are free by now. Trimming comes before Released so that the next job finds room.
-        was_trimmed = self._trim_warm_caches(spec, time.monotonic() - started)
+        trimming = self._trim_warm_caches(spec, time.monotonic() - started)
+        if trimming != Trimming.NOT_DUE:
+            self._measured_for = spec
         left_nothing = loss == WorkerDied(0) and not reaping.collect()[1]
-        takes_another = self._is_reusable and left_nothing and not was_trimmed and not self._supervisor.is_abandoned
+        is_free = left_nothing and trimming != Trimming.EVICTED  # deleting what was evicted can take long
+        takes_another = self._is_reusable and is_free and not self._supervisor.is_abandoned
         self._engine.emit(Released(loss, takes_another=takes_another))
         self._watchdog.disarm()
         self._send_remaining_events()
-        if was_trimmed:
-            self._delete_old_warm_caches(spec)
         return takes_another
 
-    def _trim_warm_caches(self, spec: Payload, job_seconds: float) -> bool:
+    def _trim_warm_caches(self, spec: Payload, job_seconds: float) -> Trimming:
         folder, scope = scope_folder(spec, self._work.parent), spec.runner.warm_caches
         with suppress(OSError):
-            return bool(folder and scope and eviction.trim(folder, scope.limits, job_seconds))
-        return False
+            if folder and scope:
+                return eviction.trim(folder, scope.limits, job_seconds)
+        return Trimming.NOT_DUE
 
     def _delete_old_warm_caches(self, spec: Payload) -> None:
         folder, scope = scope_folder(spec, self._work.parent), spec.runner.warm_caches

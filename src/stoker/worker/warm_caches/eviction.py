@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,8 +76,16 @@ def _evict(path: Path) -> None:
         path.rename(path.with_name(_EVICTED + os.urandom(8).hex()))
 
 
-def trim(scope: Path, limits: WarmCachesConfig, job_seconds: float) -> bool:
-    """Note that a job has ended, and evict what is over the limit. Return whether the scope was measured.
+class Trimming(Enum):
+    """How far `trim` went."""
+
+    NOT_DUE = auto()
+    MEASURED = auto()
+    EVICTED = auto()
+
+
+def trim(scope: Path, limits: WarmCachesConfig, job_seconds: float) -> Trimming:
+    """Note that a job has ended, and evict what is over the limit.
 
     Measuring visits every file, so it waits until jobs have run for a hundred times as long as it takes.
     """
@@ -90,18 +99,19 @@ def trim(scope: Path, limits: WarmCachesConfig, job_seconds: float) -> bool:
         if not is_due:
             if not usage.is_full:
                 lock.write(usage)
-            return False
+            return Trimming.NOT_DUE
     started = time.monotonic()
     entries = [_measure(path) for path in _entry_paths(scope)]
     usage, limit = folders.ScopeUsage(time.monotonic() - started), limits.size_gb * 1024**3
+    is_over = sum(entry.size for entry in entries) > limit
     with folders.open_lock(scope) as lock:
-        if sum(entry.size for entry in entries) > limit:
+        if is_over:
             usage.is_full = not lock.take()
             if not usage.is_full:
                 for path in _surplus(entries, _TRIM_TO * limit):
                     _evict(path)
         lock.write(usage)
-    return True
+    return Trimming.EVICTED if is_over and not usage.is_full else Trimming.MEASURED
 
 
 def _delete_as_root(path: Path) -> None:
