@@ -60,7 +60,7 @@ def host_pid(pid, namespace, started=""):
         with suppress(OSError):
             if (folder / "stat").read_text(errors="replace").rpartition(") ")[2].split()[19] == started:
                 ids = (folder / "status").read_text(errors="replace").partition("NSpid:")[2].partition("\n")[0].split()
-                if ids[-1] == pid and (not alive(folder.name) or os.readlink(folder / "ns/pid") == namespace):
+                if ids[-1] == pid and os.readlink(folder / "ns/pid") == namespace:
                     return int(folder.name)
     return _NO_PROCESS
 
