@@ -22,6 +22,7 @@ from stoker.containers.engine import GLOBAL_SWITCHES, KINDS, PROGRAMS, Container
 from stoker.containers.job_scope import ContainerScope
 from stoker.containers.rewriter import CommandRewriter, RewrittenCall
 from stoker.errors import MachineError, StokerError
+from stoker.processes.programs import exec_program, shell_status
 from stoker.sandbox.view import current_view
 
 _ENGINE_FAILED, _NOT_FOUND = 125, 127
@@ -36,12 +37,6 @@ def annotate(level: str, message: str) -> None:
         print(f"::{level}::{escaped}", file=sys.stderr, flush=True)
     else:
         print(f"stoker: {level}: {message}", file=sys.stderr, flush=True)
-
-
-def exec_program(command: Sequence[str], env: dict[str, str]) -> NoReturn:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited
-        signal.signal(number, signal.SIG_DFL)
-    os.execve(command[0], list(command), env)
 
 
 def _copy_without_suffix(source: IO[bytes], target: IO[bytes], suffix: bytes) -> None:
@@ -61,8 +56,7 @@ def _run_and_strip_suffix(suffix: str, command: Sequence[str], env: dict[str, st
     assert child.stdout
     _copy_without_suffix(child.stdout, sys.stdout.buffer, suffix.encode())
     errors.join()
-    status = child.wait()
-    os._exit(status if status >= 0 else 128 - status)
+    os._exit(shell_status(child.wait()))
 
 
 def _path_without_shims(name: str) -> str:

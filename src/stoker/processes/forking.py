@@ -12,11 +12,6 @@ CRASHED = 70
 SUPERVISOR_NAME = "stoker-supervisor"
 
 
-def shell_status(exit_code: int) -> int:
-    """Return the status that a shell would report for a child. A negative code is the signal that killed it."""
-    return exit_code if exit_code >= 0 else 128 - exit_code
-
-
 def exit_status_of(work: Callable[[], int | None]) -> int:
     """Return the status that `work` returns, or 0 if it returns none. If it raises, print why and return CRASHED."""
     try:

@@ -138,8 +138,10 @@ def _docker_socket(variables: Mapping[str, str]) -> str:
     return _real_path(path) if path != address and os.access(path, os.W_OK) else ""
 
 
-def _view(request: SandboxRequest, root: str, paths: dict[str, str], lasting: list[str]) -> SandboxView:
-    if outer := current_view():
+def _view(
+    request: SandboxRequest, outer: SandboxView | None, root: str, paths: dict[str, str], lasting: list[str]
+) -> SandboxView:
+    if outer:
         paths = outer.host_paths | {inside: outer.on_host(outside) for inside, outside in paths.items()}
     return SandboxView(
         root,
@@ -190,7 +192,8 @@ def _temporary_entries(request: SandboxRequest, needed: Sequence[str], root: str
 
 def plan_layout(request: SandboxRequest) -> SandboxLayout:
     folder, needed = _real_path(str(request.folder)), _needed_paths(request)
-    root = _choose_root(needed, current_view())
+    outer = current_view()
+    root = _choose_root(needed, outer)
     entries = _temporary_entries(request, needed, root)
     temporary = {entry: place for entry, place in entries.items() if not is_within(entry, VAR_TMP)}
     paths = {root: folder, TMP: f"{folder}/tmp"} | {
@@ -198,7 +201,7 @@ def plan_layout(request: SandboxRequest) -> SandboxLayout:
     }
     lasting = [*entries, *request.lasting, *(path for path in needed if path not in own_code())]
     return SandboxLayout(
-        _view(request, root, paths, lasting),
+        _view(request, outer, root, paths, lasting),
         folder,
         sandbox_gpus.nodes_to_hide(request.gpus) if request.hides_gpus else {},
         temporary,

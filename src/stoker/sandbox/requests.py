@@ -3,8 +3,7 @@
 import os
 import socket
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import msgspec
@@ -47,24 +46,6 @@ class Refusal(Struct, frozen=True):
 
     message: str
     hint: str = ""
-
-
-@contextmanager
-def short_address(folder: str, name: str) -> Iterator[str]:
-    """Provide an address for a socket in any folder. An address holds only 107 bytes."""
-    descriptor = os.open(folder, os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{descriptor}/{name}"
-    finally:
-        os.close(descriptor)
-
-
-def listen_in(folder: str, name: str) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    with short_address(folder, name) as address:
-        listener.bind(address)
-    listener.listen(socket.SOMAXCONN)
-    return listener
 
 
 def ask_supervisor(view: SandboxView, request: Request, descriptors: Sequence[int] = ()) -> None:

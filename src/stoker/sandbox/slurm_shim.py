@@ -5,10 +5,10 @@ Slurm starts the tasks outside the sandbox, so they get the host's paths for the
 
 import os
 import re
-import signal
 import sys
 from typing import NoReturn
 
+from stoker.processes.programs import exec_program
 from stoker.sandbox.view import current_view
 
 PROGRAMS = ("srun", "sbatch", "salloc")
@@ -24,6 +24,4 @@ def main(program: str) -> NoReturn:
 
     os.chdir(view.on_host(os.getcwd()))  # the job's folder is at the host's path here too
     env = {name: on_host(value) for name, value in os.environ.items()} | view.host_gpu_variables
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and that is inherited
-        signal.signal(number, signal.SIG_DFL)
-    os.execve(program, [program, *map(on_host, sys.argv[1:])], env)
+    exec_program([program, *map(on_host, sys.argv[1:])], env)

@@ -7,14 +7,15 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
 from stoker.errors import MachineError, StokerError
+from stoker.unix_sockets import short_address
 
 _SOCKET = "control"
 _MAX_REQUEST_SIZE = 1024 * 1024
@@ -63,16 +64,6 @@ class ControlReply(Struct, frozen=True):
     """A StokerError's `message`, `hint`, `status` and `is_report`."""
 
 
-@contextmanager
-def _short_path(home: Path) -> Iterator[str]:
-    """Yield a short path to the socket. A socket's path is limited to about 100 bytes, and a home's can be longer."""
-    folder = os.open(home, os.O_RDONLY)
-    try:
-        yield f"/proc/self/fd/{folder}/{_SOCKET}"
-    finally:
-        os.close(folder)
-
-
 async def listen(home: Path, url: str, execute: Callable[[ControlRequest], Awaitable[list[int]]]) -> asyncio.Server:
     """Serve the control socket. `execute` acts on a request, and returns the ids of the runs concerned."""
 
@@ -95,7 +86,7 @@ async def listen(home: Path, url: str, execute: Callable[[ControlRequest], Await
         writer.close()
 
     listener = socket.socket(socket.AF_UNIX)
-    with _short_path(home) as path:
+    with short_address(home, _SOCKET) as path:
         with suppress(FileNotFoundError):
             os.unlink(path)
         listener.bind(path)
@@ -107,7 +98,7 @@ def send_request(home: Path, request: ControlRequest) -> ControlReply:
     """Send a request to the server, and return its reply. An error in the reply is raised."""
     with socket.socket(socket.AF_UNIX) as connection:
         try:
-            with _short_path(home) as path:
+            with short_address(home, _SOCKET) as path:
                 connection.connect(path)
         except (FileNotFoundError, ConnectionRefusedError):
             hint = "start 'stoker serve', or set STOKER_HOME to the service's folder"

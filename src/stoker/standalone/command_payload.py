@@ -12,7 +12,8 @@ from stoker.containers.job_scope import ContainerScope
 from stoker.containers.shim_install import install_shims
 from stoker.gpu import visibility
 from stoker.processes import reaping
-from stoker.processes.forking import in_child, shell_status
+from stoker.processes.forking import in_child
+from stoker.processes.programs import exec_program, shell_status
 from stoker.standalone.event_printer import EventPrinter
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.supervisor import DEFAULT_GRACE, Descriptors
@@ -26,10 +27,8 @@ FROM_KERNEL = 0x80
 
 def exec_command(command: Sequence[str], env: dict[str, str], printer: EventPrinter) -> NoReturn:
     """Replace this process with the command. If that fails, exit with the status that a shell would give."""
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that
-        signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], list(command), env)
+        exec_program(command, env)
     except OSError as error:
         printer.say("error", f"cannot start {command[0]}: {error.strerror}")
         os._exit(127 if error.errno == errno.ENOENT else 126)

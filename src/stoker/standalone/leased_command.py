@@ -18,6 +18,7 @@ from stoker.errors import MachineError, StokerError
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child
+from stoker.processes.programs import FORWARDED_SIGNALS
 from stoker.standalone.command_payload import FROM_KERNEL, CommandPayload, ExecClient
 from stoker.standalone.event_printer import EventPrinter
 from stoker.standalone.sandboxed_command import SandboxedCommandPayload
@@ -25,8 +26,6 @@ from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.supervisor import Supervisor
 from stoker.supervisor.watchdog import Watchdog
 from stoker.supervisor.workspaces import SlotWorkspace, recover_abandoned
-
-_FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def _supervise(
@@ -73,7 +72,7 @@ def run(
     sandbox: SandboxConfig | None,
 ) -> int:
     """Return the command's status as a shell would, or 3 if the machine is at fault."""
-    forwarded = [number for number in _FORWARDED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    forwarded = [number for number in FORWARDED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if signal.SIGINT in forwarded:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

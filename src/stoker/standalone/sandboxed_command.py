@@ -10,7 +10,7 @@ from stoker.containers.job_scope import ContainerScope
 from stoker.containers.shim_install import install_shims
 from stoker.errors import MachineError
 from stoker.gpu import visibility
-from stoker.processes.forking import shell_status
+from stoker.processes.programs import shell_status
 from stoker.sandbox.gpus import renumber
 from stoker.sandbox.layout import SandboxRequest
 from stoker.sandbox.obstacles import NoSandboxError

@@ -36,7 +36,7 @@ class SupervisorProcess:
     def __init__(self, engine: socket.socket, work: Path, is_reusable: bool = False) -> None:
         """`work` is the folder that holds this machine's workspaces.
 
-        With `is_reusable` it offers to take another job, which saves a third of a short job's time.
+        With `is_reusable` it offers to take another job, which saves that job a fork and the page faults after it.
         """
         self._is_reusable = is_reusable
         self._engine = EngineClient(engine, work)

@@ -13,7 +13,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from stoker.processes.forking import shell_status
+from stoker.processes.programs import shell_status
 
 _NOT_STARTED = 1
 

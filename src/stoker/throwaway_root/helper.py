@@ -15,8 +15,9 @@ from stoker.processes.forking import in_child
 from stoker.sandbox import linux, relay
 from stoker.sandbox.layout import SHARED_MEMORY
 from stoker.sandbox.mounts import new_shared_memory
-from stoker.sandbox.requests import SUDO_SOCKET, listen_in
+from stoker.sandbox.requests import SUDO_SOCKET
 from stoker.throwaway_root import commands, overlay
+from stoker.unix_sockets import listen_in
 
 READY = "ready"
 

@@ -17,8 +17,9 @@ import msgspec
 
 from stoker.containers.arguments import CommandLine, MissingValueError, split
 from stoker.containers.engine import PROGRAMS
-from stoker.containers.shim import SUDO_SWITCHES, annotate, exec_program
+from stoker.containers.shim import SUDO_SWITCHES, annotate
 from stoker.errors import MachineError
+from stoker.processes.programs import FORWARDED_SIGNALS, exec_program
 from stoker.sandbox.requests import SUDO_SOCKET, ensure_throwaway_root
 from stoker.sandbox.view import SandboxView, current_view
 from stoker.throwaway_root.commands import SudoCommand
@@ -27,7 +28,6 @@ _SECURE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _KEPT = "TERM LANG LANGUAGE LC_* TZ *_proxy *_PROXY SSL_CERT_* *_CA_BUNDLE DOCKER_HOST GITHUB_ACTIONS".split()
 _WITH_A_VALUE = "-C -D -g -p -u --chdir --close-from --group --prompt --user".split()
 _WITHOUT_A_COMMAND = "-K -k -l -v --list --remove-timestamp --reset-timestamp --validate".split()
-_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def _variables(line: CommandLine, shims: str) -> dict[str, str]:
@@ -75,7 +75,7 @@ def _run_as_root(view: SandboxView, command: SudoCommand) -> int:
         connection.connect(f"{view.root}/{SUDO_SOCKET}")
         socket.send_fds(connection, [b"\0"], [0, 1, 2])
         connection.sendall(msgspec.json.encode(command) + b"\n")
-        for number in _PASSED_ON:
+        for number in FORWARDED_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda received, _: connection.send(bytes([received])))
         status = connection.recv(1)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stoker.config.home import work_folder
+from stoker.unix_sockets import short_address
 
 _SOCKET_NAME = "door"
 """Running agents of every release use this name."""
@@ -19,16 +20,14 @@ def agent_folder(home: Path, key: str) -> Path:
 
 @contextmanager
 def _socket_in(folder: Path) -> Iterator[tuple[socket.socket, str]]:
-    """Yield a new socket and a short path for it. Such a path may have only 107 bytes, and the folder's may be more."""
-    descriptor = os.open(folder, os.O_PATH)
-    new_socket = socket.socket(socket.AF_UNIX)
-    try:
-        yield new_socket, f"/proc/self/fd/{descriptor}/{_SOCKET_NAME}"
-    except OSError:
-        new_socket.close()
-        raise
-    finally:
-        os.close(descriptor)
+    """Yield a new socket and a short address for it. The socket is closed if the block fails."""
+    with short_address(folder, _SOCKET_NAME) as address:
+        new_socket = socket.socket(socket.AF_UNIX)
+        try:
+            yield new_socket, address
+        except OSError:
+            new_socket.close()
+            raise
 
 
 def connect_to_agent(home: Path, key: str) -> socket.socket | None:

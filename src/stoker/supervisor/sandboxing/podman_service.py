@@ -8,7 +8,8 @@ from pathlib import Path
 
 from stoker.containers.engine import CALL_TIMEOUT
 from stoker.errors import MachineError
-from stoker.sandbox.requests import StartPodman, listen_in, short_address
+from stoker.sandbox.requests import StartPodman
+from stoker.unix_sockets import listen_in, short_address
 
 # The socket is handed over as systemd would do it, since its path may be too long for an address.
 _SERVE = 'exec 3<&0 </dev/null; LISTEN_FDS=1 LISTEN_PID=$$ exec "$@" system service --time=0'

@@ -20,6 +20,7 @@ from stoker.sandbox.namespaces import FirstProcess
 from stoker.sandbox.requests import ForwardPort, MakeThrowawayRoot, Refusal, StartPodman
 from stoker.sandbox.view import SandboxView
 from stoker.supervisor.supervisor import Descriptors
+from stoker.unix_sockets import listen_in
 from stoker.worker.workspace import JobFolders
 
 _MADE_THROWAWAY_ROOT = 10
@@ -54,12 +55,12 @@ class Sandbox:
         self._store = request.store
         self._enter_child = enter_child
         self._annotate = annotate
-        self._listener = requests.listen_in(layout.folder, requests.SOCKET)
+        self._listener = listen_in(layout.folder, requests.SOCKET)
         self._docker_listener = self._listen_for_docker()
         self._first = FirstProcess(layout, name, enter_child, partial(payload, layout.view))
         self.pid = self._first.pid
         self._may_report = True
-        self._servants: set[int] = set()
+        self._children_on_host: set[int] = set()
         self._has_worked_on_host = request.private_network
         if request.private_network:
             try:
@@ -71,7 +72,7 @@ class Sandbox:
         """Return the socket that the sandbox has in place of Docker's. Its relay starts with the first connection."""
         if not self._layout.view.docker_socket:
             return None
-        listener = requests.listen_in(self._layout.folder, requests.DOCKER_SOCKET)
+        listener = listen_in(self._layout.folder, requests.DOCKER_SOCKET)
         os.chmod(f"{self._layout.folder}/{requests.DOCKER_SOCKET}", 0o666)  # the job's folder keeps other users out
         return listener
 
@@ -96,9 +97,9 @@ class Sandbox:
 
     def advance(self, ready: Descriptors, exits: dict[int, int]) -> int | None:
         """Do what is due without blocking. Return the payload's exit status once it has ended."""
-        if any(exits.get(pid) == _MADE_THROWAWAY_ROOT for pid in self._servants):
+        if any(exits.get(pid) == _MADE_THROWAWAY_ROOT for pid in self._children_on_host):
             self._annotate("notice", _THROWAWAY_NOTICE)
-        self._servants -= exits.keys()
+        self._children_on_host -= exits.keys()
         if self._listener.fileno() in ready.read:
             with self._listener.accept()[0] as connection:
                 self._on_host(partial(self._serve, connection))
@@ -122,7 +123,7 @@ class Sandbox:
 
         if (pid := os.fork()) == 0:
             in_child("stoker-sandbox", start)
-        self._servants.add(pid)
+        self._children_on_host.add(pid)
         self._has_worked_on_host = True
 
     def _relay_to_docker(self, listener: socket.socket) -> int:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stoker.unix_sockets import listen_in
 from stoker.worker.connection import EngineConnection, JobApiClient
 from stoker.worker.workspace import JobFolders
 
@@ -61,14 +62,8 @@ class ToolkitListener:
         relay, path = folder / "relay.cjs", folder / "socket"
         relay.write_bytes(Path(__file__).with_name("relay.cjs").read_bytes())
         path.unlink(missing_ok=True)
-        listener = socket.socket(socket.AF_UNIX)
-        descriptor = os.open(folder, os.O_PATH)
-        try:
-            listener.bind(f"/proc/self/fd/{descriptor}/{path.name}")  # a socket's address holds only 107 bytes
-        finally:
-            os.close(descriptor)
+        listener = listen_in(folder, path.name)
         path.chmod(0o666)  # for a container's user; the job's folder keeps the host's other users out
-        listener.listen()
         self._start(self._accept, listener)
         return relay
 

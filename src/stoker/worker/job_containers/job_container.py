@@ -18,6 +18,7 @@ from stoker.errors import MachineError, StokerError
 from stoker.gpu.model import Gpu
 from stoker.worker import cache_roots, process
 from stoker.worker.cancellation import Interrupted
+from stoker.worker.environment import kept_folders
 from stoker.worker.files.runner_files import RunnerFiles
 from stoker.worker.job_containers import docker_shim
 from stoker.worker.job_containers.definitions import ContainerDefinition
@@ -76,8 +77,7 @@ def lease_options(gpus: Sequence[Gpu]) -> list[str]:
 
 def _kept_options(keep: Iterable[str]) -> list[str]:
     """Return the options that mount the `keep` folders at their own paths, to which links in the job's home lead."""
-    paths = {os.path.normpath(Path.home() / os.path.expanduser(name)) for name in keep}
-    return [f"--volume={path}:{path}" for path in sorted(paths) if os.path.exists(path)]
+    return [f"--volume={path}:{path}" for path in dict.fromkeys(kept_folders(keep)) if os.path.exists(path)]
 
 
 class JobContainer:
