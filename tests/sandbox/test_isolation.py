@@ -13,7 +13,7 @@ from support.box import alive
 from support.hosts import amd_host, outsider
 from support.nvidia_hosts import NvidiaHost
 from support.shared import SHARED, needs_shared
-from support.users import as_user
+from support.users import USER, as_user
 
 # Namespaces are switched off for one user namespace alone, in which the command is root.
 WITHOUT_NAMESPACES = ["unshare", "-Ur", "sh", "-c", 'echo 0 > /proc/sys/user/max_pid_namespaces; exec "$@"', "sh"]
@@ -133,7 +133,9 @@ def test_ssh_reads_settings_that_root_s_settings_include(box):
     box.write("ssh_config", "Include conf.d/*.conf", settings := Path(tempfile.mkdtemp(dir="/var/tmp")))
     box.write("conf.d/site.conf", "Port 2022", settings)
     settings.chmod(0o755)
-    box.launcher = ["unshare", "--mount", "sh", "-ec", f'mount --bind {settings} /etc/ssh; exec "$@"', "sh"]
+    box.write("passwd", f"user:x:{USER}:{USER}::/:/bin/sh\n", settings)  # ssh does not start for an unknown user
+    mounts = f"mount --bind {settings} /etc/ssh; mount --bind {settings}/passwd /etc/passwd"
+    box.launcher = ["unshare", "--mount", "sh", "-ec", f'{mounts}; exec "$@"', "sh"]
     box.steps("- run: mark $(ssh -TG host | grep '^port ')")
     as_user(box)
     box.run()

@@ -28,6 +28,8 @@ _SOCKETS = (
 )
 """The host's services that a job may need. Through an overlay, no other socket answers."""
 _SOCKET_VARIABLES = ("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")
+_IMAGE = "localhost/stoker-empty"
+"""It stays, since the container that uses it is removed only after the job."""
 _CONTAINER_OPTIONS = (
     *("--pid=host", "--security-opt=seccomp=unconfined", "--security-opt=apparmor=unconfined"),
     *(f"--cap-add={name}" for name in ("SYS_ADMIN", "SYS_PTRACE", "SYS_NICE", "IPC_LOCK")),
@@ -83,7 +85,9 @@ def _through_docker(command: list[str], scope_folder: Path) -> tuple[list[str], 
     engine_records.append(engine_records.own_file(scope_folder), docker)  # so that root's files can be removed
     enter = ["nsenter", f"--target={os.getpid()}", "--mount", "--"]
     options = [*_CONTAINER_OPTIONS, f"--name=stoker-sudo-{os.urandom(4).hex()}"]
-    arguments = root_access.run_arguments(docker, options, [*enter, *command])
+    if docker.run("image", "inspect", _IMAGE, timeout=CALL_TIMEOUT).returncode:
+        root_access.import_empty_image(docker, _IMAGE)
+    arguments = root_access.run_arguments(_IMAGE, options, [*enter, *command])
     return docker.command(*arguments), docker.environment()
 
 
