@@ -9,8 +9,9 @@ import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler
 from math import inf
+
+from support.http_handler import StandInHandler
 
 _CHUNK = 4096
 
@@ -93,18 +94,14 @@ def git_http(root, login="", on_request=lambda: None):
     It uses git's own back end, and also serves LFS objects. `login` is the USER:PASSWORD that clients must send.
     """
 
-    class Handler(BaseHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
-
+    class Handler(StandInHandler):
         def answer(self, status, headers, body=b""):
             self.send_response(status)
             for name, value in headers:
                 self.send_header(name, value)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            with suppress(OSError):
-                self.wfile.write(body)
+            self.wfile.write(body)
 
         def lfs(self, repository, rest, body):
             if rest != "objects/batch":
@@ -115,9 +112,8 @@ def git_http(root, login="", on_request=lambda: None):
             kind = ("Content-Type", "application/vnd.git-lfs+json")
             return self.answer(200, [kind], json.dumps({"objects": objects}).encode())
 
-        def do_GET(self):
+        def respond(self, body):
             on_request()
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             if login and self.headers["Authorization"] != f"Basic {base64.b64encode(login.encode()).decode()}":
                 return self.answer(401, [("WWW-Authenticate", 'Basic realm="git"')])
             path, _, query = self.path.partition("?")
@@ -138,8 +134,5 @@ def git_http(root, login="", on_request=lambda: None):
             head, _, content = output.partition(b"\r\n\r\n")
             headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
             return self.answer(int(headers.pop("Status", "200")[:3]), headers.items(), content)
-
-        def do_POST(self):
-            self.do_GET()
 
     return _listening(Handler)

@@ -5,16 +5,15 @@ Each request to the API and each reply is checked against GitHub's OpenAPI descr
 
 import json
 import re
-import ssl
 import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import formatdate
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from support.github_history import History, seconds
+from support.http_handler import StandInHandler
 from support.openapi import operation
 
 TOKEN = "stand-in-token"
@@ -53,14 +52,13 @@ class Request:
 def serve(answer, problems, port=0, tls=None):
     """Start an HTTP server on loopback that replies with `answer(request)`. Exceptions are added to `problems`."""
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(StandInHandler):
         protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
-        def do_GET(self):
+        def respond(self, body):
             url = urlsplit(self.path)
-            sent = self.rfile.read(int(self.headers["Content-Length"] or 0))
             try:
-                reply = answer(Request(url.path, dict(parse_qsl(url.query)), self.headers, self.command, sent))
+                reply = answer(Request(url.path, dict(parse_qsl(url.query)), self.headers, self.command, body))
             except Exception as error:
                 problems.append(f"{self.path}: {error!r}")
                 reply = refusal(400, "the stand-in broke")
@@ -72,12 +70,6 @@ def serve(answer, problems, port=0, tls=None):
             self.end_headers()
             self.wfile.write(data[: len(data) // 2] if reply.cut else data)
             self.close_connection = reply.cut
-
-        do_POST = do_PATCH = do_DELETE = do_GET  # noqa: N815
-
-        def handle(self):
-            with suppress(ConnectionError, ssl.SSLError):
-                super().handle()
 
     server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
     if tls:

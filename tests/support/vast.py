@@ -11,12 +11,12 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from support.hosts import amd_host
+from support.http_handler import StandInHandler
 from support.sshd import PATH, Sshd, free_port
 
 KEY = "0f" * 32
@@ -214,20 +214,13 @@ class Vast:
             self.destroy({}, instance.id, by="the end of the test")
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def answer(self):
-        raw = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+class _Handler(StandInHandler):
+    def respond(self, body):
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        status, body = self.vast.answer(self.command, self.path, token, raw)
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        status, reply = self.vast.answer(self.command, self.path, token, body)
+        data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         if status:
-            with suppress(OSError):
-                self.send_response(status)
-                self.send_header("Content-Length", str(len(body)))
-                self.end_headers()
-                self.wfile.write(body)
-
-    do_GET = do_POST = do_PUT = do_DELETE = answer  # noqa: N815
-
-    def log_message(self, *_):
-        pass
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
