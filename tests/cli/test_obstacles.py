@@ -23,6 +23,9 @@ class Machine:
     def has_program(self, name):
         return name in "apt-get bash cat curl grep ls mkdir pip python sudo tee timeout".split()
 
+    def can_write(self, path):
+        return False
+
     def has_image(self, name):
         return name == "here"
 
@@ -101,6 +104,18 @@ def run(script):
         ("echo x >> ~/.bashrc\nsource ~/.bashrc", ""),
         ("python test.py --from=$HOME/models --to ~/out", "likely ~/models"),
         ("cd /home/no-such-user/work", "certain /home/no-such-user"),
+        ("pip install .\nsource ~/miniconda3/etc/conda.sh", "likely ~/miniconda3"),
+        ("pip install .\n~/.cargo/bin/cargo build", "likely ~/.cargo"),
+        ("curl x | bash\nsource ~/.cargo/env", ""),
+        ("python train.py\ncd ~/out", ""),
+        ("/usr/no-cuda/bin/nvcc a.cu", "certain /usr/no-cuda"),
+        ("pip install .\nsource /no-intel/setvars.sh\nls /no-data", "likely /no-intel"),
+        ("pip install .\n/usr/bin/no-such-tool", ""),
+        ("apt-get install cuda\n/usr/no-cuda/bin/nvcc a.cu", ""),
+        ("/bin/sh -c 'cat /etc/passwd /tmp/made > /dev/null'\nls /tmp/made", ""),
+        ("python -m venv /usr/no-venv\n/usr/no-venv/bin/python", "certain /usr"),
+        ("echo x > /etc/passwd", "certain /etc/passwd"),
+        ("mkdir -p /usr/bin", ""),
         ("curl $ACTIONS_ID_TOKEN_REQUEST_URL", "likely script"),
     ],
 )
@@ -121,6 +136,9 @@ def test_scripts(search, script, expected):
         ("{run: echo /x >> $GITHUB_PATH}, {run: cmake}", ""),
         ("{run: cmake, shell: 'bash -el {0}'}", ""),
         ("{uses: actions/cache@v4, with: {path: ~/venv, key: k}}, {run: ls ~/venv}", ""),
+        ("{run: ls, working-directory: /home/no-such-user/work}", "certain /home/no-such-user"),
+        ("{run: 'ls ${DATA}/a', env: {DATA: /no-data}}", "certain /no-data"),
+        ("{run: 'DATA=.; ls $DATA', env: {DATA: /no-data}}", ""),
         ("{uses: pypa/gh-action-pypi-publish@v1}", "certain pypa/gh-action-pypi-publish"),
         ("{uses: pypa/gh-action-pypi-publish@v1, with: {password: '${{ secrets.P }}'}}", ""),
         ("{uses: 'docker://here'}, {uses: 'docker://there'}", "note there"),
@@ -142,6 +160,19 @@ def test_the_runner_and_its_pool_decide(search):
     search.machine.root_error = None
     assert search(run("sudo ls")) == ""
     assert search(run("sudo ls"), sandbox=False) == "certain sudo"
+
+
+def test_a_job_with_a_throwaway_root_may_write_anywhere(search):
+    search.machine.root_error = None
+    script = "mkdir /usr/no-venv\ncd /usr/no-venv"
+    assert search(run(script)) == "certain /usr"
+    assert search(run(script), sudo="throwaway") == search(run(f"{script}\nsudo ls")) == ""
+
+
+def test_the_permission_for_a_token_gets_a_note_unless_a_step_is_known_to_ask(search):
+    assert search(run("ls"), "permissions: {id-token: write}") == "note id-token"
+    assert search("{uses: actions/attest@v1}", "permissions: {id-token: write}") == "certain actions/attest"
+    assert search(run("ls"), "permissions: read-all") == ""
 
 
 def test_an_environment_is_likely_to_stop_only_a_job_that_lacks_secrets(search):

@@ -35,6 +35,7 @@ _WORKSPACE = "$GITHUB_WORKSPACE"
 _MAX_DEPTH = 3
 _MAX_FILES = 50
 _LOGIN_SHELL = re.compile(r"\s-[a-z]*[li][a-z]*\b|--login")
+_LEADING_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _IN_A_PASSING_JOB: Contexts = {"success()": True, "failure()": False, "cancelled()": False}
 
 
@@ -53,6 +54,14 @@ class Called(_Activity, frozen=True):
     """Whether it is made depends on a condition in a script, and not only on a step's `if`."""
     is_followed: bool = False
     """It runs a script of the working tree, whose calls come next."""
+    path_variables: dict[str, str] = {}
+    """The variables that are known to hold an absolute path."""
+
+    def expand(self, word: str) -> str:
+        """Fill in the variable that a word begins with, if that is a known path."""
+        match = _LEADING_VARIABLE.match(word)
+        path = match and self.path_variables.get(match[1] or match[2])
+        return path + word[match.end() :] if match and path else word
 
     @property
     def is_guarded(self) -> bool:
@@ -135,6 +144,13 @@ class _StepScope(Struct, frozen=True):
     is_in_branch: bool = False
 
 
+def _implied_call(scope: _StepScope, node: Node, *texts: str) -> Called:
+    """Return the call that a key of a step amounts to, such as `cd` for its `working-directory`."""
+    words = [Word(text, 0) for text in texts]
+    place = Place(scope.file, scope.source, node.at)
+    return Called(place, scope.circumstances, Call(words, Command(words), Circumstances()))
+
+
 class _Walker:
     def __init__(self, conditions: RunConditions) -> None:
         self.conditions = conditions
@@ -197,17 +213,17 @@ class _Walker:
             return known_text(evaluate_node_partially(node, scope.contexts), UNKNOWN)
 
         shell_node = body.shell or scope.defaults.get("shell")
-        shell, script = value(shell_node).strip(), value(body.source)
+        directory_node = body.directory or scope.defaults.get("working-directory")
+        shell, directory, script = value(shell_node).strip(), value(directory_node), value(body.source)
         options = parse_shell_options(shell)
         if shell_node and options is None:
-            words = [Word(shell.split()[0], 0)]
-            place = Place(scope.file, scope.source, shell_node.at)
-            yield Called(place, scope.circumstances, Call(words, Command(words), Circumstances()))
+            yield _implied_call(scope, shell_node, shell.split()[0])
+        if directory_node and directory.startswith("/"):
+            yield _implied_call(scope, directory_node, "cd", directory)
         if options is None or _LOGIN_SHELL.search(shell) or len(script) > MAX_LENGTH:
             yield Unreadable()
         if options:
-            folder = _in_workspace(".", value(body.directory or scope.defaults.get("working-directory")))
-            yield from self.in_script(script, options, folder, scope, body.source)
+            yield from self.in_script(script, options, _in_workspace(".", directory), scope, body.source)
         if "GITHUB_ENV" in script:
             self.exports += script
 
@@ -215,6 +231,8 @@ class _Walker:
         self, script: str, options: ShellOptions, folder: str | None, scope: _StepScope, node: Node | None
     ) -> Iterator[Activity]:
         """`node` is the `run` value that holds the script, or None if the script is the whole of the scope's file."""
+        scope = replace(scope, env={name: value for name, value in scope.env.items() if f"{name}=" not in script})
+        paths = {name: value for name, value in scope.env.items() if isinstance(value, str) and value.startswith("/")}
         for call in find_calls(script, options.errexit, options.pipefail):
             word = next(iter(call.words or call.command.words))
             if node:
@@ -224,7 +242,7 @@ class _Walker:
             circumstances = call.circumstances.within(scope.circumstances)
             found = self.find_script(call, options, folder) if scope.depth < _MAX_DEPTH else None
             is_in_branch = scope.is_in_branch or call.circumstances.conditional
-            yield Called(place, circumstances, call, is_in_branch, found is not None)
+            yield Called(place, circumstances, call, is_in_branch, found is not None, paths)
             if found:
                 self.files_left -= 1
                 file, source, inner_options = found

@@ -52,8 +52,7 @@ def _check_action(used: Used) -> Iterator[Obstacle]:
         yield used.place.obstacle("oidc", used.certainty(is_sure), name, f"{name} asks for {_NO_TOKEN}", hint)
 
 
-def check_tokens(activities: list[Activity]) -> Iterator[Obstacle]:
-    """`id-token: write` alone stops nothing. Many jobs have it and never ask for a token."""
+def _check_requests(activities: list[Activity]) -> Iterator[Obstacle]:
     for activity in activities:
         if not isinstance(activity, Called | Used) or activity.circumstances.handled:
             continue
@@ -65,6 +64,17 @@ def check_tokens(activities: list[Activity]) -> Iterator[Obstacle]:
                 yield from _check_action(activity)
         if asks:
             yield activity.place.obstacle("oidc", "likely", "script", f"the script asks for {_NO_TOKEN}", _LEAVE_OUT)
+
+
+def check_tokens(source: LegSource, activities: list[Activity]) -> list[Obstacle]:
+    """`id-token: write` alone gets a note. Many jobs have it and never ask for a token."""
+    found = list(_check_requests(activities))
+    workflow, job = source.workflow, source.job
+    permissions = workflow.permissions if job.permissions is None else job.permissions
+    if found or not permissions or permissions.get("id-token") != "write":
+        return found
+    message = f"it has 'id-token: write', and stops if a step asks for {_NO_TOKEN}"
+    return [Place(workflow.file, workflow.source, job.at).obstacle("oidc", "note", "id-token", message, _LEAVE_OUT)]
 
 
 def check_environment(source: LegSource, contexts: Contexts, secrets: frozenset[str]) -> Iterator[Obstacle]:

@@ -1,6 +1,7 @@
 """Follows what the earlier steps of a job may have installed, created or put on PATH."""
 
 import re
+from collections.abc import Iterable, Iterator
 
 from stoker.checks.obstacles.activities import Activity, Called, Used
 from stoker.workflow.builtin_actions import BUILT_IN_ACTIONS
@@ -72,14 +73,15 @@ class Installs:
 
     def _add_call(self, called: Called) -> None:
         call, name = called.call, called.call.name
-        written = [word.text for word in call.command.writes]
+        written = [called.expand(word.text) for word in call.command.writes]
         self._mentions += written
         self.anything |= bool(_CHANGES_PATH.search(" ".join([call.command.text, *written])))
         if name in _INSTALL_ANYTHING:
             self.anything = True
         elif not name or name in _INSTALL_NOTHING or called.is_followed or call.is_inline:
+            texts = (word.text for word in call.command.words)
             if name in ("mkdir", "touch", "tee", "git", "export", "docker", "podman", ""):  # they may create a path
-                self._mentions += (word.text for word in call.command.words if "/" in word.text)
+                self._mentions += (word for word in map(called.expand, texts) if "/" in word)
             return
         elif name in _SYSTEM_INSTALLERS:
             self.system_packages = True
@@ -87,4 +89,13 @@ class Installs:
             self.anything = True
         elif call.words[-1].text != "--version":
             self.language_packages = True
-        self._mentions += (word.text for word in call.words[1:])
+        self._mentions += (called.expand(word.text) for word in call.words[1:])
+
+
+def unguarded_calls(activities: Iterable[Activity]) -> Iterator[tuple[Called, Installs]]:
+    """Yield each call that is not guarded, with what may have been installed before it."""
+    installs = Installs()
+    for activity in activities:
+        if isinstance(activity, Called) and not activity.is_guarded:
+            yield activity, installs
+        installs.add(activity)

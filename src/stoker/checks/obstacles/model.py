@@ -12,7 +12,9 @@ from stoker.workflow.diagnostics import DiagnosticCollector
 from stoker.workflow.nodes import Node, Position, text
 from stoker.workflow.shell_parser import Word, locate_word
 
-Kind: TypeAlias = Literal["system", "hardware", "sandbox", "sudo", "oidc", "environment", "tool", "image", "home"]
+Kind: TypeAlias = Literal[
+    "system", "hardware", "sandbox", "sudo", "oidc", "environment", "tool", "image", "home", "path"
+]
 Certainty: TypeAlias = Literal["certain", "likely", "note"]
 CERTAINTIES: tuple[Certainty, ...] = ("certain", "likely", "note")
 
@@ -52,6 +54,8 @@ class Machine(Protocol):
     home: Path
 
     def has_program(self, name: str) -> bool: ...
+
+    def can_write(self, path: str) -> bool: ...
 
     def has_image(self, name: str) -> bool: ...
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from stoker.checks.obstacles import credentials, home_paths, images, privileges, tools
+from stoker.checks.obstacles import credentials, home_paths, images, machine_paths, privileges, tools
 from stoker.checks.obstacles.activities import leg_contexts, list_activities
 from stoker.checks.obstacles.model import CERTAINTIES, Machine, Obstacle, Place, Placement, RunConditions
 from stoker.config.pools import VastPoolConfig
@@ -21,7 +21,7 @@ def _search(
     contexts, settings = leg_contexts(source), conditions.settings
     activities = list_activities(source, contexts, (runner.entry.env if runner else {}) | conditions.env, conditions)
     yield from credentials.check_environment(source, contexts, conditions.secrets)
-    yield from credentials.check_tokens(activities)
+    yield from credentials.check_tokens(source, activities)
     if runner is None:
         return
     runs_on = runs_on_place(source)
@@ -40,6 +40,7 @@ def _search(
     yield from privileges.check(activities, placement, conditions.allow_sudo, runs_on)
     yield from home_paths.check(activities, placement)
     if machine:
+        yield from machine_paths.check(activities, placement, machine)
         yield from tools.check(activities, placement, machine)
 
 

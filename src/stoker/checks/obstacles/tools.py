@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from stoker.checks.obstacles.activities import Activity, Called
-from stoker.checks.obstacles.installs import BUILT_INS, Installs
+from stoker.checks.obstacles.installs import BUILT_INS, Installs, unguarded_calls
 from stoker.checks.obstacles.model import Machine, Obstacle, Placement
 
 _PROGRAM = re.compile(r"[a-zA-Z][\w.+-]*")
@@ -47,8 +47,6 @@ def _check_call(called: Called, installs: Installs, placement: Placement, machin
 
 def check(activities: list[Activity], placement: Placement, machine: Machine) -> Iterator[Obstacle]:
     """A call inside the script's own `if` is passed over, since such a condition often tests for the tool."""
-    installs = Installs()
-    for activity in activities:
-        if isinstance(activity, Called) and activity.call.words and not activity.is_guarded:
-            yield from _check_call(activity, installs, placement, machine)
-        installs.add(activity)
+    for called, installs in unguarded_calls(activities):
+        if called.call.words:
+            yield from _check_call(called, installs, placement, machine)

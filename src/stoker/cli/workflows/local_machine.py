@@ -52,6 +52,9 @@ class LocalMachine:
     def has_program(self, name: str) -> bool:
         return _has_program(name)
 
+    def can_write(self, path: str) -> bool:
+        return os.access(path, os.W_OK)
+
     def hardware_error(self, runner: ResolvedRunner) -> StokerError | None:
         need = runner.requirements
         needs_gpus = need.count != 0 and not need.optional
