@@ -17,7 +17,7 @@ def test_a_job_has_the_usual_paths_and_only_its_gpu(request, kind):
 
 
 def test_srun_finds_the_job_s_files(slurm_pool):
-    """A step that names it keeps the host's paths, and one that calls it from a script has them translated."""
+    """A job that names it keeps the host's paths, and one that calls it from a script has them translated."""
     box = slurm_pool.box
     slurm_pool.configure()
     box.write("task.sh", 'srun sh -c \'cat note "$GITHUB_WORKSPACE/note" "$0"\' "$PWD/note"')
@@ -31,9 +31,10 @@ def test_srun_finds_the_job_s_files(slurm_pool):
         step:
           runs-on: gpu
           needs: script
+          env: {LAUNCHER: srun}
           steps:
             - uses: actions/checkout@v4
-            - run: ln -s $PWD/note link; mark $(srun cat link) $PPID
+            - run: ln -s $PWD/note link; mark $($LAUNCHER cat link) $PPID
     """)
     box.run()
     assert box.marks == ["here here here RUNNING", "here 1"]

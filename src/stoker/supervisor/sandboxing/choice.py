@@ -20,7 +20,7 @@ from stoker.workflow.evaluation import evaluate_node
 from stoker.workflow.model import ScriptStep
 from stoker.workflow.nodes import fields, text
 
-_SLURM_COMMAND = re.compile(rf"^[^#\n]*\b({'|'.join(slurm_shim.PROGRAMS)})\s", re.M)
+_SLURM_COMMAND = re.compile(rf"^[^#\n]*\b({'|'.join(slurm_shim.PROGRAMS)})\b", re.M)
 _CACHE_VARIABLES = {name for tool in TOOLS for name in (tool.variable, *tool.weaker_variables)}
 
 
@@ -49,10 +49,18 @@ def refuse_if_required(spec: Payload, obstacle: MachineError) -> None:
 
 
 def keeps_host_paths(spec: Payload) -> bool:
-    """Return whether the job's steps start Slurm tasks. Those run outside, and must find its virtual environment."""
-    steps = spec.job.steps if isinstance(spec, JobSpec) else ()
-    scripts = (text(step.body.source) for step in steps if isinstance(step.body, ScriptStep))
-    return any(map(_SLURM_COMMAND.search, scripts))
+    """Return whether the job's steps may start Slurm tasks. Those run outside, and must find its virtual environment.
+
+    Any mention counts, as in `LAUNCH="srun -n 2"`. A job that keeps the host's paths in vain only shares fewer caches.
+    """
+    if not isinstance(spec, JobSpec):
+        return False
+    scripts = [step.body for step in spec.job.steps if isinstance(step.body, ScriptStep)]
+    nodes = [
+        *(node for script in scripts for node in (script.source, script.shell)),
+        *(fields(spec.workflow_env) | fields(spec.job.env) | fields(spec.job.defaults)).values(),
+    ]
+    return any(_SLURM_COMMAND.search(text(node)) for node in nodes)
 
 
 def _own_caches(spec: Payload, variables: dict[str, str]) -> list[str]:
