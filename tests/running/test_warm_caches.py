@@ -1,13 +1,18 @@
 """The caches of pip, uv, Hugging Face, ccache and Triton, which stay from one job to the next."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 from support.engines import SMALL, container, marking
 from support.forks import finished, propose
 from support.server import Server
-from support.users import as_user
+from support.users import USER, as_user
 
+from stoker.config.warm_caches import WarmCachesConfig
+from stoker.worker.warm_caches import eviction, folders
 from stoker.worker.warm_caches.tools import TOOLS, unclaimed_tools
 
 # Each cache, found as its tool finds it. The job's own text must not name the default places.
@@ -21,6 +26,16 @@ done
 mark "$1:$warm"
 """
 ALL = "pip uv ccache hf triton"
+LONG_JOB = 1e6  # seconds, after which a scope is always measured
+
+
+@pytest.fixture
+def box(box):
+    """A box that inherits no cache, such as those of a job that runs these tests."""
+    for tool in TOOLS:
+        for name in (tool.variable, *tool.weaker_variables):
+            box.env.pop(name, None)
+    return box
 
 
 def test_caches_stay_warm_unless_the_job_has_its_own_until_gc(box):
@@ -90,6 +105,75 @@ def test_the_oldest_entries_are_evicted_but_not_under_a_running_job(box):
     reader.finish()
     box.run("--env", "SCRIPT=mark $(ls -A $HF_HUB_CACHE)")
     assert box.marks[-1] == "new"
+
+
+def make_scope(store, name, files):
+    """Create a scope with files of 400 kB, given by their paths and the times of their last use."""
+    scope = store / folders.TOP / name
+    for path, used_at in files.items():
+        (scope / path).parent.mkdir(parents=True, exist_ok=True)
+        (scope / path).write_bytes(os.urandom(400_000))
+        os.utime(scope / path, (used_at, used_at))
+    return scope
+
+
+def kept_in(scope):
+    eviction.delete_evicted(scope)
+    return sorted(path.parent.name for path in scope.glob("**/file"))
+
+
+def test_measuring_a_model_does_not_count_as_using_it(tmp_path):
+    scope = make_scope(tmp_path, "a", {"own/huggingface/old/file": 1, "own/huggingface/new/file": 2})
+    (link := scope / "own/huggingface/old/snapshot").symlink_to("file")
+    os.utime(link, (1, 1), follow_symlinks=False)
+    for size_gb in (1, 0.0007):
+        eviction.trim(scope, WarmCachesConfig(size_gb=size_gb), LONG_JOB)
+    assert kept_in(scope) == ["new"]
+
+
+def test_a_scope_leaves_half_of_a_small_disk_to_the_jobs(tmp_path, monkeypatch):
+    scope = make_scope(tmp_path, "a", {"own/triton/.old/file": 1, "own/triton/new/file": 2})
+    for free, kept in ((1_000_000, [".old", "new"]), (500_000, ["new"])):
+        monkeypatch.setattr(eviction, "free_bytes", lambda folder, free=free: free)
+        eviction.trim(scope, WarmCachesConfig(), LONG_JOB)
+        assert kept_in(scope) == kept
+
+
+def test_each_scope_expires_by_its_own_setting(tmp_path):
+    for days in (1, 100):
+        scope = make_scope(tmp_path, str(days), {f"own/pip/{days}/file": 1})
+        eviction.trim(scope, WarmCachesConfig(days=days), 0)
+        ten_days_ago = (scope / folders.LOCK).stat().st_mtime - 10 * 86_400
+        os.utime(scope / folders.LOCK, (ten_days_ago, ten_days_ago))
+    eviction.clear(tmp_path, unused_days=1)
+    assert kept_in(tmp_path) == ["100"]
+
+
+def test_caches_that_are_linked_to_a_shared_folder_stay_private_and_gc_spares_the_rest(box):
+    data = box.write("scratch/project/data/set/file", "precious", box.top)
+    (box.top / "scratch").chmod(0o755)
+    box.store.mkdir()
+    (box.store / folders.TOP).symlink_to(box.top / "scratch")
+    box.steps("- run: mkdir $PIP_CACHE_DIR; touch $PIP_CACHE_DIR/file")
+    box.run()
+    assert [scope.stat().st_mode & 0o077 for scope in box.top.glob("scratch/hand-*")] == [0]
+    box.stoker("gc")
+    assert list(box.top.glob("scratch/**/file")) == [data]
+
+
+def test_what_other_users_have_made_unusable_or_unmeasurable_is_evicted(box):
+    as_user(box)
+    files = "own/pip own/uv own/triton/good own/triton/sudo own/huggingface/.locks user-0/pip user-0/uv user-0/triton/x"
+    scope = make_scope(box.store, "a", {f"{name}/file": 1 for name in files.split()})
+    (scope / "user-0/triton/x/file").write_bytes(os.urandom(11_000_000))  # in a folder that only root may change
+    for path in (box.store, *box.store.rglob("*")):
+        path.chmod({scope / "user-0": 0o777, scope / "user-0/uv": 0o700}.get(path, 0o755))
+    for name in ("..", ".", "pip", "pip/file", "uv", "triton", "triton/good", "triton/good/file"):
+        os.chown(scope / "own" / name, USER, USER)
+    trim = f"trim(Path({str(scope)!r}), WarmCachesConfig(size_gb=0.01), {LONG_JOB})"
+    subprocess.run([*box.launcher, sys.executable, "-c", f"from {eviction.__name__} import *; {trim}"], check=True)
+    kept = [str(path.parent.relative_to(scope)) for path in scope.glob("**/file") if ".evicted" not in str(path)]
+    assert sorted(kept) == ["own/pip", "own/triton/good", "user-0/pip"]
 
 
 def test_served_runs_share_nothing_with_runs_by_hand_or_those_that_a_fork_caused(box):

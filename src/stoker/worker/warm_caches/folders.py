@@ -33,8 +33,10 @@ class ScopeUsage(Struct):
     """How long it took to measure the scope the last time."""
     job_seconds: float = 0
     """How long jobs have run since then."""
-    is_full: bool = False
-    """The scope is over its limit, and takes no more jobs until it has been trimmed."""
+    awaits_eviction: bool = False
+    """The scope is over its limit or holds something unusable, and takes no more jobs until it has been trimmed."""
+    days: float = 0
+    """For how long it is kept unused, by the settings of its last job."""
 
 
 msgspec.json.Decoder(ScopeUsage)  # analyses the type once, and not in each worker
@@ -44,6 +46,11 @@ def scope_folder(spec: Payload, store: Path) -> Path | None:
     """Return the folder of the payload's warm caches, if it has any."""
     scope = spec.runner.warm_caches
     return store / TOP / scope.name if scope else None
+
+
+def is_scope(folder: Path) -> bool:
+    """Return whether a folder is a scope's. `warm-caches` may be a link to a folder that holds other things too."""
+    return os.path.isdir(folder / OWN) and os.path.isfile(folder / LOCK)
 
 
 def user_folder_name(user: str) -> str:
@@ -61,8 +68,9 @@ def shared_folders(spec: Payload, store: Path) -> list[Path]:
     if not os.path.isdir(folder / OWN):
         try:
             folder.parent.mkdir(0o700, exist_ok=True)
-            folder.mkdir(exist_ok=True)
-            folder.chmod(0o1777)  # for containers' users; its parent keeps out the host's
+            folder.mkdir(0o700, exist_ok=True)
+            if not folder.parent.stat().st_mode & 0o077:  # it is for containers' users, and not for the host's
+                folder.chmod(0o1777)
             (folder / OWN).mkdir(exist_ok=True)
         except OSError:  # the job can do without
             return []
@@ -83,7 +91,7 @@ def hold(folder: Path) -> bool:
         lock, deadline = open_lock(folder), time.monotonic() + _EVICTION_TIMEOUT
         while not (is_held := lock.take(shared=True)) and time.monotonic() < deadline:
             time.sleep(0.01)
-        if is_held and not read_usage(lock).is_full:
+        if is_held and not read_usage(lock).awaits_eviction:
             return True
         lock.close()
     return False

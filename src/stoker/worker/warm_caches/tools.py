@@ -22,8 +22,8 @@ class CachingTool(Struct, frozen=True):
     """Further variables that go with the warm cache."""
     is_linked: bool = False
     """The tool is led to its warm cache by a link at `default`, and not by `variable`."""
-    entries: str = ""
-    """A glob for the parts of the cache that can be evicted one by one. Without one it is evicted whole."""
+    is_divisible: bool = False
+    """The files and folders at the top of the cache can be evicted one by one."""
 
 
 TOOLS = (
@@ -37,12 +37,12 @@ TOOLS = (
         ".cache/huggingface/hub",
         ("HUGGINGFACE_HUB_CACHE", "HF_HOME", _XDG),
         {"HF_HUB_DISABLE_SHARED_BLOBS": "1"},
-        entries="[!.]*",
+        is_divisible=True,
     ),
     # CCACHE_DIR would override `cache_dir` in the job's ccache.conf, and would move that file into the shared folder.
     CachingTool("ccache", "CCACHE_DIR", ".cache/ccache", (_XDG,), is_linked=True),
     # Its entries hold absolute paths, so the cache must have the same path in every job.
-    CachingTool("triton", "TRITON_CACHE_DIR", ".triton/cache", ("TRITON_HOME",), entries="[!.]*"),
+    CachingTool("triton", "TRITON_CACHE_DIR", ".triton/cache", ("TRITON_HOME",), is_divisible=True),
 )
 
 _WEAKER = "|".join(sorted({name for tool in TOOLS for name in tool.weaker_variables}))
