@@ -240,6 +240,12 @@ def test_each_user_of_a_container_has_caches_that_gc_can_remove(docker_box):
         ("TRITON_HOME", "triton"),
         ("docker run -v ~/.cache/huggingface:/root/.cache/huggingface image", "huggingface"),
         ("build\n~/.cache\n", "pip uv huggingface ccache"),
+        ('docker run --volume="$HOME/.cache":/root/.cache image', "pip uv huggingface ccache"),
+        ("docker run -v ${HOME}:${HOME} -e HOME image", "pip uv huggingface ccache"),
+        ("PATH=$HOME:/bin docker run -v $HOME/data:/data image", ""),
+        ('uv run --python "${{ matrix.python }}" \\\n  tools/check.py', "uv"),
+        ("uv sync --script check", "uv"),
+        ("uv sync\n./a.py; uv run --frozen pytest a.py\nuv run python a.py\nuv run -m b a.py", ""),
     ],
 )
 def test_which_steps_claim_a_cache(text, claimed):

@@ -8,6 +8,15 @@ from pathlib import Path
 from msgspec import Struct
 
 _XDG = "XDG_CACHE_HOME"
+_RUNS_UV_SCRIPT = re.compile(
+    r"uv (?:run|sync)"
+    r'(?:(?! (?:python[\d.]*|pytest|torchrun|-m) )(?:[^"\\]|\\\\\\n|\\[^n]))*?'  # on the same line, or a continued one
+    r"(?:\.py\b| --script\b)"
+)
+"""uv keeps the environment of a script that lists its own dependencies in its cache, under the script's path.
+
+That path is the same in every sandbox, so jobs of different commits would change each other's packages.
+"""
 
 
 class CachingTool(Struct, frozen=True):
@@ -24,12 +33,14 @@ class CachingTool(Struct, frozen=True):
     """The tool is led to its warm cache by a link at `default`, and not by `variable`."""
     is_divisible: bool = False
     """The files and folders at the top of the cache can be evicted one by one."""
+    unsafe_steps: re.Pattern[str] | None = None
+    """Matches steps, given as JSON, that would get wrong results from a shared cache."""
 
 
 TOOLS = (
     CachingTool("pip", "PIP_CACHE_DIR", ".cache/pip", (_XDG,)),
     # With hard links, a job that patches an installed package would patch the cache.
-    CachingTool("uv", "UV_CACHE_DIR", ".cache/uv", (_XDG,), {"UV_LINK_MODE": "copy"}),
+    CachingTool("uv", "UV_CACHE_DIR", ".cache/uv", (_XDG,), {"UV_LINK_MODE": "copy"}, unsafe_steps=_RUNS_UV_SCRIPT),
     # The token is beside the hub cache, and so stays in the job's home. A model that shares no file can be evicted.
     CachingTool(
         "huggingface",
@@ -53,6 +64,8 @@ _NAMES_DEFAULT = {
 }
 _LISTS_ALL_CACHES = re.compile(r'(?:"|\\n) *~/\.cache/? *(?:"|\\n)')
 """Matches `~/.cache` as an action's input, or as a line of one. An archive of it must hold no link to a warm cache."""
+_MOUNTS_ALL_CACHES = re.compile(r'-v(?:olume)?[ =][\\"]*(?:~|\$\{?HOME\}?)[\\"]*(?:/\.cache)?/?[\\"]*:')
+"""Matches a container's mount of `~/.cache` or the home folder. In there a link to a warm cache would lead nowhere."""
 
 
 def overlaps(first: Path, second: Path) -> bool:
@@ -64,13 +77,17 @@ def is_moved(tool: CachingTool, variables: Mapping[str, str]) -> bool:
     return tool.variable in variables or any(variables.get(name) for name in tool.weaker_variables)
 
 
-def _is_managed_by_steps(tool: CachingTool, steps: str) -> bool:
-    """Return whether the steps move the tool's cache, or count on finding it in its default place."""
+def _is_claimed_by_steps(tool: CachingTool, steps: str) -> bool:
+    """Return whether the steps move the tool's cache, count on finding it in its default place, or cannot share it."""
     if any(name in steps for name in tool.weaker_variables):
         set_by_steps = {match[1] for match in _SETS_WEAKER.finditer(steps) if steps[match.start() - 1] not in "${"}
         if set_by_steps.intersection(tool.weaker_variables):
             return True
-    if tool.default.startswith(".cache/") and "~/.cache" in steps and _LISTS_ALL_CACHES.search(steps):
+    if tool.default.startswith(".cache/") and (
+        ("~/.cache" in steps and _LISTS_ALL_CACHES.search(steps)) or _MOUNTS_ALL_CACHES.search(steps)
+    ):
+        return True
+    if tool.unsafe_steps and tool.unsafe_steps.search(steps):
         return True
     return bool(_NAMES_DEFAULT[tool.name].search(steps)) and tool.variable not in steps
 
@@ -82,5 +99,5 @@ def unclaimed_tools(keep: Iterable[str], steps: str) -> list[CachingTool]:
         tool
         for tool in TOOLS
         if not any(overlaps(folder, Path.home() / tool.default) for folder in kept)
-        and not _is_managed_by_steps(tool, steps)
+        and not _is_claimed_by_steps(tool, steps)
     ]
