@@ -1,3 +1,5 @@
+from support.node import give_node, needs_toolkit, script, toolkit_action
+
 STEPS = """
 - id: c
   uses: actions/cache@v4
@@ -82,3 +84,48 @@ def test_a_cache_that_names_its_job_s_folder_stays_out_of_other_folders(box):
     box.mark("done")
     in_first_slot.finish()
     assert box.marks == ["first 0", "waiting", "second 1", "second 3", "done", "first 3"]
+
+
+def test_a_cache_that_names_its_job_s_folder_through_a_link_stays_out_of_other_folders(box):
+    box.write("stoker.toml", '[runners."*"]\nsandbox = false')
+    box.store.mkdir()
+    (box.top / "disk").mkdir()
+    (box.store / "work").symlink_to(box.top / "disk")
+    box.jobs("""
+        first:
+          steps:
+            - run: pwd -P > venv
+            - {uses: actions/cache/save@v4, with: {path: venv, key: venv}}
+            - run: mark saved; await done
+        second:
+          steps:
+            - run: await saved
+            - {uses: actions/cache/restore@v4, with: {path: venv, key: venv}}
+            - run: mark done $(ls); mark done
+    """)
+    box.run()
+    assert box.marks == ["saved", "done", "done"]
+
+
+@needs_toolkit
+def test_files_outside_the_job_s_folder_are_restored_only_where_they_land_in_their_place(box):
+    give_node(box)
+    toolkit_action(box)
+    box.write("stoker.toml", "[runners.bare]\ngpus = 0\nsandbox = false")
+    tool = "const tool = process.env.RUNNER_TOOL_CACHE + '/tool';"
+    save = script(tool + "fs.writeFileSync(tool, ''); await cache.saveCache([tool], 'k'); fs.rmSync(tool)")
+    restore = script(tool + "mark(await cache.restoreCache([tool], 'k') ?? 'miss', fs.existsSync(tool))")
+    box.jobs(f"""
+        save:
+          runs-on: bare
+          steps: [{save}, {{run: mark saved; await done}}]
+        sandboxed:
+          steps: [{{run: await saved}}, {restore}]
+        neighbour:
+          needs: sandboxed
+          runs-on: bare
+          steps: [{restore}, {{run: mark done}}]
+    """)
+    box.run()
+    assert box.marks[1] in ("miss false", "k true")  # the latter on a machine that can make no sandbox
+    assert box.marks[2] == "k true"

@@ -56,12 +56,7 @@ class JobCacheApi:
             except cache_contents.UnsearchableError:
                 return "it was saved under another path, and zstd is missing or cannot unpack it to look for that path"
             self._caches.set_named_roots(entry, job_api.join_roots(found))
-        for root in job_api.split_roots(entry.named_roots or ""):
-            if root not in roots:
-                return (
-                    f"its files name {root.removeprefix(job_api.SEEN_FROM_CONTAINER)}, which is not this job's folder"
-                )
-        return ""
+        return cache_contents.explain_misfit(job_api.split_roots(entry.named_roots or ""), roots)
 
     async def find(self, request: job_api.FindCache, pin: Callable[[Path], job_api.Blob]) -> job_api.CacheMatch | None:
         refused = None
