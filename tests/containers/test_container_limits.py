@@ -36,6 +36,25 @@ def test_containers_have_the_jobs_limits_and_a_kill_in_one_is_named(engine_box):
     assert reasons["killed"].endswith("exit code 137.")
 
 
+def test_a_kill_in_a_running_container_is_named_in_a_sandbox_and_only_to_its_own_step(engine_box):
+    box, engine = engine_box, engine_box.engine.name
+    run = f"{engine} run --network none -m 50m --memory-swap 50m"
+    box.jobs(
+        f"""
+        a:
+          steps:
+            - run: {run} --detach --name big {SMALL} sleep 600
+            - run: {engine} exec big {HOG} || {engine} exec big {HOG} || true
+            - run: {engine} stop -t 0 big; mark stopped; await over; exit 3
+        neighbour:
+          steps: [{{run: await stopped; {run} --rm {SMALL} {HOG} || mark over}}]
+        """
+    )
+    result = box.run(status=1)
+    assert "The container big ran out of memory" in result.text
+    assert result.json["runs"][0]["jobs"][0]["reason"].endswith("exit code 3.")
+
+
 def test_a_compose_service_keeps_only_a_lower_limit(tmp_path):
     scope = ContainerScope.new("0" * 32, (), tmp_path)
     ContainerLimits("2-3", 1000).save(tmp_path)

@@ -2,15 +2,17 @@
 
 import json
 import os
+import resource
 import signal
 import socket
 import sys
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from support.box import until
+from support.box import IN_SANDBOX, until
 from support.users import as_user
 
 from stoker.config.pools import SlurmPoolConfig
@@ -22,8 +24,11 @@ from stoker.pools.slurm.commands import SlurmNode
 from stoker.processes import reaping
 from stoker.supervisor.limits.cpu_choice import Cpu, choose_cpus
 from stoker.supervisor.limits.cpu_lease import CpuLease, format_cpu_list
-from stoker.supervisor.limits.memory_limit import CgroupLimit
+from stoker.supervisor.limits.memory_limit import CgroupLimit, Kills
 from stoker.supervisor.rendezvous_port import RendezvousPort
+from stoker.worker.process import PIPE_GRACE
+from stoker.worker.steps import kernel_kills
+from stoker.worker.steps.out_of_memory import OutOfMemoryWatch
 
 CPUS = sorted(os.sched_getaffinity(0))
 needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
@@ -68,10 +73,11 @@ def jobs_of(result):
 def test_a_port_is_neither_another_jobs_nor_in_use():
     token = os.urandom(16).hex()
     with closing(RendezvousPort(token)) as first, closing(RendezvousPort(token)) as second:
-        ports = [int(port.variables["MASTER_PORT"]) for port in (first, second)]
-    assert ports[0] != ports[1]
-    with socket.create_server(("127.0.0.1", ports[0])), closing(RendezvousPort(token)) as third:
-        assert third.variables == dict.fromkeys(("MASTER_PORT", "PET_MASTER_PORT"), str(ports[1]))
+        assert first.variables["MASTER_PORT"] != second.variables["MASTER_PORT"]
+        with socket.create_server(("127.0.0.1", int(first.variables["MASTER_PORT"]))):
+            first.close()
+            with closing(RendezvousPort(token)) as third:
+                assert third.variables not in ({}, first.variables, second.variables)
 
 
 @needs_two_cpus
@@ -190,12 +196,48 @@ def test_a_kill_is_named_without_a_limit_but_not_to_a_neighbour_that_kills_itsel
             - run: mark over
               if: always()
         killed:
-          steps: [{{run: mark started; await over; kill -9 $$}}]
+          steps:
+            - run: dd if=/dev/zero of=/dev/null bs=80M count=1
+            - run: sleep 0.1; mark started; await over; kill -9 $$
         """
     )
     jobs = jobs_of(box.run(status=1))
     assert "exit code 137. The machine ran out of memory" in jobs["hog"]["reason"]
     assert jobs["killed"]["reason"].endswith("exit code 137.")
+
+
+@needs_memory_cgroup
+@pytest.mark.skipif(IN_SANDBOX or os.geteuid() != 0, reason="needs root, outside a sandbox")
+def test_a_kill_under_the_sudo_of_a_throwaway_root_gives_a_warning(box, small_machine):
+    box.steps(f"- run: sudo {HOG}")
+    assert "The kernel killed a process for lack of memory" in box.run(status=1).text
+
+
+@needs_memory_cgroup
+def test_a_job_within_its_limit_is_told_that_the_machine_ran_out(box, small_machine):
+    limit(box, memory_gib=1)
+    box.steps(f"- run: {HOG}")
+    result = box.run(status=1)
+    assert jobs_of(result)["a"]["reason"].startswith("the machine ran out of memory, and step")
+    assert "The job ran out" not in result.text
+
+
+@pytest.mark.parametrize(
+    ("delay", "has_own_cgroup", "is_named"), [(PIPE_GRACE + 1, False, True), (60, False, False), (0, True, True)]
+)
+def test_a_kill_is_named_if_the_step_ends_soon_after(tmp_path, monkeypatch, delay, has_own_cgroup, is_named):
+    """A step's end waits for what still has its output open. Under cgroup v2, a job with GPUs has its own cgroup."""
+    kernel = SimpleNamespace(now=0, kills=0, peaks={resource.RUSAGE_SELF: 40, resource.RUSAGE_CHILDREN: 0})
+    monkeypatch.setattr(kernel_kills, "time", SimpleNamespace(monotonic=lambda: kernel.now))
+    monkeypatch.setattr(kernel_kills, "_read_count", lambda path: kernel.kills)
+    monkeypatch.setattr(resource, "getrusage", lambda who: SimpleNamespace(ru_maxrss=kernel.peaks[who]))
+    monkeypatch.setattr(reaping, "is_in_jobs_cgroup", lambda controller, token: has_own_cgroup)
+    watch = OutOfMemoryWatch(tmp_path, "0" * 32, on_host=False)
+    kernel.now, kernel.kills, kernel.peaks[resource.RUSAGE_CHILDREN] = 1, 1, 4000
+    watch.poll()
+    kernel.now += delay
+    kill = watch.find_kill(137)
+    assert kill.is_the_jobs if is_named else kill is None
 
 
 @needs_memory_cgroup
@@ -216,8 +258,10 @@ def test_a_cgroup_of_version_2_is_limited_and_read(tmp_path):
         (tmp_path / name).touch()
     limited = CgroupLimit(1 << 30, tmp_path)
     assert [(tmp_path / name).read_text() for name in ("memory.max", "memory.swap.max")] == [str(1 << 30), "0"]
-    (tmp_path / "memory.events").write_text("max 9\noom 3\noom_kill 2\noom_group_kill 0\n")
-    assert [limited.take_kills(), limited.take_kills()] == ["the kernel killed 2 processes", None]
+    (tmp_path / "memory.events").write_text("max 9\noom 0\noom_kill 1\noom_group_kill 0\n")
+    assert limited.take_kills() == Kills("the kernel killed 1 process", is_at_limit=False)
+    (tmp_path / "memory.events").write_text("max 9\noom 3\noom_kill 3\noom_group_kill 0\n")
+    assert [limited.take_kills(), limited.take_kills()] == [Kills("the kernel killed 2 processes"), None]
 
 
 @pytest.mark.parametrize(

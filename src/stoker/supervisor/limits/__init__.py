@@ -1,1 +1,1 @@
-"""The limits that a supervisor enforces on a worker: time, log size and disk space."""
+"""The limits that a supervisor enforces on a worker: time, log size, disk space, CPUs and memory."""

@@ -1,4 +1,4 @@
-"""Names the out-of-memory kills that a worker cannot: those under the job's limit, and that of the worker itself."""
+"""Names the out-of-memory kills that a worker cannot: those in a job with a limit, and that of the worker itself."""
 
 import math
 import time
@@ -23,13 +23,13 @@ _HEAD_START = 0.1
 class MemoryKills:
     def __init__(self, limit: "MemoryLimit | None", emit: Callable[..., None]) -> None:
         self.reason = ""
-        """Empty until the job has run out of memory."""
+        """Empty until one of the job's processes has been killed for lack of memory."""
         self._limit = limit
         self._emit = emit
         self._reports = 0
         self._count_from = time.monotonic() + _HEAD_START
         self._nearby_kills: KillCounter | None = None
-        self._last_kill_at = -math.inf
+        self._over_limit_at = -math.inf
 
     @property
     def is_beyond_control(self) -> bool:
@@ -47,13 +47,18 @@ class MemoryKills:
             self._report(self._limit)
 
     def _report(self, limit: "MemoryLimit") -> None:
-        if not (kill := limit.take_kills()):
+        if not (kills := limit.take_kills()):
             return
-        self.reason = f"it ran out of memory (its limit is {format_size(limit.size)})"
-        self._last_kill_at = time.monotonic()
+        size = format_size(limit.size)
+        if kills.is_at_limit:
+            self._over_limit_at = time.monotonic()
+            self.reason = f"it ran out of memory (its limit is {size})"
+            message = f"The job ran out of memory, and {kills.clause}. Its limit, 'memory_gib', is {size}."
+        else:
+            self.reason = "the machine ran out of memory"
+            message = f"The machine ran out of memory, and {kills.clause} of the job, which was within its {size}."
         self._reports += 1
         if self._reports <= _MOST_REPORTS:
-            message = f"The job ran out of memory, and {kill}. Its limit, 'memory_gib', is {format_size(limit.size)}."
             self._emit(*annotation_events("error", message))
 
     def explain(self, outcome: Finished | None) -> Finished | None:
@@ -68,11 +73,11 @@ class MemoryKills:
 
     def _explain_workers_end(self) -> Finished | None:
         """A job that exceeds its own limit would do so again, so it has failed. Any other is lost, as ever."""
-        if time.monotonic() - self._last_kill_at <= RECENT:
+        if time.monotonic() - self._over_limit_at <= RECENT:
             return Finished("failure", reason=self.reason)
         if self._nearby_kills:
             self._nearby_kills.poll(at_once=True)
-            if self._nearby_kills.rose_recently:
+            if self._nearby_kills.rose_within(RECENT):
                 message = "The machine ran out of memory, and the kernel killed a process as the job's worker ended."
                 self._emit(*annotation_events("warning", message))
         return None

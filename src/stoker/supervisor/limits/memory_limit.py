@@ -1,11 +1,12 @@
 """Holds a job to its memory limit: with a cgroup where one can be had, and otherwise by watching it."""
 
 import os
+import re
 import signal
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from stoker.gpu.model import process_name
 from stoker.processes import reaping
@@ -14,6 +15,15 @@ from stoker.wording import one_line, plural
 from stoker.worker.steps.kernel_kills import count_kills
 
 _SHORTEST_INTERVAL = 0.1
+_SLACK = 4 << 20
+"""A cgroup's peak can stay this far below a limit that it has reached, since huge pages are charged whole."""
+
+
+class Kills(NamedTuple):
+    clause: str
+    """Such as "the kernel killed 1 process"."""
+    is_at_limit: bool = True
+    """False if it was the machine that ran out of memory, while the job was within its limit."""
 
 
 class MemoryLimit(Protocol):
@@ -27,8 +37,8 @@ class MemoryLimit(Protocol):
     def enforce(self) -> None:
         """Kill a process if the job is over the limit. Call this regularly."""
 
-    def take_kills(self) -> str | None:
-        """Return a clause about the kills since the last call, such as "the kernel killed 1 process"."""
+    def take_kills(self) -> Kills | None:
+        """Return the kills since the last call, if there were any."""
 
     def release(self) -> None: ...
 
@@ -61,9 +71,18 @@ class CgroupLimit:
     def enforce(self) -> None:
         pass
 
-    def take_kills(self) -> str | None:
+    def take_kills(self) -> Kills | None:
         before, self._kills = self._kills, max(self._kills, count_kills(self._cgroup) or 0)
-        return f"the kernel killed {plural(self._kills - before, 'process')}" if self._kills > before else None
+        if self._kills == before:
+            return None
+        return Kills(f"the kernel killed {plural(self._kills - before, 'process')}", self._has_reached_limit())
+
+    def _has_reached_limit(self) -> bool:
+        """A cgroup counts every kill of its processes. Version 2 counts separately how often it ran out itself."""
+        with suppress(OSError):
+            return not re.search(r"^oom 0$", (self._cgroup / "memory.events").read_text(), re.M)
+        peaks = self._cgroup.glob("memory.*max_usage_in_bytes")  # with and without swap
+        return any(int(peak.read_text()) >= self.size - _SLACK for peak in peaks)
 
     def release(self) -> None:
         reaping.remove_cgroup(self._cgroup)
@@ -80,7 +99,7 @@ class WatchedLimit:
         self._meter = MemoryMeter()
         self._next_check = time.monotonic() + _SHORTEST_INTERVAL
         self._victim: int | None = None
-        self._kill: str | None = None
+        self._kill: Kills | None = None
 
     def enter_in_child(self) -> None:
         pass
@@ -90,11 +109,10 @@ class WatchedLimit:
         if began < self._next_check or (self._victim and reaping.is_alive(self._victim)):
             return
         self._victim = None
-        use = self._meter.use_above(self.size, reaping.descendants() - self._not_the_jobs)
+        largest = self._meter.largest_if_above(self.size, reaping.descendants() - self._not_the_jobs)
         self._next_check = time.monotonic() + max(_SHORTEST_INTERVAL, 10 * (time.monotonic() - began))
-        if not use or not use.by_process:
+        if not largest:
             return
-        largest = max(use.by_process, key=use.by_process.__getitem__)
         name = one_line(process_name(largest))
         try:
             os.kill(largest, signal.SIGKILL)
@@ -102,12 +120,12 @@ class WatchedLimit:
             pass
         except PermissionError:
             self.is_beyond_control = True
-            self._kill = f"its largest process, {name}, is another user's"
+            self._kill = Kills(f"its largest process, {name}, is another user's")
         else:
             self._victim = largest
-            self._kill = f"Stoker killed its largest process, {name}"
+            self._kill = Kills(f"Stoker killed its largest process, {name}")
 
-    def take_kills(self) -> str | None:
+    def take_kills(self) -> Kills | None:
         kill, self._kill = self._kill, None
         return kill
 

@@ -5,17 +5,11 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 _SHM = "/dev/shm"
 _BLOCK = 512
 _FIELD = re.compile(rb"^(\w+):\s+(\d+) kB$", re.M)
 _MAPPING = re.compile(rb"^\w+-\w+ \S+ \w+ (\w+):(\w+) (\d+) .*\n(?:[A-Z].*\n)*", re.M)
-
-
-class MemoryUse(NamedTuple):
-    total: int
-    by_process: dict[int, int]
 
 
 def _read(pid: int, name: str) -> bytes:
@@ -55,17 +49,16 @@ class MemoryMeter:
         self._counted_devices: set[int] = set()
         self._counted_files: set[tuple[int, int]] = set()
 
-    def use_above(self, limit: int, pids: Collection[int]) -> MemoryUse | None:
-        """Return what these processes use, if that is more than `limit`."""
+    def largest_if_above(self, limit: int, pids: Collection[int]) -> int | None:
+        """Return the largest of these processes, if together they use more than `limit`."""
         resident = {pid: _resident(pid) for pid in pids}
         if sum(resident.values()) + self._measure_shm(pids) <= limit:
             return None
         for _ in range(2):  # a process that forks or exits during one pass is counted twice
             in_files = self._measure_shm(pids)
-            total = in_files + sum(map(self._proportional, pids))
-            if total <= limit:
+            if in_files + sum(map(self._proportional, pids)) <= limit:
                 return None
-        return MemoryUse(total, resident)
+        return max(resident, key=resident.__getitem__, default=None)
 
     def _proportional(self, pid: int) -> int:
         """Return a process's share of its pages, without those of the files in /dev/shm that are counted already."""

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stoker.config.settings import RunnerConfig
-from stoker.containers.resource_limits import ContainerLimits
 from stoker.gpu.model import Gpu
 from stoker.protocol.events import JobEvent, Log
 from stoker.supervisor import rendezvous_port
@@ -50,7 +49,7 @@ class ResourceShare:
         from stoker.supervisor.limits.memory_limit import limit_memory
 
         size, installed = int(gib * _GIB), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
-        setting = f"The runner has 'memory_gib = {gib:g}'"
+        setting = f"The runner has 'memory_gib = {gib:.10g}'"
         if size > installed:
             self._warn(f"{setting}, but this machine has only {format_size(installed)}, which can run out first.")
         if size < _LEAST_MEMORY:
@@ -69,6 +68,8 @@ class ResourceShare:
         if self.memory:
             self.memory.enter_in_child()
         if self._cpus or self.memory:
+            from stoker.containers.resource_limits import ContainerLimits
+
             cpus = self._cpus.listing if self._cpus else ""
             ContainerLimits(cpus, self.memory.size if self.memory else None).save(scope_folder)
 

@@ -79,6 +79,5 @@ class KillCounter:
     def has_risen(self) -> bool:
         return self._rose_at > -math.inf
 
-    @property
-    def rose_recently(self) -> bool:
-        return time.monotonic() - self._rose_at <= RECENT
+    def rose_within(self, seconds: float) -> bool:
+        return time.monotonic() - self._rose_at <= seconds

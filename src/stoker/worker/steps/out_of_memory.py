@@ -4,6 +4,7 @@ The exit status cannot say, since `kill -9` gives the same. Kills under the job'
 supervisor's to report, because one of them can end the worker.
 """
 
+import os
 import resource
 import signal
 import time
@@ -16,7 +17,10 @@ from stoker.containers import engine_records, sandboxed
 from stoker.containers.job_scope import ContainerScope
 from stoker.errors import MachineError
 from stoker.processes import reaping
-from stoker.worker.steps.kernel_kills import KillCounter, cgroups_with_kills, count_kills
+from stoker.sandbox.requests import SUDO_SOCKET
+from stoker.sandbox.view import current_view
+from stoker.worker.process import PIPE_GRACE
+from stoker.worker.steps.kernel_kills import RECENT, KillCounter, cgroups_with_kills, count_kills
 
 if TYPE_CHECKING:
     from stoker.containers.out_of_memory import ContainerState
@@ -24,6 +28,8 @@ if TYPE_CHECKING:
 _KILLED = 128 + signal.SIGKILL
 _HEAD_START = 0.01
 """No process on the host fills the memory this soon, so a step that ends by then pays nothing for the watch."""
+_LONGEST_DELAY = RECENT + PIPE_GRACE
+"""Seconds from a kill to the step's end, which waits a while for any process that still has the step's output open."""
 
 
 class MemoryKill(NamedTuple):
@@ -32,20 +38,33 @@ class MemoryKill(NamedTuple):
     """False if the process may have been a neighbour's."""
 
 
-def _had_a_large_child() -> bool:
-    """The kernel kills the largest process. So it chose none of the job's, if none grew larger than this one."""
+def _largest_child() -> int:
+    """Return the peak size of the largest process that has ended in the job, or 0 if none outgrew the worker.
+
+    The kernel kills the largest process, so it cannot have chosen one that was smaller than the worker.
+    """
     own, largest = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return largest > 1.1 * own  # a child starts out with its parent's peak
+    return largest if largest > 1.1 * own else 0  # a child starts out with its parent's peak
+
+
+def _has_throwaway_root() -> bool:
+    """Commands under its `sudo` are not the worker's children, and need not be in its cgroup."""
+    view = current_view()
+    return view is not None and os.path.exists(f"{view.root}/{SUDO_SOCKET}")
+
+
+def _note_as_reported(scope: ContainerScope, container_id: str, kills: int = 1) -> None:
+    """Once a container has stopped, its engine knows only that there was a kill, so a count of 1 is always noted."""
+    for count in {1, kills}:
+        scope.adopt("kills", f"{container_id}-{count}")
 
 
 def _has_new_kill(container: "ContainerState", scope: ContainerScope) -> bool:
     """Return whether a container that still exists has had a kill that no earlier step has reported."""
-    cgroup = reaping.find_cgroup("memory", container.pid) if container.pid else None
-    is_visible = container.id in str(cgroup)  # in a sandbox the pid is another process's, or none's
-    kills = (count_kills(cgroup) if cgroup and is_visible else None) or int(container.was_killed)
+    kills = (count_kills(container.cgroup) if container.cgroup else None) or int(container.was_killed)
     if not kills or scope.has("kills", f"{container.id}-{kills}"):
         return False
-    scope.adopt("kills", f"{container.id}-{kills}")
+    _note_as_reported(scope, container.id, kills)
     return True
 
 
@@ -60,6 +79,7 @@ class OutOfMemoryWatch:
         self._scope_folder = scope_folder
         self._token = token
         self._began = time.time()
+        self._largest_before = _largest_child()
         self._counters: tuple[KillCounter, ...] = ()
         if not on_host:
             self._start_counting()
@@ -81,19 +101,28 @@ class OutOfMemoryWatch:
         if not on_machine.has_risen:
             return None
         in_cgroup.poll(at_once=True)
-        if kill := self._find_in_containers(status == _KILLED and on_machine.rose_recently):
+        ended_with_a_kill = status == _KILLED and on_machine.rose_within(_LONGEST_DELAY)
+        if kill := self._find_in_containers(ended_with_a_kill):
             return kill
-        if not status or not in_cgroup.rose_recently or not _had_a_large_child():
+        if not status or self._supervisor_counts_kills():
             return None
-        if reaping.is_in_jobs_cgroup("memory", self._token):
-            return None
-        if status == _KILLED:
+        largest = _largest_child() if in_cgroup.rose_within(_LONGEST_DELAY) else 0
+        if status == _KILLED and largest > self._largest_before:
             return MemoryKill("The machine ran out of memory, and the kernel killed a process of this step.")
-        message = (
-            "The machine ran out of memory just before this step failed, and the kernel killed a process, "
-            "which may have been the step's."
-        )
-        return MemoryKill(message, is_the_jobs=False)
+        if largest or (ended_with_a_kill and _has_throwaway_root()):
+            message = (
+                "The kernel killed a process for lack of memory just before this step failed. "
+                "It may have been one of this job's, or a neighbour's."
+            )
+            return MemoryKill(message, is_the_jobs=False)
+        return None
+
+    def _supervisor_counts_kills(self) -> bool:
+        """With cgroup v2, a job that has GPUs and no limit can have a memory cgroup too, which nobody else reads."""
+        from stoker.containers.resource_limits import ContainerLimits
+
+        has_limit = ContainerLimits.load(self._scope_folder).memory is not None
+        return has_limit and reaping.is_in_jobs_cgroup("memory", self._token)
 
     def _find_in_containers(self, ended_with_a_kill: bool) -> MemoryKill | None:
         from stoker.containers import out_of_memory
@@ -104,7 +133,9 @@ class OutOfMemoryWatch:
         for recorded in engine_records.read(engine_records.own_file(self._scope_folder)):
             with suppress(MachineError):
                 engine = sandboxed.reachable(recorded)
-                names.update(out_of_memory.names_with_kills(engine, scope, self._began))
+                for id, name in out_of_memory.reported_kills(engine, scope, self._began).items():
+                    _note_as_reported(scope, id)
+                    names.add(name)
                 containers = out_of_memory.list_containers(engine, scope)
                 names.update(container.name for container in containers if _has_new_kill(container, scope))
                 if ended_with_a_kill:
