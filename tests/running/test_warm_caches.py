@@ -6,11 +6,14 @@ import subprocess
 import sys
 
 import pytest
+from reference.standins import wheel
 from support.engines import SMALL, container, marking
 from support.forks import finished, propose
 from support.server import Server
 from support.users import USER, as_user
+from uv import find_uv_bin
 
+from stoker.config.warm_cache_paths import TOP
 from stoker.config.warm_caches import WarmCachesConfig
 from stoker.worker.warm_caches import eviction, folders
 from stoker.worker.warm_caches.tools import TOOLS, unclaimed_tools
@@ -107,9 +110,23 @@ def test_the_oldest_entries_are_evicted_but_not_under_a_running_job(box):
     assert box.marks[-1] == "new"
 
 
+def test_jobs_never_share_the_environment_of_a_script_with_inline_dependencies(box):
+    """uv adds to an environment that it finds, so a package of the first job would hide the second one's mistake."""
+    wheel(box.top / "wheels", "helper")
+    box.env |= {"UV_OFFLINE": "1", "UV_NO_INDEX": "1", "UV_FIND_LINKS": str(box.top / "wheels")}
+    box.command("check", f"{find_uv_bin()} run --python {sys.executable} check.py && mark passed || mark failed")
+    box.steps("- uses: actions/checkout@v4\n- run: check")
+    body = "import importlib.metadata as installed; exit(not list(installed.distributions(name='helper')))"
+    for listed in ('["helper"]', "[]"):
+        box.write("check.py", f"# /// script\n# dependencies = {listed}\n# ///\n{body}")
+        text = box.run().text
+    assert box.marks == ["passed", "failed"]
+    assert "uv gets no warm cache, since jobs would share the environment of check.py" in text
+
+
 def make_scope(store, name, files):
     """Create a scope with files of 400 kB, given by their paths and the times of their last use."""
-    scope = store / folders.TOP / name
+    scope = store / TOP / name
     for path, used_at in files.items():
         (scope / path).parent.mkdir(parents=True, exist_ok=True)
         (scope / path).write_bytes(os.urandom(400_000))
@@ -153,7 +170,7 @@ def test_caches_that_are_linked_to_a_shared_folder_stay_private_and_gc_spares_th
     data = box.write("scratch/project/data/set/file", "precious", box.top)
     (box.top / "scratch").chmod(0o755)
     box.store.mkdir()
-    (box.store / folders.TOP).symlink_to(box.top / "scratch")
+    (box.store / TOP).symlink_to(box.top / "scratch")
     box.steps("- run: mkdir $PIP_CACHE_DIR; touch $PIP_CACHE_DIR/file")
     box.run()
     assert [scope.stat().st_mode & 0o077 for scope in box.top.glob("scratch/hand-*")] == [0]
@@ -243,9 +260,8 @@ def test_each_user_of_a_container_has_caches_that_gc_can_remove(docker_box):
         ('docker run --volume="$HOME/.cache":/root/.cache image', "pip uv huggingface ccache"),
         ("docker run -v ${HOME}:${HOME} -e HOME image", "pip uv huggingface ccache"),
         ("PATH=$HOME:/bin docker run -v $HOME/data:/data image", ""),
-        ('uv run --python "${{ matrix.python }}" \\\n  tools/check.py', "uv"),
-        ("uv sync --script check", "uv"),
-        ("uv sync\n./a.py; uv run --frozen pytest a.py\nuv run python a.py\nuv run -m b a.py", ""),
+        ("cat > a.py <<EOF\n# /// script\nEOF", "uv"),
+        ("uv run a.py", ""),
     ],
 )
 def test_which_steps_claim_a_cache(text, claimed):

@@ -52,7 +52,8 @@ def test_a_job_installs_a_package_and_the_host_is_unchanged(docker_box, become, 
             sudo dpkg --install tool.deb; mark $({name})
             echo piped | sudo tee /etc/{name} /{name} ~/kept/file
             sudo mkdir -p private/folder; sudo chmod 700 private
-            export KEPT=kept; mark $(sudo -E GIVEN=given sh -c 'echo $KEPT $GIVEN $PWD') $(sudo sh -c 'echo $KEPT')
+            export KEPT=kept
+            mark $(sudo -E GIVEN=given sh -c 'echo $KEPT $GIVEN $PWD $PIP_CACHE_DIR') $(sudo sh -c 'echo $KEPT')
             mark $(sudo -u nobody id -un) $(sudo sh -c 'exit 7' || echo $?) $(timeout 0.5 sudo sleep 300 || echo $?)
             sudo unshare --mount true || mark no mounts
             for path in /dev /sys/fs/cgroup /proc/sys/kernel/hostname; do sudo test ! -w $path; done

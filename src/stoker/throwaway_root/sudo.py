@@ -15,6 +15,7 @@ from typing import NoReturn
 
 import msgspec
 
+from stoker.config.warm_cache_paths import is_warm
 from stoker.containers.arguments import CommandLine, MissingValueError, split
 from stoker.containers.engine import PROGRAMS
 from stoker.containers.shim import SUDO_SWITCHES, annotate
@@ -38,7 +39,9 @@ def _variables(line: CommandLine, shims: str) -> dict[str, str]:
     env = {
         name: value
         for name, value in os.environ.items()
-        if (keeps_all or any(fnmatchcase(name, pattern) for pattern in patterns)) and name not in dropped
+        if (keeps_all or any(fnmatchcase(name, pattern) for pattern in patterns))
+        and name not in dropped
+        and not is_warm(value)  # root's files in a warm cache would make the tool fail in later jobs
     }
     caller = {"SUDO_UID": str(os.getuid()), "SUDO_GID": str(os.getgid())}
     with suppress(KeyError):

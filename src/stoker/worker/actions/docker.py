@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from stoker.config.warm_cache_paths import is_warm
 from stoker.containers.engine import CALL_TIMEOUT
 from stoker.errors import MachineError, StokerError
 from stoker.expressions.evaluator import ExpressionScope
@@ -179,7 +180,7 @@ def run_docker_action(
     def own_variables() -> dict[str, str]:
         """Return the variables without any warm cache that a step has exported, which may be another user's."""
         variables = runner_variables_for_image(job.spec.runner) | defaults | running.variables(env)
-        return {name: value for name, value in variables.items() if not job_caches.is_warm(value)}
+        return {name: value for name, value in variables.items() if not is_warm(value)}
 
     cache_volumes, cache_variables = _offer_warm_caches(running, runtime, image, own_variables())
     options += cache_volumes

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from stoker.config.warm_cache_paths import TOP
 from stoker.config.warm_caches import WarmCachesConfig
 from stoker.containers import cleanup, root_access
 from stoker.containers import engine as engines
@@ -168,7 +169,7 @@ def clear(store: Path, unused_days: float = 0) -> int:
     With `unused_days`, spare those that a job has had lately. A scope's own setting comes before that number.
     """
     count = 0
-    for scope in filter(folders.is_scope, _real_folders(store / folders.TOP)):
+    for scope in filter(folders.is_scope, _real_folders(store / TOP)):
         with suppress(OSError):
             with folders.open_lock(scope) as lock:
                 days = folders.read_usage(lock).days or unused_days

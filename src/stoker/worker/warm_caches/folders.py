@@ -15,11 +15,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from stoker.config.warm_cache_paths import OWN, TOP
 from stoker.gpu.locks import LockFile
 from stoker.protocol.spec import Payload
 
-TOP = "warm-caches"
-OWN = "own"
 LOCK = "lock"
 
 _EVICTION_TIMEOUT = 2.0

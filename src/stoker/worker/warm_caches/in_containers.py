@@ -3,10 +3,11 @@
 import os
 from pathlib import Path
 
+from stoker.config.warm_cache_paths import IN_CONTAINER, OWN
 from stoker.containers.engine import ContainerEngine
 from stoker.containers.root_access import as_root
 from stoker.worker.warm_caches import folders
-from stoker.worker.warm_caches.job_caches import IN_CONTAINER, JobCaches
+from stoker.worker.warm_caches.job_caches import JobCaches
 from stoker.worker.warm_caches.tools import TOOLS
 
 _NAMES = " ".join(tool.name for tool in TOOLS)
@@ -18,7 +19,7 @@ def probe_script(caches: JobCaches) -> list[str]:
     """Return a command that creates the caches of the container's user, and prints their folder."""
     script = f"""
     if [ -O "$0" ] && [ -w "$0" ]; then folder=$0
-    elif [ -O {IN_CONTAINER}/{folders.OWN} ]; then folder={IN_CONTAINER}/{folders.OWN}
+    elif [ -O {IN_CONTAINER}/{OWN} ]; then folder={IN_CONTAINER}/{OWN}
     else folder={IN_CONTAINER}/{folders.user_folder_name("$1")}
     fi
     {_CREATE} && echo "$folder"

@@ -1,20 +1,16 @@
 """Leads one job's tools to their warm caches, on the host and in its containers."""
 
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from stoker.config.warm_cache_paths import IN_CONTAINER, OWN, is_warm
 from stoker.protocol.spec import JobSpec
 from stoker.worker.warm_caches import folders
 from stoker.worker.warm_caches.tools import TOOLS, CachingTool, is_moved, unclaimed_tools
-
-IN_CONTAINER = "/__c"
-"""Where a container also sees the scope's folder, since its user may be unable to reach the store's own path."""
-_WARM_PATH = re.compile(rf"(?:{IN_CONTAINER}|/.*/{folders.TOP}/[^/]+)/(?:{folders.OWN}|user-\d+)/\w+")
 
 
 class JobCaches:
@@ -22,7 +18,7 @@ class JobCaches:
 
     def __init__(self, folder: Path, tools: list[CachingTool]) -> None:
         self.folder = folder
-        self.own = f"{folder}/{folders.OWN}"
+        self.own = f"{folder}/{OWN}"
         """The folder for the steps that run as Stoker's user."""
         self._tools = tools
 
@@ -59,9 +55,12 @@ class JobCaches:
                     return "/".join((tool.default, *parts[1:]))
         return None
 
+    def has(self, tool: CachingTool) -> bool:
+        return tool in self._tools
+
     def withdraw(self, tool: CachingTool, home: Path, *environments: dict[str, str]) -> None:
         """Leave the tool with its default cache for the rest of the job."""
-        if tool not in self._tools:
+        if not self.has(tool):
             return
         self._tools = [other for other in self._tools if other is not tool]
         if tool.is_linked:
@@ -73,11 +72,6 @@ class JobCaches:
     def withdraw_all(self, home: Path) -> None:
         for tool in TOOLS:
             self.withdraw(tool, home)
-
-
-def is_warm(path: str) -> bool:
-    """Return whether a variable's value, or a link's target, is one that `JobCaches.offer` gave it."""
-    return bool(_WARM_PATH.fullmatch(path))
 
 
 def _link(link: Path, target: str) -> None:

@@ -8,15 +8,6 @@ from pathlib import Path
 from msgspec import Struct
 
 _XDG = "XDG_CACHE_HOME"
-_RUNS_UV_SCRIPT = re.compile(
-    r"uv (?:run|sync)"
-    r'(?:(?! (?:python[\d.]*|pytest|torchrun|-m) )(?:[^"\\]|\\\\\\n|\\[^n]))*?'  # on the same line, or a continued one
-    r"(?:\.py\b| --script\b)"
-)
-"""uv keeps the environment of a script that lists its own dependencies in its cache, under the script's path.
-
-That path is the same in every sandbox, so jobs of different commits would change each other's packages.
-"""
 
 
 class CachingTool(Struct, frozen=True):
@@ -33,14 +24,20 @@ class CachingTool(Struct, frozen=True):
     """The tool is led to its warm cache by a link at `default`, and not by `variable`."""
     is_divisible: bool = False
     """The files and folders at the top of the cache can be evicted one by one."""
-    unsafe_steps: re.Pattern[str] | None = None
-    """Matches steps, given as JSON, that would get wrong results from a shared cache."""
 
+
+# With hard links, a job that patches an installed package would patch the cache.
+UV = CachingTool("uv", "UV_CACHE_DIR", ".cache/uv", (_XDG,), {"UV_LINK_MODE": "copy"})
+INLINE_DEPENDENCIES = "# /// script"
+"""The line that opens a script's list of its own dependencies. A job with such a script cannot share uv's cache.
+
+uv keeps the script's environment in its cache, under the script's path. That path is the same in every sandbox, so jobs
+of different commits would change each other's packages.
+"""
 
 TOOLS = (
     CachingTool("pip", "PIP_CACHE_DIR", ".cache/pip", (_XDG,)),
-    # With hard links, a job that patches an installed package would patch the cache.
-    CachingTool("uv", "UV_CACHE_DIR", ".cache/uv", (_XDG,), {"UV_LINK_MODE": "copy"}, unsafe_steps=_RUNS_UV_SCRIPT),
+    UV,
     # The token is beside the hub cache, and so stays in the job's home. A model that shares no file can be evicted.
     CachingTool(
         "huggingface",
@@ -87,7 +84,7 @@ def _is_claimed_by_steps(tool: CachingTool, steps: str) -> bool:
         ("~/.cache" in steps and _LISTS_ALL_CACHES.search(steps)) or _MOUNTS_ALL_CACHES.search(steps)
     ):
         return True
-    if tool.unsafe_steps and tool.unsafe_steps.search(steps):
+    if tool is UV and INLINE_DEPENDENCIES in steps:
         return True
     return bool(_NAMES_DEFAULT[tool.name].search(steps)) and tool.variable not in steps
 

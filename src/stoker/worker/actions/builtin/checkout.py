@@ -12,6 +12,8 @@ from stoker.protocol import job_api
 from stoker.worker.actions.builtin.repository import import_source, job_git
 from stoker.worker.actions.inputs import ActionInputs
 from stoker.worker.steps.running_step import RunningStep
+from stoker.worker.warm_caches import job_caches
+from stoker.worker.warm_caches.tools import INLINE_DEPENDENCIES, UV
 
 
 def _prepare(running: RunningStep, folder: Path, url: str, clean: bool) -> None:
@@ -64,6 +66,15 @@ def _check_out_submodules(
             _check_out_submodules(running, inner_git, inner, depth, recursive, lfs)
 
 
+def _guard_uv_cache(running: RunningStep, git: Git) -> None:
+    """Take uv's warm cache from a job that has checked out a script with inline dependencies."""
+    caches, job = job_caches.current(), running.job
+    search = ("grep", "--recurse-submodules", "--files-with-matches", "-I", f"^{INLINE_DEPENDENCIES}")
+    if caches and caches.has(UV) and (scripts := git.try_run(*search).splitlines()):
+        caches.withdraw(UV, job.folders.home, running.executor.default_env, job.env.workflow)
+        running.log.say(f"uv gets no warm cache, since jobs would share the environment of {scripts[0]} in it")
+
+
 def _check_out(running: RunningStep, inputs: ActionInputs, folder: Path) -> None:
     """Fetch the repository into `folder`, and check it out with its LFS files and submodules."""
     depth = inputs.number("fetch-depth", 1)
@@ -86,6 +97,7 @@ def _check_out(running: RunningStep, inputs: ActionInputs, folder: Path) -> None
         _fetch_lfs(running, git, source)
     if (submodules := inputs.choice("submodules", "false", "true", "recursive")) != "false":
         _check_out_submodules(running, git, source, depth, submodules == "recursive", lfs)
+    _guard_uv_cache(running, git)
     running.effects.outputs |= {"ref": source.ref, "commit": source.commit}
 
 

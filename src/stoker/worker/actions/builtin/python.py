@@ -8,6 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from stoker.config.warm_cache_paths import is_warm
 from stoker.errors import StokerError
 from stoker.gpu.inventory import cpu_architecture
 from stoker.worker.actions.builtin import interpreters
@@ -120,7 +121,7 @@ def _uv_cache(running: RunningStep, inputs: ActionInputs, saves_cache: bool) -> 
     if written := inputs.text("cache-local-path"):
         return inside(_host_path(running, written))
     present = (running.executor.default_env | running.variables()).get("UV_CACHE_DIR")
-    if present and not (saves_cache and job_caches.is_warm(present)):
+    if present and not (saves_cache and is_warm(present)):
         return present
     return inside(running.job.folders.temp / "setup-uv-cache") if saves_cache or not job_caches.current() else ""
 
