@@ -59,6 +59,7 @@ def test_a_job_installs_a_package_and_the_host_is_unchanged(docker_box, become, 
             for path in /dev /sys/fs/cgroup /proc/sys/kernel/hostname; do sudo test ! -w $path; done
             sudo touch /dev/shm/file; ls /dev/shm/file; [ $(sudo hostname) = $(hostname) ]
             touch $RUNNER_TOOL_CACHE/tool $HF_HOME/model; sudo rm $RUNNER_TOOL_CACHE/tool
+            [ "$(sudo bash -c 'ulimit -x -n')" = "$(ulimit -x -n)" ]  # the first tells whose process it is
             echo 'exit 5' > plain; chmod +x plain
             mark $(for words in -B\\ ./plain --bogus\\ true -n -v; do sudo $words || echo $?; done)
             timeout -s INT 1 sudo sh -c 'sleep 300 & echo $! > pid; wait' || true

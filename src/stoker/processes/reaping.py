@@ -54,7 +54,7 @@ def collect() -> tuple[dict[int, int], bool]:
     return ended, True
 
 
-def _read_proc_file(pid: int | str, name: str) -> bytes:
+def read_proc_file(pid: int | str, name: str) -> bytes:
     """Return nothing if the process is gone, or the file is closed to this user."""
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
@@ -68,7 +68,7 @@ def _pids() -> list[int]:
 
 
 def _proc_files(name: str) -> Iterator[tuple[int, bytes]]:
-    return ((pid, _read_proc_file(pid, name)) for pid in _pids())
+    return ((pid, read_proc_file(pid, name)) for pid in _pids())
 
 
 def _process_trees(roots: Collection[int], spare: Collection[int] = ()) -> set[int]:
@@ -143,7 +143,7 @@ def _cgroup_in(listing: bytes, controller: str) -> Path | None:
 
 def find_cgroup(controller: str = "", pid: int | str = "self") -> Path | None:
     """Return the folder of a process's cgroup, in the hierarchy that would have this controller."""
-    return _cgroup_in(_read_proc_file(pid, "cgroup"), controller)
+    return _cgroup_in(read_proc_file(pid, "cgroup"), controller)
 
 
 def is_in_jobs_cgroup(controller: str, token: str) -> bool:
@@ -212,7 +212,7 @@ class ProcessMarks(NamedTuple):
 
     @classmethod
     def read(cls, pid: int) -> "ProcessMarks":
-        return cls(pid, *(_read_proc_file(pid, name) for name in ("environ", "cgroup", "limits")))
+        return cls(pid, *(read_proc_file(pid, name) for name in ("environ", "cgroup", "limits")))
 
     def has_limit(self, limit: int) -> bool:
         """Return whether the process has this limit on file locks."""
@@ -235,7 +235,7 @@ class ProcessMarks(NamedTuple):
 def read_lineage(pid: int) -> list[ProcessMarks]:
     """Return the marks of a process and then of each ancestor, or none if the process is gone or hidden."""
     lineage: list[ProcessMarks] = []
-    while pid and (fields := _read_proc_file(pid, "stat").rpartition(b") ")[2].split()):
+    while pid and (fields := read_proc_file(pid, "stat").rpartition(b") ")[2].split()):
         lineage.append(ProcessMarks.read(pid))
         pid = int(fields[1])
     return lineage

@@ -60,7 +60,11 @@ def ask_supervisor(view: SandboxView, request: Request, descriptors: Sequence[in
         raise MachineError(refusal.message, refusal.hint)
 
 
+def has_throwaway_root(view: SandboxView) -> bool:
+    return os.path.exists(f"{view.root}/{SUDO_SOCKET}")
+
+
 def ensure_throwaway_root(view: SandboxView) -> None:
     """Raise MachineError if the sandbox has none, and cannot get one."""
-    if not os.path.exists(f"{view.root}/{SUDO_SOCKET}"):
+    if not has_throwaway_root(view):
         ask_supervisor(view, MakeThrowawayRoot())

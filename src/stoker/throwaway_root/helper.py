@@ -40,7 +40,6 @@ _CAPABILITIES = {
     "setfcap": 31,
 }
 """Enough to install packages. With none of these can a command mount, reboot, load a module or reconfigure a GPU."""
-_LIMITS = 16
 _NAMESPACES = ("pid", "net", "uts", "ipc", "mnt")
 _KERNEL_FILES = ("/dev", "/sys", *(f"/proc/{name}" for name in ("sys", "sysrq-trigger", "irq", "bus", "fs", "acpi")))
 
@@ -57,16 +56,18 @@ class RootPlan(Struct, frozen=True):
     moved: list[str]
     """Of those, the mounts in which running steps have their working directories."""
     tool_cache: str
+    resource_limits: dict[int, tuple[int, int]]
+    """The job's soft and hard limits. Root in a container may not ask Linux for those of another user's process."""
 
 
-def _take_on_limits(pid: int) -> None:
+def _take_on_limits(plan: RootPlan) -> None:
     """A container engine gives this process its own limits, priority and cores, and commands should have the job's."""
-    os.sched_setaffinity(0, os.sched_getaffinity(pid))
+    os.sched_setaffinity(0, os.sched_getaffinity(plan.pid))
     with suppress(PermissionError):
-        os.setpriority(os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, pid))
-    for limit in range(_LIMITS):
-        with suppress(OSError, ValueError):
-            resource.setrlimit(limit, resource.prlimit(pid, limit))
+        os.setpriority(os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, plan.pid))
+    for kind, limits in plan.resource_limits.items():
+        with suppress(OSError, ValueError):  # the container's hard limit may be lower
+            resource.setrlimit(kind, limits)
 
 
 def _open_shared_memory_to_root() -> None:
@@ -105,7 +106,7 @@ def main(encoded_plan: str) -> None:
     os.umask(0o022)
     try:
         namespaces = [os.open(f"/proc/{plan.pid}/ns/{kind}", os.O_RDONLY) for kind in _NAMESPACES]
-        _take_on_limits(plan.pid)
+        _take_on_limits(plan)
         tree = overlay.build(plan.folder)
         tools_overlay = overlay.of_folder(plan.tool_cache, plan.folder)
         for namespace in namespaces:

@@ -1,6 +1,7 @@
 """Starts the helper that makes a throwaway root: directly if Stoker is root, and otherwise through Docker."""
 
 import os
+import resource
 import subprocess
 import sys
 import threading
@@ -28,6 +29,7 @@ _SOCKETS = (
 )
 """The host's services that a job may need. Through an overlay, no other socket answers."""
 _SOCKET_VARIABLES = ("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")
+_KINDS_OF_LIMIT = range(16)
 _IMAGE = "localhost/stoker-empty"
 """It stays, since the container that uses it is removed only after the job."""
 _CONTAINER_OPTIONS = (
@@ -93,10 +95,12 @@ def _through_docker(command: list[str], scope_folder: Path) -> tuple[list[str], 
 
 def start(layout: SandboxLayout, pid: int, scope_folder: Path, tool_cache: Path) -> None:
     """Return once the sandbox whose first process is `pid` has its throwaway root. Raise MachineError if it cannot."""
-    plan = msgspec.json.encode(
-        RootPlan(pid, layout.folder, layout.view.root, _carried_paths(layout), layout.own_mounts, str(tool_cache))
-    ).decode()
-    command, env = [sys.executable, "-IBS", "-c", calling_code(helper.__name__, plan)], dict(os.environ)
+    limits = {kind: resource.prlimit(pid, kind) for kind in _KINDS_OF_LIMIT}
+    plan = RootPlan(
+        pid, layout.folder, layout.view.root, _carried_paths(layout), layout.own_mounts, str(tool_cache), limits
+    )
+    code = calling_code(helper.__name__, msgspec.json.encode(plan).decode())
+    command, env = [sys.executable, "-IBS", "-c", code], dict(os.environ)
     if os.geteuid():
         command, env = _through_docker(command, scope_folder)
     process = subprocess.Popen(

@@ -4,19 +4,13 @@ import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
+
+from stoker.processes.reaping import read_proc_file
 
 _SHM = "/dev/shm"
 _BLOCK = 512
 _FIELD = re.compile(rb"^(\w+):\s+(\d+) kB$", re.M)
 _MAPPING = re.compile(rb"^\w+-\w+ \S+ \w+ (\w+):(\w+) (\d+) .*\n(?:[A-Z].*\n)*", re.M)
-
-
-def _read(pid: int, name: str) -> bytes:
-    try:
-        return Path(f"/proc/{pid}/{name}").read_bytes()
-    except OSError:
-        return b""
 
 
 def _sizes(text: bytes) -> dict[bytes, int]:
@@ -26,7 +20,7 @@ def _sizes(text: bytes) -> dict[bytes, int]:
 
 def _resident(pid: int) -> int:
     """Return the memory of a process, with each page that it shares counted in full. This is quick to read."""
-    sizes = _sizes(_read(pid, "status"))
+    sizes = _sizes(read_proc_file(pid, "status"))
     return sum(sizes.get(name, 0) for name in (b"RssAnon", b"RssShmem", b"VmSwap"))
 
 
@@ -62,7 +56,7 @@ class MemoryMeter:
 
     def _proportional(self, pid: int) -> int:
         """Return a process's share of its pages, without those of the files in /dev/shm that are counted already."""
-        sizes = _sizes(_read(pid, "smaps_rollup"))
+        sizes = _sizes(read_proc_file(pid, "smaps_rollup"))
         if b"Pss" not in sizes:  # it belongs to another user, as after `sudo`
             return _resident(pid)
         shared = sizes.get(b"Pss_Shmem", 0)
@@ -73,7 +67,7 @@ class MemoryMeter:
 
     def _mapped_from_counted_files(self, pid: int) -> int:
         total = 0
-        for mapping in _MAPPING.finditer(_read(pid, "smaps")):
+        for mapping in _MAPPING.finditer(read_proc_file(pid, "smaps")):
             device = os.makedev(int(mapping[1], 16), int(mapping[2], 16))
             if device in self._counted_devices or (device, int(mapping[3])) in self._counted_files:
                 total += _sizes(mapping[0]).get(b"Pss", 0)
@@ -93,7 +87,7 @@ class MemoryMeter:
 
     def _is_tmpfs(self, device: int, pid: int) -> bool:
         """Return whether a process's /dev/shm, which is on this device, is in memory. In a chroot it need not be."""
-        if device not in self._tmpfs_devices and (mounts := _read(pid, "mounts")):
+        if device not in self._tmpfs_devices and (mounts := read_proc_file(pid, "mounts")):
             self._tmpfs_devices[device] = re.findall(rb" /dev/shm (\S+) ", mounts)[-1:] == [b"tmpfs"]
         return self._tmpfs_devices.get(device, False)
 

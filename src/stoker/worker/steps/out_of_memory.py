@@ -4,7 +4,6 @@ The exit status cannot say, since `kill -9` gives the same. Kills under the job'
 supervisor's to report, because one of them can end the worker.
 """
 
-import os
 import resource
 import signal
 import time
@@ -17,7 +16,7 @@ from stoker.containers import engine_records, sandboxed
 from stoker.containers.job_scope import ContainerScope
 from stoker.errors import MachineError
 from stoker.processes import reaping
-from stoker.sandbox.requests import SUDO_SOCKET
+from stoker.sandbox.requests import has_throwaway_root
 from stoker.sandbox.view import current_view
 from stoker.worker.process import PIPE_GRACE
 from stoker.worker.steps.kernel_kills import RECENT, KillCounter, cgroups_with_kills, count_kills
@@ -47,10 +46,10 @@ def _largest_child() -> int:
     return largest if largest > 1.1 * own else 0  # a child starts out with its parent's peak
 
 
-def _has_throwaway_root() -> bool:
-    """Commands under its `sudo` are not the worker's children, and need not be in its cgroup."""
+def _may_have_unseen_processes() -> bool:
+    """Commands under a throwaway root's `sudo` are not the worker's children, and need not be in its cgroup."""
     view = current_view()
-    return view is not None and os.path.exists(f"{view.root}/{SUDO_SOCKET}")
+    return view is not None and has_throwaway_root(view)
 
 
 def _note_as_reported(scope: ContainerScope, container_id: str, kills: int = 1) -> None:
@@ -109,7 +108,7 @@ class OutOfMemoryWatch:
         largest = _largest_child() if in_cgroup.rose_within(_LONGEST_DELAY) else 0
         if status == _KILLED and largest > self._largest_before:
             return MemoryKill("The machine ran out of memory, and the kernel killed a process of this step.")
-        if largest or (ended_with_a_kill and _has_throwaway_root()):
+        if largest or (ended_with_a_kill and _may_have_unseen_processes()):
             message = (
                 "The kernel killed a process for lack of memory just before this step failed. "
                 "It may have been one of this job's, or a neighbour's."
