@@ -21,7 +21,7 @@ class Machine:
         self.root_error = MachineError("no Docker", "install it")
 
     def has_program(self, name):
-        return name in "apt-get bash cat curl grep ls mkdir pip python sudo tee timeout".split()
+        return name in "apt-get bash cat cp curl grep ls mkdir pip python sudo tee timeout".split()
 
     def can_write(self, path):
         return False
@@ -116,6 +116,7 @@ def run(script):
         ("python -m venv /usr/no-venv\n/usr/no-venv/bin/python", "certain /usr"),
         ("echo x > /etc/passwd", "certain /etc/passwd"),
         ("mkdir -p /usr/bin", ""),
+        ("cp tool /usr/bin", "certain /usr/bin"),
         ("curl $ACTIONS_ID_TOKEN_REQUEST_URL", "likely script"),
     ],
 )

@@ -44,15 +44,13 @@ def _check_needed(path: str, called: Called, installs: Installs) -> Iterator[Obs
 
 def _check_written(path: str, called: Called, placement: Placement, machine: Machine) -> Iterator[Obstacle]:
     missing = _first_missing(path)
-    if missing or called.call.name not in ("mkdir", "cp", "mv", "ln") or not os.path.isdir(path):
-        changed = str(missing.parent) if missing else path
-        if not machine.can_write(changed):
-            message = f"it writes to {path}, and your user cannot change {changed}"
-            hint = (
-                f"let your user write there; or, for /opt and /usr/local/bin, set 'sudo = \"throwaway\"' "
-                f"under {placement.table}"
-            )
-            yield called.place.obstacle("path", called.certainty(), changed, message, hint)
+    changed = str(missing.parent) if missing else path
+    changes_nothing = called.call.name == "mkdir" and not missing
+    if not (changes_nothing or machine.can_write(changed)):
+        message = f"it writes to {path}, and your user cannot change {changed}"
+        setting = f"'sudo = \"throwaway\"' under {placement.table}"
+        hint = f"let your user write there; or, for /opt and /usr/local/bin, set {setting}"
+        yield called.place.obstacle("path", called.certainty(), changed, message, hint)
 
 
 def check(activities: list[Activity], placement: Placement, machine: Machine) -> Iterator[Obstacle]:

@@ -20,7 +20,7 @@ from stoker.workflow.evaluation import evaluate_node
 from stoker.workflow.model import ScriptStep
 from stoker.workflow.nodes import fields, text
 
-_SLURM_COMMAND = re.compile(rf"^[^#\n]*\b({'|'.join(slurm_shim.PROGRAMS)})\b", re.M)
+_SLURM_COMMAND = re.compile(rf"^[^#\n]*\b({'|'.join(slurm_shim.PROGRAMS)})(?![\w./-])", re.M)
 _CACHE_VARIABLES = {name for tool in TOOLS for name in (tool.variable, *tool.weaker_variables)}
 
 
