@@ -18,7 +18,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import msgspec
-from support import sandbox
+from support import box as boxes
 from support.server import Server
 
 from stoker.gpu.health.records import GpuSample
@@ -33,7 +33,7 @@ def children_cpu() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def snapshots(box: sandbox.Box, options: argparse.Namespace) -> None:
+def snapshots(box: boxes.Box, options: argparse.Namespace) -> None:
     box.steps("- run: 'true'", name="bare.yml")
     box.steps("- uses: actions/checkout@v4\n- run: test -s weights.bin", name="checkout.yml")
     box.commit()
@@ -63,7 +63,7 @@ def one_second(rng: random.Random, second: int) -> list[GpuSample]:
     ]
 
 
-def samples(box: sandbox.Box, options: argparse.Namespace) -> None:
+def samples(box: boxes.Box, options: argparse.Namespace) -> None:
     box.steps("- run: 'true'")
     box.commit()
     for job, form in enumerate(("a row each, as in 0.1.0", "packed"), 1):
@@ -99,11 +99,11 @@ def main() -> None:
     parser.add_argument("--mebibytes", type=int, default=1024)
     parser.add_argument("--hours", type=float, default=24)
     options = parser.parse_args()
-    sandbox.PATIENCE = 900
+    boxes.PATIENCE = 900
     if options.stoker:
-        sandbox.STOKER[:] = [options.stoker]
+        boxes.STOKER[:] = [options.stoker]
     with tempfile.TemporaryDirectory() as top:
-        box = sandbox.Box(Path(top))
+        box = boxes.Box(Path(top))
         try:
             (snapshots if options.what == "snapshots" else samples)(box, options)
         finally:
