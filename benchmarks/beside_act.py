@@ -44,19 +44,31 @@ def job(*scripts: str, **keys: object) -> dict[str, object]:
     return {"runs-on": "ubuntu-latest", "steps": [{"run": script} for script in scripts], **keys}
 
 
+def chain(length: int, script: str) -> dict[str, object]:
+    return {f"j{n}": job(script, **({"needs": f"j{n - 1}"} if n else {})) for n in range(length)}
+
+
 def printing(count: int) -> dict[str, object]:
     return {"a": job(f"seq -f 'line %.0f of a long and ordinary log' {count}; echo {SECRET}")}
 
 
 CASES = (
     Case("64-leg matrix", {"a": job("true", strategy={"matrix": {"x": [*range(8)], "y": [*range(8)]}})}, 0.7),
-    Case("20-job chain", {f"j{n}": job("true", **({"needs": f"j{n - 1}"} if n else {})) for n in range(20)}, 0.75),
+    Case("20-job chain", chain(20, "true"), 0.75),
     Case("a million lines", printing(10**6), 0.2, 10**6),
     Case("200 steps", {"a": job(*["true"] * 200)}, 1.3),
     Case("one step", {"a": job("true")}, 4),
     Case("20 million lines", printing(20 * 10**6), None, 20 * 10**6),
     Case("one line of 512 MiB", {"a": job(f"head -c 512M /dev/zero | tr '\\0' x; echo; echo {SECRET}")}, None, 512),
 )
+
+
+def write_project(folder: Path, jobs: dict[str, object]) -> None:
+    """Create a repository with one workflow of these jobs."""
+    (folder / ".github/workflows").mkdir(parents=True)
+    (folder / ".github/workflows/w.yml").write_text(json.dumps({"on": "push", "jobs": jobs}, indent=1))
+    commit = "git init -qb main && git add -A && git -c user.name=bench -c user.email=bench@localhost commit -qm case"
+    subprocess.run(commit, shell=True, cwd=folder, check=True)
 
 
 def measure(command: list[str], folder: Path, env: dict[str, str]) -> tuple[float, float]:
@@ -89,12 +101,9 @@ def check_and_drop_logs(home: Path, lines: int) -> None:
 def compare(case: Case, stoker: str, act: str, repeats: int, top: Path) -> bool:
     """Time one case, print its row, and return whether it met its targets."""
     folder = top / "project"
-    (folder / ".github/workflows").mkdir(parents=True)
-    (folder / ".github/workflows/w.yml").write_text(json.dumps({"on": "push", "jobs": case.jobs}, indent=1))
+    write_project(folder, case.jobs)
     (top / "limits.toml").write_text('[runners."*"]\nmax_log_mib = 1024\n')  # the largest logs are past the default
     limits = [] if case.target else ["--config", str(top / "limits.toml")]
-    commit = "git init -qb main && git add -A && git -c user.name=bench -c user.email=bench@localhost commit -qm case"
-    subprocess.run(commit, shell=True, cwd=folder, check=True)
     env = os.environ | {"STOKER_HOME": str(top / "store"), "HOME": str(top), "XDG_CACHE_HOME": str(top / "cache")}
     ours, theirs = [], []
     for _ in range(1 + repeats if case.target else 1):

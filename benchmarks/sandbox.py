@@ -6,28 +6,18 @@ A chain of empty jobs runs with and without a sandbox, in turns. The status is 1
 """
 
 import argparse
-import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from beside_act import job, measure
+from beside_act import chain, measure, write_project
 
 JOBS = 40
 TARGET_MS = 25
-
-
-def write_project(folder: Path) -> None:
-    """Each job fails unless it is in a sandbox exactly when it should be."""
-    script = "case $PPID:$SANDBOX in 1:true) ;; 1:* | *:true) exit 1 ;; esac"
-    jobs = {f"j{n}": job(script, **({"needs": f"j{n - 1}"} if n else {})) for n in range(JOBS)}
-    (folder / ".github/workflows").mkdir(parents=True)
-    (folder / ".github/workflows/w.yml").write_text(json.dumps({"on": "push", "jobs": jobs}))
-    commit = "git init -qb main && git add -A && git -c user.name=bench -c user.email=bench@localhost commit -qm case"
-    subprocess.run(commit, shell=True, cwd=folder, check=True)
+SCRIPT = "case $PPID:$SANDBOX in 1:true) ;; 1:* | *:true) exit 1 ;; esac"
+"""Fails unless the job is in a sandbox exactly when it should be."""
 
 
 def main() -> None:
@@ -36,7 +26,7 @@ def main() -> None:
     repeats = parser.parse_args().repeats
     seconds: dict[str, list[float]] = {"false": [], "true": []}
     with tempfile.TemporaryDirectory() as top:
-        write_project(folder := Path(top, "project"))
+        write_project(folder := Path(top, "project"), chain(JOBS, SCRIPT))
         env, settings = os.environ | {"STOKER_HOME": f"{top}/store"}, Path(top, "settings.toml")
         for _ in range(1 + repeats):  # the first warms up
             for setting, times in seconds.items():

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from stoker.config import trust
 from stoker.config.sandbox import SandboxConfig
-from stoker.config.settings import RunnerConfig, Settings
+from stoker.config.settings import RunnerConfig, Settings, kept_folder
 from stoker.errors import StokerError, invisible_character_hint, suggest
 from stoker.files import read_text
 
@@ -170,7 +170,7 @@ def load(repository: Path | None, explicit: Path | None) -> Settings:
         if entry.pool != "local" and entry.pool not in settings.pools:
             hint = suggest(entry.pool, settings.pools) or f"add [pools.{entry.pool}]"
             raise StokerError(f"{locate(label, 'pool')}: runner '{label}' names the unknown pool '{entry.pool}'", hint)
-        if any(os.path.normpath(Path.home() / os.path.expanduser(name)) == str(Path.home()) for name in entry.keep):
+        if any(kept_folder(name) == Path.home() for name in entry.keep):
             message = f"{locate(label, 'keep')}: 'keep' names the whole home folder"
             raise StokerError(message, "name the folders that the job needs")
     if explicit and explicit.is_file():

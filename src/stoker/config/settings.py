@@ -1,5 +1,7 @@
 """The whole of `stoker.toml`, and its `[runners.LABEL]` tables."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -43,6 +45,11 @@ class RunnerConfig(ConfigTable, frozen=True):
     sbatch: tuple[str, ...] = ()
     forks: bool | str = False
     """Whether this entry takes the jobs of approved fork pull requests under `serve`, or the name of one that does."""
+
+
+def kept_folder(name: str) -> Path:
+    """Return the folder that an item of `keep` names. A relative name starts in the user's home folder."""
+    return Path(os.path.normpath(Path.home() / os.path.expanduser(name)))
 
 
 class Settings(ConfigTable, frozen=True):

@@ -54,9 +54,8 @@ def written_since(root: Path, since: float) -> int:
 
 def written_by(pid: int) -> int:
     """Return the bytes that a process has written anywhere, pipes included. A parent inherits its child's count."""
-    with suppress(OSError), open(f"/proc/{pid}/io", "rb", buffering=0) as counts:
-        return int(counts.read().partition(b"wchar:")[2].split()[0])
-    return 0
+    counts = reaping.read_proc_file(pid, "io").partition(b"wchar:")[2].split()
+    return int(counts[0]) if counts else 0
 
 
 def total_written() -> int:

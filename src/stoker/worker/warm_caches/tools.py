@@ -1,11 +1,12 @@
 """The tools that have a warm cache, and the ways in which a user can give each a cache of their own."""
 
-import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
+
+from stoker.config.settings import kept_folder
 
 _XDG = "XDG_CACHE_HOME"
 
@@ -74,27 +75,25 @@ def is_moved(tool: CachingTool, variables: Mapping[str, str]) -> bool:
     return tool.variable in variables or any(variables.get(name) for name in tool.weaker_variables)
 
 
-def _is_claimed_by_steps(tool: CachingTool, steps: str) -> bool:
-    """Return whether the steps move the tool's cache, count on finding it in its default place, or cannot share it."""
-    if any(name in steps for name in tool.weaker_variables):
-        set_by_steps = {match[1] for match in _SETS_WEAKER.finditer(steps) if steps[match.start() - 1] not in "${"}
-        if set_by_steps.intersection(tool.weaker_variables):
-            return True
-    if tool.default.startswith(".cache/") and (
-        ("~/.cache" in steps and _LISTS_ALL_CACHES.search(steps)) or _MOUNTS_ALL_CACHES.search(steps)
-    ):
-        return True
-    if tool is UV and INLINE_DEPENDENCIES in steps:
-        return True
-    return bool(_NAMES_DEFAULT[tool.name].search(steps)) and tool.variable not in steps
+def _claimed_by_steps(steps: str) -> Iterator[CachingTool]:
+    """Yield each tool whose cache the steps move, count on finding in its default place, or cannot share."""
+    set_by_steps = {match[1] for match in _SETS_WEAKER.finditer(steps) if steps[match.start() - 1] not in "${"}
+    takes_all_caches = ("~/.cache" in steps and _LISTS_ALL_CACHES.search(steps)) or _MOUNTS_ALL_CACHES.search(steps)
+    for tool in TOOLS:
+        if (
+            set_by_steps.intersection(tool.weaker_variables)
+            or (takes_all_caches and tool.default.startswith(".cache/"))
+            or (tool is UV and INLINE_DEPENDENCIES in steps)
+            or (_NAMES_DEFAULT[tool.name].search(steps) and tool.variable not in steps)
+        ):
+            yield tool
 
 
 def unclaimed_tools(keep: Iterable[str], steps: str) -> list[CachingTool]:
     """Return the tools whose caches neither a `keep` folder nor the job's steps, given as JSON, take care of."""
-    kept = [Path(os.path.normpath(Path.home() / os.path.expanduser(name))) for name in keep]
+    kept, claimed = list(map(kept_folder, keep)), list(_claimed_by_steps(steps))
     return [
         tool
         for tool in TOOLS
-        if not any(overlaps(folder, Path.home() / tool.default) for folder in kept)
-        and not _is_claimed_by_steps(tool, steps)
+        if tool not in claimed and not any(overlaps(folder, Path.home() / tool.default) for folder in kept)
     ]
