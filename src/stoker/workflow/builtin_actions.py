@@ -1,4 +1,6 @@
-"""Lists the actions that Stoker implements itself, whichever version or commit a workflow pins."""
+"""Lists the actions that Stoker implements itself."""
+
+from collections.abc import Mapping
 
 from msgspec import Struct
 
@@ -11,10 +13,12 @@ class BuiltInAction(Struct, frozen=True):
     inputs: tuple[str, ...]
     ignored: tuple[str, ...]
     """Inputs of the real action that have no effect here. A step that sets one gets a notice."""
+    added: dict[str, tuple[int, ...]]
+    """The version that first had an input. In an older version, the input is unknown and has no effect."""
 
 
-def _built_in(handler: str, inputs: str, ignored: str = "") -> BuiltInAction:
-    return BuiltInAction(handler, tuple(inputs.split()), tuple(ignored.split()))
+def _built_in(handler: str, inputs: str, ignored: str = "", added: Mapping[str, tuple[int, ...]] = {}) -> BuiltInAction:
+    return BuiltInAction(handler, tuple(inputs.split()), tuple(ignored.split()), dict(added))
 
 
 _CACHE_RESTORE_INPUTS = "path key restore-keys fail-on-cache-miss lookup-only"
@@ -29,6 +33,7 @@ BUILT_IN_ACTIONS = {
     "actions/upload-artifact": _built_in(
         "artifacts:upload",
         "name path if-no-files-found retention-days compression-level overwrite include-hidden-files archive",
+        added={"archive": (7,)},
     ),
     "actions/upload-artifact/merge": _built_in(
         "artifacts:merge",

@@ -99,7 +99,8 @@ def pre_condition(
 ) -> str:
     """Return the condition for the action's `pre` stage, or an empty string if it has none.
 
-    An action that cannot be fetched has none. Its step reports the error, unless it is skipped.
+    An action that cannot be fetched has none. Its step reports the error, unless it is skipped. A built-in
+    action has none, even if it later declines the step, since no release of their real code has a `pre` stage.
     """
     reference = apply_replacement(running, reference)
     if reference.kind in ("workspace", "docker") or find_built_in(running, reference) or len(ancestors) > MAX_DEPTH:

@@ -14,7 +14,6 @@ from stoker.worker.actions.inputs import ActionInputs
 from stoker.worker.connection import UploadStream
 from stoker.worker.files import archives, globs
 from stoker.worker.steps.running_step import RunningStep
-from stoker.workflow.model import UsesStep
 
 
 def _find_files(
@@ -92,13 +91,6 @@ def _choose(artifacts: list[job_api.StoredArtifact], inputs: ActionInputs) -> li
     raise StokerError(f"the run has no artifact '{name or ', '.join(ids)}'", hint)
 
 
-def _major_version(running: RunningStep) -> int:
-    """Return the major version of the action that the step names. A pinned commit counts as version 4."""
-    assert isinstance(running.step.body, UsesStep)
-    match = re.fullmatch(r"v(\d{1,3})(\..*)?", running.step.body.action.ref)
-    return int(match[1]) if match else 4
-
-
 def download(running: RunningStep, inputs: ActionInputs) -> None:
     folders, own = running.job.folders, running.job.contexts.github["repository"]
     if inputs.text("repository", own).lower() != own.lower():
@@ -109,9 +101,7 @@ def download(running: RunningStep, inputs: ActionInputs) -> None:
         job_api.ListArtifacts(inputs.number("run-id", 0) or None), list[job_api.StoredArtifact]
     )
     chosen = _choose(available, inputs)
-    together = (
-        inputs.text("name") or inputs.flag("merge-multiple") or (len(chosen) == 1 and _major_version(running) > 4)
-    )
+    together = inputs.text("name") or inputs.flag("merge-multiple") or (len(chosen) == 1 and inputs.version >= (5,))
     for artifact in chosen:
         target = folder if together else folder / artifact.name
         with tempfile.TemporaryFile(dir=folders.root) as file, job_files.writing(target) as host_path:
