@@ -49,8 +49,7 @@ def test_another_ci_describes_the_job_and_an_id_joins_calls(box):
 
 def test_bad_input_is_named(box):
     assert "r.xml has a problem: it is cut off" in ingest(box, junit(["a", "b"])[:-25]).err
-    unread = ingest(box, junit(["a"]).encode("utf-16"), status=2).err
-    assert "found no report in" in unread and "UTF-8" in unread
+    assert "found no report in" in ingest(box, "All tests passed", status=2).err
     assert "'noon' is not a time" in ingest(box, junit(["a"]), "--time", "noon", status=2).err
     assert "cannot read absent.xml" in box.stoker("ingest", "absent.xml", status=2).err
     assert "no test matches 'z'" in box.stoker("tests", "--history", "z", status=2).err

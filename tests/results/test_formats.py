@@ -14,8 +14,10 @@ from support.reports import json_lines, junit, outcomes, read, values
 
 from stoker.masking.masker import Masker
 from stoker.reports import archives, readers
+from stoker.reports.builder import ReportBuilder
 from stoker.reports.duplicates import remove_duplicates
 from stoker.reports.formats import registry, streams
+from stoker.results.model import ParsedReport
 
 CONSOLE = """\
 ggml_cuda_init: found 1 CUDA devices:
@@ -106,6 +108,8 @@ def test_the_tables_of_test_backend_ops(content):
     assert values(report) == ([("ADD(n=1) [CUDA0]", 2.5, "us", "lower")] if content is OPS_SQL else [])
     assert not report.problem
     assert "cut off" in read(content[:-4]).problem
+    assert "'test_mode' must be" in read(content.replace("'test'", "'x'").replace('"test"', '"x"')).problem
+    assert "must be 0 or 1" in read(content.replace("'0'", "''").replace('"0"', '""')).problem
 
 
 def test_hrx_rows():
@@ -235,7 +239,7 @@ def test_json_is_read_the_same_wherever_its_chunks_end(monkeypatch):
     text = '{"a": 12.5e3, "list": [1, {"b": "]"}, -Infinity], "none": [], "z": true} {"a": 100}'
     for size in range(1, 20):
         monkeypatch.setattr(streams, "_CHUNK", size)
-        fields = list(streams.JsonStream(io.StringIO(text)).fields())
+        fields = list(streams.JsonStream(io.StringIO(text), ReportBuilder(ParsedReport(), None)).fields())
         assert fields == [
             ("a", 12500),
             ("list", 1),
@@ -278,6 +282,12 @@ SAMPLES = [
     '<?xml version="1.0" encoding="utf-8"?>' + junit(["a"], ["b"], ["c"]),
     '{"created": 1, "duration": 1, "exitcode": 0, "summary": {"total": 1}, "tests": [{"nodeid": "a", "outcome": "x"}]}',
     '{"benchmarks": [{"name": "a", "real_time": 1, "time_unit": "s"}]}',
+    '<testsuites><testsuite name="pytest" tests="1"><testcase name="a"/><testcase name="a"/><error/></testsuite>',
+    json_lines({"$report_type": "TestReport", "nodeid": "a", "when": "call", "outcome": "failed", "longrepr": {}}),
+    '{"failures": 0, "testsuites": [{"name": "S", "testsuite": [{"name": "a", "time": "1s"}]}]}',
+    '{"benchmarks": [{"name": "a", "states": [{"name": "b", "summaries": [{"tag": "t", "data": []}]}]}]}',
+    '{"completed": 1, "request_throughput": 1, "output_throughput": 2, "itls": [1]}',
+    '{"entries": {"s": [{"commit": {"id": "c"}, "date": 1, "benches": [{"name": "a", "value": 1, "unit": "s"}]}]}}',
 ]
 PIECES = [
     '"',

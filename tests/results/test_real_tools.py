@@ -34,6 +34,33 @@ class TestShapes:
 def test_speed(benchmark): benchmark.pedantic(sum, ([1, 2],), rounds=3)
 """
 
+RETRIED_TESTS = """
+import itertools, pytest, unittest
+
+tries = itertools.count()
+retried = pytest.mark.flaky(reruns=2)
+
+@pytest.fixture
+def bad_teardown():
+    yield
+    raise RuntimeError("the GPU stayed busy")
+
+def test_passes(): pass
+@retried
+def test_always(): assert False, "wrong sum"
+@retried
+def test_flaky(): assert next(tries)
+@retried
+def test_teardown(bad_teardown): pass
+@pytest.mark.flaky(reruns=0)
+class TestShapes(unittest.TestCase):
+    def test_subtests(self):
+        for size in range(3):
+            with self.subTest(size=size):
+                assert size
+def test_interrupted(): raise KeyboardInterrupt
+"""
+
 GOOGLE_TESTS = """
 #include <gtest/gtest.h>
 TEST(Gemm, Passes) {}
@@ -68,6 +95,8 @@ add_test(skips sh -c "exit 7")
 set_tests_properties(skips PROPERTIES SKIP_RETURN_CODE 7)
 add_test(off true)
 set_tests_properties(off PROPERTIES DISABLED 1)
+add_test(nowhere true)
+set_tests_properties(nowhere PROPERTIES WORKING_DIRECTORY /dev/null/folder)
 """
 
 
@@ -99,12 +128,12 @@ def test_pytest_and_its_plugins(tmp_path):
     (tmp_path / "pytest.ini").touch()
     (tmp_path / "gpu/test_ops.py").write_text(PYTHON_TESTS)
     (tmp_path / "gpu/test_broken.py").write_text("import no_such_module")
-    flags = ("--junitxml=a", "--json-report", "--json-report-file=b", "--benchmark-json=c")
+    flags = ("--junitxml=a", "--json-report", "--json-report-file=b", "--benchmark-json=c", "--report-log=d")
     call(tmp_path, sys.executable, "-m", "pytest", "--continue-on-collection-errors", *flags)
-    xml, document, timed = (read((tmp_path / name).read_bytes()) for name in "abc")
+    xml, document, timed, log = (read((tmp_path / name).read_bytes()) for name in "abcd")
 
     assert (xml.format, document.format, timed.format) == ("pytest", "pytest-json-report", "pytest-benchmark")
-    for report in (xml, document):
+    for report in (xml, document, log):
         assert outcomes(report) == [
             ("gpu/test_broken.py", "failed"),
             ("gpu/test_ops.py::test_passes", "passed"),
@@ -120,11 +149,41 @@ def test_pytest_and_its_plugins(tmp_path):
         assert "wrong sum" in report.failures[2]
         assert "the GPU stayed busy" in report.failures[4]
         assert not report.problem
-    assert sum(len(report.tests) for report in remove_duplicates([xml, document])) == 9
+    assert sum(len(report.tests) for report in remove_duplicates([xml, document, log])) == 9
     median = json.loads((tmp_path / "c").read_text())["benchmarks"][0]["stats"]["median"]
     assert values(timed) == [("gpu/test_ops.py::test_speed", median, "s", "lower")]
     for name in "abc":
         cut_everywhere((tmp_path / name).read_bytes())
+
+
+def test_pytest_with_retries_subtests_and_an_interrupt(tmp_path):
+    (tmp_path / "pytest.ini").touch()
+    (tmp_path / "test_a.py").write_text(RETRIED_TESTS)
+    flags = ("--junitxml=a", "--report-log=b", "--json-report", "--json-report-file=c")
+    call(tmp_path, sys.executable, "-m", "pytest", "--tb=line", *flags)
+    xml, log, document = (read((tmp_path / name).read_bytes()) for name in "abc")
+
+    def tries(*reports):
+        found = {}
+        for test, outcome in (pair for report in reports for pair in outcomes(report)):
+            found.setdefault(test.rpartition("::")[2], []).append(outcome)
+        return found
+
+    expected = {
+        "test_passes": ["passed"],
+        "test_always": ["failed"] * 3,
+        "test_flaky": ["failed", "passed"],
+        "test_teardown": ["failed"] * 3,
+        "test_subtests": ["failed"],
+    }
+    assert tries(xml) == tries(log) == tries(*remove_duplicates([document, xml, log])) == expected
+    assert tries(document)["test_always"] == ["failed"]
+    assert "test_interrupted" not in tries(document)
+    for report in (xml, log, document):
+        assert "interrupted" in report.problem
+        assert "wrong sum" in report.failures[1]
+    killed = read(b"".join((tmp_path / "b").read_bytes().splitlines(keepends=True)[:-2]))
+    assert (tries(killed), killed.problem) == (expected, "it is cut off before the end of pytest's session")
 
 
 def test_pytest_that_selects_nothing_or_only_sums_up(tmp_path):
@@ -143,7 +202,7 @@ def test_pytest_that_selects_nothing_or_only_sums_up(tmp_path):
 def test_ctest(tmp_path):
     (tmp_path / "CMakeLists.txt").write_text(CMAKE)
     call(tmp_path, "cmake", ".")
-    assert "2 tests failed" in call(tmp_path, "ctest", "--output-junit", "out").stdout
+    assert "3 tests failed" in call(tmp_path, "ctest", "--output-junit", "out").stdout
     report = read((tmp_path / "out").read_bytes())
     assert report.format == "ctest"
     assert outcomes(report) == [
@@ -152,6 +211,7 @@ def test_ctest(tmp_path):
         ("missing", "failed"),
         ("skips", "skipped"),
         ("off", "skipped"),
+        ("nowhere", "failed"),
     ]
     assert "NaN at index 3" in report.failures[1]
     assert report.seconds[0] > 0
@@ -171,6 +231,13 @@ def test_googletest(tmp_path):
     ]
     assert report.failures[1].count("off by one") == 1
     cut_everywhere((tmp_path / "out").read_bytes())
+    call(tmp_path, "./main", "--gtest_output=json:document")
+    document = read((tmp_path / "document").read_bytes())
+    assert (outcomes(document), document.problem) == (outcomes(report), "")
+    assert "off by one" in document.failures[1]
+    for kind in ("xml", "json"):
+        call(tmp_path, "./main", "--gtest_list_tests", f"--gtest_output={kind}:list")
+        assert read((tmp_path / "list").read_bytes()) is None
 
 
 def test_google_benchmark(tmp_path):

@@ -7,7 +7,7 @@ from typing import IO
 
 from stoker.reports import detection, readers
 from stoker.reports.builder import MAX_NAME, Mask, ReportBuilder
-from stoker.results.model import ParsedReport
+from stoker.results.model import BetterDirection, ParsedReport
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
@@ -30,7 +30,11 @@ def _unreadable_report(name: str, error: Exception, mask: Mask | None) -> Parsed
 
 
 def iter_reports(
-    file: IO[bytes], label: str, mask: Mask | None = None, wanted: Callable[[zipfile.ZipInfo, str], bool] | None = None
+    file: IO[bytes],
+    label: str,
+    mask: Mask | None = None,
+    wanted: Callable[[zipfile.ZipInfo, str], bool] | None = None,
+    better: BetterDirection | None = None,
 ) -> Iterator[ParsedReport]:
     """Yield the reports in a zip file. `wanted` is called with each member and its digest, before it is read."""
     try:
@@ -44,7 +48,7 @@ def iter_reports(
         name = f"{label}/{member.filename}" if label else member.filename
         try:
             with archive.open(member) as content:
-                report = readers.read(content, name, mask, member.file_size, digest)
+                report = readers.read(content, name, mask, member.file_size, digest, better)
         except _ZIP_ERRORS as error:
             report = _unreadable_report(name, error, mask)
         if report:

@@ -1,9 +1,11 @@
 """The builder to which readers pass their results. It is the one place that masks secrets and applies the limits."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from stoker.reports.numbers import to_float
 from stoker.results.model import BetterDirection, CaseOutcome, Measurement, ParsedReport
 
 MAX_RESULTS = 2_000_000
@@ -29,37 +31,42 @@ class TooLargeError(Exception):
     """The file holds more than MAX_RESULTS or MAX_SAMPLES."""
 
 
-def parse_number(value: object, column: str) -> float:
-    """Parse a finite number. `column` names it in the error."""
-    try:
-        if (
-            isinstance(value, str | int | float)
-            and not isinstance(value, bool)
-            and math.isfinite(found := float(value))
-        ):
-            return found
-    except (ValueError, OverflowError):
-        pass
-    raise BadReportError(f"'{column}' must be a plain number such as 1234.5, not '{'' if value is None else value}'")
-
-
-def parse_seconds(value: object) -> float:
-    """Parse a duration. A bad one gives 0, since it is not worth losing the test's result over."""
-    try:
-        seconds = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError, OverflowError):
-        return 0
-    return seconds if 0 < seconds < MAX_SECONDS else 0
+def parse_number(value: object, column: str, decimal_comma: bool = False) -> float:
+    """Parse a finite number. `column` names it in the error, and `decimal_comma` is as for `to_float`."""
+    if (number := to_float(value, decimal_comma)) is None:
+        example = "1234,5" if decimal_comma else "1234.5"
+        shown = "" if value is None else value
+        raise BadReportError(f"'{column}' must be a plain number such as {example}, not '{shown}'")
+    return number
 
 
 class ReportBuilder:
     """Fills in a report with the results that a reader finds."""
 
-    def __init__(self, report: ParsedReport, mask: Mask | None) -> None:
+    def __init__(self, report: ParsedReport, mask: Mask | None, better: BetterDirection | None = None) -> None:
         self.report = report
+        self.better = better
+        """Which direction the user has said is better, for the rows of a table that do not say."""
+        self._file_report = report
         self._mask = mask
         self._results = 0
         self._messages = 0
+
+    @contextmanager
+    def filling(self, part: ParsedReport) -> Iterator[None]:
+        """Within the block, add the results to one of the file's parts. Problems still go to the file's report."""
+        self.report = part
+        try:
+            yield
+        finally:
+            self.report = self._file_report
+
+    def parse_seconds(self, value: object, test: str, decimal_comma: bool = False) -> float:
+        """Parse a test's duration. A bad one is a problem and gives 0, since it is not worth the test's result."""
+        seconds = to_float(value, decimal_comma)
+        if seconds is None and value is not None and str(value).strip().lower() not in ("", "nan"):
+            self.add_problem(f"the duration of {test} must be a plain number of seconds, not '{value}'")
+        return seconds if seconds and 0 < seconds < MAX_SECONDS else 0
 
     def sanitize(self, text: str, limit: int) -> str:
         """Mask the secrets in a text and shorten it. Masking comes first, or half of a secret could remain."""
@@ -101,7 +108,7 @@ class ReportBuilder:
 
     def add_problem(self, problem: str) -> None:
         """Record what is wrong with the file. Only the first problem is kept."""
-        self.report.problem = self.report.problem or self.sanitize(problem, 300)
+        self._file_report.problem = self._file_report.problem or self.sanitize(problem, 300)
 
     def finish(self) -> None:
         """Mask and shorten the test names. They are checked all at once, since there can be millions."""
@@ -109,3 +116,4 @@ class ReportBuilder:
             too_long = max(map(len, report.tests), default=0) > MAX_NAME
             if too_long or (self._mask and self._mask(joined := "\0".join(report.tests)) != joined):
                 report.tests = [self.sanitize(name, MAX_NAME) for name in report.tests]
+        self.report.doubtful = [self.sanitize(name, MAX_NAME) for name in self.report.doubtful]

@@ -37,11 +37,19 @@ def _is_merge(report: ParsedReport, own: list[ParsedReport], borrowed: list[Pars
 
 def _without(report: ParsedReport, known: set[tuple[str, CaseOutcome]]) -> ParsedReport:
     """Return a copy of the report without the results in `known`."""
-    rest = msgspec.structs.replace(report, tests=[], seconds=[], failures={}, skipped=[])
-    for index, (test, outcome) in enumerate(zip(report.tests, report.outcomes(), strict=True)):
-        if (test, outcome) not in known:
-            rest.add(test, outcome, report.seconds[index], report.failures.get(index, ""))
+    rest = msgspec.structs.replace(report)
+    rest.remove(
+        {index for index, case in enumerate(zip(report.tests, report.outcomes(), strict=True)) if case in known}
+    )
     return rest
+
+
+def _without_hidden_failures(report: ParsedReport, reports: Iterable[ParsedReport]) -> ParsedReport:
+    """Leave out the doubtful passes of tests that a report in another format lists as failed."""
+    if not report.doubtful:
+        return report
+    failed = {other.tests[index] for other in reports if other.format != report.format for index in other.failures}
+    return _without(report, {(test, "passed") for test in failed.intersection(report.doubtful)})
 
 
 def remove_duplicates(reports: Iterable[ParsedReport], borrowed: Iterable[ParsedReport] = ()) -> list[ParsedReport]:
@@ -61,6 +69,7 @@ def remove_duplicates(reports: Iterable[ParsedReport], borrowed: Iterable[Parsed
     for report in sorted(by_digest.values(), key=lambda other: -len(other.tests))[:_MAX_MERGE_CANDIDATES]:
         if _is_merge(report, list(by_digest.values()), others):
             del by_digest[report.digest]
+    by_digest = {digest: _without_hidden_failures(report, by_digest.values()) for digest, report in by_digest.items()}
     sizes: Counter[str] = Counter()
     for report in by_digest.values():
         sizes[report.format] += len(report.tests)

@@ -1,4 +1,4 @@
-"""Reads a history of results from JSON Lines, for `--from`.
+"""Reads a history of results from JSON Lines or github-action-benchmark's `data.js`, for `--from`.
 
 A bad row is an error, since part of a history could mislead.
 """
@@ -8,16 +8,18 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache, partial
-from io import TextIOWrapper
+from io import BufferedReader, BytesIO, TextIOWrapper
 from typing import IO, Any, Self
 
 import msgspec
 from msgspec import Struct
 
 from stoker.errors import StokerError, suggest
+from stoker.reports import detection, readers
 from stoker.reports.builder import BadReportError
 from stoker.reports.formats.plain import parse_better
 from stoker.results.model import BenchmarkSamples, BetterDirection, JobObservation, JobTests, ResultHistory
+from stoker.results.names import clean_name
 
 MAX_LINE = 1 << 20
 _JSON_LINES_HINT = "write one JSON object on each line"
@@ -63,7 +65,7 @@ def _as_text(value: _Name) -> str:
     if value is None:
         return ""
     if isinstance(value, str):
-        return value.strip()
+        return clean_name(value)
     return str(value).removesuffix(".0")
 
 
@@ -238,8 +240,26 @@ def _parse_value(value: float | str) -> float:
     raise StokerError(f"'value' must be a number, not '{value}'", "write it as 1234.5, and its unit in 'unit'")
 
 
+def _read_action_history(file: IO[bytes], name: str) -> tuple[list[JobObservation], list[BenchmarkSamples]]:
+    report = readers.read(BytesIO(file.read(readers.MAX_SIZE + 1)), name)
+    if report and report.problem:
+        raise StokerError(f"{name}: {report.problem}", "check that the file is as github-action-benchmark wrote it")
+    jobs: list[JobObservation] = []
+    series: dict[tuple[str, str, BetterDirection], BenchmarkSamples] = {}
+    for number, part in enumerate(report.parts if report else ()):
+        commit, run, time = part.origin["commit"], part.origin["job"], float(part.origin["time"])
+        jobs.append(JobObservation(id=number, project="", source="", run=run, commit=commit, time=time))
+        for sample in part.measurements:
+            kind = (sample.benchmark, sample.unit, sample.better)
+            series.setdefault(kind, BenchmarkSamples(*kind, [])).samples.append((number, sample.value))
+    return sorted(jobs, key=lambda job: job.time), [series[kind] for kind in sorted(series)]
+
+
 def read_benchmarks(file: IO[bytes], name: str) -> tuple[list[JobObservation], list[BenchmarkSamples]]:
     """Read the benchmark values, for `stoker bench`. `name` is the file's name in error messages."""
+    file = buffered = BufferedReader(file, detection.HEAD_BYTES)  # type: ignore[type-var]
+    if detection.detect_format(buffered.peek(), name) == "action-history":
+        return _read_action_history(file, name)
     jobs: dict[tuple[Any, ...], JobObservation] = {}
     series: dict[tuple[str, str, BetterDirection], BenchmarkSamples] = {}
     has_tests = False

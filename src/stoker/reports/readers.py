@@ -1,6 +1,7 @@
 """Reads one report file, in whichever format its content shows."""
 
 import io
+import re
 import zlib
 from typing import IO
 
@@ -17,9 +18,10 @@ from stoker.reports.builder import (
     TooLargeError,
 )
 from stoker.reports.formats.registry import FILE_FORMATS, load_reader
-from stoker.results.model import ParsedReport
+from stoker.results.model import BetterDirection, ParsedReport
 
 MAX_SIZE = 1024**3
+_XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
 
 
 def format_digest(size: int, crc: int) -> str:
@@ -35,42 +37,55 @@ def file_digest(file: IO[bytes]) -> str:
     return format_digest(size, crc)
 
 
-def _run_reader(file: IO[bytes], format_key: str, builder: ReportBuilder) -> None:
+def _stated_encoding(head: bytes) -> str:
+    """Return the encoding that a file states, with a byte order mark or an XML declaration, or else UTF-8."""
+    declared = _XML_ENCODING.match(head)
+    return detection.marked_encoding(head) or (declared[1].decode() if declared else "utf-8")
+
+
+def _run_reader(file: IO[bytes], encoding: str, format_key: str, builder: ReportBuilder) -> None:
     file_format = FILE_FORMATS[format_key]
-    reader = load_reader(file_format.reader)
-    if file_format.binary:
-        reader(file, builder)
-        return
-    text = io.TextIOWrapper(file, "utf-8-sig", errors="replace")
     try:
-        reader(text, builder)
+        text = io.TextIOWrapper(file, encoding, "replace" if file_format.replaces_bad_bytes else "surrogateescape")
+    except LookupError:
+        raise BadReportError(f"it declares the unknown encoding '{encoding}'") from None
+    try:
+        load_reader(file_format.reader)(text, builder)
     except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise BadReportError(f"an entry is not as {format_key} writes it: {error}") from None
+    except UnicodeError:
+        raise BadReportError(f"it is not {encoding.upper()} text, as it states; save it as UTF-8") from None
     finally:
         text.detach()
 
 
 def read(
-    file: IO[bytes], name: str, mask: Mask | None = None, size: int = 0, known_digest: str = ""
+    file: IO[bytes],
+    name: str,
+    mask: Mask | None = None,
+    size: int = 0,
+    known_digest: str = "",
+    better: BetterDirection | None = None,
 ) -> ParsedReport | None:
-    """Read a file, or return None if it is not a report.
+    """Read a file, or return None if it is not a report. `better` is for the rows of a table that do not say.
 
     Bad content never raises: the report's `problem` says what is wrong.
     """
     file.seek(0)
-    if not (format_key := detection.detect_format(file.read(detection.HEAD_BYTES), name)):
+    head = file.read(detection.HEAD_BYTES)
+    if not (format_key := detection.detect_format(head, name)):
         return None
     report = ParsedReport()
-    builder = ReportBuilder(report, mask)
+    builder = ReportBuilder(report, mask, better)
     report.file = builder.sanitize(name, MAX_NAME)
     try:
         if (size or file.seek(0, io.SEEK_END)) > MAX_SIZE:
             raise BadReportError(f"it is larger than {MAX_SIZE >> 30} GiB")
-        if format_key == "empty":
-            raise BadReportError("it is empty")
+        if format_key in detection.UNREADABLE:
+            raise BadReportError(detection.UNREADABLE[format_key])
         report.digest = known_digest or file_digest(file)
         file.seek(0)
-        _run_reader(file, format_key, builder)
+        _run_reader(file, _stated_encoding(head), format_key, builder)
     except BadReportError as error:
         builder.add_problem(str(error))
     except TooLargeError:

@@ -85,6 +85,8 @@ class ParsedReport(Struct, kw_only=True):
     """The failure messages, by index in `tests`."""
     skipped: list[int] = []
     """Indices in `tests`."""
+    doubtful: list[str] = []
+    """The tests that are listed as passed by a format that can hide the failure of a subtest."""
     holds_tests: bool = False
     """Whether it is a test report, even one that lists no tests."""
     measurements: list[Measurement] = []
@@ -93,7 +95,7 @@ class ParsedReport(Struct, kw_only=True):
     origin: dict[str, str] = {}
     """What a plain file says of its job: `commit`, `job`, `machine`, `hardware`, `branch` and `time`."""
     parts: list["ParsedReport"] = []
-    """For a plain file that covers several jobs, a report for each. The file's own report then holds no results."""
+    """For a file that covers several jobs, a report for each. The file's own report then holds no results."""
 
     def outcomes(self) -> list[CaseOutcome]:
         """Return the outcome of each of `tests`."""
@@ -112,6 +114,16 @@ class ParsedReport(Struct, kw_only=True):
         self.tests.append(test)
         self.seconds.append(seconds)
         self.holds_tests = True
+
+    def remove(self, indices: set[int]) -> None:
+        """Remove the results at these indices in `tests`."""
+        if not indices:
+            return
+        results, messages = zip(self.tests, self.outcomes(), self.seconds, strict=True), self.failures
+        self.tests, self.seconds, self.failures, self.skipped = [], [], {}, []
+        for index, (test, outcome, seconds) in enumerate(results):
+            if index not in indices:
+                self.add(test, outcome, seconds, messages.get(index, ""))
 
 
 class JobTests(Struct, gc=False):

@@ -46,7 +46,7 @@ source_options = combine_options(
         "file",
         type=click.Path(path_type=Path, readable=False, allow_dash=True),
         metavar="FILE",
-        help="Read JSON Lines instead of the store. '-' is standard input.",
+        help="Read a history file instead of the store. '-' is standard input.",
     ),
     project_option,
     click.option("--days", type=NumberRange(0, 1e6), metavar="N", help="Only the last N days."),

@@ -19,7 +19,7 @@ from stoker.project.location import Project, find_project
 from stoker.reports import detection, readers
 from stoker.reports.builder import Mask
 from stoker.reports.duplicates import remove_duplicates
-from stoker.results.model import JobObservation, ParsedReport
+from stoker.results.model import BetterDirection, JobObservation, ParsedReport
 from stoker.store.store import Store
 from stoker.wording import one_line, plural
 
@@ -32,7 +32,9 @@ _CI_VARIABLES = {
     "try": ("GITHUB_RUN_ATTEMPT", "CI_JOB_ID", "BUILDKITE_JOB_ID"),
 }
 """For each field of a job, the variables that hold it on GitHub Actions, GitLab, Buildkite and Jenkins."""
-_FORMATS = "JUnit XML, pytest's JSON, Google Benchmark's, llama.cpp's tools, or a table with 'benchmark' and 'value'"
+_FORMATS = (
+    "JUnit XML, the JSON of the tools that docs/reference/reports.md lists, or a table with 'benchmark' and 'value'"
+)
 
 
 def _read_ci_variable(what: str) -> str:
@@ -52,11 +54,11 @@ def _parse_time(text: str, where: str) -> float:
 def _files_under(top: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(top):
         folders[:] = sorted(set(folders) - detection.THIRD_PARTY_FOLDERS)
-        paths = (Path(folder, name) for name in sorted(names) if detection.may_be_report(name) or name.endswith(".zip"))
-        yield from filter(Path.is_file, paths)
+        wanted = (name for name in names if detection.may_be_report(name) or name.endswith(".zip") or name == "data.js")
+        yield from filter(Path.is_file, (Path(folder, name) for name in sorted(wanted)))
 
 
-def _read_reports(path: Path, mask: Mask | None) -> list[ParsedReport]:
+def _read_reports(path: Path, mask: Mask | None, better: BetterDirection | None) -> list[ParsedReport]:
     try:
         with path.open("rb") as file:
             if not file.seekable():
@@ -64,8 +66,8 @@ def _read_reports(path: Path, mask: Mask | None) -> list[ParsedReport]:
             if file.read(4) == b"PK\3\4":
                 from stoker.reports.archives import iter_reports
 
-                return list(iter_reports(file, str(path), mask))
-            report = readers.read(file, str(path), mask)
+                return list(iter_reports(file, str(path), mask, better=better))
+            report = readers.read(file, str(path), mask, better=better)
             return [report] if report else []
     except OSError as error:
         raise StokerError(f"cannot read {path}: {error.strerror}", "check the path") from None
@@ -188,6 +190,9 @@ def _print_summaries(summaries: list[dict[str, Any]]) -> None:
 @click.option("--time", "started", metavar="TIME", help="When the job started, in ISO 8601. [default: now]")
 @click.option("--conclusion", type=click.Choice(["success", "failure", "cancelled"]), help="How the job ended.")
 @click.option("--throttled", is_flag=True, help="Its GPUs were throttled, so its benchmarks count for less.")
+@click.option(
+    "--better", type=click.Choice(["lower", "higher"]), help="For the benchmarks of a table that does not say."
+)
 @click.option("--mask", multiple=True, metavar="VARIABLE", help="Hide this variable's value in what is stored.")
 @click.option("--project", metavar="OWNER/REPO", help="[default: this repository]")
 @output.json_option
@@ -195,6 +200,7 @@ def ingest(
     paths: tuple[Path, ...],
     job_id: str,
     started: str | None,
+    better: BetterDirection | None,
     mask: tuple[str, ...],
     project: str | None,
     as_json: bool,
@@ -217,13 +223,13 @@ def ingest(
     _fill_from_checkout(here, given)
     for path in paths:
         files = _files_under(path) if os.path.isdir(path) else [path]
-        reports = [report for file in files for report in _read_reports(file, mask_text)]
+        reports = [report for file in files for report in _read_reports(file, mask_text, better)]
         if not reports:
             warnings.append(f"{path} holds no report.")
         warnings += [readers.format_warning(report) for report in reports if report.problem]
         found += reports
     if not found:
-        raise StokerError(f"found no report in {', '.join(map(str, paths[:5]))}", f"Stoker reads {_FORMATS}, in UTF-8")
+        raise StokerError(f"found no report in {', '.join(map(str, paths[:5]))}", f"Stoker reads {_FORMATS}")
     had_tests = {report.digest for report in found if report.tests}
     found = [
         report

@@ -8,7 +8,7 @@ To add a format:
    - `ROW_FORMATS`, if the tool prints a table. Give the columns that identify it. JSON Lines, JSON arrays and CSV are
      then parsed for you, and the reader gets the rows. See `llama.read_hrx_rows`.
    - `FILE_FORMATS` otherwise. Give a function that recognises the start of the file. The reader gets the open file, and
-     sets `builder.report.format`. See `json_documents.read_pytest_benchmark`.
+     sets `builder.report.format`. See `microbenchmarks.read_pytest_benchmark`.
 3. Add a test to `tests/results/test_formats.py`, and the format to `docs/reference/reports.md`.
 
 Every job imports this package to look for reports, so import no reader here or in `registry`.

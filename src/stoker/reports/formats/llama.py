@@ -37,8 +37,11 @@ _NON_SETTING_PREFIXES = (
 )
 
 
-def _is_true(value: object) -> bool:
-    return str(value).lower() in ("1", "true")
+def _flag(row: Row, column: str) -> bool:
+    word = str(row[column]).strip().lower().removesuffix(".0")
+    if word not in ("0", "1", "false", "true"):
+        raise BadReportError(f"'{column}' must be 0 or 1, not '{row[column]}'")
+    return word in ("1", "true")
 
 
 def _with_backend(case: str, backend: object) -> str:
@@ -87,11 +90,13 @@ def read_console(text: IO[str], builder: ReportBuilder) -> None:
 def _add_backend_op(row: Row, builder: ReportBuilder) -> None:
     """Add a row of test-backend-ops' CSV or SQL. The CSV has no `passed` and no timing."""
     case = _with_backend(f"{row['op_name']}({row['op_params']})", row.get("backend_name"))
-    supported, error = _is_true(row["supported"]), row.get("error_message", "")
+    supported, error = _flag(row, "supported"), row.get("error_message", "")
+    if row["test_mode"] not in ("test", "grad", "perf", "support"):
+        raise BadReportError(f"'test_mode' must be test, grad, perf or support, not '{row['test_mode']}'")
     if row["test_mode"] == "perf" and supported and "time_us" in row:
         builder.add_measurement(case, parse_number(row["time_us"], "time_us"), "us", "lower")
     elif row["test_mode"] in ("test", "grad"):
-        passed = _is_true(row["passed"]) if "passed" in row else not error
+        passed = _flag(row, "passed") if "passed" in row else not row["error_message"]
         message = f"{row.get('diagnostic', '')} {error}"
         if supported:
             builder.add_test(case, "passed" if passed else "failed", 0, message)
@@ -103,10 +108,10 @@ def _add_hrx(row: Row, builder: ReportBuilder) -> None:
     case, status = _with_backend(str(row["case"]), row.get("backend")), str(row.get("status", ""))
     if "time_us" in row:
         builder.add_measurement(case, parse_number(row["time_us"], "time_us"), "us", "lower")
-    elif not _is_true(row.get("supported", not status.startswith("not supported"))):
+    elif not _flag(row, "supported") if "supported" in row else status.startswith("not supported"):
         builder.add_test(case, "skipped")
     else:
-        passed = _is_true(row["passed"]) if "passed" in row else row["status"] == "OK"
+        passed = _flag(row, "passed") if "passed" in row else row["status"] == "OK"
         builder.add_test(case, "passed" if passed else "failed", 0, status)
 
 

@@ -9,24 +9,30 @@ from typing import IO
 
 from stoker.reports.builder import BadReportError, ReportBuilder, Rows
 from stoker.reports.formats.registry import ROW_FORMATS, find_row_format, load_reader, parse_csv_header
-from stoker.reports.formats.streams import JsonStream, read_lines
+from stoker.reports.formats.streams import JsonStream, is_decoded, read_lines
 
 _INSERT = re.compile(r"INSERT INTO \w+ \(([^)]*)\) VALUES \((.*)\);")
 
 
-def _json_lines_rows(text: IO[str], builder: ReportBuilder) -> Rows:
-    for count, line in enumerate(read_lines(text), 1):
-        if line.lstrip().startswith("{"):
+def json_lines_rows(text: IO[str], builder: ReportBuilder) -> Rows:
+    decode = json.JSONDecoder(strict=False).decode
+    for count, raw in enumerate(read_lines(text), 1):
+        line = raw.strip().removeprefix("\ufeff")  # files that were joined keep their byte order marks
+        if line.startswith("{"):
             try:
-                yield f"line {count}", json.loads(line)
+                if is_decoded(line, count, builder):
+                    yield f"line {count}", decode(line)
             except (ValueError, RecursionError):
                 builder.add_problem(f"it is cut off or is not valid JSON at line {count}")
-        elif line.strip() and builder.report.format not in ("", "llama-bench"):  # whose log is often mixed in
+        elif line and builder.report.format not in ("", "llama-bench"):  # whose log is often mixed in
             builder.add_problem(f"line {count} is not a JSON object")
 
 
-def _json_array_rows(text: IO[str]) -> Rows:
-    for count, item in enumerate(JsonStream(text).items(), 1):
+def json_array_rows(text: IO[str], builder: ReportBuilder) -> Rows:
+    """Yield the items of an array, or of several that were appended to one file."""
+    stream = JsonStream(text, builder)
+    items = chain.from_iterable(stream.array() for _ in iter(stream.peek, ""))
+    for count, item in enumerate(items, 1):
         if not isinstance(item, dict):
             raise BadReportError(f"item {count} is not a JSON object")
         yield f"item {count}", item
@@ -34,7 +40,7 @@ def _json_array_rows(text: IO[str]) -> Rows:
 
 def _sql_rows(text: IO[str], builder: ReportBuilder) -> Rows:
     for count, line in enumerate(read_lines(text), 1):
-        if (start := line.find("INSERT INTO ")) < 0:
+        if (start := line.find("INSERT INTO ")) < 0 or not is_decoded(line[start:], count, builder):
             continue
         found = _INSERT.match(line, start)
         columns = found[1].split(", ") if found else []
@@ -76,6 +82,8 @@ def _csv_rows(text: IO[str], builder: ReportBuilder) -> Rows:
             location = f"line {header_line + reader.line_num}"
             if not any(map(str.strip, cells)) or [cell.strip().lower() for cell in cells] == columns:
                 continue
+            if not is_decoded("".join(cells), header_line + reader.line_num, builder):
+                continue
             if len(cells) < len(columns) or any(cells[len(columns) :]):
                 builder.add_problem(f"{location} has {len(cells)} cells, where the header has {len(columns)}")
             else:
@@ -98,11 +106,11 @@ def _read_rows(rows: Rows, builder: ReportBuilder) -> None:
 
 
 def read_json_lines(text: IO[str], builder: ReportBuilder) -> None:
-    _read_rows(_json_lines_rows(text, builder), builder)
+    _read_rows(json_lines_rows(text, builder), builder)
 
 
 def read_json_array(text: IO[str], builder: ReportBuilder) -> None:
-    _read_rows(_json_array_rows(text), builder)
+    _read_rows(json_array_rows(text, builder), builder)
 
 
 def read_sql(text: IO[str], builder: ReportBuilder) -> None:
