@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from stoker.results.model import JobTests
+from stoker.results.names import is_real_test, split_setting
 
 _MAX_NAMES = 3
 
@@ -17,9 +18,10 @@ def _format_count(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def _is_real_test(name: str) -> bool:
-    """Return whether a name is a real test. pytest lists a file as a test only while it cannot be imported."""
-    return "::" in name or not name.endswith(".py")
+def lost_names(earlier: Iterable[str], current: Iterable[str]) -> set[str]:
+    """Return the earlier names that are gone. One that is now run under several settings is not."""
+    present = set(current)
+    return set(earlier) - present - {split_setting(name)[0] for name in present}
 
 
 def _lost_tests(tests: JobTests | None, earlier: Iterable[JobTests]) -> set[int]:
@@ -29,6 +31,10 @@ def _lost_tests(tests: JobTests | None, earlier: Iterable[JobTests]) -> set[int]
     if tests and lost:
         lost.difference_update(tests.ran)
     return lost
+
+
+def _lost_real_tests(lost: set[int], tests: JobTests, names: Sequence[str]) -> set[str]:
+    return lost_names(filter(is_real_test, (names[test] for test in lost)), (names[test] for test in tests.ran))
 
 
 def check_passing_job(
@@ -60,10 +66,10 @@ def check_passing_job(
         warnings.append(warning)
     elif lost and not tests:
         warnings.append(f"it left no report of tests, and it used to run {len(lost):,}")
-    elif lost := {test for test in lost if _is_real_test(names[test])}:
-        skipped_now = lost.intersection(tests.skipped if tests else ())
-        shown = [f"{names[test]} (now skipped)" if test in skipped_now else names[test] for test in lost]
-        warnings.append(f"it lost {_format_count(len(lost), 'test')} that it used to run: {_join_names(shown)}")
+    elif tests and lost and (gone := _lost_real_tests(lost, tests, names)):
+        skipped_now = {names[test] for test in lost.intersection(tests.skipped)}
+        shown = [f"{name} (now skipped)" if name in skipped_now else name for name in gone]
+        warnings.append(f"it lost {_format_count(len(gone), 'test')} that it used to run: {_join_names(shown)}")
     if lost_benchmarks:
         count = _format_count(len(lost_benchmarks), "benchmark")
         warnings.append(f"it lost {count} that it used to have: {_join_names(lost_benchmarks)}")

@@ -85,6 +85,13 @@ class ObservationStore:
                 return found[: passes[0] + 1] if passes else found
         return []
 
+    def recent_with_reports(self, observation: JobObservation) -> list[JobObservation]:
+        """Return the latest runs of the same job that left a report, on any branch and hardware."""
+        same = "project = ? AND workflow = ? AND job = ?"
+        has_report = "EXISTS (SELECT 1 FROM reports WHERE observation = observations.id)"
+        where = f"{same} AND {has_report} ORDER BY time DESC LIMIT {_LOOK_BACK}"
+        return self.select(where, observation.project, observation.workflow, observation.job)
+
     def any_reports(self, observations: list[JobObservation]) -> bool:
         query = "SELECT 1 FROM reports WHERE observation = ? LIMIT 1"
         return any(self._execute(query, (observation.id,)).fetchone() for observation in observations)

@@ -14,10 +14,11 @@ import msgspec
 from msgspec import Struct
 
 from stoker.results.model import BenchmarkSamples, JobObservation, JobTests, Measurement, ParsedReport, ResultHistory
+from stoker.results.settings import separate_settings
 from stoker.results.tally import JobTally
 from stoker.store.database import Database
 from stoker.store.results.observations import ObservationStore
-from stoker.verdicts.suspicious_passes import check_passing_job
+from stoker.verdicts.suspicious_passes import check_passing_job, lost_names
 
 MAX_MESSAGES = 1000
 """The most failure messages that are stored for one job."""
@@ -106,7 +107,8 @@ class ResultStore:
                 self._add_samples(observation, report.measurements)
             if packed:
                 self._add_tests(observation, packed)
-        return new
+        by_digest = {report.digest: report for report in reversed(given)}
+        return [by_digest[report.digest] for report in new]
 
     def _state(self, observation: JobObservation) -> object:
         """Return a value that changes whenever another writer makes the result of `_prepare` stale."""
@@ -117,16 +119,36 @@ class ResultStore:
     def _prepare(
         self, observation: JobObservation, reports: list[ParsedReport]
     ) -> tuple[list[ParsedReport], _PackedTests | None]:
+        """Return the reports that the job does not have yet, with their final names, and all its tests, encoded."""
         stored = self._observations.find(observation.project, observation.source)
-        known = {report.digest: report for report in self.reports(stored)} if stored else {}
-        count = len(known)
+        old = self.reports(stored) if stored else []
+        known = {report.digest: report for report in old}
         for report in reports:
             known.setdefault(report.digest, report)
-        new = list(known.values())[count:]
-        if not (tested := [report for report in new if report.holds_tests]):
-            return new, None
-        tally = self.tally(stored) if stored else JobTally()
-        return new, _pack_tests(tally, self.names(observation.project), tested)
+        if not (new := list(known.values())[len(old) :]):
+            return [], None
+        has_tests = any(report.holds_tests for report in new)
+        names = self.names(observation.project) if has_tests else []
+        tally = self.tally(stored) if stored and has_tests else JobTally()
+        if stored and old:
+            self._restore_names(old, stored, tally, names)
+        new = separate_settings(new, self._recent_names(observation, names), old)
+        return new, _pack_tests(tally, names, [report for report in new if report.holds_tests]) if has_tests else None
+
+    def _restore_names(self, old: list[ParsedReport], job: JobObservation, tally: JobTally, names: list[str]) -> None:
+        """Fill in what a job's stored reports held. The store does not say which file held what, so each gets all."""
+        tests = [names[test] for test in tally.seconds]
+        failures = {index: "" for index, test in enumerate(tally.seconds) if tally.failures[test]}
+        measurements = [Measurement(name, 0, "", "lower") for name in self._benchmark_names([job])]
+        for report in old:
+            report.tests, report.failures, report.measurements = tests, failures, measurements
+
+    def _recent_names(self, observation: JobObservation, names: list[str]) -> set[str]:
+        """Return the benchmarks of the job's recent runs, and those of their tests that are in `names`."""
+        recent = self._observations.recent_with_reports(observation)
+        suites = {tests.suite: tests.ran for tests in self.tests(recent).values()} if names else {}
+        numbers: set[int] = set().union(*suites.values())
+        return {names[test] for test in numbers if test < len(names)} | self._benchmark_names(recent)
 
     def _add_tests(self, observation: JobObservation, packed: _PackedTests) -> None:
         execute, job = self._execute, observation.id
@@ -250,8 +272,6 @@ class ResultStore:
     def check_passing_job(self, passed: JobObservation, earlier: list[JobObservation]) -> list[str]:
         """Return the warnings about a job that passed. `earlier` holds the runs of it to compare with."""
         tests = self.tests([passed, *earlier])
-        current, lost_benchmarks = (
-            tests.pop(passed.id, None),
-            self._benchmark_names(earlier) - self._benchmark_names([passed]),
-        )
+        current = tests.pop(passed.id, None)
+        lost_benchmarks = lost_names(self._benchmark_names(earlier), self._benchmark_names([passed]))
         return check_passing_job(current, tests.values(), lost_benchmarks, lambda: self.names(passed.project))
