@@ -90,8 +90,11 @@ def test_artifacts_of_the_real_toolkit(box):
 def test_a_report_that_a_container_wrote(docker_box):
     box = docker_box
     as_user(box)
-    box.steps(f"- run: mkdir out; echo '{junit(['a'])}' > out/r.xml", job=container(box))
-    box.run()
+    of_the_host = box.write("private.xml", junit(["private"]), box.top)
+    box.write("stoker.toml", '[runners."*"]\nreports = ["link.xml"]')
+    script = f"mkdir out; echo '{junit(['a'])}' > out/r.xml; ln -s {of_the_host} link.xml"
+    box.steps(f"- run: {script}", job=container(box))
+    assert "it is a link that leaves the workspace" in box.stoker("run").text
     assert stored(box) == {"a": {"a": (1, 0)}}
 
 

@@ -146,6 +146,14 @@ def _require_trust(path: Path, text: str, table: dict[str, Any]) -> None:
         )
 
 
+def _is_workspace_glob(pattern: str) -> bool:
+    """Return whether a glob names files below the folder where it starts, with `**` only for whole folders."""
+    parts = Path(pattern).parts
+    if not parts or parts[0] == "~" or os.path.isabs(pattern) or ".." in parts or "\0" in pattern:
+        return False
+    return "**" not in parts[-1] and all(part == "**" or "**" not in part for part in parts)
+
+
 def load(repository: Path | None, explicit: Path | None) -> Settings:
     """Load the user's file, then the repository's, then the `explicit` one. Keys in later files win."""
     user_file = Path(platformdirs.user_config_dir("stoker"), FILE_NAME)
@@ -173,6 +181,10 @@ def load(repository: Path | None, explicit: Path | None) -> Settings:
         if any(kept_folder(name) == Path.home() for name in entry.keep):
             message = f"{locate(label, 'keep')}: 'keep' names the whole home folder"
             raise StokerError(message, "name the folders that the job needs")
+        for pattern in entry.reports:
+            if not _is_workspace_glob(pattern.removeprefix("!")):
+                message = f"{locate(label, 'reports')}: 'reports' cannot hold {pattern!r}"
+                raise StokerError(message, 'name files inside the workspace, such as "out/**/*.xml"')
     if explicit and explicit.is_file():
         return replace(settings, sandbox=SandboxConfig((*settings.sandbox.hide, str(explicit.resolve()))))
     return settings

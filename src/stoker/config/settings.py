@@ -39,6 +39,8 @@ class RunnerConfig(ConfigTable, frozen=True):
     env: dict[str, str] = {}
     """Defaults for the variables of steps. This key alone is merged with that of wider entries."""
     keep: tuple[str, ...] = ()
+    reports: tuple[str, ...] = ()
+    """Globs for the report files in a job's workspace. One that starts with `!` excludes files."""
     cancel_grace: _Seconds | None = None
     max_log_mib: Annotated[float, Meta(gt=0, le=1e6)] = 256
     retry_lost: bool | None = None

@@ -14,7 +14,7 @@ import platformdirs
 
 Key: TypeAlias = tuple[str, ...]
 
-_HARMLESS_FOR_RUNNERS = frozenset(("gpus", "vendor", "arch", "model", "exclusive", "cancel_grace"))
+_HARMLESS_FOR_RUNNERS = frozenset(("gpus", "vendor", "arch", "model", "exclusive", "cancel_grace", "reports"))
 _HARMLESS = frozenset([("verdicts", "min_change")])
 """Only what is harmless is listed, so a new setting needs trust unless somebody decides otherwise."""
 _MAX_LISTED = 5

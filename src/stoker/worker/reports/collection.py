@@ -47,10 +47,10 @@ def _collect(job: JobState, client: JobApiClient, check: Callable[[], None]) -> 
         if scan.denied and job.containers.runtime:  # taking files back from a container is slow, and seldom needed
             stack.enter_context(job.containers.own_files())
             scan = ReportScan(job.folders.workspace, job.runner_files.started_ns, check)
-        if scan.new or traffic.uploaded:
+        if scan.new or traffic.uploaded or job.spec.runner.entry.reports:
             from stoker.worker.reports.collector import ReportCollector
 
-            ReportCollector(job.log, client, scan, check).run(traffic)
+            ReportCollector(job, client, scan, check).run(traffic)
 
 
 def collect_reports(job: JobState) -> None:

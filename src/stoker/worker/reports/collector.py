@@ -15,8 +15,9 @@ from stoker.reports.builder import MAX_RESULTS, MAX_SAMPLES
 from stoker.reports.duplicates import remove_duplicates
 from stoker.results.model import ParsedReport
 from stoker.worker.connection import JobApiClient, UploadStream
-from stoker.worker.output.step_log import StepLog
+from stoker.worker.reports.named import NamedReports, stated_direction
 from stoker.worker.reports.scan import ReportScan, open_file
+from stoker.worker.state import JobState
 
 MAX_REPORTS = 20_000
 
@@ -49,8 +50,9 @@ class _BlobFile(io.RawIOBase):
 class ReportCollector:
     """Collects each of a job's own reports once, leaving out those that it checked out, restored or downloaded."""
 
-    def __init__(self, log: StepLog, client: JobApiClient, scan: ReportScan, check: Callable[[], None]) -> None:
-        self._log = log
+    def __init__(self, job: JobState, client: JobApiClient, scan: ReportScan, check: Callable[[], None]) -> None:
+        self._job = job
+        self._log = log = job.log
         self._client = client
         self._scan = scan
         self._check = check
@@ -79,15 +81,42 @@ class ReportCollector:
                     return False
         return True
 
-    def _workspace_reports(self) -> Iterator[ParsedReport]:
-        for path in self._scan.new:
-            self._check()
-            with suppress(FileNotFoundError), open_file(path) as file:  # the job's daemons still run
-                if (digest := readers.file_digest(file)) not in self._seen_digests:
+    def _read_once(self, path: str, name: str) -> Iterator[ParsedReport | None]:
+        """Yield the result of reading a file, unless one with the same content has been seen."""
+        self._check()
+        with open_file(path) as file:
+            if (digest := readers.file_digest(file)) not in self._seen_digests:
+                better = stated_direction(self._job, name)
+                if report := readers.read(file, name, self._mask, known_digest=digest, better=better):
                     self._seen_digests.add(digest)
-                    name = os.path.relpath(path, self._log.workspace)
-                    if report := readers.read(file, name, self._mask, known_digest=digest):
-                        yield report
+                yield report
+
+    def _named_reports(self, named: NamedReports) -> Iterator[ParsedReport]:
+        for path in sorted(named.included):
+            name = os.path.relpath(path, self._log.workspace)
+            try:
+                reports = list(self._read_once(named.resolve(path), name))
+            except OSError as error:
+                named.warn(name, f"it cannot be read: {error.strerror}")
+                continue
+            for report in reports:
+                if report is None:
+                    named.warn(name, "it holds no results in a format that Stoker reads")
+                elif report.parts:
+                    named.warn(name, "it holds the results of several jobs; store it with 'stoker ingest'")
+                else:
+                    yield report
+
+    def _workspace_reports(self) -> Iterator[ParsedReport]:
+        named = NamedReports(self._job)
+        yield from self._named_reports(named)
+        for path in self._scan.new:
+            if path not in named.excluded:
+                with suppress(FileNotFoundError):  # the job's daemons still run
+                    yield from filter(None, self._read_once(path, os.path.relpath(path, self._log.workspace)))
+        for path in named.excluded:  # their copies in artifacts are left out too
+            with suppress(OSError), open_file(named.resolve(path)) as file:
+                self._seen_digests.add(readers.file_digest(file))
 
     def _own_reports(self, traffic: job_api.ArtifactTraffic) -> Iterator[ParsedReport]:
         yield from self._workspace_reports()
