@@ -8,7 +8,7 @@ from support.box import Box
 
 from stoker.containers.engine import PROGRAMS, is_shim
 
-pytest_plugins = ["support.engines"]
+pytest_plugins = ["support.engines", "support.pythons"]
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, on cores that other tests need
 for name in [name for name in os.environ if name.startswith(("GITHUB_", "RUNNER_"))]:  # of a job that runs the tests
     del os.environ[name]

@@ -1,5 +1,5 @@
 # For the tests of JavaScript actions: both versions of Node, and the toolkit that actions are built on.
-apt-get install -y -qq zstd
+apt-get install -y -qq zstd gcc libc6-dev pkg-config
 export MAMBA_ROOT_PREFIX="$PWD/.tools/mamba"
 for major in 20 24; do
     [ -x ".tools/node-$major/bin/node" ] || micromamba create -q -y -p "$PWD/.tools/node-$major" -c conda-forge "nodejs=$major"
@@ -9,3 +9,9 @@ if [ ! -e .tools/toolkit/complete ]; then
         --no-package-lock --no-audit --no-fund --ignore-scripts @actions/artifact@6 @actions/cache@6 @actions/core@3
     touch .tools/toolkit/complete
 fi
+
+# For the tests of setup-python and setup-uv: a second Python, unless pyenv has it, and a second uv.
+if ! ls "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.10.*/bin/python3.10 .tools/python-3.10/bin/python3.10 2>/dev/null | grep -q .; then
+    micromamba create -q -y -p "$PWD/.tools/python-3.10" -c conda-forge python=3.10
+fi
+[ -d .tools/uv-wheels ] || python3 -m pip download -q --no-deps --only-binary=:all: --dest .tools/uv-wheels uv==0.7.22

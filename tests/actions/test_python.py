@@ -1,84 +1,85 @@
+"""The built-in actions/setup-python."""
+
 import os
-import subprocess
-import sys
-import zipfile
 
-import pytest
+from support.pythons import OWN_VERSION, needs_python_3_10
 
-from stoker.worker.actions.builtin.python_versions import request_for
-
-VERSION = "{}.{}".format(*sys.version_info)
-
-
-@pytest.fixture(autouse=True)
-def wheel(box):
-    """A package to install without a network, and an activated environment of the user's to keep it out of."""
-    path = box.top / "probe-1-py3-none-any.whl"
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("probe.py", "def main(): print(__file__)")
-        archive.writestr("probe-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: probe\nVersion: 1\n")
-        archive.writestr("probe-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        archive.writestr("probe-1.dist-info/entry_points.txt", "[console_scripts]\nprobe = probe:main\n")
-        archive.writestr("probe-1.dist-info/RECORD", "")
-    users = box.top / "users"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", users], check=True)
-    base = os.path.dirname(os.path.realpath(sys.executable))
-    box.env |= {"WHEEL": str(path), "VIRTUAL_ENV": str(users), "PATH": f"{users}/bin:{box.env['PATH']}:{base}"}
-    box.env |= {"UV_OFFLINE": "1", "PIP_NO_INDEX": "1"}
-    yield
-    assert not list(users.rglob("probe*"))
+MARK_VERSION = """mark $(python -c 'import sys, ssl, sqlite3; print("%s.%s" % sys.version_info[:2])')"""
+EXTENSION = """
+    #include <Python.h>
+    static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, "built", PY_VERSION};
+    PyMODINIT_FUNC PyInit_built(void) { return PyModule_Create(&module); }
+"""
 
 
-@pytest.mark.parametrize(
-    ("action", "install"),
-    [
-        ("actions/setup-python@v5", "pip install $WHEEL"),
-        ("astral-sh/setup-uv@v6", "uv pip install --system $WHEEL"),
-        ("astral-sh/setup-uv@v6", "python -m pip install $WHEEL"),
-    ],
-)
-def test_installed_packages_are_removed_with_the_job(box, action, install):
+def test_the_python_is_private_to_the_job(python_box):
+    box = python_box
+    box.write("broken.py", "raise ValueError('no such kernel')")
     box.steps(f"""
-        - {{uses: {action}, with: {{python-version: '{VERSION}'}}}}
-        - run: |
-            {install}
-            mark $(probe); mark $(python -c 'import sys, ssl, sqlite3; print("%s.%s" % sys.version_info[:2])')
-    """)
-    box.run()
-    assert "/work/_python/" in box.marks[0]
-    assert not os.path.exists(box.marks[0])
-    assert box.marks[1] == VERSION
-
-
-def test_a_projects_own_environment_wins(box):
-    box.steps(f"""
-        - {{uses: actions/setup-python@v5, with: {{python-version: '{VERSION}'}}}}
-        - uses: astral-sh/setup-uv@v6
-        - run: uv venv; uv pip install $WHEEL; mark $(.venv/bin/probe); python -m venv plain; plain/bin/pip --version
-    """)
-    box.run()
-    assert "/repo/.venv/lib/" in box.marks[0]
-
-
-def test_version_file_and_outputs(box):
-    box.write(".python-version", f"{VERSION}\n")
-    box.steps("""
         - uses: actions/checkout@v4
-        - {id: py, uses: actions/setup-python@v5}
-        - run: mark ${{ steps.py.outputs.python-version }}; [ $(which python) = $pythonLocation/bin/python ]
+        - {{id: unnamed, uses: actions/setup-python@v5, with: {{cache: pip}}}}
+        - run: |
+            mark $(which pip); {MARK_VERSION}; mark "[${{{{ steps.unnamed.outputs.python-version }}}}$pythonLocation]"
+            python broken.py 2>&1 | tail -n +2; echo {OWN_VERSION} > .python-version
+        - {{id: py, uses: actions/setup-python@v6, with: {{pip-install: '--no-compile {box.env["WHEEL"]}'}}}}
+        - run: |
+            mark $(probe); mark ${{{{ steps.py.outputs.python-version }}}}
+            [ $(which python) = ${{{{ steps.py.outputs.python-path }}}} ]
+            [ $(which python) = $pythonLocation/bin/python ]; $pythonLocation/python -c 'import probe'
+    """)
+    text = box.run().text
+    pip, version_on_path, unset, installed, version = box.marks
+    assert "/work/_python/" in pip and "/work/_python/" in installed and not os.path.exists(installed)
+    assert (version_on_path, unset) == (OWN_VERSION, "[]")
+    assert version.startswith(f"{OWN_VERSION}.")
+    assert "warning: No Python version is named" in text and "error: broken.py:1: no such kernel" in text
+
+
+@needs_python_3_10
+def test_several_versions_and_building_against_the_last(python_box):
+    box = python_box
+    box.write("built.c", EXTENSION)
+    box.steps(f"""
+        - uses: actions/checkout@v4
+        - {{uses: actions/setup-python@v7, with: {{python-version: "{OWN_VERSION}.x\\n2.7 || 3.9.99 - 3.10"}}}}
+        - {{id: aside, uses: actions/setup-python@v5, with: {{python-version: '>3.10', update-environment: false}}}}
+        - uses: actions/setup-python@v5
+        - run: |
+            {MARK_VERSION}; mark $(pkg-config --modversion python3 python3-embed)
+            for flags in "$(python3-config --includes)" "$(pkg-config --cflags python3)"; do
+              cc -shared -fPIC $flags built.c -o built$(python3-config --extension-suffix)
+              mark $(python -c 'import built; print(built.__doc__[:4])'); rm built.*.so
+            done
+            [ ${{LD_LIBRARY_PATH%%:*}} = $Python3_ROOT_DIR/lib ]
+            mark $(which python{OWN_VERSION}); mark ${{{{ steps.aside.outputs.python-path }}}}
     """)
     box.run()
-    assert box.marks[0].startswith(f"{VERSION}.")
+    assert box.marks[:4] == ["3.10", "3.10 3.10", "3.10", "3.10"]
+    assert all("/work/_python/" in path for path in box.marks[4:])
 
 
-def test_unavailable_python(box):
-    box.steps("- {uses: actions/setup-python@v5, with: {python-version: '3.99'}}")
-    assert "Python 3.99 is not on this machine" in box.run(status=1).text
+def test_pips_cache_follows_its_dependency_files(python_box):
+    box = python_box
+    box.write("pyproject.toml", f'[project]\nrequires-python = "~={OWN_VERSION}, !=3.9.*"')
+    setup = "{uses: actions/setup-python@v5, id: py, with: {python-version-file: pyproject.toml, cache: pip}}"
+    use = "mark ${{ steps.py.outputs.cache-hit }} $(cat own/file); mkdir -p own; echo saved > own/file"
+    job = f"  env: {{PIP_CACHE_DIR: own}}\n  steps:\n  - uses: actions/checkout@v4\n  - {setup}\n  - run: {use}"
+    box.jobs(f"a:\n{job}\nb:\n  needs: a\n{job}")
+    box.run()
+    assert box.marks == ["false", "true saved"]
 
 
-@pytest.mark.parametrize(
-    ("written", "request_"),
-    [("3.x", "3"), ("3.12.x", "3.12"), ("pypy3.10", "pypy@3.10"), (">=3.9 <3.12", ">=3.9,<3.12"), ("3.14-dev", "3.14")],
-)
-def test_version_spellings(written, request_):
-    assert request_for(written, freethreaded=False) == request_
+def test_mistakes_are_explained(python_box):
+    box = python_box
+    mistakes = {
+        "v5, with: {python-version: '3.99'}": "Python 3.99 is not on this machine",
+        "v5, with: {python-version: '>=3.9,<4'}": "the input 'python-version': '>=3.9,<4' is not a version of Python",
+        "v5, with: {python-version-file: absent}": "the version file absent does not exist",
+        "v6, with: {python-version: 3.x, pip-version: newest}": "the input 'pip-version' cannot be 'newest'",
+        "v7, with: {python-version: 3.x, architecture: vax, pip-install: x}": "has no input 'pip-install'",
+        "v3, with: {cache: pipenv}": "no file matches **/Pipfile.lock",
+        "v5, with: {python-version: graalpy-24.1}": "cannot install graalpy-24.1, so the real actions/setup-python@v5",
+    }
+    box.steps("".join(f"- {{continue-on-error: true, uses: actions/setup-python@{step}}}\n" for step in mistakes))
+    text = box.run().text
+    assert [message for message in mistakes.values() if message not in text] == []

@@ -51,6 +51,7 @@ def test_python_comes_from_the_image(offline):
     box = offline
     box.steps(
         """
+        - run: touch requirements.txt
         - {id: py, uses: actions/setup-python@v5, with: {python-version: '3.11', cache: pip}}
         - {uses: astral-sh/setup-uv@v6, with: {activate-environment: true}}
         - run: |

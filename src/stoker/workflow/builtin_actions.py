@@ -15,10 +15,18 @@ class BuiltInAction(Struct, frozen=True):
     """Inputs of the real action that have no effect here. A step that sets one gets a notice."""
     added: dict[str, tuple[int, ...]]
     """The version that first had an input. In an older version, the input is unknown and has no effect."""
+    removed: dict[str, tuple[int, ...]]
+    """The version that no longer had an input."""
 
 
-def _built_in(handler: str, inputs: str, ignored: str = "", added: Mapping[str, tuple[int, ...]] = {}) -> BuiltInAction:
-    return BuiltInAction(handler, tuple(inputs.split()), tuple(ignored.split()), dict(added))
+def _built_in(
+    handler: str,
+    inputs: str,
+    ignored: str = "",
+    added: Mapping[str, tuple[int, ...]] = {},
+    removed: Mapping[str, tuple[int, ...]] = {},
+) -> BuiltInAction:
+    return BuiltInAction(handler, tuple(inputs.split()), tuple(ignored.split()), dict(added), dict(removed))
 
 
 _CACHE_RESTORE_INPUTS = "path key restore-keys fail-on-cache-miss lookup-only"
@@ -50,17 +58,49 @@ BUILT_IN_ACTIONS = {
     "actions/cache/restore": _built_in("cache:restore", _CACHE_RESTORE_INPUTS, "enableCrossOsArchive"),
     "actions/cache/save": _built_in("cache:save", "path key", "upload-chunk-size enableCrossOsArchive"),
     "actions/setup-python": _built_in(
-        "python:setup_python",
+        "python.setup_python:setup_python",
         "python-version python-version-file cache cache-dependency-path update-environment freethreaded "
         "allow-prereleases architecture pip-version pip-install",
         "check-latest token",
+        added={
+            "cache": (2, 3),
+            "cache-dependency-path": (2, 3),
+            "python-version-file": (4,),
+            "update-environment": (4, 1),
+            "allow-prereleases": (4, 6),
+            "freethreaded": (5, 5),
+            "pip-version": (6,),
+            "pip-install": (6, 1),
+        },
+        removed={"pip-install": (7,)},
     ),
     "astral-sh/setup-uv": _built_in(
-        "python:setup_uv",
-        "version python-version activate-environment working-directory enable-cache cache-dependency-glob "
-        "cache-suffix cache-local-path restore-cache save-cache tool-dir tool-bin-dir venv-path",
-        "version-file checksum github-token prune-cache cache-python ignore-nothing-to-cache ignore-empty-workdir "
-        "manifest-file add-problem-matchers resolution-strategy pyproject-file uv-file server-url",
+        "python.setup_uv:setup_uv",
+        "version version-file pyproject-file uv-file resolution-strategy checksum manifest-file server-url "
+        "python-version activate-environment venv-path no-project working-directory tool-dir tool-bin-dir "
+        "enable-cache cache-dependency-glob cache-suffix cache-local-path restore-cache save-cache prune-cache "
+        "add-problem-matchers",
+        "github-token cache-python ignore-nothing-to-cache ignore-empty-workdir download-from-astral-mirror quiet",
+        added={
+            "tool-dir": (3, 1),
+            "tool-bin-dir": (3, 1),
+            "prune-cache": (3, 2),
+            "python-version": (4, 1),
+            "pyproject-file": (5, 2),
+            "uv-file": (5, 2),
+            "activate-environment": (6,),
+            "working-directory": (6,),
+            "server-url": (6, 1),
+            "manifest-file": (6, 2),
+            "version-file": (6, 4),
+            "add-problem-matchers": (6, 5),
+            "restore-cache": (6, 7),
+            "save-cache": (6, 7),
+            "resolution-strategy": (7, 1),
+            "venv-path": (7, 3),
+            "no-project": (8, 1),
+        },
+        removed={"pyproject-file": (6,), "uv-file": (6,), "server-url": (7,)},
     ),
     "styfle/cancel-workflow-action": _built_in(
         "cancel_runs:cancel_runs", "workflow_id ignore_sha all_but_latest only_status", "access_token force_cancel"

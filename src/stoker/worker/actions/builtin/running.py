@@ -30,8 +30,9 @@ def run_built_in(running: RunningStep, reference: UsesReference, action: BuiltIn
     version, note = find_version(reference.repository, reference.ref)
     if note:
         running.log.say(note)
-    too_new = {name.lower() for name, first in action.added.items() if version < first}
-    inputs = ActionInputs({name: value for name, value in given.items() if name.lower() not in too_new}, version)
+    absent = {name.lower() for name, first in action.added.items() if version < first}
+    absent |= {name.lower() for name, first in action.removed.items() if version >= first}
+    inputs = ActionInputs({name: value for name, value in given.items() if name.lower() not in absent}, version)
     declined = False
     try:
         with running.job.containers.own_files():
@@ -41,6 +42,6 @@ def run_built_in(running: RunningStep, reference: UsesReference, action: BuiltIn
         running.log.say(f"The built-in action {reason}, so the real {reference.text} runs")
     finally:
         if not declined:
-            known = [name for name in action.inputs + action.ignored if name.lower() not in too_new]
+            known = [name for name in action.inputs + action.ignored if name.lower() not in absent]
             _explain_inputs(running, action, known, ActionInputs(given))
     return not declined
