@@ -28,6 +28,8 @@ def names(files):
         ("ops-2026-01-31T12:00:00.xml", "ops-2026-01-31T12:07:30.xml", ("", "")),
         ("test_ops-9f2c41d7e0a3b658.xml", "test_ops-c01dbeef7a6e2f11.xml", ("", "")),
         ("tmp.Xk3PqL09zA/r.xml", "tmp.b7TTwe1RsQ/r.xml", ("", "")),
+        ("ops-Jan31-23h59.xml", "ops-Feb01-00h04.xml", ("", "")),
+        ("1.0qps.xml", "2.0qps.xml", ("1.0qps", "2.0qps")),
         ("first.xml", "second.xml", ("", "")),
         ("unit.xml", "rerun.xml", ("", "")),
     ],
@@ -39,7 +41,8 @@ def test_the_words_in_which_two_paths_differ(first, second, settings):
 
 
 def test_a_retry_joins_the_file_that_it_retries():
-    assert names({"gpu.xml": junit(["a"], ["b"]), "x.xml": junit(["b"])}) == [["a", "b"], ["b"]]
+    for folder in ("out", "with-retries"):
+        assert names({f"{folder}/gpu.xml": junit(["a"], ["b"]), f"{folder}/x.xml": junit(["b"])}) == [["a", "b"], ["b"]]
     files = {"gloo.xml": junit(failed=["a"]), "nccl.xml": junit(failed=["a"]), "nccl-retry.xml": junit(["a"])}
     assert names(files) == [["a [gloo]"], ["a [nccl]"], ["a [nccl]"]]
 

@@ -6,7 +6,6 @@ import unicodedata
 from stoker.wording import strip_escapes
 
 _OUTSIDE_TESTS = "(outside a test)"
-_WITH_SETTING = re.compile(r"(?s)(.*) \[([^\[\]]+)\]")
 _NOT_A_TEST = re.compile(
     r"[^:]*\.py|\(collection\)|pytest\.py::internal|(.*\.)?(setUp|tearDown)(Class|Module)( \(.*\))?"
     rf"|.*{re.escape(_OUTSIDE_TESTS)}"
@@ -31,8 +30,8 @@ def with_setting(name: str, setting: str) -> str:
 
 def split_setting(name: str) -> tuple[str, str]:
     """Undo `with_setting`."""
-    found = _WITH_SETTING.fullmatch(name) if name.endswith("]") else None
-    return (found[1], found[2]) if found else (name, "")
+    base, _, rest = name.rpartition(" [")
+    return (base, rest[:-1]) if base and rest.endswith("]") else (name, "")
 
 
 def is_real_test(name: str) -> bool:

@@ -22,12 +22,12 @@ _CHANGING = re.compile(
     r"|(?<![a-z0-9])tmp[._-]?\w{6,10}"  # a name from mktemp
     r"|(?<![a-z0-9])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z0-9])"  # a hash, or a random id
     r"|\d{4}-?\d\d-?\d\d(t[\d:.hms-]+z?)?|\d+(\.\d+){2,}"  # a date or a time
-    r"|(?<![a-z0-9])(\d+[hms]){2,}|(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?![a-z])"
+    r"|(?<![a-z0-9])\d\d?h\d\d[ms\d]*|(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?![a-z])"
     r"|\d{5,}"  # a process id, or a run's number
 )
 _NUMBERED_SETTING = re.compile(r"(?<![a-z0-9])([tpde]p|gpus|size|bs|len|qps|sm|cuda(?=.\d\d))[-_](\d+)(?![.\d])")
 """A number alone is taken for a round or a shard, except after these words."""
-_WORD = re.compile(r"[^\W\d_]*\d{1,2}\.\d{1,2}(?![^\W_])|[^\W_]+(?:=[^\W_]+)?")
+_WORD = re.compile(r"[^\W\d_]*\d{1,2}\.\d{1,2}[^\W\d_]*(?![^\W_])|[^\W_]+(?:=[^\W_]+)?")
 """A version such as 12.4 or py3.11, a word, or a pair such as tp=2."""
 _RETRY = re.compile(r"(retry|retries|retried|rerun|reruns|again|failed|failures|lastfailed|lf)\d*")
 _NEUTRAL = re.compile(
@@ -67,7 +67,7 @@ class _File:
 
     def __init__(self, report: ParsedReport) -> None:
         self.words = setting_words(report.file)
-        self.is_named_as_retry = any(map(_RETRY.fullmatch, _all_words(report.file)))
+        self.retry_words = set(filter(_RETRY.fullmatch, _all_words(report.file)))
         skipped = set(report.skipped)
         self.names = {test for index, test in enumerate(report.tests) if index not in skipped}
         """The tests that ran, and the benchmarks."""
@@ -76,9 +76,9 @@ class _File:
 
     def retries(self, other: "_File", known: dict[str, _Known]) -> bool:
         """Return whether this file holds further tries of the tests that failed in the other."""
-        if other.is_named_as_retry or self.names.isdisjoint(other.failed):
+        if other.retry_words - self.retry_words or self.names.isdisjoint(other.failed):
             return False
-        if self.is_named_as_retry:
+        if self.retry_words - other.retry_words:
             return True
         settings = {setting for name in self.names for setting in known.get(name, ())}
         is_known_setting = any(set(setting.split()) <= set(self.words) for setting in settings)
