@@ -106,6 +106,10 @@ class Started:
     def text(self):
         return "".join(path.read_text(errors="replace") for path in self.paths)
 
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+
     def wait_for_output(self, words):
         """Wait until the command has printed `words`."""
         until(lambda: words in self.text(), repr(words))
@@ -291,8 +295,7 @@ class Box:
     def close(self):
         """Kill every command that the box started."""
         for started in self.started:
-            started.process.kill()
-            started.process.wait()
+            started.close()
         if self._killer:
             os.write(self._killer, b"\n")
             self._killer = None

@@ -1,0 +1,76 @@
+"""Runs a job on GitHub's real runner, which `.ci/setup/runner.sh` installs.
+
+A tool in ../shared plays GitHub's service on loopback, and gives each job a throwaway copy of the runner.
+"""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from support.box import PATIENCE, alive
+from support.node import TOOLS, find_node
+from support.shared import SHARED
+
+RUNNER = TOOLS / "actions-runner/lib/actions-runner"
+OWN_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up; exec "$@"', "sh"]
+# GitHub's service turns these on for every job.
+_FEATURES = ("DistributedTask.EnhancedAnnotations", "DistributedTask.UseContainerPathForTemplate")
+# The runner is started for one short job, so optimising its code costs more than it saves.
+_QUICK_START = {"DOTNET_TieredPGO": "0", "DOTNET_TC_BackgroundWorkerTimeoutMs": "0", "DOTNET_EnableDiagnostics": "0"}
+
+needs_real_runner = pytest.mark.skipif(
+    not (RUNNER.is_dir() and SHARED.is_dir() and find_node(20) and os.geteuid() == 0),
+    reason="needs GitHub's runner (.ci/setup/runner.sh), Node 20, ../shared, and root for a network namespace",
+)
+
+
+def _descendants(pid):
+    found = []
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):
+            for child in map(int, children.read_text().split()):
+                found += [child, *_descendants(child)]
+    return found
+
+
+class RealJob:
+    """The one job of a workflow, started on the real runner with the box's repository as its workspace."""
+
+    def __init__(self, box, workflow, *options, runner=RUNNER, env=None):
+        self._result, self._messages = (box.top / f"runner-{len(box.started)}.{kind}" for kind in ("json", "log"))
+        command = [*(box.launcher or OWN_NETWORK), sys.executable, SHARED / "tools/real_runner.py"]
+        command += [runner, workflow, box.repo, "--node", find_node(20), "--actions", box.top / "remotes", *options]
+        command += (f"--flag={feature}=true" for feature in _FEATURES)
+        with self._result.open("w") as result, self._messages.open("w") as messages:
+            self.process = subprocess.Popen(
+                command, env=box.env | _QUICK_START | (env or {}), stdin=subprocess.DEVNULL, stdout=result, stderr=messages
+            )
+        box.started.append(self)
+
+    def kill_runner(self):
+        """Kill the runner's own processes, and none that they have started."""
+        for pid in _descendants(self.process.pid):
+            with suppress(OSError):
+                if Path(f"/proc/{pid}/comm").read_text().startswith("Runner."):
+                    os.kill(pid, signal.SIGKILL)
+
+    def close(self):
+        if alive(self.process.pid):
+            self.kill_runner()
+        self.process.wait(PATIENCE)
+
+    def finish(self):
+        """Wait for the job. Return its `conclusion`, `steps`, `outputs` and `log`."""
+        assert self.process.wait(3 * PATIENCE) == 0, self._messages.read_text()
+        return json.loads(self._result.read_text())
+
+
+def skip_pulls(box):
+    """Stand in for a registry. The runner pulls every image, even one that the engine has."""
+    box.command("docker", f'test "$1" = pull || exec {shutil.which("docker")} "$@"')
