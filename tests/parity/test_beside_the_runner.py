@@ -31,7 +31,9 @@ def compare(box, name):
     return job
 
 
-@pytest.mark.parametrize("name", ["scripts", "commands", "failures", "hash_files", "actions", "action_files"])
+@pytest.mark.parametrize(
+    "name", ["scripts", "commands", "failures", "expressions", "hash_files", "actions", "action_files"]
+)
 def test_on_the_host(box, name):
     compare(box, name)
 

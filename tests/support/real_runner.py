@@ -49,7 +49,11 @@ class RealJob:
         command += (f"--flag={feature}=true" for feature in _FEATURES)
         with self._result.open("w") as result, self._messages.open("w") as messages:
             self.process = subprocess.Popen(
-                command, env=box.env | _QUICK_START | (env or {}), stdin=subprocess.DEVNULL, stdout=result, stderr=messages
+                command,
+                env=box.env | _QUICK_START | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=result,
+                stderr=messages,
             )
         box.started.append(self)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.expressions.functions import from_json
+from stoker.expressions.json_text import parse_standard
 from stoker.expressions.values import ExpressionError, Value
 from stoker.files import read_text
 
@@ -40,7 +40,7 @@ def parse_json_object(text: str, origin: str) -> dict[str, Value]:
     if not text.strip():
         raise StokerError(f"{origin}: was given an empty string", "give one JSON object")
     try:
-        value = from_json(text)
+        value = parse_standard(text)
     except ExpressionError as error:
         raise StokerError(f"{origin}: {error.message}", "give one JSON object") from None
     if re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):

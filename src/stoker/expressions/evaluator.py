@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from msgspec import Struct
 
@@ -89,16 +90,24 @@ def _evaluate_call(node: Expr, scope: ExpressionScope) -> Value:
             if chosen:
                 return _evaluate(result, scope)
         return _evaluate(node.args[-1], scope)
-    function = FUNCTIONS.get(node.value) or scope.functions[node.value]
-    values, computed_bytes = [], 0
-    for arg in node.args:
-        value = evaluate(arg, scope)
-        values.append(value)
-        if arg.kind == "call" and isinstance(value, str):
-            computed_bytes += 2 * len(value)  # GitHub counts UTF-16 bytes
-        if computed_bytes > MAX_ARGUMENT_BYTES:
-            raise ExpressionError(f"{node.value}() is given more than {MAX_ARGUMENT_BYTES >> 20} MiB of computed text")
-    return function(*values)
+    values: dict[int, Value] = {}
+    computed_bytes = 0
+
+    def argument(position: int) -> Value:
+        nonlocal computed_bytes
+        if position not in values:
+            value = values[position] = evaluate(node.args[position], scope)
+            if node.args[position].kind == "call" and isinstance(value, str):
+                computed_bytes += 2 * len(value)  # GitHub counts UTF-16 bytes
+            if computed_bytes > MAX_ARGUMENT_BYTES:
+                limit = f"{MAX_ARGUMENT_BYTES >> 20} MiB"
+                raise ExpressionError(f"{node.value}() is given more than {limit} of computed text")
+        return values[position]
+
+    positions = range(len(node.args))
+    if function := FUNCTIONS.get(node.value):
+        return function(*(partial(argument, position) for position in positions))
+    return scope.functions[node.value](*map(argument, positions))
 
 
 def _evaluate(node: Expr, scope: ExpressionScope) -> Value:
@@ -108,7 +117,9 @@ def _evaluate(node: Expr, scope: ExpressionScope) -> Value:
         case "name":
             return next(iter(_select(scope.contexts, node.value)), None)
         case "index":
-            base, key = (_evaluate(arg, scope) for arg in node.args)
+            if is_primitive(base := _evaluate(node.args[0], scope)):
+                return None
+            key = _evaluate(node.args[1], scope)
             if isinstance(base, _Filtered):
                 return _Filtered(found for item in base for found in _select(item, key))
             return next(iter(_select(base, key)), None)

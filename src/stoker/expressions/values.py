@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 Value: TypeAlias = Any
 """JSON as Python holds it: None, bool, int, float, str, list or dict."""
 
-_DECIMAL = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d+)?|Infinity)", re.ASCII)
+_DECIMAL = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d+)?|(?i:Infinity))", re.ASCII)
 _PREFIXED = re.compile(r"0x[0-9a-fA-F]{1,255}|0o[0-7]{1,255}")
 
 
@@ -73,7 +73,7 @@ def fold_case(text: str) -> str:
     """Upper-case one character at a time, as .NET's ordinal comparison does: ß stays ß."""
     if text.isascii():
         return text.upper()
-    return "".join(c if len(c.upper()) > 1 or c == "\u0131" else c.upper() for c in text)
+    return "".join(c if len(c.upper()) > 1 or c in "\u0131\u017f" else c.upper() for c in text)
 
 
 def to_comparable(left: Value, right: Value) -> tuple[Any, Any]:

@@ -33,6 +33,7 @@ from stoker.transport.channel import Channel
 from stoker.worker.command import run_command
 from stoker.worker.connection import EngineConnection, engine_message_decoder
 from stoker.worker.job import run_job
+from stoker.worker.spawning import keep_file_size_signal_for_steps
 from stoker.worker.state import JobResources
 from stoker.worker.workspace import JobFolders
 
@@ -69,6 +70,7 @@ class WorkerPayload:
         def enter_child() -> None:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            keep_file_size_signal_for_steps()
             ours.close()
             self._engine.channel.socket.close()
             allocation.close_in_child()

@@ -2,31 +2,31 @@
 
 import re
 
-from stoker.errors import StokerError
-
-_PIECE = re.compile(r'(\\*)"|\s+|\\+|[^\s"\\]+')
+_PIECE = re.compile(r'(\\*)"|\s|\\+|[^\s"\\]+')
 
 
-def split_command_line(text: str, what: str) -> list[str]:
-    """Split `text` into words. `what` names it in an error.
+def split_command_line(text: str, separators: str = " \t") -> list[str]:
+    """Split `text` into words. A line break does not end one.
 
-    Double quotes group words, a backslash escapes only a double quote, and single quotes are ordinary characters.
+    Double quotes group words, and one that is never closed groups the rest. Between them, two double quotes stand for
+    one. A backslash escapes only a double quote, and single quotes are ordinary characters.
     """
     words: list[str] = []
-    quoted = in_word = False
+    quoted = in_word = just_closed = False
     for match in _PIECE.finditer(text):
-        piece = match[0]
-        if piece.isspace() and not quoted:
+        piece, was_just_closed, just_closed = match[0], just_closed, False
+        if piece in separators and not quoted:
             in_word = False
             continue
         if not in_word:
             words.append("")
             in_word = True
-        if match[1] is not None:
+        if piece == '"' and was_just_closed:
+            quoted = True
+        elif match[1] is not None:
             backslashes, escaped = divmod(len(match[1]), 2)
             piece = "\\" * backslashes + ('"' if escaped else "")
-            quoted ^= not escaped
+            if not escaped:
+                just_closed, quoted = quoted, not quoted
         words[-1] += piece
-    if quoted:
-        raise StokerError(f"{what} has an unclosed quote", "close it")
     return words

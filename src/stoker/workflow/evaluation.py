@@ -74,9 +74,12 @@ def evaluate_mapping(node: Node | None, scope: ExpressionScope) -> dict[str, Val
 
 def evaluate_text_mapping(node: Node | None, scope: ExpressionScope) -> dict[str, str]:
     """Evaluate a mapping whose values must convert to strings, such as `env` or `with`."""
-    mapping = evaluate_mapping(node, scope)
+    if node is None:
+        return {}
+    if not isinstance(mapping := evaluate_node(node, scope), dict):
+        raise _type_error(node, "a mapping", mapping)
     for name, value in mapping.items():
-        if node and not is_primitive(value):
+        if not is_primitive(value):
             raise _type_error(fields(node).get(name, node), f"text for '{name}'", value)
     return {name: to_text(value) for name, value in mapping.items()}
 

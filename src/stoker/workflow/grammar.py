@@ -29,7 +29,7 @@ _AFTER_NEEDS = _AT_START | {"needs"}
 _PER_LEG = _AFTER_NEEDS | {"strategy", "matrix"}
 _ON_RUNNER = _PER_LEG | {"secrets", "steps", "job", "runner", "env"}
 _IN_STEP = _ON_RUNNER | {"hashFiles"}
-_IN_ACTION = _IN_STEP - {"secrets", "needs"}
+_IN_ACTION = _IN_STEP - {"secrets", "needs", "vars"}
 
 
 def _one_of(words: str) -> Text:
@@ -131,11 +131,16 @@ def _container(**more: Shape) -> Shape:
     return Either((_TEXT, Keys(known | more, ("image",))))
 
 
+def _condition(names: frozenset[str]) -> Shape:
+    """Return the shape of a step's condition, which cannot read secrets."""
+    return WithContexts(names - {"secrets"} | STATUS_FUNCTIONS, IfExpression())
+
+
 def _step_shapes(names: frozenset[str], in_action: bool) -> dict[str, Keys]:
     """Return the shape of each kind of step, by the key that identifies the kind."""
     string, strings = WithContexts(names, _TEXT), WithContexts(names, _TEXTS)
     basic: dict[str, Shape] = {"name": string, "id": _NAME, "continue-on-error": WithContexts(names, _BOOLEAN)}
-    run_or_uses = basic | {"if": WithContexts(names - {"secrets"} | STATUS_FUNCTIONS, IfExpression()), "env": strings}
+    run_or_uses = basic | {"if": _condition(names), "env": strings}
     if not in_action:
         run_or_uses |= {"timeout-minutes": WithContexts(names, _NUMBER), "background": _BOOLEAN}
     script = {"run": string, "working-directory": string, "shell": string if in_action else _NAME}
@@ -236,26 +241,30 @@ WORKFLOW = Keys(
     ("on", "jobs"),
 )
 
-_USING = _one_of("composite docker node12 node16 node20 node24")
-_STAGE_CONDITION = WithContexts(_IN_ACTION | STATUS_FUNCTIONS, IfExpression())
-_STAGES: dict[str, Shape] = {"using": _USING, "pre-if": _STAGE_CONDITION, "post-if": _STAGE_CONDITION}
+_USING = Text(choices=("composite", "docker", "node12", "node16", "node20", "node24"), ignores_case=True)
 _FROM_INPUTS = frozenset({"inputs"})
+_STAGES: dict[str, Shape] = {"using": _USING, "pre-if": _NAME, "post-if": _NAME}
 _NODE_RUNS = Keys(_STAGES | {"main": _NAME, "pre": _NAME, "post": _NAME}, ("using", "main"))
 _RUNS = {
-    "composite": Keys({"using": _USING, "steps": _steps(_step_shapes(_IN_ACTION, in_action=True))}, ("steps",)),
+    "composite": Keys({"using": _USING, "steps": _steps(_step_shapes(_IN_ACTION, in_action=True))}, ("using", "steps")),
     "docker": Keys(
         _STAGES
         | dict.fromkeys(("image", "entrypoint", "pre-entrypoint", "post-entrypoint"), _NAME)
-        | {"args": ListOf(WithContexts(_FROM_INPUTS, _TEXT)), "env": WithContexts(_FROM_INPUTS, _TEXTS)},
-        ("image",),
+        | {
+            "args": ListOf(WithContexts(_FROM_INPUTS, _TEXT)),
+            "env": Keys(others=WithContexts(_FROM_INPUTS, _TEXT)),
+        },
+        ("using", "image"),
     ),
 }
+STAGE_CONDITION = _condition(_IN_STEP)
+"""The shape of `pre-if` and `post-if`, which matters only if the action has that stage."""
 
 
 def _runs_shape(node: Mapping) -> Keys:
     """Choose the shape of an action's `runs`. If `using` is mistyped, the other keys show what was meant."""
     keys = fields(node)
-    using = text(keys.get("using"))
+    using = text(keys.get("using")).lower()
     if using in _RUNS:
         return _RUNS[using]
     if using.startswith("node"):
@@ -265,16 +274,18 @@ def _runs_shape(node: Mapping) -> Keys:
     return _RUNS["docker"] if "image" in keys else _NODE_RUNS
 
 
-# GitHub's runner accepts unknown keys at an action's top level and in its inputs, and evaluates no expression there.
-_IGNORED_VALUE = WithContexts(_IN_STEP | STATUS_FUNCTIONS | {"jobs"}, Anything())
+# GitHub's runner accepts unknown keys at an action's top level and in its inputs, but no expression under them.
+_INPUT_DEFAULT = WithContexts(_IN_ACTION - {"steps", "inputs", "env"}, _TEXT)
+_ACTION_INPUT = Keys({"default": _INPUT_DEFAULT, "deprecationMessage": Typed("text", (str,))}, others=Anything())
+_ACTION_OUTPUT = Keys({"description": _TEXT, "value": WithContexts(_IN_ACTION - {"hashFiles"}, _TEXT)})
 ACTION = Keys(
     {
         "name": _TEXT,
         "description": _TEXT,
-        "inputs": Keys(others=Keys({"default": WithContexts(_IN_ACTION - {"steps"}, _TEXT)}, others=_IGNORED_VALUE)),
-        "outputs": Keys(others=Keys({"description": _TEXT, "value": WithContexts(_IN_ACTION, _TEXT)})),
+        "inputs": Keys(others=_ACTION_INPUT),
+        "outputs": Keys(others=_ACTION_OUTPUT),
         "runs": Variant(_runs_shape),
     },
     ("runs",),
-    others=_IGNORED_VALUE,
+    others=Anything(),
 )

@@ -14,9 +14,8 @@ from stoker.workflow.parse_triggers import parse_triggers
 from stoker.workflow.schema import Shape, Validator
 
 
-def _read_valid_keys(source: str, shape: Shape, name: str, report: DiagnosticCollector) -> dict[str, Node]:
-    """Read and validate a file, and return its top-level keys. Invalid values are reported and left out."""
-    root = yaml_reader.read(source, report)
+def _valid_keys(root: Node | None, shape: Shape, name: str, report: DiagnosticCollector) -> dict[str, Node]:
+    """Validate a file, and return its top-level keys. Invalid values are reported and left out."""
     return fields(Validator(report).check(root, shape, name)) if root else {}
 
 
@@ -126,7 +125,7 @@ def _parse_jobs(node: Node | None, report: DiagnosticCollector) -> dict[str, Job
 
 def parse_workflow(source: str, report: DiagnosticCollector, origin: FileOrigin) -> Workflow:
     """Return the valid parts of a workflow. Errors are added to `report`, and leave the result incomplete."""
-    keys = _read_valid_keys(source, grammar.WORKFLOW, "the workflow", report)
+    keys = _valid_keys(yaml_reader.read(source, report), grammar.WORKFLOW, "the workflow", report)
     return Workflow(
         report.file,
         source,
@@ -147,16 +146,22 @@ def parse_workflow(source: str, report: DiagnosticCollector, origin: FileOrigin)
 def parse_action(file: str, source: str) -> ActionDefinition:
     """Parse an `action.yml`. Raise InvalidFileError with every error in it."""
     report = DiagnosticCollector(file, source)
-    keys = _read_valid_keys(source, grammar.ACTION, "the action", report)
+    keys = _valid_keys(yaml_reader.read(source, report, allows_anchors=False), grammar.ACTION, "the action", report)
     runs = fields(keys.get("runs"))
-    inputs = {name: fields(node) for name, node in fields(keys.get("inputs")).items()}
+    for stage in ("pre", "post"):
+        if (condition := runs.get(f"{stage}-if")) and (stage in runs or f"{stage}-entrypoint" in runs):
+            Validator(report).check(condition, grammar.STAGE_CONDITION, f"'{stage}-if'")
+    inputs = {
+        name: {key.lower(): value for key, value in fields(node).items()}
+        for name, node in fields(keys.get("inputs")).items()
+    }
     outputs = {name: fields(node) for name, node in fields(keys.get("outputs")).items()}
     action = ActionDefinition(
         name=text(keys.get("name")),
-        using=text(runs.get("using")),
+        using=text(runs.get("using")).lower(),
         defaults={name: spec.get("default") for name, spec in inputs.items()},
         deprecations={
-            name: message for name, spec in inputs.items() if (message := text(spec.get("deprecationMessage")))
+            name: message for name, spec in inputs.items() if (message := text(spec.get("deprecationmessage")))
         },
         outputs={name: spec["value"] for name, spec in outputs.items() if "value" in spec},
         runs=runs,

@@ -17,6 +17,7 @@ class Text(Struct, frozen=True):
 
     may_be_empty: bool = True
     choices: Collection[str] = ()
+    ignores_case: bool = False
 
 
 class Typed(Struct, frozen=True):
@@ -150,7 +151,7 @@ class Validator:
         return node
 
     def _check_text(self, node: Scalar, shape: Text, name: str) -> Node | None:
-        if shape.choices and node.text not in shape.choices:
+        if shape.choices and (node.text.lower() if shape.ignores_case else node.text) not in shape.choices:
             self.report.error(node.at, f"{node.text[:60]!r} is not valid as {name}", suggest(node.text, shape.choices))
         elif not node.text and not shape.may_be_empty:
             self.report.error(node.at, f"{name} cannot be empty", "give it a value, or remove it")
@@ -194,7 +195,9 @@ class Validator:
 
     def _check_template(self, node: Template, shape: Shape, name: str, names: frozenset[str]) -> Node | None:
         if not names:
-            self.report.error(node.at, f"{name} cannot hold an expression", "write the value out", "expression")
+            self.report.error(
+                node.at, f"{name} cannot hold an expression", "write the value out, without '${{'", "expression"
+            )
             return None
         try:
             valid = [self._check_expression(node, source, names) for source in template.split(node.text)[1::2]]

@@ -51,8 +51,9 @@ def _convert_scalar(kind: str, text: str) -> Value:
 class _NodeBuilder:
     """Builds nodes from PyYAML's events, and limits how far aliases may expand."""
 
-    def __init__(self, events: Iterator[Any], report: DiagnosticCollector) -> None:
+    def __init__(self, events: Iterator[Any], report: DiagnosticCollector, allows_anchors: bool) -> None:
         self.events = events
+        self.allows_anchors = allows_anchors
         self.report = report
         self.anchors: dict[str, tuple[Node, int, int, int]] = {}  # node, node count, text length, height
         self.count = 0
@@ -99,6 +100,8 @@ class _NodeBuilder:
             is_list = isinstance(event, yaml.SequenceStartEvent)
             node = Sequence(at, tuple(children)) if is_list else self.build_mapping(children, at)
         if event.anchor:
+            if not self.allows_anchors:
+                self.report.error(at, "GitHub allows anchors only in workflows", "repeat the value")
             self.anchors[event.anchor] = node, self.count - count, self.text_length - text, self.deepest - depth
         self.deepest = max(deepest, self.deepest)
         return node
@@ -134,14 +137,14 @@ def _position(mark: Any) -> Position:
     return Position(mark.line + 1, mark.column + 1)
 
 
-def read(source: str, report: DiagnosticCollector) -> Node | None:
+def read(source: str, report: DiagnosticCollector, allows_anchors: bool = True) -> Node | None:
     """Return the file's single document, or None if it is not valid YAML."""
     start = Position(1, 1)
     if len(source) > MAX_SIZE:
         report.error(start, f"the file is larger than {MAX_SIZE >> 20} MiB", "split it, or move scripts to files")
         return None
     events = yaml.parse(source, yaml.CBaseLoader)
-    builder = _NodeBuilder(events, report)
+    builder = _NodeBuilder(events, report, allows_anchors)
     root = None
     try:
         for event in events:

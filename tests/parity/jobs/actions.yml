@@ -225,3 +225,7 @@ behaviours:
                     - with: {a: "${{ inputs.a }} inner"}
                       action: {runs: {using: node20, main: a.js, post: a.js}}
                       files: {a.js: "console.log('@@', process.env.INPUT_A)"}
+differences:
+  a fault in the env of an action's step: "A step of a composite action runs although its `env` has a fault"
+  an action's ref does not reach the next step: "`github.action_ref` in a step's `env` and `if` is that of the step before"
+  a post step two actions deep gets its own inputs: "A `post` stage two composite actions deep gets the outer action's inputs"

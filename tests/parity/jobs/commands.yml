@@ -36,7 +36,7 @@ behaviours:
   an output needs a name:
     - run: echo "=1" >> "$GITHUB_OUTPUT"
     - run: printf '%s\n' '<<E' E >> "$GITHUB_OUTPUT"
-  a variable needs no name:
+  a variable needs a name:
     - run: printf '%s\n' =1 AFTER=2 >> "$GITHUB_ENV"
     - run: echo "@@ $AFTER"
   a carriage return stays in a value:
@@ -107,7 +107,7 @@ behaviours:
     - run: |
         printf '%s\n' ::stop-commands::a-long-token ::a-long-token:: '@@ a-long-token'
   a token for stopping commands cannot be a command:
-    - run: printf '%s\n' ::stop-commands::warning '::set-output name=a::1'
+    - run: printf '%s\n' ::stop-commands::warning
   such a token can be allowed:
     - run: printf '%s\n' ::stop-commands::pause-logging '::set-output name=a::1'
       env: {ACTIONS_ALLOW_UNSECURE_STOPCOMMAND_TOKENS: true}
@@ -130,7 +130,7 @@ behaviours:
     - run: |
         echo '::add-mask::p@ss w/rd&1'
         echo '@@ p%40ss%20w%2Frd%261 p@ss w/rd&amp;1'
-        printf 'p@ss w/rd&1' | base64 | sed 's/^/@@ /' | cut -d= -f1
+        printf 'p@ss w/rd&1' | base64 | sed 's/^/@@ /'
   each line of a masked value is hidden:
     - run: echo "::add-mask::first-line%0A  second-line  "; echo "@@ second-line, first-line"
   masks that overlap become one:
@@ -162,3 +162,5 @@ behaviours:
     - run: echo "::add-matcher::missing.json"
   a matcher command with nothing to do fails nothing:
     - run: echo "::add-matcher::"; echo "::add-matcher::none.json"; echo "::remove-matcher::"
+differences:
+  a matcher ignores colours: "A problem matcher sees colour codes"

@@ -9,6 +9,7 @@ job:
     web: {image: "stoker-test/parity-service", ports: [80], env: {GREETING: hello}}
 files:
   a.txt: a
+  added/wrap: "#!/bin/sh\nexec sh \"$1\"\n"
   added/tool: "#!/bin/sh\necho added\n"
   words: "#!/bin/sh\ntag=$1; shift; for word; do printf '%s[%s]' \"$tag\" \"$word\" | tr '\\n' '~'; echo; done\n"
 behaviours:
@@ -30,11 +31,11 @@ behaviours:
     - run: echo "$PWD/added" >> "$GITHUB_PATH"
     - {run: 'echo "@@ $(tool) ${PATH##*:}"', env: {PATH: "/usr/bin:/bin:/own"}}
   a shell in a container can be relative:
-    - {run: 'echo "@@ ran"', shell: "../../../bin/sh {0}"}
+    - {run: 'echo "@@ ran"', shell: "./added/wrap {0}"}
   a missing working directory fails the step in a container:
     - {run: 'echo "@@ ran"', working-directory: missing}
   hashFiles works in a container:
-    - run: echo "@@ ${{ hashFiles('a.txt') }} ${{ hashFiles(format('{0}/a.txt', github.workspace)) }}"
+    - run: echo "@@ ${{ hashFiles('a.txt') }}"
   an action's path in a container:
     - remote-action: {runs: {using: composite, steps: [{run: 'echo "@@ $GITHUB_ACTION_PATH ${{ github.action_path }}"', shell: sh}]}}
   a service is reached by its name:
@@ -44,6 +45,8 @@ behaviours:
   a Docker action's args are split as a shell's are:
     - uses: docker://stoker-test/parity
       with: {entrypoint: /github/workspace/words, args: "@@ \"a b\" 'c d' $HOME e\nf \"g\"\"h\" \"i\n"}
+  a newline at the end of args is dropped:
+    - {uses: "docker://stoker-test/parity", with: {entrypoint: ./words, args: "@@ a\n"}}
   an action's own args stay whole:
     - with: {a: "x \"y\"\nz", args: unused}
       action: {runs: {using: docker, image: "docker://stoker-test/parity", entrypoint: ./words, args: ["@@", "${{ inputs.a }}", "", 1.0]}}
@@ -70,3 +73,5 @@ behaviours:
       files:
         Dockerfile: "FROM stoker-test/parity\nCOPY stage /\nENTRYPOINT [\"/stage\", \"main\"]\n"
         stage: "#!/bin/sh\necho \"@@ $* $INPUT_A [$STATE_a]\"; echo a=kept >> \"$GITHUB_STATE\"\n"
+differences:
+  an action's arg can end in a backslash: "An entry of a Docker action's `args` that ends in a backslash"

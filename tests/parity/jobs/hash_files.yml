@@ -1,4 +1,4 @@
-# `hashFiles`. The rest of the language is compared in test_expressions.py.
+# `hashFiles`.
 files:
   a.txt: a
   B.txt: b

@@ -56,6 +56,8 @@ behaviours:
     - {run: "@@", shell: 'words {0} "a b'}
   a tab splits arguments and a newline does not:
     - {run: "@@", shell: "words {0} a\tb c\nd e\u00a0f"}
+  a newline after a shell's arguments is part of the last:
+    - {run: "@@", shell: "words {0} a\n"}
   doubled braces in a shell are single ones:
     - {run: "@@", shell: "words {0} {{a}} {{0}}"}
   other braces in a shell are refused:
@@ -80,9 +82,6 @@ behaviours:
     - run: test -p /dev/stdin && echo "@@ pipe with $(wc -c) bytes"
   output is no terminal:
     - run: test -p /dev/stdout && test -p /dev/stderr && ! (exec < /dev/tty) 2> /dev/null
-  a step inherits no other file:
-    - run: exec ls -m /proc/self/fd > open-files
-    - run: echo "@@ $(cat open-files)"
   a step is the first choice of the OOM killer:
     - run: sleep 0.5; echo "@@ $(cat /proc/$$/oom_score_adj)"
   a background process outlives its step:

@@ -280,6 +280,6 @@ def list_activities(
     """`env` holds the variables that the command line and the runner entry give to every step."""
     workflow, job = source.workflow, source.job
     walker = _Walker(conditions)
-    defaults = fields(workflow.defaults) | fields(job.defaults)
+    defaults = fields(job.defaults or workflow.defaults)
     scope = _StepScope(workflow.file, workflow.source, contexts, dict(env), defaults)
     return list(walker.in_steps(job.steps, walker.with_env(walker.with_env(scope, workflow.env), job.env)))

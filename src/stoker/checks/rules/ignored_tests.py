@@ -52,7 +52,7 @@ def _is_checked_later(leg: AnalyzedLeg, step: StepDefinition, script: str, test:
 def _step_shell(leg: AnalyzedLeg, step: StepDefinition, hardware: RunnerResolver) -> str:
     """Return the `shell:` that applies to a step, or an empty string for the default on Linux."""
     assert isinstance(step.body, ScriptStep)
-    node = step.body.shell or fields(leg.job.defaults).get("shell") or fields(leg.workflow.defaults).get("shell")
+    node = step.body.shell or fields(leg.job.defaults or leg.workflow.defaults).get("shell")
     if node:
         return known_text(leg.value(node, step), "unknown")
     return "pwsh" if hardware.resolve(leg).os == "Windows" else ""

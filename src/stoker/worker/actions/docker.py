@@ -170,7 +170,7 @@ def run_docker_action(
     given = {name.lower(): value for name, value in inputs.items()}
     args, defaults = _evaluate_args_and_env(reference, runs, running.scope().with_contexts(inputs=inputs))
     if args is None:
-        args = split_command_line(given.get("args", ""), "'args'")
+        args = split_command_line(given.get("args", "").rstrip())
     if stage == "main":
         entrypoint = text(runs.get("entrypoint")) or given.get("entrypoint", "")
     else:

@@ -25,6 +25,8 @@ class ResolvedAction(Struct, frozen=True):
     origin: FileOrigin
     file: str
     action: ActionDefinition
+    action_path: str
+    """The folder as GITHUB_ACTION_PATH gives it. A local action's has `/./` after the workspace, as on GitHub."""
 
     def has(self, stage: str) -> bool:
         """Return whether the action has a `pre` or `post` stage."""
@@ -89,7 +91,8 @@ def resolve_action(running: RunningStep, reference: UsesReference, origin: FileO
         if (path := running.executor.files.readable(folder / name)).is_file():
             file = f"{reference.text.rstrip('/')}/{name}".removeprefix("./")
             source = read_text(path) if "." in name else f"runs: {{using: docker, image: {name}}}"
-            return ResolvedAction(folder, origin, file, parse_action(file, source))
+            action_path = f"{top}/{reference.text}" if reference.kind == "workspace" else str(folder)
+            return ResolvedAction(folder, origin, file, parse_action(file, source), action_path)
     hint = "is there a checkout step before this one?" if reference.kind == "workspace" else "check the path"
     raise StokerError(f"there is no action.yml in {reference.text}", hint)
 

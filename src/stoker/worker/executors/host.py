@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
-from stoker.worker import process
+from stoker.errors import StokerError
+from stoker.worker import process, spawning
 from stoker.worker.environment import JobEnvironment
 from stoker.worker.executors.base import SHELL_PROMPT, ProcessArguments, interactive_shell
 from stoker.worker.executors.job_files import JobFiles
@@ -53,7 +54,8 @@ class HostExecutor:
 
     def run(self, command: StepCommand, readers: process.Readers) -> int:
         env = self._env.for_host_process(command.variables, command.log)
-        return process.run(command.argv, env, command.folder, readers, command.should_stop, self._cancel_grace)
+        stop, grace = command.should_stop, self._cancel_grace
+        return process.run(command.argv, env, command.folder, readers, stop, grace, spawn=spawning.spawn_step)
 
     def capture(
         self, argv: Sequence[str], env: Mapping[str, str] = {}, as_root: bool = False
@@ -62,7 +64,9 @@ class HostExecutor:
 
     def _find_shell(self, program: str) -> str | None:
         """Look for a shell. As on GitHub, a PATH that the workflow sets does not affect which one runs."""
-        return None if "/" in program else shutil.which(program, path=self._env.search_path(self._env.host["PATH"]))
+        if "/" in program:
+            return program if os.path.isabs(program) else None
+        return shutil.which(program, path=self._env.search_path(self._env.host["PATH"]))
 
     def prepare_script(self, shell: Sequence[str] | None, source: str) -> tuple[list[str], str]:
         if shell is None:
@@ -70,7 +74,10 @@ class HostExecutor:
         program, *args = shell
         if _is_login_shell(program, args):  # /etc/profile may drop the shims for docker and sudo from PATH
             source = f"PATH={shlex.quote(self._bin)}:$PATH; {source}"
-        return [self._find_shell(program) or program, *args], source
+        if not (path := self._find_shell(program)):
+            hint = "is it installed? Give its absolute path, or add its folder to $GITHUB_PATH in an earlier step"
+            raise StokerError(f"cannot find the shell '{program}'", hint)
+        return [path, *args], source
 
     def open_shell(
         self, variables: dict[str, str], folder: str, log: StepLog, has_terminal: bool

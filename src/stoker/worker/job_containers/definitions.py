@@ -1,5 +1,6 @@
 """Evaluates and validates `container:` and the entries of `services:`."""
 
+import string
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -81,7 +82,9 @@ def _mapping(value: Value, key: str) -> dict[str, str]:
 
 
 def _options(text: str) -> list[str]:
-    options = split_command_line(text, "'options'")
+    if text.replace('\\"', "").count('"') % 2:
+        raise StokerError("'options' has an unclosed quote", "close it")
+    options = split_command_line(text, string.whitespace)
     try:
         stray = arguments.split(options, SWITCHES).operands
     except arguments.MissingValueError as error:
@@ -108,7 +111,7 @@ def _parse(value: Value, keys: tuple[str, ...]) -> ContainerDefinition | None:
         _list(given.get("ports"), "ports"),
         login if all(login) else None,
         _text(given.get("entrypoint"), "entrypoint"),
-        split_command_line(_text(given.get("command"), "command"), "'command'"),
+        split_command_line(_text(given.get("command"), "command"), string.whitespace),
     )
 
 

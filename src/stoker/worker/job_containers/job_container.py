@@ -274,10 +274,9 @@ class JobContainer:
         runtime, pid_path = self._runtime, self._runner_files.temp_path(".pid")
         with open(pid_path, "w+b") as pid_file:
             os.fchmod(pid_file.fileno(), 0o666)
-            with (
-                runtime.ownership.lent(),
-                self.exec_arguments(command.argv, command.variables, command.folder, pid_path) as (client, client_env),
-            ):
+            # With --interactive, the step's standard input is a closed pipe, as on GitHub.
+            arguments = self.exec_arguments(command.argv, command.variables, command.folder, pid_path, "--interactive")
+            with runtime.ownership.lent(), arguments as (client, client_env):
                 root, grace = str(runtime.folders.root), runtime.spec.runner.entry.cancel_grace
                 relay = partial(self._signal, pid_file)
                 status = process.run(client, client_env, root, readers, command.should_stop, grace, relay)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ MAX_FILE = 16 * 1024 * 1024
 FOLDER = "_runner_file_commands"
 FILES = ("env", "path", "output", "state", "step_summary")
 
+_MAX_UNMASKED_TOKEN = 6
 _COMMANDS = frozenset(
     "add-mask add-matcher add-path debug echo endgroup error group notice remove-matcher save-state set-env "
     "set-output stop-commands warning".split()
@@ -43,15 +44,15 @@ def _unescape(text: str, escapes: dict[str, str]) -> str:
 
 def _parse(line: str) -> tuple[str, dict[str, str], str] | None:
     """Return a command's name, properties and data, or None if the line is not a command."""
-    if match := _CURRENT_FORM.fullmatch(line):
+    if (match := _CURRENT_FORM.fullmatch(line)) and match[1].lower() in _COMMANDS:
         separator, data_escapes, property_escapes = ",", _ESCAPES, _ESCAPES | {"%3A": ":", "%2C": ","}
-    elif match := _OLD_FORM.match(line):
+    elif (match := _OLD_FORM.match(line)) and match[1].lower() in _COMMANDS:
         separator = ";"
         data_escapes = property_escapes = _ESCAPES | {"%3B": ";", "%5D": "]"}
     else:
         return None
     pairs = (pair.partition("=") for pair in (match[2] or "").strip().split(separator))
-    properties = {name.lower(): _unescape(value, property_escapes) for name, _, value in pairs if value}
+    properties = {name.lower(): _unescape(value.lstrip("="), property_escapes) for name, _, value in pairs if value}
     return match[1].lower(), properties, _unescape(match[3], data_escapes)
 
 
@@ -82,11 +83,12 @@ def _assignments(text: str, variable: str) -> Iterator[tuple[str, str]]:
 class CommandProcessor:
     """Applies the workflow commands and command files of one step."""
 
-    def __init__(self, log: StepLog, effects: StepEffects, debug: bool, unsecure: bool) -> None:
+    def __init__(self, log: StepLog, effects: StepEffects, debug: bool, variables: Mapping[str, str]) -> None:
+        """`variables` are the step's. Two of them allow commands that are otherwise refused."""
         self.log = log
         self.effects = effects
         self.debug = debug
-        self.unsecure = unsecure
+        self._variables = variables
         self.failed = False
         self._echo = False
         self._paused_until: re.Pattern[str] | None = None
@@ -102,14 +104,15 @@ class CommandProcessor:
         if command is None:
             return False
         name, properties, data = command
-        if name not in _COMMANDS:
-            return False
         try:
             self._run(name, properties, data)
         except StokerError as error:
             self.failed = True
             self.log.annotate("error", str(error))
         return not self._echo or name in ("add-mask", "notice", "warning", "error", "debug")
+
+    def _allows(self, what: str) -> bool:
+        return self._variables.get(f"ACTIONS_ALLOW_UNSECURE_{what}", "").strip().lower() == "true"
 
     def _run(self, name: str, properties: dict[str, str], data: str) -> None:
         match name:
@@ -119,25 +122,31 @@ class CommandProcessor:
                 self.log.annotate(name, data, self._with_relative_file(properties))
             case "debug" if self.debug:
                 self.log.say(f"##[debug]{data}")
-            case "group" | "endgroup":
-                self.log.say(f"##[{name}]{data}")
+            case "group":
+                self.log.say(f"##[group]{data}")
+            case "endgroup":
+                self.log.say("##[endgroup]")
             case "echo":
                 if data.strip().lower() not in ("on", "off"):
                     raise StokerError(f"::echo:: takes on or off, not '{data}'")
                 self._echo = data.strip().lower() == "on"
             case "stop-commands":
-                if data.lower() in _COMMANDS | {"", "pause-logging"} and not self.unsecure:
+                if data.lower() in _COMMANDS | {"", "pause-logging"} and not self._allows("STOPCOMMAND_TOKENS"):
                     raise StokerError(f"'{data}' cannot be the token of ::stop-commands::", "use a random one")
+                if len(data) > _MAX_UNMASKED_TOKEN:
+                    self.log.masker.add(data)
                 token = re.escape(data)
                 self._paused_until = re.compile(rf"\s*::{token}( .*)?::|(?>.*?##\[){token}( .*)?\]", re.I)
             case "set-output" | "save-state":
                 file = name.partition("-")[2]
                 self._assign(file, self._required_name(name, properties), data)
                 self.log.annotate("warning", f"::{name}:: is deprecated; write to $GITHUB_{file.upper()} instead")
-            case "set-env" | "add-path" if not self.unsecure:
+            case "set-env" | "add-path" if not self._allows("COMMANDS"):
                 raise StokerError(f"::{name}:: is disabled", f"write to $GITHUB_{name[4:].upper()} instead")
             case "set-env":
                 self._assign("env", self._required_name(name, properties), data)
+            case "add-path" if not data:
+                raise StokerError("::add-path:: needs a folder")
             case "add-path":
                 self.effects.path.append(data)
             case "add-matcher" if not data:
@@ -181,10 +190,10 @@ class CommandProcessor:
             self.effects.env[name] = value
 
     def read_files(self, paths: dict[str, str]) -> None:
-        """Apply and then remove the command files of a step that has ended."""
+        """Apply the command files of a step that has ended."""
         for name, path in paths.items():
             try:
-                if text := _read_and_remove(path):
+                if text := _read(path):
                     self._apply(name, text)
             except StokerError as error:
                 self.failed = True
@@ -200,7 +209,7 @@ class CommandProcessor:
         elif len(text) > MAX_FILE:
             raise StokerError(f"${variable} is larger than {MAX_FILE >> 20} MiB", "pass large data in a file")
         elif name == "path":
-            self.effects.path += filter(None, text.splitlines())
+            self.effects.path += re.findall(r"[^\r\n]+", text)
         else:
             for key, value in _assignments(text, variable):
                 self._assign(name, key, value)
@@ -221,11 +230,10 @@ def open_to_all_users(command_files: Iterable[str]) -> None:
         os.chmod(path, 0o666)
 
 
-def _read_and_remove(path: str) -> str:
+def _read(path: str) -> str:
     text = ""
     with suppress(OSError):  # a step may remove its own files
         if os.stat(path).st_size:
             with open(path, encoding="utf-8-sig", errors="replace", newline="") as file:
                 text = file.read(MAX_FILE + 1)
-        os.unlink(path)
     return text

@@ -9,6 +9,8 @@ import regex
 from msgspec import Struct
 
 from stoker.errors import StokerError
+from stoker.expressions.json_text import parse_lenient
+from stoker.expressions.values import ExpressionError
 from stoker.files import read_text
 from stoker.protocol.events import Level
 
@@ -20,8 +22,6 @@ PER_LINE = 0.001
 
 _FIELDS = ("file", "line", "column", "severity", "code", "message", "frompath")
 LEVELS: dict[str, Level] = {level: level for level in get_args(Level)} | {"": "error"}
-# Matches a string, which is kept, or a comment or trailing comma, which GitHub's JSON parser skips.
-_LENIENT = re.compile(r'("(?:[^"\\]|\\.)*")|//.*|/\*(?s:.*?)\*/|,(?=\s*[\]}])')
 _ESCAPE_OR_ANY = re.compile(r"\\k<(\w+)>|\\.|\[\^\]", re.S)
 
 
@@ -130,9 +130,9 @@ def load(path: Path) -> list[ProblemMatcher]:
     """Read a file of problem matchers."""
     hint = "see docs/problem-matchers.md in actions/toolkit"
     try:
-        document = msgspec.json.decode(_LENIENT.sub(lambda match: match[1] or "", read_text(path)))
+        document = parse_lenient(read_text(path))
         entries = msgspec.convert(_lower_keys(document), _WrittenFile, strict=False).problemmatcher
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (ExpressionError, msgspec.ValidationError) as error:
         raise StokerError(f"{path} is not a file of problem matchers: {error}", hint) from None
     matchers: dict[str, ProblemMatcher] = {}
     for entry in entries:

@@ -70,6 +70,17 @@ def _log_error(running: RunningStep, error: StokerError | OSError) -> None:
     running.log.machine_fault = isinstance(error, MachineError)
 
 
+def _time_limit(running: RunningStep) -> float | None:
+    """Return a step's `timeout-minutes`. As on GitHub, a faulty value is reported and the step runs without a limit."""
+    try:
+        return evaluate_number(running.step.timeout, running.scope()) if running.step.timeout else None
+    except EvaluationError as error:
+        running.log.annotate(
+            "error", f"The step has no time limit. {error.format_with_location(running.sequence.file)}"
+        )
+        return None
+
+
 class _BackgroundStep:
     """A step that runs in a thread. Its effects are applied when it is waited for."""
 
@@ -119,7 +130,7 @@ class StepLoop:
         """Run the registered post steps, the last one first."""
         while self.posts and not self._must_stop():
             post = self.posts.pop()
-            self._run_stage("Post", post.step, post.condition, post.work)
+            self._run_stage("Post ", post.step, post.condition, post.work)
 
     def _must_stop(self) -> bool:
         return self.job.cancellation.forced() or bool(self.caller and self.caller.interruption() == "timeout")
@@ -137,7 +148,7 @@ class StepLoop:
                         due.append((step, Condition(step.at, condition)))
         for step, when in due:
             if not self._must_stop():
-                self._run_stage("Pre", step, when, partial(self._action_use(step).run, stage="pre"))
+                self._run_stage("Pre ", step, when, partial(self._action_use(step).run, stage="pre"))
 
     def _run_main_stages(self, steps: Sequence[StepDefinition]) -> None:
         for position, step in enumerate(steps):
@@ -147,7 +158,9 @@ class StepLoop:
             running.position = position
             if isinstance(step.body, WaitStep):
                 running.condition = Condition(step.at, "always()")
-            if result := self._prepare(running):
+            if result := self._evaluate_env(running):
+                self._complete(running, self._report_end(running, result))
+            elif result := self._evaluate_condition(running):
                 self._complete(running, self._report_end(running, result))
                 if self.caller and result.conclusion == "failure":  # as on GitHub, not even an `always()` step follows
                     break
@@ -166,7 +179,7 @@ class StepLoop:
         """Run a `pre` or `post` stage. The step's `env` is evaluated again, and its entry in `steps` is not changed."""
         running = RunningStep(self.sequence, step, self._next_log(), self.caller, self.posts)
         running.condition = condition
-        early_result = self._prepare(running, f"{prefix} ")
+        early_result = self._evaluate_env(running, prefix) or self._evaluate_condition(running, prefix)
         result = self._report_end(running, early_result) if early_result else self._execute(running, work)
         self.job.env.apply(running.effects)
         if result.conclusion == "failure":
@@ -179,23 +192,29 @@ class StepLoop:
     def _next_log(self) -> StepLog:
         return self.caller.log if self.caller else self.job.log.for_next_step()
 
-    def _prepare(self, running: RunningStep, prefix: str = "") -> _StepResult | None:
-        """Evaluate a step's `env`, name and condition. Return its result if it is not to run, and otherwise None.
-
-        The `env` comes first, since the condition can read it.
-        """
-        try:
-            if running.step.env:
+    def _evaluate_env(self, running: RunningStep, prefix: str = "") -> _StepResult | None:
+        """Evaluate a step's `env`, and then its name, which can read it. Return the step's result if that fails."""
+        fault = None
+        if running.step.env:
+            try:
                 running.env = evaluate_text_mapping(running.step.env, running.scope())
-            running.name = prefix + _display_name(running)
-            if evaluate_if(running.condition, running.scope()) and (prefix or not _skipped_by_user(running)):
-                return None
+            except EvaluationError as error:
+                fault = error
+        running.name = prefix + _display_name(running)
+        return self._fail_to_start(running, fault) if fault else None
+
+    def _evaluate_condition(self, running: RunningStep, prefix: str = "") -> _StepResult | None:
+        """Return the step's result if it is not to run."""
+        try:
+            is_due = evaluate_if(running.condition, running.scope()) and (prefix or not _skipped_by_user(running))
         except EvaluationError as error:
-            running.name = prefix + _display_name(running)
-            self._report_start(running)
-            _log_error(running, error)
-            return _StepResult("failure", "failure")
-        return _StepResult("skipped", "skipped")
+            return self._fail_to_start(running, error)
+        return None if is_due else _StepResult("skipped", "skipped")
+
+    def _fail_to_start(self, running: RunningStep, error: EvaluationError) -> _StepResult:
+        self._report_start(running)
+        _log_error(running, error)
+        return _StepResult("failure", "failure")
 
     def _report_start(self, running: RunningStep) -> None:
         _logger.debug("job %s: step %d started: %s", self.job.spec.job.id, running.log.number, running.name)
@@ -234,7 +253,7 @@ class StepLoop:
         step, minutes = running.step, None
         outcome: Conclusion = "failure"
         try:
-            if step.timeout and (minutes := evaluate_number(step.timeout, running.scope())):
+            if minutes := _time_limit(running):
                 running.deadline = time.monotonic() + 60 * minutes
                 if not self.caller:
                     self.job.connection.emit(StepTimeLimit(running.log.number, 60 * minutes))
@@ -257,7 +276,8 @@ class StepLoop:
         conclusion = outcome
         if outcome == "failure":
             try:
-                conclusion = "success" if evaluate_bool(step.continue_on_error, running.scope()) else outcome
+                if evaluate_bool(step.continue_on_error, running.scope_with_effects()):
+                    conclusion = "success"
             except EvaluationError as error:
                 _log_error(running, error)
         if conclusion == "failure" and self.job.spec.options.shell_on_failure:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -64,6 +65,11 @@ class RunningStep:
 
     def scope(self, status: Conclusion | None = None) -> ExpressionScope:
         return self.sequence.scope(self.env, self.github, status)
+
+    def scope_with_effects(self) -> ExpressionScope:
+        """Return the scope for `continue-on-error`, which sees the outputs and variables that the step has set."""
+        steps = self.sequence.steps | {self.step.id: {"outputs": self.effects.outputs}}
+        return self.sequence.scope(self.env | self.effects.env, self.github).with_contexts(steps=steps)
 
     def input_scope(self) -> ExpressionScope:
         """Return the scope for `run` and `with`, in which `github` and `runner` hold paths as the steps see them."""
@@ -142,8 +148,8 @@ class RunningStep:
             self._name_files()
         files = commands.create_files(self._files)
         self.log.outside = outside
-        unsecure = (env.host | env.workflow | self.sequence.env | self.env).get("ACTIONS_ALLOW_UNSECURE_COMMANDS", "")
-        processor = commands.CommandProcessor(self.log, self.effects, env.debug, unsecure.lower() == "true")
+        variables = ChainMap(self.env, self.sequence.env, env.workflow, env.host)
+        processor = commands.CommandProcessor(self.log, self.effects, env.debug, variables)
         readers = LineReader(self.log, processor.handle), LineReader(self.log, processor.handle)
         self._memory_watch = OutOfMemoryWatch(self.job.folders.containers, env.fixed[reaping.TRACKING], on_host)
         try:
