@@ -60,7 +60,7 @@ def test_the_gate_of_the_rented_gpu(box, event, payload, opens):
     assert opens or workflow["reason"] or workflow["skipped"]
 
 
-@pytest.mark.parametrize("cases", ["run.toml", "safety.toml"])
+@pytest.mark.parametrize("cases", ["run.toml", "safety.toml", "runner.toml"])
 def test_behaviour_cases(box, cases):
     box.command("stoker-under-test", f'exec {sys.executable} -m stoker "$@"')
     command = [sys.executable, SHARED / "tools/cases.py", SHARED / "cases" / cases, "--stoker", "stoker-under-test"]

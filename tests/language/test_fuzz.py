@@ -127,7 +127,7 @@ def test_workflow_commands(tmp_path):
     for text in mutations(COMMANDS, 500):
         events = []
         log = StepLog(1, Masker(), events.append, tmp_path)
-        LineReader(log, CommandProcessor(log, StepEffects(), False, False).handle).feed(text.encode() + b"\nthe end\n")
+        LineReader(log, CommandProcessor(log, StepEffects(), False, {}).handle).feed(text.encode() + b"\nthe end\n")
         assert events[-1].lines.endswith(b"\n")
 
 

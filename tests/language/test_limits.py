@@ -45,4 +45,4 @@ def test_a_file_stops_being_read_after_a_hundred_errors():
 
 def test_a_line_of_unfinished_commands_is_plain_text():
     log = StepLog(1, Masker(), lambda _: None)
-    assert not CommandProcessor(log, StepEffects(), False, False).handle("##[a " * 200_000)
+    assert not CommandProcessor(log, StepEffects(), False, {}).handle("##[a " * 200_000)

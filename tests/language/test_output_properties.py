@@ -21,7 +21,7 @@ CUTS = st.lists(st.integers(0, 300), max_size=40)
 def log_of(data, secrets, cuts=()):
     events = []
     log = StepLog(1, Masker(secrets), events.append)
-    reader = LineReader(log, CommandProcessor(log, StepEffects(), False, False).handle)
+    reader = LineReader(log, CommandProcessor(log, StepEffects(), False, {}).handle)
     for start, end in pairwise(sorted({0, len(data), *(cut % (len(data) + 1) for cut in cuts)})):
         reader.feed(data[start:end])
     reader.flush()

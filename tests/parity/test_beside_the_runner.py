@@ -28,14 +28,20 @@ def compare(box, name):
     job = ParityJob(box, JOBS[name])
     real = job.seen_on_the_real_runner(job.start_on_the_real_runner())
     assert_alike(JOBS[name], real, job.seen_on_stoker(job.start_on_stoker()))
-    return job
+    return real
 
 
-@pytest.mark.parametrize(
-    "name", ["scripts", "commands", "failures", "expressions", "hash_files", "actions", "action_files"]
-)
+@pytest.mark.parametrize("name", sorted(JOBS.keys() - {"action_files", "containers", "cancelling"}))
 def test_on_the_host(box, name):
     compare(box, name)
+
+
+def test_action_files_and_what_check_says_of_them(box):
+    real = compare(box, "action_files")
+    steps = [entry for entries in real.values() for entry in entries if isinstance(entry, dict) and "uses" in entry]
+    refused = {step["uses"] for step in steps if step["outcome"] == "failure"}
+    findings = box.stoker("check", "--json", status=2).json["findings"]
+    assert {f"./{Path(found['file']).parent}" for found in findings if found["severity"] == "error"} == refused
 
 
 def test_in_containers(docker_box):

@@ -28,7 +28,7 @@ def test_missing_shell_and_folder_are_named(box):
         - {run: x, working-directory: nowhere}
     """)
     text = box.run(status=1).text
-    assert "cannot start no-such-shell" in text
+    assert "cannot find the shell 'no-such-shell'" in text
     assert "nowhere: No such file" in text
 
 

@@ -1,50 +1,36 @@
-"""The hooks, called by stand-ins for GitHub's runner."""
+"""The hooks, called by GitHub's real runner."""
 
 import json
 import os
+import shlex
 import signal
-import subprocess
-import sys
 
-import pytest
 from support import hosts
-from support.box import PATIENCE, until
-from support.engines import SMALL
+from support.box import STOKER, until
+from support.engines import SMALL, marking
 from support.nvidia_hosts import NvidiaHost
-from support.shared import ROOT
+from support.real_runner import RealJob, needs_real_runner, private_runner, skip_pulls
+from support.registry import HOST, registry
 from support.users import USER, as_user
 
-LEAK = "setsid sleep 300 >/dev/null 2>&1 & remember $!"
+LEAK = "env -u RUNNER_TRACKING_ID setsid sleep 300 >/dev/null 2>&1 & remember $!"
 DEVICES = "--device /dev/kfd --device /dev/dri"
+STARTED, COMPLETED = "ACTIONS_RUNNER_HOOK_JOB_STARTED", "ACTIONS_RUNNER_HOOK_JOB_COMPLETED"
 
 
-class Runner:
-    """The folder of a self-hosted runner, in which a stand-in for GitHub's runner runs one job at a time."""
+def start(box, *steps, gpus=1, env_file="", job=None, options=(), **more):
+    """Start a job on a new runner that has the hooks. A step is a script or a mapping, and `job` has further keys."""
+    steps = [{"run": step} if isinstance(step, str) else step for step in steps]
+    document = {"jobs": {"test": {"steps": steps, **(job or {})}}}
+    workflow = box.write(f"job-{len(box.started)}.yml", json.dumps(document), box.top)
+    install = shlex.join([*STOKER, "hook", "install", "--gpus", str(gpus)])
+    return RealJob(box, workflow, "--prepare", f"printf %s {shlex.quote(env_file)} > .env; {install}", *options, **more)
 
-    def __init__(self, box, name, env=""):
-        self.box, self.folder = box, box.top / name
-        box.write(".path", box.env["PATH"], self.folder)
-        box.write(".env", env, self.folder)
 
-    def install(self, *flags):
-        self.box.stoker("hook", "install", *flags, cwd=self.folder)
-        return self
-
-    def start(self, *steps, **job):
-        path = self.box.write("job.json", json.dumps({"name": "test", "steps": steps, **job}), self.folder)
-        command = [*self.box.launcher, sys.executable, ROOT / "tests/support/github_runner.py", self.folder, path]
-        with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen(command, env=self.box.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        self.box.started.append(self)
-        return self
-
-    @property
-    def log(self):
-        return (self.folder / "log").read_text()
-
-    def finish(self, status=0):
-        assert self.process.wait(PATIENCE) == status, self.log
-        return self.log
+def finish(started, conclusion="succeeded"):
+    done = started.finish()
+    assert done["conclusion"] == conclusion, done["log"]
+    return done["log"]
 
 
 def holders(box):
@@ -52,37 +38,15 @@ def holders(box):
     return [gpu["holder"] for gpu in box.stoker("gpus", "--json").json["gpus"] if gpu["state"] != "free"]
 
 
-def test_install_keeps_what_was_there_and_uninstall_puts_it_back(box):
-    hosts.amd_host(box.host, 4)
-    earlier = box.write("earlier.sh", "mark earlier hook", box.top)
-    env = f"LANG=C.UTF-8\nACTIONS_RUNNER_HOOK_JOB_STARTED={earlier}\n"
-    runner = Runner(box, "runner one", env).install("--gpus", 1).install("--gpus", 2)
-    log = runner.start(f"mark $ROCR_VISIBLE_DEVICES $LANG; {LEAK}").finish()
-    assert box.marks == ["earlier hook", "0,1 C.UTF-8"]
-    assert "Stoker: Ended 1 process" in log
-    assert (box.leftovers(), holders(box)) == ([], [])
-    box.stoker("hook", "uninstall", "--runner", runner.folder)
-    assert (runner.folder / ".env").read_text() == env
-
-
-def test_the_runners_own_variables_do_not_hide_the_leased_gpus(box):
-    hosts.amd_host(box.host, 4)
-    hosts.outsider(box.host, os.getpid(), 0)
-    names = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-    runner = Runner(box, "runner", "".join(f"{name}=3\n" for name in names)).install("--gpus", 2)
-    runner.start(f"mark $ROCR_VISIBLE_DEVICES {' '.join(f'${name}' for name in names)}").finish()
-    assert box.marks == ["1,2 0,1 0,1 0,1"]
-
-
-def test_a_job_container_gets_its_own_numbers_for_nvidia_gpus(docker_box):
-    """The runner hands the hook's variables to each step with `docker exec -e`."""
-    box = docker_box
-    NvidiaHost(box, 3).set(0, pid=os.getpid())
-    runner = Runner(box, "runner").install("--gpus", 2)
-    runner.start("mark $CUDA_VISIBLE_DEVICES").finish()
-    log = runner.start("echo inside $CUDA_VISIBLE_DEVICES", container={"image": SMALL, "options": ""}).finish()
-    assert box.marks == ["1,2"]
-    assert "inside 0,1" in log
+def test_uninstall_puts_back_what_was_there(box):
+    box.env["STOKER_HOME"] = str(box.top / "a store")
+    env = f"LANG=C.UTF-8\n{STARTED}=/earlier.sh\n"
+    runner = box.write("runner/.path", box.env["PATH"], box.top).parent
+    box.write(".env", env, runner)
+    for gpus in (1, 2):
+        box.stoker("hook", "install", "--gpus", gpus, cwd=runner)
+    box.stoker("hook", "uninstall", "--runner", runner)
+    assert (runner / ".env").read_text() == env
 
 
 def test_a_projects_env_file_is_left_alone(box):
@@ -91,79 +55,125 @@ def test_a_projects_env_file_is_left_alone(box):
     assert (box.repo / ".env").read_text() == "KEY=1\n"
 
 
-def test_a_job_waits_for_its_gpus_and_one_that_cannot_have_them_fails(box):
-    hosts.amd_host(box.host, 2)
-    first = Runner(box, "first").install("--gpus", 2).start("mark first; await go")
-    box.marked("first")
-    second = Runner(box, "second").install().start("mark second")
-    until(lambda: box.stoker("gpus", "--json").json["waiting"])
-    too_big = Runner(box, "big").install("--gpus", 3).start()
-    assert "::error title=Stoker::This is the machine's fault" in too_big.finish(1)
-    box.mark("go")
-    first.finish()
-    assert "leased by 'acme/project / test / first'" in second.finish()
-    assert box.marks == ["first", "go", "second"]
+def test_a_hook_that_the_runner_could_not_start_is_refused(box):
+    box.env["STOKER_HOME"] = str(box.top / "a store")
+    runner = box.write("a runner/.path", box.env["PATH"], box.top).parent
+    assert "without spaces" in box.stoker("hook", "install", cwd=runner, status=2).err
+    assert not (runner / ".env").exists()
 
 
-def test_a_broken_gpu_is_reported_on_the_job_and_the_next_job_avoids_it(box):
+@needs_real_runner
+def test_the_runners_own_hooks_and_variables(box):
+    """One hook is in `.env`. The other is in the service's environment, and needs the runner's own Node."""
     hosts.amd_host(box.host, 4)
+    hosts.outsider(box.host, os.getpid(), 0)
+    box.command("node", "exit 1")
+    box.env["STOKER_HOME"] = str(box.top / "a store")
+    box.env[COMPLETED] = str(box.write("later.js", "require('child_process').execSync('mark later hook')", box.top))
+    names = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+    env_file = "".join(f"{name}=3\n" for name in names) + f"{STARTED}={box.write('a.sh', 'mark hook', box.top)}\n"
+    step = f"mark $ROCR_VISIBLE_DEVICES {' '.join(f'${name}' for name in names)}; {LEAK}"
+    assert "Stoker: Ended 1 process" in finish(start(box, step, gpus=2, env_file=env_file))
+    assert box.marks == ["hook", "1,2 0,1 0,1 0,1", "later hook"]
+    assert (box.leftovers(), len(holders(box))) == ([], 1)
+
+
+@needs_real_runner
+def test_a_job_chooses_among_its_gpus_and_is_cleaned_up_after_a_dead_lease_holder(box):
+    NvidiaHost(box, 3).set(0, pid=os.getpid())
+    job = {"env": {"CUDA_VISIBLE_DEVICES": "${{ vars.NONE }}"}}
+    finish(start(box, 'mark "[$CUDA_VISIBLE_DEVICES]"', job=job))
+    job = {"env": {"CUDA_VISIBLE_DEVICES": 1}}
+    started = start(box, f"{LEAK}; mark $CUDA_VISIBLE_DEVICES; mark ready; await go", gpus=2, job=job)
+    box.marked("ready")
+    os.kill(holders(box)[-1]["pid"], signal.SIGKILL)
+    box.mark("go")
+    finish(started)
+    assert (box.marks[:2], box.leftovers()) == (["[]", "2"], [])
+
+
+@needs_real_runner
+def test_a_job_that_waits_can_be_cancelled_and_one_that_cannot_have_its_gpus_fails(box):
+    hosts.amd_host(box.host, 2)
+    holder = box.start("exec", "--gpus", 2, "--", "sh", "-c", "mark holding; await go")
+    box.marked("holding")
+    steps = "mark ran", {"run": 'mark "always [${ROCR_VISIBLE_DEVICES-all}]"', "if": "always()"}
+    assert "##[error]This is the machine's fault" in finish(start(box, *steps, gpus=3), "failed")
+    waiting = start(box, *steps, options=("--cancel-when", box.top / "cancel"))
+    until(lambda: box.stoker("gpus", "--json").json["waiting"])
+    (box.top / "cancel").touch()
+    assert "##[error]" not in finish(waiting, "canceled")
+    assert box.marks == ["holding", "always []", "always []"]
+    assert not box.stoker("gpus", "--json").json["waiting"]
+    box.mark("go")
+    holder.finish()
+
+
+@needs_real_runner
+def test_a_job_waits_its_turn_and_a_gpu_that_breaks_is_reported_on_it(box):
+    hosts.amd_host(box.host, 1)
     hosts.ras(box.host, 0)
-    runner = Runner(box, "runner").install().start("mark $STOKER_GPUS; await go; exit 1")
-    box.marked("renderD128")
+    holder = box.start("exec", "--", "sh", "-c", "mark holding; await free")
+    box.marked("holding")
+    started = start(box, "mark started; await go; exit 1")
+    until(lambda: box.stoker("gpus", "--json").json["waiting"])
+    box.mark("free")
+    holder.finish()
+    box.marked("started")
+    assert "acme/repo / test / real" in holders(box)[0].values()
     hosts.ras(box.host, 0, uncorrectable=1)
     box.mark("go")
-    assert "it is the machine's fault, not the code's" in runner.finish(1)
-    runner.start("mark $STOKER_GPUS").finish()
-    assert box.marks[-1] == "renderD129"
+    assert "it is the machine's fault, not the code's" in finish(started, "failed")
+    assert box.stoker("gpus", "--json").json["gpus"][0]["state"] == "quarantined"
 
 
-def test_the_completed_hook_cleans_up_after_a_dead_lease_holder(box):
-    hosts.amd_host(box.host, 1)
-    runner = Runner(box, "runner").install().start(f"env -u RUNNER_TRACKING_ID {LEAK}; mark ready; await go")
-    box.marked("ready")
-    os.kill(holders(box)[0]["pid"], signal.SIGKILL)
-    box.mark("go")
-    runner.finish()
-    assert box.leftovers() == []
-
-
-@pytest.mark.parametrize("killed", ["container job", "docker steps"])
-def test_two_runners_share_a_host(docker_box, killed):
-    """One job runs in a container with all of /dev/dri; the other starts a container with a fixed name by itself."""
+@needs_real_runner
+def test_two_runners_share_a_host(docker_box):
+    """One job runs in a container with all of /dev/dri, and its runner is killed. The other calls Docker itself."""
     box = docker_box
     hosts.amd_host(box.host, 4)
-    tools = box.top / "bin"
-    runners = {
-        name: Runner(box, name.replace(" ", "-")).install("--gpus", 2) for name in ("container job", "docker steps")
-    }
-    runners["container job"].start(
-        f"{tools}/mark job $(ls /dev/dri) ${{ROCR_VISIBLE_DEVICES-0,1}}; {tools}/mark job up; {tools}/await go",
-        container={"image": SMALL, "options": f"{DEVICES} -v {box.top}:{box.top}"},
+    skip_pulls(box)
+    container = {"image": SMALL, "options": DEVICES, "volumes": marking(box)}
+    in_container = start(
+        box,
+        "mark job $(ls /dev/dri) $ROCR_VISIBLE_DEVICES ${DOCKER_CONFIG-unset} ${{ job.container.network }}",
+        "mark job up; await never",
+        gpus=2,
+        job={"container": container},
     )
-    runners["docker steps"].start(
-        f"docker ps -aq -f name=test | xargs -r docker rm -f; docker run -dt --name test {DEVICES} {SMALL} sleep 300",
-        f"{LEAK}; mark steps $(docker exec test ls /dev/dri); mark steps up; await go; docker exec test true",
-    )
+    with registry(box):
+        on_host = start(
+            box,
+            f"docker ps -aq | xargs -r docker rm -f; docker run -dt --name test {DEVICES} {SMALL} sleep 300",
+            f'echo x | docker login -u me --password-stdin {HOST}; grep -q {HOST} "$DOCKER_CONFIG/config.json"',
+            f"{LEAK}; mark steps $(docker exec test ls /dev/dri); mark steps up; await go; docker exec test true",
+            gpus=2,
+        )
+        box.marked("steps up")
     box.marked("job up")
-    box.marked("steps up")
-    job, steps = (
+    (*job, numbers, logins, network), steps = (
         next(mark for mark in box.marks if mark.startswith(f"{who} r")).split()[1:] for who in ("job", "steps")
     )
-    assert job.pop() == "0,1"
+    assert (numbers, logins, [network]) == ("0,1", "unset", box.engine.networks())
     assert sorted(job + steps) == [f"renderD{128 + n}" for n in range(4)]
-    runners.pop(killed).process.kill()
+    in_container.kill_runner()
     until(lambda: len(box.engine.containers()) == 1 and len(holders(box)) == 2, "the killed runner's clean-up")
     box.mark("go")
-    (survivor,) = runners.values()
-    survivor.finish()
-    assert (box.engine.containers(), box.leftovers(), holders(box)) == ([], [], [])
-    assert not [name for name in box.engine.networks() if "github" in name]
+    finish(on_host)
+    assert (box.engine.containers(), box.engine.networks(), box.leftovers(), holders(box)) == ([], [], [], [])
+    assert not (box.home / ".docker/config.json").exists()
 
 
-def test_files_that_a_container_made_go_back_to_the_runners_user(docker_box):
+@needs_real_runner
+def test_a_container_of_an_ordinary_users_runner(docker_box):
+    """It gets its own numbers for NVIDIA GPUs, and the files that it makes go back to the runner's user."""
     box = docker_box
-    hosts.amd_host(box.host, 1)
-    runner = Runner(box, "runner")
+    NvidiaHost(box, 3).set(0, pid=os.getpid())
+    skip_pulls(box)
+    later = box.write("later.sh", 'mark $(stat -c %u "$GITHUB_WORKSPACE/build/file")', box.top)
+    runner = private_runner(box)
     as_user(box)
-    runner.install().start("mkdir build; touch build/file", container={"image": SMALL, "options": ""}).finish()
-    assert (runner.folder / "_work/project/project/build/file").stat().st_uid == USER
+    step = "mkdir build; touch build/file; echo inside $CUDA_VISIBLE_DEVICES"
+    started = start(box, step, gpus=2, job={"container": SMALL}, env_file=f"{COMPLETED}={later}", runner=runner)
+    assert "inside 0,1" in finish(started)
+    assert box.marks == [str(USER)]

@@ -37,13 +37,13 @@ class ParityJob:
     def __init__(self, box, description):
         self._box = box
         self._names = list(description["behaviours"])
-        self._owners = {}
+        self._steps = {}
         self._files = {"action": dict(description.get("files", {})), "remote-action": {"README": ""}}
         steps = [{"uses": "actions/checkout@v4"}]
         for number, (name, given) in enumerate(description["behaviours"].items()):
             for step in json.loads(json.dumps(given).replace("@@", f"seen_{number}_")):
                 step = {"id": f"step{len(steps)}", "name": name, "continue-on-error": True} | self._expand(step)
-                self._owners[step["id"]] = name
+                self._steps[step["id"]] = name, {"uses": step["uses"]} if "uses" in step else {}
                 steps.append({key: value for key, value in step.items() if value is not None})
         job = {"runs-on": "ubuntu-latest", "steps": [*steps, _LAST_STEP]} | description.get("job", {})
         workflow = {"name": "parity", "on": "push", "jobs": {"a": job}} | description.get("workflow", {})
@@ -78,8 +78,9 @@ class ParityJob:
             seen[self._names[int(number)]].append(prefix + text.strip(" "))
         (last_line,) = re.findall(r"^steps=(.*)", log, re.M)
         for step_id, entry in json.loads(last_line).items():
-            if step_id in self._owners:  # the runner adds entries of its own for containers
-                seen[self._owners[step_id]].append(entry)
+            if step_id in self._steps:  # the runner adds entries of its own for containers
+                name, action = self._steps[step_id]
+                seen[name].append(action | entry)
         return seen
 
     def start_on_the_real_runner(self, *options):
@@ -87,14 +88,13 @@ class ParityJob:
 
     def seen_on_the_real_runner(self, started):
         done = started.finish()
-        self.real_log = done["log"]
         return self._observe(_CONCLUSIONS[done["conclusion"]], done["log"], done["steps"], done["outputs"])
 
     def start_on_stoker(self):
         return self._box.start("run", "--json", "--event=push", *_GIVEN)
 
     def seen_on_stoker(self, started):
-        result = started.finish(status=None)
+        started.finish(status=None)
         (job,) = self._box.stoker("show", "--json", status=None).json["jobs"]
-        self.log = "".join(step["text"] for step in self._box.stoker("logs", "--json", status=None).json["logs"])
-        return self._observe(job["conclusion"], self.log, job["steps"], job["outputs"])
+        log = "".join(step["text"] for step in self._box.stoker("logs", "--json", status=None).json["logs"])
+        return self._observe(job["conclusion"], log, job["steps"], job["outputs"])

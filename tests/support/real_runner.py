@@ -42,7 +42,7 @@ def _descendants(pid):
 class RealJob:
     """The one job of a workflow, started on the real runner with the box's repository as its workspace."""
 
-    def __init__(self, box, workflow, *options, runner=RUNNER, env=None):
+    def __init__(self, box, workflow, *options, runner=RUNNER):
         self._result, self._messages = (box.top / f"runner-{len(box.started)}.{kind}" for kind in ("json", "log"))
         command = [*(box.launcher or OWN_NETWORK), sys.executable, SHARED / "tools/real_runner.py"]
         command += [runner, workflow, box.repo, "--node", find_node(20), "--actions", box.top / "remotes", *options]
@@ -50,7 +50,7 @@ class RealJob:
         with self._result.open("w") as result, self._messages.open("w") as messages:
             self.process = subprocess.Popen(
                 command,
-                env=box.env | _QUICK_START | (env or {}),
+                env=box.env | _QUICK_START,
                 stdin=subprocess.DEVNULL,
                 stdout=result,
                 stderr=messages,
@@ -73,6 +73,16 @@ class RealJob:
         """Wait for the job. Return its `conclusion`, `steps`, `outputs` and `log`."""
         assert self.process.wait(3 * PATIENCE) == 0, self._messages.read_text()
         return json.loads(self._result.read_text())
+
+
+def private_runner(box):
+    """Return a copy of the runner in the box. It needs the libraries beside it, and a folder that it can write to."""
+    folder = box.top / "runner-package/lib"
+    shutil.copytree(RUNNER, folder / RUNNER.name, ignore=shutil.ignore_patterns("node16*"))
+    for path in RUNNER.parent.iterdir():
+        if path != RUNNER and not path.name.startswith("job-"):
+            (folder / path.name).symlink_to(path.resolve())
+    return folder / RUNNER.name
 
 
 def skip_pulls(box):

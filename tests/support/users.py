@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.shared import ROOT
+from support.shared import ROOT, SHARED
 
 USER = 4321
 
@@ -36,7 +36,7 @@ def as_user(box):
     if os.geteuid() != 0:
         pytest.skip("changing to another user needs root")
     subprocess.run(["chown", "-R", f"{USER}:{USER}", box.top], check=True)
-    folders = [box.top, ROOT, Path(sys.prefix), Path(sys.base_prefix), Path(box.env["PYENV_ROOT"])]
+    folders = [box.top, ROOT, Path(sys.prefix), Path(sys.base_prefix), Path(box.env["PYENV_ROOT"]), SHARED]
     script = _opening_script([*filter(Path.exists, folders), *filter(Path.exists, [ROOT / ".tools"])])
     become = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]
     box.launcher = [*box.launcher, "unshare", "--mount", "--propagation=slave", "sh", "-ec", script, "sh", *become]

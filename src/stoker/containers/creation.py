@@ -8,6 +8,7 @@ from stoker.containers.arguments import CommandOption, MissingValueError, read_f
 from stoker.containers.engine import ContainerEngine
 from stoker.containers.gpu_devices import GpuOptionRewriter
 from stoker.containers.job_scope import ContainerScope
+from stoker.containers.logins import without_host_logins
 from stoker.containers.names import BUILT_IN_NETWORKS, NameResolver
 from stoker.containers.resource_limits import limit_options
 from stoker.errors import StokerError
@@ -84,7 +85,7 @@ def confine(
     gpu_rewriter = GpuOptionRewriter(line, scope.gpus, Path(scope.sysroot), engine.kind, env)
     alias = "".join(line.values("--name")[-1:]).removeprefix("/")
     options = []
-    for option in gpu_rewriter.options():
+    for option in without_host_logins(gpu_rewriter.options(), scope, env):
         if option.name in ("-e", "--env") and option.value in engine.variables:  # the step's value, not the engine's
             options += (
                 [CommandOption(option.name, f"{option.value}={env[option.value]}")] if option.value in env else []

@@ -16,7 +16,7 @@ from stoker.errors import MachineError
 from stoker.gpu.model import Gpu, sysroot
 
 HOME_VARIABLES = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
-_LOGIN_VARIABLES = ("DOCKER_CONFIG", "REGISTRY_AUTH_FILE")
+LOGIN_VARIABLES = ("DOCKER_CONFIG", "REGISTRY_AUTH_FILE")
 _ADDRESS_VARIABLES = (
     *"DOCKER_HOST DOCKER_CONFIG DOCKER_CONTEXT DOCKER_CERT_PATH DOCKER_TLS DOCKER_TLS_VERIFY XDG_RUNTIME_DIR".split(),
     *"CONTAINER_HOST CONTAINER_CONNECTION CONTAINERS_CONF CONTAINERS_STORAGE_CONF".split(),
@@ -46,7 +46,7 @@ class ContainerScope(Struct, frozen=True):
             [replace(gpu, processes=()) for gpu in gpus],
             str(folder.absolute()),
             str(home) if home else None,
-            {name: os.environ.get(name) for name in (*HOME_VARIABLES, *_LOGIN_VARIABLES)} | {"HOME": str(Path.home())},
+            {name: os.environ.get(name) for name in (*HOME_VARIABLES, *LOGIN_VARIABLES)} | {"HOME": str(Path.home())},
             str(sysroot()),
             str(engine_records.shared_file(token)),
             os.environ.get("DOCKER_HOST", ""),

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from stoker.containers.engine import ContainerEngine
-from stoker.containers.job_scope import HOME_VARIABLES, ContainerScope
+from stoker.containers.arguments import CommandOption
+from stoker.containers.engine import ContainerEngine, find_program, kind_of
+from stoker.containers.job_scope import HOME_VARIABLES, LOGIN_VARIABLES, ContainerScope
 from stoker.errors import StokerError
 from stoker.files import read_text
 from stoker.gpu.locks import LockFile
@@ -117,6 +119,31 @@ def with_private_logins(engine: ContainerEngine, scope: ContainerScope) -> Conta
                 lock.write(True)
         variables[name] = str(place)
     return replace(engine, variables=variables)
+
+
+def variables_for_other_tools(scope: ContainerScope) -> dict[str, str]:
+    """Return the variables that lead tools such as Helm and Skopeo to the private logins of a job with no private HOME.
+
+    The engine is Docker if the machine has it. Settings that cannot be read are reported when the job calls it.
+    """
+    if program := find_program("docker") or find_program("podman"):
+        with suppress(StokerError):
+            variables = with_private_logins(ContainerEngine(kind_of(program), (program,)), scope).variables
+            return {name: value for name in LOGIN_VARIABLES if (value := variables.get(name))}
+    return {}
+
+
+def without_host_logins(
+    options: list[CommandOption], scope: ContainerScope, env: Mapping[str, str]
+) -> list[CommandOption]:
+    """Drop a bare `-e DOCKER_CONFIG` that names the job's private logins, unless another option mounts them.
+
+    GitHub's runner passes every variable to a container in this way, where the path would lead nowhere.
+    """
+    if any(scope.folder in (option.value or "") for option in options):
+        return options
+    private = [name for name in LOGIN_VARIABLES if env.get(name, "").startswith(scope.folder)]
+    return [option for option in options if not (option.name in ("-e", "--env") and option.value in private)]
 
 
 def bypass_keychain(engine: ContainerEngine, registry: str) -> None:

@@ -62,6 +62,8 @@ _VERBS = {
     "update": VerbRules(changes=True),
     "wait": VerbRules("--ignore"),
 }
+_RUNNERS_NETWORK = re.compile(r"github_network_[0-9a-f]{32}")
+"""A network of GitHub's runner keeps its name, which is unique already, since `job.container.network` gives it out."""
 _GROUPS = ("container", "image", "network", "pod", "system", "volume")
 _ALIASES = {"list": "ls", "ps": "ls", "remove": "rm"}
 _LATEST = ("-l", "--latest")
@@ -141,7 +143,7 @@ class CommandRewriter:
 
         A volume keeps its name and outlives the job, since workflows use named volumes as caches.
         """
-        own = [self.scope.adopt(kind, name) for name in line.operands]
+        own = [name if _RUNNERS_NETWORK.fullmatch(name) else self.scope.adopt(kind, name) for name in line.operands]
         if kind == "network":
             self.scope.register(self.engine)
             line.operands = own
@@ -246,6 +248,7 @@ class CommandRewriter:
             count = 1 if verb.first_only else len(line.operands)
             line.operands[:count] = [self.names.resolve(kind, word, verb.changes) for word in line.operands[:count]]
             if name == "exec" and line.operands:
+                line.options = logins.without_host_logins(line.options, self.scope, self.env)
                 self._renumber(line)
             if name == "commit" and line.operands:
                 line.options[:0] = self._commit_changes(line.operands[0])

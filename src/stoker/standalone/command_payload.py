@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from stoker.containers import logins
 from stoker.containers.job_scope import ContainerScope
 from stoker.containers.shim_install import install_shims
 from stoker.gpu import visibility
@@ -81,7 +82,9 @@ class CommandPayload:
 
     def _start_command(self, allocation: GpuAllocation, folders: JobFolders, env: dict[str, str]) -> None:
         if install_shims(folders.bin, folders.containers, sudo=True):
-            ContainerScope.new(allocation.token, allocation.gpus, folders.containers).save()
+            scope = ContainerScope.new(allocation.token, allocation.gpus, folders.containers)
+            scope.save()
+            env |= logins.variables_for_other_tools(scope)
             env["PATH"] = os.pathsep.join([str(folders.bin), env.get("PATH", os.defpath)])
         self._pid = os.fork()
         if self._pid == 0:

@@ -19,7 +19,9 @@ from stoker.processes.reaping import MARK, TRACKING
 
 VARIABLES = {"started": "ACTIONS_RUNNER_HOOK_JOB_STARTED", "completed": "ACTIONS_RUNNER_HOOK_JOB_COMPLETED"}
 _RUNNERS_FILES = ("config.sh", "run.sh", ".runner", ".path", "bin/Runner.Listener")
+SCOPE_FOLDER = "job"
 _RECORD = "hook.json"
+_LINK = ".stoker-hooks"
 
 
 class GitHubRunnerHook(Struct, frozen=True):
@@ -63,9 +65,26 @@ def _write_env(runner: Path, lines: list[str], values: dict[str, str | None]) ->
     draft.replace(target)
 
 
+def is_stokers_script(path: str) -> bool:
+    return os.path.isabs(path) and os.path.isfile(Path(path).parent / _RECORD)
+
+
 def _installed_folder(lines: list[str]) -> Path | None:
-    folder = Path(_env_value(lines, VARIABLES["started"]) or ".").parent
-    return folder if folder.is_absolute() and os.path.isfile(folder / _RECORD) else None
+    script = _env_value(lines, VARIABLES["started"]) or ""
+    return Path(script).parent if is_stokers_script(script) else None
+
+
+def _path_without_spaces(folder: Path, runner: Path) -> Path:
+    """Return a path to the hooks' folder that the runner can use. It does not quote the path of a hook."""
+    if not re.search(r"\s", str(folder)):
+        return folder
+    if re.search(r"\s", str(runner)):
+        hint = "set STOKER_HOME to a folder without spaces"
+        raise StokerError(f"GitHub's runner cannot start a hook in {folder}, since the path has a space", hint)
+    link = runner / _LINK
+    link.unlink(missing_ok=True)
+    link.symlink_to(folder)
+    return link
 
 
 def _script(stage: str, folder: Path) -> str:
@@ -94,20 +113,24 @@ def install(runner: Path, home: Path, request: GpuRequest, config: Path | None) 
     replaced = (
         load(earlier).replaced if earlier else {name: _env_value(lines, name) for name in (*VARIABLES.values(), "PATH")}
     )
-    replaced = {name: None if value and str(folder) in value else value for name, value in replaced.items()}
+    usable = _path_without_spaces(folder, runner)
+    replaced = {
+        name: None if value and (str(folder) in value or str(usable) in value) else value
+        for name, value in replaced.items()
+    }
     # The runner looks `docker` up on its own PATH, which a hook cannot change. `.env` outranks `.path`.
     saved = read_text(runner / ".path").strip() if os.path.isfile(runner / ".path") else ""
     path = replaced["PATH"] or saved or os.environ.get("PATH", os.defpath)
     shutil.rmtree(folder / "bin", ignore_errors=True)
     (folder / "bin").mkdir(0o755, parents=True)
     values: dict[str, str | None] = {"PATH": replaced["PATH"]}
-    if install_shims(folder / "bin", folder / "job", path, sudo=True):
+    if install_shims(folder / "bin", folder / SCOPE_FOLDER, path, sudo=True):
         values["PATH"] = f"{folder / 'bin'}:{path}"
     for stage, name in VARIABLES.items():
         script = folder / f"{stage}.sh"
         script.write_text(_script(stage, folder), "utf-8")
         script.chmod(0o755)
-        values[name] = str(script)
+        values[name] = str(usable / script.name)
     hook = GitHubRunnerHook(str(runner), request, str(config.resolve()) if config else "", replaced)
     (folder / _RECORD).write_bytes(msgspec.json.encode(hook))
     _write_env(runner, lines, values)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stoker.config import files as config
-from stoker.containers import cleanup
+from stoker.containers import cleanup, logins
 from stoker.containers.job_scope import ContainerScope
 from stoker.errors import MachineError, StokerError
 from stoker.gpu import visibility
@@ -22,6 +22,8 @@ from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child
 from stoker.standalone import github_runner_hooks
 from stoker.standalone.event_printer import EventPrinter, MessageLevel
+from stoker.standalone.github_runner_hooks import SCOPE_FOLDER
+from stoker.standalone.github_runner_worker import RunnerWorker
 from stoker.supervisor.gpu_allocation import GpuAllocation, clean_up_dead_holder
 from stoker.supervisor.supervisor import Descriptors, Supervisor
 from stoker.supervisor.watchdog import Watchdog
@@ -39,25 +41,30 @@ def _workflow_command(level: MessageLevel, message: str) -> str:
     return f"::{level} title=Stoker::{escaped}\n"
 
 
-def _start_time(pid: int) -> str:
-    """Return when a live process started, which tells it from a later process with the same id."""
-    with suppress(OSError):
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].decode().split()
-        return "" if fields[0] == "Z" else fields[19]
-    return ""
+def _give_gpus(worker: RunnerWorker, scope: ContainerScope, leased: dict[str, str]) -> list[str]:
+    """Restrict the job's steps and containers to the scope's GPUs, which `leased` selects. Return any warnings."""
+    scope.save()
+    variables = leased | worker.job_variables(visibility.VARIABLES)
+    warnings = visibility.restrict_to_lease(variables, leased)
+    variables |= visibility.override_inherited(os.environ, variables)
+    variables |= logins.variables_for_other_tools(scope) | {reaping.MARK: scope.token}
+    with open(os.environ["GITHUB_ENV"], "a", encoding="utf-8") as file:
+        file.writelines(f"{name}={value}\n" for name, value in variables.items() if "\n" not in value)
+    return warnings
 
 
 class _RunnerClient:
     """GitHub's runner: its job-started hook until the job starts, and its worker process throughout."""
 
-    has_cancelled = False
-
-    def __init__(self, started_hook: socket.socket, worker_pid: int, report: Path) -> None:
+    def __init__(self, started_hook: socket.socket, worker: RunnerWorker, report: Path) -> None:
         self.is_gone = False
         self._started_hook: socket.socket | None = started_hook
-        self._worker_pid = worker_pid
-        self._worker_start_time = _start_time(worker_pid)
+        self.worker = worker
         self._report = report
+
+    @property
+    def has_cancelled(self) -> bool:
+        return self.worker.was_cancelled()
 
     def say(self, level: MessageLevel, message: str) -> None:
         """Write to the job-started hook while it listens, and afterwards to a file for the job-completed hook."""
@@ -80,7 +87,7 @@ class _RunnerClient:
 
     def handle(self, ready: Descriptors) -> None:
         hook_has_ended = self._started_hook is not None and self._started_hook.fileno() in ready.read
-        if hook_has_ended or _start_time(self._worker_pid) != self._worker_start_time:
+        if hook_has_ended or self.worker.is_gone:
             self.is_gone = True
 
 
@@ -94,11 +101,9 @@ class _RunnerJobPayload:
         self._scope_folder = scope_folder
 
     def start(self, allocation: GpuAllocation) -> None:
-        ContainerScope.new(allocation.token, allocation.gpus, self._scope_folder).save()
-        variables = allocation.variables | {reaping.MARK: allocation.token}
-        variables |= visibility.override_inherited(os.environ, variables)
-        with open(os.environ["GITHUB_ENV"], "a", encoding="utf-8") as file:
-            file.writelines(f"{name}={value}\n" for name, value in variables.items())
+        scope = ContainerScope.new(allocation.token, allocation.gpus, self._scope_folder)
+        for warning in _give_gpus(self._client.worker, scope, allocation.variables):
+            self._client.say("warning", warning)
         self._client.let_job_start()
 
     def descriptors(self) -> Descriptors:
@@ -119,7 +124,7 @@ class _RunnerWorkspace:
 
     def __init__(self, runner: Path, hook_folder: Path) -> None:
         self.disk = runner
-        self.scope_folder = hook_folder / "job"
+        self.scope_folder = hook_folder / SCOPE_FOLDER
 
     def open(self, allocation: GpuAllocation) -> None:
         self._token = allocation.token
@@ -176,29 +181,32 @@ def _end_previous_job(hook: github_runner_hooks.GitHubRunnerHook, folder: Path, 
     _RunnerWorkspace(Path(hook.runner), folder).recover()
 
 
-def _run_replaced_hook(hook: github_runner_hooks.GitHubRunnerHook, stage: str) -> int:
-    """Run the script that the runner had for this stage before Stoker's hook was installed."""
-    script = hook.replaced.get(github_runner_hooks.VARIABLES[stage])
-    if not script:
+def _runners_node(runner: Path) -> str:
+    """Return the Node that the runner brings along for its own scripts: version 20, or else the newest."""
+    found = sorted(runner.glob("externals/node20/bin/node")) or sorted(runner.glob("externals/node??/bin/node"))
+    return str(found[-1]) if found else "node"
+
+
+def _run_replaced_hook(hook: github_runner_hooks.GitHubRunnerHook, worker: RunnerWorker, stage: str) -> int:
+    """Run the script that the runner would run at this stage without Stoker's hook."""
+    name = github_runner_hooks.VARIABLES[stage]
+    if (script := hook.replaced.get(name)) is None:
+        script = worker.service_variable(name)
+    if not script or github_runner_hooks.is_stokers_script(script):
         return 0
     if script.endswith(".ps1"):
         interpreter = ["pwsh", "-file"]
     elif script.endswith(".js"):
-        interpreter = ["node"]
+        interpreter = [_runners_node(Path(hook.runner))]
     else:
         interpreter = ["bash", "-e"]
     return subprocess.run([*interpreter, script], check=False).returncode
 
 
-def started(folder: Path) -> int:
-    """The job-started hook. Return 0 once the job has its GPUs."""
-    hook, worker_pid = github_runner_hooks.load(folder), os.getppid()
-    if "GITHUB_ENV" not in os.environ:
-        raise StokerError("this is for GitHub's runner to call", "for one command, use 'stoker exec'")
-    if status := _run_replaced_hook(hook, "started"):
-        return status
-    lock = LockFile(folder / "holder.lock", 0o600)
-    _end_previous_job(hook, folder, lock)
+def _wait_for_gpus(
+    hook: github_runner_hooks.GitHubRunnerHook, worker: RunnerWorker, folder: Path, lock: LockFile
+) -> bool:
+    """Start the supervisor, hand it the lock, and print its messages. Return whether the job has its GPUs."""
     report = folder / "report"
     report.unlink(missing_ok=True)
     ours, theirs = socket.socketpair()
@@ -206,7 +214,7 @@ def started(folder: Path) -> int:
     def run_supervisor() -> None:
         os.setsid()
         ours.close()
-        client = _RunnerClient(theirs, worker_pid, report)
+        client = _RunnerClient(theirs, worker, report)
         supervisor = Supervisor(client, Watchdog(kills=False))
         lock.write(os.getpid())  # only now that SIGTERM is handled
         # The runner waits for a hook's output to close.
@@ -218,12 +226,27 @@ def started(folder: Path) -> int:
     if os.fork() == 0:
         in_child(SUPERVISOR_NAME, run_supervisor)
     theirs.close()
-    lock.close()
     for line in ours.makefile(encoding="utf-8"):
         if line == _READY:
-            return 0
+            return True
         print(line, end="", flush=True)
-    return MachineError.status
+    return False
+
+
+def started(folder: Path) -> int:
+    """The job-started hook. Return 0 once the job has its GPUs, or has been cancelled."""
+    hook, worker = github_runner_hooks.load(folder), RunnerWorker(os.getppid())
+    if "GITHUB_ENV" not in os.environ:
+        raise StokerError("this is for GitHub's runner to call", "for one command, use 'stoker exec'")
+    with LockFile(folder / "holder.lock", 0o600) as lock:
+        _end_previous_job(hook, folder, lock)
+        status = _run_replaced_hook(hook, worker, "started")
+        if not status and _wait_for_gpus(hook, worker, folder, lock):
+            return 0
+    # The runner still runs the steps that have `if: always()`. They must not see other jobs' GPUs.
+    scope = ContainerScope.new(os.urandom(16).hex(), [], folder / SCOPE_FOLDER)
+    _give_gpus(worker, scope, visibility.variables_for([]))
+    return status or (0 if worker.was_cancelled() else MachineError.status)
 
 
 def completed(folder: Path) -> int:
@@ -234,4 +257,4 @@ def completed(folder: Path) -> int:
     with suppress(FileNotFoundError):
         print((folder / "report").read_text("utf-8", "replace"), end="", flush=True)
         (folder / "report").unlink()
-    return _run_replaced_hook(hook, "completed")
+    return _run_replaced_hook(hook, RunnerWorker(os.getppid()), "completed")

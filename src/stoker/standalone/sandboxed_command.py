@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from stoker.containers import logins
 from stoker.containers.job_scope import ContainerScope
 from stoker.containers.shim_install import install_shims
 from stoker.errors import MachineError
@@ -54,7 +55,9 @@ class SandboxedCommandPayload(CommandPayload):
             inside = JobFolders(Path(view.root), "", folders.store)
             install_sandbox_shims(inside.bin, sudo=True)
             if install_shims(inside.bin, inside.containers):
-                ContainerScope.new(allocation.token, gpus, inside.containers).save()
+                scope = ContainerScope.new(allocation.token, gpus, inside.containers)
+                scope.save()
+                env.update(logins.variables_for_other_tools(scope))
             env["PATH"] = os.pathsep.join([str(inside.bin), env.get("PATH", os.defpath)])
             env.pop("STOKER_HOME", None)
             if gpus:

@@ -132,8 +132,11 @@ def _container(**more: Shape) -> Shape:
 
 
 def _condition(names: frozenset[str]) -> Shape:
-    """Return the shape of a step's condition, which cannot read secrets."""
-    return WithContexts(names - {"secrets"} | STATUS_FUNCTIONS, IfExpression())
+    """Return the shape of a step's condition, which cannot read secrets.
+
+    In an action, the runner offers `vars` and `needs` only to a condition that has no `${{ }}`.
+    """
+    return WithContexts(names - {"secrets"} | STATUS_FUNCTIONS, IfExpression(frozenset({"vars", "needs"})))
 
 
 def _step_shapes(names: frozenset[str], in_action: bool) -> dict[str, Keys]:
@@ -241,12 +244,12 @@ WORKFLOW = Keys(
     ("on", "jobs"),
 )
 
-_USING = Text(choices=("composite", "docker", "node12", "node16", "node20", "node24"), ignores_case=True)
 _FROM_INPUTS = frozenset({"inputs"})
-_STAGES: dict[str, Shape] = {"using": _USING, "pre-if": _NAME, "post-if": _NAME}
-_NODE_RUNS = Keys(_STAGES | {"main": _NAME, "pre": _NAME, "post": _NAME}, ("using", "main"))
+_STAGES: dict[str, Shape] = {"using": _NAME, "pre-if": _NAME, "post-if": _NAME}
+_USING = _one_of("composite docker node12 node16 node20 node24")
+_NODE_RUNS = Keys(_STAGES | {"using": _USING, "main": _NAME, "pre": _NAME, "post": _NAME}, ("using", "main"))
 _RUNS = {
-    "composite": Keys({"using": _USING, "steps": _steps(_step_shapes(_IN_ACTION, in_action=True))}, ("using", "steps")),
+    "composite": Keys({"using": _NAME, "steps": _steps(_step_shapes(_IN_ACTION, in_action=True))}, ("using", "steps")),
     "docker": Keys(
         _STAGES
         | dict.fromkeys(("image", "entrypoint", "pre-entrypoint", "post-entrypoint"), _NAME)
@@ -267,11 +270,10 @@ def _runs_shape(node: Mapping) -> Keys:
     using = text(keys.get("using")).lower()
     if using in _RUNS:
         return _RUNS[using]
-    if using.startswith("node"):
+    if using.startswith("node") or not keys.keys() & {"steps", "image"}:
         return _NODE_RUNS
-    if "steps" in keys:
-        return _RUNS["composite"]
-    return _RUNS["docker"] if "image" in keys else _NODE_RUNS
+    meant = _RUNS["composite" if "steps" in keys else "docker"]
+    return Keys(meant.known | {"using": _USING}, meant.required)
 
 
 # GitHub's runner accepts unknown keys at an action's top level and in its inputs, but no expression under them.

@@ -165,7 +165,7 @@ def parse_action(file: str, source: str) -> ActionDefinition:
         },
         outputs={name: spec["value"] for name, spec in outputs.items() if "value" in spec},
         runs=runs,
-        steps=parse_steps(runs.get("steps"), report),
+        steps=parse_steps(runs.get("steps"), report, in_action=True),
     )
     report.raise_errors()
     return action

@@ -14,11 +14,11 @@ _ID = re.compile(r"[A-Za-z_][\w-]{0,99}", re.ASCII)
 _REMOTE = re.compile(r"(?P<repository>[^/@]+/[^/@]+)(?:/(?P<path>[^@]*))?@(?P<ref>[^@]+)")
 
 
-def check_id(name: str, at: Position, report: DiagnosticCollector) -> None:
+def check_id(name: str, at: Position, report: DiagnosticCollector, in_action: bool = False) -> None:
     if not _ID.fullmatch(name):
         hint = "use up to 100 letters, digits, '-' and '_', and start with a letter or '_'"
         report.error(at, f"'{name[:120]}' is not a valid id", hint)
-    elif name.startswith("__"):
+    elif name.startswith("__") and not in_action:
         report.error(at, f"'{name}' is not a valid id", "ids that start with '__' are reserved")
 
 
@@ -42,8 +42,9 @@ def parse_reference(node: Node, report: DiagnosticCollector) -> UsesReference | 
 class _StepParser:
     """Parses the steps of one job or action, and keeps their ids unique."""
 
-    def __init__(self, report: DiagnosticCollector) -> None:
+    def __init__(self, report: DiagnosticCollector, in_action: bool) -> None:
         self.report = report
+        self.in_action = in_action
         self.ids: dict[str, str] = {}
         self.generated: dict[str, int] = {}
 
@@ -53,7 +54,7 @@ class _StepParser:
             count = self.generated[stem] = self.generated.get(stem, 0) + 1
             return f"__{stem}" if count == 1 else f"__{stem}_{count}"
         name = text(node)
-        check_id(name, node.at, self.report)
+        check_id(name, node.at, self.report, self.in_action)
         if name.lower() in self.ids:
             self.report.error(node.at, f"the step id '{name}' is used twice", "ids ignore case; rename one")
         self.ids[name.lower()] = name
@@ -119,5 +120,5 @@ class _StepParser:
         return found
 
 
-def parse_steps(node: Node | None, report: DiagnosticCollector) -> tuple[StepDefinition, ...]:
-    return tuple(_StepParser(report).parse_steps(node))
+def parse_steps(node: Node | None, report: DiagnosticCollector, in_action: bool = False) -> tuple[StepDefinition, ...]:
+    return tuple(_StepParser(report, in_action).parse_steps(node))

@@ -17,7 +17,6 @@ class Text(Struct, frozen=True):
 
     may_be_empty: bool = True
     choices: Collection[str] = ()
-    ignores_case: bool = False
 
 
 class Typed(Struct, frozen=True):
@@ -64,6 +63,9 @@ class WithContexts(Struct, frozen=True):
 
 class IfExpression(Struct, frozen=True):
     """An expression with or without `${{ }}`."""
+
+    when_bare: frozenset[str] = frozenset()
+    """Further contexts that it may use only without them."""
 
 
 class Anything(Struct, frozen=True):
@@ -147,11 +149,11 @@ class Validator:
             case Scalar(), Text():
                 return self._check_text(node, shape, name)
             case Scalar(), IfExpression():
-                return node if self._check_expression(node, node.text, names) else None
+                return node if self._check_expression(node, node.text, names | shape.when_bare) else None
         return node
 
     def _check_text(self, node: Scalar, shape: Text, name: str) -> Node | None:
-        if shape.choices and (node.text.lower() if shape.ignores_case else node.text) not in shape.choices:
+        if shape.choices and node.text not in shape.choices:
             self.report.error(node.at, f"{node.text[:60]!r} is not valid as {name}", suggest(node.text, shape.choices))
         elif not node.text and not shape.may_be_empty:
             self.report.error(node.at, f"{name} cannot be empty", "give it a value, or remove it")
@@ -195,9 +197,8 @@ class Validator:
 
     def _check_template(self, node: Template, shape: Shape, name: str, names: frozenset[str]) -> Node | None:
         if not names:
-            self.report.error(
-                node.at, f"{name} cannot hold an expression", "write the value out, without '${{'", "expression"
-            )
+            hint = "write the value without '${{ }}'"
+            self.report.error(node.at, f"{name} cannot hold an expression", hint, "expression")
             return None
         try:
             valid = [self._check_expression(node, source, names) for source in template.split(node.text)[1::2]]

@@ -118,10 +118,11 @@ behaviours:
     - action: 'runs: {using: composite, steps: [{run: echo @@ ran, shell: sh, name: "${{ vars.A }}"}]}'
     - action: 'runs: {using: composite, steps: [{run: echo @@ ran, shell: sh, name: "${{ needs.a }}"}]}'
     - action: 'runs: {using: composite, steps: [{run: echo @@ ran, shell: sh, name: "${{ always() }}"}]}'
-  contexts that a condition lacks:
+  contexts that a condition has only without braces:
+    - action: 'runs: {using: composite, steps: [{run: echo @@ ran, shell: sh, if: "vars.VARIABLE && !needs.a"}]}'
+    - action: 'runs: {using: composite, steps: [{run: echo @@ ran, shell: sh, if: "${{ vars.VARIABLE }}"}]}'
+  a condition cannot read secrets:
     - action: 'runs: {using: composite, steps: [{run: echo @@ ran, shell: sh, if: secrets.A}]}'
-    - action: 'runs: {using: composite, steps: [{run: echo @@ ran, shell: sh, if: vars.A}]}'
-    - action: 'runs: {using: composite, steps: [{run: echo @@ ran, shell: sh, if: needs.a}]}'
   a fault in a step that is skipped:
     - action: 'runs: {using: composite, steps: [{run: "${{ a b }}", shell: sh, if: false}]}'
   an invalid id:

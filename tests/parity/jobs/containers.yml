@@ -47,6 +47,15 @@ behaviours:
       with: {entrypoint: /github/workspace/words, args: "@@ \"a b\" 'c d' $HOME e\nf \"g\"\"h\" \"i\n"}
   a newline at the end of args is dropped:
     - {uses: "docker://stoker-test/parity", with: {entrypoint: ./words, args: "@@ a\n"}}
+  a local action's image needs no prefix:
+    - action: {runs: {using: docker, image: stoker-test/parity, entrypoint: ./words, args: ["@@", a]}}
+  a folder with only a Dockerfile is an action:
+    - run: mkdir only; printf 'FROM stoker-test/parity\nENTRYPOINT ["echo", "@@"]\n' > only/Dockerfile
+    - {uses: ./only, with: {args: given}}
+  an action's empty args leave the image's command:
+    - with: {args: unused}
+      action: {runs: {using: docker, image: Dockerfile, args: []}}
+      files: {Dockerfile: "FROM stoker-test/parity\nCMD [\"echo\", \"@@ command\"]\n"}
   an action's own args stay whole:
     - with: {a: "x \"y\"\nz", args: unused}
       action: {runs: {using: docker, image: "docker://stoker-test/parity", entrypoint: ./words, args: ["@@", "${{ inputs.a }}", "", 1.0]}}

@@ -129,8 +129,8 @@ behaviours:
     - {run: 'echo "@@ [$CI]"', env: {CI: ""}}
   other variables with the runner's prefixes can be set:
     - {run: 'echo "@@ $GITHUB_TOKEN $RUNNER_KIND"', env: {GITHUB_TOKEN: mine, RUNNER_KIND: mine}}
-  the runner sets these variables:
-    - run: env | grep -oE '^(GITHUB|RUNNER|ACTIONS|INPUT|STATE)_\w+' | sort | sed 's/^/@@ /'
+  the runner sets these variables: # RUNNER_ENVIRONMENT comes from GitHub's service
+    - run: env | grep -oE '^(GITHUB|RUNNER|ACTIONS|INPUT|STATE)_\w+' | grep -v ENVIRONMENT | sort | sed 's/^/@@ /'
   variables that describe the job:
     - run: echo "@@ $GITHUB_WORKFLOW $GITHUB_JOB $GITHUB_EVENT_NAME $GITHUB_REF $GITHUB_REF_TYPE $GITHUB_REF_PROTECTED"
     - run: echo "@@ $RUNNER_OS $RUNNER_ARCH [$GITHUB_HEAD_REF] [$GITHUB_ACTION_REF] [$GITHUB_ACTION_REPOSITORY]"

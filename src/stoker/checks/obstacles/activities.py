@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from stoker.checks.analysis.symbolic import Contexts, Unknown, decide_condition, evaluate_node_partially, known_text
 from stoker.checks.obstacles.model import Certainty, Place, RunConditions
+from stoker.checks.local_actions import ACTION_FILES
 from stoker.errors import StokerError
 from stoker.expressions import syntax
 from stoker.expressions.evaluator import Pending
@@ -112,7 +113,7 @@ def _read(root: Path, path: str) -> str | None:
 @lru_cache(maxsize=64)
 def _read_action(root: Path, folder: str) -> tuple[str, str, ActionDefinition] | None:
     """Return the path, text and definition of a local action, or None if it is missing or invalid."""
-    for name in ("action.yml", "action.yaml"):
+    for name in ACTION_FILES:
         file = os.path.normpath(os.path.join(folder, name))
         if (source := _read(root, file)) is not None:
             try:

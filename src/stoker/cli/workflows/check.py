@@ -8,6 +8,7 @@ import click
 from stoker.checks import formats
 from stoker.checks.analysis.runners import RunnerResolver
 from stoker.checks.findings import RULES
+from stoker.checks.local_actions import ACTION_FILES, errors_in_local_actions
 from stoker.checks.review import review_action, review_workflow
 from stoker.cli.options import repeatable_option
 from stoker.cli.terminal import output
@@ -19,16 +20,15 @@ from stoker.project.location import find_root, working_folder
 from stoker.wording import plural, strip_escapes
 from stoker.workflow.diagnostics import Diagnostic, InvalidFileError
 
-_ACTION_FILES = ("action.yml", "action.yaml")
-
 
 def _check_file(path: Path, root: Path, hardware: RunnerResolver) -> list[Diagnostic]:
     name = catalog.display_path(path, root)
     try:
-        if path.name in _ACTION_FILES and path.parent.name != "workflows":
+        if path.name in ACTION_FILES and path.parent.name != "workflows":
             found = review_action(name, read_text(path))
         else:
-            found = review_workflow(catalog.load_file(path, root).workflow, hardware)
+            workflow = catalog.load_file(path, root).workflow
+            found = [*review_workflow(workflow, hardware), *errors_in_local_actions(workflow, root)]
     except InvalidFileError as error:
         found = error.problems
     except NotUtf8Error as error:
@@ -42,7 +42,7 @@ def _files_to_check(paths: tuple[Path, ...]) -> list[Path]:
     """Return the files to check. A whole project includes its own actions."""
     root = find_root(paths) or working_folder()
     projects = [path.resolve() for path in paths if os.path.isdir(path)] if paths else [root]
-    patterns = [f"{place}{name}" for place in ("", ".github/actions/**/") for name in _ACTION_FILES]
+    patterns = [f"{place}{name}" for place in ("", ".github/actions/**/") for name in ACTION_FILES]
     actions = sorted(file for project in projects for pattern in patterns for file in project.glob(pattern))
     return list(dict.fromkeys([*catalog.find_files(paths, root), *actions]))
 

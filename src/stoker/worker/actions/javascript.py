@@ -26,7 +26,8 @@ def run_javascript(running: RunningStep, resolved: ResolvedAction, stage: str, v
     node = node_for(running, 24 if forced.lower() in ("true", "1") or resolved.action.using == "node24" else 20)
     services = toolkit_variables(running, lambda listener: running.executor.expose_services(listener, node))
     try:
-        running.execute([node, str(script)], variables | services)
+        # A workflow's ICU data is for its own version of Node, and can crash this one.
+        running.execute([node, str(script)], variables | services, without="NODE_ICU_DATA")
     except StokerError:
         _explain_token(running, resolved, variables)
         raise

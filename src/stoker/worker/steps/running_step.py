@@ -167,11 +167,12 @@ class RunningStep:
         if processor.failed:
             raise StepFailed
 
-    def execute(self, argv: Sequence[str], extra_env: dict[str, str] | None = None) -> None:
-        """Run a command in the job's executor. Paths are given as on the host."""
+    def execute(self, argv: Sequence[str], extra_env: dict[str, str] | None = None, without: str = "") -> None:
+        """Run a command in the job's executor, `without` one variable. Paths are given as on the host."""
 
         def launch(readers: process.Readers, command_files: list[str]) -> int:
             variables = self.variables(extra_env)
+            variables.pop(without, None)
             command = StepCommand(argv, variables, self.folder, command_files, self.log, self.poll)
             return self.executor.run(command, readers)
 
