@@ -115,3 +115,10 @@ def test_invalid_settings(box, line):
     configure(box, f"[actions]\n{line}")
     box.steps("- run: 'true'")
     assert "stoker.toml:4" in box.stoker("run", status=2).text
+
+
+def test_an_invalid_action_from_a_repository_fails_the_job_before_any_step(box):
+    box.remote("o/bad", {"action.yml": "description: ${{ github.sha }}\nruns: {using: composite, steps: []}"})
+    box.steps("[{run: mark ran}, {uses: o/bad@main, if: false}]")
+    assert "o/bad@main/action.yml:1:14" in box.run(status=1).text
+    assert box.marks == []

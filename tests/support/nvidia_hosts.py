@@ -34,6 +34,7 @@ def _libraries(old):
     if not shutil.which("gcc"):
         pytest.skip("needs gcc")
     folder = tempfile.TemporaryDirectory()
+    Path(folder.name).chmod(0o755)  # some tests run Stoker as another user
     library, source = Path(folder.name, "libnvidia-ml.so.1"), Path(__file__).with_name("nvidia_stand_in.c")
     subprocess.run(["gcc", "-shared", "-fPIC", *(["-DOLD"] if old else []), source, "-o", library], check=True)
     library.with_name("libcuda.so.1").symlink_to(library)

@@ -15,8 +15,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.checks.analysis.symbolic import Contexts, Unknown, decide_condition, evaluate_node_partially, known_text
-from stoker.checks.obstacles.model import Certainty, Place, RunConditions
 from stoker.checks.local_actions import ACTION_FILES
+from stoker.checks.obstacles.model import Certainty, Place, RunConditions
 from stoker.errors import StokerError
 from stoker.expressions import syntax
 from stoker.expressions.evaluator import Pending

@@ -44,6 +44,8 @@ def _get_image(
     if folder is None or written.lower().startswith("docker://"):
         return images.get(written[len("docker://") :])
     if not _is_dockerfile(written):
+        if reference.kind == "workspace":  # GitHub asks only other actions for the prefix
+            return images.get(written)
         hint = "write docker://IMAGE, or the path of a Dockerfile"
         raise StokerError(f"{reference.text} has '{written}' as its 'runs.image'", hint)
     dockerfile = folder / written

@@ -1,7 +1,6 @@
 """Finds the action that a `uses:` step names: built in, in the workspace, or in a repository."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,6 +11,7 @@ from stoker.files import read_text
 from stoker.protocol import job_api
 from stoker.worker.steps.running_step import RunningStep
 from stoker.workflow.builtin_actions import BUILT_IN_ACTIONS, BuiltInAction
+from stoker.workflow.diagnostics import InvalidFileError
 from stoker.workflow.model import ActionDefinition, FileOrigin, UsesReference, UsesStep
 from stoker.workflow.nodes import text
 
@@ -102,19 +102,24 @@ def pre_condition(
 ) -> str:
     """Return the condition for the action's `pre` stage, or an empty string if it has none.
 
+    As on GitHub, an invalid `action.yml` fails the job before any step runs.
+
     An action that cannot be fetched has none. Its step reports the error, unless it is skipped. A built-in
     action has none, even if it later declines the step, since no release of their real code has a `pre` stage.
     """
     reference = apply_replacement(running, reference)
     if reference.kind in ("workspace", "docker") or find_built_in(running, reference) or len(ancestors) > MAX_DEPTH:
         return ""
-    with suppress(StokerError, OSError):
+    try:
         resolved = resolve_action(running, reference, origin)
-        if resolved.has("pre"):
-            return resolved.condition("pre")
-        inner = (step.body.action for step in resolved.action.steps if isinstance(step.body, UsesStep))
-        if resolved.folder not in ancestors and any(
-            pre_condition(running, nested, resolved.origin, (*ancestors, resolved.folder)) for nested in inner
-        ):
-            return "always()"
-    return ""
+    except InvalidFileError:
+        raise
+    except (StokerError, OSError):
+        return ""
+    if resolved.has("pre"):
+        return resolved.condition("pre")
+    if resolved.folder in ancestors:
+        return ""
+    inner = (step.body.action for step in resolved.action.steps if isinstance(step.body, UsesStep))
+    conditions = [pre_condition(running, nested, resolved.origin, (*ancestors, resolved.folder)) for nested in inner]
+    return "always()" if any(conditions) else ""
