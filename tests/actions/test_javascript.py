@@ -70,7 +70,7 @@ def test_pres_come_first_and_posts_in_reverse_order_of_their_first_stage(box):
 def test_stage_conditions_use_the_job_status_and_do_not_imply_success(box):
     staged(box, "good", "main post", post="success()")
     staged(box, "bad", "main post", post="failure()")
-    staged(box, "push", "pre main post", pre="runner.os == 'Windows'", post="${{ github.event_name == 'push' }}")
+    staged(box, "push", "pre main post", pre="runner.os == 'Windows'", post="github.event_name == 'push'")
     composite(box, "outer", use("good", "inner-good"), use("bad", "inner-bad"))
     steps = [use("good", "good"), use("bad", "bad"), use("push", "'${{ job.status }}'"), use("outer", "x")]
     box.steps("".join(f"- {step}\n" for step in [*steps, "run: mark fails; exit 1"]))

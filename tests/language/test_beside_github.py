@@ -37,7 +37,7 @@ ATOMS = [
 ]
 ARITY = {"contains": 2, "startsWith": 2, "endsWith": 2, "format": 3, "join": 2, "toJSON": 1, "fromJSON": 1}
 # The runner reads more JSON than this evaluator, and skips arguments that it does not need. See tests/parity.
-LAXER_IN_THE_RUNNER = re.compile(r"fromJSON|.format")
+LAXER_IN_THE_RUNNER = re.compile(r"fromJSON|.(case|format)")
 
 
 def generate_expression(rng, depth):

@@ -84,7 +84,7 @@ behaviours:
     - run: |
         echo 'text ##[set-output name=a%3Bb;x=1;]1%5D%0A'; echo '::other::##[set-output name=c]2'
   an unknown command is text:
-    - run: echo "::unknown::"; echo "::set-output name=a:1"; echo "::set-output	name=b::1"
+    - run: echo "::unknown::"; echo "::set-output name=a:1"; printf '::set-output\tname=b::1'
   set-output needs a name:
     - run: echo "::set-output::1"
   the output file outranks set-output:
