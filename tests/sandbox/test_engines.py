@@ -48,9 +48,18 @@ def test_clients_that_pass_through_no_shim_get_the_job_s_files_too(docker_box):
             mark $(echo piped | {client} run -i $options {SMALL} cat - /work/file /tmp/file)
             mark $(docker run --rm {socket} -v {client}:/client {FULL} /client run $options {SMALL} cat /work/file)
             {client} save {SMALL} | {client} load
+        - shell: python
+          run: |
+            import http.client, os, socket
+            daemon = http.client.HTTPConnection("unused")
+            daemon.sock = socket.socket(socket.AF_UNIX)
+            daemon.sock.connect("/var/run/docker.sock")
+            # This is how buildx reaches the daemon's own builder.
+            daemon.request("POST", "/grpc", headers={{"Host": "", "Connection": "Upgrade", "Upgrade": "h2c"}})
+            os.system(f"mark {{daemon.getresponse().status}}")
     """)
     box.run()
-    assert box.marks == ["piped work tmp", "work"]
+    assert box.marks == ["piped work tmp", "work", "101"]
 
 
 def test_compose_mounts_and_secrets_as_an_ordinary_user(docker_box):

@@ -62,7 +62,8 @@ def _read_request(stream: socket.SocketIO, host_paths: Mapping[str, str]) -> byt
     while (line := stream.readline()).strip():
         name, _, value = line.partition(b":")
         headers.append((name.lower(), value.strip()))
-    replaced, values = {}, dict(headers)
+    values = dict(headers)
+    replaced: dict[bytes, bytes | None] = {}  # None removes a header. An empty one stays: buildx sends an empty Host
     if b"upgrade" not in values:
         replaced[b"connection"] = b"close"
     if _CREATES.match(first):
@@ -71,9 +72,10 @@ def _read_request(stream: socket.SocketIO, host_paths: Mapping[str, str]) -> byt
         with suppress(ValueError, AttributeError, TypeError):  # the daemon says what is wrong with it
             translate_mounts(request := json.loads(body), host_paths)
             body = json.dumps(request).encode()
-        replaced |= {b"transfer-encoding": b"", b"content-length": b"%d" % len(body)}
+        replaced |= {b"transfer-encoding": None, b"content-length": b"%d" % len(body)}
     kept = [*(header for header in headers if header[0] not in replaced), *replaced.items()]
-    return first and b"".join([first, *(b"%s: %s\r\n" % header for header in kept if header[1]), b"\r\n", body])
+    lines = [b"%s: %s\r\n" % (name, value) for name, value in kept if value is not None]
+    return first and b"".join([first, *lines, b"\r\n", body])
 
 
 def handle(daemon: str, host_paths: Mapping[str, str], client: socket.socket) -> None:
