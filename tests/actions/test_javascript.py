@@ -1,5 +1,5 @@
 import pytest
-from support.node import action, give_node, needs_node
+from support.node import action, configure, give_node, needs_node
 
 pytestmark = needs_node()
 
@@ -149,10 +149,19 @@ def test_unavailable_action_fails_only_its_own_step(box):
 def test_failures_name_their_cause(box):
     box.remote("o/unbuilt", {"action.yml": "runs: {using: node20, main: dist/index.js}"})
     box.remote("o/api", action(head="inputs: {token: {default: '${{ github.token }}'}}", main="process.exit(1)"))
-    box.steps("- uses: o/unbuilt@main\n- {uses: o/api@main, if: always()}")
+    steps = "- uses: o/unbuilt@main\n- {uses: o/api@main, if: always()}"
+    box.steps(steps, head="on: push\npermissions: {id-token: write}")
     text = box.run(status=1).text
     assert "names dist/index.js as 'main', which is missing" in text
-    assert "pass --secret GITHUB_TOKEN" in text
+    assert "pass --secret GITHUB_TOKEN" in text and "only GitHub can issue an OIDC token" in text
+
+
+def test_an_action_is_led_to_the_configured_github_server(box):
+    configure(box, '[github]\napi = "https://git.example.test/api/v3"')
+    box.remote("o/api", action(main="mark(env.GITHUB_SERVER_URL, env.GITHUB_API_URL)"))
+    box.steps("- uses: o/api@main")
+    box.run()
+    assert box.marks == ["https://git.example.test https://git.example.test/api/v3"]
 
 
 @needs_node(24)

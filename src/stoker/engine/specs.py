@@ -64,6 +64,7 @@ def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord
         cancel_timeout=60 * (evaluate_number(job.cancel_timeout_minutes, scope) or CANCEL_MINUTES),
         options=request.options,
         actions=settings.actions,
+        expects_id_token=(task.permissions() or {}).get("id-token") == "write",
         containers=settings.containers,
         health=settings.health,
         private_paths=_private_paths(settings),

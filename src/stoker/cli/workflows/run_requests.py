@@ -32,6 +32,7 @@ def _build_request(setup: RunSetup, decision: TriggerDecision, sha: str) -> RunR
         pool=setup.flags.pool,
         command=setup.flags.command(decision),
         config=os.path.abspath(setup.flags.config) if setup.flags.config else "",
+        github=dict(setup.settings.github.context),
     )
 
 

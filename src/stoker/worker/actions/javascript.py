@@ -8,13 +8,6 @@ from stoker.worker.steps.running_step import RunningStep
 from stoker.workflow.nodes import text
 
 
-def _explain_token(running: RunningStep, resolved: ResolvedAction, variables: dict[str, str]) -> None:
-    """After a failure, point out an empty token input. GitHub always has a token, so actions rarely explain this."""
-    for name, default in resolved.action.defaults.items():
-        if "github.token" in text(default) and not variables.get(f"INPUT_{name.upper()}"):
-            running.log.say(f"The input '{name}' was empty. If the action needs it, pass --secret GITHUB_TOKEN.")
-
-
 def run_javascript(running: RunningStep, resolved: ResolvedAction, stage: str, variables: dict[str, str]) -> None:
     script = resolved.folder / text(resolved.action.runs[stage])
     if not running.executor.files.readable(script).is_file():
@@ -25,9 +18,5 @@ def run_javascript(running: RunningStep, resolved: ResolvedAction, stage: str, v
     forced = (running.job.env.host | running.variables()).get("FORCE_JAVASCRIPT_ACTIONS_TO_NODE24", "")
     node = node_for(running, 24 if forced.lower() in ("true", "1") or resolved.action.using == "node24" else 20)
     services = toolkit_variables(running, lambda listener: running.executor.expose_services(listener, node))
-    try:
-        # A workflow's ICU data is for its own version of Node, and can crash this one.
-        running.execute([node, str(script)], variables | services, without="NODE_ICU_DATA")
-    except StokerError:
-        _explain_token(running, resolved, variables)
-        raise
+    # A workflow's ICU data is for its own version of Node, and can crash this one.
+    running.execute([node, str(script)], variables | services, without="NODE_ICU_DATA")
