@@ -183,6 +183,14 @@ def test_a_payload_can_hold_every_workflow_back(box):
     assert triggered(box, *payload(box, pull_request={"mergeable": False})) == []
 
 
+def test_without_types_only_the_activities_that_github_documents_start_a_workflow(box):
+    box.steps(SHOW, head="on: [merge_group, check_suite]")
+    box.commit()
+    assert triggered(box, "--event", "merge_group", *payload(box, action="destroyed")) == []
+    assert triggered(box, "--event", "check_suite", *payload(box, action="requested")) == []
+    assert triggered(box, "--event", "check_suite", *payload(box, action="completed")) == ["w.yml"]
+
+
 def test_a_filter_with_its_twin_never_runs(box):
     box.steps(SHOW, head="on: {push: {branches: [a], branches-ignore: [b]}}")
     assert "cannot be combined" in box.run("w.yml", status=2).err

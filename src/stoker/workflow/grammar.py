@@ -102,6 +102,16 @@ EVENTS: dict[str, Shape] = {
     "workflow_run": _event("requested in_progress completed", "branches", workflows=_NAMES),
 }
 
+
+def activity_types(event: str) -> tuple[str, ...]:
+    """Return the activity types for which GitHub starts workflows, or none if the event has no fixed list."""
+    shape = EVENTS.get(event)
+    keys = shape.shapes[-1] if isinstance(shape, Either) else None
+    types = keys.known.get("types") if isinstance(keys, Keys) else None
+    single = types.shapes[0] if isinstance(types, Either) else None
+    return tuple(single.choices) if isinstance(single, Text) else ()
+
+
 PERMISSIONS: dict[str, Text] = {
     **dict.fromkeys(
         "actions artifact-metadata attestations checks code-quality contents deployments discussions drives issues "

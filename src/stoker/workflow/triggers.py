@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from stoker.expressions.values import Value, equal
 from stoker.workflow.diagnostics import InvalidFileError
+from stoker.workflow.grammar import activity_types
 from stoker.workflow.model import Trigger, Workflow
 from stoker.workflow.parse_triggers import FILTER_CONFLICT
 from stoker.workflow.patterns import selects
@@ -44,6 +45,19 @@ def _name_rejection(trigger: Trigger, key: str, what: str, name: Value) -> str |
     if (ignored := trigger.filters.get(f"{key}-ignore")) and selects(ignored, name):
         return f"{what} '{name}' is among its {key}-ignore: {_format_list(ignored)}"
     return None
+
+
+def _activity_rejection(trigger: Trigger, event: TriggerEvent) -> str | None:
+    """Without `types`, a workflow runs for those that it could name. Webhooks have others, such as `destroyed`."""
+    action, types = event.get("action"), trigger.filters.get("types")
+    if not types and event.name in PULL_REQUEST_EVENTS:
+        types = _PULL_REQUEST_TYPES
+    elif not types and action:
+        types = activity_types(event.name)
+    if not types or action in types:
+        return None
+    found = f"the activity is '{action}'" if action else "the payload names no 'action'"
+    return f"{found}, and it runs for: {_format_list(types)}"
 
 
 def _paths_rejection(trigger: Trigger, changed: Callable[[], Sequence[str] | None]) -> str | None:
@@ -113,10 +127,8 @@ def reason_not_triggered(
         return f"it runs on {_format_list(list(workflow.triggers))}, not on {event.name}"
     if any(f"{name}-ignore" in trigger.filters for name in trigger.filters):
         refuse_conflicting_filters(workflow)
-    types = trigger.filters.get("types") or (_PULL_REQUEST_TYPES if event.name in PULL_REQUEST_EVENTS else ())
-    if types and (action := event.get("action")) not in types:
-        found = f"the activity is '{action}'" if action else "the payload names no 'action'"
-        return f"{found}, and it runs for: {_format_list(types)}"
+    if rejection := _activity_rejection(trigger, event):
+        return rejection
     match event.name:
         case "push":
             return _push_rejection(trigger, event, changed)
