@@ -6,7 +6,8 @@ for major in 20 24; do
 done
 if [ ! -e .tools/toolkit/complete ]; then
     PATH="$PWD/.tools/node-24/bin:$PATH" npm install --prefix .tools/toolkit --loglevel error \
-        --no-package-lock --no-audit --no-fund --ignore-scripts @actions/artifact@6 @actions/cache@6 @actions/core@3
+        --no-package-lock --no-audit --no-fund --ignore-scripts @actions/artifact@6 @actions/cache@6 @actions/core@3 \
+        minimatch@10
     touch .tools/toolkit/complete
 fi
 

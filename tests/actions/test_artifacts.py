@@ -1,5 +1,3 @@
-import pytest
-
 UP, DOWN = "uses: actions/upload-artifact@v4", "uses: actions/download-artifact@v4"
 LIST = "run: mark $(find . -type f | sort)"
 
@@ -32,31 +30,87 @@ def test_round_trip_between_jobs(box):
     assert set(box.marks[:2]) == set(box.marks[3:])
 
 
-@pytest.mark.parametrize(
-    ("path", "files"),
-    [("a/b/x", "x"), ("a/b", "x"), ("a/*/x", "b/x c/x"), ("a/b/x\\na/c/x", "b/x c/x"), ("**/x", "a/b/x a/c/x")],
-)
-def test_names_are_relative_to_the_common_ancestor(box, path, files):
-    box.steps(f'- run: mkdir -p a/b a/c; touch a/b/x a/c/x\n- {{{UP}, with: {{path: "{path}"}}}}')
+def test_names_are_relative_to_the_common_ancestor(box):
+    cases = {"a/b/x": "x", "a/b": "x", "a/*/x": "b/x c/x", "a/b/x\\na/c/x": "b/x c/x", "**/x": "a/b/x a/c/x"}
+    uploads = (f'- {{{UP}, with: {{name: n{index}, path: "{path}"}}}}\n' for index, path in enumerate(cases))
+    box.steps("- run: mkdir -p a/b a/c; touch a/b/x a/c/x\n" + "".join(uploads))
     box.run()
     box.stoker("artifacts", "--to", box.top / "got")
-    folder = box.top / "got/artifact"
-    assert sorted(str(path.relative_to(folder)) for path in folder.rglob("x")) == files.split()
+    for index, files in enumerate(cases.values()):
+        folder = box.top / f"got/n{index}"
+        assert sorted(str(path.relative_to(folder)) for path in folder.rglob("x")) == files.split()
     assert "already holds files" in box.stoker("artifacts", "--to", box.top / "got", status=2).text
 
 
-@pytest.mark.parametrize(
-    ("step", "cause"),
-    [
-        (f"{UP}, with: {{name: first, path: f}}", "already has an artifact named 'first'"),
-        (f"{UP}, with: {{name: a/b, path: f}}", "holds a slash"),
-        (f"{UP}, with: {{path: absent, if-no-files-found: error}}", "No files were found"),
-        (f"{DOWN}, with: {{name: frist}}", "did you mean 'first'"),
-    ],
-)
-def test_invalid_inputs_are_rejected(box, step, cause):
-    box.steps(f"- run: touch f\n- {{{UP}, with: {{name: first, path: f}}}}\n- {{{step}}}")
-    assert cause in box.run(status=1).text
+def test_invalid_inputs_are_rejected(box):
+    causes = {
+        f"{UP}, with: {{name: first, path: f}}": "already has an artifact named 'first'",
+        f"{UP}, with: {{name: a/b, path: f}}": "holds a slash",
+        f"{UP}, with: {{path: absent, if-no-files-found: error}}": "No files were found",
+        f"{UP}, with: {{path: ../f}}": "GitHub allows no '.' or '..'",
+        f"{DOWN}, with: {{name: frist}}": "did you mean 'first'",
+        f"{DOWN}, with: {{artifact-ids: first}}": "is not an artifact's id",
+        f"{DOWN}, with: {{pattern: '{{1..99999}}'}}": "over 10,000 alternatives",
+    }
+    steps = "".join(f"- {{{step}, continue-on-error: true}}\n" for step in causes)
+    box.steps(f"- run: touch f\n- {{{UP}, with: {{name: first, path: f}}}}\n{steps}")
+    errors = [line for line in box.run().err.splitlines() if "Error:" in line]
+    assert all(cause in error for cause, error in zip(causes.values(), errors, strict=True))
+
+
+def test_what_differs_between_versions(box):
+    box.remote(
+        "actions/download-artifact", {"action.yml": "runs: {using: composite, steps: [{shell: sh, run: mark real}]}"}
+    )
+    box.git("tag", "v8", folder=box.top / "remotes/actions/download-artifact")
+    box.steps("""
+        - run: mkdir d; echo raw > d/f; touch d/.hidden g; python3 -m zipfile -c z.zip g
+        - {uses: actions/upload-artifact@v3.1.3, with: {name: old, path: d}}
+        - {uses: actions/upload-artifact@v3, with: {name: old, path: g}}
+        - {uses: actions/upload-artifact@v4.3.6, with: {name: early, path: d}}
+        - {uses: actions/upload-artifact@v6, with: {name: zipped, path: d, archive: false}}
+        - {uses: actions/upload-artifact@v7, id: raw, with: {name: unused, path: d/f, archive: false}}
+        - {uses: actions/upload-artifact@v7, with: {path: z.zip, archive: false}}
+        - run: |
+            echo '${{ steps.raw.outputs.artifact-digest }}  d/f' | sha256sum --check
+            url=${{ steps.raw.outputs.artifact-url }}; mark ${url#*/actions/}
+            rm -r ./*
+        - {uses: actions/download-artifact@v1, with: {name: old}}
+        - {uses: actions/download-artifact@v4, with: {path: v4, pattern: 'e@(arly|ver)'}}
+        - uses: actions/download-artifact@v5
+          with: {path: id, artifact-ids: '${{ steps.raw.outputs.artifact-id }}, 99'}
+        - {uses: actions/download-artifact@v8, with: {path: v8, pattern: 'z*'}}
+        - {uses: actions/download-artifact@v8, with: {path: kept, pattern: '{z*,f}', skip-decompress: true}}
+        - run: mark $(find * -type f | LC_ALL=C sort); mark $(cat kept/f/f)
+        - {uses: actions/download-artifact@v8, with: {run-id: 123456789, github-token: given}}
+    """)
+    text = box.run().text
+    assert box.marks[1].split() == [
+        *("id/f", "kept/f/f", "kept/z.zip/z.zip", "kept/zipped/zipped.zip", "old/.hidden", "old/f", "old/g"),
+        *("v4/early/.hidden", "v4/early/f", "v8/z.zip/g", "v8/zipped/f"),
+    ]
+    assert [box.marks[0], *box.marks[2:]] == ["runs/1/artifacts/5", "raw", "real"]
+    for words in (
+        "has no input 'archive'",
+        "no artifact with the id 99",
+        "so the real actions/download-artifact@v8 runs",
+    ):
+        assert words in text
+
+
+def test_a_download_checks_the_digest(box):
+    box.write("stoker.toml", '[runners."*"]\nsandbox = false')
+    box.steps(f"""
+        - run: echo sound > f
+        - {{uses: actions/upload-artifact@v7, with: {{path: f, archive: false}}}}
+        - run: sed -i s/sound/SOUND/ {box.store}/artifacts/*/*.zip
+        - {{uses: actions/download-artifact@v7}}
+        - run: mark $(cat f)
+        - {{uses: actions/download-artifact@v8}}
+    """)
+    text = box.run(status=1).text
+    assert "Warning: The artifact 'f' has changed" in text and "set 'digest-mismatch: warn'" in text
+    assert box.marks == ["SOUND"]
 
 
 def test_overwrite_and_nothing_found(box):

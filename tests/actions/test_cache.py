@@ -33,22 +33,28 @@ def test_a_branch_reads_the_default_branch_and_no_sibling(box):
     assert restore_result(box, "m", "--branch", "one") == "false:a1 a1"
 
 
-def test_restore_and_save_keep_modes_and_links(box):
+def test_restore_and_save_keep_modes_links_and_times(box):
     box.jobs("""
         save:
           steps:
-            - run: mkdir d; echo 'mark ran' > d/tool; chmod +x d/tool; ln -s tool d/link
-            - {uses: actions/cache/save@v4, with: {path: d, key: "k-${{ hashFiles('d/tool') }}"}}
+            - run: |
+                mkdir -p d e/in e/out; echo 'mark ran' > d/tool; chmod 700 d d/tool; ln -s tool d/link
+                touch -h -d @1790000000.123456999 d/* d
+            - uses: actions/cache/save@v4
+              with: {path: &paths "d\\n!d/link\\ne/*\\n!e/out", key: "k-${{ hashFiles('d/tool') }}"}
+            - {uses: actions/cache/save@v4, with: {path: d, key: ''}}
         restore:
           needs: save
           steps:
-            - {id: r, uses: actions/cache/restore@v4, with: {path: d, key: k-}}
-            - run: d/link; mark $(readlink d/link)
+            - {id: r, uses: actions/cache/restore@v4, with: {path: *paths, key: k-, lookup-only: 'no'}}
+            - run: d/link; mark $(readlink d/link) $(ls e) $(stat -c %a d) $(stat -c %.9Y d d/* | uniq)
             - run: mark ${{ steps.r.outputs.cache-matched-key == format('k-{0}', hashFiles('d/tool')) }}
+            - {id: miss, uses: actions/cache/restore@v4.1.0, with: {path: other, key: k-}}
+            - run: mark ${{ steps.miss.outputs.cache-hit }}
             - {uses: actions/cache/restore@v4, with: {path: other, key: k-, fail-on-cache-miss: true}}
     """)
     assert box.run(status=1).jobs == {"save": "success", "restore": "failure"}
-    assert box.marks == ["ran", "tool", "true"]
+    assert box.marks == ["ran", "tool in 700 1790000000.123456999", "true", "false"]
 
 
 def test_a_cache_that_names_its_job_s_folder_stays_out_of_other_folders(box):

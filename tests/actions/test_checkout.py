@@ -59,27 +59,6 @@ def test_a_linked_worktree_and_a_subfolder(box):
     assert box.marks == ["refs/heads/side linked"]
 
 
-def test_ref_path_and_depth(box):
-    box.steps("""
-        - uses: actions/checkout@b4ffde65f46336ab88eb53be808477a3936bae11
-        - {uses: actions/checkout@v4, with: {path: two, fetch-depth: 2}}
-        - {uses: actions/checkout@v4, with: {path: all, fetch-depth: 0}}
-        - {uses: actions/checkout@v4, with: {path: old, ref: v1}}
-        - {uses: actions/checkout@v4, with: {path: thin, sparse-checkout: kept}}
-        - run: |
-            for d in . two all old; do mark $(git -C $d rev-list --count HEAD) $(cat $d/n); done
-            mark $(git branch --show-current) $(git -C all describe --tags --abbrev=0) $(ls thin)
-    """)
-    box.write("kept/file")
-    box.write("dropped/file")
-    for number in "1234":
-        box.write("n", number)
-        box.commit()
-    box.git("tag", "v1", "HEAD~3")
-    box.run()
-    assert box.marks == ["1 4", "2 4", "4 4", "1 1", "main v1 kept n"]
-
-
 def test_another_repository_is_fetched_afresh_and_then_offline(box):
     remote = box.remote("org/lib", {"v": "1"})
     box.steps("- {uses: actions/checkout@v4, with: {repository: org/lib, path: lib}}\n- run: mark $(cat lib/v)")
@@ -92,13 +71,31 @@ def test_another_repository_is_fetched_afresh_and_then_offline(box):
     assert box.marks == ["1", "2", "2"]
 
 
-@pytest.mark.parametrize(
-    ("inputs", "cause"),
-    [("ref: nope", "no branch, tag or commit"), ("path: ../x", "outside the workspace"), ("fetch-depth: x", "whole")],
-)
-def test_bad_inputs(box, inputs, cause):
-    box.steps(f"- {{uses: actions/checkout@v4, with: {{{inputs}}}}}")
-    assert cause in box.run(status=1).text
+def test_bad_inputs_and_a_clone_that_lacks_objects(box):
+    inputs = [
+        "ref: nope",
+        "path: ../x",
+        "fetch-depth: x, ref: sound",
+        "repository: a/b, github-server-url: c",
+        "ref: old",
+    ]
+    box.steps("".join(f"- {{uses: actions/checkout@v4, continue-on-error: true, with: {{{one}}}}}\n" for one in inputs))
+    box.git("branch", "sound", box.commit())
+    box.write("file", "lost")
+    box.git("branch", "old", box.commit())
+    blob = box.git("rev-parse", "HEAD:file")
+    box.write("file", "kept")
+    box.commit()
+    (box.repo / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    text = box.run().text
+    for words in (
+        "no branch, tag or commit",
+        "outside the workspace",
+        "is not a number",
+        "not a server's",
+        "lacks objects",
+    ):
+        assert words in text
 
 
 def test_submodules_with_their_uncommitted_work(box):
@@ -110,12 +107,14 @@ def test_submodules_with_their_uncommitted_work(box):
         - uses: actions/checkout@v4
         - run: mark "[$(ls outer)]"
         - {uses: actions/checkout@v4, with: {submodules: recursive}}
-        - run: mark $(cat outer/file) $(cat outer/inner/deep) $(git status --short)
+        - run: echo changed > outer/inner/deep
+        - {uses: actions/checkout@v4, with: {submodules: recursive}}
+        - run: mark $(cat outer/file) $(cat outer/inner/deep) $(git status --short) $(ls .git/modules)
     """)
     box.commit()
     box.write("outer/file", "edited")
     box.run()
-    assert box.marks == ["[]", "edited deep"]
+    assert box.marks == ["[]", "edited deep outer"]
 
 
 @pytest.mark.skipif(subprocess.run(["git", "lfs", "version"], capture_output=True).returncode, reason="needs git-lfs")
@@ -123,15 +122,18 @@ def test_lfs_files_are_pointers_unless_asked_for(box):
     box.git("lfs", "install", "--local")
     box.git("lfs", "track", "*.bin")
     box.write("old.bin", "committed")
+    box.write("kept/in.bin", "in")
+    box.write("dropped/out.bin", "out")
     box.steps("""
         - uses: actions/checkout@v4
         - {uses: actions/checkout@v4, with: {lfs: true, path: full}}
-        - run: mark $(head -c 7 old.bin) $(cat full/old.bin) $(cat full/new.bin)
+        - {uses: actions/checkout@v4, with: {lfs: true, path: thin, sparse-checkout: kept}}
+        - run: mark $(head -c 7 old.bin) $(cat full/old.bin) $(cat full/new.bin); mark $(ls thin) $(cat thin/kept/*)
     """)
     box.commit()
     box.write("new.bin", "fresh")
     box.run()
-    assert box.marks == ["version committed fresh"]
+    assert box.marks == ["version committed fresh", "kept new.bin old.bin in"]
 
 
 def test_forbidden_or_impossible_checkouts_are_explained(box):

@@ -56,17 +56,19 @@ def test_server_that_does_not_allow_fetching_by_commit_id(box):
     assert box.marks == ["pinned"]
 
 
-def test_files_arrive_as_committed(box):
-    run = "cd $GITHUB_ACTION_PATH; ./link; mark $(ls -A) ${PWD#*/_actions/}"
+def test_files_arrive_as_in_the_commits_tarball(box):
+    run = "cd $GITHUB_ACTION_PATH; ./link; mark $(ls -A) ${PWD#*/_actions/} $(cat ../release)"
     files = {"sub/action.yml": action_that_marks(f"; {run}"), "sub/tool": "#!/bin/sh\nmark ran\n", "sub/private": ""}
-    remote = box.remote("o/a", files | {".gitattributes": "private export-ignore"})
+    files |= {".gitattributes": "private export-ignore\nrelease export-subst", "release": "$Format:%(describe:tags)$"}
+    remote = box.remote("o/a", files)
+    box.git("tag", "1.0", folder=remote)
     (remote / "sub/tool").chmod(0o755)
     (remote / "sub/link").symlink_to("tool")
-    box.commit(folder=remote)
+    commit = box.commit(folder=remote)
     box.git("config", "--global", "core.autocrlf", "true")
     box.steps("- uses: o/a/sub@main")
     box.run()
-    assert box.marks[1:] == ["ran", "action.yml link tool o/a/main/sub"]
+    assert box.marks[1:] == ["ran", f"action.yml link tool o/a/main/sub 1.0-1-g{commit[:7]}"]
 
 
 @pytest.mark.parametrize(

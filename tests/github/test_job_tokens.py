@@ -1,8 +1,12 @@
 """The `GITHUB_TOKEN` of a served job."""
 
+import json
+import time
+
 from support.box import until
 from support.forks import logs
 from support.github import TOKEN
+from support.github_api import Token
 
 MARK_TOKEN = '[run: "mark $GITHUB_JOB ${{ secrets.GITHUB_TOKEN }}; echo ${{ github.token }}"]'
 
@@ -68,3 +72,62 @@ def test_a_forks_token_cannot_write(box, site):
         if "issues" in request.body["permissions"]
     )
     assert set(asked.values()) == {"read"}
+
+
+def test_a_job_that_outlasts_its_token_gets_new_ones(box, site):
+    site.token_lifetime = 4
+    box.write("action.yml", "runs: {using: composite, steps: [{shell: sh, run: mark acted}]}")
+    box.git("update-index", "--add", "--cacheinfo", f"160000,{box.commit()},itself")
+    box.write(".gitmodules", '[submodule "itself"]\npath = itself\nurl = ../kernels\n')
+    (box.repo / "itself").mkdir()
+    box.steps(
+        """
+        - {uses: actions/checkout@v4, with: {path: early, token: "${{ secrets.GITHUB_TOKEN }}"}}
+        - run: mark $FIRST; await expired; git -C early fetch
+        - {uses: actions/checkout@v4, with: {path: late, submodules: true, token: "${{ env.FIRST }}"}}
+        - uses: acme/kernels@main
+        - run: git -C late/itself fetch; mark ${{ github.token }}; echo ${{ secrets.GITHUB_TOKEN }}
+        """,
+        job='env: {FIRST: "${{ github.token }}"}',
+    )
+    box.commit()
+    with site.served(private=True) as server:
+        (run,) = site.push()
+        (first,) = until(lambda: box.marks, "the job's first token")
+        until(lambda: time.time() > site.tokens[first].expires_at, "the token to expire")
+        box.mark("expired")
+        assert server.wait(run)["conclusion"] == "success", logs(server, run)
+        until(lambda: not site.tokens[box.marks[-1]].is_valid, "the last token to end")
+        assert "ghs_" not in "".join(logs(server, run).values())
+    assert box.marks[2] == "acted" and box.marks[3] != first
+
+
+def test_a_job_reads_only_what_its_tokens_may_read(box, site):
+    """The operator's own git credentials open every repository, and an earlier step has filled a mirror."""
+    site.tokens["reader"] = Token({"contents": "read"}, opens_other_repositories=True)
+    action = {"action.yml": "runs: {using: composite, steps: [{shell: sh, run: 'true'}]}"}
+    secret = box.git("rev-parse", "HEAD", folder=box.remote("acme/secret", action))
+    box.remote("acme/shared-action", action)
+    box.git("config", "--global", "credential.helper", "store")
+    box.write(".git-credentials", site.host.replace("://", "://me:reader@") + "\n", box.home)
+    box.git("update-index", "--add", "--cacheinfo", f"160000,{box.commit()},clone")
+    box.write(".gitmodules", f'[submodule "clone"]\npath = clone\nurl = {box.store}/repositories/acme+kernels\n')
+    (box.repo / "clone").mkdir()
+    checkout = {"uses": "actions/checkout@v4"}
+    steps = [
+        checkout | {"with": {"repository": "acme/secret", "token": "${{ secrets.READER }}"}},
+        {"uses": "acme/shared-action@main"},
+        checkout | {"with": {"repository": "acme/secret", "ref": secret}},
+        {"uses": f"acme/secret@{secret}"},
+        checkout | {"with": {"submodules": True}},
+    ]
+    steps = [step | {"id": f"s{number}", "continue-on-error": True} for number, step in enumerate(steps)]
+    box.steps(json.dumps([*steps, {"run": "mark ${{ join(steps.*.outcome, ' ') }}"}]))
+    box.commit()
+    with site.served(private=True, config=f'[git]\nhost = "{site.host}"\nshared = ["acme/shared-*"]') as server:
+        server.put_secret("READER", "reader")
+        (run,) = site.push()
+        server.wait(run)
+        printed = "".join(logs(server, run).values())
+    assert box.marks == ["success success failure failure failure"]
+    assert "under 'git.shared'" in printed and "a job may not fetch" in printed

@@ -8,6 +8,7 @@ import base64
 import hashlib
 import itertools
 import json
+import math
 import re
 import subprocess
 import threading
@@ -42,6 +43,12 @@ class Token:
     permissions: dict
     login: str = BOT
     is_revoked: bool = False
+    expires_at: float = math.inf
+    opens_other_repositories: bool = False
+
+    @property
+    def is_valid(self):
+        return not self.is_revoked and time.time() < self.expires_at
 
     def allows(self, need):
         name, level = need.split(":")
@@ -59,7 +66,7 @@ def route(method, template, *needs):
 
 
 class Api:
-    """Serves the API and the git data of one repository."""
+    """Serves the API and the git data of one repository, and the git data of the box's other remotes."""
 
     def __init__(self, box, name, tls=None):
         """With `tls`, it is github.com, on the port 443 of a network namespace; otherwise an Enterprise Server."""
@@ -72,6 +79,7 @@ class Api:
         """None while the App is not installed."""
         everything = dict.fromkeys(("contents", "issues", "metadata", "pull_requests", "statuses"), "write")
         self.tokens = {TOKEN: Token(everything, self.owner)}
+        self.token_lifetime = 3600
         self.is_down, self.page_size, self.clock = False, 100, time.time
         self.ids, self.lock = itertools.count(1001), threading.RLock()
         self._server = serve(self._answer, self.problems, 443 if tls else 0, tls)
@@ -95,8 +103,8 @@ class Api:
         return [request for request in self.requests if re.search(pattern, f"{request.method} {request.path}")]
 
     def _answer(self, request):
-        if found := re.fullmatch(rf"/{self.name}(?:\.git)?(/info/refs|/git-upload-pack)", request.path, re.I):
-            return self._git(request, found[1])
+        if found := re.fullmatch(r"/([^/]+/[^/]+?)(?:\.git)?(/info/refs|/git-upload-pack)", request.path):
+            return self._git(request, *found.groups())
         request.path = request.path.removeprefix("/api/v3")
         request.body = json.loads(request.data) if request.data else None
         self.requests.append(request)
@@ -128,7 +136,7 @@ class Api:
         if needs == ("app",):
             if not self._is_signed(text):
                 return refusal(401, "A JSON web token could not be decoded")
-        elif not token or token.is_revoked:
+        elif not token or not token.is_valid:
             return refusal(401, "Bad credentials")
         elif not any(map(token.allows, needs)):
             return refusal(403, "Resource not accessible by integration")
@@ -151,13 +159,17 @@ class Api:
             return False
         return claims["iss"] == str(APP) and claims["iat"] <= self.clock() < claims["exp"] <= self.clock() + 600
 
-    def _git(self, request, path):
-        """Answer a request of git's HTTP protocol. The repository is private."""
+    def _git(self, request, name, path):
+        """Answer a request of git's HTTP protocol. Every repository is private."""
         login = base64.b64decode((request.headers["Authorization"] or "").partition(" ")[2]).decode()
         token = self.tokens.get(login.partition(":")[2])
-        if not token or token.is_revoked or not token.allows("contents:read"):
+        if not token or not token.is_valid or not token.allows("contents:read"):
             return Reply(401, b"", {"WWW-Authenticate": 'Basic realm="GitHub"'})
-        variables = {"GIT_PROJECT_ROOT": str(self.box.repo), "GIT_HTTP_EXPORT_ALL": "1", "PATH_INFO": path}
+        is_own = name.lower() == self.name.lower()
+        if not is_own and not token.opens_other_repositories:
+            return Reply(404, b"Repository not found.")
+        folder = self.box.repo if is_own else self.box.top / "remotes" / name
+        variables = {"GIT_PROJECT_ROOT": str(folder), "GIT_HTTP_EXPORT_ALL": "1", "PATH_INFO": path}
         variables |= {"REQUEST_METHOD": request.method, "QUERY_STRING": urlencode(request.query)}
         for name in ("Content-Type", "Content-Encoding", "Git-Protocol"):
             prefix = "" if name == "Content-Type" else "HTTP_"
@@ -187,8 +199,9 @@ class Api:
         if not all(Token(self.granted).allows(f"{name}:{level}") for name, level in permissions.items()):
             return Reply(422, b'{"message": "The permissions requested are not granted to this installation."}')
         text = f"ghs_{hashlib.sha1(b'%d' % next(self.ids)).hexdigest()}"
-        self.tokens[text] = Token(permissions)
-        return Reply(201, {"token": text, "expires_at": stamp(time.time() + 3600), "permissions": permissions})
+        expires_at = math.ceil(time.time()) + self.token_lifetime
+        self.tokens[text] = Token(permissions, expires_at=expires_at)
+        return Reply(201, {"token": text, "expires_at": stamp(expires_at), "permissions": permissions})
 
     @route("DELETE", "/installation/token", "metadata:read")
     def _revoke(self, request):

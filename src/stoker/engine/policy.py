@@ -6,7 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from stoker.engine.request import RunRequest
-from stoker.protocol.job_api import Credentials
+from stoker.protocol.job_api import Credentials, JobToken
 from stoker.protocol.spec import JobSpec
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.workflow.secret_usage import find_secret_names
@@ -46,6 +46,9 @@ class Policy(Protocol):
 
     async def credentials(self, context: JobPolicyInput) -> Credentials:
         """Answer the worker's request for the job's secrets."""
+
+    async def renew_token(self, context: JobPolicyInput) -> JobToken:
+        """Return a new GITHUB_TOKEN for a job whose token will expire."""
 
     def may_have_side_effects(self, context: JobPolicyInput) -> bool:
         """Return whether the job's credentials let it change something outside, so that it must not run twice."""
@@ -89,6 +92,10 @@ class CommandLinePolicy:
         by_workflow = self._secrets_by_workflow(context)
         masks = {value for secrets in by_workflow for value in secrets.values()}
         return Credentials(by_workflow[-1], tuple(masks))
+
+    async def renew_token(self, context: JobPolicyInput) -> JobToken:
+        """The user's own token cannot be renewed."""
+        return JobToken()
 
     def may_have_side_effects(self, context: JobPolicyInput) -> bool:
         secrets = self._secrets_by_workflow(context)[-1]

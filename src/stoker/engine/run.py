@@ -325,12 +325,13 @@ class ActiveRun:
             self._store,
             self._scratch,
             self._get_sources,
-            config.settings.actions,
+            config.settings,
             request,
             self.record,
             job,
             task.cache_mode(),
             partial(config.policy.credentials, context),
+            partial(config.policy.renew_token, context),
         )
 
         def conditions() -> retries.RetryConditions:

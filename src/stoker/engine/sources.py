@@ -7,24 +7,28 @@ import os
 import re
 import tempfile
 import threading
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from stoker.config.home import make_private
 from stoker.config.settings import Settings
 from stoker.engine.context import branch_of
 from stoker.errors import StokerError
 from stoker.git.command import Git, GitError
 from stoker.git.credentials import without_credentials
 from stoker.git.export import write_pack
-from stoker.git.mirror import Mirror, ShallowMirror
 from stoker.git.snapshot import git_with_snapshot
 from stoker.git.snapshot_files import SnapshotFiles
+from stoker.protocol.job_api import NO_LOGIN, GetSource, GitLogin
 from stoker.workflow.triggers import TriggerEvent
 
-MirrorType = TypeVar("MirrorType", Mirror, ShallowMirror)
+if TYPE_CHECKING:
+    from stoker.engine.checkout_plan import CheckoutPlan
+    from stoker.engine.remotes import Remotes
+    from stoker.git.mirror import Mirror
 
 _REPOSITORY = re.compile(r"[\w.-]+/[\w.-]+", re.ASCII)
 _EVENT_COMMITS = (
@@ -34,7 +38,7 @@ _EVENT_COMMITS = (
     ("merge_group", "head_sha"),
 )
 _AS_COMMITTED = (
-    "-c core.autocrlf=false -c core.eol=lf -c tar.umask=022 "
+    "-c core.autocrlf=false -c core.eol=lf -c core.attributesFile=/dev/null -c tar.umask=022 "
     "-c filter.lfs.process= -c filter.lfs.smudge= -c filter.lfs.required=false"
 ).split()
 
@@ -47,16 +51,16 @@ class LocatedCommit(Struct, frozen=True):
     ref: str
     """The full name of the ref, or an empty string for a bare commit."""
     url: str
-    mirror: Mirror | None = None
+    """Where it comes from. This may hold a password."""
+    mirror: "Mirror | None" = None
     note: str = ""
 
 
 class Pack(Struct, frozen=True):
-    """A git pack file, with the shallow boundary and the refs that a checkout made from it should have."""
+    """A git pack file, with what a checkout that is made from it should have."""
 
     path: Path
-    shallow: list[str]
-    refs: dict[str, str]
+    plan: "CheckoutPlan"
 
 
 def resolve(git: Git, ref: str) -> tuple[str, str]:
@@ -69,14 +73,10 @@ def resolve(git: Git, ref: str) -> tuple[str, str]:
     return git.resolve_commit(ref) if re.fullmatch(r"[0-9a-fA-F]{7,64}", ref) else "", ""
 
 
-def absolute_submodule_url(base: str, url: str) -> str:
-    """Return a submodule's absolute URL. `url` may be relative to `base`, which is its parent's."""
-    if not url.startswith(("./", "../")):
-        return url
-    while url.startswith(("./", "../")):
-        step, _, url = url.partition("/")
-        base = re.sub(r"[^/:]+/?$", "", base) if step == ".." else base
-    return base + url if base.endswith(("/", ":")) else f"{base}/{url}"
+def _has_substitutions(located: LocatedCommit) -> bool:
+    """Return whether `git archive` fills in facts about the commit, such as its tag, which needs the history."""
+    attributes = ":(glob)**/.gitattributes"
+    return bool(located.git.try_run("grep", "--files-with-matches", "export-subst", located.commit, "--", attributes))
 
 
 class SourceProvider:
@@ -90,38 +90,64 @@ class SourceProvider:
         self._event = event
         self._snapshot = home / "snapshots" / sha
         self._repository = str(event.get("repository", "full_name"))
-        self._mirrors: dict[str, Mirror] = {}
-        self._shallow: dict[str, ShallowMirror] = {}
         self._packs: dict[object, Pack] = {}
         self._locks: dict[object, threading.Lock] = {}
         self._lfs_fetches: dict[tuple[Path, str], str] = {}
         """Each repository and commit whose LFS objects were fetched, with why that failed."""
 
-    def locate(self, repository: str, ref: str) -> LocatedCommit:
-        if repository.lower() in ("", self._repository.lower()):
-            return self._locate_own(ref)
-        return self._mirrored(self._url_of(repository), ref)
+    @cached_property
+    def _remotes(self) -> "Remotes":
+        from stoker.engine.remotes import Remotes
 
-    def locate_used(self, repository: str, ref: str) -> LocatedCommit:
-        """Locate the action or workflow that a `uses:` names. No history is fetched for it."""
-        if repository.lower() in ("", self._repository.lower()):
-            return self._locate_own(ref)
-        url = self._url_of(repository)
-        mirror = self._shallow.setdefault(url, self._copy(ShallowMirror, url))
-        commit, offline = mirror.resolve(ref)
-        note = offline and f"Using an earlier copy: {offline}"
-        return LocatedCommit(mirror.git, commit, "", without_credentials(url), note=note)
+        return Remotes(self._home, self.settings)
 
-    def _copy(self, kind: type[MirrorType], url: str) -> MirrorType:
-        make_private(self._home)  # `plan` and `check` fetch too, and open no store
-        return kind(self._home / "mirrors", url, self.settings.git.stall_timeout)
+    def _is_own(self, repository: str) -> bool:
+        return repository.lower() in ("", self._repository.lower())
 
-    def _url_of(self, repository: str) -> str:
+    def _url_of(self, repository: str, login: GitLogin) -> str:
         if not _REPOSITORY.fullmatch(repository):
             raise StokerError(f"'{repository}' is not a repository's name", "write it as owner/name")
-        return self.settings.repository_url(repository)
+        return self._remotes.url_of(repository, login)
 
-    def _locate_own(self, ref: str) -> LocatedCommit:
+    def locate(self, repository: str, ref: str, login: GitLogin) -> LocatedCommit:
+        """Locate what a checkout asks for."""
+        if not self._is_own(repository):
+            return self._mirrored(self._url_of(repository, login), ref, login)
+        located = self._locate_own(ref, login)
+        return replace(located, url=self._url_of(self._repository, login)) if login.ssh_key else located
+
+    def locate_used(self, repository: str, ref: str, login: GitLogin = NO_LOGIN) -> LocatedCommit:
+        """Locate the action or workflow that a `uses:` names. No history is fetched for it."""
+        if self._is_own(repository):
+            return self._locate_own(ref, login)
+        from stoker.git.mirror import ShallowMirror
+
+        def find(mirror: ShallowMirror) -> LocatedCommit:
+            commit, offline = mirror.resolve(ref)
+            return LocatedCommit(mirror.git, commit, "", url, note=offline and f"Using an earlier copy: {offline}")
+
+        url = self._url_of(repository, login)
+        return self._remotes.read(ShallowMirror, url, login, find)
+
+    def locate_action(self, repository: str, ref: str, login: GitLogin) -> LocatedCommit:
+        """Locate an action, in a repository that has all that its archive needs."""
+        located = self.locate_used(repository, ref, login)
+        if self._is_own(repository) or not _has_substitutions(located):
+            return located
+        try:
+            if ref != located.commit:  # a release's tag may be newer than the mirror's copy of its commit
+                self._mirrored(located.url, ref, login)
+            return self._mirrored(located.url, located.commit, login)
+        except GitError as error:
+            return replace(located, note=f"The action's files lack the name of its release: {error.message}")
+
+    def origin_of_checkout(self, located: LocatedCommit, login: GitLogin) -> tuple[str, str]:
+        """Return the URL of a checkout's `origin`, and the server at which it may use the step's token."""
+        if login.token or login.ssh_key:
+            return self._remotes.origin_of_checkout(located.url, login)
+        return without_credentials(located.url), ""
+
+    def _locate_own(self, ref: str, login: GitLogin) -> LocatedCommit:
         """Locate a ref of the run's own repository. The run's ref and branch stand for its snapshot."""
         event, git = self._event, git_with_snapshot(self._folder, self._snapshot)
         url, branch = self.settings.repository_url(self._repository), branch_of(event)
@@ -137,29 +163,36 @@ class SourceProvider:
                 full = f"refs/heads/{branch}"
             else:
                 full = event.ref
-            return LocatedCommit(git, self._sha, full, without_credentials(url))
+            return LocatedCommit(git, self._sha, full, url)
         commit, full = resolve(git, ref)
         if commit:
-            return LocatedCommit(git, commit, full, without_credentials(url))
+            return LocatedCommit(git, commit, full, url)
         if any(event.get(*path) == ref for path in _EVENT_COMMITS):
             note = f"The event's commit {ref[:12]} is not in this repository, so the working tree stands in for it"
-            return LocatedCommit(git, self._sha, "", without_credentials(url), note=note)
+            return LocatedCommit(git, self._sha, "", url, note=note)
         if remote := git.try_run("config", "remote.origin.url"):
-            return self._mirrored(remote, ref)
+            return replace(self._mirrored(remote, ref, login), url=url)
         raise StokerError(f"this repository has no branch, tag or commit '{ref}'", "check 'ref'")
 
-    def _mirrored(self, url: str, ref: str) -> LocatedCommit:
-        mirror = self._mirrors.setdefault(url, self._copy(Mirror, url))
-        mirror.ensure(ref)
-        commit, full = resolve(mirror.git, ref or mirror.git("symbolic-ref", "HEAD"))
-        if not commit:
-            raise StokerError(f"{without_credentials(url)} has no branch, tag or commit '{ref or 'HEAD'}'", "check it")
-        note = mirror.fetch_error and f"Using an earlier copy: {mirror.fetch_error}"
-        return LocatedCommit(mirror.git, commit, full, without_credentials(url), mirror, note)
+    def _mirrored(self, url: str, ref: str, login: GitLogin) -> LocatedCommit:
+        from stoker.git.mirror import Mirror
 
-    def submodule(self, parent: LocatedCommit, path: str, url: str, commit: str) -> LocatedCommit:
+        def find(mirror: Mirror) -> LocatedCommit:
+            mirror.ensure(ref)
+            commit, full = resolve(mirror.git, ref or mirror.git("symbolic-ref", "HEAD"))
+            if not commit:
+                missing = f"{without_credentials(url)} has no branch, tag or commit '{ref or 'HEAD'}'"
+                raise StokerError(missing, "check it")
+            note = mirror.fetch_error and f"Using an earlier copy: {mirror.fetch_error}"
+            return LocatedCommit(mirror.git, commit, full, url, mirror, note)
+
+        return self._remotes.read(Mirror, url, login, find)
+
+    def submodule(self, parent: LocatedCommit, path: str, url: str, commit: str, login: GitLogin) -> LocatedCommit:
         """Locate a submodule. The user's own copy is preferred, since it may hold commits that were never pushed."""
-        base = parent.mirror.url if parent.mirror else parent.git.try_run("config", "remote.origin.url")
+        from stoker.git.urls import absolute_submodule_url
+
+        base = parent.url if parent.mirror or login.ssh_key else parent.git.try_run("config", "remote.origin.url")
         url = absolute_submodule_url(base or str(parent.git.folder), url)
         folder = parent.git.folder / path
         if (
@@ -167,18 +200,28 @@ class SourceProvider:
             and os.path.exists(folder / ".git")
             and (git := git_with_snapshot(folder, self._snapshot)).resolve_commit(commit)
         ):
-            return LocatedCommit(git, commit, "", without_credentials(url))
-        return self._mirrored(url, commit)
+            return LocatedCommit(git, commit, "", url)
+        return self._mirrored(url, commit, login)
 
-    def pack(self, located: LocatedCommit, depth: int, tags: bool, scratch: Path) -> Pack:
-        """Return a pack of the commit. It is made once, however many legs ask for it."""
-        key = (located.git.folder, located.commit, located.ref, depth, tags)
+    def _make_pack(self, located: LocatedCommit, request: GetSource, scratch: Path) -> Pack:
+        from stoker.engine.checkout_plan import plan_checkout
+
+        try:
+            plan = plan_checkout(located.git, request, located.commit, located.ref)
+            with tempfile.NamedTemporaryFile(dir=scratch, suffix=".pack", delete=False) as file:
+                write_pack(located.git, {located.commit, *plan.refs.values()}, plan.shallow, file)
+        except GitError as error:
+            repair = "remove that folder" if located.mirror else "run 'git fetch --refetch --no-filter' there"
+            hint = f"if {located.git.folder} lacks objects, as a partial or damaged clone does, {repair}"
+            raise GitError(error.message, hint) from None
+        return Pack(Path(file.name), plan)
+
+    def pack(self, located: LocatedCommit, request: GetSource, scratch: Path) -> Pack:
+        """Return a pack for a checkout. It is made once, however many legs ask for it."""
+        key = (located.git.folder, located.commit, located.ref, replace(request, login=NO_LOGIN))
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._packs:
-                refs = _checkout_refs(located, depth, tags)
-                with tempfile.NamedTemporaryFile(dir=scratch, suffix=".pack", delete=False) as file:
-                    shallow = write_pack(located.git, located.commit, depth, refs.values(), file)
-                self._packs[key] = Pack(Path(file.name), shallow, refs)
+                self._packs[key] = self._make_pack(located, request, scratch)
             return self._packs[key]
 
     def archive(self, located: LocatedCommit, scratch: Path) -> Path:
@@ -214,19 +257,3 @@ class SourceProvider:
         if problem := self._lfs_fetches[key]:
             raise StokerError(f"{missing}: {problem}", "check the network and your git credentials")
         raise StokerError(missing, "" if located.mirror else "run 'git lfs fetch' in the repository")
-
-
-def _checkout_refs(located: LocatedCommit, depth: int, tags: bool) -> dict[str, str]:
-    """Return the refs that actions/checkout would leave, by their names in the job's repository."""
-    git, refs = located.git, {}
-    if not depth:
-        heads = {name.replace("heads", "remotes/origin", 1): sha for name, sha in git.refs("refs/heads").items()}
-        refs = heads | git.refs("refs/remotes/origin", "refs/tags")
-        refs.pop("refs/remotes/origin/HEAD", None)
-    elif tags:
-        names = git("tag", "--points-at", located.commit).splitlines()
-        refs = {f"refs/tags/{name}": located.commit for name in names}
-    own = re.sub(r"^refs/pull/", "refs/remotes/pull/", re.sub(r"^refs/heads/", "refs/remotes/origin/", located.ref))
-    if own and not (own in refs and git.resolve_commit(refs[own]) == located.commit):  # an annotated tag stays one
-        refs[own] = located.commit
-    return refs

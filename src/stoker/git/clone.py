@@ -105,7 +105,10 @@ class Clone:
         refspecs = list(_BRANCHES_AND_TAGS)
         if pull:
             refspecs.append(f"+refs/pull/{pull}/*:refs/pull/{pull}/*")
+        asked_at = time.monotonic()
         with self._locked_remote() as remote:
+            if not pull and self.updated_at > asked_at:  # another thread has done it during the wait
+                return
             began = time.monotonic()
             last_update_succeeded = bool(self.updated_at)
             self.updated_at = 0

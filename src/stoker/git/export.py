@@ -1,37 +1,51 @@
-"""Exports a commit as a git pack, which is how source code reaches a worker wherever it runs."""
+"""Exports commits as a git pack, which is how source code reaches a worker wherever it runs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import IO
 
 from stoker.git.command import Git
 
 
-def _history(git: Git, commit: str, depth: int) -> dict[str, list[str]]:
-    """Return the commits within `depth` of `commit`, each with its parents."""
-    found: dict[str, list[str]] = {}
-    frontier = [commit]
-    for _ in range(depth):
-        rows = git("rev-list", "--no-walk", "--parents", "--stdin", data="\n".join(frontier) + "\n").splitlines()
-        found |= {sha: parents for sha, *parents in map(str.split, rows)}
-        frontier = list({parent for sha in frontier for parent in found[sha]} - found.keys())
-        if not frontier:
-            break
-    return found
+def _lines(rows: Iterable[str]) -> str:
+    return "".join(f"{row}\n" for row in rows)
 
 
-def write_pack(git: Git, commit: str, depth: int, others: Iterable[str], into: IO[bytes]) -> list[str]:
-    """Write a pack of the last `depth` commits, or with 0 of the whole history of `commit` and `others`.
+def walk_history(git: Git, tips: Collection[str], depth: int) -> tuple[set[str], set[str]]:
+    """Return the commits that `git fetch --depth` would get for the tips, and those of them that it marks shallow.
 
-    Return the shallow commits: those at which the history is cut off.
+    These are the commits at exactly that depth, even if they have no parents, or if their parents are fetched too.
     """
-    shallow_file = git.folder / git("rev-parse", "--git-path", "shallow")
-    shallow = shallow_file.read_text().split() if shallow_file.exists() else []
-    if depth:
-        history = _history(git, commit, depth)
-        shallow = [sha for sha, parents in history.items() if sha in shallow or not history.keys() >= set(parents)]
-    revisions = [*(f"--shallow {sha}" for sha in shallow), commit]
-    if not depth:
-        revisions += others
+    found: set[str] = set()
+    level: set[str] = set()
+    for _ in range(depth):
+        rows = git("rev-list", "--no-walk", "--parents", "--stdin", data=_lines(tips)).splitlines()
+        parents = {sha: others for sha, *others in map(str.split, rows)}
+        level = set(parents)
+        found |= level
+        tips = {parent for others in parents.values() for parent in others} - found
+        if not level:
+            break
+    return found, level
+
+
+def _folders(ref: str) -> list[str]:
+    return [ref[:index] for index, letter in enumerate(ref) if letter == "/"]
+
+
+def colliding_refs(refs: Iterable[str], others: Collection[str]) -> set[str]:
+    """Return the refs that git cannot store beside the others, as it cannot store `a/b` beside `a`."""
+    taken = {folder for other in others for folder in _folders(other)}
+    return {ref for ref in refs if ref in taken or any(folder in others for folder in _folders(ref))}
+
+
+def shallow_commits(git: Git) -> set[str]:
+    """Return the commits at which the repository's own history is cut off."""
+    path = git.folder / git("rev-parse", "--git-path", "shallow")
+    return set(path.read_text().split()) if path.exists() else set()
+
+
+def write_pack(git: Git, tips: Iterable[str], shallow: Iterable[str], into: IO[bytes]) -> None:
+    """Write a pack of the tips and their history, down to the shallow commits."""
     git.output(
         "pack-objects",
         "--revs",
@@ -40,7 +54,6 @@ def write_pack(git: Git, commit: str, depth: int, others: Iterable[str], into: I
         "-q",
         "--delta-base-offset",
         "--window=0",  # reuse existing deltas; searching data files for new ones is slow and finds none
-        data="".join(f"{line}\n" for line in revisions).encode(),
+        data=_lines([*(f"--shallow {sha}" for sha in shallow), *tips]).encode(),
         into=into,
     )
-    return shallow

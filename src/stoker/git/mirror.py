@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from stoker.errors import StokerError
 from stoker.git import cancellation
+from stoker.git.access import Access
 from stoker.git.command import Git, GitError
 from stoker.git.credentials import without_credentials
 from stoker.git.remote import Remote, StallError
@@ -22,15 +23,6 @@ _STALL_SECONDS_WITH_FALLBACK = 10
 _LOCK_POLL_SECONDS = 0.05
 _LOCK_MARGIN_SECONDS = 5
 """A fetch that waits for another gives up this much later, since the other should have given up by then."""
-_HINT = "check the name, the network and your git credentials"
-_ANONYMOUS_ENV = {
-    "HOME": "/nonexistent",  # for .netrc
-    "GIT_CONFIG_GLOBAL": "/dev/null",
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_CONFIG_COUNT": "0",
-    "GIT_ASKPASS": "",
-    "GIT_ALLOW_PROTOCOL": "https:http:git:file",
-}
 
 log = logging.getLogger(__name__)
 log.addHandler(logging.NullHandler())  # only the service has a log; elsewhere the job's output reports it
@@ -39,29 +31,37 @@ log.addHandler(logging.NullHandler())  # only the service has a log; elsewhere t
 class _BaseMirror:
     """A bare local copy of a remote repository, with a lock that all Stoker processes share.
 
-    It fetches with the user's own git settings and credentials, or else anonymously and into a separate folder.
+    Each kind of `Access` has a folder of its own.
     """
 
     suffix = ""
 
-    def __init__(self, mirrors: Path, url: str, stall_timeout: float, anonymous: bool = False) -> None:
+    def __init__(self, mirrors: Path, url: str, stall_timeout: float, access: Access) -> None:
         import hashlib  # most runs fetch nothing, and loading it costs them milliseconds
 
         self.url = url
         plain = without_credentials(url)
         name = re.sub(r"[^\w.-]", "_", plain.rstrip("/").rpartition("/")[2])[:60]
         digest = hashlib.sha256(plain.encode()).hexdigest()[:12]
-        access_suffix = "-anonymous" if anonymous else ""
-        self.path = mirrors / f"{name}-{digest}{self.suffix}{access_suffix}"
+        self.path = mirrors / f"{name}-{digest}{self.suffix}{access.folder_suffix}"
         options = ("--git-dir=.", "-c", "gc.auto=0", "-c", "maintenance.auto=false")
-        self.git = Git(self.path, _ANONYMOUS_ENV if anonymous else {}, options)
+        self.git = Git(self.path, {}, options)
+        self._access = access
+        self._is_access_proven = not access.is_from_a_job
         self._stall_timeout = stall_timeout
         self._lock_file = self.path / "stoker.lock"
         self._remote = self._make_remote(stall_timeout)
 
     def _make_remote(self, stall_timeout: float) -> Remote:
         """Return a Remote that touches the lock file on progress, so that those who wait for the lock can see it."""
-        return Remote(self.git, self.url, stall_timeout, on_progress=self._lock_file.touch)
+        return Remote(self.git, self.url, stall_timeout, self._access, self._lock_file.touch)
+
+    def check_access(self) -> None:
+        """Raise GitError unless the remote accepts a job's credentials. Other jobs' have filled the same folder."""
+        if not self._is_access_proven:
+            with self._locked():
+                self._remote.list_refs("HEAD")
+            self._is_access_proven = True
 
     def _acquire(self, lock: IO[bytes]) -> None:
         """Wait for the lock while the holder's fetch makes progress. The holder may be another, stopped, process."""
@@ -132,17 +132,17 @@ class Mirror(_BaseMirror):
                 if not self._fresh and not self.fetch_error:
                     self._update()
                     self._fresh = True
-                if ref.startswith("refs/pull/") or (pinned and not self._find_complete_commit(ref)):
+                if re.match("refs/(?!heads/|tags/)", ref) or (pinned and not self._find_complete_commit(ref)):
                     local_ref = f"refs/pinned/{ref}" if pinned else ref
                     self._remote.fetch(f"+{ref}:{local_ref}")
         except GitError as error:
             self.fetch_error = error.message
         if self.fetch_error and not self._find_complete_commit(ref or "HEAD"):
-            raise GitError(self.fetch_error, _HINT)
+            raise GitError(self.fetch_error)
 
     def fetch_lfs(self, commit: str) -> None:
         """Fetch a commit's LFS objects. This takes no lock, so other checkouts do not wait for gigabytes."""
-        Remote(self.git, self.url, self._stall_timeout).fetch_lfs(commit)
+        Remote(self.git, self.url, self._stall_timeout, self._access).fetch_lfs(commit)
 
 
 class ShallowMirror(_BaseMirror):
@@ -150,8 +150,8 @@ class ShallowMirror(_BaseMirror):
 
     suffix = "-shallow"
 
-    def __init__(self, mirrors: Path, url: str, stall_timeout: float, anonymous: bool = False) -> None:
-        super().__init__(mirrors, url, stall_timeout, anonymous)
+    def __init__(self, mirrors: Path, url: str, stall_timeout: float, access: Access) -> None:
+        super().__init__(mirrors, url, stall_timeout, access)
         self._fetch_errors: dict[str, str] = {}
         """Each ref that the remote was asked about, with the error message if that failed."""
 
@@ -176,7 +176,7 @@ class ShallowMirror(_BaseMirror):
         if commit:
             return commit, offline
         if offline:
-            raise GitError(offline, _HINT)
+            raise GitError(offline)
         hint = "write all 40 digits of a commit" if re.fullmatch(r"[0-9a-f]{7,39}", ref) else "check it"
         raise StokerError(f"{without_credentials(self.url)} has no branch, tag or commit '{ref}'", hint)
 

@@ -10,9 +10,11 @@ import subprocess
 from collections.abc import Callable, Collection
 
 from stoker.git import cancellation, processes
+from stoker.git.access import Access
 from stoker.git.command import Git, GitError, wait_for_output
-from stoker.git.credentials import move_credentials_to_env, without_credentials
+from stoker.git.credentials import without_credentials
 
+_OWN_ACCESS = Access()
 _CHECK_SECONDS = 0.5
 _GIT_TIMEOUT_SETTINGS = ("http.lowSpeedTime", "lfs.activityTimeout", "lfs.dialTimeout", "lfs.tlsTimeout")
 
@@ -48,11 +50,17 @@ class Remote:
     """A remote repository. Its methods raise GitError, with a message that names the URL and holds no credentials."""
 
     def __init__(
-        self, git: Git, url: str, stall_timeout: float, on_progress: Callable[[], None] = lambda: None
+        self,
+        git: Git,
+        url: str,
+        stall_timeout: float,
+        access: Access = _OWN_ACCESS,
+        on_progress: Callable[[], None] = lambda: None,
     ) -> None:
         self._git = git
         self._url = url
         self._stall_timeout = stall_timeout
+        self._access = access
         self._on_progress = on_progress
 
     def fetch(self, *refspecs: str, options: Collection[str] = ()) -> None:
@@ -67,23 +75,26 @@ class Remote:
     def fetch_lfs(self, commit: str) -> None:
         self._run(lambda _: ["lfs", "fetch", "origin", commit])
 
+    def _run_signed_in(self, git: Git, url: str, arguments: list[str]) -> str:
+        # git's own timeouts are the fallback for systems that have no /proc.
+        settings = [(name, str(2 * math.ceil(self._stall_timeout))) for name in _GIT_TIMEOUT_SETTINGS]
+        git = git.with_config([*settings, ("http.lowSpeedLimit", "1"), ("remote.origin.url", url)])
+        current = cancellation.current()
+        current.raise_if_cancelled()
+        with git.start(*arguments) as process:
+            try:
+                with current.track(process):
+                    return os.fsdecode(
+                        _wait_unless_stalled(process, self._stall_timeout, arguments[0], self._on_progress)
+                    )
+            finally:
+                processes.terminate_and_wait(process)
+                current.raise_if_cancelled()  # a git that was terminated by a cancellation has not failed
+
     def _run(self, arguments_for: Callable[[str], list[str]]) -> str:
         try:
-            git, url = move_credentials_to_env(self._git, self._url)
-            # git's own timeouts are the fallback for systems that have no /proc.
-            settings = [(name, str(2 * math.ceil(self._stall_timeout))) for name in _GIT_TIMEOUT_SETTINGS]
-            git = git.with_config([*settings, ("http.lowSpeedLimit", "1"), ("remote.origin.url", url)])
-            arguments, current = arguments_for(url), cancellation.current()
-            current.raise_if_cancelled()
-            with git.start(*arguments) as process:
-                try:
-                    with current.track(process):
-                        return os.fsdecode(
-                            _wait_unless_stalled(process, self._stall_timeout, arguments[0], self._on_progress)
-                        )
-                finally:
-                    processes.terminate_and_wait(process)
-                    current.raise_if_cancelled()  # a git that was terminated by a cancellation has not failed
+            with self._access.sign_in(self._git, self._url) as (git, url):
+                return self._run_signed_in(git, url, arguments_for(url))
         except GitError as error:
             message = without_credentials(f"cannot fetch {self._url}: {error.message.removesuffix('.')}")
             raise type(error)(message, stderr=without_credentials(error.stderr)) from None

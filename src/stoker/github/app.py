@@ -50,6 +50,8 @@ class InstallationToken(Struct, frozen=True):
     installation: int
     renew_at: float
     renew_at_monotonic: float
+    lifetime: float = 0
+    """For how many seconds it was valid when it was created."""
 
     @property
     def needs_renewal(self) -> bool:
@@ -148,9 +150,10 @@ class GitHubApp:
         }
         reply = await self.send("POST", f"app/installations/{installation.id}/access_tokens", scope)
         created = reply.decode(_CreatedToken)
-        usable_for = created.expires_at.timestamp() - github_time(reply.headers) - _RENEWAL_MARGIN
+        lifetime = max(1, created.expires_at.timestamp() - github_time(reply.headers))
+        usable_for = lifetime - _RENEWAL_MARGIN
         return InstallationToken(
-            created.token, installation.id, time.time() + usable_for, time.monotonic() + usable_for
+            created.token, installation.id, time.time() + usable_for, time.monotonic() + usable_for, lifetime
         )
 
     async def cached_token(self, repository: str, wanted: Permissions) -> InstallationToken:

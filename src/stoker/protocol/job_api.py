@@ -65,6 +65,23 @@ class ArrangeUpload(Message, frozen=True):
     spans: list[ByteSpan]
 
 
+class GitLogin(Struct, frozen=True, omit_defaults=True):
+    """The credentials that a step fetches with. The engine never stores them."""
+
+    token: str = ""
+    is_job_token: bool = False
+    """Whether it is the job's GITHUB_TOKEN, which a step has without asking for it."""
+    ssh_key: str = ""
+    ssh_known_hosts: str = ""
+    ssh_strict: bool = True
+    ssh_user: str = "git"
+    server: str = ""
+    """The server that the step names, if any."""
+
+
+NO_LOGIN = GitLogin()
+
+
 class GetSource(Message, frozen=True):
     """Get a repository's commit for a checkout.
 
@@ -75,6 +92,10 @@ class GetSource(Message, frozen=True):
     ref: str
     depth: int
     tags: bool = False
+    explicit_tags: bool = False
+    """Fetch tags by name, as actions/checkout does since 6.0.2. `tags` then means all tags, and not only those in the
+    fetched history, and the run's own tag keeps its annotation."""
+    login: GitLogin = NO_LOGIN
 
 
 class GetSubmodule(Message, frozen=True):
@@ -85,6 +106,7 @@ class GetSubmodule(Message, frozen=True):
     url: str
     commit: str
     depth: int
+    login: GitLogin = NO_LOGIN
 
 
 class RepositorySource(Struct, frozen=True):
@@ -98,6 +120,10 @@ class RepositorySource(Struct, frozen=True):
     shallow: list[str]
     refs: dict[str, str]
     note: str = ""
+    complete_prefixes: list[str] = []
+    """The source has no other refs whose names start with one of these."""
+    token_server: str = ""
+    """The server at which the checkout may use the step's token."""
 
 
 class GetAction(Message, frozen=True):
@@ -105,6 +131,7 @@ class GetAction(Message, frozen=True):
 
     repository: str
     ref: str
+    login: GitLogin = NO_LOGIN
 
 
 class ActionArchive(Struct, frozen=True):
@@ -120,6 +147,7 @@ class GetLfsObject(Message, frozen=True):
 
     source: int
     oid: str
+    login: GitLogin = NO_LOGIN
 
 
 class GetUv(Message, frozen=True):
@@ -136,8 +164,14 @@ class StoredArtifact(Struct, frozen=True):
     id: int
     name: str
     digest: str
+    """The SHA-256 of what was uploaded."""
     blob: Blob
+    """A zip file."""
     created_at: float
+    raw_file: ByteSpan | None = None
+    """Where the blob holds the artifact's only file, if that was uploaded without an archive."""
+    url: str = ""
+    """Where the service's pages offer it, if they have a public address."""
 
 
 class CheckArtifact(Message, frozen=True):
@@ -157,6 +191,8 @@ class SaveArtifact(Message, frozen=True):
     """The SHA-256 that the upload must have."""
     is_zip: bool = True
     """If False, the upload is the artifact's only file."""
+    append: bool = False
+    """Add it to the run's artifacts of the same name, as actions/upload-artifact did before version 4."""
 
 
 class DeleteArtifact(Message, frozen=True):
@@ -240,6 +276,7 @@ class CancelRuns(Message, frozen=True):
     ignore_sha: bool = False
     all_but_latest: bool = False
     only_status: str = ""
+    force: bool = False
 
 
 class GetCredentials(Message, frozen=True):
@@ -252,6 +289,20 @@ class Credentials(Struct, frozen=True):
     masks: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """About anything that the job asks for and does not get."""
+    token_lifetime: float = 0
+    """Seconds until GITHUB_TOKEN expires, or 0 if it is not one that `RenewToken` can replace."""
+
+
+class RenewToken(Message, frozen=True):
+    """Get a new GITHUB_TOKEN with the same permissions. The reply is a `JobToken`."""
+
+
+class JobToken(Struct, frozen=True):
+    """A GITHUB_TOKEN, which is empty if the job gets none."""
+
+    text: str = ""
+    lifetime: float = 0
+    """Seconds until it expires, or 0 if Stoker knows of no end."""
 
 
 JobApiRequest: TypeAlias = (
@@ -276,4 +327,5 @@ JobApiRequest: TypeAlias = (
     | SaveCache
     | CancelRuns
     | GetCredentials
+    | RenewToken
 )

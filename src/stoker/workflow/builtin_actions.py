@@ -30,18 +30,36 @@ def _built_in(
 
 
 _CACHE_RESTORE_INPUTS = "path key restore-keys fail-on-cache-miss lookup-only"
+_CACHE_INPUTS_ADDED = {"fail-on-cache-miss": (3, 2, 4), "lookup-only": (3, 3)}
 
 BUILT_IN_ACTIONS = {
     "actions/checkout": _built_in(
         "checkout:checkout",
-        "repository ref path clean fetch-depth fetch-tags lfs submodules sparse-checkout sparse-checkout-cone-mode",
-        "token ssh-key ssh-known-hosts ssh-strict ssh-user persist-credentials filter show-progress "
-        "set-safe-directory github-server-url allow-unsafe-pr-checkout",
+        "repository ref path clean fetch-depth fetch-tags lfs submodules sparse-checkout sparse-checkout-cone-mode "
+        "token ssh-key ssh-known-hosts ssh-strict ssh-user persist-credentials github-server-url",
+        "filter show-progress set-safe-directory allow-unsafe-pr-checkout",
+        added={
+            **dict.fromkeys(("ssh-key", "ssh-known-hosts", "ssh-strict"), (2, 1)),
+            **dict.fromkeys(("sparse-checkout", "sparse-checkout-cone-mode"), (3, 5, 3)),
+            "persist-credentials": (2,),
+            "github-server-url": (3, 1),
+            "fetch-tags": (3, 6),
+            "show-progress": (4,),
+            "filter": (4, 1),
+            "ssh-user": (4, 1, 3),
+        },
     ),
     "actions/upload-artifact": _built_in(
         "artifacts:upload",
         "name path if-no-files-found retention-days compression-level overwrite include-hidden-files archive",
-        added={"archive": (7,)},
+        added={
+            "if-no-files-found": (2, 1, 2),
+            "retention-days": (2, 2),
+            "include-hidden-files": (3, 2),
+            "compression-level": (4,),
+            "overwrite": (4, 2),
+            "archive": (7,),
+        },
     ),
     "actions/upload-artifact/merge": _built_in(
         "artifacts:merge",
@@ -49,13 +67,23 @@ BUILT_IN_ACTIONS = {
     ),
     "actions/download-artifact": _built_in(
         "artifacts:download",
-        "name artifact-ids path pattern merge-multiple run-id repository skip-decompress",
-        "github-token digest-mismatch",
+        "name artifact-ids path pattern merge-multiple run-id repository skip-decompress github-token digest-mismatch",
+        added={
+            **dict.fromkeys(("github-token", "repository", "run-id"), (4,)),
+            **dict.fromkeys(("merge-multiple", "pattern"), (4, 1)),
+            "artifact-ids": (4, 3),
+            **dict.fromkeys(("digest-mismatch", "skip-decompress"), (8,)),
+        },
     ),
     "actions/cache": _built_in(
-        "cache:restore_and_save", _CACHE_RESTORE_INPUTS, "upload-chunk-size enableCrossOsArchive save-always"
+        "cache:restore_and_save",
+        _CACHE_RESTORE_INPUTS,
+        "upload-chunk-size enableCrossOsArchive save-always",
+        _CACHE_INPUTS_ADDED,
     ),
-    "actions/cache/restore": _built_in("cache:restore", _CACHE_RESTORE_INPUTS, "enableCrossOsArchive"),
+    "actions/cache/restore": _built_in(
+        "cache:restore", _CACHE_RESTORE_INPUTS, "enableCrossOsArchive", _CACHE_INPUTS_ADDED
+    ),
     "actions/cache/save": _built_in("cache:save", "path key", "upload-chunk-size enableCrossOsArchive"),
     "actions/setup-python": _built_in(
         "python.setup_python:setup_python",
@@ -103,6 +131,6 @@ BUILT_IN_ACTIONS = {
         removed={"pyproject-file": (6,), "uv-file": (6,), "server-url": (7,)},
     ),
     "styfle/cancel-workflow-action": _built_in(
-        "cancel_runs:cancel_runs", "workflow_id ignore_sha all_but_latest only_status", "access_token force_cancel"
+        "cancel_runs:cancel_runs", "workflow_id ignore_sha all_but_latest only_status force_cancel", "access_token"
     ),
 }

@@ -40,12 +40,12 @@ def artifacts(words: tuple[str, ...], folder: Path | None, attempt: int | None, 
         if attempt and attempt > run.attempt:
             raise StokerError(f"run {run.id} has no attempt {attempt}", f"its latest attempt is {run.attempt}")
         found = store.artifacts.list_for_attempt(run.id, attempt) if attempt else store.artifacts.list_current(run.id)
-        known = {artifact.name: artifact for artifact in found}
+        known = [artifact.name for artifact in found]
         for name in names:
             if name not in known:
                 raise StokerError(f"run {run.id} has no artifact '{name}'", suggest(name, known))
         chosen = [
-            (artifact, store.artifacts.path(artifact)) for name, artifact in known.items() if not names or name in names
+            (artifact, store.artifacts.path(artifact)) for artifact in found if not names or artifact.name in names
         ]
     if folder:
         for artifact, _ in chosen:

@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from stoker.config.actions import ActionsConfig
+from stoker.config.settings import Settings
 from stoker.engine.job_api import uploads
 from stoker.engine.job_api.caches import JobCacheApi
 from stoker.engine.job_api.handles import FileHandles
@@ -24,7 +25,8 @@ from stoker.store.history.artifacts import ArtifactRecord
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
 
-_HARMLESS_TO_REPEAT = (job_api.ReadBlob, job_api.WriteUpload, job_api.GetCredentials)
+_HARMLESS_TO_REPEAT = (job_api.ReadBlob, job_api.WriteUpload, job_api.GetCredentials, job_api.RenewToken)
+"""Their replies are not kept. Those with credentials must never be written to the store."""
 
 
 def _check_artifact_access(run: RunRecord, other: RunRecord) -> None:
@@ -43,12 +45,13 @@ class JobApi:
         store: Store,
         scratch: Path,
         sources: Callable[[], SourceProvider],
-        limits: ActionsConfig,
+        settings: Settings,
         request: RunRequest,
         run: RunRecord,
         job: JobRecord,
         cache_mode: str,
         credentials: Callable[[], Awaitable[job_api.Credentials]],
+        renew_token: Callable[[], Awaitable[job_api.JobToken]],
     ) -> None:
         """`sources` raises StokerError if the repository has left the configuration since the job started."""
         self._store = store
@@ -57,8 +60,10 @@ class JobApi:
         self._request = request
         self._run = run
         self._job = job
-        self._caches = JobCacheApi(store.caches, limits, request, run, cache_mode)
+        self._caches = JobCacheApi(store.caches, settings.actions, request, run, cache_mode)
+        self._pages_url = "" if run.origin == "hand" else (settings.server.url or "").rstrip("/")
         self._credentials = credentials
+        self._renew_token = renew_token
         self._handles = FileHandles(scratch / f"job-{job.id}")
         self._artifacts: dict[int, job_api.StoredArtifact] = {}
         self._located: dict[int, LocatedCommit] = {}
@@ -125,15 +130,17 @@ class JobApi:
                 return await asyncio.to_thread(uploads.arrange, path, request.spans)
             case job_api.GetCredentials():
                 return await self._credentials()
+            case job_api.RenewToken():
+                return await self._renew_token()
             case job_api.GetSource() | job_api.GetSubmodule():
                 return await self._source(request)
             case job_api.GetAction():
                 self._scratch.mkdir(exist_ok=True)
-                located = await in_thread(self._sources.locate_used, request.repository, request.ref)
+                located = await in_thread(self._sources.locate_action, request.repository, request.ref, request.login)
                 tar = await in_thread(self._sources.archive, located, self._scratch)
                 return job_api.ActionArchive(located.commit, self._blob(tar), located.note)
             case job_api.GetLfsObject():
-                source = await self._located_source(request.source)
+                source = await self._located_source(request.source, request.login)
                 return self._blob(await in_thread(self._sources.lfs_object, source, request.oid))
             case job_api.GetUv():
                 from stoker.remote_install.bundle import uv_folder
@@ -150,10 +157,7 @@ class JobApi:
                 digest = await asyncio.to_thread(
                     uploads.make_artifact, path, request.name, request.digest, request.is_zip
                 )
-                saved = store.artifacts.add(
-                    self._job, request.name, path, digest, request.overwrite, request.retention_days
-                )
-                return self._artifact(saved)
+                return self._artifact(store.artifacts.add(self._job, request, path, digest))
             case job_api.ListArtifacts():
                 other = store.runs.get(request.run or run.id)
                 _check_artifact_access(run, other)
@@ -182,7 +186,8 @@ class JobApi:
                 return await self._caches.save(request, handles.require("upload", request.upload))
             case job_api.CancelRuns():
                 older = superseded(run, store.runs.unfinished(), request)
-                return [item.id for item in older if store.runs.request_cancel(item.id, f"run {run.id} superseded it")]
+                reason = f"run {run.id} superseded it"
+                return [item.id for item in older if store.runs.request_cancel(item.id, reason, force=request.force)]
 
     def _pin(self, path: Path) -> job_api.Blob:
         """Hard-link a stored file, which keeps it until the job ends even if it is evicted."""
@@ -208,31 +213,44 @@ class JobApi:
         if record.id not in self._artifacts:  # the toolkit lists all of them before each download
             path = self._store.artifacts.path(record)
             blob = self._blob(path, "artifact")
+            raw_file = uploads.find_raw_file(path) if record.is_raw else None
+            url = self._pages_url and f"{self._pages_url}/runs/{record.run}/artifacts/{record.id}"
             self._artifacts[record.id] = job_api.StoredArtifact(
-                record.id, record.name, record.digest, blob, path.stat().st_mtime
+                record.id, record.name, record.digest, blob, path.stat().st_mtime, raw_file, url
             )
         return self._artifacts[record.id]
 
     async def _locate(self, request: job_api.GetSource | job_api.GetSubmodule) -> LocatedCommit:
+        login = request.login
         if isinstance(request, job_api.GetSource):
-            return await in_thread(self._sources.locate, request.repository, request.ref)
-        parent = await self._located_source(request.parent)
-        return await in_thread(self._sources.submodule, parent, request.path, request.url, request.commit)
+            return await in_thread(self._sources.locate, request.repository, request.ref, login)
+        parent = await self._located_source(request.parent, login)
+        return await in_thread(self._sources.submodule, parent, request.path, request.url, request.commit, login)
 
-    async def _located_source(self, handle: int) -> LocatedCommit:
+    async def _located_source(self, handle: int, login: job_api.GitLogin) -> LocatedCommit:
         if handle not in self._located:  # it was given before a restart
             asked = self._handles.require("source", handle).read_bytes()
             request = msgspec.msgpack.decode(asked, type=job_api.GetSource | job_api.GetSubmodule)
-            self._located[handle] = await self._locate(request)
+            self._located[handle] = await self._locate(replace(request, login=login))
         return self._located[handle]
 
     async def _source(self, request: job_api.GetSource | job_api.GetSubmodule) -> job_api.RepositorySource:
         handle, asked = self._handles.new("source")
-        asked.write_bytes(wire.encode(request))
+        asked.write_bytes(wire.encode(replace(request, login=job_api.NO_LOGIN)))
         located = self._located[handle] = await self._locate(request)
-        tags = isinstance(request, job_api.GetSource) and request.tags
-        pack = await in_thread(self._sources.pack, located, request.depth, tags, self._scratch)
-        blob = self._blob(pack.path)
+        url, token_server = self._sources.origin_of_checkout(located, request.login)
+        if isinstance(request, job_api.GetSubmodule):
+            request = job_api.GetSource("", "", request.depth, tags=True)
+        pack = await in_thread(self._sources.pack, located, request, self._scratch)
         return job_api.RepositorySource(
-            handle, located.commit, located.ref, located.url, blob, pack.shallow, pack.refs, located.note
+            handle,
+            located.commit,
+            located.ref,
+            url,
+            self._blob(pack.path),
+            pack.plan.shallow,
+            pack.plan.refs,
+            located.note,
+            pack.plan.prefixes,
+            token_server,
         )

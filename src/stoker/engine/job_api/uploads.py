@@ -33,7 +33,7 @@ def _digest(path: Path) -> str:
 
 
 def make_artifact(path: Path, name: str, expected: str, is_zip: bool) -> str:
-    """Turn an upload into a zip file that is safe to unpack with any tool, and return its digest."""
+    """Turn an upload into a zip file that is safe to unpack with any tool, and return the upload's digest."""
     import zipfile
 
     digest = _digest(path)
@@ -42,11 +42,11 @@ def make_artifact(path: Path, name: str, expected: str, is_zip: bool) -> str:
     if not is_zip:
         plain = path.rename(path.with_suffix(".plain"))
         try:
-            with zipfile.ZipFile(path, "w") as archive:
+            with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
                 archive.write(plain, name)
         finally:
             plain.unlink()
-        return _digest(path)
+        return digest
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.namelist()
@@ -55,3 +55,12 @@ def make_artifact(path: Path, name: str, expected: str, is_zip: bool) -> str:
     if outside := next((member for member in members if ".." in member.split("/")), None):
         raise StokerError(f"the artifact '{name}' holds {outside!r}, which leads outside its folder")
     return digest
+
+
+def find_raw_file(path: Path) -> ByteSpan:
+    """Return where `make_artifact` has put an upload that was no zip file. It is not compressed."""
+    import zipfile
+
+    with zipfile.ZipFile(path) as archive:
+        size = archive.infolist()[0].file_size
+        return ByteSpan(archive.start_dir - size, size)

@@ -9,6 +9,7 @@ from stoker.config.settings import Settings
 from stoker.errors import StokerError
 from stoker.github.access import SERVICE_PERMISSIONS, GitHubAccess
 from stoker.github.app import GitHubApp, Permissions, missing_permissions
+from stoker.protocol.job_api import JobToken
 from stoker.server.background.restart import restart_on_failure
 from stoker.server.events.queue import EventQueue
 from stoker.server.github.missed_webhooks import MissedWebhooks
@@ -103,12 +104,12 @@ class GitHubIntegration:
         finally:
             await self._access.client.close()
 
-    async def job_token(self, repository: str, permissions: Permissions | None, untrusted: bool = False) -> str:
-        """Return a job's GITHUB_TOKEN, or "" if there is none to give.
+    async def job_token(self, repository: str, permissions: Permissions | None, untrusted: bool) -> JobToken:
+        """Return a job's GITHUB_TOKEN, which is empty if there is none to give.
 
         `permissions` of None means the configured default.
         """
-        return await self._tokens.for_job(repository.lower(), permissions, untrusted) if self._tokens else ""
+        return await self._tokens.for_job(repository.lower(), permissions, untrusted) if self._tokens else JobToken()
 
     def revoke(self, token: str) -> None:
         if self._tokens:

@@ -14,6 +14,7 @@ from stoker.errors import StokerError
 from stoker.github.access import GitHubAccess
 from stoker.github.app import GitHubApp, Permissions, missing_permissions
 from stoker.github.errors import GitHubRefusedError, GitHubUnavailableError
+from stoker.protocol.job_api import JobToken
 from stoker.retry import RetryRule, backoff, retry
 
 _CREATE_RETRIES = RetryRule((GitHubUnavailableError,), tries=4, longest_pause=2)
@@ -32,23 +33,24 @@ class GitHubTokens:
         self._wake_up = asyncio.Event()
         self._warned: set[tuple[str, ...]] = set()
 
-    async def for_job(self, repository: str, permissions: Permissions | None, untrusted: bool) -> str:
+    async def for_job(self, repository: str, permissions: Permissions | None, untrusted: bool) -> JobToken:
         config, app = self._settings.github, self._access.app
         if not app:
-            return self._access.plain_token if config.share_token and not untrusted else ""
+            return JobToken(self._access.plain_token if config.share_token and not untrusted else "")
         wanted = config.default_permissions if permissions is None else permissions
         if untrusted:
             wanted = {name: "read" for name, level in wanted.items() if level != "none"}
         create = partial(self._create_token, app, repository, wanted, permissions is not None)
         return await retry(create, _CREATE_RETRIES)
 
-    async def _create_token(self, app: GitHubApp, repository: str, wanted: Permissions, is_asked_for: bool) -> str:
+    async def _create_token(self, app: GitHubApp, repository: str, wanted: Permissions, is_asked_for: bool) -> JobToken:
         """Create a job's token. Missing permissions are logged once, because the job would only see a 403."""
         missing = missing_permissions(wanted, (await app.installation(repository)).permissions) if is_asked_for else []
         if missing and (repository, *missing) not in self._warned:
             self._warned.add((repository, *missing))
             log.warning("%s: a job asks for '%s', which the App does not have", repository, "', '".join(missing))
-        return (await app.create_token(repository, wanted)).text
+        token = await app.create_token(repository, wanted)
+        return JobToken(token.text, token.lifetime)
 
     async def git_env(self, repository: str) -> dict[str, str]:
         """Return the variables that make git send a token, to GitHub's host and no other."""

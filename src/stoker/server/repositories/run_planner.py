@@ -101,7 +101,7 @@ class RunPlanner:
         request = self._with_current_settings(request)
         request = replace(request, github=request.github | {"triggering_actor": actor})
         sources = self._sources(request)
-        sources.locate("", "")
+        sources.locate_used("", "")
         if not request.unfetched:
             return request
         workflow_set = read_workflow_set(self._clone.git, request.sha)

@@ -1,19 +1,20 @@
-"""What the jobs of a served run may check out.
-
-A fork's code stays out of the runs that have secrets, and the operator's credentials out of a fork's runs.
-"""
+"""What the jobs of a served run may check out. A fork's code stays out of the runs that have secrets."""
 
 import re
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from stoker.config.settings import Settings
 from stoker.engine.request import RunRequest
-from stoker.engine.sources import LocatedCommit, MirrorType, SourceProvider, absolute_submodule_url, resolve
+from stoker.engine.sources import LocatedCommit, SourceProvider, resolve
 from stoker.errors import StokerError
 from stoker.expressions.values import to_text
-from stoker.git.clone import FULL_SHA, Clone
-from stoker.git.credentials import without_credentials
+from stoker.git.clone import FULL_SHA, Clone, FetchError
+from stoker.git.urls import absolute_submodule_url
+from stoker.protocol.job_api import NO_LOGIN, GitLogin
+from stoker.server.repositories.remotes import ForkRemotes, ServedRemotes
 
 _PULL_REF = re.compile(r"(?:refs/)?pull/([1-9]\d{0,17})/(head|merge)")
 _OWN_COMMITS = (("before",), ("after",), ("pull_request", "base", "sha"), ("merge_group", "head_sha"))
@@ -39,6 +40,7 @@ class ServedSources(SourceProvider):
         self._clone = clone
         self._refresh_credentials = refresh_credentials
         self._untrusted = request.untrusted
+        self._remotes = (ForkRemotes if request.untrusted else ServedRemotes)(home, settings)
         self._head = self._text("pull_request", "head", "sha")
         heads = {}
         for repository_path, sha_path in _HEADS:
@@ -69,16 +71,31 @@ class ServedSources(SourceProvider):
             raise _foreign_commit_error(f"{repository}@{ref or 'HEAD'}")
         return self._in_clone(self._head, "" if ref == self._head else f"refs/heads/{branch}")
 
-    def locate(self, repository: str, ref: str) -> LocatedCommit:
-        return self._from_fork(repository, ref) or super().locate(repository, ref)
+    def locate(self, repository: str, ref: str, login: GitLogin) -> LocatedCommit:
+        """Locate what a checkout asks for.
 
-    def locate_used(self, repository: str, ref: str) -> LocatedCommit:
-        return self._from_fork(repository, ref) or super().locate_used(repository, ref)
+        As on GitHub, a branch or tag that the step names is taken as it is now. An earlier job may have pushed to it.
+        """
+        names_branch_or_tag = ref and not FULL_SHA.fullmatch(ref) and not _PULL_REF.fullmatch(ref)
+        if self._untrusted or not self._is_own(repository) or not names_branch_or_tag:
+            return self._from_fork(repository, ref) or super().locate(repository, ref, login)
+        try:
+            self._refresh_credentials()
+            self._clone.update()
+        except FetchError as error:
+            return replace(super().locate(repository, ref, login), note=f"Using an earlier copy: {error.message}")
+        located = super().locate(repository, ref, login)
+        if located.ref in self._clone.refs:
+            return replace(located, commit=self._clone.git.resolve_commit(located.ref) or located.commit)
+        return located
+
+    def locate_used(self, repository: str, ref: str, login: GitLogin = NO_LOGIN) -> LocatedCommit:
+        return self._from_fork(repository, ref) or super().locate_used(repository, ref, login)
 
     def _in_clone(self, commit: str, ref: str) -> LocatedCommit:
-        return LocatedCommit(self._clone.git, commit, ref, without_credentials(self._clone.url))
+        return LocatedCommit(self._clone.git, commit, ref, self._clone.url)
 
-    def _locate_own(self, ref: str) -> LocatedCommit:
+    def _locate_own(self, ref: str, login: GitLogin) -> LocatedCommit:
         """Locate a ref of the run's own repository, and refuse a commit that only a fork's pull request has."""
         clone, own = self._clone, self._event.ref
         pull = _PULL_REF.fullmatch(ref)
@@ -103,24 +120,8 @@ class ServedSources(SourceProvider):
             raise _foreign_commit_error(f"the commit {commit[:12]}")
         return self._in_clone(commit, full or found)
 
-    def _url_of(self, repository: str) -> str:
-        configured = super()._url_of(repository)
-        return f"{self.settings.git.host.rstrip('/')}/{repository}" if self._untrusted else configured
-
-    def _copy(self, kind: type[MirrorType], url: str) -> MirrorType:
-        if not self._untrusted:
-            return super()._copy(kind, url)
-        url = without_credentials(re.sub(r"^(?:ssh://)?git@([\w.-]+)[:/]", r"https://\1/", url))
-        host, _, name = url.rpartition(without_credentials(self.settings.git.host).rstrip("/") + "/")
-        is_hosted = not host and name != url and re.fullmatch(r"\w[\w.-]*/(?!\.\.?/?$)[\w.-]+/?", name)
-        if not is_hosted and not url.startswith("https://"):
-            raise StokerError(f"a fork's run may not fetch {url}", "use a public https URL")
-        return kind(self._home / "mirrors", url, self.settings.git.stall_timeout, anonymous=True)
-
-    def submodule(self, parent: LocatedCommit, path: str, url: str, commit: str) -> LocatedCommit:
-        return self._mirrored(
-            absolute_submodule_url(parent.mirror.url if parent.mirror else self._clone.url, url), commit
-        )
+    def submodule(self, parent: LocatedCommit, path: str, url: str, commit: str, login: GitLogin) -> LocatedCommit:
+        return self._mirrored(absolute_submodule_url(parent.url, url), commit, login)
 
     def _fetch_lfs(self, located: LocatedCommit) -> None:
         if located.mirror:

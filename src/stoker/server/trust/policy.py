@@ -1,5 +1,6 @@
 """Decides, for each served job, where it may run and which credentials it gets."""
 
+import logging
 import posixpath
 from typing import Protocol
 
@@ -9,7 +10,7 @@ from stoker.config.settings import Settings
 from stoker.engine.policy import JobPolicyInput, allow_writing
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
-from stoker.protocol.job_api import Credentials
+from stoker.protocol.job_api import Credentials, JobToken
 from stoker.protocol.spec import JobSpec
 from stoker.server.trust import runners
 from stoker.server.trust.deployments import Deployments, allows
@@ -22,11 +23,13 @@ _DEBUG = "ACTIONS_STEP_DEBUG"
 _IMPLICIT_SECRETS = frozenset((GITHUB_TOKEN_NAME, _DEBUG))
 """A job gets these secrets without referring to them."""
 
+log = logging.getLogger(__name__)
+
 
 class JobTokenSource(Protocol):
     """Issues and revokes the GITHUB_TOKEN of jobs."""
 
-    async def job_token(self, repository: str, permissions: dict[str, str] | None, untrusted: bool = False) -> str: ...
+    async def job_token(self, repository: str, permissions: dict[str, str] | None, untrusted: bool) -> JobToken: ...
 
     def revoke(self, token: str) -> None: ...
 
@@ -47,6 +50,10 @@ def _is_referenced(name: str, referenced: set[str]) -> bool:
 def _includes_more_than_debug_switch(records: list[SecretRecord]) -> bool:
     """Return whether there is a secret other than the one that only turns on debug logs."""
     return any(record.name != _DEBUG for record in records)
+
+
+def _as_secret(token: JobToken) -> dict[str, str]:
+    return {GITHUB_TOKEN_NAME: token.text} if token.text else {}
 
 
 class ServedPolicy:
@@ -114,20 +121,28 @@ class ServedPolicy:
     def survives(self, bug: BaseException) -> bool:
         return True
 
-    async def _job_token(self, context: JobPolicyInput, warnings: list[str]) -> dict[str, str]:
-        """Return the job's token as a secret, or add a warning.
-
-        Most jobs never use it, so an outage must not fail them.
-        """
+    async def _create_token(self, context: JobPolicyInput) -> JobToken:
         if not self._github:
-            return {}
+            return JobToken()
+        token = await self._github.job_token(context.run.project, context.permissions, context.request.untrusted)
+        self._tokens.setdefault(context.job.id, []).append(token.text)
+        return token
+
+    async def _first_token(self, context: JobPolicyInput, warnings: list[str]) -> JobToken:
+        """Return the job's token, or add a warning. Most jobs never use it, so an outage must not fail them."""
         try:
-            token = await self._github.job_token(context.run.project, context.permissions, context.request.untrusted)
+            return await self._create_token(context)
         except StokerError as error:
             warnings.append(f"The job has no {GITHUB_TOKEN_NAME}: {error}")
-            return {}
-        self._tokens.setdefault(context.job.id, []).append(token)
-        return {GITHUB_TOKEN_NAME: token} if token else {}
+            return JobToken()
+
+    async def renew_token(self, context: JobPolicyInput) -> JobToken:
+        """The earlier tokens stay valid until they expire or the job ends, since a running step may hold one."""
+        try:
+            return await self._create_token(context)
+        except StokerError as error:
+            log.warning("%s: cannot renew the token of job %d: %s", context.run.project, context.job.id, error)
+            raise
 
     def _environment_secrets(self, context: JobPolicyInput, referenced: set[str]) -> list[SecretRecord]:
         """Return the secrets of the job's environment that it refers to.
@@ -146,8 +161,8 @@ class ServedPolicy:
         if context.request.untrusted:
             if wanted := sorted(referenced - _IMPLICIT_SECRETS - {"*"}):
                 warnings.append(f"A fork's job gets no secrets, so these are empty: {', '.join(wanted)}")
-            token = await self._job_token(context, warnings)
-            return Credentials(token, tuple(token.values()), tuple(warnings))
+            token = await self._first_token(context, warnings)
+            return Credentials(_as_secret(token), (token.text,), tuple(warnings), token.lifetime)
         environment_values = self._secrets.values(self._environment_secrets(context, referenced))
         records = self._stored_secrets(context.spec)
         if _includes_more_than_debug_switch(records):
@@ -157,13 +172,14 @@ class ServedPolicy:
         )
         warnings += (f"The stored secret {name} is withheld, since {ref} may not use it" for name in withheld)
         values = self._secrets.values(record for record in records if allows(record, ref))
-        if GITHUB_TOKEN_NAME not in values:
-            values |= await self._job_token(context, warnings)
+        token = JobToken() if GITHUB_TOKEN_NAME in values else await self._first_token(context, warnings)
+        values |= _as_secret(token)
         passed = context.pass_secrets(values)[-1]
         given = {name: value for name, value in passed.items() if _is_referenced(name, referenced)}
         given |= environment_values
         parts = (value for value in values.values() if any(value in whole for whole in given.values()))
-        return Credentials(given, tuple({*given.values(), *parts}), tuple(warnings))
+        lifetime = token.lifetime if given.get(GITHUB_TOKEN_NAME) == token.text else 0
+        return Credentials(given, tuple({*given.values(), *parts}), tuple(warnings), lifetime)
 
     def job_ended(self, job: JobRecord) -> None:
         self._jobs_with_stored_secrets.discard(job.id)

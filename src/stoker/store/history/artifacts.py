@@ -1,4 +1,7 @@
-"""The artifacts that jobs upload. Each is a zip file, with a name that is unique within its run."""
+"""The artifacts that jobs upload. Each is a zip file.
+
+A name is unique within its run, except that old versions of the action upload an artifact in several parts.
+"""
 
 import time
 from pathlib import Path
@@ -6,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from stoker.errors import StokerError
+from stoker.protocol.job_api import SaveArtifact
 from stoker.protocol.storage_rules import RETENTION_DAYS, check_artifact_name
 from stoker.store.database import Database, RecordTable
 from stoker.store.history.records import JobRecord
@@ -23,6 +27,8 @@ class ArtifactRecord(Struct):
     size: int
     digest: str
     expires_at: float
+    is_raw: bool = False
+    """Whether its only file was uploaded without an archive. `digest` is then that of the file."""
 
 
 class ArtifactStore:
@@ -62,13 +68,14 @@ class ArtifactStore:
             raise StokerError(f"a job can upload at most {MAX_PER_JOB} artifacts", "put more files in each")
         return name
 
-    def add(self, job: JobRecord, name: str, file: Path, digest: str, overwrite: bool, days: int) -> ArtifactRecord:
-        """Move `file` into a new artifact, which expires after `days`, and remove the one that it overwrites."""
-        expires_at = time.time() + 86_400 * min(days or RETENTION_DAYS, RETENTION_DAYS)
+    def add(self, job: JobRecord, request: SaveArtifact, file: Path, digest: str) -> ArtifactRecord:
+        """Move `file` into a new artifact, and remove the one that it overwrites."""
+        expires_at = time.time() + 86_400 * min(request.retention_days or RETENTION_DAYS, RETENTION_DAYS)
         with self._database.transaction():
-            name = self.resolve_upload_name(job, name, overwrite)
-            replaced = [other for other in self.list_current(job.run) if other.name == name]
-            artifact = ArtifactRecord(0, job.run, job.id, name, file.stat().st_size, digest, expires_at)
+            name = self.resolve_upload_name(job, request.name, request.overwrite or request.append)
+            replaced = [other for other in self.list_current(job.run) if other.name == name and request.overwrite]
+            size = file.stat().st_size
+            artifact = ArtifactRecord(0, job.run, job.id, name, size, digest, expires_at, not request.is_zip)
             artifact.id = self._table.insert(artifact)
             self.path(artifact).parent.mkdir(parents=True, exist_ok=True)
             file.rename(self.path(artifact))

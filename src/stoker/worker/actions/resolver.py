@@ -68,7 +68,8 @@ def _fetch(running: RunningStep, origin: FileOrigin) -> Path:
     folder = job.folders.actions / (origin.repository or "_self") / (origin.ref.replace("/", "+") or "_head")
     with job.action_tools.lock:
         if not folder.exists():
-            tree = running.api.call(job_api.GetAction(origin.repository, origin.ref), job_api.ActionArchive)
+            login = job_api.GitLogin(job.contexts.github["token"], is_job_token=True)
+            tree = running.api.call(job_api.GetAction(origin.repository, origin.ref, login), job_api.ActionArchive)
             if tree.note:
                 running.log.say(tree.note)
             with tempfile.TemporaryFile(dir=job.folders.root) as file, job.containers.own_files():

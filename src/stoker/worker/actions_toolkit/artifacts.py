@@ -4,6 +4,7 @@ import math
 import time
 from datetime import UTC, datetime
 from typing import Annotated
+from urllib.parse import quote
 
 from msgspec import Meta, Struct
 
@@ -82,7 +83,7 @@ class ArtifactService:
                 "workflow_job_run_backend_id": fields.workflow_job_run_backend_id,
                 "database_id": str(artifact.id),
                 "name": artifact.name,
-                "size": str(artifact.blob.size),
+                "size": str((artifact.raw_file or artifact.blob).size),
                 "created_at": datetime.fromtimestamp(int(artifact.created_at), UTC),
                 "digest": f"sha256:{artifact.digest}",
             }
@@ -92,8 +93,13 @@ class ArtifactService:
         exchange.answer_json({"artifacts": listed})
 
     def get_signed_url(self, exchange: HttpExchange) -> None:
+        artifact = self._find_by_name(exchange)
+        name = artifact.name if artifact.raw_file else f"{artifact.name}.zip"
+        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"}
+        if name.lower().endswith(".zip"):
+            headers["Content-Type"] = _ZIP
         exchange.answer_json(
-            {"signed_url": self._blobs.download_url(exchange, self._find_by_name(exchange).blob, _ZIP)}
+            {"signed_url": self._blobs.download_url(exchange, artifact.blob, headers, artifact.raw_file)}
         )
 
     def delete(self, exchange: HttpExchange) -> None:

@@ -3,7 +3,9 @@
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec import Struct
 
 from stoker.protocol import job_api
 from stoker.worker.actions_toolkit.exchange import PIECE, HttpExchange, RequestError
@@ -91,14 +93,22 @@ def _requested_range(exchange: HttpExchange, size: int) -> job_api.ByteSpan | No
     return job_api.ByteSpan(start, end - start)
 
 
+class _Download(Struct, frozen=True):
+    """The part of a blob that a signed URL offers, and the headers that describe it."""
+
+    blob: job_api.Blob
+    part: job_api.ByteSpan
+    headers: dict[str, str]
+
+
 class BlobService:
     """Issues signed URLs, and answers the requests for them."""
 
     def __init__(self, client: JobApiClient) -> None:
         self._client = client
-        self._signed: dict[str, BlockUpload | tuple[job_api.Blob, str]] = {}
+        self._signed: dict[str, BlockUpload | _Download] = {}
 
-    def _sign(self, exchange: HttpExchange, target: BlockUpload | tuple[job_api.Blob, str]) -> str:
+    def _sign(self, exchange: HttpExchange, target: BlockUpload | _Download) -> str:
         self._signed[signature := os.urandom(16).hex()] = target
         return f"{exchange.origin}/blobs/job/content?sig={signature}"  # Azure's /account/container/blob
 
@@ -106,23 +116,28 @@ class BlobService:
         return self._sign(exchange, upload)
 
     def download_url(
-        self, exchange: HttpExchange, blob: job_api.Blob, content_type: str = "application/octet-stream"
+        self,
+        exchange: HttpExchange,
+        blob: job_api.Blob,
+        headers: Mapping[str, str] = {},
+        part: job_api.ByteSpan | None = None,
     ) -> str:
-        return self._sign(exchange, (blob, content_type))
+        headers = {**_AZURE, "Content-Type": "application/octet-stream", **headers}
+        return self._sign(exchange, _Download(blob, part or job_api.ByteSpan(0, blob.size), headers))
 
     def handle(self, exchange: HttpExchange) -> None:
         target = self._signed.get(exchange.query.get("sig", ""))
         if isinstance(target, BlockUpload) and exchange.method == "PUT":
             target.put(exchange)
             exchange.answer(201, _AZURE)
-        elif isinstance(target, tuple) and exchange.method in ("GET", "HEAD"):
-            self._send(exchange, *target)
+        elif isinstance(target, _Download) and exchange.method in ("GET", "HEAD"):
+            self._send(exchange, target)
         else:
             raise RequestError(403, "this job's services did not sign the URL for that")
 
-    def _send(self, exchange: HttpExchange, blob: job_api.Blob, content_type: str) -> None:
-        headers = _AZURE | {"Content-Type": content_type}
-        if span := _requested_range(exchange, blob.size):
-            headers["Content-Range"] = f"bytes {span.offset}-{span.end - 1}/{blob.size}"
-        status, span = 206 if span else 200, span or job_api.ByteSpan(0, blob.size)
-        exchange.answer(status, headers, self._client.chunks(blob, span), span.size)
+    def _send(self, exchange: HttpExchange, download: _Download) -> None:
+        headers, span = dict(download.headers), download.part
+        if asked := _requested_range(exchange, span.size):
+            headers["Content-Range"] = f"bytes {asked.offset}-{asked.end - 1}/{span.size}"
+            span = job_api.ByteSpan(span.offset + asked.offset, asked.size)
+        exchange.answer(206 if asked else 200, headers, self._client.chunks(download.blob, span), span.size)

@@ -4,17 +4,18 @@ import os
 import shutil
 import tarfile
 from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import IO
 
 from stoker.errors import StokerError
 
-TAR_ERRORS = (tarfile.TarError, EOFError, LookupError, OverflowError, RecursionError, ValueError)
+TAR_ERRORS = (tarfile.TarError, ArithmeticError, EOFError, LookupError, RecursionError, ValueError)
 """The exceptions that reading a forged or broken tar file can raise."""
 
 
 def _prepare_path(target: Path, name: str, is_folder: bool) -> Path:
-    """Check that a member stays inside `target`, create its folder and remove any old file. Return its path."""
+    """Check that a member stays inside `target`, and create its folder. Return its path."""
     root = Path(os.path.realpath(target))
     path = root / name
     if (
@@ -24,30 +25,55 @@ def _prepare_path(target: Path, name: str, is_folder: bool) -> Path:
     ):
         raise StokerError(f"the archive holds {name!r}, which leads outside {root}")
     (path if is_folder else path.parent).mkdir(parents=True, exist_ok=True)
-    if not is_folder:
-        path.unlink(missing_ok=True)
     return path
 
 
 def write_file(content: IO[bytes], target: Path, name: str) -> Path:
+    """Write a file in place of any old one. As when it is overwritten, an executable file stays executable."""
     path = _prepare_path(target, name, is_folder=False)
+    old_mode = path.stat().st_mode & 0o777 if path.is_file() and not path.is_symlink() else None
+    path.unlink(missing_ok=True)
     with path.open("xb") as file:
         shutil.copyfileobj(content, file)
+    if old_mode is not None:
+        path.chmod(old_mode)
     return path
 
 
+def add(archive: tarfile.TarFile, path: str, name: str) -> None:
+    """Add one file, folder or link with its time to the nanosecond, which build tools compare."""
+
+    def with_exact_time(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.pax_headers = {"mtime": f"{Decimal(os.lstat(path).st_mtime_ns).scaleb(-9):f}"}
+        return member
+
+    archive.inodes.clear()  # type: ignore[attr-defined]  # so that a hard link is stored as a file
+    archive.add(path, name, recursive=False, filter=with_exact_time)
+
+
+def set_mode_and_time(path: Path, member: tarfile.TarInfo) -> None:
+    if not path.is_symlink():
+        path.chmod(member.mode & 0o777)
+    nanoseconds = int(Decimal(member.pax_headers.get("mtime", member.mtime)).scaleb(9))
+    os.utime(path, ns=(nanoseconds, nanoseconds), follow_symlinks=False)
+
+
 def extract(archive: tarfile.TarFile, member: tarfile.TarInfo, target: Path, name: str) -> None:
-    """Extract one member to `name` under `target`. With an empty name, the member becomes the target itself."""
+    """Extract one member to `name` under `target`. With an empty name, the member becomes the target itself.
+
+    A folder does not get its mode and time, since its files are still to come.
+    """
     if member.isdir():
         _prepare_path(target, name, is_folder=True)
     elif member.issym():
         if Path(name) == Path():  # later members would be written wherever the link leads
             raise StokerError(f"the archive makes a link of {target}")
-        _prepare_path(target, name, is_folder=False).symlink_to(member.linkname)
+        path = _prepare_path(target, name, is_folder=False)
+        path.unlink(missing_ok=True)
+        path.symlink_to(member.linkname)
+        set_mode_and_time(path, member)
     elif content := archive.extractfile(member):
-        path = write_file(content, target, name)
-        path.chmod(member.mode & 0o777)
-        os.utime(path, (member.mtime, member.mtime))
+        set_mode_and_time(write_file(content, target, name), member)
 
 
 def untar(file: IO[bytes], target: Path, check: Callable[[], None]) -> None:

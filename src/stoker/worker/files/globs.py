@@ -9,11 +9,10 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from stoker.errors import StokerError
+from stoker.worker.files.wildcards import next_piece
 
 PathResolver: TypeAlias = Callable[[Path], Path]
 """Returns the host's path for a path in a container."""
-
-_SPECIAL = re.compile(r"\\.|\[[!^]?[^\]/]+\]|\*+|\?|.", re.S)
 
 
 class GlobPattern(Struct, frozen=True):
@@ -22,6 +21,9 @@ class GlobPattern(Struct, frozen=True):
     root: Path
     """The part before any wildcard."""
     regex: re.Pattern[str]
+    """Matches the paths that the pattern names, and all that is below them. A folder's path ends with a slash."""
+    without_contents: re.Pattern[str]
+    """Matches only the paths that the pattern itself names."""
     negated: bool
     depth: float
     """How many levels below the root a match can begin."""
@@ -29,32 +31,20 @@ class GlobPattern(Struct, frozen=True):
 
 def _translate(segment: str) -> tuple[str, str | None]:
     """Return a segment's regular expression, and its literal name if it has no wildcard."""
-    regex, literal = "", ""
-    wild = False
-    for piece in _SPECIAL.findall(segment):
-        if piece[0] in "*?":
-            regex, wild = regex + ("[^/]" if piece == "?" else "[^/]*"), True
-        elif piece[0] == "[" and len(piece) > 1:
-            body = re.escape(piece[1:-1].lstrip("!^")).replace("\\-", "-")
-            regex, wild = regex + f"[{'^/' if piece[1] in '!^' else ''}{body}]", True
-        else:
-            regex, literal = regex + re.escape(piece[-1]), literal + piece[-1]
-    return regex, None if wild else literal
+    pieces, index = [], 0
+    while index < len(segment):
+        regex, letter, index = next_piece(segment, index)
+        pieces.append((regex, letter))
+    letters = [letter for _, letter in pieces if letter]
+    return "".join(regex for regex, _ in pieces), "".join(letters) if len(letters) == len(pieces) else None
 
 
-def name_matches(pattern: str, name: str) -> bool:
-    """Return whether an artifact's name matches a pattern, in which `{a,b}` also works."""
-    if braces := re.search(r"\{([^{}]*,[^{}]*)\}", pattern):
-        before, after = pattern[: braces.start()], pattern[braces.end() :]
-        return any(name_matches(before + option + after, name) for option in braces[1].split(","))
-    return bool(_compile(_translate(pattern.removeprefix("!"))[0], pattern).fullmatch(name)) != pattern.startswith("!")
-
-
-def _compile(regex: str, written: str) -> re.Pattern[str]:
-    try:
-        return re.compile(regex, re.S)
-    except re.error as error:
-        raise StokerError(f"invalid pattern '{written}': {error.msg}") from None
+def refuse_relative_parts(lines: Iterable[str]) -> None:
+    """Raise StokerError for a pattern that GitHub refuses: one with `..`, or with `.` anywhere but at its start."""
+    for line in map(str.strip, lines):
+        segments = line.lstrip("! ").split("/")
+        if not line.startswith("#") and (".." in segments or "." in segments[1:]):
+            raise StokerError(f"GitHub allows no '.' or '..' in the pattern '{line}'", "write the path without it")
 
 
 def parse(lines: Iterable[str], workspace: Path, home: Path) -> list[GlobPattern]:
@@ -64,6 +54,7 @@ def parse(lines: Iterable[str], workspace: Path, home: Path) -> list[GlobPattern
         if not line or line.startswith("#"):
             continue
         text = line.lstrip("! ")
+        negated = line.removesuffix(text).count("!") % 2 == 1
         base, text = (home, text[2:]) if text == "~" or text.startswith("~/") else (workspace, text)
         root = Path("/") if text.startswith("/") else base
         regex, depth = "", 0.0
@@ -74,9 +65,9 @@ def parse(lines: Iterable[str], workspace: Path, home: Path) -> list[GlobPattern
             elif segment == "**":
                 regex, depth = regex + "(?:/[^/]+)*", float("inf")
             else:
-                regex, depth = f"{regex}/{part}", depth + 1
-        whole = re.escape(str(root).rstrip("/")) + regex + ("/.*" if text.endswith("/") and regex else "(?:/.*)?")
-        patterns.append(GlobPattern(root, _compile(whole, line), line.startswith("!"), depth))
+                regex, depth = f"{regex}/(?=[^/]){part}", depth + 1
+        own = re.escape(str(root).rstrip("/")) + regex + ("/" if line.endswith("/") else r"(?:/|\Z)")
+        patterns.append(GlobPattern(root, re.compile(f"{own}.*", re.S), re.compile(own, re.S), negated, depth))
     return patterns
 
 
@@ -86,9 +77,18 @@ def roots(patterns: list[GlobPattern]) -> list[Path]:
     return [root for root in found if not any(other in root.parents for other in found)]
 
 
-def selects(patterns: list[GlobPattern], path: Path) -> bool:
+def selects(patterns: list[GlobPattern], path: Path | str) -> bool:
     """Return whether the patterns include a path. The last pattern that matches decides."""
     return next((not pattern.negated for pattern in reversed(patterns) if pattern.regex.fullmatch(str(path))), False)
+
+
+def selects_whole_folders(patterns: list[GlobPattern], path: Path, is_folder: bool) -> bool:
+    """Return whether the patterns name the path or a folder above it. Nothing can be excluded from such a folder."""
+
+    def is_named(text: str) -> bool:
+        return next((not item.negated for item in reversed(patterns) if item.without_contents.fullmatch(text)), False)
+
+    return is_named(f"{path}/" if is_folder else str(path)) or any(is_named(f"{folder}/") for folder in path.parents)
 
 
 def _may_hold_matches(patterns: list[GlobPattern], folder: Path) -> bool:
@@ -120,13 +120,10 @@ def search(
             host_path = resolve(path.parent / host_path.readlink())
         if not (os.path.exists if follow else os.path.lexists)(host_path):
             continue
-        if selects(patterns, path):
+        is_folder = host_path.is_dir()
+        if selects(patterns, f"{path}/" if is_folder else path):
             yield path, host_path
-        if (
-            host_path.is_dir()
-            and (follow or path == root or not host_path.is_symlink())
-            and _may_hold_matches(patterns, path)
-        ):
+        if is_folder and (follow or path == root or not host_path.is_symlink()) and _may_hold_matches(patterns, path):
             real = os.path.realpath(host_path)
             if real not in ancestors:
                 names = sorted(os.listdir(host_path), reverse=True)

@@ -74,8 +74,7 @@ class ContainerRuntime:
         self.env = env
         self.cancellation = cancellation
         self.settings = spec.containers
-        self.github_login = (github["actor"], github["token"]) if github["token"] else None
-        """The job's credentials for GitHub's own registry."""
+        self._github = github
         self.engine = sandboxed.reachable(logins.with_private_logins(engines.find(self.settings.engine or ""), scope))
         scope.register(self.engine)
         self.ownership = FileOwnership(self.engine, folders)
@@ -83,6 +82,11 @@ class ContainerRuntime:
         self._containers: set[str] = set()
         self.images: dict[str, str] = {}
         """The engine's name for each image or Dockerfile that the job has named."""
+
+    @property
+    def github_login(self) -> tuple[str, str] | None:
+        """The job's credentials for GitHub's own registry. The token may have been renewed since the last call."""
+        return (self._github["actor"], self._github["token"]) if self._github["token"] else None
 
     def stream(
         self, engine: ContainerEngine, args: Sequence[str], log: StepLog, stop: Callable[[], object]

@@ -5,10 +5,12 @@ import hashlib
 import io
 import itertools
 import os
+import re
 import tarfile
 import tempfile
+import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -53,7 +55,9 @@ class CacheEntry:
         folders = running.job.folders
         paths = _take_over_from_warm_caches(running, paths)
         self.files = running.executor.files
+        self._paths = paths
         self.patterns = self.files.patterns(paths)
+        self._included = [pattern for pattern in self.patterns if not pattern.negated]
         self.roots = globs.roots(self.patterns)
         self.version = hashlib.sha256(replace_root("\n".join(paths), folders, "").encode()).hexdigest()
         self._job_roots = job_roots(folders)
@@ -71,27 +75,41 @@ class CacheEntry:
                 running.api.download(hit.blob, file)
                 try:
                     self._unpack(running, file)
-                except archives.TAR_ERRORS as error:
-                    raise StokerError(f"the cache {hit.key} is damaged: {error}", "use another key") from None
+                except (*archives.TAR_ERRORS, OSError, zlib.error, StokerError) as error:
+                    running.log.annotate("warning", f"The cache {hit.key} could not be restored: {error}")
+                    return ""
         running.log.say(f"Cache {'found' if lookup_only else 'restored'} with the key: {hit.key}")
         return hit.key
 
     def _unpack(self, running: RunningStep, file: IO[bytes]) -> None:
         with tarfile.open(fileobj=file, mode="r:gz") as archive, ExitStack() as stack:
             targets = [stack.enter_context(self.files.writing(root)) for root in self.roots]
+            folders = []
             for member in archive:
                 running.check()
                 index, _, name = member.name.partition("/")
                 archives.extract(archive, member, targets[int(index)], name)
+                if member.isdir():
+                    folders.append((targets[int(index)] / name, member))
+            for path, member in reversed(folders):
+                with suppress(PermissionError):  # a folder that was there already may be another user's
+                    archives.set_mode_and_time(path, member)
 
     def save(self, running: RunningStep, key: str) -> None:
-        with self.files.reading(self.patterns, follow=False, keep_links=True) as resolve:
+        globs.refuse_relative_parts(self._paths)
+        with self.files.reading(self._included, follow=False, keep_links=True) as resolve:
             self._pack(running, key, self._members(resolve))
 
     def _members(self, resolve: globs.PathResolver | None) -> Iterator[tuple[str, str]]:
-        """Yield each file's path and its name in the archive, which is `N/path` for the Nth root."""
+        """Yield each file's path and its name in the archive, which is `N/path` for the Nth root.
+
+        The real action gives each matching folder to `tar`, so `!folder/file` excludes nothing from `folder`.
+        """
+        has_exclusions = self._included != self.patterns
         for index, root in enumerate(self.roots):
-            for path, host_path in globs.search(self.patterns, root, False, resolve=resolve):
+            for path, host_path in globs.search(self._included, root, False, resolve=resolve):
+                if has_exclusions and not globs.selects_whole_folders(self.patterns, path, host_path.is_dir()):
+                    continue
                 name = f"{index}/{path.relative_to(root)}".removesuffix("/.")
                 yield os.path.realpath(host_path) if path == root else str(host_path), name
 
@@ -107,8 +125,7 @@ class CacheEntry:
         ):
             for host_path, name in itertools.chain([first], found):
                 running.check()
-                archive.inodes.clear()  # type: ignore[attr-defined]  # so that a hard link is stored as a file
-                archive.add(host_path, name, recursive=False)
+                archives.add(archive, host_path, name)
         is_new = running.api.call(job_api.SaveCache(target.handle, key, self.version, self._job_roots), int)
         running.log.say(f"Cache saved with the key: {key}" if is_new else f"A cache with the key {key} exists already")
 
@@ -132,25 +149,41 @@ class CacheEntry:
             running.log.annotate("warning", f"The cache is not saved: {error}")
 
 
-def _restore(running: RunningStep, inputs: ActionInputs) -> tuple[CacheEntry, str, str]:
-    key, entry = inputs.required("key"), CacheEntry(running, inputs.required("path").splitlines())
-    matched = entry.restore(running, (key, *inputs.lines("restore-keys")), inputs.flag("lookup-only"))
-    if not matched and inputs.flag("fail-on-cache-miss"):
-        raise StokerError(f"there is no cache for the key {key}, and 'fail-on-cache-miss' is set")
-    if matched:  # on a miss GitHub leaves the output unset
+def _paths(inputs: ActionInputs) -> list[str]:
+    inputs.required("path")
+    return [re.sub(r"^!\s+", "!", line) for line in inputs.lines("path")]
+
+
+def _restore(running: RunningStep, inputs: ActionInputs, entry: CacheEntry) -> str:
+    """Restore the cache and set `cache-hit`. Return the key that matched, or an empty string."""
+    key = inputs.required("key")
+    matched = entry.restore(running, (key, *inputs.lines("restore-keys")), inputs.is_true("lookup-only"))
+    if matched or inputs.version == (4, 1, 0):  # every other release leaves the output unset on a miss
         running.effects.outputs["cache-hit"] = str(matched == key).lower()
-    return entry, key, matched
+    return matched
+
+
+def _check_for_miss(inputs: ActionInputs, matched: str) -> None:
+    if not matched and inputs.is_true("fail-on-cache-miss"):
+        raise StokerError(f"there is no cache for the key {inputs.text('key')}, and 'fail-on-cache-miss' is set")
 
 
 def restore(running: RunningStep, inputs: ActionInputs) -> None:
-    _, key, matched = _restore(running, inputs)
-    running.effects.outputs |= {"cache-primary-key": key, "cache-matched-key": matched}
+    running.effects.outputs["cache-primary-key"] = inputs.required("key")
+    if matched := _restore(running, inputs, CacheEntry(running, _paths(inputs))):
+        running.effects.outputs["cache-matched-key"] = matched
+    _check_for_miss(inputs, matched)
 
 
 def save(running: RunningStep, inputs: ActionInputs) -> None:
-    CacheEntry(running, inputs.required("path").splitlines()).save_or_warn(running, inputs.required("key"))
+    if missing := [name for name in ("key", "path") if not inputs.text(name)]:
+        running.log.annotate("warning", f"The cache is not saved, since the input '{missing[0]}' is empty")
+    else:
+        CacheEntry(running, _paths(inputs)).save_or_warn(running, inputs.text("key"))
 
 
 def restore_and_save(running: RunningStep, inputs: ActionInputs) -> None:
-    entry, key, matched = _restore(running, inputs)
-    entry.save_afterwards(running, key, matched)
+    entry = CacheEntry(running, _paths(inputs))
+    matched = _restore(running, inputs, entry)
+    entry.save_afterwards(running, inputs.text("key"), matched)
+    _check_for_miss(inputs, matched)

@@ -12,7 +12,11 @@ def cancel_runs(running: RunningStep, inputs: ActionInputs) -> None:
     if numeric := [name for name in workflows if name.isdecimal()]:
         running.log.annotate("warning", f"Stoker knows workflows by file name, not by GitHub's id {numeric[0]}")
     request = job_api.CancelRuns(
-        workflows, inputs.flag("ignore_sha"), inputs.flag("all_but_latest"), inputs.text("only_status")
+        workflows,
+        inputs.flag("ignore_sha"),
+        inputs.flag("all_but_latest"),
+        inputs.text("only_status"),
+        inputs.flag("force_cancel"),
     )
     cancelled = running.api.call(request, list[int])
     running.log.say(f"Cancelling runs: {', '.join(map(str, cancelled))}" if cancelled else "No run is superseded")
