@@ -31,7 +31,9 @@ def compare(box, name):
     return real
 
 
-@pytest.mark.parametrize("name", sorted(JOBS.keys() - {"action_files", "containers", "cancelling"}))
+@pytest.mark.parametrize(
+    "name", sorted(JOBS.keys() - {"action_files", "containers", "unhealthy_service", "cancelling"})
+)
 def test_on_the_host(box, name):
     compare(box, name)
 
@@ -44,12 +46,13 @@ def test_action_files_and_what_check_says_of_them(box):
     assert {f"./{Path(found['file']).parent}" for found in findings if found["severity"] == "error"} == refused
 
 
-def test_in_containers(docker_box):
+@pytest.mark.parametrize("name", ["containers", "unhealthy_service"])
+def test_with_docker(docker_box, name):
     docker_box.engine.image(SMALL, "stoker-test/parity", "ENV LEVEL=image OWN=image FROM_IMAGE=image")
     serve = 'CMD ["sh", "-c", "mkdir /www; echo $GREETING > /www/greeting; exec httpd -f -h /www"]'
     docker_box.engine.image(SMALL, "stoker-test/parity-service", serve)
     skip_pulls(docker_box)
-    compare(docker_box, "containers")
+    compare(docker_box, name)
 
 
 def test_cancelling(box):

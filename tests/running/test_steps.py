@@ -171,3 +171,24 @@ def test_background_failure_fails_the_job(box, wait, marks):
     box.steps(f"- {{background: true, run: exit 1}}\n- run: mark between\n{wait}\n- run: mark after")
     box.run(status=1)
     assert box.marks == marks
+
+
+def test_an_action_that_times_out_still_cleans_up(box):
+    steps = (
+        "{run: sleep 60, shell: sh}, {run: mark next, shell: sh}, {run: sleep 0.2; mark clean, shell: sh, if: always()}"
+    )
+    box.write("slow/action.yml", f"runs: {{using: composite, steps: [{steps}]}}")
+    box.steps("[{uses: actions/checkout@v4}, {uses: ./slow, timeout-minutes: 0.01}]")
+    assert "timed out" in box.run(status=1).text
+    assert box.marks == ["clean"]
+
+
+def test_a_process_that_outlives_its_step_cannot_change_that_step(box):
+    box.steps("""
+        - id: early
+          run: (await next; echo ::set-output name=late::1; echo ::add-mask::hidden-late; mark printed) &
+        - run: mark next; await printed; sleep 0.2
+        - run: mark "[${{ steps.early.outputs.late }}]"; echo hidden-"late"
+    """)
+    assert "[a] ***\n" in box.run().text
+    assert box.marks[-1] == "[]"

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 
 from support import hosts
@@ -45,6 +46,9 @@ def test_uninstall_puts_back_what_was_there(box):
     box.write(".env", env, runner)
     for gpus in (1, 2):
         box.stoker("hook", "install", "--gpus", gpus, cwd=runner)
+    shutil.rmtree(box.env.pop("STOKER_HOME"))
+    box.stoker("hook", "install", cwd=runner)
+    assert "a store" not in (runner / ".env").read_text()
     box.stoker("hook", "uninstall", "--runner", runner)
     assert (runner / ".env").read_text() == env
 
@@ -81,15 +85,21 @@ def test_the_runners_own_hooks_and_variables(box):
 @needs_real_runner
 def test_a_job_chooses_among_its_gpus_and_is_cleaned_up_after_a_dead_lease_holder(box):
     NvidiaHost(box, 3).set(0, pid=os.getpid())
-    job = {"env": {"CUDA_VISIBLE_DEVICES": "${{ vars.NONE }}"}}
-    finish(start(box, 'mark "[$CUDA_VISIBLE_DEVICES]"', job=job))
+    env = {
+        "CUDA_VISIBLE_DEVICES": "${{ vars.NONE }}",
+        "NVIDIA_VISIBLE_DEVICES": "${{ secrets.KEY }}",
+        "DOCKER_CONFIG": "/own",
+    }
+    key_file = '--secret=KEY={\n"list": [\n2\n]\n}'  # the runner masks each of its lines in its log
+    started = start(box, 'mark "[$CUDA_VISIBLE_DEVICES]" $DOCKER_CONFIG', job={"env": env}, options=[key_file])
+    assert "NVIDIA_VISIBLE_DEVICES is hidden as a secret" in finish(started)
     job = {"env": {"CUDA_VISIBLE_DEVICES": 1}}
     started = start(box, f"{LEAK}; mark $CUDA_VISIBLE_DEVICES; mark ready; await go", gpus=2, job=job)
     box.marked("ready")
     os.kill(holders(box)[-1]["pid"], signal.SIGKILL)
     box.mark("go")
     finish(started)
-    assert (box.marks[:2], box.leftovers()) == (["[]", "2"], [])
+    assert (box.marks[:2], box.leftovers()) == (["[] /own", "2"], [])
 
 
 @needs_real_runner
@@ -133,10 +143,11 @@ def test_two_runners_share_a_host(docker_box):
     box = docker_box
     hosts.amd_host(box.host, 4)
     skip_pulls(box)
-    container = {"image": SMALL, "options": DEVICES, "volumes": marking(box)}
+    container = {"image": SMALL, "options": DEVICES, "volumes": marking(box), "env": {"HIP_VISIBLE_DEVICES": 1}}
     in_container = start(
         box,
-        "mark job $(ls /dev/dri) $ROCR_VISIBLE_DEVICES ${DOCKER_CONFIG-unset} ${{ job.container.network }}",
+        "mark job $(ls /dev/dri) $ROCR_VISIBLE_DEVICES/$HIP_VISIBLE_DEVICES "
+        "${DOCKER_CONFIG-unset} ${{ job.container.network }}",
         "mark job up; await never",
         gpus=2,
         job={"container": container},
@@ -154,7 +165,7 @@ def test_two_runners_share_a_host(docker_box):
     (*job, numbers, logins, network), steps = (
         next(mark for mark in box.marks if mark.startswith(f"{who} r")).split()[1:] for who in ("job", "steps")
     )
-    assert (numbers, logins, [network]) == ("0,1", "unset", box.engine.networks())
+    assert (numbers, logins, [network]) == ("0,1/1", "unset", box.engine.networks())
     assert sorted(job + steps) == [f"renderD{128 + n}" for n in range(4)]
     in_container.kill_runner()
     until(lambda: len(box.engine.containers()) == 1 and len(holders(box)) == 2, "the killed runner's clean-up")

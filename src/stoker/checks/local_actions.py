@@ -26,7 +26,8 @@ def errors_in_local_actions(workflow: Workflow, root: Path) -> Iterator[Diagnost
     files = list(dict.fromkeys(_files_used_by(steps, root)))
     for file in files:  # it grows with the actions that these use
         try:
-            files += {*_files_used_by(parse_action(file, read_text(root / file)).steps, root)} - {*files}
+            inner = _files_used_by(parse_action(file, read_text(root / file)).steps, root)
+            files += [used for used in dict.fromkeys(inner) if used not in files]
         except InvalidFileError as error:
             yield from error.problems
         except StokerError as error:

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -22,6 +23,9 @@ _RUNNERS_FILES = ("config.sh", "run.sh", ".runner", ".path", "bin/Runner.Listene
 SCOPE_FOLDER = "job"
 _RECORD = "hook.json"
 _LINK = ".stoker-hooks"
+_RECORD_IN_RUNNER = ".stoker-hook.json"
+"""A copy of the record, by which `.env` can be restored after the store has been moved or deleted."""
+_OWN_FOLDER = r"/(?:hooks/[A-Za-z0-9.-]*-[0-9a-f]{8}|\.stoker-hooks)"
 
 
 class GitHubRunnerHook(Struct, frozen=True):
@@ -34,11 +38,16 @@ class GitHubRunnerHook(Struct, frozen=True):
     """What `.env` held before. The hooks that it named still run."""
 
 
+def _read_record(path: Path) -> GitHubRunnerHook | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(path.read_bytes(), type=GitHubRunnerHook)
+    return None
+
+
 def load(folder: Path) -> GitHubRunnerHook:
-    try:
-        return msgspec.json.decode((folder / _RECORD).read_bytes(), type=GitHubRunnerHook)
-    except (OSError, msgspec.DecodeError):
-        raise StokerError(f"{folder} holds no installed hook", "run 'stoker hook install' again") from None
+    if not (hook := _read_record(folder / _RECORD)):
+        raise StokerError(f"{folder} holds no installed hook", "run 'stoker hook install' again")
+    return hook
 
 
 def looks_like_a_runner(runner: Path) -> bool:
@@ -66,12 +75,21 @@ def _write_env(runner: Path, lines: list[str], values: dict[str, str | None]) ->
 
 
 def is_stokers_script(path: str) -> bool:
-    return os.path.isabs(path) and os.path.isfile(Path(path).parent / _RECORD)
+    return bool(re.search(rf"{_OWN_FOLDER}/(started|completed)\.sh$", path))
 
 
-def _installed_folder(lines: list[str]) -> Path | None:
-    script = _env_value(lines, VARIABLES["started"]) or ""
-    return Path(script).parent if is_stokers_script(script) else None
+def _values_before_install(runner: Path, lines: list[str]) -> dict[str, str | None]:
+    """Return the runner's own values for the variables that `install` sets, whether or not it has set them already."""
+    values = {name: _env_value(lines, name) for name in (*VARIABLES.values(), "PATH")}
+    script = values[VARIABLES["started"]] or ""
+    if is_stokers_script(script) and (
+        earlier := _read_record(Path(script).with_name(_RECORD)) or _read_record(runner / _RECORD_IN_RUNNER)
+    ):
+        values = earlier.replaced
+    return {
+        name: None if is_stokers_script(value or "") else value and re.sub(rf"^[^:]*{_OWN_FOLDER}/bin:", "", value)
+        for name, value in values.items()
+    }
 
 
 def _path_without_spaces(folder: Path, runner: Path) -> Path:
@@ -109,15 +127,7 @@ def install(runner: Path, home: Path, request: GpuRequest, config: Path | None) 
     folder = home / "hooks" / f"{re.sub(r'[^A-Za-z0-9.-]+', '-', runner.name)}-{digest}"
     if re.search(r"[:\n]", str(folder)):
         raise StokerError(f"PATH cannot hold {folder}", "set STOKER_HOME to a folder without a colon")
-    earlier = _installed_folder(lines)
-    replaced = (
-        load(earlier).replaced if earlier else {name: _env_value(lines, name) for name in (*VARIABLES.values(), "PATH")}
-    )
-    usable = _path_without_spaces(folder, runner)
-    replaced = {
-        name: None if value and (str(folder) in value or str(usable) in value) else value
-        for name, value in replaced.items()
-    }
+    replaced, usable = _values_before_install(runner, lines), _path_without_spaces(folder, runner)
     # The runner looks `docker` up on its own PATH, which a hook cannot change. `.env` outranks `.path`.
     saved = read_text(runner / ".path").strip() if os.path.isfile(runner / ".path") else ""
     path = replaced["PATH"] or saved or os.environ.get("PATH", os.defpath)
@@ -132,7 +142,8 @@ def install(runner: Path, home: Path, request: GpuRequest, config: Path | None) 
         script.chmod(0o755)
         values[name] = str(usable / script.name)
     hook = GitHubRunnerHook(str(runner), request, str(config.resolve()) if config else "", replaced)
-    (folder / _RECORD).write_bytes(msgspec.json.encode(hook))
+    for record in (folder / _RECORD, runner / _RECORD_IN_RUNNER):
+        record.write_bytes(msgspec.json.encode(hook))
     _write_env(runner, lines, values)
     return folder
 
@@ -140,6 +151,7 @@ def install(runner: Path, home: Path, request: GpuRequest, config: Path | None) 
 def uninstall(runner: Path) -> None:
     """Restore the runner's `.env`. The scripts stay, since the runner calls them until it is restarted."""
     lines = _read_env(runner)
-    if (folder := _installed_folder(lines)) is None:
+    if not is_stokers_script(_env_value(lines, VARIABLES["started"]) or ""):
         raise StokerError(f"Stoker's hooks are not installed in {runner}", "give --runner FOLDER")
-    _write_env(runner, lines, load(folder).replaced)
+    _write_env(runner, lines, _values_before_install(runner, lines))
+    (runner / _RECORD_IN_RUNNER).unlink(missing_ok=True)

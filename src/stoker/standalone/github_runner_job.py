@@ -14,7 +14,7 @@ from pathlib import Path
 
 from stoker.config import files as config
 from stoker.containers import cleanup, logins
-from stoker.containers.job_scope import ContainerScope
+from stoker.containers.job_scope import LOGIN_VARIABLES, ContainerScope
 from stoker.errors import MachineError, StokerError
 from stoker.gpu import visibility
 from stoker.gpu.locks import LockFile
@@ -23,6 +23,7 @@ from stoker.processes.forking import SUPERVISOR_NAME, in_child
 from stoker.standalone import github_runner_hooks
 from stoker.standalone.event_printer import EventPrinter, MessageLevel
 from stoker.standalone.github_runner_hooks import SCOPE_FOLDER
+from stoker.standalone.github_runner_message import job_variables
 from stoker.standalone.github_runner_worker import RunnerWorker
 from stoker.supervisor.gpu_allocation import GpuAllocation, clean_up_dead_holder
 from stoker.supervisor.supervisor import Descriptors, Supervisor
@@ -44,10 +45,17 @@ def _workflow_command(level: MessageLevel, message: str) -> str:
 def _give_gpus(worker: RunnerWorker, scope: ContainerScope, leased: dict[str, str]) -> list[str]:
     """Restrict the job's steps and containers to the scope's GPUs, which `leased` selects. Return any warnings."""
     scope.save()
-    variables = leased | worker.job_variables(visibility.VARIABLES)
-    warnings = visibility.restrict_to_lease(variables, leased)
+    own = job_variables(worker.job_message(), (*visibility.VARIABLES, *LOGIN_VARIABLES))
+    variables, warnings = dict(leased), []
+    for name in own.keys() & set(visibility.VARIABLES):
+        if (value := own[name]) is None:
+            warnings.append(f"The job's {name} is hidden as a secret, so the job gets all of its leased GPUs.")
+        else:
+            variables[name] = value
+    warnings += visibility.restrict_to_lease(variables, leased)
     variables |= visibility.override_inherited(os.environ, variables)
-    variables |= logins.variables_for_other_tools(scope) | {reaping.MARK: scope.token}
+    variables |= {name: value for name, value in logins.variables_for_other_tools(scope).items() if name not in own}
+    variables[reaping.MARK] = scope.token
     with open(os.environ["GITHUB_ENV"], "a", encoding="utf-8") as file:
         file.writelines(f"{name}={value}\n" for name, value in variables.items() if "\n" not in value)
     return warnings

@@ -3,45 +3,17 @@
 The runner gives a hook neither the job's `env` nor a signal when the job is cancelled. It writes both to its log.
 """
 
-import json
 import os
 import re
-from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from stoker.expressions import syntax
-from stoker.expressions.evaluator import ExpressionScope, evaluate
-from stoker.expressions.values import ExpressionError, Value, to_text
 from stoker.processes.reaping import read_proc_file
 
 _LOG_NAME = "_diag/Worker_*.log"
-_CANCELLED = re.compile(rb"^\[[^\]\n]* Worker\] Cancellation/Shutdown message received", re.M)
-_JOB_MESSAGE = re.compile(rb"^\[[^\]\n]* Worker\] Job message:(.*?^\})", re.M | re.S)
-_ARRAY = 1
-"""The runner's number for the type of a list in a context."""
-
-
-def _context_value(data: Value) -> Value:
-    """Convert a part of a context from the runner's notation to plain JSON."""
-    if not isinstance(data, dict):
-        return data
-    if data["t"] == _ARRAY:
-        return list(map(_context_value, data.get("a", ())))
-    return {pair["k"]: _context_value(pair["v"]) for pair in data.get("d", ())}
-
-
-def _token_value(token: Value, scope: ExpressionScope) -> Value:
-    """Evaluate a part of the workflow, given in the runner's notation. A faulty expression gives None."""
-    if not isinstance(token, dict):
-        return token
-    if "expr" in token:
-        with suppress(ExpressionError):
-            return evaluate(syntax.parse(token["expr"]), scope)
-    if "map" in token:
-        return {to_text(_token_value(pair["key"], scope)): _token_value(pair["value"], scope) for pair in token["map"]}
-    return next((token[kind] for kind in ("lit", "num", "bool") if kind in token), None)
+_CANCELLED = re.compile(r"^\S.* Cancellation/Shutdown message received\.$", re.M)
+_JOB_MESSAGE = re.compile(r"^\S.* Job message:\n.*\n((?: .*\n)*+)", re.M)
 
 
 class RunnerWorker:
@@ -72,22 +44,15 @@ class RunnerWorker:
                     return path
         return Path(os.devnull)
 
-    def _read_log(self) -> bytes:
+    def _read_log(self) -> str:
         with suppress(OSError):
-            return self._log.read_bytes()
-        return b""
+            return self._log.read_text("utf-8", "replace")
+        return ""
 
     def was_cancelled(self) -> bool:
         return bool(_CANCELLED.search(self._read_log()))
 
-    def job_variables(self, names: Collection[str]) -> dict[str, str]:
-        """Return those of these variables that the `env` of the workflow or of the job sets."""
+    def job_message(self) -> str:
+        """Return the job as GitHub's service sent it, without the outer braces."""
         found = _JOB_MESSAGE.search(self._read_log())
-        try:
-            message = json.loads(found[1] if found else b"{}")
-        except ValueError:  # the runner has masked a secret that is part of the notation, such as a brace
-            return {}
-        scope = ExpressionScope({name: _context_value(data) for name, data in message.get("contextData", {}).items()})
-        levels = (_token_value(level, scope) for level in message.get("environmentVariables", ()))
-        env = {name: value for level in levels if isinstance(level, dict) for name, value in level.items()}
-        return {name: to_text(env[name]) for name in names if name in env}
+        return found[1] if found else ""

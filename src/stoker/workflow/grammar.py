@@ -141,7 +141,7 @@ def _container(**more: Shape) -> Shape:
     return Either((_TEXT, Keys(known | more, ("image",))))
 
 
-def _condition(names: frozenset[str]) -> Shape:
+def _step_condition(names: frozenset[str]) -> Shape:
     """Return the shape of a step's condition, which cannot read secrets.
 
     In an action, the runner offers `vars` and `needs` only to a condition that has no `${{ }}`.
@@ -153,7 +153,7 @@ def _step_shapes(names: frozenset[str], in_action: bool) -> dict[str, Keys]:
     """Return the shape of each kind of step, by the key that identifies the kind."""
     string, strings = WithContexts(names, _TEXT), WithContexts(names, _TEXTS)
     basic: dict[str, Shape] = {"name": string, "id": _NAME, "continue-on-error": WithContexts(names, _BOOLEAN)}
-    run_or_uses = basic | {"if": _condition(names), "env": strings}
+    run_or_uses = basic | {"if": _step_condition(names), "env": strings}
     if not in_action:
         run_or_uses |= {"timeout-minutes": WithContexts(names, _NUMBER), "background": _BOOLEAN}
     script = {"run": string, "working-directory": string, "shell": string if in_action else _NAME}
@@ -270,7 +270,7 @@ _RUNS = {
         ("using", "image"),
     ),
 }
-STAGE_CONDITION = _condition(_IN_STEP)
+STAGE_CONDITION = WithContexts(_IN_STEP | STATUS_FUNCTIONS, IfExpression())
 """The shape of `pre-if` and `post-if`, which matters only if the action has that stage."""
 
 

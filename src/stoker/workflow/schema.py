@@ -124,7 +124,7 @@ class Validator:
             return self.check(node, shape.shape, name, names | shape.names)
         if isinstance(node, Template):
             constant = self._as_constant(node)
-            if constant is None or isinstance(shape, IfExpression):
+            if constant is None:
                 return self._check_template(node, shape, name, names)
             node = constant
         if not _fits(node, shape):

@@ -23,6 +23,9 @@ _PLAIN = re.compile(
     r"|(?P<float>[-+]?(?:\.\d+|\d+(?:\.\d*)?)(?:[eE][-+]?\d+)?|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))",
     re.ASCII,
 )
+# GitHub takes control characters, such as those of colour codes. LibYAML does not, so it gets stand-ins for them.
+_TO_STAND_INS = {code: 0x10FF00 + code for code in (*range(1, 9), 11, 12, *range(14, 32), 127)}
+_FROM_STAND_INS = {stand_in: code for code, stand_in in _TO_STAND_INS.items()}
 _HINTS = {
     "cannot start any token": "indent with spaces, not tabs, and quote a value that starts with '@', '%' or '`'",
     "mapping values are not allowed": "check the indentation, and quote a value that holds ': '",
@@ -107,9 +110,10 @@ class _NodeBuilder:
         return node
 
     def read_scalar(self, event: Any, at: Position) -> Node:
+        event.value = event.value.translate(_FROM_STAND_INS)
         plain = None if event.style else _PLAIN.fullmatch(event.value)
         kind = plain.lastgroup if plain else None
-        if event.tag in ("!", _TAG + "str"):
+        if event.tag == _TAG + "str":
             kind = None
         elif event.tag and (tag := event.tag.removeprefix(_TAG)) != kind and (tag, kind) != ("float", "int"):
             hint = "drop the tag, or quote a value that starts with '!'"
@@ -143,7 +147,7 @@ def read(source: str, report: DiagnosticCollector, allows_anchors: bool = True) 
     if len(source) > MAX_SIZE:
         report.error(start, f"the file is larger than {MAX_SIZE >> 20} MiB", "split it, or move scripts to files")
         return None
-    events = yaml.parse(source, yaml.CBaseLoader)
+    events = yaml.parse(source.translate(_TO_STAND_INS), yaml.CBaseLoader)
     builder = _NodeBuilder(events, report, allows_anchors)
     root = None
     try:
@@ -161,7 +165,7 @@ def read(source: str, report: DiagnosticCollector, allows_anchors: bool = True) 
         report.error(_position(error.problem_mark), f"invalid YAML: {error.problem}", hint)
         return None
     except yaml.reader.ReaderError as error:
-        before = source.encode()[: error.position].decode(errors="ignore")
+        before = source.translate(_TO_STAND_INS).encode()[: error.position].decode(errors="ignore")
         at = Position(before.count("\n") + 1, len(before) - before.rfind("\n"))
         report.error(at, f"invalid YAML: {error.reason}", "remove it, and save the file as UTF-8")
         return None

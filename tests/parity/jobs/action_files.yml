@@ -139,3 +139,10 @@ behaviours:
   contexts that a Docker action lacks:
     - action: 'runs: {using: docker, image: "docker://a", args: ["${{ env.A }}"]}'
     - action: 'runs: {using: docker, image: "${{ inputs.a }}"}'
+  a control character in a script or a comment:
+    - action: "# \a\nruns: {using: composite, steps: [{run: 'echo \"@@ \e[1m\"', shell: sh}]}"
+  a condition that starts with an exclamation mark needs quotes:
+    - action: "runs:\n  using: composite\n  steps:\n    - run: echo @@ ran\n      shell: sh\n      if: ! cancelled()\n"
+  a post condition can read secrets:
+    - action: 'runs: {using: node20, main: a.js, post: a.js, post-if: secrets.SECRET}'
+      files: {a.js: "console.log('@@ ran')"}

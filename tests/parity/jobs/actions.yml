@@ -125,10 +125,18 @@ behaviours:
                 outputs: {a: {value: "${{ inputs.a }} [${{ inputs.b }}]"}}
                 runs: {using: composite, steps: [{run: 'echo "@@ $DEEP ${GITHUB_ACTION_PATH##*/} $GITHUB_ACTION"', shell: sh}]}
             - {run: 'echo "@@ ${GITHUB_ACTION_PATH##*/} ${{ inputs.a }}"', shell: sh}
+  the caller's command files can be passed to an action:
+    - with: {env: "${{ github.env }}", output: "${{ github.output }}"}
+      action:
+        runs: {using: composite, steps: [{run: 'echo PASSED=1 | tee -a "${{ inputs.env }}" >> "${{ inputs.output }}"', shell: sh}]}
+    - run: echo "@@ $PASSED"
+  a condition that is only text is read as an expression:
+    - action: {runs: {using: composite, steps: [{run: 'echo "@@ ran"', shell: sh, if: "${{ 'false' }}"}]}}
   an action can be written by an earlier step:
     - run: |
         mkdir made; echo 'runs: {using: composite, steps: [{run: echo @@ ran, shell: sh}]}' > made/action.yaml
     - uses: ./made/
+    - uses: .//made
   a missing local action fails its step:
     - uses: ./missing
   inputs of a JavaScript action are variables:

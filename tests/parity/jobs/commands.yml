@@ -70,6 +70,10 @@ behaviours:
     - run: echo "::error::@@ e"; echo "::warning title=t,file=f::@@ w"; echo "::notice::@@ n"
   a command can be indented and in any case:
     - run: echo "   ::WARNING::@@ w"
+  a command can follow a byte-order mark or another kind of space:
+    - run: printf '\357\273\277::set-output name=a::1\n\f\302\240::set-output name=b::2\n'
+  a command file's path can be put in env:
+    - {run: 'echo text >> "$FILE"', env: {FILE: "${{ github.step_summary }}"}}
   a command must start its line:
     - run: echo "@@ ::set-output name=a::1"
   commands work on standard error:

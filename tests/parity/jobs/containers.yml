@@ -3,7 +3,7 @@ job:
   env: {LEVEL: job}
   container:
     image: stoker-test/parity
-    env: {LEVEL: container, OWN: container}
+    env: {LEVEL: container, OWN: container, EMPTY: ""}
     options: --hostname "named" --cpu-shares 512
   services:
     web: {image: "stoker-test/parity-service", ports: [80], env: {GREETING: hello}}
@@ -21,9 +21,11 @@ behaviours:
   a path at the start of a variable is translated:
     - {run: 'echo "@@ $A"; test "$B" != x/__w/repo/repo', env: {A: "${{ github.workspace }}/a", B: "x${{ github.workspace }}"}}
   the job's env outranks the container's, which outranks the image's:
-    - run: echo "@@ $LEVEL $OWN $FROM_IMAGE [${{ env.OWN }}] $CI $GITHUB_ACTIONS"
+    - run: echo "@@ $LEVEL $OWN $FROM_IMAGE [${{ env.OWN }}] ${EMPTY-unset} $CI $GITHUB_ACTIONS"
   standard input and signals in a container:
     - run: test -p /dev/stdin && echo "@@ pipe with $(wc -c) bytes"; grep SigIgn /proc/self/status | sed 's/^/@@ /'
+  a shell's own variables reach a step in a container:
+    - {run: 'echo "@@ $SHELLOPTS $PS4"', env: {SHELLOPTS: pipefail, PS4: mine}}
   a variable in a container can have several lines:
     - {run: 'echo "@@ $A" | tr "\n" "~"; echo', env: {A: "a\n'b\" $c"}}
   a step's PATH holds in a container until a folder is added:

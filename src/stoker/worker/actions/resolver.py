@@ -87,7 +87,7 @@ def resolve_action(running: RunningStep, reference: UsesReference, origin: FileO
     if reference.kind == "repository":
         origin = FileOrigin(reference.repository, reference.ref)
     top = running.job.folders.workspace if reference.kind == "workspace" else _fetch(running, origin)
-    folder = Path(os.path.normpath(top / reference.path))
+    folder = Path(os.path.normpath(f"{top}/{reference.path}"))
     for name in ("action.yml", "action.yaml", "Dockerfile", "dockerfile"):
         if (path := running.executor.files.readable(folder / name)).is_file():
             file = f"{reference.text.rstrip('/')}/{name}".removeprefix("./")

@@ -26,10 +26,10 @@ from stoker.worker.job_containers.lazy_runtime import LazyRuntime
 from stoker.worker.job_containers.ports import HostPorts
 from stoker.worker.job_containers.runtime import ContainerRuntime
 from stoker.worker.job_containers.service_container import ServiceContainer
-from stoker.worker.output.commands import open_to_all_users
 from stoker.worker.output.step_log import StepLog
 from stoker.worker.process import StepCommand
 from stoker.worker.state import JobState
+from stoker.worker.status import StepFailed
 from stoker.worker.steps.setup_steps import runner_step
 from stoker.worker.workspace import JobFolders
 
@@ -109,7 +109,6 @@ class ContainerExecutor:
         self._relay_lock = threading.Lock()
 
     def run(self, command: StepCommand, readers: process.Readers) -> int:
-        open_to_all_users(command.command_files)
         return self._container.execute(command, readers)
 
     def capture(
@@ -123,7 +122,7 @@ class ContainerExecutor:
     def open_shell(
         self, variables: dict[str, str], folder: str, log: StepLog, has_terminal: bool
     ) -> AbstractContextManager[ProcessArguments]:
-        # The shell that enters the container would drop PS1, since it is not interactive itself.
+        # This shell would drop PS1, since it is not interactive itself.
         argv = ["sh", "-c", 'cd "$0" 2> /dev/null; exec env "$@"', folder, f"PS1={SHELL_PROMPT}"]
         argv += interactive_shell(self._container.shell)
         if "TERM" in os.environ:
@@ -154,9 +153,11 @@ class _DeclaredContainers:
         self.own = self._written or definitions.runner_image_definition(job.spec.runner.entry.image)
         self.service_definitions = definitions.service_definitions(job.spec.job.services, job.scope())
         self._services: list[ServiceContainer] = []
+        self.executor: ContainerExecutor | None = None
+        """Set once the job's own container has started."""
 
-    def start(self, log: StepLog, port_locks: ExitStack) -> ContainerExecutor | None:
-        """Start all containers, and wait until the services are healthy. Return an executor for the job's own."""
+    def start(self, log: StepLog, port_locks: ExitStack) -> None:
+        """Start all containers, and wait until the services are healthy."""
         job = self._job
         runtime = job.containers.get(mounts_home=bool(self.own))
         images, ports = ImageProvider(runtime, log, job.cancellation.requested), HostPorts(port_locks, job.cancellation)
@@ -176,13 +177,12 @@ class _DeclaredContainers:
         runtime.create_network(log)
         context = job.contexts.job
         context |= {"container": {"network": runtime.network}, "services": {}}
-        executor = None
         if own:
             own = replace(own, ports=list(map(ports.granted, own.ports)))
             if not self._written and services:  # a job that was written for a host looks for them at localhost
                 own = replace(own, options=["--network=host"])
             container = JobContainer(runtime, job.runner_files, log, own, implied=not self._written)
-            executor = ContainerExecutor(runtime, container, MountedFiles(job.folders, job.containers, container))
+            self.executor = ContainerExecutor(runtime, container, MountedFiles(job.folders, job.containers, container))
             context["container"]["id"] = container.id
             log.say(f"The job runs in {own.image}, as container {container.id[:12]}")
         for name, definition in services.items():
@@ -194,7 +194,6 @@ class _DeclaredContainers:
             log.say(f"The service '{name}' runs {definition.image}, as container {service.id[:12]}")
         for service in self._services:
             service.await_health(log)
-        return executor
 
     def stop(self) -> None:
         job, runtime = self._job, self._job.containers.runtime
@@ -212,7 +211,8 @@ class _DeclaredContainers:
 def start_containers(job: JobState, host: Executor) -> Iterator[Executor]:
     """Start the job's container and services, and remove them after the block.
 
-    The steps run on `host` if the job has only services, or if its image evaluates to an empty string.
+    The steps run on `host` if the job has only services, or if its image evaluates to an empty string. If a service
+    fails to start, the job has failed, and the steps with `always()` or `failure()` can still run.
     """
     containers = _DeclaredContainers(job)
     if not (containers.own or containers.service_definitions):
@@ -220,8 +220,10 @@ def start_containers(job: JobState, host: Executor) -> Iterator[Executor]:
         return
     with ExitStack() as port_locks:
         try:
-            with runner_step(job, "Initialize containers") as log:
-                executor = containers.start(log, port_locks)
-            yield executor or host
+            with suppress(StepFailed), runner_step(job, "Initialize containers") as log:
+                containers.start(log, port_locks)
+            if containers.own and not containers.executor:
+                raise StepFailed
+            yield containers.executor or host
         finally:
             containers.stop()

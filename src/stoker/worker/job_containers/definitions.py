@@ -40,12 +40,12 @@ class ContainerDefinition(Struct, frozen=True):
         return [*(f"--publish={port}" for port in self.ports), *self.options]
 
     def on_runner(self, host: Mapping[str, str]) -> "ContainerDefinition":
-        """Return the definition with each empty variable set to the runner's value, as on GitHub.
+        """Return the definition with each empty variable set to the runner's value or left unset, as on GitHub.
 
         NVIDIA's projects ask for their runner's GPUs only in that way, and rely on an engine whose default runtime is
         NVIDIA's. Few engines are set up so, and therefore the GPUs are requested explicitly.
         """
-        env = {name: value or host.get(name, "") for name, value in self.env.items()}
+        env = {name: value or host[name] for name, value in self.env.items() if value or name in host}
         wanted, leased = env.get(NVIDIA, "none"), host.get(NVIDIA, "none")
         by_option = self.values("--gpus", "--runtime") or any(".com/gpu=" in name for name in self.values("--device"))
         if by_option or wanted in ("none", "void") or leased == "none":

@@ -34,6 +34,8 @@ WORK, TOOLS, HOME, WORKFLOW = "/__w", "/__t", "/github/home", "/github/workflow"
 
 _DESCRIPTION = "the job's container"
 _PID_FILE_TIMEOUT = 5.0
+_CHANGED_BY_SHELLS = ("BASHOPTS", "OLDPWD", "PS1", "PS4", "SHELLOPTS")
+"""The shell that enters the container would not pass these variables on as they are."""
 _PROBE = f"""
 while read -r key _ id _; do case $key in Uid: | Gid:) echo "$id" ;; esac; done < /proc/self/status
 [ -O {WORK} ] && echo owner || echo guest
@@ -245,6 +247,9 @@ class JobContainer:
         variables = job_caches.without_overridden(self.defaults | self.paths.all_inside(env))
         if added := self._runtime.env.path:
             variables["PATH"] = ":".join(filter(None, [*map(self.inside, reversed(added)), self.variables.get("PATH")]))
+        given = self.variables | variables
+        if restored := [f"{name}={given[name]}" for name in _CHANGED_BY_SHELLS if name in given]:
+            command = ["env", *restored, *command]
         # With -p, bash ignores BASH_ENV, which is meant for the step's own shell.
         shell_options = ["-p"] if self.shell.endswith("bash") else []
         script = [self.shell, *shell_options, "-c", _ENTER, "stoker", *map(self.inside, [pid_file, folder, *command])]

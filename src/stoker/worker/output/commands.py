@@ -24,7 +24,7 @@ _COMMANDS = frozenset(
     "add-mask add-matcher add-path debug echo endgroup error group notice remove-matcher save-state set-env "
     "set-output stop-commands warning".split()
 )
-_CURRENT_FORM = re.compile(r"\s*::([^\s:]*)(?: (.*?))?::(.*)", re.S)
+_CURRENT_FORM = re.compile(r"\ufeff?\s*::([^\s:]*)(?: (.*?))?::(.*)", re.S)
 _OLD_FORM = re.compile(r"(?>.*?##\[)([^\s\]]*)(?: ([^\]]*))?\](.*)", re.S)
 _ESCAPES = {"%0D": "\r", "%0A": "\n", "%25": "%"}
 
@@ -91,6 +91,7 @@ class CommandProcessor:
         self._variables = variables
         self.failed = False
         self._echo = False
+        self._has_finished = False
         self._paused_until: re.Pattern[str] | None = None
         self._output_names: dict[str, str] = {}
 
@@ -104,6 +105,8 @@ class CommandProcessor:
         if command is None:
             return False
         name, properties, data = command
+        if self._has_finished and name != "add-mask":
+            return True
         try:
             self._run(name, properties, data)
         except StokerError as error:
@@ -189,8 +192,9 @@ class CommandProcessor:
         else:
             self.effects.env[name] = value
 
-    def read_files(self, paths: dict[str, str]) -> None:
-        """Apply the command files of a step that has ended."""
+    def finish(self, paths: dict[str, str]) -> None:
+        """Apply the command files of a step that has ended. A process that outlives it can only add masks."""
+        self._has_finished = True
         for name, path in paths.items():
             try:
                 if text := _read(path):

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 MAX_LINE = 1024 * 1024
 
-_MAYBE_COMMAND = re.compile(rb"^(?:[ \t]*::|.*?##\[).*\n", re.M)
+_MAYBE_COMMAND = re.compile(rb"^(?:(?:\xef\xbb\xbf)?(?:[ \t\f\v]|\xc2\xa0)*::|.*?##\[).*\n", re.M)
 
 
 class LineReader:

@@ -128,12 +128,9 @@ class StepLoop:
 
     def run_posts(self) -> None:
         """Run the registered post steps, the last one first."""
-        while self.posts and not self._must_stop():
+        while self.posts and not self.job.cancellation.forced():
             post = self.posts.pop()
             self._run_stage("Post ", post.step, post.condition, post.work)
-
-    def _must_stop(self) -> bool:
-        return self.job.cancellation.forced() or bool(self.caller and self.caller.interruption() == "timeout")
 
     def _run_pre_stages(self, steps: Sequence[StepDefinition]) -> None:
         due = []
@@ -147,13 +144,15 @@ class StepLoop:
                     if condition := pre_condition(candidate, step.body.action, self.sequence.origin):
                         due.append((step, Condition(step.at, condition)))
         for step, when in due:
-            if not self._must_stop():
+            if not self.job.cancellation.forced():
                 self._run_stage("Pre ", step, when, partial(self._action_use(step).run, stage="pre"))
 
     def _run_main_stages(self, steps: Sequence[StepDefinition]) -> None:
         for position, step in enumerate(steps):
-            if self._must_stop():
+            if self.job.cancellation.forced():
                 break
+            if self.caller and self.caller.has_timed_out():
+                self.sequence.failed = True
             running = RunningStep(self.sequence, step, self._next_log(), self.caller, self.posts)
             running.position = position
             if isinstance(step.body, WaitStep):

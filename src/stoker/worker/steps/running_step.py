@@ -3,7 +3,8 @@
 import math
 import time
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -59,7 +60,10 @@ class RunningStep:
         self.deadline = math.inf
         self.stop_requested = False
         """Set by a `cancel` step."""
-        self._files = ""
+        self._files = f"{self.job.folders.temp}/{commands.FOLDER}/{next(self.job.runner_files.numbers)}"
+        self.github |= {name: f"{self._files}.{name}" for name in commands.FILES}
+        # A step that starts after its action's time is up cleans up, and runs to its end as on GitHub.
+        self._limited_by = caller if caller and not caller.has_timed_out() else None
         self._memory_watch: OutOfMemoryWatch | None = None
         self._survives_cancellation = True if sequence.cancelled() else None
 
@@ -73,7 +77,6 @@ class RunningStep:
 
     def input_scope(self) -> ExpressionScope:
         """Return the scope for `run` and `with`, in which `github` and `runner` hold paths as the steps see them."""
-        self._name_files()
         scope = self.scope()
         return scope.with_contexts(
             **{name: self._translate_paths(scope.contexts[name]) for name in ("github", "runner")}
@@ -83,6 +86,9 @@ class RunningStep:
         inside = self.executor.files.inside
         return {name: inside(value) if isinstance(value, str) else value for name, value in context.items()}
 
+    def has_timed_out(self) -> bool:
+        return time.monotonic() >= self.deadline or bool(self._limited_by and self._limited_by.has_timed_out())
+
     def interruption(self) -> Interruption | None:
         """Return why the step must stop now, if it must.
 
@@ -90,7 +96,7 @@ class RunningStep:
         """
         if self.stop_requested or self.job.cancellation.forced():
             return "cancelled"
-        if time.monotonic() >= self.deadline or (self.caller and self.caller.interruption() == "timeout"):
+        if self.has_timed_out():
             return "timeout"
         if self._survives_cancellation is None and self.sequence.cancelled():
             try:
@@ -126,10 +132,19 @@ class RunningStep:
         env = self.job.env.workflow | self.sequence.env | self.env | (extra or {}) | self.job.env.fixed
         return env | environment.github_variables(self.sequence.github | self.github)
 
-    def _name_files(self) -> None:
-        """Choose the paths of the command files, which GITHUB_ENV and similar variables name."""
-        self._files = f"{self.job.folders.temp}/{commands.FOLDER}/{next(self.job.runner_files.numbers)}"
-        self.github |= {name: f"{self._files}.{name}" for name in commands.FILES}
+    @contextmanager
+    def command_files(self) -> Iterator[commands.CommandProcessor]:
+        """Create the files that GITHUB_ENV and similar variables name, and apply them after the block."""
+        env = self.job.env
+        variables = ChainMap(self.env, self.sequence.env, env.workflow, env.host)
+        processor = commands.CommandProcessor(self.log, self.effects, env.debug, variables)
+        files = commands.create_files(self._files)
+        if not self.executor.has_host_programs:
+            commands.open_to_all_users(files.values())
+        try:
+            yield processor
+        finally:
+            processor.finish(files)
 
     def run_with_commands(
         self,
@@ -142,20 +157,13 @@ class RunningStep:
         `launch` takes the output readers and the command files, and returns the exit status. `outside` translates a
         path that the process prints to the host's. A process that is `on_host` must have `poll` called while it runs.
         """
-        env = self.job.env
         self.job.runner_files.restore_event_file()
-        if not self._files:
-            self._name_files()
-        files = commands.create_files(self._files)
         self.log.outside = outside
-        variables = ChainMap(self.env, self.sequence.env, env.workflow, env.host)
-        processor = commands.CommandProcessor(self.log, self.effects, env.debug, variables)
-        readers = LineReader(self.log, processor.handle), LineReader(self.log, processor.handle)
-        self._memory_watch = OutOfMemoryWatch(self.job.folders.containers, env.fixed[reaping.TRACKING], on_host)
-        try:
-            status = launch(readers, list(files.values()))
-        finally:
-            processor.read_files(files)
+        token = self.job.env.fixed[reaping.TRACKING]
+        self._memory_watch = OutOfMemoryWatch(self.job.folders.containers, token, on_host)
+        with self.command_files() as processor:
+            readers = LineReader(self.log, processor.handle), LineReader(self.log, processor.handle)
+            status = launch(readers, [f"{self._files}.{name}" for name in commands.FILES])
         kill = self._memory_watch.find_kill(status)
         if kill and status and kill.is_the_jobs and not self.interruption():
             raise StokerError(f"Process completed with exit code {status}. {kill.message}")

@@ -28,7 +28,7 @@ class StepListState:
         self.file = file
         self.origin = origin
         self.cancelled = cancelled
-        self.failed = False
+        self.failed = job.status.failed
         self.steps: dict[str, Value] = {}
         self.contexts: dict[str, Value] = {}
         self.github: dict[str, Value] = {}
