@@ -75,18 +75,19 @@ def test_the_runs_own_tag_by_version_and_the_refs_that_a_step_has_left(box):
     assert box.marks == ["commit", "tag v1 origin/main"]
 
 
-def test_a_served_job_that_names_a_branch_gets_what_has_been_pushed_to_it_since(box):
+def test_a_served_job_gets_the_branches_and_tags_that_were_pushed_after_its_start(box):
     box.steps("""
+        - {uses: actions/checkout@v4, with: {path: run, fetch-depth: 0}}
         - run: mark started; await pushed
-        - {uses: actions/checkout@v4, with: {path: run}}
+        - {uses: actions/checkout@v4, with: {path: run, fetch-depth: 0}}
         - {uses: actions/checkout@v4, with: {path: named, ref: main}}
-        - run: mark $(cat run/n) $(cat named/n)
+        - run: mark $(cat run/n) $(git -C run tag) $(cat named/n)
     """)
     commit_number(box, 1)
     with Server(box) as server:
         (run,) = server.push()
         box.marked("started")
-        commit_number(box, 2)
+        box.git("tag", "new", commit_number(box, 2))
         box.mark("pushed")
         server.wait(run)
-    assert box.marks[-1] == "1 2"
+    assert box.marks[-1] == "1 new 2"

@@ -109,8 +109,9 @@ class SourceProvider:
             raise StokerError(f"'{repository}' is not a repository's name", "write it as owner/name")
         return self._remotes.url_of(repository, login)
 
-    def locate(self, repository: str, ref: str, login: GitLogin) -> LocatedCommit:
+    def locate(self, request: GetSource) -> LocatedCommit:
         """Locate what a checkout asks for."""
+        repository, ref, login = request.repository, request.ref, request.login
         if not self._is_own(repository):
             return self._mirrored(self._url_of(repository, login), ref, login)
         located = self._locate_own(ref, login)
@@ -216,9 +217,14 @@ class SourceProvider:
             raise GitError(error.message, hint) from None
         return Pack(Path(file.name), plan)
 
+    def _state_of_refs(self, request: GetSource) -> object:
+        """Return a value that changes when the branches and tags that a checkout would get have moved."""
+        return None
+
     def pack(self, located: LocatedCommit, request: GetSource, scratch: Path) -> Pack:
         """Return a pack for a checkout. It is made once, however many legs ask for it."""
-        key = (located.git.folder, located.commit, located.ref, replace(request, login=NO_LOGIN))
+        asked = replace(request, login=NO_LOGIN)
+        key = (located.git.folder, located.commit, located.ref, asked, self._state_of_refs(request))
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._packs:
                 self._packs[key] = self._make_pack(located, request, scratch)

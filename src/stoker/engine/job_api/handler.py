@@ -221,9 +221,9 @@ class JobApi:
         return self._artifacts[record.id]
 
     async def _locate(self, request: job_api.GetSource | job_api.GetSubmodule) -> LocatedCommit:
-        login = request.login
         if isinstance(request, job_api.GetSource):
-            return await in_thread(self._sources.locate, request.repository, request.ref, login)
+            return await in_thread(self._sources.locate, request)
+        login = request.login
         parent = await self._located_source(request.parent, login)
         return await in_thread(self._sources.submodule, parent, request.path, request.url, request.commit, login)
 

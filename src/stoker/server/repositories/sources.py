@@ -13,7 +13,7 @@ from stoker.errors import StokerError
 from stoker.expressions.values import to_text
 from stoker.git.clone import FULL_SHA, Clone, FetchError
 from stoker.git.urls import absolute_submodule_url
-from stoker.protocol.job_api import NO_LOGIN, GitLogin
+from stoker.protocol.job_api import NO_LOGIN, GetSource, GitLogin
 from stoker.server.repositories.remotes import ForkRemotes, ServedRemotes
 
 _PULL_REF = re.compile(r"(?:refs/)?pull/([1-9]\d{0,17})/(head|merge)")
@@ -71,21 +71,27 @@ class ServedSources(SourceProvider):
             raise _foreign_commit_error(f"{repository}@{ref or 'HEAD'}")
         return self._in_clone(self._head, "" if ref == self._head else f"refs/heads/{branch}")
 
-    def locate(self, repository: str, ref: str, login: GitLogin) -> LocatedCommit:
-        """Locate what a checkout asks for.
+    def _needs_current_refs(self, request: GetSource) -> bool:
+        """Return whether a checkout gets branches or tags, which an earlier job of the run may have pushed."""
+        if self._untrusted or not self._is_own(request.repository):
+            return False
+        names_one = request.ref and not FULL_SHA.fullmatch(request.ref) and not _PULL_REF.fullmatch(request.ref)
+        return bool(names_one or request.tags or not request.depth)
 
-        As on GitHub, a branch or tag that the step names is taken as it is now. An earlier job may have pushed to it.
-        """
-        names_branch_or_tag = ref and not FULL_SHA.fullmatch(ref) and not _PULL_REF.fullmatch(ref)
-        if self._untrusted or not self._is_own(repository) or not names_branch_or_tag:
-            return self._from_fork(repository, ref) or super().locate(repository, ref, login)
+    def _state_of_refs(self, request: GetSource) -> object:
+        return frozenset(self._clone.refs.items()) if self._needs_current_refs(request) else None
+
+    def locate(self, request: GetSource) -> LocatedCommit:
+        """Locate what a checkout asks for. As on GitHub, a branch or tag that it names is taken as it is now."""
+        if not self._needs_current_refs(request):
+            return self._from_fork(request.repository, request.ref) or super().locate(request)
         try:
             self._refresh_credentials()
             self._clone.update()
         except FetchError as error:
-            return replace(super().locate(repository, ref, login), note=f"Using an earlier copy: {error.message}")
-        located = super().locate(repository, ref, login)
-        if located.ref in self._clone.refs:
+            return replace(super().locate(request), note=f"Using an earlier copy: {error.message}")
+        located = super().locate(request)
+        if request.ref and located.ref in self._clone.refs:
             return replace(located, commit=self._clone.git.resolve_commit(located.ref) or located.commit)
         return located
 
