@@ -164,6 +164,17 @@ def test_an_action_is_led_to_the_configured_github_server(box):
     assert box.marks == ["https://git.example.test https://git.example.test/api/v3"]
 
 
+def test_a_set_up_action_that_runs_for_real_restores_into_no_warm_cache(box):
+    inputs = "inputs: {checksum: {}, enable-cache: {}}"
+    box.remote("astral-sh/setup-uv", action(head=inputs, main="mark('UV_CACHE_DIR' in env, 'PIP_CACHE_DIR' in env)"))
+    box.steps("""
+        - {uses: astral-sh/setup-uv@main, with: {checksum: abc}}
+        - {uses: astral-sh/setup-uv@main, with: {checksum: abc, enable-cache: true}}
+    """)
+    box.run()
+    assert box.marks == ["true true", "false true"]
+
+
 @needs_node(24)
 def test_versions(box):
     give_node(box, 20, 24)

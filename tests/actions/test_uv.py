@@ -100,7 +100,6 @@ def test_mistakes_are_explained(python_box):
         "version-file: empty.txt": "empty.txt names no version of uv",
         "version-file: sub/uv.toml": "sub/uv.toml: 'required-version' must be a text",
         "python-version: 3.10": "write '3.10' in quotes",
-        "checksum: abc": "so the real astral-sh/setup-uv@v7 runs",
     }
     steps = (f"- {{continue-on-error: true, uses: astral-sh/setup-uv@v7, with: {{{step}}}}}\n" for step in mistakes)
     box.steps("- uses: actions/checkout@v4\n" + "".join(steps))

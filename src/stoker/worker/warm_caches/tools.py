@@ -27,6 +27,7 @@ class CachingTool(Struct, frozen=True):
     """The files and folders at the top of the cache can be evicted one by one."""
 
 
+PIP = CachingTool("pip", "PIP_CACHE_DIR", ".cache/pip", (_XDG,))
 # With hard links, a job that patches an installed package would patch the cache.
 UV = CachingTool("uv", "UV_CACHE_DIR", ".cache/uv", (_XDG,), {"UV_LINK_MODE": "copy"})
 INLINE_DEPENDENCIES = "# /// script"
@@ -37,7 +38,7 @@ of different commits would change each other's packages.
 """
 
 TOOLS = (
-    CachingTool("pip", "PIP_CACHE_DIR", ".cache/pip", (_XDG,)),
+    PIP,
     UV,
     # The token is beside the hub cache, and so stays in the job's home. A model that shares no file can be evicted.
     CachingTool(
