@@ -15,4 +15,6 @@ fi
 if ! ls "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.10.*/bin/python3.10 .tools/python-3.10/bin/python3.10 2>/dev/null | grep -q .; then
     micromamba create -q -y -p "$PWD/.tools/python-3.10" -c conda-forge python=3.10
 fi
-[ -d .tools/uv-wheels ] || python3 -m pip download -q --no-deps --only-binary=:all: --dest .tools/uv-wheels uv==0.7.22
+if ! ls .tools/uv-wheels/uv-0.7.22-*.whl >/dev/null 2>&1; then
+    python3 -m pip download -q --no-deps --only-binary=:all: --dest .tools/uv-wheels uv==0.7.22
+fi
