@@ -75,7 +75,8 @@ def test_another_release_comes_from_the_package_index(python_box):
     box.steps(f"""
         - uses: actions/checkout@v4
         - {{id: uv, uses: astral-sh/setup-uv@v6, with: {{activate-environment: true}}}}
-        - run: {MARK_UV} ${{{{ steps.uv.outputs.uv-version }}}}; uv pip install $WHEEL; uvx --version
+        - run: {MARK_UV} ${{{{ steps.uv.outputs.uv-version }}}} ${{{{ steps.uv.outputs.venv }}}}
+        - run: uv pip install $WHEEL; uvx --version
         - {{uses: astral-sh/setup-uv@v6, with: {{version: '>=0.7'}}}}
         - run: {MARK_UV}
         - {{uses: astral-sh/setup-uv@v6, with: {{version: 0.7.x}}}}

@@ -93,7 +93,7 @@ def find(running: RunningStep, request: PythonRequest) -> PythonInstallation | N
 
 
 def find_on_path(running: RunningStep, request: UvRequest) -> PythonInstallation | None:
-    """Return the first Python on the host's PATH that fits, or else one of pyenv's."""
+    """Return the first Python on the host's PATH that fits, or else one that pyenv or uv has installed."""
     path = os.pathsep.join([*os.get_exec_path(), *_pyenv_folders()])
-    found = _find_installed(running, request, {"PATH": path, "UV_PYTHON_PREFERENCE": "only-system"})
+    found = _find_installed(running, request, {"PATH": path, "UV_PYTHON_PREFERENCE": "system"})
     return inspect(found, None, {}) if found else None

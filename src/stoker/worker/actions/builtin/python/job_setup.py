@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from stoker.errors import StokerError
@@ -107,6 +108,13 @@ def protect_users_python(running: RunningStep, preferred: str = "") -> None:
         if base := interpreters.find_on_path(running, UvRequest(text)):
             put_on_path(running, add_private_python(running, base))
             return
+
+
+def drop_newer_outputs(running: RunningStep, inputs: ActionInputs, added: Mapping[str, tuple[int, ...]]) -> None:
+    """Remove the outputs that the step's version of the action lacks. `added` has the version that first had each."""
+    for name, first in added.items():
+        if inputs.version < first:
+            running.effects.outputs.pop(name, None)
 
 
 def annotate_tracebacks(running: RunningStep) -> None:

@@ -18,6 +18,7 @@ from stoker.worker.actions.inputs import ActionInputs
 from stoker.worker.steps.running_step import RunningStep
 
 _PREFIX_VARIABLES = ("pythonLocation", "Python_ROOT_DIR", "Python2_ROOT_DIR", "Python3_ROOT_DIR")
+_ADDED_OUTPUTS = {"cache-hit": (3, 1), "python-path": (4,)}
 
 
 def _wanted_versions(running: RunningStep, inputs: ActionInputs) -> tuple[list[str], str]:
@@ -107,3 +108,4 @@ def setup_python(running: RunningStep, inputs: ActionInputs) -> None:
         package_caches.use_cache(running, manager, inputs.lines("cache-dependency-path"), version, program)
     if packages := inputs.text("pip-install").split():
         _pip_install(running, python, packages)
+    job_setup.drop_newer_outputs(running, inputs, _ADDED_OUTPUTS)

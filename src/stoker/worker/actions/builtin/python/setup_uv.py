@@ -14,6 +14,14 @@ from stoker.worker.actions.inputs import ActionInputs
 from stoker.worker.steps.running_step import RunningStep
 
 _SETTINGS_FILES = ["uv.toml", "pyproject.toml"]
+_ADDED_OUTPUTS = {
+    "uv-path": (5, 4),
+    "uvx-path": (5, 4),
+    "venv": (7, 1),
+    "cache-key": (7, 1, 6),
+    "python-version": (7, 2),
+    "python-cache-hit": (7, 2),
+}
 _PYTHON_VERSION_SCRIPT = """
 python=$("$0" python find 2> /dev/null) && "$python" -c 'import platform; print(platform.python_version())' ||
 echo unknown
@@ -177,8 +185,9 @@ def setup_uv(running: RunningStep, inputs: ActionInputs) -> None:
     running.folder = str(_path(running, inputs, "."))
     if activates:
         _activate(running, inputs, uv)
-    if inputs.version >= (7, 2) or saves_cache:
+    if inputs.version >= _ADDED_OUTPUTS["python-version"] or saves_cache:
         ask_uv = ["sh", "-c", _PYTHON_VERSION_SCRIPT, str(uv.folder / "uv")]
         effects.outputs["python-version"] = python or job_setup.ask(running, ask_uv)
     if saves_cache:
         uv_cache.use_cache(running, inputs, uv, effects.outputs["python-version"])
+    job_setup.drop_newer_outputs(running, inputs, _ADDED_OUTPUTS)
