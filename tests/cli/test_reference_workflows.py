@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 
 import pytest
+from support.pythons import PYTHON_3_10, needs_python_3_10
 from support.shared import SHARED, needs_shared
 
 pytestmark = needs_shared
@@ -60,8 +61,11 @@ def test_the_gate_of_the_rented_gpu(box, event, payload, opens):
     assert opens or workflow["reason"] or workflow["skipped"]
 
 
-@pytest.mark.parametrize("cases", ["run.toml", "safety.toml", "runner.toml"])
+@pytest.mark.parametrize(
+    "cases", ["run.toml", "safety.toml", "runner.toml", pytest.param("actions.toml", marks=needs_python_3_10)]
+)
 def test_behaviour_cases(box, cases):
+    box.env["PATH"] += f":{PYTHON_3_10}" if PYTHON_3_10 else ""
     box.command("stoker-under-test", f'exec {sys.executable} -m stoker "$@"')
     command = [sys.executable, SHARED / "tools/cases.py", SHARED / "cases" / cases, "--stoker", "stoker-under-test"]
     done = subprocess.run(command, env=box.env, capture_output=True, text=True)

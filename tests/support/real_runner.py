@@ -19,6 +19,14 @@ from support.shared import SHARED
 
 RUNNER = TOOLS / "actions-runner/lib/actions-runner"
 OWN_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up; exec "$@"', "sh"]
+# The runner reuses its connections. If the tool closed each one, a request would fail now and then, and lose the log.
+_TOOL = f"""
+import sys
+sys.path[0] = {str(SHARED / "tools")!r}
+import real_runner
+real_runner.Handler.protocol_version = "HTTP/1.1"
+real_runner.main()
+"""
 # GitHub's service turns these on for every job.
 _FEATURES = ("DistributedTask.EnhancedAnnotations", "DistributedTask.UseContainerPathForTemplate")
 # The runner is started for one short job, so optimising its code costs more than it saves.
@@ -44,7 +52,7 @@ class RealJob:
 
     def __init__(self, box, workflow, *options, runner=RUNNER):
         self._result, self._messages = (box.top / f"runner-{len(box.started)}.{kind}" for kind in ("json", "log"))
-        command = [*(box.launcher or OWN_NETWORK), sys.executable, SHARED / "tools/real_runner.py"]
+        command = [*(box.launcher or OWN_NETWORK), sys.executable, "-B", "-c", _TOOL]
         command += [runner, workflow, box.repo, "--node", find_node(20), "--actions", box.top / "remotes", *options]
         command += (f"--flag={feature}=true" for feature in _FEATURES)
         with self._result.open("w") as result, self._messages.open("w") as messages:

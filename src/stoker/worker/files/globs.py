@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -131,7 +132,10 @@ def search(
 
 
 def hash_files(patterns: list[GlobPattern], workspace: Path, follow: bool, resolve: PathResolver | None = None) -> str:
-    """Return the SHA-256 over the matching files in the workspace, or an empty string if there are none."""
+    """Return the SHA-256 over the matching files in the workspace, or an empty string if there are none.
+
+    Without `follow`, a link to a file is still read, a broken one is an error, and no link to a folder is entered.
+    """
     import hashlib
 
     digests = []
@@ -139,8 +143,10 @@ def hash_files(patterns: list[GlobPattern], workspace: Path, follow: bool, resol
         start = workspace if root in workspace.parents else root
         if not start.is_relative_to(workspace):
             continue
+        if not (follow or resolve or start == workspace) and start.is_symlink() and start.is_dir():
+            continue
         for _, host_path in search(patterns, start, follow, resolve=resolve):
-            if host_path.is_file():
+            if stat.S_ISREG(host_path.stat().st_mode):
                 with host_path.open("rb") as file:
                     digests.append(hashlib.file_digest(file, "sha256").digest())
     return hashlib.sha256(b"".join(digests)).hexdigest() if digests else ""

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 
+from stoker.errors import StokerError
 from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import CaseSensitiveDict, ExpressionError, Value, to_text
 from stoker.worker.executors.base import Executor
+from stoker.worker.files.globs import refuse_relative_parts
 from stoker.worker.state import JobState
 from stoker.worker.status import to_conclusion
 from stoker.workflow.evaluation import status_functions
 from stoker.workflow.model import Conclusion, FileOrigin
 
+_FOLLOW = "--follow-symbolic-links"
 _STATUS_FUNCTIONS = {
     (status, cancelled): status_functions(status == "success", status == "failure", cancelled or status == "cancelled")
     for status in ("success", "failure", "cancelled")
@@ -54,13 +57,18 @@ class StepListState:
         contexts["env"] = CaseSensitiveDict(job.env.workflow | self.env | env)
         contexts["steps"] = self.steps
         functions = _STATUS_FUNCTIONS[status, job.cancellation.requested()]
-        return ExpressionScope(contexts, functions | {"hashFiles": self.hash_files})
+        return ExpressionScope(contexts, functions | {"hashFiles": self._hash_files})
 
-    def hash_files(self, *patterns: Value) -> str:
+    def _hash_files(self, *patterns: Value) -> str:
         """Evaluate `hashFiles()`."""
         lines = [line.strip() for pattern in patterns for line in to_text(pattern).split("\n")]
-        follow = lines[0].lower() == "--follow-symbolic-links"
+        follow = lines[0].lower() == _FOLLOW
+        if lines[0].startswith("--") and not follow:
+            raise ExpressionError(f"hashFiles() has no option '{lines[0]}'", hint=f"its only option is {_FOLLOW}")
         try:
+            refuse_relative_parts(lines)
             return self.executor.files.hash_files(lines[1:] if follow else lines, follow)
+        except StokerError as error:
+            raise ExpressionError(f"hashFiles(): {error.message}", hint=error.hint) from None
         except OSError as error:
             raise ExpressionError(f"hashFiles() cannot read {error.filename}: {error.strerror}") from None

@@ -18,7 +18,7 @@ _PIP_FALLBACK = "**/pyproject.toml"
 def _hash_dependencies(running: RunningStep, manager: str, patterns: list[str]) -> str:
     choices = [patterns, [_PIP_FALLBACK]] if manager == "pip" else [patterns]
     for choice in choices:
-        if digest := running.sequence.hash_files(*choice):
+        if digest := running.executor.files.hash_files(choice, follow=True):
             return digest
     searched = " or ".join(pattern for choice in choices for pattern in choice)
     hint = "run actions/checkout first, or name the files in 'cache-dependency-path'"

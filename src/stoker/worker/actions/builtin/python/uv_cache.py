@@ -37,7 +37,7 @@ def _pattern_from_workspace(inputs: ActionInputs, pattern: str) -> str:
 def _key(running: RunningStep, inputs: ActionInputs, python_version: str, is_pruned: bool) -> str:
     written = inputs.lines("cache-dependency-glob") if "cache-dependency-glob" in inputs else _DEPENDENCY_FILES
     patterns = [_pattern_from_workspace(inputs, pattern) for pattern in written]
-    digest = running.sequence.hash_files(*patterns) if patterns else ""
+    digest = running.executor.files.hash_files(patterns, follow=True)
     if patterns and not digest:
         running.log.annotate("warning", f"No file matches {', '.join(patterns)}, so the cache's key never changes")
     parts = ["setup-uv", cpu_architecture(), python_version, "pruned" if is_pruned else "whole"]
