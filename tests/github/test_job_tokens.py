@@ -3,10 +3,18 @@
 import json
 import time
 
+import pytest
 from support.box import until
 from support.forks import logs
 from support.github import TOKEN
 from support.github_api import Token
+
+from stoker.config.github import GitConfig, GitHubConfig
+from stoker.config.settings import Settings
+from stoker.errors import StokerError
+from stoker.git.mirror import ShallowMirror
+from stoker.protocol.job_api import NO_LOGIN
+from stoker.server.repositories.remotes import ServedRemotes
 
 MARK_TOKEN = '[run: "mark $GITHUB_JOB ${{ secrets.GITHUB_TOKEN }}; echo ${{ github.token }}"]'
 
@@ -131,3 +139,18 @@ def test_a_job_reads_only_what_its_tokens_may_read(box, site):
         printed = "".join(logs(server, run).values())
     assert box.marks == ["success success failure failure failure"]
     assert "under 'git.shared'" in printed and "a job may not fetch" in printed
+
+
+def test_a_submodule_cannot_name_a_folder_that_the_operator_has_not_shared(box):
+    hosted, shared, private = (box.remote(name, {"file": ""}) for name in ("acme/a", "../shared/a", "../private"))
+    git = GitConfig(host=str(box.top / "remotes"), shared=(f"{box.top}/shared/*",))
+    remotes = ServedRemotes(box.store, Settings(git=git, github=GitHubConfig(token_env="LAB_TOKEN")))
+
+    def fetch(url):
+        return remotes.read(ShallowMirror, str(url), NO_LOGIN, lambda mirror: mirror.resolve("main")[0])
+
+    for folder in (hosted, shared.resolve()):
+        assert fetch(folder) == box.git("rev-parse", "HEAD", folder=folder)
+    for url in (private, private.resolve(), private.resolve().as_uri(), box.top / "shared/../private"):
+        with pytest.raises(StokerError, match="is a folder of the service's machine"):
+            fetch(url)

@@ -46,5 +46,5 @@ class GitConfig(ConfigTable, frozen=True):
     stall_timeout: Annotated[float, Meta(ge=1, le=86_400)] = 30
     """Seconds after which a fetch that receives nothing is given up."""
     shared: tuple[str, ...] = ()
-    """Patterns for the repositories, as `owner/name` or URLs, that served jobs may fetch with the operator's own
-    git credentials, although the service is connected to GitHub."""
+    """Patterns for the repositories, as `owner/name`, URLs or folders, that served jobs may fetch with the operator's
+    own git credentials, although the service is connected to GitHub."""

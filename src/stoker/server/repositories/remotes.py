@@ -15,6 +15,12 @@ from stoker.git.credentials import without_credentials
 from stoker.protocol.job_api import GitLogin
 
 
+def _is_on_git_host(url: str, settings: Settings) -> bool:
+    """Return whether the URL is that of an `owner/name` on the configured git host, which may be a folder."""
+    host = without_credentials(settings.git.host).rstrip("/")
+    return bool(re.fullmatch(rf"{re.escape(host)}/\w[\w.-]*/(?!\.\.?/?$)[\w.-]+/?", url))
+
+
 class ServedRemotes(Remotes):
     """The mirrors of a trusted run.
 
@@ -43,7 +49,8 @@ class ServedRemotes(Remotes):
         if re.search(r"/\.\./|[%\\]", name):  # it may lead out of what a pattern allows
             return False
         patterns = (
-            entry if ":" in entry else self._settings.repository_url(entry) for entry in self._settings.git.shared
+            entry if ":" in entry or entry.startswith("/") else self._settings.repository_url(entry)
+            for entry in self._settings.git.shared
         )
         return any(fnmatchcase(name, self._plain_name(pattern)) for pattern in patterns)
 
@@ -58,6 +65,9 @@ class ServedRemotes(Remotes):
             self._check_folder(url)
         if not self.is_isolated or self._is_shared(url):
             return url, Access()
+        if urls.is_local(url) and not _is_on_git_host(url, self._settings):  # git would read it as the operator
+            hint = "list it under 'git.shared' in the service's configuration"
+            raise StokerError(f"a job may not fetch {url}, which is a folder of the service's machine", hint)
         return urls.as_web_url(url, self._origins()), Access(isolated=True)
 
 
@@ -74,8 +84,6 @@ class ForkRemotes(Remotes):
 
     def _routes(self, url: str, login: GitLogin) -> list[Route]:
         url = urls.as_web_url(url, ())
-        host, _, name = url.rpartition(without_credentials(self._settings.git.host).rstrip("/") + "/")
-        is_hosted = not host and name != url and re.fullmatch(r"\w[\w.-]*/(?!\.\.?/?$)[\w.-]+/?", name)
-        if not is_hosted and not url.startswith("https://"):
+        if not _is_on_git_host(url, self._settings) and not url.startswith("https://"):
             raise StokerError(f"a fork's run may not fetch {url}", "use a public https URL")
         return [(url, Access(isolated=True))]
