@@ -30,9 +30,11 @@ def files_that_hold(box, text):
 
 def test_a_token_opens_a_repository_and_its_submodules_for_that_step_alone(box):
     remote_with_a_submodule(box, "git@127.0.0.1:acme/inner")
+    box.commit(folder=box.write("name", "newer", box.top / "remotes/acme/inner").parent)
     token = "${{ secrets.READER }}"
     script = """
         for folder in kept kept/inner dropped again; do git -C $folder fetch -q && mark $folder || true; done
+        git -C kept submodule update --remote
         mark $(cat kept/inner/name) ${{ steps.wrong.outcome }} ${{ steps.none.outcome }}
         mark $(grep -rlF "$TOKEN" . | wc -l) $(grep -rlF "$TOKEN" $RUNNER_TEMP | wc -l)
     """
@@ -49,7 +51,7 @@ def test_a_token_opens_a_repository_and_its_submodules_for_that_step_alone(box):
     with git_http(box.top / "remotes", f"x-access-token:{TOKEN}") as port:
         box.write(".config/stoker/stoker.toml", f'[git]\nhost = "http://127.0.0.1:{port}"\n', box.home)
         text = box.run("--secret", f"READER={TOKEN}").text
-    assert box.marks == ["kept", "kept/inner", "inner failure failure", "0 1"]
+    assert box.marks == ["kept", "kept/inner", "newer failure failure", "0 1"]
     assert "that the step's 'token' can read the repository" in text
     assert files_that_hold(box, TOKEN) == []
 

@@ -20,6 +20,7 @@ class CheckoutPlan(Struct, frozen=True):
     shallow: list[str]
     prefixes: list[str]
     """Every ref whose name starts with one of these is among `refs`."""
+    default_branch: str
 
 
 def _prefixes(request: GetSource, ref: str) -> list[str]:
@@ -62,8 +63,15 @@ def _own_ref(git: Git, request: GetSource, commit: str, ref: str) -> tuple[str, 
     return re.sub("^refs/pull/", "refs/remotes/pull/", re.sub("^refs/heads/", _REMOTE, ref)), commit
 
 
+def _default_branch(git: Git) -> str:
+    """Return the default branch of `origin` in the user's repository, or that of a mirror."""
+    name = git.try_run("symbolic-ref", f"{_REMOTE}HEAD") or git.try_run("symbolic-ref", "HEAD")
+    return name.removeprefix(_REMOTE).removeprefix("refs/heads/") if name.isprintable() else ""
+
+
 def plan_checkout(git: Git, request: GetSource, commit: str, ref: str) -> CheckoutPlan:
     """Plan the checkout of `commit`. `ref` is the full name that led to it, if any."""
+    is_submodule = not request.repository
     refs: dict[str, str] = {}
     if prefixes := _prefixes(request, ref):
         refs = {name: sha for name, sha in _branches_and_tags(git).items() if name.startswith(tuple(prefixes))}
@@ -74,7 +82,7 @@ def plan_checkout(git: Git, request: GetSource, commit: str, ref: str) -> Checko
     if request.depth:
         commits, deepest = walk_history(git, {commit, *refs.values()}, request.depth)
         shallow = deepest | (shallow & commits)
-        # git follows tags only if it stores a ref, as it always does for a submodule, which has no `repository`.
-        if request.tags and not request.explicit_tags and (ref or not request.repository):
+        # git follows tags only if it stores a ref, as it always does for a submodule.
+        if request.tags and not request.explicit_tags and (ref or is_submodule):
             refs = _tags_on(git, commits) | refs
-    return CheckoutPlan(refs, sorted(shallow), prefixes)
+    return CheckoutPlan(refs, sorted(shallow), prefixes, _default_branch(git) if is_submodule else "")

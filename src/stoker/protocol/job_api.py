@@ -124,6 +124,8 @@ class RepositorySource(Struct, frozen=True):
     """The source has no other refs whose names start with one of these."""
     token_server: str = ""
     """The server at which the checkout may use the step's token."""
+    default_branch: str = ""
+    """For a submodule, the default branch of its `origin`, if that is known."""
 
 
 class GetAction(Message, frozen=True):

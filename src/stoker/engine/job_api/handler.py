@@ -253,4 +253,5 @@ class JobApi:
             located.note,
             pack.plan.prefixes,
             token_server,
+            pack.plan.default_branch,
         )

@@ -72,4 +72,6 @@ def import_source(running: RunningStep, source: job_api.RepositorySource, folder
     _update_shallow(git, git_dir / "shallow", source)
     if source.refs:
         git("update-ref", "--stdin", data="".join(f"update {ref} {sha}\n" for ref, sha in source.refs.items()))
+    if source.default_branch:  # `git submodule update --remote` follows this, once it has fetched the branch
+        git("symbolic-ref", "refs/remotes/origin/HEAD", f"refs/remotes/origin/{source.default_branch}")
     return git
