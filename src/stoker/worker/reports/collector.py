@@ -10,7 +10,7 @@ from typing import IO, Any
 import msgspec
 
 from stoker.protocol import job_api
-from stoker.reports import archives, readers
+from stoker.reports import archives, detection, readers
 from stoker.reports.builder import MAX_RESULTS, MAX_SAMPLES
 from stoker.reports.duplicates import remove_duplicates
 from stoker.results.model import ParsedReport
@@ -116,7 +116,8 @@ class ReportCollector:
                     yield from filter(None, self._read_once(path, os.path.relpath(path, self._log.workspace)))
         for path in named.excluded:  # their copies in artifacts are left out too
             with suppress(OSError), open_file(named.resolve(path)) as file:
-                self._seen_digests.add(readers.file_digest(file))
+                if detection.detect_format(file.read(detection.HEAD_BYTES), path):  # others may be huge
+                    self._seen_digests.add(readers.file_digest(file))
 
     def _own_reports(self, traffic: job_api.ArtifactTraffic) -> Iterator[ParsedReport]:
         yield from self._workspace_reports()
