@@ -78,6 +78,7 @@ def test_mistakes_are_explained(python_box):
         "v6, with: {python-version: 3.x, pip-version: newest}": "the input 'pip-version' cannot be 'newest'",
         "v7, with: {python-version: 3.x, architecture: vax, pip-install: x}": "has no input 'pip-install'",
         "v3, with: {cache: pipenv}": "no file matches **/Pipfile.lock",
+        "v5, with: {python-version: 3.x, cache: false}": "expected one of: pip, pipenv, poetry",
         "v5, with: {python-version: graalpy-24.1}": "cannot install graalpy-24.1, so the real actions/setup-python@v5",
     }
     box.steps("".join(f"- {{continue-on-error: true, uses: actions/setup-python@{step}}}\n" for step in mistakes))
