@@ -29,6 +29,12 @@ def test_an_xml_declaration_states_the_encoding():
     assert "is not UTF-16 text" in read(declared("utf-16")).problem
 
 
+def test_invalid_bytes_in_xml_are_a_problem_only_in_a_name():
+    assert not read(junit(failed=["a"], message="größe").encode("cp1252")).problem
+    report = read(junit(["aé"], ["aè"]).encode("cp1252"))
+    assert len(report.tests) == 2 and report.problem.startswith("the name a\ufffd has bytes that are not valid text")
+
+
 def test_no_encoding_is_guessed():
     for content in (XML, CSV, LINES):
         report = read(content.encode("utf-16-le"))

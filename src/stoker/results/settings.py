@@ -17,18 +17,21 @@ _Words = tuple[str, ...]
 _Known = frozenset[str]
 
 _EXTENSIONS = re.compile(r"(\.(xml|jsonl?|ndjson|csv|tsv|sql|txt|log|out|dat|zip))+(?=/|$)")
+_RELEASE = r"\.".join([r"[1-9]?\d"] * 3)
 _CHANGING = re.compile(
-    r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"  # a UUID
+    r"(?P<kept>(?<![a-z0-9])((size|len|ctx)[-_=]?|[a-z]=)\d{5,7}(?![a-z0-9])"  # a size, which only looks like an id
+    rf"|(?<![\d.])(?!\d\d\.\d\d\.\d\d){_RELEASE}(?!\.?\d))"  # a version, which only looks like a time
+    r"|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"  # a UUID
     r"|(?<![a-z0-9])tmp[._-]?\w{6,10}"  # a name from mktemp
     r"|(?<![a-z0-9])(?=[a-f]*\d)[0-9a-f]{6,}(?![a-z0-9])"  # a hash, or a random id
     r"|\d{4}-?\d\d-?\d\d(t[\d:.hms-]+z?)?|\d+(\.\d+){2,}"  # a date or a time
     r"|(?<![a-z0-9])\d\d?h\d\d[ms\d]*|(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?![a-z])"
     r"|\d{5,}"  # a process id, or a run's number
 )
-_NUMBERED_SETTING = re.compile(r"(?<![a-z0-9])([tpde]p|gpus|size|bs|len|qps|sm|cuda(?=.\d\d))[-_](\d+)(?![.\d])")
+_NUMBERED_SETTING = re.compile(r"(?<![a-z0-9])([tpde]p|gpus|size|bs|len|ctx|qps|sm|cuda(?=.\d\d))[-_](\d+)(?![.\d])")
 """A number alone is taken for a round or a shard, except after these words."""
-_WORD = re.compile(r"[^\W\d_]*\d{1,2}\.\d{1,2}[^\W\d_]*(?![^\W_])|[^\W_]+(?:=[^\W_]+)?")
-"""A version such as 12.4 or py3.11, a word, or a pair such as tp=2."""
+_WORD = re.compile(r"[^\W\d_]*\d{1,2}(?:\.\d{1,2}){1,2}[^\W\d_]*(?![^\W_])|[^\W_]+(?:=[^\W_]+)?")
+"""A version such as 12.4.1 or py3.11, a word, or a pair such as tp=2."""
 _RETRY = re.compile(r"(retry|retries|retried|rerun|reruns|again|failed|failures|lastfailed|lf)\d*")
 _NEUTRAL = re.compile(
     r"(?:(?:junit|xunit|pytest|gtest|test|report|result|out|output|log|xml|json|bench|benchmark|tmp|temp"
@@ -39,7 +42,7 @@ _NEUTRAL = re.compile(
 
 
 def _all_words(path: str) -> list[str]:
-    lasting = _CHANGING.sub(" ", _EXTENSIONS.sub("", path.lower()))
+    lasting = _CHANGING.sub(lambda match: match["kept"] or " ", _EXTENSIONS.sub("", path.lower()))
     return _WORD.findall(_NUMBERED_SETTING.sub(r"\1\2", lasting))
 
 

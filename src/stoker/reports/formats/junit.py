@@ -245,3 +245,5 @@ def read(text: IO[str], builder: ReportBuilder) -> None:
             handler.end_suite(is_cut_off=True)
     if handler.only_lists_tests and not builder.report.tests:
         builder.report.holds_tests = False
+    if damaged := next((name for name in builder.report.tests if "\ufffd" in name), ""):  # it may now equal another
+        builder.add_problem(f"the name {damaged} has bytes that are not valid text; save the file as UTF-8")
