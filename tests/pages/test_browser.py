@@ -124,9 +124,9 @@ def test_text_from_workflows_and_logs_stays_text(page, lab):
     """
     job = {"name": MARKUP, "runs-on": "ubuntu-latest", "steps": [{"name": MARKUP, "run": script}]}
     job["strategy"] = {"matrix": {"a": [MARKUP]}}
-    lab.box.workflow(json.dumps({"name": MARKUP, "on": "watch", "jobs": {"a": job}}), "markup.yml")
+    lab.box.workflow(json.dumps({"name": MARKUP, "on": "repository_dispatch", "jobs": {"a": job}}), "markup.yml")
     lab.box.commit()
-    run = lab.wait(*lab.send("watch", {"action": MARKUP, "sender": {"login": MARKUP}}))
+    run = lab.wait(*lab.send("repository_dispatch", {"action": MARKUP, "sender": {"login": MARKUP}}))
     here = f"/jobs/{run['jobs'][0]['job_id']}"
     for path in ("/", "/events", f"/runs/{run['id']}", here, f"{here}/summary", f"{here}/tests", f"{here}?search=<img"):
         page.goto(path)

@@ -15,7 +15,7 @@ for name in names:
 setattr(owner, last, broken)
 """
 PLACES = {
-    "a step": "stoker.worker.actions.builtin.checkout:_check_out",
+    "a step": "stoker.worker.actions.builtin.checkout:_prepare",
     "a job's set-up": "stoker.worker.job:_give_notices",
     "a worker's start": "stoker.worker.state:JobState:__init__",
     "a supervisor": "stoker.supervisor.limits.enforcer:LimitEnforcer:relay",

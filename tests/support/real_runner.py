@@ -21,7 +21,9 @@ RUNNER = TOOLS / "actions-runner/lib/actions-runner"
 OWN_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up; exec "$@"', "sh"]
 # The runner reuses its connections. If the tool closed each one, a request would fail now and then, and lose the log.
 _TOOL = f"""
-import sys
+import signal, sys
+for number in (signal.SIGINT, signal.SIGHUP):  # pytest may have been started with these ignored
+    signal.signal(number, signal.default_int_handler)
 sys.path[0] = {str(SHARED / "tools")!r}
 import real_runner
 real_runner.Handler.protocol_version = "HTTP/1.1"
@@ -30,7 +32,7 @@ real_runner.main()
 # GitHub's service turns these on for every job.
 _FEATURES = ("DistributedTask.EnhancedAnnotations", "DistributedTask.UseContainerPathForTemplate")
 # The runner is started for one short job, so optimising its code costs more than it saves.
-_QUICK_START = {"DOTNET_TieredPGO": "0", "DOTNET_TC_BackgroundWorkerTimeoutMs": "0", "DOTNET_EnableDiagnostics": "0"}
+_QUICK_START = {"DOTNET_TC_CallCounting": "0", "DOTNET_EnableWriteXorExecute": "0", "DOTNET_EnableDiagnostics": "0"}
 
 needs_real_runner = pytest.mark.skipif(
     not (RUNNER.is_dir() and SHARED.is_dir() and find_node(20) and os.geteuid() == 0),
