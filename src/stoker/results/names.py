@@ -34,6 +34,10 @@ def split_setting(name: str) -> tuple[str, str]:
     return (base, rest[:-1]) if base and rest.endswith("]") else (name, "")
 
 
+def positions_with_setting(names: list[str]) -> set[int]:
+    return {position for position, name in enumerate(names) if " [" in name and split_setting(name)[1]}
+
+
 def is_real_test(name: str) -> bool:
     """Return whether a name is a test's. Reports list a module or a suite's set-up only while it fails."""
     return not _NOT_A_TEST.fullmatch(split_setting(name)[0])

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker.results.model import BenchmarkSamples, JobObservation, JobTests, Measurement, ParsedReport, ResultHistory
+from stoker.results.names import positions_with_setting
 from stoker.results.settings import separate_settings
 from stoker.results.tally import JobTally
 from stoker.store.database import Database
@@ -144,11 +145,12 @@ class ResultStore:
             report.tests, report.failures, report.measurements = tests, failures, measurements
 
     def _recent_names(self, observation: JobObservation, names: list[str]) -> set[str]:
-        """Return the benchmarks of the job's recent runs, and those of their tests that are in `names`."""
+        """Return the benchmarks of the job's recent runs, and those of their tests in `names` that have a setting."""
         recent = self._observations.recent_with_reports(observation)
-        suites = {tests.suite: tests.ran for tests in self.tests(recent).values()} if names else {}
-        numbers: set[int] = set().union(*suites.values())
-        return {names[test] for test in numbers if test < len(names)} | self._benchmark_names(recent)
+        wanted = positions_with_setting(names)
+        suites = {tests.suite: tests.ran for tests in self.tests(recent).values()} if wanted else {}
+        found = {names[test] for ran in suites.values() for test in wanted.intersection(ran)}
+        return found | self._benchmark_names(recent)
 
     def _add_tests(self, observation: JobObservation, packed: _PackedTests) -> None:
         execute, job = self._execute, observation.id
