@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stoker.containers.arguments import CommandOption
-from stoker.containers.engine import ContainerEngine, find_program, kind_of
+from stoker.containers.engine import ContainerEngine, find
 from stoker.containers.job_scope import HOME_VARIABLES, LOGIN_VARIABLES, ContainerScope
 from stoker.errors import StokerError
 from stoker.files import read_text
@@ -126,10 +126,9 @@ def variables_for_other_tools(scope: ContainerScope) -> dict[str, str]:
 
     The engine is Docker if the machine has it. Settings that cannot be read are reported when the job calls it.
     """
-    if program := find_program("docker") or find_program("podman"):
-        with suppress(StokerError):
-            variables = with_private_logins(ContainerEngine(kind_of(program), (program,)), scope).variables
-            return {name: value for name in LOGIN_VARIABLES if (value := variables.get(name))}
+    with suppress(StokerError):
+        variables = with_private_logins(find(), scope).variables
+        return {name: value for name in LOGIN_VARIABLES if (value := variables.get(name))}
     return {}
 
 

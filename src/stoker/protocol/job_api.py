@@ -175,6 +175,11 @@ class StoredArtifact(Struct, frozen=True):
     url: str = ""
     """Where the service's pages offer it, if they have a public address."""
 
+    @property
+    def file_name(self) -> str:
+        """The name of the file that a download gives."""
+        return self.name if self.raw_file else f"{self.name}.zip"
+
 
 class CheckArtifact(Message, frozen=True):
     """Check an artifact's name. The reply is the name that an upload would get, or the error that would refuse it."""

@@ -6,7 +6,7 @@ _PIECE = re.compile(r'(\\*)"|\s|\\+|[^\s"\\]+')
 
 
 def split_command_line(text: str, separators: str = " \t") -> list[str]:
-    """Split `text` into words. A line break does not end one.
+    """Split `text` into words. As on GitHub, a line break is not among the usual `separators`.
 
     Double quotes group words, and one that is never closed groups the rest. Between them, two double quotes stand for
     one. A backslash escapes only a double quote, and single quotes are ordinary characters.

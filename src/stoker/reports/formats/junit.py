@@ -214,7 +214,7 @@ class _JunitHandler:
         if self._report.format == "pytest" and self._message in ("collection failure", "collection skipped"):
             name = name if case.get("classname") or not case.get("name") else name.replace(".", "/") + ".py"
         # pytest lists a failed test again if its teardown fails too, and unittest lists each subtest that failed.
-        is_same_run = self._message.startswith(pytest_junit.TEARDOWN_MESSAGE)
+        is_same_run = ended_in_teardown = self._message.startswith(pytest_junit.TEARDOWN_MESSAGE)
         if _UNITTEST_SUITE.fullmatch(self._suite_name) and (
             subtest := _UNITTEST_SUBTEST.fullmatch(case.get("name", ""))
         ):
@@ -226,7 +226,6 @@ class _JunitHandler:
                 self._with_retry_element.add(len(self._report.tests))
             self._builder.add_test(name, outcome, self._builder.parse_seconds(case.get("time"), name), message)
         self._failures_seen += outcome == "failed"
-        ended_in_teardown = self._message.startswith(pytest_junit.TEARDOWN_MESSAGE)
         self._last_failed_test = name if outcome == "failed" and not ended_in_teardown else ""
 
     def _clear_case(self) -> None:

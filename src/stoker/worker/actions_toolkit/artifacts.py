@@ -94,7 +94,7 @@ class ArtifactService:
 
     def get_signed_url(self, exchange: HttpExchange) -> None:
         artifact = self._find_by_name(exchange)
-        name = artifact.name if artifact.raw_file else f"{artifact.name}.zip"
+        name = artifact.file_name
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"}
         if name.lower().endswith(".zip"):
             headers["Content-Type"] = _ZIP

@@ -219,13 +219,11 @@ class CommandProcessor:
                 self._assign(name, key, value)
 
 
-def create_files(prefix: str) -> dict[str, str]:
-    """Create empty command files, and return their paths by name."""
-    os.makedirs(os.path.dirname(prefix), exist_ok=True)
-    paths = {name: f"{prefix}.{name}" for name in FILES}
+def create_files(paths: dict[str, str]) -> None:
+    """Create empty command files, which share one folder. `paths` has them by name."""
+    os.makedirs(os.path.dirname(paths["env"]), exist_ok=True)
     for path in paths.values():
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666))
-    return paths
 
 
 def open_to_all_users(command_files: Iterable[str]) -> None:

@@ -60,8 +60,9 @@ class RunningStep:
         self.deadline = math.inf
         self.stop_requested = False
         """Set by a `cancel` step."""
-        self._files = f"{self.job.folders.temp}/{commands.FOLDER}/{next(self.job.runner_files.numbers)}"
-        self.github |= {name: f"{self._files}.{name}" for name in commands.FILES}
+        prefix = f"{self.job.folders.temp}/{commands.FOLDER}/{next(self.job.runner_files.numbers)}"
+        self._files = {name: f"{prefix}.{name}" for name in commands.FILES}
+        self.github |= self._files
         # A step that starts after its action's time is up cleans up, and runs to its end as on GitHub.
         self._limited_by = caller if caller and not caller.has_timed_out() else None
         self._memory_watch: OutOfMemoryWatch | None = None
@@ -138,13 +139,13 @@ class RunningStep:
         env = self.job.env
         variables = ChainMap(self.env, self.sequence.env, env.workflow, env.host)
         processor = commands.CommandProcessor(self.log, self.effects, env.debug, variables)
-        files = commands.create_files(self._files)
+        commands.create_files(self._files)
         if not self.executor.has_host_programs:
-            commands.open_to_all_users(files.values())
+            commands.open_to_all_users(self._files.values())
         try:
             yield processor
         finally:
-            processor.finish(files)
+            processor.finish(self._files)
 
     def run_with_commands(
         self,
@@ -163,7 +164,7 @@ class RunningStep:
         self._memory_watch = OutOfMemoryWatch(self.job.folders.containers, token, on_host)
         with self.command_files() as processor:
             readers = LineReader(self.log, processor.handle), LineReader(self.log, processor.handle)
-            status = launch(readers, [f"{self._files}.{name}" for name in commands.FILES])
+            status = launch(readers, list(self._files.values()))
         kill = self._memory_watch.find_kill(status)
         if kill and status and kill.is_the_jobs and not self.interruption():
             raise StokerError(f"Process completed with exit code {status}. {kill.message}")

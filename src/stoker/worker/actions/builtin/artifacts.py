@@ -177,7 +177,7 @@ def _downloaded(running: RunningStep, artifact: job_api.StoredArtifact, on_misma
 
 def _unpack(running: RunningStep, artifact: job_api.StoredArtifact, file: IO[bytes], target: Path, unzip: bool) -> None:
     """Put an artifact's files into `target`. A zip file is unpacked even if it was uploaded as a plain file."""
-    name = artifact.name if artifact.raw_file else f"{artifact.name}.zip"
+    name = artifact.file_name
     if unzip and name.lower().endswith(".zip"):
         archives.unzip(file, target, running.check)
     else:
