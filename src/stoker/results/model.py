@@ -52,6 +52,8 @@ class JobObservation(Struct, kw_only=True, gc=False):
     failed_tries: int = 0
     by_hand: bool = False
     """Whether a command such as `stoker run` started it."""
+    bisection: int = 0
+    """The bisection of which the job was a try. A try runs old code on a later day, so histories leave it out."""
 
     @property
     def served(self) -> bool:

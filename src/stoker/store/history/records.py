@@ -39,6 +39,8 @@ class RunRecord(Struct, kw_only=True):
     origin: RunOrigin = "hand"
     selection: str = ""
     """Distinguishes manual runs that selected different jobs, legs or pools. Empty for a whole workflow."""
+    bisection: int = 0
+    """The bisection of which the run is a try, or 0."""
     held: bool = False
     """The run is waiting for approval."""
     status: RunStatus = "queued"

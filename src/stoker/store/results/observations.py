@@ -42,7 +42,7 @@ class ObservationStore:
         for (
             number, project, source, workflow, job, run, attempt, url, commit, commit_time, uncommitted, branch,
             time, machine, boards, hardware, conclusion, failed_step, machine_fault, throttled, job_key, driver, sweep,
-            tries, failed_tries, by_hand,
+            tries, failed_tries, by_hand, bisection,
         ) in self._execute(f"SELECT {', '.join(_COLUMNS)} FROM observations WHERE {where}", values):  # fmt: skip
             found.append(JobObservation(
                 id=number, project=project, source=source, workflow=workflow, job=job, run=run, attempt=attempt,
@@ -50,7 +50,7 @@ class ObservationStore:
                 time=time, machine=machine, boards=_BOARD_LIST.decode(boards), hardware=hardware,
                 conclusion=conclusion, failed_step=failed_step, machine_fault=bool(machine_fault),
                 throttled=bool(throttled), job_key=job_key, driver=driver, sweep=sweep, tries=tries,
-                failed_tries=failed_tries, by_hand=bool(by_hand),
+                failed_tries=failed_tries, by_hand=bool(by_hand), bisection=bisection,
             ))  # fmt: skip
         return found
 
@@ -59,7 +59,7 @@ class ObservationStore:
 
     def latest(self, project: str, since: float = 0, limit: int | None = None) -> list[JobObservation]:
         """Return the last `limit` jobs that started at `since` or later, oldest first."""
-        newest = "project = ? AND time >= ? ORDER BY time DESC, id DESC LIMIT ?"
+        newest = "project = ? AND time >= ? AND NOT bisection ORDER BY time DESC, id DESC LIMIT ?"
         return self.select(newest, project, since, -1 if limit is None else limit)[::-1]
 
     def earlier_runs(self, observation: JobObservation, default_branch: str) -> list[JobObservation]:
@@ -68,7 +68,7 @@ class ObservationStore:
         A branch with no earlier runs uses those of the default branch.
         """
         same = "project = ? AND workflow = ? AND job = ? AND hardware = ? AND branch = ? AND time <= ? AND id != ?"
-        same += "" if observation.by_hand else " AND NOT by_hand"
+        same += " AND NOT bisection" if observation.by_hand else " AND NOT bisection AND NOT by_hand"
         for branch in dict.fromkeys((observation.branch, default_branch)):
             values = (
                 observation.project,
