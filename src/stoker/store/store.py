@@ -24,6 +24,7 @@ from stoker.store.history.logs import LogStore
 from stoker.store.history.records import RunRecord
 from stoker.store.history.runs import RunStore
 from stoker.store.maintenance import orphaned_files
+from stoker.store.results.environments import EnvironmentStore
 from stoker.store.results.observations import ObservationStore
 from stoker.store.scheduling.concurrency_groups import ConcurrencyGroupStore
 from stoker.store.scheduling.journal import JournalTables
@@ -91,6 +92,7 @@ class Store:
             self.journal = JournalTables(self.database)
             self.gpu_health = GpuHealthStore(self.database)
             self.observations = ObservationStore(self.database)
+            self.environments = EnvironmentStore(self.database)
             self.cancel_abandoned_runs()
         except (OSError, sqlite3.Error) as error:
             raise unusable_store_error(home, error) from None

@@ -39,7 +39,9 @@ def _remove(folders: Iterable[Path]) -> int:
 
 def _forget_results(store: Store, before: float) -> int:
     imports.remove_older(store.database, before)
-    return store.results.remove_older(before)
+    count = store.results.remove_older(before)
+    store.environments.remove_unused()
+    return count
 
 
 def _delete_runs(database: Database, cutoff: float) -> int:
