@@ -7,7 +7,8 @@ import random
 import msgspec
 
 from stoker.reports.history_file import read_benchmarks, read_tests
-from stoker.verdicts.benchmarks.changes import find_changes
+from stoker.verdicts.benchmarks.analysis import find_changes
+from stoker.verdicts.benchmarks.incidents import Evidence
 from stoker.verdicts.benchmarks.series import build_series
 from stoker.verdicts.failures.blame import blame
 
@@ -25,7 +26,7 @@ def read_series(rows):
 
 
 def run_bench(rows, least=0.02):
-    return find_changes(read_series(rows), least)
+    return find_changes(read_series(rows), least, Evidence())
 
 
 def job(number, commit, machine, failed=(), tests="abcd", hardware="mi300", **more):

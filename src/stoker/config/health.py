@@ -30,9 +30,13 @@ class HealthConfig(ConfigTable, frozen=True):
 
 
 class VerdictsConfig(ConfigTable, frozen=True):
-    """The `[verdicts]` table: automatic quarantine, and the threshold for benchmark changes."""
+    """The `[verdicts]` table: automatic quarantine, and which benchmark changes are reported."""
 
     quarantine: bool = False
     """Whether to quarantine the GPUs of a machine, or a physical GPU, when a job's failure is attributed to it."""
     min_change: Annotated[float, Meta(ge=0, le=1000)] = 2.0
     """The smallest change in a benchmark that is reported, in percent."""
+    inert_paths: tuple[str, ...] = ()
+    """Globs or folders of further files that cannot change a benchmark."""
+    relevant_paths: tuple[str, ...] = ()
+    """Globs or folders of files that can, whatever the built-in rules and `inert_paths` say."""

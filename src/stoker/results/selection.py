@@ -1,7 +1,10 @@
-"""Keeps the results of runs started by hand out of the history that a team shares.
+"""Selects the jobs that make up a project's history.
 
-Such a run may test an uncommitted edit, a commit that was never pushed, or other variables, under the name of a branch.
+Runs started by hand are kept out of the history that a team shares. Such a run may test an uncommitted edit, a commit
+that was never pushed, or other variables, under the name of a branch.
 """
+
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -36,3 +39,15 @@ def select_for_blame(jobs: list[JobObservation]) -> list[JobObservation]:
         for job in jobs
         if job.id in ids or (job.sweep and not (is_served and job.uncommitted))
     ]
+
+
+def follow_branch(jobs: list[JobObservation], default_branch: str) -> tuple[str, list[JobObservation]]:
+    """Choose one branch, since a pull request's commits do not lie between those of the branch that it will join.
+
+    That is the default branch, or if it has no jobs `main` or `master`, or else the one with the most commits. Return
+    it with its jobs, and with those that name no branch.
+    """
+    commits = Counter(branch for branch, _ in dict.fromkeys((job.branch, job.commit) for job in jobs) if branch)
+    usual = (branch for branch in (default_branch, "main", "master") if branch in commits)
+    followed = next(usual, None) or max(commits, key=commits.__getitem__, default="")
+    return followed, [job for job in jobs if job.branch in ("", followed)]

@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, Any
@@ -16,8 +16,12 @@ from stoker.cli.options import combine_options
 from stoker.cli.terminal import output
 from stoker.config.files import home
 from stoker.errors import StokerError, suggest
-from stoker.project.location import find_project
+from stoker.git import worktree
+from stoker.git.clone import clone_folder
+from stoker.git.command import GitError
+from stoker.project.location import find_project, working_folder
 from stoker.results.model import JobObservation
+from stoker.store.service.repositories import default_branch
 from stoker.store.store import Store
 from stoker.wording import plural
 
@@ -146,3 +150,18 @@ def choose_project(store: Store, named: str | None) -> str:
     if found := [project for project in known if project in (named, named.lower())]:
         return found[0]
     raise StokerError(f"there are no results of '{named}'", suggest(named, known) or "'stoker ingest' adds some")
+
+
+def find_repository(store: Store | None, project: str) -> tuple[Path | None, str]:
+    """Return the git repository in which to look up a history's commits, if there is one, and its default branch.
+
+    That is the service's clone of the project, unless the command runs in a checkout of it. Otherwise it is the one
+    that the command runs in. `store` is None for results from a file.
+    """
+    root = worktree.find_root(working_folder())
+    here = None
+    with suppress(GitError):  # a repository that cannot be read is no reason to withhold the statistics
+        here = find_project() if root else None
+    if store and (clone := clone_folder(store.home, project)).joinpath(".git").is_dir():
+        return (root if here and here.key == project else clone), default_branch(store.database, project)
+    return (root, here.tree.default_branch) if here else (None, "")

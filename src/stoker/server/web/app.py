@@ -80,14 +80,13 @@ def make_app(
     threads = StoreThreads(store.home)
     queries = QueryCache(store.home)
     factory = RouteFactory(access, threads, queries, store, store_monitor)
-    min_change = settings.verdicts.min_change / 100
-    operations = api_operations(ApiHandlers(repositories, run_actions, queries, min_change))
+    operations = api_operations(ApiHandlers(repositories, run_actions, queries, settings.verdicts))
     routes = [
         *open_routes,
         *runs.routes(factory, settings.github.server_url, has_repositories=bool(repositories)),
         *jobs.routes(factory),
         *fleet.routes(factory, queries),
-        *results.routes(factory, min_change),
+        *results.routes(factory, settings.verdicts),
         *events.routes(factory, list(repositories)),
         *actions.routes(factory, run_actions),
         *DispatchPages(factory, repositories, run_actions).routes(),

@@ -20,13 +20,15 @@ OUTLIER_DEVIATIONS = 3.5
 """The distance, in standard deviations, beyond which a point is an outlier."""
 _FALSE_STEP_RATE = 0.002
 """The approximate probability that noise alone puts a step somewhere in a series."""
+_RULED_OUT = 10
+"""How far a position's log-likelihood may lie below the best one's."""
 _MANY_PLACES = 8
 _MAX_PLACES = 100
 _MAX_STEPS = 60
 _EPSILON = 1e-6
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LevelChange:
     """A change of level, with the 95% range of its position, and its size and standard error."""
 
@@ -34,6 +36,8 @@ class LevelChange:
     """The first point on the new level."""
     earliest: int
     latest: int
+    positions: dict[int, float]
+    """The log-likelihood of each position that is not ruled out, relative to that of `at`."""
     size: float
     error: float
 
@@ -212,7 +216,7 @@ class ChangePointFit:
             if self._solve().residual.tolist() == solution.residual.tolist():
                 return
 
-    def _locate(self, number: int, solution: _Solution) -> tuple[int, int, int]:
+    def _locate(self, number: int, solution: _Solution) -> tuple[int, int, int, dict[int, float]]:
         """Return a step's most likely position between its neighbours, and the ends of its 95% range."""
         low, cut, high = [0, *self._step_positions, len(self._values)][number : number + 3]
         size = solution.terms[number - len(self._step_positions)]
@@ -226,7 +230,9 @@ class ChangePointFit:
         chance = np.cumsum(np.exp(fit - fit.max()))
         earliest, latest = edges[np.searchsorted(chance / chance[-1], [0.025, 0.975])].tolist()
         best = int(edges[fit.argmax()])
-        return best, min(earliest, best), max(latest, best)
+        near = fit > fit.max() - _RULED_OUT
+        positions = dict(zip(edges[near].tolist(), (fit[near] - fit.max()).tolist(), strict=True))
+        return best, min(earliest, best), max(latest, best), positions
 
     def _move_steps(self) -> None:
         solution = self._solve()

@@ -5,7 +5,6 @@ become logs of cost, so that higher is always worse and noise is relative.
 """
 
 import statistics
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -88,18 +87,8 @@ class BenchmarkSeries:
         )
 
 
-def _keep_busiest_branch(runs: list[BenchmarkRun]) -> list[BenchmarkRun]:
-    """Keep the runs of the branch with the most commits.
-
-    A pull request's commits do not lie between those of the branch that it will join.
-    """
-    commits = Counter(branch for branch, _ in dict.fromkeys((run.job.branch, run.job.commit) for run in runs) if branch)
-    busiest = max(commits, key=commits.__getitem__, default="")
-    return [run for run in runs if run.job.branch in ("", busiest)]
-
-
 def build_series(
-    observations: Iterable[JobObservation], stored_series: Iterable[BenchmarkSamples], one_branch: bool = False
+    observations: Iterable[JobObservation], stored_series: Iterable[BenchmarkSamples]
 ) -> Iterator[BenchmarkSeries]:
     """Yield a series for each benchmark and kind of hardware. Samples of jobs not in `observations` are left out."""
     jobs = {job.id: job for job in observations if job.commit}
@@ -114,4 +103,4 @@ def build_series(
             run = BenchmarkRun(jobs[job], statistics.median(samples[job]), samples[job])
             by_hardware.setdefault(run.job.hardware, []).append(run)
         for _, runs in sorted(by_hardware.items()):
-            yield BenchmarkSeries(series, _keep_busiest_branch(runs) if one_branch else runs)
+            yield BenchmarkSeries(series, runs)

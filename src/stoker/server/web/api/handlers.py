@@ -8,6 +8,7 @@ from typing import TypeVar
 import msgspec
 from starlette.responses import Response
 
+from stoker.config.health import VerdictsConfig
 from stoker.errors import MachineError, StokerError
 from stoker.server.repositories.dispatchable import list_dispatchable
 from stoker.server.repositories.repository import Repositories
@@ -120,17 +121,17 @@ class ApiHandlers:
     """The handlers that need more than the request's context."""
 
     def __init__(
-        self, repositories: Repositories, actions: RunOperations, queries: QueryCache, min_change: float
+        self, repositories: Repositories, actions: RunOperations, queries: QueryCache, verdicts: VerdictsConfig
     ) -> None:
         self._repositories = repositories
         self._actions = actions
         self._queries = queries
-        self._min_change = min_change
+        self._verdicts = verdicts
 
     def _results(self, context: RequestContext, view: ResultsView) -> Response:
         _, project = results.select_project(context)
         return json_response(
-            _require_result(results.query_results(context, view, msgspec.Raw, project, self._min_change))
+            _require_result(results.query_results(context, view, msgspec.Raw, project, self._verdicts))
         )
 
     def get_blame(self, context: RequestContext) -> Response:

@@ -8,6 +8,7 @@ import msgspec
 from starlette.responses import Response
 from starlette.routing import Route
 
+from stoker.config.health import VerdictsConfig
 from stoker.server.web.context import RequestContext
 from stoker.server.web.queries.messages import ResultsQuery, ResultsView
 from stoker.server.web.routing import RouteFactory
@@ -37,27 +38,27 @@ def select_project(context: RequestContext) -> tuple[list[str], str]:
 
 
 def query_results(
-    context: RequestContext, view: ResultsView, kind: type[T], project: str, min_change: float
+    context: RequestContext, view: ResultsView, kind: type[T], project: str, verdicts: VerdictsConfig
 ) -> T | None:
     """Return an analysis of the project's results, for the period that the query names, or None if it is pending."""
     days = context.choice("days", DAY_CHOICES)
     by_hand = context.choice("by_hand", ("true", "false")) == "true"
-    query = ResultsQuery(view, project, int(days) if days else None, by_hand, context.viewer.public, min_change)
+    query = ResultsQuery(view, project, int(days) if days else None, by_hand, context.viewer.public, verdicts)
     period = time.time() // _REFRESH_SECONDS if days else 0  # as time passes, jobs drop out of the last N days
     return context.query(query, kind, (context.history.results_version(project), period))
 
 
-def _tests_page(min_change: float, context: RequestContext) -> Response:
+def _tests_page(verdicts: VerdictsConfig, context: RequestContext) -> Response:
     projects, project = select_project(context)
     by = context.choice("by", ("machine", "board")) or "machine"
-    heatmaps = query_results(context, "heatmap", Heatmaps, project, min_change) if project else None
+    heatmaps = query_results(context, "heatmap", Heatmaps, project, verdicts) if project else None
     return context.render("tests.html", projects=projects, project=project, days=DAY_CHOICES, by=by, heatmaps=heatmaps)
 
 
-def _benchmarks_page(min_change: float, context: RequestContext) -> Response:
+def _benchmarks_page(verdicts: VerdictsConfig, context: RequestContext) -> Response:
     projects, project = select_project(context)
     page, search = context.number("page", maximum=10**6) or 1, context.text("search").lower()
-    benchmarks = query_results(context, "charts", BenchmarkPage, project, min_change) if project else None
+    benchmarks = query_results(context, "charts", BenchmarkPage, project, verdicts) if project else None
     figures = benchmarks.figures if benchmarks else []
     found = [figure for figure in figures if search in f"{figure.benchmark} {figure.hardware}".lower()]
     shown = found[(page - 1) * _CHARTS_PER_PAGE : page * _CHARTS_PER_PAGE]
@@ -74,9 +75,8 @@ def _benchmarks_page(min_change: float, context: RequestContext) -> Response:
     )
 
 
-def routes(factory: RouteFactory, min_change: float) -> list[Route]:
-    """`min_change` is the smallest relative change of a benchmark that is reported."""
+def routes(factory: RouteFactory, verdicts: VerdictsConfig) -> list[Route]:
     return [
-        factory.read_only("/tests", partial(_tests_page, min_change)),
-        factory.read_only("/benchmarks", partial(_benchmarks_page, min_change)),
+        factory.read_only("/tests", partial(_tests_page, verdicts)),
+        factory.read_only("/benchmarks", partial(_benchmarks_page, verdicts)),
     ]

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
+from stoker.config.health import VerdictsConfig
 from stoker.store.history.queries import PublicScope
 
 ResultsView = Literal["blame", "heatmap", "trends", "charts"]
@@ -30,7 +31,7 @@ class ResultsQuery(Struct, frozen=True, tag=True):
     days: int | None
     by_hand: bool
     public: PublicScope | None
-    min_change: float
+    verdicts: VerdictsConfig
 
 
 class GpuStatusQuery(Struct, frozen=True, tag=True):

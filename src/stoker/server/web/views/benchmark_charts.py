@@ -8,6 +8,7 @@ from stoker.server.web.views.charts import BenchmarkFigure, BenchmarkPage, Chart
 from stoker.verdicts.benchmarks.changes import (
     BenchmarkChange,
     BenchReport,
+    Cause,
     SeriesPoint,
     SeriesSummary,
     format_change,
@@ -91,14 +92,19 @@ def _group_by_series(changes: list[BenchmarkChange]) -> dict[tuple[str, str, str
     return found
 
 
+def _incidents(report: BenchReport, cause: Cause) -> list[tuple[str, str]]:
+    return [(found.benchmarks[0].benchmark, found.sentence) for found in report.incidents if found.cause == cause]
+
+
 def build_benchmark_page(report: BenchReport) -> BenchmarkPage:
     regressions, improvements = _group_by_series(report.regressions), _group_by_series(report.improvements)
     keyed = ((line, (line.benchmark, line.hardware, line.unit)) for line in report.series)
     figures = [_draw_figure(line, regressions.get(key, []), improvements.get(key, [])) for line, key in keyed]
     findings = {
-        "regression": [(change.benchmark, change.sentence) for change in report.regressions],
+        "regression": _incidents(report, "commit"),
+        "environment": _incidents(report, "environment"),
         "unconfirmed": [(change.benchmark, change.sentence) for change in report.unconfirmed],
         "machine": [(change.benchmark, change.sentence) for change in report.machine_changes],
         "improvement": [(change.benchmark, change.sentence) for change in report.improvements],
     }
-    return BenchmarkPage(findings, sorted(figures, key=lambda drawn: not drawn.has_regressed))
+    return BenchmarkPage(findings, sorted(figures, key=lambda drawn: not drawn.has_regressed), report.branch)

@@ -87,3 +87,4 @@ class BenchmarkPage(Struct):
     findings: dict[str, list[tuple[str, str]]]
     """For each kind of finding, pairs of a benchmark and a sentence."""
     figures: list[BenchmarkFigure]
+    branch: str

@@ -1,0 +1,101 @@
+"""Analyses a whole history of benchmarks, and builds the report of `stoker bench`.
+
+A step is reported only if it also exceeds the minimum change, since a long series makes even trivial steps significant.
+"""
+
+import math
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from stoker.verdicts.benchmarks.change_points import MIN_SEGMENT_LENGTH, ChangePointFit
+from stoker.verdicts.benchmarks.changes import (
+    BenchReport,
+    SeriesPoint,
+    SeriesSummary,
+    UnattributedChange,
+    exceeds_min_change,
+    format_change,
+)
+from stoker.verdicts.benchmarks.incidents import Evidence, find_incidents
+from stoker.verdicts.benchmarks.series import BenchmarkSeries
+from stoker.verdicts.explanations import short_commit
+from stoker.wording import plural
+
+_MIN_HISTORY = 8
+
+
+def _describe_series(series: BenchmarkSeries) -> SeriesSummary:
+    points = [
+        SeriesPoint(
+            job.id,
+            job.commit,
+            datetime.fromtimestamp(job.time, UTC),
+            job.branch,
+            job.machine,
+            job.boards,
+            job.driver,
+            job.throttled,
+            value,
+        )
+        for job, value, _ in series.runs
+    ]
+    level = noise = None
+    if series.points:
+        fit = series.fit
+        level = series.value(fit.level[-1])
+        if len(series.points) >= _MIN_HISTORY:
+            noise = round(fit.noise, 5)
+        for runs, offset, cost, outlier in zip(series.points, fit.offset, fit.level, fit.outlier.tolist(), strict=True):
+            for point in (points[run] for run in runs):
+                point.adjusted, point.level = point.value / series.value(offset), series.value(cost)
+                point.outlier = outlier
+    return SeriesSummary(series.benchmark, series.hardware, series.unit, series.better, level, noise, points)
+
+
+def _find_unconfirmed(series: BenchmarkSeries, fit: ChangePointFit, min_change: float) -> UnattributedChange | None:
+    """Return a finding if the newest results are worse, but too few to tell a step from a disturbed run."""
+    excess = (series.costs - fit.level - fit.offset).tolist()
+    at = len(excess)
+    while at and fit.outlier[at - 1] and excess[at - 1] > 0:
+        at -= 1
+    if at == len(excess) or at < _MIN_HISTORY or not exceeds_min_change(series, min(excess[at:]), min_change):
+        return None
+    job, change, count = series.jobs[at], series.change(min(excess[at:])), len(excess) - at
+    sentence = (
+        f"{series.title} looks worse since {short_commit(job.commit)} ({format_change(change)}), "
+        f"in {plural(count, 'result')}; "
+        f"confirming a regression takes {MIN_SEGMENT_LENGTH} results that agree."
+    )
+    return UnattributedChange(series.benchmark, series.hardware, job.commit, job.machine, change, sentence)
+
+
+def _describe_machine_change(series: BenchmarkSeries, at: int, size: float) -> UnattributedChange:
+    job = series.jobs[at]
+    place = f"{job.machine} ({', '.join(job.boards)})" if job.boards else job.machine
+    sentence = (
+        f"{series.benchmark} got {'worse' if size > 0 else 'better'} on {place} alone "
+        f"({format_change(series.change(size))}), "
+        f"from {short_commit(job.commit)} on: look at the machine, not the commit."
+    )
+    return UnattributedChange(series.benchmark, series.hardware, job.commit, job.machine, series.change(size), sentence)
+
+
+def find_changes(all_series: Iterable[BenchmarkSeries], min_change: float, evidence: Evidence) -> BenchReport:
+    """Find the incidents in a history. `min_change` is the smallest change worth reporting, as a fraction."""
+    all_series = list(all_series)
+    measured = [series for series in all_series if series.points]
+    report = BenchReport()
+    report.incidents, report.improvements = find_incidents(measured, min_change, evidence)
+    report.regressions = [
+        change for incident in report.incidents if incident.cause == "commit" for change in incident.benchmarks
+    ]
+    for changes in (report.regressions, report.improvements):
+        changes.sort(key=lambda change: -abs(math.log(change.after / change.before)))
+    for series in measured:
+        for at, size in series.fit.shifts:
+            if exceeds_min_change(series, size, min_change):
+                report.machine_changes.append(_describe_machine_change(series, at, size))
+        if unconfirmed := _find_unconfirmed(series, series.fit, min_change):
+            report.unconfirmed.append(unconfirmed)
+    report.series = [_describe_series(series) for series in all_series]
+    return report
