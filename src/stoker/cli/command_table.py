@@ -16,6 +16,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "Past and current runs": {
         "runs": ("runs.history:runs", "--all --json"),
         "show": ("runs.history:show", "12"),
+        "diff": ("runs.diff:diff", "12 15", "15.1 15.2 --json"),
         "logs": ("runs.logs:logs", "--failed", "12 --job test --follow"),
         "artifacts": ("runs.artifacts:artifacts", "12 wheels --to dist"),
         "cancel": ("runs.history:cancel", "12"),

@@ -23,6 +23,7 @@ from stoker.containers.names import NameResolver
 from stoker.containers.resource_limits import limit_service
 from stoker.containers.rewriter import RewrittenCall
 from stoker.containers.sandboxed import MountTranslator
+from stoker.containers.usage import ContainerUsage
 from stoker.errors import StokerError
 
 JsonObject: TypeAlias = dict[str, Any]
@@ -219,6 +220,8 @@ def confine(
     warnings += translator.warnings
     if creates := words[0] in _CREATING:
         scope.register(engine, restarts=any(map(_restarts, project.get("services", {}).values())))
+    if scope.records_usage:
+        ContainerUsage(scope).note_call(engine, words, project.get("services", {}).values() if creates else ())
     return RewrittenCall(
         CommandLine(kept, words, _SWITCHES).words(), warnings if creates else [], shows_names=words[0] in _LISTING
     )

@@ -17,6 +17,8 @@ from stoker.gpu.model import Gpu, sysroot
 
 HOME_VARIABLES = ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
 LOGIN_VARIABLES = ("DOCKER_CONFIG", "REGISTRY_AUTH_FILE")
+USAGE_FILE = "usage"
+"""The file in a scope's folder that records the images and containers that the job has used."""
 _ADDRESS_VARIABLES = (
     *"DOCKER_HOST DOCKER_CONFIG DOCKER_CONTEXT DOCKER_CERT_PATH DOCKER_TLS DOCKER_TLS_VERIFY XDG_RUNTIME_DIR".split(),
     *"CONTAINER_HOST CONTAINER_CONNECTION CONTAINERS_CONF CONTAINERS_STORAGE_CONF".split(),
@@ -38,6 +40,8 @@ class ContainerScope(Struct, frozen=True):
     shared_ledger: str
     docker_host: str = ""
     """DOCKER_HOST, before any step has changed it."""
+    records_usage: bool = False
+    """Whether a worker will want to know the images and containers that steps use."""
 
     @classmethod
     def new(cls, token: str, gpus: Sequence[Gpu], folder: Path, home: Path | None = None) -> "ContainerScope":

@@ -21,6 +21,7 @@ from stoker.containers.arguments import CommandLine, CommandOption, MissingValue
 from stoker.containers.engine import GLOBAL_SWITCHES, KINDS, PROGRAMS, ContainerEngine, find_program, is_shim, kind_of
 from stoker.containers.job_scope import ContainerScope
 from stoker.containers.rewriter import CommandRewriter, RewrittenCall
+from stoker.containers.usage import ContainerUsage
 from stoker.errors import MachineError, StokerError
 from stoker.processes.programs import exec_program, shell_status
 from stoker.sandbox.view import current_view
@@ -91,6 +92,8 @@ def _run_restricted(scope: ContainerScope, name: str, program: str, args: list[s
         except MachineError as error:  # the engine does not answer
             annotate("error", str(error))
             sys.exit(_ENGINE_FAILED if {"run", "create"} & set(words[:2]) else 1)
+        if words and scope.records_usage:
+            ContainerUsage(scope).note_call(engine, words)
     for warning in dict.fromkeys(call.warnings):
         annotate("warning", warning)
     if call.args is None:

@@ -197,6 +197,8 @@ class JobLaunch:
                 job.machine, job.hardware = event.machine, event.hardware
                 job.gpus, job.boards = event.gpus, event.boards
                 self._save_job()
+            case events.EnvironmentRecorded():
+                self.record.environment = event.environment
             case events.Finished():
                 self.record.outcome = event
             case events.Released():

@@ -8,6 +8,7 @@ from stoker.config.pools import AnyPoolConfig
 from stoker.gpu.health.records import GpuIncident, UsageSummary
 from stoker.pools.pool import LaunchState
 from stoker.protocol.events import Finished
+from stoker.results.environment import Environment
 
 
 class LaunchRecord(Struct, omit_defaults=True):
@@ -28,6 +29,7 @@ class LaunchRecord(Struct, omit_defaults=True):
     hardware_fault: GpuIncident | None = None
     filled_the_disk: str = ""
     """The reason for ending the job, if its log filled the store's disk."""
+    environment: Environment | None = None
     outcome: Finished | None = None
     """Still None after the job's release if the job was lost."""
 

@@ -1,4 +1,4 @@
-"""Turns the jobs that Stoker runs into observations, and keeps their reports."""
+"""Turns the jobs that Stoker runs into observations, and keeps their reports and environments."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import msgspec
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.protocol.events import Annotation, Finished
+from stoker.results.environment import Environment, Inventory
 from stoker.results.model import JobObservation, ParsedReport
 from stoker.store.database import Database
 from stoker.store.history.records import JobRecord, RunRecord
@@ -43,12 +44,28 @@ def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecor
     )
 
 
+def _with_gpus(recorded: Environment | None, job: JobRecord) -> Environment | None:
+    """Add the job's GPU model and driver, which are known even if its worker recorded nothing."""
+    if not (job.identity and job.identity.gpus):
+        return recorded
+    drivers = {gpu.vendor.upper(): gpu.driver for gpu in job.identity.gpus if gpu.driver}
+    known = [Inventory("hardware", {"GPU": job.hardware}), *([Inventory("driver", drivers)] if drivers else [])]
+    environment = recorded or Environment(stopped_in_step=0)
+    return msgspec.structs.replace(environment, inventories=(*known, *environment.inventories))
+
+
 def observe(
-    store: Store, run: RunRecord, request: RunRequest, job: JobRecord, outcome: Finished, tries: Sequence[bool] = ()
+    store: Store,
+    run: RunRecord,
+    request: RunRequest,
+    job: JobRecord,
+    outcome: Finished,
+    tries: Sequence[bool],
+    recorded: Environment | None,
 ) -> None:
     """Record a job that has ended, and warn if it passed against the evidence of its reports.
 
-    In a sweep, `tries` says of each try whether it failed.
+    In a sweep, `tries` says of each try whether it failed. `recorded` is what its worker found it to run with.
     """
     if not job.started_at:
         return
@@ -59,7 +76,10 @@ def observe(
     if observed.conclusion == "failure":
         ended = "cancelled" if job.timed_out else "failure"
         observed.failed_step = next((step.name for step in store.runs.steps(job.id) if step.conclusion == ended), "")
-    store.observations.save(observed)
+    with store.database.transaction():
+        store.observations.save(observed)
+        if environment := _with_gpus(recorded, job):
+            store.environments.save(observed, environment)
     if observed.conclusion != "success" or observed.sweep:
         return
     earlier = store.observations.earlier_runs(observed, str(request.event.get("repository", "default_branch")))

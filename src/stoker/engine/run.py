@@ -30,6 +30,7 @@ from stoker.engine.tasks import Task
 from stoker.errors import MachineError, StokerError
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released, Waiting
+from stoker.results.environment import Environment
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.scheduling.concurrency_groups import MAX_GROUP_QUEUE, GroupMember
 from stoker.workflow.evaluation import EvaluationError
@@ -54,6 +55,8 @@ class ActiveRun:
         self._loop = loop
         self._memberships = memberships
         self._sweep_tries = sweep_tries
+        self._environments: dict[int, Environment | None] = {}
+        """What each job ran with, by its id, from its release until it is closed."""
         self._store = config.store
         self._journal = config.journal
         self._request = request
@@ -366,6 +369,7 @@ class ActiveRun:
     ) -> None:
         with self._loop.changing():
             del self._launches[task]
+            self._environments[launch.job.id] = launch.record.environment
             if launch.try_counter:
                 self._sweep_tries[launch.job.id] = launch.try_counter.tries
             match retries.decide(launch.record, released, conditions):
@@ -387,7 +391,9 @@ class ActiveRun:
         job.internal_error, job.skip_cause = outcome.internal_error, outcome.skip_cause
         if job.started_at and not job.internal_error:
             failures = [sweep_try.failed for sweep_try in self._sweep_tries.get(job.id, ())]
-            observe(self._store, self.record, self._request, job, outcome, failures)
+            observe(
+                self._store, self.record, self._request, job, outcome, failures, self._environments.pop(job.id, None)
+            )
         self._save_job(job)
         if job.id not in self._orphans:
             self._journal.forget_launch(job.id)

@@ -8,15 +8,18 @@ from msgspec import Struct
 
 from stoker.wording import one_line, plural
 
-Kind = Literal["image", "driver", "toolkit", "checkout", "workflow", "action", "python", "package", "system"]
+Kind = Literal[
+    "hardware", "image", "driver", "toolkit", "checkout", "workflow", "action", "python", "package", "system"
+]
 """In the order in which a change is suspected."""
 
-_INSTALLED_KINDS = ("toolkit", "python", "package")
-"""What steps can replace, so that its state depends on how far the job got."""
-_GPU_PACKAGES = re.compile(r"torch|triton|jax|tensorflow|cupy|numba|numpy|nvidia|cuda|rocm|nccl|flash-attn|xformers")
+_FRAMEWORKS = ("torch", "triton", "jax", "tensorflow", "numpy")
+_GPU_PACKAGES = (*_FRAMEWORKS, "cupy", "numba", "nvidia", "cuda", "rocm", "nccl", "flash-attn", "xformers")
+"""Parts of the names of the packages that are suspected before the others, in this order."""
 _PACKAGING_TOOLS = ("pip", "setuptools", "wheel")
 _LONG_HASH = re.compile(r"\b([0-9a-f]{8})[0-9a-f]{32,56}\b")
 _SUBJECTS: dict[Kind, str] = {
+    "hardware": "the {}",
     "image": "the image {}",
     "driver": "the {} driver",
     "checkout": "the checkout of {}",
@@ -34,8 +37,10 @@ class Inventory(Struct, frozen=True, omit_defaults=True):
     """A version, a digest or a commit, by name."""
     place: str = ""
     """A virtual environment or a container that a step started. Empty for where the steps themselves run."""
-    changed_in_step: int = 0
-    """The number of the last step that installed something here, or 0."""
+    chosen_in_step: int = 0
+    """The number of the step that put this installation on PATH, or 0."""
+    installed_in_step: dict[str, int] = {}
+    """For each name that the job itself installed, the number of the step."""
 
 
 class Environment(Struct, frozen=True, omit_defaults=True):
@@ -67,6 +72,21 @@ class EnvironmentChange(Struct, frozen=True):
         return one_line(f"{subject} {verb} from {short_version(self.before)} to {short_version(self.after)}{place}")
 
 
+def describe_environment(environment: Environment) -> list[str]:
+    """Return a phrase for each thing that a job ran with. Packages are counted, and only frameworks are named."""
+    phrases: list[str] = []
+    for inventory in sorted(environment.inventories, key=lambda inventory: get_args(Kind).index(inventory.kind)):
+        place = f" in {inventory.place}" if inventory.place else ""
+        subject = _SUBJECTS.get(inventory.kind, "{}").removeprefix("the ")
+        named = {name: f"{subject.format(name)} {short_version(value)}" for name, value in inventory.versions.items()}
+        if inventory.kind != "package":
+            phrases += (phrase + place for phrase in named.values())
+        elif named:
+            main = ", ".join(named[name] for name in _FRAMEWORKS if name in named)
+            phrases.append(f"{plural(len(named), 'package')}{place}" + (f" ({main})" if main else ""))
+    return list(map(one_line, phrases))
+
+
 def short_version(version: str) -> str:
     """Cut the digests and commits in a version to eight digits."""
     return _LONG_HASH.sub(r"\1", version)
@@ -87,37 +107,43 @@ def environment_changes(before: Environment | None, after: Environment | None) -
 def _inventory_changes(
     old: Inventory, old_stop: int | None, new: Inventory, new_stop: int | None
 ) -> Iterator[EnvironmentChange]:
-    old_is_partial, new_is_partial = _stopped_too_early(old_stop, new), _stopped_too_early(new_stop, old)
-    if new.kind in _INSTALLED_KINDS:
-        for inventory, stop, is_partial in ((old, old_stop, old_is_partial), (new, new_stop, new_is_partial)):
-            if is_partial and inventory.changed_in_step < (stop or 0):
-                return  # one job never installed what the other did, so it only shows what the machine came with
+    if _missed_step(old_stop, old.chosen_in_step, new.chosen_in_step):
+        return
+    if _missed_step(new_stop, new.chosen_in_step, old.chosen_in_step):
+        return
     for name in old.versions.keys() | new.versions.keys():
         before, after = old.versions.get(name), new.versions.get(name)
-        is_unknown = (before is None and old_is_partial) or (after is None and new_is_partial)
-        if before != after and not is_unknown:
+        if before != after and not _is_unknown(name, old, old_stop, new) and not _is_unknown(name, new, new_stop, old):
             yield EnvironmentChange(new.kind, name, before, after, new.place)
 
 
-def _stopped_too_early(stopped_in_step: int | None, other: Inventory) -> bool:
-    """Return whether a job may have stopped before it got all that the other job's inventory holds."""
-    if stopped_in_step is None:
-        return False
-    return other.kind not in _INSTALLED_KINDS or stopped_in_step <= other.changed_in_step
+def _missed_step(stopped_in_step: int | None, own_step: int, other_step: int) -> bool:
+    """Return whether a job stopped before it did what another job did in `other_step`. It last did so in `own_step`."""
+    return stopped_in_step is not None and own_step < stopped_in_step <= other_step
+
+
+def _is_unknown(name: str, inventory: Inventory, stopped_in_step: int | None, other: Inventory) -> bool:
+    """Return whether a job stopped too early to tell which version it would have had."""
+    if inventory.kind == "package":
+        own_step, other_step = inventory.installed_in_step.get(name, 0), other.installed_in_step.get(name, 0)
+        return _missed_step(stopped_in_step, own_step, other_step)
+    return stopped_in_step is not None and name not in inventory.versions
 
 
 def _suspicion_order(change: EnvironmentChange) -> tuple[object, ...]:
-    is_package = change.kind == "package"
-    gpu_package = _GPU_PACKAGES.search(change.name) if is_package else None
+    is_workflows_own_change = change.kind in _MOVING_KINDS and None in (change.before, change.after)
+    among_packages = _package_order(change) if change.kind == "package" else ()
+    return is_workflows_own_change, get_args(Kind).index(change.kind), among_packages, change.name, change.place
+
+
+def _package_order(change: EnvironmentChange) -> tuple[int, ...]:
+    ranks = (rank for rank, part in enumerate(_GPU_PACKAGES) if part in change.name)
     return (
-        change.kind in _MOVING_KINDS and None in (change.before, change.after),  # the workflow asked for that
-        get_args(Kind).index(change.kind),
-        _GPU_PACKAGES.pattern.index(gpu_package[0]) if gpu_package else len(_GPU_PACKAGES.pattern),
-        is_package and change.name in _PACKAGING_TOOLS,
+        change.name not in _FRAMEWORKS,
+        next(ranks, len(_GPU_PACKAGES)),
+        change.name in _PACKAGING_TOOLS,
         change.before is None,
-        _common_release_parts(change) if is_package else 0,
-        change.name,
-        change.place,
+        _common_release_parts(change),
     )
 
 

@@ -17,6 +17,7 @@ from stoker.errors import StokerError
 from stoker.project.location import find_root
 from stoker.protocol.storage_rules import RETENTION_DAYS
 from stoker.protocol.wire import Cancel
+from stoker.results.environment import describe_environment
 from stoker.store.history import documents
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.maintenance.retention import remove_expired
@@ -64,6 +65,8 @@ def _job_lines(store: Store, job: JobRecord, cause: "FailureCause | None") -> It
     replaced = dim(f"(attempt {job.attempt}, replaced)") if not job.current else ""
     yield "\n" + "  ".join(filter(None, [name, replaced, took, place, remark]))
     yield from (f"  {line}" for line in gpu_summary.details(job, health))
+    if environment := store.environments.of_job(job.id):
+        yield dim(f"  Ran with {'; '.join(describe_environment(environment))}")
     steps = store.runs.steps(job.id)
     rows = [
         [

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
 from stoker.gpu.health.records import HealthResult, MachineIdentity, UsageSummary
+from stoker.results.environment import Environment, Kind
 from stoker.store.history.artifacts import ArtifactRecord
 from stoker.store.history.records import JobRecord, RunRecord, RunStatus
 from stoker.store.service.events import EventOutcome, EventRecord
@@ -137,6 +138,15 @@ class IncidentDocument(Struct):
     message: str
 
 
+class SoftwareDocument(Struct):
+    """One thing that a job ran with."""
+
+    kind: Kind
+    name: str
+    version: Annotated[str, Meta(description="A version, a digest or a commit.")]
+    place: Annotated[str, Meta(description="A virtual environment, or a container that a step started.")]
+
+
 class JobDetails(JobDocument, kw_only=True):
     """A job with its steps, its annotations and the health of its GPUs."""
 
@@ -146,6 +156,7 @@ class JobDetails(JobDocument, kw_only=True):
     checks: list[HealthCheckDocument]
     incidents: list[IncidentDocument]
     gpu_usage: GpuUsage | None
+    ran_with: Annotated[list[SoftwareDocument], Meta(description="Its images, drivers, actions and packages.")]
 
 
 class ArtifactDocument(Struct):
@@ -247,6 +258,14 @@ def _check_document(checkup: HealthResult) -> HealthCheckDocument:
     return _from_record(HealthCheckDocument, checkup, findings=findings)
 
 
+def _software_documents(environment: Environment | None) -> list[SoftwareDocument]:
+    return [
+        SoftwareDocument(inventory.kind, name, version, inventory.place)
+        for inventory in (environment.inventories if environment else ())
+        for name, version in inventory.versions.items()
+    ]
+
+
 def job_details(store: Store, job: JobRecord, cause: "FailureCause | None") -> JobDetails:
     health = store.gpu_health.summarize_job(job.id)
     steps = [
@@ -262,4 +281,5 @@ def job_details(store: Store, job: JobRecord, cause: "FailureCause | None") -> J
         checks=[_check_document(checkup) for checkup in health.checkups],
         incidents=[_from_record(IncidentDocument, incident, step=step) for step, incident in health.incidents],
         gpu_usage=_usage_document(health.total),
+        ran_with=_software_documents(store.environments.of_job(job.id)),
     )

@@ -62,6 +62,12 @@ class RunStore:
         body: bytes = self._execute("SELECT body FROM requests WHERE run = ?", (run_id,)).fetchone()[0]
         return body
 
+    def request_value(self, run_id: int, path: str) -> str:
+        """Return the text at a JSON path of a run's request, or an empty string if there is none."""
+        query = "SELECT json_extract(CAST(body AS TEXT), ?) FROM requests WHERE run = ?"
+        row = self._execute(query, (path, run_id)).fetchone()
+        return str(row[0] or "") if row else ""
+
     def replace_request(self, run_id: int, request: bytes) -> None:
         self._execute("UPDATE requests SET body = ? WHERE run = ?", (request, run_id))
 

@@ -8,6 +8,7 @@ import msgspec
 from stoker.results.environment import Environment
 from stoker.results.model import JobObservation
 from stoker.store.database import Database
+from stoker.store.results.observations import source_for_job
 
 
 class EnvironmentStore:
@@ -29,8 +30,17 @@ class EnvironmentStore:
 
     def of(self, observation: JobObservation) -> Environment | None:
         """Return what the job ran with, or None if that was not recorded."""
-        query = "SELECT body FROM environments JOIN observed_environments ON environment = id WHERE observation = ?"
-        row = self._execute(query, (observation.id,)).fetchone()
+        return self._load("?", observation.id)
+
+    def of_job(self, job_id: int) -> Environment | None:
+        """Return what a job of a stored run ran with."""
+        project = "(SELECT project FROM runs WHERE id = (SELECT run FROM jobs WHERE id = ?))"
+        observation = f"(SELECT id FROM observations WHERE project = {project} AND source = ?)"
+        return self._load(observation, job_id, source_for_job(job_id))
+
+    def _load(self, observation: str, *values: object) -> Environment | None:
+        query = "SELECT body FROM environments JOIN observed_environments ON environment = id"
+        row = self._execute(f"{query} WHERE observation = {observation}", values).fetchone()
         return msgspec.json.decode(zlib.decompress(row[0]), type=Environment) if row else None
 
     def remove_unused(self) -> None:

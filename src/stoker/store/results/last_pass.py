@@ -61,10 +61,6 @@ def _last_pass(store: Store, job: JobObservation, branch: str) -> JobObservation
 
 def _default_branches(store: Store, observation: JobObservation) -> tuple[str, ...]:
     """Return the default branch that the job's run knew, or the usual names if that run is not stored."""
-    query = (
-        "SELECT json_extract(CAST(body AS TEXT), '$.event.payload.repository.default_branch') FROM requests"
-        " WHERE run = ?"
-    )
-    is_own = observation.source.startswith("stoker:")
-    row = store.database.execute(query, (observation.run,)).fetchone() if is_own else None
-    return (row[0],) if row and row[0] else _USUAL_DEFAULT_BRANCHES
+    is_own = observation.source.startswith("stoker:") and observation.run.isdecimal()
+    known = is_own and store.runs.request_value(int(observation.run), "$.event.payload.repository.default_branch")
+    return (known,) if known else _USUAL_DEFAULT_BRANCHES

@@ -76,6 +76,7 @@ def _fetch(running: RunningStep, origin: FileOrigin) -> Path:
                 running.api.download(tree.tar, file)
                 untar(file, folder, running.check)
             if origin.repository:
+                job.recorder.note_commit("action", origin.repository, origin.ref, tree.commit)
                 running.log.say(f"Using {origin.repository}@{origin.ref} ({tree.commit[:12]})")
     return folder
 

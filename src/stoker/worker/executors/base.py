@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
+from stoker.installed.model import Installation
 from stoker.worker import process
 from stoker.worker.executors.job_files import JobFiles
 from stoker.worker.output.step_log import StepLog
@@ -44,6 +45,9 @@ class Executor(Protocol):
 
         `as_root` is for a command that writes to the job's folders, and applies only where steps run as another user.
         """
+
+    def find_installed(self) -> list[Installation]:
+        """Return the toolkits, Pythons and packages that a step would now see. Raise OSError if that cannot be told."""
 
     def prepare_script(self, shell: Sequence[str] | None, source: str) -> tuple[list[str], str]:
         """Return the command template and the script for a `run:` step. `shell` is None for the default shell."""

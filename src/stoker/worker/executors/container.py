@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from stoker.containers.usage import container_reader
 from stoker.errors import MachineError
+from stoker.installed.model import Installation
+from stoker.installed.search import find_installed
 from stoker.worker import process
 from stoker.worker.cancellation import Interrupted
 from stoker.worker.executors.base import SHELL_PROMPT, Executor, ProcessArguments, interactive_shell
@@ -115,6 +118,15 @@ class ContainerExecutor:
         self, argv: Sequence[str], env: Mapping[str, str] = {}, as_root: bool = False
     ) -> "subprocess.CompletedProcess[str]":
         return self._container.run(argv, env, user="0" if as_root else "")
+
+    def find_installed(self) -> list[Installation]:
+        container, env, folders = self._container, self._runtime.env, self._runtime.folders
+        variables = container.variables | container.defaults | container.paths.all_inside(env.workflow)
+        variables["PATH"] = ":".join([*map(container.inside, reversed(env.path)), variables.get("PATH", "")])
+        workspace = container.paths.workspace
+        others = {"~": container.inside(folders.home), "$RUNNER_TEMP": container.inside(folders.temp), "/tmp": "/tmp"}
+        reader = container_reader(self._runtime.engine, container.id)
+        return find_installed(reader, variables, [workspace, str(folders.workspace)], workspace, others)
 
     def prepare_script(self, shell: Sequence[str] | None, source: str) -> tuple[list[str], str]:
         return list(shell or (self._container.default_shell, "-e", "{0}")), source

@@ -10,6 +10,10 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from stoker.errors import StokerError
+from stoker.installed.file_readers import LocalReader
+from stoker.installed.model import Installation
+from stoker.installed.search import find_installed
+from stoker.sandbox.view import current_view
 from stoker.worker import process, spawning
 from stoker.worker.environment import JobEnvironment
 from stoker.worker.executors.base import SHELL_PROMPT, ProcessArguments, interactive_shell
@@ -48,6 +52,7 @@ class HostExecutor:
     ) -> None:
         self.files = JobFiles(folders, containers)
         self.default_env = env.host
+        self._folders = folders
         self._bin = str(folders.bin)
         self._env = env
         self._cancel_grace = cancel_grace
@@ -61,6 +66,14 @@ class HostExecutor:
         self, argv: Sequence[str], env: Mapping[str, str] = {}, as_root: bool = False
     ) -> "subprocess.CompletedProcess[str]":
         return capture_on_host(argv, env)
+
+    def find_installed(self) -> list[Installation]:
+        folders, variables = self._folders, self._env.host | self._env.workflow
+        variables["PATH"] = self._env.search_path(variables["PATH"])
+        others = {"~": str(folders.home), "$RUNNER_TEMP": str(folders.temp)}
+        if current_view():  # outside a sandbox, /tmp holds other people's environments too
+            others["/tmp"] = "/tmp"
+        return find_installed(LocalReader(), variables, [str(folders.workspace)], str(folders.workspace), others)
 
     def _find_shell(self, program: str) -> str | None:
         """Look for a shell. As on GitHub, a PATH that the workflow sets does not affect which one runs."""

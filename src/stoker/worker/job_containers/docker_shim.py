@@ -13,6 +13,7 @@ from pathlib import Path
 from stoker.containers.arguments import MissingValueError, split
 from stoker.containers.engine import GLOBAL_SWITCHES
 from stoker.containers.rewriter import CommandRewriter, RewrittenCall
+from stoker.containers.usage import ContainerUsage
 from stoker.errors import StokerError
 from stoker.gpu import visibility
 from stoker.worker.job_containers.runtime import ContainerRuntime
@@ -96,6 +97,7 @@ class DockerShim:
                 )
             elif rest and not line.values("-H", "--host", "-c", "--context"):
                 call = CommandRewriter(self._runtime.scope, self._runtime.engine, env).rewrite(rest)
+                ContainerUsage(self._runtime.scope).note_call(self._runtime.engine, rest)
                 call.args = call.args and [*line.words(), *call.args]
         warnings = "".join(_annotation_script("warning", warning) for warning in dict.fromkeys(call.warnings))
         if call.args is None:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from stoker.config.containers import qualify_image_name
 from stoker.containers import engine as engines
 from stoker.containers import logins
+from stoker.containers.usage import ContainerUsage
 from stoker.errors import MachineError, StokerError
 from stoker.files import read_text
 from stoker.worker.job_containers.engine_errors import engine_error
@@ -55,6 +56,7 @@ class ImageProvider:
             known[key] = self._obtain(
                 self._map_name(written), qualify_image_name(written).partition("/")[0], login, platform
             )
+            ContainerUsage(self._runtime.scope).note_image(self._runtime.engine, known[key])
         return known[key]
 
     def _obtain(self, name: str, original_registry: str, login: tuple[str, str] | None, platform: str) -> str:
@@ -117,6 +119,7 @@ class ImageProvider:
                 name = self._map_name(name)
                 if name != self._for_registry(name) and not self._runtime.inspect(name, "image"):
                     name = self._for_registry(name)
+                ContainerUsage(self._runtime.scope).note_image(self._runtime.engine, name)
             stages.add((match[3] or "").lower())
             return match[1] + name
 

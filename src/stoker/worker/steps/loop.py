@@ -220,6 +220,7 @@ class StepLoop:
         if self.caller:
             running.log.say(f"##[command]{running.name}")
         else:
+            self.job.recorder.step_started(running.log.number)
             self.job.connection.emit(StepStarted(running.log.number, running.name))
 
     def _report_end(self, running: RunningStep, result: _StepResult) -> _StepResult:
@@ -228,6 +229,8 @@ class StepLoop:
         )
         self.conclusions.add(result.conclusion)
         if not self.caller:
+            if result.conclusion in ("failure", "cancelled"):
+                self.job.recorder.step_stopped_job(running.log.number)
             self.job.connection.emit(
                 StepFinished(running.log.number, running.name, *result, running.log.summary, running.position)
             )

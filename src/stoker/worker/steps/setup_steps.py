@@ -20,6 +20,7 @@ def runner_step(job: JobState, name: str) -> Iterator[StepLog]:
     """Report the block as a step. An error in it fails the job, and is raised again as StepFailed."""
     log = job.log.for_next_step()
     _logger.debug("job %s: step %d started: %s", job.spec.job.id, log.number, name)
+    job.recorder.step_started(log.number)
     job.connection.emit(StepStarted(log.number, name))
     outcome: Conclusion = "failure"
     try:
@@ -33,5 +34,7 @@ def runner_step(job: JobState, name: str) -> Iterator[StepLog]:
         job.status.fail(log.last_error, isinstance(error, MachineError))
         raise StepFailed from None
     finally:
+        if outcome != "success":
+            job.recorder.step_stopped_job(log.number)
         _logger.debug("job %s: step %d ended with %s: %s", job.spec.job.id, log.number, outcome, name)
         job.connection.emit(StepFinished(log.number, name, outcome, outcome))

@@ -86,6 +86,8 @@ def get_job(context: RequestContext) -> Response:
     run, job = context.job()
     causes = runs.failure_causes(context, run, context.store.runs.jobs(run.id, replaced=True)) if job.failed else {}
     details = documents.job_details(context.store, job, causes.get(job.id))
+    if context.viewer.public:
+        details.ran_with = []
     return json_response(documents.extend(details, schemas.ApiJobDetails, run=run.id))
 
 

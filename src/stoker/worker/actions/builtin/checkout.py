@@ -155,6 +155,7 @@ class _Checkout:
         else:
             git("checkout", "--quiet", "--force", "--detach", source.commit)
         running.log.say(f"Checked out {repository} at {source.commit[:12]} {source.ref}".rstrip())
+        running.job.recorder.note_checkout(folder, repository, ref, source.commit)
         if inputs.is_true("lfs"):
             self._fetch_lfs(git, source)
         if (submodules := inputs.text("submodules").lower()) in ("true", "recursive"):

@@ -1,0 +1,161 @@
+"""Reads a batch of small files, on this machine or through a container's shell."""
+
+import itertools
+import os
+import select
+import shlex
+import stat
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple, Protocol
+
+_MAX_TEXT = 64 * 1024
+_MAX_ENTRIES = 5000
+"""The most entries of one folder that are looked at, and the most folders that one pattern expands to."""
+_MAX_OUTPUT = 4 * 1024 * 1024
+_SHELL_TIMEOUT = 5.0
+_SHELL_FUNCTIONS = r"""
+case $(stat -c %.3Y /) in *.???) time=%.3Y ;; *) time=%Y ;; esac
+text() {
+    [ -f "$2" ] && [ -r "$2" ] || return 0
+    printf '%s\0%s\0' $1 "$2"
+    while IFS= read -r line || [ -n "$line" ]; do printf '%s\n' "$line"; done < "$2"
+    printf '\0'
+}
+target() {
+    [ ! -e "$2" ] || printf '%s\0%s\0%s\0' $1 "$2" "$(readlink -f "$2")"
+}
+metadata() {
+    [ -d "$2" ] || return 0
+    printf '%s\0%s\0' $1 "$2"
+    (cd "$2" && { stat -c "$time %n" -- *-info || printf '0 %s\n' *-info; })
+    printf '\0'
+}
+"""
+
+
+class Query(NamedTuple):
+    """What to read.
+
+    `text` is a file's content, and `target` a path with its links followed. `metadata` lists the `*.dist-info` and
+    `*.egg-info` entries of a folder, one a line, each after the time at which it was modified.
+    """
+
+    reads: Literal["text", "target", "metadata"]
+    folder: str
+    pattern: str
+    """A path below `folder`, in which a whole component may be `*`."""
+
+
+class Found(NamedTuple):
+    path: str
+    content: str
+
+
+Answers = dict[Query, list[Found]]
+
+
+class FileReader(Protocol):
+    def read(self, queries: Sequence[Query]) -> Answers:
+        """Return what each query finds. Raise OSError if the files cannot be read at all."""
+
+
+def _read_text(path: str) -> str:
+    """A named pipe or a device in place of the file must not make the caller wait."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+        return file.read(_MAX_TEXT).decode(errors="replace") if is_regular else ""
+
+
+def _list_metadata(folder: str) -> str:
+    with os.scandir(folder) as entries:
+        chosen = (entry for entry in itertools.islice(entries, _MAX_ENTRIES) if entry.name.endswith("-info"))
+        return "\n".join(f"{entry.stat(follow_symlinks=False).st_mtime} {entry.name}" for entry in chosen)
+
+
+class LocalReader:
+    """Reads the files that this process sees."""
+
+    def __init__(self) -> None:
+        self._subfolders: dict[str, list[str]] = {}
+
+    def _list_subfolders(self, folder: str) -> list[str]:
+        if folder not in self._subfolders:
+            self._subfolders[folder] = []
+            with suppress(OSError, ValueError), os.scandir(folder) as entries:
+                found = (entry.path for entry in itertools.islice(entries, _MAX_ENTRIES) if entry.is_dir())
+                self._subfolders[folder] = sorted(found)
+        return self._subfolders[folder]
+
+    def _expand(self, query: Query) -> list[str]:
+        paths = [query.folder]
+        for part in query.pattern.split("/"):
+            if part == "*":
+                inner = itertools.chain.from_iterable(map(self._list_subfolders, paths))
+                paths = list(itertools.islice(inner, _MAX_ENTRIES))
+            else:
+                paths = [f"{path}/{part}" for path in paths]
+        return [path for path in paths if "\0" not in path and os.access(path, os.R_OK)]
+
+    def read(self, queries: Sequence[Query]) -> Answers:
+        readers: dict[str, Callable[[str], str]] = {
+            "text": _read_text,
+            "target": os.path.realpath,
+            "metadata": _list_metadata,
+        }
+        answers: Answers = {query: [] for query in queries}
+        for query, found in answers.items():
+            for path in self._expand(query):
+                with suppress(OSError):
+                    found.append(Found(path, readers[query.reads](path)))
+        return answers
+
+
+def _shell_calls(number: int, query: Query) -> str:
+    """Return the shell code for a query. A shell's `*` leaves out hidden names, so they get patterns of their own."""
+    choices = [("*", ".[!.]*") if part == "*" else (shlex.quote(part),) for part in query.pattern.split("/")]
+    patterns = " ".join("/".join((shlex.quote(query.folder), *parts)) for parts in itertools.product(*choices))
+    return f'for found in {patterns}; do {query.reads} {number} "$found"; done\n'
+
+
+class ShellReader:
+    """Reads the files of a container, which may have no Python and is not trusted to answer briefly, or at all."""
+
+    def __init__(self, shell: Sequence[str], env: Mapping[str, str]) -> None:
+        """`shell` is a command that runs the script on its standard input in the container."""
+        self._shell = shell
+        self._env = env
+
+    def _run(self, script: str) -> bytes:
+        deadline, output = time.monotonic() + _SHELL_TIMEOUT, b""
+        with open(os.memfd_create("script"), "w+b", buffering=0) as file:
+            file.write(script.encode(errors="replace"))
+            file.seek(0)
+            child = subprocess.Popen(
+                self._shell, env=self._env, stdin=file, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0
+            )
+        assert child.stdout
+        with child.stdout as pipe:
+            while len(output) < _MAX_OUTPUT and select.select([pipe], [], [], max(0, deadline - time.monotonic()))[0]:
+                if time.monotonic() > deadline or not (data := pipe.read(_MAX_TEXT)):
+                    break
+                output += data
+        with suppress(PermissionError, subprocess.TimeoutExpired):  # the command may begin with sudo
+            child.kill()
+            child.wait(1)
+        return output
+
+    def read(self, queries: Sequence[Query]) -> Answers:
+        answers: Answers = {query: [] for query in queries}
+        if not queries:
+            return answers
+        calls = "".join(_shell_calls(number, query) for number, query in enumerate(answers))
+        *fields, last = self._run(f"{_SHELL_FUNCTIONS}{calls}printf done\n").decode(errors="replace").split("\0")
+        if last != "done":  # half a list would make packages look removed
+            raise OSError("the container's shell gave no whole answer")
+        by_number = {str(number): found for number, found in enumerate(answers.values())}
+        for number, path, content in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
+            by_number.get(number, []).append(Found(path, content))
+        return answers

@@ -1,0 +1,1 @@
+"""Compares two runs, for `stoker diff` and the pages."""

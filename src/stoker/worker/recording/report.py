@@ -1,0 +1,116 @@
+"""Finds what a job ran with when its steps have ended, masks it, and sends it to the engine."""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+import stoker
+from stoker.containers.job_scope import USAGE_FILE, ContainerScope
+from stoker.installed.clones import find_clones
+from stoker.installed.file_readers import LocalReader
+from stoker.installed.model import Installation
+from stoker.installed.search import operating_system
+from stoker.log import get_logger
+from stoker.protocol.events import EnvironmentRecorded
+from stoker.results.environment import Environment, Inventory
+from stoker.wording import one_line
+from stoker.worker.executors.base import Executor
+from stoker.worker.state import JobState
+
+_TIME_LIMIT = 20.0
+"""The seconds after which the job ends without its record, as when a folder on PATH is on a server that hangs."""
+_MAX_NAMES = 2000
+"""An inventory with more names is left out, since a part of it would make the rest look removed."""
+_MAX_LENGTH = 200
+_SEPARATORS = re.compile(r"[_.]+")
+
+_logger = get_logger(__name__)
+
+
+def _find_system() -> Installation:
+    system = {"Linux": os.uname().release, "OS": operating_system(LocalReader()), "Stoker": stoker.__version__}
+    return Installation("system", {name: version for name, version in system.items() if version})
+
+
+def _find_commits(job: JobState) -> list[Installation]:
+    recorder, origin = job.recorder, job.spec.origin
+    if origin.repository:
+        recorder.note_commit("workflow", origin.repository, "", origin.ref)
+    for clone in find_clones(LocalReader(), os.path.realpath(job.folders.workspace)):
+        if clone.folder not in recorder.checkout_folders:
+            recorder.note_commit("checkout", clone.repository, os.path.basename(clone.folder), clone.commit)
+    return [Installation(kind, commits) for kind, commits in recorder.commits.items()]
+
+
+def _find_containers(job: JobState) -> Iterator[Installation]:
+    """Yield the job's images, and what the containers that its steps started hold."""
+    has_used_any = os.path.exists(f"{job.folders.containers}/{USAGE_FILE}")
+    if not (has_used_any and (scope := ContainerScope.load(job.folders.containers))):
+        yield Installation("image", {})
+        return
+    from stoker.containers.usage import ContainerUsage, repository_of
+
+    usage = ContainerUsage(scope)
+    usage.finish()
+    own_commit = job.contexts.github["sha"][:7]  # an image that is named after it was built from it
+    yield Installation("image", {name: digest for name, digest in usage.images.items() if own_commit not in name})
+    by_place = {f"the {repository_of(image)} container": found for image, found in sorted(usage.installed.items())}
+    for place, installed in by_place.items():
+        yield from (replace(found, place=place, chosen_by="") for found in installed)
+
+
+def _to_inventory(job: JobState, executor: Executor | None, found: Installation) -> Inventory:
+    """Mask an installation, and replace its times with the numbers of steps, which are the same in every job."""
+
+    def clean(text: str) -> str:
+        masked = job.log.masker.text(text)
+        return (masked if masked.isprintable() else one_line(masked))[:_MAX_LENGTH]
+
+    versions: dict[str, str] = {}
+    steps: dict[str, int] = {}
+    for written, version in found.versions.items():
+        name = _SEPARATORS.sub("-", clean(written)).lower() if found.kind == "package" else clean(written)
+        if name not in versions:
+            versions[name] = clean(version)
+            if step := job.recorder.step_at(found.installed_at.get(written, 0)):
+                steps[name] = step
+    spellings = {found.chosen_by, executor.files.on_host(found.chosen_by)} if executor and found.chosen_by else set()
+    return Inventory(found.kind, versions, clean(found.place), job.recorder.step_that_chose(spellings), steps)
+
+
+def _find_environment(job: JobState, executor: Executor | None) -> Environment:
+    found = [_find_system(), *_find_commits(job), *_find_containers(job)]
+    with suppress(OSError):
+        found += executor.find_installed() if executor else ()
+    inventories = (_to_inventory(job, executor, one) for one in found if len(one.versions) <= _MAX_NAMES)
+    stopped_in_step = job.recorder.stopped_in_step
+    if stopped_in_step is None and job.status.current() != "success":
+        stopped_in_step = job.recorder.step_at(time.time())
+    return Environment(tuple(inventories), stopped_in_step)
+
+
+def report_environment(job: JobState, executor: Executor | None) -> None:
+    """Send the job's record, unless it has been sent. `executor` is None if it did not start, or has stopped."""
+    if job.recorder.is_reported or job.cancellation.forced():
+        return
+    job.recorder.is_reported = True
+    found: list[Environment] = []
+
+    def find() -> None:
+        try:
+            found.append(_find_environment(job, executor))
+        except Exception as error:  # the job's own result matters more
+            _logger.debug("job %s: its environment is not recorded: %r", job.spec.job.id, error)
+
+    thread = threading.Thread(target=find, daemon=True)
+    thread.start()
+    deadline = time.monotonic() + _TIME_LIMIT
+    while thread.is_alive() and time.monotonic() < deadline and not job.cancellation.forced():
+        thread.join(0.1)
+    if found:
+        job.connection.emit(EnvironmentRecorded(found[0]))
