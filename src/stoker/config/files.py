@@ -11,6 +11,7 @@ import platformdirs
 from msgspec.structs import replace
 
 from stoker.config import trust
+from stoker.config.log_rules import LogRuleConfig, find_pattern_error
 from stoker.config.sandbox import SandboxConfig
 from stoker.config.settings import RunnerConfig, Settings, kept_folder
 from stoker.errors import StokerError, invisible_character_hint, suggest
@@ -80,7 +81,8 @@ def _find_errors(value: Any, info: msgspec.inspect.Type, keys: tuple[str, ...]) 
     """
     where = f"[{'.'.join(keys)}]" if keys else "the file"
     if not isinstance(value, dict):
-        return [(keys, f"'{keys[-1]}' must be a table; write it as {where}")]
+        form = f"[{keys[0]}.NAME]" if len(keys) == 1 and isinstance(info, msgspec.inspect.DictType) else where
+        return [(keys, f"'{keys[-1]}' must be a table; write it as {form}")]
     if isinstance(info, msgspec.inspect.DictType):
         return [found for key, item in value.items() for found in _find_errors(item, info.value_type, (*keys, key))]
     if isinstance(info, msgspec.inspect.UnionType):
@@ -100,6 +102,9 @@ def _find_errors(value: Any, info: msgspec.inspect.Type, keys: tuple[str, ...]) 
             found.append(((*keys, key), f"unknown key '{key}' in {where}; {hint}"))
         elif info.cls is RunnerConfig and key == "env":
             found += _find_env_errors(item, (*keys, key))
+        elif info.cls is LogRuleConfig and key == "pattern" and isinstance(item, str):
+            if problem := find_pattern_error(item):
+                found.append(((*keys, key), f"'pattern' in {where} {problem}"))
         elif _holds_tables(known[key].type):
             found += _find_errors(item, known[key].type, (*keys, key))
         else:

@@ -10,6 +10,7 @@ from stoker.config.actions import ActionsConfig
 from stoker.config.containers import ContainersConfig
 from stoker.config.github import GitConfig, GitHubConfig
 from stoker.config.health import HealthConfig, VerdictsConfig
+from stoker.config.log_rules import LogRuleConfig
 from stoker.config.pools import AnyPoolConfig
 from stoker.config.sandbox import SandboxConfig
 from stoker.config.server import RepoConfig, ServerConfig
@@ -69,6 +70,7 @@ class Settings(ConfigTable, frozen=True):
     containers: ContainersConfig = ContainersConfig()
     health: HealthConfig = HealthConfig()
     verdicts: VerdictsConfig = VerdictsConfig()
+    log_rules: dict[str, LogRuleConfig] = {}
 
     def repository_url(self, repository: str) -> str:
         """Return the URL from which `owner/name` is fetched."""

@@ -74,8 +74,8 @@ def observe(
     if job.copy:
         observed.tries, observed.failed_tries = len(tries), sum(tries)
     if observed.conclusion == "failure":
-        ended = "cancelled" if job.timed_out else "failure"
-        observed.failed_step = next((step.name for step in store.runs.steps(job.id) if step.conclusion == ended), "")
+        step = store.runs.failed_step(job)
+        observed.failed_step = step.name if step else ""
     with store.database.transaction():
         store.observations.save(observed)
         if environment := _with_gpus(recorded, job):

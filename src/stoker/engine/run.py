@@ -394,6 +394,10 @@ class ActiveRun:
             observe(
                 self._store, self.record, self._request, job, outcome, failures, self._environments.pop(job.id, None)
             )
+            if job.failed:
+                from stoker.store.results.failure_recording import record_failure
+
+                record_failure(self._store, self.record.project, job, self._config.settings.log_rules)
         self._save_job(job)
         if job.id not in self._orphans:
             self._journal.forget_launch(job.id)

@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from stoker.results.failure import JobFailure
+
 BetterDirection = Literal["lower", "higher"]
 CaseOutcome = Literal["passed", "failed", "skipped"]
 
@@ -152,6 +154,8 @@ class ResultHistory(Struct):
     """By the observation's id. A job with no test report has no entry."""
     names: Sequence[str]
     """The names of the tests, by number."""
+    failures: dict[int, JobFailure] = {}
+    """What the logs of failed jobs said, by the observation's id."""
 
 
 class BenchmarkSamples(Struct):

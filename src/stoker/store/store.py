@@ -25,6 +25,7 @@ from stoker.store.history.records import RunRecord
 from stoker.store.history.runs import RunStore
 from stoker.store.maintenance import orphaned_files
 from stoker.store.results.environments import EnvironmentStore
+from stoker.store.results.failures import FailureStore
 from stoker.store.results.observations import ObservationStore
 from stoker.store.scheduling.concurrency_groups import ConcurrencyGroupStore
 from stoker.store.scheduling.journal import JournalTables
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 _JSON_COLUMNS = {
     "runs": ("command",),
     "jobs": ("matrix", "selector", "labels", "outputs", "gpus", "boards", "identity"),
-    **dict.fromkeys(("requests", "annotations", "checkups", "sightings"), ("body",)),
+    **dict.fromkeys(("requests", "annotations", "checkups", "sightings", "failures"), ("body",)),
 }
 
 log = logging.getLogger(__name__)
@@ -93,6 +94,7 @@ class Store:
             self.gpu_health = GpuHealthStore(self.database)
             self.observations = ObservationStore(self.database)
             self.environments = EnvironmentStore(self.database)
+            self.failures = FailureStore(self.database)
             self.cancel_abandoned_runs()
         except (OSError, sqlite3.Error) as error:
             raise unusable_store_error(home, error) from None

@@ -1,6 +1,7 @@
-"""Draws conclusions from results, by statistics. It does not use the store.
+"""Draws conclusions from results, by statistics and by rules. It does not use the store.
 
 - `failures` attributes test failures to a commit, a flaky test or bad hardware, for `stoker blame` and `stoker sweep`.
+- `logs` finds the line of a failed job's log that matters, and classifies it by rules.
 - `benchmarks` finds the commits that changed a benchmark, for `stoker bench`.
 - `suspicious` finds passing jobs whose reports show failed or missing tests.
 

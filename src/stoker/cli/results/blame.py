@@ -4,51 +4,69 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from stoker.cli.results.flags import ResultSource, filter_by_origin, source_options
 from stoker.cli.terminal import output
 from stoker.cli.terminal.output import dim, styled
 from stoker.results.model import ResultHistory
 from stoker.results.selection import select_for_blame
-from stoker.verdicts.failures.findings import BlameReport, BrokenFinding
+from stoker.verdicts.failures.findings import BlameReport
 from stoker.wording import one_line, plural
 
 _MAX_JOBS = 100_000
 _MAX_SHOWN = 10
 
 
-def _load_history(source: ResultSource) -> ResultHistory:
-    """Load the test history from the file or the store."""
-    if source.file:
-        from stoker.reports.history_file import read_tests
+def _analyze(history: ResultHistory, source: ResultSource) -> BlameReport:
+    from stoker.verdicts.failures.blame import blame
 
-        with source.open_file() as file:
-            history = read_tests(file, source.name)
-        if not history.observations:
-            output.note(f"{source.name} holds no results", "warning")
-    else:
-        with source.store() as (store, project):
-            history = store.results.history(project, source.since, _MAX_JOBS + 1)
+    return blame(replace(history, observations=source.filter_jobs(history.observations)))
+
+
+def _analyze_file(source: ResultSource) -> BlameReport:
+    from stoker.reports.history_file import read_tests
+
+    with source.open_file() as file:
+        history = read_tests(file, source.name)
+    if not history.observations:
+        output.note(f"{source.name} holds no results", "warning")
+    return _analyze(history, source)
+
+
+def _analyze_store(source: ResultSource) -> BlameReport:
+    from stoker.store.results.causes import with_environment
+
+    with source.store() as (store, project):
+        history = store.results.history(project, source.since, _MAX_JOBS + 1)
         if history.observations[_MAX_JOBS:]:
             output.note(f"only the newest {_MAX_JOBS:,} jobs are analyzed")
         history.observations = filter_by_origin(history.observations, source.by_hand, select_for_blame)
-    return ResultHistory(source.filter_jobs(history.observations), history.tests, history.names)
+        history.failures = store.failures.of_all(history.observations)
+        report = _analyze(history, source)
+        commits = [
+            finding if finding.fixed_by else with_environment(store, project, finding)
+            for finding in report.suspected_commits
+        ]
+    return replace(report, suspected_commits=commits)
 
 
-def _sentences_by_commit(broken: Sequence[BrokenFinding]) -> list[str]:
-    """Return one sentence for each breaking commit, newest first, since one commit can break thousands of tests."""
-    groups: dict[tuple[str, str | None], list[BrokenFinding]] = {}
-    for finding in reversed(broken):
-        groups.setdefault((finding.commit, finding.fixed_by), []).append(finding)
+def _with_command(sentence: str, command: str | None) -> str:
+    return f"{sentence} To settle it: {command}" if command else sentence
+
+
+def _commit_sentences(report: BlameReport, fixed: bool, everything: bool) -> list[str]:
+    """Return a sentence for each suspected commit. With `everything`, its other tests follow it."""
+    by_commit: dict[tuple[str, str | None, str], str] = {
+        (finding.commit, finding.fixed_by, finding.test): finding.sentence for finding in report.broken
+    }
     sentences = []
-    for group in groups.values():
-        others = f" So did {len(group) - 1} more." if len(group) > 1 else ""
-        sentences.append(group[-1].sentence + others)
+    for finding in report.suspected_commits:
+        if bool(finding.fixed_by) == fixed:
+            sentences.append(_with_command(finding.sentence, finding.bisect))
+            if everything:
+                sentences += (by_commit[finding.commit, finding.fixed_by, test] for test in finding.tests[1:])
     return sentences
-
-
-def _broken_sentences(broken: Sequence[BrokenFinding], everything: bool) -> list[str]:
-    return [finding.sentence for finding in reversed(broken)] if everything else _sentences_by_commit(broken)
 
 
 def _section(title: str, color: str, sentences: Sequence[str], everything: bool) -> Iterator[str]:
@@ -63,17 +81,17 @@ def _section(title: str, color: str, sentences: Sequence[str], everything: bool)
 def _report_lines(report: BlameReport, everything: bool) -> Iterator[str]:
     where = f" on {plural(report.machines, 'machine')}" if report.machines else ""
     yield f"Analyzed {plural(report.jobs, 'job')} at {plural(report.commits, 'commit')}{where}."
-    broken = _broken_sentences([finding for finding in report.broken if not finding.fixed_by], everything)
-    fixed = _broken_sentences([finding for finding in report.broken if finding.fixed_by], everything)
-    open_questions = [(finding.sentence, finding.sweep) for finding in report.suspects]
-    open_questions += [(finding.sentence, finding.sweep) for finding in report.undecided]
+    open_questions = [_with_command(finding.sentence, finding.sweep) for finding in report.suspects]
+    open_questions += [_with_command(finding.sentence, finding.sweep) for finding in report.undecided if finding.sweep]
     sections = [
         ("Bad machines", "red", [finding.sentence for finding in report.bad_machines]),
         ("Bad GPUs", "red", [finding.sentence for finding in report.bad_boards]),
-        ("Broken", "red", broken),
+        ("Broken", "red", _commit_sentences(report, fixed=False, everything=everything)),
+        ("Failed in set-up", "red", [finding.sentence for finding in report.undecided if not finding.sweep]),
         ("Flaky", "yellow", [finding.sentence for finding in report.flaky_tests]),
-        ("Too little evidence", "cyan", [f"{sentence} To settle it: {sweep}" for sentence, sweep in open_questions]),
-        ("Broken, and fixed since", "green", fixed),
+        ("Too little evidence", "cyan", open_questions),
+        ("Failed in the same way", "cyan", [group.sentence for group in report.failure_groups]),
+        ("Broken, and fixed since", "green", _commit_sentences(report, fixed=True, everything=everything)),
         ("Bad, and recovered since", "green", [finding.sentence for finding in report.recovered]),
     ]
     for section in sections:
@@ -103,10 +121,8 @@ def blame(
 
     The status is 1 if a machine or GPU is bad, or a test is flaky or broken.
     """
-    history = _load_history(ResultSource(file, project, days, branches, hardware, by_hand))
-    from stoker.verdicts.failures.blame import blame
-
-    report = blame(history)
+    source = ResultSource(file, project, days, branches, hardware, by_hand)
+    report = _analyze_file(source) if file else _analyze_store(source)
     if as_json:
         output.print_json(report)
     elif report.jobs:

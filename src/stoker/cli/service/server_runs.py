@@ -55,8 +55,7 @@ def report(store: Store, reply: ControlReply, wait: bool, as_json: bool) -> int:
         jobs = store.runs.jobs(run.id)
         causes.update(failure_causes.causes(store, run, jobs))
         has_machine_fault |= any(job.machine_fault for job in jobs)
-        sentences = {job_id: cause.sentence for job_id, cause in causes.items()}
-        output.echo("\n" + summary.closing_summary(store, run, jobs, sentences), to_stderr=as_json)
+        output.echo("\n" + summary.closing_summary(store, run, jobs, causes), to_stderr=as_json)
     if as_json:
         output.print_json({"runs": [documents.run_document(store, run, causes) for run in runs]})
     if has_machine_fault:

@@ -3,7 +3,8 @@
 import shlex
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from stoker.cli.terminal import gpu_summary, output
 from stoker.cli.terminal.output import dim, format_log_lines, styled
@@ -11,7 +12,11 @@ from stoker.engine.left_out import was_left_out
 from stoker.protocol.events import Annotation
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
-from stoker.wording import format_duration, one_line, strip_escapes
+from stoker.verdicts.explanations import join_names
+from stoker.wording import format_duration, one_line, plural, strip_escapes
+
+if TYPE_CHECKING:
+    from stoker.verdicts.failures.findings import FailureCause
 
 LAST_LINES = 20
 MAX_DETAILED = 5
@@ -85,19 +90,35 @@ def repeat_command(run: RunRecord, job: JobRecord) -> str:
     return strip_escapes(shlex.join(["stoker", "run", *run.command, "--job", job.path, *matrix]))
 
 
-def _failure_lines(store: Store, run: RunRecord, job: JobRecord, cause: str) -> Iterator[str]:
-    """Yield a failed job's last log lines, its likely cause, and the commands to investigate it."""
-    steps = store.runs.steps(job.id)
-    conclusion = "cancelled" if job.timed_out else "failure"
-    step = next((step for step in steps if step.conclusion == conclusion), None)
+def _group_like_failures(jobs: list[JobRecord], causes: "Mapping[int, FailureCause]") -> list[list[JobRecord]]:
+    """Group the jobs that failed in the same way, and for the same likely cause."""
+    groups: dict[object, list[JobRecord]] = {}
+    for job in jobs:
+        key: object = job.id
+        if (cause := causes.get(job.id)) and cause.log and cause.log.signature:
+            key = (cause.log.signature, cause.kind, cause.machine, cause.boards, job.forgiven)
+        groups.setdefault(key, []).append(job)
+    return list(groups.values())
+
+
+def _names(jobs: list[JobRecord]) -> str:
+    return one_line(join_names([job.name for job in jobs], MAX_DETAILED))
+
+
+def _failure_lines(store: Store, run: RunRecord, alike: list[JobRecord], cause: "FailureCause | None") -> Iterator[str]:
+    """Yield the last log lines of the first of these jobs, its likely cause, and the commands to investigate it."""
+    job = alike[0]
+    step = store.runs.failed_step(job)
     yield f"\n{output.mark('failure')} {styled(one_line(job.name + (f' > {step.name}' if step else '')), bold=True)}"
     lines = format_log_lines(store.logs.tail(job, step.number if step else 0, LAST_LINES)).decode(errors="replace")
     for line in strip_escapes(lines or job.reason).splitlines():
         yield f"    {line[:500]}"
+    if alike[1:]:
+        yield f"  {dim(plural(len(alike), 'job') + ' failed in the same way:')} {_names(alike)}"
     if job.machine_fault:
-        cause = f"the machine: {job.reason}"
-    if cause:
-        yield f"  {dim('Likely cause:')} {one_line(cause)}"
+        yield f"  {dim('Likely cause:')} the machine: {one_line(job.reason)}"
+    elif cause:
+        yield f"  {dim('Likely cause:')} {one_line(cause.sentence)}"
     yield f"  {dim('Whole log:')} stoker logs {run.id} --job {shlex.quote(one_line(job.name))}"
     yield f"  {dim('Repeat it:')} {repeat_command(run, job)}"
 
@@ -141,7 +162,7 @@ def _job_lines(store: Store, jobs: list[JobRecord]) -> Iterator[str]:
             yield output.table(list(gpu_summary.step_rows(health[job.id], store.runs.steps(job.id))), "      ")
 
 
-def closing_summary(store: Store, run: RunRecord, jobs: list[JobRecord], causes: dict[int, str]) -> str:
+def closing_summary(store: Store, run: RunRecord, jobs: list[JobRecord], causes: "Mapping[int, FailureCause]") -> str:
     """Return the summary that is printed when a run ends. `causes` holds the likely cause of failed jobs, by id."""
     hide_passed = sum(job.conclusion == "success" for job in jobs) > MAX_PASSED_ROWS
     tries = with_retried(store, run, jobs)
@@ -153,13 +174,14 @@ def closing_summary(store: Store, run: RunRecord, jobs: list[JobRecord], causes:
             names += ", ..."
         lines.append(f"  {dim('Artifacts:')} {names} {dim(f'(stoker artifacts {run.id} --to FOLDER)')}")
     failed = sorted((job for job in jobs if job.started_at and job.failed), key=lambda job: job.forgiven)
-    for job in failed[:MAX_DETAILED]:
-        lines += _failure_lines(store, run, job, causes.get(job.id, ""))
-    if len(failed) > MAX_DETAILED:
+    groups = _group_like_failures(failed, causes)
+    for alike in groups[:MAX_DETAILED]:
+        lines += _failure_lines(store, run, alike, causes.get(alike[0].id))
+    if others := groups[MAX_DETAILED:]:
         lines += (
-            f"{output.mark('failure')} {one_line(job.name)}: {one_line(causes[job.id])}"
-            for job in failed[MAX_DETAILED:]
-            if job.id in causes
+            f"{output.mark('failure')} {_names(alike)}: {one_line(causes[alike[0].id].sentence)}"
+            for alike in others
+            if alike[0].id in causes
         )
-        lines.append(f"\n{len(failed) - MAX_DETAILED} more failed: stoker logs {run.id} --failed")
+        lines.append(f"\n{sum(map(len, others))} more failed: stoker logs {run.id} --failed")
     return "\n".join(filter(None, lines))

@@ -36,7 +36,6 @@ from stoker.pools.local.queue import LocalQueue, default_slots
 from stoker.pools.registry import PoolRegistry
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
-from stoker.store.history import documents
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.scheduling.owners import CommandOwner
 from stoker.store.store import Store
@@ -169,13 +168,14 @@ class FinishedRuns(Struct, frozen=True):
             for run in self.runs
             for job, cause in failure_causes.causes(store, run, self.jobs[run.id]).items()
         }
-        sentences = {job: cause.sentence for job, cause in causes.items()}
         for run in self.runs:
-            output.echo("\n" + summary.closing_summary(store, run, self.jobs[run.id], sentences), to_stderr=as_json)
+            output.echo("\n" + summary.closing_summary(store, run, self.jobs[run.id], causes), to_stderr=as_json)
         for cause in causes.values():
             if cause.boards:
                 failure_causes.quarantine(settings, cause.machine, cause.boards, cause.sentence)
         if as_json:
+            from stoker.store.history import documents
+
             output.print_json({"runs": [documents.run_document(store, run, causes) for run in self.runs]})
 
 

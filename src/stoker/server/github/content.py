@@ -10,7 +10,7 @@ from stoker.engine.left_out import was_left_out
 from stoker.protocol.events import Annotation
 from stoker.results.tally import JobTally
 from stoker.server.github.markdown import block, clip, code, escape, join_within
-from stoker.store.history.records import JobRecord, RunRecord, StepRecord
+from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.results.causes import likely_causes
 from stoker.store.results.observations import source_for_job
 from stoker.store.service.outbox import OutboxEntry
@@ -21,6 +21,7 @@ MAX_TEXT = 65_535
 MAX_ANNOTATIONS = 500
 _SHOWN_FAILURES = 25
 _LAST_LINES = 30
+_MAX_VERDICT = 4000
 _STATE_LABELS = {
     "queued": "Queued",
     "in_progress": "Running",
@@ -90,19 +91,26 @@ def _failed_tests(tally: JobTally, names: list[str]) -> Iterator[str]:
         yield f"- and {len(failed) - _SHOWN_FAILURES:,} more"
 
 
-def _log_excerpt(store: Store, job: JobRecord, steps: list[StepRecord]) -> str:
-    conclusion = "cancelled" if job.timed_out else "failure"
-    step = next((step for step in steps if step.conclusion == conclusion), None)
+def _log_excerpt(store: Store, job: JobRecord) -> str:
+    step = store.runs.failed_step(job)
     lines = store.logs.tail(job, step.number if step else 0, _LAST_LINES).decode(errors="replace").split("\n")
     shown = "\n".join(clip(line, 500) for line in lines if not line.startswith(("##[group]", "##[endgroup]")))
     return f"The end of {code(step.name if step else job.name)}:\n\n{block(shown, 16_000)}" if shown.strip() else ""
 
 
-def _verdict(store: Store, run: RunRecord, job: JobRecord) -> str:
+def _verdict(store: Store, run: RunRecord, job: JobRecord, url: str) -> str:
+    """Return the job's verdict as Markdown, with a link to the line that it quotes."""
     if job.machine_fault:
         return "The machine's fault, not the code's."
     cause = likely_causes(store, run.project, [job.id]).get(job.id)
-    return cause.sentence if cause else ""
+    if cause is None:
+        return ""
+    verdict = escape(cause.sentence, _MAX_VERDICT)
+    if cause.log and (number := cause.log.line_number):
+        verdict += (
+            f"\n\n[Line {number} of the log](<{url}?step={cause.log.step}&line={number}#L{cause.log.step}-{number}>)"
+        )
+    return verdict
 
 
 def _job_content(store: Store, entry: OutboxEntry, run: RunRecord, base_url: str) -> ReportContent:
@@ -136,14 +144,14 @@ def _job_content(store: Store, entry: OutboxEntry, run: RunRecord, base_url: str
     elif one_line(job.reason) and not job.timed_out:
         title += f"; {one_line(job.reason)}"
     parts.append(escape(job.reason))
-    if job.failed and (verdict := _verdict(store, run, job)):
-        parts.append(f"**Verdict:** {escape(verdict)}")
+    if job.failed and (verdict := _verdict(store, run, job, url)):
+        parts.append(f"**Verdict:** {verdict}")
     if tests:
         parts.append(f"**Tests:** {tests}")
     if tally.failures:
         parts.append("\n".join(_failed_tests(tally, store.results.names(run.project))))
     if job.failed:
-        parts.append(_log_excerpt(store, job, steps))
+        parts.append(_log_excerpt(store, job))
     if (extra := len(annotations) - MAX_ANNOTATIONS) > 0:
         parts.append(f"The job's page has {plural(extra, 'more annotation')}.")
     return ReportContent(

@@ -2,21 +2,20 @@
 
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, overload
+from typing import Annotated, Any, Literal, TypeVar, overload
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, convert, field
 from msgspec.structs import asdict
 
 from stoker.gpu.health.records import HealthResult, MachineIdentity, UsageSummary
-from stoker.results.environment import Environment, Kind
+from stoker.results.environment import Environment, EnvironmentChange, Kind
+from stoker.results.failure import JobFailure
 from stoker.store.history.artifacts import ArtifactRecord
 from stoker.store.history.records import JobRecord, RunRecord, RunStatus
 from stoker.store.service.events import EventOutcome, EventRecord
 from stoker.store.store import Store
+from stoker.verdicts.failures.findings import BaseComparison, CauseKind, FailureCause
 from stoker.workflow.model import Conclusion
-
-if TYPE_CHECKING:
-    from stoker.verdicts.failures.findings import FailureCause
 
 Document = TypeVar("Document", bound=Struct)
 _Reason = Annotated[str, Meta(description="Why it waits, or why it ended as it did.")]
@@ -24,8 +23,17 @@ _Bytes = Annotated[int | None, Meta(description="In bytes.")]
 
 
 class LikelyCause(Struct):
-    kind: Literal["commit", "flaky", "machine", "board", "unknown"]
+    """Why a job failed."""
+
+    kind: CauseKind
     sentence: str
+    log: Annotated[JobFailure | None, Meta(description="The line of its log that matters, and what it means.")]
+    last_pass_run: str
+    changes: Annotated[tuple[EnvironmentChange, ...], Meta(description="Of the environment, since the last pass.")]
+    base: Annotated[BaseComparison | None, Meta(description="What a pull request's failure shares with its base.")]
+    similar_jobs: Annotated[int, Meta(description="How many recent jobs of other runs failed in the same way.")]
+    command: Annotated[str, Meta(description="The sweep or bisection that would settle the cause.")]
+    worth_retrying: Annotated[bool, Meta(description="Only known flaky tests or an infrastructure error failed it.")]
 
 
 class JobDocument(Struct, kw_only=True, omit_defaults=True):
@@ -220,7 +228,7 @@ def extend(document: Struct, kind: type[Document], **values: object) -> Document
     return kind(**asdict(document) | values)
 
 
-def job_document(job: JobRecord, cause: "FailureCause | None" = None) -> JobDocument:
+def job_document(job: JobRecord, cause: FailureCause | None = None) -> JobDocument:
     return _from_record(
         JobDocument,
         job,
@@ -228,13 +236,13 @@ def job_document(job: JobRecord, cause: "FailureCause | None" = None) -> JobDocu
         job_id=job.id,
         gpus=list(job.gpus),
         boards=list(job.boards),
-        likely_cause=LikelyCause(cause.kind, cause.sentence) if cause else None,
+        likely_cause=convert(cause, LikelyCause, from_attributes=True) if cause else None,
         runs_on=list(job.labels),
         continued_on_error=job.forgiven,
     )
 
 
-def run_document(store: Store, run: RunRecord, causes: "Mapping[int, FailureCause]") -> RunDocument:
+def run_document(store: Store, run: RunRecord, causes: Mapping[int, FailureCause]) -> RunDocument:
     """Return a run's document. `causes` holds the likely causes of its failed jobs, by job id."""
     jobs = [job_document(job, causes.get(job.id)) for job in store.runs.jobs(run.id)]
     retried = [job_document(job, causes.get(job.id)) for job in store.runs.retried_jobs(run)]
@@ -266,7 +274,7 @@ def _software_documents(environment: Environment | None) -> list[SoftwareDocumen
     ]
 
 
-def job_details(store: Store, job: JobRecord, cause: "FailureCause | None") -> JobDetails:
+def job_details(store: Store, job: JobRecord, cause: FailureCause | None) -> JobDetails:
     health = store.gpu_health.summarize_job(job.id)
     steps = [
         _from_record(StepDocument, step, gpu_usage=_usage_document(health.by_step.get(step.number)))

@@ -46,6 +46,9 @@ class LogStore:
                 if not chunk.endswith(b"\n"):
                     return
 
+    def count_lines(self, job: JobRecord, step: int) -> int:
+        return sum(chunk.count(b"\n") for chunk in self.read(job, step))
+
     def tail(self, job: JobRecord, step: int, count: int) -> bytes:
         """Return the last `count` lines, or fewer if they are very long."""
         path = self.path(job, step)

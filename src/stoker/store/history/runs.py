@@ -142,6 +142,11 @@ class RunStore:
     def steps(self, job_id: int) -> list[StepRecord]:
         return self._steps.select("job = ? ORDER BY number", job_id)
 
+    def failed_step(self, job: JobRecord) -> StepRecord | None:
+        """Return the step in which the job first failed, or ran out of time."""
+        conclusion = "cancelled" if job.timed_out else "failure"
+        return next((step for step in self.steps(job.id) if step.conclusion == conclusion), None)
+
     def add_annotation(self, job_id: int, annotation: Annotation) -> None:
         self._execute("INSERT INTO annotations VALUES (?, ?)", (job_id, msgspec.json.encode(annotation).decode()))
 

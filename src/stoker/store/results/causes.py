@@ -1,42 +1,110 @@
-"""Finds the likely causes of jobs that have just failed, from the stored history."""
+"""Finds the likely causes of jobs that have just failed, from their logs and the stored history."""
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache, partial
+from pathlib import Path
 
+from msgspec.structs import replace
+
+from stoker.git.command import Git
+from stoker.results.model import JobObservation
 from stoker.results.selection import select_for_blame
+from stoker.store.results.base_branch import compare_with_base
+from stoker.store.results.last_pass import since_last_pass
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
-from stoker.verdicts.failures.findings import FailureCause, unknown_cause
+from stoker.verdicts.failures.findings import Attribution, CommitFinding, FailureCause
+from stoker.verdicts.failures.verdict import FailedJob, LastPass, explain
+from stoker.verdicts.logs.setup import setup_advice
 
 _RECENT_JOBS = 3000
 """The summary of a run should not keep anyone waiting; `blame` looks further back."""
 
 
-def likely_causes(store: Store, project: str, job_ids: Iterable[int]) -> dict[int, FailureCause]:
-    """Return a cause for each of the jobs that is stored as failed. NumPy is imported only if one has run before."""
-    found = {job_id: store.observations.find(project, source_for_job(job_id)) for job_id in job_ids}
-    failed = {
-        job_id: observation
-        for job_id, observation in found.items()
-        if observation and observation.conclusion == "failure"
-    }
-    if not failed:
-        return {}
+def _request_text(store: Store, run: str, *paths: str) -> str:
+    """Return the first of these values that the run's stored request holds, or an empty string."""
+    query = "SELECT json_extract(CAST(body AS TEXT), ?) FROM requests WHERE run = ?"
+    values = (value for path in paths for (value,) in store.database.execute(query, (f"$.{path}", run)))
+    return next((value for value in values if value and isinstance(value, str)), "")
+
+
+def _is_parent(store: Store, run: str, good: str, bad: str) -> bool:
+    """Return whether the repository of a run shows `good` to be the first parent of `bad`."""
+    folder = _request_text(store, run, "folder")
+    return bool(folder) and Git(Path(folder)).resolve_commit(f"{bad}^") == good
+
+
+def _last_pass(store: Store, job: JobObservation) -> LastPass | None:
+    since = since_last_pass(store, job)
+    return LastPass(since.last_pass, since.environment_known, since.changes, since.sentence) if since else None
+
+
+def _gather(store: Store, job: JobObservation) -> FailedJob:
+    failure = store.failures.of(job)
+    pull, group = "event.payload.pull_request.base", "event.payload.merge_group"
+    base_branch = _request_text(store, job.run, f"{pull}.ref", f"{group}.base_ref").removeprefix("refs/heads/")
+    base_commit = _request_text(store, job.run, f"{pull}.sha", f"{group}.base_sha")
+    return FailedJob(
+        job=job,
+        failure=failure,
+        advice=setup_advice(job, failure, has_failed_tests=not failure and bool(store.results.failed_tests(job))),
+        last_pass=_last_pass(store, job),
+        base=compare_with_base(store, job, failure, base_branch, base_commit),
+        similar_jobs=store.failures.count_similar(job, failure) if failure else 0,
+    )
+
+
+def _attribute(store: Store, project: str, failed: list[FailedJob]) -> dict[int, Attribution]:
+    """Return what the statistics say of each job that has run before, by the observation's id."""
     history = store.results.history(project, limit=_RECENT_JOBS)
-    if not any(observation.by_hand for observation in failed.values()):
+    if not any(each.job.by_hand for each in failed):
         history.observations = select_for_blame(history.observations)
     runs = Counter((observation.workflow, observation.job) for observation in history.observations)
     recent = {observation.id for observation in history.observations}
-    causes = {job_id: unknown_cause(observation) for job_id, observation in failed.items()}
-    with_history = {
-        job_id: observation.id
-        for job_id, observation in failed.items()
-        if observation.id in recent and runs[observation.workflow, observation.job] > 1
-    }
-    if with_history:
-        from stoker.verdicts.failures.blame import BlameAnalysis
-        from stoker.verdicts.failures.causes import find_cause
+    with_history = [each for each in failed if each.job.id in recent and runs[each.job.workflow, each.job.job] > 1]
+    if not with_history:
+        return {}
+    from stoker.verdicts.failures.blame import BlameAnalysis
+    from stoker.verdicts.failures.causes import attribute
 
-        analysis = BlameAnalysis(history)
-        causes |= {job_id: find_cause(analysis, observation_id) for job_id, observation_id in with_history.items()}
-    return causes
+    history.failures = store.failures.of_all(history.observations)
+    analysis = BlameAnalysis(history)
+    return {
+        each.job.id: attribute(analysis, each.job.id, each.last_pass.job.time if each.last_pass else each.job.time)
+        for each in with_history
+    }
+
+
+def likely_causes(store: Store, project: str, job_ids: Iterable[int]) -> dict[int, FailureCause]:
+    """Return a cause for each of the jobs that is stored as failed. NumPy is imported only if one has run before."""
+    found = {job_id: store.observations.find(project, source_for_job(job_id)) for job_id in job_ids}
+    failed = {job_id: _gather(store, job) for job_id, job in found.items() if job and job.conclusion == "failure"}
+    if not failed:
+        return {}
+    attributions = _attribute(store, project, list(failed.values()))
+    is_parent = cache(partial(_is_parent, store))
+    return {
+        job_id: explain(each, attributions.get(each.job.id, Attribution()), partial(is_parent, each.job.run))
+        for job_id, each in failed.items()
+    }
+
+
+def is_worth_retrying(store: Store, project: str, job_id: int) -> bool:
+    """Return whether only known flaky tests or an infrastructure error failed a job that has ended."""
+    cause = likely_causes(store, project, [job_id]).get(job_id)
+    return cause is not None and cause.worth_retrying
+
+
+def with_environment(store: Store, project: str, finding: CommitFinding) -> CommitFinding:
+    """Add what else changed when a commit's tests broke, and drop the bisection if only that commit can be at fault."""
+    job = store.observations.find(project, finding.source)
+    if job is None or not finding.last_good:
+        return finding
+    since = since_last_pass(store, job)
+    if since and since.changes:
+        return replace(finding, sentence=f"{finding.sentence} {since.sentence}")
+    is_own = job.source.startswith("stoker:")
+    if is_own and _is_parent(store, job.run, finding.last_good, finding.commit):
+        return replace(finding, bisect=None)
+    return finding

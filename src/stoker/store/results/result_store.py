@@ -255,6 +255,14 @@ class ResultStore:
                     tally.failures[test] = failures
         return tally
 
+    def failed_tests(self, observation: JobObservation) -> list[str]:
+        """Return the names of the tests that failed in a job, and never passed in it."""
+        tests = self.tests([observation]).get(observation.id)
+        tallies = tests.tallies if tests else {}
+        failed = [test for test, (passes, failures) in tallies.items() if failures and not passes]
+        names = self.names(observation.project) if failed else []
+        return [names[test] for test in failed]
+
     def series(self, observations: Iterable[JobObservation]) -> list[BenchmarkSamples]:
         """Return the benchmark samples of those jobs, ordered by the benchmark's name."""
         samples: dict[int, list[tuple[int, float]]] = {}

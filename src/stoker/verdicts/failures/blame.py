@@ -12,11 +12,12 @@ import numpy as np
 from stoker.results.model import ResultHistory
 from stoker.verdicts.arrays import Flags, group_indices
 from stoker.verdicts.explanations import join_names, short_commit
-from stoker.verdicts.failures import breakages, flaky, streaks, trials
-from stoker.verdicts.failures.findings import BlameReport, FlakyFinding, UndecidedFinding, sweep_command
+from stoker.verdicts.failures import breakages, commits, flaky, streaks, trials
+from stoker.verdicts.failures.findings import BlameReport, FlakyFinding, UndecidedFinding
 from stoker.verdicts.failures.hardware_findings import HardwareAttribution, HardwareFindingBuilder, jobs_that_used
 from stoker.verdicts.failures.hardware_search import HardwareOutlier, OutlierSearch
 from stoker.verdicts.failures.tables import FleetHistory
+from stoker.verdicts.logs.groups import group_failures
 
 
 def _find_outliers(fleet: FleetHistory) -> tuple[list[HardwareOutlier], list[HardwareOutlier]]:
@@ -39,6 +40,7 @@ class BlameAnalysis:
     """The analysis of one history. Each kind of finding is computed when it is first asked for."""
 
     def __init__(self, history: ResultHistory) -> None:
+        self._history = history
         self.fleet = FleetHistory(history)
         self._bad, suspects = _find_outliers(self.fleet)
         self._healthy = ~self._jobs_that_used(self._bad)
@@ -97,18 +99,22 @@ class BlameAnalysis:
         names = {fleet.test_name(table.tests[table.column[index]], jobs[index]) for index in failures.tolist()}
         if not (tests := tuple(sorted(names - flaky_names))):
             return None
-        job = fleet.jobs[jobs[failures[0]]]
+        newest_job = int(jobs[failures].max())
+        job = fleet.jobs[newest_job]
         machines = tuple(sorted({fleet.jobs[index].machine for index in jobs[failures].tolist()} - {""}))
         where = f" at {short_commit(job.commit)}" if job.commit else ""
         if machines:
             where += f" on {join_names(machines)}"
-        sentence = (
-            f"{join_names(tests)} failed{where}, with too little evidence yet "
-            "to attribute the failure to the commit, the test or the machine."
-        )
-        return UndecidedFinding(
-            tests, job.commit, job.hardware, machines, sentence, sweep_command(job.workflow, job.job_key)
-        )
+        if advice := fleet.setup_advice(newest_job):
+            logged = fleet.logged.get(job.id)
+            parts = [f"{join_names(tests)} failed{where}.", logged.describe() if logged else "", advice]
+            sentence = " ".join(filter(None, parts))
+        else:
+            sentence = (
+                f"{join_names(tests)} failed{where}, with too little evidence yet "
+                "to attribute the failure to the commit, the test or the machine."
+            )
+        return UndecidedFinding(tests, job.commit, job.hardware, machines, sentence, fleet.sweep_command(newest_job))
 
     def _flaky_on_one_machine(self) -> Iterator[UndecidedFinding]:
         """Yield the flaky tests that have failed on only one machine, which may yet prove to be bad."""
@@ -130,12 +136,12 @@ class BlameAnalysis:
                 by_machine.setdefault(fleet.jobs[last].machine, {})[name] = last
         already_reported = {attribution.finding.machine for attribution in self.hardware_attributions}
         for machine in sorted(by_machine.keys() - already_reported):
-            names, example = tuple(by_machine[machine]), fleet.jobs[max(by_machine[machine].values())]
+            names, last = tuple(by_machine[machine]), max(by_machine[machine].values())
             sentence = (
                 f"{join_names(names)} failed only on {machine}, "
-                "in too few jobs to tell a flaky test from a hardware failure."
-            )
-            sweep = sweep_command(example.workflow, example.job_key)
+                f"in too few jobs to tell a flaky test from a hardware failure. {fleet.setup_advice(last)}"
+            ).strip()
+            example, sweep = fleet.jobs[last], fleet.sweep_command(last)
             yield UndecidedFinding(names, example.commit, example.hardware, (machine,), sentence, sweep)
 
     def _notes(self) -> list[str]:
@@ -157,7 +163,7 @@ class BlameAnalysis:
 
     def report(self) -> BlameReport:
         fleet, findings = self.fleet, [attribution.finding for attribution in self.hardware_attributions]
-        bad = [finding for finding in findings if not finding.sweep and finding.until is None]
+        bad = [finding for finding in findings if finding.sweep is None and finding.until is None]
         flaky_names = {finding.test for finding in self.flaky}
         return BlameReport(
             jobs=len(fleet.jobs),
@@ -166,7 +172,7 @@ class BlameAnalysis:
             bad_machines=[finding for finding in bad if not finding.boards],
             bad_boards=[finding for finding in bad if finding.boards],
             recovered=[finding for finding in findings if finding.until is not None],
-            suspects=[finding for finding in findings if finding.sweep],
+            suspects=[finding for finding in findings if finding.sweep is not None],
             flaky_tests=self.flaky,
             broken=[breakage.finding for breakage in self.breakages],
             undecided=[
@@ -174,6 +180,8 @@ class BlameAnalysis:
                 *self._flaky_on_one_machine(),
             ],
             notes=self._notes(),
+            suspected_commits=commits.group_by_commit(fleet, self.breakages),
+            failure_groups=group_failures(self._history),
         )
 
 

@@ -1,39 +1,29 @@
-"""Names the most likely cause of one job's failure, from the analysis of the history that includes the job."""
+"""Attributes one job's failure to a commit, hardware or flaky tests, from the history that includes the job."""
 
 import numpy as np
 
 from stoker.verdicts.explanations import join_names, short_commit
 from stoker.verdicts.failures.blame import BlameAnalysis
-from stoker.verdicts.failures.findings import FailureCause, unknown_cause
+from stoker.verdicts.failures.findings import Attribution
 from stoker.verdicts.failures.rates import format_rate
 
 _CLEAN_RUNS = 5
 """After this many passes and no failure, a first failure at a new commit is more often the commit's than not."""
 
 
-def _commit_cause(evidence: str) -> FailureCause:
-    return FailureCause("commit", f"Likely the commit. {evidence}", evidence=evidence)
-
-
-def _hardware_cause(analysis: BlameAnalysis, job: int, is_decisive: bool) -> FailureCause | None:
+def _hardware_cause(analysis: BlameAnalysis, job: int, is_decisive: bool) -> Attribution | None:
     """Return the bad hardware, or with `is_decisive` false the suspect, to which the job's failure is attributed."""
     for attribution in analysis.hardware_attributions:
         finding = attribution.finding
         if job in attribution.failed and is_decisive == (finding.sweep is None):
-            if not is_decisive:
-                return FailureCause("unknown", f"{finding.sentence} To settle it: {finding.sweep}")
-            kind = "physical GPU" if finding.boards else "machine"
-            sentence = f"Likely the {kind}. {finding.sentence}"
-            if finding.until is not None:
-                return FailureCause("unknown", sentence, evidence=finding.sentence)
+            if not is_decisive or finding.until is not None:
+                return Attribution("unknown", finding.sentence, sweep=finding.sweep)
             boards = finding.boards or analysis.fleet.jobs[job].boards
-            return FailureCause(
-                "board" if finding.boards else "machine", sentence, finding.machine, boards, finding.sentence
-            )
+            return Attribution("board" if finding.boards else "machine", finding.sentence, finding.machine, boards)
     return None
 
 
-def _test_cause(analysis: BlameAnalysis, job: int) -> FailureCause | None:
+def _test_cause(analysis: BlameAnalysis, job: int, last_pass_time: float) -> Attribution | None:
     """Return the cause if all of the job's failed tests are flaky, or if one of them had always passed before."""
     fleet = analysis.fleet
     classified = next(
@@ -54,7 +44,11 @@ def _test_cause(analysis: BlameAnalysis, job: int) -> FailureCause | None:
             evidence += f" So is {flaky[-1].test}."
         elif len(flaky) > 2:
             evidence += f" So are {len(flaky) - 1} more of its failed tests."
-        return FailureCause("flaky", f"Likely a flaky {worst.kind}. {evidence}", evidence=evidence)
+        failed_jobs = table.jobs[table.row]
+        times = np.array([fleet.jobs[other].time for other in table.jobs.tolist()])[table.row]
+        earlier = classified.unexplained & (times <= last_pass_time) & (failed_jobs != job)
+        known = bool(np.isin(table.column[failures], table.column[earlier]).all())
+        return Attribution("flaky", evidence, test=worst.test if worst.kind == "test" else "", known_flaky=known)
     flaky_names = {finding.test for finding in flaky}
     other_failures = np.bincount(
         table.column, classified.unexplained & (table.jobs[table.row] != job), len(table.tests)
@@ -69,24 +63,27 @@ def _test_cause(analysis: BlameAnalysis, job: int) -> FailureCause | None:
         history = (
             f"{join_names(steady)} had failed in none of {runs} other runs of working code ({format_rate(0, runs)})"
         )
-        return _commit_cause(f"{history} before {commit}; a rerun would confirm it.")
+        test = "" if fleet.has_job_result[job] else steady[0]
+        return Attribution("commit", f"{history} before {commit}; a rerun would confirm it.", test=test)
     return None
 
 
-def find_cause(analysis: BlameAnalysis, observation: int) -> FailureCause:
-    """Return the likely cause of a job's failure.
+def attribute(analysis: BlameAnalysis, observation: int, last_pass_time: float) -> Attribution:
+    """Return what the statistics say of a job's failure.
 
     A broken commit comes first, since the job would have failed anywhere.
     """
     job = next(number for number, stored in enumerate(analysis.fleet.jobs) if stored.id == observation)
     if broken := [breakage.finding for breakage in analysis.breakages if job in breakage.failed]:
-        evidence = broken[-1].sentence
+        newest = broken[-1]
+        evidence = newest.sentence
         if others := len(broken) - 1:
             evidence += f" {others} more of its failed tests {'is' if others == 1 else 'are'} broken."
-        return _commit_cause(evidence)
+        test = newest.test if newest.kind == "test" else ""
+        return Attribution("commit", evidence, good=newest.last_good or "", bad=newest.commit, test=test)
     likely = (
         _hardware_cause(analysis, job, is_decisive=True)
         or _hardware_cause(analysis, job, is_decisive=False)
-        or _test_cause(analysis, job)
+        or _test_cause(analysis, job, last_pass_time)
     )
-    return likely or unknown_cause(analysis.fleet.jobs[job])
+    return likely or Attribution()

@@ -1,18 +1,15 @@
 """The findings of `stoker blame`, whose fields are the keys of its JSON."""
 
-import shlex
 from typing import Literal
 
 from msgspec import Struct
 
-from stoker.results.model import JobObservation
+from stoker.results.environment import EnvironmentChange
+from stoker.results.failure import JobFailure
+from stoker.verdicts.logs.groups import FailureGroup
 
 TestOrJob = Literal["test", "job"]
-DEFAULT_SWEEP_REPEAT = 30
-"""Enough tries to show, with 95% probability, a fault that occurs once in ten."""
-
-
-_UNKNOWN = "Too little evidence to attribute the failure to the commit, the test or the machine."
+CauseKind = Literal["commit", "flaky", "machine", "board", "environment", "base", "setup", "unknown"]
 
 
 class HardwareFinding(Struct, frozen=True):
@@ -37,7 +34,7 @@ class HardwareFinding(Struct, frozen=True):
     """The commit of the last failure, if it has been healthy since."""
     sentence: str
     sweep: str | None = None
-    """For a suspect, the command that would settle it."""
+    """For a suspect, the command that would settle it. Empty if its jobs fail in their set-up."""
 
 
 class FlakyFinding(Struct, frozen=True):
@@ -72,6 +69,22 @@ class BrokenFinding(Struct, frozen=True):
     sentence: str
 
 
+class CommitFinding(Struct, frozen=True):
+    """The tests and jobs that broke at one commit, and were fixed at the same one, if at all."""
+
+    commit: str
+    last_good: str | None
+    fixed_by: str | None
+    branch: str
+    tests: tuple[str, ...]
+    hardware: tuple[str, ...]
+    source: str
+    """The first job in which the first of the tests failed, such as `stoker:17`."""
+    sentence: str
+    bisect: str | None
+    """The command that would confirm the commit, or find it among those since `last_good`."""
+
+
 class UndecidedFinding(Struct, frozen=True):
     """Failures at the newest commit that nothing explains yet."""
 
@@ -81,6 +94,7 @@ class UndecidedFinding(Struct, frozen=True):
     machines: tuple[str, ...]
     sentence: str
     sweep: str
+    """The command that would settle it. Empty for a set-up failure, whose sentence says what to do."""
 
 
 class BlameReport(Struct, frozen=True):
@@ -97,28 +111,61 @@ class BlameReport(Struct, frozen=True):
     broken: list[BrokenFinding]
     undecided: list[UndecidedFinding]
     notes: list[str]
+    suspected_commits: list[CommitFinding] = []
+    failure_groups: list[FailureGroup] = []
 
     @property
     def has_findings(self) -> bool:
         return bool(self.bad_machines or self.bad_boards or self.flaky_tests or self.broken)
 
 
+class Attribution(Struct, frozen=True):
+    """What the statistics alone say of one failed job."""
+
+    kind: CauseKind = "unknown"
+    evidence: str = ""
+    machine: str = ""
+    boards: tuple[str, ...] = ()
+    sweep: str | None = None
+    """For suspected hardware, the command that would settle it."""
+    good: str = ""
+    bad: str = ""
+    """With `good`, the commits between which a test broke, if a streak of failures shows them."""
+    test: str = ""
+    """A test that broke or is flaky. Empty if that is the job as a whole."""
+    known_flaky: bool = False
+    """Whether all that failed is flaky, and was so before the job's last pass."""
+
+
+class BaseComparison(Struct, frozen=True):
+    """What the failure of a pull request's job shares with a run of the job on its base branch."""
+
+    branch: str
+    commit: str
+    run: str
+    whole: bool
+    """Whether the base has all of the failure."""
+    shared_tests: tuple[str, ...] = ()
+    new_tests: tuple[str, ...] = ()
+
+
 class FailureCause(Struct, frozen=True):
     """Why one job failed. `machine` and `boards` are set only if they were found bad."""
 
-    kind: Literal["commit", "flaky", "machine", "board", "unknown"]
+    kind: CauseKind
     sentence: str
     machine: str = ""
     boards: tuple[str, ...] = ()
     evidence: str = ""
     """The sentence without its opening "Likely the …", for a display that names the kind itself."""
-
-
-def sweep_command(workflow: str, job: str, repeat: int = DEFAULT_SWEEP_REPEAT) -> str:
-    """Return the `stoker sweep` command for a job, with placeholders for what is not known."""
-    return shlex.join(["stoker", "sweep", workflow or "FILE", "--job", job or "ID", "--repeat", str(repeat)])
-
-
-def unknown_cause(job: JobObservation) -> FailureCause:
-    command = sweep_command(job.workflow, job.job_key)
-    return FailureCause("unknown", f"{_UNKNOWN} To settle it: {command}")
+    log: JobFailure | None = None
+    last_pass_run: str = ""
+    changes: tuple[EnvironmentChange, ...] = ()
+    """The first changes of the environment since that pass, with the likeliest causes first."""
+    base: BaseComparison | None = None
+    similar_jobs: int = 0
+    """How many recent jobs of other runs failed in the same way."""
+    command: str = ""
+    """The sweep or bisection that would settle the cause."""
+    worth_retrying: bool = False
+    """Whether only known flaky tests or an infrastructure error failed the job."""

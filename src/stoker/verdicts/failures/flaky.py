@@ -55,8 +55,9 @@ def _describe(name: str, is_job: bool, by_hardware: dict[str, list[int]]) -> Fla
         proof = f"both failed and passed at {plural(flips, 'commit')}"
     else:
         proof = f"passed again soon after {isolated} of the failures"
+    verdict = "is flaky" if flips else "is likely flaky"
     sentence = (
-        f"{name} is flaky{where}: it failed {failures} of {tries} runs ({format_rate(failures, tries)}), and {proof}."
+        f"{name} {verdict}{where}: it failed {failures} of {tries} runs ({format_rate(failures, tries)}), and {proof}."
     )
     return FlakyFinding(
         name, "job" if is_job else "test", hardware, failures, tries, wilson_interval(failures, tries), flips, sentence

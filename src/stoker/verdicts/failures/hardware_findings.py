@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from stoker.verdicts.arrays import Flags, Floats, Ints
 from stoker.verdicts.explanations import join_names, short_commit
-from stoker.verdicts.failures.findings import HardwareFinding, sweep_command
+from stoker.verdicts.failures.findings import HardwareFinding
 from stoker.verdicts.failures.hardware_search import HardwareOutlier, repeats_to_settle
 from stoker.verdicts.failures.rates import format_rate, wilson_interval
 from stoker.verdicts.failures.streaks import ClassifiedFailures
@@ -66,19 +66,20 @@ def _fault_window(failures: Ints, tries: Ints, peer_rate: float, end_penalty: fl
     return int(start[best]), int(end[best])
 
 
-def _describe(finding: HardwareFinding, noun: str, peers: int, tests: list[tuple[str, int, int]]) -> str:
+def _describe(finding: HardwareFinding, is_sweep: bool, peers: int, tests: list[tuple[str, int, int]]) -> str:
     if finding.boards[1:]:
         subject = (
             f"One of the physical GPUs {join_names(finding.boards, 8)} of {finding.machine}, which always ran together,"
         )
     else:
         subject = f"Physical GPU {finding.boards[0]} of {finding.machine}" if finding.boards else finding.machine
-    if finding.sweep:
+    if finding.sweep is not None:
         verdict = "may be bad"
     elif finding.until is None:
-        verdict = "is bad"
+        verdict = "is bad" if is_sweep else "is likely bad"
     else:
-        verdict = "was bad"
+        verdict = "was bad" if is_sweep else "was likely bad"
+    noun = "tries" if is_sweep else "jobs"
     dates = f" from {short_commit(finding.since)}" if finding.since else ""
     if finding.until:
         dates += f" until {short_commit(finding.until)}"
@@ -89,7 +90,7 @@ def _describe(finding: HardwareFinding, noun: str, peers: int, tests: list[tuple
     )
     if tests and 2 * tests[0][1] > finding.failures:
         sentence += f"; {tests[0][0]} failed in {plural(tests[0][1], 'job')} there and in {tests[0][2]} elsewhere"
-    if finding.sweep:
+    if finding.sweep is not None:
         sentence += "; that is too little evidence to be sure"
     return sentence
 
@@ -172,15 +173,15 @@ class HardwareFindingBuilder:
         failed, tried = int(failures[own].sum()), int(tries[own].sum())
         peers_failed, peers_tried = int(failures[peers].sum()), int(tries[peers].sum())
         places = len(np.unique((fleet.place if outlier.unit.boards else fleet.machine)[peers]))
-        example, tests = fleet.jobs[jobs[symptomatic[jobs]][-1]], self._worst_tests(own, peers)
+        example, tests = jobs[symptomatic[jobs]][-1], self._worst_tests(own, peers)
         sweep = None
         if not is_decisive:
             repeat = repeats_to_settle((failed + 0.5) / (tried + 2), peers_failed / max(peers_tried, 1), max(places, 1))
-            sweep = sweep_command(example.workflow, example.job_key, repeat)
+            sweep = fleet.sweep_command(example, repeat)
         finding = HardwareFinding(
             machine=outlier.unit.machine,
             boards=outlier.unit.boards,
-            hardware=example.hardware,
+            hardware=fleet.jobs[example].hardware,
             failures=failed,
             tries=tried,
             interval=wilson_interval(failed, tried),
@@ -194,8 +195,10 @@ class HardwareFindingBuilder:
             sentence="",
             sweep=sweep,
         )
-        sentence = _describe(finding, "tries" if trials.is_sweep else "jobs", places, tests)
+        sentence = _describe(finding, trials.is_sweep, places, tests)
         if own.sum() == 1 and 1 < failed == tried:
             sentence += "; all tries shared one set-up, so sweep again to rule out a fault in the set-up"
+        elif sweep == "":
+            sentence += "; its jobs fail in their set-up, so compare its software, disks and network with its peers'"
         blamed = jobs[symptomatic[jobs] & (jobs >= (since or 0)) & (until is None or jobs <= until)]
         return HardwareAttribution(replace(finding, sentence=f"{sentence}."), blamed)

@@ -10,6 +10,8 @@ import numpy as np
 
 from stoker.results.model import ResultHistory, commit_order
 from stoker.verdicts.arrays import Flags, Ints, factorize, factorize_rows, group_indices, sorted_contains
+from stoker.verdicts.failures.commands import DEFAULT_SWEEP_REPEAT, sweep_command
+from stoker.verdicts.logs.setup import setup_advice
 
 _CONCLUSIONS = ("success", "failure")
 WHOLE_JOB = -1
@@ -24,6 +26,7 @@ class FleetHistory:
 
     def __init__(self, history: ResultHistory) -> None:
         self.names = history.names
+        self.logged = history.failures
         jobs = self.jobs = [
             job for job in history.observations if job.conclusion in _CONCLUSIONS or job.id in history.tests
         ]
@@ -74,6 +77,16 @@ class FleetHistory:
         if test != WHOLE_JOB:
             return self.names[test]
         return self.jobs[job].job or self.jobs[job].job_key or "job"
+
+    def setup_advice(self, job: int) -> str:
+        """Return what to do if a failed job's set-up is what failed, or else an empty string."""
+        return setup_advice(self.jobs[job], self.logged.get(self.jobs[job].id), not self.has_job_result[job])
+
+    def sweep_command(self, job: int, repeat: int = DEFAULT_SWEEP_REPEAT) -> str:
+        """Return the command that sweeps a failed job, or an empty string if its set-up failed."""
+        if self.setup_advice(job):
+            return ""
+        return sweep_command(self.jobs[job], self.logged.get(self.jobs[job].id), repeat)
 
     def ran(self, test: int, jobs: Ints) -> Flags:
         """Return, for each of `jobs`, whether it ran the test."""

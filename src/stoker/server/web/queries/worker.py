@@ -45,6 +45,8 @@ def _analyse_tests(store: Store, query: messages.ResultsQuery) -> object:
 
     jobs = select_for_blame(_select_jobs(store, query))
     history = ResultHistory(jobs, store.results.tests(jobs), store.results.names(query.project))
+    if not query.public:
+        history.failures = store.failures.of_all(jobs)
     report = blame(history)
     return report if query.view == "blame" else build_heatmaps(history, report)
 

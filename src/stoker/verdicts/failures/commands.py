@@ -1,0 +1,25 @@
+"""Writes the commands that would settle a verdict, with placeholders for what is not known."""
+
+import shlex
+
+from stoker.results.failure import JobFailure
+from stoker.results.model import JobObservation
+from stoker.verdicts.explanations import short_commit
+
+DEFAULT_SWEEP_REPEAT = 30
+"""Enough tries to show, with 95% probability, a fault that occurs once in ten."""
+
+
+def _leg_flags(job: JobObservation, failure: JobFailure | None) -> list[str]:
+    matrix = failure.matrix if failure else ()
+    return ["--job", job.job_key or "ID", *(word for value in matrix for word in ("--matrix", value))]
+
+
+def sweep_command(job: JobObservation, failure: JobFailure | None, repeat: int = DEFAULT_SWEEP_REPEAT) -> str:
+    return shlex.join(["stoker", "sweep", job.workflow or "FILE", *_leg_flags(job, failure), "--repeat", str(repeat)])
+
+
+def bisect_command(job: JobObservation, failure: JobFailure | None, good: str, bad: str, test: str = "") -> str:
+    commits = ["--good", short_commit(good), "--bad", short_commit(bad)]
+    test_flag = ["--test", test] if test else []
+    return shlex.join(["stoker", "bisect", job.workflow or "FILE", *commits, *_leg_flags(job, failure), *test_flag])
