@@ -15,13 +15,18 @@ def _describe(fleet: FleetHistory, group: list[Breakage]) -> CommitFinding:
     names = f"{plural(len(tests), noun)} ({join_names(tests)})" if tests[1:] else tests[0]
     opening, bisect = "", None
     if lead.last_good:
-        opening = f"{short_commit(lead.commit)} is suspected of breaking {names}. "
+        opening = f"{short_commit(lead.commit)} is suspected of breaking {names}."
         edits = (each.commit for each in fleet.jobs if each.uncommitted)
         if not lead.fixed_by and {lead.commit, lead.last_good}.isdisjoint(edits):
             test = lead.test if lead.kind == "test" else ""
             bisect = bisect_command(job, fleet.logged.get(job.id), lead.last_good, lead.commit, test)
     elif tests[1:]:
-        opening = f"{names} have failed from the start. "
+        opening = f"{names} have failed from the start."
+    sentences = [opening, lead.sentence]
+    if not lead.fixed_by:
+        newest = int(group[0].failed.max())
+        logged = fleet.logged.get(fleet.jobs[newest].id)
+        sentences += [logged.describe() if logged else "", fleet.setup_advice(newest)]
     return CommitFinding(
         commit=lead.commit,
         last_good=lead.last_good,
@@ -30,7 +35,7 @@ def _describe(fleet: FleetHistory, group: list[Breakage]) -> CommitFinding:
         tests=tests,
         hardware=tuple(sorted({kind for breakage in group for kind in breakage.finding.hardware})),
         source=job.source,
-        sentence=opening + lead.sentence,
+        sentence=" ".join(filter(None, sentences)),
         bisect=bisect,
     )
 
@@ -40,5 +45,9 @@ def group_by_commit(fleet: FleetHistory, breakages: list[Breakage]) -> list[Comm
     groups: dict[object, list[Breakage]] = {}
     for breakage in breakages:
         finding = breakage.finding
-        groups.setdefault((finding.commit, finding.fixed_by, finding.last_good is None), []).append(breakage)
+        start = None
+        if finding.last_good is None:  # jobs that never passed have only their errors in common
+            logged = fleet.logged.get(fleet.jobs[breakage.failed[0]].id)
+            start = logged.signature if logged and finding.kind == "job" else ""
+        groups.setdefault((finding.commit, finding.fixed_by, start), []).append(breakage)
     return [_describe(fleet, group) for group in reversed(groups.values())]

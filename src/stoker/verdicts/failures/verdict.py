@@ -71,7 +71,8 @@ def _choose_kind(failed: FailedJob, attribution: Attribution) -> CauseKind:
     # To the statistics, a commit that passes and then fails is flaky, even if its image was replaced in between.
     if failed.same_commit_passed and failed.changes:
         return "environment"
-    if not failed.advice or attribution.kind == "commit":
+    has_never_passed = bool(attribution.bad) and not attribution.good
+    if not failed.advice or (attribution.kind == "commit" and not has_never_passed):
         return attribution.kind
     is_compile_error = failed.failure is not None and failed.failure.kind == "compile"
     if is_compile_error and failed.last_pass and not failed.same_commit_passed and not failed.changes:
