@@ -32,7 +32,7 @@ def job_tables(draw, may_call):
 def build_graph(jobs, called):
     callee = WorkflowSource("c.yml", json.dumps({"on": "workflow_call", "jobs": called}))
     workflow = load(WorkflowSource("w.yml", json.dumps({"on": "push", "jobs": jobs})), lambda *_: callee)
-    return Graph(workflow, {"github": {}, "inputs": {}, "vars": {}}, {}, JobSelection(), {}, lambda *_: "", None)
+    return Graph(workflow, {"github": {}, "inputs": {}, "vars": {}}, {}, JobSelection(), None, lambda *_: "", None)
 
 
 def should_run(node):

@@ -77,6 +77,7 @@ class Engine:
             owner=self.owner.name,
             origin=request.origin,
             selection=request.selection_key,
+            bisection=request.bisection,
             held=bool(held),
             reason=held,
         )

@@ -8,7 +8,7 @@ from stoker.protocol.events import Finished, Message
 
 
 class JobsReused(Message, frozen=True, tag="Kept"):
-    """The jobs of an earlier attempt that need not run again."""
+    """The jobs of an earlier attempt or run that need not run again."""
 
     jobs: list[int]
 

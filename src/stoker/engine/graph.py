@@ -40,11 +40,11 @@ class Graph:
         contexts: dict[str, Value],
         secrets: dict[str, str],
         selection: JobSelection,
-        earlier: dict[str, Finished],
+        earlier: Callable[[Task], Finished | None] | None,
         why_unfetched: Callable[[WorkflowCall, Workflow], str],
         copies: Callable[[JobDefinition, legs.Leg], list[SweepCopy]] | None,
     ) -> None:
-        """`earlier` holds the results to keep, by task key. With `copies`, the selected job is swept.
+        """`earlier` returns a task's result if it is to be kept. With `copies`, the selected job is swept.
 
         `secrets` serve only to fail a call whose `secrets:` cannot be evaluated, before any of its jobs starts.
         """
@@ -133,11 +133,11 @@ class Graph:
             node.tasks = [Task(node, None, legs.unexpanded_name(job))]
             self._end(node.tasks[0], outcome)
         elif not job.call:
-            earlier = self._earlier if self._earlier and not node.follows_new_work() else {}
+            earlier = self._earlier if self._earlier and not node.follows_new_work() else None
             for task in node.tasks:
-                task.kept = task.key in earlier
-                if task.kept:
-                    self._end(task, earlier[task.key])
+                if result := earlier and earlier(task):
+                    task.kept = True
+                    self._end(task, result)
                 else:
                     self.decisions.append(Decision("queue", task))
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from stoker.engine.context import branch_of, github_context
 from stoker.engine.sweep import Sweep
 from stoker.expressions.values import Value, to_text
-from stoker.protocol.spec import Options
+from stoker.protocol.spec import Options, SweepTarget
 from stoker.workflow.loader import WorkflowSource, load
 from stoker.workflow.model import UsesReference, Workflow
 from stoker.workflow.selection import JobSelection
@@ -41,6 +41,12 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     selection: JobSelection = JobSelection()
     options: Options = Options()
     sweep: Sweep | None = None
+    reuse: int = 0
+    """The earlier run from which the jobs that the named ones need are taken, or 0."""
+    bisection: int = 0
+    """The bisection of which the run is a try, or 0."""
+    place: SweepTarget | None = None
+    """Where the named jobs must run."""
     pool: str = ""
     """Overrides the pool of every runner."""
     command: tuple[str, ...] = ()

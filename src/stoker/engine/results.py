@@ -41,6 +41,7 @@ def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecor
         driver=job.identity.gpus[0].driver if job.identity and job.identity.gpus else "",
         sweep=str(run.id) if job.copy else "",
         by_hand=run.origin == "hand",
+        bisection=run.bisection,
     )
 
 
@@ -80,7 +81,7 @@ def observe(
         store.observations.save(observed)
         if environment := _with_gpus(recorded, job):
             store.environments.save(observed, environment)
-    if observed.conclusion != "success" or observed.sweep:
+    if observed.conclusion != "success" or observed.sweep or observed.bisection:
         return
     earlier = store.observations.earlier_runs(observed, str(request.event.get("repository", "default_branch")))
     if store.observations.any_reports([observed, *earlier]):

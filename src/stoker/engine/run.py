@@ -21,6 +21,7 @@ from stoker.engine.orphans import end_orphan
 from stoker.engine.policy import JobPolicyInput
 from stoker.engine.request import RunRequest, call_key
 from stoker.engine.results import observe
+from stoker.engine.reuse import copy_job, reusable_jobs
 from stoker.engine.secrets import pass_secrets
 from stoker.engine.sources import SourceProvider
 from stoker.engine.specs import environment_of, job_spec, swept_runner
@@ -85,6 +86,7 @@ class ActiveRun:
 
     def begin(self, kept: list[JobRecord]) -> None:
         """`kept` holds the jobs of an earlier attempt that need not run again."""
+        kept = [*reusable_jobs(self._store, self._request, self._workflow), *kept]
         if kept:
             self._journal.add_fact(self.record.id, facts.JobsReused([job.id for job in kept]))
         self._build_graph(kept)
@@ -97,15 +99,22 @@ class ActiveRun:
             request.contexts(self._workflow, self.record),
             self._config.policy.known_secrets(request),
             request.selection,
-            {job.key: Finished("success", job.outputs) for job in kept},
+            self._kept_result if kept else None,
             lambda call, caller: request.unfetched.get(call_key(call.workflow, caller), "it was not fetched"),
             self._sweep_copies if request.sweep else None,
         )
 
+    def _kept_result(self, task: Task) -> Finished | None:
+        """A key holds a leg's position, which in another run may be that of another combination."""
+        assert task.leg
+        job = self._kept.get(task.key)
+        is_same_leg = job and (job.run == self.record.id or job.matrix == task.leg.matrix)
+        return Finished("success", job.outputs) if job and is_same_leg else None
+
     def resume(self) -> None:
         """Replay the journal, and reconnect to the jobs that were under way."""
         jobs = self._store.runs.jobs(self.record.id, replaced=True)
-        tasks = self._replay(jobs)
+        tasks = self._replay()
         for member in self._store.concurrency_groups.members_of_run(self.record.id):
             self._memberships.track(self, tasks[member.task], member)
         self._jobs = {tasks[job.key]: job for job in jobs if job.current and job.status != "completed"}
@@ -121,14 +130,14 @@ class ActiveRun:
             elif job.awaits_approval:
                 self._launch(task, LaunchRecord.new())
 
-    def _replay(self, jobs: list[JobRecord]) -> dict[str, Task]:
+    def _replay(self) -> dict[str, Task]:
         """Rebuild the graph from the journal's facts, and return its tasks by key.
 
         The decisions that follow from those facts were carried out before the restart, so they are discarded.
         """
         recorded = self._journal.facts(self.record.id)
-        kept_ids = {job_id for fact in recorded if isinstance(fact, facts.JobsReused) for job_id in fact.jobs}
-        self._build_graph([job for job in jobs if job.id in kept_ids])
+        kept_ids = [job_id for fact in recorded if isinstance(fact, facts.JobsReused) for job_id in fact.jobs]
+        self._build_graph(list(filter(None, map(self._store.runs.find_job, kept_ids))))
         tasks = {"": self._graph.root}
 
         def discard_decisions() -> None:
@@ -412,6 +421,9 @@ class ActiveRun:
             self._journal.forget_facts(self.record.id)
             shutil.rmtree(self._scratch, ignore_errors=True)
             self._save_run()
+        elif task.kept and self._kept[task.key].run != self.record.id:
+            copy_job(self._store, self._kept[task.key], self._job(task))
+            self._config.observer.job_changed(self._job(task))
         elif task.kept:
             self._kept[task.key].current = True
             self._store.runs.save_job(self._kept[task.key])

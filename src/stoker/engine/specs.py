@@ -42,7 +42,7 @@ def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord
     runner = runners.resolve(evaluate_labels(job, scope), settings, merge_env=not request.untrusted)
     runner = replace(runner, warm_caches=warm_cache_scope(request, task.cache_mode(), settings.warm_caches))
     timeout = 60 * (evaluate_number(job.timeout_minutes, scope) or TIMEOUT_MINUTES)
-    gpus = task.copy.place.gpus if task.copy else ()
+    place = task.copy.place if task.copy else request.place if task.is_named() else None
     if sweep and task.copy:
         job, runner = sweep.rewrite(job), swept_runner(runner, sweep)
         if sweep.step:
@@ -51,7 +51,7 @@ def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord
         name=task.name,
         job=job,
         runner=runner,
-        gpus=gpus,
+        gpus=place.gpus if place else (),
         file=instance.workflow.file,
         origin=instance.workflow.origin,
         workflow_env=instance.workflow.env,
@@ -68,7 +68,7 @@ def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord
         containers=settings.containers,
         health=settings.health,
         private_paths=_private_paths(settings),
-        machine=task.copy.place.machine if task.copy else "",
+        machine=place.machine if place else "",
         priority=request.priority,
         untrusted=request.untrusted,
     )

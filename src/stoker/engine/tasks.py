@@ -49,7 +49,7 @@ class Task:
         self.stop_reason = ""
         self.stopped_by_force = False
         self.kept = False
-        """The task's result is that of an earlier attempt."""
+        """The task's result is that of an earlier attempt, or of the run that is reused."""
 
     @property
     def in_flight(self) -> bool:
@@ -73,6 +73,13 @@ class Task:
         if self.node:
             yield self.node.instance.task
             yield from self.node.instance.task.callers()
+
+    def is_named(self) -> bool:
+        """Return whether the job was asked for, and is not merely needed by one that was."""
+        *_, outermost = self, *(task for task in self.callers() if task.node)
+        assert outermost.node
+        instance = outermost.node.instance
+        return instance.selection.names(instance.workflow, self.path)
 
     def cache_mode(self) -> str:
         """Return the nearest `cache-mode` that is set, in the job, its workflow or their callers."""

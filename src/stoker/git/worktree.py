@@ -5,10 +5,13 @@ import re
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
+from stoker.errors import StokerError
 from stoker.git.command import Git, GitError, wait_for_output
 
 _REMOTE_NAME = re.compile(r"[:/]([\w.-]+)/([\w.-]+?)(?:\.git)?/?$", re.ASCII)
+_DESCRIBE_COMMIT = ("log", "-1", "--no-show-signature", "--format=%ct %P%n%B")
 _REF_FORMAT = "--format=%(refname)%00%(symref)"
 
 
@@ -32,6 +35,8 @@ class WorkTree(Struct, frozen=True):
     parent: str = ""
     committed_at: int = 0
     has_remote: bool = False
+    is_checked_out: bool = True
+    """False if `head` is a commit that the user named, in which case the files on disk play no part."""
 
 
 def find_root(start: Path) -> Path | None:
@@ -50,6 +55,42 @@ def repository_name(url: str) -> str:
     return f"{match[1]}/{match[2]}" if match else ""
 
 
+class CommitDetails(Struct, frozen=True):
+    message: str
+    parent: str
+    """The first one, or an empty string."""
+    committed_at: int
+
+
+def _parse_commit(printed: bytes) -> CommitDetails:
+    first_line, _, message = printed.decode(errors="replace").partition("\n")
+    date, parent, *_ = *first_line.split(), "", ""
+    return CommitDetails(message.strip(), parent, int(date or 0))
+
+
+def read_commit(git: Git, sha: str) -> CommitDetails:
+    return _parse_commit(git.output(*_DESCRIBE_COMMIT, sha, "--"))
+
+
+def require_commit(tree: WorkTree, flag: str, ref: str) -> str:
+    """Return the commit that the value of a flag names."""
+    if not tree.is_repository:
+        raise StokerError(f"{flag}: {tree.root} is not a git repository", "change to one")
+    if sha := Git(tree.root).resolve_commit(ref):
+        return sha
+    raise StokerError(f"{flag}: there is no branch, tag or commit '{ref}'", "check the name, or fetch it first")
+
+
+def at_commit(tree: WorkTree, flag: str, ref: str) -> WorkTree:
+    """Describe the tree as if `ref` were checked out. Unless `ref` is a branch, the current branch stays."""
+    git, sha = Git(tree.root), require_commit(tree, flag, ref)
+    name = git.try_run("rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", ref)
+    named_branch = re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(.+)", name)
+    branch = named_branch[1] if named_branch else tree.branch
+    commit = asdict(read_commit(git, sha))
+    return replace(tree, head=sha, branch=branch, upstream="", dirty=False, is_checked_out=False, **commit)
+
+
 def describe(root: Path) -> WorkTree:
     """Read the state of the repository at `root`."""
     git = Git(root)
@@ -57,7 +98,7 @@ def describe(root: Path) -> WorkTree:
     status = git.start("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=normal", "-z")
     config = git.start("config", "--null", "--get-regexp", r"^(remote\..*\.url|github\.user)$")
     heads = git.start("for-each-ref", _REF_FORMAT, "refs/remotes/*/HEAD", "refs/heads/main", "refs/heads/master")
-    last = git.start("log", "-1", "--no-show-signature", "--format=%ct %P%n%B")
+    last = git.start(*_DESCRIBE_COMMIT)
     settings = dict(row.partition("\n")[::2] for row in os.fsdecode(config.communicate()[0]).split("\0") if row)
     refs = dict(row.partition("\0")[::2] for row in os.fsdecode(heads.communicate()[0]).splitlines())
     try:
@@ -69,8 +110,7 @@ def describe(root: Path) -> WorkTree:
     urls = [settings.get("remote.origin.url", ""), *(url for key, url in settings.items() if key.endswith(".url"))]
     remote_default = refs.get("refs/remotes/origin/HEAD", "").removeprefix("refs/remotes/origin/")
     local_default = next((name for name in ("main", "master") if f"refs/heads/{name}" in refs), "")
-    first_line, _, message = last.communicate()[0].decode(errors="replace").partition("\n")
-    date, parent, *_ = *first_line.split(), "", ""
+    commit = _parse_commit(last.communicate()[0])
     return WorkTree(
         root,
         head="" if headers["branch.oid"] == "(initial)" else headers["branch.oid"],
@@ -80,9 +120,9 @@ def describe(root: Path) -> WorkTree:
         repository=next(filter(None, map(repository_name, urls)), ""),
         actor=settings.get("github.user", ""),
         dirty=any(row and not row.startswith("# ") for row in rows),
-        message=message.strip(),
-        parent=parent,
-        committed_at=int(date or 0),
+        message=commit.message,
+        parent=commit.parent,
+        committed_at=commit.committed_at,
         has_remote=any(urls),
     )
 
@@ -90,6 +130,10 @@ def describe(root: Path) -> WorkTree:
 def changed_since(tree: WorkTree, commit: str) -> list[str]:
     """Return the files of the working tree that differ from `commit`, or all of them if it is empty."""
     git = Git(tree.root)
+    if not tree.is_checked_out:
+        if commit:
+            return changed_between(tree.root, commit, tree.head)
+        return git("ls-tree", "-r", "--name-only", "-z", tree.head).split("\0")[:-1]
     tracked = ("diff-index", "--name-only", "-z", "--cached", commit, "--") if commit else ("ls-files", "-z")
     rows = git("status", "--porcelain=v1", "-z", "--no-renames", "--untracked-files=all").split("\0")
     return sorted({*git(*tracked).split("\0"), *(row[3:] for row in rows)} - {""})
@@ -100,11 +144,11 @@ def changed_between(root: Path, before: str, after: str) -> list[str]:
 
 
 def merge_base(tree: WorkTree, branch: str) -> str:
-    """Return the commit at which HEAD left `branch`: the base of a pull request's three-dot diff."""
+    """Return the commit at which the head left `branch`: the base of a pull request's three-dot diff."""
     if branch == tree.branch and not tree.has_remote:
         return tree.head
     git = Git(tree.root)
-    bases = (git.try_run("merge-base", "HEAD", f"refs/{place}/{branch}") for place in ("remotes/origin", "heads"))
+    bases = (git.try_run("merge-base", tree.head, f"refs/{place}/{branch}") for place in ("remotes/origin", "heads"))
     return next(filter(None, bases), "")
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -35,6 +35,10 @@ class LoadedWorkflow(Struct, frozen=True):
     """For each called workflow that was not fetched, the reason."""
     path: Path = Path()
     """The file's path, if it was loaded from a working tree."""
+
+
+LoadWorkflow: TypeAlias = Callable[[Path, FetchWorkflow | None], LoadedWorkflow]
+"""Loads the workflow at a path: from the working tree, or as a commit has it."""
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -122,3 +126,25 @@ def load_file(path: Path, root: Path, fetch: FetchWorkflow | None = None) -> Loa
         raise StokerError(f"there is no workflow file {reference.path}", hint)
 
     return replace(load_source(WorkflowSource(display_path(path, root), read_text(path)), local, fetch), path=path)
+
+
+class WorkflowFinder(Protocol):
+    """Where a command's workflows come from."""
+
+    def find(self, paths: Sequence[Path]) -> list[Path]:
+        """Return the files that the command's arguments name, or all of them."""
+
+    def load(self, path: Path, fetch: FetchWorkflow | None) -> LoadedWorkflow: ...
+
+
+class WorkingTreeWorkflows:
+    """The workflows as they are on disk."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def find(self, paths: Sequence[Path]) -> list[Path]:
+        return find_files(paths, self._root)
+
+    def load(self, path: Path, fetch: FetchWorkflow | None) -> LoadedWorkflow:
+        return load_file(path, self._root, fetch)

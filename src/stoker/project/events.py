@@ -240,7 +240,7 @@ class EventBuilder:
             shas = self._payload_text("pull_request", "base", "sha"), self._payload_text("pull_request", "head", "sha")
         before, after = (git.resolve_commit(sha) if sha else "" for sha in shas)
         if before and not is_push:
-            before = git.try_run("merge-base", before, after or "HEAD")
+            before = git.try_run("merge-base", before, after or tree.head)
         if before and after and after != tree.head:
             return worktree.changed_between(tree.root, before, after)
         if not before and not is_push:

@@ -10,7 +10,7 @@ from stoker.engine.context import github_context
 from stoker.errors import StokerError, suggest
 from stoker.expressions.evaluator import ExpressionScope, Pending
 from stoker.expressions.values import Value, find_key, to_text
-from stoker.project.catalog import FetchWorkflow, LoadedWorkflow, display_path, load_file
+from stoker.project.catalog import FetchWorkflow, LoadedWorkflow, LoadWorkflow, display_path
 from stoker.project.events import EventBuilder, EventOptions
 from stoker.project.location import Project
 from stoker.workflow import inputs
@@ -55,6 +55,7 @@ class TriggerEvaluator:
     def __init__(
         self,
         project: Project,
+        load: LoadWorkflow,
         event_options: EventOptions,
         selection: JobSelection,
         variables: dict[str, str],
@@ -64,6 +65,7 @@ class TriggerEvaluator:
     ) -> None:
         self._only_planning = only_planning
         self._root = project.tree.root
+        self._load = load
         self._event_options = event_options
         self._selection = selection
         self._variables = variables
@@ -80,7 +82,7 @@ class TriggerEvaluator:
         workflows = []
         for path in files:
             try:
-                workflows.append(load_file(path, self._root))
+                workflows.append(self._load(path, None))
             except StokerError as error:
                 broken[display_path(path, self._root)] = error
         if not broken:
@@ -130,7 +132,7 @@ class TriggerEvaluator:
             texts = {name: value if isinstance(value, Pending) else to_text(value) for name, value in values.items()}
             event = replace(event, payload=event.payload | {"inputs": texts or None, "workflow": workflow.file})
         if loaded.unfetched:
-            loaded = load_file(loaded.path, self._root, self._fetcher(event))
+            loaded = self._load(loaded.path, self._fetcher(event))
         return TriggerDecision(loaded, event, values)
 
     def _event(self, workflow: Workflow, name: str, named: bool) -> TriggerEvent:

@@ -32,6 +32,7 @@ from stoker.store.scheduling.journal import JournalTables
 from stoker.store.scheduling.owners import SERVICE_OWNER, RunOwner, ServiceOwner, is_owner_alive
 
 if TYPE_CHECKING:
+    from stoker.store.results.bisections import BisectionStore
     from stoker.store.results.result_store import ResultStore
 
 _JSON_COLUMNS = {
@@ -127,6 +128,12 @@ class Store:
         from stoker.store.results.result_store import ResultStore
 
         return ResultStore(self.database, self.observations)
+
+    @cached_property
+    def bisections(self) -> "BisectionStore":
+        from stoker.store.results.bisections import BisectionStore
+
+        return BisectionStore(self.database)
 
     def __enter__(self) -> Self:
         return self

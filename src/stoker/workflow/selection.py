@@ -1,7 +1,7 @@
 """Selects the part of a workflow that `--job` and `--matrix` ask for."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from msgspec import Struct
@@ -36,6 +36,14 @@ def matrix_arguments(leg: Leg, others: list[dict[str, str]]) -> list[str]:
     return chosen
 
 
+def group_values(pairs: Iterable[tuple[str, str]]) -> dict[str, tuple[str, ...]]:
+    """Return the values that each key of `--matrix` was given."""
+    values: dict[str, tuple[str, ...]] = {}
+    for key, value in pairs:
+        values[key] = (*values.get(key, ()), value)
+    return values
+
+
 def _has_name(job: JobDefinition, name: str) -> bool:
     return name.lower() in (job.id.lower(), unexpanded_name(job).lower())
 
@@ -47,6 +55,17 @@ class JobSelection(Struct, frozen=True):
     """Job ids or names, where `caller/inner` reaches into a called workflow. An empty tuple selects all jobs."""
     matrix: dict[str, tuple[str, ...]] = {}
     force: bool = False
+
+    @classmethod
+    def of_leg(cls, path: str, matrix: Iterable[str]) -> "JobSelection":
+        """Return the selection of one job, with `matrix` in the form KEY=VALUE."""
+        return cls((path,), group_values(pair.partition("=")[::2] for pair in matrix))
+
+    def accepts(self, combination: dict[str, Value] | None) -> bool:
+        """Return whether a leg has the selected value of each key that it has."""
+        own = {key.lower(): value.lower() for key, value in flatten_matrix(combination or {})}
+        wanted = ((key.lower(), map(str.lower, values)) for key, values in self.matrix.items())
+        return all(key not in own or own[key] in values for key, values in wanted)
 
     def includes(self, job: JobDefinition) -> bool:
         """Return whether the job, or a job in the workflow that it calls, is named."""
@@ -61,6 +80,24 @@ class JobSelection(Struct, frozen=True):
         paths = (name.partition("/") for name in self.jobs)
         inner = () if whole else tuple(rest for first, _, rest in paths if _has_name(job, first))
         return JobSelection(inner, self.matrix, self.force)
+
+    def names(self, workflow: Workflow, path: str) -> bool:
+        """Return whether the job with this path is one that was asked for, and not merely needed by one."""
+        first, _, rest = path.partition("/")
+        if not self.jobs:
+            return True
+        if first not in workflow.jobs or not self.includes(workflow.jobs[first]):
+            return False
+        callee = workflow.called.get(first)
+        return not (rest and callee) or self.for_callee(workflow.jobs[first]).names(callee, rest)
+
+    def needed_paths(self, workflow: Workflow) -> Iterator[str]:
+        """Yield the paths of the jobs that run only because a named job needs them."""
+        for job in self.select_jobs(workflow) if self.jobs else ():
+            if not self.includes(job):
+                yield job.id
+            elif callee := workflow.called.get(job.id):
+                yield from (f"{job.id}/{path}" for path in self.for_callee(job).needed_paths(callee))
 
     def select_jobs(self, workflow: Workflow) -> list[JobDefinition]:
         """Return the named jobs, and all that they need."""

@@ -13,14 +13,12 @@ from stoker.cli.terminal import output, summary
 from stoker.cli.terminal.output import dim
 from stoker.cli.workflows.flags import RunFlags, RunSetup, run_options
 from stoker.cli.workflows.foreground import FinishedRuns, run_in_foreground
-from stoker.cli.workflows.run_requests import prepare_requests
+from stoker.cli.workflows.run_requests import only_request, prepare_requests
 from stoker.config.files import home
-from stoker.engine.request import RunRequest
 from stoker.engine.sweep import Sweep, find_step
 from stoker.engine.sweep_tries import SweepTry
 from stoker.errors import StokerError
 from stoker.pools.local.fork_server import ForkServer
-from stoker.project.triggering import TriggerResult
 from stoker.store.history.records import JobRecord
 from stoker.store.store import Store
 from stoker.verdicts.failures.rates import wilson_interval
@@ -95,16 +93,6 @@ def _swept_job(workflow: Workflow, selection: JobSelection) -> JobDefinition:
     if job.id in workflow.called and selection.for_callee(job).jobs:
         return _swept_job(workflow.called[job.id], selection.for_callee(job))
     raise StokerError(f"'{job.id}' calls a workflow", f"name a job inside it: --job {job.id}/ID")
-
-
-def _only_request(result: TriggerResult, requests: list[tuple[RunRequest, Workflow]]) -> tuple[RunRequest, Workflow]:
-    if len(requests) > 1:
-        files = ", ".join(workflow.file for _, workflow in requests)
-        raise StokerError(f"several workflows have this job: {files}", "name one file")
-    if not requests:
-        reasons = [f"{decision.loaded.source.file}: {decision.why_not}" for decision in result.workflows]
-        raise StokerError(f"there is nothing to sweep. {'; '.join(reasons)}".strip(), "name a workflow's file")
-    return requests[0]
 
 
 def _report(store: Store, setup: RunSetup, finished: FinishedRuns, file: str) -> int:
@@ -183,7 +171,7 @@ def sweep(
         ) from None
     setup = RunSetup(flags)
     with Store(home()) as store:
-        request, workflow = _only_request(*prepare_requests(setup, store))
+        request, workflow = only_request(*prepare_requests(setup, store), "sweep")
         job = _swept_job(workflow, setup.selection)
         if step:
             find_step(job, step)

@@ -5,25 +5,27 @@ from pathlib import Path
 
 import click
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker.checks.before_run import warnings_before_run
 from stoker.cli import option_values
 from stoker.cli.options import combine_options, repeatable_option
+from stoker.cli.runs.arguments import RUN_ID
 from stoker.cli.setup.completion import completer
 from stoker.cli.terminal import output
 from stoker.config import files as config
 from stoker.config.settings import Settings
 from stoker.errors import StokerError, suggest
 from stoker.files import read_text
-from stoker.git.worktree import merge_base
-from stoker.project.catalog import FetchWorkflow, find_files
+from stoker.git.worktree import at_commit, merge_base
+from stoker.project.catalog import FetchWorkflow, WorkflowFinder, WorkingTreeWorkflows
 from stoker.project.events import EventOptions
 from stoker.project.location import Project, find_project
 from stoker.project.triggering import TriggerDecision, TriggerEvaluator, TriggerResult
 from stoker.protocol.spec import Options
 from stoker.workflow.diagnostics import InvalidFileError
 from stoker.workflow.grammar import EVENTS
-from stoker.workflow.selection import JobSelection
+from stoker.workflow.selection import JobSelection, group_values
 from stoker.workflow.triggers import TriggerEvent
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -44,7 +46,7 @@ session_options = combine_options(
     click.option("--plain", is_flag=True, help="Print every log line, even on a terminal."),
     output.json_option,
 )
-run_options = combine_options(
+selection_options = combine_options(
     click.argument("files", nargs=-1, type=_PATH, metavar="[FILE]...", shell_complete=completer("file")),
     click.option(
         "--event",
@@ -83,6 +85,16 @@ run_options = combine_options(
     ),
     session_options,
 )
+run_options = combine_options(
+    click.option("--ref", default="", metavar="REF", help="A commit to take in place of the working tree."),
+    click.option(
+        "--reuse",
+        type=RUN_ID,
+        metavar="RUN",
+        help="With --job, take the outputs and artifacts of the jobs that it needs from this run.",
+    ),
+    selection_options,
+)
 
 
 class SessionFlags(Struct, frozen=True):
@@ -119,6 +131,8 @@ class RunFlags(SessionFlags, frozen=True):
     env: tuple[str, ...]
     skip_steps: tuple[str, ...]
     pool: str
+    ref: str = ""
+    reuse: int | None = None
 
     def event_options(self) -> EventOptions:
         if self.event and self.event not in EVENTS:
@@ -138,10 +152,9 @@ class RunFlags(SessionFlags, frozen=True):
     def selection(self) -> JobSelection:
         if self.force and not self.jobs:
             raise StokerError("--force overrides the 'if' of a job named with --job", "add --job ID")
-        matrix: dict[str, tuple[str, ...]] = {}
-        for key, value in option_values.parse_pairs("--matrix", self.matrix):
-            matrix[key] = (*matrix.get(key, ()), value)
-        return JobSelection(self.jobs, matrix, self.force)
+        if self.reuse and not self.jobs:
+            raise StokerError("--reuse stands in for the jobs that a job named with --job needs", "add --job ID")
+        return JobSelection(self.jobs, group_values(option_values.parse_pairs("--matrix", self.matrix)), self.force)
 
     def options(self) -> Options:
         if "" in self.skip_steps:
@@ -154,7 +167,7 @@ class RunFlags(SessionFlags, frozen=True):
         words = [os.path.relpath(decision.loaded.path)]
         if self.event or (not self.files and len(decision.loaded.workflow.triggers) > 1):
             words += ["--event", decision.event.name]
-        single = {"payload": self.payload, "branch": self.branch, "tag": self.tag, "base": self.base}
+        single = {"ref": self.ref, "payload": self.payload, "branch": self.branch, "tag": self.tag, "base": self.base}
         pairs = [*single.items(), ("config", self.config), ("on", self.pool)]
         pairs += (
             ("input", text) for text in self.inputs if text.partition("=")[0].lower() in map(str.lower, decision.inputs)
@@ -171,7 +184,8 @@ class RunFlags(SessionFlags, frozen=True):
 class RunSetup:
     """The project, the configuration and the parsed flag values of one command, all validated."""
 
-    def __init__(self, flags: RunFlags) -> None:
+    def __init__(self, flags: RunFlags, ref_flag: str = "--ref") -> None:
+        """`ref_flag` is the flag through which the user gave `flags.ref`."""
         self.flags = flags
         self.event_options = flags.event_options()
         self.selection = flags.selection()
@@ -180,7 +194,13 @@ class RunSetup:
         self.variables = {name.upper(): value for name, value in option_values.parse_pairs("--var", flags.variables)}
         self.project: Project = find_project(flags.files)
         self.settings: Settings = config.load(self.project.tree.root, flags.config)
-        self.files = find_files(flags.files, self.project.tree.root)
+        self.workflows: WorkflowFinder = WorkingTreeWorkflows(self.project.tree.root)
+        if flags.ref:
+            from stoker.project.commit_workflows import CommitWorkflows
+
+            self.project = replace(self.project, tree=at_commit(self.project.tree, ref_flag, flags.ref))
+            self.workflows = CommitWorkflows(self.project.tree)
+        self.files = self.workflows.find(flags.files)
         base = self.event_options.base
         if base and self.project.tree.head and not merge_base(self.project.tree, base.removeprefix("refs/heads/")):
             output.note(f"--base: the repository has no branch '{base}', so every file counts as changed", "warning")
@@ -197,7 +217,14 @@ class RunSetup:
             return lambda origin, path: fetch_workflow(sources, origin, path)
 
         return TriggerEvaluator(
-            self.project, self.event_options, self.selection, self.variables, sha, fetcher, only_planning
+            self.project,
+            self.workflows.load,
+            self.event_options,
+            self.selection,
+            self.variables,
+            sha,
+            fetcher,
+            only_planning,
         )
 
     def evaluate(self, evaluator: TriggerEvaluator) -> TriggerResult:

@@ -1,10 +1,13 @@
 """Builds the run requests that a command line asks for."""
 
 import os
+from typing import TypeAlias
 
 from stoker.cli.terminal import output
 from stoker.cli.workflows.flags import RunSetup, print_check_warnings
 from stoker.engine.request import RunRequest
+from stoker.engine.reuse import check_reuse
+from stoker.errors import StokerError
 from stoker.git import snapshot
 from stoker.project.events import NO_COMMIT
 from stoker.project.triggering import TriggerDecision, TriggerResult
@@ -12,6 +15,8 @@ from stoker.store.store import Store
 from stoker.workflow.model import Workflow
 from stoker.workflow.skip_steps import find_unmatched
 from stoker.workflow.triggers import is_from_fork
+
+PreparedRun: TypeAlias = tuple[RunRequest, Workflow]
 
 
 def _build_request(setup: RunSetup, decision: TriggerDecision, sha: str) -> RunRequest:
@@ -29,6 +34,7 @@ def _build_request(setup: RunSetup, decision: TriggerDecision, sha: str) -> RunR
         secret_names=tuple(setup.secrets),
         selection=setup.selection,
         options=setup.options,
+        reuse=setup.flags.reuse or 0,
         pool=setup.flags.pool,
         command=setup.flags.command(decision),
         config=os.path.abspath(setup.flags.config) if setup.flags.config else "",
@@ -51,14 +57,39 @@ def _print_warnings(result: TriggerResult, setup: RunSetup) -> None:
         output.note("'permissions' cannot narrow a token given with --secret: jobs have all of its rights")
 
 
-def prepare_requests(setup: RunSetup, store: Store) -> tuple[TriggerResult, list[tuple[RunRequest, Workflow]]]:
+def _for_reuse(store: Store, requests: list[PreparedRun], run_id: int) -> list[PreparedRun]:
+    """Return the requests that can reuse the run. Among several workflows that have the job, that is the run's own."""
+    earlier = store.runs.get(run_id)
+    requests = [(request, workflow) for request, workflow in requests if workflow.file == earlier.file] or requests
+    for request, workflow in requests:
+        check_reuse(store, request, workflow)
+        if request.sha != earlier.sha:
+            output.note(f"run {run_id} was of other code, so the needed jobs' results are not of this code")
+    return requests
+
+
+def prepare_requests(setup: RunSetup, store: Store) -> tuple[TriggerResult, list[PreparedRun]]:
     """Snapshot the working tree, print warnings, and return the decisions and each triggered workflow's request."""
     sha = NO_COMMIT
-    if setup.project.has_source:
+    if setup.flags.ref:
+        sha = setup.project.tree.head
+    elif setup.project.has_source:
         secret_files = [path.resolve() for path in setup.flags.secrets_files]
         sha, left_out = snapshot.create(setup.project.tree, store.home / "snapshots", secret_files)
         for path, why in list(left_out.items())[:5]:
             output.note(f"{os.path.relpath(path)} is left out of the checkout: {why}")
     result = setup.evaluate(setup.evaluator(sha))
     _print_warnings(result, setup)
-    return result, [(_build_request(setup, decision, sha), decision.loaded.workflow) for decision in result.triggered()]
+    requests = [(_build_request(setup, decision, sha), decision.loaded.workflow) for decision in result.triggered()]
+    return result, _for_reuse(store, requests, setup.flags.reuse) if setup.flags.reuse else requests
+
+
+def only_request(result: TriggerResult, requests: list[PreparedRun], verb: str) -> PreparedRun:
+    """Return the one request of a command that takes a single job, such as `sweep`."""
+    if len(requests) > 1:
+        files = ", ".join(workflow.file for _, workflow in requests)
+        raise StokerError(f"several workflows have this job: {files}", "name one file")
+    if not requests:
+        reasons = [f"{decision.loaded.source.file}: {decision.why_not}" for decision in result.workflows]
+        raise StokerError(f"there is nothing to {verb}. {'; '.join(reasons)}".strip(), "name a workflow's file")
+    return requests[0]

@@ -72,6 +72,8 @@ class JobCacheApi:
 
     async def is_new(self, request: job_api.CheckCache | job_api.SaveCache) -> bool:
         """Return whether the key has no entry that this job could restore."""
+        if self._run.bisection:
+            raise StokerError("cache write denied: a try of a bisection saves no caches")
         if self._mode not in ("write", "write-only"):
             raise StokerError(f"cache write denied: the job's cache-mode is '{self._mode}'")
         for entry in self._caches.with_key(self._run.project, self._scope, request.key, request.version):

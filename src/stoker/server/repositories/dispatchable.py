@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from stoker.engine.threads import in_thread
 from stoker.errors import MachineError, StokerError, suggest
+from stoker.project.workflow_set import WorkflowFile, read_workflow_set
 from stoker.server.repositories.repository import Repository
 from stoker.server.repositories.resolved_events import full_ref
-from stoker.server.repositories.workflow_set import WorkflowFile, read_workflow_set
 from stoker.workflow.nodes import text
 
 _FIRST_FETCH_SECONDS = 5

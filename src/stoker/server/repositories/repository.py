@@ -17,10 +17,10 @@ from stoker.errors import StokerError, suggest
 from stoker.expressions.values import Value, to_text
 from stoker.git.clone import Clone, FetchError, clone_folder
 from stoker.git.credentials import without_credentials
+from stoker.project.workflow_set import WorkflowFile, WorkflowSet, read_workflow_set
 from stoker.server.repositories.resolved_events import pull_number, resolve_event
 from stoker.server.repositories.run_planner import PlannedRun, RunPlanner
 from stoker.server.repositories.sources import ServedSources
-from stoker.server.repositories.workflow_set import WorkflowFile, WorkflowSet, read_workflow_set
 from stoker.store.service.events import EventOutcome
 from stoker.store.service.repositories import RepositoryState, Schedule
 from stoker.store.store import Store

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker.errors import StokerError
 from stoker.protocol.job_api import SaveArtifact
@@ -81,6 +82,15 @@ class ArtifactStore:
             file.rename(self.path(artifact))
             self.remove(replaced)
         return artifact
+
+    def share(self, uploader: JobRecord, job: JobRecord) -> None:
+        """Give a job of another run the uploader's artifacts. The files are linked, so either run may be deleted."""
+        for artifact in self._table.select("job = ? ORDER BY id", uploader.id):
+            copy = replace(artifact, run=job.run, job=job.id)
+            copy.id = self._table.insert(copy)
+            self.path(copy).parent.mkdir(parents=True, exist_ok=True)
+            self.path(copy).unlink(missing_ok=True)  # a transaction that was rolled back may have left one
+            self.path(copy).hardlink_to(self.path(artifact))
 
     def remove_expired(self, now: float) -> int:
         return self.remove(self._table.select("expires_at < ?", now))

@@ -100,7 +100,10 @@ class HistoryQueries:
     def runs(
         self, run_filter: RunFilter, limit: int, before: int | None = None, extra_condition: tuple[str, str] = ("", "")
     ) -> list[RunRecord]:
-        """Return matching runs, newest first. `extra_condition` is SQL, with the value of its one parameter."""
+        """Return matching runs, newest first, without the tries of bisections.
+
+        `extra_condition` is SQL, with the value of its one parameter.
+        """
         conditions = {
             "project = ?": run_filter.project,
             "file = ?": run_filter.file,
@@ -113,7 +116,7 @@ class HistoryQueries:
             extra_condition[0]: extra_condition[1],
         }
         given = {condition: value for condition, value in conditions.items() if value}
-        where = " AND ".join([self._visible, *given])
+        where = " AND ".join([self._visible, "NOT bisection", *given])
         return self._runs.select(f"{where} ORDER BY id DESC LIMIT ?", *self._visible_values, *given.values(), limit)
 
     def runs_by_id(self, ids: Iterable[int]) -> dict[int, RunRecord]:

@@ -8,6 +8,7 @@ from stoker.expressions.values import Value
 from stoker.gpu.health.records import MachineIdentity
 from stoker.protocol.events import SkipCause, Waiting
 from stoker.workflow.model import Conclusion
+from stoker.workflow.selection import JobSelection
 
 RunStatus = Literal["queued", "in_progress", "completed"]
 RunOrigin = Literal["hand", "served", "fork_event", "fork"]
@@ -52,6 +53,8 @@ class RunRecord(Struct, kw_only=True):
 
     def may_cancel(self, other: "RunRecord") -> bool:
         """Return whether this run may supersede the other, through a concurrency group or a step that cancels runs."""
+        if self.bisection:
+            return False
         if self.origin == "served":
             return other.origin != "hand"
         if self.origin == "fork" and self.branch != other.branch:
@@ -109,6 +112,10 @@ class JobRecord(Struct, kw_only=True):
     def set_wait_reason(self, waiting: Waiting) -> None:
         """Record why the job is queued."""
         self.reason, self.public_reason = waiting.describe(), waiting.reason
+
+    def is_selected_by(self, path: str, matrix: tuple[str, ...]) -> bool:
+        """Return whether `--job PATH` with these values of `--matrix` means this leg, among others or alone."""
+        return f"{self.path}/".startswith(f"{path}/") and JobSelection.of_leg(path, matrix).accepts(self.matrix)
 
     @property
     def leg_name(self) -> str:

@@ -29,7 +29,8 @@ class RunStore:
         where = (run.project, run.file)
         with self._database.transaction():
             self._execute("INSERT OR IGNORE INTO run_numbers VALUES (?, ?, 0)", where)
-            self._execute("UPDATE run_numbers SET last = last + 1 WHERE project = ? AND file = ?", where)
+            if not run.bisection:  # projects make version numbers from these, so a try takes the last one again
+                self._execute("UPDATE run_numbers SET last = last + 1 WHERE project = ? AND file = ?", where)
             (run.number,) = self._execute(
                 "SELECT last FROM run_numbers WHERE project = ? AND file = ?", where
             ).fetchone()
@@ -43,6 +44,8 @@ class RunStore:
             run = self.get(run_id)
             if run.status != "completed":
                 raise StokerError(f"run {run.id} is still going", f"wait for it, or use 'stoker cancel {run.id}'")
+            if run.bisection:
+                raise StokerError(f"run {run.id} is a try of a bisection", "run its commit with 'stoker run --ref'")
             run.attempt, run.owner, run.created_at = run.attempt + 1, owner, time.time()
             run.status, run.conclusion, run.reason, run.finished_at = "queued", None, "", None
             self.save(run)
@@ -72,10 +75,10 @@ class RunStore:
         self._execute("UPDATE requests SET body = ? WHERE run = ?", (request, run_id))
 
     def latest(self, project: str | None, limit: int) -> list[RunRecord]:
-        """Return runs, newest first, of one project or, if none is named, of all."""
+        """Return runs, newest first, of one project or, if none is named, of all. Tries are left out."""
         if project is None:
-            return self._runs.select("1 ORDER BY id DESC LIMIT ?", limit)
-        return self._runs.select("project = ? ORDER BY id DESC LIMIT ?", project, limit)
+            return self._runs.select("NOT bisection ORDER BY id DESC LIMIT ?", limit)
+        return self._runs.select("project = ? AND NOT bisection ORDER BY id DESC LIMIT ?", project, limit)
 
     def in_same_batch(self, run: RunRecord) -> list[RunRecord]:
         """Return the run and the others that the same command started."""
@@ -131,6 +134,9 @@ class RunStore:
     def jobs(self, run_id: int, replaced: bool = False) -> list[JobRecord]:
         """Return the run's current jobs. With `replaced`, include those that a retry or a re-run has replaced."""
         return self._jobs.select("run = ? AND (current OR ?) ORDER BY id", run_id, replaced)
+
+    def find_job(self, job_id: int) -> JobRecord | None:
+        return next(iter(self._jobs.select("id = ?", job_id)), None)
 
     def retried_jobs(self, run: RunRecord) -> list[JobRecord]:
         """Return the jobs of the run's last attempt that were retried after a hardware failure."""

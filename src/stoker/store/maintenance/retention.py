@@ -39,6 +39,7 @@ def _remove(folders: Iterable[Path]) -> int:
 
 def _forget_results(store: Store, before: float) -> int:
     imports.remove_older(store.database, before)
+    store.bisections.remove_older(before)
     count = store.results.remove_older(before)
     store.environments.remove_unused()
     return count

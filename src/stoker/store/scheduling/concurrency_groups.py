@@ -32,7 +32,10 @@ def _scope(run: RunRecord, group: ConcurrencyGroup) -> str:
     """Give manual runs, and each branch of a fork, groups of their own, so that they never block a trusted run.
 
     Manual runs of different legs take turns in a group, unless the group's purpose is to cancel outdated runs.
+    The same holds for the tries of a bisection.
     """
+    if run.bisection and group.cancel_in_progress:
+        return f"try:{run.id}"
     if run.origin == "hand":
         return f"hand:{run.selection}" if group.cancel_in_progress else "hand:"
     return f"fork:{run.branch}" if run.origin == "fork" else ""
@@ -54,14 +57,19 @@ class ConcurrencyGroupStore:
         self._runs = RunStore(database)
 
     def join(self, run: RunRecord, task: str, group: ConcurrencyGroup) -> GroupMember | None:
-        """Add a member to a group, and evict those that it supersedes. Return None if the group's queue is full."""
+        """Add a member to a group, and evict those that it supersedes. Return None if the group's queue is full.
+
+        A try of a bisection evicts nobody, and makes way for every other run.
+        """
         member = GroupMember(0, run.project, _scope(run, group), group.name.lower(), run.id, task)
         with self._database.transaction():
             members = self.members(*member.group)
             if group.queue and len(members) > MAX_GROUP_QUEUE:
                 return None
-            for other in _superseded(members, group):
-                if run.may_cancel(self._runs.get(other.run)):
+            superseded = _superseded(members, group)
+            for other in members:
+                other_run = self._runs.get(other.run)
+                if (other in superseded or other_run.bisection) and run.may_cancel(other_run):
                     statement = "UPDATE members SET evicted_by = coalesce(evicted_by, ?) WHERE id = ?"
                     self._database.execute(statement, (run.id, other.id))
             member.id = self._table.insert(member)

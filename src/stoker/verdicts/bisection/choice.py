@@ -1,6 +1,7 @@
 """Rates each commit of a range by what one more try of it would teach."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def chance_of_a_result(count: int, with_result: Collection[int], without_result:
     if not without_result:
         return chance
     known = sorted({0, count - 1, *with_result, *without_result})
-    for first, last in zip(known, known[1:], strict=False):
+    for first, last in pairwise(known):
         between = np.arange(first + 1, last)
         broken_ends = [end for end in (first, last) if end in without_result]
         if len(broken_ends) == 2:

@@ -15,7 +15,17 @@ _NEVER, _ALWAYS = 0.003, 0.997
 # Each table gives the prior weight of a failure rate. Most tests are not flaky, and most bugs show every time.
 _GOOD_RATES = {_NEVER: 0.6, 0.02: 0.2, 0.06: 0.12, 0.15: 0.06, 0.3: 0.02}
 _BAD_RATES = {_ALWAYS: 0.5, 0.85: 0.08, 0.65: 0.1, 0.45: 0.12, 0.3: 0.12, 0.17: 0.08}
-_EQUAL_RATES = {_ALWAYS: 0.4, 0.8: 0.03, 0.65: 0.04, 0.5: 0.06, 0.35: 0.06, 0.2: 0.08, 0.1: 0.1, 0.04: 0.1, _NEVER: 0.13}
+_EQUAL_RATES = {
+    _ALWAYS: 0.4,
+    0.8: 0.03,
+    0.65: 0.04,
+    0.5: 0.06,
+    0.35: 0.06,
+    0.2: 0.08,
+    0.1: 0.1,
+    0.04: 0.1,
+    _NEVER: 0.13,
+}
 _ADDED_RATES = {0.0: 0.93, 0.25: 0.035, 0.55: 0.02, 0.95: 0.015}
 """The share of tries that a place fails by itself. The first entry is a healthy place."""
 _SMALLEST_RATIO = 2.5
@@ -43,7 +53,7 @@ _GOOD, _BAD, _PRIOR = _grid()
 _DIFFERS = _BAD > _GOOD
 _PASSING = (1 - np.stack([_GOOD, _BAD]))[:, None, :] * (1 - np.array(list(_ADDED_RATES)))[None, :, None]
 _LOG_CHANCES = np.log(np.concatenate([_PASSING, 1 - _PASSING])).reshape(4, -1)
-"""Of a pass without and with the culprit, then of a failure without and with it: by added rate and point of the grid."""
+"""Of a pass without and with the culprit, then of a failure likewise: by added rate and point of the grid."""
 _PLACE_PRIOR = np.log(list(_ADDED_RATES.values()))[:, None]
 
 

@@ -1,7 +1,7 @@
 """The strategy of a bisection: compare the two ends until it is known whether they differ, then look between them."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
@@ -142,7 +142,8 @@ class SearchState:
     def _like_the_likeliest(self, commits: Sequence[int]) -> Floats:
         """Return the probabilities of the likeliest culprit, and of all that `commits` cannot tell from it."""
         group, culprits = self._search.groups(commits)[1], self.belief.culprits[1:]
-        return culprits[group == group[culprits.argmax()]]
+        alike: Floats = culprits[group == group[culprits.argmax()]]
+        return alike
 
     @cached_property
     def finding(self) -> Finding | None:
@@ -180,7 +181,8 @@ class SearchState:
     def _next_end(self, pending: Sequence[NextTry]) -> NextTry | None:
         """The bad commit goes first, and the good one follows it to the same place."""
         owed = Counter(sample.place for sample in self._samples if sample.commit == self._bad)
-        owed -= Counter(other.place for other in (*self._samples, *pending) if other.commit == 0)
+        owed -= Counter(sample.place for sample in self._samples if sample.commit == 0)
+        owed -= Counter(other.place for other in pending if other.commit == 0)
         owed_places = [place for place in owed if place is None or place in self._places]
         has_failed = self._search.is_benchmark or any(sample.value for sample in self._samples)
         good_tries = self._tries_of[0] + sum(other.commit == 0 for other in pending)
@@ -193,7 +195,7 @@ class SearchState:
             return None if NextTry(self._bad, origin) in pending else NextTry(self._bad, origin)
         return NextTry(self._bad, self._place(pending, self._crowded_places))
 
-    def _place(self, pending: Sequence[NextTry], crowded: set[Hashable] | frozenset[Hashable] = frozenset()) -> Hashable:
+    def _place(self, pending: Sequence[NextTry], crowded: Collection[Hashable] = ()) -> Hashable:
         """Return where a try must run, or None if the pool may choose."""
         busy = Counter(other.place for other in pending)
         if self._search.is_benchmark:  # a new place has a new level, which takes tries to learn

@@ -18,7 +18,7 @@ _DEGREES_OF_FREEDOM = 3
 _SMALLEST_STEP = 0.005
 _LARGEST_STEP = math.log(1000)
 _STEP_SPACING = 0.12
-"""The relative distance between the steps of the grid. A third of it counts as noise, since a true step lies between."""
+"""The relative distance between the steps of the grid. A third of it counts as noise, for the steps between."""
 _COMMIT_PRIOR = 0.65
 _IMPROVEMENT_PRIOR = 0.03
 _MISLEADING_TRIES = 0.05

@@ -64,7 +64,7 @@ class WorkflowSet:
         hint = suggest(os.path.basename(name), map(os.path.basename, self.entries))
         return StokerError(f"there is no workflow file {name}", hint)
 
-    def load(self, entry: WorkflowFile, fetch: FetchWorkflow) -> LoadedWorkflow:
+    def load(self, entry: WorkflowFile, fetch: FetchWorkflow | None) -> LoadedWorkflow:
         """Load a workflow together with all the workflows that it calls."""
 
         def local(reference: UsesReference) -> WorkflowSource:
