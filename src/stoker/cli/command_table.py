@@ -36,6 +36,11 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "tests": ("results.tests:tests", "12", "--flakiest"),
         "blame": ("results.blame:blame", "", "--from results.jsonl --json"),
         "bench": ("results.bench:bench", "", "compare main HEAD"),
+        "bisect": (
+            "results.bisect:bisect",
+            "ci.yml --good v1.4 --bad main --job test --test test_gemm",
+            "--good HEAD~50 --job bench --benchmark attention",
+        ),
         "sweep": ("results.sweep:sweep", "ci.yml --job test --step pytest --repeat 50"),
         "ingest": ("results.ingest:ingest", "junit.xml --machine box-2 --job test"),
         "import": ("results.importing:import_history", "acme/kernels"),

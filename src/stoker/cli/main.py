@@ -5,7 +5,7 @@ import os
 import sys
 from typing import NoReturn
 
-_STARTS_JOBS = ("run", "rerun", "sweep")
+_STARTS_JOBS = ("run", "rerun", "sweep", "bisect")
 
 
 def main() -> NoReturn:

@@ -45,7 +45,7 @@ class Engine:
         self.owner = config.owner
         self.sweep_tries: dict[int, list[SweepTry]] = {}
         """The tries of a sweep, by the id of their job."""
-        self._config = config
+        self.config = config
         self._store = config.store
         self._journal = config.journal
         self._memberships = GroupMemberships(config.store.concurrency_groups)
@@ -159,9 +159,13 @@ class Engine:
     def jobs_running(self) -> int:
         return sum(run.jobs_running for run in self._runs.values())
 
-    async def drain(self) -> None:
-        """Run until every run has ended."""
-        await self._run_while(lambda: self._runs)
+    def is_running(self, run_id: int) -> bool:
+        return run_id in self._runs
+
+    async def drain(self, submitter: "asyncio.Task[Any]") -> None:
+        """Run until the task that submits runs has ended, and every run has."""
+        submitter.add_done_callback(lambda _: self._idle.set())
+        await self._run_while(lambda: self._runs or not submitter.done())
 
     async def serve(self) -> None:
         """Run until cancelled. Raise after a fatal error, when only a restart can give a consistent state."""
@@ -206,7 +210,7 @@ class Engine:
     def _can_contain(self, error: Exception) -> bool:
         if self._fatal_error or isinstance(error, _MACHINE_ERRORS) or is_corruption_error(error):
             return False
-        return self._config.policy.survives(error)
+        return self.config.policy.survives(error)
 
     def _resume_run(self, record: RunRecord) -> None:
         request = self._load_request(record.id)
@@ -232,8 +236,8 @@ class Engine:
             runs.save_job(job)
             if job.id not in stopping:
                 end_orphan(self._journal, self.pools, job.id, reason)
-            self._config.observer.job_changed(job)
-            self._config.policy.job_ended(job)
+            self.config.observer.job_changed(job)
+            self.config.policy.job_ended(job)
         self._journal.forget_facts(run_id)
         shutil.rmtree(self.owner.scratch / str(run_id), ignore_errors=True)
         self._memberships.invalidate()
@@ -244,14 +248,14 @@ class Engine:
         return msgspec.json.decode(self._store.runs.request(run_id), type=RunRequest)
 
     def _activate(self, record: RunRecord, request: RunRequest, workflow: Workflow) -> ActiveRun:
-        run = ActiveRun(self._config, self, self._memberships, self.sweep_tries, record, request, workflow)
+        run = ActiveRun(self.config, self, self._memberships, self.sweep_tries, record, request, workflow)
         self._runs[record.id] = run
         self.mark_dirty(record.id)
         return run
 
     def save(self, record: RunRecord) -> None:
         self._store.runs.save(record)
-        self._config.observer.run_changed(record)
+        self.config.observer.run_changed(record)
 
     def _close(self, record: RunRecord, conclusion: Conclusion, reason: str) -> None:
         record.status, record.conclusion, record.reason = "completed", conclusion, reason
@@ -307,7 +311,7 @@ class Engine:
             return
         if error is None:  # a complaint of asyncio's own, which leaves no run half changed
             error = RuntimeError(context["message"])
-            if self._config.policy.survives(error):
+            if self.config.policy.survives(error):
                 return
         self._stop_with(error)
 

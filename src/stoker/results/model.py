@@ -58,6 +58,12 @@ class JobObservation(Struct, kw_only=True, gc=False):
     """The bisection of which the job was a try. A try runs old code on a later day, so histories leave it out."""
 
     @property
+    def job_id(self) -> int | None:
+        """The job's id, if Stoker ran it."""
+        origin, _, number = self.source.partition(":")
+        return int(number) if origin == "stoker" and number.isdecimal() else None
+
+    @property
     def served(self) -> bool:
         """Whether `stoker serve` ran the job."""
         return self.source.startswith("stoker:") and not self.by_hand

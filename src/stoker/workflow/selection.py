@@ -91,6 +91,12 @@ class JobSelection(Struct, frozen=True):
         callee = workflow.called.get(first)
         return not (rest and callee) or self.for_callee(workflow.jobs[first]).names(callee, rest)
 
+    def path_of_named_job(self, workflow: Workflow) -> str:
+        """Return the path of the first job that is named, whether by its id or by its name, and in any case."""
+        job = next(job for job in workflow.jobs.values() if self.includes(job))
+        inner, callee = self.for_callee(job), workflow.called.get(job.id)
+        return f"{job.id}/{inner.path_of_named_job(callee)}" if callee and inner.jobs else job.id
+
     def needed_paths(self, workflow: Workflow) -> Iterator[str]:
         """Yield the paths of the jobs that run only because a named job needs them."""
         for job in self.select_jobs(workflow) if self.jobs else ():

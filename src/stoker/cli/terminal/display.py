@@ -114,3 +114,22 @@ class PlainDisplay:
 
     def close(self) -> None:
         self.resume()
+
+
+class MessageDisplay(PlainDisplay):
+    """Prints only messages and what jobs wait for, for a command that reports on many runs in its own words."""
+
+    def __init__(self, writer: BackgroundWriter) -> None:
+        super().__init__(writer)
+        self._shown_waits: set[str] = set()
+
+    def run_changed(self, run: RunRecord) -> None:
+        pass
+
+    def job_changed(self, job: JobRecord) -> None:
+        if job.status == "queued" and job.reason and job.public_reason not in self._shown_waits:
+            self._shown_waits.add(job.public_reason)
+            self.show_message(f"Run {job.run} waits for {job.reason}")
+
+    def job_event(self, job: JobRecord, event: events.JobEvent) -> None:
+        pass

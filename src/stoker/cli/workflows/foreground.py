@@ -5,11 +5,11 @@ import gc
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from stoker.cli.runs import failure_causes
 from stoker.cli.terminal import output, summary
 from stoker.cli.terminal.background_writer import BackgroundWriter
-from stoker.cli.terminal.display import Display, PlainDisplay
+from stoker.cli.terminal.display import Display, MessageDisplay, PlainDisplay
 from stoker.cli.terminal.shell_relay import ShellRelay
 from stoker.cli.workflows.flags import SessionFlags
 from stoker.config.pools import SshPoolConfig
@@ -41,21 +41,51 @@ from stoker.store.scheduling.owners import CommandOwner
 from stoker.store.store import Store
 
 StartRuns: TypeAlias = Callable[[Engine], list[RunRecord]]
+Result = TypeVar("Result")
 
 _DRAIN_SECONDS = 2.0
 
 
-class _ForegroundSession:
+def _open_pools(store: Store, settings: Settings, fork_server: ForkServer | None, slots: int | None) -> PoolRegistry:
+    local = None
+    if fork_server:
+        if os.pathsep in str(store.home):
+            raise StokerError(f"the store's path, {store.home}, holds a colon, which PATH forbids", "set STOKER_HOME")
+        local = LocalQueue(DirectLocalPool(fork_server, store.work_folder), slots or default_slots())
+        if os.geteuid() == 0:
+            output.note("running as root, so every step can change this whole machine", "warning")
+    if slots:
+        ssh_pools = {
+            name: replace(pool, jobs=slots) for name, pool in settings.pools.items() if isinstance(pool, SshPoolConfig)
+        }
+        settings = replace(settings, pools=settings.pools | ssh_pools)
+    return PoolRegistry(store.home, settings, local)
+
+
+class ForegroundSession:
     """Connects an engine to the terminal and to this process's signals."""
 
-    def __init__(self, flags: SessionFlags) -> None:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        fork_server: ForkServer | None,
+        flags: SessionFlags,
+        secrets: dict[str, str],
+        shows_jobs: bool = True,
+    ) -> None:
         self.interrupts = 0
-        self.tries: dict[int, list[SweepTry]] = {}
+        self._store = store
+        self._settings = settings
+        self._secrets = secrets
+        self._pools = _open_pools(store, settings, fork_server, flags.slots)
         self._engine: Engine | None = None
         stream = sys.stderr if flags.as_json else sys.stdout
         self._writer = writer = BackgroundWriter(stream)
         self._display: Display
-        if stream.isatty() and not flags.plain and os.environ.get("TERM") != "dumb":
+        if not shows_jobs:
+            self._display = MessageDisplay(writer)
+        elif stream.isatty() and not flags.plain and os.environ.get("TERM") != "dumb":
             from stoker.cli.terminal.live_display import LiveDisplay
 
             self._display = LiveDisplay(writer)
@@ -64,6 +94,7 @@ class _ForegroundSession:
         self._shells = ShellRelay(self._display, writer)
         self.run_changed = self._display.run_changed
         self.job_changed = self._display.job_changed
+        self.show_message = self._display.show_message
 
     def job_event(self, job: JobRecord, event: JobEvent, reply: Callable[[wire.ToWorker], None]) -> None:
         self._shells.job_event(job, event, reply)
@@ -78,7 +109,7 @@ class _ForegroundSession:
         with suppress(RuntimeError):  # the runs have ended, and the loop is closed
             loop.call_soon_threadsafe(self._cancel_once, "its output was closed")
 
-    def finish_output(self) -> None:
+    def _finish_output(self) -> None:
         """Wait for the reader to take the remaining output, now that no job can be held up by it.
 
         After an interrupt the wait is short, and a stalled stream is then redirected to /dev/null.
@@ -108,17 +139,25 @@ class _ForegroundSession:
         )
         self._engine.cancel_all(reason, force)
 
-    async def run_in_foreground(
-        self, store: Store, settings: Settings, pools: PoolRegistry, secrets: dict[str, str], start: StartRuns
-    ) -> list[RunRecord]:
+    def run(self, submit: Callable[[Engine], Coroutine[Any, Any, Result]]) -> Result:
+        """Give `submit` an engine. Return its result once it has ended, and all the runs that it started."""
+        gc.freeze()
+        gc.enable()
+        try:
+            return asyncio.run(self._run(submit))
+        finally:
+            self._finish_output()
+
+    async def _run(self, submit: Callable[[Engine], Coroutine[Any, Any, Result]]) -> Result:
+        store, settings, pools = self._store, self._settings, self._pools
+
         def open_sources(request: RunRequest) -> SourceProvider:
             return SourceProvider(store.home, settings, Path(request.folder), request.sha, request.event)
 
-        owner, policy = CommandOwner(store.home), CommandLinePolicy(secrets)
+        owner, policy = CommandOwner(store.home), CommandLinePolicy(self._secrets)
         engine = self._engine = Engine(
             EngineConfig(store, settings, pools, self, owner, NullJournal(), policy, open_sources)
         )
-        self.tries = engine.sweep_tries
         loop = asyncio.get_running_loop()
         self._writer.on_closed = partial(self._output_closed, loop)
         loop.add_signal_handler(signal.SIGINT, self._interrupt, "it was interrupted")
@@ -127,15 +166,16 @@ class _ForegroundSession:
         loop.add_signal_handler(signal.SIGTSTP, self._suspend)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
             loop.add_signal_handler(signal.SIGHUP, self._cancel_once, "its terminal was closed")
+        submitter = asyncio.create_task(submit(engine))
         try:
-            runs = start(engine)
-            await engine.drain()
+            await engine.drain(submitter)
         finally:
+            submitter.cancel()
             await pools.close()
             self._shells.close()
             self._display.close()
             engine.owner.close()
-        return runs
+        return submitter.result()
 
 
 class FinishedRuns(Struct, frozen=True):
@@ -188,27 +228,10 @@ def run_in_foreground(
     start: StartRuns,
 ) -> FinishedRuns:
     """Start runs with `start`, show their progress, and return once they have finished."""
-    local = None
-    if fork_server:
-        if os.pathsep in str(store.home):
-            raise StokerError(f"the store's path, {store.home}, holds a colon, which PATH forbids", "set STOKER_HOME")
-        local = LocalQueue(DirectLocalPool(fork_server, store.work_folder), flags.slots or default_slots())
-        if os.geteuid() == 0:
-            output.note("running as root, so every step can change this whole machine", "warning")
-    if flags.slots:
-        ssh_pools = {
-            name: replace(pool, jobs=flags.slots)
-            for name, pool in settings.pools.items()
-            if isinstance(pool, SshPoolConfig)
-        }
-        settings = replace(settings, pools=settings.pools | ssh_pools)
-    gc.freeze()
-    gc.enable()
-    session = _ForegroundSession(flags)
-    try:
-        runs = asyncio.run(
-            session.run_in_foreground(store, settings, PoolRegistry(store.home, settings, local), secrets, start)
-        )
-    finally:
-        session.finish_output()
-    return FinishedRuns(runs, {run.id: store.runs.jobs(run.id) for run in runs}, session.interrupts > 0, session.tries)
+
+    async def submit(engine: Engine) -> tuple[list[RunRecord], dict[int, list[SweepTry]]]:
+        return start(engine), engine.sweep_tries
+
+    session = ForegroundSession(store, settings, fork_server, flags, secrets)
+    runs, tries = session.run(submit)
+    return FinishedRuns(runs, {run.id: store.runs.jobs(run.id) for run in runs}, session.interrupts > 0, tries)

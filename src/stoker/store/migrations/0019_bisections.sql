@@ -40,6 +40,8 @@ CREATE TABLE bisection_tries (
     reason TEXT NOT NULL,
     steps TEXT NOT NULL,
     has_failed_job INTEGER NOT NULL,
+    machine_fault INTEGER NOT NULL,
+    throttled INTEGER NOT NULL,
     executions INTEGER NOT NULL,
     gpu_seconds REAL NOT NULL,
     created_at REAL NOT NULL

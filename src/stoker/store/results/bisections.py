@@ -87,11 +87,21 @@ class TryRecord(Struct, kw_only=True):
     steps: dict[str, str | None] = {}
     """The conclusion of each step, by name, if the job as a whole is bisected and failed."""
     has_failed_job: bool = False
+    machine_fault: bool = False
+    throttled: bool = False
     executions: int = 0
     """How often the bisected job started: once for each leg, and again after a machine's fault."""
     gpu_seconds: float = 0
     """For all of the run's jobs. One without GPUs counts as if it had one."""
     created_at: float = 0
+
+    def describe(self) -> str:
+        """Return what became of it, such as "passed" or "measured 4.2 ms"."""
+        if self.value is not None:
+            return f"measured {self.value:.4g} {self.unit}".strip() + (", throttled" if self.throttled else "")
+        words = {"running": "is running", "no_result": "gave no result", "not_counted": "does not count"}
+        outcome = words.get(self.outcome, self.outcome)
+        return f"{outcome}: {self.reason}" if self.reason and self.outcome != "failed" else outcome
 
 
 class BisectionStore:

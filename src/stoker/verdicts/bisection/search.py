@@ -109,10 +109,16 @@ class SearchState:
         self.belief = search.fit(samples)
         self.ends_differ = float(self.belief.culprits.sum())
         """The chance that a commit is at fault."""
-        self._places = [place for place in places if place not in self.belief.bad_places]
+        self._places = [place for place in places if place not in self.belief.bad_places] or list(places)
 
     def cannot_be_tried(self, commit: int) -> bool:
         return self._without_result[commit] >= ATTEMPTS
+
+    @property
+    def confidence_without_results(self) -> float:
+        """The chance that the ends do not differ, if each try that gave no result is taken for a failure."""
+        failures = [Sample(commit, None, 1) for commit in self._without_result.elements()]
+        return 1 - float(self._search.fit(failures).culprits.sum())
 
     @property
     def _has_repeated_the_ends(self) -> bool:
