@@ -30,7 +30,7 @@ def failed_the_test(store: Store, jobs: Sequence[JobObservation], tests: Sequenc
 
 
 def _failure_of(store: Store, job: JobRecord) -> str:
-    step = next((step for step in store.runs.steps(job.id) if step.conclusion == "failure"), None)
+    step = store.runs.failed_step(job)
     return f"'{job.name}' failed in the step '{step.name}'" if step else f"'{job.name}' failed: {job.reason}"
 
 

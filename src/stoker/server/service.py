@@ -13,6 +13,7 @@ from stoker.github.access import open_access
 from stoker.pools.registry import open_pools
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
+from stoker.server.background.auto_bisection import AutoBisection
 from stoker.server.background.auto_quarantine import AutoQuarantine
 from stoker.server.background.restart import restart_on_failure
 from stoker.server.background.retention import RetentionTask
@@ -43,7 +44,8 @@ _AGENT_RECONNECT_SECONDS = 3600
 class _ServiceObserver:
     """Passes the engine's changes to the parts of the service that react to them."""
 
-    def __init__(self, github: GitHubIntegration, publisher: WorkflowRunPublisher, quarantine: AutoQuarantine) -> None:
+    def __init__(self, github: GitHubIntegration, publisher: WorkflowRunPublisher, quarantine: AutoQuarantine, bisection: AutoBisection) -> None:
+        self._bisection = bisection
         self._github = github
         self._publisher = publisher
         self._quarantine = quarantine
@@ -52,6 +54,7 @@ class _ServiceObserver:
         self._github.run_changed(run)
         self._publisher.publish(run)
         self._quarantine.run_changed(run)
+        self._bisection.run_changed(run)
 
     def job_changed(self, job: JobRecord) -> None:
         self._github.job_changed(job)
@@ -77,12 +80,13 @@ class Service:
         self.repositories = Repositories(store, settings, self.github.git_env)
         self._retention = RetentionTask(store, settings, self.repositories)
         self._quarantine = AutoQuarantine(store.home, settings)
+        self._bisection = AutoBisection(store, settings)
         publisher = WorkflowRunPublisher(store, self.repositories, self.event_queue, url)
 
         slots = settings.server.jobs or max(2, os.cpu_count() or 1)
         environment = agent_environment(settings)
         pools = open_pools(store.home, settings, slots, environment, _AGENT_RECONNECT_SECONDS, store.database.on_wait)
-        observer = _ServiceObserver(self.github, publisher, self._quarantine)
+        observer = _ServiceObserver(self.github, publisher, self._quarantine, self._bisection)
         policy = ServedPolicy(store, settings, self.github)
         journal = StoreJournal(store)
         self.engine = Engine(
@@ -105,6 +109,8 @@ class Service:
             self._store_monitor.run(),
             restart_on_failure("storing webhooks", self.inbox.run),
             restart_on_failure("auto-quarantine", self._quarantine.run),
+            restart_on_failure("looking for what to bisect", self._bisection.find_questions),
+            restart_on_failure("bisecting", partial(self._bisection.bisect, self.engine, self.github.bisection_ended)),
         ]
         if self.repositories:  # without any, the service only shows the user's own runs, and must delete none
             tasks.append(restart_on_failure("retention", self._retention.run))

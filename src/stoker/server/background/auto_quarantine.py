@@ -23,7 +23,7 @@ class AutoQuarantine:
         self._failed_runs: asyncio.Queue[RunRecord] = asyncio.Queue()
 
     def run_changed(self, run: RunRecord) -> None:
-        if run.conclusion == "failure" and self._settings.verdicts.quarantine:
+        if run.conclusion == "failure" and not run.bisection and self._settings.verdicts.quarantine:
             self._failed_runs.put_nowait(run)
 
     def _find_gpu_causes(self, run: RunRecord) -> list[FailureCause]:

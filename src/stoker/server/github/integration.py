@@ -18,6 +18,7 @@ from stoker.server.github.recorder import ReportRecorder
 from stoker.server.github.sender import ReportSender
 from stoker.server.github.tokens import GitHubTokens
 from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.results.bisections import BisectionRecord
 from stoker.store.service.outbox import Outbox
 from stoker.store.store import Store
 
@@ -60,14 +61,29 @@ class GitHubIntegration:
                 self._senders[name] = ReportSender(access, store.home, self._outbox, name, url)
 
     def run_changed(self, run: RunRecord) -> None:
-        if sender := self._senders.get(run.project):
+        if sender := self._sender_for(run):
             self._recorder.record_run(run, is_held=run.status == "queued" and run.held)
             sender.wake_up.set()
 
     def job_changed(self, job: JobRecord) -> None:
-        if self._senders and (sender := self._senders.get(self._store.runs.get(job.run).project)):
+        if self._senders and (sender := self._sender_for(self._store.runs.get(job.run))):
             self._recorder.record_job(job)
             sender.wake_up.set()
+
+    def bisection_ended(self, bisection: BisectionRecord) -> None:
+        """Add the result to the job's checks at the bad commit and at the culprit."""
+        if not (sender := self._senders.get(bisection.project)) or not bisection.result:
+            return
+        for sha in {bisection.bad, bisection.result.commit or bisection.bad}:
+            for run in self._store.runs.at_commit(bisection.project, bisection.file, sha):
+                for job in self._store.runs.jobs(run.id):
+                    if job.is_selected_by(bisection.job, bisection.matrix):
+                        self._recorder.record_new_verdict(job)
+        sender.wake_up.set()
+
+    def _sender_for(self, run: RunRecord) -> ReportSender | None:
+        """A try has no checks, which would replace those of its commit."""
+        return None if run.bisection else self._senders.get(run.project)
 
     def _start_tasks(self, tasks: asyncio.TaskGroup, access: GitHubAccess, tokens: GitHubTokens) -> None:
         database = self._store.database

@@ -57,6 +57,11 @@ class ReportRecorder:
         elif not (job.awaits_approval and self._outbox.find(job.run, job.attempt, job.id, kind)):
             self._add(*self._new_entry(self._runs.get(job.run), job, kind, state))
 
+    def record_new_verdict(self, job: JobRecord) -> None:
+        """Have a finished job's check sent again."""
+        if entry := self._outbox.find(job.run, job.attempt, job.id, "job"):
+            self._outbox.revise(entry, state=entry.state)
+
     def record_run(self, run: RunRecord, is_held: bool) -> None:
         """Record a run's state.
 

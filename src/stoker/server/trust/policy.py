@@ -7,13 +7,14 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from stoker.config.settings import Settings
-from stoker.engine.policy import JobPolicyInput, allow_writing
+from stoker.engine.policy import JobPolicyInput
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.protocol.job_api import Credentials, JobToken
 from stoker.protocol.spec import JobSpec
 from stoker.server.trust import runners
 from stoker.server.trust.deployments import Deployments, allows
+from stoker.server.trust.repeats import token_can_write, why_job_is_never_repeated
 from stoker.store.history.records import JobRecord
 from stoker.store.service.secrets import GITHUB_TOKEN_NAME, SecretRecord, Secrets, SecretScope
 from stoker.store.store import Store
@@ -89,17 +90,21 @@ class ServedPolicy:
 
     def admit(self, context: JobPolicyInput) -> JobSpec:
         spec = context.spec
+        if context.run.bisection:
+            self._check_try(context)
         runner = (runners.for_fork if spec.untrusted else runners.for_trusted)(spec.runner, self._settings)
         if self._has_stored_secrets(spec) or (spec.job.environment and not spec.untrusted):
             self._secrets.check_key()  # a missing key is the machine's fault, which the job API has no way to say
         return replace(spec, runner=runner)
 
-    def _token_can_write(self, permissions: dict[str, str] | None) -> bool:
-        """Return whether the job's token can write. The operator's own token is shared with all of its rights."""
-        github = self._settings.github
-        granted = github.default_permissions if permissions is None else permissions
-        is_shared = github.share_token and not github.app_id
-        return is_shared or allow_writing(granted)
+    def _check_try(self, context: JobPolicyInput) -> None:
+        """Refuse a job that could publish old code. An older commit's workflow may have one where today's has none."""
+        spec = context.spec
+        reason = why_job_is_never_repeated(spec.job, context.permissions, self._settings)
+        if not reason and self._has_stored_secrets(spec) and not spec.runner.entry.retry_lost:
+            reason = f"'{spec.job.id}' has stored secrets, and its runner lacks 'retry_lost = true'"
+        if reason:
+            raise StokerError(f"the service does not repeat it, since {reason}")
 
     def configure(self, spec: JobSpec) -> JobSpec:
         return replace(spec, inherited_variables=self._settings.server.inherit, has_environment_secrets=True)
@@ -110,7 +115,7 @@ class ServedPolicy:
             return False
         if context.job.id in self._jobs_with_stored_secrets:
             return True
-        return self._token_can_write(context.permissions) or self._has_stored_secrets(context.spec)
+        return token_can_write(context.permissions, self._settings) or self._has_stored_secrets(context.spec)
 
     def needs_approval(self, context: JobPolicyInput) -> bool:
         request = context.request

@@ -80,6 +80,10 @@ class RunStore:
             return self._runs.select("NOT bisection ORDER BY id DESC LIMIT ?", limit)
         return self._runs.select("project = ? AND NOT bisection ORDER BY id DESC LIMIT ?", project, limit)
 
+    def at_commit(self, project: str, file: str, sha: str) -> list[RunRecord]:
+        """Return a workflow's runs of one commit, without tries."""
+        return self._runs.select("project = ? AND file = ? AND sha = ? AND NOT bisection", project, file, sha)
+
     def in_same_batch(self, run: RunRecord) -> list[RunRecord]:
         """Return the run and the others that the same command started."""
         return self._runs.select("project = ? AND batch = ? ORDER BY id", run.project, run.batch)

@@ -56,6 +56,11 @@ class BisectionRecord(Struct, kw_only=True):
     created_at: float = 0
     updated_at: float = 0
 
+    def repeats(self, other: "BisectionRecord") -> bool:
+        """Return whether the other one is of the same job and kind of trouble, and has an end in common."""
+        is_alike = (self.file, self.job, bool(self.benchmark)) == (other.file, other.job, bool(other.benchmark))
+        return is_alike and (self.good == other.good or self.bad == other.bad)
+
     @property
     def subject(self) -> str:
         """What is bisected, such as "the test test_gemm"."""

@@ -169,3 +169,5 @@ class FailureCause(Struct, frozen=True):
     """The sweep or bisection that would settle the cause."""
     worth_retrying: bool = False
     """Whether only known flaky tests or an infrastructure error failed the job."""
+    bisection: int | None = None
+    """The bisection that confirmed the cause. Without one, the cause is only likely."""
