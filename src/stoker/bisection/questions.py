@@ -1,14 +1,20 @@
 """Finds what a finished run of the default branch gives reason to bisect."""
 
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from stoker.bisection.readings import observations_of
+from stoker.config.health import VerdictsConfig
 from stoker.results.model import JobObservation
 from stoker.results.queries import count_in_job
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.results.causes import likely_causes
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
+
+_RECENT_JOBS = 10_000
+_NEW_SECONDS = 14 * 86_400
 
 
 class Question(NamedTuple):
@@ -53,3 +59,22 @@ def new_failures(store: Store, run: RunRecord) -> Iterator[Question]:
             test = _newly_failed_test(store, observed, previous)
             if test or previous.conclusion == "success":
                 yield Question(job, previous.commit, test)
+
+
+def new_regressions(store: Store, run: RunRecord, settings: VerdictsConfig) -> Iterator[Question]:
+    """Yield the suspected regressions of the last days that still last, if the run measured anything."""
+    if not store.results.series(observations_of(store, run.project, store.runs.jobs(run.id))):
+        return
+    from stoker.store.results.benchmark_history import analyse_benchmarks
+
+    jobs = [job for job in store.observations.latest(run.project, limit=_RECENT_JOBS) if job.workflow == run.file]
+    by_id = {job.id: job for job in jobs}
+    for incident in analyse_benchmarks(store, run.project, jobs, settings).incidents:
+        clearest, first = incident.benchmarks[0], by_id[incident.observations_after[0]]
+        is_new = first.time > time.time() - _NEW_SECONDS and not clearest.undone_by
+        if not (is_new and incident.status == "suspected" and incident.cause == "commit"):
+            continue
+        at_bad = [job for job in jobs if (job.commit, job.hardware) == (incident.bad, clearest.hardware) and job.served]
+        samples = (series.samples for series in store.results.series(at_bad) if series.benchmark == clearest.benchmark)
+        if (measured := next(samples, None)) and (job := store.runs.find_job(by_id[measured[0][0]].job_id or 0)):
+            yield Question(job, incident.good, benchmark=clearest.benchmark)

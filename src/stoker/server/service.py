@@ -44,7 +44,13 @@ _AGENT_RECONNECT_SECONDS = 3600
 class _ServiceObserver:
     """Passes the engine's changes to the parts of the service that react to them."""
 
-    def __init__(self, github: GitHubIntegration, publisher: WorkflowRunPublisher, quarantine: AutoQuarantine, bisection: AutoBisection) -> None:
+    def __init__(
+        self,
+        github: GitHubIntegration,
+        publisher: WorkflowRunPublisher,
+        quarantine: AutoQuarantine,
+        bisection: AutoBisection,
+    ) -> None:
         self._bisection = bisection
         self._github = github
         self._publisher = publisher

@@ -146,6 +146,10 @@ def _job_content(store: Store, entry: OutboxEntry, run: RunRecord, base_url: str
     parts.append(escape(job.reason))
     if job.failed and (verdict := _verdict(store, run, job, url)):
         parts.append(f"**Verdict:** {verdict}")
+    for bisection in store.bisections.about(run, job):
+        if (result := bisection.result) and bisection.served and (bisection.benchmark or result.verdict == "unsure"):
+            link = f"[Bisection {bisection.id}]({base_url}/bisections/{bisection.id})"
+            parts.append(f"**{link}:** {escape(result.sentence, _MAX_VERDICT)}")
     if tests:
         parts.append(f"**Tests:** {tests}")
     if tally.failures:

@@ -11,6 +11,7 @@ from stoker.git.command import Git
 from stoker.results.model import JobObservation
 from stoker.results.selection import select_for_blame
 from stoker.store.results.base_branch import compare_with_base
+from stoker.store.results.experiments import confirm_cause
 from stoker.store.results.last_pass import since_last_pass
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
@@ -85,7 +86,11 @@ def likely_causes(store: Store, project: str, job_ids: Iterable[int]) -> dict[in
     attributions = _attribute(store, project, list(failed.values()))
     is_parent = cache(partial(_is_parent, store))
     return {
-        job_id: explain(each, attributions.get(each.job.id, Attribution()), partial(is_parent, each.job.run))
+        job_id: confirm_cause(
+            store,
+            each.job,
+            explain(each, attributions.get(each.job.id, Attribution()), partial(is_parent, each.job.run)),
+        )
         for job_id, each in failed.items()
     }
 

@@ -1,15 +1,17 @@
 """Replaces what the statistics suspect with what a bisection has shown."""
 
-from collections.abc import Callable
-from functools import cache
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from stoker.results.model import JobObservation
 from stoker.results.queries import find_tests
 from stoker.store.results.bisections import BisectionRecord
 from stoker.store.store import Store
 from stoker.verdicts.failures.findings import FailureCause
-from stoker.results.model import JobObservation
+
+if TYPE_CHECKING:
+    from stoker.verdicts.benchmarks.changes import Incident
 
 
 def confirm_cause(store: Store, failed: JobObservation, cause: FailureCause) -> FailureCause:
@@ -37,3 +39,22 @@ def _is_of_failure(store: Store, bisection: BisectionRecord, failed: JobObservat
     if bisection.benchmark or failed.time > bisection.updated_at:
         return False
     return not bisection.test or bool(find_tests(store.results.failed_tests(failed), bisection.test))
+
+
+def confirm_incident(store: Store, incident: "Incident") -> "Incident":
+    """Return the incident with the cause that the latest bisection of it found, or else unchanged."""
+    names = {change.benchmark for change in incident.benchmarks}
+    ends = (incident.good, incident.previous), (incident.bad, incident.commit)
+    for bisection in store.bisections.of_benchmarks(incident.commit, *ends):
+        result = bisection.result
+        if result and result.verdict != "unsure" and bisection.benchmark in names:
+            return replace(
+                incident,
+                commit=result.commit or incident.commit,
+                cause="commit" if result.commit else "environment",
+                status="confirmed",
+                reason=f"bisection {bisection.id} says: {result.sentence.removesuffix('.')}",
+                bisection=bisection.id,
+                command="",
+            )
+    return incident

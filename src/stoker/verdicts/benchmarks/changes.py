@@ -53,6 +53,11 @@ class Incident(Struct, frozen=True, kw_only=True):
     """The ids of the jobs that measured these benchmarks just before the change, and at `commit`."""
     environment: list[EnvironmentChange]
     """What is known to differ between the jobs on the two sides."""
+    good: str
+    bad: str
+    """The last commit that is surely before the change, and the first that is surely after it."""
+    bisection: int | None = None
+    """The bisection that confirmed the cause."""
     command: str
     """The `stoker bisect` that would confirm it. Empty if the workflow or the job is not known."""
     sentence: str = ""

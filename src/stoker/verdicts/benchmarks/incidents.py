@@ -133,6 +133,8 @@ class _IncidentFinder:
             observations_before=_observations(steps, before=True),
             observations_after=_observations(steps, before=False),
             environment=self._environment_changes(steps[0]),
+            good=steps[0].good_and_bad[0],
+            bad=steps[0].good_and_bad[1],
             command=_bisect_command(steps[0]),
         )
         incident = self._evidence.review(incident)

@@ -8,21 +8,19 @@ import msgspec
 
 from stoker.config.files import home
 from stoker.errors import MachineError, StokerError
-from stoker.git.clone import clone_folder
 from stoker.gpu.health import quarantine
 from stoker.gpu.inventory import discover
 from stoker.gpu.leasing.leases import read_gpu_states
 from stoker.gpu.model import find_gpu
 from stoker.gpu.status import machine_status
-from stoker.results.model import JobObservation, ResultHistory, commit_order
-from stoker.results.selection import follow_branch, select_for_bench, select_for_blame
+from stoker.results.model import JobObservation, ResultHistory
+from stoker.results.selection import select_for_blame
 from stoker.server.web.queries import messages
 from stoker.server.web.views.heatmap import build_heatmaps
 from stoker.server.web.views.telemetry import job_telemetry
 from stoker.store.history.queries import HistoryQueries
 from stoker.store.results.causes import likely_causes
 from stoker.store.results.observations import source_for_job
-from stoker.store.service.repositories import default_branch
 from stoker.store.store import Store
 
 _MAX_JOBS = 100_000
@@ -53,23 +51,9 @@ def _analyse_tests(store: Store, query: messages.ResultsQuery) -> object:
 
 def _analyse_benchmarks(store: Store, query: messages.ResultsQuery) -> object:
     from stoker.server.web.views.benchmark_charts import build_benchmark_page
-    from stoker.store.results.bench_evidence import collect_evidence
-    from stoker.verdicts.benchmarks.analysis import find_changes
-    from stoker.verdicts.benchmarks.series import build_series
+    from stoker.store.results.benchmark_history import analyse_benchmarks
 
-    jobs = select_for_bench(_select_jobs(store, query))
-    order = commit_order(jobs)
-    for job in jobs:  # a commit keeps its place, even if it was benchmarked long after it was tested
-        job.commit_time = order[job.commit] + 1
-    series = store.results.series(jobs)
-    measured = {job for benchmark in series for job, _ in benchmark.samples}
-    jobs = [job for job in jobs if job.id in measured and job.commit]
-    branch, jobs = follow_branch(jobs, default_branch(store.database, query.project))
-    clone = clone_folder(store.home, query.project)
-    # Recorded environments name private images and packages, so anonymous viewers get a report without them.
-    evidence = collect_evidence(None if query.public else store, clone if clone.is_dir() else None, query.verdicts)
-    report = find_changes(build_series(jobs, series), query.verdicts.min_change / 100, evidence)
-    report.branch = branch
+    report = analyse_benchmarks(store, query.project, _select_jobs(store, query), query.verdicts, bool(query.public))
     return report if query.view == "trends" else build_benchmark_page(report)
 
 
