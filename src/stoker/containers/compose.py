@@ -161,6 +161,16 @@ def _restarts(service: JsonObject) -> bool:
     return service.get("restart", "no") != "no" or "restart_policy" in service.get("deploy", {})
 
 
+def _started_services(project: JsonObject, words: Sequence[str]) -> list[JsonObject]:
+    """Return the services that a call names, or else those with no profile, and all that they depend on."""
+    services: dict[str, JsonObject] = project.get("services", {})
+    names = [name for name in services if name in words[1:]]
+    names = names or [name for name, service in services.items() if not service.get("profiles")]
+    for name in names:  # the list grows meanwhile
+        names += [other for other in services[name].get("depends_on", ()) if other in services and other not in names]
+    return [services[name] for name in names]
+
+
 def _read_project(compose: ContainerEngine, line: CommandLine) -> "subprocess.CompletedProcess[bytes]":
     """Run `compose config`.
 
@@ -221,7 +231,7 @@ def confine(
     if creates := words[0] in _CREATING:
         scope.register(engine, restarts=any(map(_restarts, project.get("services", {}).values())))
     if scope.records_usage:
-        ContainerUsage(scope).note_call(engine, words, project.get("services", {}).values() if creates else ())
+        ContainerUsage(scope).note_call(engine, words, _started_services(project, words) if creates else ())
     return RewrittenCall(
         CommandLine(kept, words, _SWITCHES).words(), warnings if creates else [], shows_names=words[0] in _LISTING
     )

@@ -4,6 +4,7 @@ A step may remove a container or an image at any time, so the shim looks before 
 a file in the job's scope, which the worker reads when the job ends. Nothing here makes a call fail.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -23,6 +24,8 @@ from stoker.installed.model import Installation
 
 _MAX_CONTAINERS = 4
 _ENDING_VERBS = ("down", "kill", "pause", "remove", "rm", "stop")
+_IMAGE_ID = re.compile(r"sha256:[0-9a-f]+|[0-9a-f]{12,64}:latest")
+"""A step knows an image by its id when it has just built it."""
 _ENGINE_ADDRESS = ("DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST")
 
 
@@ -60,9 +63,14 @@ def _with_tag(name: str) -> str:
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 
 
+def _without_docker_hub(name: str) -> str:
+    """Podman writes out the registry that Docker leaves implied."""
+    return name.removeprefix("docker.io/").removeprefix("library/")
+
+
 def repository_of(image: str) -> str:
     """Return an image's name without its tag or digest."""
-    return _with_tag(image.partition("@")[0]).rpartition(":")[0]
+    return _without_docker_hub(_with_tag(image.partition("@")[0]).rpartition(":")[0])
 
 
 def _inspect(engine: ContainerEngine, kind: str, *names: str) -> list[dict[str, Any]]:
@@ -76,7 +84,7 @@ def _digest(engine: ContainerEngine, name: str) -> str:
     """Return the digest by which the image's registry knows it, or else its id, or an empty string if it is absent."""
     for image in _inspect(engine, "image", name):
         known = (entry.partition("@") for entry in image.get("RepoDigests") or ())
-        wanted = repository_of(name).removeprefix("docker.io/").removeprefix("library/")
+        wanted = repository_of(name)
         digests = sorted(digest for repository, _, digest in known if repository.endswith(wanted))
         if image.get("Digest") in digests:  # Podman lists the digests of both a platform and its index
             return str(image["Digest"])
@@ -129,7 +137,8 @@ class ContainerUsage:
     @property
     def images(self) -> dict[str, str]:
         """The digest of each image, apart from those that the job built, which follow its commit."""
-        return {name: digest for name, digest in self._digests.items() if name not in self._built}
+        pulled = (name for name in self._digests if name not in self._built and not _IMAGE_ID.fullmatch(name))
+        return {_without_docker_hub(name): self._digests[name] for name in pulled}
 
     def note_image(self, engine: ContainerEngine, name: str, may_change: bool = False) -> None:
         """Record that an image is about to run. `may_change` says that the same call may first pull it again."""

@@ -46,7 +46,7 @@ class Query(NamedTuple):
     reads: Literal["text", "target", "metadata"]
     folder: str
     pattern: str
-    """A path below `folder`, in which a whole component may be `*`."""
+    """A path below `folder`, in which a component may begin with `*`."""
 
 
 class Found(NamedTuple):
@@ -69,41 +69,50 @@ def _read_text(path: str) -> str:
         return file.read(_MAX_TEXT).decode(errors="replace") if is_regular else ""
 
 
-def _list_metadata(folder: str) -> str:
-    with os.scandir(folder) as entries:
-        chosen = (entry for entry in itertools.islice(entries, _MAX_ENTRIES) if entry.name.endswith("-info"))
-        return "\n".join(f"{entry.stat(follow_symlinks=False).st_mtime} {entry.name}" for entry in chosen)
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a loop of links, or a link to a folder that is closed to this user
+        return False
 
 
 class LocalReader:
     """Reads the files that this process sees."""
 
-    def __init__(self) -> None:
-        self._subfolders: dict[str, list[str]] = {}
+    def __init__(self, times_since: float = 0) -> None:
+        """In a folder that was last changed before `times_since`, the times of `metadata` are not read, and are 0."""
+        self._times_since = times_since
+        self._listings: dict[str, list[os.DirEntry[str]]] = {}
 
-    def _list_subfolders(self, folder: str) -> list[str]:
-        if folder not in self._subfolders:
-            self._subfolders[folder] = []
+    def _list(self, folder: str) -> list[os.DirEntry[str]]:
+        if folder not in self._listings:
+            self._listings[folder] = []
             with suppress(OSError, ValueError), os.scandir(folder) as entries:
-                found = (entry.path for entry in itertools.islice(entries, _MAX_ENTRIES) if entry.is_dir())
-                self._subfolders[folder] = sorted(found)
-        return self._subfolders[folder]
+                self._listings[folder] = list(itertools.islice(entries, _MAX_ENTRIES))
+        return self._listings[folder]
+
+    def _list_metadata(self, folder: str) -> str:
+        entries = [entry for entry in self._list(folder) if entry.name.endswith("-info")]
+        if os.stat(folder).st_mtime < self._times_since:
+            return "\n".join([f"0 {entry.name}" for entry in entries])
+        return "\n".join([f"{entry.stat(follow_symlinks=False).st_mtime} {entry.name}" for entry in entries])
 
     def _expand(self, query: Query) -> list[str]:
         paths = [query.folder]
         for part in query.pattern.split("/"):
-            if part == "*":
-                inner = itertools.chain.from_iterable(map(self._list_subfolders, paths))
-                paths = list(itertools.islice(inner, _MAX_ENTRIES))
+            if part.startswith("*"):
+                suffix = part[1:]
+                entries = (entry for path in paths for entry in self._list(path) if entry.name.endswith(suffix))
+                paths = sorted(itertools.islice((entry.path for entry in entries if _is_folder(entry)), _MAX_ENTRIES))
             else:
                 paths = [f"{path}/{part}" for path in paths]
-        return [path for path in paths if "\0" not in path and os.access(path, os.R_OK)]
+        return [path for path in paths if "\0" not in path and os.access(path, os.F_OK)]
 
     def read(self, queries: Sequence[Query]) -> Answers:
         readers: dict[str, Callable[[str], str]] = {
             "text": _read_text,
             "target": os.path.realpath,
-            "metadata": _list_metadata,
+            "metadata": self._list_metadata,
         }
         answers: Answers = {query: [] for query in queries}
         for query, found in answers.items():
@@ -113,9 +122,13 @@ class LocalReader:
         return answers
 
 
+def _quote_part(part: str) -> str:
+    return f"*{shlex.quote(part[1:])}" if part.startswith("*") else shlex.quote(part)
+
+
 def _shell_calls(number: int, query: Query) -> str:
     """Return the shell code for a query. A shell's `*` leaves out hidden names, so they get patterns of their own."""
-    choices = [("*", ".[!.]*") if part == "*" else (shlex.quote(part),) for part in query.pattern.split("/")]
+    choices = [("*", ".[!.]*") if part == "*" else (_quote_part(part),) for part in query.pattern.split("/")]
     patterns = " ".join("/".join((shlex.quote(query.folder), *parts)) for parts in itertools.product(*choices))
     return f'for found in {patterns}; do {query.reads} {number} "$found"; done\n'
 

@@ -15,8 +15,8 @@ from stoker.installed.model import Installation
 _MAX_VIRTUAL_ENVIRONMENTS = 8
 _MAX_PATH_ENTRIES = 100
 _INTERPRETER = re.compile(r"(.*)/bin/python(\d\.\d+t?)")
-_METADATA = re.compile(r"^([\d.]+) ([^-\n]+)-([^-\n]+)(?:-[^\n]*)?\.(?:dist|egg)-info$", re.M)
-_SETTING = re.compile(r"^([\w-]+) *= *(.*?)\s*$", re.M)
+_METADATA = re.compile(r"^([0-9]+(?:\.[0-9]+)?) ([^-\n]+)-([^-\n]+)(?:-[^\n]*)?\.(?:dist|egg)-info$", re.M)
+_SETTING = re.compile(r"^([\w-]+) *= *([^\r\n]*)", re.M)
 _RELEASE = re.compile(r"(\d+\.\d+)(?:\.\d+)?")
 _HEADER_VERSION = re.compile(r'#define PY_VERSION\s+"([^"]+)"')
 
@@ -48,7 +48,7 @@ class Python(NamedTuple):
 
 
 def _origins(packages: Query) -> Query:
-    return Query("text", packages.folder, f"{packages.pattern}/*/direct_url.json")
+    return Query("text", packages.folder, f"{packages.pattern}/*.dist-info/direct_url.json")
 
 
 def absolute_folders(search_path: str) -> list[str]:
@@ -71,7 +71,7 @@ def _virtual_environment(folder: str, configuration: str, place: str, home: str)
     settings = dict(_SETTING.findall(configuration))
     release = _RELEASE.match(settings.get("version") or settings.get("version_info", ""))
     folders = [Query("metadata", folder, "lib/*/site-packages")]
-    if release and settings.get("include-system-site-packages") == "true":
+    if release and settings.get("include-system-site-packages", "").strip() == "true":
         folders += _system_folders(os.path.dirname(settings.get("home", "")), release[1], home)
     return Python(place, release[0] if release else "", folders)
 
@@ -92,6 +92,9 @@ class PythonSearch:
         self._configurations = {
             Query("text", folder, "*/pyvenv.cfg"): f"{name}/" for name, folder in other_folders.items()
         }
+        self._pyenv_choices = [Query("text", workspace, ".python-version")] if workspace else []
+        shims = (program.folder for program in self._programs if program.folder.endswith("/shims"))
+        self._pyenv_choices += (Query("text", os.path.dirname(folder), "version") for folder in shims)
         if workspace:
             inside = (Query("text", workspace, pattern) for pattern in ("*/pyvenv.cfg", "*/*/pyvenv.cfg"))
             self._configurations = dict.fromkeys(inside, "") | self._configurations
@@ -101,21 +104,38 @@ class PythonSearch:
         return Query("text", os.path.dirname(program.folder), "pyvenv.cfg")
 
     def queries(self) -> list[Query]:
-        return [*self._programs, *map(self._configuration_of, self._programs), *self._configurations]
+        configurations = [*map(self._configuration_of, self._programs), *self._configurations]
+        return [*self._programs, *configurations, *self._pyenv_choices]
 
-    def _on_path(self, answers: Answers) -> Python | None:
-        if not (program := next((program for program in self._programs if answers[program]), None)):
+    def _behind_shim(self, program: Query, answers: Answers) -> Python | None:
+        """Return the Python that pyenv would start, or None if it would go on along PATH."""
+        written = (found.content for query in self._pyenv_choices for found in answers[query])
+        names = " ".join([self._variables.get("PYENV_VERSION", "").replace(":", " "), *written]).split()
+        if not names or names[0] == "system":
             return None
+        prefix = f"{os.path.dirname(program.folder)}/versions/{names[0]}"
+        release = _RELEASE.fullmatch(names[0])
+        own = [Query("metadata", prefix, "lib/*/site-packages")]
+        return Python("", names[0], _system_folders(prefix, release[1], self._home) if release else own)
+
+    def _python_of(self, program: Query, answers: Answers) -> Python | None:
         if found := answers[self._configuration_of(program)]:
-            python = _virtual_environment(os.path.dirname(program.folder), found[0].content, "", self._home)
-        elif interpreter := _INTERPRETER.fullmatch(answers[program][0].content):
+            return _virtual_environment(os.path.dirname(program.folder), found[0].content, "", self._home)
+        if interpreter := _INTERPRETER.fullmatch(answers[program][0].content):
             prefix, release = interpreter.groups()
             header = Query("text", prefix, f"include/python{release}/patchlevel.h")
-            python = Python("", release, _system_folders(prefix, release, self._home), header=header)
-        else:  # a script that picks an interpreter, such as pyenv's
-            return None
-        added = [Query("metadata", folder, ".") for folder in absolute_folders(self._variables.get("PYTHONPATH", ""))]
-        return python._replace(package_folders=[*added, *python.package_folders], chosen_by=program.folder)
+            return Python("", release, _system_folders(prefix, release, self._home), header=header)
+        return self._behind_shim(program, answers) if program.folder.endswith("/shims") else None
+
+    def _on_path(self, answers: Answers) -> Python | None:
+        """A script in place of an interpreter is taken to pass its call on to the next one."""
+        for program in self._programs:
+            if answers[program] and (python := self._python_of(program, answers)):
+                written = filter(None, self._variables.get("PYTHONPATH", "").split(":"))
+                search_path = ":".join(os.path.join(self._workspace, folder) for folder in written)
+                added = [Query("metadata", folder, ".") for folder in absolute_folders(search_path)]
+                return python._replace(package_folders=[*added, *python.package_folders], chosen_by=program.folder)
+        return None
 
     def pythons(self, answers: Answers) -> list[Python]:
         """Return what the answers to `queries` show."""
@@ -160,6 +180,6 @@ def installations(python: Python, answers: Answers, project_folders: Sequence[st
             if name in versions or (origin and _is_built_from(origin, project_folders)):
                 continue
             versions[name] = f"{version} ({origin.vcs_info.commit_id})" if origin and origin.vcs_info else version
-            with suppress(ValueError):
+            if modified != "0":
                 installed_at[name] = float(modified)
     yield Installation("package", versions, python.place, installed_at, python.chosen_by)

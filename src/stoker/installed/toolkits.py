@@ -9,7 +9,7 @@ from stoker.installed.file_readers import Answers, Query
 from stoker.installed.model import Installation
 from stoker.installed.pythons import absolute_folders
 
-_VERSION = re.compile(r"\d+(?:\.\d+)+(?:-\d+)?")
+_VERSION = re.compile(r"\d{1,4}(?:\.\d+)+(?:-\d+)?")
 
 
 class _Toolkit(NamedTuple):

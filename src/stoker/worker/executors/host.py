@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
@@ -53,6 +54,7 @@ class HostExecutor:
         self.files = JobFiles(folders, containers)
         self.default_env = env.host
         self._folders = folders
+        self._started_at = time.time()
         self._bin = str(folders.bin)
         self._env = env
         self._cancel_grace = cancel_grace
@@ -73,7 +75,8 @@ class HostExecutor:
         others = {"~": str(folders.home), "$RUNNER_TEMP": str(folders.temp)}
         if current_view():  # outside a sandbox, /tmp holds other people's environments too
             others["/tmp"] = "/tmp"
-        return find_installed(LocalReader(), variables, [str(folders.workspace)], str(folders.workspace), others)
+        reader = LocalReader(times_since=self._started_at - 1)  # some file systems keep whole seconds
+        return find_installed(reader, variables, [str(folders.workspace)], str(folders.workspace), others)
 
     def _find_shell(self, program: str) -> str | None:
         """Look for a shell. As on GitHub, a PATH that the workflow sets does not affect which one runs."""

@@ -1,7 +1,6 @@
 """Finds what a job ran with when its steps have ended, masks it, and sends it to the engine."""
 
 import os
-import re
 import threading
 import time
 from collections.abc import Iterator
@@ -27,7 +26,6 @@ _TIME_LIMIT = 20.0
 _MAX_NAMES = 2000
 """An inventory with more names is left out, since a part of it would make the rest look removed."""
 _MAX_LENGTH = 200
-_SEPARATORS = re.compile(r"[_.]+")
 
 _logger = get_logger(__name__)
 
@@ -64,23 +62,28 @@ def _find_containers(job: JobState) -> Iterator[Installation]:
         yield from (replace(found, place=place, chosen_by="") for found in installed)
 
 
+def _masked(job: JobState, texts: list[str]) -> list[str]:
+    """Make texts short and safe to show. Nearly all are so already, which one search of them all can tell."""
+    joined = " ".join(texts)
+    if not joined.isprintable() or job.log.masker.text(joined) != joined:
+        texts = [one_line(job.log.masker.text(text)) for text in texts]
+    return [text[:_MAX_LENGTH] for text in texts]
+
+
 def _to_inventory(job: JobState, executor: Executor | None, found: Installation) -> Inventory:
     """Mask an installation, and replace its times with the numbers of steps, which are the same in every job."""
-
-    def clean(text: str) -> str:
-        masked = job.log.masker.text(text)
-        return (masked if masked.isprintable() else one_line(masked))[:_MAX_LENGTH]
-
+    names, (place, *values) = _masked(job, list(found.versions)), _masked(job, [found.place, *found.versions.values()])
+    if found.kind == "package":
+        names = [name.replace("_", "-").replace(".", "-").lower() for name in names]
     versions: dict[str, str] = {}
     steps: dict[str, int] = {}
-    for written, version in found.versions.items():
-        name = _SEPARATORS.sub("-", clean(written)).lower() if found.kind == "package" else clean(written)
+    for written, name, version in zip(found.versions, names, values, strict=True):
         if name not in versions:
-            versions[name] = clean(version)
-            if step := job.recorder.step_at(found.installed_at.get(written, 0)):
+            versions[name] = version
+            if written in found.installed_at and (step := job.recorder.step_at(found.installed_at[written])):
                 steps[name] = step
     spellings = {found.chosen_by, executor.files.on_host(found.chosen_by)} if executor and found.chosen_by else set()
-    return Inventory(found.kind, versions, clean(found.place), job.recorder.step_that_chose(spellings), steps)
+    return Inventory(found.kind, versions, place, job.recorder.step_that_chose(spellings), steps)
 
 
 def _find_environment(job: JobState, executor: Executor | None) -> Environment:
@@ -107,10 +110,11 @@ def report_environment(job: JobState, executor: Executor | None) -> None:
         except Exception as error:  # the job's own result matters more
             _logger.debug("job %s: its environment is not recorded: %r", job.spec.job.id, error)
 
+    began = time.monotonic()
     thread = threading.Thread(target=find, daemon=True)
     thread.start()
-    deadline = time.monotonic() + _TIME_LIMIT
-    while thread.is_alive() and time.monotonic() < deadline and not job.cancellation.forced():
+    while thread.is_alive() and time.monotonic() < began + _TIME_LIMIT and not job.cancellation.forced():
         thread.join(0.1)
     if found:
         job.connection.emit(EnvironmentRecorded(found[0]))
+        _logger.debug("job %s: recorded its environment in %.6f s", job.spec.job.id, time.monotonic() - began)
