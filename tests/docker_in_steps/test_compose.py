@@ -1,9 +1,11 @@
 """Real Compose, which talks to the daemon itself."""
 
+import json
 import sys
 
 import pytest
 from msgspec.structs import replace
+from support.engines import SMALL
 from support.shared import ROOT
 
 from stoker.gpu.model import Gpu
@@ -82,3 +84,16 @@ def test_nvidia_requests_are_restricted_to_the_lease(compose_box, shell, asking)
     compose_box.write("compose.yml", f"services: {{a: {{image: $IMAGE, container_name: one, {asking}}}}}", job.top)
     about = "{{range .HostConfig.DeviceRequests}}{{.Count}} {{.DeviceIDs}}{{end}}"
     assert job(f"docker compose create; docker inspect -f '{about}' one") == ["0 [GPU-4]"]
+
+
+def test_a_job_records_the_images_of_the_services_that_it_starts(compose_box):
+    box = compose_box
+    services = {name: box.engine.image(SMALL, f"acme/{name}") for name in ("named", "needed", "unused")}
+    project = {name: {"image": image} for name, image in services.items()}
+    project["named"]["depends_on"] = ["needed"]
+    box.write("compose.yml", json.dumps({"services": project}))
+    box.steps("- uses: actions/checkout@v4\n- run: docker compose create named")
+    box.run()
+    (job,) = box.stoker("show", "--json").json["jobs"]
+    images = [entry["name"] for entry in job["ran_with"] if entry["kind"] == "image"]
+    assert images == ["acme/named:latest", "acme/needed:latest"]

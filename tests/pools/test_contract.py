@@ -57,6 +57,7 @@ def test_source_outputs_artifacts_caches_reports_and_logs_travel_and_secrets_do_
     assert "the key is ***" in log
     assert "hush-hush" not in log + result.text
     assert "gemm" in box.stoker("tests", "--json", status=None).out
+    assert box.stoker("show").out.count("; Python 3.") == 2
     assert box.leftovers() == []
     pool.becomes_clean()
 

@@ -108,20 +108,20 @@ def test_two_runs_on_the_host(box):
     assert "is not a run" in box.stoker("diff", "main", 1, "--json", status=2).json["error"]["message"]
 
 
-def test_a_moved_tag_and_packages_in_a_container_that_a_step_starts_and_removes(engine_box):
-    box, engine = engine_box, engine_box.engine
+def test_a_moved_tag_and_packages_in_a_container_that_a_step_starts_and_removes(docker_box):
+    box = docker_box
     image = "127.0.0.1:5000/team/private:1"
     box.write("install", INSTALL)
     box.steps(
         f"""
         - uses: actions/checkout@v4
         - run: |
-            echo sesame | {engine.name} login -u robot --password-stdin 127.0.0.1:5000
-            {engine.name} run -dt -e PATH=/venv/bin:/usr/bin -v $PWD:/workspace --name tests {image} sh
+            echo sesame | docker login -u robot --password-stdin 127.0.0.1:5000
+            docker run -dt -e PATH=/venv/bin:/usr/bin -v $PWD:/workspace --name tests {image} sh
         - run: |
-            {engine.name} exec tests sh -c 'mkdir -p /venv/bin; touch /venv/bin/python /venv/pyvenv.cfg'
-            {engine.name} exec tests sh /workspace/install /venv $PACKAGE
-            {engine.name} kill tests; {engine.name} rm tests; {engine.name} rmi {image}
+            docker exec tests sh -c 'mkdir -p /venv/bin; touch /venv/bin/python /venv/pyvenv.cfg'
+            docker exec tests sh /workspace/install /venv $PACKAGE
+            docker kill tests; docker rm tests; docker rmi {image}
         - run: test $PACKAGE = triton-3.1
         """
     )
@@ -146,7 +146,7 @@ def test_a_moved_tag_and_packages_in_a_container_that_a_step_starts_and_removes(
     assert since.sentence.startswith(f"Since the last pass (run 1, on the same commit), the image {image} moved from")
 
 
-def test_a_job_container_that_times_out_with_a_service_and_an_image_that_it_builds(docker_box):
+def test_a_job_container_with_a_service_and_the_images_of_actions_and_builds(docker_box):
     box = docker_box
     box.engine.image(FULL, "acme/python", files={"/usr/bin/install-into": INSTALL, "/usr/bin/python3.11": ""},
                      dockerfile="RUN ln -sf python3.11 /usr/bin/python3")  # fmt: skip
@@ -187,3 +187,26 @@ def test_a_forks_job_is_read_inside_its_container(docker_box):
         finished(server, run)
         (job,) = server.stoker("show", run, "--json").json["jobs"]
     assert [entry["name"] for entry in job["ran_with"] if entry["kind"] == "package"] == ["jax"]
+
+
+def test_a_called_workflow_an_unfinished_run_and_runs_with_nothing_in_common(box):
+    called = "on: workflow_call\njobs: {inner: {runs-on: ubuntu-latest, steps: [run: 'true']}}"
+    shared = box.remote("acme/shared", {".github/workflows/test.yml": called})
+    box.jobs("outer:\n  uses: acme/shared/.github/workflows/test.yml@main")
+    box.steps("- run: mark began; await go", name="other.yml")
+    box.commit()
+    box.run("w.yml")
+    moved = box.git("rev-parse", "HEAD", folder=shared), box.commit(folder=shared)
+    box.run("w.yml")
+    assert changes(box, 1, 2) == [("workflow", "acme/shared", *moved, "")]
+
+    box.git("commit", "-q", "--amend", "-m", "Rewritten")
+    box.git("reflog", "expire", "--expire=now", "--all")
+    box.git("prune")
+    running = box.start("run", "other.yml")
+    box.marked("began")
+    text = box.stoker("diff", 1, 3).text
+    for words in ("neither run's repository has both", "Run 3 has not ended", "no job in common"):
+        assert words in text
+    box.mark("go")
+    running.finish()
