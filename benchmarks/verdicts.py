@@ -42,6 +42,9 @@ SERIES = {
     "5%, one run in seven disturbed": {"steps": [(60, 1.05)], "outliers": 0.15},
     "5%, 30 machines within 20%": {"steps": [(60, 1.05)], "speeds": [0.9 + n / 150 for n in range(30)]},
     "20%, a new machine for each run": {"steps": [(60, 1.2)], "speeds": [0.95 + n / 20_000 for n in range(2000)]},
+    "No step, a third of the runs 20% slower": {"flips": 1 / 3},
+    "The same, with a step of 30%": {"flips": 1 / 3, "steps": [(60, 1.3)]},
+    "No step, drifting": {"drift": 0.015},
     "No step, drifting, every machine runs every commit": {"drift": 0.01, "each": True},
 }
 

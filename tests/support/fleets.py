@@ -8,7 +8,7 @@ import msgspec
 
 from stoker.reports.history_file import read_benchmarks, read_tests
 from stoker.verdicts.benchmarks.analysis import find_changes
-from stoker.verdicts.benchmarks.incidents import Evidence
+from stoker.verdicts.benchmarks.causes import Evidence
 from stoker.verdicts.benchmarks.series import build_series
 from stoker.verdicts.failures.blame import blame
 
@@ -95,11 +95,21 @@ BACKGROUND = (flaky("a", 0.05), broken("b", range(30, 35)), broken("d", range(90
 
 
 def simulate_benchmark(
-    seed, steps=(), speeds=(1.0, 1.1, 0.95), commits=120, noise=0.01, outliers=0.03, unit="ms", drift=0.0, each=False
+    seed,
+    steps=(),
+    speeds=(1.0, 1.1, 0.95),
+    commits=120,
+    noise=0.01,
+    outliers=0.03,
+    unit="ms",
+    drift=0.0,
+    each=False,
+    flips=0.0,
 ):
     """Simulate a benchmark.
 
-    `steps` holds commits with factors on the cost. With `each`, every machine runs every commit.
+    `steps` holds commits with factors on the cost. With `each`, every machine runs every commit. `flips` is
+    the share of runs that land on a second level, 20% higher.
     """
     rng = random.Random(seed)
     rows, drifted = [], 0.0
@@ -108,6 +118,7 @@ def simulate_benchmark(
         for machine in range(len(speeds)) if each else [rng.randrange(len(speeds))]:
             cost = speeds[machine] * math.prod(factor for at, factor in steps if commit >= at)
             cost *= math.exp(rng.gauss(drifted, noise)) * (rng.uniform(1.15, 2) if rng.random() < outliers else 1)
+            cost *= 1.2 if flips and rng.random() < flips else 1
             value = 900 / cost if unit.endswith("/s") else 40 * cost
             rows.append(
                 {

@@ -108,13 +108,13 @@ def _analyse(request: BenchOptions) -> "BenchReport":
     from stoker.verdicts.benchmarks.series import build_series
 
     source = request.source
-    jobs, series = request.results()
+    jobs, series, names = request.results()
     jobs = filter_by_origin(jobs, source.by_hand, select_for_bench)
     with nullcontext((None, "")) if source.file else source.store() as (store, project):
         repository, default_branch = find_repository(store, project)
         branch, jobs = ("", jobs) if source.branches else _follow_one_branch(jobs, default_branch)
         evidence = collect_evidence(store, repository, request.settings)
-        report = find_changes(build_series(jobs, series), request.min_fraction, evidence)
+        report = find_changes(build_series(jobs, series), request.min_fraction, evidence, names)
     report.branch = branch
     return report
 

@@ -109,7 +109,8 @@ def compare(context: click.Context, /, a: str, b: str, strict: bool, **options: 
     assert context.parent
     unset = [name for name in options if context.get_parameter_source(name) is ParameterSource.DEFAULT]
     request = BenchOptions(**options | {name: context.parent.params[name] for name in unset})
-    jobs, series = request.results()
+    jobs, series, names = request.results()
+    series = [benchmark for benchmark in series if benchmark.benchmark in names]
     jobs = [job for job in jobs if job.by_hand or not request.source.by_hand]
     a, b = (_resolve_commit(name, jobs, use_git=not request.source.file) for name in (a, b))
     shared = select_for_bench(jobs)

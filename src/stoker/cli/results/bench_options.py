@@ -51,8 +51,8 @@ class BenchOptions:
         # The matrices are small, and on a busy machine threads that wait for each other cost several times the work.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-    def results(self) -> tuple[list[JobObservation], list[BenchmarkSamples]]:
-        """Return the selected benchmark samples, with the jobs that measured them."""
+    def results(self) -> tuple[list[JobObservation], list[BenchmarkSamples], set[str]]:
+        """Return the jobs that measured a selected benchmark, all samples, and the selected benchmarks' names."""
         source = self.source
         if source.file:
             from stoker.reports.history_file import read_benchmarks
@@ -69,11 +69,10 @@ class BenchOptions:
         for job in jobs:  # a commit keeps its place, even if it was benchmarked long after it was tested
             job.commit_time = order[job.commit] + 1
         names = match_names((benchmark.benchmark for benchmark in series), self.patterns, "benchmark")
-        series = [benchmark for benchmark in series if benchmark.benchmark in names]
-        measured = {job for benchmark in series for job, _ in benchmark.samples}
+        measured = {job for benchmark in series if benchmark.benchmark in names for job, _ in benchmark.samples}
         jobs = source.filter_jobs([job for job in jobs if job.id in measured])
         if without_commit := sum(not job.commit for job in jobs):
             output.note(
                 f"left out {plural(without_commit, 'job')} with no commit; 'stoker ingest' takes one as --commit"
             )
-        return [job for job in jobs if job.commit], series
+        return [job for job in jobs if job.commit], series, names

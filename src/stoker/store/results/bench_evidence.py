@@ -7,8 +7,8 @@ from stoker.config.health import VerdictsConfig
 from stoker.git.ranges import RangeReader
 from stoker.store.results.experiments import confirm_incident
 from stoker.store.store import Store
+from stoker.verdicts.benchmarks.causes import Evidence
 from stoker.verdicts.benchmarks.diffs import Diffs
-from stoker.verdicts.benchmarks.incidents import Evidence
 
 
 def collect_evidence(store: Store | None, repository: Path | None, settings: VerdictsConfig) -> Evidence:

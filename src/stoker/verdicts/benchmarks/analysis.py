@@ -4,9 +4,10 @@ A step is reported only if it also exceeds the minimum change, since a long seri
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
+from stoker.verdicts.benchmarks.causes import Evidence
 from stoker.verdicts.benchmarks.change_points import MIN_SEGMENT_LENGTH, ChangePointFit
 from stoker.verdicts.benchmarks.changes import (
     BenchReport,
@@ -16,7 +17,8 @@ from stoker.verdicts.benchmarks.changes import (
     exceeds_min_change,
     format_change,
 )
-from stoker.verdicts.benchmarks.incidents import Evidence, find_incidents
+from stoker.verdicts.benchmarks.incidents import IncidentFinder
+from stoker.verdicts.benchmarks.run_noise import remove_run_noise
 from stoker.verdicts.benchmarks.series import BenchmarkSeries
 from stoker.verdicts.explanations import short_commit
 from stoker.wording import plural
@@ -64,7 +66,7 @@ def _find_unconfirmed(series: BenchmarkSeries, fit: ChangePointFit, min_change: 
     sentence = (
         f"{series.title} looks worse since {short_commit(job.commit)} ({format_change(change)}), "
         f"in {plural(count, 'result')}; "
-        f"confirming a regression takes {MIN_SEGMENT_LENGTH} results that agree."
+        f"a regression takes at least {MIN_SEGMENT_LENGTH} results that agree."
     )
     return UnattributedChange(series.benchmark, series.hardware, job.commit, job.machine, change, sentence)
 
@@ -80,22 +82,30 @@ def _describe_machine_change(series: BenchmarkSeries, at: int, size: float) -> U
     return UnattributedChange(series.benchmark, series.hardware, job.commit, job.machine, series.change(size), sentence)
 
 
-def find_changes(all_series: Iterable[BenchmarkSeries], min_change: float, evidence: Evidence) -> BenchReport:
-    """Find the incidents in a history. `min_change` is the smallest change worth reporting, as a fraction."""
+def find_changes(
+    all_series: Iterable[BenchmarkSeries], min_change: float, evidence: Evidence, only: Collection[str] = ()
+) -> BenchReport:
+    """Find the incidents in a history. `min_change` is the smallest change worth reporting, as a fraction.
+
+    If `only` names benchmarks, the others are left out of the report, but still show what happened to the whole run.
+    """
     all_series = list(all_series)
     measured = [series for series in all_series if series.points]
+    shown = set(only) or {series.benchmark for series in all_series}
     report = BenchReport()
-    report.incidents, report.improvements = find_incidents(measured, min_change, evidence)
-    report.regressions = [
-        change for incident in report.incidents if incident.cause == "commit" for change in incident.benchmarks
-    ]
-    for changes in (report.regressions, report.improvements):
-        changes.sort(key=lambda change: -abs(math.log(change.after / change.before)))
-    for series in measured:
+    for series in (series for series in measured if series.benchmark in shown):
         for at, size in series.fit.shifts:
             if exceeds_min_change(series, size, min_change):
                 report.machine_changes.append(_describe_machine_change(series, at, size))
         if unconfirmed := _find_unconfirmed(series, series.fit, min_change):
             report.unconfirmed.append(unconfirmed)
-    report.series = [_describe_series(series) for series in all_series]
+    remove_run_noise(measured)  # only now, since a regression of the whole run looks like noise while it is new
+    finder = IncidentFinder(measured, min_change, evidence)
+    report.incidents, report.improvements = finder.incidents(shown), finder.improvements(shown)
+    report.regressions = [
+        change for incident in report.incidents if incident.cause == "commit" for change in incident.benchmarks
+    ]
+    for changes in (report.regressions, report.improvements):
+        changes.sort(key=lambda change: -abs(math.log(change.after / change.before)))
+    report.series = [_describe_series(series) for series in all_series if series.benchmark in shown]
     return report

@@ -3,7 +3,7 @@
 The model is a level that changes in steps, plus an offset for each place, plus noise. Fitting the offsets together with
 the steps keeps a move to a slower machine from looking like a regression. The fit is stepwise weighted least squares:
 add the term that explains most, move each step to its most likely commit, and drop what is no longer significant.
-Outliers get no weight.
+Outliers get no weight, and noisy stretches less. Last, the steps that `significance` does not bear out are dropped.
 """
 
 import math
@@ -13,15 +13,19 @@ import numpy as np
 
 from stoker.verdicts.arrays import Flags, Floats, Ints, factorize_rows, group_indices
 from stoker.verdicts.benchmarks import noise
+from stoker.verdicts.benchmarks.noise import OUTLIER_DEVIATIONS
+from stoker.verdicts.benchmarks.significance import step_evidence
 
 MIN_SEGMENT_LENGTH = 3
 """Fewer results than this on a new level are outliers, or too new to tell."""
-OUTLIER_DEVIATIONS = 3.5
-"""The distance, in standard deviations, beyond which a point is an outlier."""
 _FALSE_STEP_RATE = 0.002
 """The approximate probability that noise alone puts a step somewhere in a series."""
+_CHANCE_STEPS = 0.3
+"""A bound on the steps that flips and heavy tails put in a series. To be reported, a step needs more evidence."""
 _RULED_OUT = 10
 """How far a position's log-likelihood may lie below the best one's."""
+_SIDE_LENGTH = 30
+"""How many points on each side of a step show how values are spread there."""
 _MANY_PLACES = 8
 _MAX_PLACES = 100
 _MAX_STEPS = 60
@@ -30,16 +34,28 @@ _EPSILON = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class LevelChange:
-    """A change of level, with the 95% range of its position, and its size and standard error."""
+    """A change from one level to another, with the standard error of its size."""
 
     at: int
     """The first point on the new level."""
-    earliest: int
-    latest: int
     positions: dict[int, float]
-    """The log-likelihood of each position that is not ruled out, relative to that of `at`."""
-    size: float
+    """The log-likelihood of each value of `at` that is not ruled out, relative to the best. In ascending order."""
+    before: float
+    after: float
     error: float
+    evidence: float
+    """As `significance.step_evidence` measures it."""
+
+    @property
+    def size(self) -> float:
+        return self.after - self.before
+
+    @property
+    def likely_range(self) -> tuple[int, int]:
+        """The ends of the 95% range of its position."""
+        chance = np.cumsum(np.exp(list(self.positions.values())))
+        earliest, latest = np.array(list(self.positions))[np.searchsorted(chance / chance[-1], [0.025, 0.975])]
+        return int(earliest), int(latest)
 
 
 @dataclass(frozen=True)
@@ -69,15 +85,26 @@ class ChangePointFit:
         for _ in range(2):
             self._add_terms()
             self._prune_terms()
+        while self._drop_chance_step():
+            self._prune_terms()
         solution = self._solve()
         self.level: Floats = self._levels(solution)
         """The level at each point, for the average place."""
+        self.residual: Floats = solution.residual
         self.offset: Floats = values - solution.residual - self.level
         first = len(solution.terms) - len(self._step_positions)
-        errors = np.sqrt(np.diag(solution.covariance)[first:] * self._variance_inflation(solution))
+        errors = np.sqrt(np.diag(solution.covariance)[first:] * math.prod(self._variance_inflation(solution)))
+        evidence = self._evidence(solution)
         self.steps = [
-            LevelChange(*self._locate(number, solution), float(solution.terms[first + number]), float(errors[number]))
-            for number in range(len(self._step_positions))
+            LevelChange(
+                positions=self._plausible_positions(number, solution),
+                before=float(self.level[at - 1]),
+                after=float(self.level[at]),
+                error=float(errors[number]),
+                evidence=evidence[number],
+                at=at,
+            )
+            for number, at in enumerate(self._step_positions)
         ]
         self.shifts = list(zip(self._shifts, solution.terms[first - len(self._shifts) : first].tolist(), strict=True))
         """Where one place alone changed, and by how much."""
@@ -102,7 +129,8 @@ class ChangePointFit:
         fitted = np.argsort(-runs, kind="stable")[: min(_MAX_PLACES, (runs > 1).sum()) if many else None]
         self._columns = place[:, None] == fitted
         # The offset of a place that is rarely seen is just more noise.
-        self._variance = self.noise**2 + ~self._columns.any(axis=1) * self.place_variance
+        self._local_noise = np.maximum(self.noise, noise.local_deviation(values, place))
+        self._variance = self._local_noise**2 + ~self._columns.any(axis=1) * self.place_variance
         z = math.sqrt(2 * math.log(max(len(self._commit_boundaries), 1) ** 0.75 / _FALSE_STEP_RATE))
         self._threshold = noise.t_quantile(z, self.degrees_of_freedom) ** 2
 
@@ -119,7 +147,7 @@ class ChangePointFit:
         for own in places:
             distance[own] = np.minimum(distance[own], np.abs(values[own] - noise.running_median(values[own])))
         is_rare = (np.bincount(self._place) < MIN_SEGMENT_LENGTH)[self._place]
-        return np.asarray(distance > OUTLIER_DEVIATIONS * np.sqrt(self.noise**2 + is_rare * self.place_variance))
+        return np.asarray(distance > OUTLIER_DEVIATIONS * np.sqrt(self._local_noise**2 + is_rare * self.place_variance))
 
     @property
     def _weight(self) -> Floats:
@@ -146,8 +174,8 @@ class ChangePointFit:
         steps = solution.design[:, first:] @ solution.terms[first:]
         return np.asarray(steps + np.mean(self._values - solution.residual - steps))
 
-    def _variance_inflation(self, solution: _Solution) -> float:
-        """Return the variance inflation factor.
+    def _variance_inflation(self, solution: _Solution) -> tuple[float, float]:
+        """Return the factors by which drift, and errors that a commit's runs share, inflate the variance.
 
         Runs of one build with a common error, and commits that drift, carry less evidence than their number suggests.
         """
@@ -160,7 +188,7 @@ class ChangePointFit:
             (1 + 3 * autocorrelation) * (1 + 2 * len(self._step_positions)) / count
         )  # by the levels that were fitted to them
         autocorrelation = min(autocorrelation + bias, 0.9) if autocorrelation > 1.5 / math.sqrt(count) else 0.0
-        return (1 + autocorrelation) / (1 - autocorrelation) * max(1, power / count)
+        return (1 + autocorrelation) / (1 - autocorrelation), max(1, power / count)
 
     def _gains(self, solution: _Solution, points: Ints, start: Ints, end: Ints) -> Floats:
         """Return the squared z-score of giving each segment of `points` a level of its own."""
@@ -216,28 +244,44 @@ class ChangePointFit:
             if self._solve().residual.tolist() == solution.residual.tolist():
                 return
 
-    def _locate(self, number: int, solution: _Solution) -> tuple[int, int, int, dict[int, float]]:
-        """Return a step's most likely position between its neighbours, and the ends of its 95% range."""
+    def _around_step(self, number: int, solution: _Solution) -> tuple[slice, Floats, float]:
+        """Return the points between a step's neighbours, their distances from its old level, and its size."""
         low, cut, high = [0, *self._step_positions, len(self._values)][number : number + 3]
-        size = solution.terms[number - len(self._step_positions)]
-        before = solution.residual[low:high] + size * (np.arange(low, high) >= cut)
+        size = float(solution.terms[number - len(self._step_positions)])
+        return slice(low, high), solution.residual[low:high] + size * (np.arange(low, high) >= cut), size
+
+    def _position_fits(self, span: slice, old: Floats, new: Floats) -> tuple[Ints, Floats]:
+        """Return a step's possible positions and their log-likelihoods, given each point's on either level."""
+        edges = self._commit_boundaries[(self._commit_boundaries > span.start) & (self._commit_boundaries < span.stop)]
+        fit = np.cumsum(old - new)[edges - span.start - 1]
+        return edges, fit - fit.max()
+
+    def _locate(self, number: int, solution: _Solution) -> int:
+        """Return a step's most likely position between its neighbours, if the noise is normal but for outliers."""
+        span, distance, size = self._around_step(number, solution)
         old, new = (
-            np.minimum(residual**2 / self._variance[low:high], OUTLIER_DEVIATIONS**2) / 2
-            for residual in (before, before - size)
+            -np.minimum(residual**2 / self._variance[span], OUTLIER_DEVIATIONS**2) / 2
+            for residual in (distance, distance - size)
         )
-        edges = self._commit_boundaries[(self._commit_boundaries > low) & (self._commit_boundaries < high)]
-        fit = np.cumsum(new - old)[edges - low - 1]
-        chance = np.cumsum(np.exp(fit - fit.max()))
-        earliest, latest = edges[np.searchsorted(chance / chance[-1], [0.025, 0.975])].tolist()
-        best = int(edges[fit.argmax()])
-        near = fit > fit.max() - _RULED_OUT
-        positions = dict(zip(edges[near].tolist(), (fit[near] - fit.max()).tolist(), strict=True))
-        return best, min(earliest, best), max(latest, best), positions
+        edges, fit = self._position_fits(span, old, new)
+        return int(edges[fit.argmax()])
+
+    def _plausible_positions(self, number: int, solution: _Solution) -> dict[int, float]:
+        """Weigh a step's positions by how the values on each side are really spread, which may be in two bands."""
+        span, distance, size = self._around_step(number, solution)
+        cut, deviation = self._step_positions[number] - span.start, np.sqrt(self._variance[span])
+        sides = np.arange(max(0, cut - _SIDE_LENGTH), cut), np.arange(cut, min(len(distance), cut + _SIDE_LENGTH))
+        old, new = (
+            noise.log_density(distance - level, side, self.noise, deviation)
+            for level, side in zip((0, size), sides, strict=True)
+        )
+        edges, fit = self._position_fits(span, old, new)
+        return dict(zip(edges[fit > -_RULED_OUT].tolist(), fit[fit > -_RULED_OUT].tolist(), strict=True))
 
     def _move_steps(self) -> None:
         solution = self._solve()
         for number, cut in enumerate(self._step_positions):
-            self._step_positions[number] = self._locate(number, solution)[0]
+            self._step_positions[number] = self._locate(number, solution)
             if self._step_positions[number] != cut:
                 solution = self._solve()
 
@@ -250,7 +294,9 @@ class ChangePointFit:
         if not count:
             return False
         scores = (
-            solution.terms[-count:] ** 2 / np.diag(solution.covariance)[-count:] / self._variance_inflation(solution)
+            solution.terms[-count:] ** 2
+            / np.diag(solution.covariance)[-count:]
+            / math.prod(self._variance_inflation(solution))
         )
         support = np.add.reduceat(~self.outlier, [0, *self._step_positions], dtype=int)
         too_few_points = np.minimum(support[:-1], support[1:]) < MIN_SEGMENT_LENGTH
@@ -272,3 +318,21 @@ class ChangePointFit:
             self._move_steps()
             if not self._drop_weakest(self._solve()):
                 return
+
+    def _evidence(self, solution: _Solution) -> list[float]:
+        """Return the evidence for each step."""
+        adjusted = self._levels(solution) + solution.residual
+        edges = [0, *self._step_positions, len(adjusted)]
+        drift, _ = self._variance_inflation(solution)
+        return [
+            step_evidence(adjusted, edges, number, math.sqrt(self._variance[at]), drift)
+            for number, at in enumerate(self._step_positions)
+        ]
+
+    def _drop_chance_step(self) -> bool:
+        """Drop the step with the least evidence if flips or heavy tails can explain it. Return True if one was."""
+        evidence = self._evidence(self._solve()) if self._step_positions else []
+        if not evidence or min(evidence) > math.log(len(self._commit_boundaries) / _CHANCE_STEPS):
+            return False
+        del self._step_positions[int(np.argmin(evidence))]
+        return True

@@ -11,13 +11,14 @@ from pathlib import PurePosixPath
 from typing import Protocol
 
 CommitRange = tuple[str, str]
+"""The measured commits before and at a change."""
 
 _PROSE = re.compile(r"\.(md|mdx|markdown|rst|adoc)$")
 _PROJECT_NOTES = re.compile(
     r"(^|/)(readme|changelog|changes|news|licen[cs]e|copying|notice|authors|contributors|contributing|codeowners)"
     r"(\.(md|rst|txt))?$|(^|/)citation\.(cff|bib)$"
 )
-_DOCS_FOLDER = re.compile(r"^(?!src/)([^/]+/)*?(docs?|documentation)/")
+_DOCS_FOLDER = re.compile(r"^(docs?|documentation)/")
 _TOOL_SETTINGS = re.compile(
     r"(^|/)\.(gitignore|git-blame-ignore-revs|mailmap|editorconfig|clang-format|clang-tidy|flake8|pylintrc)$"
     r"|(^|/)\.?(pre-commit-config|readthedocs|mkdocs|codecov|renovate|ruff|rustfmt|prettierrc|eslintrc|\w*formatter)"
@@ -28,7 +29,8 @@ _CHORE_WORKFLOW = re.compile(
     r"^\.github/workflows/([^/]*[-_.])?(docs?|document\w*|lint\w*|format\w*|style|spell\w*|typos|pre-commit|codeql"
     r"|coverage|release\w*|publish\w*|tag\w*|changelog|backport|stale|label\w*|compat\w*|dependabot)[-_.][^/]*$"
 )
-_TESTS_FOLDER = re.compile(r"^(?!src/(?!tests?/))([^/]+/)*?(tests?|__tests__|examples?)/")
+_TESTS_FOLDER = re.compile(r"^(tests?|examples?|src/test)/")
+"""Only at the top. A folder of that name inside a package may be imported by the package's own code."""
 _TEST_CASE = re.compile(r"(^|/)test_[^/]+$|[_.](test|spec)\.\w+$")
 _DEPENDENCIES = re.compile(r"(^|/)((docker|container)file[^/]*|requirements[^/]*\.txt|[^/]*[-.]lock(\.\w+)?)$")
 _BENCHMARK_PATH = re.compile(r"bench|(?<![a-z])(perf|performance|speed|timings?)(?![a-z])")
@@ -58,11 +60,13 @@ class Reach(IntEnum):
 
 def _default_reach(path: str) -> Reach:
     path = path.lower()
-    if _PROJECT_NOTES.search(path) or (_DOCS_FOLDER.search(path) and _PROSE.search(path)):
+    if _PROJECT_NOTES.search(path):
         return Reach.NONE
+    if _DOCS_FOLDER.search(path):
+        return Reach.CODE if "bench" in path and not _PROSE.search(path) else Reach.NONE
     if _BENCHMARK_PATH.search(path):
         return Reach.CODE
-    if any(pattern.search(path) for pattern in (_DOCS_FOLDER, _PROSE, _TOOL_SETTINGS, _CHORE_WORKFLOW)):
+    if any(pattern.search(path) for pattern in (_PROSE, _TOOL_SETTINGS, _CHORE_WORKFLOW)):
         return Reach.NONE
     if (_TESTS_FOLDER.search(path) or _TEST_CASE.search(path)) and not _DEPENDENCIES.search(path):
         return Reach.TESTS
@@ -108,7 +112,7 @@ class Diffs:
     def sets_up_the_job(self, commits: CommitRange) -> bool:
         """Return whether a range changed a file that may choose the job's image or its packages."""
         paths = (path.lower() for path in self._paths.get(commits, ()))
-        return any(path.startswith(".github/") or _DEPENDENCIES.search(path) for path in paths)
+        return any(path.endswith((".yml", ".yaml", ".toml")) or _DEPENDENCIES.search(path) for path in paths)
 
     def why_inert(self, commits: CommitRange, workflow: str, benchmarks: Sequence[str]) -> str:
         """Say why a range cannot have changed these benchmarks. Return an empty string if it can, or is unknown."""

@@ -1,46 +1,38 @@
-"""Turns the steps at each commit into an incident, and decides whether the commit or the environment caused it.
+"""Turns the steps at each commit into one incident for each cause."""
 
-The commit stays the suspect unless there is evidence against it. That most benchmarks moved together is not enough,
-since a commit in a project's core does that too.
-"""
-
+import math
 import shlex
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from stoker.results.environment import Environment, EnvironmentChange, describe_changes, environment_changes
-from stoker.results.model import JobObservation, commit_order
-from stoker.verdicts.benchmarks.changes import BenchmarkChange, Cause, Incident, exceeds_min_change, format_change
-from stoker.verdicts.benchmarks.diffs import Diffs
+from stoker.results.environment import describe_changes, environment_changes
+from stoker.results.model import commit_order
+from stoker.verdicts.benchmarks.causes import CauseFinder, Evidence, Explanation
+from stoker.verdicts.benchmarks.changes import BenchmarkChange, Incident, exceeds_min_change, format_change
+from stoker.verdicts.benchmarks.drivers import driver_steps
 from stoker.verdicts.benchmarks.series import BenchmarkSeries
 from stoker.verdicts.benchmarks.steps import Step, gather_steps
 from stoker.verdicts.explanations import short_commit
 from stoker.wording import plural
 
-_MIN_RUN_SIZE = 6
-"""A job with fewer benchmarks cannot tell a shift of the whole run from a change in each of them."""
-_PLATFORM_KINDS = ("image", "driver", "toolkit", "system")
-"""The parts of an environment that every benchmark runs on."""
+_FALSE_INCIDENTS_PER_SERIES = 0.05
+_FALSE_INCIDENTS = 0.5
+"""Bounds on the incidents that chance alone puts in a history: for each series, and however many there are."""
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """What is known of a history besides its values. With none of it, the statistics decide alone."""
-
-    diffs: Diffs | None = None
-    environment_of: Callable[[JobObservation], Environment | None] = lambda job: None
-    review: Callable[[Incident], Incident] = lambda incident: incident
-    """Applies what experiments have shown. The sentence and the report's `regressions` follow from its result."""
+def _group(steps: Iterable[Step], key: Callable[[Step], object]) -> list[list[Step]]:
+    groups: dict[object, list[Step]] = {}
+    for step in steps:
+        groups.setdefault(key(step), []).append(step)
+    return list(groups.values())
 
 
 def _clearest_first(steps: Iterable[Step]) -> list[Step]:
     return sorted(steps, key=lambda step: -abs(step.change.size) / step.change.error)
 
 
-def _observations(steps: list[Step], before: bool) -> list[int]:
+def _observations(steps: list[Step], *, before: bool) -> list[int]:
     """Return the jobs that measured the steps' benchmarks at their commit, or at the one before."""
     return sorted(
         {run.job.id for step in steps for run in step.series.runs if run.job.commit == step.commits[not before]}
@@ -71,94 +63,77 @@ def _sentence(incident: Incident) -> str:
     return sentence
 
 
-class _IncidentFinder:
-    """The steps of one history, gathered by commit, with the evidence about their causes."""
+class IncidentFinder:
+    """Finds the incidents in the series of one history. `min_change` is a fraction."""
 
     def __init__(self, all_series: Sequence[BenchmarkSeries], min_change: float, evidence: Evidence) -> None:
         self._evidence = evidence
+        jobs = [job for series in all_series for job in series.jobs]
+        self._order = commit_order(jobs)
+        allowed = min(_FALSE_INCIDENTS, _FALSE_INCIDENTS_PER_SERIES * len(all_series))
+        self._threshold = math.log(len(jobs) / allowed) if jobs else 0
         changes = [
             (series, change)
             for series in all_series
             for change in series.fit.steps
             if exceeds_min_change(series, change.size, min_change)
         ]
-        self.groups = gather_steps(changes, evidence.diffs)
-        self._placed = {step.change: step for steps in self.groups for step in steps}
-        self._run_sizes: dict[int, int] = {}
-        jobs: dict[int, JobObservation] = {}
-        for series in all_series:
-            for job in series.jobs:
-                jobs[job.id] = job
-                self._run_sizes[job.id] = self._run_sizes.get(job.id, 0) + 1
-        self.order = commit_order(jobs.values())
+        steps = [step for group in gather_steps(changes, evidence.diffs) for step in self._convincing(group)]
+        self._causes = CauseFinder(all_series, steps, evidence)
+        self._explanations: dict[Step, Explanation] = {}
+        for alike in _group(steps, lambda step: (step.previous_job.id, step.job.id)):
+            self._explanations |= self._causes.explain(alike)
+        for step in (step for series in all_series for step in driver_steps(series)):
+            if step.change.evidence > self._threshold and exceeds_min_change(step.series, step.change.size, min_change):
+                reason = f"the driver went from {step.previous_job.driver} to {step.job.driver}"
+                self._explanations[step] = Explanation("environment", reason)
 
-    def describe(self, step: Step) -> BenchmarkChange:
-        if not (later := step.undone_by):
-            return step.describe(None)
-        at = self._placed[later].at if later in self._placed else later.at
-        return step.describe(step.series.jobs[at].commit)
+    def _convincing(self, steps: list[Step]) -> list[Step]:
+        """Keep a commit's steps in each direction in which at least one is beyond doubt.
 
-    def _is_whole_run(self, steps: list[Step]) -> bool:
-        """Return whether most benchmarks of one job moved the same way."""
-        moves = Counter((step.job.id, step.change.size > 0) for step in steps)
-        return any(_MIN_RUN_SIZE <= self._run_sizes[job] < 2 * count for (job, _), count in moves.items())
+        Their evidence is not added up, since benchmarks that run together are disturbed together.
+        """
+        directions = {step.change.size > 0 for step in steps if step.change.evidence > self._threshold}
+        return [step for step in steps if (step.change.size > 0) in directions]
 
-    def _environment_changes(self, step: Step) -> list[EnvironmentChange]:
-        return environment_changes(*map(self._evidence.environment_of, (step.previous_job, step.job)))
+    def _describe(self, step: Step) -> BenchmarkChange:
+        return step.describe(self._causes.undoing_commit(step))
 
-    def find_cause(self, steps: list[Step]) -> tuple[Cause, str]:
-        """Return the cause of steps that share a range of commits and a job, and the reason."""
-        diffs, first = self._evidence.diffs, steps[0]
-        names = [step.series.benchmark for step in steps]
-        if diffs and (reason := diffs.why_inert(first.commits, first.job.workflow, names)):
-            return "environment", reason
-        has_diff = diffs is not None and diffs.reach(first.commits, first.job.workflow) is not None
-        if self._is_whole_run(steps):
-            moved = any(change.kind in _PLATFORM_KINDS for change in self._environment_changes(first))
-            if moved and not (diffs and diffs.sets_up_the_job(first.commits)):
-                return "environment", "the whole run shifted when what it runs on changed"
-        if has_diff:
-            return "commit", "the diff can explain it"
-        return "commit", "the diff could not be read, so only the statistics point to the commit"
+    def _is_improvement(self, step: Step) -> bool:
+        return self._explanations[step].cause == "commit" and step.change.size < 0
 
-    def incident(self, steps: list[Step], cause: Cause, reason: str) -> Incident:
-        steps = _clearest_first(steps)
+    def _incident(self, steps: list[Step], benchmarks: Collection[str]) -> Incident | None:
+        shown = _clearest_first(step for step in steps if step.series.benchmark in benchmarks)
+        if not shown:
+            return None
+        clearest = shown[0]
+        cause, reason = self._explanations[clearest]
+        good, bad = clearest.good_and_bad
         incident = Incident(
-            commit=steps[0].job.commit,
-            previous=min((step.previous_job.commit for step in steps), key=self.order.__getitem__),
+            commit=clearest.job.commit,
+            previous=min((step.previous_job.commit for step in shown), key=self._order.__getitem__),
             cause=cause,
             reason=reason,
-            whole_run=self._is_whole_run(steps),
-            benchmarks=[self.describe(step) for step in steps],
-            observations_before=_observations(steps, before=True),
-            observations_after=_observations(steps, before=False),
-            environment=self._environment_changes(steps[0]),
-            good=steps[0].good_and_bad[0],
-            bad=steps[0].good_and_bad[1],
-            command=_bisect_command(steps[0]),
+            whole_run=self._causes.is_whole_run(steps),
+            benchmarks=[self._describe(step) for step in shown],
+            observations_before=_observations(shown, before=True),
+            observations_after=_observations(shown, before=False),
+            environment=environment_changes(*map(self._evidence.environment_of, (clearest.previous_job, clearest.job))),
+            good=good,
+            bad=bad,
+            command=_bisect_command(clearest),
         )
         incident = self._evidence.review(incident)
         return replace(incident, sentence=_sentence(incident))
 
+    def incidents(self, benchmarks: Collection[str]) -> list[Incident]:
+        """Return the incidents of these benchmarks, newest first."""
+        steps = (step for step in self._explanations if not self._is_improvement(step))
+        groups = _group(steps, lambda step: (step.job.commit, self._explanations[step].cause))
+        groups.sort(key=lambda group: -self._order[group[0].job.commit])
+        return [incident for group in groups if (incident := self._incident(group, benchmarks))]
 
-def find_incidents(
-    all_series: Sequence[BenchmarkSeries], min_change: float, evidence: Evidence
-) -> tuple[list[Incident], list[BenchmarkChange]]:
-    """Return the incidents, newest first, and the improvements that commits made."""
-    finder = _IncidentFinder(all_series, min_change, evidence)
-    incidents: list[Incident] = []
-    improvements: list[BenchmarkChange] = []
-    for steps in sorted(finder.groups, key=lambda steps: -finder.order[steps[0].job.commit]):
-        by_jobs: dict[tuple[int, int], list[Step]] = {}
-        for step in _clearest_first(steps):
-            by_jobs.setdefault((step.previous_job.id, step.job.id), []).append(step)
-        by_cause: dict[Cause, list[Step]] = {"commit": [], "environment": []}
-        reasons: dict[Cause, str] = {}
-        for alike in by_jobs.values():
-            cause, reason = finder.find_cause(alike)
-            by_cause[cause] += alike
-            reasons.setdefault(cause, reason)
-        improvements += (finder.describe(step) for step in by_cause["commit"] if step.change.size < 0)
-        by_cause["commit"] = [step for step in by_cause["commit"] if step.change.size > 0]
-        incidents += (finder.incident(found, cause, reasons[cause]) for cause, found in by_cause.items() if found)
-    return incidents, improvements
+    def improvements(self, benchmarks: Collection[str]) -> list[BenchmarkChange]:
+        """Return the improvements that commits made to these benchmarks."""
+        steps = filter(self._is_improvement, self._explanations)
+        return [self._describe(step) for step in steps if step.series.benchmark in benchmarks]

@@ -11,9 +11,16 @@ import numpy as np
 from stoker.verdicts.arrays import Floats, Ints
 
 MIN_DEVIATION = 0.001
+OUTLIER_DEVIATIONS = 3.5
+"""The distance, in standard deviations, beyond which a point is an outlier."""
+_NORMAL_WEIGHT = 10
+"""How many values the normal distribution counts for, when it is mixed with those that were seen."""
 _MEDIAN_GAP = 0.9539
 """The median absolute difference between two draws from a standard normal distribution."""
 _CLIP = 3.0
+_WINDOW = 41
+_LOCAL_QUANTILE = 0.6
+"""Flips count as noise once they cause the rest of the differences. Rarer ones are outliers."""
 
 
 def robust_deviation(differences: Floats) -> float:
@@ -32,6 +39,37 @@ def differences_by_place(values: Floats, place: Ints) -> Floats:
     """Return the differences between successive values from the same place."""
     order = np.argsort(place, kind="stable")
     return np.asarray(np.diff(values[order])[np.diff(place[order]) == 0])
+
+
+def local_deviation(values: Floats, place: Ints) -> Floats:
+    """Estimate the standard deviation around each point, or return zeros if the series is too short for that.
+
+    A series may be quiet for months, and then flip between levels. The estimate is a little low for normal noise, so
+    that it exceeds the whole series' only where the noise is really larger.
+    """
+    order = np.argsort(place, kind="stable")
+    is_same_place = np.diff(place[order]) == 0
+    ends = order[1:][is_same_place]
+    sizes = np.abs(differences_by_place(values, place))[np.argsort(ends)]
+    if len(sizes) < _WINDOW:
+        return np.zeros_like(values)
+    windows = np.sort(np.lib.stride_tricks.sliding_window_view(sizes, _WINDOW))
+    deviations = windows[:, int(_WINDOW * _LOCAL_QUANTILE)] / math.sqrt(2)
+    centres = np.sort(ends)[_WINDOW // 2 :][: len(deviations)]
+    return np.asarray(np.interp(np.arange(len(values)), centres, deviations))
+
+
+def log_density(residuals: Floats, sample: Ints, width: float, deviation: Floats) -> Floats:
+    """Return the log-likelihood of each residual, up to a constant, if it is spread like those at the indices `sample`.
+
+    This is a kernel density estimate with the bandwidth `width`, in which no value speaks for itself. It is mixed with
+    a normal distribution, and has a floor for outliers.
+    """
+    kernels = np.exp(-(((residuals[:, None] - residuals[sample]) / width) ** 2) / 2) / width
+    kernels[sample, np.arange(len(sample))] = 0
+    normal = np.exp(-((residuals / deviation) ** 2) / 2) / deviation
+    mixed = (kernels.sum(axis=1) + _NORMAL_WEIGHT * normal) / (len(sample) + _NORMAL_WEIGHT)
+    return np.asarray(np.log(mixed + math.exp(-(OUTLIER_DEVIATIONS**2) / 2) / deviation))
 
 
 def running_median(values: Floats) -> Floats:

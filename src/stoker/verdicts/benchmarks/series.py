@@ -82,9 +82,11 @@ class BenchmarkSeries:
     @cached_property
     def fit(self) -> ChangePointFit:
         """The change-point fit. The series must have at least one point."""
-        return ChangePointFit(
-            self.costs, factorize(job.commit for job in self.jobs), factorize(map(place_of, self.jobs))
-        )
+        return self.fit_costs(self.costs)
+
+    def fit_costs(self, costs: Floats) -> ChangePointFit:
+        """Fit the model to a cost for each point."""
+        return ChangePointFit(costs, factorize(job.commit for job in self.jobs), factorize(map(place_of, self.jobs)))
 
 
 def build_series(

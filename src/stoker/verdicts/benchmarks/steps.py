@@ -16,7 +16,9 @@ from stoker.verdicts.benchmarks.series import BenchmarkSeries
 from stoker.verdicts.explanations import short_commit
 from stoker.wording import plural
 
-_SHARED_COMMIT_BONUS = 5.0
+UNDONE_SHARE = 0.25
+"""A step is undone once less than this share of it is left."""
+_SHARED_COMMIT_BONUS = 4.0
 """The log of the odds that nearby steps of two series share a commit, against lying at two particular ones."""
 _INERT_PENALTY = 3.0
 """The log of the odds that a step lies at a commit that changed code, against one that changed none."""
@@ -24,10 +26,11 @@ _INERT_PENALTY = 3.0
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A step of one series, placed at the point `at`."""
+    """A step of one series, placed at the point `at`. `previous` is the last point on the old level."""
 
     series: BenchmarkSeries
     change: LevelChange
+    previous: int
     at: int
 
     @property
@@ -36,7 +39,7 @@ class Step:
 
     @property
     def previous_job(self) -> JobObservation:
-        return self.series.jobs[self.at - 1]
+        return self.series.jobs[self.previous]
 
     @property
     def commits(self) -> CommitRange:
@@ -45,25 +48,25 @@ class Step:
     @property
     def _span(self) -> tuple[int, int]:
         """The first and the last point at which the step may lie."""
-        return min(self.at, self.change.earliest), max(self.at, self.change.latest)
+        earliest, latest = self.change.likely_range
+        return min(self.at, earliest), max(self.at, latest)
 
     @property
     def good_and_bad(self) -> CommitRange:
         """The last commit that is surely before the step, and the first that is surely after it."""
         first, last = self._span
-        return self.series.jobs[first - 1].commit, self.series.jobs[last].commit
+        return self.series.jobs[min(first - 1, self.previous)].commit, self.series.jobs[last].commit
 
     @property
     def undone_by(self) -> LevelChange | None:
         """The later step that took back most of this one."""
-        fit, change = self.series.fit, self.change
-        start = fit.level[change.at - 1]
-        later = (step for step in fit.steps if step.at > change.at)
-        return next((step for step in later if (fit.level[step.at] - start) / change.size < 0.25), None)
+        change = self.change
+        later = (step for step in self.series.fit.steps if step.at > change.at)
+        return next((step for step in later if (step.after - change.before) / change.size < UNDONE_SHARE), None)
 
     def describe(self, undone_by: str | None) -> BenchmarkChange:
         series, size = self.series, self.change.size
-        before, after = (series.value(level) for level in series.fit.level[self.change.at - 1 : self.change.at + 1])
+        before, after = series.value(self.change.before), series.value(self.change.after)
         first, last = self._span
         candidates = list(dict.fromkeys(job.commit for job in series.jobs[first : last + 1]))
         low, high = series.change_between(size, Z95 * self.change.error)
@@ -99,7 +102,7 @@ def _placements(series: BenchmarkSeries, change: LevelChange) -> Iterator[tuple[
     """Yield each plausible placement of a step, with how much it speaks for that commit."""
     for at, log_likelihood in change.positions.items():
         if log_likelihood > -_SHARED_COMMIT_BONUS:
-            yield Step(series, change, at), log_likelihood + _SHARED_COMMIT_BONUS
+            yield Step(series, change, at - 1, at), log_likelihood + _SHARED_COMMIT_BONUS
 
 
 def gather_steps(changes: Sequence[tuple[BenchmarkSeries, LevelChange]], diffs: Diffs | None) -> list[list[Step]]:
