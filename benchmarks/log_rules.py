@@ -16,7 +16,6 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -24,11 +23,6 @@ CASES = tomllib.loads(Path(__file__).with_name("log_failures.toml").read_text())
 TIME_LIMIT = 40
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 IN_NAMESPACES = 'ip link set lo up && mkdir small && mount -t tmpfs -o size=256k none small && exec "$@"'
-
-
-def is_held_out(name):
-    """Whether the case is in the third whose output was not looked at while the first rules were written."""
-    return zlib.crc32(name.encode()) % 3 == 0
 
 
 def is_available(need):
@@ -95,7 +89,7 @@ def score(names, folders, verbose):
         "All": list(outcomes),
         "On a GPU": [name for name in outcomes if "gpu" in CASES[name].get("needs", [])],
         "Of no kind": [name for name in outcomes if CASES[name]["kind"] == "none"],
-        "Held out": list(filter(is_held_out, outcomes)),
+        "Written to mislead": [name for name in outcomes if name.startswith("hard-")],
     }
     for title, group in groups.items():
         if counts := Counter(outcomes[name] for name in group):
@@ -107,7 +101,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="the cases to take, such as 'nccl-*'")
     parser.add_argument("--gpu", action="store_true", help="take only the cases that need a GPU")
-    parser.add_argument("--no-held-out", action="store_true", help="leave out the held-out third")
     parser.add_argument("--save", type=Path, metavar="DIR", help="save each case's output, and score nothing")
     parser.add_argument("--score", type=Path, metavar="DIR", action="append", help="score saved output")
     parser.add_argument("--verbose", action="store_true", help="also list the cases that are classified rightly")
@@ -117,7 +110,6 @@ def main():
         for name, case in CASES.items()
         if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)
         and ("gpu" in case.get("needs", []) or not options.gpu)
-        and not (options.no_held_out and is_held_out(name))
     ]
     if options.save:
         save(names, options.save)

@@ -58,6 +58,7 @@ def test_each_job_has_a_check_with_its_annotations_tests_and_verdict(box, site):
     assert "1 failed, 2 passed" in test["output"]["title"]
     summary = test["output"]["summary"]
     assert "test_sum" in summary and "wrong sum" in summary and "**Verdict:**" in summary
+    assert "The log says" in summary.partition("**Verdict:**")[2]
     assert "````\n" in summary, "a log that holds a fence stays inside a longer one"
     assert test["output"]["text"].strip() == "| kernel | ms |"
     assert len(notes) == 5

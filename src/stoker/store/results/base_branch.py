@@ -25,11 +25,12 @@ def compare_with_base(
     if base is None or base.conclusion != "failure":
         return None
     base_failure = store.failures.of(base)
-    own_tests, base_tests = store.results.failed_tests(job), store.results.failed_tests(base)
+    names = store.results.names(job.project)
+    own_tests, base_tests = ({names[test] for test in store.results.failed_tests(each)} for each in (job, base))
     if failure and base_failure and not own_tests:
-        own_tests, base_tests = list(failure.tests), list(base_failure.tests)
+        own_tests, base_tests = set(failure.tests), set(base_failure.tests)
     if own_tests:
-        shared, new = sorted({*own_tests} & {*base_tests}), sorted({*own_tests} - {*base_tests})
+        shared, new = sorted(own_tests & base_tests), sorted(own_tests - base_tests)
         return BaseComparison(branch, base.commit, base.run, not new, tuple(shared), tuple(new)) if shared else None
     if failure and base_failure and failure.signature and failure.signature == base_failure.signature:
         return BaseComparison(branch, base.commit, base.run, whole=True)

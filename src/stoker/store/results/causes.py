@@ -42,17 +42,18 @@ def _last_pass(store: Store, job: JobObservation) -> LastPass | None:
 
 
 def _gather(store: Store, job: JobObservation) -> FailedJob:
-    failure = store.failures.of(job)
+    failure, has_failed_tests = store.failures.of(job), bool(store.results.failed_tests(job))
     pull, group = "event.payload.pull_request.base", "event.payload.merge_group"
     base_branch = _request_text(store, job.run, f"{pull}.ref", f"{group}.base_ref").removeprefix("refs/heads/")
     base_commit = _request_text(store, job.run, f"{pull}.sha", f"{group}.base_sha")
     return FailedJob(
         job=job,
         failure=failure,
-        advice=setup_advice(job, failure, has_failed_tests=not failure and bool(store.results.failed_tests(job))),
+        advice=setup_advice(job, failure, has_failed_tests),
         last_pass=_last_pass(store, job),
         base=compare_with_base(store, job, failure, base_branch, base_commit),
         similar_jobs=store.failures.count_similar(job, failure) if failure else 0,
+        has_failed_tests=has_failed_tests,
     )
 
 

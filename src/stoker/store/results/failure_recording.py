@@ -32,12 +32,11 @@ def _failed_step(store: Store, job: JobRecord) -> FailedStep:
 
 
 def _messages_of_failed_tests(store: Store, observation: JobObservation) -> dict[str, str]:
-    if not store.observations.any_reports([observation]):
+    failed = store.results.failed_tests(observation) if store.observations.any_reports([observation]) else None
+    if not failed:
         return {}
-    tally = store.results.tally(observation)
-    failed = [test for test in tally.failures if not tally.passes[test]]
-    names = store.results.names(observation.project) if failed else []
-    return {names[test]: tally.messages.get(test, "") for test in failed}
+    names, messages = store.results.names(observation.project), store.results.messages(observation)
+    return {names[test]: messages.get(test, "") for test in sorted(failed)}
 
 
 def record_failure(store: Store, project: str, job: JobRecord, configured: Mapping[str, LogRuleConfig]) -> None:

@@ -255,13 +255,11 @@ class ResultStore:
                     tally.failures[test] = failures
         return tally
 
-    def failed_tests(self, observation: JobObservation) -> list[str]:
-        """Return the names of the tests that failed in a job, and never passed in it."""
+    def failed_tests(self, observation: JobObservation) -> set[int]:
+        """Return the tests that failed in a job, and never passed in it."""
         tests = self.tests([observation]).get(observation.id)
         tallies = tests.tallies if tests else {}
-        failed = [test for test, (passes, failures) in tallies.items() if failures and not passes]
-        names = self.names(observation.project) if failed else []
-        return [names[test] for test in failed]
+        return {test for test, (passes, failures) in tallies.items() if failures and not passes}
 
     def series(self, observations: Iterable[JobObservation]) -> list[BenchmarkSamples]:
         """Return the benchmark samples of those jobs, ordered by the benchmark's name."""

@@ -45,6 +45,8 @@ class FailedJob(Struct, frozen=True):
     last_pass: LastPass | None = None
     base: BaseComparison | None = None
     similar_jobs: int = 0
+    has_failed_tests: bool = False
+    """Whether its reports hold a test that never passed in it."""
 
     @property
     def changes(self) -> list[EnvironmentChange]:
@@ -53,6 +55,13 @@ class FailedJob(Struct, frozen=True):
     @property
     def same_commit_passed(self) -> bool:
         return self.last_pass is not None and self.last_pass.job.commit == self.job.commit != ""
+
+    @property
+    def failed_by_its_tests(self) -> bool:
+        """Whether tests failed, and the log shows nothing else, such as a crash or a time limit."""
+        if self.advice or self.failure is None:
+            return self.has_failed_tests and not self.advice
+        return bool(self.failure.tests) or (self.has_failed_tests and self.failure.kind in ("", "assertion"))
 
     @property
     def is_infrastructure(self) -> bool:
@@ -78,6 +87,14 @@ def _choose_kind(failed: FailedJob, attribution: Attribution) -> CauseKind:
     if is_compile_error and failed.last_pass and not failed.same_commit_passed and not failed.changes:
         return "commit"
     return "setup"
+
+
+def _opening(failed: FailedJob, attribution: Attribution, kind: CauseKind) -> str:
+    if kind == "flaky" and not attribution.test:
+        return "Likely a flaky job."
+    if kind == "commit" and failed.changes:
+        return "Likely the commit, or else the environment, which changed too."
+    return _OPENINGS[kind]
 
 
 def _base_sentence(base: BaseComparison) -> str:
@@ -138,11 +155,10 @@ def explain(failed: FailedJob, attribution: Attribution, is_parent: Callable[[st
     if command:
         sentences.append(f"To settle it: {command}")
     evidence = " ".join(filter(None, sentences))
-    opening = "Likely a flaky job." if kind == "flaky" and not attribution.test else _OPENINGS[kind]
-    only_flaky_tests = attribution.known_flaky and bool(attribution.test) and not failed.advice
+    only_flaky_tests = attribution.known_flaky and bool(attribution.test) and failed.failed_by_its_tests
     return FailureCause(
         kind=kind,
-        sentence=f"{opening} {evidence}".strip(),
+        sentence=f"{_opening(failed, attribution, kind)} {evidence}".strip(),
         machine=attribution.machine,
         boards=attribution.boards,
         evidence=evidence,
@@ -152,10 +168,5 @@ def explain(failed: FailedJob, attribution: Attribution, is_parent: Callable[[st
         base=failed.base,
         similar_jobs=failed.similar_jobs,
         command=command,
-        worth_retrying=failed.is_infrastructure or (only_flaky_tests and not _timed_out(failed)),
+        worth_retrying=failed.is_infrastructure or only_flaky_tests,
     )
-
-
-def _timed_out(failed: FailedJob) -> bool:
-    """Return whether the job hung, which its flaky tests do not explain."""
-    return failed.failure is not None and failed.failure.kind == "timeout" and not failed.failure.tests

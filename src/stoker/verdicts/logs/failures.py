@@ -61,7 +61,7 @@ def _choose(in_log: LogMatch | None, in_reports: LogMatch | None) -> LogMatch | 
 
 
 def _shorten(line: str) -> str:
-    line = one_line(line).removeprefix("##[error]")
+    line = one_line(line).removeprefix("##[error]").removeprefix("E ")
     if len(line) <= _MAX_SHOWN:
         return line
     return f"{line[: _MAX_SHOWN * 2 // 3]} ... {line[-_MAX_SHOWN // 3 :]}"

@@ -12,7 +12,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.verdicts.logs import pytest_output
-from stoker.verdicts.logs.lines import Line, clean_lines
+from stoker.verdicts.logs.lines import (
+    FAILED_TEST,
+    Line,
+    clean_lines,
+    with_its_message,
+    without_later_steps,
+    without_passed_tests,
+)
 from stoker.verdicts.logs.pytest_output import FailedTest
 from stoker.verdicts.logs.rules import Rule, RuleSet
 
@@ -20,11 +27,11 @@ _NO_RULE = Rule(())
 _MAX_TESTS = 100
 _MAX_NAME = 200
 _EXCEPTION_LINES = 5
-_INDENTED_DISTANCE = 0.2
-"""An indented line mostly continues a message, so it counts for less than a line of ordinary output."""
+_SHORT_DISTANCE = 0.2
+"""An indented line or a warning mostly comes with an error, so it counts for less than a line of ordinary output."""
+_WHILE_HANDLING = "During handling of the above exception"
 _DIRECT_CAUSE = "The above exception was the direct cause"
 _SPAWN_FRAME = re.compile(r'File ".*subprocess\.py", line \d+, in _execute_child')
-_FAILED_TEST = re.compile(r"FAIL: |\[ +FAILED +\]|\s*--- FAIL|.*\*\*\*Failed|AssertionError")
 
 
 class LogMatch(Struct, frozen=True):
@@ -46,8 +53,17 @@ class LogMatch(Struct, frozen=True):
 
 
 def _match_test(test: FailedTest, rules: RuleSet) -> LogMatch:
+    if not test.exception:  # the traceback is in Python's own form, or the test's process died
+        report = pytest_output.before_captured_output(test.report)
+        number, text = (report or test.report)[-1]
+        return _search(report, rules) or LogMatch(text, number)
     for number, text in test.exception[:_EXCEPTION_LINES]:
         rule = rules.match(text)
+        if rule and rule.secondary and not rule.kind:  # a command failed, and its output says why
+            output = pytest_output.captured_output(test.report)
+            cause = _search([*output, Line(number, text)], rules)
+            if cause and cause.kind:
+                return cause
         if rule and rule.kind:
             return LogMatch(text, number, rule)
     number, text = test.exception[0]
@@ -78,9 +94,10 @@ def _explain_exception(found: LogMatch, earlier: Sequence[Line], rules: RuleSet)
     """Classify a Python exception of no kind by its traceback, or by the exception from which it was raised."""
     if found.line.startswith("FileNotFoundError") and any(_SPAWN_FRAME.search(line.text) for line in earlier[-3:]):
         return replace(found, rule=rules.for_kind("missing-tool"))
+    was_raised_by_hand = any(re.search(r"\braise \w", line.text) for line in earlier[-2:])
     for index in reversed(range(len(earlier))):
         text = earlier[index].text
-        if text.startswith(_DIRECT_CAUSE):
+        if text.startswith(_DIRECT_CAUSE) or (was_raised_by_hand and text.startswith(_WHILE_HANDLING)):
             cause = _search(earlier[:index], rules, follow_causes=False)
             return cause if cause and cause.kind else found
         if not text.startswith((" ", "Traceback ")):
@@ -88,16 +105,17 @@ def _explain_exception(found: LogMatch, earlier: Sequence[Line], rules: RuleSet)
     return found
 
 
-def _distance(text: str) -> float:
-    if not any(map(str.isalnum, text)):
+def _distance(text: str, rule: Rule | None, rules: RuleSet) -> float:
+    """Return how much a line that is no error shows that the step went on, from 0 to 1."""
+    if not any(map(str.isalnum, text)) or rules.is_continuation(text):
         return 0
-    return _INDENTED_DISTANCE if text[0].isspace() else 1
+    return _SHORT_DISTANCE if rule or text[0].isspace() else 1
 
 
 def _search(lines: Sequence[Line], rules: RuleSet, follow_causes: bool = True) -> LogMatch | None:
     """Return the error that ended the output, or None if no line looks like one."""
     secondary = vague = wrapper = None
-    distance, has_recovered = 0.0, False
+    distance, is_wrapped, has_recovered = 0.0, False, False
     for index in reversed(range(len(lines))):
         number, text = lines[index]
         if pytest_output.is_totals_line(text):
@@ -109,16 +127,19 @@ def _search(lines: Sequence[Line], rules: RuleSet, follow_causes: bool = True) -
         has_recovered = has_recovered or rules.is_recovery(text)
         if has_recovered:  # only an earlier run of pytest can still matter, in a script that goes on after errors
             continue
-        rule = rules.match(text, distance)
+        rule = rules.match(text, distance, is_wrapped)
         if rule is None or rule.ignore:
-            distance += _distance(text)
+            # Output between an error and a later one that explains itself suggests that they are unrelated.
+            distance += _distance(text, rule, rules) * (2 if vague and not is_wrapped else 1)
             continue
         match = LogMatch(text, number, rule)
         if rule.vague:
             if vague is None or vague.number == number + 1:
                 vague = match
+            if secondary and secondary.kind == "compile":  # rustc's errors name no file on their first line
+                secondary = replace(secondary, line=text, number=number)
         elif rule.secondary:
-            distance = 0
+            distance, is_wrapped = 0, is_wrapped or not text.startswith("##[")
             if rule.kind:
                 secondary = secondary or match
             elif not text.startswith("##["):
@@ -132,25 +153,18 @@ def _search(lines: Sequence[Line], rules: RuleSet, follow_causes: bool = True) -
     return secondary or vague or wrapper
 
 
-def _without_later_steps(lines: list[Line]) -> list[Line]:
-    """A composite action's steps share one log, in which others may follow the one that failed."""
-    last_error = max((index for index, line in enumerate(lines) if line.text.startswith("##[error]")), default=None)
-    if last_error is not None and any(line.text.startswith("##[command]") for line in lines[last_error:]):
-        return lines[: last_error + 1]
-    return lines
-
-
 def find_failure(texts: Sequence[str], rules: RuleSet | None = None, first_number: int = 1) -> LogMatch | None:
     """Return the line that best says why a step failed, or None if it printed nothing.
 
     If no line looks like an error, that is the last one.
     """
-    lines = _without_later_steps(clean_lines(texts, first_number))
+    lines = without_passed_tests(without_later_steps(clean_lines(texts, first_number)))
     found = _search(lines, rules or RuleSet())
     if found is None:
         last = next((line for line in reversed(lines) if not line.text.startswith("##[")), None)
         return LogMatch(last.text, last.number) if last else None
-    if found.rule.infrastructure and any(_FAILED_TEST.match(line.text) for line in lines):
+    found = replace(found, line=with_its_message(found.line, [line for line in lines if line.number > found.number]))
+    if found.rule.infrastructure and any(FAILED_TEST.match(line.text) for line in lines):
         return found.as_lasting()
     return found
 

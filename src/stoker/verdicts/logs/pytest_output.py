@@ -5,6 +5,7 @@ The rest of that report is source code, captured output and the names of tests, 
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from stoker.verdicts.logs.lines import Line
@@ -20,6 +21,8 @@ _SUMMARY = re.compile(r"(?:FAILED|ERROR) (?:\S+?::)?([^\s\[]+(?:\[.*?\])?) - (.+
 class FailedTest(NamedTuple):
     name: str
     exception: list[Line]
+    report: Sequence[Line] = ()
+    """All that pytest printed about the failure, including the test's own output."""
 
 
 def is_totals_line(text: str) -> bool:
@@ -30,13 +33,19 @@ def reports_failures(totals: str) -> bool:
     return bool(_FAILED.search(totals))
 
 
+def before_captured_output(lines: Sequence[Line]) -> list[Line]:
+    return list(takewhile(lambda line: not _CAPTURED.match(line.text), lines))
+
+
+def captured_output(lines: Sequence[Line]) -> Sequence[Line]:
+    return lines[len(before_captured_output(lines)) :]
+
+
 def last_exception(lines: Sequence[Line]) -> list[Line]:
     """Return the last run of lines that pytest marks with an "E", without the mark."""
     exception: list[Line] = []
     is_in_run = False
-    for number, text in lines:
-        if _CAPTURED.match(text):
-            break
+    for number, text in before_captured_output(lines):
         is_marked = text == "E" or text.startswith("E  ")
         if is_marked and not is_in_run:
             exception = []
@@ -62,5 +71,5 @@ def failed_tests(lines: Sequence[Line]) -> list[FailedTest]:
                 blocks[-1][1].append(line)
         elif summary := _SUMMARY.match(line.text):
             summarized.append(FailedTest(summary[1], [Line(line.number, summary[2])]))
-    detailed = [FailedTest(name, exception) for name, block in blocks if (exception := last_exception(block))]
+    detailed = [FailedTest(name, last_exception(block), block) for name, block in blocks if block]
     return detailed or summarized

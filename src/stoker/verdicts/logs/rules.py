@@ -38,12 +38,18 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
     """The error usually follows from an earlier one, so it is chosen only if there is none."""
     vague: bool = False
     """The line only looks like an error, so an earlier line of a known kind may explain it."""
-    within: int = 20
+    within: int = 12
     """The error did not end the step if more lines of ordinary output than this follow it."""
+    within_wrapper: int = 100
+    """The same limit for an error that a secondary one follows, which shows that something before it failed."""
+
+    def reaches(self, distance: float, is_wrapped: bool) -> bool:
+        return int(distance) <= (self.within_wrapper if is_wrapped else self.within)
 
 
 class _RuleFile(Struct, frozen=True, forbid_unknown_fields=True):
     quotes: tuple[str, ...]
+    continuations: tuple[str, ...]
     recoveries: tuple[str, ...]
     kinds: dict[str, Kind]
     rules: tuple[Rule, ...]
@@ -101,18 +107,21 @@ class RuleSet:
     def is_recovery(self, line: str) -> bool:
         return _matches(built_in().recoveries, line)
 
-    def match(self, line: str, distance: float = 0) -> Rule | None:
-        """Return the first rule that matches a line, unless the `distance` to the log's end is too great for it."""
+    def is_continuation(self, line: str) -> bool:
+        return _matches(built_in().continuations, line)
+
+    def match(self, line: str, distance: float = 0, is_wrapped: bool = False) -> Rule | None:
+        """Return the first rule that matches a line, unless the `distance` to the next error is too great for it."""
         if _matches(built_in().quotes, line):
             return Rule((), ignore=True)
         for name, rule in self._own.items():
-            if (rule.ignore or distance <= rule.within) and self._own_rule_matches(name, line):
+            if (rule.ignore or rule.reaches(distance, is_wrapped)) and self._own_rule_matches(name, line):
                 return _with_defaults_of_kind(rule)
-        in_reach = (rule for rule in built_in().rules if not rule.ignore and int(distance) <= rule.within)
-        if not any(_matches(rule.patterns, line) for rule in in_reach):
+        in_reach = (rule for rule in built_in().rules if rule.reaches(distance, is_wrapped))
+        if not any(_matches(rule.patterns, line) for rule in in_reach):  # far from the end, few rules are left to try
             return None
         first = next(rule for rule in built_in().rules if _matches(rule.patterns, line))
-        return _with_defaults_of_kind(first) if int(distance) <= first.within else None
+        return _with_defaults_of_kind(first) if first.reaches(distance, is_wrapped) else None
 
     def matches_rule(self, rule: Rule, line: str) -> bool:
         """Return whether `rule` is the first that matches a line. This is quick for the lines that it is not."""
