@@ -35,4 +35,4 @@ class JobFailure(Struct, frozen=True, kw_only=True):
             return ""
         title = one_line(self.title) or "the log says"
         place = f" ({one_line(self.tests[0])})" if self.tests else ""
-        return f'{title[0].upper()}{title[1:]}: "{self.line}"{place}.'
+        return f'{title[0].upper()}{title[1:]}: "{self.line.removesuffix(".")}"{place}.'

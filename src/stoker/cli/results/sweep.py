@@ -108,6 +108,7 @@ def _report(store: Store, setup: RunSetup, finished: FinishedRuns, file: str) ->
             len(tries),
             sum(sweep_try.failed for sweep_try in tries),
             job.leg_name,
+            job.selector,
         )
         for job in finished.all_jobs
         if (tries := finished.tries.get(job.id))

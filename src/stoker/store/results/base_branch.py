@@ -25,8 +25,7 @@ def compare_with_base(
     if base is None or base.conclusion != "failure":
         return None
     base_failure = store.failures.of(base)
-    names = store.results.names(job.project)
-    own_tests, base_tests = ({names[test] for test in store.results.failed_tests(each)} for each in (job, base))
+    own_tests, base_tests = set(store.results.failed_tests(job)), set(store.results.failed_tests(base))
     if failure and base_failure and not own_tests:
         own_tests, base_tests = set(failure.tests), set(base_failure.tests)
     if own_tests:

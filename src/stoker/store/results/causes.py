@@ -42,7 +42,7 @@ def _last_pass(store: Store, job: JobObservation) -> LastPass | None:
 
 
 def _gather(store: Store, job: JobObservation) -> FailedJob:
-    failure, has_failed_tests = store.failures.of(job), bool(store.results.failed_tests(job))
+    failure, has_failed_tests = store.failures.of(job), bool(store.results.failed_test_numbers(job))
     pull, group = "event.payload.pull_request.base", "event.payload.merge_group"
     base_branch = _request_text(store, job.run, f"{pull}.ref", f"{group}.base_ref").removeprefix("refs/heads/")
     base_commit = _request_text(store, job.run, f"{pull}.sha", f"{group}.base_sha")

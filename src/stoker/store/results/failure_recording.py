@@ -32,7 +32,7 @@ def _failed_step(store: Store, job: JobRecord) -> FailedStep:
 
 
 def _messages_of_failed_tests(store: Store, observation: JobObservation) -> dict[str, str]:
-    failed = store.results.failed_tests(observation) if store.observations.any_reports([observation]) else None
+    failed = store.results.failed_test_numbers(observation) if store.observations.any_reports([observation]) else None
     if not failed:
         return {}
     names, messages = store.results.names(observation.project), store.results.messages(observation)

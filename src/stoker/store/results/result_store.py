@@ -255,11 +255,17 @@ class ResultStore:
                     tally.failures[test] = failures
         return tally
 
-    def failed_tests(self, observation: JobObservation) -> set[int]:
+    def failed_test_numbers(self, observation: JobObservation) -> set[int]:
         """Return the tests that failed in a job, and never passed in it."""
         tests = self.tests([observation]).get(observation.id)
         tallies = tests.tallies if tests else {}
         return {test for test, (passes, failures) in tallies.items() if failures and not passes}
+
+    def failed_tests(self, observation: JobObservation) -> list[str]:
+        """Return the names of the tests that failed in a job, and never passed in it."""
+        failed = sorted(self.failed_test_numbers(observation))
+        names = self.names(observation.project) if failed else []
+        return [names[test] for test in failed]
 
     def series(self, observations: Iterable[JobObservation]) -> list[BenchmarkSamples]:
         """Return the benchmark samples of those jobs, ordered by the benchmark's name."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from stoker.results.failure import JobFailure
 from stoker.results.model import JobObservation, ResultHistory
 from stoker.verdicts.failures.blame import BlameAnalysis
 from stoker.verdicts.failures.findings import HardwareFinding
@@ -20,6 +21,8 @@ class SweepCount(Struct, frozen=True):
     tries: int
     failures: int
     name: str = ""
+    matrix: tuple[str, ...] = ()
+    """The values of `--matrix` that pick the job's leg."""
 
 
 class SweepVerdict(Struct, frozen=True):
@@ -82,9 +85,11 @@ def judge_sweep(counts: Sequence[SweepCount], workflow: str = "", job: str = "")
         )
         for number, count in enumerate(counts)
     ]
-    findings = [attribution.finding for attribution in BlameAnalysis(ResultHistory(jobs, {}, [])).hardware_attributions]
-    bad = [finding for finding in findings if not finding.sweep]
-    suspects = [finding for finding in findings if finding.sweep]
+    legs = {number: JobFailure(matrix=count.matrix) for number, count in enumerate(counts) if count.failures}
+    analysis = BlameAnalysis(ResultHistory(jobs, {}, [], legs))
+    findings = [attribution.finding for attribution in analysis.hardware_attributions]
+    bad = [finding for finding in findings if finding.sweep is None]
+    suspects = [finding for finding in findings if finding.sweep is not None]
     sentences = [finding.sentence for finding in bad]
     sentences += [f"{finding.sentence} To settle it: {finding.sweep}" for finding in suspects]
     return SweepVerdict(bad, suspects, " ".join(sentences) or _describe_without_finding(counts))

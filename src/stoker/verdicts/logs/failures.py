@@ -36,7 +36,7 @@ class FailedStep(Struct, frozen=True):
     first_line_number: int = 1
 
 
-def signature(failure: JobFailure) -> str:
+def _signature(failure: JobFailure, is_error: bool) -> str:
     """Return a digest of the failure without what varies between jobs: numbers, paths and addresses."""
     if not failure.line:
         return ""
@@ -44,8 +44,10 @@ def signature(failure: JobFailure) -> str:
     for pattern, replacement in _VARYING:
         text = pattern.sub(replacement, text)
     parts = [failure.kind, text[:_MAX_COMPARED]]
-    if failure.kind in ("", "assertion", "crash", "timeout"):  # such a line says little without its place
-        parts.append(failure.tests[0].partition("[")[0] if failure.tests else re.sub(r"\d+", "N", failure.step_name))
+    if failure.tests and failure.kind in ("", "assertion", "crash", "timeout"):  # such lines are alike in many tests
+        parts.append(failure.tests[0].partition("[")[0])
+    elif not is_error:  # it is only the last line of the log
+        parts.append(str(failure.step))
     return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:12]
 
 
@@ -75,7 +77,7 @@ def describe_failure(
     match = _choose(in_log, None if timed_out else find_test_failure(messages, rules)) or LogMatch("", 0)
     rule = match.rule
     if timed_out and rule.kind != "collective-timeout":  # whatever else the log shows did not end the step
-        rule = rules.for_kind("timeout")
+        rule = replace(rules.for_kind("timeout"), title="the job timed out, and its log says")
     advice = rule.advice
     if not advice and not match.tests and rule.kind in ("", "timeout", "host-memory"):
         # A step with no process to fail is Stoker's own work, such as a checkout or the pull of an image.
@@ -93,4 +95,4 @@ def describe_failure(
         infrastructure=bool(rule.infrastructure),
         advice=advice,
     )
-    return replace(failure, signature=signature(failure))
+    return replace(failure, signature=_signature(failure, is_error=bool(match.rule.patterns or match.kind)))

@@ -12,12 +12,13 @@ _SETS_UP = re.compile(
     re.IGNORECASE,
 )
 _DOES_WORK = re.compile(r"(?<![a-z])(tests?|testing|bench|benchmarks?|train)(?![a-z])", re.IGNORECASE)
-_INSTALL_COMMAND = re.compile(r"Run [^&;|]*\binstall\b[^&;|]*$")
+_ONLY_INSTALLS = re.compile(r"Run [^&;|]*\binstall\b[^&;|]*$|(install|download|set ?up)\b(?!.*(\band\b|&))", re.I)
+"""Such a name may still mention tests, as "Install test tools" does."""
 
 
 def sets_up(step_name: str) -> bool:
     """Return whether a step's name says that it only prepares the job."""
-    if _INSTALL_COMMAND.match(step_name) or re.match(r"(?i)(install|download|set ?up)\b(?!.*(\band\b|&))", step_name):
+    if _ONLY_INSTALLS.match(step_name):
         return True
     return bool(_SETS_UP.search(step_name)) and not _DOES_WORK.search(step_name)
 
@@ -26,7 +27,7 @@ def step_advice(step_name: str) -> str:
     """Return the advice for a set-up failure of no known kind."""
     if not step_name:
         return "It failed outside its steps. Fix that error, and run the job again."
-    return f"Fix the step '{one_line(step_name)}', or run the job again if that error is a passing one."
+    return f"Fix the step '{one_line(step_name)}', or run the job again if that error is temporary."
 
 
 def setup_advice(job: JobObservation, failure: JobFailure | None, has_failed_tests: bool) -> str:
