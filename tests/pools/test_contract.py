@@ -140,3 +140,16 @@ def test_a_job_survives_its_servers_death_and_each_event_arrives_once(pool):
         assert numbers(server.stoker("logs", run).out) == list(range(1, 9001))
         assert len(server.stoker("artifacts", run, "--json").json["artifacts"]) == 1
         until(lambda: not pool.remains(), "the pool to be clean")
+
+
+def test_a_bisection_finds_the_commit_and_sends_the_good_one_to_where_the_bad_one_ran(pool):
+    box, commits = pool.box, []
+    box.steps("- uses: actions/checkout@v4\n- run: exit $(cat status)", "runs-on: gpu")
+    for status in "01":
+        box.write("status", status)
+        commits.append(box.commit())
+    found = box.stoker("bisect", "--good", commits[0], "--job", "a", "--json").json
+    assert (found["verdict"], found["commit"]) == ("commit", commits[1])
+    bad, good = (next(one for one in found["runs"] if one["commit"] == commit) for commit in reversed(commits))
+    assert (good["machine"], good["gpus"]) == (bad["machine"], bad["gpus"])
+    pool.becomes_clean()
