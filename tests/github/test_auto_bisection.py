@@ -2,7 +2,7 @@
 
 from support.box import until
 from support.engines import SMALL
-from support.server import Server
+from support.forks import server_beside_engine
 
 BUDGET = "[verdicts]\nbisect_hours = 1"
 JOBS = """
@@ -98,7 +98,8 @@ def test_a_slowdown_of_a_tenth_is_confirmed_on_the_check_and_on_the_pages(box, s
         (found,) = results(server)
         site.settle()
         by_command = box.stoker("bench", "--json", "--project", site.name, status=1).json
-        pages = [server.http.get(path, headers=server.token()).text for path in ("/benchmarks",)]
+        paths = ["/api/v1/benchmarks"]
+        pages = [server.http.get(path, headers=server.token()).text for path in paths]
 
     assert (found.benchmark, found.result.commit) == ("gemm", commits[10])
     assert "use a smaller tile" in site.checks(found.bad)["CI / a (push)"]["output"]["summary"]
@@ -110,7 +111,7 @@ def test_a_moved_image_tag_is_the_environment_for_the_service_and_for_the_comman
     box, image = docker_box, "acme/pytorch:latest"
     box.engine.image(SMALL, image, files={"/usr/bin/kernel-test": "#!/bin/sh\nexit 0"})
     box.steps("- run: kernel-test", f"container: {image}")
-    with Server(box, config=f'{BUDGET}\n[containers]\npull = "never"') as server:
+    with server_beside_engine(box, f'{BUDGET}\n[containers]\npull = "never"') as server:
         server.wait(*server.push())
         good = box.git("rev-parse", "HEAD")
         box.engine.image(SMALL, image, files={"/usr/bin/kernel-test": "#!/bin/sh\nexit 1"})

@@ -37,8 +37,13 @@ def fork_server(box, image=SMALL, entry="", config="", **options):
     engine = getattr(box, "engine", None)
     runners = f'[runners."ubuntu-*"]\ngpus = 0\nforks = true\nimage = "{image}"\n{entry}'
     config += f'\n[containers]\npull = "never"\nengine = "{engine.name if engine else "docker"}"'
-    server = Server(box, config, runners=runners, **options)
-    if engine:
+    return server_beside_engine(box, config, runners=runners, **options)
+
+
+def server_beside_engine(box, config, **options):
+    """Return a server that the tests can reach, although it may run in a container engine's namespaces."""
+    server = Server(box, config, **options)
+    if engine := getattr(box, "engine", None):
         server.http.close()
         server.http = httpx.Client(
             base_url=server.url, transport=_EngineNetworkTransport(engine), trust_env=False, timeout=90

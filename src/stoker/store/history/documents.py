@@ -33,6 +33,7 @@ class LikelyCause(Struct):
     base: Annotated[BaseComparison | None, Meta(description="What a pull request's failure shares with its base.")]
     similar_jobs: Annotated[int, Meta(description="How many recent jobs of other runs failed in the same way.")]
     command: Annotated[str, Meta(description="The sweep or bisection that would settle the cause.")]
+    bisection: Annotated[int | None, Meta(description="The bisection that confirmed the cause.")]
     worth_retrying: Annotated[bool, Meta(description="Only known flaky tests or an infrastructure error failed it.")]
 
 
