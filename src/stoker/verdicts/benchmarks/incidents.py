@@ -16,7 +16,7 @@ from stoker.verdicts.benchmarks.steps import Step, gather_steps
 from stoker.verdicts.explanations import short_commit
 from stoker.wording import plural
 
-_FALSE_INCIDENTS_PER_SERIES = 0.05
+_FALSE_INCIDENTS_PER_SERIES = 0.01
 _FALSE_INCIDENTS = 0.5
 """Bounds on the incidents that chance alone puts in a history: for each series, and however many there are."""
 
