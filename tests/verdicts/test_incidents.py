@@ -11,13 +11,18 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 from support.fleets import json_lines, read_series, run_bench, simulate_benchmark
+from support.recorder import Recorder
 from support.shared import SHARED, needs_shared
 
+from stoker.config.health import VerdictsConfig
+from stoker.git.clone import clone_folder
 from stoker.git.ranges import RangeReader
 from stoker.reports.history_file import read_benchmarks
 from stoker.results.environment import Environment, Inventory
 from stoker.results.model import JobObservation
 from stoker.results.selection import follow_branch
+from stoker.store.results.benchmark_history import analyse_benchmarks
+from stoker.store.store import Store
 from stoker.verdicts.benchmarks.analysis import find_changes
 from stoker.verdicts.benchmarks.causes import Evidence
 from stoker.verdicts.benchmarks.diffs import Diffs
@@ -104,6 +109,9 @@ def test_the_command_reads_the_diff_of_the_whole_range(box):
     busier = measure(names(60), lambda at, number: 1, branch="topic")
     path = box.write("rows.jsonl", json_lines(rows + busier))
 
+    box.git("remote", "add", "origin", "https://example.invalid/acme/kernels")
+    box.git("symbolic-ref", "HEAD", "refs/heads/topic")  # as CI checks out a pull request
+    box.git("update-ref", "-d", "refs/heads/main")
     done = box.stoker("bench", "--from", path, "--json", status=1)
     assert "following the branch main; left out 60 jobs" in done.err
     keys = "previous", "commit", "cause", "status", "whole_run"
@@ -118,6 +126,19 @@ def test_the_command_reads_the_diff_of_the_whole_range(box):
     assert f"Suspected environment change at {commits[21][:10]}, after {commits[19][:10]}: op1 changed by +" in text
     assert "op2" not in text
     assert "No regression was found" in text
+
+
+def test_a_served_project_is_judged_by_the_services_clone(box):
+    commits = make_commits(box.top / "origin", [{"tests/test_io.py": ""} if at == 6 else CODE for at in range(12)])
+    box.git("clone", "-q", "--bare", box.top / "origin", clone_folder(box.store, "acme/kernels") / ".git")
+    with Store(box.store) as store:
+        recorder = Recorder(store)
+        for at, commit in enumerate(commits):
+            recorder.add(commit, measured=[10 if at < 6 else 12], branch="main")
+        report = analyse_benchmarks(store, "acme/kernels", store.observations.latest("acme/kernels"), VerdictsConfig())
+    assert causes(report) == [(commits[6], "environment", 1)]
+    printed = box.stoker("bench", "--project", "acme/kernels", "--json").json
+    assert [incident["sentence"] for incident in printed["incidents"]] == [report.incidents[0].sentence]
 
 
 def test_a_slowdown_that_ends_without_a_change_to_the_code_is_the_environments(tmp_path):

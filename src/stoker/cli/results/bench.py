@@ -10,10 +10,7 @@ from msgspec.structs import asdict
 
 from stoker.cli.results.bench_compare import compare
 from stoker.cli.results.bench_options import BenchOptions, bench_options
-from stoker.cli.results.flags import (
-    filter_by_origin,
-    find_repository,
-)
+from stoker.cli.results.flags import filter_by_origin, find_repository
 from stoker.cli.terminal import output
 from stoker.cli.terminal.csv_output import print_csv
 from stoker.cli.terminal.output import dim, styled

@@ -18,7 +18,7 @@ from stoker.config.files import home
 from stoker.errors import StokerError, suggest
 from stoker.git import worktree
 from stoker.git.clone import clone_folder
-from stoker.git.command import GitError
+from stoker.git.command import Git, GitError
 from stoker.project.location import find_project, working_folder
 from stoker.results.model import JobObservation
 from stoker.store.service.repositories import default_branch
@@ -152,6 +152,12 @@ def choose_project(store: Store, named: str | None) -> str:
     raise StokerError(f"there are no results of '{named}'", suggest(named, known) or "'stoker ingest' adds some")
 
 
+def _known_default_branch(tree: worktree.WorkTree) -> str:
+    """Return the default branch, or an empty string if it is a guess, as in CI's checkout of one pull request."""
+    is_guess = tree.has_remote and tree.default_branch == tree.branch
+    return "" if is_guess and not Git(tree.root).resolve_commit("refs/remotes/origin/HEAD") else tree.default_branch
+
+
 def find_repository(store: Store | None, project: str) -> tuple[Path | None, str]:
     """Return the git repository in which to look up a history's commits, if there is one, and its default branch.
 
@@ -164,4 +170,4 @@ def find_repository(store: Store | None, project: str) -> tuple[Path | None, str
         here = find_project() if root else None
     if store and (clone := clone_folder(store.home, project)).joinpath(".git").is_dir():
         return (root if here and here.key == project else clone), default_branch(store.database, project)
-    return (root, here.tree.default_branch) if here else (None, "")
+    return (root, _known_default_branch(here.tree)) if here else (None, "")

@@ -97,12 +97,12 @@ class ChangePointFit:
         evidence = self._evidence(solution)
         self.steps = [
             LevelChange(
+                at=at,
                 positions=self._plausible_positions(number, solution),
                 before=float(self.level[at - 1]),
                 after=float(self.level[at]),
                 error=float(errors[number]),
                 evidence=evidence[number],
-                at=at,
             )
             for number, at in enumerate(self._step_positions)
         ]

@@ -20,7 +20,7 @@ _MEDIAN_GAP = 0.9539
 _CLIP = 3.0
 _WINDOW = 41
 _LOCAL_QUANTILE = 0.6
-"""Flips count as noise once they cause the rest of the differences. Rarer ones are outliers."""
+"""Flips count as noise once they cause more than 40% of the differences. Rarer ones are outliers."""
 
 
 def robust_deviation(differences: Floats) -> float:
