@@ -96,6 +96,11 @@ def test_the_newest_results_are_unconfirmed_until_three_agree():
     ]
 
 
+def test_exact_values_show_a_small_step_beside_a_large_one():
+    rows = [row for n, value in enumerate([10] * 4 + [10.5] * 4 + [30] * 4) for row in runs(f"c{n}", value)]
+    assert commits(run_bench(rows).regressions) == [4, 8]
+
+
 def test_a_coarse_clock_makes_no_steps_and_hides_none():
     rng = random.Random(1)
     rows = [row for n in range(200) for row in runs(f"c{n}", 10 + (rng.random() < 0.25))]

@@ -30,8 +30,12 @@ def robust_deviation(differences: Floats) -> float:
     """
     sizes = np.abs(differences)
     rough = float(np.median(sizes)) / _MEDIAN_GAP
-    # A coarse clock gives mostly equal values, and then the odd tick is the noise.
-    usual = sizes[sizes <= _CLIP * math.sqrt(2) * rough] if rough > MIN_DEVIATION / 100 else sizes
+    if rough > MIN_DEVIATION / 100:
+        usual = sizes[sizes <= _CLIP * math.sqrt(2) * rough]
+    else:
+        # A coarse clock gives mostly equal values, and then the odd tick is the noise. A lone jump is a step.
+        jumps_nearby = np.convolve(sizes > MIN_DEVIATION / 100, np.ones(5))[2:-2]
+        usual = np.where(jumps_nearby > 1, sizes, 0)
     return max(MIN_DEVIATION, math.sqrt(np.mean(usual**2) / 2))
 
 
