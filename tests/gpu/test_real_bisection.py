@@ -33,7 +33,7 @@ def test_the_commit_that_slowed_a_kernel_is_found(box):
     box.steps(f"- uses: actions/checkout@v4\n- run: {sys.executable} kernel.py > results.csv", "runs-on: gpu-1")
     commits = []
     for number in range(17):
-        box.write("kernel.py", KERNEL.format(block=256 if number >= 11 else 1024))
+        box.write("kernel.py", KERNEL.format(block=128 if number >= 11 else 1024))
         commits.append(box.commit(f"change {number}"))
 
     started = box.start("bisect", "--good", commits[0], "--job", "a", "--benchmark", "scale", "--json")

@@ -32,6 +32,7 @@ def test_the_culprit_is_named(settings, at_once):
     ("settings", "kind"),
     [
         ({"before": 1, "after": 1}, "always_fails"),
+        ({"before": 1, "after": 1, "gpus": 1}, "always_fails"),
         ({"before": 0.4, "after": 0.4}, "no_difference"),
         ({"before": 0, "after": 0, "bad_gpu_rate": 1, "gpus": 2}, "no_difference"),
         ({"slowdown": 0}, "no_difference"),
@@ -40,6 +41,7 @@ def test_the_culprit_is_named(settings, at_once):
 def test_only_the_ends_are_tried_if_they_do_not_differ(settings, kind):
     outcomes = [bisect(one) for one in ranges(8, **settings)]
     assert {outcome.kind for outcome in outcomes} == {kind}
+    assert kind != "always_fails" or max(len(outcome.tries) for outcome in outcomes) < 16
     assert {commit for outcome in outcomes for commit, _ in outcome.tries} == {0, 64}
 
 

@@ -121,7 +121,7 @@ class VerdictWriter:
 
     def _bad_places(self) -> str:
         places = [describe_place(place) for place in self._progress.places if place in self._state.belief.bad_places]
-        if not places or len(self._progress.places) < 2:
+        if not places:
             return ""
         return f" Tries fail more often on {join_names(places)} than elsewhere, which 'stoker sweep' can confirm."
 

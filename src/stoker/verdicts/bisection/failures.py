@@ -13,23 +13,13 @@ from stoker.verdicts.bisection.belief import Belief, Sample, columns_by_place, n
 
 _NEVER, _ALWAYS = 0.003, 0.997
 # Each table gives the prior weight of a failure rate. Most tests are not flaky, and most bugs show every time.
-_GOOD_RATES = {_NEVER: 0.6, 0.02: 0.2, 0.06: 0.12, 0.15: 0.06, 0.3: 0.02}
-_BAD_RATES = {_ALWAYS: 0.5, 0.85: 0.08, 0.65: 0.1, 0.45: 0.12, 0.3: 0.12, 0.17: 0.08}
-_EQUAL_RATES = {
-    _ALWAYS: 0.4,
-    0.8: 0.03,
-    0.65: 0.04,
-    0.5: 0.06,
-    0.35: 0.06,
-    0.2: 0.08,
-    0.1: 0.1,
-    0.04: 0.1,
-    _NEVER: 0.13,
-}
+_GOOD_RATES = {_NEVER: 0.55, 0.02: 0.2, 0.06: 0.12, 0.13: 0.06, 0.25: 0.04, 0.45: 0.03}
+_BAD_RATES = {_ALWAYS: 0.48, 0.85: 0.08, 0.65: 0.1, 0.45: 0.11, 0.3: 0.11, 0.18: 0.08, 0.1: 0.04}
+_EQUAL_RATES = {_ALWAYS: 0.4, 0.9: 0.02, 0.75: 0.04, 0.55: 0.07, 0.35: 0.07, 0.2: 0.08, 0.1: 0.1, 0.04: 0.1, _NEVER: 0.12}
 _ADDED_RATES = {0.0: 0.93, 0.25: 0.035, 0.55: 0.02, 0.95: 0.015}
 """The share of tries that a place fails by itself. The first entry is a healthy place."""
-_SMALLEST_RATIO = 2.5
-"""A commit that raises the failure rate by less would take too many tries to find."""
+_SMALLEST_RATIO = 3.5
+"""A commit that raises the odds of a failure by a smaller factor would take too many tries to find."""
 _COMMIT_PRIOR = 0.7
 
 
@@ -40,7 +30,7 @@ def _grid() -> tuple[Floats, Floats, Floats]:
             (good, bad, good_weight * bad_weight)
             for good, good_weight in _GOOD_RATES.items()
             for bad, bad_weight in _BAD_RATES.items()
-            if bad >= _SMALLEST_RATIO * good
+            if bad / (1 - bad) >= _SMALLEST_RATIO * good / (1 - good)
         ]
     )
     different[:, 2] *= _COMMIT_PRIOR / different[:, 2].sum()

@@ -106,7 +106,8 @@ class SearchState:
         self._tries_on = Counter(sample.place for sample in samples)
         self._without_result = Counter(commit for commit in without_result if commit not in self._tries_of)
         self._first_seen_on = first_seen_on
-        self.belief = search.fit(samples)
+        has_peers = len(places) > 1 or search.is_benchmark  # a lone place cannot be found bad
+        self.belief = search.fit(samples if has_peers else [sample._replace(place=None) for sample in samples])
         self.ends_differ = float(self.belief.culprits.sum())
         """The chance that a commit is at fault."""
         self._places = [place for place in places if place not in self.belief.bad_places] or list(places)
