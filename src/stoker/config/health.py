@@ -34,6 +34,8 @@ class VerdictsConfig(ConfigTable, frozen=True):
 
     quarantine: bool = False
     """Whether to quarantine the GPUs of a machine, or a physical GPU, when a job's failure is attributed to it."""
+    retry: bool = False
+    """Whether a job gets one more try if only known flaky tests or an infrastructure error failed it."""
     bisect_hours: Annotated[float, Meta(ge=0, le=1e6)] = 0
     """The GPU time that the service may spend in 24 hours on bisecting the default branch's new trouble."""
     min_change: Annotated[float, Meta(ge=0, le=1000)] = 2.0

@@ -40,6 +40,8 @@ class RunnerConfig(ConfigTable, frozen=True):
     env: dict[str, str] = {}
     """Defaults for the variables of steps. This key alone is merged with that of wider entries."""
     keep: tuple[str, ...] = ()
+    keep_workspace: bool = False
+    """Whether the machine keeps the workspace of a job that failed."""
     reports: tuple[str, ...] = ()
     """Globs for the report files in a job's workspace. One that starts with `!` excludes files."""
     cancel_grace: _Seconds | None = None

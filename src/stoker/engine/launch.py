@@ -81,6 +81,7 @@ class JobLaunch:
         record = LaunchRecord.new()
         record.is_retry = self.record.is_retry
         record.avoid = self.record.avoid
+        record.rather_not = self.record.rather_not
         record.avoid_machines = self.record.avoid_machines
         return record
 
@@ -91,6 +92,8 @@ class JobLaunch:
         fault = self.record.hardware_fault
         if fault and self.job.identity:
             record.avoid = tuple(gpu.board for gpu in self.job.identity.gpus if gpu.id == fault.gpu)
+        elif self.record.outcome and not self.record.outcome.machine_fault:
+            record.rather_not = self.job.boards
         if machine := self.state.machine or self.job.machine:
             record.avoid_machines = (machine,)
         return record

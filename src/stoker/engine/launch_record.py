@@ -22,6 +22,7 @@ class LaunchRecord(Struct, omit_defaults=True):
     """The pool's configuration at the launch, by which the job is found again if the pool is removed meanwhile."""
     is_retry: bool = field(default=False, name="is_repeat")
     avoid: tuple[str, ...] = ()
+    rather_not: tuple[str, ...] = ()
     avoid_machines: tuple[str, ...] = ()
     began_a_step: bool = False
     log_sizes: dict[int, int] = {}

@@ -66,6 +66,14 @@ def may_retry(launch: LaunchRecord, conditions: RetryConditions) -> bool:
     return conditions.is_safe_to_repeat or not may_have_run_steps
 
 
+def failed_by_itself(launch: LaunchRecord, conditions: RetryConditions) -> bool:
+    """Return whether the job's own steps failed, and it could have another launch if its failure calls for one."""
+    outcome = launch.outcome
+    if not outcome or outcome.conclusion != "failure" or outcome.internal_error or launch.filled_the_disk:
+        return False
+    return not outcome.machine_fault and may_retry(launch, conditions)
+
+
 def decide(launch: LaunchRecord, released: Released, conditions: RetryConditions) -> NextStep:
     outcome = launch.outcome or Finished("cancelled")
     if not conditions.is_cancelled:

@@ -332,7 +332,13 @@ class ActiveRun:
             job.reason = job.public_reason = ""
             job.approval_deadline = None
             self._save_job(job)
-        spec = replace(context.spec, pool=record.pool, avoid=record.avoid, avoid_machines=record.avoid_machines)
+        spec = replace(
+            context.spec,
+            pool=record.pool,
+            avoid=record.avoid,
+            rather_not=record.rather_not,
+            avoid_machines=record.avoid_machines,
+        )
         api = JobApi(
             self._store,
             self._scratch,
@@ -381,7 +387,10 @@ class ActiveRun:
             self._environments[launch.job.id] = launch.record.environment
             if launch.try_counter:
                 self._sweep_tries[launch.job.id] = launch.try_counter.tries
-            match retries.decide(launch.record, released, conditions):
+            step = retries.decide(launch.record, released, conditions)
+            if isinstance(step, retries.Finish) and self._deserves_retry(task, launch, step.outcome, conditions):
+                step = retries.Retry(step.outcome)
+            match step:
                 case retries.Finish(outcome):
                     self._finish(task, outcome)
                 case retries.Requeue():
@@ -393,7 +402,22 @@ class ActiveRun:
                     self._save_job(self._job(task))
                     self._launch(task, launch.record_for_retry())
 
-    def _close_job(self, job: JobRecord, outcome: Finished) -> None:
+    def _deserves_retry(
+        self, task: Task, launch: JobLaunch, outcome: Finished, conditions: retries.RetryConditions
+    ) -> bool:
+        """Return whether `[verdicts] retry` applies. It never does to a try, whose failures are the evidence."""
+        is_wanted = self._config.settings.verdicts.retry and not self.record.bisection
+        if not is_wanted or not retries.failed_by_itself(launch.record, conditions):
+            return False
+        from stoker.store.results.causes import is_worth_retrying
+
+        launch.job.selector = task.selector()
+        self._record_outcome(launch.job, outcome)
+        return is_worth_retrying(self._store, self.record.project, launch.job.id)
+
+    def _record_outcome(self, job: JobRecord, outcome: Finished) -> None:
+        if job.status == "completed":
+            return
         job.status, job.finished_at = "completed", job.finished_at or time.time()
         job.conclusion, job.reason, job.outputs = outcome.conclusion, outcome.reason, outcome.outputs
         job.timed_out, job.machine_fault = outcome.timed_out, outcome.machine_fault
@@ -407,6 +431,9 @@ class ActiveRun:
                 from stoker.store.results.failure_recording import record_failure
 
                 record_failure(self._store, self.record.project, job, self._config.settings.log_rules)
+
+    def _close_job(self, job: JobRecord, outcome: Finished) -> None:
+        self._record_outcome(job, outcome)
         self._save_job(job)
         if job.id not in self._orphans:
             self._journal.forget_launch(job.id)

@@ -106,6 +106,7 @@ class SupervisorProcess:
             spec.gpus,
             spec.avoid,
             priority=spec.priority,
+            rather_not=spec.rather_not,
         )
         try:
             allocation = GpuAllocation(spec.name, request, spec.health, emit, partial(check_fit, runner))

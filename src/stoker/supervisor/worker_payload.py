@@ -163,6 +163,10 @@ class WorkerPayload:
             self.loss = WorkerKilled()
             self._limits.note_kill()
         self._limits.finish()
+        outcome = self._limits.outcome
+        has_failed = outcome is None or outcome.conclusion == "failure" or outcome.timed_out
+        if has_failed and self._spec.keeps_failed_workspace:
+            self._workspace.keep_for_run = self._spec.run_id
 
     def _relay_from_engine(self) -> bool:
         """Pass the engine's messages on to the worker. Return False if one of them says to kill the job now."""

@@ -97,6 +97,8 @@ class SlotWorkspace:
         """Defaults for the payload's environment, which tell it what it has been given besides GPUs."""
         self.sandbox: Sandbox | None = None
         """The payload sets this if it starts one."""
+        self.keep_for_run: int | None = None
+        """The payload sets this to its run's id if the workspace is to be kept."""
         self._repository = repository
         self._entry = entry
         self._emit = emit
@@ -130,7 +132,19 @@ class SlotWorkspace:
         # The first process cannot end before the others have, so it is named only if it is alone.
         return reaping.KillResult(result.found & left, result.survivors - {self.sandbox.pid} or result.survivors)
 
+    def _keep(self, run_id: int) -> None:
+        from stoker.supervisor import kept_workspaces
+
+        try:
+            kept = kept_workspaces.keep(self.disk, self.folders, run_id)
+        except OSError as error:
+            self._emit(Annotation(0, "warning", f"The workspace could not be kept: {error.strerror}"))
+        else:
+            self._emit(Annotation(0, "notice", f"The workspace is kept on {os.uname().nodename}, in {kept}"))
+
     def close(self, containers_are_gone: bool) -> None:
+        if self.keep_for_run is not None:
+            self._keep(self.keep_for_run)
         if leftovers := self._slot.empty(forget_token=containers_are_gone):
             message = f"Some of the job's files could not be removed; they are in {leftovers}"
             self._emit(Annotation(0, "warning", message))

@@ -166,6 +166,7 @@ def gc(days: float, results_days: float | None, keep_warm_caches: bool, as_json:
     Expired artifacts, unused caches and the workspaces of killed jobs are removed too, and this machine's warm caches
     are emptied. Unfinished runs are left alone.
     """
+    from stoker.supervisor import kept_workspaces
     from stoker.supervisor.workspaces import recover_abandoned
     from stoker.worker.warm_caches import eviction
 
@@ -175,6 +176,7 @@ def gc(days: float, results_days: float | None, keep_warm_caches: bool, as_json:
         cache_days = load(find_root(), None).actions.cache_days
         removed = msgspec.structs.asdict(remove_expired(store, time.time(), days, cache_days, results_days))
         recover_abandoned(store.work_folder)
+        removed["workspaces"] = kept_workspaces.remove_older(store.work_folder, time.time() - 86_400 * days)
         removed["warm_caches"] = 0 if keep_warm_caches else eviction.clear(store.home)
     if as_json:
         output.print_json({"removed": removed})

@@ -46,6 +46,7 @@ def _request_for_rerun(store: Store, run: RunRecord, flags: SessionFlags, secret
         share=before.share or flags.share,
         allow_sudo=before.allow_sudo or flags.allow_sudo,
         shell_on_failure=flags.shell_on_failure,
+        keep_workspace=flags.keep_workspace,
     )
     return replace(request, options=options)
 

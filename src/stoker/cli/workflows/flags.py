@@ -43,6 +43,7 @@ session_options = combine_options(
     click.option("--share", is_flag=True, help="Also take GPUs that processes outside Stoker are using."),
     click.option("--allow-sudo", is_flag=True, help="Let steps use the real sudo, with no sandbox."),
     click.option("--shell-on-failure", is_flag=True, help="Open a shell where a step fails, with its GPUs held."),
+    click.option("--keep-workspace", is_flag=True, help="Keep the workspace of a job that fails."),
     click.option("--plain", is_flag=True, help="Print every log line, even on a terminal."),
     output.json_option,
 )
@@ -107,6 +108,7 @@ class SessionFlags(Struct, frozen=True):
     share: bool
     allow_sudo: bool
     shell_on_failure: bool
+    keep_workspace: bool
     plain: bool
     as_json: bool
 
@@ -160,7 +162,7 @@ class RunFlags(SessionFlags, frozen=True):
         if "" in self.skip_steps:
             raise StokerError("--skip-step: an empty pattern would skip every step", "give part of a step's name")
         env = dict(option_values.parse_pairs("--env", self.env))
-        return Options(env, self.skip_steps, self.allow_sudo, self.share, self.shell_on_failure)
+        return Options(env, self.skip_steps, self.allow_sudo, self.share, self.shell_on_failure, self.keep_workspace)
 
     def command(self, decision: TriggerDecision) -> tuple[str, ...]:
         """Return the arguments that run this workflow again, without the job selection or any secret's value."""

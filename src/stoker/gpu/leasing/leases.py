@@ -18,7 +18,7 @@ from stoker.gpu.health.quarantine import QuarantineRecord
 from stoker.gpu.inventory import Discovery, Inventory
 from stoker.gpu.leasing.cuda_numbers import CudaNumberSearch
 from stoker.gpu.leasing.kernel_locks import KernelLock
-from stoker.gpu.leasing.placement import GpuRequest, choose_gpus
+from stoker.gpu.leasing.placement import GpuRequest, choose_gpus, prefer_other_gpus
 from stoker.gpu.locks import LockFile, lock_folder, shared_folder
 from stoker.gpu.model import Gpu
 
@@ -290,6 +290,7 @@ class Lease:
         with _lock_lease_table():
             quarantine_records = quarantine.active_records()
             _require_enough_gpus(request, self.inventory, quarantine_records)
+            request = prefer_other_gpus(request, gpus, quarantine_records.keys())
             queue_file = self._join_queue()
             states = [_read_gpu_state(gpu, self._clean_up, quarantine_records) for gpu in gpus]
             leased = {status.gpu.id for status in states if status.state == "leased"}

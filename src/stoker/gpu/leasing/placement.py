@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence, Set
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from stoker.config.labels import GpuRequirements
 from stoker.gpu.model import Gpu
@@ -32,9 +33,18 @@ class GpuRequest(Struct, frozen=True):
     quarantined_too: bool = False
     priority: int = 0
     """Higher ones are served first, and equal ones in order of arrival."""
+    rather_not: tuple[str, ...] = ()
+    """The board ids of physical GPUs that are used only if the machine has too few others."""
 
     def accepts(self, gpu: Gpu) -> bool:
         return gpu.fits(self.need) and gpu.board not in self.avoid and (not self.gpus or gpu.id in self.gpus)
+
+
+def prefer_other_gpus(request: GpuRequest, gpus: Sequence[Gpu], quarantined: Set[str]) -> GpuRequest:
+    """Return the request with the GPUs that it would rather not have ruled out, if enough others fit."""
+    strict = replace(request, avoid=(*request.avoid, *request.rather_not))
+    others = sum(strict.accepts(gpu) and gpu.board not in quarantined for gpu in gpus)
+    return strict if request.need.count and others >= request.need.count else request
 
 
 def pick_connected(gpus: Sequence[Gpu], count: int, level: int = 0) -> list[Gpu]:

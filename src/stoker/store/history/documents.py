@@ -86,7 +86,7 @@ class RunDocument(Struct):
     created_at: str
     finished_at: str | None
     jobs: list[JobDocument]
-    retried: Annotated[list[JobDocument], Meta(description="Tries that were repeated after a hardware failure.")]
+    retried: Annotated[list[JobDocument], Meta(description="Tries that were repeated automatically.")]
 
 
 class GpuUsage(Struct):

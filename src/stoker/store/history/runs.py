@@ -143,7 +143,7 @@ class RunStore:
         return next(iter(self._jobs.select("id = ?", job_id)), None)
 
     def retried_jobs(self, run: RunRecord) -> list[JobRecord]:
-        """Return the jobs of the run's last attempt that were retried after a hardware failure."""
+        """Return the jobs of the run's last attempt that were retried automatically."""
         return self._jobs.select("run = ? AND attempt = ? AND NOT current ORDER BY id", run.id, run.attempt)
 
     def save_step(self, step: StepRecord) -> None:

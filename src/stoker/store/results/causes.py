@@ -98,6 +98,10 @@ def likely_causes(store: Store, project: str, job_ids: Iterable[int]) -> dict[in
 
 def is_worth_retrying(store: Store, project: str, job_id: int) -> bool:
     """Return whether only known flaky tests or an infrastructure error failed a job that has ended."""
+    job = store.observations.find(project, source_for_job(job_id))
+    failure = store.failures.of(job) if job else None
+    if not job or not store.results.failed_tests(job):  # the statistics, which are slow, have nothing to add
+        return failure is not None and failure.infrastructure
     cause = likely_causes(store, project, [job_id]).get(job_id)
     return cause is not None and cause.worth_retrying
 

@@ -15,7 +15,17 @@ _NEVER, _ALWAYS = 0.003, 0.997
 # Each table gives the prior weight of a failure rate. Most tests are not flaky, and most bugs show every time.
 _GOOD_RATES = {_NEVER: 0.55, 0.02: 0.2, 0.06: 0.12, 0.13: 0.06, 0.25: 0.04, 0.45: 0.03}
 _BAD_RATES = {_ALWAYS: 0.48, 0.85: 0.08, 0.65: 0.1, 0.45: 0.11, 0.3: 0.11, 0.18: 0.08, 0.1: 0.04}
-_EQUAL_RATES = {_ALWAYS: 0.4, 0.9: 0.02, 0.75: 0.04, 0.55: 0.07, 0.35: 0.07, 0.2: 0.08, 0.1: 0.1, 0.04: 0.1, _NEVER: 0.12}
+_EQUAL_RATES = {
+    _ALWAYS: 0.4,
+    0.9: 0.02,
+    0.75: 0.04,
+    0.55: 0.07,
+    0.35: 0.07,
+    0.2: 0.08,
+    0.1: 0.1,
+    0.04: 0.1,
+    _NEVER: 0.12,
+}
 _ADDED_RATES = {0.0: 0.93, 0.25: 0.035, 0.55: 0.02, 0.95: 0.015}
 """The share of tries that a place fails by itself. The first entry is a healthy place."""
 _SMALLEST_RATIO = 3.5

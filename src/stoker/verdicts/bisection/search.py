@@ -14,9 +14,9 @@ from stoker.verdicts.bisection.failures import fit_failures
 from stoker.verdicts.bisection.slowdowns import fit_slowdowns
 
 DEFAULT_MAX_TRIES = 500
-CULPRIT_CONFIDENCE = 0.993
-"""A commit is named once its probability is this high."""
-NO_COMMIT_CONFIDENCE = 0.985
+CONFIDENCE = 0.993
+"""A commit is named, or all are cleared, once that is so probable."""
+_ALWAYS_FAILS = 0.9
 _ENDS_DIFFER = 0.997
 _TRIES_OF_EACH_END = 2
 _HISTORY_SHARE = 0.5
@@ -157,18 +157,18 @@ class SearchState:
         """The result, once the tries suffice."""
         if not self._has_repeated_the_ends:
             return None
-        if 1 - self.ends_differ >= NO_COMMIT_CONFIDENCE and not self._crowded_places:
+        if 1 - self.ends_differ >= CONFIDENCE and not self._crowded_places:
             always = self.belief.always_fails
-            if always >= NO_COMMIT_CONFIDENCE:
+            if always >= _ALWAYS_FAILS:
                 return Finding("always_fails", always)
             if self._search.is_benchmark or not all(sample.value for sample in self._samples):
                 return Finding("no_difference", 1 - self.ends_differ) if always < 0.5 else None
         likeliest = float(self.belief.culprits.max())
-        if likeliest >= CULPRIT_CONFIDENCE and len(self._like_the_likeliest(list(self._tries_of))) == 1:
+        if likeliest >= CONFIDENCE and len(self._like_the_likeliest(list(self._tries_of))) == 1:
             return Finding("commit", likeliest)
         if any(map(self.cannot_be_tried, self._without_result)):
             stretch = self._like_the_likeliest([at for at in range(self._bad + 1) if not self.cannot_be_tried(at)])
-            if len(stretch) > 1 and stretch.sum() >= CULPRIT_CONFIDENCE:
+            if len(stretch) > 1 and stretch.sum() >= CONFIDENCE:
                 return Finding("stretch", float(stretch.sum()))
         return None
 
