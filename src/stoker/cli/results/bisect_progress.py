@@ -11,6 +11,8 @@ from stoker.store.results.bisections import BisectionRecord, TryRecord
 from stoker.verdicts.explanations import short_commit
 from stoker.wording import format_duration, one_line, plural
 
+_WORTH_NAMING = 0.25
+
 
 class Budget(NamedTuple):
     """What one command may spend. A resumed bisection gets it anew."""
@@ -24,8 +26,9 @@ def _outlook(progress: Progress) -> str:
     if state.is_comparing_ends:
         return f"The ends differ with a probability of {min(state.ends_differ, 0.99):.0%}."
     likeliest, chance = next(iter(state.candidates.items()))
-    leader = f"{short_commit(progress.commits.shas[likeliest])} leads with {min(chance, 0.99):.0%}"
-    return f"{plural(len(state.candidates), 'candidate')} left; {leader}."
+    if chance < _WORTH_NAMING:
+        return f"{plural(len(state.candidates), 'candidate')} left."
+    return f"The likeliest is {short_commit(progress.commits.shas[likeliest])}, at {min(chance, 0.99):.0%}."
 
 
 class TerminalOverseer:
