@@ -129,6 +129,21 @@ def test_a_moved_image_is_the_cause_if_the_same_commit_passed(recorder):
     assert [change.after for change in cause.changes] == ["new"]
 
 
+def test_blame_calls_a_test_that_a_moved_image_broke_neither_flaky_nor_broken_by_the_next_commit(box, recorder):
+    for n in range(8):
+        add(recorder, n, image="old")
+    for n in (7, 8, 9):
+        add(recorder, n, failed="a", image="new")
+    report = box.stoker("blame", "--project", "acme/kernels", "--json", status=1).json
+    (found,) = report["environment_breaks"]
+    assert (found["tests"], len(found["observations"]), found["has_ended"]) == (["a"], 3, False)
+    assert "moved from old to new" in found["sentence"] and not report["flaky_tests"] and not report["broken"]
+
+    add(recorder, 7, image="new")
+    report = box.stoker("blame", "--project", "acme/kernels", "--json", status=1).json
+    assert not report["environment_breaks"] and [flaky["test"] for flaky in report["flaky_tests"]] == ["a"]
+
+
 def test_a_commit_that_broke_many_tests_is_one_finding(recorder):
     tests = [f"t{n}" for n in range(60)]
     for n in range(12):

@@ -151,6 +151,19 @@ class JobTests(Struct, gc=False):
     """The tests that were only ever skipped, ascending."""
 
 
+class EnvironmentBreak(Struct, frozen=True):
+    """A job's failures from the time when its environment changed."""
+
+    commit: str
+    job: str
+    tests: list[str]
+    """Empty if the job failed as a whole."""
+    observations: list[int]
+    has_ended: bool
+    """Whether the job has passed since."""
+    sentence: str
+
+
 class ResultHistory(Struct):
     """A project's jobs with their test results."""
 
@@ -162,6 +175,7 @@ class ResultHistory(Struct):
     """The names of the tests, by number."""
     failures: dict[int, JobFailure] = {}
     """What the logs of failed jobs said, by the observation's id."""
+    environment_breaks: list[EnvironmentBreak] = []
 
 
 class BenchmarkSamples(Struct):

@@ -18,10 +18,10 @@ _MAX_JOBS = 100_000
 _MAX_SHOWN = 10
 
 
-def _analyze(history: ResultHistory, source: ResultSource) -> BlameReport:
+def _analyze(history: ResultHistory) -> BlameReport:
     from stoker.verdicts.failures.blame import blame
 
-    return blame(replace(history, observations=source.filter_jobs(history.observations)))
+    return blame(history)
 
 
 def _analyze_file(source: ResultSource) -> BlameReport:
@@ -31,19 +31,20 @@ def _analyze_file(source: ResultSource) -> BlameReport:
         history = read_tests(file, source.name)
     if not history.observations:
         output.note(f"{source.name} holds no results", "warning")
-    return _analyze(history, source)
+    return _analyze(replace(history, observations=source.filter_jobs(history.observations)))
 
 
 def _analyze_store(source: ResultSource) -> BlameReport:
-    from stoker.store.results.causes import with_environment
+    from stoker.store.results.causes import add_evidence, with_environment
 
     with source.store() as (store, project):
         history = store.results.history(project, source.since, _MAX_JOBS + 1)
         if history.observations[_MAX_JOBS:]:
             output.note(f"only the newest {_MAX_JOBS:,} jobs are analyzed")
         history.observations = filter_by_origin(history.observations, source.by_hand, select_for_blame)
-        history.failures = store.failures.of_all(history.observations)
-        report = _analyze(history, source)
+        history.observations = source.filter_jobs(history.observations)
+        add_evidence(store, project, history)
+        report = _analyze(history)
         commits = [
             finding if finding.fixed_by else with_environment(store, project, finding)
             for finding in report.suspected_commits
@@ -87,6 +88,7 @@ def _report_lines(report: BlameReport, everything: bool) -> Iterator[str]:
         ("Bad machines", "red", [finding.sentence for finding in report.bad_machines]),
         ("Bad GPUs", "red", [finding.sentence for finding in report.bad_boards]),
         ("Broken", "red", _commit_sentences(report, fixed=False, everything=everything)),
+        ("Broken by the environment", "red", [found.sentence for found in report.environment_breaks]),
         ("Failed in set-up", "red", [finding.sentence for finding in report.undecided if not finding.sweep]),
         ("Flaky", "yellow", [finding.sentence for finding in report.flaky_tests]),
         ("Too little evidence", "cyan", open_questions),
@@ -119,7 +121,7 @@ def blame(
 ) -> int:
     """Attribute failures to a commit, a flaky test or a machine.
 
-    The status is 1 if a machine or GPU is bad, or a test is flaky or broken.
+    The status is 1 if a machine or GPU is bad, or a test is flaky or broken, by a commit or by the environment.
     """
     source = ResultSource(file, project, days, branches, hardware, by_hand)
     report = _analyze_file(source) if file else _analyze_store(source)

@@ -8,10 +8,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from stoker.git.command import Git
-from stoker.results.model import JobObservation
+from stoker.results.model import JobObservation, ResultHistory
 from stoker.results.selection import select_for_blame
 from stoker.store.results.base_branch import compare_with_base
-from stoker.store.results.experiments import confirm_cause
+from stoker.store.results.environment_breaks import find_environment_breaks
+from stoker.store.results.experiments import bisection_of, confirm_cause
 from stoker.store.results.last_pass import since_last_pass
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
@@ -57,20 +58,27 @@ def _gather(store: Store, job: JobObservation) -> FailedJob:
     )
 
 
+def add_evidence(store: Store, project: str, history: ResultHistory) -> None:
+    """Add to a history what the logs and the environments of its jobs say."""
+    history.failures = store.failures.of_all(history.observations)
+    history.environment_breaks = find_environment_breaks(store, project, history)
+
+
 def _attribute(store: Store, project: str, failed: list[FailedJob]) -> dict[int, Attribution]:
     """Return what the statistics say of each job that has run before, by the observation's id."""
     history = store.results.history(project, limit=_RECENT_JOBS)
     if not any(each.job.by_hand for each in failed):
         history.observations = select_for_blame(history.observations)
+    add_evidence(store, project, history)
     runs = Counter((observation.workflow, observation.job) for observation in history.observations)
     recent = {observation.id for observation in history.observations}
+    recent.difference_update(*(found.observations for found in history.environment_breaks))
     with_history = [each for each in failed if each.job.id in recent and runs[each.job.workflow, each.job.job] > 1]
     if not with_history:
         return {}
     from stoker.verdicts.failures.blame import BlameAnalysis
     from stoker.verdicts.failures.causes import attribute
 
-    history.failures = store.failures.of_all(history.observations)
     analysis = BlameAnalysis(history)
     return {
         each.job.id: attribute(analysis, each.job.id, each.last_pass.job.time if each.last_pass else each.job.time)
@@ -111,6 +119,9 @@ def with_environment(store: Store, project: str, finding: CommitFinding) -> Comm
     job = store.observations.find(project, finding.source)
     if job is None or not finding.last_good:
         return finding
+    if (bisection := bisection_of(store, job)) and (result := bisection.result):
+        sentence = f"{finding.sentence} Bisection {bisection.id} says: {result.sentence}"
+        return replace(finding, sentence=sentence, bisect=None)
     since = since_last_pass(store, job)
     if since and since.changes:
         return replace(finding, sentence=f"{finding.sentence} {since.sentence}")

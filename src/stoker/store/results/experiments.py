@@ -8,19 +8,24 @@ from stoker.results.model import JobObservation
 from stoker.results.queries import find_tests
 from stoker.store.results.bisections import BisectionRecord
 from stoker.store.store import Store
+from stoker.verdicts.explanations import short_commit
 from stoker.verdicts.failures.findings import FailureCause
 
 if TYPE_CHECKING:
-    from stoker.verdicts.benchmarks.changes import Incident
+    from stoker.verdicts.benchmarks.changes import BenchmarkChange, Incident
+
+
+def bisection_of(store: Store, failed: JobObservation) -> BisectionRecord | None:
+    """Return the latest bisection that reached a verdict on a job's failure."""
+    job = store.runs.find_job(failed.job_id or 0)
+    about = store.bisections.about(store.runs.get(job.run), job) if job else []
+    settled = (bisection for bisection in about if bisection.result and bisection.result.verdict != "unsure")
+    return next((bisection for bisection in settled if _is_of_failure(store, bisection, failed)), None)
 
 
 def confirm_cause(store: Store, failed: JobObservation, cause: FailureCause) -> FailureCause:
     """Return the cause that the latest bisection of this failure found, or else `cause`."""
-    job = store.runs.find_job(failed.job_id or 0)
-    for bisection in store.bisections.about(store.runs.get(job.run), job) if job else ():
-        result = bisection.result
-        if not result or result.verdict == "unsure" or not _is_of_failure(store, bisection, failed):
-            continue
+    if (bisection := bisection_of(store, failed)) and (result := bisection.result) and result.verdict != "unsure":
         evidence = f"{result.sentence} {cause.log.describe() if cause.log else ''}".strip()
         return replace(
             cause,
@@ -54,7 +59,15 @@ def confirm_incident(store: Store, incident: "Incident") -> "Incident":
                 cause="commit" if result.commit else "environment",
                 status="confirmed",
                 reason=f"bisection {bisection.id} says: {result.sentence.removesuffix('.')}",
+                benchmarks=[_with_culprit(change, result.commit) for change in incident.benchmarks],
                 bisection=bisection.id,
                 command="",
             )
     return incident
+
+
+def _with_culprit(change: "BenchmarkChange", culprit: str | None) -> "BenchmarkChange":
+    if not culprit:
+        return change
+    sentence = f"{change.sentence} A bisection found {short_commit(culprit)}."
+    return replace(change, commit=culprit, candidates=[culprit], sentence=sentence)

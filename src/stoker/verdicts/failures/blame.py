@@ -181,6 +181,7 @@ class BlameAnalysis:
             ],
             notes=self._notes(),
             suspected_commits=commits.group_by_commit(fleet, self.breakages),
+            environment_breaks=self._history.environment_breaks,
             failure_groups=group_failures(self._history),
         )
 

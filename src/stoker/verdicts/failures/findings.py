@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from stoker.results.environment import EnvironmentChange
 from stoker.results.failure import JobFailure
+from stoker.results.model import EnvironmentBreak
 from stoker.verdicts.logs.groups import FailureGroup
 
 TestOrJob = Literal["test", "job"]
@@ -113,10 +114,11 @@ class BlameReport(Struct, frozen=True):
     notes: list[str]
     suspected_commits: list[CommitFinding] = []
     failure_groups: list[FailureGroup] = []
+    environment_breaks: list[EnvironmentBreak] = []
 
     @property
     def has_findings(self) -> bool:
-        return bool(self.bad_machines or self.bad_boards or self.flaky_tests or self.broken)
+        return bool(self.bad_machines or self.bad_boards or self.flaky_tests or self.broken or self.environment_breaks)
 
 
 class Attribution(Struct, frozen=True):

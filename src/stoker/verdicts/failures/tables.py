@@ -19,7 +19,7 @@ WHOLE_JOB = -1
 
 
 class FleetHistory:
-    """The jobs that have a result, oldest first.
+    """The jobs that have a result, oldest first, without the failures that the environment explains.
 
     Each array has an entry for each job, with names encoded as integers.
     """
@@ -27,8 +27,11 @@ class FleetHistory:
     def __init__(self, history: ResultHistory) -> None:
         self.names = history.names
         self.logged = history.failures
+        explained = {job for found in history.environment_breaks for job in found.observations}
         jobs = self.jobs = [
-            job for job in history.observations if job.conclusion in _CONCLUSIONS or job.id in history.tests
+            job
+            for job in history.observations
+            if (job.conclusion in _CONCLUSIONS or job.id in history.tests) and job.id not in explained
         ]
         order = commit_order(jobs)
         # With no commit, nothing says that two jobs ran the same code.

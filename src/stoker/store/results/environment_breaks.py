@@ -1,0 +1,68 @@
+"""Finds the failures that a change of the environment explains, which statistics would pin on a test or a commit."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+from stoker.results.environment import describe_changes, environment_changes
+from stoker.results.model import EnvironmentBreak, JobObservation, ResultHistory
+from stoker.store.results.experiments import bisection_of
+from stoker.store.store import Store
+from stoker.verdicts.explanations import join_names, short_commit
+from stoker.wording import plural
+
+_OF_THE_MACHINE = ("system", "driver")
+
+
+def _failed_tests(history: ResultHistory, job: JobObservation) -> frozenset[int]:
+    tallies = history.tests[job.id].tallies if job.id in history.tests else {}
+    return frozenset(test for test, (_, failures) in tallies.items() if failures)
+
+
+def _what_changed(store: Store, before: JobObservation, after: JobObservation) -> str:
+    """What differs only because the machine does is left to the search for bad machines."""
+    changes = environment_changes(store.environments.of(before), store.environments.of(after))
+    is_same_machine = before.machine == after.machine
+    return describe_changes([change for change in changes if is_same_machine or change.kind not in _OF_THE_MACHINE])
+
+
+def _evidence(store: Store, jobs: list[JobObservation], index: int, bisected: set[str]) -> str:
+    """Return why the environment explains the failure at `index`, which follows a pass, or an empty string."""
+    passed, failed = jobs[index - 1 : index + 1]
+    if failed.commit in bisected and (bisection := bisection_of(store, failed)) and bisection.result:
+        is_environment = bisection.result.verdict == "environment"
+        return f"Bisection {bisection.id} confirmed it. {bisection.result.sentence}" if is_environment else ""
+    if not failed.commit or passed.commit != failed.commit or not (changed := _what_changed(store, passed, failed)):
+        return ""
+    later_passes = (job for job in jobs[index:] if job.commit == failed.commit and job.conclusion == "success")
+    if any(not _what_changed(store, failed, job) for job in later_passes):
+        return ""
+    return f"The same commit had passed, and then {changed}."
+
+
+def _breaks_of_one_job(
+    store: Store, history: ResultHistory, jobs: list[JobObservation], bisected: set[str]
+) -> Iterator[EnvironmentBreak]:
+    failed_before: set[int] = set()
+    for index, job in enumerate(jobs):
+        tests = _failed_tests(history, job)
+        is_new = index and (jobs[index - 1].conclusion, job.conclusion) == ("success", "failure")
+        if is_new and not tests & failed_before and (evidence := _evidence(store, jobs, index, bisected)):
+            failing = list(takewhile(lambda later: later.conclusion == "failure", jobs[index:]))
+            alike = [later.id for later in failing if _failed_tests(history, later) <= tests]
+            names = sorted(history.names[test] for test in tests)
+            sentence = (
+                f"{join_names(names) or job.job} began to fail at {short_commit(job.commit)}, likely because of the "
+                f"environment, and failed in {plural(len(alike), 'job')}. {evidence}"
+            )
+            yield EnvironmentBreak(job.commit, job.job, names, alike, index + len(failing) < len(jobs), sentence)
+        failed_before |= tests
+
+
+def find_environment_breaks(store: Store, project: str, history: ResultHistory) -> list[EnvironmentBreak]:
+    """Return the streaks of failures that began when a commit's environment changed, or that a bisection says did."""
+    bisected = {bisection.bad for bisection in store.bisections.of_project(project)}
+    by_job: dict[tuple[str, ...], list[JobObservation]] = {}
+    for job in history.observations:
+        if job.conclusion in ("success", "failure") and job.job_id and not (job.sweep or job.machine_fault):
+            by_job.setdefault((job.workflow, job.job, job.hardware, job.branch), []).append(job)
+    return [found for jobs in by_job.values() for found in _breaks_of_one_job(store, history, jobs, bisected)]
