@@ -22,7 +22,19 @@ from stoker.server.web.api.operations import api_operations
 from stoker.server.web.auth.access import AccessControl
 from stoker.server.web.auth.sign_in import SignInPages
 from stoker.server.web.errors import HttpError
-from stoker.server.web.pages import actions, badge, events, fleet, jobs, results, runs
+from stoker.server.web.pages import (
+    actions,
+    badge,
+    bisections,
+    diff,
+    events,
+    fleet,
+    jobs,
+    observations,
+    results,
+    runs,
+    test_history,
+)
 from stoker.server.web.pages.dispatch import DispatchPages
 from stoker.server.web.queries.cache import QueryCache
 from stoker.server.web.rendering import STATIC, compile_templates
@@ -87,6 +99,10 @@ def make_app(
         *jobs.routes(factory),
         *fleet.routes(factory, queries),
         *results.routes(factory, settings.verdicts),
+        *test_history.routes(factory, settings.verdicts),
+        *observations.routes(factory),
+        *bisections.routes(factory),
+        *diff.routes(factory, settings.verdicts),
         *events.routes(factory, list(repositories)),
         *actions.routes(factory, run_actions),
         *DispatchPages(factory, repositories, run_actions).routes(),

@@ -1,12 +1,14 @@
 """What a handler gets for one request: its parameters, its viewer, and that viewer's view of the store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from stoker.results.model import JobObservation
 from stoker.server.web.auth.access import Viewer, token_required_error
 from stoker.server.web.errors import HttpError
 from stoker.server.web.queries.cache import QueryCache
@@ -14,12 +16,17 @@ from stoker.server.web.queries.messages import Query
 from stoker.server.web.rendering import render
 from stoker.store.history.queries import HistoryQueries
 from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.results.bisections import BisectionRecord, BisectionResult
+from stoker.store.results.browsing import ResultQueries
+from stoker.store.results.public_bisections import as_seen_by
+from stoker.store.scheduling.owners import is_owner_alive
 from stoker.store.service.repositories import FetchProblem, fetch_problems
 from stoker.store.service.served_runs import ServedRuns
 from stoker.store.store import Store
 
 T = TypeVar("T")
 MAX_INTEGER = 2**63 - 1
+_INTERRUPTED = BisectionResult("unsure", "Its command ended before it had a result. The same command resumes it.")
 
 
 def _parse_integer(text: str, maximum: int = MAX_INTEGER) -> int | None:
@@ -36,6 +43,7 @@ class RequestContext:
         self.viewer = viewer
         self.store = store
         self.history = HistoryQueries(store.database, viewer.public)
+        self.results = ResultQueries(store, viewer.public)
         self._queries = queries
         self._as_of = as_of
         """An API request waits for query results as of this monotonic time. A page has None, and never waits."""
@@ -49,6 +57,13 @@ class RequestContext:
         if len(value := self.request.query_params.get(name, "").strip()) > 500:
             raise HttpError(400, f"'{name}' is longer than 500 characters", "shorten it")
         return value
+
+    def name(self, parameter: str) -> str:
+        """Return a query parameter that names something stored. Such a name may be long, and may end in a space."""
+        return self.request.query_params.get(parameter, "")
+
+    def flag(self, name: str) -> bool:
+        return self.choice(name, ("true", "false")) == "true"
 
     def number(self, name: str, minimum: int = 1, maximum: int = MAX_INTEGER) -> int | None:
         """Return a query parameter that is a whole number, or None if it is absent."""
@@ -93,6 +108,34 @@ class RequestContext:
         if not (runs := self.history.runs_by_id([job.run])):
             raise self.not_found(f"job {job.id}")
         return runs[job.run], self.redact_job(job)
+
+    def observation(self) -> JobObservation:
+        """Return the stored result of a job that the path names, if the viewer may see it."""
+        return self._record_from_path("result", self.results.by_id)
+
+    def test(self, project: str) -> tuple[int, str]:
+        """Return the number and the name of the project's test that the path names, if the viewer may know of it."""
+        text = self.request.path_params["test"]
+        number = _parse_integer(text)
+        if number is None or (name := self.results.test_name(project, number)) is None:
+            raise self.not_found(f"test {text[:30]}")
+        return number, name
+
+    def bisection(self) -> BisectionRecord:
+        """Return the bisection that the path names, as the viewer may see it."""
+
+        def find(ids: list[int]) -> dict[int, BisectionRecord]:
+            return {one.id: one for one in self.visible_bisections(filter(None, map(self.store.bisections.find, ids)))}
+
+        return self._record_from_path("bisection", find)
+
+    def visible_bisections(self, bisections: Iterable[BisectionRecord]) -> list[BisectionRecord]:
+        """Return the bisections as the viewer may see them. One whose command was killed counts as ended."""
+        visible = []
+        for bisection in filter(None, (as_seen_by(self.viewer.public, one) for one in bisections)):
+            is_running = bisection.served or is_owner_alive(self.store.home / "owners" / bisection.owner)
+            visible.append(bisection if bisection.result or is_running else replace(bisection, result=_INTERRUPTED))
+        return visible
 
     def redact_job(self, job: JobRecord) -> JobRecord:
         """Remove what an anonymous viewer may not see: a job's outputs, and whose jobs it waits behind."""

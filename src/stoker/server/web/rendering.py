@@ -12,6 +12,8 @@ import jinja2
 from starlette.requests import Request
 
 from stoker import __version__, wording
+from stoker.results.environment import short_version
+from stoker.server.web.views.links import benchmark_anchor, web_address
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.verdicts.explanations import short_commit
 
@@ -52,6 +54,17 @@ def _ago(moment: float) -> str:
     return "just now"
 
 
+def _measured(value: float, unit: str = "") -> str:
+    """Format a stored value to six significant digits."""
+    return f"{float(f'{value:.6g}'):,.12g} {unit}".rstrip()
+
+
+def _test_time(seconds: float) -> str:
+    if not seconds:
+        return ""
+    return f"{seconds * 1000:.3g} ms" if seconds < 1 else wording.format_duration(seconds)
+
+
 def _link_with(request: Request, **changes: object) -> str:
     """Return a link to the same page, with these query parameters changed."""
     query = {name: value for name, value in (dict(request.query_params) | changes).items() if value}
@@ -90,6 +103,9 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= {
     "ago": _ago,
+    "benchmark_anchor": benchmark_anchor,
+    "duration": wording.format_duration,
+    "measured": _measured,
     "plural": wording.plural,
     "iso": wording.format_utc_time,
     "basename": lambda path: path.rpartition("/")[2],
@@ -99,7 +115,10 @@ _templates.filters |= {
     "short": short_commit,
     "size": wording.format_size,
     "state": display_state,
+    "short_version": short_version,
+    "test_time": _test_time,
     "thousands": "{:,}".format,
+    "web_address": web_address,
 }
 _templates.globals |= {
     "check_labels": {"pass": "passed its check", "fault": "failed its check", "unchecked": "not fully checked"},

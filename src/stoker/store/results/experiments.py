@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from stoker.results.model import JobObservation
 from stoker.results.queries import find_tests
+from stoker.store.history.queries import PublicScope
 from stoker.store.results.bisections import BisectionRecord
+from stoker.store.results.public_bisections import as_seen_by
 from stoker.store.store import Store
 from stoker.verdicts.explanations import short_commit
 from stoker.verdicts.failures.findings import FailureCause
@@ -46,11 +48,12 @@ def _is_of_failure(store: Store, bisection: BisectionRecord, failed: JobObservat
     return not bisection.test or bool(find_tests(store.results.failed_tests(failed), bisection.test))
 
 
-def confirm_incident(store: Store, incident: "Incident") -> "Incident":
+def confirm_incident(store: Store, incident: "Incident", public: PublicScope | None = None) -> "Incident":
     """Return the incident with the cause that the latest bisection of it found, or else unchanged."""
     names = {change.benchmark for change in incident.benchmarks}
     ends = (incident.good, incident.previous), (incident.bad, incident.commit)
-    for bisection in store.bisections.of_benchmarks(incident.commit, *ends):
+    stored = store.bisections.of_benchmarks(incident.commit, *ends)
+    for bisection in filter(None, (as_seen_by(public, one) for one in stored)):
         result = bisection.result
         if result and result.verdict != "unsure" and bisection.benchmark in names:
             return replace(

@@ -41,7 +41,7 @@ def _unpack(kind: str, data: bytes) -> "array[Any]":
     return values
 
 
-def _unpack_tallies(data: bytes) -> dict[int, tuple[int, int]]:
+def unpack_tallies(data: bytes) -> dict[int, tuple[int, int]]:
     if not data:
         return {}
     values = _unpack("I", data)
@@ -224,7 +224,7 @@ class ResultStore:
         rows = self._execute(query, (_ids_as_json(observations),)).fetchall()
         suites = {number: self.suite(number) for number in {number for row in rows for number in row[1:3]}}
         return {
-            job: JobTests(ran, suites[ran], rounds, _unpack_tallies(tallies), suites[skipped])
+            job: JobTests(ran, suites[ran], rounds, unpack_tallies(tallies), suites[skipped])
             for job, ran, skipped, rounds, tallies in rows
         }
 

@@ -10,19 +10,22 @@ from starlette.responses import Response
 
 from stoker.config.health import VerdictsConfig
 from stoker.errors import MachineError, StokerError
+from stoker.results.model import JobObservation
 from stoker.server.repositories.dispatchable import list_dispatchable
 from stoker.server.repositories.repository import Repositories
 from stoker.server.runs.operations import RunOperations
 from stoker.server.web.api import schemas
 from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import HttpError
-from stoker.server.web.pages import events, fleet, jobs, results, runs
+from stoker.server.web.pages import events, fleet, jobs, observations, results, runs, test_history
 from stoker.server.web.pages.dispatch import choose_repository
 from stoker.server.web.queries.cache import QueryCache
 from stoker.server.web.queries.messages import ResultsView
 from stoker.server.web.routing import json_response
 from stoker.store.history import documents
+from stoker.store.history.bisection_documents import bisection_document
 from stoker.store.history.records import RunRecord
+from stoker.store.results.browsing import CaseResult
 from stoker.verdicts.failures.findings import FailureCause
 
 T = TypeVar("T")
@@ -56,12 +59,28 @@ def _run_document(context: RequestContext, run: RunRecord, causes: Mapping[int, 
             job.outputs = {}
             if job.status == "queued":
                 job.reason = public_reasons.get(job.job_id, "")
-    return documents.extend(document, schemas.ApiRun, commit_to_approve=context.commit_to_approve(run) or None)
+    return documents.extend(
+        document,
+        schemas.ApiRun,
+        commit_to_approve=context.commit_to_approve(run) or None,
+        bisections=[bisection.id for bisection in context.visible_bisections(context.store.bisections.about(run))],
+        try_of=run.bisection or None,
+    )
 
 
 def _unfinished_jobs(context: RequestContext, status: str) -> list[schemas.JobOfRun]:
     found = context.history.unfinished_jobs(status, fleet.MAX_LISTED)
     return [documents.extend(documents.job_document(job), schemas.JobOfRun, run=job.run) for job in found]
+
+
+def _result_document(job: JobObservation, result: CaseResult, is_stored: bool) -> schemas.ResultOfTest:
+    return schemas.ResultOfTest(
+        observation=job.id,
+        job_id=job.job_id if is_stored else None,
+        time=documents.timestamp(job.time),
+        **documents.pick_fields(job, "workflow job run url commit branch machine boards hardware by_hand"),
+        **documents.pick_fields(result, "outcome passed failed seconds message"),
+    )
 
 
 def list_runs(context: RequestContext) -> Response:
@@ -93,6 +112,17 @@ def get_job(context: RequestContext) -> Response:
 
 def get_tests(context: RequestContext) -> Response:
     return json_response(jobs.job_test_results(context, *context.job()))
+
+
+def find_tests(context: RequestContext) -> Response:
+    _, project = results.select_project(context)
+    matches = context.results.search_tests(project, context.name("search"))
+    tests = [schemas.FoundTest(*match) for match in matches[: _limit(context)]]
+    return json_response(schemas.FoundTests(project, len(matches), tests))
+
+
+def get_bisection(context: RequestContext) -> Response:
+    return json_response(bisection_document(context.store, context.bisection()))
 
 
 def get_queue(context: RequestContext) -> Response:
@@ -131,10 +161,24 @@ class ApiHandlers:
         self._verdicts = verdicts
 
     def _results(self, context: RequestContext, view: ResultsView) -> Response:
-        _, project = results.select_project(context)
-        return json_response(
-            _require_result(results.query_results(context, view, msgspec.Raw, project, self._verdicts))
+        scope = results.select_links(context, results.select_project(context)[1])
+        return json_response(_require_result(results.query_results(context, view, msgspec.Raw, scope, self._verdicts)))
+
+    def get_test_history(self, context: RequestContext) -> Response:
+        found = test_history.select_history(context, self._verdicts, _limit(context))
+        stored = observations.stored_job_ids(context, [job for job, _ in found.results])
+        document = schemas.HistoryOfTest(
+            test_id=found.number,
+            test=found.name,
+            project=found.links.project,
+            verdicts=msgspec.convert(
+                _require_result(found.findings), list[schemas.VerdictOnTest], from_attributes=True
+            ),
+            bisections=[bisection_document(context.store, bisection) for bisection in found.bisections],
+            history=[_result_document(job, result, job.job_id in stored) for job, result in found.results],
+            next=found.older,
         )
+        return json_response(document)
 
     def get_blame(self, context: RequestContext) -> Response:
         return self._results(context, "blame")

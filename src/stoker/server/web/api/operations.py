@@ -11,6 +11,7 @@ from stoker.server.web.api import handlers, schemas
 from stoker.server.web.pages import jobs, results, runs
 from stoker.server.web.rendering import STATE_LABELS
 from stoker.server.web.routing import RouteFactory
+from stoker.store.history.bisection_documents import BisectionDocument
 
 PREFIX = "/api/v1"
 
@@ -43,6 +44,13 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "run": (_ID, "A run's `id`."),
     "job": (_ID, "A job's `job_id`."),
     "artifact": (_ID, "An artifact's `id`."),
+    "bisection": (_ID, "A bisection's `id`."),
+    "test": ({"type": "integer", "minimum": 0}, "A test's `test_id`, which `/tests` finds."),
+    "commit": (_TEXT, "A commit, in full."),
+    "machine": (_TEXT, "A machine's name."),
+    "board": (_TEXT, "A physical GPU."),
+    "hardware": (_TEXT, "A kind of hardware, such as `h100`."),
+    "failed": ({"type": "boolean"}, "Only failures."),
     "gpu": (_TEXT, "A GPU's `id`, its `board` or its PCI address."),
     "project": (_TEXT, "`owner/name` in lower case, or the folder of a checkout that has no remote."),
     "repository": (_TEXT, "`owner/name`."),
@@ -53,7 +61,7 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "event": (_TEXT, "Such as `push`."),
     "actor": (_TEXT, "A login, or the name of a token."),
     "state": ({"enum": list(STATE_LABELS)}, "A status or a conclusion."),
-    "search": (_TEXT, "A part of the title, of the workflow's name or of the commit."),
+    "search": (_TEXT, "A part of a run's title, workflow or commit, or of a test's name."),
     "limit": (_ID | {"maximum": handlers.MAX_LIMIT, "default": handlers.DEFAULT_LIMIT}, "How many at most."),
     "before": (_ID, "The `next` of the page before."),
     "step": ({"type": "integer", "minimum": 0}, "One step's number. 0 is the job's set-up and clean-up."),
@@ -63,7 +71,8 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
 }
 
 _FILTERS = "project file branch event actor state search limit before"
-_SCOPE = "project days by_hand"
+_SCOPE = "project days by_hand branch"
+_HISTORY = f"{_SCOPE} commit machine board hardware failed limit before"
 _BLAME, _TRENDS = "stoker.verdicts.failures.findings:BlameReport", "stoker.verdicts.benchmarks.changes:BenchReport"
 
 
@@ -98,6 +107,19 @@ def api_operations(api: handlers.ApiHandlers) -> list[ApiOperation]:
         ),
         ApiOperation(
             "get", "/blame", api.get_blame, "Attribute failures to machines, tests and commits", _BLAME, _SCOPE
+        ),
+        ApiOperation(
+            "get", "/tests", handlers.find_tests, "Find tests by name", schemas.FoundTests, "project search limit"
+        ),
+        ApiOperation(
+            "get", "/tests/{test}", api.get_test_history, "Get a test's history", schemas.HistoryOfTest, _HISTORY
+        ),
+        ApiOperation(
+            "get",
+            "/bisections/{bisection}",
+            handlers.get_bisection,
+            "Get a bisection, with its tries",
+            BisectionDocument,
         ),
         ApiOperation("get", "/benchmarks", api.get_benchmarks, "Get benchmarks and their changes", _TRENDS, _SCOPE),
         ApiOperation(

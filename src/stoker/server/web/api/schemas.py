@@ -8,10 +8,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from stoker.gpu.status import GpuDocument
+from stoker.results.model import CaseOutcome
 from stoker.server.repositories.dispatchable import DispatchableWorkflow
+from stoker.store.history.bisection_documents import BisectionDocument
 from stoker.store.history.documents import ArtifactDocument, EventDocument, JobDetails, JobDocument, RunDocument
 from stoker.store.service.repositories import FetchProblem
 
+_TestId = Annotated[int, Meta(description="What `/tests/{test}` takes, together with the project.")]
 _NextPage = Annotated[int | None, Meta(description="The `before` that gives the next page, if there is one.")]
 
 
@@ -46,6 +49,8 @@ class ApiRun(RunDocument):
     """A run, with its jobs."""
 
     commit_to_approve: Annotated[str | None, Meta(description="While the run, or one of its jobs, waits for approval.")]
+    bisections: Annotated[list[int], Meta(description="Those whose bad commit or culprit is the run's.")]
+    try_of: Annotated[int | None, Meta(description="The bisection of which the run is a try.")]
 
 
 class RunList(Struct):
@@ -78,6 +83,7 @@ class FailedTest(Struct):
     passed: int
     failed: int
     message: str
+    test_id: _TestId
 
 
 class JobTestResults(Struct):
@@ -86,6 +92,57 @@ class JobTestResults(Struct):
     skipped: int
     reports: list[ReportFile]
     failures: list[FailedTest]
+
+
+class FoundTest(Struct):
+    test_id: _TestId
+    test: str
+
+
+class FoundTests(Struct):
+    project: str
+    matches: Annotated[int, Meta(description="How many tests match, of which `tests` holds the first.")]
+    tests: list[FoundTest]
+
+
+class VerdictOnTest(Struct):
+    """A finding that names the test."""
+
+    label: str
+    sentence: str
+    command: Annotated[str, Meta(description="The sweep or bisection that would settle it.")]
+    bisection: Annotated[int | None, Meta(description="The bisection that confirmed it.")]
+
+
+class ResultOfTest(Struct):
+    """A test's result in one job."""
+
+    observation: Annotated[int, Meta(description="The job's results are shown at `/results/{observation}`.")]
+    job_id: Annotated[int | None, Meta(description="Set if Stoker ran the job, and still has its run.")]
+    workflow: str
+    job: str
+    run: str
+    url: str
+    commit: str
+    branch: str
+    machine: str
+    boards: tuple[str, ...]
+    hardware: str
+    by_hand: bool
+    time: str
+    outcome: CaseOutcome
+    passed: int
+    failed: int
+    seconds: float
+    message: str
+
+
+class HistoryOfTest(FoundTest):
+    project: str
+    verdicts: list[VerdictOnTest]
+    bisections: list[BisectionDocument]
+    history: Annotated[list[ResultOfTest], Meta(description="Newest first.")]
+    next: _NextPage
 
 
 class JobOfRun(JobDocument, kw_only=True):

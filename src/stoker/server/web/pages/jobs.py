@@ -7,13 +7,15 @@ from markupsafe import Markup
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 
+from stoker.results.environment import describe_environment
 from stoker.results.model import JobObservation
 from stoker.server.web.api.schemas import FailedTest, JobTestResults, ReportFile
 from stoker.server.web.context import MAX_INTEGER, RequestContext
-from stoker.server.web.pages.runs import failure_causes, repeat_command
+from stoker.server.web.pages.runs import bisections_of, cause_links, failure_causes, repeat_command
 from stoker.server.web.queries.messages import TelemetryQuery
 from stoker.server.web.routing import RouteFactory
 from stoker.server.web.views import logs, summaries, telemetry
+from stoker.server.web.views.links import ResultLinks
 from stoker.store.history.log_search import index_lines
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.store.results.observations import source_for_job
@@ -46,6 +48,8 @@ def _render_tab(
     tries = context.store.runs.jobs(run.id, replaced=True)
     observation = _reported_observation(context, run, job)
     tests = context.store.results.tests([observation]).get(observation.id) if observation else None
+    cause = failure_causes(context, run, tries).get(job.id) if job.failed else None
+    environment = None if context.viewer.public else context.store.environments.of_job(job.id)
     return context.render(
         f"job_{tab}.html",
         tab=tab,
@@ -54,7 +58,12 @@ def _render_tab(
         steps=steps,
         siblings=[other for other in tries if other.current],
         tries=[other for other in tries if other.key == job.key],
-        cause=failure_causes(context, run, tries).get(job.id) if job.failed else None,
+        cause=cause,
+        evidence=cause_links(context, run, job, cause) if cause else [],
+        bisections=bisections_of(context, run, job),
+        ran_with=describe_environment(environment) if environment else [],
+        result=context.store.observations.find(run.project, source_for_job(job.id)),
+        links=ResultLinks(run.project),
         repeat=repeat_command(run, job),
         annotations=context.store.runs.annotations(job.id),
         artifacts=[artifact for artifact in context.store.artifacts.list_all(run.id) if artifact.job == job.id],
@@ -150,7 +159,7 @@ def job_test_results(context: RequestContext, run: RunRecord, job: JobRecord) ->
     names = results.names(run.project) if failed else []
     messages = results.messages(observation) if failed else {}
     failed_tests = [
-        FailedTest(names[test], passes, failures, messages.get(test, "")) for test, passes, failures in failed
+        FailedTest(names[test], passes, failures, messages.get(test, ""), test) for test, passes, failures in failed
     ]
     return JobTestResults(len(tests.ran) - len(failed), len(failed), len(tests.skipped), reports, failed_tests)
 

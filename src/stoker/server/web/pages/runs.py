@@ -14,8 +14,11 @@ from stoker.server.web.queries.messages import CausesQuery
 from stoker.server.web.rendering import STATE_LABELS, display_state
 from stoker.server.web.routing import RouteFactory
 from stoker.server.web.views import job_graph, logs
+from stoker.server.web.views.links import Link, ResultLinks
 from stoker.store.history.queries import RunFilter
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
+from stoker.store.results.bisections import BisectionRecord
+from stoker.store.results.observations import source_for_job
 from stoker.store.service.served_runs import ServedRuns
 from stoker.verdicts.failures.findings import FailureCause
 
@@ -34,11 +37,46 @@ def failure_causes(context: RequestContext, run: RunRecord, tries: list[JobRecor
     failed = tuple(job.id for job in tries if job.started_at and job.failed and not job.machine_fault)
     if not failed or context.viewer.public:
         return {}
-    version = time.time() // _CAUSES_REFRESH_SECONDS
+    experiments = [(bisection.id, bisection.result) for bisection in context.store.bisections.about(run)]
+    version = (time.time() // _CAUSES_REFRESH_SECONDS, experiments)
     try:
         return context.query(CausesQuery(run.project, failed), dict[int, FailureCause], version) or {}
     except MachineError as error:
         return dict.fromkeys(failed, FailureCause("unknown", f"The cause could not be determined: {error}"))
+
+
+def cause_links(context: RequestContext, run: RunRecord, job: JobRecord, cause: FailureCause) -> list[Link]:
+    """Return the links from a verdict to its evidence."""
+    links, logged = [], cause.log
+    if cause.bisection:
+        links.append(Link(f"Bisection {cause.bisection}", f"/bisections/{cause.bisection}"))
+    if logged and logged.line_number:
+        step, line = logged.step, logged.line_number
+        links.append(Link("The line in the log", f"/jobs/{job.id}?step={step}&line={line}#L{step}-{line}"))
+    elif logged and logged.tests:
+        links.append(Link("The failed tests", f"/jobs/{job.id}/tests"))
+    failed = context.store.observations.find(run.project, source_for_job(job.id)) if cause.last_pass_run else None
+    if passed := failed and context.results.pass_in_run(failed, cause.last_pass_run):
+        if stored := context.store.runs.find_job(passed.job_id or 0):
+            sides = f"before={stored.run}&before_attempt={stored.attempt}&after={run.id}&after_attempt={job.attempt}"
+            links += [Link("The last pass", f"/jobs/{stored.id}"), Link("What changed since", f"/diff?{sides}")]
+        else:
+            links.append(Link("The last pass", f"/results/{passed.id}"))
+    results = ResultLinks(run.project)
+    if cause.base:
+        links.append(Link(f"On {cause.base.branch}", results.jobs(commit=cause.base.commit, job=job.leg_name)))
+    if cause.similar_jobs and logged:
+        links.append(Link("Jobs that failed alike", results.jobs(signature=logged.signature)))
+    if cause.machine:
+        links.append(Link(f"Failures on {cause.machine}", results.jobs(machine=cause.machine, failed=True)))
+    return links
+
+
+def bisections_of(context: RequestContext, run: RunRecord, job: JobRecord | None = None) -> list[BisectionRecord]:
+    """Return the bisections of a run or of one of its jobs, or the one of which the run is a try."""
+    if not run.bisection:
+        return context.visible_bisections(context.store.bisections.about(run, job))
+    return context.visible_bisections(filter(None, [context.store.bisections.find(run.bisection)]))
 
 
 def select_runs(context: RequestContext, limit: int) -> tuple[list[RunRecord], int | None]:
@@ -104,6 +142,7 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
     rows = [job for job in tries if job.id in counted or job.attempt == attempt]
     listed_jobs = {job.id for job in rows}
     failed = sorted((job for job in rows if job.failed), key=lambda job: (job.forgiven, job.id not in counted))
+    causes, shown_failures = failure_causes(context, run, tries), failed[:_MAX_FAILURES]
     return context.render(
         "run.html",
         run=run,
@@ -114,9 +153,11 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
         rows=sorted(rows, key=lambda job: order.get(job.path.partition("/")[0], len(order))),
         span=_time_span([job for job in rows if job.attempt == attempt]),
         now=time.time(),
-        failed=[(job, *_failure_excerpt(context, job)) for job in failed[:_MAX_FAILURES]],
+        failed=[(job, *_failure_excerpt(context, job)) for job in shown_failures],
         more_failed=len(failed[_MAX_FAILURES:]),
-        causes=failure_causes(context, run, tries),
+        causes=causes,
+        evidence={job.id: cause_links(context, run, job, causes[job.id]) for job in shown_failures if job.id in causes},
+        bisections=bisections_of(context, run),
         annotations=context.history.annotations(counted),
         artifacts=[artifact for artifact in store.artifacts.list_all(run.id) if artifact.job in listed_jobs],
         to_approve=context.commit_to_approve(run),

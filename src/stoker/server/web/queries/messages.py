@@ -30,8 +30,18 @@ class ResultsQuery(Struct, frozen=True, tag=True):
     project: str
     days: int | None
     by_hand: bool
+    branch: str
+    """If it is empty, tests are analysed on all branches, and benchmarks on the default one."""
     public: PublicScope | None
     verdicts: VerdictsConfig
+
+
+class DiffQuery(Struct, frozen=True, tag=True):
+    """Asks what differs between two runs. Each is an id and an attempt."""
+
+    before: tuple[int, int]
+    after: tuple[int, int]
+    min_change: float
 
 
 class GpuStatusQuery(Struct, frozen=True, tag=True):
@@ -44,7 +54,7 @@ class ReleaseGpuQuery(Struct, frozen=True, tag=True):
     gpu: str
 
 
-StoreQuery = CausesQuery | TelemetryQuery | ResultsQuery
+StoreQuery = CausesQuery | TelemetryQuery | ResultsQuery | DiffQuery
 Query = StoreQuery | GpuStatusQuery | ReleaseGpuQuery
 
 

@@ -4,11 +4,12 @@ import math
 
 import msgspec
 
+from stoker.server.web.views.benchmark_findings import benchmark_findings
 from stoker.server.web.views.charts import BenchmarkFigure, BenchmarkPage, Chart, Mark, Stroke, VerticalScale, svg_path
+from stoker.server.web.views.links import ResultLinks, benchmark_anchor
 from stoker.verdicts.benchmarks.changes import (
     BenchmarkChange,
     BenchReport,
-    Cause,
     SeriesPoint,
     SeriesSummary,
     format_change,
@@ -34,7 +35,8 @@ def _dot(line: SeriesSummary, point: SeriesPoint, x: float, y: float, colour: in
     if point.outlier or point.adjusted is None:
         details.append("left out of the fit")
         style += " aside"
-    return Mark(x, y, title=", ".join(filter(None, details)), style=style)
+    address = f"/results/{point.observation}#{benchmark_anchor(line.benchmark)}"
+    return Mark(x, y, title=", ".join(filter(None, details)), style=style, address=address)
 
 
 def _corners(steps: list[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -46,7 +48,7 @@ def _corners(steps: list[tuple[float, float]]) -> list[tuple[float, float]]:
 
 
 def _draw_figure(
-    line: SeriesSummary, regressions: list[BenchmarkChange], improvements: list[BenchmarkChange]
+    line: SeriesSummary, regressions: list[BenchmarkChange], improvements: list[BenchmarkChange], links: ResultLinks
 ) -> BenchmarkFigure:
     points = [point for point in line.points if math.isfinite(point.value)]
     commits = list(dict.fromkeys(point.commit for point in points))
@@ -64,7 +66,8 @@ def _draw_figure(
         description=", ".join(filter(None, [line.hardware, f"{line.better} is better", plural(len(points), "run")])),
         y_ticks=scale.ticks(lambda value: f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.5g}"),
         x_ticks=[
-            Mark(x[commit], label=short_commit(commit)[:8]) for commit in dict.fromkeys(commits[:1] + commits[-1:])
+            Mark(x[commit], label=short_commit(commit)[:8], address=links.jobs(commit=commit))
+            for commit in dict.fromkeys(commits[:1] + commits[-1:])
         ],
         strokes=[Stroke(svg_path(corners), "level")] if corners else [],
         dots=[
@@ -72,7 +75,13 @@ def _draw_figure(
             for point in points[:: -math.ceil(len(points) / _MAX_DOTS) or 1]
         ],
         rules=[
-            Mark(x[change.commit] - width / 2, label=format_change(change.change), title=change.sentence, style=style)
+            Mark(
+                x[change.commit] - width / 2,
+                label=format_change(change.change),
+                title=change.sentence,
+                style=style,
+                address=links.jobs(benchmark=line.benchmark, commit=change.commit, previous=change.previous),
+            )
             for style, changes in (("worse", regressions), ("better", improvements))
             for change in changes
             if change.commit in x
@@ -92,19 +101,9 @@ def _group_by_series(changes: list[BenchmarkChange]) -> dict[tuple[str, str, str
     return found
 
 
-def _incidents(report: BenchReport, cause: Cause) -> list[tuple[str, str]]:
-    return [(found.benchmarks[0].benchmark, found.sentence) for found in report.incidents if found.cause == cause]
-
-
-def build_benchmark_page(report: BenchReport) -> BenchmarkPage:
+def build_benchmark_page(report: BenchReport, branches: list[str], links: ResultLinks) -> BenchmarkPage:
     regressions, improvements = _group_by_series(report.regressions), _group_by_series(report.improvements)
     keyed = ((line, (line.benchmark, line.hardware, line.unit)) for line in report.series)
-    figures = [_draw_figure(line, regressions.get(key, []), improvements.get(key, [])) for line, key in keyed]
-    findings = {
-        "regression": _incidents(report, "commit"),
-        "environment": _incidents(report, "environment"),
-        "unconfirmed": [(change.benchmark, change.sentence) for change in report.unconfirmed],
-        "machine": [(change.benchmark, change.sentence) for change in report.machine_changes],
-        "improvement": [(change.benchmark, change.sentence) for change in report.improvements],
-    }
-    return BenchmarkPage(findings, sorted(figures, key=lambda drawn: not drawn.has_regressed), report.branch)
+    figures = [_draw_figure(line, regressions.get(key, []), improvements.get(key, []), links) for line, key in keyed]
+    figures.sort(key=lambda drawn: not drawn.has_regressed)
+    return BenchmarkPage(benchmark_findings(report, links), figures, report.branch, branches)

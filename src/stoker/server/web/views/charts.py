@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Raw, Struct
 
+from stoker.server.web.views.findings import Finding
+
 
 class Stroke(Struct):
     """A curve: an SVG path, with its CSS class."""
@@ -26,6 +28,8 @@ class Mark(Struct):
     label: str = ""
     title: str = ""
     style: str = ""
+    address: str = ""
+    """Where a click on it leads."""
 
 
 class Chart(Struct):
@@ -84,7 +88,7 @@ class BenchmarkFigure(Struct):
 class BenchmarkPage(Struct):
     """The content of the benchmarks page."""
 
-    findings: dict[str, list[tuple[str, str]]]
-    """For each kind of finding, pairs of a benchmark and a sentence."""
+    findings: dict[str, list[Finding]]
     figures: list[BenchmarkFigure]
     branch: str
+    branches: list[str]

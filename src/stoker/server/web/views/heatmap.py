@@ -2,17 +2,24 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from msgspec import Struct
 
-from stoker.results.model import JobObservation, ResultHistory
+from stoker.results.model import JobObservation, ResultHistory, commit_order
 from stoker.results.queries import find_index
+from stoker.server.web.views.findings import Finding
+from stoker.server.web.views.labels import distinct_labels
 from stoker.verdicts.failures.findings import BlameReport
 
+T = TypeVar("T")
 _MAX_ROWS = 40
+_MIN_EARLIER_ROWS = 10
+_ROWS_PER_COMMIT = 5
+"""After so many of the tests that one commit broke, other current failures come before the rest of them."""
 _MAX_COLUMNS = 32
 _Location = tuple[str, str, str]
-"""A kind of hardware, a machine, and a physical GPU or ""."""
+"""A kind of hardware, a machine or "" if it is not known, and a physical GPU or ""."""
 
 
 class HeatmapColumn(Struct):
@@ -28,26 +35,35 @@ class HeatmapRow(Struct):
     """One test or job, with its verdict if it is flaky, broken or fixed."""
 
     name: str
+    label: str
+    test: int | None
+    """The test's number. None for a job."""
     verdict: str
     cells: list[tuple[int, int]]
     """For each column, the number of failures and of tries."""
 
 
 class Heatmap(Struct):
-    """The tests and jobs that failed most, by where they ran."""
+    """The tests and jobs that fail now, and then those that failed most, by where they ran."""
 
     columns: list[HeatmapColumn]
-    jobs: list[HeatmapRow]
-    tests: list[HeatmapRow]
+    groups: dict[str, list[HeatmapRow]]
+    """The rows under each heading."""
+    shown_tests: int
     locations: int
     failing_tests: int
     """Like `locations`, this includes what did not fit in the heatmap."""
 
 
-class Heatmaps(Struct):
+class TestsPage(Struct):
     """The content of the tests page: the verdicts, and a heatmap for each choice of columns."""
 
-    report: BlameReport
+    jobs: int
+    commits: int
+    machines: int
+    notes: list[str]
+    branches: list[str]
+    findings: dict[str, list[Finding]]
     by_machine: Heatmap
     by_board: Heatmap
 
@@ -85,44 +101,94 @@ def _job_counts(jobs: list[JobObservation], names: list[str]) -> dict[str, tuple
     return {name: (ended[name, "failure"], ended[name, "failure"] + ended[name, "success"]) for name in names}
 
 
+def _failed_tests(history: ResultHistory, job: JobObservation) -> list[int]:
+    tallies = history.tests[job.id].tallies if job.id in history.tests else {}
+    return [test for test, (_, failures) in tallies.items() if failures]
+
+
+def _latest_of_each(jobs: list[JobObservation], default_branch: str) -> list[JobObservation]:
+    """Return the runs of each job at its newest commit, and at its newest on the default branch. Newest first."""
+    order = commit_order(jobs)
+    newest: dict[tuple[object, ...], str] = {}
+    latest = []
+    for job in sorted(jobs, key=lambda job: (order[job.commit], job.time), reverse=True):
+        kind, version = (job.workflow, job.job, job.hardware), job.commit or job.source
+        scopes = [kind, (*kind, default_branch)] if job.branch == default_branch else [kind]
+        if version in [newest.setdefault(scope, version) for scope in scopes]:
+            latest.append(job)
+    return latest
+
+
+def _failing_now(history: ResultHistory, report: BlameReport, default_branch: str) -> tuple[list[int], list[str]]:
+    """Return the tests and the jobs that failed at their newest commit, the newest failures first."""
+    reported = _latest_of_each([job for job in history.observations if job.id in history.tests], default_branch)
+    ended = [job for job in history.observations if job.conclusion in ("success", "failure")]
+    tests = dict.fromkeys(test for job in reported for test in _failed_tests(history, job))
+    jobs = dict.fromkeys(job.job for job in _latest_of_each(ended, default_branch) if job.conclusion == "failure")
+    lasting = (finding for finding in report.suspected_commits if not finding.fixed_by)
+    crowding = {name for finding in lasting for name in finding.tests[_ROWS_PER_COMMIT:]}
+    return sorted(tests, key=lambda test: history.names[test] in crowding), list(jobs)
+
+
+def _choose_rows(current: list[T], failures: Counter[T]) -> tuple[list[T], list[T]]:
+    """Return what fails now and what failed earlier, as far as there is room."""
+    now, is_current = [row for row in current if row in failures][:_MAX_ROWS], set(current)
+    earlier = [row for row, _ in failures.most_common() if row not in is_current]
+    return now, earlier[: max(_MIN_EARLIER_ROWS, _MAX_ROWS - len(now))]
+
+
 def _build_heatmap(
-    history: ResultHistory, report: BlameReport, boards: Callable[[JobObservation], Iterable[str]]
+    history: ResultHistory,
+    report: BlameReport,
+    current: tuple[list[int], list[str]],
+    boards: Callable[[JobObservation], Iterable[str]],
 ) -> Heatmap:
     jobs_at: dict[_Location, list[JobObservation]] = {}
     for observation in history.observations:
-        for board in boards(observation) if observation.machine else ():
+        for board in boards(observation):
             jobs_at.setdefault((observation.hardware, observation.machine, board), []).append(observation)
     by_interest = sorted(
         jobs_at, key=lambda location: (not _hardware_verdict(report, location), -len(jobs_at[location]))
     )
     locations = sorted(by_interest[:_MAX_COLUMNS])
-    shown = {observation.id: observation for location in locations for observation in jobs_at[location]}
-    reports = filter(None, map(history.tests.get, shown))
-    failing = Counter(test for job in reports for test, (_, failures) in job.tallies.items() if failures)
+    placed = {job.id: job for jobs in jobs_at.values() for job in jobs}.values()
+    failing = Counter(test for job in placed for test in _failed_tests(history, job))
     verdicts = {finding.test: "fixed" for finding in report.broken}
     verdicts |= {finding.test: "flaky" for finding in report.flaky_tests}
     verdicts |= {finding.test: "broken" for finding in report.broken if not finding.fixed_by}
-    tests = [test for test, _ in failing.most_common(_MAX_ROWS)]
-    failed = Counter(observation.job for observation in shown.values() if observation.conclusion == "failure")
-    names = [name for name, _ in failed.most_common(_MAX_ROWS)]
+    tests_now, tests_earlier = _choose_rows(current[0], failing)
+    jobs_now, jobs_earlier = _choose_rows(current[1], Counter(job.job for job in placed if job.conclusion == "failure"))
+    tests, jobs = tests_now + tests_earlier, jobs_now + jobs_earlier
     by_test = [_test_counts(history, jobs_at[location], tests) for location in locations]
-    by_job = [_job_counts(jobs_at[location], names) for location in locations]
-    test_rows = []
-    for test in tests:
+    by_job = [_job_counts(jobs_at[location], jobs) for location in locations]
+    labels = distinct_labels([*(history.names[test] for test in tests), *jobs])
+
+    def test_row(test: int) -> HeatmapRow:
         name = history.names[test]
-        test_rows.append(HeatmapRow(name, verdicts.get(name, ""), [cells[test] for cells in by_test]))
+        return HeatmapRow(name, labels[name], test, verdicts.get(name, ""), [cells[test] for cells in by_test])
+
+    def job_row(name: str) -> HeatmapRow:
+        return HeatmapRow(name, labels[name], None, verdicts.get(name, ""), [cells[name] for cells in by_job])
+
+    groups = {
+        "Tests that fail now": list(map(test_row, tests_now)),
+        "Jobs that fail now": list(map(job_row, jobs_now)),
+        "Tests that failed earlier": list(map(test_row, tests_earlier)),
+        "Jobs that failed earlier": list(map(job_row, jobs_earlier)),
+    }
     return Heatmap(
         columns=[HeatmapColumn(*location, _hardware_verdict(report, location)) for location in locations],
-        jobs=[HeatmapRow(name, verdicts.get(name, ""), [cells[name] for cells in by_job]) for name in names],
-        tests=test_rows,
+        groups={heading: rows for heading, rows in groups.items() if rows},
+        shown_tests=len(tests),
         locations=len(jobs_at),
         failing_tests=len(failing),
     )
 
 
-def build_heatmaps(history: ResultHistory, report: BlameReport) -> Heatmaps:
-    return Heatmaps(
-        report,
-        _build_heatmap(history, report, lambda _: [""]),
-        _build_heatmap(history, report, lambda job: set(job.boards)),
+def build_heatmaps(history: ResultHistory, report: BlameReport, default_branch: str) -> tuple[Heatmap, Heatmap]:
+    """Return the heatmaps by machine and by physical GPU."""
+    current = _failing_now(history, report, default_branch)
+    return (
+        _build_heatmap(history, report, current, lambda _: [""]),
+        _build_heatmap(history, report, current, lambda job: set(job.boards) if job.machine else ()),
     )

@@ -1,0 +1,92 @@
+"""Turns the report of `stoker bench` into the findings of the benchmarks page."""
+
+from stoker.server.web.views.findings import MAX_PARTS, Finding
+from stoker.server.web.views.labels import distinct_labels
+from stoker.server.web.views.links import Link, ResultLinks
+from stoker.verdicts.benchmarks.changes import (
+    BenchmarkChange,
+    BenchReport,
+    Incident,
+    UnattributedChange,
+    format_change,
+    format_value,
+)
+from stoker.verdicts.explanations import short_commit
+from stoker.wording import plural
+
+
+def _describe_change(change: BenchmarkChange) -> str:
+    values = f"from {format_value(change.before, change.unit)} to {format_value(change.after, change.unit)}"
+    undone = f"undone by {short_commit(change.undone_by)}" if change.undone_by else ""
+    return ", ".join(filter(None, [format_change(change.change), values, change.hardware, undone]))
+
+
+def _with_changes(finding: Finding, changes: list[BenchmarkChange], links: ResultLinks) -> Finding:
+    """Add the benchmarks, each linked to its values on both sides of the change."""
+    shown = changes[:MAX_PARTS]
+    labels = distinct_labels(change.benchmark for change in shown)
+    finding.parts = [
+        Link(
+            labels[change.benchmark],
+            links.jobs(benchmark=change.benchmark, commit=change.commit, previous=change.previous),
+            _describe_change(change),
+        )
+        for change in shown
+    ]
+    finding.part_count, finding.part_noun = len(changes), "benchmark"
+    finding.links = [
+        Link(f"{words} {short_commit(commit)}", links.jobs(commit=commit))
+        for words, commit in (("Jobs at", changes[0].commit), ("Before it:", changes[0].previous))
+    ]
+    return finding
+
+
+def _incident(incident: Incident, links: ResultLinks) -> Finding:
+    is_commit = incident.cause == "commit"
+    finding = Finding(
+        label=f"{'regression' if is_commit else 'environment'}, {incident.status}",
+        tone="failure" if is_commit else "machine",
+        sentence=incident.sentence,
+        command=incident.command,
+        bisection=incident.bisection,
+    )
+    if _is_undone(incident):
+        finding.tone, finding.sentence = "", f"{incident.sentence} It has been undone since."
+    return _with_changes(finding, incident.benchmarks, links)
+
+
+def _is_undone(incident: Incident) -> bool:
+    return all(change.undone_by for change in incident.benchmarks)
+
+
+def _improvements(changes: list[BenchmarkChange], links: ResultLinks) -> Finding:
+    sentence = f"{plural(len(changes), 'benchmark')} improved at {short_commit(changes[0].commit)}."
+    finding = Finding(label="improvement", tone="success", sentence=sentence if changes[1:] else changes[0].sentence)
+    return _with_changes(finding, changes, links)
+
+
+def _unattributed(change: UnattributedChange, label: str, tone: str, links: ResultLinks) -> Finding:
+    evidence = [
+        Link("Its values", links.jobs(benchmark=change.benchmark, hardware=change.hardware, machine=change.machine)),
+        Link(f"Jobs at {short_commit(change.commit)}", links.jobs(commit=change.commit)),
+    ]
+    return Finding(label=label, tone=tone, sentence=change.sentence, links=evidence)
+
+
+def benchmark_findings(report: BenchReport, links: ResultLinks) -> dict[str, list[Finding]]:
+    """Return the findings of each kind, the most urgent kind first. A commit's benchmarks are one finding."""
+    improved: dict[str, list[BenchmarkChange]] = {}
+    for change in report.improvements:
+        improved.setdefault(change.commit, []).append(change)
+    lasting_first = sorted(report.incidents, key=_is_undone)
+    return {
+        "regressions": [_incident(found, links) for found in lasting_first if found.cause == "commit"],
+        "environment changes": [_incident(found, links) for found in lasting_first if found.cause == "environment"],
+        "too new to tell": [
+            _unattributed(change, "too new to tell", "warning", links) for change in report.unconfirmed
+        ],
+        "changes of one machine": [
+            _unattributed(change, "machine", "machine", links) for change in report.machine_changes
+        ],
+        "improvements": [_improvements(changes, links) for changes in improved.values()],
+    }

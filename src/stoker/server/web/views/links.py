@@ -1,0 +1,49 @@
+"""The addresses of the pages that show evidence."""
+
+import zlib
+from urllib.parse import urlencode, urlsplit
+
+from msgspec import Struct
+
+
+class Link(Struct, frozen=True):
+    text: str
+    address: str
+    note: str = ""
+
+
+class ResultLinks(Struct, frozen=True):
+    """Makes links to a project's results. They keep the period, the branch and the choice of runs of their page."""
+
+    project: str
+    days: int | None = None
+    by_hand: bool = False
+    branch: str = ""
+
+    def _address(self, path: str, filters: dict[str, object]) -> str:
+        scope = {"project": self.project, "days": self.days, "by_hand": self.by_hand, "branch": self.branch}
+        query = {name: "true" if value is True else value for name, value in (scope | filters).items() if value}
+        return f"{path}?{urlencode(query)}"
+
+    def jobs(self, **filters: object) -> str:
+        """Return the address of the list of jobs. `filters` are fields of a `ResultFilter`."""
+        return self._address("/results", filters)
+
+    def test(self, number: int, **filters: object) -> str:
+        """A test goes by its number, since its name can be too long for an address."""
+        return self._address(f"/tests/{number}", filters)
+
+
+def benchmark_anchor(name: str) -> str:
+    """Return the id of a benchmark's row on the page of a job's results."""
+    return f"benchmark-{zlib.crc32(name.encode()):08x}"
+
+
+def web_address(url: str) -> str:
+    """Return another CI's address if it is safe to link to, and "" otherwise."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return ""
+    is_plain = url.isprintable() and not set(url) & set(" \\") and "@" not in parts.netloc
+    return url if is_plain and parts.scheme in ("http", "https") and parts.hostname else ""
