@@ -1,6 +1,7 @@
 """The service confirms and bisects new trouble on the default branch, and reports the result."""
 
 from support.box import until
+from support.crawling import link, settled, words
 from support.engines import SMALL
 from support.forks import server_beside_engine
 
@@ -63,6 +64,9 @@ def test_a_new_failure_is_bisected_across_a_restart_and_nothing_else_is_repeated
                 return any(run.sha in commits and run.status == "in_progress" for run in store.runs.unfinished())
 
         until(waits_between_the_ends, "a try between the ends")
+        running = server.http.get("/bisections/1").text
+        assert "is running" in running and "data-live" in running
+        assert "in progress" in server.http.get(link(running, "Run #")).text
         server.kill()
         box.mark("go 1")
         box.mark("go 2")
@@ -70,6 +74,15 @@ def test_a_new_failure_is_bisected_across_a_restart_and_nothing_else_is_repeated
         (found,) = results(server)
         site.settle()
         page = server.http.get(f"/api/v1/runs/{server.runs()[2]['id']}", headers=server.token()).json()
+        bisection = settled(server, "/bisections/1")
+        assert f"confirmed cause: the commit The commit {commits[1][:10]}" in words(bisection)
+        assert (
+            "confirmed cause: the commit" in settled(server, link(bisection, "Run #")).partition('id="bisections"')[0]
+        )
+        assert "This is a try of bisection 1" in words(settled(server, link(bisection, "Try 1")))
+        tried = server.http.get("/api/v1/bisections/1").json()["runs"][0]["run"]
+        assert "re-run" not in settled(server, f"/runs/{tried}").lower()
+        assert "broken, confirmed" in words(settled(server, "/tests"))
 
     assert (found.job, found.result.verdict, found.result.commit) == ("test", "commit", commits[1])
     assert [box.marks.count(word) for word in ("deploy", "publish", "chained")] == [2, 2, 2]
@@ -98,13 +111,15 @@ def test_a_slowdown_of_a_tenth_is_confirmed_on_the_check_and_on_the_pages(box, s
         (found,) = results(server)
         site.settle()
         by_command = box.stoker("bench", "--json", "--project", site.name, status=1).json
-        paths = ["/api/v1/benchmarks"]
-        pages = [server.http.get(path, headers=server.token()).text for path in paths]
+        paths = ["/api/v1/benchmarks", "/benchmarks", "/bisections/1"]
+        pages = [settled(server, path) for path in paths]
+        pages.append(settled(server, link(pages[2], "Run #")))
 
     assert (found.benchmark, found.result.commit) == ("gemm", commits[10])
     assert "use a smaller tile" in site.checks(found.bad)["CI / a (push)"]["output"]["summary"]
     assert [(one["commit"], one["status"]) for one in by_command["incidents"]] == [(commits[10], "confirmed")]
     assert all("use a smaller tile" in page for page in pages)
+    assert "regression, confirmed" in pages[1] and all("confirmed cause: the commit" in page for page in pages[1:])
 
 
 def test_a_moved_image_tag_is_the_environment_for_the_service_and_for_the_command(docker_box):
@@ -117,11 +132,16 @@ def test_a_moved_image_tag_is_the_environment_for_the_service_and_for_the_comman
         box.engine.image(SMALL, image, files={"/usr/bin/kernel-test": "#!/bin/sh\nexit 1"})
         (run,) = server.push("an innocent change")
         (found,) = results(server)
-        page = server.http.get(f"/runs/{run}", headers=server.token()).text
+        page, bisection = settled(server, f"/runs/{run}"), settled(server, "/bisections/1")
+        changed = settled(server, link(page, "What changed since"))
 
     assert (found.result.verdict, found.result.commit) == ("environment", None)
     assert [change.name for change in found.result.environment] == [image]
     assert f"the image {image} moved" in page and "now fails at the good commit" in page
+    assert all(
+        "confirmed cause: the environment" in shown and "likely cause" not in shown for shown in (page, bisection)
+    )
+    assert all(f"the image {image} moved" in shown for shown in (bisection, changed))
     box.git("remote", "add", "origin", f"https://github.com/{server.name}")
     by_command = box.stoker("bisect", "--good", good, "--job", "a", "--json").json
     assert (by_command["verdict"], by_command["commit"]) == ("environment", None)

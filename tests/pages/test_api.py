@@ -6,6 +6,8 @@ import jsonschema
 import pytest
 from support.box import until
 
+from stoker.store.results.bisections import BisectionRecord, TryRecord
+
 
 def test_every_operation_answers_as_it_is_described(lab, start):
     described = lab.http.get("/openapi.json").json()
@@ -33,6 +35,16 @@ def test_every_operation_answers_as_it_is_described(lab, start):
     assert call("get", "/runs/{run}/artifacts/{artifact}", run=run["id"], artifact=artifact["id"]).startswith(b"PK")
     assert [item["machine"] for item in call("get", "/blame")["bad_machines"]] == ["rig-4"]
     assert [item["benchmark"] for item in call("get", "/benchmarks")["regressions"]] == ["gemm 4096"]
+    failure = call("get", "/jobs/{job}/tests", job=job["job_id"])["failures"][0]
+    assert {key: failure[key] for key in ("test_id", "test")} in call("get", "/tests")["tests"]
+    assert job["job_id"] in [
+        item["job_id"] for item in call("get", "/tests/{test}", test=failure["test_id"])["history"]
+    ]
+    with lab.store() as store:
+        bisection = BisectionRecord(project="acme/old", file="ci.yml", job="test", good="a", bad="b")
+        store.bisections.create(bisection, b"")
+        store.bisections.save_try(TryRecord(bisection=bisection.id, sha="a", outcome="passed"))
+    assert call("get", "/bisections/{bisection}", bisection=bisection.id)["runs"][0]["outcome"] == "passed"
     assert len(call("get", "/fleet")["gpus"]) == 4 and call("get", "/events")["events"]
     assert [item["name"] for item in call("get", "/workflows")["workflows"]] == ["Tune"]
 

@@ -87,7 +87,7 @@ def test_from_the_runs_to_the_line_that_failed(page, lab):
     red = page.locator(".lines .fg1", has_text="FAILED")
     assert red.evaluate("(span) => getComputedStyle(span).color != getComputedStyle(span.parentNode).color")
     expect(page.get_by_text("ROCm 7.0", exact=True)).to_be_hidden()
-    page.get_by_text("Environment").click()
+    page.get_by_text("Environment", exact=True).click()
     expect(page.get_by_text("ROCm 7.0", exact=True)).to_be_visible()
     screenshot(page, "job")
     tabs = page.locator("#tabs")
@@ -185,10 +185,15 @@ def test_the_heat_map_and_the_benchmarks_name_what_was_planted(page):
     expect(page.locator(".heat th", has_text="rig-4").locator(".tag")).to_be_visible()
     expect(page.locator(".heat th", has_text="test_scan")).to_contain_text("flaky")
     screenshot(page, "tests")
+    page.locator(".heat tr", has_text="test_gemm").get_by_title("rig-4").press("Enter")
+    expect(page.locator("#history tbody tr").first).to_contain_text(re.compile("wrong sum.*rig-4", re.S))
+    screenshot(page, "test")
     page.goto("/benchmarks")
     expect(page.locator("figure", has_text="gemm 4096").locator(".rule")).to_have_count(1)
     expect(page.locator("figure", has_text="softmax 8192").locator(".rule")).to_have_count(0)
     screenshot(page, "benchmarks")
+    page.locator("figure", has_text="softmax 8192").locator(".dot").last.click()
+    expect(page.locator("tr:target")).to_contain_text("softmax 8192")
 
 
 def test_the_theme_follows_the_system_until_it_is_chosen(page):

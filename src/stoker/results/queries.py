@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from stoker.results.model import JobTests, ResultHistory
+from stoker.results.model import JobObservation, JobTests, ResultHistory
 
 
 class CaseTotals(Struct):
@@ -32,6 +32,12 @@ def count_in_job(tests: JobTests, test: int) -> tuple[int, int]:
         return tally
     did_run = find_index(test, tests.ran) is not None
     return (tests.rounds if did_run else 0), 0
+
+
+def failed_tests(history: ResultHistory, job: JobObservation) -> list[int]:
+    """Return the tests that failed at least once in a job."""
+    tallies = history.tests[job.id].tallies if job.id in history.tests else {}
+    return [test for test, (_, failures) in tallies.items() if failures]
 
 
 def find_tests(names: Sequence[str], pattern: str) -> list[int]:

@@ -12,7 +12,6 @@ import jinja2
 from starlette.requests import Request
 
 from stoker import __version__, wording
-from stoker.results.environment import short_version
 from stoker.server.web.views.links import benchmark_anchor, web_address
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.verdicts.explanations import short_commit
@@ -106,6 +105,7 @@ _templates.filters |= {
     "benchmark_anchor": benchmark_anchor,
     "duration": wording.format_duration,
     "measured": _measured,
+    "one_line": wording.one_line,
     "plural": wording.plural,
     "iso": wording.format_utc_time,
     "basename": lambda path: path.rpartition("/")[2],
@@ -115,7 +115,6 @@ _templates.filters |= {
     "short": short_commit,
     "size": wording.format_size,
     "state": display_state,
-    "short_version": short_version,
     "test_time": _test_time,
     "thousands": "{:,}".format,
     "web_address": web_address,

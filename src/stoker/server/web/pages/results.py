@@ -101,12 +101,13 @@ def _benchmarks_page(verdicts: VerdictsConfig, context: RequestContext) -> Respo
     links, page = values["links"], context.number("page", maximum=10**6) or 1
     search = context.name("search").strip().lower()
     benchmarks = query_results(context, "charts", BenchmarkPage, links, verdicts) if links.project else None
-    figures = benchmarks.figures if benchmarks else []
+    figures, sections = (benchmarks.figures, benchmarks.findings) if benchmarks else ([], {})
     found = [figure for figure in figures if search in f"{figure.benchmark} {figure.hardware}".lower()]
     shown = found[(page - 1) * _CHARTS_PER_PAGE : page * _CHARTS_PER_PAGE]
     return context.render(
         "benchmarks.html",
         benchmarks=benchmarks,
+        findings={name: [one for one in section if one.mentions(search)] for name, section in sections.items()},
         search=search,
         figures=[(figure, msgspec.json.decode(figure.chart, type=Chart)) for figure in shown],
         page=page,

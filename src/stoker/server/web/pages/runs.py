@@ -47,16 +47,19 @@ def failure_causes(context: RequestContext, run: RunRecord, tries: list[JobRecor
 
 def cause_links(context: RequestContext, run: RunRecord, job: JobRecord, cause: FailureCause) -> list[Link]:
     """Return the links from a verdict to its evidence."""
+    if not (failed := context.store.observations.find(run.project, source_for_job(job.id))):
+        return []
     links, logged = [], cause.log
     if cause.bisection:
         links.append(Link(f"Bisection {cause.bisection}", f"/bisections/{cause.bisection}"))
     if logged and logged.line_number:
         step, line = logged.step, logged.line_number
         links.append(Link("The line in the log", f"/jobs/{job.id}?step={step}&line={line}#L{step}-{line}"))
-    elif logged and logged.tests:
+    elif logged and logged.step:
+        links.append(Link("The step's log", f"/jobs/{job.id}?step={logged.step}"))
+    if context.store.results.failed_test_numbers(failed):
         links.append(Link("The failed tests", f"/jobs/{job.id}/tests"))
-    failed = context.store.observations.find(run.project, source_for_job(job.id)) if cause.last_pass_run else None
-    if passed := failed and context.results.pass_in_run(failed, cause.last_pass_run):
+    if cause.last_pass_run and (passed := context.results.pass_in_run(failed, cause.last_pass_run)):
         if stored := context.store.runs.find_job(passed.job_id or 0):
             sides = f"before={stored.run}&before_attempt={stored.attempt}&after={run.id}&after_attempt={job.attempt}"
             links += [Link("The last pass", f"/jobs/{stored.id}"), Link("What changed since", f"/diff?{sides}")]
@@ -64,7 +67,7 @@ def cause_links(context: RequestContext, run: RunRecord, job: JobRecord, cause: 
             links.append(Link("The last pass", f"/results/{passed.id}"))
     results = ResultLinks(run.project)
     if cause.base:
-        links.append(Link(f"On {cause.base.branch}", results.jobs(commit=cause.base.commit, job=job.leg_name)))
+        links.append(Link(f"On {cause.base.branch}", results.jobs(commit=cause.base.commit, job=failed.job)))
     if cause.similar_jobs and logged:
         links.append(Link("Jobs that failed alike", results.jobs(signature=logged.signature)))
     if cause.machine:

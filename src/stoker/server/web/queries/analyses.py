@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from stoker.results.model import JobObservation, ResultHistory
 from stoker.results.selection import select_for_bench, select_for_blame
 from stoker.server.web.queries.messages import ResultsQuery
+from stoker.server.web.views.charts import BenchmarkPage
 from stoker.server.web.views.failure_findings import FindingWriter
 from stoker.server.web.views.heatmap import TestsPage, build_heatmaps
 from stoker.server.web.views.links import ResultLinks
@@ -65,7 +66,8 @@ def analyse_tests(store: Store, query: ResultsQuery) -> object:
 
 
 def analyse_benchmarks(store: Store, query: ResultsQuery) -> object:
-    from stoker.server.web.views.benchmark_charts import build_benchmark_page
+    from stoker.server.web.views.benchmark_charts import draw_figures
+    from stoker.server.web.views.benchmark_findings import benchmark_findings
     from stoker.store.results import benchmark_history
 
     jobs = _select_jobs(store, query)
@@ -74,4 +76,6 @@ def analyse_benchmarks(store: Store, query: ResultsQuery) -> object:
     )
     if query.view == "trends":
         return report
-    return build_benchmark_page(report, _branches(jobs, default_branch(store.database, query.project)), _links(query))
+    links, branches = _links(query), _branches(jobs, default_branch(store.database, query.project))
+    findings = benchmark_findings(report, links, {job.commit for job in jobs if job.uncommitted})
+    return BenchmarkPage(findings, draw_figures(report, links), report.branch, branches)

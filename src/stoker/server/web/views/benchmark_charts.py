@@ -4,8 +4,7 @@ import math
 
 import msgspec
 
-from stoker.server.web.views.benchmark_findings import benchmark_findings
-from stoker.server.web.views.charts import BenchmarkFigure, BenchmarkPage, Chart, Mark, Stroke, VerticalScale, svg_path
+from stoker.server.web.views.charts import BenchmarkFigure, Chart, Mark, Stroke, VerticalScale, svg_path
 from stoker.server.web.views.links import ResultLinks, benchmark_anchor
 from stoker.verdicts.benchmarks.changes import (
     BenchmarkChange,
@@ -20,6 +19,10 @@ from stoker.wording import plural
 
 _MAX_DOTS = 300
 _COLOURS = 8
+_LABEL_WIDTH = 11
+"""In percent of the plot."""
+_Changes = list[tuple[BenchmarkChange, str]]
+"""The changes of one series, each with the CSS class of its rule."""
 
 
 def _dot(line: SeriesSummary, point: SeriesPoint, x: float, y: float, colour: int) -> Mark:
@@ -47,9 +50,19 @@ def _corners(steps: list[tuple[float, float]]) -> list[tuple[float, float]]:
     ]
 
 
-def _draw_figure(
-    line: SeriesSummary, regressions: list[BenchmarkChange], improvements: list[BenchmarkChange], links: ResultLinks
-) -> BenchmarkFigure:
+def _rules(changes: _Changes, edges: dict[str, float], links: ResultLinks) -> list[Mark]:
+    """Return a rule for each change. Of those that stand close together, only the largest has a label."""
+    rules: list[Mark] = []
+    for change, style in sorted(changes, key=lambda pair: -abs(pair[0].change)):
+        if (x := edges.get(change.commit)) is not None:
+            is_crowded = any(rule.label and abs(rule.x - x) < _LABEL_WIDTH for rule in rules)
+            address = links.jobs(benchmark=change.benchmark, commit=change.commit, previous=change.previous)
+            label = "" if is_crowded else format_change(change.change)
+            rules.append(Mark(x, label=label, title=change.sentence, style=style, address=address))
+    return rules
+
+
+def _draw_figure(line: SeriesSummary, changes: _Changes, links: ResultLinks) -> BenchmarkFigure:
     points = [point for point in line.points if math.isfinite(point.value)]
     commits = list(dict.fromkeys(point.commit for point in points))
     width = 100 / max(1, len(commits))
@@ -74,36 +87,22 @@ def _draw_figure(
             _dot(line, point, x[point.commit], min(100, max(0, scale.y(point.value))), machines.index(point.machine))
             for point in points[:: -math.ceil(len(points) / _MAX_DOTS) or 1]
         ],
-        rules=[
-            Mark(
-                x[change.commit] - width / 2,
-                label=format_change(change.change),
-                title=change.sentence,
-                style=style,
-                address=links.jobs(benchmark=line.benchmark, commit=change.commit, previous=change.previous),
-            )
-            for style, changes in (("worse", regressions), ("better", improvements))
-            for change in changes
-            if change.commit in x
-        ],
+        rules=_rules(changes, {commit: at - width / 2 for commit, at in x.items()}, links),
     )
     legend = [(machine, f"series{n}") for n, machine in enumerate(machines) if machine and len(machines) <= _COLOURS]
-    has_regressed = any(not change.undone_by for change in regressions)
+    has_regressed = any(style == "worse" and not change.undone_by for change, style in changes)
     return BenchmarkFigure(
         line.benchmark, line.hardware, level, has_regressed, legend, msgspec.Raw(msgspec.json.encode(chart))
     )
 
 
-def _group_by_series(changes: list[BenchmarkChange]) -> dict[tuple[str, str, str], list[BenchmarkChange]]:
-    found: dict[tuple[str, str, str], list[BenchmarkChange]] = {}
-    for change in changes:
-        found.setdefault((change.benchmark, change.hardware, change.unit), []).append(change)
-    return found
-
-
-def build_benchmark_page(report: BenchReport, branches: list[str], links: ResultLinks) -> BenchmarkPage:
-    regressions, improvements = _group_by_series(report.regressions), _group_by_series(report.improvements)
+def draw_figures(report: BenchReport, links: ResultLinks) -> list[BenchmarkFigure]:
+    """Return a chart for each series, those with a lasting regression first."""
+    outside = [change for found in report.incidents if found.cause == "environment" for change in found.benchmarks]
+    by_series: dict[tuple[str, str, str], _Changes] = {}
+    for style, changes in (("worse", report.regressions), ("better", report.improvements), ("machine", outside)):
+        for change in changes:
+            by_series.setdefault((change.benchmark, change.hardware, change.unit), []).append((change, style))
     keyed = ((line, (line.benchmark, line.hardware, line.unit)) for line in report.series)
-    figures = [_draw_figure(line, regressions.get(key, []), improvements.get(key, []), links) for line, key in keyed]
-    figures.sort(key=lambda drawn: not drawn.has_regressed)
-    return BenchmarkPage(benchmark_findings(report, links), figures, report.branch, branches)
+    figures = [_draw_figure(line, by_series.get(key, []), links) for line, key in keyed]
+    return sorted(figures, key=lambda drawn: not drawn.has_regressed)

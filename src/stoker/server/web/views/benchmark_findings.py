@@ -1,5 +1,7 @@
 """Turns the report of `stoker bench` into the findings of the benchmarks page."""
 
+import shlex
+
 from stoker.server.web.views.findings import MAX_PARTS, Finding
 from stoker.server.web.views.labels import distinct_labels
 from stoker.server.web.views.links import Link, ResultLinks
@@ -41,13 +43,22 @@ def _with_changes(finding: Finding, changes: list[BenchmarkChange], links: Resul
     return finding
 
 
-def _incident(incident: Incident, links: ResultLinks) -> Finding:
+def _command_with_placeholders(incident: Incident, edits: set[str]) -> str:
+    """Results from another CI do not say which workflow and job would repeat them."""
+    if incident.status == "confirmed" or edits & {incident.good, incident.bad}:
+        return ""
+    commits = ["--good", short_commit(incident.good), "--bad", short_commit(incident.bad)]
+    benchmark = incident.benchmarks[0].benchmark
+    return shlex.join(["stoker", "bisect", "FILE", *commits, "--job", "ID", "--benchmark", benchmark])
+
+
+def _incident(incident: Incident, links: ResultLinks, edits: set[str]) -> Finding:
     is_commit = incident.cause == "commit"
     finding = Finding(
         label=f"{'regression' if is_commit else 'environment'}, {incident.status}",
         tone="failure" if is_commit else "machine",
         sentence=incident.sentence,
-        command=incident.command,
+        command=incident.command or _command_with_placeholders(incident, edits),
         bisection=incident.bisection,
     )
     if _is_undone(incident):
@@ -73,15 +84,20 @@ def _unattributed(change: UnattributedChange, label: str, tone: str, links: Resu
     return Finding(label=label, tone=tone, sentence=change.sentence, links=evidence)
 
 
-def benchmark_findings(report: BenchReport, links: ResultLinks) -> dict[str, list[Finding]]:
-    """Return the findings of each kind, the most urgent kind first. A commit's benchmarks are one finding."""
+def benchmark_findings(report: BenchReport, links: ResultLinks, edits: set[str]) -> dict[str, list[Finding]]:
+    """Return the findings of each kind, the most urgent kind first. A commit's benchmarks are one finding.
+
+    `edits` are the snapshots of uncommitted work, which cannot be bisected.
+    """
     improved: dict[str, list[BenchmarkChange]] = {}
     for change in report.improvements:
         improved.setdefault(change.commit, []).append(change)
     lasting_first = sorted(report.incidents, key=_is_undone)
     return {
-        "regressions": [_incident(found, links) for found in lasting_first if found.cause == "commit"],
-        "environment changes": [_incident(found, links) for found in lasting_first if found.cause == "environment"],
+        "regressions": [_incident(found, links, edits) for found in lasting_first if found.cause == "commit"],
+        "environment changes": [
+            _incident(found, links, edits) for found in lasting_first if found.cause == "environment"
+        ],
         "too new to tell": [
             _unattributed(change, "too new to tell", "warning", links) for change in report.unconfirmed
         ],

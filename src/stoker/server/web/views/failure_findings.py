@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from stoker.results.model import ResultHistory
-from stoker.results.queries import find_tests
+from stoker.results.queries import failed_tests, find_tests
 from stoker.server.web.views.findings import MAX_PARTS, Finding
 from stoker.server.web.views.labels import distinct_labels
 from stoker.server.web.views.links import Link, ResultLinks
@@ -33,6 +33,7 @@ class FindingWriter:
     """Links each finding to its jobs and tests, and adds what the project's bisections have shown."""
 
     def __init__(self, history: ResultHistory, bisections: list[BisectionRecord], links: ResultLinks) -> None:
+        self._history = history
         self._links = links
         self._bisections = [bisection for bisection in bisections if not bisection.benchmark]
         failed = {test for job in history.tests.values() for test in job.tallies}
@@ -44,7 +45,7 @@ class FindingWriter:
         """A finding names a test, or else a job that failed as a whole."""
         if name in self._numbers:
             return self._links.test(self._numbers[name], **filters)
-        return self._links.jobs(job=name if name in self._job_names else "", failed=True, **filters)
+        return self._links.jobs(job=name if name in self._job_names else "", **filters)
 
     def _about(self, names: Sequence[str], finding: Finding, **filters: object) -> Finding:
         """Add the tests and jobs that a finding is about."""
@@ -64,13 +65,29 @@ class FindingWriter:
         shown = machines[:_MAX_MACHINES]
         return [Link(f"Failures on {machine}", self._links.jobs(machine=machine, failed=True)) for machine in shown]
 
-    def _confirmed(self, finding: Finding, commit: str, names: Sequence[str], files: set[str]) -> Finding:
-        """Put first what the latest bisection of these failures found. `files` are the workflows that they are in."""
+    def _failed_in(self, bisection: BisectionRecord, commit: str) -> set[str]:
+        """Return the names of the bisected job's legs that failed at this commit, and of their failed tests."""
+        names: set[str] = set()
+        for job in self._history.observations:
+            is_bisected = job.commit == commit and (job.workflow, job.job_key) == (bisection.file, bisection.job)
+            if is_bisected and job.conclusion == "failure":
+                names.add(job.job)
+                names.update(self._history.names[test] for test in failed_tests(self._history, job))
+        return names
+
+    def _confirmed(self, finding: Finding, commit: str, names: Sequence[str]) -> Finding:
+        """Put first what the latest bisection of these failures found."""
         for bisection in self._bisections:
             result = bisection.result
             if not result or result.verdict == "unsure" or commit not in (bisection.bad, result.commit):
                 continue
-            if find_tests(names, bisection.test) if bisection.test else f"{bisection.file}:{bisection.job}" in files:
+            if bisection.test:
+                matches = len(find_tests(names, bisection.test))
+                # A commit or an environment that broke one test explains the rest, but one flaky test does not.
+                applies = matches == len(names) if result.verdict == "flaky" else matches > 0
+            else:
+                applies = not self._failed_in(bisection, commit).isdisjoint(names)
+            if applies:
                 label, tone = _CONFIRMED[result.verdict]
                 sentence = f"{result.sentence} Before that experiment, the history said: {finding.sentence}"
                 return replace(finding, label=label, tone=tone, sentence=sentence, command="", bisection=bisection.id)
@@ -100,23 +117,18 @@ class FindingWriter:
             )
         label = "broken, suspected" if found.last_good else "broken"
         finding = Finding(label=label, tone="failure", sentence=found.sentence, command=found.bisect or "", links=links)
-        finding = self._confirmed(finding, found.commit, found.tests, {f"{first.workflow}:{first.job_key}"})
+        finding = self._confirmed(finding, found.commit, found.tests)
         return self._about(found.tests, finding)
 
     def _flaky(self, found: FlakyFinding) -> Finding:
-        links = (
-            [Link("Its failures", self._links.test(self._numbers[found.test], failed=True))]
-            if found.test in self._numbers
-            else []
-        )
+        links = [Link("Its failures", self._address_of(found.test, failed=True))]
         return self._about([found.test], Finding(label="flaky", tone="warning", sentence=found.sentence, links=links))
 
     def _undecided(self, found: UndecidedFinding) -> Finding:
         links = self._commit_link("Jobs at", found.commit) + self._machine_links(found.machines)
         label = "undecided" if found.sweep else "set-up failed"
         finding = Finding(label=label, tone="", sentence=found.sentence, command=found.sweep, links=links)
-        jobs = (job for job in self._by_source.values() if job.commit == found.commit and job.job in found.tests)
-        finding = self._confirmed(finding, found.commit, found.tests, {f"{job.workflow}:{job.job_key}" for job in jobs})
+        finding = self._confirmed(finding, found.commit, found.tests)
         return self._about(found.tests, finding)
 
     def _group(self, found: FailureGroup) -> Finding:

@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from stoker.server.web.views.links import Link
 
+MAX_PARTS = 200
+
 
 class Finding(Struct, kw_only=True):
     label: str
@@ -22,5 +24,6 @@ class Finding(Struct, kw_only=True):
     tests: frozenset[int] = frozenset()
     """The numbers of all its tests."""
 
-
-MAX_PARTS = 200
+    def mentions(self, text: str) -> bool:
+        """Return whether its sentence or one of its parts holds this lower-case text."""
+        return text in self.sentence.lower() or any(text in f"{part.text} {part.note}".lower() for part in self.parts)

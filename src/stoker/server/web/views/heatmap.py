@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from stoker.results.model import JobObservation, ResultHistory, commit_order
-from stoker.results.queries import find_index
+from stoker.results.queries import failed_tests, find_index
 from stoker.server.web.views.findings import Finding
 from stoker.server.web.views.labels import distinct_labels
 from stoker.verdicts.failures.findings import BlameReport
@@ -101,11 +101,6 @@ def _job_counts(jobs: list[JobObservation], names: list[str]) -> dict[str, tuple
     return {name: (ended[name, "failure"], ended[name, "failure"] + ended[name, "success"]) for name in names}
 
 
-def _failed_tests(history: ResultHistory, job: JobObservation) -> list[int]:
-    tallies = history.tests[job.id].tallies if job.id in history.tests else {}
-    return [test for test, (_, failures) in tallies.items() if failures]
-
-
 def _latest_of_each(jobs: list[JobObservation], default_branch: str) -> list[JobObservation]:
     """Return the runs of each job at its newest commit, and at its newest on the default branch. Newest first."""
     order = commit_order(jobs)
@@ -123,7 +118,7 @@ def _failing_now(history: ResultHistory, report: BlameReport, default_branch: st
     """Return the tests and the jobs that failed at their newest commit, the newest failures first."""
     reported = _latest_of_each([job for job in history.observations if job.id in history.tests], default_branch)
     ended = [job for job in history.observations if job.conclusion in ("success", "failure")]
-    tests = dict.fromkeys(test for job in reported for test in _failed_tests(history, job))
+    tests = dict.fromkeys(test for job in reported for test in failed_tests(history, job))
     jobs = dict.fromkeys(job.job for job in _latest_of_each(ended, default_branch) if job.conclusion == "failure")
     lasting = (finding for finding in report.suspected_commits if not finding.fixed_by)
     crowding = {name for finding in lasting for name in finding.tests[_ROWS_PER_COMMIT:]}
@@ -152,7 +147,7 @@ def _build_heatmap(
     )
     locations = sorted(by_interest[:_MAX_COLUMNS])
     placed = {job.id: job for jobs in jobs_at.values() for job in jobs}.values()
-    failing = Counter(test for job in placed for test in _failed_tests(history, job))
+    failing = Counter(test for job in placed for test in failed_tests(history, job))
     verdicts = {finding.test: "fixed" for finding in report.broken}
     verdicts |= {finding.test: "flaky" for finding in report.flaky_tests}
     verdicts |= {finding.test: "broken" for finding in report.broken if not finding.fixed_by}
