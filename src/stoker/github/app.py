@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 import httpx
-import jwt
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -104,6 +103,8 @@ class GitHubApp:
 
     def _create_jwt(self) -> str:
         """GitHub allows ten minutes of validity. These times leave room for a clock that is off either way."""
+        import jwt  # slow to load, and a service without an App never needs it
+
         now = int(time.time())
         return jwt.encode({"iat": now - 240, "exp": now + 300, "iss": str(self.id)}, self._key, "RS256")
 

@@ -26,7 +26,12 @@ from stoker.remote_install import installer
 
 _COMPILED = ("msgspec", "pyyaml", "regex")
 _PURE = ("click", "h11", "httpx", "nvidia-ml-py", "platformdirs")
-_MAIN = "import runpy, sys\ndel sys.argv[0]\nrunpy.run_module(sys.argv[0], run_name='__main__', alter_sys=True)\n"
+_MAIN = """
+import gc, runpy, sys
+gc.set_threshold(50_000)  # imports create many objects and no garbage
+del sys.argv[0]
+runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+"""
 _PLATFORM = re.compile(r"cp3(\d\d)-(\w{1,20})-(?:glibc2\.(\d\d)[.\d]{0,9}|musl)", re.ASCII)
 _CHECK_PYTHON = (
     "import sys; sys.exit(sys.version_info < (3, 11) or sys.implementation.name != 'cpython' or 't' in sys.abiflags)"

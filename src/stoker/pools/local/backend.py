@@ -27,7 +27,10 @@ class LocalAgentBackend:
     def _start_spawner(self) -> None:
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         import_path = str(Path(stoker.__file__).parents[1])
-        program = "import sys; sys.path.insert(0, sys.argv[1]); from stoker.agent.local_fork_server import main; main()"
+        program = (
+            "import gc, sys; gc.disable(); sys.path.insert(0, sys.argv[1]); "  # each agent enables the collector again
+            "from stoker.agent.local_fork_server import main; main()"
+        )
         # If agents inherited the engine's standard error, they would keep a pipe open long after it has ended.
         with theirs, (self._home / "agents.log").open("ab") as errors:
             self._spawner = subprocess.Popen(

@@ -37,7 +37,7 @@ from stoker.server.web.pages import (
 )
 from stoker.server.web.pages.dispatch import DispatchPages
 from stoker.server.web.queries.cache import QueryCache
-from stoker.server.web.rendering import STATIC, compile_templates
+from stoker.server.web.rendering import STATIC
 from stoker.server.web.routing import RouteFactory, StoreThreads
 from stoker.store.history.queries import HistoryQueries
 from stoker.store.store import Store
@@ -127,5 +127,4 @@ def make_app(
         routes=routes, exception_handlers={StokerError: factory.error_response, HTTPException: no_such_route}
     )
     app.router.redirect_slashes = False
-    compile_templates()
     return _guard(app, access, open_routes)

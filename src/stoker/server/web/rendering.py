@@ -17,6 +17,7 @@ from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.verdicts.explanations import short_commit
 
 STATIC = Path(__file__).with_name("static")
+_TEMPLATES = Path(__file__).with_name("templates")
 STATE_LABELS = {
     "failure": "failed",
     "cancelled": "cancelled",
@@ -91,8 +92,9 @@ def _as_sentence(text: str) -> str:
     return sentence if text[-1:] in ".?!" else f"{sentence}."
 
 
+# The templates are read now, so that an upgrade under a running service cannot change them, and compiled on first use.
 _templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    loader=jinja2.DictLoader({path.name: path.read_text("utf-8") for path in _TEMPLATES.iterdir()}),
     autoescape=True,
     auto_reload=False,
     finalize=_strip_control_characters,
@@ -137,9 +139,3 @@ def render(template: str, request: Request, **values: Any) -> str:
         "return_path": _return_path(request),
     }
     return _templates.get_template(template).render(given | values)
-
-
-def compile_templates() -> None:
-    """Compile all templates now, so that the first visitor does not wait for that."""
-    for name in _templates.list_templates():
-        _templates.get_template(name)

@@ -4,7 +4,6 @@ import re
 from functools import lru_cache
 from html.parser import HTMLParser
 
-from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
 _MAX_RENDERED = 64 * 1024
@@ -14,7 +13,6 @@ _ALLOWED_TAGS = frozenset(
 )
 _VOID_TAGS = ("br", "hr")
 _MAX_DEPTH = 40
-_MARKDOWN = MarkdownIt("commonmark", {"html": True}).enable(["table", "strikethrough"])
 
 
 def _link(address: str) -> str:
@@ -64,9 +62,12 @@ class _Sanitiser(HTMLParser):
 
 @lru_cache(maxsize=64)
 def _render(text: str) -> Markup:
+    from markdown_it import MarkdownIt  # slow to load, and few pages have a summary
+
+    html = MarkdownIt("commonmark", {"html": True}).enable(["table", "strikethrough"]).render(text)
     sanitiser = _Sanitiser()
     # Only a comment may open with `<!`: the parser gives up on some other declarations.
-    sanitiser.feed(re.sub(r"<(?=!(?!--)|\?)", "&lt;", _MARKDOWN.render(text)))
+    sanitiser.feed(re.sub(r"<(?=!(?!--)|\?)", "&lt;", html))
     sanitiser.close()
     return Markup("".join(sanitiser.parts + [f"</{tag}>" for tag in reversed(sanitiser.open_tags)]))
 
