@@ -1,5 +1,6 @@
 """The `box` fixture, and the environment that all tests run in."""
 
+import gc
 import os
 import shutil
 
@@ -10,11 +11,17 @@ from stoker.containers.engine import PROGRAMS, is_shim
 
 pytest_plugins = ["support.engines", "support.pythons"]
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, on cores that other tests need
+gc.set_threshold(50_000)  # by default, the collector takes a third of the time in which tests are collected
 for name in [name for name in os.environ if name.startswith(("GITHUB_", "RUNNER_"))]:  # of a job that runs the tests
     del os.environ[name]
 # When the tests run inside a Stoker job, that job's shims would hide the tests' own containers from them.
 _SHIMS = {os.path.dirname(found) for found in map(shutil.which, PROGRAMS) if found and is_shim(found)}
 os.environ["PATH"] = os.pathsep.join(folder for folder in os.get_exec_path() if folder not in _SHIMS)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector all that has been imported and collected, which lives as long as the process."""
+    gc.freeze()
 
 
 @pytest.fixture

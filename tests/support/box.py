@@ -29,14 +29,25 @@ IN_SANDBOX = current_view() is not None
 _NO_PROCESS = 2**22 + 1
 _TRUST_PATCH_LOCK = threading.Lock()
 _FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME")
+_AWAIT = """
+for try in $(seq 800); do
+    while IFS= read -r line; do [ "$line" != "$*" ] || exit 0; done < {marks}
+    if [ $try -lt 10 ]; then sleep 0.02; else sleep 0.1; fi
+done
+exit 9
+"""
 
 
 def until(condition, what="a condition"):
-    """Poll `condition` until it returns a true value, and return that value. Fail after PATIENCE seconds."""
-    deadline = time.monotonic() + PATIENCE
+    """Poll `condition` until it returns a true value, and return that value. Fail after PATIENCE seconds.
+
+    The longer the wait, the rarer the polls, since they take the processor from what is being waited for.
+    """
+    began = time.monotonic()
     while not (found := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE, f"timed out waiting for {what}"
+        time.sleep(min(0.02 + waited / 10, 0.15))
     return found
 
 
@@ -168,9 +179,7 @@ class Box:
         self.command("identify", f'pid=$1; echo "{identity}"')
         self._killer = None
         self._host_pids = {}
-        self.command(
-            "await", f'for _ in $(seq 3000); do grep -qxF -- "$*" {top}/mark && exit; sleep 0.02; done; exit 9'
-        )
+        self.command("await", _AWAIT.format(marks=top / "mark"))
         self.git("init", "-q")
 
     def command(self, name, script):

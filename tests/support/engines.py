@@ -65,6 +65,8 @@ network_backend = "netavark"
 network_config_dir = "{folder}/networks"
 """
 PODMAN_STORAGE = '[storage]\ndriver = "overlay"\ngraphroot = "{folder}/data"\nrunroot = "/run/containers/storage"\n'
+# The engines start Go programs for every call. These settings save each one a second thread's and a collector's work.
+_QUICK_START = {"GOMAXPROCS": "1", "GOGC": "800"}
 
 
 class Engine:
@@ -73,7 +75,7 @@ class Engine:
     def __init__(self, name):
         self.name = name
         self.folder = Path(tempfile.mkdtemp(prefix=f"stoker-{name}-"))
-        self.env = self._configure_podman() if name == "podman" else {}
+        self.env = _QUICK_START | (self._configure_podman() if name == "podman" else {})
         self._imported = set()
         with (self.folder / "log").open("w") as log:
             self._holder = subprocess.Popen(

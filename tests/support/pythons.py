@@ -43,5 +43,6 @@ def python_box(box):
     folders = [users / "bin", Path(sys.executable).resolve().parent, *others, PYTHON_3_10]
     box.env |= {"WHEEL": str(path), "VIRTUAL_ENV": str(users), "PATH": ":".join(map(str, filter(None, folders)))}
     box.env |= {"UV_OFFLINE": "1", "PIP_NO_INDEX": "1", "PYENV_ROOT": str(box.top / "no-pyenv")}
+    box.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or a job's pip is compiled again for each call
     yield box
     assert not list(users.rglob("probe*"))

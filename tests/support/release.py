@@ -14,7 +14,7 @@ class Release:
     """Release 0.1.0."""
 
     def __init__(self, folder):
-        self.python = ["env", f"PYTHONPATH={folder / 'src'}", sys.executable]
+        self.python = ["env", "-u", "PYTHONDONTWRITEBYTECODE", f"PYTHONPATH={folder / 'src'}", sys.executable]
         self.command = [*self.python, "-m", "stoker"]
 
     def call(self, function, *args, **options):
