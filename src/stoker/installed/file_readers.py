@@ -6,6 +6,7 @@ import select
 import shlex
 import stat
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -143,7 +144,7 @@ class ShellReader:
 
     def _run(self, script: str) -> bytes:
         deadline, output = time.monotonic() + _SHELL_TIMEOUT, b""
-        with open(os.memfd_create("script"), "w+b", buffering=0) as file:
+        with tempfile.TemporaryFile(buffering=0) as file:
             file.write(script.encode(errors="replace"))
             file.seek(0)
             child = subprocess.Popen(
