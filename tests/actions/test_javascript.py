@@ -98,17 +98,17 @@ def test_a_nested_post_reads_the_steps_of_its_composite(box):
     assert box.marks == ["main v", "post v7"]
 
 
-@pytest.mark.parametrize(
-    ("failing", "marks"), [("pre", "pre post"), ("main", "pre main post"), ("post", "pre main next post")]
-)
-@pytest.mark.parametrize("nested", [False, True])
-def test_any_stage_fails_the_job(box, failing, marks, nested):
-    scripts = {stage: f"mark('{stage}'); process.exit({int(stage == failing)})" for stage in ("pre", "main", "post")}
-    box.remote("o/a", action(**scripts))
-    composite(box, "outer", "uses: o/a@main")
-    box.steps(f"- uses: o/{'outer' if nested else 'a'}@main\n- run: mark next")
-    box.run(status=1)
-    assert box.marks == marks.split()
+def test_any_stage_fails_the_job(box):
+    stages_run = {"pre": "pre post", "main": "pre main post", "post": "pre main next post"}
+    code = "mark(env.LEG, '{0}'); process.exit(+env.LEG.endsWith('{0}'))"
+    box.remote("o/plain", action(**{stage: code.format(stage) for stage in stages_run}))
+    composite(box, "nested", "uses: o/plain@main")
+    expected = {f"{name}-{failing}": run for name in ("plain", "nested") for failing, run in stages_run.items()}
+    job = "{0}:\n  env: {{LEG: {0}}}\n  steps: [uses: o/{1}@main, run: mark $LEG next]\n"
+    box.jobs("".join(job.format(leg, leg.partition("-")[0]) for leg in expected))
+    assert box.run(status=1).jobs == dict.fromkeys(expected, "failure")
+    marks = [mark.split() for mark in box.marks]
+    assert {leg: " ".join(stage for name, stage in marks if name == leg) for leg in expected} == expected
 
 
 def test_a_post_runs_after_a_cancel(box):

@@ -48,24 +48,30 @@ def imported_modules(path):
                     yield base
 
 
+@pytest.fixture(scope="module")
+def imports():
+    """What each module imports, by its path. Parsing the whole source is slow."""
+    return {path: set(imported_modules(path)) for path in MODULES.values()}
+
+
 def package_of(module):
     return module.removeprefix("stoker").lstrip(".").partition(".")[0]
 
 
-def test_no_module_is_in_an_import_cycle():
-    graph = {name: set(imported_modules(path)) for name, path in MODULES.items()}
+def test_no_module_is_in_an_import_cycle(imports):
+    graph = {name: imports[path] for name, path in MODULES.items()}
     assert "stoker.engine.policy" in graph["stoker.engine.interfaces"]
     graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the modules
 
 
-def test_imports_go_one_way():
+def test_imports_go_one_way(imports):
     allowed = allowed_imports()
     assert set(allowed) == {path.parent.name for path in SOURCE.glob("*/__init__.py")}
     wrong = {
         f"{path.relative_to(SOURCE)} uses {used}"
         for package in allowed
         for path in (SOURCE / package).rglob("*.py")
-        for used in map(package_of, imported_modules(path))
+        for used in map(package_of, imports[path])
         if used not in allowed[package] | FOR_ALL
     }
     assert sorted(wrong) == []

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 GCC = {
     "owner": "gcc",
     "pattern": [
@@ -21,15 +19,19 @@ STYLISH = {
 }
 
 
-def annotations(box, matchers, *outputs, status=0, flags=()):
+def write_matchers(box, name, matchers):
+    box.write(name, matchers if isinstance(matchers, bytes) else json.dumps({"problemMatcher": matchers}))
+
+
+def annotations(box, matchers, *outputs, flags=()):
     """Run a job with these matchers and one step that prints each output. Return the job's annotations."""
-    box.write("m.json", matchers if isinstance(matchers, bytes) else json.dumps({"problemMatcher": matchers}))
+    write_matchers(box, "m.json", matchers)
     box.write("src/k.cu")
     for number, output in enumerate(outputs):
         box.write(f"out{number}", output.encode())
     steps = "".join(f'- run: sed "s|@|$PWD|" out{number}\n' for number in range(len(outputs)))
     box.steps(f"- uses: actions/checkout@v4\n- run: echo ::add-matcher::m.json\n{steps}")
-    box.run(*flags, status=status)
+    box.run(*flags)
     (job,) = box.stoker("show", "--json").json["jobs"]
     return [tuple(entry.get(key) for key in ("level", "file", "line", "message")) for entry in job["annotations"]]
 
@@ -91,9 +93,8 @@ def test_a_file_may_have_a_bom_comments_and_trailing_commas(box):
     assert annotations(box, text.encode(), "xa//b,]") == [("error", "", None, "a//b,]")]
 
 
-@pytest.mark.parametrize(
-    ("matchers", "cause"),
-    [
+def test_a_bad_file_fails_the_step(box):
+    cases = [
         (b"{", "not a file of problem matchers"),
         ([GCC, GCC], "is there twice"),
         ([GCC | {"severity": "fatal"}], "has the severity 'fatal'"),
@@ -101,7 +102,14 @@ def test_a_file_may_have_a_bom_comments_and_trailing_commas(box):
         ([{"owner": "m", "pattern": [{"regexp": "x", "message": 1}]}], "group 1, which its regexp lacks"),
         ([{"owner": "m", "pattern": [{"regexp": "x", "message": 0, "loop": True}]}], "'loop' only on the last"),
         ([{"owner": "m", "pattern": [{"regexp": "x"}]}], "no pattern that sets 'message'"),
-    ],
-)
-def test_a_bad_file_fails_the_step(box, matchers, cause):
-    assert cause in annotations(box, matchers, status=1)[0][3]
+    ]
+    for number, (matchers, _) in enumerate(cases):
+        write_matchers(box, f"{number}.json", matchers)
+    box.steps(
+        "- uses: actions/checkout@v4\n- run: echo ::add-matcher::${{ matrix.file }}.json",
+        f"strategy: {{fail-fast: false, matrix: {{file: {list(range(len(cases)))}}}}}",
+    )
+    assert set(box.run(status=1).jobs.values()) == {"failure"}
+    jobs = {job["matrix"]["file"]: job for job in box.stoker("show", "--json").json["jobs"]}
+    for number, (_, cause) in enumerate(cases):
+        assert cause in jobs[number]["annotations"][0]["message"]

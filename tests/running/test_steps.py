@@ -1,25 +1,23 @@
 """Shells, environments, conditions and time limits of steps."""
 
+import json
+
 import pytest
 
 
-@pytest.mark.parametrize(
-    ("shell", "script", "passes"),
-    [
-        ("", "false | true", True),
-        ("", "false; true", False),
-        ("bash", "false | true", False),
-        ("sh", "false; true", False),
-        ("bash {0}", "false; true", True),
-        ("bash --noprofile -euo pipefail {0}", "echo $UNSET_HERE", False),
-        ("python3 {0}", "import sys; sys.exit(0)", True),
-        ("python", "assert __file__.endswith('.py')", True),
-    ],
-)
-def test_shell_flags(box, shell, script, passes):
-    shell_line = f"\n  shell: {shell}" if shell else ""
-    box.steps(f'- run: "{script}"{shell_line}')
-    box.run(status=0 if passes else 1)
+def test_shell_flags(box):
+    cases = {
+        "default-pipe": ({"run": "false | true"}, "success"),
+        "default": ({"run": "false; true"}, "failure"),
+        "bash": ({"shell": "bash", "run": "false | true"}, "failure"),
+        "sh": ({"shell": "sh", "run": "false; true"}, "failure"),
+        "no-flags": ({"shell": "bash {0}", "run": "false; true"}, "success"),
+        "own-flags": ({"shell": "bash --noprofile -euo pipefail {0}", "run": "echo $UNSET_HERE"}, "failure"),
+        "own-program": ({"shell": "python3 {0}", "run": "import sys; sys.exit(0)"}, "success"),
+        "python": ({"shell": "python", "run": "assert __file__.endswith('.py')"}, "success"),
+    }
+    box.jobs("".join(f"{name}:\n  steps: [{json.dumps(step)}]\n" for name, (step, _) in cases.items()))
+    assert box.run(status=1).jobs == {name: conclusion for name, (_, conclusion) in cases.items()}
 
 
 def test_missing_shell_and_folder_are_named(box):
