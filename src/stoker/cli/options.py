@@ -7,6 +7,8 @@ import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+RUN_ID = click.IntRange(1, 2**63 - 1)
+
 
 def combine_options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     """Combine click decorators into one, keeping their order."""

@@ -5,13 +5,12 @@ from fnmatch import fnmatchcase
 
 import click
 
+from stoker.cli.options import RUN_ID
 from stoker.errors import StokerError
 from stoker.project.location import find_project
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.scheduling.owners import SERVICE_OWNER
 from stoker.store.store import Store
-
-RUN_ID = click.IntRange(1, 2**63 - 1)
 
 run_argument = click.argument("run_id", metavar="[RUN]", type=RUN_ID, required=False)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from stoker.cli.runs.arguments import RUN_ID, find_run, split_run_id
+from stoker.cli.options import RUN_ID
+from stoker.cli.runs.arguments import find_run, split_run_id
 from stoker.cli.terminal import output
 from stoker.config.files import home
 from stoker.errors import MachineError, StokerError, suggest

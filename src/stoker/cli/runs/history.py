@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
+from stoker.cli.options import RUN_ID
 from stoker.cli.runs import failure_causes
-from stoker.cli.runs.arguments import RUN_ID, find_run, project_filter, run_argument
+from stoker.cli.runs.arguments import find_run, project_filter, run_argument
 from stoker.cli.terminal import gpu_summary, output, summary
 from stoker.cli.terminal.output import dim
 from stoker.config.files import home, load

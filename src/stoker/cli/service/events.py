@@ -5,7 +5,7 @@ import time
 
 import click
 
-from stoker.cli.runs.arguments import RUN_ID
+from stoker.cli.options import RUN_ID
 from stoker.cli.terminal import output
 from stoker.cli.terminal.output import dim
 from stoker.config.files import home

@@ -5,9 +5,8 @@ import time
 import click
 
 from stoker.cli import option_values
-from stoker.cli.options import repeatable_option
+from stoker.cli.options import RUN_ID, repeatable_option
 from stoker.cli.runs import failure_causes
-from stoker.cli.runs.arguments import RUN_ID
 from stoker.cli.terminal import output, summary
 from stoker.config.files import home
 from stoker.errors import StokerError, suggest

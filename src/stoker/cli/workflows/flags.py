@@ -9,8 +9,7 @@ from msgspec.structs import replace
 
 from stoker.checks.before_run import warnings_before_run
 from stoker.cli import option_values
-from stoker.cli.options import combine_options, repeatable_option
-from stoker.cli.runs.arguments import RUN_ID
+from stoker.cli.options import RUN_ID, combine_options, repeatable_option
 from stoker.cli.setup.completion import completer
 from stoker.cli.terminal import output
 from stoker.config import files as config
