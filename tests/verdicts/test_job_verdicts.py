@@ -60,7 +60,7 @@ def test_like_failures_are_told_once_and_outlive_their_logs(box):
     assert [found[name]["kind"] for name in ("legs (1)", "action")] == ["setup", "setup"]
     (licensed,) = (cause for name, cause in found.items() if name.startswith("licensed"))
     assert (licensed["log"]["line"], licensed["worth_retrying"]) == ("no seat for u***", True)
-    assert found["sizes (a b)"]["command"].endswith("--job sizes --matrix 'size=a b' --repeat 30")
+    assert found["sizes (a b)"]["command"].endswith("--job sizes --matrix 'size=a b' --secret TOKEN --repeat 30")
     assert not re.search("sweep .* --job (legs|action)", summary)
 
     again = causes(box.run("--job", "legs", "--matrix", "n=1", status=1))["legs (1)"]

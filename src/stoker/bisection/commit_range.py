@@ -11,12 +11,15 @@ MAX_COMMITS = 4000
 
 
 class Commits:
-    """The good commit, and then all that the bad one has and the good one lacks. Parents come before their children."""
+    """The good commit, and then all between it and the bad one. Parents come before their children.
+
+    A merged branch that began before the good commit is left out, since it may have a fault that was fixed by then.
+    """
 
     def __init__(self, git: Git, good: str, bad: str, first_parent: bool) -> None:
         _require_ancestor(git, good, bad)
         options = ["--topo-order", "--reverse", f"--max-count={MAX_COMMITS + 1}", "--format=%H %P%x00%s"]
-        options += ["--first-parent"] if first_parent else []
+        options += ["--first-parent" if first_parent else "--ancestry-path"]
         printed = git.output("log", "--no-show-signature", *options, f"{good}..{bad}", "--").decode(errors="replace")
         rows = [row.split("\0", 1) for row in printed.split("\n") if row]
         if len(rows) > MAX_COMMITS:
@@ -32,6 +35,14 @@ class Commits:
         """Return the commit's short id, with the first line of its message."""
         subject = shorten(one_line(self._subjects[position]), 80)
         return short_commit(self.shas[position]) + (f' ("{subject}")' if subject else "")
+
+
+def left_out_branch(git: Git, good: str, merge: str) -> tuple[str, str] | None:
+    """Return the start and the end of a branch that a commit merged, if `Commits` left that branch out."""
+    for parent in git("rev-parse", f"{merge}^@").split():
+        if (start := git.try_run("merge-base", good, parent)) not in ("", good, parent):
+            return start, parent
+    return None
 
 
 def _require_ancestor(git: Git, good: str, bad: str) -> None:

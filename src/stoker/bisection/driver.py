@@ -11,7 +11,7 @@ from typing import Protocol
 import msgspec
 from msgspec.structs import replace
 
-from stoker.bisection.commit_range import Commits
+from stoker.bisection.commit_range import Commits, left_out_branch
 from stoker.bisection.history import StoredHistory
 from stoker.bisection.places import find_places, place_of, working_places
 from stoker.bisection.progress import Progress
@@ -57,6 +57,7 @@ class BisectionDriver:
         self._at_once = at_once or (1 if record.benchmark else None)
         self._template = msgspec.json.decode(store.bisections.request(record), type=RunRequest)
         self._min_change = engine.config.settings.verdicts.min_change / 100
+        self._git = Git(Path(self._template.folder))
         self._reader = TryReader(store, record)
         self._tries = store.bisections.tries(record)
         self._earlier_tries = len(self._tries)
@@ -72,10 +73,7 @@ class BisectionDriver:
         """Raise StokerError, once that is stored as the result, if the question turns out to be a wrong one."""
         record = self._record
         try:
-            git = Git(Path(self._template.folder))
-            self._commits = await in_thread(Commits, git, record.good, record.bad, record.first_parent)
-            self._search = Search(ancestry(self._commits.parents), self._min_change if record.benchmark else None)
-            record.result = await self._find_result()
+            record.result = await self._look_into_merges(await self._search_range(record))
         except StokerError as error:
             record.result = BisectionResult("unsure", f"The bisection could not go on: {error}")
             await self._finish()
@@ -83,16 +81,45 @@ class BisectionDriver:
         await self._finish()
         return record.result
 
+    async def _look_into_merges(self, result: BisectionResult) -> BisectionResult:
+        """If the culprit merged a branch that the range left out, search that too. The merge stays if none is found."""
+        while result.commit and not self._record.first_parent:
+            if not (ends := await in_thread(left_out_branch, self._git, self._range.good, result.commit)):
+                break
+            await self._cancel_tries()
+            try:
+                inner = await self._search_range(replace(self._record, good=ends[0], bad=ends[1]))
+            except StokerError:  # the branch does not have the test
+                break
+            if not inner.commit:
+                return replace(
+                    result,
+                    sentence=f"{result.sentence} No commit of the branch that it merged was found at fault.",
+                    may_resume=inner.may_resume,
+                )
+            result = inner
+        return result
+
+    async def _search_range(self, ends: BisectionRecord) -> BisectionResult:
+        """`ends` is the bisection's record, or a copy that has the ends of a merged branch."""
+        self._range, self._reader, self._history = ends, TryReader(self._store, ends), None
+        self._commits = await in_thread(Commits, self._git, ends.good, ends.bad, ends.first_parent)
+        self._search = Search(ancestry(self._commits.parents), self._min_change if ends.benchmark else None)
+        return await self._find_result()
+
     async def _finish(self) -> None:
-        """Cancel the tries that are no longer needed, and store the result."""
+        await self._cancel_tries()
+        self._store.caches.remove_of_bisection(self._record.id)
+        self._store.bisections.save(self._record)
+
+    async def _cancel_tries(self) -> None:
         for record in self._running:
-            self._engine.cancel(record.run, "its bisection has ended")
+            self._engine.cancel(record.run, "its bisection no longer needs it")
         while self._running:
             for record in await self._wait_for_tries():
                 self._reader.read_cost(record)
-                record.outcome, record.reason = "not_counted", "it was no longer needed"
+                record.outcome, record.reason = "cancelled", "it was no longer needed"
                 self._store.bisections.save_try(record)
-        self._store.bisections.save(self._record)
 
     async def _find_result(self) -> BisectionResult:
         ended: list[TryRecord] = []
@@ -101,7 +128,7 @@ class BisectionDriver:
             progress = await asyncio.to_thread(self._progress)
             for record in ended:
                 self._overseer.try_ended(record, progress)
-            writer = VerdictWriter(self._store, self._record, progress, self._history, self._min_change)
+            writer = VerdictWriter(self._store, self._range, progress, self._history, self._min_change)
             if result := writer.result():
                 return result
             while not self._running and not self._why_stop() and self._overseer.must_wait(self._tries):
@@ -114,7 +141,9 @@ class BisectionDriver:
                 await self._read(ended)
 
     def _why_stop(self) -> str:
-        ended = [record for record in self._tries[self._earlier_tries :] if record.outcome != "running"]
+        ended = [
+            record for record in self._tries[self._earlier_tries :] if record.outcome not in ("running", "cancelled")
+        ]
         if reason := self._overseer.why_stop(self._tries):
             return reason
         last = ended[-_MAX_UNCOUNTED:]
@@ -134,13 +163,13 @@ class BisectionDriver:
         if self._history:
             return
         for record in self._tries:
-            legs = self._legs(record) if record.outcome not in ("running", "not_counted") else []
+            legs = self._legs(record) if record.outcome not in ("running", "not_counted", "cancelled") else []
             if like := observations_of(self._store, self._record.project, legs):
                 await self._find_places(legs)
                 self._history = history = StoredHistory(self._store, self._record, self._commits, like[0])
                 min_change = self._min_change if self._record.benchmark else None
                 self._search = await asyncio.to_thread(Search, self._search.contains, min_change, history.samples)
-                failure = None if self._record.benchmark else history.last_failure(self._record.bad)
+                failure = None if self._record.benchmark else history.last_failure(self._range.bad)
                 if failure and failure.job_id and (job := self._store.runs.find_job(failure.job_id)):
                     self._first_seen_on = place_of(job, self._places or ())
                 return
@@ -158,7 +187,8 @@ class BisectionDriver:
         """Start as many as are worthwhile. Return a try that has ended at once, if there is one."""
         at_once = self._at_once or min(MAX_AT_ONCE, len(self._places or ()))
         while len(running := self._running) < (max(1, at_once) if progress.counted else 1):
-            pending = [NextTry(self._commits.positions[record.sha], record.pinned) for record in running]
+            positions = self._commits.positions  # a resumed bisection's tries may be of a merged branch
+            pending = [NextTry(positions[one.sha], one.pinned) for one in running if one.sha in positions]
             wanted = await asyncio.to_thread(progress.state.next_try, pending)
             if not wanted or self._why_stop() or self._overseer.must_wait(self._tries):
                 break
@@ -171,14 +201,15 @@ class BisectionDriver:
         record = TryRecord(bisection=self._record.id, sha=self._commits.shas[wanted.commit], pinned=place)
         try:
             open_sources = self._engine.config.open_sources
-            request, workflow = await in_thread(request_at, self._template, record.sha, self._record.good, open_sources)
+            request, workflow = await in_thread(request_at, self._template, record.sha, self._range.good, open_sources)
         except StokerError as error:
             record.outcome, record.reason = "no_result", f"its workflow does not load: {error.message}"
             self._store.bisections.save_try(record)
         else:
             if self._why_stop():  # as when it was interrupted meanwhile
                 return None
-            built = (other.run for other in self._tries if other.sha == record.sha and other.executions)
+            own = self._tries[self._earlier_tries :]  # the caches that earlier builds handed on are gone
+            built = (other.run for other in own if other.sha == record.sha and other.executions)
             request = replace(request, bisection=self._record.id, place=place, reuse=next(built, 0))
             with self._store.database.transaction():
                 record.run = self._engine.submit(request, workflow).id

@@ -4,7 +4,7 @@ import math
 import statistics
 
 from stoker.bisection.commit_range import Commits
-from stoker.bisection.readings import failed_the_test
+from stoker.bisection.readings import SECONDS_PER_UNIT, failed_the_test
 from stoker.results.model import JobObservation
 from stoker.results.queries import find_tests
 from stoker.store.results.bisections import BisectionRecord
@@ -16,9 +16,10 @@ _MAX_SAMPLES = 200
 """The latest so many are used, which bounds the model's work."""
 
 
-def log_cost(value: float, higher_is_better: bool) -> float:
+def log_cost(value: float, unit: str, higher_is_better: bool) -> float:
     """Return a benchmark's value on the models' scale, on which higher is worse and a difference is a ratio."""
-    return -math.log(value) if higher_is_better else math.log(value)
+    cost = math.log(value * SECONDS_PER_UNIT.get(unit, 1))
+    return -cost if higher_is_better else cost
 
 
 class StoredHistory:
@@ -56,9 +57,9 @@ def _values(store: Store, bisection: BisectionRecord, jobs: list[JobObservation]
         return {job: float(failed) for job, failed in failed_the_test(store, jobs, tests).items()}
     if not bisection.benchmark:
         return {job.id: float(job.conclusion == "failure") for job in jobs}
-    series = next((series for series in store.results.series(jobs) if series.benchmark == bisection.benchmark), None)
     by_job: dict[int, list[float]] = {}
-    for job, value in series.samples if series else ():
-        if series and value > 0:
-            by_job.setdefault(job, []).append(log_cost(value, series.better == "higher"))
+    for series in store.results.series(jobs):
+        for job, value in series.samples if series.benchmark == bisection.benchmark else ():
+            if value > 0:
+                by_job.setdefault(job, []).append(log_cost(value, series.unit, series.better == "higher"))
     return {job: statistics.median(values) for job, values in by_job.items()}

@@ -36,7 +36,7 @@ def working_places(places: Sequence[SweepTarget], tries: Sequence[TryRecord]) ->
     """Return the places, and those that tries found, except where the last try met a fault of the machine."""
     is_working = {SweepTarget(place.machine, tuple(sorted(place.gpus))): True for place in places}
     for record in tries:
-        if (place := record.pinned or record.place) and record.outcome != "running":
+        if (place := record.pinned or record.place) and record.outcome not in ("running", "cancelled"):
             is_working[place] = not record.machine_fault
     return [place for place in is_working if is_working[place]] or list(is_working)
 

@@ -20,7 +20,7 @@ def _counted(tries: Sequence[TryRecord]) -> list[TryRecord]:
 def _value(record: TryRecord) -> float:
     if record.value is None:
         return float(record.outcome == "failed")
-    return log_cost(record.value, record.higher_is_better)
+    return log_cost(record.value, record.unit, record.higher_is_better)
 
 
 class Progress:
@@ -37,9 +37,10 @@ class Progress:
         self.commits = commits
         self.tries = tries
         self.places = places
-        self.counted = _counted(tries)
+        in_range = [record for record in tries if record.sha in commits.positions]
+        self.counted = _counted(in_range)
         self.samples = [Sample(commits.positions[record.sha], record.place, _value(record)) for record in self.counted]
-        without_result = [commits.positions[record.sha] for record in tries if record.outcome == "no_result"]
+        without_result = [commits.positions[record.sha] for record in in_range if record.outcome == "no_result"]
         self.state = SearchState(search, self.samples, without_result, places, first_seen_on)
         self._contains = search.contains
 

@@ -8,10 +8,13 @@ from stoker.errors import StokerError, suggest
 from stoker.results.model import JobObservation
 from stoker.results.queries import count_in_job, find_tests
 from stoker.store.history.records import JobRecord
-from stoker.store.results.bisections import BisectionRecord, TryRecord
+from stoker.store.results.bisections import BisectionRecord, TryOutcome, TryRecord
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
 from stoker.verdicts.explanations import join_names
+
+TEST_IS_ABSENT = "the test did not run"
+SECONDS_PER_UNIT = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0}
 
 
 def bisected_jobs(bisection: BisectionRecord, jobs: Sequence[JobRecord]) -> list[JobRecord]:
@@ -43,11 +46,7 @@ class TryReader:
 
     def read_cost(self, record: TryRecord) -> None:
         jobs = self._store.runs.jobs(record.run, replaced=True)
-        record.gpu_seconds = sum(
-            (job.finished_at - job.started_at) * max(1, len(job.gpus))
-            for job in jobs
-            if job.started_at and job.finished_at
-        )
+        record.gpu_seconds = sum(job.gpu_seconds for job in jobs)
         record.executions = sum(bool(job.started_at) for job in bisected_jobs(self._bisection, jobs))
 
     def read(self, record: TryRecord) -> None:
@@ -63,7 +62,7 @@ class TryReader:
             record.outcome, record.reason, record.job = "not_counted", faulty.reason, faulty.id
             record.machine_fault = faulty.machine_fault
         elif not jobs or (not failed and any(job.conclusion == "cancelled" for job in jobs)):
-            record.outcome, record.reason = "not_counted", "it was cancelled"
+            record.outcome, record.reason = "cancelled", ""
         elif not legs:
             skipped = next(iter(bisected_jobs(self._bisection, jobs) or jobs))
             record.outcome = "no_result"
@@ -80,17 +79,23 @@ class TryReader:
 
     def _read_test(self, record: TryRecord, jobs: list[JobObservation]) -> None:
         wanted, names = self._bisection.test, self._store.results.names(self._bisection.project)
-        tests = find_tests(names, wanted)
+        tests, has_report = find_tests(names, wanted), bool(self._store.results.tests(jobs))
+        is_bad = record.sha == self._bisection.bad
         if results := failed_the_test(self._store, jobs, tests):
             record.outcome, record.reason = "failed" if any(results.values()) else "passed", ""
             self._bisection.test = names[tests[0]] if len(tests) == 1 else wanted
-        elif record.has_failed_job and (tests or not self._store.results.tests(jobs)):
-            record.outcome = "no_result"
-        elif record.sha != self._bisection.bad:
-            record.outcome, record.reason = "passed", "the test did not run"
-        else:
+        elif is_bad and (not record.has_failed_job or (has_report and not tests)):
             hint = suggest(wanted, names) or f"'stoker tests {record.run}' lists the tests that the job reported"
             raise StokerError(f"--test: '{wanted}' did not run at the bad commit", hint)
+        elif has_report and not is_bad and not self._may_hide_the_test(record, jobs, wanted):
+            record.outcome, record.reason = "passed", TEST_IS_ABSENT
+        else:
+            record.outcome, record.reason = "no_result", record.reason or "the job left no test report"
+
+    def _may_hide_the_test(self, record: TryRecord, jobs: list[JobObservation], wanted: str) -> bool:
+        """Return whether a report may lack the test because the job broke off, or its file could not be loaded."""
+        failed = (name for job in jobs for name in self._store.results.failed_tests(job))
+        return record.has_failed_job or any(wanted.startswith(name) for name in failed)
 
     def _read_benchmark(self, record: TryRecord, jobs: list[JobObservation]) -> None:
         wanted, every = self._bisection.benchmark, self._store.results.series(jobs)
@@ -100,9 +105,15 @@ class TryReader:
         if not series or (value := statistics.median(value for _, value in series.samples)) <= 0:
             record.outcome, record.reason = "no_result", record.reason or "the benchmark has no value above zero"
             return
+        if len(legs := [job.job for job in jobs if job.id in dict(series.samples)]) > 1:
+            raise StokerError(f"--benchmark: {join_names(legs)} all measure '{wanted}'", "pick one leg with --matrix")
         record.outcome, record.reason = "measured", ""
         record.value, record.unit, record.higher_is_better = value, series.unit, series.better == "higher"
         record.throttled = any(job.throttled for job in jobs)
+        units = (other.unit for other in self._store.bisections.tries(self._bisection) if other.outcome == "measured")
+        if (usual := next(units, series.unit)) != series.unit and not {usual, series.unit} <= SECONDS_PER_UNIT.keys():
+            record.outcome, record.reason = "no_result", f"it is measured in {series.unit}, and not in {usual}"
+            record.value = None
 
 
 def _only_benchmark(wanted: str, reported: list[str]) -> str:
@@ -123,18 +134,28 @@ def _failed_step(record: TryRecord) -> str:
     return next((name for name, ended in record.steps.items() if ended in ("failure", "cancelled")), "")
 
 
+def _outcome_beside(record: TryRecord, bad: TryRecord) -> TryOutcome:
+    """A step's name changes with its command, so the step that failed is looked up in the other try if need be."""
+    symptom, own = _failed_step(bad), _failed_step(record)
+    if record.steps.get(symptom) == "skipped" or (symptom not in record.steps and bad.steps.get(own) == "success"):
+        return "no_result"
+    if record.steps.get(symptom) == "success" or (symptom not in record.steps and bad.steps.get(own) == "skipped"):
+        return "passed"
+    return "failed"
+
+
 def judge_by_step(tries: Sequence[TryRecord], bad: str) -> list[TryRecord]:
     """Judge the failed tries of a whole job by the step in which the bad commit mostly fails. Return those that change.
 
     A try that failed before that step has no result, as when its commit does not build. One that failed later passed.
     """
     failed = [record for record in tries if record.steps]
-    at_bad = Counter(_failed_step(record) for record in reversed(failed) if record.sha == bad)
-    symptom = at_bad.most_common(1)[0][0] if at_bad else ""
+    at_bad = [record for record in reversed(failed) if record.sha == bad]
+    failures_in = Counter(map(_failed_step, at_bad))
+    typical = max(at_bad, key=lambda record: failures_in[_failed_step(record)], default=None)
     changed = []
     for record in failed:
-        before, ended = record.outcome, record.steps.get(symptom)
-        record.outcome = "passed" if ended == "success" else "no_result" if ended == "skipped" else "failed"
-        if record.outcome != before:
+        if typical and (outcome := _outcome_beside(record, typical)) != record.outcome:
+            record.outcome = outcome
             changed.append(record)
     return changed

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from stoker.bisection.history import StoredHistory
 from stoker.bisection.places import describe_place
 from stoker.bisection.progress import Progress
+from stoker.bisection.readings import TEST_IS_ABSENT
 from stoker.results.environment import EnvironmentChange, describe_changes, environment_changes
 from stoker.results.model import JobObservation
 from stoker.store.results.bisections import BisectionRecord, BisectionResult, Verdict
@@ -109,6 +110,10 @@ class VerdictWriter:
             effect = f"broke {self._subject}"
             with_it, without = ([sample.value for sample in side] for side in (after, before))
             evidence = f"it failed {_count_failures(with_it)} with that commit, and {_count_failures(without)} without"
+            parents = {commits.shas[parent] for parent in commits.parents[culprit]}
+            if {record.reason for record in self._progress.counted if record.sha in parents} == {TEST_IS_ABSENT}:
+                effect = f"added, renamed or enabled {self._subject}"
+                evidence = f"it did not run just before that commit, and failed {_count_failures(with_it)} with it"
         if finding.kind == "commit":
             sentence = f"The commit {commits.describe(culprit)} {effect}: {evidence}.{self._bad_places()}"
             return BisectionResult("commit", sentence, finding.confidence, candidates[0], candidates[:1])
@@ -170,17 +175,22 @@ class VerdictWriter:
         stored_good, stored_bad = (
             self._history.at(sha) if self._history else [] for sha in (self._bisection.good, self._bisection.bad)
         )
-        blames_environment = f"The environment is at fault, not a commit: today, {measured}."
         if not stored_good:
             level = statistics.median(today)
             if statistics.median(abs(value - level) for value in today) < self._min_step:
-                sentence = f"{blames_environment} It is too steady for noise to explain a slowdown."
+                sentence = (
+                    f"No commit is at fault: today, {measured}. No earlier result of {self._good} is stored. The "
+                    "benchmark is steady, so if it was once better, the environment has changed."
+                )
                 return BisectionResult("environment", sentence, confidence)
             return BisectionResult("flaky", f"No commit is at fault, and it is noisy: today, {measured}.", confidence)
         good_job, earlier = min(stored_good, key=lambda stored: stored[1])
         bad_job, slow = max(stored_bad, key=lambda stored: stored[1], default=(None, earlier))
         if (shift := statistics.median(today) - earlier) > max(self._min_step, (slow - earlier) / 2):
-            sentence = f"{blames_environment} The good commit is {self._change(shift)} from its stored result."
+            sentence = (
+                f"The environment is at fault, not a commit: today, {measured}. The good commit is "
+                f"{self._change(shift)} from its stored result."
+            )
             return self._with_environment("environment", sentence, confidence, good_job)
         sentence = f"No commit is at fault: today, {measured}, and both are as good as before."
         return self._has_passed(

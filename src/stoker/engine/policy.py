@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from stoker.config.github import GitHubConfig
 from stoker.engine.request import RunRequest
 from stoker.protocol.job_api import Credentials, JobToken
 from stoker.protocol.spec import JobSpec
@@ -62,6 +63,12 @@ class Policy(Protocol):
 def allow_writing(permissions: Mapping[str, str]) -> bool:
     """Return whether a token with these permissions can change anything. Stoker issues no `id-token`."""
     return any(level == "write" for name, level in permissions.items() if name != "id-token")
+
+
+def token_can_write(permissions: Mapping[str, str] | None, github: GitHubConfig) -> bool:
+    """Return whether a served job's token can write. The operator's own token is shared with all of its rights."""
+    is_shared = github.share_token and not github.app_id
+    return is_shared or allow_writing(github.default_permissions if permissions is None else permissions)
 
 
 class CommandLinePolicy:

@@ -24,7 +24,7 @@ from stoker.engine.results import observe
 from stoker.engine.reuse import copy_job, reusable_jobs
 from stoker.engine.secrets import pass_secrets
 from stoker.engine.sources import SourceProvider
-from stoker.engine.specs import environment_of, job_spec, swept_runner
+from stoker.engine.specs import cache_mode_of, environment_of, job_spec, swept_runner
 from stoker.engine.sweep import SweepCopy
 from stoker.engine.sweep_tries import SweepTry, TryCounter
 from stoker.engine.tasks import Task
@@ -347,7 +347,7 @@ class ActiveRun:
             request,
             self.record,
             job,
-            task.cache_mode(),
+            cache_mode_of(task, request),
             partial(config.policy.credentials, context),
             partial(config.policy.renew_token, context),
         )

@@ -79,3 +79,11 @@ def environment_of(task: Task) -> str:
     assert task.node and task.leg
     environment = task.node.job.environment
     return evaluate_text(fields(environment).get("name", environment), task.leg.scope).strip()
+
+
+def cache_mode_of(task: Task, request: RunRequest) -> str:
+    """In a try, only the jobs that the bisected one needs may save caches, which is how some hand their build on."""
+    mode = task.cache_mode()
+    if request.bisection and task.is_named():
+        return "read" if mode in ("", "read", "write") else "none"
+    return mode

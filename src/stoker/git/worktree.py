@@ -11,6 +11,7 @@ from stoker.errors import StokerError
 from stoker.git.command import Git, GitError, wait_for_output
 
 _REMOTE_NAME = re.compile(r"[:/]([\w.-]+)/([\w.-]+?)(?:\.git)?/?$", re.ASCII)
+_BRANCH_REF = re.compile(r"refs/(?:heads|remotes/[^/]+)/(.+)")
 _DESCRIBE_COMMIT = ("log", "-1", "--no-show-signature", "--format=%ct %P%n%B")
 _REF_FORMAT = "--format=%(refname)%00%(symref)"
 
@@ -81,12 +82,19 @@ def require_commit(tree: WorkTree, flag: str, ref: str) -> str:
     raise StokerError(f"{flag}: there is no branch, tag or commit '{ref}'", "check the name, or fetch it first")
 
 
+def _branch_holding(tree: WorkTree, sha: str) -> str:
+    """Return the branch to record a commit's results under, so that they stay out of the history of any other."""
+    listing = Git(tree.root).try_run("for-each-ref", "--contains", sha, "--format=%(refname)")
+    branches = [match[1] for ref in listing.split() if (match := _BRANCH_REF.fullmatch(ref)) and match[1] != "HEAD"]
+    return next((name for name in (tree.branch, tree.default_branch, *branches) if name in branches), sha[:10])
+
+
 def at_commit(tree: WorkTree, flag: str, ref: str) -> WorkTree:
-    """Describe the tree as if `ref` were checked out. Unless `ref` is a branch, the current branch stays."""
+    """Describe the tree as if `ref` were checked out."""
     git, sha = Git(tree.root), require_commit(tree, flag, ref)
     name = git.try_run("rev-parse", "--symbolic-full-name", "--verify", "--end-of-options", ref)
-    named_branch = re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(.+)", name)
-    branch = named_branch[1] if named_branch else tree.branch
+    named_branch = _BRANCH_REF.fullmatch(name)
+    branch = named_branch[1] if named_branch else _branch_holding(tree, sha)
     commit = asdict(read_commit(git, sha))
     return replace(tree, head=sha, branch=branch, upstream="", dirty=False, is_checked_out=False, **commit)
 

@@ -51,7 +51,7 @@ def files_in(folder: Path) -> list[Path]:
 def _resolve_argument(path: Path, root: Path) -> list[Path]:
     """Return the workflow files that one command-line argument refers to."""
     own = root / WORKFLOWS
-    for candidate in (path, own / path, *(own / f"{path}{suffix}" for suffix in SUFFIXES)):
+    for candidate in (path, own / path, root / path, *(own / f"{path}{suffix}" for suffix in SUFFIXES)):
         if os.path.exists(candidate) and not os.path.isdir(candidate):
             return [candidate]
     if not os.path.isdir(path):

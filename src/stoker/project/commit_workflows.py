@@ -31,8 +31,11 @@ class CommitWorkflows:
     def _resolve(self, path: Path, every: list[Path]) -> list[Path]:
         absolute = Path(os.path.realpath(path))
         by_path = [file for file in every if absolute in (file, *file.parents)]
-        by_name = [] if os.path.isfile(path) else [file for file in every if str(path) in (file.name, file.stem)]
+        by_name = [] if os.path.isfile(path) else [file for file in every if str(path) in self._names(file)]
         return by_path or by_name or find_files([path], self._tree.root)
+
+    def _names(self, file: Path) -> tuple[str, ...]:
+        return file.name, file.stem, display_path(file, self._tree.root)
 
     def load(self, path: Path, fetch: FetchWorkflow | None) -> LoadedWorkflow:
         if entry := self._set.entries.get(display_path(path, self._tree.root)):

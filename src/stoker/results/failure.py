@@ -26,6 +26,8 @@ class JobFailure(Struct, frozen=True, kw_only=True):
     """Whether another try could avoid the failure."""
     advice: str = ""
     """What to do about a set-up failure, which a sweep would only repeat. Empty for other failures."""
+    flags: tuple[str, ...] = ()
+    """The flags of its run, such as `--input`, that a command needs to repeat it."""
     matrix: tuple[str, ...] = ()
     """The values of `--matrix` that pick the job's leg."""
 

@@ -12,7 +12,7 @@ from stoker.store.database import Database, RecordTable
 _SCOPE = "project = ? AND ref = ? AND version = ?"
 MANUAL_RUN_PREFIX = "hand:"
 """The prefix for the ref of an entry that a manual run saved. The service's runs never read such an entry."""
-_SAME_QUOTA = f"project = ? AND (ref GLOB '{MANUAL_RUN_PREFIX}*') = ?"
+_SAME_QUOTA = f"project = ? AND ref NOT GLOB 'try:*' AND (ref GLOB '{MANUAL_RUN_PREFIX}*') = ?"
 _LAST_CHARACTER = "\U0010ffff"
 """A prefix followed by this sorts after every other text that starts with the prefix."""
 
@@ -31,6 +31,11 @@ class CacheRecord(Struct):
     """The roots of the job that saved it, one on each line. Earlier releases did not record them."""
     named_roots: str | None = None
     """Those of the roots that its content names, or None if it has not been searched."""
+
+
+def try_scope(bisection: int) -> str:
+    """Return the start of the refs under which a bisection's tries hand entries on, each to the jobs of its commit."""
+    return f"try:{bisection}:"
 
 
 class CacheStore:
@@ -96,6 +101,9 @@ class CacheStore:
     def remove_unused_since(self, before: float) -> int:
         """Remove the entries that were last used before that time. Return how many there were."""
         return self._remove(self._table.select("used_at < ?", before))
+
+    def remove_of_bisection(self, bisection: int) -> None:
+        self._remove(self._table.select("ref GLOB ?", f"{try_scope(bisection)}*"))
 
     def enforce_limits(self, project: str, manual: bool, days: float, limit: int) -> int:
         """Remove the project's entries that were unused for `days`, then the least recently used above `limit` bytes.

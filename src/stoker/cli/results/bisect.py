@@ -1,6 +1,7 @@
 """`stoker bisect`: finds the cause of a failure or a slowdown by experiment."""
 
 import hashlib
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from stoker.bisection.commit_range import Commits
 from stoker.bisection.driver import BisectionDriver
+from stoker.bisection.repeats import jobs_of_a_try
 from stoker.cli.results.bisect_progress import Budget, TerminalOverseer
 from stoker.cli.terminal import output
 from stoker.cli.terminal.output import dim
@@ -96,6 +98,9 @@ def _report(store: Store, record: BisectionRecord, result: BisectionResult, as_j
     metavar="N",
     help="Tries at once. Default: as many as the GPUs hold, up to 8, or 1 for a benchmark.",
 )
+@click.option(
+    "--allow-environment", is_flag=True, help="Repeat a job even if it has an environment, and so may deploy."
+)
 @click.option("--fresh", is_flag=True, help="Start again, even if the same bisection could be resumed.")
 @selection_options
 @click.pass_obj
@@ -110,6 +115,7 @@ def bisect(
     max_tries: int,
     max_hours: float,
     parallel: int | None,
+    allow_environment: bool,
     fresh: bool,
     **options: Any,
 ) -> int:
@@ -125,10 +131,16 @@ def bisect(
         raise StokerError("--test and --benchmark cannot be combined", "remove one of them")
     if flags.shell_on_failure:
         raise StokerError("--shell-on-failure would hold up the tries", "use it with 'stoker run --ref COMMIT'")
+    if math.isnan(max_hours):
+        raise StokerError("--max-hours must be a number")
     good = require_commit(find_project(flags.files).tree, "--good", good)
     setup = RunSetup(flags, "--bad")
     with Store(home()) as store:
         request, workflow = only_request(*prepare_requests(setup, store), "bisect")
+        deploying = (job.id for job, _ in jobs_of_a_try(workflow, setup.selection) if job.environment is not None)
+        if not allow_environment and (job_id := next(deploying, "")):
+            hint = "add --allow-environment if that does no harm, and leave out the steps that deploy with --skip-step"
+            raise StokerError(f"'{job_id}' has an environment, so each try could deploy an old commit", hint)
         commits = Commits(Git(Path(request.folder)), good, request.sha, first_parent)
         path = setup.selection.path_of_named_job(workflow)
         request = replace(request, selection=replace(setup.selection, jobs=(path,)))

@@ -13,7 +13,7 @@ from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.expressions.values import to_text
 from stoker.protocol import job_api
-from stoker.store.caches import MANUAL_RUN_PREFIX, CacheRecord, CacheStore
+from stoker.store.caches import MANUAL_RUN_PREFIX, CacheRecord, CacheStore, try_scope
 from stoker.store.history.records import RunRecord
 
 
@@ -28,14 +28,16 @@ class JobCacheApi:
         self._mode = cache_mode or "write"
         self._scope = {"hand": MANUAL_RUN_PREFIX, "fork": "untrusted:"}.get(run.origin, "") + run.ref
         """A manual run or a fork's merged pull request has a branch's ref, but must not write that branch's caches."""
+        if run.bisection:
+            self._scope = try_scope(run.bisection) + run.sha
 
     def _readable_refs(self) -> list[str]:
         if self._mode not in ("read", "write"):
             return []
         branches = (self._event.get("pull_request", "base", "ref"), self._event.get("repository", "default_branch"))
         refs = [self._run.ref, *(f"refs/heads/{branch}" for branch in branches if branch)]
-        own = [MANUAL_RUN_PREFIX + ref for ref in refs] if self._run.origin == "hand" else [self._scope]
-        return list(dict.fromkeys([*own, *refs]))
+        own = [MANUAL_RUN_PREFIX + ref for ref in refs] if self._run.origin == "hand" else []
+        return list(dict.fromkeys([self._scope, *own, *refs]))
 
     async def _obstacle(self, entry: CacheRecord, roots: tuple[str, ...]) -> str:
         """Return why a job with these roots must not restore the entry, or an empty string.
@@ -72,7 +74,7 @@ class JobCacheApi:
 
     async def is_new(self, request: job_api.CheckCache | job_api.SaveCache) -> bool:
         """Return whether the key has no entry that this job could restore."""
-        if self._run.bisection:
+        if self._run.bisection and self._mode == "read":
             raise StokerError("cache write denied: a try of a bisection saves no caches")
         if self._mode not in ("write", "write-only"):
             raise StokerError(f"cache write denied: the job's cache-mode is '{self._mode}'")
@@ -87,5 +89,6 @@ class JobCacheApi:
         project, roots = self._run.project, job_api.join_roots(request.roots)
         saved_id = self._caches.add(project, self._scope, request.key, request.version, upload, roots)
         size = int(self._limits.cache_size_gb * 1024**3)
-        self._caches.enforce_limits(project, self._run.origin == "hand", self._limits.cache_days, size)
+        if not self._run.bisection:
+            self._caches.enforce_limits(project, self._run.origin == "hand", self._limits.cache_days, size)
         return saved_id

@@ -11,15 +11,15 @@ import msgspec
 from msgspec.structs import replace
 
 from stoker.bisection.questions import Question, new_failures, new_regressions
+from stoker.bisection.repeats import jobs_of_a_try, why_never_repeated
 from stoker.config.settings import Settings
 from stoker.engine.engine import Engine
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
-from stoker.server.trust.repeats import why_never_repeated
-from stoker.store.history.records import RunRecord
+from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.results.bisections import BisectionRecord, TryRecord
 from stoker.store.store import Store
-from stoker.workflow.selection import JobSelection, flatten_matrix
+from stoker.workflow.selection import JobSelection
 
 if TYPE_CHECKING:
     from stoker.bisection.progress import Progress
@@ -28,6 +28,7 @@ _DAY = 86_400
 _MAX_DAYS = 3
 """A bisection ends after so many days, or with so many days' budget spent. The next ones are waiting for it."""
 _MAX_TRIES = 300
+_TOO_COSTLY = "a single try takes more GPU time than 'bisect_hours' allows"
 _EVENTS = ("push", "schedule", "workflow_dispatch", "workflow_run")
 _RUNS_AT_START = 20
 """So many of the latest runs are looked at again after a restart, which may have come before their turn."""
@@ -48,6 +49,8 @@ class _DailyBudget:
             return "'bisect_hours' was turned off"
         if len(tries) >= _MAX_TRIES:
             return f"it reached {_MAX_TRIES} tries"
+        if any(record.gpu_seconds >= self._seconds for record in tries):
+            return _TOO_COSTLY
         is_old = time.time() - self._bisection.created_at > _MAX_DAYS * _DAY
         if is_old or sum(record.gpu_seconds for record in tries) >= _MAX_DAYS * self._seconds:
             return f"it did not fit into {_MAX_DAYS} days of 'bisect_hours'"
@@ -94,15 +97,20 @@ class AutoBisection:
         with Store(self._store.home) as store:
             return [*new_failures(store, run), *new_regressions(store, run, self._settings.verdicts)]
 
+    def _why_not_bisected(self, request: RunRequest, selection: JobSelection, job: JobRecord) -> str:
+        if job.gpu_seconds >= 3600 * self._settings.verdicts.bisect_hours:
+            return _TOO_COSTLY
+        reasons = (why_never_repeated(*each, self._settings) for each in jobs_of_a_try(request.workflow(), selection))
+        return next(filter(None, reasons), "")
+
     def _add(self, question: Question) -> None:
         """Store a bisection, unless the job has had one from the same good commit, as its other legs may have."""
         job, request = question.job, self._request(question.job.run)
-        matrix = job.selector or tuple(f"{key}={value}" for key, value in flatten_matrix(job.matrix or {}))
         record = BisectionRecord(
             project=request.project,
             file=request.source.file,
             job=job.path,
-            matrix=matrix,
+            matrix=job.matrix_values,
             test=question.test,
             benchmark=question.benchmark,
             good=question.good,
@@ -112,8 +120,8 @@ class AutoBisection:
         )
         if request.origin != "served" or any(map(record.repeats, self._store.bisections.of_project(record.project))):
             return
-        selection = JobSelection.of_leg(job.path, matrix)
-        if reason := why_never_repeated(request.workflow(), selection, self._settings):
+        selection = JobSelection.of_leg(job.path, record.matrix)
+        if reason := self._why_not_bisected(request, selection, job):
             log.info("%s: '%s' of run %d is not bisected, since %s", record.project, job.name, job.run, reason)
             return
         configured = (priority for repo in self._settings.repos.values() for priority in repo.priorities.values())

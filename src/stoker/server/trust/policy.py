@@ -6,15 +6,15 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from stoker.bisection.repeats import why_never_repeated
 from stoker.config.settings import Settings
-from stoker.engine.policy import JobPolicyInput
+from stoker.engine.policy import JobPolicyInput, token_can_write
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.protocol.job_api import Credentials, JobToken
 from stoker.protocol.spec import JobSpec
 from stoker.server.trust import runners
 from stoker.server.trust.deployments import Deployments, allows
-from stoker.server.trust.repeats import token_can_write, why_job_is_never_repeated
 from stoker.store.history.records import JobRecord
 from stoker.store.service.secrets import GITHUB_TOKEN_NAME, SecretRecord, Secrets, SecretScope
 from stoker.store.store import Store
@@ -100,7 +100,7 @@ class ServedPolicy:
     def _check_try(self, context: JobPolicyInput) -> None:
         """Refuse a job that could publish old code. An older commit's workflow may have one where today's has none."""
         spec = context.spec
-        reason = why_job_is_never_repeated(spec.job, context.permissions, self._settings)
+        reason = why_never_repeated(spec.job, context.permissions, self._settings)
         if not reason and self._has_stored_secrets(spec) and not spec.runner.entry.retry_lost:
             reason = f"'{spec.job.id}' has stored secrets, and its runner lacks 'retry_lost = true'"
         if reason:
@@ -115,7 +115,7 @@ class ServedPolicy:
             return False
         if context.job.id in self._jobs_with_stored_secrets:
             return True
-        return token_can_write(context.permissions, self._settings) or self._has_stored_secrets(context.spec)
+        return token_can_write(context.permissions, self._settings.github) or self._has_stored_secrets(context.spec)
 
     def needs_approval(self, context: JobPolicyInput) -> bool:
         request = context.request

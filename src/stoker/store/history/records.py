@@ -8,12 +8,14 @@ from stoker.expressions.values import Value
 from stoker.gpu.health.records import MachineIdentity
 from stoker.protocol.events import SkipCause, Waiting
 from stoker.workflow.model import Conclusion
-from stoker.workflow.selection import JobSelection
+from stoker.workflow.selection import JobSelection, flatten_matrix
 
 RunStatus = Literal["queued", "in_progress", "completed"]
 RunOrigin = Literal["hand", "served", "fork_event", "fork"]
 """A `hand` run is a manual one, which a command started. The service starts the others. A `fork` run has a fork's code.
 A `fork_event` run has the repository's own code, but a fork caused it, as with `pull_request_target`."""
+
+_SWITCHES = ("--share", "--allow-sudo", "--force")
 
 
 class RunRecord(Struct, kw_only=True):
@@ -50,6 +52,19 @@ class RunRecord(Struct, kw_only=True):
     """Why it waits, or why it ended as it did."""
     created_at: float = 0
     finished_at: float | None = None
+
+    @property
+    def setting_flags(self) -> tuple[str, ...]:
+        """The flags with which a sweep or a bisection runs the workflow as this run did.
+
+        The commit is left out, and so is the event of a push, whose filters another commit may not pass.
+        """
+        words, kept = iter(self.command[1:]), []
+        for word in words:
+            pair = [word] if word in _SWITCHES else [word, next(words, "")]
+            if word != "--ref" and pair != ["--event", "push"]:
+                kept += pair
+        return tuple(kept)
 
     def may_cancel(self, other: "RunRecord") -> bool:
         """Return whether this run may supersede the other, through a concurrency group or a step that cancels runs."""
@@ -113,6 +128,11 @@ class JobRecord(Struct, kw_only=True):
         """Record why the job is queued."""
         self.reason, self.public_reason = waiting.describe(), waiting.reason
 
+    @property
+    def matrix_values(self) -> tuple[str, ...]:
+        """The values of `--matrix` that pick this leg, whether or not it passed."""
+        return self.selector or tuple(f"{key}={value}" for key, value in flatten_matrix(self.matrix or {}))
+
     def is_selected_by(self, path: str, matrix: tuple[str, ...]) -> bool:
         """Return whether `--job PATH` with these values of `--matrix` means this leg, among others or alone."""
         return f"{self.path}/".startswith(f"{path}/") and JobSelection.of_leg(path, matrix).accepts(self.matrix)
@@ -121,6 +141,13 @@ class JobRecord(Struct, kw_only=True):
     def leg_name(self) -> str:
         """The job's name without the copy, which is the same for all copies of a leg in a sweep."""
         return self.name.removesuffix(f" @ {self.copy}") if self.copy else self.name
+
+    @property
+    def gpu_seconds(self) -> float:
+        """The GPU time of a job that has ended. One without GPUs counts as if it had one."""
+        if not self.started_at or not self.finished_at:
+            return 0
+        return (self.finished_at - self.started_at) * max(1, len(self.gpus))
 
     @property
     def awaits_approval(self) -> bool:

@@ -11,8 +11,8 @@ from stoker.store.database import Database, RecordTable
 from stoker.store.history.records import JobRecord, RunRecord
 
 Verdict = Literal["commit", "environment", "flaky", "unsure"]
-TryOutcome = Literal["running", "passed", "failed", "measured", "no_result", "not_counted"]
-"""`no_result` is of a commit that does not get as far as the test. `not_counted` is a machine's fault, or a cancel."""
+TryOutcome = Literal["running", "passed", "failed", "measured", "no_result", "not_counted", "cancelled"]
+"""`no_result` is of a commit that does not get as far as the test. `not_counted` is the machine's or Stoker's fault."""
 
 
 class BisectionResult(Struct, frozen=True):
@@ -97,14 +97,19 @@ class TryRecord(Struct, kw_only=True):
     executions: int = 0
     """How often the bisected job started: once for each leg, and again after a machine's fault."""
     gpu_seconds: float = 0
-    """For all of the run's jobs. One without GPUs counts as if it had one."""
+    """For all of the run's jobs."""
     created_at: float = 0
 
     def describe(self) -> str:
         """Return what became of it, such as "passed" or "measured 4.2 ms"."""
         if self.value is not None:
             return f"measured {self.value:.4g} {self.unit}".strip() + (", throttled" if self.throttled else "")
-        words = {"running": "is running", "no_result": "gave no result", "not_counted": "does not count"}
+        words = {
+            "running": "is running",
+            "no_result": "gave no result",
+            "not_counted": "does not count",
+            "cancelled": "was cancelled",
+        }
         outcome = words.get(self.outcome, self.outcome)
         return f"{outcome}: {self.reason}" if self.reason and self.outcome != "failed" else outcome
 
@@ -133,6 +138,14 @@ class BisectionStore:
         query = "SELECT body FROM bisection_requests WHERE bisection = ?"
         body: bytes = self._execute(query, (bisection.id,)).fetchone()[0]
         return body
+
+    def has_setting_of(self, bisection: BisectionRecord, run_id: int) -> bool:
+        """Return whether the tries had the same inputs and `--env` variables as a run."""
+        setting = "SELECT json_extract(CAST(body AS TEXT), '$.inputs', '$.options.env')"
+        query = (
+            f"SELECT ({setting} FROM bisection_requests WHERE bisection = ?) = ({setting} FROM requests WHERE run = ?)"
+        )
+        return bool(self._execute(query, (bisection.id, run_id)).fetchone()[0])
 
     def find(self, bisection_id: int) -> BisectionRecord | None:
         return next(iter(self._bisections.select("id = ?", bisection_id)), None)

@@ -28,7 +28,7 @@ def _what_changed(store: Store, before: JobObservation, after: JobObservation) -
 def _evidence(store: Store, jobs: list[JobObservation], index: int, bisected: set[str]) -> str:
     """Return why the environment explains the failure at `index`, which follows a pass, or an empty string."""
     passed, failed = jobs[index - 1 : index + 1]
-    if failed.commit in bisected and (bisection := bisection_of(store, failed)) and bisection.result:
+    if failed.workflow in bisected and (bisection := bisection_of(store, failed)) and bisection.result:
         is_environment = bisection.result.verdict == "environment"
         return f"Bisection {bisection.id} confirmed it. {bisection.result.sentence}" if is_environment else ""
     if not failed.commit or passed.commit != failed.commit or not (changed := _what_changed(store, passed, failed)):
@@ -60,7 +60,7 @@ def _breaks_of_one_job(
 
 def find_environment_breaks(store: Store, project: str, history: ResultHistory) -> list[EnvironmentBreak]:
     """Return the streaks of failures that began when a commit's environment changed, or that a bisection says did."""
-    bisected = {bisection.bad for bisection in store.bisections.of_project(project)}
+    bisected = {bisection.file for bisection in store.bisections.of_project(project)}
     by_job: dict[tuple[str, ...], list[JobObservation]] = {}
     for job in history.observations:
         if job.conclusion in ("success", "failure") and job.job_id and not (job.sweep or job.machine_fault):

@@ -1,5 +1,6 @@
 """Replaces what the statistics suspect with what a bisection has shown."""
 
+import shlex
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -11,23 +12,48 @@ from stoker.store.results.bisections import BisectionRecord
 from stoker.store.results.public_bisections import as_seen_by
 from stoker.store.store import Store
 from stoker.verdicts.explanations import short_commit
+from stoker.verdicts.failures.commands import matrix_flags
 from stoker.verdicts.failures.findings import FailureCause
 
 if TYPE_CHECKING:
     from stoker.verdicts.benchmarks.changes import BenchmarkChange, Incident
 
 
+def _streak(store: Store, failed: JobObservation) -> list[JobObservation]:
+    """Return the job's failures on its branch from the pass before this one to the pass after it."""
+    same = "project = ?1 AND workflow = ?2 AND job = ?3 AND branch = ?4 AND NOT bisection"
+    passes = f"FROM observations WHERE {same} AND conclusion = 'success'"
+    start = f"(SELECT coalesce(max(time), 0) {passes} AND time < ?5)"
+    end = f"(SELECT coalesce(min(time), 1e99) {passes} AND time > ?5)"
+    where = f"{same} AND conclusion = 'failure' AND failed_step = ?6 AND time BETWEEN {start} AND {end}"
+    values = (failed.project, failed.workflow, failed.job, failed.branch, failed.time, failed.failed_step)
+    return store.observations.select(where, *values)
+
+
 def bisection_of(store: Store, failed: JobObservation) -> BisectionRecord | None:
-    """Return the latest bisection that reached a verdict on a job's failure."""
-    job = store.runs.find_job(failed.job_id or 0)
-    about = store.bisections.about(store.runs.get(job.run), job) if job else []
-    settled = (bisection for bisection in about if bisection.result and bisection.result.verdict != "unsure")
-    return next((bisection for bisection in settled if _is_of_failure(store, bisection, failed)), None)
+    """Return the latest bisection that reached a verdict on this failure, or on another in the same streak."""
+    of_project = store.bisections.of_project(failed.project)
+    settled = [one for one in of_project if one.file == failed.workflow and not one.benchmark]
+    if not settled or not (job := store.runs.find_job(failed.job_id or 0)):
+        return None
+    streak = {other.commit for other in _streak(store, failed)}
+    for bisection in settled:
+        result = bisection.result
+        if not result or result.verdict == "unsure" or not job.is_selected_by(bisection.job, bisection.matrix):
+            continue
+        if result.verdict == "flaky":  # a later failure may have a new reason
+            is_same_failure = failed.commit == bisection.bad and failed.time < bisection.updated_at
+        else:
+            is_same_failure = bisection.bad in streak or result.commit in streak
+        has_the_test = not bisection.test or find_tests(store.results.failed_tests(failed), bisection.test)
+        if is_same_failure and has_the_test and store.bisections.has_setting_of(bisection, job.run):
+            return bisection
+    return None
 
 
 def confirm_cause(store: Store, failed: JobObservation, cause: FailureCause) -> FailureCause:
     """Return the cause that the latest bisection of this failure found, or else `cause`."""
-    if (bisection := bisection_of(store, failed)) and (result := bisection.result) and result.verdict != "unsure":
+    if (bisection := bisection_of(store, failed)) and (result := bisection.result):
         evidence = f"{result.sentence} {cause.log.describe() if cause.log else ''}".strip()
         return replace(
             cause,
@@ -41,15 +67,8 @@ def confirm_cause(store: Store, failed: JobObservation, cause: FailureCause) -> 
     return cause
 
 
-def _is_of_failure(store: Store, bisection: BisectionRecord, failed: JobObservation) -> bool:
-    """A job that ran after the bisection may have failed for a new reason."""
-    if bisection.benchmark or failed.time > bisection.updated_at:
-        return False
-    return not bisection.test or bool(find_tests(store.results.failed_tests(failed), bisection.test))
-
-
 def confirm_incident(store: Store, incident: "Incident", public: PublicScope | None = None) -> "Incident":
-    """Return the incident with the cause that the latest bisection of it found, or else unchanged."""
+    """Return the incident with the cause that the latest bisection of it found, or else with a complete command."""
     names = {change.benchmark for change in incident.benchmarks}
     ends = (incident.good, incident.previous), (incident.bad, incident.commit)
     stored = store.bisections.of_benchmarks(incident.commit, *ends)
@@ -66,7 +85,16 @@ def confirm_incident(store: Store, incident: "Incident", public: PublicScope | N
                 bisection=bisection.id,
                 command="",
             )
-    return incident
+    return replace(incident, command=_with_flags_of_job(store, incident))
+
+
+def _with_flags_of_job(store: Store, incident: "Incident") -> str:
+    """Return the incident's command, with the flags that pick the leg that measured it and repeat its run."""
+    measured = store.observations.select("id = ?", incident.observations_after[0]) if incident.command else []
+    if not measured or not (job := store.runs.find_job(measured[0].job_id or 0)):
+        return incident.command
+    flags = [*matrix_flags(job.matrix_values), *store.runs.get(job.run).setting_flags]
+    return f"{incident.command} {shlex.join(flags)}".strip()
 
 
 def _with_culprit(change: "BenchmarkChange", culprit: str | None) -> "BenchmarkChange":

@@ -52,7 +52,7 @@ def record_failure(store: Store, project: str, job: JobRecord, configured: Mappi
     failure = describe_failure(step, messages, rules, job.timed_out)
     if job.machine_fault:
         failure = replace(failure, advice="")
-    store.failures.save(observation, replace(failure, matrix=job.selector))
+    store.failures.save(observation, replace(failure, matrix=job.selector, flags=store.runs.get(job.run).setting_flags))
     for name in rules.too_slow:
         message = f"The pattern of [log_rules.{name}] took too long, and was left out. Avoid nested repeats in it."
         store.runs.add_annotation(job.id, Annotation(0, "warning", message))

@@ -10,9 +10,13 @@ DEFAULT_SWEEP_REPEAT = 30
 """Enough tries to show, with 95% probability, a fault that occurs once in ten."""
 
 
+def matrix_flags(values: tuple[str, ...]) -> list[str]:
+    return [word for value in values for word in ("--matrix", value)]
+
+
 def _leg_flags(job: JobObservation, failure: JobFailure | None) -> list[str]:
-    matrix = failure.matrix if failure else ()
-    return ["--job", job.job_key or "ID", *(word for value in matrix for word in ("--matrix", value))]
+    matrix, flags = (failure.matrix, failure.flags) if failure else ((), ())
+    return ["--job", job.job_key or "ID", *matrix_flags(matrix), *flags]
 
 
 def sweep_command(job: JobObservation, failure: JobFailure | None, repeat: int = DEFAULT_SWEEP_REPEAT) -> str:

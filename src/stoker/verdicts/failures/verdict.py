@@ -138,8 +138,10 @@ def _bisection(failed: FailedJob, attribution: Attribution, is_parent: Callable[
 def _next_command(
     failed: FailedJob, attribution: Attribution, kind: CauseKind, is_parent: Callable[[str, str], bool]
 ) -> str:
-    commit_is_suspect = kind == "commit" or (kind in ("unknown", "setup") and failed.changes and not attribution.sweep)
-    if commit_is_suspect and (command := _bisection(failed, attribution, is_parent)):
+    is_open = kind == "unknown" or (kind == "setup" and bool(failed.changes))
+    if (kind == "commit" or (is_open and not attribution.sweep)) and (
+        command := _bisection(failed, attribution, is_parent)
+    ):
         return command
     if kind == "unknown" and attribution.sweep is not None:
         return attribution.sweep
