@@ -80,6 +80,7 @@ def test_a_new_failure_is_bisected_across_a_restart_and_nothing_else_is_repeated
             "confirmed cause: the commit" in settled(server, link(bisection, "Run #")).partition('id="bisections"')[0]
         )
         assert "This is a try of bisection 1" in words(settled(server, link(bisection, "Try 1")))
+        assert "a try of bisection 1" in settled(server, link(bisection, commits[1][:10]))
         tried = server.http.get("/api/v1/bisections/1").json()["runs"][0]["run"]
         assert "re-run" not in settled(server, f"/runs/{tried}").lower()
         assert "broken, confirmed" in words(settled(server, "/tests"))
@@ -100,7 +101,7 @@ def test_a_slowdown_of_a_tenth_is_confirmed_on_the_check_and_on_the_pages(box, s
     )
     box.steps(f"- uses: actions/checkout@v4\n- run: |\n    {measure} kernel > results.csv", head="name: CI\non: push")
     commits = []
-    with site.served(config=BUDGET) as server:
+    with site.served(config=BUDGET, repo="public = true") as server:
         for number in range(15):
             box.write("kernel", "110" if number >= 10 else "100")
             if number == 10:  # it is pushed together with the next one, so no statistics can name it
@@ -114,12 +115,14 @@ def test_a_slowdown_of_a_tenth_is_confirmed_on_the_check_and_on_the_pages(box, s
         paths = ["/api/v1/benchmarks", "/benchmarks", "/bisections/1"]
         pages = [settled(server, path) for path in paths]
         pages.append(settled(server, link(pages[2], "Run #")))
+        anonymous = settled(server, "/benchmarks", headers={"X-Forwarded-For": "192.0.2.1"})
 
     assert (found.benchmark, found.result.commit) == ("gemm", commits[10])
     assert "use a smaller tile" in site.checks(found.bad)["CI / a (push)"]["output"]["summary"]
     assert [(one["commit"], one["status"]) for one in by_command["incidents"]] == [(commits[10], "confirmed")]
     assert all("use a smaller tile" in page for page in pages)
-    assert "regression, confirmed" in pages[1] and all("confirmed cause: the commit" in page for page in pages[1:])
+    assert "regression, confirmed" in pages[1] and "regression, confirmed" in anonymous
+    assert all("confirmed cause: the commit" in page for page in pages[1:])
 
 
 def test_a_moved_image_tag_is_the_environment_for_the_service_and_for_the_command(docker_box):

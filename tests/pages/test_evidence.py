@@ -74,6 +74,7 @@ def test_a_search_finds_any_test_and_its_history_comes_in_pages(ingested):
         ((_, address),) = links(ingested.http.get("/tests", params=query).text)
         assert found["test"] == name and address.startswith(f"/tests/{found['test_id']}?")
     assert "broken, suspected" in settled(ingested, address)
+    assert ingested.http.get("/api/v1/tests", params={"project": ODD, "search": "GEMM[*4]"}).json()["matches"] == 6
     path, query = f"/api/v1/tests/{found['test_id']}", {"project": ODD, "failed": "true", "limit": 3}
     first = ingested.http.get(path, params=query).json()
     last = ingested.http.get(path, params=query | {"before": first["next"]}).json()

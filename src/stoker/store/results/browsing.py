@@ -1,8 +1,11 @@
 """The queries with which the pages lead from a verdict to its evidence. Each sees only what its viewer may."""
 
+import fnmatch
+import glob
+import re
+import statistics
 from collections.abc import Iterator
 from contextlib import closing
-from fnmatch import fnmatchcase
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
@@ -47,6 +50,8 @@ class ResultFilter(Struct, frozen=True, kw_only=True):
     failed: bool = False
     by_hand: bool = False
     since: float = 0
+    tries: bool = False
+    """Whether to include the tries of bisections, which are no part of a history."""
 
 
 class CaseResult(NamedTuple):
@@ -76,9 +81,10 @@ class ResultQueries:
         self._visible_values = (msgspec.json.encode(public.projects).decode(), public.owner) if public else ()
 
     def _where(self, wanted: ResultFilter, before: int | None = None) -> tuple[str, list[object]]:
-        """Return the condition and its values. It leaves out the tries of bisections, as every history does."""
+        """Return the condition and its values."""
         conditions: list[tuple[object, str, tuple[object, ...]]] = [
-            (True, "project = ? AND time >= ? AND NOT bisection", (wanted.project, wanted.since)),
+            (True, "project = ? AND time >= ?", (wanted.project, wanted.since)),
+            (not wanted.tries, "NOT bisection", ()),
             (before, "(time, id) < (SELECT time, id FROM observations WHERE id = ?)", (before,)),
             (wanted.branch, "branch = ?", (wanted.branch,)),
             (wanted.commit, "sha IN (?, ?)", (wanted.commit, wanted.previous or wanted.commit)),
@@ -130,6 +136,21 @@ class ResultQueries:
         row = self._execute(query, (observation, test)).fetchone()
         return row[0] if row else ""
 
+    def benchmark_count(self, observation: int) -> int:
+        query = "SELECT count(DISTINCT benchmark) FROM samples WHERE observation = ?"
+        return int(self._execute(query, (observation,)).fetchone()[0])
+
+    def benchmark_values(self, job: JobObservation, name: str) -> dict[str, float]:
+        """Return the median of a benchmark's samples in one job, by their unit."""
+        query = (
+            "SELECT unit, value FROM benchmarks CROSS JOIN samples ON benchmark = id"
+            " WHERE project = ? AND name = ? AND observation = ?"
+        )
+        samples: dict[str, list[float]] = {}
+        for unit, value in self._execute(query, (job.project, name, job.id)):
+            samples.setdefault(unit, []).append(value)
+        return {unit: statistics.median(values) for unit, values in samples.items()}
+
     def _tallies_of_test(self, test: int, wanted: ResultFilter, before: int | None) -> Iterator[tuple[int, ...]]:
         """Yield each job that lists the test, newest first: its id, the test's index in it, its passes and failures."""
         where, values = self._where(wanted, before)
@@ -179,11 +200,12 @@ class ResultQueries:
         return tests - unseen
 
     def search_tests(self, project: str, text: str) -> list[tuple[int, str]]:
-        """Return the numbers and names of the tests that hold `text`, or match it as a glob. A whole name is first."""
+        """Return the number and name of each test that holds `text`, an exact match first. `*` stands for anything."""
         names, wanted = self._store.results.names(project), text.lower()
         found = {test for test, name in enumerate(names) if wanted in name.lower()}
-        if "*" in wanted:
-            found.update(test for test, name in enumerate(names) if fnmatchcase(name.lower(), wanted))
+        if "*" in wanted:  # brackets and question marks are common in names, so they stand for themselves
+            pattern = re.compile(fnmatch.translate("*".join(["", *map(glob.escape, wanted.split("*")), ""])))
+            found.update(test for test, name in enumerate(names) if pattern.match(name.lower()))
         if self._public and found:
             found = self._visible_among(project, found)
         return [(test, names[test]) for test in sorted(found, key=lambda test: (names[test] != text, test))]

@@ -55,7 +55,7 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "project": (_TEXT, "`owner/name` in lower case, or the folder of a checkout that has no remote."),
     "repository": (_TEXT, "`owner/name`."),
     "file": (_TEXT, "The workflow's path, such as `.github/workflows/ci.yml`."),
-    "branch": (_TEXT, "For a pull request, its head branch."),
+    "branch": (_TEXT, "For a pull request, its head branch. Without it, `/benchmarks` takes the default branch."),
     "ref": (_TEXT, "A branch or a tag. Without it, the default branch."),
     "attempt": (_ID, "Those that were uploaded in this attempt, in place of those that count now."),
     "event": (_TEXT, "Such as `push`."),

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from stoker.results.failure import JobFailure
-from stoker.results.model import BenchmarkSamples, JobObservation
+from stoker.results.model import JobObservation
 from stoker.server.web.context import RequestContext
 from stoker.server.web.pages.results import select_links, select_project
 from stoker.server.web.routing import RouteFactory
@@ -30,8 +30,8 @@ class _ListedJob(NamedTuple):
     failed: int
     failures: list[tuple[int, str, str]]
     benchmarks: int
-    values: list[tuple[float, str]]
-    """The values and units of the benchmark that the list is filtered by."""
+    values: dict[str, float]
+    """The value of the benchmark that the list is filtered by, by its unit."""
 
 
 def select_filter(context: RequestContext, links: ResultLinks) -> ResultFilter:
@@ -42,6 +42,7 @@ def select_filter(context: RequestContext, links: ResultLinks) -> ResultFilter:
         by_hand=links.by_hand,
         since=time.time() - links.days * 86_400 if links.days else 0,
         failed=context.flag("failed"),
+        tries=context.flag("tries"),
         **{name: context.name(name) for name in _NAME_FILTERS},
     )
 
@@ -49,10 +50,6 @@ def select_filter(context: RequestContext, links: ResultLinks) -> ResultFilter:
 def stored_job_ids(context: RequestContext, jobs: list[JobObservation]) -> set[int]:
     """Return the ids of those of the jobs that have a page, since Stoker ran them and still has their runs."""
     return set(context.history.jobs_by_id(job.job_id for job in jobs if job.job_id))
-
-
-def _median(series: BenchmarkSamples) -> float:
-    return statistics.median(value for _, value in series.samples)
 
 
 def _list_page(context: RequestContext) -> Response:
@@ -67,9 +64,8 @@ def _list_page(context: RequestContext) -> Response:
         ran, tallies = (tests[job.id].ran, tests[job.id].tallies) if job.id in tests else ((), {})
         failed = [test for test, (_, failures) in tallies.items() if failures]
         failures = [(test, names[test], context.results.message(job.id, test)) for test in failed[:_LISTED_FAILURES]]
-        series = results.series([job])
-        values = [(_median(one), one.unit) for one in series if one.benchmark == wanted.benchmark]
-        rows.append(_ListedJob(job, logged.get(job.id), len(ran), len(failed), failures, len(series), values))
+        count, values = context.results.benchmark_count(job.id), context.results.benchmark_values(job, wanted.benchmark)
+        rows.append(_ListedJob(job, logged.get(job.id), len(ran), len(failed), failures, count, values))
     return context.render(
         "results.html",
         links=links,
@@ -106,7 +102,9 @@ def _observation_page(context: RequestContext) -> Response:
         stored=stored_job_ids(context, [job]),
         logged=store.failures.of(job),
         reports=store.results.reports(job),
-        benchmarks=[(series, _median(series)) for series in store.results.series([job])],
+        benchmarks=[
+            (series, statistics.median(value for _, value in series.samples)) for series in store.results.series([job])
+        ],
         environment=None if context.viewer.public else store.environments.of(job),
         **_tests_of(context, job),
     )

@@ -96,9 +96,8 @@ class FindingWriter:
     def _hardware(self, found: HardwareFinding, label: str, tone: str) -> Finding:
         links = self._machine_links([found.machine])
         for board in found.boards:
-            links.append(
-                Link(f"Failures on {board}", self._links.jobs(machine=found.machine, board=board, failed=True))
-            )
+            address = self._links.jobs(machine=found.machine, board=board, failed=True)
+            links.append(Link(f"Failures on {board}", address))
         links += self._commit_link("First at", found.since) + self._commit_link("Last at", found.until)
         finding = Finding(label=label, tone=tone, sentence=found.sentence, command=found.sweep or "", links=links)
         return self._about(found.tests, finding, machine=found.machine)
@@ -112,9 +111,8 @@ class FindingWriter:
             *self._commit_link("Fixed by", found.fixed_by),
         ]
         if found.fixed_by:
-            return self._about(
-                found.tests, Finding(label="fixed", tone="success", sentence=found.sentence, links=links)
-            )
+            finding = Finding(label="fixed", tone="success", sentence=found.sentence, links=links)
+            return self._about(found.tests, finding)
         label = "broken, suspected" if found.last_good else "broken"
         finding = Finding(label=label, tone="failure", sentence=found.sentence, command=found.bisect or "", links=links)
         finding = self._confirmed(finding, found.commit, found.tests)

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from stoker.results.model import JobObservation, ResultHistory, commit_order
 from stoker.results.queries import failed_tests, find_index
+from stoker.results.selection import follow_branch
 from stoker.server.web.views.findings import Finding
 from stoker.server.web.views.labels import distinct_labels
 from stoker.verdicts.failures.findings import BlameReport
@@ -18,6 +19,8 @@ _MIN_EARLIER_ROWS = 10
 _ROWS_PER_COMMIT = 5
 """After so many of the tests that one commit broke, other current failures come before the rest of them."""
 _MAX_COLUMNS = 32
+_RETIRED_SECONDS = 30 * 86_400
+"""A job that has not run for this long, while others have, no longer fails now."""
 _Location = tuple[str, str, str]
 """A kind of hardware, a machine or "" if it is not known, and a physical GPU or ""."""
 
@@ -103,13 +106,13 @@ def _job_counts(jobs: list[JobObservation], names: list[str]) -> dict[str, tuple
 
 def _latest_of_each(jobs: list[JobObservation], default_branch: str) -> list[JobObservation]:
     """Return the runs of each job at its newest commit, and at its newest on the default branch. Newest first."""
-    order = commit_order(jobs)
+    order, since = commit_order(jobs), max((job.time for job in jobs), default=0) - _RETIRED_SECONDS
     newest: dict[tuple[object, ...], str] = {}
     latest = []
     for job in sorted(jobs, key=lambda job: (order[job.commit], job.time), reverse=True):
         kind, version = (job.workflow, job.job, job.hardware), job.commit or job.source
         scopes = [kind, (*kind, default_branch)] if job.branch == default_branch else [kind]
-        if version in [newest.setdefault(scope, version) for scope in scopes]:
+        if version in [newest.setdefault(scope, version) for scope in scopes] and job.time >= since:
             latest.append(job)
     return latest
 
@@ -182,7 +185,8 @@ def _build_heatmap(
 
 def build_heatmaps(history: ResultHistory, report: BlameReport, default_branch: str) -> tuple[Heatmap, Heatmap]:
     """Return the heatmaps by machine and by physical GPU."""
-    current = _failing_now(history, report, default_branch)
+    followed, _ = follow_branch(history.observations, default_branch)
+    current = _failing_now(history, report, followed)
     return (
         _build_heatmap(history, report, current, lambda _: [""]),
         _build_heatmap(history, report, current, lambda job: set(job.boards) if job.machine else ()),
