@@ -181,3 +181,12 @@ def test_a_benchmark_may_change_its_unit_of_time_and_needs_a_single_leg(box):
     assert "pick one leg with --matrix" in bisect(box, commits, "--benchmark", "gemm", status=2).err
     found = bisect(box, commits, "--benchmark", "gem", "--matrix", "n=2").json
     assert found["commit"] == commits[3] and "+10.0%" in found["sentence"]
+
+
+def test_a_gpu_that_crashes_the_tests_before_their_report_is_not_taken_for_the_environment(box):
+    hosts.amd_host(box.host, 2)
+    box.write("stoker.toml", "[health]\ncanary = false")
+    report = "(echo test,outcome; cat row) > results.csv"
+    box.steps(f"{CHECKOUT}\n- run: test $STOKER_GPUS != renderD128; {report}", "runs-on: gpu-1")
+    commits = make_commits(box, 1, row=["gemm,passed", "gemm,failed"].__getitem__)
+    assert bisect(box, commits, "--test", "gemm", "--parallel", 1).json["commit"] == commits[1]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from stoker.bisection.commit_range import Commits, left_out_branch
 from stoker.bisection.history import StoredHistory
-from stoker.bisection.places import find_places, place_of, working_places
+from stoker.bisection.places import find_places, place_of, steer, working_places
 from stoker.bisection.progress import Progress
 from stoker.bisection.readings import TryReader, bisected_jobs, judge_by_step, observations_of
 from stoker.bisection.requests import request_at
@@ -26,6 +26,7 @@ from stoker.git.command import Git
 from stoker.protocol.spec import SweepTarget
 from stoker.store.history.records import JobRecord
 from stoker.store.results.bisections import BisectionRecord, BisectionResult, TryRecord
+from stoker.verdicts.bisection.belief import Sample
 from stoker.verdicts.bisection.search import NextTry, Search, ancestry
 
 MAX_AT_ONCE = 8
@@ -69,6 +70,11 @@ class BisectionDriver:
     def _running(self) -> list[TryRecord]:
         return [record for record in self._tries if record.outcome == "running"]
 
+    @property
+    def _own_tries(self) -> list[TryRecord]:
+        """The tries since the bisection began or was resumed."""
+        return self._tries[self._earlier_tries :]
+
     async def run(self) -> BisectionResult:
         """Raise StokerError, once that is stored as the result, if the question turns out to be a wrong one."""
         record = self._record
@@ -104,8 +110,11 @@ class BisectionDriver:
         """`ends` is the bisection's record, or a copy that has the ends of a merged branch."""
         self._range, self._reader, self._history = ends, TryReader(self._store, ends), None
         self._commits = await in_thread(Commits, self._git, ends.good, ends.bad, ends.first_parent)
-        self._search = Search(ancestry(self._commits.parents), self._min_change if ends.benchmark else None)
+        self._search = self._new_search(())
         return await self._find_result()
+
+    def _new_search(self, history: Sequence[Sample]) -> Search:
+        return Search(ancestry(self._commits.parents), self._min_change if self._record.benchmark else None, history)
 
     async def _finish(self) -> None:
         await self._cancel_tries()
@@ -141,12 +150,11 @@ class BisectionDriver:
                 await self._read(ended)
 
     def _why_stop(self) -> str:
-        ended = [
-            record for record in self._tries[self._earlier_tries :] if record.outcome not in ("running", "cancelled")
-        ]
         if reason := self._overseer.why_stop(self._tries):
             return reason
-        last = ended[-_MAX_UNCOUNTED:]
+        last = [record for record in self._own_tries if record.outcome not in ("running", "cancelled")][
+            -_MAX_UNCOUNTED:
+        ]
         if len(last) == _MAX_UNCOUNTED and all(record.outcome == "not_counted" for record in last):
             return f"{_MAX_UNCOUNTED} tries in a row did not count ({last[-1].reason})"
         return ""
@@ -167,8 +175,7 @@ class BisectionDriver:
             if like := observations_of(self._store, self._record.project, legs):
                 await self._find_places(legs)
                 self._history = history = StoredHistory(self._store, self._record, self._commits, like[0])
-                min_change = self._min_change if self._record.benchmark else None
-                self._search = await asyncio.to_thread(Search, self._search.contains, min_change, history.samples)
+                self._search = await asyncio.to_thread(self._new_search, history.samples)
                 failure = None if self._record.benchmark else history.last_failure(self._range.bad)
                 if failure and failure.job_id and (job := self._store.runs.find_job(failure.job_id)):
                     self._first_seen_on = place_of(job, self._places or ())
@@ -197,8 +204,9 @@ class BisectionDriver:
         return []
 
     async def _start(self, wanted: NextTry) -> TryRecord | None:
-        place = wanted.place if isinstance(wanted.place, SweepTarget) else None
-        record = TryRecord(bisection=self._record.id, sha=self._commits.shas[wanted.commit], pinned=place)
+        sha = self._commits.shas[wanted.commit]
+        place = steer(sha, wanted.place, self._places or (), self._tries)
+        record = TryRecord(bisection=self._record.id, sha=sha, pinned=place)
         try:
             open_sources = self._engine.config.open_sources
             request, workflow = await in_thread(request_at, self._template, record.sha, self._range.good, open_sources)
@@ -208,8 +216,8 @@ class BisectionDriver:
         else:
             if self._why_stop():  # as when it was interrupted meanwhile
                 return None
-            own = self._tries[self._earlier_tries :]  # the caches that earlier builds handed on are gone
-            built = (other.run for other in own if other.sha == record.sha and other.executions)
+            # The caches that the builds of an earlier command handed on are gone.
+            built = (other.run for other in self._own_tries if other.sha == sha and other.executions)
             request = replace(request, bisection=self._record.id, place=place, reuse=next(built, 0))
             with self._store.database.transaction():
                 record.run = self._engine.submit(request, workflow).id

@@ -12,7 +12,7 @@ from stoker.verdicts.bisection.search import Search, SearchState
 
 def _counted(tries: Sequence[TryRecord]) -> list[TryRecord]:
     """Throttled measurements are left out, unless throttling is the rule on these GPUs."""
-    finished = [record for record in tries if record.outcome in ("passed", "failed", "measured")]
+    finished = [record for record in tries if record.has_result]
     steady = [record for record in finished if not record.throttled]
     return steady if 2 * len(steady) > len(finished) else finished
 

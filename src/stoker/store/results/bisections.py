@@ -100,6 +100,10 @@ class TryRecord(Struct, kw_only=True):
     """For all of the run's jobs."""
     created_at: float = 0
 
+    @property
+    def has_result(self) -> bool:
+        return self.outcome in ("passed", "failed", "measured")
+
     def describe(self) -> str:
         """Return what became of it, such as "passed" or "measured 4.2 ms"."""
         if self.value is not None:
