@@ -136,6 +136,7 @@ def test_a_moved_image_tag_is_the_environment_for_the_service_and_for_the_comman
         (run,) = server.push("an innocent change")
         (found,) = results(server)
         page, bisection = settled(server, f"/runs/{run}"), settled(server, "/bisections/1")
+        assert "environment, confirmed" in settled(server, "/tests")
         changed = settled(server, link(page, "What changed since"))
 
     assert (found.result.verdict, found.result.commit) == ("environment", None)

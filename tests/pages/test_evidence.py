@@ -149,8 +149,10 @@ def _plant_hidden(store, run):
     change = EnvironmentChange("image", "hidden/image", "0", "1")
     moved = BisectionResult("environment", f"Since then, {change.describe()}.", 0.99, environment=(change,))
     about = {"project": NAME, "file": run["file"], "job": "a", "good": sha(0), "bad": run["sha"]}
-    store.bisections.create(BisectionRecord(**about, served=True, test="test_open", result=moved), b"")
-    store.bisections.create(BisectionRecord(**about, test="hidden", owner="a killed command"), b"")
+    store.bisections.create(
+        BisectionRecord(**about, served=True, test="test_open", result=moved), store.runs.request(1)
+    )
+    store.bisections.create(BisectionRecord(**about, test="hidden", owner="a killed command"), b"{}")
     store.bisections.save_try(TryRecord(bisection=1, sha=run["sha"], run=902, job=902, outcome="failed"))
 
 

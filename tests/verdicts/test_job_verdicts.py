@@ -8,7 +8,8 @@ from support.recorder import Recorder
 
 from stoker.results.environment import Environment, Inventory
 from stoker.results.failure import JobFailure
-from stoker.store.results.causes import is_worth_retrying, with_environment
+from stoker.store.results.blame_history import analyse_failures
+from stoker.store.results.causes import is_worth_retrying
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
 
@@ -153,7 +154,8 @@ def test_a_commit_that_broke_many_tests_is_one_finding(recorder):
     assert (len(report.broken), len(finding.tests)) == (60, 60)
     assert finding.sentence.startswith("8 is suspected of breaking 60 tests")
     assert finding.bisect == "stoker bisect ci.yml --good 7 --bad 8 --job unit --test t0"
-    assert "moved from old to new" in with_environment(recorder.store, "acme/kernels", finding).sentence
+    stored = analyse_failures(recorder.store, "acme/kernels", recorder.store.results.history("acme/kernels"))
+    assert "moved from old to new" in stored.suspected_commits[0].sentence
     cause = recorder.cause(last)
     assert (cause.kind, cause.command.partition(" --test")[0]) == ("commit", finding.bisect.partition(" --test")[0])
 

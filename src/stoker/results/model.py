@@ -162,6 +162,8 @@ class EnvironmentBreak(Struct, frozen=True):
     has_ended: bool
     """Whether the job has passed since."""
     sentence: str
+    bisection: int | None = None
+    """The bisection that confirmed it."""
 
 
 class ResultHistory(Struct):

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from stoker.cli.results.flags import ResultSource, filter_by_origin, source_options
 from stoker.cli.terminal import output
 from stoker.cli.terminal.output import dim, styled
-from stoker.results.model import ResultHistory
 from stoker.results.selection import select_for_blame
 from stoker.verdicts.failures.findings import BlameReport
 from stoker.wording import one_line, plural
@@ -18,24 +17,19 @@ _MAX_JOBS = 100_000
 _MAX_SHOWN = 10
 
 
-def _analyze(history: ResultHistory) -> BlameReport:
-    from stoker.verdicts.failures.blame import blame
-
-    return blame(history)
-
-
 def _analyze_file(source: ResultSource) -> BlameReport:
     from stoker.reports.history_file import read_tests
+    from stoker.verdicts.failures.blame import blame
 
     with source.open_file() as file:
         history = read_tests(file, source.name)
     if not history.observations:
         output.note(f"{source.name} holds no results", "warning")
-    return _analyze(replace(history, observations=source.filter_jobs(history.observations)))
+    return blame(replace(history, observations=source.filter_jobs(history.observations)))
 
 
 def _analyze_store(source: ResultSource) -> BlameReport:
-    from stoker.store.results.causes import add_evidence, with_environment
+    from stoker.store.results.blame_history import analyse_failures
 
     with source.store() as (store, project):
         history = store.results.history(project, source.since, _MAX_JOBS + 1)
@@ -43,13 +37,7 @@ def _analyze_store(source: ResultSource) -> BlameReport:
             output.note(f"only the newest {_MAX_JOBS:,} jobs are analyzed")
         history.observations = filter_by_origin(history.observations, source.by_hand, select_for_blame)
         history.observations = source.filter_jobs(history.observations)
-        add_evidence(store, project, history)
-        report = _analyze(history)
-        commits = [
-            finding if finding.fixed_by else with_environment(store, project, finding)
-            for finding in report.suspected_commits
-        ]
-    return replace(report, suspected_commits=commits)
+        return analyse_failures(store, project, history)
 
 
 def _with_command(sentence: str, command: str | None) -> str:
@@ -89,7 +77,8 @@ def _report_lines(report: BlameReport, everything: bool) -> Iterator[str]:
         ("Bad GPUs", "red", [finding.sentence for finding in report.bad_boards]),
         ("Broken", "red", _commit_sentences(report, fixed=False, everything=everything)),
         ("Broken by the environment", "red", [found.sentence for found in report.environment_breaks]),
-        ("Failed in set-up", "red", [finding.sentence for finding in report.undecided if not finding.sweep]),
+        ("Settled by a bisection", "red", [finding.sentence for finding in report.undecided if finding.bisection]),
+        ("Failed in set-up", "red", [one.sentence for one in report.undecided if not (one.sweep or one.bisection)]),
         ("Flaky", "yellow", [finding.sentence for finding in report.flaky_tests]),
         ("Too little evidence", "cyan", open_questions),
         ("Failed in the same way", "cyan", [group.sentence for group in report.failure_groups]),

@@ -164,10 +164,13 @@ class BisectionStore:
         found = [] if run.bisection else self._bisections.select(where, run.project, run.file, run.sha)
         return [bisection for bisection in found if job is None or job.is_selected_by(bisection.job, bisection.matrix)]
 
-    def of_benchmarks(self, culprit: str, good: tuple[str, str], bad: tuple[str, str]) -> list[BisectionRecord]:
+    def of_benchmarks(
+        self, project: str, culprit: str, good: tuple[str, str], bad: tuple[str, str]
+    ) -> list[BisectionRecord]:
         """Return the benchmarks' bisections that found this culprit or have such ends, newest first."""
         where = "json_extract(result, '$.commit') = ? OR (good IN (?, ?) AND bad IN (?, ?))"
-        return self._bisections.select(f"benchmark != '' AND ({where}) ORDER BY id DESC", culprit, *good, *bad)
+        where = f"project = ? AND benchmark != '' AND ({where}) ORDER BY id DESC"
+        return self._bisections.select(where, project, culprit, *good, *bad)
 
     def unfinished_served(self) -> list[BisectionRecord]:
         """Return the service's bisections that have no result, oldest first."""

@@ -5,18 +5,16 @@ from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from stoker.git.command import Git
 from stoker.results.model import JobObservation, ResultHistory
 from stoker.results.selection import select_for_blame
 from stoker.store.results.base_branch import compare_with_base
 from stoker.store.results.environment_breaks import find_environment_breaks
-from stoker.store.results.experiments import bisection_of, confirm_cause
+from stoker.store.results.experiments import confirm_cause
 from stoker.store.results.last_pass import since_last_pass
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
-from stoker.verdicts.failures.findings import Attribution, CommitFinding, FailureCause
+from stoker.verdicts.failures.findings import Attribution, FailureCause
 from stoker.verdicts.failures.verdict import FailedJob, LastPass, explain
 from stoker.verdicts.logs.setup import setup_advice
 
@@ -31,7 +29,7 @@ def _request_text(store: Store, run: str, *paths: str) -> str:
     return next((value for value in values if value and isinstance(value, str)), "")
 
 
-def _is_parent(store: Store, run: str, good: str, bad: str) -> bool:
+def is_parent(store: Store, run: str, good: str, bad: str) -> bool:
     """Return whether the repository of a run shows `good` to be the first parent of `bad`."""
     folder = _request_text(store, run, "folder")
     return bool(folder) and Git(Path(folder)).resolve_commit(f"{bad}^") == good
@@ -93,12 +91,12 @@ def likely_causes(store: Store, project: str, job_ids: Iterable[int]) -> dict[in
     if not failed:
         return {}
     attributions = _attribute(store, project, list(failed.values()))
-    is_parent = cache(partial(_is_parent, store))
+    has_parent = cache(partial(is_parent, store))
     return {
         job_id: confirm_cause(
             store,
             each.job,
-            explain(each, attributions.get(each.job.id, Attribution()), partial(is_parent, each.job.run)),
+            explain(each, attributions.get(each.job.id, Attribution()), partial(has_parent, each.job.run)),
         )
         for job_id, each in failed.items()
     }
@@ -112,20 +110,3 @@ def is_worth_retrying(store: Store, project: str, job_id: int) -> bool:
         return failure is not None and failure.infrastructure
     cause = likely_causes(store, project, [job_id]).get(job_id)
     return cause is not None and cause.worth_retrying
-
-
-def with_environment(store: Store, project: str, finding: CommitFinding) -> CommitFinding:
-    """Add what else changed when a commit's tests broke, and drop the bisection if only that commit can be at fault."""
-    job = store.observations.find(project, finding.source)
-    if job is None or not finding.last_good:
-        return finding
-    if (bisection := bisection_of(store, job)) and (result := bisection.result):
-        sentence = f"{finding.sentence} Bisection {bisection.id} says: {result.sentence}"
-        return replace(finding, sentence=sentence, bisect=None)
-    since = since_last_pass(store, job)
-    if since and since.changes:
-        return replace(finding, sentence=f"{finding.sentence} {since.sentence}")
-    is_own = job.source.startswith("stoker:")
-    if is_own and _is_parent(store, job.run, finding.last_good, finding.commit):
-        return replace(finding, bisect=None)
-    return finding

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from stoker.results.environment import describe_changes, environment_changes
 from stoker.results.model import EnvironmentBreak, JobObservation, ResultHistory
+from stoker.store.results.bisections import BisectionRecord
 from stoker.store.results.experiments import bisection_of
 from stoker.store.store import Store
 from stoker.verdicts.explanations import join_names, short_commit
@@ -25,18 +26,17 @@ def _what_changed(store: Store, before: JobObservation, after: JobObservation) -
     return describe_changes([change for change in changes if is_same_machine or change.kind not in _OF_THE_MACHINE])
 
 
-def _evidence(store: Store, jobs: list[JobObservation], index: int, bisected: set[str]) -> str:
+def _evidence(store: Store, jobs: list[JobObservation], index: int, bisection: BisectionRecord | None) -> str:
     """Return why the environment explains the failure at `index`, which follows a pass, or an empty string."""
+    if bisection and (result := bisection.result):
+        return f"Bisection {bisection.id} says: {result.sentence}" if result.verdict == "environment" else ""
     passed, failed = jobs[index - 1 : index + 1]
-    if failed.workflow in bisected and (bisection := bisection_of(store, failed)) and bisection.result:
-        is_environment = bisection.result.verdict == "environment"
-        return f"Bisection {bisection.id} confirmed it. {bisection.result.sentence}" if is_environment else ""
     if not failed.commit or passed.commit != failed.commit or not (changed := _what_changed(store, passed, failed)):
         return ""
     later_passes = (job for job in jobs[index:] if job.commit == failed.commit and job.conclusion == "success")
     if any(not _what_changed(store, failed, job) for job in later_passes):
         return ""
-    return f"The same commit had passed, and then {changed}."
+    return f"The environment is the likely cause: the same commit had passed, and then {changed}."
 
 
 def _breaks_of_one_job(
@@ -46,16 +46,25 @@ def _breaks_of_one_job(
     for index, job in enumerate(jobs):
         tests = _failed_tests(history, job)
         is_new = index and (jobs[index - 1].conclusion, job.conclusion) == ("success", "failure")
-        if is_new and not tests & failed_before and (evidence := _evidence(store, jobs, index, bisected)):
+        bisection = bisection_of(store, job) if is_new and job.workflow in bisected else None
+        is_first_of_its_kind = is_new and not tests & failed_before
+        failed_before |= tests
+        if (is_first_of_its_kind or bisection) and (evidence := _evidence(store, jobs, index, bisection)):
             failing = list(takewhile(lambda later: later.conclusion == "failure", jobs[index:]))
             alike = [later.id for later in failing if _failed_tests(history, later) <= tests]
             names = sorted(history.names[test] for test in tests)
-            sentence = (
-                f"{join_names(names) or job.job} began to fail at {short_commit(job.commit)}, likely because of the "
-                f"environment, and failed in {plural(len(alike), 'job')}. {evidence}"
+            yield EnvironmentBreak(
+                commit=job.commit,
+                job=job.job,
+                tests=names,
+                observations=alike,
+                has_ended=index + len(failing) < len(jobs),
+                sentence=(
+                    f"{join_names(names) or job.job} failed in {plural(len(alike), 'job')} from "
+                    f"{short_commit(job.commit)} on. {evidence}"
+                ),
+                bisection=bisection.id if bisection else None,
             )
-            yield EnvironmentBreak(job.commit, job.job, names, alike, index + len(failing) < len(jobs), sentence)
-        failed_before |= tests
 
 
 def find_environment_breaks(store: Store, project: str, history: ResultHistory) -> list[EnvironmentBreak]:

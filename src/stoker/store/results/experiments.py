@@ -71,7 +71,10 @@ def confirm_incident(store: Store, incident: "Incident", public: PublicScope | N
     """Return the incident with the cause that the latest bisection of it found, or else with a complete command."""
     names = {change.benchmark for change in incident.benchmarks}
     ends = (incident.good, incident.previous), (incident.bad, incident.commit)
-    stored = store.bisections.of_benchmarks(incident.commit, *ends)
+    measured = next(iter(store.observations.select("id = ?", incident.observations_after[0])), None)
+    if measured is None:  # it has just been removed
+        return incident
+    stored = store.bisections.of_benchmarks(measured.project, incident.commit, *ends)
     for bisection in filter(None, (as_seen_by(public, one) for one in stored)):
         result = bisection.result
         if result and result.verdict != "unsure" and bisection.benchmark in names:
@@ -85,16 +88,15 @@ def confirm_incident(store: Store, incident: "Incident", public: PublicScope | N
                 bisection=bisection.id,
                 command="",
             )
-    return replace(incident, command=_with_flags_of_job(store, incident))
+    return replace(incident, command=_with_flags_of_job(store, incident.command, measured))
 
 
-def _with_flags_of_job(store: Store, incident: "Incident") -> str:
-    """Return the incident's command, with the flags that pick the leg that measured it and repeat its run."""
-    measured = store.observations.select("id = ?", incident.observations_after[0]) if incident.command else []
-    if not measured or not (job := store.runs.find_job(measured[0].job_id or 0)):
-        return incident.command
+def _with_flags_of_job(store: Store, command: str, measured: JobObservation) -> str:
+    """Return the command, with the flags that pick the job's leg and repeat its run."""
+    if not command or not (job := store.runs.find_job(measured.job_id or 0)):
+        return command
     flags = [*matrix_flags(job.matrix_values), *store.runs.get(job.run).setting_flags]
-    return f"{incident.command} {shlex.join(flags)}".strip()
+    return f"{command} {shlex.join(flags)}".strip()
 
 
 def _with_culprit(change: "BenchmarkChange", culprit: str | None) -> "BenchmarkChange":

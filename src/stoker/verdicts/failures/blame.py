@@ -114,7 +114,8 @@ class BlameAnalysis:
                 f"{join_names(tests)} failed{where}, with too little evidence yet "
                 "to attribute the failure to the commit, the test or the machine."
             )
-        return UndecidedFinding(tests, job.commit, job.hardware, machines, sentence, fleet.sweep_command(newest_job))
+        sweep = fleet.sweep_command(newest_job)
+        return UndecidedFinding(tests, job.commit, job.hardware, machines, sentence, sweep, job.source)
 
     def _flaky_on_one_machine(self) -> Iterator[UndecidedFinding]:
         """Yield the flaky tests that have failed on only one machine, which may yet prove to be bad."""

@@ -84,6 +84,9 @@ class CommitFinding(Struct, frozen=True):
     sentence: str
     bisect: str | None
     """The command that would confirm the commit, or find it among those since `last_good`."""
+    bisection: int | None = None
+    verdict: str | None = None
+    """The bisection that settled it, and what that found: `commit`, `environment` or `flaky`."""
 
 
 class UndecidedFinding(Struct, frozen=True):
@@ -96,6 +99,11 @@ class UndecidedFinding(Struct, frozen=True):
     sentence: str
     sweep: str
     """The command that would settle it. Empty for a set-up failure, whose sentence says what to do."""
+    source: str = ""
+    """The newest job that failed, if it failed at the newest commit."""
+    bisection: int | None = None
+    verdict: str | None = None
+    """The bisection that settled it, and what that found: `commit`, `environment` or `flaky`."""
 
 
 class BlameReport(Struct, frozen=True):

@@ -2,8 +2,6 @@
 
 import time
 
-from msgspec.structs import replace
-
 from stoker.results.model import JobObservation, ResultHistory
 from stoker.results.selection import select_for_bench, select_for_blame
 from stoker.server.web.queries.messages import ResultsQuery
@@ -12,9 +10,7 @@ from stoker.server.web.views.failure_findings import FindingWriter
 from stoker.server.web.views.heatmap import TestsPage, build_heatmaps
 from stoker.server.web.views.links import ResultLinks
 from stoker.store.history.queries import HistoryQueries
-from stoker.store.results.causes import with_environment
 from stoker.store.results.observations import source_for_job
-from stoker.store.results.public_bisections import as_seen_by
 from stoker.store.service.repositories import default_branch
 from stoker.store.store import Store
 
@@ -45,21 +41,15 @@ def _links(query: ResultsQuery) -> ResultLinks:
 
 
 def analyse_tests(store: Store, query: ResultsQuery) -> object:
-    from stoker.verdicts.failures.blame import blame
+    from stoker.store.results.blame_history import analyse_failures
 
     project, all_jobs = query.project, _select_jobs(store, query)
     jobs = [job for job in select_for_blame(all_jobs) if query.branch in ("", job.branch)]
     history = ResultHistory(jobs, store.results.tests(jobs), store.results.names(project))
-    if not query.public:
-        history.failures = store.failures.of_all(jobs)
-    report = blame(history)
-    if not query.public:
-        commits = [one if one.fixed_by else with_environment(store, project, one) for one in report.suspected_commits]
-        report = replace(report, suspected_commits=commits)
+    report = analyse_failures(store, project, history, query.public)
     if query.view == "blame":
         return report
-    bisections = [seen for one in store.bisections.of_project(project) if (seen := as_seen_by(query.public, one))]
-    findings = FindingWriter(history, bisections, _links(query)).sections(report)
+    findings = FindingWriter(history, _links(query)).sections(report)
     default = default_branch(store.database, project)
     branches, heatmaps = _branches(all_jobs, default), build_heatmaps(history, report, default)
     return TestsPage(report.jobs, report.commits, report.machines, report.notes, branches, findings, *heatmaps)

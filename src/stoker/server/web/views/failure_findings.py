@@ -4,12 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from stoker.results.model import ResultHistory
-from stoker.results.queries import failed_tests, find_tests
+from stoker.results.model import EnvironmentBreak, ResultHistory
 from stoker.server.web.views.findings import MAX_PARTS, Finding
 from stoker.server.web.views.labels import distinct_labels
 from stoker.server.web.views.links import Link, ResultLinks
-from stoker.store.results.bisections import BisectionRecord
 from stoker.verdicts.explanations import short_commit
 from stoker.verdicts.failures.findings import (
     BlameReport,
@@ -29,13 +27,19 @@ _LONG_NAME = 200
 _MAX_MACHINES = 5
 
 
-class FindingWriter:
-    """Links each finding to its jobs and tests, and adds what the project's bisections have shown."""
+def _with_confirmation(finding: Finding, found: CommitFinding | UndecidedFinding) -> Finding:
+    if not found.verdict:
+        return finding
+    label, tone = _CONFIRMED[found.verdict]
+    return replace(finding, label=label, tone=tone, bisection=found.bisection)
 
-    def __init__(self, history: ResultHistory, bisections: list[BisectionRecord], links: ResultLinks) -> None:
+
+class FindingWriter:
+    """Links each finding to its jobs and tests."""
+
+    def __init__(self, history: ResultHistory, links: ResultLinks) -> None:
         self._history = history
         self._links = links
-        self._bisections = [bisection for bisection in bisections if not bisection.benchmark]
         failed = {test for job in history.tests.values() for test in job.tallies}
         self._numbers = {history.names[test]: test for test in failed}
         self._by_source = {job.source: job for job in history.observations}
@@ -65,34 +69,6 @@ class FindingWriter:
         shown = machines[:_MAX_MACHINES]
         return [Link(f"Failures on {machine}", self._links.jobs(machine=machine, failed=True)) for machine in shown]
 
-    def _failed_in(self, bisection: BisectionRecord, commit: str) -> set[str]:
-        """Return the names of the bisected job's legs that failed at this commit, and of their failed tests."""
-        names: set[str] = set()
-        for job in self._history.observations:
-            is_bisected = job.commit == commit and (job.workflow, job.job_key) == (bisection.file, bisection.job)
-            if is_bisected and job.conclusion == "failure":
-                names.add(job.job)
-                names.update(self._history.names[test] for test in failed_tests(self._history, job))
-        return names
-
-    def _confirmed(self, finding: Finding, commit: str, names: Sequence[str]) -> Finding:
-        """Put first what the latest bisection of these failures found."""
-        for bisection in self._bisections:
-            result = bisection.result
-            if not result or result.verdict == "unsure" or commit not in (bisection.bad, result.commit):
-                continue
-            if bisection.test:
-                matches = len(find_tests(names, bisection.test))
-                # A commit or an environment that broke one test explains the rest, but one flaky test does not.
-                applies = matches == len(names) if result.verdict == "flaky" else matches > 0
-            else:
-                applies = not self._failed_in(bisection, commit).isdisjoint(names)
-            if applies:
-                label, tone = _CONFIRMED[result.verdict]
-                sentence = f"{result.sentence} Before that experiment, the history said: {finding.sentence}"
-                return replace(finding, label=label, tone=tone, sentence=sentence, command="", bisection=bisection.id)
-        return finding
-
     def _hardware(self, found: HardwareFinding, label: str, tone: str) -> Finding:
         links = self._machine_links([found.machine])
         for board in found.boards:
@@ -115,8 +91,17 @@ class FindingWriter:
             return self._about(found.tests, finding)
         label = "broken, suspected" if found.last_good else "broken"
         finding = Finding(label=label, tone="failure", sentence=found.sentence, command=found.bisect or "", links=links)
-        finding = self._confirmed(finding, found.commit, found.tests)
-        return self._about(found.tests, finding)
+        return self._about(found.tests, _with_confirmation(finding, found))
+
+    def _environment(self, found: EnvironmentBreak) -> Finding:
+        links = [
+            Link("First failure", f"/results/{found.observations[0]}"),
+            *self._commit_link("Jobs at", found.commit),
+        ]
+        label = f"environment, {'confirmed' if found.bisection else 'suspected'}"
+        tone = "" if found.has_ended else "machine"
+        finding = Finding(label=label, tone=tone, sentence=found.sentence, bisection=found.bisection, links=links)
+        return self._about(found.tests or [found.job], finding)
 
     def _flaky(self, found: FlakyFinding) -> Finding:
         links = [Link("Its failures", self._address_of(found.test, failed=True))]
@@ -126,8 +111,7 @@ class FindingWriter:
         links = self._commit_link("Jobs at", found.commit) + self._machine_links(found.machines)
         label = "undecided" if found.sweep else "set-up failed"
         finding = Finding(label=label, tone="", sentence=found.sentence, command=found.sweep, links=links)
-        finding = self._confirmed(finding, found.commit, found.tests)
-        return self._about(found.tests, finding)
+        return self._about(found.tests, _with_confirmation(finding, found))
 
     def _group(self, found: FailureGroup) -> Finding:
         links = [Link("These jobs", self._links.jobs(signature=found.signature)), *self._machine_links(found.machines)]
@@ -139,6 +123,7 @@ class FindingWriter:
             "bad machines": [self._hardware(found, "bad machine", "machine") for found in report.bad_machines],
             "bad GPUs": [self._hardware(found, "bad GPU", "machine") for found in report.bad_boards],
             "broken": [self._commit(found) for found in report.suspected_commits if not found.fixed_by],
+            "broken by the environment": list(map(self._environment, reversed(report.environment_breaks))),
             "flaky": list(map(self._flaky, report.flaky_tests)),
             "undecided": [
                 *(self._hardware(found, "undecided", "") for found in report.suspects),
