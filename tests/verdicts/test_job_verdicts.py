@@ -8,11 +8,15 @@ from support.recorder import Recorder
 
 from stoker.results.environment import Environment, Inventory
 from stoker.results.failure import JobFailure
+from stoker.server.web.views.heatmap import build_heatmaps
 from stoker.store.results.blame_history import analyse_failures
 from stoker.store.results.causes import is_worth_retrying
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
+from stoker.verdicts.logs.failures import FailedStep, describe_failure
+from stoker.verdicts.logs.rules import RuleSet
 
+ENDED = "##[error]Process completed with exit code 1."
 NETWORK = JobFailure(kind="network", line="no route", signature="n", infrastructure=True, advice="Run it again.")
 
 
@@ -32,6 +36,10 @@ def add(recorder, *args, image=None, log=None, **more):
     return number
 
 
+def stored_blame(recorder):
+    return analyse_failures(recorder.store, "acme/kernels", recorder.store.results.history("acme/kernels"))
+
+
 def causes(result):
     return {job["name"]: job.get("likely_cause") for run in result.json["runs"] for job in run["jobs"]}
 
@@ -49,7 +57,7 @@ def test_like_failures_are_told_once_and_outlive_their_logs(box):
           steps: [{uses: acme/nothing@v1}]
         sizes:
           strategy: {fail-fast: false, matrix: {size: [1, "a b"]}}
-          steps: [{run: "test '${{ matrix.size }}' = 1"}]
+          steps: [{run: "echo wrong result; test '${{ matrix.size }}' = 1"}]
     """)
     box.commit()
     result = box.run("--secret", "TOKEN=hunter2", status=1)
@@ -154,8 +162,7 @@ def test_a_commit_that_broke_many_tests_is_one_finding(recorder):
     assert (len(report.broken), len(finding.tests)) == (60, 60)
     assert finding.sentence.startswith("8 is suspected of breaking 60 tests")
     assert finding.bisect == "stoker bisect ci.yml --good 7 --bad 8 --job unit --test t0"
-    stored = analyse_failures(recorder.store, "acme/kernels", recorder.store.results.history("acme/kernels"))
-    assert "moved from old to new" in stored.suspected_commits[0].sentence
+    assert "moved from old to new" in stored_blame(recorder).suspected_commits[0].sentence
     cause = recorder.cause(last)
     assert (cause.kind, cause.command.partition(" --test")[0]) == ("commit", finding.bisect.partition(" --test")[0])
 
@@ -178,3 +185,83 @@ def test_an_imported_set_up_failure_gets_no_sweep(recorder):
     (finding,) = recorder.blame().undecided
     assert (finding.sweep, recorder.cause(number).command) == ("", "")
     assert "Fix the step 'Install dependencies'" in finding.sentence
+
+
+def fail_whole_job(recorder, commit, line, **more):
+    log = describe_failure(FailedStep(1, "Build and test", [line, ENDED]), {}, RuleSet())
+    return add(recorder, commit, tests="", conclusion="failure", log=log, **more)
+
+
+@pytest.mark.parametrize(("first", "is_flaky"), [("No space left on device", False), ("ValueError: a race", True)])
+def test_a_job_that_passed_on_retry_is_not_excused_for_another_error(recorder, first, is_flaky):
+    fail_whole_job(recorder, 0, first)
+    add(recorder, 0, tests="")
+    history = recorder.store.results.history("acme/kernels")
+    assert list(build_heatmaps(history, recorder.blame(), "")[0].groups) == ["Jobs that failed earlier"]
+    for n in range(1, 6):
+        add(recorder, n, tests="")
+    assert recorder.cause(fail_whole_job(recorder, 6, "AssertionError")).kind == "commit"
+    report = stored_blame(recorder)
+    assert bool(report.flaky_tests) == is_flaky
+    assert [finding.commit for finding in (*report.undecided, *report.broken)] == ["6"]
+    add(recorder, 7, tests="")
+    assert recorder.cause(fail_whole_job(recorder, 8, first)).kind == ("flaky" if is_flaky else "environment")
+
+
+def test_infrastructure_errors_still_count_against_a_machine(recorder):
+    for n in range(20):
+        fail_whole_job(recorder, n, "No space left on device", machine="full")
+        add(recorder, n, f"m{n % 2}", tests="")
+    report = stored_blame(recorder)
+    assert ([finding.machine for finding in report.bad_machines], report.flaky_tests) == (["full"], [])
+
+
+@pytest.mark.parametrize("failing_commits", [1, 3])
+def test_a_branch_that_inherits_a_failure_leaves_the_finding_alone(recorder, failing_commits):
+    def findings():
+        report = stored_blame(recorder)
+        return [(finding.commit, finding.tests) for finding in (*report.suspected_commits, *report.undecided)]
+
+    for n in range(6 + failing_commits):
+        add(recorder, n, failed="a" if n > 5 else "", branch="main")
+    for branch in ("one", "two", "three"):
+        assert findings() == [("6", ("a",))]
+        cause = recorder.cause(add(recorder, branch, failed="a", branch=branch))
+        assert (cause.kind, cause.command, cause.base.branch) == ("base", "", "main")
+    cause = recorder.cause(add(recorder, "own", failed="ab", branch="own"))
+    assert (cause.kind, cause.base.new_tests) == ("commit", ("b",))
+    assert cause.command.endswith("--bad own --job unit --test b")
+
+
+def test_a_branch_that_fails_with_another_error_has_its_own_failure(recorder):
+    for n in range(6):
+        add(recorder, n, tests="", branch="main")
+    for n in range(6, 9):
+        fail_whole_job(recorder, n, "FileNotFoundError: 'data/main.npy'", branch="main")
+    cause = recorder.cause(fail_whole_job(recorder, "own", "FileNotFoundError: 'golden/new.npy'", branch="own"))
+    assert (cause.kind, cause.base) == ("commit", None)
+    assert "--bad own" in cause.command
+
+
+@pytest.mark.parametrize(
+    ("line", "is_swept"),
+    [
+        ("Found 1 error.", False),
+        ('a.py:1: error: Module has no attribute "inf"  [attr-defined]', False),
+        ("the toolchain is not configured", False),
+        ("the loss is nan", True),
+        ("Segmentation fault (core dumped)", True),
+    ],
+)
+def test_a_sweep_needs_a_sign_of_an_intermittent_failure(recorder, line, is_swept):
+    cause = recorder.cause(fail_whole_job(recorder, 0, line))
+    (finding,) = stored_blame(recorder).undecided
+    assert (bool(cause.command), bool(finding.sweep)) == (is_swept, is_swept)
+    assert ("fix it" in cause.sentence) == ("fix it" in finding.sentence) != is_swept
+
+
+def test_a_projects_infrastructure_error_is_the_environment_on_every_try(recorder):
+    log = JobFailure(kind="licence", line="no seat", signature="l", infrastructure=True)
+    for _ in range(4):
+        cause = recorder.cause(add(recorder, 0, tests="", conclusion="failure", log=log))
+        assert (cause.kind, cause.command) == ("environment", "")

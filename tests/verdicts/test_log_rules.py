@@ -59,6 +59,11 @@ def describe(log, messages=None, name="Test", **more):
         (PYTEST.format(first=OUT_OF_MEMORY, second=REFUSED), "gpu-memory", 4),
         (f"{REFUSED}\nDuring handling of the above exception:\n  raise OSError('no')\nOSError: no", "network", 1),
         ("[ RUN  ] A.b\na.cc:2: Failure\n[  FAILED  ] A.b\n[ RUN  ] A.c\nMemoryError\n[  OK ] A.c", "assertion", 2),
+        ("AssertionError: 'CUDA out of memory' != ''\n- CUDA out of memory\n+ ", "assertion", 1),
+        ("tuning\n##[error]Process completed with exit code 124.", "timeout", 2),
+        ('  File "/lib/socket.py", line 7, in readinto\n    recv()\nTimeoutError: timed out', "network", 3),
+        ('  File "/src/pool.py", line 7, in wait\n    wait()\nTimeoutError: timed out', "", 3),
+        ("ImportError: cannot import name 'a' from 'ours' (/work/src/ours.py)", "", 1),
         # Errors that did not end the step, or that are only quoted
         (f"{OUT_OF_MEMORY}\nValueError: the loss is nan", "", 2),
         (f"{OUT_OF_MEMORY}; retrying with half the batch\nthe loss is too high", "", 2),
@@ -114,6 +119,17 @@ def test_signatures_leave_out_what_varies():
     assert not same("make: /opt/nvcc: Command not found", "make: /opt/hipcc: Command not found")
     assert len({describe("", {test: "assert 1 == 2"}).signature for test in ("a[1]", "a[x]", "b")}) == 2
     assert describe("").signature == ""
+    assert not same("FileNotFoundError: 'data/main.npy'", "FileNotFoundError: 'golden/new.npy'")
+    assert same("OSError: out/tmpab_cdefg/a.bin is bad", "OSError: out/tmpzyxwvuts/a.bin is bad")
+
+
+def test_a_bare_exception_is_the_same_only_in_the_same_place():
+    def signature(job, source, error="AssertionError"):
+        lines = ['  File "/work/a.py", line 3, in main', f"    assert {source}", error, ENDED]
+        return describe_failure(FailedStep(1, "Test", lines, job=job), {}, RuleSet()).signature
+
+    assert len({signature(*place) for place in (("a", "x"), ("a", "x"), ("a", "y"), ("b", "x"))}) == 3
+    assert signature("a", "x", "AssertionError: no tile") == signature("b", "y", "AssertionError: no tile")
 
 
 def test_a_set_up_step_is_known_by_its_name():

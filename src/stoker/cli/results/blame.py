@@ -78,7 +78,7 @@ def _report_lines(report: BlameReport, everything: bool) -> Iterator[str]:
         ("Broken", "red", _commit_sentences(report, fixed=False, everything=everything)),
         ("Broken by the environment", "red", [found.sentence for found in report.environment_breaks]),
         ("Settled by a bisection", "red", [finding.sentence for finding in report.undecided if finding.bisection]),
-        ("Failed in set-up", "red", [one.sentence for one in report.undecided if not (one.sweep or one.bisection)]),
+        ("To fix or run again", "red", [one.sentence for one in report.undecided if not (one.sweep or one.bisection)]),
         ("Flaky", "yellow", [finding.sentence for finding in report.flaky_tests]),
         ("Too little evidence", "cyan", open_questions),
         ("Failed in the same way", "cyan", [group.sentence for group in report.failure_groups]),

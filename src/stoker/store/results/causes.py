@@ -50,7 +50,7 @@ def _gather(store: Store, job: JobObservation) -> FailedJob:
         failure=failure,
         advice=setup_advice(job, failure, has_failed_tests),
         last_pass=_last_pass(store, job),
-        base=compare_with_base(store, job, failure, base_branch, base_commit),
+        base=compare_with_base(store, job, failure, base_branch, base_commit, _request_text(store, job.run, "folder")),
         similar_jobs=store.failures.count_similar(job, failure) if failure else 0,
         has_failed_tests=has_failed_tests,
     )

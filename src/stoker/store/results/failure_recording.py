@@ -28,7 +28,7 @@ def _failed_step(store: Store, job: JobRecord) -> FailedStep:
     step = store.runs.failed_step(job)
     number, name = (step.number, step.name) if step else (0, "")
     lines = store.logs.tail(job, number, MAX_LINES).decode(errors="replace").removesuffix("\n").split("\n")
-    return FailedStep(number, name, lines, store.logs.count_lines(job, number) - len(lines) + 1)
+    return FailedStep(number, name, lines, store.logs.count_lines(job, number) - len(lines) + 1, job.path)
 
 
 def _messages_of_failed_tests(store: Store, observation: JobObservation) -> dict[str, str]:
@@ -47,7 +47,7 @@ def record_failure(store: Store, project: str, job: JobRecord, configured: Mappi
     step, rules = _failed_step(store, job), _rules_for(project, configured)
     has_own_reason = job.machine_fault or (not step.number and not job.timed_out)
     if has_own_reason:
-        step = FailedStep(step.number, step.name, [f"##[error]{job.reason}"], first_line_number=0)
+        step = replace(step, lines=[f"##[error]{job.reason}"], first_line_number=0)
     messages = {} if has_own_reason else _messages_of_failed_tests(store, observation)
     failure = describe_failure(step, messages, rules, job.timed_out)
     if job.machine_fault:

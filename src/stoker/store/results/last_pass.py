@@ -35,7 +35,7 @@ def since_last_pass(store: Store, observation: JobObservation, default_branch: s
     """
     passed = _last_pass(store, observation, observation.branch)
     if not passed:
-        branches = (default_branch,) if default_branch else _default_branches(store, observation)
+        branches = (default_branch,) if default_branch else default_branches(store, observation)
         passed = next(filter(None, (_last_pass(store, observation, branch) for branch in branches)), None)
     if not passed:
         return None
@@ -59,7 +59,7 @@ def _last_pass(store: Store, job: JobObservation, branch: str) -> JobObservation
     return next(iter(store.observations.select(where, *values)), None)
 
 
-def _default_branches(store: Store, observation: JobObservation) -> tuple[str, ...]:
+def default_branches(store: Store, observation: JobObservation) -> tuple[str, ...]:
     """Return the default branch that the job's run knew, or the usual names if that run is not stored."""
     is_own = observation.source.startswith("stoker:") and observation.run.isdecimal()
     known = is_own and store.runs.request_value(int(observation.run), "$.event.payload.repository.default_branch")

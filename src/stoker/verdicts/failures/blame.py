@@ -13,11 +13,13 @@ from stoker.results.model import ResultHistory
 from stoker.verdicts.arrays import Flags, group_indices
 from stoker.verdicts.explanations import join_names, short_commit
 from stoker.verdicts.failures import breakages, commits, flaky, streaks, trials
+from stoker.verdicts.failures.commands import explain_placeholders
 from stoker.verdicts.failures.findings import BlameReport, FlakyFinding, UndecidedFinding
 from stoker.verdicts.failures.hardware_findings import HardwareAttribution, HardwareFindingBuilder, jobs_that_used
 from stoker.verdicts.failures.hardware_search import HardwareOutlier, OutlierSearch
 from stoker.verdicts.failures.tables import FleetHistory
 from stoker.verdicts.logs.groups import group_failures
+from stoker.verdicts.logs.intermittence import FIX_OR_RERUN, may_be_intermittent
 
 
 def _find_outliers(fleet: FleetHistory) -> tuple[list[HardwareOutlier], list[HardwareOutlier]]:
@@ -86,18 +88,34 @@ class BlameAnalysis:
     def flaky(self) -> list[FlakyFinding]:
         return flaky.flaky_tests(self.fleet, self.classified_tables, self._jobs_that_used(self._suspects))
 
-    def _find_undecided(self, classified: streaks.ClassifiedFailures, flaky_names: set[str]) -> UndecidedFinding | None:
-        """Describe the table's failures at its newest commit that nothing explains, leaving out known flaky tests."""
+    def _undecided(self) -> Iterator[UndecidedFinding]:
+        """Yield what nothing explains at each job's newest commit on the default branch, and at its newest of all."""
+        flaky_names = {finding.test for finding in self.flaky}
+        for classified in self.classified_tables:
+            jobs = classified.table.jobs
+            commit = self.fleet.commit[jobs]
+            for newest in sorted({commit[self.fleet.on_default_branch[jobs]].max(initial=-1), commit.max()} - {-1}):
+                if finding := self._find_undecided(classified, commit == newest, flaky_names):
+                    yield finding
+
+    def _find_undecided(
+        self, classified: streaks.ClassifiedFailures, newest: Flags, flaky_names: set[str]
+    ) -> UndecidedFinding | None:
+        """Describe the failures in the `newest` rows that nothing explains, leaving out known flaky tests."""
         fleet, table = self.fleet, classified.table
-        commit = fleet.commit[table.jobs]
-        newest = commit == commit.max()
         jobs = table.jobs[table.row]
         # A breakage seen on only one machine, at one commit, may still be the first sign of a hardware failure.
         alone = len(np.unique(fleet.machine[table.jobs[newest]])) == 1 < len(np.unique(fleet.machine[table.jobs]))
         unsure = ~classified.in_breakage | (alone & newest[table.row[table.first]][table.episode])
-        failures = np.flatnonzero(newest[table.row] & unsure & ~table.also_passed & self._healthy[jobs])
-        names = {fleet.test_name(table.tests[table.column[index]], jobs[index]) for index in failures.tolist()}
-        if not (tests := tuple(sorted(names - flaky_names))):
+        unsure &= ~table.also_passed & ~table.inherited[table.episode]
+        failures = np.flatnonzero(newest[table.row] & unsure & self._healthy[jobs])
+        names = {
+            name
+            for index in failures.tolist()
+            if (name := fleet.test_name(table.tests[table.column[index]], jobs[index])) not in flaky_names
+            or flaky.is_a_new_way_to_fail(fleet, classified, index)
+        }
+        if not (tests := tuple(sorted(names))):
             return None
         newest_job = int(jobs[failures].max())
         job = fleet.jobs[newest_job]
@@ -105,16 +123,18 @@ class BlameAnalysis:
         where = f" at {short_commit(job.commit)}" if job.commit else ""
         if machines:
             where += f" on {join_names(machines)}"
-        if advice := fleet.setup_advice(newest_job):
-            logged = fleet.logged.get(job.id)
-            parts = [f"{join_names(tests)} failed{where}.", logged.describe() if logged else "", advice]
-            sentence = " ".join(filter(None, parts))
+        logged, advice = fleet.logged.get(job.id), fleet.setup_advice(newest_job)
+        if advice or not may_be_intermittent(job, logged, not fleet.has_job_result[newest_job]):
+            sweep = ""
+            parts = [f"{join_names(tests)} failed{where}.", logged.describe() if logged else "", advice or FIX_OR_RERUN]
         else:
-            sentence = (
-                f"{join_names(tests)} failed{where}, with too little evidence yet "
-                "to attribute the failure to the commit, the test or the machine."
-            )
-        sweep = fleet.sweep_command(newest_job)
+            sweep = fleet.sweep_command(newest_job)
+            parts = [
+                f"{join_names(tests)} failed{where}, with too little evidence yet",
+                "to attribute the failure to the commit, the test or the machine.",
+                explain_placeholders(job),
+            ]
+        sentence = " ".join(filter(None, parts))
         return UndecidedFinding(tests, job.commit, job.hardware, machines, sentence, sweep, job.source)
 
     def _flaky_on_one_machine(self) -> Iterator[UndecidedFinding]:
@@ -124,8 +144,8 @@ class BlameAnalysis:
         had_peers = set()
         for classified in self.classified_tables:
             table = classified.table
-            jobs = table.jobs[table.row[classified.unexplained]]
-            tests = table.tests[table.column[classified.unexplained]]
+            jobs = table.jobs[table.row[classified.by_chance]]
+            tests = table.tests[table.column[classified.by_chance]]
             for job, test in zip(jobs.tolist(), tests.tolist(), strict=True):
                 failed.setdefault(fleet.test_name(test, job), []).append(job)
             if len(np.unique(fleet.machine[table.jobs[fleet.has_machine[table.jobs]]])) > 1:
@@ -165,7 +185,6 @@ class BlameAnalysis:
     def report(self) -> BlameReport:
         fleet, findings = self.fleet, [attribution.finding for attribution in self.hardware_attributions]
         bad = [finding for finding in findings if finding.sweep is None and finding.until is None]
-        flaky_names = {finding.test for finding in self.flaky}
         return BlameReport(
             jobs=len(fleet.jobs),
             machines=len(np.unique(fleet.machine[fleet.has_machine])),
@@ -176,10 +195,7 @@ class BlameAnalysis:
             suspects=[finding for finding in findings if finding.sweep is not None],
             flaky_tests=self.flaky,
             broken=[breakage.finding for breakage in self.breakages],
-            undecided=[
-                *filter(None, (self._find_undecided(classified, flaky_names) for classified in self.classified_tables)),
-                *self._flaky_on_one_machine(),
-            ],
+            undecided=[*self._undecided(), *self._flaky_on_one_machine()],
             notes=self._notes(),
             suspected_commits=commits.group_by_commit(fleet, self.breakages),
             environment_breaks=self._history.environment_breaks,

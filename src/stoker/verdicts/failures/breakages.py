@@ -30,6 +30,8 @@ class _Streak:
     """A job at the last commit at which it passed before the streak."""
     fixed: int | None
     """A job at the first commit at which it passed again."""
+    inherited: bool
+    """Whether it is on a branch that has the failure from the default branch."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def _broken_streaks(classified: ClassifiedFailures) -> list[_Streak]:
         if table.passed_after[episode]:
             next_pass = end + passed[end:].argmax()
             fixed = int(table.jobs[table.revision_start[next_pass]])
-        streaks.append(_Streak(int(table.tests[column]), table.jobs[rows], good, fixed))
+        streaks.append(_Streak(int(table.tests[column]), table.jobs[rows], good, fixed, bool(table.inherited[episode])))
     return streaks
 
 
@@ -80,11 +82,14 @@ def _group_by_breakage(fleet: FleetHistory, streaks: list[_Streak]) -> list[list
     """
     groups: list[list[_Streak]] = []
     by_name: dict[tuple[int, str], list[list[_Streak]]] = {}
-    for streak in sorted(streaks, key=lambda streak: (fleet.commit[streak.failed[0]], streak.good is None)):
+    for streak in sorted(streaks, key=lambda each: (fleet.commit[each.failed[0]], each.inherited, each.good is None)):
         earlier = by_name.setdefault((streak.test, fleet.test_name(streak.test, streak.failed[0])), [])
         for group in reversed(earlier):
             head, start = group[0], fleet.commit[streak.failed[0]]
-            lasted = start < fleet.commit[head.fixed] if head.fixed is not None else start <= _last_commit(fleet, head)
+            if head.fixed is None:
+                lasted = streak.inherited or start <= _last_commit(fleet, head)
+            else:
+                lasted = start < fleet.commit[head.fixed]
             if lasted and (streak.good is None or fleet.commit[streak.good] < fleet.commit[head.failed[0]]):
                 group.append(streak)
                 break
@@ -109,7 +114,7 @@ class _BreakageExtent:
     def __init__(self, fleet: FleetHistory, group: list[_Streak], has_no_failure: Flags) -> None:
         head = group[0]
         self.failed = failed = np.concatenate([streak.failed for streak in group])
-        goods = [streak.good for streak in group if streak.good is not None]
+        goods = [streak.good for streak in group if streak.good is not None and not streak.inherited]
         ends = [streak.fixed for streak in group if fleet.branch[streak.failed[0]] == fleet.branch[head.failed[0]]]
         fixes = [job for job in ends if job is not None]
         first = fleet.jobs[head.failed[0]]

@@ -24,7 +24,8 @@ def _describe(fleet: FleetHistory, group: list[Breakage]) -> CommitFinding:
         opening = f"{names} have failed from the start."
     sentences = [opening, lead.sentence]
     if not lead.fixed_by:
-        newest = int(group[0].failed.max())
+        failed = group[0].failed
+        newest = int(failed[fleet.branch[failed] == fleet.branch[failed[0]]].max())
         logged = fleet.logged.get(fleet.jobs[newest].id)
         sentences += [logged.describe() if logged else "", fleet.setup_advice(newest)]
     return CommitFinding(

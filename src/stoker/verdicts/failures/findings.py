@@ -98,7 +98,7 @@ class UndecidedFinding(Struct, frozen=True):
     machines: tuple[str, ...]
     sentence: str
     sweep: str
-    """The command that would settle it. Empty for a set-up failure, whose sentence says what to do."""
+    """The sweep that would settle it. Empty if it would only repeat the failure, and the sentence says what to do."""
     source: str = ""
     """The newest job that failed, if it failed at the newest commit."""
     bisection: int | None = None
@@ -148,7 +148,7 @@ class Attribution(Struct, frozen=True):
 
 
 class BaseComparison(Struct, frozen=True):
-    """What the failure of a pull request's job shares with a run of the job on its base branch."""
+    """What a job's failure shares with a run on its base branch: a pull request's base, or else the default branch."""
 
     branch: str
     commit: str

@@ -2,6 +2,7 @@
 
 A test is flaky if it both failed and passed at one commit, or if it failed several times between passes. Tests are
 ranked by the lower bound of the Wilson interval of their failure rate, so that a few runs cannot put one first.
+Infrastructure errors do not count.
 """
 
 import numpy as np
@@ -30,7 +31,7 @@ def _count_failures(fleet: FleetHistory, classified: ClassifiedFailures, suspect
     size = len(table.tests)
     # When most of a job's tests fail at once, what failed is the job.
     failing = sum_by_group(table.row, ~classified.in_breakage, len(table.jobs))
-    unexplained = classified.unexplained & ~((failing >= _MASS_FAILURE) & (2 * failing > table.test_count))[table.row]
+    unexplained = classified.by_chance & ~((failing >= _MASS_FAILURE) & (2 * failing > table.test_count))[table.row]
     counted = np.flatnonzero(unexplained & ~suspected[table.jobs[table.row]])
     first_per_commit = counted[factorize_rows(table.column[counted], table.revision[table.row[counted]])[1]]
     between_passes = (table.passed_before & table.passed_after)[table.episode[first_per_commit]]
@@ -40,7 +41,8 @@ def _count_failures(fleet: FleetHistory, classified: ClassifiedFailures, suspect
     if table.tests[0] == WHOLE_JOB:
         # A whole job often fails at a single commit because of a real bug, so that does not show it to be flaky.
         isolated = isolated[isolated > 0]
-        swept = table.jobs[classified.healthy & table.ran[:, 0] & (fleet.failed_tries < fleet.tries)[table.jobs]]
+        is_counted = classified.healthy & ~classified.infrastructure & table.ran[:, 0]
+        swept = table.jobs[is_counted & (fleet.failed_tries < fleet.tries)[table.jobs]]
         tries[0] += (fleet.tries[swept] - 1).sum()
         failures[0] += np.maximum(fleet.failed_tries[swept] - 1, 0).sum()
     flips = sum_by_group(table.column[first_per_commit], table.also_passed[first_per_commit], size)
@@ -62,6 +64,17 @@ def _describe(name: str, is_job: bool, by_hardware: dict[str, list[int]]) -> Fla
     return FlakyFinding(
         name, "job" if is_job else "test", hardware, failures, tries, wilson_interval(failures, tries), flips, sentence
     )
+
+
+def is_a_new_way_to_fail(fleet: FleetHistory, classified: ClassifiedFailures, failure: int) -> bool:
+    """Return whether a job failed as a whole, with an error from which it has never recovered by chance."""
+    table = classified.table
+    if table.tests[table.column[failure]] != WHOLE_JOB or table.also_passed[failure]:
+        return False
+    has_ended = table.also_passed | table.passed_after[table.episode]
+    others = table.jobs[table.row[classified.by_chance & has_ended & (table.column == table.column[failure])]]
+    job = int(table.jobs[table.row[failure]])
+    return not any(fleet.may_be_alike(job, other) for other in others.tolist() if other != job)
 
 
 def flaky_tests(fleet: FleetHistory, tables: list[ClassifiedFailures], suspected: Flags) -> list[FlakyFinding]:

@@ -29,6 +29,8 @@ class ClassifiedFailures:
     """For each row, whether the job ran on healthy hardware."""
     broken: Flags
     """For each episode, whether a commit caused it."""
+    infrastructure: Flags
+    """For each row, whether an infrastructure error failed the job."""
 
     @cached_property
     def in_breakage(self) -> Flags:
@@ -41,10 +43,15 @@ class ClassifiedFailures:
         return ~self.in_breakage & self.healthy[self.table.row]
 
     @cached_property
+    def by_chance(self) -> Flags:
+        """For each failure, whether it is unexplained and no infrastructure error, and so may show flakiness."""
+        return self.unexplained & ~self.infrastructure[self.table.row]
+
+    @cached_property
     def tries(self) -> Ints:
-        """For each test, the number of its runs on working code and healthy hardware."""
+        """For each test, the number of its runs on working code, healthy hardware and working infrastructure."""
         table = self.table
-        lost = sum_by_group(table.column, self.in_breakage & self.healthy[table.row], len(table.tests))
+        lost = sum_by_group(table.column, ~self.by_chance & self.healthy[table.row], len(table.tests))
         return np.asarray(table.ran[self.healthy].sum(axis=0) - lost)
 
 
@@ -57,18 +64,22 @@ def _log_streak_probability(length: Ints, failures: Ints, passes: Ints) -> Float
     )
 
 
-def _episode_probabilities(table: FailureTable, healthy: Flags, broken: Flags | None) -> tuple[Floats, Floats]:
+def _episode_probabilities(
+    table: FailureTable, healthy: Flags, infrastructure: Flags, broken: Flags | None
+) -> tuple[Floats, Floats]:
     """Return two logs for each episode: its probability at one commit, and the number of commits at which it could
     begin.
     """
     column, also_passed = table.column[table.first], table.also_passed[table.first]
     length = sum_by_group(table.episode, healthy[table.row])
-    # Until breakages are known, each streak counts as one failure, so that two of them do not hide each other.
-    unexplained = np.where(also_passed, length, np.minimum(length, 1)) if broken is None else length * ~broken
+    unexplained = sum_by_group(table.episode, (healthy & ~infrastructure)[table.row])
+    if broken is None:  # until breakages are known, a streak counts as one failure, so that two do not hide each other
+        unexplained = np.where(also_passed, unexplained, np.minimum(unexplained, 1) * ~table.inherited)
+    else:
+        unexplained = unexplained * ~broken
+    elsewhere = sum_by_group(column, unexplained)[column] - sum_by_group(table.origin, unexplained)[table.origin]
     passes = table.ran[healthy].sum(axis=0) - sum_by_group(column, length)
-    log_probability = _log_streak_probability(
-        length * ~also_passed, sum_by_group(column, unexplained)[column] - unexplained, passes[column]
-    )
+    log_probability = _log_streak_probability(length * ~also_passed, elsewhere, passes[column])
     # A failure on bad hardware counts for as much as it is unusual there, and only with one on good hardware.
     on_bad_hardware = sum_by_group(table.episode, ~healthy[table.row])
     failures = sum_by_group(column, on_bad_hardware)
@@ -76,7 +87,7 @@ def _episode_probabilities(table: FailureTable, healthy: Flags, broken: Flags | 
     log_probability += _log_streak_probability(
         np.minimum(on_bad_hardware, length) * ~also_passed, failures[column] - on_bad_hardware, passes[column]
     )
-    return log_probability, np.log1p(table.passed.sum(axis=0))[column]
+    return log_probability * ~table.inherited, np.log1p(table.passed.sum(axis=0))[column]
 
 
 def _threshold(log_probability: Floats, commit: Ints, tests: int) -> float:
@@ -91,13 +102,15 @@ def classify_failures(fleet: FleetHistory, healthy_jobs: Flags) -> list[Classifi
     """Classify every table's failures.
 
     A test that starts to fail at one commit on several kinds of hardware, or in several jobs, is judged as one event.
+    A streak that a branch inherited shares the verdict of its origin, and is no evidence for or against it.
     """
     tables = fleet.tables
     if not tables:
         return []
     healthy = [healthy_jobs[table.jobs] for table in tables]
+    infrastructure = [fleet.infrastructure[table.jobs] for table in tables]
     test = np.concatenate([table.tests[table.column[table.first]] for table in tables])
-    commit = np.concatenate([fleet.commit[table.jobs[table.row[table.first]]] for table in tables])
+    commit = np.concatenate([fleet.commit[table.jobs[table.row[table.first[table.origin]]]] for table in tables])
     also_passed = np.concatenate([table.also_passed[table.first] for table in tables])
     event, first = factorize_rows(test + 1, commit)
     ends = np.cumsum([len(table.first) for table in tables])[:-1]
@@ -106,7 +119,8 @@ def classify_failures(fleet: FleetHistory, healthy_jobs: Flags) -> list[Classifi
     broken: list[Flags] = []
     for _ in range(2):
         parts = [
-            _episode_probabilities(table, healthy[n], broken[n] if broken else None) for n, table in enumerate(tables)
+            _episode_probabilities(table, healthy[n], infrastructure[n], broken[n] if broken else None)
+            for n, table in enumerate(tables)
         ]
         log_probability, starts = (np.concatenate(column) for column in zip(*parts, strict=True))
         most_starts = np.zeros(len(first))
@@ -114,4 +128,4 @@ def classify_failures(fleet: FleetHistory, healthy_jobs: Flags) -> list[Classifi
         together = np.bincount(event, log_probability) + most_starts
         limit = np.where(fails_often, _threshold(together, commit[first], often_failing), _LOG_SIGNIFICANCE)
         broken = np.split(~also_passed & (together[event] < limit), ends)
-    return [ClassifiedFailures(*parts) for parts in zip(tables, healthy, broken, strict=True)]
+    return [ClassifiedFailures(*parts) for parts in zip(tables, healthy, broken, infrastructure, strict=True)]

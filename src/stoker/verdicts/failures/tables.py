@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 
 from stoker.results.model import ResultHistory, commit_order
+from stoker.results.selection import follow_branch
 from stoker.verdicts.arrays import Flags, Ints, factorize, factorize_rows, group_indices, sorted_contains
 from stoker.verdicts.failures.commands import DEFAULT_SWEEP_REPEAT, sweep_command
 from stoker.verdicts.logs.setup import setup_advice
@@ -37,6 +38,11 @@ class FleetHistory:
         # With no commit, nothing says that two jobs ran the same code.
         self.commit = np.array([order[job.commit] if job.commit else len(order) + job.id for job in jobs], np.int64)
         self.branch = factorize(job.branch if job.commit else None for job in jobs)
+        default_branch, _ = follow_branch(jobs, "")
+        self.on_default_branch = np.array([bool(job.commit) and job.branch == default_branch for job in jobs], bool)
+        infrastructure = {job for job, failure in self.logged.items() if failure.infrastructure}
+        self.infrastructure = np.array([job.id in infrastructure for job in jobs], bool)
+        """Whether an infrastructure error failed the job. That is evidence against a machine, but not a test."""
         self.hardware = factorize(job.hardware for job in jobs)
         self.machine = factorize(job.machine for job in jobs)
         self.place = factorize((job.machine, job.boards) for job in jobs)
@@ -80,6 +86,11 @@ class FleetHistory:
         if test != WHOLE_JOB:
             return self.names[test]
         return self.jobs[job].job or self.jobs[job].job_key or "job"
+
+    def may_be_alike(self, job: int, other: int) -> bool:
+        """Return whether two jobs failed in the same way, or the way in which one of them failed is not known."""
+        failures = (self.logged.get(self.jobs[each].id) for each in (job, other))
+        return len({failure.signature for failure in failures if failure and failure.signature}) < 2
 
     def setup_advice(self, job: int) -> str:
         """Return what to do if a failed job's set-up is what failed, or else an empty string."""
@@ -133,6 +144,9 @@ class FailureTable:
         """For each revision and test: whether it passed at that commit, on any branch."""
         self.branch: Ints = fleet.branch[self.jobs[self.revision_start]]
         self._find_streaks()
+        self.origin: Ints = self._find_origins(fleet)
+        """For each episode, the streak of the default branch from which it was inherited, or else itself."""
+        self.inherited: Flags = self.origin != np.arange(len(self.origin))
 
     def _find_streaks(self) -> None:
         revision = self.revision[self.row]
@@ -151,6 +165,26 @@ class FailureTable:
         passes_so_far = passes_so_far[self.first]
         self.passed_before: Flags = passes_so_far > passes[np.searchsorted(self.branch, branch), column]
         self.passed_after: Flags = passes_so_far < passes[np.searchsorted(self.branch, branch, "right"), column]
+
+    def _find_origins(self, fleet: FleetHistory) -> Ints:
+        """A branch inherits a streak if it starts to fail while that lasts, and has not passed since that began."""
+        origin = np.arange(len(self.first))
+        first_job, column = self.jobs[self.row[self.first]], self.column[self.first]
+        is_streak, on_default = ~self.also_passed[self.first], fleet.on_default_branch[first_job]
+        sources, heirs = np.flatnonzero(is_streak & on_default), np.flatnonzero(is_streak & ~on_default)
+        if not len(sources) or not len(heirs):
+            return origin
+        start, commit = fleet.commit[first_job], fleet.commit[self.jobs[self.revision_start]]
+        position = column * (commit.max() + 1) + start
+        latest = np.searchsorted(position[sources], position[heirs], "right") - 1
+        heirs, sources = heirs[latest >= 0], sources[latest[latest >= 0]]
+        is_same_test, branch = column[heirs] == column[sources], fleet.branch[first_job]
+        for heir, source in zip(heirs[is_same_test].tolist(), sources[is_same_test].tolist(), strict=True):
+            between = (commit > start[source]) & (commit <= start[heir])
+            on_either = (self.branch == branch[heir]) | (self.branch == branch[source])
+            if not self.passed[between & on_either, column[heir]].any():
+                origin[heir] = source
+        return origin
 
 
 def any_by_group(group: Ints, table: Flags) -> Flags:

@@ -8,8 +8,9 @@ from stoker.results.environment import EnvironmentChange
 from stoker.results.failure import JobFailure
 from stoker.results.model import JobObservation
 from stoker.verdicts.explanations import join_names, short_commit
-from stoker.verdicts.failures.commands import bisect_command, sweep_command
+from stoker.verdicts.failures.commands import bisect_command, explain_placeholders, sweep_command
 from stoker.verdicts.failures.findings import Attribution, BaseComparison, CauseKind, FailureCause
+from stoker.verdicts.logs.intermittence import FIX_OR_RERUN, may_be_intermittent
 from stoker.wording import plural
 
 _UNKNOWN = "Too little evidence to attribute the failure to the commit, the test or the machine."
@@ -67,11 +68,17 @@ class FailedJob(Struct, frozen=True):
     def is_infrastructure(self) -> bool:
         return self.failure is not None and self.failure.infrastructure
 
+    @property
+    def is_worth_a_sweep(self) -> bool:
+        has_sign = may_be_intermittent(self.job, self.failure, self.has_failed_tests)
+        return not self.advice and (has_sign or (self.same_commit_passed and not self.is_infrastructure))
+
 
 def _choose_kind(failed: FailedJob, attribution: Attribution) -> CauseKind:
     if attribution.kind in ("machine", "board"):
         return attribution.kind
-    if failed.advice and failed.is_infrastructure:
+    # Another try may get past a failed collective, but a commit that makes ranks disagree is as likely a cause.
+    if failed.failure and failed.failure.infrastructure and not failed.failure.kind.startswith("collective-"):
         return "environment"
     if attribution.known_flaky:
         return "flaky"
@@ -114,7 +121,9 @@ def _evidence(failed: FailedJob, attribution: Attribution, kind: CauseKind) -> l
     sentences = [failed.failure.describe() if failed.failure else ""]
     if failed.base:
         sentences.append(_base_sentence(failed.base))
-    if kind == attribution.kind or attribution.kind in ("commit", "unknown"):
+    # Without `bad`, the evidence is about the job's own commit, which is innocent if the base has the failure.
+    is_of_a_commit = attribution.kind == "commit" and (kind != "base" or bool(attribution.bad))
+    if is_of_a_commit or attribution.kind in (kind, "unknown"):
         sentences.append(attribution.evidence)
     if kind == "unknown" and not attribution.evidence:
         sentences.append(_UNKNOWN)
@@ -143,19 +152,28 @@ def _next_command(
         command := _bisection(failed, attribution, is_parent)
     ):
         return command
-    if kind == "unknown" and attribution.sweep is not None:
+    if kind != "unknown" and not (kind == "environment" and failed.is_infrastructure and not failed.advice):
+        return ""
+    if attribution.sweep is not None:
         return attribution.sweep
-    return sweep_command(failed.job, failed.failure) if kind == "unknown" and not attribution.evidence else ""
+    return sweep_command(failed.job, failed.failure) if failed.is_worth_a_sweep and not attribution.evidence else ""
+
+
+def _advice(failed: FailedJob, kind: CauseKind, command: str) -> list[str]:
+    if kind == "base":
+        return ["Fix it there first."]
+    if command:
+        return [failed.advice, explain_placeholders(failed.job), f"To settle it: {command}"]
+    if kind == "environment" and failed.is_infrastructure:
+        return [failed.advice or "Run the job again."]
+    return [failed.advice or (FIX_OR_RERUN if kind == "unknown" else "")]
 
 
 def explain(failed: FailedJob, attribution: Attribution, is_parent: Callable[[str, str], bool]) -> FailureCause:
     """Return the verdict on a failed job. `is_parent` says whether its first commit is the parent of its second."""
     kind = _choose_kind(failed, attribution)
     command = _next_command(failed, attribution, kind, is_parent)
-    sentences = _evidence(failed, attribution, kind)
-    sentences.append("Fix it there first." if kind == "base" else failed.advice)
-    if command:
-        sentences.append(f"To settle it: {command}")
+    sentences = [*_evidence(failed, attribution, kind), *_advice(failed, kind, command)]
     evidence = " ".join(filter(None, sentences))
     only_flaky_tests = attribution.known_flaky and bool(attribution.test) and failed.failed_by_its_tests
     return FailureCause(

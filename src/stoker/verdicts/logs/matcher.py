@@ -32,6 +32,7 @@ _SHORT_DISTANCE = 0.2
 _WHILE_HANDLING = "During handling of the above exception"
 _DIRECT_CAUSE = "The above exception was the direct cause"
 _SPAWN_FRAME = re.compile(r'File ".*subprocess\.py", line \d+, in _execute_child')
+_SOCKET_FRAME = re.compile(r'File ".*/(socket|ssl)\.py", line \d+')
 
 
 class LogMatch(Struct, frozen=True):
@@ -94,6 +95,8 @@ def _explain_exception(found: LogMatch, earlier: Sequence[Line], rules: RuleSet)
     """Classify a Python exception of no kind by its traceback, or by the exception from which it was raised."""
     if found.line.startswith("FileNotFoundError") and any(_SPAWN_FRAME.search(line.text) for line in earlier[-3:]):
         return replace(found, rule=rules.for_kind("missing-tool"))
+    if found.line.startswith("TimeoutError") and any(_SOCKET_FRAME.search(line.text) for line in earlier[-3:]):
+        return replace(found, rule=rules.for_kind("network"))
     was_raised_by_hand = any(re.search(r"\braise \w", line.text) for line in earlier[-2:])
     for index in reversed(range(len(earlier))):
         text = earlier[index].text

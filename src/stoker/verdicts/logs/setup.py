@@ -16,11 +16,16 @@ _ONLY_INSTALLS = re.compile(r"Run [^&;|]*\binstall\b[^&;|]*$|(install|download|s
 """Such a name may still mention tests, as "Install test tools" does."""
 
 
+def does_work(step_name: str) -> bool:
+    """Return whether a step's name mentions tests, benchmarks or training."""
+    return bool(_DOES_WORK.search(step_name))
+
+
 def sets_up(step_name: str) -> bool:
     """Return whether a step's name says that it only prepares the job."""
     if _ONLY_INSTALLS.match(step_name):
         return True
-    return bool(_SETS_UP.search(step_name)) and not _DOES_WORK.search(step_name)
+    return bool(_SETS_UP.search(step_name)) and not does_work(step_name)
 
 
 def step_advice(step_name: str) -> str:

@@ -109,7 +109,7 @@ class FindingWriter:
 
     def _undecided(self, found: UndecidedFinding) -> Finding:
         links = self._commit_link("Jobs at", found.commit) + self._machine_links(found.machines)
-        label = "undecided" if found.sweep else "set-up failed"
+        label = "undecided" if found.sweep else "fix or run again"
         finding = Finding(label=label, tone="", sentence=found.sentence, command=found.sweep, links=links)
         return self._about(found.tests, _with_confirmation(finding, found))
 

@@ -105,15 +105,21 @@ def _job_counts(jobs: list[JobObservation], names: list[str]) -> dict[str, tuple
 
 
 def _latest_of_each(jobs: list[JobObservation], default_branch: str) -> list[JobObservation]:
-    """Return the runs of each job at its newest commit, and at its newest on the default branch. Newest first."""
+    """Return the runs of each job at its newest commit, and at its newest on the default branch. Newest first.
+
+    A run is left out if the job has since passed at the same commit, as on a retry.
+    """
     order, since = commit_order(jobs), max((job.time for job in jobs), default=0) - _RETIRED_SECONDS
     newest: dict[tuple[object, ...], str] = {}
-    latest = []
+    latest, passed = [], set()
     for job in sorted(jobs, key=lambda job: (order[job.commit], job.time), reverse=True):
         kind, version = (job.workflow, job.job, job.hardware), job.commit or job.source
         scopes = [kind, (*kind, default_branch)] if job.branch == default_branch else [kind]
         if version in [newest.setdefault(scope, version) for scope in scopes] and job.time >= since:
-            latest.append(job)
+            if (kind, version) not in passed:
+                latest.append(job)
+            if job.conclusion == "success" and not job.sweep:
+                passed.add((kind, version))
     return latest
 
 
