@@ -103,7 +103,9 @@ def test_two_runs_on_the_host(box):
     box.stoker("rerun", 3, *secret, status=1)
     attempts = box.stoker("diff", 3, 3, "--json").json
     assert (attempts["before"]["attempt"], attempts["commits"], attempts["environment"]) == (1, [], [])
-    assert "only one run has a report" in attempts["notes"][0]
+    assert "packages in .venv were recorded in only one" in attempts["notes"][0]
+    assert "only one run has a report" in attempts["notes"][1]
+    assert "Run 1 is compared with itself" in box.stoker("diff", 1, 1).err
     assert "has no attempt 3" in box.stoker("diff", "3.1", "3.3", status=2).err
     assert "is not a run" in box.stoker("diff", "main", 1, "--json", status=2).json["error"]["message"]
 

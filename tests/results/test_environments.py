@@ -10,7 +10,7 @@ from stoker.installed import file_readers
 from stoker.installed.clones import find_clones
 from stoker.installed.file_readers import LocalReader, Query, ShellReader
 from stoker.installed.search import find_installed
-from stoker.results.environment import Environment, Inventory, describe_changes, environment_changes
+from stoker.results.environment import Environment, Inventory, describe_changes, describe_unpaired, environment_changes
 from stoker.results.model import JobObservation
 from stoker.store.maintenance import backup
 from stoker.store.maintenance.retention import remove_expired
@@ -122,6 +122,38 @@ def test_what_a_job_did_not_get_to_is_unknown(failed, changed):
     passed = packages({"pip": "25", "torch": "2", "codecov": "1"}, chosen=2, pip=3, torch=3, codecov=5)
     assert [change.name for change in environment_changes(passed, failed)] == changed
     assert [change.name for change in environment_changes(failed, passed)] == changed
+
+
+def test_a_virtual_environment_in_a_temporary_folder_is_found(reader, tmp_path):
+    write(tmp_path, {"tmp.aB/v/pyvenv.cfg": "", "tmp.aB/v/lib/python3.13/site-packages/kern-2.dist-info/METADATA": ""})
+    installed = find_installed(reader, {}, [], "", {"/tmp": str(tmp_path)})
+    assert [(one.place, one.versions) for one in installed if one.kind == "package"] == [
+        ("/tmp/tmp.aB/v", {"kern": "2"})
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "package", "is_paired"),
+    [
+        (["/tmp/tmp.aBcDeFgHiJ/v"], ["/tmp/tmp.k1mNoPqRsT/v"], "kern", True),
+        (["venv-9", "docs"], ["venv-10", "docs"], "kern", True),
+        (["env-1a2b3c4"], ["env-f00d5e6"], "kern", True),
+        (["venv-1", "venv-2"], ["venv-3"], "kern", False),
+        (["/tmp/lint"], ["/tmp/test"], "ruff", False),
+        (["lint"], ["test"], "kern", False),
+        ([], [".venv"], "kern", False),  # the job that passed deleted it
+    ],
+)
+def test_places_are_paired_or_said_not_to_be(tmp_path, before, after, package, is_paired):
+    old = Environment(tuple(Inventory("package", {package: "1"}, place) for place in before))
+    new = Environment(tuple(Inventory("package", {"kern": "2"}, place) for place in after))
+    assert {change.place for change in environment_changes(old, new)} == (set(after) if is_paired else set())
+    assert bool(describe_unpaired(old, new)) != is_paired
+    with Store(tmp_path) as store:
+        store.environments.save(observe(store, 1), old)
+        store.environments.save(failed := observe(store, 2, conclusion="failure"), new)
+        sentence = since_last_pass(store, failed).sentence
+    assert ("kern went from 1 to 2" if is_paired else "the environment may have changed") in sentence
 
 
 def observe(store, time, torch=None, **fields):

@@ -14,6 +14,7 @@ from stoker.installed.model import Installation
 
 _MAX_VIRTUAL_ENVIRONMENTS = 8
 _MAX_PATH_ENTRIES = 100
+_CONFIGURATIONS = ("*/pyvenv.cfg", "*/*/pyvenv.cfg")
 _INTERPRETER = re.compile(r"(.*)/bin/python(\d\.\d+t?)")
 _METADATA = re.compile(r"^([0-9]+(?:\.[0-9]+)?) ([^-\n]+)-([^-\n]+)(?:-[^\n]*)?\.(?:dist|egg)-info$", re.M)
 _SETTING = re.compile(r"^([\w-]+) *= *([^\r\n]*)", re.M)
@@ -89,15 +90,15 @@ class PythonSearch:
             for folder in absolute_folders(variables.get("PATH", ""))
             for name in ("python", "python3")
         ]
-        self._configurations = {
-            Query("text", folder, "*/pyvenv.cfg"): f"{name}/" for name, folder in other_folders.items()
+        inside = {Query("text", workspace, pattern): "" for pattern in _CONFIGURATIONS if workspace}
+        self._configurations = inside | {
+            Query("text", folder, pattern): f"{name}/"
+            for pattern in _CONFIGURATIONS
+            for name, folder in other_folders.items()
         }
         self._pyenv_choices = [Query("text", workspace, ".python-version")] if workspace else []
         shims = (program.folder for program in self._programs if program.folder.endswith("/shims"))
         self._pyenv_choices += (Query("text", os.path.dirname(folder), "version") for folder in shims)
-        if workspace:
-            inside = (Query("text", workspace, pattern) for pattern in ("*/pyvenv.cfg", "*/*/pyvenv.cfg"))
-            self._configurations = dict.fromkeys(inside, "") | self._configurations
 
     @staticmethod
     def _configuration_of(program: Query) -> Query:

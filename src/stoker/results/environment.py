@@ -27,6 +27,8 @@ _SUBJECTS: dict[Kind, str] = {
     "action": "the action {}",
 }
 _MOVING_KINDS = ("image", "checkout", "workflow", "action")
+_VARYING_PART = re.compile(r"^(?:/tmp|\$RUNNER_TEMP)/[^/]+|\btmp\.?\w{6,}|[a-f]*[0-9][0-9a-f]*")
+"""What may differ between jobs in the path of one virtual environment: a temporary folder, a number or a hash."""
 
 
 class Inventory(Struct, frozen=True, omit_defaults=True):
@@ -92,14 +94,53 @@ def short_version(version: str) -> str:
     return _LONG_HASH.sub(r"\1", version)
 
 
+def _packages_by_place(environment: Environment) -> dict[str, dict[str, str]]:
+    return {one.place: one.versions for one in environment.inventories if one.kind == "package"}
+
+
+def _earlier_places(before: Environment, after: Environment) -> dict[str, str]:
+    """Return the counterpart in `before` of each place in `after` that holds packages and has one.
+
+    Places with different paths are paired only if nothing else fits either, and if they hold much the same packages.
+    """
+    old, new = _packages_by_place(before), _packages_by_place(after)
+    pairs = {place: place for place in new if place in old}
+    alike: dict[str, tuple[list[str], list[str]]] = {}
+    for side, places in enumerate((old, new)):
+        for place in places.keys() - pairs.keys():
+            alike.setdefault(_VARYING_PART.sub("*", place), ([], []))[side].append(place)
+    for old_places, new_places in alike.values():
+        if len(old_places) == len(new_places) == 1:
+            old_names, new_names = old[old_places[0]].keys(), new[new_places[0]].keys()
+            if 2 * len(old_names & new_names) >= min(len(old_names), len(new_names)):
+                pairs[new_places[0]] = old_places[0]
+    return pairs
+
+
+def describe_unpaired(before: Environment | None, after: Environment | None) -> str:
+    """Return a clause that names the places whose packages only one of two jobs recorded, or an empty string."""
+    if before is None or after is None:
+        return ""
+    pairs = _earlier_places(before, after)
+    places = {
+        place or "the Python on PATH"
+        for environment, paired in ((before, pairs.values()), (after, pairs.keys()))
+        for place, packages in _packages_by_place(environment).items()
+        if packages and place not in paired
+    }
+    names = one_line(", ".join(sorted(places)))
+    return f"the packages in {names} were recorded in only one of the two jobs" if places else ""
+
+
 def environment_changes(before: Environment | None, after: Environment | None) -> list[EnvironmentChange]:
     """Return what is known to differ, with the likeliest causes of a failure or a slowdown first."""
     if before is None or after is None:
         return []
     earlier = {(inventory.kind, inventory.place): inventory for inventory in before.inventories}
+    places = _earlier_places(before, after)
     changes: list[EnvironmentChange] = []
     for new in after.inventories:
-        if old := earlier.get((new.kind, new.place)):
+        if old := earlier.get((new.kind, places.get(new.place, new.place))):
             changes += _inventory_changes(old, before.stopped_in_step, new, after.stopped_in_step)
     return sorted(changes, key=_suspicion_order)
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from stoker.errors import StokerError
-from stoker.results.environment import Kind, environment_changes
+from stoker.results.environment import Kind, describe_unpaired, environment_changes
 from stoker.results.model import JobObservation
 from stoker.store.diff.commits import MAX_COMMITS, CommitChange, commits_between
 from stoker.store.diff.results import CaseChange, benchmark_changes, case_changes
@@ -168,6 +168,10 @@ class _Comparison:
 
     def add_jobs(self) -> None:
         before, after = self._sides
+        if before.name == after.name:
+            self.diff.notes.append(
+                f"Run {after.name} is compared with itself, so nothing differs. Name another run or another attempt."
+            )
         for side in self._sides:
             if side.run.status != "completed" and side.attempt == side.run.attempt:
                 self.diff.notes.append(f"Run {side.name} has not ended, so only its finished jobs are compared.")
@@ -206,6 +210,8 @@ class _Comparison:
         for side, environment in zip(self._sides, environments, strict=True):
             if environment is None:
                 self.diff.notes.append(f"'{name}' recorded no environment in run {side.name}.")
+        if unpaired := describe_unpaired(*environments):
+            self.diff.notes.append(f"The environment of '{name}' is compared only in part: {unpaired}.")
         self.diff.environment += (
             JobEnvironmentChange(name, **asdict(change), description=change.describe())
             for change in environment_changes(*environments)

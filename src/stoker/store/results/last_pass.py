@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from stoker.results.environment import EnvironmentChange, describe_changes, environment_changes
+from stoker.results.environment import EnvironmentChange, describe_changes, describe_unpaired, environment_changes
 from stoker.results.model import JobObservation
 from stoker.store.store import Store
 
@@ -17,6 +17,8 @@ class SinceLastPass(Struct, frozen=True):
     environment_known: bool
     """Whether both jobs recorded an environment. If not, `changes` is empty."""
     changes: list[EnvironmentChange]
+    unpaired: str
+    """A clause on what could not be compared, or an empty string."""
 
     @property
     def sentence(self) -> str:
@@ -24,7 +26,10 @@ class SinceLastPass(Struct, frozen=True):
         if not self.environment_known:
             return ""
         commit = "on the same commit" if self.same_commit else f"at {self.last_pass.commit[:7]}"
-        changes = describe_changes(self.changes) or "no change of the environment was recorded"
+        unchanged = "no change of the environment was recorded"
+        changes = describe_changes(self.changes) or (
+            f"the environment may have changed: {self.unpaired}" if self.unpaired else unchanged
+        )
         return f"Since the last pass (run {self.last_pass.run}, {commit}), {changes}."
 
 
@@ -45,6 +50,7 @@ def since_last_pass(store: Store, observation: JobObservation, default_branch: s
         same_commit=bool(passed.commit) and passed.commit == observation.commit,
         environment_known=before is not None and after is not None,
         changes=environment_changes(before, after),
+        unpaired=describe_unpaired(before, after),
     )
 
 
