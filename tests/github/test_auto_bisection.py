@@ -83,7 +83,8 @@ def test_a_new_failure_is_bisected_across_a_restart_and_nothing_else_is_repeated
         assert "a try of bisection 1" in settled(server, link(bisection, commits[1][:10]))
         tried = server.http.get("/api/v1/bisections/1").json()["runs"][0]["run"]
         assert "re-run" not in settled(server, f"/runs/{tried}").lower()
-        assert "broken, confirmed" in words(settled(server, "/tests"))
+        assert "broken, confirmed" in words(tests := settled(server, "/tests"))
+        assert "a try of bisection 1" in settled(server, link(tests, "Jobs at"))
 
     assert (found.job, found.result.verdict, found.result.commit) == ("test", "commit", commits[1])
     assert [box.marks.count(word) for word in ("deploy", "publish", "chained")] == [2, 2, 2]
@@ -115,7 +116,10 @@ def test_a_slowdown_of_a_tenth_is_confirmed_on_the_check_and_on_the_pages(box, s
         paths = ["/api/v1/benchmarks", "/benchmarks", "/bisections/1"]
         pages = [settled(server, path) for path in paths]
         pages.append(settled(server, link(pages[2], "Run #")))
-        anonymous = settled(server, "/benchmarks", headers={"X-Forwarded-For": "192.0.2.1"})
+        outside = {"X-Forwarded-For": "192.0.2.1"}
+        anonymous = settled(server, "/benchmarks", headers=outside)
+        assert "a try of bisection 1" in settled(server, link(pages[1], "Jobs at"))
+        assert "a try of bisection 1" in settled(server, link(anonymous, "Jobs at"), headers=outside)
 
     assert (found.benchmark, found.result.commit) == ("gemm", commits[10])
     assert "use a smaller tile" in site.checks(found.bad)["CI / a (push)"]["output"]["summary"]

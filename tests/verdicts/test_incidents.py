@@ -21,11 +21,14 @@ from stoker.reports.history_file import read_benchmarks
 from stoker.results.environment import Environment, Inventory
 from stoker.results.model import JobObservation
 from stoker.results.selection import follow_branch
+from stoker.server.web.views.benchmark_findings import benchmark_findings
+from stoker.server.web.views.links import ResultLinks
 from stoker.store.results.benchmark_history import analyse_benchmarks
 from stoker.store.store import Store
 from stoker.verdicts.benchmarks.analysis import find_changes
 from stoker.verdicts.benchmarks.causes import Evidence
 from stoker.verdicts.benchmarks.diffs import Diffs
+from stoker.verdicts.benchmarks.incidents import command_to_show
 from stoker.verdicts.benchmarks.series import build_series
 
 CODE = {"src/kernel.cu": ""}
@@ -197,6 +200,55 @@ def test_an_incident_leads_to_its_jobs_and_to_the_experiment():
     report = find_changes(series, 0.02, reviewed)
     assert report.regressions == []
     assert report.incidents[0].sentence.startswith("Confirmed environment change at c4")
+
+
+@pytest.mark.parametrize(
+    ("starts", "inert", "cause"),
+    [((10, 30), (), "commit"), ((10, 30), (35,), "environment"), ((10, 30, 45), (), "environment")],
+)
+def test_two_regressions_with_their_fixes_are_not_a_run_that_flips(tmp_path, starts, inert, cause):
+    commits = make_commits(tmp_path, [{"README.md": ""} if at in inert else CODE for at in range(60)])
+    rows = measure(commits, lambda at, number: 1.2 if any(0 <= at - start < 5 for start in starts) else 1)
+    first = find_changes(read_series(rows), 0.02, Evidence(Diffs(RangeReader(tmp_path)))).incidents[-1]
+    assert (first.commit, first.cause) == (commits[10], cause)
+    assert ("the diff could explain it too" in first.reason) == (cause == "environment")
+    assert f"--good {commits[9][:10]} --bad {commits[10][:10]}" in command_to_show(first, ())
+
+
+def test_what_is_too_new_is_one_finding_until_a_bisection_settles_it():
+    series = read_series(measure(names(20), lambda at, number: 2 if at >= 18 else 1))
+    report = find_changes(series, 0.02, Evidence())
+    assert [(found.good, found.bad, len(found.benchmarks)) for found in report.too_new] == [("c17", "c18", 8)]
+    assert (len(report.unconfirmed), report.incidents, report.notes) == (8, [], [])
+    series = read_series(measure(names(20), lambda at, number: 2 if at >= 18 else 1))
+    settled = find_changes(series, 0.02, Evidence(review=lambda found: replace(found, status="confirmed")))
+    assert (causes(settled), settled.too_new, settled.unconfirmed) == ([("c18", "commit", 8)], [], [])
+
+
+@pytest.mark.parametrize(
+    ("factors", "too_new"),
+    [
+        ([1], []),
+        ([1, 2], ["c1"]),
+        ([1, 1, 2, 2], ["c2"]),
+        ([1, 1.3, 1, 2], ["c3"]),
+        ([1, 2, 1, 2], []),
+        ([2, 2, 1], []),
+    ],
+)
+def test_a_short_history_says_that_it_is_short(factors, too_new):
+    report = run_bench(measure(names(len(factors)), lambda at, number: factors[at], benchmarks=1))
+    assert [found.commit for found in report.too_new] == [change.commit for change in report.unconfirmed] == too_new
+    assert "too few runs to tell whether op0 changed" in report.notes[0]
+
+
+def test_the_text_and_the_page_of_a_short_history(box):
+    rows = measure(names(4), lambda at, number: 2 if at >= 2 else 1)
+    text = box.stoker("bench", "--from", box.write("rows.jsonl", json_lines(rows))).out
+    assert text.count("Possible regression at c2, after c1: 8 benchmarks") == text.count("To confirm it:") == 1
+    assert "stoker bench compare" in text and "No regression was found" not in text
+    (finding,) = benchmark_findings(run_bench(rows), ResultLinks("p"), set())["too new to tell"]
+    assert finding.part_count == 8 and finding.command.startswith("stoker bisect FILE --good c1 --bad c2")
 
 
 def test_noise_that_a_run_shares_hides_no_step():

@@ -59,31 +59,38 @@ def _chart_lines(report: "BenchReport", full_charts: bool) -> Iterator[str]:
     yield dim(charts.LEGEND)
 
 
-def _incident_lines(incident: "Incident") -> Iterator[str]:
-    yield f"  {one_line(incident.sentence)}"
+def _change_lines(incident: "Incident") -> Iterator[str]:
     yield from (f"    {one_line(change.sentence)}" for change in incident.benchmarks[:_MAX_LISTED])
     if rest := incident.benchmarks[_MAX_LISTED:]:
         yield dim(f"    and {plural(len(rest), 'more benchmark')}, which --json lists")
-    if incident.command and incident.status == "suspected":
-        yield f"    To confirm it: {one_line(incident.command)}"
 
 
-def _finding_lines(report: "BenchReport") -> Iterator[str]:
-    for title, color, cause in (("Regressions", "red", "commit"), ("Environment changes", "yellow", "environment")):
-        if incidents := [incident for incident in report.incidents if incident.cause == cause]:
+def _finding_lines(report: "BenchReport", edits: set[str]) -> Iterator[str]:
+    from stoker.verdicts.benchmarks.incidents import command_to_show
+
+    for title, color, incidents in (
+        ("Regressions", "red", [found for found in report.incidents if found.cause == "commit"]),
+        ("Environment changes", "yellow", [found for found in report.incidents if found.cause == "environment"]),
+        ("Too new to tell", "yellow", report.too_new),
+    ):
+        if incidents:
             yield f"\n{styled(title, color, bold=True)}"
-            for incident in incidents:
-                yield from _incident_lines(incident)
+        for incident in incidents:
+            yield f"  {one_line(incident.sentence)}"
+            if incidents is not report.too_new:
+                yield from _change_lines(incident)
+            if command := command_to_show(incident, edits):
+                yield f"    To confirm it: {one_line(command)}"
     for title, color, sentences in (
-        ("Too new to tell", "yellow", [change.sentence for change in report.unconfirmed]),
         ("Changes of one machine", "yellow", [change.sentence for change in report.machine_changes]),
         ("Improvements", "green", [change.sentence for change in report.improvements]),
     ):
         if sentences:
             yield f"\n{styled(title, color, bold=True)}"
             yield from (f"  {one_line(sentence)}" for sentence in sentences)
-    if not report.regressions:
+    if not (report.regressions or report.too_new) and report.has_long_series:
         yield "\nNo regression was found."
+    yield from (f"\n{one_line(note)}" for note in report.notes)
 
 
 def _follow_one_branch(jobs: list[JobObservation], default_branch: str) -> tuple[str, list[JobObservation]]:
@@ -99,7 +106,8 @@ def _follow_one_branch(jobs: list[JobObservation], default_branch: str) -> tuple
     return branch, kept
 
 
-def _analyse(request: BenchOptions) -> "BenchReport":
+def _analyse(request: BenchOptions) -> tuple["BenchReport", set[str]]:
+    """Return the report, and which of its commits are snapshots of uncommitted work."""
     from stoker.store.results.bench_evidence import collect_evidence
     from stoker.verdicts.benchmarks.analysis import find_changes
     from stoker.verdicts.benchmarks.series import build_series
@@ -113,7 +121,7 @@ def _analyse(request: BenchOptions) -> "BenchReport":
         evidence = collect_evidence(store, repository, request.settings)
         report = find_changes(build_series(jobs, series), request.min_fraction, evidence, names)
     report.branch = branch
-    return report
+    return report, {job.commit for job in jobs if job.uncommitted}
 
 
 @click.group(invoke_without_command=True)
@@ -128,7 +136,7 @@ def bench(context: click.Context, /, **options: Any) -> int:
     if context.invoked_subcommand:
         return 0
     request = BenchOptions(**options)
-    report = _analyse(request)
+    report, edits = _analyse(request)
     if request.as_json:
         output.print_json(report)
     elif request.as_csv:
@@ -136,7 +144,7 @@ def bench(context: click.Context, /, **options: Any) -> int:
         print_csv(_SERIES_COLUMNS, rows)
     elif report.series:
         full_charts = bool(request.patterns) or len(report.series) <= _MAX_CHARTS
-        output.echo("\n".join([*_chart_lines(report, full_charts), *_finding_lines(report)]))
+        output.echo("\n".join([*_chart_lines(report, full_charts), *_finding_lines(report, edits)]))
     else:
         output.echo(_NO_RESULTS)
     return int(bool(report.regressions))

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from stoker.verdicts.benchmarks.causes import Evidence
-from stoker.verdicts.benchmarks.change_points import MIN_SEGMENT_LENGTH, ChangePointFit
 from stoker.verdicts.benchmarks.changes import (
     BenchReport,
     SeriesPoint,
@@ -18,12 +17,11 @@ from stoker.verdicts.benchmarks.changes import (
     format_change,
 )
 from stoker.verdicts.benchmarks.incidents import IncidentFinder
+from stoker.verdicts.benchmarks.recent import MIN_HISTORY, describe_recent, find_recent_step
 from stoker.verdicts.benchmarks.run_noise import remove_run_noise
 from stoker.verdicts.benchmarks.series import BenchmarkSeries
 from stoker.verdicts.explanations import short_commit
 from stoker.wording import plural
-
-_MIN_HISTORY = 8
 
 
 def _describe_series(series: BenchmarkSeries) -> SeriesSummary:
@@ -45,7 +43,7 @@ def _describe_series(series: BenchmarkSeries) -> SeriesSummary:
     if series.points:
         fit = series.fit
         level = series.value(fit.level[-1])
-        if len(series.points) >= _MIN_HISTORY:
+        if len(series.points) >= MIN_HISTORY:
             noise = round(fit.noise, 5)
         for runs, offset, cost, outlier in zip(series.points, fit.offset, fit.level, fit.outlier.tolist(), strict=True):
             for point in (points[run] for run in runs):
@@ -54,21 +52,12 @@ def _describe_series(series: BenchmarkSeries) -> SeriesSummary:
     return SeriesSummary(series.benchmark, series.hardware, series.unit, series.better, level, noise, points)
 
 
-def _find_unconfirmed(series: BenchmarkSeries, fit: ChangePointFit, min_change: float) -> UnattributedChange | None:
-    """Return a finding if the newest results are worse, but too few to tell a step from a disturbed run."""
-    excess = (series.costs - fit.level - fit.offset).tolist()
-    at = len(excess)
-    while at and fit.outlier[at - 1] and excess[at - 1] > 0:
-        at -= 1
-    if at == len(excess) or at < _MIN_HISTORY or not exceeds_min_change(series, min(excess[at:]), min_change):
-        return None
-    job, change, count = series.jobs[at], series.change(min(excess[at:])), len(excess) - at
-    sentence = (
-        f"{series.title} looks worse since {short_commit(job.commit)} ({format_change(change)}), "
-        f"in {plural(count, 'result')}; "
-        f"a regression takes at least {MIN_SEGMENT_LENGTH} results that agree."
+def _note_on_short_series(short: list[BenchmarkSeries]) -> str:
+    what = plural(len(short), "benchmark") if short[1:] else short[0].title
+    return (
+        f"There are too few runs to tell whether {what} changed: that takes results at about {MIN_HISTORY} commits. "
+        "Until then, compare two commits with 'stoker bench compare A B', or have 'stoker bisect' measure them."
     )
-    return UnattributedChange(series.benchmark, series.hardware, job.commit, job.machine, change, sentence)
 
 
 def _describe_machine_change(series: BenchmarkSeries, at: int, size: float) -> UnattributedChange:
@@ -93,15 +82,24 @@ def find_changes(
     measured = [series for series in all_series if series.points]
     shown = set(only) or {series.benchmark for series in all_series}
     report = BenchReport()
-    for series in (series for series in measured if series.benchmark in shown):
+    listed = [series for series in measured if series.benchmark in shown]
+    for series in listed:
         for at, size in series.fit.shifts:
             if exceeds_min_change(series, size, min_change):
                 report.machine_changes.append(_describe_machine_change(series, at, size))
-        if unconfirmed := _find_unconfirmed(series, series.fit, min_change):
-            report.unconfirmed.append(unconfirmed)
+    recent = [step for series in listed if (step := find_recent_step(series, min_change))]
     remove_run_noise(measured)  # only now, since a regression of the whole run looks like noise while it is new
     finder = IncidentFinder(measured, min_change, evidence)
-    report.incidents, report.improvements = finder.incidents(shown), finder.improvements(shown)
+    report.incidents, report.too_new = finder.incidents(shown, recent)
+    report.improvements = finder.improvements(shown)
+    undecided = {(one.benchmark, one.hardware, one.unit) for found in report.too_new for one in found.benchmarks}
+    report.unconfirmed = [
+        describe_recent(step)
+        for step in recent
+        if (step.series.benchmark, step.series.hardware, step.series.unit) in undecided
+    ]
+    if short := [series for series in listed if len(series.points) < MIN_HISTORY and not finder.has_step(series)]:
+        report.notes.append(_note_on_short_series(short))
     report.regressions = [
         change for incident in report.incidents if incident.cause == "commit" for change in incident.benchmarks
     ]

@@ -8,6 +8,7 @@ import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from stoker.results.environment import Environment, environment_changes
@@ -23,6 +24,8 @@ _PLATFORM_KINDS = ("image", "toolkit", "system")
 """The parts of an environment that every benchmark runs on. The driver is part of a job's place instead."""
 _BEYOND_THE_RUN = 3
 """A benchmark that got worse by this many times the shift of its run has a cause of its own."""
+_MANY_SLOW_SPELLS = 3
+"""A run that slowed down and recovered so often is suspected of doing so by itself, whatever the diffs hold."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,8 @@ class CauseFinder:
         self._evidence = evidence
         self._run_sizes = Counter(job.id for series in all_series for job in series.jobs)
         self._placed = {step.change: step for step in steps}
-        undone = (step for step in self._placed.values() if step.change.size > 0 and self._return_of(step))
-        self._slow_spells = self._shifted_jobs(undone)
+        self._undone = [step for step in self._placed.values() if step.change.size > 0 and self._return_of(step)]
+        self._slow_spells = self._shifted_jobs(self._undone)
 
     def _shifted_jobs(self, steps: Iterable[Step]) -> set[int]:
         """Return the jobs in which most benchmarks moved the same way."""
@@ -98,13 +101,29 @@ class CauseFinder:
         changes = [set(environment_changes(environment_of(old), environment_of(new))) for old, new in pairs]
         return any(change.kind in _PLATFORM_KINDS for change in set.intersection(*changes))
 
+    def _is_diff_known(self, step: Step) -> bool:
+        diffs = self._evidence.diffs
+        return diffs is not None and diffs.reach(step.commits, step.job.workflow) is not None
+
+    @cached_property
+    def _run_flips(self) -> bool:
+        """Whether the whole run has had more slow spells than regressions and their fixes would explain."""
+        if len(self._slow_spells) >= _MANY_SLOW_SPELLS:
+            return True
+        spells = [[step for step in self._undone if step.job.id == job] for job in self._slow_spells]
+        return len(spells) > 1 and not all(
+            self._is_diff_known(steps[0]) and not self._why_inert(steps) and not self._ended_by_itself(steps)
+            for steps in spells
+        )
+
     def _why_the_run_shifted(self, step: Step) -> str:
         """Return why a shift of the whole run is not the commit's doing, or an empty string if it may be."""
         diffs = self._evidence.diffs
         if self._platform_changed(step) and not (diffs and diffs.sets_up_the_job(step.commits)):
             return "the whole run shifted when what it runs on changed"
-        if step.job.id in self._slow_spells and len(self._slow_spells) > 1:
-            return "the whole run slowed down and recovered, as it has at other times"
+        if step.job.id in self._slow_spells and self._run_flips:
+            doubt = "the diff could explain it too" if self._is_diff_known(step) else "its diff could not be read"
+            return f"the whole run slowed down and recovered, as it has at other times, but {doubt}"
         return ""
 
     def explain(self, steps: Sequence[Step]) -> dict[Step, Explanation]:
@@ -113,8 +132,8 @@ class CauseFinder:
             return dict.fromkeys(steps, Explanation("environment", reason))
         if self._ended_by_itself(steps):
             return dict.fromkeys(steps, Explanation("environment", "it ended again without a change to the code"))
-        diffs, first = self._evidence.diffs, steps[0]
-        if diffs and diffs.reach(first.commits, first.job.workflow) is not None:
+        first = steps[0]
+        if self._is_diff_known(first):
             commit = Explanation("commit", "the diff can explain it")
         else:
             commit = Explanation("commit", "the diff could not be read, so only the statistics point to the commit")

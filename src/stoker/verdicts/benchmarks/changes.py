@@ -115,9 +115,19 @@ class BenchReport(Struct):
     regressions: list[BenchmarkChange] = []
     """The benchmarks of the incidents whose cause is the commit."""
     improvements: list[BenchmarkChange] = []
+    too_new: list[Incident] = []
+    """One for each commit at which benchmarks look worse, in too few results to tell. Newest first."""
     unconfirmed: list[UnattributedChange] = []
+    """The benchmarks of `too_new`."""
     machine_changes: list[UnattributedChange] = []
     series: list[SeriesSummary] = []
+    notes: list[str] = []
+    """What the history is too short to tell."""
+
+    @property
+    def has_long_series(self) -> bool:
+        """Whether any series is long enough for its noise to be known, so that a lack of findings means something."""
+        return any(line.noise is not None for line in self.series)
 
 
 def format_value(value: float, unit: str = "") -> str:

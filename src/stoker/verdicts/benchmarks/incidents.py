@@ -11,6 +11,7 @@ from stoker.results.model import commit_order
 from stoker.verdicts.benchmarks.causes import CauseFinder, Evidence, Explanation
 from stoker.verdicts.benchmarks.changes import BenchmarkChange, Incident, exceeds_min_change, format_change
 from stoker.verdicts.benchmarks.drivers import driver_steps
+from stoker.verdicts.benchmarks.recent import why_too_new
 from stoker.verdicts.benchmarks.series import BenchmarkSeries
 from stoker.verdicts.benchmarks.steps import Step, gather_steps
 from stoker.verdicts.explanations import short_commit
@@ -39,16 +40,30 @@ def _observations(steps: list[Step], *, before: bool) -> list[int]:
     )
 
 
-def _bisect_command(step: Step) -> str:
+def _bisect_command(file: str, job: str, good: str, bad: str, benchmark: str) -> str:
+    flags = ["--good", short_commit(good), "--bad", short_commit(bad), "--job", job, "--benchmark", benchmark]
+    return shlex.join(["stoker", "bisect", file, *flags]) if good != bad else ""
+
+
+def _command_for(step: Step) -> str:
     job = step.job
     if not (job.workflow and job.job_key) or job.uncommitted or step.previous_job.uncommitted:
         return ""
-    good, bad = map(short_commit, step.good_and_bad)
-    flags = ["--good", good, "--bad", bad, "--job", job.job_key, "--benchmark", step.series.benchmark]
-    return shlex.join(["stoker", "bisect", job.workflow, *flags])
+    return _bisect_command(job.workflow, job.job_key, *step.good_and_bad, step.series.benchmark)
 
 
-def _sentence(incident: Incident) -> str:
+def command_to_show(incident: Incident, edits: Collection[str]) -> str:
+    """Return the incident's command, with placeholders if its results name no workflow and job, as another CI's do.
+
+    `edits` are the snapshots of uncommitted work, which cannot be bisected.
+    """
+    if incident.status == "confirmed" or incident.good in edits or incident.bad in edits:
+        return ""
+    benchmark = incident.benchmarks[0].benchmark
+    return incident.command or _bisect_command("FILE", "ID", incident.good, incident.bad, benchmark)
+
+
+def _sentence(incident: Incident, is_recent: bool) -> str:
     changes, commit = incident.benchmarks, short_commit(incident.commit)
     if changes[1:]:
         low, high = (format_change(pick(change.change for change in changes)) for pick in (min, max))
@@ -56,7 +71,8 @@ def _sentence(incident: Incident) -> str:
     else:
         what = f"{changes[0].benchmark} changed by {format_change(changes[0].change)}"
     kind = "regression" if incident.cause == "commit" else "environment change"
-    sentence = f"{incident.status.capitalize()} {kind} at {commit}, after {short_commit(incident.previous)}: {what}."
+    status = "Possible" if is_recent and incident.status == "suspected" else incident.status.capitalize()
+    sentence = f"{status} {kind} at {commit}, after {short_commit(incident.previous)}: {what}."
     sentence += f" {incident.reason[:1].upper()}{incident.reason[1:]}."
     if incident.environment:
         sentence += f" Meanwhile, {describe_changes(incident.environment)}."
@@ -87,6 +103,7 @@ class IncidentFinder:
             if step.change.evidence > self._threshold and exceeds_min_change(step.series, step.change.size, min_change):
                 reason = f"the driver went from {step.previous_job.driver} to {step.job.driver}"
                 self._explanations[step] = Explanation("environment", reason)
+        self._steps_by_series = {same[0].series: same for same in _group(self._explanations, lambda step: step.series)}
 
     def _convincing(self, steps: list[Step]) -> list[Step]:
         """Keep a commit's steps in each direction in which at least one is beyond doubt.
@@ -102,12 +119,12 @@ class IncidentFinder:
     def _is_improvement(self, step: Step) -> bool:
         return self._explanations[step].cause == "commit" and step.change.size < 0
 
-    def _incident(self, steps: list[Step], benchmarks: Collection[str]) -> Incident | None:
+    def _incident(self, steps: list[Step], benchmarks: Collection[str], is_recent: bool = False) -> Incident | None:
         shown = _clearest_first(step for step in steps if step.series.benchmark in benchmarks)
         if not shown:
             return None
         clearest = shown[0]
-        cause, reason = self._explanations[clearest]
+        cause, reason = Explanation("commit", why_too_new(clearest)) if is_recent else self._explanations[clearest]
         good, bad = clearest.good_and_bad
         incident = Incident(
             commit=clearest.job.commit,
@@ -121,17 +138,32 @@ class IncidentFinder:
             environment=environment_changes(*map(self._evidence.environment_of, (clearest.previous_job, clearest.job))),
             good=good,
             bad=bad,
-            command=_bisect_command(clearest),
+            command=_command_for(clearest),
         )
         incident = self._evidence.review(incident)
-        return replace(incident, sentence=_sentence(incident))
+        return replace(incident, sentence=_sentence(incident, is_recent))
 
-    def incidents(self, benchmarks: Collection[str]) -> list[Incident]:
-        """Return the incidents of these benchmarks, newest first."""
+    def has_step(self, series: BenchmarkSeries, since: int = 0) -> bool:
+        """Return whether a step of the series is reported, at the point `since` or later."""
+        return any(step.at >= since for step in self._steps_by_series.get(series, ()))
+
+    def incidents(self, benchmarks: Collection[str], recent: Iterable[Step]) -> tuple[list[Incident], list[Incident]]:
+        """Return the incidents of these benchmarks, and those that are too new to tell. Both are newest first.
+
+        The latter are made of the `recent` steps. One that a bisection has settled is no longer too new.
+        """
         steps = (step for step in self._explanations if not self._is_improvement(step))
         groups = _group(steps, lambda step: (step.job.commit, self._explanations[step].cause))
-        groups.sort(key=lambda group: -self._order[group[0].job.commit])
-        return [incident for group in groups if (incident := self._incident(group, benchmarks))]
+        recent = (step for step in recent if not self.has_step(step.series, step.at))
+        candidates = [(group, False) for group in groups]
+        candidates += ((group, True) for group in _group(recent, lambda step: step.job.commit))
+        candidates.sort(key=lambda candidate: -self._order[candidate[0][0].job.commit])
+        incidents: list[Incident] = []
+        too_new: list[Incident] = []
+        for group, is_recent in candidates:
+            if incident := self._incident(group, benchmarks, is_recent):
+                (too_new if is_recent and incident.status == "suspected" else incidents).append(incident)
+        return incidents, too_new
 
     def improvements(self, benchmarks: Collection[str]) -> list[BenchmarkChange]:
         """Return the improvements that commits made to these benchmarks."""

@@ -68,4 +68,5 @@ def analyse_benchmarks(store: Store, query: ResultsQuery) -> object:
         return report
     links, branches = _links(query), _branches(jobs, default_branch(store.database, query.project))
     findings = benchmark_findings(report, links, {job.commit for job in jobs if job.uncommitted})
-    return BenchmarkPage(findings, draw_figures(report, links), report.branch, branches)
+    figures = draw_figures(report, links)
+    return BenchmarkPage(findings, figures, report.branch, branches, report.notes, report.has_long_series)

@@ -1,6 +1,6 @@
 """Turns the report of `stoker bench` into the findings of the benchmarks page."""
 
-import shlex
+from msgspec.structs import replace
 
 from stoker.server.web.views.findings import MAX_PARTS, Finding
 from stoker.server.web.views.labels import distinct_labels
@@ -13,6 +13,7 @@ from stoker.verdicts.benchmarks.changes import (
     format_change,
     format_value,
 )
+from stoker.verdicts.benchmarks.incidents import command_to_show
 from stoker.verdicts.explanations import short_commit
 from stoker.wording import plural
 
@@ -43,27 +44,22 @@ def _with_changes(finding: Finding, changes: list[BenchmarkChange], links: Resul
     return finding
 
 
-def _command_with_placeholders(incident: Incident, edits: set[str]) -> str:
-    """Results from another CI do not say which workflow and job would repeat them."""
-    if incident.status == "confirmed" or edits & {incident.good, incident.bad}:
-        return ""
-    commits = ["--good", short_commit(incident.good), "--bad", short_commit(incident.bad)]
-    benchmark = incident.benchmarks[0].benchmark
-    return shlex.join(["stoker", "bisect", "FILE", *commits, "--job", "ID", "--benchmark", benchmark])
-
-
 def _incident(incident: Incident, links: ResultLinks, edits: set[str]) -> Finding:
     is_commit = incident.cause == "commit"
     finding = Finding(
         label=f"{'regression' if is_commit else 'environment'}, {incident.status}",
         tone="failure" if is_commit else "machine",
         sentence=incident.sentence,
-        command=incident.command or _command_with_placeholders(incident, edits),
+        command=command_to_show(incident, edits),
         bisection=incident.bisection,
     )
     if _is_undone(incident):
         finding.tone, finding.sentence = "", f"{incident.sentence} It has been undone since."
-    return _with_changes(finding, incident.benchmarks, links)
+    return _with_changes(finding, incident.benchmarks, links.with_tries() if incident.bisection else links)
+
+
+def _too_new(incident: Incident, links: ResultLinks, edits: set[str]) -> Finding:
+    return replace(_incident(incident, links, edits), label="too new to tell", tone="warning")
 
 
 def _is_undone(incident: Incident) -> bool:
@@ -76,12 +72,12 @@ def _improvements(changes: list[BenchmarkChange], links: ResultLinks) -> Finding
     return _with_changes(finding, changes, links)
 
 
-def _unattributed(change: UnattributedChange, label: str, tone: str, links: ResultLinks) -> Finding:
+def _machine_change(change: UnattributedChange, links: ResultLinks) -> Finding:
     evidence = [
         Link("Its values", links.jobs(benchmark=change.benchmark, hardware=change.hardware, machine=change.machine)),
         Link(f"Jobs at {short_commit(change.commit)}", links.jobs(commit=change.commit)),
     ]
-    return Finding(label=label, tone=tone, sentence=change.sentence, links=evidence)
+    return Finding(label="machine", tone="machine", sentence=change.sentence, links=evidence)
 
 
 def benchmark_findings(report: BenchReport, links: ResultLinks, edits: set[str]) -> dict[str, list[Finding]]:
@@ -98,11 +94,7 @@ def benchmark_findings(report: BenchReport, links: ResultLinks, edits: set[str])
         "environment changes": [
             _incident(found, links, edits) for found in lasting_first if found.cause == "environment"
         ],
-        "too new to tell": [
-            _unattributed(change, "too new to tell", "warning", links) for change in report.unconfirmed
-        ],
-        "changes of one machine": [
-            _unattributed(change, "machine", "machine", links) for change in report.machine_changes
-        ],
+        "too new to tell": [_too_new(found, links, edits) for found in report.too_new],
+        "changes of one machine": [_machine_change(change, links) for change in report.machine_changes],
         "improvements": [_improvements(changes, links) for changes in improved.values()],
     }

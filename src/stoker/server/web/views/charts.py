@@ -92,3 +92,5 @@ class BenchmarkPage(Struct):
     figures: list[BenchmarkFigure]
     branch: str
     branches: list[str]
+    notes: list[str]
+    has_long_series: bool

@@ -62,8 +62,9 @@ class FindingWriter:
             finding.sentence = finding.sentence.replace(name, labels[name])
         return finding
 
-    def _commit_link(self, words: str, commit: str | None) -> list[Link]:
-        return [Link(f"{words} {short_commit(commit)}", self._links.jobs(commit=commit))] if commit else []
+    def _commit_link(self, words: str, commit: str | None, bisection: int | None = None) -> list[Link]:
+        links = self._links.with_tries() if bisection else self._links
+        return [Link(f"{words} {short_commit(commit)}", links.jobs(commit=commit))] if commit else []
 
     def _machine_links(self, machines: Sequence[str]) -> list[Link]:
         shown = machines[:_MAX_MACHINES]
@@ -82,8 +83,8 @@ class FindingWriter:
         first = self._by_source[found.source]
         links = [
             Link("First failure", f"/results/{first.id}"),
-            *self._commit_link("Jobs at", found.commit),
-            *self._commit_link("Last good:", found.last_good),
+            *self._commit_link("Jobs at", found.commit, found.bisection),
+            *self._commit_link("Last good:", found.last_good, found.bisection),
             *self._commit_link("Fixed by", found.fixed_by),
         ]
         if found.fixed_by:
@@ -108,7 +109,7 @@ class FindingWriter:
         return self._about([found.test], Finding(label="flaky", tone="warning", sentence=found.sentence, links=links))
 
     def _undecided(self, found: UndecidedFinding) -> Finding:
-        links = self._commit_link("Jobs at", found.commit) + self._machine_links(found.machines)
+        links = self._commit_link("Jobs at", found.commit, found.bisection) + self._machine_links(found.machines)
         label = "undecided" if found.sweep else "fix or run again"
         finding = Finding(label=label, tone="", sentence=found.sentence, command=found.sweep, links=links)
         return self._about(found.tests, _with_confirmation(finding, found))

@@ -19,6 +19,14 @@ class ResultLinks(Struct, frozen=True):
     days: int | None = None
     by_hand: bool = False
     branch: str = ""
+    tries: bool = False
+
+    def with_tries(self) -> "ResultLinks":
+        """Return links that also lead to the tries of bisections, which may be the only jobs of a commit.
+
+        They drop the branch and the choice of runs, which a try need not share with the history.
+        """
+        return ResultLinks(self.project, self.days, tries=True)
 
     def _address(self, path: str, filters: dict[str, object]) -> str:
         scope = {"project": self.project, "days": self.days, "by_hand": self.by_hand, "branch": self.branch}
@@ -27,7 +35,7 @@ class ResultLinks(Struct, frozen=True):
 
     def jobs(self, **filters: object) -> str:
         """Return the address of the list of jobs. `filters` are fields of a `ResultFilter`."""
-        return self._address("/results", filters)
+        return self._address("/results", {"tries": self.tries} | filters)
 
     def test(self, number: int, **filters: object) -> str:
         """A test goes by its number, since its name can be too long for an address."""
