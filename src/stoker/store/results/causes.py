@@ -37,7 +37,9 @@ def is_parent(store: Store, run: str, good: str, bad: str) -> bool:
 
 def _last_pass(store: Store, job: JobObservation) -> LastPass | None:
     since = since_last_pass(store, job)
-    return LastPass(since.last_pass, since.environment_known, since.changes, since.sentence) if since else None
+    if not since:
+        return None
+    return LastPass(since.last_pass, since.environment_known, since.changes, since.sentence, since.unpaired)
 
 
 def _gather(store: Store, job: JobObservation) -> FailedJob:

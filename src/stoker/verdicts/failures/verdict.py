@@ -34,6 +34,8 @@ class LastPass(Struct, frozen=True):
     environment_known: bool
     changes: list[EnvironmentChange]
     sentence: str
+    unpaired: str = ""
+    """A clause on the part of the environment that could not be compared, if any."""
 
 
 class FailedJob(Struct, frozen=True):
@@ -127,7 +129,7 @@ def _evidence(failed: FailedJob, attribution: Attribution, kind: CauseKind) -> l
         sentences.append(attribution.evidence)
     if kind == "unknown" and not attribution.evidence:
         sentences.append(_UNKNOWN)
-    if failed.last_pass and (failed.changes or kind in ("commit", "setup", "unknown")):
+    if failed.last_pass and (failed.changes or failed.last_pass.unpaired or kind in ("commit", "setup", "unknown")):
         sentences.append(failed.last_pass.sentence)
     if failed.similar_jobs:
         sentences.append(f"{plural(failed.similar_jobs, 'other recent job')} failed in the same way.")
