@@ -1,12 +1,14 @@
 """Analyses a project's stored failures, with all that the store knows besides their results."""
 
+from collections.abc import Iterator
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from stoker.results.model import ResultHistory
-from stoker.results.queries import find_tests
+from stoker.results.queries import failed_tests, find_tests
 from stoker.store.history.queries import PublicScope
+from stoker.store.results.bisections import BisectionRecord
 from stoker.store.results.causes import add_evidence, is_parent
 from stoker.store.results.experiments import bisection_of
 from stoker.store.results.last_pass import since_last_pass
@@ -31,19 +33,30 @@ def _with_environment(store: Store, project: str, finding: CommitFinding) -> Com
     return finding
 
 
-def _with_bisection(store: Store, project: str, finding: OpenFinding, public: PublicScope | None) -> OpenFinding:
-    """Put first what the latest bisection of these failures found."""
-    job = store.observations.find(project, finding.source)
-    found = bisection_of(store, job) if job else None
-    if not found or not (bisection := as_seen_by(public, found)) or not (result := bisection.result):
-        return finding
-    matches = len(find_tests(finding.tests, bisection.test)) if bisection.test else len(finding.tests)
-    # A commit or an environment that broke one test explains the rest, but one flaky test does not.
-    if not matches or (result.verdict == "flaky" and matches < len(finding.tests)):
-        return finding
-    sentence = f"{result.sentence} Before bisection {bisection.id}, the history said: {finding.sentence}"
-    finding = replace(finding, sentence=sentence, bisection=bisection.id, verdict=result.verdict)
-    return replace(finding, bisect=None) if isinstance(finding, CommitFinding) else replace(finding, sweep="")
+def _bisected(store: Store, history: ResultHistory, finding: OpenFinding) -> Iterator[tuple[BisectionRecord, int]]:
+    """Yield the bisections of the finding's failures, each with the number of its tests or jobs that it was about."""
+    for job in history.observations:
+        if job.commit != finding.commit or not job.job_id or job.conclusion != "failure":
+            continue
+        failed = {history.names[test] for test in failed_tests(history, job)} or {job.job}
+        names = [name for name in finding.tests if name in failed]
+        if names and (bisection := bisection_of(store, job)):
+            yield bisection, len(find_tests(names, bisection.test) if bisection.test else names)
+
+
+def _with_bisection(
+    store: Store, history: ResultHistory, finding: OpenFinding, public: PublicScope | None
+) -> OpenFinding:
+    """Put first what a bisection of these failures found."""
+    for found, covered in _bisected(store, history, finding):
+        if not covered or not (bisection := as_seen_by(public, found)) or not (result := bisection.result):
+            continue
+        # A commit or an environment that broke one test explains the rest, but one flaky test does not.
+        if result.verdict != "flaky" or covered == len(finding.tests):
+            sentence = f"{result.sentence} Before bisection {bisection.id}, the history said: {finding.sentence}"
+            finding = replace(finding, sentence=sentence, bisection=bisection.id, verdict=result.verdict)
+            return replace(finding, bisect=None) if isinstance(finding, CommitFinding) else replace(finding, sweep="")
+    return finding
 
 
 def analyse_failures(
@@ -56,6 +69,6 @@ def analyse_failures(
     commits = [one if public else _with_environment(store, project, one) for one in report.suspected_commits]
     return replace(
         report,
-        suspected_commits=[one if one.fixed_by else _with_bisection(store, project, one, public) for one in commits],
-        undecided=[_with_bisection(store, project, one, public) for one in report.undecided],
+        suspected_commits=[one if one.fixed_by else _with_bisection(store, history, one, public) for one in commits],
+        undecided=[_with_bisection(store, history, one, public) for one in report.undecided],
     )

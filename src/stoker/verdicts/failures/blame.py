@@ -135,7 +135,7 @@ class BlameAnalysis:
                 explain_placeholders(job),
             ]
         sentence = " ".join(filter(None, parts))
-        return UndecidedFinding(tests, job.commit, job.hardware, machines, sentence, sweep, job.source)
+        return UndecidedFinding(tests, job.commit, job.hardware, machines, sentence, sweep)
 
     def _flaky_on_one_machine(self) -> Iterator[UndecidedFinding]:
         """Yield the flaky tests that have failed on only one machine, which may yet prove to be bad."""

@@ -99,8 +99,6 @@ class UndecidedFinding(Struct, frozen=True):
     sentence: str
     sweep: str
     """The sweep that would settle it. Empty if it would only repeat the failure, and the sentence says what to do."""
-    source: str = ""
-    """The newest job that failed, if it failed at the newest commit."""
     bisection: int | None = None
     verdict: str | None = None
     """The bisection that settled it, and what that found: `commit`, `environment` or `flaky`."""
