@@ -159,7 +159,7 @@ def test_the_pages_and_the_api_show_results_by_hand_when_asked(checkout):
         assert (values(""), values("?by_hand=true")) == ([10], [20, 21])
         assert server.http.get("/api/v1/blame?by_hand=true").json()["jobs"] == 2
         assert 'name="by_hand"' in server.http.get("/tests").text
-        until(lambda: "from 2 jobs" in server.http.get("/tests?by_hand=true").text, "the page")
+        until(lambda: ">2 jobs</a>" in server.http.get("/tests?by_hand=true").text, "the page")
 
 
 def test_a_served_run_is_not_given_the_artifacts_of_a_run_by_hand(checkout):
