@@ -68,8 +68,6 @@ def observe(
 
     In a sweep, `tries` says of each try whether it failed. `recorded` is what its worker found it to run with.
     """
-    if not job.started_at:
-        return
     observed = observation(store, run, request, job)
     observed.throttled = outcome.throttled
     if job.copy:

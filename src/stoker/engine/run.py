@@ -18,9 +18,9 @@ from stoker.engine.launch import JobLaunch
 from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.left_out import other_system_error, why_left_out
 from stoker.engine.orphans import end_orphan
+from stoker.engine.outcomes import OutcomeRecorder
 from stoker.engine.policy import JobPolicyInput
 from stoker.engine.request import RunRequest, call_key
-from stoker.engine.results import observe
 from stoker.engine.reuse import copy_job, reusable_jobs
 from stoker.engine.secrets import pass_secrets
 from stoker.engine.sources import SourceProvider
@@ -31,7 +31,6 @@ from stoker.engine.tasks import Task
 from stoker.errors import MachineError, StokerError
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released, Waiting
-from stoker.results.environment import Environment
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.scheduling.concurrency_groups import MAX_GROUP_QUEUE, GroupMember
 from stoker.workflow.evaluation import EvaluationError
@@ -55,8 +54,7 @@ class ActiveRun:
         self._config = config
         self._loop = loop
         self._memberships = memberships
-        self._sweep_tries = sweep_tries
-        self._environments: dict[int, Environment | None] = {}
+        self._outcomes = OutcomeRecorder(config.store, config.settings, record, request, sweep_tries)
         """What each job ran with, by its id, from its release until it is closed."""
         self._store = config.store
         self._journal = config.journal
@@ -384,9 +382,7 @@ class ActiveRun:
     ) -> None:
         with self._loop.changing():
             del self._launches[task]
-            self._environments[launch.job.id] = launch.record.environment
-            if launch.try_counter:
-                self._sweep_tries[launch.job.id] = launch.try_counter.tries
+            self._outcomes.note_release(launch)
             step = retries.decide(launch.record, released, conditions)
             if isinstance(step, retries.Finish) and self._deserves_retry(task, launch, step.outcome, conditions):
                 step = retries.Retry(step.outcome)
@@ -412,28 +408,11 @@ class ActiveRun:
         from stoker.store.results.causes import is_worth_retrying
 
         launch.job.selector = task.selector()
-        self._record_outcome(launch.job, outcome)
+        self._outcomes.record(launch.job, outcome)
         return is_worth_retrying(self._store, self.record.project, launch.job.id)
 
-    def _record_outcome(self, job: JobRecord, outcome: Finished) -> None:
-        if job.status == "completed":
-            return
-        job.status, job.finished_at = "completed", job.finished_at or time.time()
-        job.conclusion, job.reason, job.outputs = outcome.conclusion, outcome.reason, outcome.outputs
-        job.timed_out, job.machine_fault = outcome.timed_out, outcome.machine_fault
-        job.internal_error, job.skip_cause = outcome.internal_error, outcome.skip_cause
-        if job.started_at and not job.internal_error:
-            failures = [sweep_try.failed for sweep_try in self._sweep_tries.get(job.id, ())]
-            observe(
-                self._store, self.record, self._request, job, outcome, failures, self._environments.pop(job.id, None)
-            )
-            if job.failed:
-                from stoker.store.results.failure_recording import record_failure
-
-                record_failure(self._store, self.record.project, job, self._config.settings.log_rules)
-
     def _close_job(self, job: JobRecord, outcome: Finished) -> None:
-        self._record_outcome(job, outcome)
+        self._outcomes.record(job, outcome)
         self._save_job(job)
         if job.id not in self._orphans:
             self._journal.forget_launch(job.id)

@@ -66,7 +66,7 @@ class JobObservation(Struct, kw_only=True, gc=False):
     @property
     def served(self) -> bool:
         """Whether `stoker serve` ran the job."""
-        return self.source.startswith("stoker:") and not self.by_hand
+        return self.job_id is not None and not self.by_hand
 
 
 class Measurement(Struct, frozen=True, gc=False):

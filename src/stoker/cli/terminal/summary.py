@@ -84,12 +84,6 @@ def headline(run: RunRecord, jobs: list[JobRecord]) -> str:
     return f"{title}: {one_line(run.title or run.workflow)} {dim('(' + '; '.join(details) + ')')}"
 
 
-def repeat_command(run: RunRecord, job: JobRecord) -> str:
-    """Return the command line that runs just this job again."""
-    matrix = (argument for value in job.selector for argument in ("--matrix", value))
-    return strip_escapes(shlex.join(["stoker", "run", *run.command, "--job", job.path, *matrix]))
-
-
 def _group_like_failures(jobs: list[JobRecord], causes: "Mapping[int, FailureCause]") -> list[list[JobRecord]]:
     """Group the jobs that failed in the same way, and for the same likely cause."""
     groups: dict[object, list[JobRecord]] = {}
@@ -120,7 +114,7 @@ def _failure_lines(store: Store, run: RunRecord, alike: list[JobRecord], cause: 
     elif cause:
         yield f"  {dim('Likely cause:')} {one_line(cause.sentence)}"
     yield f"  {dim('Whole log:')} stoker logs {run.id} --job {shlex.quote(one_line(job.name))}"
-    yield f"  {dim('Repeat it:')} {repeat_command(run, job)}"
+    yield f"  {dim('Repeat it:')} {strip_escapes(run.repeat_command(job))}"
 
 
 def format_annotation(annotation: Annotation) -> str:

@@ -1,5 +1,7 @@
 """The stored records of runs, jobs and steps. Each field is a column, and times are seconds since 1970."""
 
+import shlex
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -7,6 +9,7 @@ from msgspec import Struct
 from stoker.expressions.values import Value
 from stoker.gpu.health.records import MachineIdentity
 from stoker.protocol.events import SkipCause, Waiting
+from stoker.verdicts.commands import matrix_flags
 from stoker.workflow.model import Conclusion
 from stoker.workflow.selection import JobSelection, flatten_matrix
 
@@ -14,8 +17,6 @@ RunStatus = Literal["queued", "in_progress", "completed"]
 RunOrigin = Literal["hand", "served", "fork_event", "fork"]
 """A `hand` run is a manual one, which a command started. The service starts the others. A `fork` run has a fork's code.
 A `fork_event` run has the repository's own code, but a fork caused it, as with `pull_request_target`."""
-
-_SWITCHES = ("--share", "--allow-sudo", "--force")
 
 
 class RunRecord(Struct, kw_only=True):
@@ -59,12 +60,17 @@ class RunRecord(Struct, kw_only=True):
 
         The commit is left out, and so is the event of a push, whose filters another commit may not pass.
         """
-        words, kept = iter(self.command[1:]), []
-        for word in words:
-            pair = [word] if word in _SWITCHES else [word, next(words, "")]
-            if word != "--ref" and pair != ["--event", "push"]:
-                kept += pair
-        return tuple(kept)
+        flags = list(self.command[1:])
+        for index, (flag, value) in reversed(list(enumerate(pairwise(flags)))):
+            if flag == "--ref" or (flag, value) == ("--event", "push"):
+                del flags[index : index + 2]
+        return tuple(flags)
+
+    def repeat_command(self, job: "JobRecord") -> str:
+        """Return the command line that runs just one of its jobs again, in a checkout."""
+        return shlex.join(
+            ["stoker", "run", *(self.command or [self.file]), "--job", job.path, *matrix_flags(job.selector)]
+        )
 
     def may_cancel(self, other: "RunRecord") -> bool:
         """Return whether this run may supersede the other, through a concurrency group or a step that cancels runs."""

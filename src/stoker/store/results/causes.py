@@ -24,9 +24,7 @@ _RECENT_JOBS = 3000
 
 def _request_text(store: Store, run: str, *paths: str) -> str:
     """Return the first of these values that the run's stored request holds, or an empty string."""
-    query = "SELECT json_extract(CAST(body AS TEXT), ?) FROM requests WHERE run = ?"
-    values = (value for path in paths for (value,) in store.database.execute(query, (f"$.{path}", run)))
-    return next((value for value in values if value and isinstance(value, str)), "")
+    return next(filter(None, (store.runs.request_value(int(run), f"$.{path}") for path in paths)), "")
 
 
 def is_parent(store: Store, run: str, good: str, bad: str) -> bool:

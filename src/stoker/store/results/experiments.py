@@ -11,8 +11,8 @@ from stoker.store.history.queries import PublicScope
 from stoker.store.results.bisections import BisectionRecord
 from stoker.store.results.public_bisections import as_seen_by
 from stoker.store.store import Store
+from stoker.verdicts.commands import matrix_flags
 from stoker.verdicts.explanations import short_commit
-from stoker.verdicts.failures.commands import matrix_flags
 from stoker.verdicts.failures.findings import FailureCause
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """Turns the steps at each commit into one incident for each cause."""
 
 import math
-import shlex
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from stoker.verdicts.benchmarks.drivers import driver_steps
 from stoker.verdicts.benchmarks.recent import why_too_new
 from stoker.verdicts.benchmarks.series import BenchmarkSeries
 from stoker.verdicts.benchmarks.steps import Step, gather_steps
+from stoker.verdicts.commands import bisect_line
 from stoker.verdicts.explanations import short_commit
 from stoker.wording import plural
 
@@ -41,8 +41,7 @@ def _observations(steps: list[Step], *, before: bool) -> list[int]:
 
 
 def _bisect_command(file: str, job: str, good: str, bad: str, benchmark: str) -> str:
-    flags = ["--good", short_commit(good), "--bad", short_commit(bad), "--job", job, "--benchmark", benchmark]
-    return shlex.join(["stoker", "bisect", file, *flags]) if good != bad else ""
+    return bisect_line(file, good, bad, ["--job", job, "--benchmark", benchmark]) if good != bad else ""
 
 
 def _command_for(step: Step) -> str:

@@ -11,9 +11,9 @@ import numpy as np
 
 from stoker.results.model import ResultHistory
 from stoker.verdicts.arrays import Flags, group_indices
+from stoker.verdicts.commands import explain_placeholders
 from stoker.verdicts.explanations import join_names, short_commit
 from stoker.verdicts.failures import breakages, commits, flaky, streaks, trials
-from stoker.verdicts.failures.commands import explain_placeholders
 from stoker.verdicts.failures.findings import BlameReport, FlakyFinding, UndecidedFinding
 from stoker.verdicts.failures.hardware_findings import HardwareAttribution, HardwareFindingBuilder, jobs_that_used
 from stoker.verdicts.failures.hardware_search import HardwareOutlier, OutlierSearch

@@ -1,8 +1,8 @@
 """Gathers the tests that broke at one commit into one finding, since one commit can break thousands."""
 
+from stoker.verdicts.commands import bisect_command
 from stoker.verdicts.explanations import join_names, short_commit
 from stoker.verdicts.failures.breakages import Breakage
-from stoker.verdicts.failures.commands import bisect_command
 from stoker.verdicts.failures.findings import CommitFinding
 from stoker.verdicts.failures.tables import FleetHistory
 from stoker.wording import plural

@@ -11,7 +11,7 @@ import numpy as np
 from stoker.results.model import ResultHistory, commit_order
 from stoker.results.selection import follow_branch
 from stoker.verdicts.arrays import Flags, Ints, factorize, factorize_rows, group_indices, sorted_contains
-from stoker.verdicts.failures.commands import DEFAULT_SWEEP_REPEAT, sweep_command
+from stoker.verdicts.commands import DEFAULT_SWEEP_REPEAT, sweep_command
 from stoker.verdicts.logs.setup import setup_advice
 
 _CONCLUSIONS = ("success", "failure")

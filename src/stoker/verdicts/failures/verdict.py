@@ -7,8 +7,8 @@ from msgspec import Struct
 from stoker.results.environment import EnvironmentChange
 from stoker.results.failure import JobFailure
 from stoker.results.model import JobObservation
+from stoker.verdicts.commands import bisect_command, explain_placeholders, sweep_command
 from stoker.verdicts.explanations import join_names, short_commit
-from stoker.verdicts.failures.commands import bisect_command, explain_placeholders, sweep_command
 from stoker.verdicts.failures.findings import Attribution, BaseComparison, CauseKind, FailureCause
 from stoker.verdicts.logs.intermittence import FIX_OR_RERUN, may_be_intermittent
 from stoker.wording import plural

@@ -11,7 +11,7 @@ from stoker.results.environment import describe_environment
 from stoker.results.model import JobObservation
 from stoker.server.web.api.schemas import FailedTest, JobTestResults, ReportFile
 from stoker.server.web.context import MAX_INTEGER, RequestContext
-from stoker.server.web.pages.runs import bisections_of, cause_links, failure_causes, repeat_command
+from stoker.server.web.pages.runs import bisections_of, cause_links, failure_causes
 from stoker.server.web.queries.messages import TelemetryQuery
 from stoker.server.web.routing import RouteFactory
 from stoker.server.web.views import logs, summaries, telemetry
@@ -64,7 +64,7 @@ def _render_tab(
         ran_with=describe_environment(environment) if environment else [],
         result=context.store.observations.find(run.project, source_for_job(job.id)),
         links=ResultLinks(run.project),
-        repeat=repeat_command(run, job),
+        repeat=run.repeat_command(job),
         annotations=context.store.runs.annotations(job.id),
         artifacts=[artifact for artifact in context.store.artifacts.list_all(run.id) if artifact.job == job.id],
         has_reports=bool(observation),

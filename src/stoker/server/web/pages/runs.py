@@ -1,6 +1,5 @@
 """The list of runs, and the page of one run."""
 
-import shlex
 import time
 from functools import partial
 
@@ -109,12 +108,6 @@ def _run_list_page(has_repositories: bool, context: RequestContext) -> Response:
         projects=sorted({name for name, _ in workflows}),
         files=sorted({file for name, file in workflows if project in ("", name)}),
     )
-
-
-def repeat_command(run: RunRecord, job: JobRecord) -> str:
-    """Return the `stoker run` command that repeats one job in a checkout."""
-    matrix = (word for value in job.selector for word in ("--matrix", value))
-    return shlex.join(["stoker", "run", *(run.command or [run.file]), "--job", job.path, *matrix])
 
 
 def _time_span(jobs: list[JobRecord]) -> tuple[float, float]:

@@ -30,7 +30,9 @@ def explain_placeholders(job: JobObservation) -> str:
     return f"In the command, replace {join_names(unknown)}." if unknown else ""
 
 
+def bisect_line(file: str, good: str, bad: str, flags: list[str]) -> str:
+    return shlex.join(["stoker", "bisect", file, "--good", short_commit(good), "--bad", short_commit(bad), *flags])
+
+
 def bisect_command(job: JobObservation, failure: JobFailure | None, good: str, bad: str, test: str = "") -> str:
-    commits = ["--good", short_commit(good), "--bad", short_commit(bad)]
-    test_flag = ["--test", test] if test else []
-    return shlex.join(["stoker", "bisect", job.workflow or "FILE", *commits, *_leg_flags(job, failure), *test_flag])
+    return bisect_line(job.workflow or "FILE", good, bad, _leg_flags(job, failure) + (["--test", test] if test else []))

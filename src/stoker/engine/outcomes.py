@@ -1,0 +1,55 @@
+"""Records how the jobs of one run ended, with all that the verdicts need to know of them."""
+
+import time
+
+from stoker.config.settings import Settings
+from stoker.engine.launch import JobLaunch
+from stoker.engine.request import RunRequest
+from stoker.engine.results import observe
+from stoker.engine.sweep_tries import SweepTry
+from stoker.protocol.events import Finished
+from stoker.results.environment import Environment
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.store import Store
+
+
+class OutcomeRecorder:
+    def __init__(
+        self,
+        store: Store,
+        settings: Settings,
+        run: RunRecord,
+        request: RunRequest,
+        sweep_tries: dict[int, list[SweepTry]],
+    ) -> None:
+        """If the run is a sweep, the tries of each job are added to `sweep_tries`, under the job's id."""
+        self._store = store
+        self._settings = settings
+        self._run = run
+        self._request = request
+        self._sweep_tries = sweep_tries
+        self._environments: dict[int, Environment | None] = {}
+
+    def note_release(self, launch: JobLaunch) -> None:
+        """Keep what only the launch knows, until its job's outcome is decided."""
+        self._environments[launch.job.id] = launch.record.environment
+        if launch.try_counter:
+            self._sweep_tries[launch.job.id] = launch.try_counter.tries
+
+    def record(self, job: JobRecord, outcome: Finished) -> None:
+        """Complete the job's record, which the caller saves, and store its results. A second call does nothing."""
+        if job.status == "completed":
+            return
+        job.status, job.finished_at = "completed", job.finished_at or time.time()
+        job.conclusion, job.reason, job.outputs = outcome.conclusion, outcome.reason, outcome.outputs
+        job.timed_out, job.machine_fault = outcome.timed_out, outcome.machine_fault
+        job.internal_error, job.skip_cause = outcome.internal_error, outcome.skip_cause
+        environment = self._environments.pop(job.id, None)
+        if not job.started_at or job.internal_error:
+            return
+        failures = [sweep_try.failed for sweep_try in self._sweep_tries.get(job.id, ())]
+        observe(self._store, self._run, self._request, job, outcome, failures, environment)
+        if job.failed:
+            from stoker.store.results.failure_recording import record_failure
+
+            record_failure(self._store, self._run.project, job, self._settings.log_rules)
