@@ -24,7 +24,8 @@ _RECENT_JOBS = 3000
 
 def _request_text(store: Store, run: str, *paths: str) -> str:
     """Return the first of these values that the run's stored request holds, or an empty string."""
-    return next(filter(None, (store.runs.request_value(int(run), f"$.{path}") for path in paths)), "")
+    values = (store.runs.request_value(int(run), f"$.{path}") for path in paths if run.isdecimal())
+    return next(filter(None, values), "")
 
 
 def is_parent(store: Store, run: str, good: str, bad: str) -> bool:
