@@ -23,8 +23,8 @@ def check_reuse(store: Store, request: RunRequest, workflow: Workflow) -> None:
         raise StokerError(f"--reuse: run {earlier.id} is of {other}", f"name a run of {workflow.file}")
     jobs = store.runs.jobs(earlier.id)
     for path in request.selection.needed_paths(workflow):
-        legs = [job for job in jobs if f"{job.path}/".startswith(f"{path}/") and not job.copy]
-        if not legs or not any(job.conclusion in ("success", "skipped") for job in legs):
+        legs = [job for job in jobs if job.is_selected_by(path, ()) and not job.copy]
+        if not any(job.conclusion in ("success", "skipped") for job in legs):
             problem = "has not passed" if legs else "did not run"
             hint = "name another run, or leave --reuse out"
             raise StokerError(f"--reuse: the needed job '{path}' {problem} in run {earlier.id}", hint)

@@ -55,7 +55,6 @@ class ActiveRun:
         self._loop = loop
         self._memberships = memberships
         self._outcomes = OutcomeRecorder(config.store, config.settings, record, request, sweep_tries)
-        """What each job ran with, by its id, from its release until it is closed."""
         self._store = config.store
         self._journal = config.journal
         self._request = request

@@ -42,7 +42,9 @@ def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord
     runner = runners.resolve(evaluate_labels(job, scope), settings, merge_env=not request.untrusted)
     runner = replace(runner, warm_caches=warm_cache_scope(request, task.cache_mode(), settings.warm_caches))
     timeout = 60 * (evaluate_number(job.timeout_minutes, scope) or TIMEOUT_MINUTES)
-    place = task.copy.place if task.copy else request.place if task.is_named() else None
+    place = request.place if request.place and task.is_named() else None
+    if task.copy:
+        place = task.copy.place
     if sweep and task.copy:
         job, runner = sweep.rewrite(job), swept_runner(runner, sweep)
         if sweep.step:

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from stoker.results.environment import describe_changes, environment_changes
 from stoker.results.model import EnvironmentBreak, JobObservation, ResultHistory
+from stoker.results.queries import failed_tests
 from stoker.store.results.bisections import BisectionRecord
 from stoker.store.results.experiments import bisection_of
 from stoker.store.store import Store
@@ -12,11 +13,6 @@ from stoker.verdicts.explanations import join_names, short_commit
 from stoker.wording import plural
 
 _OF_THE_MACHINE = ("system", "driver")
-
-
-def _failed_tests(history: ResultHistory, job: JobObservation) -> frozenset[int]:
-    tallies = history.tests[job.id].tallies if job.id in history.tests else {}
-    return frozenset(test for test, (_, failures) in tallies.items() if failures)
 
 
 def _what_changed(store: Store, before: JobObservation, after: JobObservation) -> str:
@@ -44,14 +40,14 @@ def _breaks_of_one_job(
 ) -> Iterator[EnvironmentBreak]:
     failed_before: set[int] = set()
     for index, job in enumerate(jobs):
-        tests = _failed_tests(history, job)
+        tests = set(failed_tests(history, job))
         is_new = index and (jobs[index - 1].conclusion, job.conclusion) == ("success", "failure")
         bisection = bisection_of(store, job) if is_new and job.workflow in bisected else None
         is_first_of_its_kind = is_new and not tests & failed_before
         failed_before |= tests
         if (is_first_of_its_kind or bisection) and (evidence := _evidence(store, jobs, index, bisection)):
             failing = list(takewhile(lambda later: later.conclusion == "failure", jobs[index:]))
-            alike = [later.id for later in failing if _failed_tests(history, later) <= tests]
+            alike = [later.id for later in failing if tests.issuperset(failed_tests(history, later))]
             names = sorted(history.names[test] for test in tests)
             yield EnvironmentBreak(
                 commit=job.commit,
