@@ -4,8 +4,9 @@ import os
 from contextlib import ExitStack
 
 from stoker.config.labels import GpuRequirements
-from stoker.gpu.leasing.leases import Lease, LeaseHolder
+from stoker.gpu.leasing.leases import Lease
 from stoker.gpu.leasing.placement import GpuRequest
+from stoker.gpu.leasing.states import LeaseHolder
 
 
 def test_doctor_says_in_words_what_it_would_have_to_wait_for(box, gpus):

@@ -13,8 +13,9 @@ from support.hosts import amd_host, outsider
 
 from stoker.config.labels import GpuRequirements
 from stoker.gpu.inventory import discover
-from stoker.gpu.leasing.leases import Lease, LeaseHolder, read_gpu_states
+from stoker.gpu.leasing.leases import Lease, read_gpu_states
 from stoker.gpu.leasing.placement import GpuRequest
+from stoker.gpu.leasing.states import LeaseHolder
 
 HOLDS = "- run: remember $PPID; mark $N has $STOKER_GPUS; mark $N up; await $N go"
 
@@ -191,7 +192,8 @@ def test_an_exclusive_runner_has_the_machine(box):
 TAKER = """
 import os, sys
 from stoker.config.labels import GpuRequirements
-from stoker.gpu.leasing.leases import LeaseHolder, Lease
+from stoker.gpu.leasing.leases import Lease
+from stoker.gpu.leasing.states import LeaseHolder
 from stoker.gpu.leasing.placement import GpuRequest
 os.setgid(int(sys.argv[1])); os.setuid(int(sys.argv[1])); os.umask(0o077)
 lease = Lease(GpuRequest(GpuRequirements(5)), LeaseHolder("job", sys.argv[1], os.getpid(), ""), lambda token: True)

@@ -15,8 +15,9 @@ from stoker.errors import MachineError
 from stoker.gpu.health import quarantine
 from stoker.gpu.health.records import GpuIncident, HealthFinding
 from stoker.gpu.inventory import discover
-from stoker.gpu.leasing.leases import Lease, LeaseHolder
+from stoker.gpu.leasing.leases import Lease
 from stoker.gpu.leasing.placement import GpuRequest
+from stoker.gpu.leasing.states import LeaseHolder
 from stoker.gpu.probe import run_in_probe
 from stoker.gpu.vendors import amd
 

@@ -17,59 +17,17 @@ from pathlib import Path
 import msgspec
 
 from stoker.agent.process import run_listening
+from stoker.agent.status import read_checked_status, read_status
 from stoker.config.health import HealthConfig
 from stoker.config.home import private_home, work_folder
-from stoker.containers.engine import PROGRAMS, find_program
-from stoker.errors import MachineError
-from stoker.gpu.inventory import cpu_architecture, discover
-from stoker.gpu.leasing.leases import read_gpu_states
-from stoker.gpu.model import Gpu
 from stoker.processes.forking import in_child
 from stoker.processes.reaping import name_process
-from stoker.protocol.machine_status import MachineStatus
 from stoker.supervisor.fork_server import serve
 from stoker.transport.agent_socket import connect_to_agent, request_fork, start_agent
 from stoker.transport.multiplexer import ACCEPTED, CONTROL, NO_SUCH_AGENT, ConnectionRequest, Multiplexer
 
 _READ_SIZE = 256 * 1024
 _LOGIN_VARIABLES = ("SSH_AUTH_SOCK", "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "SSH_USER_AUTH")
-
-
-def _check_gpus(gpus: list[Gpu], health: HealthConfig, folder: Path) -> dict[str, str]:
-    """Run the health check, and return the fault of each physical GPU that has one."""
-    from stoker.gpu.health.check import HealthCheck
-
-    folder.mkdir(parents=True, exist_ok=True)
-    faults = {}
-    for checkup in HealthCheck(gpus, health, folder).wait():
-        for finding in checkup.findings:
-            if finding.level == "fault":
-                faults[checkup.board] = finding.message
-    return faults
-
-
-def _machine_status(health: HealthConfig | None, work: Path) -> MachineStatus:
-    inventory = discover()
-    hardware = (
-        cpu_architecture(),
-        len(os.sched_getaffinity(0)),
-        any(map(find_program, PROGRAMS)),
-        inventory.gpus,
-        inventory.notes,
-    )
-    try:
-        states, queue = read_gpu_states(inventory)
-    except MachineError:  # a job that is sent here reports why it cannot have a lease
-        return MachineStatus(*hardware)
-    quarantined = {status.gpu.board: status.quarantine.reason for status in states if status.quarantine}
-    faults = _check_gpus(inventory.gpus, health, work) if health else {}
-    return MachineStatus(
-        *hardware,
-        leased={status.gpu.id: str(status.holder or "a job") for status in states if status.state == "leased"},
-        busy={status.gpu.id for status in states if status.state == "busy"},
-        barred=quarantined | faults,
-        queue=[waiter.request for waiter in queue],
-    )
 
 
 def _run_child(child_socket: socket.socket, work: Path, agent_folder: Path | None = None) -> None:
@@ -80,7 +38,8 @@ def _run_child(child_socket: socket.socket, work: Path, agent_folder: Path | Non
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with suppress(ConnectionError), child_socket.makefile("rb") as request:
         health = msgspec.json.decode(request.readline(), type=HealthConfig | None)
-        child_socket.sendall(msgspec.msgpack.encode(_machine_status(health, work)))
+        status = read_checked_status(health, work) if health else read_status()
+        child_socket.sendall(msgspec.msgpack.encode(status))
 
 
 def _standard_streams() -> socket.socket:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from stoker.gpu.health.quarantine import Evidence, QuarantineRecord
-from stoker.gpu.leasing.leases import GpuState, QueueEntry
+from stoker.gpu.leasing.states import GpuState, QueueEntry
 from stoker.gpu.model import Process
 
 

@@ -1,27 +1,51 @@
-"""What a machine tells an engine about itself, so that jobs go where they fit and can start soonest."""
+"""One machine as its pool reports it. Jobs are placed by this, and `stoker fleet` shows it."""
 
 from collections import Counter
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from stoker.gpu.leasing.placement import GpuRequest
+from stoker.gpu.leasing.states import GpuState, QueueEntry
 from stoker.gpu.model import Gpu
 
 
-class MachineStatus(Struct, frozen=True):
-    cpu: str
-    cores: int
-    has_container_engine: bool = field(name="has_engine")
-    gpus: list[Gpu] = field(name="cards")
-    notes: list[str]
+class MachineStatus(Struct, frozen=True, kw_only=True):
+    """A pool leaves empty whatever it cannot know, such as the board id of a GPU on a cluster's node."""
+
+    name: str = ""
+    """The pool's name for the machine."""
+    unreachable: str = ""
+    """Why the machine cannot be reached, if that is so."""
+    drained: str = ""
+    """Why the cluster itself gives the machine no new jobs, if that is so."""
+    cpu: str = ""
+    cores: int = 0
+    has_container_engine: bool = False
+    gpu_states: list[GpuState] = []
+    queue: list[QueueEntry] = []
+    """Those who wait on the machine itself for its GPUs, in the order in which they are served."""
+    notes: list[str] = []
     """Why a GPU that is present cannot be used."""
-    leased: dict[str, str] = {}
-    """The holder of each leased GPU, by the GPU's id."""
-    busy: set[str] = set()
-    """The GPUs that are used outside Stoker."""
-    barred: dict[str, str] = {}
-    """Why a physical GPU is quarantined, or failed its check."""
-    queue: list[GpuRequest] = []
+    faults: dict[str, str] = {}
+    """Why a physical GPU failed its check, by its board id. It is empty unless a check was asked for."""
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        return [status.gpu for status in self.gpu_states]
+
+    @property
+    def leased(self) -> dict[str, str]:
+        """The holder of each leased GPU, by the GPU's id."""
+        return {status.gpu.id: str(status.holder or "a job") for status in self.gpu_states if status.state == "leased"}
+
+    @property
+    def busy(self) -> set[str]:
+        """The ids of the GPUs that are used outside Stoker."""
+        return {status.gpu.id for status in self.gpu_states if status.state == "busy"}
+
+    @property
+    def barred(self) -> dict[str, str]:
+        """Why a physical GPU is quarantined or failed its check, by its board id."""
+        return {one.gpu.board: one.quarantine.reason for one in self.gpu_states if one.quarantine} | self.faults
 
     def describe(self) -> str:
         kinds = Counter(f"{gpu.model} ({gpu.arch})" for gpu in self.gpus)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from stoker.containers.engine_records import file_lock_limit
-from stoker.gpu.leasing.leases import LeaseHolder
+from stoker.gpu.leasing.states import LeaseHolder
 from stoker.gpu.model import Gpu, Process
 from stoker.processes import reaping
 from stoker.supervisor import job_records

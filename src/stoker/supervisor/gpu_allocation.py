@@ -16,8 +16,9 @@ from stoker.gpu import slurm, visibility
 from stoker.gpu.health import quarantine, records
 from stoker.gpu.health.records import GpuIncident, GpuSample, HealthFinding, HealthResult
 from stoker.gpu.inventory import Inventory
-from stoker.gpu.leasing.leases import Lease, LeaseHolder, LeaseWait
+from stoker.gpu.leasing.leases import Lease, LeaseWait
 from stoker.gpu.leasing.placement import GpuRequest
+from stoker.gpu.leasing.states import LeaseHolder
 from stoker.gpu.model import Gpu, process_name
 from stoker.masking.inherited import inherited_credentials
 from stoker.masking.masker import Masker
@@ -68,15 +69,20 @@ class GpuAllocation:
         health: HealthConfig,
         emit: Callable[[JobEvent], None],
         check_inventory: Callable[[Inventory], None] | None = None,
+        repository: str = "",
+        run: int = 0,
     ) -> None:
-        """`name` is what others see as the GPUs' holder. `check_inventory` raises if the machine cannot fit the job."""
+        """`check_inventory` raises if the machine cannot fit the job.
+
+        Others see `name`, `repository` and `run` as the GPUs' holder.
+        """
         self.token = os.urandom(16).hex()
         """Marks the payload's processes and containers."""
         self._name = name[:200]
         self._share = request.share
         self._health = health
         self._emit = emit
-        self._holder = LeaseHolder(self._name, quarantine.current_user(), os.getpid(), self.token)
+        self._holder = LeaseHolder(self._name, quarantine.current_user(), os.getpid(), self.token, repository, run)
         self._lease = Lease(request, self._holder, self._was_cleaned_up, check_inventory)
         self._record = job_records.JobRecord(self._holder)
         self._dead_holders: dict[str, float] = {}

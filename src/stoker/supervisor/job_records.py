@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker.containers.engine_records import is_token
-from stoker.gpu.leasing.leases import LeaseHolder
+from stoker.gpu.leasing.states import LeaseHolder
 from stoker.gpu.locks import LockFile, lock_folder, shared_folder
 from stoker.gpu.model import Process
 from stoker.wording import one_line

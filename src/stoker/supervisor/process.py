@@ -109,7 +109,9 @@ class SupervisorProcess:
             rather_not=spec.rather_not,
         )
         try:
-            allocation = GpuAllocation(spec.name, request, spec.health, emit, partial(check_fit, runner))
+            allocation = GpuAllocation(
+                spec.name, request, spec.health, emit, partial(check_fit, runner), spec.repository, spec.run_id
+            )
             workspace = SlotWorkspace(self._work, spec.repository, runner.entry, emit, spec.may_sudo)
             payload = WorkerPayload(spec, self._engine, workspace)
             if self._supervisor.run(allocation, workspace, payload):

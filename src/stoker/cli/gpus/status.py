@@ -5,7 +5,8 @@ import click
 from stoker.cli.terminal import output
 from stoker.cli.terminal.output import styled
 from stoker.gpu.inventory import discover
-from stoker.gpu.leasing.leases import GpuState, read_gpu_states
+from stoker.gpu.leasing.leases import read_gpu_states
+from stoker.gpu.leasing.states import GpuState
 from stoker.gpu.status import machine_status
 from stoker.wording import format_size, one_line
 

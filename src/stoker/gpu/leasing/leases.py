@@ -19,6 +19,7 @@ from stoker.gpu.inventory import Discovery, Inventory
 from stoker.gpu.leasing.cuda_numbers import CudaNumberSearch
 from stoker.gpu.leasing.kernel_locks import KernelLock
 from stoker.gpu.leasing.placement import GpuRequest, choose_gpus, prefer_other_gpus
+from stoker.gpu.leasing.states import GpuState, LeaseHolder, QueueEntry
 from stoker.gpu.locks import LockFile, lock_folder, shared_folder
 from stoker.gpu.model import Gpu
 
@@ -47,34 +48,6 @@ class LeaseWait(Struct, frozen=True):
 
 
 _DRIVER_IS_SLOW = LeaseWait("driver", "the GPU driver to answer")
-
-
-class LeaseHolder(Struct, frozen=True):
-    """The job that has a GPU or waits for one. Its processes carry `token` in their environment."""
-
-    job: str
-    user: str
-    pid: int
-    token: str
-
-    def __str__(self) -> str:
-        return f"'{self.job}' ({self.user}, pid {self.pid})"
-
-
-class QueueEntry(Struct, frozen=True):
-    """A request in the machine's GPU queue, as stored in a `*.ticket` file."""
-
-    holder: LeaseHolder
-    request: GpuRequest
-
-
-class GpuState(Struct, frozen=True):
-    """A GPU and its availability. It is `busy` if processes that have no lease are using it."""
-
-    gpu: Gpu
-    state: Literal["free", "leased", "busy", "quarantined"]
-    holder: LeaseHolder | None = None
-    quarantine: QuarantineRecord | None = None
 
 
 @contextmanager

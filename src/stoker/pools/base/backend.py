@@ -9,6 +9,7 @@ from stoker.errors import MachineError, StokerError
 from stoker.pools.base.session import AgentSession
 from stoker.pools.pool import JobConnection, Launch, LaunchState
 from stoker.protocol.lost_jobs import Loss
+from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import SweepTarget
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,9 @@ class PoolBackend(Protocol):
 
     def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
         """See `Pool.sweep_targets`. This may block, since only a sweep calls it."""
+
+    async def report_machines(self) -> list[MachineStatus]:
+        """See `Pool.report_machines`."""
 
     async def run(self, session: AgentSession) -> Loss | None:
         """Start an agent, pass each connection to `session.attach` until the session has ended, and clean up.
@@ -50,6 +54,9 @@ class AgentPool:
 
     def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
         return self._backend.sweep_targets(runner)
+
+    async def report_machines(self) -> list[MachineStatus]:
+        return await self._backend.report_machines()
 
     def launch(self, launch: Launch) -> JobConnection:
         session = AgentSession(launch, self._patience)

@@ -11,7 +11,9 @@ from pathlib import Path
 import stoker
 from stoker.config.runners import ResolvedRunner
 from stoker.pools.base.session import AgentSession
+from stoker.pools.local.status_reader import StatusReader
 from stoker.protocol.lost_jobs import AgentGone, Loss
+from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import SweepTarget
 from stoker.transport.agent_socket import connect_to_agent, start_agent
 
@@ -22,6 +24,7 @@ class LocalAgentBackend:
     def __init__(self, home: Path, environment: Mapping[str, str]) -> None:
         self._home = home
         self._environment = environment
+        self._status = StatusReader(environment)
         self._start_spawner()
 
     def _start_spawner(self) -> None:
@@ -48,6 +51,9 @@ class LocalAgentBackend:
 
         return local_sweep_targets(runner.requirements)
 
+    async def report_machines(self) -> list[MachineStatus]:
+        return [await self._status.read()]
+
     def _start_agent(self, key: str) -> socket.socket | None:
         if self._spawner.poll() is not None:
             self._control.close()
@@ -66,4 +72,5 @@ class LocalAgentBackend:
         return None if session.has_ended else AgentGone(os.uname().nodename)
 
     async def close(self) -> None:
+        self._status.close()
         self._control.close()

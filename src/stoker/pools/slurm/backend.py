@@ -23,9 +23,11 @@ from stoker.pools.pool import WAITING_WHILE_PAUSED, PoolContext
 from stoker.pools.slurm import commands, exclusions, sbatch_flags
 from stoker.pools.slurm.batch_script import batch_script, explain_end
 from stoker.pools.slurm.commands import ControllerUnavailableError, SlurmJob, SlurmNode, SubmitLimitError
+from stoker.pools.slurm.machines import machine_of
 from stoker.pools.slurm.monitor import QueueMonitor
 from stoker.protocol.events import Finished, JobEvent, Waiting
 from stoker.protocol.lost_jobs import SLURM_INTERVENTIONS, Loss, SlurmAgentHungUp, SlurmJobVanished
+from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import SweepTarget
 from stoker.wording import one_line
 
@@ -89,6 +91,15 @@ class SlurmBackend:
                 commands.call("sbatch", *flags, f"--nodelist={name}", "--time=1", "--test-only", "--wrap=true")
                 places.append(SweepTarget(name))
         return places or [SweepTarget("")]
+
+    async def report_machines(self) -> list[MachineStatus]:
+        """Return the nodes of the pool's partition, and of any other that its jobs have named."""
+        own = sbatch_flags.option_value(self._entry.sbatch, "--partition", "-p") or self._entry.partition
+        nodes = {}
+        for partition in dict.fromkeys([own, *self._node_cache]):
+            for node in await asyncio.to_thread(commands.list_nodes, partition, self._entry.gres):
+                nodes[node.name] = node
+        return [machine_of(node) for node in nodes.values()]
 
     async def run(self, session: AgentSession) -> Loss | None:
         runner = session.spec.runner

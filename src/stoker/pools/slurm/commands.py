@@ -64,6 +64,10 @@ class SlurmNode(Struct, frozen=True):
     reason: str
     memory_mib: int = 0
     """Slurm takes this for 1 unless its configuration states the node's memory."""
+    state: str = "idle"
+    gpus: tuple[str, ...] = ()
+    """The gres type of each of its GPUs, which may be empty."""
+    allocated_gpus: int = 0
 
 
 def call(*command: str, script: str = "") -> str:
@@ -131,23 +135,33 @@ def _parse_minutes(limit: str) -> float:
     return (days * 24 + hours) * 60 + minutes
 
 
+def _gpus_in(resources: str, gres: str) -> tuple[str, ...]:
+    """Return the type of each GPU in a list such as `gpu:h100:2(S:0-1),gpu:1`, where `(null)` stands for no type."""
+    found = re.findall(rf"(?:^|,){re.escape(gres)}:(?:([\w.-]+):|\(null\):)?(\d+)", resources)
+    return tuple(gpu_type for gpu_type, count in found for _ in range(int(count)))
+
+
 def list_nodes(partition: str, gres: str) -> list[SlurmNode]:
     """Return the nodes of these comma-separated partitions, or of the default one."""
     nodes = []
-    for row in _query("sinfo", "--all", "--Node", "--format=%N|%P|%G|%f|%T|%l|%m|%E"):
-        if len(row) <= 7:
+    columns = "--Format=NodeList:|,Partition:|,Gres:|,GresUsed:|,Features:|,StateLong:|,Time:|,Memory:|,Reason:"
+    for row in _query("sinfo", "--all", "--Node", columns):
+        if len(row) <= 8:
             continue
-        name, its_partition, resources, features, state, limit, memory, *reason = row
+        name, its_partition, resources, used, features, state, limit, memory, *reason = row
         is_wanted = its_partition.rstrip("*") in partition.split(",") if partition else its_partition.endswith("*")
         if is_wanted:
             node = SlurmNode(
                 name,
-                tuple(re.findall(rf"(?:^|,){re.escape(gres)}:([\w.-]+):\d", resources)),
+                tuple(dict.fromkeys(filter(None, _gpus_in(resources, gres)))),
                 tuple(feature for feature in features.split(",") if feature != "(null)"),
                 not _UNUSABLE_STATE.search(state),
                 _parse_minutes(limit),
                 "|".join(reason),
                 int(memory) if memory.isdecimal() else 0,
+                state,
+                _gpus_in(resources, gres),
+                len(_gpus_in(used, gres)),
             )
             nodes.append(node)
     return nodes

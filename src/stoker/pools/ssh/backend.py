@@ -18,6 +18,7 @@ from stoker.pools.ssh.host import SshHost
 from stoker.pools.ssh.login import SshAddress
 from stoker.pools.ssh.placement import Assignment
 from stoker.protocol.lost_jobs import Loss
+from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import SweepTarget
 
 log = logging.getLogger(__name__)
@@ -65,6 +66,9 @@ class SshBackend:
         if runner.requirements.count == 0 or (runner.requirements.optional and not status.gpus):
             return [SweepTarget(name)]
         return [SweepTarget(name, gpus) for gpus in covering_groups(usable, runner.requirements.count or 1)]
+
+    async def report_machines(self) -> list[MachineStatus]:
+        return [await host.fetch_status() for host in self._hosts.values()]
 
     async def run(self, session: AgentSession) -> Loss | None:
         require_linux(session.spec.runner)

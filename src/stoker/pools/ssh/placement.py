@@ -57,7 +57,7 @@ class Candidate(Struct):
 
     def find_free_gpus(self, request: GpuRequest) -> list[Gpu] | None:
         status = self.status
-        waiting = (*status.queue, *self.queued, *self.reserved)
+        waiting = (*(entry.request for entry in status.queue), *self.queued, *self.reserved)
         earlier = [other for other in waiting if other.priority >= request.priority]
         return choose_gpus(request, earlier, status.gpus, self.taken_gpus, status.busy, set(status.barred))
 

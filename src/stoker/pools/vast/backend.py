@@ -12,6 +12,8 @@ from stoker.config.pools import VastPoolConfig
 from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.health.records import GpuIncident
+from stoker.gpu.leasing.states import GpuState, LeaseHolder
+from stoker.gpu.model import Gpu
 from stoker.pools.base.backend import require_linux
 from stoker.pools.base.lifecycle import State
 from stoker.pools.base.session import AgentSession
@@ -24,6 +26,7 @@ from stoker.pools.vast.lock import InstanceLock
 from stoker.pools.vast.renter import Renter
 from stoker.protocol.events import GpuTelemetry, HealthChecked, JobEvent, Waiting
 from stoker.protocol.lost_jobs import Loss, RentalEnded
+from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import Payload, SweepTarget
 from stoker.store.rentals import Rental, RentalLedger, format_dollars
 from stoker.wording import format_duration, plural
@@ -41,6 +44,13 @@ def _spec_for_rental(spec: Payload, rental: Rental) -> Payload:
     """The machine is the job's alone and is thrown away, so `sudo` is allowed, and its variables hold no secret."""
     options = replace(spec.options, rented=True, in_image=not rental.is_vm)
     return replace(spec, options=options, timeout=rental.timeout, inherited_variables=None)
+
+
+def _rented_machine(rental: Rental) -> MachineStatus:
+    count, _, model = rental.hardware.partition(" x ")
+    holder = LeaseHolder(rental.job, "", 0, "", rental.repository, rental.run)
+    gpus = (Gpu(f"gpu-{number}", "", "", model, "", "") for number in range(int(count)))
+    return MachineStatus(name=rental.machine, gpu_states=[GpuState(gpu, "leased", holder) for gpu in gpus])
 
 
 def _hardware_faults(event: JobEvent) -> list[str]:
@@ -73,6 +83,10 @@ class VastBackend:
 
     def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
         return [SweepTarget(self._name)]
+
+    async def report_machines(self) -> list[MachineStatus]:
+        """Return the machines that are rented now."""
+        return [_rented_machine(rental) for rental in self._ledger.open_rentals() if rental.pool == self._name]
 
     async def run(self, session: AgentSession) -> Loss | None:
         require_linux(session.spec.runner)

@@ -92,7 +92,8 @@ class Renter:
                 session.report_waiting(terms)
                 await asyncio.sleep(self._client.interval)
                 continue
-            avoided = {entry.machine for entry in self._ledger.avoided()}.union(session.spec.avoid_machines)
+            avoided = {entry.machine for entry in self._ledger.avoided()}
+            avoided.update(session.spec.avoid_machines, session.spec.barred_machines)
             taken = gone_offers | {rental.offer for rental in self._ledger.open_rentals()}
             offer = await offers.find_cheapest(self._client, session.spec, self._entry, image, avoided, taken)
             price = offer.dph_total

@@ -1,0 +1,41 @@
+"""Who has a machine's GPUs, and who waits for them. No I/O."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from stoker.gpu.health.quarantine import QuarantineRecord
+from stoker.gpu.leasing.placement import GpuRequest
+from stoker.gpu.model import Gpu
+
+
+class LeaseHolder(Struct, frozen=True):
+    """The job that has a GPU or waits for one. Its processes carry `token` in their environment."""
+
+    job: str
+    user: str
+    pid: int
+    token: str
+    repository: str = ""
+    run: int = 0
+    """The id of the job's run, in the store of whoever started it. A command such as `stoker exec` has none."""
+
+    def __str__(self) -> str:
+        details = ", ".join(filter(None, [self.user, f"pid {self.pid}" if self.pid else ""]))
+        return f"'{self.job}' ({details})" if details else f"'{self.job}'"
+
+
+class QueueEntry(Struct, frozen=True):
+    """A request in the machine's GPU queue, as stored in a `*.ticket` file."""
+
+    holder: LeaseHolder
+    request: GpuRequest
+
+
+class GpuState(Struct, frozen=True):
+    """A GPU and its availability. It is `busy` if processes that have no lease are using it."""
+
+    gpu: Gpu
+    state: Literal["free", "leased", "busy", "quarantined"]
+    holder: LeaseHolder | None = None
+    quarantine: QuarantineRecord | None = None
