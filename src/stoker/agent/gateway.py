@@ -1,4 +1,4 @@
-"""`python -m stoker.agent.gateway PATIENCE`: the SSH gateway, which is the host's end of a multiplexer.
+"""`python -m stoker.agent.gateway PATIENCE`: the gateway, which is the far machine's end of a multiplexer.
 
 It talks over standard input and output, and lasts as long as one login. The agents that it starts are detached from
 it, and the next gateway finds them again.
@@ -75,7 +75,7 @@ def _exit_if_spawner_is_gone() -> Iterator[None]:
         sys.exit("its spawner is gone")  # the next login starts a new one
 
 
-class SshGateway:
+class Gateway:
     """Answers the engine's connection requests, by connecting to agents or having a spawner fork them."""
 
     def __init__(self) -> None:
@@ -132,4 +132,4 @@ if __name__ == "__main__":
     name_process("stoker-gateway")
     for name in _LOGIN_VARIABLES:
         os.environ.pop(name, None)
-    asyncio.run(SshGateway().run(float(sys.argv[1])))
+    asyncio.run(Gateway().run(float(sys.argv[1])))

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from stoker.errors import MachineError
+from stoker.pools.base.remote_shell import UnreachableError
 from stoker.pools.base.session import AgentSession
 from stoker.pools.ssh import placement
 from stoker.pools.ssh.host import SshHost
-from stoker.pools.ssh.login import LoginRefusedError, UnreachableError
+from stoker.pools.ssh.login import LoginRefusedError
 from stoker.pools.ssh.placement import Assignment, Candidate, Mismatch, Requirements
 from stoker.protocol.events import JobEvent, Started, Waiting
 from stoker.protocol.machine_status import MachineStatus

@@ -2,9 +2,6 @@
 
 import asyncio
 import re
-import socket
-import subprocess
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +11,7 @@ from msgspec import Struct
 from stoker.config.pools import SshPoolConfig
 from stoker.config.settings import Settings
 from stoker.errors import MachineError
+from stoker.pools.base.remote_shell import RemoteShell, UnreachableError
 from stoker.remote_install import bundle
 from stoker.wording import one_line
 
@@ -22,9 +20,6 @@ _FIXED_OPTIONS = (
     "BatchMode=yes ClearAllForwardings=yes ControlMaster=no ForwardAgent=no ForwardX11=no RemoteCommand=none"
 )
 _DEFAULT_OPTIONS = "ConnectTimeout=15 ServerAliveInterval=10 ServerAliveCountMax=3"
-_NEEDS = b"stoker-needs "
-_STARTS = b"stoker-starts\n"
-_SILENCE_TIMEOUT = 90
 _CHUNK_SIZE = 64 * 1024
 _SSH_FAILED = 255
 _REFUSALS = {
@@ -35,10 +30,6 @@ _REFUSALS = {
     "Host key verification failed": ("its host key is not known", "run 'ssh {}' once, and check the fingerprint"),
     "Permission denied (": ("it refused the login", "'ssh {}' must work without a prompt: use a key, or ssh-agent"),
 }
-
-
-class UnreachableError(MachineError):
-    """`ssh` could not log in, or lost its connection."""
 
 
 class LoginRefusedError(UnreachableError):
@@ -81,82 +72,19 @@ def ssh_addresses(settings: Settings) -> dict[str, SshAddress]:
     return {host: SshAddress.for_host(host, entry) for entry in pools for host in entry.hosts}
 
 
-class SshLogin:
-    """One `ssh` process. It has its own session, so that it survives Ctrl-C and can pass the cancel on."""
+class SshLogin(RemoteShell):
+    """One `ssh` process."""
 
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-
-    def __init__(self, address: SshAddress) -> None:
+    def __init__(self, address: SshAddress, *options: str) -> None:
+        super().__init__(address.command(*options), "install OpenSSH's client")
         self._address = address
 
-    async def open(self, script: str, *options: str) -> None:
-        """Start `ssh`, with `script` as the remote shell's input. Unless this raises, the caller must call `close`."""
-        ours, theirs = socket.socketpair()
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - until `close`
-        with theirs:
-            try:
-                self._process = subprocess.Popen(
-                    self._address.command(*options),
-                    stdin=theirs.fileno(),
-                    stdout=theirs.fileno(),
-                    stderr=self._errors,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                ours.close()
-                self._errors.close()
-                raise MachineError(f"cannot run ssh: {error.strerror}", "install OpenSSH's client") from None
-        self.reader, self.writer = await asyncio.open_connection(sock=ours)
-        self.writer.write(script.encode())
-
-    async def start_module(self, home: Path, command: Sequence[str], *options: str) -> None:
-        """Start a module of Stoker's with its arguments. On failure, close the login and raise MachineError."""
+    def _start_script(self, program: str) -> str:
         address = self._address
         folder = f"export STOKER_HOME={bundle.shell_path(address.folder)}; " if address.folder else ""
-        program = f"install_and_start(*{[bundle.version(), *command]!a})"
-        await self.open(address.prelude + folder + bundle.python_command(program, address.python), *options)
-        try:
-            with suppress(OSError, ValueError):  # a timeout, or a line that is too long
-                while line := await asyncio.wait_for(self.reader.readline(), _SILENCE_TIMEOUT):
-                    if line == _STARTS:
-                        return
-                    if line.startswith(_NEEDS):
-                        await self._send_bundle(line.removeprefix(_NEEDS).decode(errors="replace").strip(), home)
-            status, errors = await self.close(5)
-        except BaseException:
-            await self.close(0)
-            raise
-        raise self.explain_failure(status, errors)
-
-    async def _send_bundle(self, platform: str, home: Path) -> None:
-        archive = await asyncio.to_thread(bundle.archive, platform, home)
-        self.writer.write(b"%d\n" % len(archive))
-        for offset in range(0, len(archive), _CHUNK_SIZE):
-            self.writer.write(archive[offset : offset + _CHUNK_SIZE])
-            await asyncio.wait_for(self.writer.drain(), _SILENCE_TIMEOUT)
-
-    async def close(self, grace: float) -> tuple[int, str]:
-        """End `ssh`, by force after `grace` seconds. Return its exit status and the end of its standard error."""
-        if self._errors.closed:
-            return self._process.returncode, ""
-        try:
-            with suppress(OSError):
-                async with asyncio.timeout(grace):
-                    self.writer.write_eof()
-                    while self._process.poll() is None:
-                        await asyncio.sleep(0.01)
-        finally:
-            self._process.kill()
-            self._process.wait()
-            self.writer.transport.abort()
-            with self._errors as file:
-                file.seek(max(0, file.seek(0, 2) - 4096))
-                errors = file.read().decode(errors="replace")
-        return self._process.returncode, errors
+        return address.prelude + folder + bundle.python_command(program, address.python)
 
     def explain_failure(self, status: int, errors: str) -> MachineError:
-        """Turn the exit status and the standard error of `ssh` into an error, which does not name the machine."""
         last_line = one_line(errors.strip().rpartition("\n")[2])[:300].removeprefix("ssh: ")
         if status < 0:
             return UnreachableError("it does not answer")
