@@ -84,12 +84,12 @@ class RequestContext:
 
     def not_found(self, what: str) -> HttpError:
         """Return a 404 error, or a 401 for an anonymous viewer, who must not learn what exists."""
-        return token_required_error() if self.viewer.public else HttpError(404, f"there is no {what}")
+        return token_required_error(self.viewer) if self.viewer.public else HttpError(404, f"there is no {what}")
 
     def require_private_access(self) -> None:
         """Refuse a viewer who may see only the public repositories."""
         if self.viewer.public:
-            raise token_required_error()
+            raise token_required_error(self.viewer)
 
     def _record_from_path(self, name: str, find: Callable[[list[int]], dict[int, T]]) -> T:
         text = self.request.path_params[name]

@@ -8,6 +8,7 @@ from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 _SHUTDOWN_GRACE_SECONDS = 2
 
@@ -18,6 +19,14 @@ def _handle_loop_exception(loop: asyncio.AbstractEventLoop, context: dict[str, A
         loop.default_exception_handler(context)
 
 
+class _Connection(H11Protocol):
+    """Gives all the requests of one connection the same dictionary, as `request.state.connection`."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.app_state = {"connection": {}}
+        super().connection_made(transport)
+
+
 class HttpThread:
     """Runs uvicorn, starting at once. Outside the main thread, uvicorn leaves the signals alone."""
 
@@ -26,6 +35,7 @@ class HttpThread:
             app,
             interface="asgi3",
             lifespan="off",
+            http=_Connection,
             ws="none",
             proxy_headers=False,
             server_header=False,

@@ -12,6 +12,8 @@ import jinja2
 from starlette.requests import Request
 
 from stoker import __version__, wording
+from stoker.server.web.auth.access import SIGN_IN_ENDED
+from stoker.server.web.auth.refused_forms import refused_form
 from stoker.server.web.views.links import benchmark_anchor, web_address
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.verdicts.explanations import short_commit
@@ -77,7 +79,7 @@ def _return_path(request: Request) -> str:
     if path == "/sign-in":
         return request.query_params.get("next", "/")
     if request.method != "GET":
-        return "/"
+        return form.path if (form := refused_form(request)) else "/"
     return f"{path}?{query}" if query else path
 
 
@@ -126,6 +128,7 @@ _templates.globals |= {
     "static_version": hashlib.sha256(b"".join(path.read_bytes() for path in sorted(STATIC.iterdir()))).hexdigest()[:10],
     "new_submission": partial(secrets.token_hex, 8),
     "elapsed": _elapsed,
+    "sign_in_ended": SIGN_IN_ENDED,
     "version": __version__,
     "state_labels": STATE_LABELS,
 }
@@ -136,6 +139,7 @@ def render(template: str, request: Request, **values: Any) -> str:
         "request": request,
         "query": request.query_params,
         "link": partial(_link_with, request),
+        "refused_form": refused_form(request),
         "return_path": _return_path(request),
     }
     return _templates.get_template(template).render(given | values)

@@ -14,6 +14,7 @@ from typing import TypeVar
 from urllib.parse import parse_qsl
 
 import msgspec
+from msgspec.structs import replace
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -22,10 +23,11 @@ from starlette.types import Message
 from stoker.errors import MachineError, StokerError
 from stoker.server.store_monitor import StoreMonitor
 from stoker.server.web.auth.access import AccessControl, Viewer, check_form, check_writer
+from stoker.server.web.auth.refused_forms import refused_form, remember_form
 from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import ErrorDetails, ErrorDocument, HttpError, http_status
 from stoker.server.web.queries.cache import QueryCache, QueryPendingError
-from stoker.server.web.submissions import FormDeduplicator
+from stoker.server.web.shared_responses import SharedResponses
 from stoker.store.service.tokens import AccessTokens
 from stoker.store.store import Store, unusable_store_error
 
@@ -33,6 +35,9 @@ T = TypeVar("T")
 Form = dict[str, str]
 MAX_BODY = 256 * 1024
 _STORE_TIMEOUT = 3
+_DOUBLE_CLICK_SECONDS = 10
+_UPDATE_SECONDS = 0.5
+"""How long an update is shared. A page asks less often than this, so it never gets one that is older than its own."""
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +48,11 @@ def json_response(value: object, status: int = 200) -> Response:
 
 def _is_api_request(request: Request) -> bool:
     return bool(request.scope["path"].startswith(("/api/", "/metrics", "/openapi.json")))
+
+
+def is_update(request: Request) -> bool:
+    """Return whether a page that is already open asks for its new content."""
+    return "stoker-refresh" in request.headers
 
 
 async def _read_body(request: Request) -> bytes:
@@ -103,7 +113,8 @@ class RouteFactory:
         self._queries = queries
         self._service_store = store
         self._store_monitor = monitor
-        self._deduplicator = FormDeduplicator()
+        self._submissions = SharedResponses(_DOUBLE_CLICK_SECONDS)
+        self._updates = SharedResponses(_UPDATE_SECONDS)
 
     def _authenticate(self, request: Request, store: Store) -> Viewer:
         viewer = self._access.authenticate(request, AccessTokens(store.database))
@@ -117,7 +128,8 @@ class RouteFactory:
         viewer = getattr(request.state, "viewer", Viewer())
 
         def render(store: Store) -> Response:
-            template = "sign_in.html" if status == 401 else "error.html"
+            needs_token = status == 401 or (refused_form(request) and not viewer.may_write)
+            template = "sign_in.html" if needs_token else "error.html"
             return RequestContext(request, viewer, store, self._queries).render(template, status, error=error)
 
         if _is_api_request(request):
@@ -154,6 +166,28 @@ class RouteFactory:
 
         return Route(path, endpoint)
 
+    def followed(self, path: str, handler: Callable[[RequestContext], Response], always: bool = False) -> Route:
+        """Like `read_only`, but viewers with the same rights share the updates that their open pages ask for.
+
+        The page must hold no form that acts. With `always`, every request counts as such an update.
+        """
+        private = self.read_only(path, handler)
+
+        async def endpoint(request: Request) -> Response:
+            if not (always or is_update(request)):
+                response: Response = await private.endpoint(request)
+                return response
+            viewer = await self._threads.run(partial(self._authenticate, request))
+            rights = replace(viewer, name="", may_write=False, form_key="")
+
+            def handle(store: Store) -> Response:
+                return handler(RequestContext(request, rights, store, self._queries))
+
+            key = (request.scope["path"], request.scope["query_string"], rights)
+            return await self._updates.respond(key, partial(self._threads.run, handle))
+
+        return Route(path, endpoint)
+
     def unauthenticated(self, path: str, handler: Callable[[Request], Awaitable[Response]], method: str) -> Route:
         """Return a route whose handler runs on the service's loop. It is refused while the store cannot be written."""
 
@@ -185,15 +219,24 @@ class RouteFactory:
 
         return self.unauthenticated(path, endpoint, method)
 
-    def form_post(self, path: str, handler: Callable[[RequestContext, Form], Awaitable[Response]]) -> Route:
-        """Return a route for a form that acts. It needs a browser that is signed in with a write token."""
+    def form_post(
+        self, path: str, handler: Callable[[RequestContext, Form], Awaitable[Response]], shown_at: str = ""
+    ) -> Route:
+        """Return a route for a form that acts. It needs a browser that is signed in with a write token.
+
+        `shown_at` is the path that takes the form's fields and shows them again, without acting.
+        """
 
         async def endpoint(context: RequestContext) -> Response:
-            check_writer(context.viewer)
             form = await self.read_form(context.request)
-            check_form(context.viewer, form.get("key", ""))
+            try:
+                check_writer(context.viewer)
+                check_form(context.viewer, form.get("key", ""))
+            except HttpError:
+                remember_form(context.request, shown_at, form)
+                raise
             submission = (context.request.scope["path"], frozenset(form.items()))  # the form's key names the sign-in
-            return await self._deduplicator.handle_once(submission, partial(handler, context, form))
+            return await self._submissions.respond(submission, partial(handler, context, form))
 
         return self.on_service_loop(path, endpoint, "POST")
 

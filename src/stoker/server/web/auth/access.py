@@ -9,12 +9,13 @@ from msgspec import Struct
 from starlette.requests import Request
 
 from stoker.config.settings import Settings
-from stoker.server.web.auth.peers import is_own_user
+from stoker.server.web.auth.peers import Endpoint, is_own_user
 from stoker.server.web.errors import HttpError
 from stoker.store.history.queries import PublicScope
 from stoker.store.service.tokens import AccessTokens
 
 _TOKEN_HINT = "make one on the server with 'stoker token create NAME', and add --write to let it act"
+SIGN_IN_ENDED = "your sign-in has ended, since its token was revoked or has expired"
 _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip", "cf-connecting-ip", "tailscale-")
 
 
@@ -28,6 +29,8 @@ class Viewer(Struct, frozen=True):
     """Set for an anonymous viewer, who sees no more than this."""
     form_key: str = ""
     """The CSRF token that the forms of a signed-in browser carry."""
+    sign_in_ended: bool = False
+    """The browser was signed in, but its token has been revoked or has expired since."""
 
 
 def _host_name(authority: str) -> str:
@@ -42,6 +45,14 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _is_own_connection(request: Request, client: Endpoint) -> bool:
+    """Look a connection's owner up only once, since that reads all of the machine's sockets and processes."""
+    known: dict[str, bool] = request.state.connection
+    if "is_own_user" not in known:
+        known["is_own_user"] = is_own_user(client, request.scope["server"])
+    return known["is_own_user"]
 
 
 class AccessControl:
@@ -95,7 +106,7 @@ class AccessControl:
             and _is_loopback(_host_name(request.headers["host"]))
             and request.scope["http_version"] != "1.0"  # by default, this is the only sign of an nginx proxy
             and not any(name.startswith(_PROXY_HEADERS) for name in request.headers)
-            and is_own_user(request.client, request.scope["server"])
+            and _is_own_connection(request, request.client)
         )
 
     def authenticate(self, request: Request, tokens: AccessTokens) -> Viewer:
@@ -109,17 +120,17 @@ class AccessControl:
         if cookie and (token := tokens.signed_in(cookie)):
             key = hmac.digest(cookie.encode(), b"form", "sha256").hex()
             return Viewer(token.name, token.scope == "write", form_key=key)
-        return Viewer(public=None if self._is_from_own_user(request) else self._public)
+        return Viewer(public=None if self._is_from_own_user(request) else self._public, sign_in_ended=bool(cookie))
 
 
-def token_required_error() -> HttpError:
-    return HttpError(401, "this needs a token", _TOKEN_HINT)
+def token_required_error(viewer: Viewer) -> HttpError:
+    return HttpError(401, SIGN_IN_ENDED if viewer.sign_in_ended else "this needs a token", _TOKEN_HINT)
 
 
 def check_writer(viewer: Viewer) -> None:
     """Refuse a viewer who has no write token."""
     if not viewer.name:
-        raise token_required_error()
+        raise token_required_error(viewer)
     if not viewer.may_write:
         hint = "use one made with 'stoker token create NAME --write'"
         raise HttpError(403, f"the token '{viewer.name}' can only read", hint)

@@ -7,8 +7,10 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from stoker.server.web.auth.access import AccessControl, check_form
+from stoker.server.web.auth.refused_forms import remember_form
 from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import HttpError
+from stoker.server.web.pages.dispatch import DISPATCH_FORM
 from stoker.server.web.routing import RouteFactory, StoreThreads
 from stoker.store.service.tokens import SIGN_IN_SECONDS, AccessTokens
 from stoker.store.store import Store
@@ -37,6 +39,10 @@ class SignInPages:
 
     async def _sign_in(self, request: Request) -> Response:
         form = await self._factory.read_form(request)
+        target = request.query_params.get("next", "")
+        target = target if _LOCAL_PATH.fullmatch(target) else "/"
+        if holds_form := target == DISPATCH_FORM:
+            remember_form(request, target, form)
 
         def create_session(store: Store) -> str:
             tokens = AccessTokens(store.database)
@@ -45,8 +51,7 @@ class SignInPages:
             return tokens.sign_in(token)
 
         cookie = await self._threads.run(create_session)
-        target = request.query_params.get("next", "")
-        response = RedirectResponse(target if _LOCAL_PATH.fullmatch(target) else "/", 303)
+        response = RedirectResponse(target, 307 if holds_form else 303)  # after a 307, the browser posts it again
         secure = self._access.is_secure(request)
         response.set_cookie(self._access.cookie_name(request), cookie, SIGN_IN_SECONDS, secure=secure, httponly=True)
         return response
@@ -54,10 +59,9 @@ class SignInPages:
     async def _sign_out(self, context: RequestContext) -> Response:
         form = await self._factory.read_form(context.request)
         response = RedirectResponse("/", 303)
-        if not context.viewer.form_key:  # it is signed out already, as by the first of two clicks
-            return response
-        check_form(context.viewer, form.get("key", ""))
         cookie_name = self._access.cookie_name(context.request)
-        AccessTokens(context.store.database).sign_out(context.request.cookies[cookie_name])
+        if context.viewer.form_key:  # otherwise the sign-in has ended already, as by the first of two clicks
+            check_form(context.viewer, form.get("key", ""))
+            AccessTokens(context.store.database).sign_out(context.request.cookies[cookie_name])
         response.delete_cookie(cookie_name)
         return response

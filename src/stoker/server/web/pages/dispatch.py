@@ -18,6 +18,8 @@ from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import HttpError, http_status
 from stoker.server.web.routing import Form, RouteFactory
 
+DISPATCH_FORM = "/dispatch/form"
+"""Takes the fields of the form and shows it again, without starting anything."""
 _INPUT_PREFIX = "input:"
 
 
@@ -97,8 +99,8 @@ class DispatchPages:
     def routes(self) -> list[Route]:
         return [
             self._factory.on_service_loop("/dispatch", self._new_form),
-            self._factory.on_service_loop("/dispatch/form", self._changed_form, "POST"),
-            self._factory.form_post("/dispatch", self._dispatch),
+            self._factory.on_service_loop(DISPATCH_FORM, self._changed_form, "POST"),
+            self._factory.form_post("/dispatch", self._dispatch, shown_at=DISPATCH_FORM),
         ]
 
     async def _render_form(self, context: RequestContext, form: Form, refusal: StokerError | None = None) -> Response:

@@ -13,7 +13,7 @@ from stoker.server.web.api.schemas import FailedTest, JobTestResults, ReportFile
 from stoker.server.web.context import MAX_INTEGER, RequestContext
 from stoker.server.web.pages.runs import bisections_of, cause_links, failure_causes
 from stoker.server.web.queries.messages import TelemetryQuery
-from stoker.server.web.routing import RouteFactory
+from stoker.server.web.routing import RouteFactory, is_update
 from stoker.server.web.views import logs, summaries, telemetry
 from stoker.server.web.views.links import ResultLinks
 from stoker.store.history.log_search import index_lines
@@ -92,7 +92,7 @@ def _log_page(context: RequestContext) -> Response:
     if not expanded and job.status == "completed":
         expanded = sorted(counts, key=counts.__getitem__)[-1:]
     search = context.text("search")
-    is_refresh = "stoker-refresh" in context.request.headers  # the page keeps the lines that it has
+    is_refresh = is_update(context.request)  # the page keeps the lines that it has
     content: dict[int, list[logs.Gap | Markup]] = {}
     for number, count in counts.items():
         whole_log = logs.Gap(1, count)
@@ -198,10 +198,10 @@ def _gpus_page(context: RequestContext) -> Response:
 
 def routes(factory: RouteFactory) -> list[Route]:
     return [
-        factory.read_only("/jobs/{job}", _log_page),
-        factory.read_only("/jobs/{job}/lines", _log_lines),
+        factory.followed("/jobs/{job}", _log_page),
+        factory.followed("/jobs/{job}/lines", _log_lines, always=True),
         factory.read_only("/jobs/{job}/log", get_log),
-        factory.read_only("/jobs/{job}/summary", _summary_page),
-        factory.read_only("/jobs/{job}/tests", _tests_page),
-        factory.read_only("/jobs/{job}/gpus", _gpus_page),
+        factory.followed("/jobs/{job}/summary", _summary_page),
+        factory.followed("/jobs/{job}/tests", _tests_page),
+        factory.followed("/jobs/{job}/gpus", _gpus_page),
     ]

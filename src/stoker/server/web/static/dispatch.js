@@ -26,6 +26,9 @@
     history.replaceState(null, "", dispatchUrl("repository", "workflow", "ref"));
   }
 
+  // After signing in, this page answers a request that held the token. The browser's history must not keep that.
+  if (form && location.pathname !== "/dispatch") history.replaceState(null, "", dispatchUrl("repository", "workflow", "ref"));
+
   form?.addEventListener("change", ({ target }) => {
     if (target.name === "repository") location.assign(dispatchUrl("repository"));
     if (target.name === "workflow") location.assign(dispatchUrl("repository", "workflow", "ref"));

@@ -48,6 +48,8 @@
 
   async function refresh() {
     const response = await fetch(location.href, { headers: { "Stoker-Refresh": "1" } });
+    document.querySelector("#signed-out").hidden = response.status !== 401;
+    if (response.status === 401) return;
     if (!response.ok) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     document.title = page.title;
