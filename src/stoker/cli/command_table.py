@@ -52,7 +52,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "events": ("service.events:events", "--repo acme/kernels"),
         "outbox": ("service.outbox:outbox", "--retry"),
         "secret": ("service.secret:secret", "set HF_TOKEN --repo acme/kernels"),
-        "token": ("service.token:token", "create me --write"),
+        "token": ("service.token:token", "create me --write", "create kernels-team --repo acme/kernels"),
         "backup": ("service.backup:backup", "stoker.zip"),
         "restore": ("service.backup:restore", "stoker.zip"),
     },

@@ -7,7 +7,7 @@ import click
 
 from stoker.cli.terminal import output
 from stoker.config.files import home
-from stoker.errors import StokerError
+from stoker.errors import StokerError, suggest
 from stoker.store.history.documents import pick_fields
 from stoker.store.service.tokens import AccessToken, AccessTokens, TokenScope
 from stoker.store.store import Store
@@ -20,7 +20,8 @@ def _format_time(moment: float | None) -> str:
 
 def _row(record: AccessToken) -> list[str]:
     expired = " (expired)" if record.expires_at and record.expires_at <= time.time() else ""
-    return [record.name, record.scope, _format_time(record.created_at), _format_time(record.expires_at) + expired]
+    times = _format_time(record.created_at), _format_time(record.expires_at) + expired
+    return [record.name, record.scope, *times, ", ".join(record.repositories) or "all"]
 
 
 @click.group()
@@ -32,8 +33,11 @@ def token() -> None:
 @click.argument("name")
 @click.option("--write", is_flag=True, help="It may also cancel, re-run, approve, dispatch and release.")
 @click.option("--days", type=click.FloatRange(0, 36_500, min_open=True), metavar="N", help="It expires after N days.")
+@click.option(
+    "--repo", "repositories", multiple=True, metavar="OWNER/NAME", help="Limit it to this repository. May be repeated."
+)
 @output.json_option
-def create(name: str, write: bool, days: float | None, as_json: bool) -> None:
+def create(name: str, write: bool, days: float | None, repositories: tuple[str, ...], as_json: bool) -> None:
     """Print a new token. Only its hash is kept.
 
     NAME is shown as the actor of whatever is done with it.
@@ -42,14 +46,23 @@ def create(name: str, write: bool, days: float | None, as_json: bool) -> None:
         raise StokerError("the number of days must be a number")
     scope: TokenScope = "write" if write else "read"
     with Store(home()) as store:
-        secret = AccessTokens(store.database).create(name, scope, days)
+        secret = AccessTokens(store.database).create(name, scope, days, repositories)
+        known = {
+            *store.observations.projects(),
+            *(name for (name,) in store.database.execute("SELECT name FROM repositories")),
+        }
+    limit = sorted(set(map(str.lower, repositories)))
+    for repository in limit:
+        if known and repository not in known:
+            output.note(f"this store knows nothing of {repository} yet; {suggest(repository, known)}", "warning")
     if as_json:
-        output.print_json({"name": name, "scope": scope, "token": secret})
+        output.print_json({"name": name, "scope": scope, "repositories": limit, "token": secret})
         return
     output.echo(secret)
     can = "read and act" if write else "only read; one made with --write can act too"
     uses = "Paste it under 'Sign in' on the pages, or send it as 'Authorization: Bearer TOKEN'."
-    output.echo(f"This token can {can}. It is not shown again.\n{uses}", to_stderr=True)
+    where = f" It is limited to {', '.join(limit)}." if limit else ""
+    output.echo(f"This token can {can}.{where} It is not shown again.\n{uses}", to_stderr=True)
 
 
 @token.command("list")
@@ -59,9 +72,11 @@ def list_tokens(as_json: bool) -> None:
     with Store(home()) as store:
         found = AccessTokens(store.database).all()
     if as_json:
-        output.print_json({"tokens": [pick_fields(record, "name scope created_at expires_at") for record in found]})
+        output.print_json(
+            {"tokens": [pick_fields(record, "name scope created_at expires_at repositories") for record in found]}
+        )
         return
-    rows = [list(map(output.dim, ("NAME", "SCOPE", "CREATED", "EXPIRES"))), *map(_row, found)]
+    rows = [list(map(output.dim, ("NAME", "SCOPE", "CREATED", "EXPIRES", "REPOSITORIES"))), *map(_row, found)]
     output.echo(output.table(rows) if found else "There is no token. 'stoker token create NAME' makes one.")
 
 

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from stoker.results.model import JobObservation
-from stoker.server.web.auth.access import Viewer, token_required_error
+from stoker.server.web.auth.access import Viewer, limited_token_error, token_required_error
 from stoker.server.web.errors import HttpError
 from stoker.server.web.queries.cache import QueryCache
 from stoker.server.web.queries.messages import Query
@@ -42,8 +42,8 @@ class RequestContext:
         self.request = request
         self.viewer = viewer
         self.store = store
-        self.history = HistoryQueries(store.database, viewer.public)
-        self.results = ResultQueries(store, viewer.public)
+        self.history = HistoryQueries(store.database, viewer.public, viewer.repositories)
+        self.results = ResultQueries(store, viewer.public, viewer.repositories)
         self._queries = queries
         self._as_of = as_of
         """An API request waits for query results as of this monotonic time. A page has None, and never waits."""
@@ -86,10 +86,16 @@ class RequestContext:
         """Return a 404 error, or a 401 for an anonymous viewer, who must not learn what exists."""
         return token_required_error(self.viewer) if self.viewer.public else HttpError(404, f"there is no {what}")
 
-    def require_private_access(self) -> None:
+    def refuse_anonymous(self) -> None:
         """Refuse a viewer who may see only the public repositories."""
         if self.viewer.public:
             raise token_required_error(self.viewer)
+
+    def require_private_access(self) -> None:
+        """Guard what belongs to no repository: refuse an anonymous viewer, and a token that is limited to some."""
+        self.refuse_anonymous()
+        if self.viewer.repositories:
+            raise limited_token_error(self.viewer)
 
     def _record_from_path(self, name: str, find: Callable[[list[int]], dict[int, T]]) -> T:
         text = self.request.path_params[name]
@@ -132,17 +138,18 @@ class RequestContext:
     def visible_bisections(self, bisections: Iterable[BisectionRecord]) -> list[BisectionRecord]:
         """Return the bisections as the viewer may see them. One whose command was killed counts as ended."""
         visible = []
-        for bisection in filter(None, (as_seen_by(self.viewer.public, one) for one in bisections)):
+        allowed = (one for one in bisections if self.viewer.is_within_limit(one.project))
+        for bisection in filter(None, (as_seen_by(self.viewer.public, one) for one in allowed)):
             is_running = bisection.served or is_owner_alive(self.store.home / "owners" / bisection.owner)
             visible.append(bisection if bisection.result or is_running else replace(bisection, result=_INTERRUPTED))
         return visible
 
     def redact_job(self, job: JobRecord) -> JobRecord:
-        """Remove what an anonymous viewer may not see: a job's outputs, and whose jobs it waits behind."""
+        """Hide a job's outputs from an anonymous viewer, and whose jobs it waits behind from a limited token too."""
         if self.viewer.public:
             job.outputs = {}
-            if job.status == "queued":
-                job.reason = job.public_reason
+        if job.status == "queued" and not self.viewer.sees_everything:
+            job.reason = job.public_reason
         return job
 
     def commit_to_approve(self, run: RunRecord) -> str:
@@ -153,7 +160,8 @@ class RequestContext:
 
     def fetch_problems(self, repository: str = "") -> list[FetchProblem]:
         """Return the failing fetches. An anonymous viewer gets none, because they name URLs and paths."""
-        return [] if self.viewer.public else fetch_problems(self.store.database, repository)
+        problems = [] if self.viewer.public else fetch_problems(self.store.database, repository)
+        return [problem for problem in problems if self.viewer.is_within_limit(problem.repository)]
 
     def query(self, query: Query, kind: type[T], version: object, max_age: float = inf) -> T | None:
         """Return a query's cached result, or None if there is none yet. See `QueryCache.get`."""

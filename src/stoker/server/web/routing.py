@@ -24,6 +24,7 @@ from stoker.errors import MachineError, StokerError
 from stoker.server.store_monitor import StoreMonitor
 from stoker.server.web.auth.access import AccessControl, Viewer, check_form, check_writer
 from stoker.server.web.auth.refused_forms import refused_form, remember_form
+from stoker.server.web.auth.repository_limit import enforce_repository_limit
 from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import ErrorDetails, ErrorDocument, HttpError, http_status
 from stoker.server.web.queries.cache import QueryCache, QueryPendingError
@@ -116,9 +117,11 @@ class RouteFactory:
         self._submissions = SharedResponses(_DOUBLE_CLICK_SECONDS)
         self._updates = SharedResponses(_UPDATE_SECONDS)
 
-    def _authenticate(self, request: Request, store: Store) -> Viewer:
+    def _authenticate(self, path: str, request: Request, store: Store) -> Viewer:
         viewer = self._access.authenticate(request, AccessTokens(store.database))
         request.state.viewer = viewer
+        if viewer.repositories:
+            enforce_repository_limit(RequestContext(request, viewer, store, self._queries), path)
         return viewer
 
     async def error_response(self, request: Request, error: Exception) -> Response:
@@ -156,7 +159,8 @@ class RouteFactory:
             as_of = time.monotonic() if _is_api_request(request) else None
 
             def handle(store: Store) -> Response:
-                return handler(RequestContext(request, self._authenticate(request, store), store, self._queries, as_of))
+                viewer = self._authenticate(path, request, store)
+                return handler(RequestContext(request, viewer, store, self._queries, as_of))
 
             while True:
                 try:
@@ -214,7 +218,7 @@ class RouteFactory:
         """Like `unauthenticated`, but identify the viewer first. The handler may do no more than look up rows."""
 
         async def endpoint(request: Request) -> Response:
-            viewer = await self._threads.run(partial(self._authenticate, request))
+            viewer = await self._threads.run(partial(self._authenticate, path, request))
             return await handler(RequestContext(request, viewer, self._service_store, self._queries))
 
         return self.unauthenticated(path, endpoint, method)

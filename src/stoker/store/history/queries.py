@@ -73,16 +73,28 @@ def _json_list(values: Iterable[object]) -> str:
 
 
 class HistoryQueries:
-    """Read-only queries of runs, jobs and events. With `public`, those of runs see only that scope."""
+    """Read-only queries of runs, jobs and events.
 
-    def __init__(self, database: Database, public: PublicScope | None = None) -> None:
+    With `public`, those of runs see only that scope. With `repositories`, those of runs, events and projects see no
+    others.
+    """
+
+    def __init__(
+        self, database: Database, public: PublicScope | None = None, repositories: tuple[str, ...] = ()
+    ) -> None:
         self._execute = database.execute
         runs = RunStore(database)
         self._runs, self._jobs = runs._runs, runs._jobs
         self._events = EventLog(database)._table
-        self._wait_reason = "public_reason" if public else "reason"
-        self._visible = f"+project {_IN_JSON_LIST} AND +owner = ?" if public else "1"
-        self._visible_values = (_json_list(public.projects), public.owner) if public else ()
+        self._wait_reason = "public_reason" if public or repositories else "reason"
+        self._repositories = repositories
+        self._visible = "1"
+        self._visible_values: tuple[str, ...] = ()
+        if public:
+            self._visible = f"+project {_IN_JSON_LIST} AND +owner = ?"
+            self._visible_values = (_json_list(public.projects), public.owner)
+        elif repositories:
+            self._visible, self._visible_values = f"+project {_IN_JSON_LIST}", (_json_list(repositories),)
 
     def last_verdict(self, run_filter: RunFilter, refs: str = "*") -> tuple[RunRecord, str] | None:
         """Return the newest run of the repository's own code that passed or failed, and which it did. `refs` is a glob.
@@ -148,7 +160,8 @@ class HistoryQueries:
         """
         hop = "SELECT (SELECT min(project) FROM observations WHERE project > name) FROM known WHERE name IS NOT NULL"
         query = f"WITH known(name) AS (SELECT min(project) FROM observations UNION ALL {hop}) SELECT name FROM known"
-        return [name for (name,) in self._execute(query) if name is not None]
+        names = [name for (name,) in self._execute(query) if name is not None]
+        return [name for name in names if name in self._repositories] if self._repositories else names
 
     def results_version(self, project: str) -> int:
         """Return a number that changes whenever the project's results do."""
@@ -192,7 +205,12 @@ class HistoryQueries:
 
     def events(self, repository: str, limit: int, before: int | None) -> list[EventRecord]:
         """Return events, newest first, of one repository or, if none is named, of all."""
-        given = {condition: value for condition, value in (("repository = ?", repository), ("id < ?", before)) if value}
+        conditions = {
+            "repository = ?": repository,
+            f"+repository {_IN_JSON_LIST}": self._repositories and _json_list(self._repositories),
+            "id < ?": before,
+        }
+        given = {condition: value for condition, value in conditions.items() if value}
         return self._events.select(f"{' AND '.join(given) or 1} ORDER BY id DESC LIMIT ?", *given.values(), limit)
 
     def unfinished_counts(self, table: Literal["runs", "jobs"]) -> list[UnfinishedCount]:

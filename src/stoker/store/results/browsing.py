@@ -71,14 +71,23 @@ class CaseResult(NamedTuple):
 
 
 class ResultQueries:
-    """Read-only queries of results. With `public`, they see only those of the runs that such a viewer may open."""
+    """Read-only queries of results.
 
-    def __init__(self, store: Store, public: PublicScope | None) -> None:
+    With `public`, they see only those of the runs that such a viewer may open, and with `repositories` no others'.
+    """
+
+    def __init__(self, store: Store, public: PublicScope | None, repositories: tuple[str, ...] = ()) -> None:
         self._store = store
         self._execute = store.database.execute
         self._public = public
-        self._visible = _HAS_PUBLIC_RUN if public else "1"
-        self._visible_values = (msgspec.json.encode(public.projects).decode(), public.owner) if public else ()
+        self._visible = "1"
+        self._visible_values: tuple[str, ...] = ()
+        if public:
+            self._visible = _HAS_PUBLIC_RUN
+            self._visible_values = (msgspec.json.encode(public.projects).decode(), public.owner)
+        elif repositories:
+            self._visible = "+project IN (SELECT value FROM json_each(?))"
+            self._visible_values = (msgspec.json.encode(repositories).decode(),)
 
     def _where(self, wanted: ResultFilter, before: int | None = None) -> tuple[str, list[object]]:
         """Return the condition and its values."""

@@ -4,6 +4,7 @@ import hashlib
 import re
 import secrets
 import time
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -26,6 +27,8 @@ class AccessToken(Struct):
     scope: TokenScope
     created_at: float
     expires_at: float | None
+    repositories: tuple[str, ...] = ()
+    """Those to which it is limited, as `owner/name` in lower case. Empty if it has no limit."""
 
 
 def _digest(secret: str) -> str:
@@ -38,17 +41,21 @@ class AccessTokens:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._table = RecordTable(database, "tokens", AccessToken)
+        self._table = RecordTable(database, "tokens", AccessToken, json=("repositories",))
 
-    def create(self, name: str, scope: TokenScope, days: float | None = None) -> str:
+    def create(self, name: str, scope: TokenScope, days: float | None = None, repositories: Iterable[str] = ()) -> str:
         """Create a token, and return its secret, which cannot be retrieved later."""
         if not re.fullmatch(r"\w[\w.@-]{0,63}", name, re.ASCII):
             raise StokerError(f"{name[:70]!r} cannot name a token", "use up to 64 letters, digits and . @ _ -")
+        limit = tuple(sorted({repository.lower() for repository in repositories}))
+        for repository in limit:
+            if not re.fullmatch(r"[\w.-]+/[\w.-]+", repository, re.ASCII):
+                raise StokerError(f"{repository[:200]!r} does not name a repository", "give it as OWNER/NAME")
         secret, now = f"stoker_{secrets.token_hex(32)}", time.time()
         with self._database.transaction():
             if self._table.select("name = ?", name):
                 raise StokerError(f"there is already a token '{name}'", f"pick another name, or revoke '{name}' first")
-            self._table.insert(AccessToken(0, name, _digest(secret), scope, now, days and now + days * 86_400))
+            self._table.insert(AccessToken(0, name, _digest(secret), scope, now, days and now + days * 86_400, limit))
         return secret
 
     def all(self) -> list[AccessToken]:

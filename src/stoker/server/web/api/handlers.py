@@ -51,12 +51,13 @@ def _require_result(result: T | None) -> T:
 
 
 def _run_document(context: RequestContext, run: RunRecord, causes: Mapping[int, FailureCause]) -> schemas.ApiRun:
-    """Return a run's document, without what an anonymous viewer may not see."""
+    """Return a run's document, without what the viewer may not see."""
     document = documents.run_document(context.store, run, causes)
-    if context.viewer.public:
+    if not context.viewer.sees_everything:
         public_reasons = {job.id: job.public_reason for job in context.store.runs.jobs(run.id)}
         for job in document.jobs + document.retried:
-            job.outputs = {}
+            if context.viewer.public:
+                job.outputs = {}
             if job.status == "queued":
                 job.reason = public_reasons.get(job.job_id, "")
     return documents.extend(
@@ -187,8 +188,8 @@ class ApiHandlers:
         return self._results(context, "trends")
 
     async def list_workflows(self, context: RequestContext) -> Response:
-        context.require_private_access()
-        repository = choose_repository(self._repositories, context.text("repository"))
+        context.refuse_anonymous()
+        repository = choose_repository(context, self._repositories, context.text("repository"))
         ref = context.text("ref")
         workflows = await list_dispatchable(repository, ref, time.monotonic() if ref else None)
         return json_response(schemas.WorkflowList(repository.name, workflows))
@@ -210,7 +211,7 @@ class ApiHandlers:
 
     async def dispatch_workflow(self, context: RequestContext, body: bytes) -> Response:
         request = _parse_body(body, schemas.DispatchBody)
-        name = choose_repository(self._repositories, request.repository).name
+        name = choose_repository(context, self._repositories, request.repository).name
         run = await self._actions.dispatch(name, request.workflow, request.ref, request.inputs, context.viewer.name)
         response = json_response(_run_document(context, run, {}), 201)
         response.headers["Location"] = f"/api/v1/runs/{run.id}"

@@ -12,7 +12,7 @@ from stoker.config.settings import Settings
 from stoker.server.web.auth.peers import Endpoint, is_own_user
 from stoker.server.web.errors import HttpError
 from stoker.store.history.queries import PublicScope
-from stoker.store.service.tokens import AccessTokens
+from stoker.store.service.tokens import AccessToken, AccessTokens
 
 _TOKEN_HINT = "make one on the server with 'stoker token create NAME', and add --write to let it act"
 SIGN_IN_ENDED = "your sign-in has ended, since its token was revoked or has expired"
@@ -31,6 +31,21 @@ class Viewer(Struct, frozen=True):
     """The CSRF token that the forms of a signed-in browser carry."""
     sign_in_ended: bool = False
     """The browser was signed in, but its token has been revoked or has expired since."""
+    repositories: tuple[str, ...] = ()
+    """Those to which their token is limited. Empty if there is no such limit."""
+
+    @classmethod
+    def with_token(cls, token: AccessToken, form_key: str = "") -> "Viewer":
+        return cls(token.name, token.scope == "write", form_key=form_key, repositories=token.repositories)
+
+    @property
+    def sees_everything(self) -> bool:
+        """Whether they may see all repositories, and what belongs to none, such as the fleet."""
+        return not self.public and not self.repositories
+
+    def is_within_limit(self, repository: str) -> bool:
+        """Return False if their token is limited to other repositories."""
+        return not self.repositories or repository.lower() in self.repositories
 
 
 def _host_name(authority: str) -> str:
@@ -115,16 +130,23 @@ class AccessControl:
         if scheme.lower() == "bearer":
             if not (token := tokens.find(secret.strip())):
                 raise HttpError(401, "the token is unknown, revoked or expired", _TOKEN_HINT)
-            return Viewer(token.name, token.scope == "write")
+            return Viewer.with_token(token)
         cookie = request.cookies.get(self.cookie_name(request))
         if cookie and (token := tokens.signed_in(cookie)):
             key = hmac.digest(cookie.encode(), b"form", "sha256").hex()
-            return Viewer(token.name, token.scope == "write", form_key=key)
+            return Viewer.with_token(token, key)
         return Viewer(public=None if self._is_from_own_user(request) else self._public, sign_in_ended=bool(cookie))
 
 
 def token_required_error(viewer: Viewer) -> HttpError:
     return HttpError(401, SIGN_IN_ENDED if viewer.sign_in_ended else "this needs a token", _TOKEN_HINT)
+
+
+def limited_token_error(viewer: Viewer) -> HttpError:
+    message = (
+        f"the token '{viewer.name}' is limited to {', '.join(viewer.repositories)}, and this concerns the whole service"
+    )
+    return HttpError(403, message, "use one that was made without --repo")
 
 
 def check_writer(viewer: Viewer) -> None:

@@ -46,8 +46,9 @@ def _badge(context: RequestContext) -> Response:
     """
     owner, name, file = (context.request.path_params[key] for key in ("owner", "name", "file"))
     project = f"{owner}/{name}".lower()
-    if context.viewer.public and project not in context.viewer.public.projects:
-        context.require_private_access()
+    is_private = context.viewer.public and project not in context.viewer.public.projects
+    if is_private or not context.viewer.is_within_limit(project):
+        raise context.not_found(f"repository {project[:200]}")
     run_filter = RunFilter(project, f".github/workflows/{file}", context.text("branch"), context.text("event"))
     run, verdict = _find_verdict(context, run_filter) or (None, "")
     word, colour = _TEXT_AND_COLOUR.get(verdict, ("no runs", "#656d76"))

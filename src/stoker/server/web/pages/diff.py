@@ -48,7 +48,7 @@ def _arrange(context: RequestContext, diff: RunDiff, project: str) -> dict[str, 
 
 
 def _diff_page(verdicts: VerdictsConfig, context: RequestContext) -> Response:
-    context.require_private_access()  # it lists environments, and weighs benchmarks against all stored results
+    context.refuse_anonymous()  # it lists environments, and weighs benchmarks against all stored results
     before, after = sides = _select_side(context, "before"), _select_side(context, "after")
     query = DiffQuery((before.run.id, before.attempt), (after.run.id, after.attempt), verdicts.min_change / 100)
     states = context.history.job_states(side.run.id for side in sides)

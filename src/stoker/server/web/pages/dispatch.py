@@ -63,8 +63,13 @@ def _input_values(form: Form, current: ShownWorkflow) -> dict[str, str]:
     return defaults | {name: value for name, value in _submitted_inputs(form).items() if (name, value) not in untouched}
 
 
-def choose_repository(repositories: Repositories, name: str) -> Repository:
-    """Return the repository that a request names. It need not name one where only one is served."""
+def _within_limit(context: RequestContext, served: Repositories) -> dict[str, Repository]:
+    return {name: repository for name, repository in served.items() if context.viewer.is_within_limit(name)}
+
+
+def choose_repository(context: RequestContext, served: Repositories, name: str) -> Repository:
+    """Return the repository that a request names. It need not name one where the viewer has only one."""
+    repositories = _within_limit(context, served)
     if not name and len(repositories) == 1:
         return next(iter(repositories.values()))
     if repository := repositories.get(name.lower()):
@@ -108,9 +113,9 @@ class DispatchPages:
         ref, file = form.get("ref", "").strip(), form.get("workflow", "")
         repository, error = None, None
         workflows: list[DispatchableWorkflow] = []
-        if self._repositories:
-            first_fetched = min(self._repositories.values(), key=lambda served: served.default_branch is None)
-            repository = choose_repository(self._repositories, form.get("repository") or first_fetched.name)
+        if repositories := _within_limit(context, self._repositories):
+            first_fetched = min(repositories.values(), key=lambda served: served.default_branch is None)
+            repository = choose_repository(context, self._repositories, form.get("repository") or first_fetched.name)
             workflows, error = await _workflows_to_offer(repository, ref, may_fetch=not refusal)
         named = [workflow for workflow in workflows if file in (workflow.file, os.path.basename(workflow.file))]
         if file and workflows and not named and not error:
@@ -120,7 +125,7 @@ class DispatchPages:
         return context.render(
             "dispatch.html",
             http_status(refusal) if refusal else 200,
-            repositories=list(self._repositories),
+            repositories=list(repositories),
             repository=repository.name if repository else "",
             is_fetched=bool(repository and repository.default_branch),
             fetch_problems=context.fetch_problems(),
@@ -133,20 +138,20 @@ class DispatchPages:
         )
 
     async def _new_form(self, context: RequestContext) -> Response:
-        context.require_private_access()
+        context.refuse_anonymous()
         return await self._render_form(
             context, {name: context.text(name) for name in ("repository", "workflow", "ref")}
         )
 
     async def _changed_form(self, context: RequestContext) -> Response:
         """Render the form for another branch or workflow, without starting anything."""
-        context.require_private_access()
+        context.refuse_anonymous()
         return await self._render_form(context, await self._factory.read_form(context.request))
 
     async def _dispatch(self, context: RequestContext, form: Form) -> Response:
         since = time.monotonic()
         shown = ShownWorkflow.from_form(form)
-        repository = choose_repository(self._repositories, form.get("repository", ""))
+        repository = choose_repository(context, self._repositories, form.get("repository", ""))
         ref, file = form.get("ref", "").strip(), form.get("workflow", "")
         try:
             for workflow in await list_dispatchable(repository, ref, since):

@@ -14,7 +14,7 @@ _PAGE_SIZE = 50
 
 def select_events(context: RequestContext, limit: int) -> tuple[list[EventRecord], int | None]:
     """Return the events that the query asks for, and the `before` of the next page if there is one."""
-    context.require_private_access()
+    context.refuse_anonymous()
     found = context.history.events(context.text("repository").lower(), limit + 1, context.number("before"))
     return found[:limit], found[limit - 1].id if found[limit:] else None
 
@@ -23,6 +23,7 @@ def _events_page(repositories: list[str], context: RequestContext) -> Response:
     events, older = select_events(context, _PAGE_SIZE)
     runs = context.history.runs_by_id(outcome.run for event in events for outcome in event.outcomes if outcome.run)
     problems = context.fetch_problems(context.text("repository"))
+    repositories = list(filter(context.viewer.is_within_limit, repositories))
     return context.render(
         "events.html", events=events, older=older, runs=runs, repositories=repositories, fetch_problems=problems
     )

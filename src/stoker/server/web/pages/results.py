@@ -33,7 +33,7 @@ def select_project(context: RequestContext) -> tuple[list[str], str]:
     if public := context.viewer.public:
         known = [name for name in known if name in public.projects]
         if not public.projects:
-            context.require_private_access()
+            context.refuse_anonymous()
     if not (named := context.text("project")):
         latest = [run.project for run in context.history.runs(RunFilter(), 1) if run.project in known]
         return known, next(iter(latest + known), "")

@@ -84,7 +84,7 @@ def bisections_of(context: RequestContext, run: RunRecord, job: JobRecord | None
 def select_runs(context: RequestContext, limit: int) -> tuple[list[RunRecord], int | None]:
     """Return the runs that the query asks for, and the `before` of the next page if there is one."""
     if context.viewer.public and not context.viewer.public.projects:
-        context.require_private_access()
+        context.refuse_anonymous()
     context.choice("state", list(STATE_LABELS))
     wanted = RunFilter(*map(context.text, RunFilter.__struct_fields__))
     found = context.history.runs(wanted, limit + 1, context.number("before"))
