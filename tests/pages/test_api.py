@@ -35,6 +35,7 @@ def test_every_operation_answers_as_it_is_described(lab, start):
     assert call("get", "/runs/{run}/artifacts/{artifact}", run=run["id"], artifact=artifact["id"]).startswith(b"PK")
     assert [item["machine"] for item in call("get", "/blame")["bad_machines"]] == ["rig-4"]
     assert [item["benchmark"] for item in call("get", "/benchmarks")["regressions"]] == ["gemm 4096"]
+    assert call("get", "/usage")["total"]["gpu_hours"] > 0
     failure = call("get", "/jobs/{job}/tests", job=job["job_id"])["failures"][0]
     assert {key: failure[key] for key in ("test_id", "test")} in call("get", "/tests")["tests"]
     assert job["job_id"] in [

@@ -30,6 +30,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "exec": ("gpus.execute:execute", "--gpus 2 -- pytest tests/"),
         "hook": ("gpus.hook:hook", "install --gpus 2"),
         "host": ("gpus.host:host", "box-2 quarantine release renderD129"),
+        "usage": ("results.usage:usage", "--days 30", "--by runner --json"),
         "rentals": ("gpus.rentals:rentals", "--json"),
     },
     "Results and verdicts": {

@@ -10,7 +10,7 @@ from stoker.config.labels import GpuRequirements
 from stoker.config.settings import RunnerConfig, Settings
 from stoker.config.warm_caches import WarmCacheScope
 
-_GENERIC_LABELS = {"self-hosted", "linux", "x64", "arm64"}
+GENERIC_LABELS = {"self-hosted", "linux", "x64", "arm64"}
 
 
 class ResolvedRunner(Struct, frozen=True):
@@ -29,7 +29,7 @@ class ResolvedRunner(Struct, frozen=True):
     @property
     def label(self) -> str:
         """The most specific label, which is the best name for a `[runners]` entry for this job."""
-        return next((label for label in reversed(self.labels) if label.lower() not in _GENERIC_LABELS), self.labels[-1])
+        return next((label for label in reversed(self.labels) if label.lower() not in GENERIC_LABELS), self.labels[-1])
 
     def describe(self) -> str:
         if self.requirements.optional:
@@ -48,7 +48,7 @@ def _matching_entry_names(labels: list[str], settings: Settings) -> list[str]:
     shorter.
     """
     ranked = [
-        (name.lower() not in _GENERIC_LABELS and name != "*", name.lower() == label, len(name), name)
+        (name.lower() not in GENERIC_LABELS and name != "*", name.lower() == label, len(name), name)
         for name in settings.runners
         for label in map(str.lower, labels)
         if name.lower() == label or fnmatchcase(label, name.lower())

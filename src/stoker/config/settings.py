@@ -46,6 +46,8 @@ class RunnerConfig(ConfigTable, frozen=True):
     """Globs for the report files in a job's workspace. One that starts with `!` excludes files."""
     cancel_grace: _Seconds | None = None
     max_log_mib: Annotated[float, Meta(gt=0, le=1e6)] = 256
+    gpu_hour_price: Annotated[float, Meta(ge=0, le=1e6)] | None = None
+    """What `stoker usage` charges for one GPU and one hour, in dollars."""
     retry_lost: bool | None = None
     sbatch: tuple[str, ...] = ()
     forks: bool | str = False

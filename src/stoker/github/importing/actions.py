@@ -72,6 +72,8 @@ class GitHubJob(Struct):
     labels: list[str]
     runner_name: str | None
     runner_group_name: str | None
+    created_at: _Time | None = None
+    """When it was queued. Older releases of Enterprise Server do not say."""
     run_attempt: _Id = 1
     steps: list[GitHubStep] = []
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from stoker.github.errors import GitHubRefusedError, GitHubUnavailableError, MalformedReplyError
 from stoker.github.importing.actions import RERUN_DAYS, SEARCH_CAP, ActionsApi, GitHubJob, GitHubRun
 from stoker.github.importing.artifacts import ArtifactFilter, ArtifactImporter
-from stoker.github.importing.jobs import executed_jobs, job_observation, may_have_timed_out, source_id
+from stoker.github.importing.jobs import executed_jobs, job_observation, may_have_timed_out, runner_use, source_id
 from stoker.github.importing.progress import ImportCounts, ProgressDisplay
 from stoker.github.importing.runners import UnknownMachineGroup, assign_machines, is_hosted, machine_name
 from stoker.results.model import JobObservation
@@ -126,7 +126,8 @@ class HistoryImporter:
         with self._store.database.transaction():
             for job in new_jobs:
                 self._store.observations.save(observations[job.id])
-                self._imports.set_runner(observations[job.id].id, job.runner_name or "", is_hosted(job))
+            for job in jobs:
+                self._imports.set_runner(observations[job.id].id, runner_use(run, job))
             self._imports.set_run(run.id, run.created_at.timestamp(), run.run_attempt)
         self.counts.jobs += len(new_jobs)
         if artifacts:

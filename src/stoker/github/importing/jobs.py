@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from stoker.github.importing.actions import GitHubArtifact, GitHubJob, GitHubRun, GitHubStep
 from stoker.github.importing.runners import hardware_labels, is_hosted
 from stoker.results.model import JobObservation
+from stoker.store.results.imports import RunnerUse
 
 _CONCLUSIONS = {"success": "success", "failure": "failure", "timed_out": "failure"}
 _UPLOAD_STEP = re.compile(r"upload|artifact|archive|publish|save|store", re.I)
@@ -75,6 +76,14 @@ def job_observation(project: str, run: GitHubRun, job: GitHubJob, timed_out: boo
         failed_steps = (step.name for step in job.steps if step.conclusion not in ("success", "skipped"))
         observation.failed_step = next(failed_steps, "")
     return observation
+
+
+def runner_use(run: GitHubRun, job: GitHubJob) -> RunnerUse:
+    """Return the job's runner and times. A label that holds the run's id is masked, so that all runs share it."""
+    labels = [label.replace(str(run.id), "*") for label in job.labels]
+    waited = max(0, (job.started_at - job.created_at).total_seconds()) if job.created_at else None
+    seconds = ((job.completed_at or job.started_at) - job.started_at).total_seconds()
+    return RunnerUse(job.runner_name or "", is_hosted(job), labels, waited, max(0, seconds))
 
 
 def name_pattern(artifact: GitHubArtifact) -> str:

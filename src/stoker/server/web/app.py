@@ -34,6 +34,7 @@ from stoker.server.web.pages import (
     results,
     runs,
     test_history,
+    usage,
 )
 from stoker.server.web.pages.dispatch import DispatchPages
 from stoker.server.web.queries.cache import QueryCache
@@ -92,7 +93,7 @@ def make_app(
     threads = StoreThreads(store.home)
     queries = QueryCache(store.home)
     factory = RouteFactory(access, threads, queries, store, store_monitor)
-    operations = api_operations(ApiHandlers(repositories, run_actions, queries, settings.verdicts))
+    operations = api_operations(ApiHandlers(repositories, run_actions, queries, settings))
     routes = [
         *open_routes,
         *runs.routes(factory, settings.github.server_url, has_repositories=bool(repositories)),
@@ -103,6 +104,7 @@ def make_app(
         *observations.routes(factory),
         *bisections.routes(factory),
         *diff.routes(factory, settings.verdicts),
+        *usage.routes(factory, settings),
         *events.routes(factory, list(repositories)),
         *actions.routes(factory, run_actions),
         *DispatchPages(factory, repositories, run_actions).routes(),

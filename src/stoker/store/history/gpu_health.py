@@ -1,6 +1,6 @@
 """The health records of each job's GPUs: their checks, and the samples and incidents of each step."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +13,10 @@ IS_INCIDENT = """substr(body, 1, 18) = '{"type":"Incident"'"""
 """SQLite uses the index `incidents_by_job` only if this matches its condition word for word."""
 _BLOCK_SAMPLES = 2000
 """Each new sample is stored as a row. The rows are packed into a block once a job has so many, or has ended."""
+_ADD_UTILISATION = (
+    "INSERT INTO utilisation VALUES (?1, ?2, ?3, ?4)"
+    " ON CONFLICT (job) DO UPDATE SET samples = samples + ?2, busy = busy + ?3, last_at = max(last_at, ?4)"
+)
 
 
 class JobGpuHealth(Struct):
@@ -30,6 +34,16 @@ def _to_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def _sum_utilisation(samples: Iterable[GpuSample]) -> tuple[int, float, float]:
+    """Return how many samples have a utilisation, the sum of those, and the time of the last sample."""
+    count, busy, last_at = 0, 0.0, 0.0
+    for sample in samples:
+        last_at = max(last_at, sample.at)
+        if sample.utilisation is not None:
+            count, busy = count + 1, busy + sample.utilisation
+    return count, busy, last_at
+
+
 class GpuHealthStore:
     """Stores GPU checks, samples and incidents by job."""
 
@@ -41,10 +55,12 @@ class GpuHealthStore:
             for checkup in checkups:
                 self._database.execute("INSERT INTO checkups VALUES (?, ?)", (job_id, _to_json(checkup)))
 
-    def add_telemetry(self, job_id: int, step: int, readings: Iterable[GpuSample | GpuIncident]) -> None:
+    def add_telemetry(self, job_id: int, step: int, readings: Sequence[GpuSample | GpuIncident]) -> None:
         with self._database.transaction():
             for reading in readings:
                 self._database.execute("INSERT INTO sightings VALUES (?, ?, ?)", (job_id, step, _to_json(reading)))
+            samples = (reading for reading in readings if isinstance(reading, GpuSample))
+            self._database.execute(_ADD_UTILISATION, (job_id, *_sum_utilisation(samples)))
             if self._count_rows(job_id) >= _BLOCK_SAMPLES:
                 self.pack_samples(job_id)
 
@@ -63,6 +79,14 @@ class GpuHealthStore:
                 block = pack([(step, msgspec.json.decode(body, type=GpuSample)) for _, step, body in rows])
                 execute("INSERT INTO sample_blocks (job, samples, body) VALUES (?, ?, ?)", (job_id, len(rows), block))
                 execute(f"DELETE {single} AND rowid <= ?", (job_id, rows[-1][0]))
+
+    def add_up_packed_samples(self) -> None:
+        """Sum the utilisation of the jobs whose samples were packed before sums were kept. This happens once."""
+        for (job_id,) in self._database.execute("SELECT job FROM utilisation WHERE samples IS NULL").fetchall():
+            with self._database.transaction():
+                sums = _sum_utilisation(sample for _, sample in self.samples(job_id))
+                statement = "UPDATE utilisation SET samples = ?, busy = ?, last_at = ? WHERE job = ?"
+                self._database.execute(statement, (*sums, job_id))
 
     def count(self, job_id: int) -> int:
         """Return the number of the job's samples and incidents."""

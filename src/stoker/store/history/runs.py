@@ -10,6 +10,8 @@ from stoker.store.database import Database, RecordTable
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 
 UNFINISHED = "status != 'completed'"
+STOPPED_REASON = "Stoker was stopped"
+"""Marks the runs and jobs that were closed only after their process had gone."""
 
 
 class RunStore:
@@ -118,7 +120,7 @@ class RunStore:
         runs = f"SELECT id FROM runs WHERE {column} = :value AND {UNFINISHED}"
         jobs = f"SELECT id FROM jobs WHERE run IN ({runs}) AND {UNFINISHED}"
         ended = "conclusion = 'cancelled', finished_at = :now"
-        closed = f"{ended}, status = 'completed', reason = 'Stoker was stopped'"
+        closed = f"{ended}, status = 'completed', reason = '{STOPPED_REASON}'"
         with self._database.transaction():
             for statement in (
                 f"UPDATE steps SET {ended}, outcome = 'cancelled' WHERE job IN ({jobs}) AND conclusion IS NULL",

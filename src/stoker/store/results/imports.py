@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import msgspec
 from msgspec import Struct
 
 from stoker.store.database import Database
@@ -16,6 +17,16 @@ class ImportedJobRunner(Struct, frozen=True, gc=False):
     hardware: str
     runner: str
     hosted: bool
+
+
+class RunnerUse(Struct, frozen=True):
+    """Which runner an imported job asked for and got, and how many seconds it waited and ran."""
+
+    runner: str
+    hosted: bool
+    labels: list[str]
+    waited: float | None
+    seconds: float
 
 
 def remove_older(database: Database, before: float) -> None:
@@ -52,23 +63,23 @@ class ImportProgress:
 
     def resume_time(self, selection: str, since: float) -> float:
         """Return the time from which runs must be listed, in order to have all runs since `since`."""
-        query = "SELECT settled FROM imports WHERE project = ? AND selection = ? AND since <= ?"
+        query = "SELECT settled FROM imports WHERE project = ? AND selection = ? AND since <= ? AND has_times"
         row = self._execute(query, (self._project, selection, since)).fetchone()
         return max(since, row[0] if row else since)
 
     def mark_imported(self, selection: str, since: float, settled: float) -> None:
         """Record that all selected runs between `since` and `settled` have been imported."""
-        self._set(selection=selection, since=since, settled=settled)
+        self._set(selection=selection, since=since, settled=settled, has_times=True)
 
     def run(self, run: int, attempt: int) -> str | None:
         """Return the choice of artifacts with which that attempt was imported, or None if its jobs were not."""
-        query = "SELECT artifacts FROM imported_runs WHERE project = ? AND run = ? AND attempt >= ?"
+        query = "SELECT artifacts FROM imported_runs WHERE project = ? AND run = ? AND attempt >= ? AND has_times"
         row = self._execute(query, (self._project, run, attempt)).fetchone()
         return row[0] if row else None
 
     def set_run(self, run: int, time: float, attempt: int, artifacts: str = "") -> None:
         row = (self._project, run, time, attempt, artifacts)
-        self._execute("REPLACE INTO imported_runs VALUES (?, ?, ?, ?, ?)", row)
+        self._execute("REPLACE INTO imported_runs VALUES (?, ?, ?, ?, ?, 1)", row)
 
     def has_artifact(self, artifact: int) -> bool:
         query = "SELECT 1 FROM imported_artifacts WHERE project = ? AND artifact = ?"
@@ -88,8 +99,9 @@ class ImportProgress:
         query = "SELECT digest FROM reports WHERE observation = ?"
         return {digest for observation in observations for (digest,) in self._execute(query, (observation,))}
 
-    def set_runner(self, observation: int, runner: str, hosted: bool) -> None:
-        self._execute("REPLACE INTO imported_runners VALUES (?, ?, ?)", (observation, runner, hosted))
+    def set_runner(self, observation: int, use: RunnerUse) -> None:
+        row = (observation, use.runner, use.hosted, msgspec.json.encode(use.labels).decode(), use.waited, use.seconds)
+        self._execute("REPLACE INTO imported_runners VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def placements(self) -> list[ImportedJobRunner]:
         query = (

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 from starlette.responses import Response
 
-from stoker.config.health import VerdictsConfig
+from stoker.config.settings import Settings
 from stoker.errors import MachineError, StokerError
 from stoker.results.model import JobObservation
 from stoker.server.repositories.dispatchable import list_dispatchable
@@ -17,7 +17,7 @@ from stoker.server.runs.operations import RunOperations
 from stoker.server.web.api import schemas
 from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import HttpError
-from stoker.server.web.pages import events, fleet, jobs, observations, results, runs, test_history
+from stoker.server.web.pages import events, fleet, jobs, observations, results, runs, test_history, usage
 from stoker.server.web.pages.dispatch import choose_repository
 from stoker.server.web.queries.cache import QueryCache
 from stoker.server.web.queries.messages import ResultsView
@@ -154,12 +154,13 @@ class ApiHandlers:
     """The handlers that need more than the request's context."""
 
     def __init__(
-        self, repositories: Repositories, actions: RunOperations, queries: QueryCache, verdicts: VerdictsConfig
+        self, repositories: Repositories, actions: RunOperations, queries: QueryCache, settings: Settings
     ) -> None:
         self._repositories = repositories
         self._actions = actions
         self._queries = queries
-        self._verdicts = verdicts
+        self._settings = settings
+        self._verdicts = settings.verdicts
 
     def _results(self, context: RequestContext, view: ResultsView) -> Response:
         scope = results.select_links(context, results.select_project(context)[1])
@@ -186,6 +187,9 @@ class ApiHandlers:
 
     def get_benchmarks(self, context: RequestContext) -> Response:
         return self._results(context, "trends")
+
+    def get_usage(self, context: RequestContext) -> Response:
+        return json_response(_require_result(usage.query_usage(context, self._settings)))
 
     async def list_workflows(self, context: RequestContext) -> Response:
         context.refuse_anonymous()

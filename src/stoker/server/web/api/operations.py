@@ -8,10 +8,11 @@ from msgspec import Struct
 from starlette.routing import Route
 
 from stoker.server.web.api import handlers, schemas
-from stoker.server.web.pages import jobs, results, runs
+from stoker.server.web.pages import jobs, results, runs, usage
 from stoker.server.web.rendering import STATE_LABELS
 from stoker.server.web.routing import RouteFactory
 from stoker.store.history.bisection_documents import BisectionDocument
+from stoker.store.usage.rows import UsageReport
 
 PREFIX = "/api/v1"
 
@@ -67,6 +68,7 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "step": ({"type": "integer", "minimum": 0}, "One step's number. 0 is the job's set-up and clean-up."),
     "offset": ({"type": "integer", "minimum": 0}, "With `step`: how many bytes of it you already have."),
     "days": ({"enum": list(map(int, results.DAY_CHOICES))}, "Only the jobs of so many days."),
+    "by": ({"enum": list(usage.GROUPINGS), "default": "workflow"}, "What a row stands for."),
     "by_hand": ({"type": "boolean"}, "Only runs started by hand, which are left out where there are served ones."),
 }
 
@@ -122,6 +124,7 @@ def api_operations(api: handlers.ApiHandlers) -> list[ApiOperation]:
             BisectionDocument,
         ),
         ApiOperation("get", "/benchmarks", api.get_benchmarks, "Get benchmarks and their changes", _TRENDS, _SCOPE),
+        ApiOperation("get", "/usage", api.get_usage, "Get GPU hours, waits and cost", UsageReport, "by project days"),
         ApiOperation(
             "get",
             "/workflows",

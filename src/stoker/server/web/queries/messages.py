@@ -6,6 +6,7 @@ from msgspec import Raw, Struct
 
 from stoker.config.health import VerdictsConfig
 from stoker.store.history.queries import PublicScope
+from stoker.store.usage.rows import Grouping
 
 ResultsView = Literal["blame", "heatmap", "trends", "charts"]
 
@@ -44,6 +45,16 @@ class DiffQuery(Struct, frozen=True, tag=True):
     min_change: float
 
 
+class UsageQuery(Struct, frozen=True, tag=True):
+    """Asks for the usage of these projects, or with None of all."""
+
+    by: Grouping
+    projects: tuple[str, ...] | None
+    days: int | None
+    settings: str
+    """From `encode_runner_settings`."""
+
+
 class GpuStatusQuery(Struct, frozen=True, tag=True):
     """Asks for the current state of this machine's GPUs."""
 
@@ -54,7 +65,7 @@ class ReleaseGpuQuery(Struct, frozen=True, tag=True):
     gpu: str
 
 
-StoreQuery = CausesQuery | TelemetryQuery | ResultsQuery | DiffQuery
+StoreQuery = CausesQuery | TelemetryQuery | ResultsQuery | DiffQuery | UsageQuery
 Query = StoreQuery | GpuStatusQuery | ReleaseGpuQuery
 
 

@@ -6,6 +6,7 @@ import sys
 import msgspec
 
 from stoker.config.files import home
+from stoker.config.settings import Settings
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.health import quarantine
 from stoker.gpu.inventory import discover
@@ -17,6 +18,7 @@ from stoker.server.web.views.telemetry import job_telemetry
 from stoker.store.diff.runs import compare_runs, find_attempt
 from stoker.store.results.causes import likely_causes
 from stoker.store.store import Store
+from stoker.store.usage.report import usage_report
 
 
 def _query_store(store: Store, query: messages.StoreQuery) -> object:
@@ -32,6 +34,9 @@ def _query_store(store: Store, query: messages.StoreQuery) -> object:
         case messages.DiffQuery():
             before, after = find_attempt(store, *query.before), find_attempt(store, *query.after)
             return compare_runs(store, before, after, query.min_change)
+        case messages.UsageQuery():
+            settings = msgspec.json.decode(query.settings, type=Settings)
+            return usage_report(store, settings, query.by, query.projects, query.days)
 
 
 def _execute(query: messages.Query) -> object:
