@@ -386,3 +386,15 @@ def test_a_result_is_marked_out_of_date_until_the_new_one_replaces_it(page, lab,
     screenshot(page, f"outdated-{path[1:]}")
     expect(page.locator(".remarks")).to_contain_text(finding)
     expect(page.locator("#outdated")).to_have_count(0)
+
+
+def test_usage_leads_from_projects_to_jobs_and_fits_a_phone(page):
+    page.goto("/")
+    page.get_by_role("link", name="Usage").click()
+    page.get_by_role("link", name="ci.yml").click()
+    expect(page.locator("#usage tbody tr", has_text="test (7.0, attention)")).to_contain_text("%")
+    expect(page.locator("#totals")).to_contain_text("GPU hours held")
+    screenshot(page, "usage")
+    page.set_viewport_size({"width": 375, "height": 760})
+    assert page.evaluate("[document.documentElement, usage].every(box => box.scrollWidth <= box.clientWidth)")
+    screenshot(page, "usage-phone")

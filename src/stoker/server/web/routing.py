@@ -181,7 +181,7 @@ class RouteFactory:
             if not (always or is_update(request)):
                 response: Response = await private.endpoint(request)
                 return response
-            viewer = await self._threads.run(partial(self._authenticate, request))
+            viewer = await self._threads.run(partial(self._authenticate, path, request))
             rights = replace(viewer, name="", may_write=False, form_key="")
 
             def handle(store: Store) -> Response:
