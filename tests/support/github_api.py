@@ -15,9 +15,10 @@ import threading
 import time
 from dataclasses import dataclass
 from functools import cache
-from urllib.parse import unquote, urlencode
+from urllib.parse import parse_qsl, unquote, urlencode
 
 import jwt
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from support.github import TOKEN, Reply, refusal, serve
 from support.github_history import stamp
@@ -26,6 +27,12 @@ from support.openapi import operation
 APP, INSTALLATION, REPOSITORY, SLUG = 4242, 77, 7, "lab-stoker"
 BOT = f"{SLUG}[bot]"
 GRANTED = {"checks": "write", "contents": "read", "issues": "write", "metadata": "read", "pull_requests": "write"}
+APP_WEBHOOK_SECRET = "9f0c7e51b2a4d6380a1c"
+_MANIFEST_KEYS = {
+    *"name url hook_attributes redirect_url callback_urls setup_url description public".split(),
+    "default_events",
+    "default_permissions",
+}
 _LEVELS = [None, "read", "write"]
 _REPO = "/repos/{owner}/{repo}"
 _ROUTES = {}
@@ -34,6 +41,12 @@ _ROUTES = {}
 @cache
 def private_key():
     return rsa.generate_private_key(65537, 2048)
+
+
+def key_text():
+    """Return the App's private key in the format in which GitHub gives it."""
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    return private_key().private_bytes(*form)
 
 
 @dataclass
@@ -80,6 +93,8 @@ class Api:
         everything = dict.fromkeys(("contents", "issues", "metadata", "pull_requests", "statuses"), "write")
         self.tokens = {TOKEN: Token(everything, self.owner)}
         self.token_lifetime = 3600
+        self.manifests = {}
+        """The organisation and the manifest of each new App, by the code that has not been exchanged yet."""
         self.is_down, self.page_size, self.clock = False, 100, time.time
         self.ids, self.lock = itertools.count(1001), threading.RLock()
         self._server = serve(self._answer, self.problems, 443 if tls else 0, tls)
@@ -105,6 +120,10 @@ class Api:
     def _answer(self, request):
         if found := re.fullmatch(r"/([^/]+/[^/]+?)(?:\.git)?(/info/refs|/git-upload-pack)", request.path):
             return self._git(request, *found.groups())
+        if found := re.fullmatch(r"(?:/organizations/([^/]+))?/settings/apps/new", request.path):
+            return self._register_app(request, found[1])
+        if request.path == "/favicon.ico":
+            return Reply(404, b"")
         request.path = request.path.removeprefix("/api/v3")
         request.body = json.loads(request.data) if request.data else None
         self.requests.append(request)
@@ -136,9 +155,9 @@ class Api:
         if needs == ("app",):
             if not self._is_signed(text):
                 return refusal(401, "A JSON web token could not be decoded")
-        elif not token or not token.is_valid:
+        elif (needs or text) and not (token and token.is_valid):
             return refusal(401, "Bad credentials")
-        elif not any(map(token.allows, needs)):
+        elif needs and not any(map(token.allows, needs)):
             return refusal(403, "Resource not accessible by integration")
         if "repo" in arguments and f"{arguments.pop('owner')}/{arguments.pop('repo')}".lower() != self.name.lower():
             return refusal(404, "Not Found")
@@ -184,6 +203,28 @@ class Api:
         shown, later = items[(page - 1) * size : page * size], urlencode(request.query | {"page": page + 1})
         links = {"Link": f'<{self.api}{request.path}?{later}>; rel="next"'} if page * size < len(items) else {}
         return Reply(200, {"total_count": len(items), key: shown} if key else shown, links)
+
+    def _register_app(self, request, organisation):
+        """Take a browser's form with a manifest, as if its user had confirmed at once, and send the browser back."""
+        manifest = json.loads(dict(parse_qsl(request.data.decode()))["manifest"])
+        assert request.method == "POST" and manifest["url"] and manifest.keys() <= _MANIFEST_KEYS
+        assert (
+            "url" in manifest.get("hook_attributes", ()) or not {"hook_attributes", "default_events"} & manifest.keys()
+        )
+        code = hashlib.sha1(b"%d" % next(self.ids)).hexdigest()
+        self.manifests[code] = organisation, manifest
+        return Reply(302, None, {"Location": f"{manifest['redirect_url']}?{urlencode({'code': code} | request.query)}"})
+
+    @route("POST", "/app-manifests/{code}/conversions")
+    def _convert_manifest(self, request, code):
+        if code not in self.manifests:
+            return None
+        self.app_owner, manifest = self.manifests.pop(code)
+        self.granted, events = manifest["default_permissions"], manifest.get("default_events", [])
+        about = {"id": APP, "slug": SLUG, "name": manifest["name"], "html_url": f"{self.host}/github-apps/{SLUG}"}
+        secrets = {"pem": key_text().decode(), "webhook_secret": APP_WEBHOOK_SECRET if events else None}
+        client = {"client_id": "Iv1.0", "client_secret": "unused"}
+        return Reply(201, about | secrets | client | {"permissions": self.granted, "events": events})
 
     @route("GET", "~/installation", "app")
     def _installation(self, request):

@@ -13,10 +13,9 @@ from functools import cache
 
 import httpx
 import pytest
-from cryptography.hazmat.primitives import serialization
 from support.box import until
 from support.github import TOKEN
-from support.github_api import APP, BOT, INSTALLATION, REPOSITORY, SLUG, Api, private_key
+from support.github_api import APP, BOT, INSTALLATION, REPOSITORY, SLUG, Api, key_text
 from support.github_history import stamp
 from support.openapi import require_description
 from support.server import NAME, NO_COMMIT, Server
@@ -40,12 +39,6 @@ def merged(real, fields):
     if isinstance(real, dict) and isinstance(fields, dict):
         return real | {key: merged(real.get(key), value) for key, value in fields.items()}
     return fields
-
-
-def key_text():
-    """Return the App's private key in the format in which GitHub gives it."""
-    form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
-    return private_key().private_bytes(*form)
 
 
 class Site(Api):

@@ -34,12 +34,24 @@ def _description():
     return json.loads(_FILE.read_bytes())
 
 
+def subscription_needs():
+    """Return what the description of each webhook event says of permissions, in lower case."""
+    require_description()
+    events = (hook["post"] for hook in _description()["x-webhooks"].values())
+    return {event["x-github"]["subcategory"]: event["summary"].lower().partition("\n\nto ")[2] for event in events}
+
+
 def _resolve(node):
     while "$ref" in node:
         _, *keys = node["$ref"].split("/")
         node = _description()
         for key in keys:
             node = node[key]
+    if len(node.get("allOf", ())) > 1:  # the parts are merged, since each alone would reject the others' fields
+        parts = list(map(_resolve, node["allOf"]))
+        properties = {name: part for each in parts for name, part in each.get("properties", {}).items()}
+        required = [name for each in parts for name in each.get("required", ())]
+        return {"type": "object", "properties": properties, "required": required}
     return node
 
 
@@ -66,12 +78,14 @@ def _fill_required(schema, given):
     if "properties" in schema and isinstance(given, dict):
         parts = _properties(schema)
         required = {name: _minimal_value(parts[name]) for name in schema.get("required", ()) if name not in given}
-        return required | {name: _fill_required(parts[name], value) for name, value in given.items()}
+        return required | {name: _fill_required(parts.get(name, {}), value) for name, value in given.items()}
     return [_fill_required(schema["items"], item) for item in given] if "items" in schema else given
 
 
 def _minimal_value(schema):
     schema = _resolve(schema)
+    if "oneOf" in schema and not schema.get("nullable"):
+        return _minimal_value(schema["oneOf"][0])
     if schema.get("nullable") or "enum" in schema:
         return None if schema.get("nullable") else schema["enum"][0]
     kind = "time" if schema.get("format") == "date-time" else schema["type"]

@@ -27,6 +27,10 @@ def home() -> Path:
     return Path(os.environ.get("STOKER_HOME") or platformdirs.user_data_dir("stoker")).expanduser().resolve()
 
 
+def user_file() -> Path:
+    return Path(platformdirs.user_config_dir("stoker"), FILE_NAME)
+
+
 def _locate_key(path: Path, text: str, keys: tuple[str, ...]) -> str:
     """Return `file:line` for the place where the last of `keys` is written."""
     offset = 0
@@ -161,14 +165,13 @@ def _is_workspace_glob(pattern: str) -> bool:
 
 def load(repository: Path | None, explicit: Path | None) -> Settings:
     """Load the user's file, then the repository's, then the `explicit` one. Keys in later files win."""
-    user_file = Path(platformdirs.user_config_dir("stoker"), FILE_NAME)
     repository_file = repository / FILE_NAME if repository else None
-    paths = [path for path in (user_file, repository_file) if path and os.path.isfile(path)]
+    paths = [path for path in (user_file(), repository_file) if path and os.path.isfile(path)]
     if explicit:
         paths.append(explicit)
     texts = {path: read_text(path) for path in paths}
     tables = {path: parse(path, text) for path, text in texts.items()}
-    if repository_file and repository_file in tables and repository_file != user_file:
+    if repository_file and repository_file in tables and repository_file != user_file():
         is_explicit = explicit is not None and explicit.samefile(repository_file)
         if not is_explicit:
             _require_trust(repository_file, texts[repository_file], tables[repository_file])
@@ -178,6 +181,8 @@ def load(repository: Path | None, explicit: Path | None) -> Settings:
         path = next(path for path in reversed(tables) if key in tables[path].get("runners", {}).get(label, {}))
         return _locate_key(path, texts[path], ("runners", label, key))
 
+    if table.get("github", {}).get("webhook_secret_file"):  # the App's webhook takes the place of polling
+        table["repos"] = {name: {"poll": 0} | entry for name, entry in table.get("repos", {}).items()}
     settings = msgspec.convert(table, Settings) if table else Settings()
     for label, entry in settings.runners.items():
         if entry.pool != "local" and entry.pool not in settings.pools:

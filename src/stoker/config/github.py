@@ -14,6 +14,8 @@ class GitHubConfig(ConfigTable, frozen=True):
     api: str = "https://api.github.com"
     app_id: Annotated[int, Meta(ge=1)] | None = None
     private_key_file: str = ""
+    webhook_secret_file: str = ""
+    """Holds the secret of the App's webhook, for the repositories that neither are polled nor have their own."""
     token_env: str = ""
     """The environment variable that holds a plain token, used in place of an App."""
     share_token: bool = False

@@ -1,12 +1,14 @@
 """The `[server]` and `[repos."OWNER/NAME"]` tables of `stoker.toml`."""
 
 import os
+import re
 from fnmatch import fnmatchcase
 from typing import Annotated
 
 from msgspec import Meta
 
 from stoker.config.table import ConfigTable
+from stoker.errors import StokerError
 
 _Seconds = Annotated[float, Meta(ge=0, le=86_400)]
 _Days = Annotated[float, Meta(ge=0, le=1e6)]
@@ -20,6 +22,12 @@ _EVENT_PRIORITIES = {
 }
 _DEFAULT_PRIORITY = 10
 _DEFAULT_POLL_SECONDS = 60
+
+
+def check_service_url(url: str, setting: str) -> None:
+    """Raise StokerError unless the URL is empty, or names a host and no path."""
+    if url and not re.fullmatch(r"https?://([^\s/?#\[\]]+|\[[\da-fA-F:]+\](:\d+)?)/?", url):
+        raise StokerError(f"{setting} cannot be '{url}'", "write it as https://ci.example.org")
 
 
 class EnvironmentConfig(ConfigTable, frozen=True):

@@ -76,6 +76,9 @@ class Settings(ConfigTable, frozen=True):
     verdicts: VerdictsConfig = VerdictsConfig()
     log_rules: dict[str, LogRuleConfig] = {}
 
+    def uses_app_webhook(self, entry: RepoConfig) -> bool:
+        return bool(self.github.webhook_secret_file) and not entry.webhook_secret_env and not entry.poll_seconds
+
     def repository_url(self, repository: str) -> str:
         """Return the URL from which `owner/name` is fetched."""
         entry = next((entry for name, entry in self.repos.items() if name.lower() == repository.lower()), None)

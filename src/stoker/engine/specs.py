@@ -29,7 +29,8 @@ def swept_runner(runner: runners.ResolvedRunner, sweep: Sweep) -> runners.Resolv
 
 def _private_paths(settings: Settings) -> tuple[str, ...]:
     """Return what a sandbox must hide, and a supervisor cannot know of: the service keeps its variables from it."""
-    keys = (settings.github.private_key_file, os.environ.get(KEY_VARIABLE), os.environ.get("CREDENTIALS_DIRECTORY"))
+    of_app = (settings.github.private_key_file, settings.github.webhook_secret_file)
+    keys = (*of_app, os.environ.get(KEY_VARIABLE), os.environ.get("CREDENTIALS_DIRECTORY"))
     return (*settings.sandbox.hide, *(os.path.abspath(os.path.expanduser(path)) for path in keys if path))
 
 

@@ -62,7 +62,7 @@ class _ErrorBody(Struct):
     errors: list[str | dict[str, object]] = []
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -73,7 +73,7 @@ def _origin(url: httpx.URL) -> tuple[str, str, int | None]:
     return url.scheme, url.host, url.port
 
 
-def _parse_api_url(api: str, has_token: bool) -> httpx.URL:
+def parse_api_url(api: str, has_token: bool) -> httpx.URL:
     try:
         url = httpx.URL(api.rstrip("/") + "/")
     except httpx.InvalidURL:
@@ -83,7 +83,7 @@ def _parse_api_url(api: str, has_token: bool) -> httpx.URL:
     has_server = _HOST.fullmatch(url.raw_host) and (url.port or 0) < 65_536
     if url.scheme not in ("http", "https") or not has_server or url.query or url.fragment:
         raise StokerError(f"'{api}' is not the address of GitHub's API", ENTERPRISE_HINT)
-    if has_token and url.scheme == "http" and not _is_loopback(url.host):
+    if has_token and url.scheme == "http" and not is_loopback(url.host):
         raise StokerError(f"the token would reach {url.host} unencrypted", "use an https:// address")
     return url
 
@@ -131,7 +131,7 @@ class GitHubClient:
 
         That is wrong for tokens that expire: the response to a rejected token shows the quota of anonymous requests.
         """
-        self.api = _parse_api_url(api, has_token)
+        self.api = parse_api_url(api, has_token)
         self.rate_limits: defaultdict[str, RateLimit] = defaultdict(RateLimit)
         self._quota_from_errors = quota_from_errors
         try:

@@ -11,7 +11,7 @@ import click
 from msgspec.structs import replace
 
 from stoker.config import files as config
-from stoker.config.server import RepoConfig
+from stoker.config.server import RepoConfig, check_service_url
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
 from stoker.log import is_debugging
@@ -39,8 +39,7 @@ def _check_settings(settings: Settings) -> None:
             raise StokerError(
                 f"{table} has both a webhook and 'poll', so each push would run twice", "remove one of them"
             )
-    if settings.server.url and not re.fullmatch(r"https?://[^\s/?#]+/?", settings.server.url):
-        raise StokerError(f"[server] url cannot be '{settings.server.url}'", "write it as https://ci.example.org")
+    check_service_url(settings.server.url, "[server] url")
 
 
 def _with_absolute_url(entry: RepoConfig) -> RepoConfig:

@@ -8,6 +8,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Container
+from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
 from starlette.requests import ClientDisconnect, Request
@@ -15,6 +16,7 @@ from starlette.responses import JSONResponse
 
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
+from stoker.files import read_text
 from stoker.server.events.inbox import Delivery, WebhookInbox
 from stoker.server.events.payloads import parse_payload, repository_name
 from stoker.workflow.grammar import EVENTS
@@ -34,6 +36,18 @@ class _RejectedWebhookError(Exception):
         self.response = JSONResponse({"error": {"message": message, "hint": hint}}, status)
 
 
+def _app_secrets(settings: Settings) -> dict[str, bytes]:
+    """Return the secret of the App's webhook for each repository that uses it."""
+    if not settings.github.webhook_secret_file:
+        return {}
+    path = Path(settings.github.webhook_secret_file).expanduser()
+    if not (secret := read_text(path).strip().encode()):
+        raise StokerError(
+            f"{path}, the 'webhook_secret_file' of [github], is empty", "put the App's webhook secret there"
+        )
+    return {name.lower(): secret for name, entry in settings.repos.items() if settings.uses_app_webhook(entry)}
+
+
 def pop_webhook_secrets(settings: Settings) -> dict[str, bytes]:
     """Return each repository's webhook secret, and remove it from the environment so that no child inherits it."""
     variables = {name: entry.webhook_secret_env for name, entry in settings.repos.items() if entry.webhook_secret_env}
@@ -42,7 +56,7 @@ def pop_webhook_secrets(settings: Settings) -> dict[str, bytes]:
             message = f'[repos."{name}"] takes its webhook secret from ${variable}, which is unset or empty'
             raise StokerError(message, "set it to the secret of the webhook, or drop 'webhook_secret_env' to poll")
     values = {variable: os.fsencode(os.environ.pop(variable)) for variable in set(variables.values())}
-    return {name.lower(): values[variable] for name, variable in variables.items()}
+    return _app_secrets(settings) | {name.lower(): values[variable] for name, variable in variables.items()}
 
 
 class WebhookEndpoint:
@@ -82,7 +96,7 @@ class WebhookEndpoint:
 
     async def _read_signed_body(self, request: Request) -> tuple[bytes, bytes]:
         """Return the body and the secret that signed it. Nothing is parsed before this check."""
-        hint = "give the webhook the secret that 'webhook_secret_env' names"
+        hint = "give the webhook the secret that 'webhook_secret_file' or 'webhook_secret_env' names"
         if not (signature := _SIGNATURE.fullmatch(request.headers.get("x-hub-signature-256", ""))):
             raise _RejectedWebhookError(401, "there is no signature in X-Hub-Signature-256", hint)
         body = await self._read_body(request)

@@ -51,6 +51,11 @@ class GitHubIntegration:
         self._access = access
         self._store = store
         self._repos = settings.repos
+        self._with_webhooks = {
+            name.lower()
+            for name, entry in settings.repos.items()
+            if entry.webhook_secret_env or settings.uses_app_webhook(entry)
+        }
         self._queue = queue
         self._outbox = Outbox(store.database)
         self._recorder = ReportRecorder(store, self._outbox)
@@ -93,8 +98,8 @@ class GitHubIntegration:
         if access.app:
             for name in self._senders:
                 tasks.create_task(_check_installation(access.app, name))
-            if with_webhooks := {name.lower() for name, entry in self._repos.items() if entry.webhook_secret_env}:
-                missed = MissedWebhooks(access.app, database, self._queue, with_webhooks)
+            if self._with_webhooks:
+                missed = MissedWebhooks(access.app, database, self._queue, self._with_webhooks)
                 tasks.create_task(restart_on_failure("fetching webhooks", missed.run))
         for name, entry in self._repos.items():
             if entry.poll_seconds:

@@ -1,0 +1,1 @@
+"""Creates a GitHub App through the manifest flow, and stores what GitHub hands over."""

@@ -1,0 +1,114 @@
+"""`stoker github-app`, with the stand-in for GitHub and a client in place of the browser."""
+
+import base64
+import html
+import re
+import subprocess
+import tomllib
+
+import httpx
+import pytest
+from support.github import Reply
+from support.github_api import APP, APP_WEBHOOK_SECRET, key_text
+from support.openapi import subscription_needs
+from support.server import NAME, Server
+
+from stoker.config.additions import add_keys
+from stoker.errors import StokerError
+from stoker.github.registration import credentials
+from stoker.github.registration.manifest import EVENT_PERMISSIONS, build_manifest, form_address
+
+
+def submit(browser, page):
+    """Post a page's form, and return the address to which GitHub sends the browser."""
+    action, manifest = (html.unescape(re.search(f'{name}="([^"]*)"', page)[1]) for name in ("action", "value"))
+    return browser.post(action, data={"manifest": manifest}).headers["location"]
+
+
+def test_an_app_made_from_another_machine_serves_its_repository(box, site):
+    server, browser = (
+        Server(box, "[github]  # ours\ndefault_permissions = {}", webhooks=False),
+        httpx.Client(trust_env=False, verify=False),
+    )
+    earlier = box.write(f".config/stoker/github-app-{APP}.pem", "an earlier key", box.home)
+    flags = ("--org", "acme", "--url", "https://ci.example.org", "--event", "merge_group", "--api-url", site.api)
+    command = box.start("github-app", *flags, "--config", server.file, "--json", stdin=subprocess.PIPE)
+    command.wait_for_output("press Enter")
+    returned = submit(browser, base64.b64decode(re.search(r"data:text/html;base64,(\S+)", command.text())[1]).decode())
+    ((organisation, manifest),) = site.manifests.values()
+    assert (organisation, manifest["public"]) == ("acme", False)
+    assert manifest["hook_attributes"]["url"] == "https://ci.example.org/webhooks/github"
+    reads = dict.fromkeys(("contents", "merge_queues", "metadata", "pull_requests"), "read")
+    assert manifest["default_permissions"] == reads | {"checks": "write"}
+
+    assert browser.get(f"{returned}x").status_code == 403
+    site.fault("POST /app-manifests", Reply(502, b"Bad gateway"))
+    command.process.stdin.write(f"{returned}x\n{returned}\n{returned}\n".encode())
+    command.process.stdin.close()
+    result = command.finish()
+    assert "this command's state" in result.err and "To try again" in result.err and len(site.asked("conversions")) == 2
+    key, secret = (box.top / result.json[name] for name in ("private_key_file", "webhook_secret_file"))
+    assert key.read_bytes() == key_text() and earlier.read_text() == "an earlier key"
+    assert key.stat().st_mode & 0o777 == secret.stat().st_mode & 0o777 == 0o600
+    assert APP_WEBHOOK_SECRET not in result.text and "# ours" in server.file.read_text()
+    with server:
+        server.started.wait_for_output(f"{NAME}: reporting as the App")
+        ping = {"repository": server.repository()}
+        assert [server.post("ping", ping, secret=one).status_code for one in (APP_WEBHOOK_SECRET, "other")] == [
+            200,
+            401,
+        ]
+    assert not site.asked("/pulls")
+
+
+def test_a_users_app_without_a_webhook_is_made_in_a_browser_on_this_machine(box, site):
+    config = box.write("service.toml", f'[github]\napi = "{site.api}"\ntoken_env = "LAB_TOKEN"\n', box.top)
+    before, browser = config.read_text(), httpx.Client(trust_env=False, verify=False)
+    command = box.start("github-app", "--config", config)
+    command.wait_for_output("press Enter")
+    returned = submit(browser, browser.get(re.search(r"http://127\S+", command.text())[0]).text)
+    assert "Go back to the terminal" in browser.get(returned).text
+    printed = command.finish().out
+    assert site.app_owner is None and config.read_text() == before
+    assert f"app_id = {APP}" in printed and "/installations/new" in printed and "webhook" not in printed
+
+
+def test_each_event_brings_the_permission_that_github_describes():
+    needs = subscription_needs()
+    titles = {"statuses": "commit statuses"}
+    for event, permission in EVENT_PERMISSIONS.items():
+        assert titles.get(permission, permission.replace("_", " ")) in needs[event], event
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: build_manifest("x" * 35, "", "", (), ()), "1 to 34"),
+        (lambda: build_manifest("x", "", "", ["isues=write"], ()), "did you mean"),
+        (lambda: build_manifest("x", "", "", ["issues"], ()), "issues=read"),
+        (lambda: build_manifest("x", "", "", (), ["issues"]), "needs a webhook"),
+        (lambda: form_address("https://github.com", "acme/kernels"), "not an organisation"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_created(call, words):
+    with pytest.raises(StokerError, match=words):
+        call()
+
+
+def test_neither_a_configuration_nor_a_key_is_lost(tmp_path, monkeypatch):
+    path = tmp_path / "stoker.toml"
+    for text in ("github = { share_token = false }", "[github]\napp_id = 1"):
+        path.write_text(text)
+        with pytest.raises(StokerError):
+            add_keys(path, {"github": {"app_id": 2}})
+        assert path.read_text() == text
+    path.chmod(0o640)
+    add_keys(path, {"github": {"private_key_file": 'a "ü"'}, "git": {"host": "h"}})
+    assert tomllib.loads(path.read_text()) == {
+        "github": {"app_id": 1, "private_key_file": 'a "ü"'},
+        "git": {"host": "h"},
+    }
+    assert path.stat().st_mode & 0o777 == 0o640
+    monkeypatch.setattr(credentials.tempfile, "tempdir", str(tmp_path))
+    saved = credentials.save_credentials(credentials.CreatedApp(1, "", "", "key", None), tmp_path / "removed")
+    assert saved["private_key_file"].read_text() == "key"
