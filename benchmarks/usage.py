@@ -123,6 +123,8 @@ def main() -> None:
             command = [sys.executable, "-m", "stoker", "usage", "--json", *flags.split()]
             report = json.loads(measure(flags, command, home, options.rounds))
             assert math.isclose(sum(row["gpu_hours"] for row in report["rows"]), gpu_hours), "the totals differ"
+            lost = report["total"]["flaky_gpu_hours"], report["total"]["bad_machine_gpu_hours"]
+            print("    GPU hours lost to flaky tests and to bad machines: {:.0f} and {:.0f}".format(*lost))
 
 
 if __name__ == "__main__":

@@ -152,8 +152,10 @@ def test_verdicts_tell_flaky_tests_and_a_bad_machine_from_a_broken_commit(tmp_pa
             )
             if cause:
                 expected[cause] += 2
-        total = usage_report(store, Settings(), "project").total
-    assert {"flaky": total.flaky_gpu_hours, "machine": total.bad_machine_gpu_hours} == expected
+        for max_judged in (None, 200):
+            report = usage_report(store, Settings(), "project", max_judged=max_judged)
+            assert {"flaky": report.total.flaky_gpu_hours, "machine": report.total.bad_machine_gpu_hours} == expected
+            assert len(report.notes) == bool(max_judged)
 
 
 def test_the_samples_of_an_older_store_count(tmp_path, monkeypatch):

@@ -2,7 +2,11 @@
 
 from typing import TYPE_CHECKING
 
+import msgspec
+
+from stoker.results.model import ResultHistory
 from stoker.results.selection import select_for_blame
+from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
 from stoker.store.usage.executions import Execution
 
@@ -10,18 +14,33 @@ if TYPE_CHECKING:
     from stoker.verdicts.failures.losses import LossCause
 
 
-def _verdicts(store: Store, project: str, since: float, limit: int | None) -> "dict[int | str, LossCause]":
-    """Return what the analysis of `stoker blame` finds in the newest jobs, by the execution's id."""
+def _failed_before(store: Store, project: str, failed: list[Execution], newer: ResultHistory) -> ResultHistory:
+    """Return the results of those failed jobs that are older than the history, and of the same kind."""
+    sources = [source_for_job(job.id) if isinstance(job.id, int) else job.id for job in failed]
+    where = "project = ? AND source IN (SELECT value FROM json_each(?)) AND +time < ? AND (? OR NOT by_hand)"
+    has_runs_by_hand = any(job.by_hand and not job.sweep for job in newer.observations)
+    values = (project, msgspec.json.encode(sources).decode(), newer.observations[0].time, has_runs_by_hand)
+    jobs = store.observations.select(where, *values)
+    return ResultHistory(jobs, store.results.tests(jobs), newer.names)
+
+
+def _verdicts(
+    store: Store, project: str, failed: list[Execution], since: float, limit: int | None
+) -> "dict[int | str, LossCause]":
+    """Return what the analysis of `stoker blame` makes of the failed jobs, by the execution's id. It loads NumPy."""
     from stoker.store.results.causes import add_evidence
-    from stoker.verdicts.failures.losses import attribute_losses
+    from stoker.verdicts.failures.blame import BlameAnalysis
+    from stoker.verdicts.failures.losses import attribute_losses, match_older_failures
 
     history = store.results.history(project, since, limit)
     history.observations = select_for_blame(history.observations)
     if not history.observations:
         return {}
     add_evidence(store, project, history)
-    causes = attribute_losses(history)
-    return {job.job_id or job.source: causes[job.id] for job in history.observations if job.id in causes}
+    analysis, older = BlameAnalysis(history), _failed_before(store, project, failed, history)
+    causes = attribute_losses(analysis) | match_older_failures(analysis, older)
+    jobs = history.observations + older.observations
+    return {job.job_id or job.source: causes[job.id] for job in jobs if job.id in causes}
 
 
 def find_losses(
@@ -37,7 +56,7 @@ def find_losses(
     for job in executions:
         if job.run in runs and job.conclusion == "success":
             last_pass[job.run, job.leg] = max(job.order, last_pass.get((job.run, job.leg), 0))
-    verdicts = _verdicts(store, project, since, max_judged)
+    verdicts = {} if max_judged == 0 else _verdicts(store, project, failed, since, max_judged)
     for job in failed:
         if job.id in verdicts:
             losses[job.id] = verdicts[job.id]

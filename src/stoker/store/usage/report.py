@@ -15,9 +15,10 @@ from stoker.store.usage.rows import Grouping, UsageReport, UsageSum
 from stoker.store.usage.runners import find_runner
 from stoker.wording import plural
 
-MAX_JUDGED = 10_000
+MAX_JUDGED = 6000
 """By default the statistics see only so many jobs, since they take far longer for each than the sums do."""
 _MIN_JUDGED = 200
+_MAX_JUDGED_PROJECTS = 6
 _NAMED_RUNNERS = 3
 
 
@@ -88,6 +89,13 @@ class _ReportBuilder:
         return UsageReport(by, rows, total.to_row("total"), self._notes())
 
 
+def _share_out(max_judged: int, counts: Counter[str]) -> dict[str, int]:
+    """Divide the jobs to judge among the largest projects, by their sizes. Each analysis also has a fixed cost."""
+    largest = (+counts).most_common(_MAX_JUDGED_PROJECTS)
+    total = sum(count for _, count in largest)
+    return {project: max(_MIN_JUDGED, max_judged * count // total) for project, count in largest}
+
+
 def usage_report(
     store: Store,
     settings: Settings,
@@ -96,10 +104,7 @@ def usage_report(
     days: float | None = None,
     max_judged: int | None = MAX_JUDGED,
 ) -> UsageReport:
-    """Report on the jobs that started in the last `days`, in these projects or else in all.
-
-    The projects share `max_judged` by their numbers of jobs.
-    """
+    """Report on the jobs that started in the last `days`, in these projects or else in all."""
     now = time.time()
     since = 0 if days is None else now - days * 86_400
     store.gpu_health.add_up_packed_samples()
@@ -110,17 +115,17 @@ def usage_report(
             builder.rented.add(rental.job)
     chosen = known_projects(store) if projects is None else projects
     by_project = {project: list(read_executions(store, project, since, now)) for project in chosen}
-    count, judged = sum(map(len, by_project.values())), 0
+    counts = Counter({project: len(executions) for project, executions in by_project.items()})
+    limits = None if max_judged is None or counts.total() <= max_judged else _share_out(max_judged, counts)
     for project, executions in by_project.items():
-        limit = None if max_judged is None else max(_MIN_JUDGED, max_judged * len(executions) // max(count, 1))
-        judged += min(len(executions), limit or count)
-        losses = find_losses(store, project, executions, since, limit)
+        losses = find_losses(store, project, executions, since, limits.get(project, 0) if limits else None)
         for job in executions:
             builder.add(project, job, losses.get(job.id))
     report = builder.report(by)
-    if judged < count:
+    if limits:
+        where = f" of the {_MAX_JUDGED_PROJECTS} largest projects" if len(+counts) > len(limits) else ""
         report.notes.append(
-            f"Statistics judged the failures of the newest {judged:,} jobs. Older ones count as lost only after a "
-            "machine fault, or if they passed when repeated. 'stoker usage --judge-all' judges them too."
+            f"Lost time is an estimate: flaky tests and bad machines were looked for in about {max_judged:,} of the "
+            f"newest jobs{where}, and older failures were matched with those. 'stoker usage --judge-all' looks at all."
         )
     return report
