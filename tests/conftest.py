@@ -9,7 +9,7 @@ from support.box import Box
 
 from stoker.containers.engine import PROGRAMS, is_shim
 
-pytest_plugins = ["support.engines", "support.pythons"]
+pytest_plugins = ["support.engines", "support.kubernetes", "support.pythons"]
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, on cores that other tests need
 gc.set_threshold(50_000)  # by default, the collector takes a third of the time in which tests are collected
 for name in [name for name in os.environ if name.startswith(("GITHUB_", "RUNNER_"))]:  # of a job that runs the tests

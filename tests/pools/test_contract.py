@@ -6,7 +6,7 @@ import pytest
 from support.box import until
 from support.pools import numbers
 
-KINDS = ["local", "ssh", "vast", "slurm"]
+KINDS = ["local", "ssh", "vast", "slurm", "kubernetes"]
 
 
 @pytest.fixture(params=KINDS)

@@ -52,6 +52,8 @@ def full(root):
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)
         shutil.copy(path, target)
+    (root / "usr/bin/python3").rename(root / "usr/bin" / library.name)
+    (root / "usr/bin/python3").symlink_to(library.name)
     (root / "etc/os-release").write_text('ID=debian\nVERSION_ID="12"\n')
 
 

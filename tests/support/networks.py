@@ -18,6 +18,17 @@ def enter(namespace):
 
 
 @contextmanager
+def entered(path):
+    """Move this thread, and all that it starts, into a network namespace for the block."""
+    with open("/proc/thread-self/ns/net") as before, open(path) as namespace:
+        enter(namespace)
+        try:
+            yield
+        finally:
+            enter(before)
+
+
+@contextmanager
 def loopback_only():
     """Run the block in a new network namespace that has only loopback."""
     with open("/proc/thread-self/ns/net") as before:

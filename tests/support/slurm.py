@@ -10,12 +10,12 @@ import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from support.box import PATIENCE, until
-from support.networks import enter
+from support.networks import entered
 
 ADDRESS = "192.0.2.1"
 NODES = {"halo": "gfx1151", "navi": "gfx1201"}
@@ -94,15 +94,9 @@ class Cluster:
         assert self._holder.poll() is None, (folder / "log").read_text()
         self._down = set(NODES)
 
-    @contextmanager
     def network(self):
         """Move this thread, and all that it starts, into the cluster's network."""
-        with open("/proc/thread-self/ns/net") as before, open(f"/proc/{self._holder.pid}/ns/net") as ours:
-            enter(ours)
-            try:
-                yield
-            finally:
-                enter(before)
+        return entered(f"/proc/{self._holder.pid}/ns/net")
 
     def __call__(self, *command):
         with self.network():

@@ -1,6 +1,6 @@
 """The `[pools.NAME]` tables of `stoker.toml`. Each kind of pool has a class, whose tag is the value of `kind`."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta
 
@@ -100,4 +100,27 @@ class VastPoolConfig(PoolConfig, frozen=True, kw_only=True, tag="vast"):
     """The seconds between two API requests of the same kind. Vast.ai allows one rental every 4.5 seconds."""
 
 
-AnyPoolConfig: TypeAlias = SlurmPoolConfig | SshPoolConfig | VastPoolConfig
+_Image = Annotated[str, Meta(pattern=r"^\S*\Z")]
+
+
+class KubernetesPoolConfig(PoolConfig, frozen=True, tag="kubernetes"):
+    """A pool that runs each job as a pod."""
+
+    context: OneLine = ""
+    """The kubeconfig's context. If it is empty, `kubectl` takes the current one, or else the pod's service account."""
+    namespace: Annotated[str, Meta(pattern=r"^[a-z0-9-]{0,63}\Z")] = ""
+    image: _Image = ""
+    """The image of a job that names none."""
+    tools_image: _Image = ""
+    """An image from which each pod copies Python and git, so that the engine need not send its own."""
+    pod: dict[str, Any] = {}
+    """Merged into each pod's spec, except for `metadata`, which is merged into the pod's metadata."""
+    autoscaling: bool = False
+    """Whether the cluster adds nodes on demand, so that a job that fits no node waits for one."""
+    max_pending: Annotated[int, Meta(ge=1, le=10_000)] | None = None
+    """How many pods with the same request may wait for a node at once."""
+    start_timeout: Annotated[float, Meta(ge=1, le=86_400)] = 1800
+    """How many seconds a pod that has a node may take to pull its images and start."""
+
+
+AnyPoolConfig: TypeAlias = KubernetesPoolConfig | SlurmPoolConfig | SshPoolConfig | VastPoolConfig

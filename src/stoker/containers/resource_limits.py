@@ -38,7 +38,7 @@ class ContainerLimits(Struct, frozen=True):
             return cls()
 
 
-def _parse_size(size: object) -> int | None:
+def parse_size(size: object) -> int | None:
     """Return the bytes in a size such as `512m`, or None if it is not one."""
     if match := _SIZE.fullmatch(str(size)):
         return int(float(match[1]) * (1 << 10 * " kmgtp".index(match[2].lower() or " ")))
@@ -47,7 +47,7 @@ def _parse_size(size: object) -> int | None:
 
 def _is_above(size: object, limit: int) -> bool:
     """Return whether a container's own setting allows more than `limit`. None, 0 and -1 set no limit."""
-    parsed = _parse_size(size)
+    parsed = parse_size(size)
     return size in (None, -1, "-1") or parsed == 0 or (parsed is not None and parsed > limit)
 
 

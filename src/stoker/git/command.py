@@ -13,6 +13,8 @@ LOCATING_VARIABLES = frozenset(
     "GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_NAMESPACE".split()
 )
 """Set when Stoker is called from a git hook. They would aim every git command at the user's repository."""
+PROGRAM_VARIABLE = "STOKER_GIT"
+"""Names the git that Stoker has brought to an image without one. Steps do not find it on PATH."""
 
 
 class GitError(StokerError):
@@ -49,7 +51,7 @@ class Git:
         self, *args: str, stdin: int | IO[bytes] = subprocess.DEVNULL, stdout: int | IO[bytes] = subprocess.PIPE
     ) -> "subprocess.Popen[bytes]":
         """Start a command without waiting for it."""
-        command = ["git", "-C", str(self.folder), *self._options, *args]
+        command = [self._env.get(PROGRAM_VARIABLE, "git"), "-C", str(self.folder), *self._options, *args]
         try:
             return subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE, env=self._env)
         except FileNotFoundError:

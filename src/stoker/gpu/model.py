@@ -98,6 +98,8 @@ def find_gpu(name: str, gpus: Sequence[Gpu]) -> Gpu:
     )
 
 
+NODE_NAME = "STOKER_NODE"
+"""The variable that names the machine in a pod, whose host name is its own."""
 _ROOT = Path("/")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stoker.config.pools import PoolConfig, SlurmPoolConfig, SshPoolConfig, VastPoolConfig
+from stoker.config.pools import KubernetesPoolConfig, PoolConfig, SlurmPoolConfig, SshPoolConfig, VastPoolConfig
 from stoker.config.settings import Settings
 from stoker.errors import MachineError, suggest
 from stoker.pools.local.queue import LocalQueue
@@ -33,10 +33,17 @@ def _open_vast(name: str, entry: VastPoolConfig, context: PoolContext) -> "PoolB
     return VastBackend(name, entry, context)
 
 
+def _open_kubernetes(name: str, entry: KubernetesPoolConfig, context: PoolContext) -> "PoolBackend":
+    from stoker.pools.kubernetes.backend import KubernetesBackend
+
+    return KubernetesBackend(name, entry, context)
+
+
 BACKENDS: dict[type[PoolConfig], Callable[[str, Any, PoolContext], "PoolBackend"]] = {
     SshPoolConfig: _open_ssh,
     SlurmPoolConfig: _open_slurm,
     VastPoolConfig: _open_vast,
+    KubernetesPoolConfig: _open_kubernetes,
 }
 """Opens the backend for each kind of `[pools.NAME]` table."""
 

@@ -158,6 +158,26 @@ class RentalDeadlinePassed(_Loss, frozen=True):
         return f"it was still running at the deadline of its rental of {self.machine}"
 
 
+class PodEnded(_Loss, frozen=True):
+    """Kubernetes evicted, pre-empted or deleted the job's pod, or its container stopped."""
+
+    pod: str
+    node: str
+    cause: str
+
+    def describe(self) -> str:
+        node = f" on {self.node}" if self.node else ""
+        return f"its pod {self.pod}{node} {self.cause}"
+
+
+class NodeLost(_Loss, frozen=True):
+    pod: str
+    node: str
+
+    def describe(self) -> str:
+        return f"the node {self.node} of its pod {self.pod} stopped answering"
+
+
 Loss: TypeAlias = (
     WorkerDied
     | WorkerKilled
@@ -171,4 +191,6 @@ Loss: TypeAlias = (
     | SlurmAgentHungUp
     | RentalEnded
     | RentalDeadlinePassed
+    | PodEnded
+    | NodeLost
 )

@@ -12,6 +12,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tarfile
 import tempfile
 import threading
 import zipfile
@@ -22,7 +23,7 @@ from pathlib import Path
 
 import stoker
 from stoker.errors import MachineError
-from stoker.remote_install import installer
+from stoker.remote_install import installer, portable
 
 _COMPILED = ("msgspec", "pyyaml", "regex")
 _PURE = ("click", "h11", "httpx", "nvidia-ml-py", "platformdirs")
@@ -194,3 +195,33 @@ def archive(platform: str, home: Path) -> bytes:
     """Return the archive for `installer.install` on that platform. This blocks, and may raise MachineError."""
     with _building:
         return _archive(platform, home)
+
+
+@cache
+def _tool_archive(tool: str, home: Path) -> bytes:
+    if not (files := portable.tool_files(tool)):
+        return b""
+    edition = [(name, source.stat().st_mtime if isinstance(source, Path) else source) for name, source in files.items()]
+    kept = home / "bundles" / f"{tool}-{hashlib.sha256(repr(sorted(edition)).encode()).hexdigest()[:12]}.tar.gz"
+    with suppress(OSError):
+        return kept.read_bytes()
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as packed:
+        for name, source in files.items():
+            member, data = tarfile.TarInfo(name), portable.content(source)
+            member.size, member.mode = len(data), 0o755
+            packed.addfile(member, io.BytesIO(data))
+    with suppress(OSError):
+        kept.parent.mkdir(exist_ok=True)
+        for outdated in kept.parent.glob(f"{tool}-*.tar.gz"):
+            outdated.unlink()
+        draft = kept.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(buffer.getvalue())
+        draft.replace(kept)
+    return buffer.getvalue()
+
+
+def tool_archive(tool: str, cpu: str, home: Path) -> bytes:
+    """Return this machine's `python` or `git` as a .tar.gz, or nothing if it would not run on that CPU. This blocks."""
+    with _building:
+        return _tool_archive(tool, home) if cpu == os.uname().machine else b""

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from stoker.errors import MachineError, describe_bug
-from stoker.gpu.inventory import check_fit
+from stoker.gpu.inventory import Inventory, check_fit
 from stoker.gpu.leasing.leases import TooFewUsableGpusError
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.processes import reaping
@@ -28,6 +28,15 @@ from stoker.worker.connection import engine_message_decoder
 from stoker.worker.warm_caches import eviction
 from stoker.worker.warm_caches.eviction import Trimming
 from stoker.worker.warm_caches.folders import scope_folder
+
+
+def _check_machine(spec: Payload, inventory: Inventory) -> None:
+    need = spec.runner.requirements
+    if spec.options.in_pod and len(inventory.fitting(need)) < (need.count or 0):
+        message = f"Kubernetes granted the pod {need.describe()}, but it sees {inventory.describe()}"
+        hint = "check the node's device plugin and its labels; NVIDIA's runtime may need 'runtimeClassName' in 'pod'"
+        raise MachineError(message, inventory.advice or hint)
+    check_fit(spec.runner, inventory)
 
 
 class SupervisorProcess:
@@ -110,7 +119,7 @@ class SupervisorProcess:
         )
         try:
             allocation = GpuAllocation(
-                spec.name, request, spec.health, emit, partial(check_fit, runner), spec.repository, spec.run_id
+                spec.name, request, spec.health, emit, partial(_check_machine, spec), spec.repository, spec.run_id
             )
             workspace = SlotWorkspace(self._work, spec.repository, runner.entry, emit, spec.may_sudo)
             payload = WorkerPayload(spec, self._engine, workspace)

@@ -1,6 +1,9 @@
-"""The error for a fork's job that asks for something that only a trusted job may have."""
+"""What a fork's job may have, and the error for one that asks for more."""
 
 from stoker.errors import StokerError
+
+# What a package manager needs. None of them reaches beyond the container's own files and processes.
+FORK_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID")
 
 
 def fork_error(what: str, hint: str = "") -> StokerError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stoker.gpu.model import Gpu, Process, UnusableGpu, process_name
+from stoker.gpu.model import NODE_NAME, Gpu, Process, UnusableGpu, process_name
 from stoker.gpu.probe import run_in_threads
 from stoker.gpu.vendors import pci
 
@@ -26,7 +26,24 @@ _OLD_ARCHS = {
     range(0x73A0, 0x73C0): "gfx1030",
     range(0x73C0, 0x73E0): "gfx1031",
 }
-_MODELS = {
+_DEVICES = {
+    "gfx908": "738c",
+    "gfx90a": "7408 740c 740f",
+    "gfx942": "74a0 74a1 74a2 74a5 74a9 74b5 74b6 74b9 74bd",
+    "gfx950": "75a0 75a3 75b0 75b3",
+    "gfx1030": "73a1 73a3 73bf",
+    "gfx1100": "7448 7449 744a 744c 745e",
+    "gfx1101": "7470 747e",
+    "gfx1102": "7480",
+    "gfx1103": "15bf",
+    "gfx1150": "150e",
+    "gfx1151": "1586",
+    "gfx1200": "7590",
+    "gfx1201": "7550 7551",
+}
+DEVICE_ARCHS = {int(device, 16): arch for arch, devices in _DEVICES.items() for device in devices.split()}
+"""For a GPU of which only the PCI id is known, as from the labels of a cluster's node."""
+MODELS = {
     0x6860: "Instinct MI25",
     0x738C: "Instinct MI100",
     0x7408: "Instinct MI250X",
@@ -65,9 +82,14 @@ def numbered_entries(folder: Path) -> list[Path]:
     return sorted((path for path in glob_sysfs(folder, "*") if path.name.isdecimal()), key=lambda path: int(path.name))
 
 
+def arch_of_device(device_id: int) -> str:
+    """Return the architecture of the GPU with this PCI id, or an empty string."""
+    return DEVICE_ARCHS.get(device_id) or next((arch for ids, arch in _OLD_ARCHS.items() if device_id in ids), "")
+
+
 def _arch(facts: dict[str, int]) -> str:
     if not (version := facts.get("gfx_target_version")):
-        return next((arch for ids, arch in _OLD_ARCHS.items() if facts.get("device_id", 0) in ids), "unknown")
+        return arch_of_device(facts.get("device_id", 0)) or "unknown"
     return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
 
 
@@ -147,8 +169,10 @@ def discover(root: Path) -> tuple[list[Gpu], list[UnusableGpu]]:
                 id=name,
                 vendor="amd",
                 arch=arch,
-                model=_MODELS.get(facts.get("device_id", 0), arch),
-                board=f"GPU-{serial:016x}" if serial else f"{os.uname().nodename}/{address}",
+                model=MODELS.get(facts.get("device_id", 0), arch),
+                board=f"GPU-{serial:016x}"
+                if serial
+                else f"{os.environ.get(NODE_NAME) or os.uname().nodename}/{address}",
                 selector=str(index),  # ROCr counts the KFD nodes that it can open, in order, of any architecture
                 pci=address,
                 memory=sum(banks) or None,

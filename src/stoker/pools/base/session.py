@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stoker import __version__
+from stoker.errors import StokerError
 from stoker.pools.base import lifecycle
 from stoker.pools.base.lifecycle import Event, State
 from stoker.pools.pool import Launch
@@ -29,6 +30,7 @@ from stoker.protocol.events import (
     TimedEvent,
     Waiting,
 )
+from stoker.protocol.job_api import JobApiRequest
 from stoker.protocol.lost_jobs import AgentGone, AgentSilent, AgentUnreadable, Loss, PoolFailed
 from stoker.transport import streams
 from stoker.wording import one_line
@@ -36,6 +38,8 @@ from stoker.wording import one_line
 T = TypeVar("T")
 BackendState = TypeVar("BackendState", bound=msgspec.Struct)
 _SHORTEST_SECRET = 12
+_BACKEND_CALL = 0
+"""The id of a backend's call to the job API. A worker numbers its calls from 1."""
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +74,7 @@ class AgentSession:
         self._clock_offset = math.inf
         """This machine's monotonic clock minus that of the agent's machine."""
         self._secret = b""
+        self._reply: asyncio.Future[wire.Reply] | None = None
         self._timer: asyncio.TimerHandle | None = None
         if self.has_ended:
             self._ended.set()
@@ -139,6 +144,29 @@ class AgentSession:
         with self._launch.recording():
             self._launch.deliver(Log(0, f"{one_line(text)}\n".encode()))
 
+    def fail_job(self, reason: str) -> None:
+        """End the launch with a failure that is the job's own, and not the machine's."""
+        if not self.has_ended:
+            with self._launch.recording():
+                self._launch.deliver(Finished("failure", reason=reason))
+                self._stored.released = Released()
+            self._transition(Event.BACKEND_DONE)
+
+    async def call(self, request: JobApiRequest, kind: type[T]) -> T:
+        """Call the job API on the job's behalf, one call at a time. Raise StokerError if the engine refuses."""
+        self._reply = asyncio.get_running_loop().create_future()
+        self._launch.deliver(wire.Call(_BACKEND_CALL, request))
+        ended = asyncio.create_task(self._ended.wait())
+        try:
+            await asyncio.wait((self._reply, ended), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            ended.cancel()
+        if not self._reply.done():
+            raise StokerError("the job has ended")
+        if (reply := self._reply.result()).error:
+            raise StokerError(reply.error, reply.hint)
+        return msgspec.msgpack.decode(reply.value, type=kind)
+
     async def wait_until_ended(self, timeout: float | None = None) -> bool:
         """Wait for a final state, for at most `timeout` seconds. Return whether it was reached."""
         with suppress(TimeoutError):
@@ -180,6 +208,9 @@ class AgentSession:
     # For the engine and AgentPool.
 
     def send(self, message: wire.ToWorker) -> None:
+        if isinstance(message, wire.Reply) and message.id == _BACKEND_CALL and self._reply:
+            self._reply.set_result(message)
+            return
         if isinstance(message, wire.Cancel):
             self._record_cancel(message)
         if self._writer:

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from stoker.errors import StokerError
-from stoker.expressions.evaluator import ExpressionScope
-from stoker.protocol.spec import JobSpec
 from stoker.reports import detection
 from stoker.worker import process
 from stoker.worker.cancellation import Interrupted
@@ -19,13 +17,11 @@ from stoker.worker.executors.base import Executor
 from stoker.worker.executors.container import ContainerExecutor, MountedFiles
 from stoker.worker.files import globs
 from stoker.worker.job_containers import definitions
-from stoker.worker.job_containers.definitions import ContainerDefinition
 from stoker.worker.job_containers.images import ImageProvider
 from stoker.worker.job_containers.isolated_container import IsolatedContainer
 from stoker.worker.process import StepCommand
 from stoker.worker.state import JobState
 from stoker.worker.steps.setup_steps import runner_step
-from stoker.worker.untrusted_jobs import fork_error
 
 if TYPE_CHECKING:
     from stoker.worker.actions_toolkit.listener import ToolkitListener
@@ -91,24 +87,6 @@ class IsolatedExecutor(ContainerExecutor):
         return listener.listen(gateway) if gateway else None
 
 
-def _allowed_definition(spec: JobSpec, scope: ExpressionScope) -> ContainerDefinition | None:
-    """Return the job's `container:`, or raise if it asks for something that a fork's job may not have.
-
-    Expressions may supply any part of it, so only its evaluated value can be checked.
-    """
-    if definitions.service_definitions(spec.job.services, scope):
-        raise fork_error("services")
-    if not (own := definitions.job_container_definition(spec.job.container, scope)):
-        return None
-    if own.options or own.ports or own.login:
-        raise fork_error("options, volumes, ports or credentials for its container")
-    settings = spec.containers
-    is_listed = not replace(settings, images=dict.fromkeys(settings.images, "")).image_for(own.image)
-    if not is_listed and own.image != (spec.runner.entry.image or "").removeprefix("docker://"):
-        raise fork_error(f"the image {own.image}", "the operator can allow it under [containers.images]")
-    return own
-
-
 def _is_needed_for_reports(path: Path) -> bool:
     """Return whether a file may be a report, or is needed to tell a report from a committed file."""
     if path.parent.name == ".git":
@@ -132,7 +110,7 @@ def start_isolated(job: JobState, host: Executor) -> Iterator[Executor]:
 
     In a pool that is reserved for forks, a job that names no image needs none, and its steps run on `host`.
     """
-    written = _allowed_definition(job.spec, job.scope())
+    written = definitions.fork_container_definition(job.spec, job.scope())
     if not (own := written or definitions.runner_image_definition(job.spec.runner.entry.image)):
         yield host
         return

@@ -17,10 +17,9 @@ def _choose(job: JobState) -> AbstractContextManager[Executor]:
     if not (spec.job.container or spec.job.services or spec.runner.entry.image):
         return nullcontext(host)
     if spec.options.in_image:  # the pool has already started the worker in the job's image
-        from stoker.worker.job_containers.definitions import job_container_definition
+        from stoker.worker.executors.in_image import prepare_image
 
-        if definition := job_container_definition(spec.job.container, job.scope()):
-            job.env.host |= definition.on_runner(job.env.host).env
+        prepare_image(job)
         return nullcontext(host)
     if spec.untrusted:
         from stoker.worker.executors.isolated import start_isolated

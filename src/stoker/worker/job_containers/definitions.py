@@ -12,7 +12,9 @@ from stoker.errors import StokerError, suggest
 from stoker.expressions.evaluator import ExpressionScope
 from stoker.expressions.values import Value, is_primitive, to_text
 from stoker.gpu.visibility import NVIDIA
+from stoker.protocol.spec import JobSpec
 from stoker.worker.command_line import split_command_line
+from stoker.worker.untrusted_jobs import fork_error
 from stoker.workflow.evaluation import EvaluationError, evaluate_mapping, evaluate_node
 from stoker.workflow.nodes import Node, Position, fields
 
@@ -35,6 +37,11 @@ class ContainerDefinition(Struct, frozen=True):
     def values(self, *names: str) -> list[str]:
         """Return the values given for any of these options."""
         return arguments.split(self.options, SWITCHES).values(*names)
+
+    def variables(self) -> dict[str, str]:
+        """Return the variables that `env` sets, and those that options do."""
+        given = (value.partition("=") for value in self.values("-e", "--env") if "=" in value)
+        return {name: value for name, _, value in given} | self.env
 
     def engine_options(self) -> list[str]:
         return [*(f"--publish={port}" for port in self.ports), *self.options]
@@ -145,3 +152,21 @@ def service_definitions(node: Node | None, scope: ExpressionScope) -> dict[str, 
         if definition := _parse_at(value, fields(node).get(name, node).at, is_service=True):
             services[name] = definition
     return services
+
+
+def fork_container_definition(spec: JobSpec, scope: ExpressionScope) -> ContainerDefinition | None:
+    """Return the job's `container:`, or raise if it asks for something that a fork's job may not have.
+
+    Expressions may supply any part of it, so only its evaluated value can be checked.
+    """
+    if service_definitions(spec.job.services, scope):
+        raise fork_error("services")
+    if not (own := job_container_definition(spec.job.container, scope)):
+        return None
+    if own.options or own.ports or own.login:
+        raise fork_error("options, volumes, ports or credentials for its container")
+    settings = spec.containers
+    is_listed = not replace(settings, images=dict.fromkeys(settings.images, "")).image_for(own.image)
+    if not is_listed and own.image != (spec.runner.entry.image or "").removeprefix("docker://"):
+        raise fork_error(f"the image {own.image}", "the operator can allow it under [containers.images]")
+    return own

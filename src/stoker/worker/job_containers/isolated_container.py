@@ -21,9 +21,8 @@ from stoker.worker.job_containers.runtime import ContainerRuntime, fits_env_file
 from stoker.worker.job_containers.transfer import REQUIRED_PROGRAMS, FileTransfer
 from stoker.worker.output.step_log import StepLog
 from stoker.worker.process import StepCommand
+from stoker.worker.untrusted_jobs import FORK_CAPABILITIES
 
-# What a package manager needs. None of them reaches beyond the container's own files and processes.
-_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID")
 _MAX_PROCESSES = 32_768
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Where the image has a user of its own, root has no capability and cannot chown. It only makes / writable.
@@ -64,7 +63,7 @@ class IsolatedContainer(JobContainer):
         options = ["--name=job", "--workdir=/", f"--network={runtime.network}"]
         options += ["--security-opt=no-new-privileges", f"--pids-limit={_MAX_PROCESSES}", "--cap-drop=ALL"]
         options += [
-            *(f"--cap-add={name}" for name in _CAPABILITIES),
+            *(f"--cap-add={name}" for name in FORK_CAPABILITIES),
             *lease_options(runtime.scope.gpus),
             "--entrypoint=tail",
         ]
