@@ -74,6 +74,9 @@ def test_a_limited_token_reaches_nothing_outside_its_repositories(box):
         assert created["repositories"] == [NAME]
         with server.store() as store:
             routes = [route for route in all_routes(store) if not route[1].startswith("/sign-")]
+            job = store.runs.find_job(own["job"])
+            job.status, job.reason, job.public_reason = "queued", f"a GPU: {OTHER} holds it", "a GPU"
+            store.runs.save_job(job)
         assert len(routes) > 40
         bearer = {"Authorization": f"Bearer {created['token']}"}
         server.http.post("/sign-in", data={"token": created["token"]})

@@ -1,5 +1,6 @@
 """`stoker usage`: where GPU time, waiting and money go."""
 
+import os
 from pathlib import Path
 from typing import get_args
 
@@ -64,6 +65,7 @@ def usage(
 
     It covers the jobs that Stoker ran, and those from `stoker import`.
     """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting its threads takes longer than they could save
     settings = load(find_root(), config)
     with Store(home()) as store:
         projects = _choose_projects(store, by, project)

@@ -47,14 +47,11 @@ def create(name: str, write: bool, days: float | None, repositories: tuple[str, 
     scope: TokenScope = "write" if write else "read"
     with Store(home()) as store:
         secret = AccessTokens(store.database).create(name, scope, days, repositories)
-        known = {
-            *store.observations.projects(),
-            *(name for (name,) in store.database.execute("SELECT name FROM repositories")),
-        }
+        known = store.observations.projects()
     limit = sorted(set(map(str.lower, repositories)))
     for repository in limit:
         if known and repository not in known:
-            output.note(f"this store knows nothing of {repository} yet; {suggest(repository, known)}", "warning")
+            output.note(f"no job of {repository} has run yet; {suggest(repository, known)}", "warning")
     if as_json:
         output.print_json({"name": name, "scope": scope, "repositories": limit, "token": secret})
         return

@@ -48,9 +48,6 @@ def remarks(report: UsageReport) -> list[str]:
     """Return the sentences that go below the table."""
     total = report.total
     if 0 < total.measured_gpu_hours < 0.99 * total.gpu_hours:
-        share = total.measured_gpu_hours / total.gpu_hours
-        return [
-            f"Used and idle time cover the {share:.0%} of GPU hours in which utilisation was sampled.",
-            *report.notes,
-        ]
+        measured = format_hours(total.measured_gpu_hours)
+        return [f"Used and idle time cover only the {measured} GPU hours that have samples.", *report.notes]
     return report.notes
