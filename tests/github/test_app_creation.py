@@ -11,12 +11,14 @@ import pytest
 from support.github import Reply
 from support.github_api import APP, APP_WEBHOOK_SECRET, key_text
 from support.openapi import subscription_needs
-from support.server import NAME, Server
+from support.server import NAME
 
 from stoker.config.additions import add_keys
+from stoker.config.files import load
 from stoker.errors import StokerError
 from stoker.github.registration import credentials
 from stoker.github.registration.manifest import EVENT_PERMISSIONS, build_manifest, form_address
+from stoker.server.events.webhooks import pop_webhook_secrets
 
 
 def submit(browser, page):
@@ -25,14 +27,12 @@ def submit(browser, page):
     return browser.post(action, data={"manifest": manifest}).headers["location"]
 
 
-def test_an_app_made_from_another_machine_serves_its_repository(box, site):
-    server, browser = (
-        Server(box, "[github]  # ours\ndefault_permissions = {}", webhooks=False),
-        httpx.Client(trust_env=False, verify=False),
-    )
+def test_an_app_is_made_from_another_machine_and_configured(box, site, monkeypatch):
+    tables = f'[github]  # ours\nshare_token = false\n[repos."{NAME}"]\n[repos."acme/polled"]\npoll = 30\n'
+    config, browser = box.write("service.toml", tables, box.top), httpx.Client(trust_env=False, verify=False)
     earlier = box.write(f".config/stoker/github-app-{APP}.pem", "an earlier key", box.home)
     flags = ("--org", "acme", "--url", "https://ci.example.org", "--event", "merge_group", "--api-url", site.api)
-    command = box.start("github-app", *flags, "--config", server.file, "--json", stdin=subprocess.PIPE)
+    command = box.start("github-app", *flags, "--config", config, "--json", stdin=subprocess.PIPE)
     command.wait_for_output("press Enter")
     returned = submit(browser, base64.b64decode(re.search(r"data:text/html;base64,(\S+)", command.text())[1]).decode())
     ((organisation, manifest),) = site.manifests.values()
@@ -50,15 +50,11 @@ def test_an_app_made_from_another_machine_serves_its_repository(box, site):
     key, secret = (box.top / result.json[name] for name in ("private_key_file", "webhook_secret_file"))
     assert key.read_bytes() == key_text() and earlier.read_text() == "an earlier key"
     assert key.stat().st_mode & 0o777 == secret.stat().st_mode & 0o777 == 0o600
-    assert APP_WEBHOOK_SECRET not in result.text and "# ours" in server.file.read_text()
-    with server:
-        server.started.wait_for_output(f"{NAME}: reporting as the App")
-        ping = {"repository": server.repository()}
-        assert [server.post("ping", ping, secret=one).status_code for one in (APP_WEBHOOK_SECRET, "other")] == [
-            200,
-            401,
-        ]
-    assert not site.asked("/pulls")
+    assert APP_WEBHOOK_SECRET not in result.text and "# ours" in config.read_text()
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(box.home / ".config"))
+    settings = load(None, config)
+    assert (settings.github.app_id, settings.github.api, settings.repos[NAME].poll_seconds) == (APP, site.api, 0)
+    assert pop_webhook_secrets(settings) == {NAME: APP_WEBHOOK_SECRET.encode()}
 
 
 def test_a_users_app_without_a_webhook_is_made_in_a_browser_on_this_machine(box, site):

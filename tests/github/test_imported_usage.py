@@ -1,5 +1,6 @@
 """`stoker usage` on history from `stoker import`."""
 
+import msgspec
 import pytest
 
 from stoker.config.settings import RunnerConfig, Settings
@@ -17,7 +18,8 @@ def test_imported_jobs_add_up_and_an_earlier_import_is_completed(box, github, ru
     run.job("test", labels=("linux.g5.12xlarge.nvidia.gpu",), start=300, end=2100)
     github.run(days_ago=20).job("test", conclusion="failure", labels=("self-hosted", "rig"), start=0, end=3600)
     run_import()
-    report = box.stoker("usage", "--by", "runner", "--json", cwd=box.top).json
+    with Store(box.store) as store:
+        report = msgspec.to_builtins(usage_report(store, Settings(), "runner"))
     figures = {row["name"]: (row["jobs"], row["gpu_hours"], row["wait_p50"]) for row in report["rows"]}
     assert figures == {
         "linux-mi300-8gpu": (1, 8 * 0.5, 60),

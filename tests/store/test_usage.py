@@ -19,7 +19,9 @@ from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.rentals import Rental, RentalLedger
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
+from stoker.store.usage import table
 from stoker.store.usage.report import usage_report
+from stoker.store.usage.rows import UsageRow
 
 PROJECT, HOUR = "acme/kernels", 3600
 JOBS = """
@@ -67,7 +69,7 @@ def test_real_runs_add_up_with_each_execution_counted_once(box):
     assert report["total"]["idle_share"] == pytest.approx(0.75) and rows["lint"]["idle_share"] is None
     assert rows["build"]["cost"] == pytest.approx(3 * rows["build"]["gpu_hours"]) and rows["test"]["cost"] is None
     assert report["total"]["flaky_jobs"] == sum(job["conclusion"] == "failure" for job in ran) == 2
-    assert "75%" in box.stoker("usage", "--by", "runner", cwd=box.top).out
+    assert table.cells(msgspec.convert(report["total"], UsageRow))[:4] == ["5", "<0.01", "<0.01", "75%"]
 
 
 def add_job(store, started, hours=1, project=PROJECT, bisection=0, **fields):
