@@ -15,8 +15,8 @@ from pathlib import Path
 from stoker.config import files
 from stoker.config.home import private_home
 from stoker.config.runners import resolve
+from stoker.fleet.fleet import open_service_fleet
 from stoker.pools.pool import LaunchState
-from stoker.pools.registry import open_pools
 from stoker.protocol import events
 from stoker.protocol.spec import CommandSpec
 from stoker.store.store import Store
@@ -36,8 +36,8 @@ async def main(script, timeout):
     runner = resolve(["gpu"], settings)
     launch = Launch(CommandSpec(name="probe", runner=runner, timeout=float(timeout), command=("sh", "-c", script)))
     with Store(private_home()) as store:
-        pools = open_pools(store.home, settings, 2, os.environ, 60)
-        pools.get(runner.entry.pool).launch(launch)
+        fleet = open_service_fleet(store, settings, os.environ, 60)
+        fleet.submit(launch, runner.entry.pools, 1, lambda placer: None)
         seen = {"log": ""}
         while not isinstance(event := await launch.events.get(), events.Released):
             if isinstance(event, events.Log):
@@ -46,7 +46,7 @@ async def main(script, timeout):
                 seen["checked"] = [checkup.gpu for checkup in event.checkups]
             elif isinstance(event, events.Finished):
                 seen |= {"conclusion": event.conclusion, "reason": event.reason, "timed_out": event.timed_out}
-        await pools.close()
+        await fleet.close()
     print(json.dumps(seen))
 
 

@@ -1,12 +1,15 @@
-"""Properties of the queue in front of the local pool, in memory."""
+"""Properties of the admission queue with the local pool, in memory."""
 
 import asyncio
+from pathlib import Path
+from types import SimpleNamespace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.pools import RecordingLaunch
 
-from stoker.pools.local.queue import LocalQueue
+from stoker.config.settings import Settings
+from stoker.fleet.fleet import Fleet
 from stoker.pools.pool import LaunchState
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released, Started, Waiting
@@ -22,6 +25,9 @@ class ManualPool:
     def __init__(self):
         self.launched = []
         self.active = []
+
+    async def report_machines(self):
+        raise AssertionError("a job that has only this pool needs no report")
 
     def launch(self, launch):
         self.launched.append(launch)
@@ -61,7 +67,8 @@ def check_limits_and_progress(pool, queued, slots):
 @given(st.lists(NEW_JOB | OTHER_STEP, min_size=10, max_size=50), st.integers(1, 3))
 def test_jobs_keep_to_the_limits_wait_only_for_a_reason_go_in_order_and_end_once(script, slots):
     pool, connections, withdrawn = ManualPool(), {}, []
-    queue = LocalQueue(pool, slots, explain_slots=True)
+    store = SimpleNamespace(home=Path(), withdrawals=SimpleNamespace(current=list))
+    fleet = Fleet(store, Settings(), pool, slots)
 
     def queued():
         passed_on = {job.state.key for job in pool.launched}
@@ -71,7 +78,7 @@ def test_jobs_keep_to_the_limits_wait_only_for_a_reason_go_in_order_and_end_once
         already_launched = len(pool.launched)
         if action == "launch":
             job = RecordingLaunch(LaunchState(f"{len(connections):03}"), *argument)
-            connections[job] = queue.launch(job)
+            connections[job] = fleet.submit(job, ["local"], len(connections), lambda placer: None)
         elif action == "cancel" and (waiting := queued()):
             withdrawn.append(waiting[argument % len(waiting)])
             connections[withdrawn[-1]].send(wire.Cancel("test"))

@@ -198,7 +198,7 @@ def test_a_served_job_waits_for_a_host_to_come_back(ssh_pool, lab):
     lab.box.steps("- run: mark ran")
     with ssh_pool.server(patience=16) as server:
         (run,) = server.push()
-        until(lambda: "a to be in reach" in str(server.run(run)))
+        until(lambda: "an unreachable machine to come back: a: connect to host" in str(server.run(run)))
         lab.hosts["a"].start()
         assert server.wait(run)["conclusion"] == "success"
 

@@ -19,7 +19,7 @@ from stoker.results.model import JobObservation
 from stoker.server.web.auth.peers import is_own_user
 
 VIA_PROXY = {"X-Forwarded-For": "192.0.2.7"}
-ACTIONS = ["runs/1/cancel", "runs/1/rerun", "runs/1/approve", "gpus/0/release"]
+ACTIONS = ["runs/1/cancel", "runs/1/rerun", "runs/1/approve", "gpus/0/release", "fleet/drain", "fleet/release"]
 PAGES = ["/fleet", "/events", "/metrics", "/dispatch", *(f"/api/v1/{path}" for path in ("queue", "fleet", "events"))]
 RUN_PAGES = ["/runs/{0}", "/jobs/{0}", "/jobs/{0}/log", "/jobs/{0}/lines", "/api/v1/runs/{0}", "/api/v1/jobs/{0}/log"]
 

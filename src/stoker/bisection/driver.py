@@ -186,7 +186,7 @@ class BisectionDriver:
         if self._places is None and legs:
             config = self._engine.config
             is_single = len(legs) == 1
-            found = await find_places(config.pools, config.settings, self._template.pool, legs[0]) if is_single else []
+            found = await find_places(config.fleet, config.settings, self._template.pool, legs[0]) if is_single else []
             self._places = found
         return self._places or []
 

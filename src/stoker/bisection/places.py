@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from stoker.config.runners import resolve
 from stoker.config.settings import Settings
 from stoker.errors import MachineError
-from stoker.pools.registry import PoolRegistry
+from stoker.fleet.fleet import Fleet
 from stoker.protocol.spec import SweepTarget
 from stoker.store.history.records import JobRecord
 from stoker.store.results.bisections import TryRecord
 
 
-async def find_places(pools: PoolRegistry, settings: Settings, pool: str, job: JobRecord) -> list[SweepTarget]:
+async def find_places(fleet: Fleet, settings: Settings, pool: str, job: JobRecord) -> list[SweepTarget]:
     """Return the places that fit a job. `pool` overrides that of its runner."""
     runner = resolve(list(job.labels), settings)
     try:
-        places = await asyncio.to_thread(pools.get(pool or runner.entry.pool).sweep_targets, runner)
+        places = await asyncio.to_thread(fleet.sweep_search([pool] if pool else runner.entry.pools, runner))
     except MachineError:  # the tries say what is wrong with the pool
         return []
     if runner.requirements.count is None:  # the job takes all the GPUs of its machine

@@ -29,6 +29,7 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "quarantine": ("gpus.quarantine:quarantine", "add renderD129 --reason 'its fan rattles'", "release renderD129"),
         "exec": ("gpus.execute:execute", "--gpus 2 -- pytest tests/"),
         "hook": ("gpus.hook:hook", "install --gpus 2"),
+        "fleet": ("gpus.fleet:fleet", "", "drain box-2 --reason 'new driver'", "release box-2 renderD129"),
         "host": ("gpus.host:host", "box-2 quarantine release renderD129"),
         "usage": ("results.usage:usage", "--days 30", "--by runner --json"),
         "rentals": ("gpus.rentals:rentals", "--json"),

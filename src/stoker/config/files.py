@@ -185,9 +185,10 @@ def load(repository: Path | None, explicit: Path | None) -> Settings:
         table["repos"] = {name: {"poll": 0} | entry for name, entry in table.get("repos", {}).items()}
     settings = msgspec.convert(table, Settings) if table else Settings()
     for label, entry in settings.runners.items():
-        if entry.pool != "local" and entry.pool not in settings.pools:
-            hint = suggest(entry.pool, settings.pools) or f"add [pools.{entry.pool}]"
-            raise StokerError(f"{locate(label, 'pool')}: runner '{label}' names the unknown pool '{entry.pool}'", hint)
+        for pool in entry.pools:
+            if pool != "local" and pool not in settings.pools:
+                hint = suggest(pool, settings.pools) or f"add [pools.{pool}]"
+                raise StokerError(f"{locate(label, 'pool')}: runner '{label}' names the unknown pool '{pool}'", hint)
         if any(kept_folder(name) == Path.home() for name in entry.keep):
             message = f"{locate(label, 'keep')}: 'keep' names the whole home folder"
             raise StokerError(message, "name the folders that the job needs")

@@ -86,5 +86,7 @@ class ServerConfig(ConfigTable, frozen=True):
     """Names of, or globs over, further variables that steps get from the service's environment."""
     drain: _Seconds = 300
     """How long SIGTERM waits for the jobs that are running."""
+    machine_wait_hours: Annotated[float, Meta(ge=0, le=8760)] = 24
+    """How long a job waits while every machine that fits it is drained, quarantined or out of reach."""
     keep_days: _Days = 90
     results_days: _Days | None = None

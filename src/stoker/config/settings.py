@@ -29,7 +29,7 @@ class RunnerConfig(ConfigTable, frozen=True):
     model: str | None = None
     image: str | None = None
     exclusive: bool = False
-    pool: str = "local"
+    pool: str | Annotated[tuple[str, ...], Meta(min_length=1, max_length=20)] = "local"
     skip: bool = False
     sandbox: bool | Literal["required"] = True
     network: Literal["host", "private"] = "host"
@@ -52,6 +52,11 @@ class RunnerConfig(ConfigTable, frozen=True):
     sbatch: tuple[str, ...] = ()
     forks: bool | str = False
     """Whether this entry takes the jobs of approved fork pull requests under `serve`, or the name of one that does."""
+
+    @property
+    def pools(self) -> tuple[str, ...]:
+        """The pools that may take the job, in order of preference."""
+        return (self.pool,) if isinstance(self.pool, str) else tuple(dict.fromkeys(self.pool))
 
 
 def kept_folder(name: str) -> Path:

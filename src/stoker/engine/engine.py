@@ -41,7 +41,7 @@ class Engine:
     """
 
     def __init__(self, config: EngineConfig) -> None:
-        self.pools = config.pools
+        self.fleet = config.fleet
         self.owner = config.owner
         self.sweep_tries: dict[int, list[SweepTry]] = {}
         """The tries of a sweep, by the id of their job."""
@@ -127,7 +127,7 @@ class Engine:
         """Resume the runs that this engine's owner had when it stopped."""
         with self.changing():
             for job_id in self._journal.orphaned_jobs():
-                end_orphan(self._journal, self.pools, job_id, "its run was given up")
+                end_orphan(self._journal, self.fleet, job_id, "its run was given up")
             for record in self._store.runs.unfinished():
                 if record.owner == self.owner.name and not record.held:
                     with self.containing_bugs(record.id):
@@ -153,7 +153,7 @@ class Engine:
 
     def pause(self) -> None:
         """Start no more jobs."""
-        self.pools.pause()
+        self.fleet.pause()
 
     @property
     def jobs_running(self) -> int:
@@ -235,7 +235,7 @@ class Engine:
             job.reason = reason
             runs.save_job(job)
             if job.id not in stopping:
-                end_orphan(self._journal, self.pools, job.id, reason)
+                end_orphan(self._journal, self.fleet, job.id, reason)
             self.config.observer.job_changed(job)
             self.config.policy.job_ended(job)
         self._journal.forget_facts(run_id)

@@ -9,7 +9,7 @@ from stoker.engine.journal import Journal
 from stoker.engine.policy import Policy
 from stoker.engine.request import RunRequest
 from stoker.engine.sources import SourceProvider
-from stoker.pools.registry import PoolRegistry
+from stoker.fleet.fleet import Fleet
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
 from stoker.store.history.records import JobRecord, RunRecord
@@ -32,7 +32,7 @@ class EngineConfig(NamedTuple):
 
     store: Store
     settings: Settings
-    pools: PoolRegistry
+    fleet: Fleet
     observer: Observer
     owner: RunOwner
     journal: Journal

@@ -1,6 +1,6 @@
 """The engine's end of one launch of a job: the job's events go to the store, and its calls to the job API."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
@@ -11,6 +11,7 @@ from stoker.engine.job_api.handler import JobApi
 from stoker.engine.job_log import JobLog
 from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.sweep_tries import TryCounter
+from stoker.fleet.placers.placer import Placer
 from stoker.gpu.health.records import GpuIncident, GpuSample
 from stoker.protocol import events, wire
 from stoker.protocol.job_api import WriteUpload
@@ -20,13 +21,14 @@ from stoker.wording import format_size
 
 
 class JobLaunch:
-    """Hands a job to its pool, and records what comes back. It implements the pools' `Launch` protocol."""
+    """Hands a job to the fleet, and records what comes back. It implements the pools' `Launch` protocol."""
 
     def __init__(
         self,
         config: EngineConfig,
         loop: EngineLoop,
         spec: Payload,
+        pools: Sequence[str],
         job: JobRecord,
         record: LaunchRecord,
         api: JobApi,
@@ -57,9 +59,16 @@ class JobLaunch:
             self._open_steps = {step.number: step for step in self._store.runs.steps(job.id) if not step.conclusion}
             self._store.logs.truncate(job, record.log_sizes)
         with self.recording():
-            self.send = config.pools.get(spec.pool, record.pool_entry).launch(self).send
+            if self.state.has_begun:
+                self.send = config.fleet.take_over(self, record.pool, record.pool_entry, job.id).send
+            else:
+                self.send = config.fleet.submit(self, pools, job.id, self._record_pool).send
         if record.hardware_fault:
             self._handle_telemetry(record.hardware_fault)
+
+    def _record_pool(self, placer: Placer) -> None:
+        """This is stored with the pool's first step, before which there is nothing to find again."""
+        self.record.pool, self.record.pool_entry = placer.name, placer.entry
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -79,6 +88,7 @@ class JobLaunch:
 
     def record_for_requeue(self) -> LaunchRecord:
         record = LaunchRecord.new()
+        record.state.history = self.state.history
         record.is_retry = self.record.is_retry
         record.avoid = self.record.avoid
         record.rather_not = self.record.rather_not

@@ -18,6 +18,7 @@ class LaunchRecord(Struct, omit_defaults=True):
     """The pool's part."""
     usage: UsageSummary
     pool: str = ""
+    """The pool that took the job. While the job is in the admission queue, this is the first that it may go to."""
     pool_entry: AnyPoolConfig | None = None
     """The pool's configuration at the launch, by which the job is found again if the pool is removed meanwhile."""
     is_retry: bool = field(default=False, name="is_repeat")

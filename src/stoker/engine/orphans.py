@@ -11,7 +11,7 @@ from stoker.config.settings import RunnerConfig
 from stoker.engine.journal import Journal
 from stoker.engine.launch_record import LaunchRecord
 from stoker.errors import StokerError
-from stoker.pools.registry import PoolRegistry
+from stoker.fleet.fleet import Fleet
 from stoker.protocol import wire
 from stoker.protocol.events import Released
 from stoker.protocol.spec import CommandSpec, Payload
@@ -44,18 +44,19 @@ class _OrphanLaunch:
         return True
 
 
-def end_orphan(journal: Journal, pools: PoolRegistry, job_id: int, reason: str) -> None:
+def end_orphan(journal: Journal, fleet: Fleet, job_id: int, reason: str) -> None:
     """Cancel by force whatever was launched for the job.
 
     The launch stays in the journal until the pool has released it, so another restart tries again.
     """
     try:
         launch = journal.launch(job_id)
-        if launch is None:
+        if launch is None or not launch.state.has_begun:
+            journal.forget_launch(job_id)
             return
-        pool = pools.get(launch.pool, launch.pool_entry)
+        orphan = fleet.take_over(_OrphanLaunch(journal, job_id, launch), launch.pool, launch.pool_entry, job_id)
     except (msgspec.DecodeError, StokerError) as error:
         log.error("cannot reach job %d, which will end when its agent stops waiting for Stoker: %s", job_id, error)
         journal.forget_launch(job_id)
         return
-    pool.launch(_OrphanLaunch(journal, job_id, launch)).send(wire.Cancel(reason, force=True))
+    orphan.send(wire.Cancel(reason, force=True))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
+from stoker.config.runners import ResolvedRunner
 from stoker.engine.context import branch_of, github_context
 from stoker.engine.sweep import Sweep
 from stoker.expressions.values import Value, to_text
@@ -75,6 +76,9 @@ class RunRequest(Struct, frozen=True, kw_only=True):
         jobs = sorted({name.lower() for name in self.selection.jobs})
         legs = sorted({f"{key}={value}".lower() for key, values in self.selection.matrix.items() for value in values})
         return msgspec.json.encode([jobs, legs, self.pool]).decode() if jobs or legs or self.pool else ""
+
+    def pools_for(self, runner: ResolvedRunner) -> tuple[str, ...]:
+        return (self.pool,) if self.pool else runner.entry.pools
 
     @property
     def branch(self) -> str:

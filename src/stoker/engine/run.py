@@ -77,7 +77,7 @@ class ActiveRun:
     def jobs_running(self) -> int:
         """A job on this machine counts as soon as it has a process."""
         return sum(
-            launch.job.status == "in_progress" or (launch.spec.pool == "local" and bool(launch.state.agent))
+            launch.job.status == "in_progress" or (launch.record.pool == "local" and bool(launch.state.agent))
             for launch in self._launches.values()
         )
 
@@ -152,8 +152,8 @@ class ActiveRun:
     def _sweep_copies(self, job: JobDefinition, leg: Leg) -> list[SweepCopy]:
         assert self._request.sweep
         runner = swept_runner(resolve(evaluate_labels(job, leg.scope), self._config.settings), self._request.sweep)
-        pool = self._config.pools.get(self._request.pool or runner.entry.pool)
-        return self._request.sweep.copies(pool.sweep_targets(runner))
+        find_targets = self._config.fleet.sweep_search(self._request.pools_for(runner), runner)
+        return self._request.sweep.copies(find_targets())
 
     def _add_fact(self, task: Task, fact: facts.Fact) -> None:
         if facts.apply(self._graph, task, fact):
@@ -300,7 +300,7 @@ class ActiveRun:
             outcome = Finished("failure", reason=str(error), machine_fault=isinstance(error, MachineError))
         if record.state.has_begun:  # a pool was given it before a restart
             self._orphans.add(self._job(task).id)
-            end_orphan(self._journal, self._config.pools, self._job(task).id, outcome.reason)
+            end_orphan(self._journal, self._config.fleet, self._job(task).id, outcome.reason)
         self._finish(task, outcome)
 
     def _admit(self, task: Task, record: LaunchRecord) -> JobPolicyInput | None:
@@ -323,15 +323,14 @@ class ActiveRun:
 
     def _hand_to_pool(self, task: Task, record: LaunchRecord, context: JobPolicyInput) -> None:
         config, request, job = self._config, self._request, context.job
+        pools = request.pools_for(context.spec.runner)
         if not record.pool:
-            record.pool = request.pool or context.spec.runner.entry.pool
-            record.pool_entry = config.settings.pools.get(record.pool)
+            record.pool = pools[0]
             job.reason = job.public_reason = ""
             job.approval_deadline = None
             self._save_job(job)
         spec = replace(
             context.spec,
-            pool=record.pool,
             avoid=record.avoid,
             rather_not=record.rather_not,
             avoid_machines=record.avoid_machines,
@@ -358,6 +357,7 @@ class ActiveRun:
             config,
             self._loop,
             spec,
+            pools,
             job,
             record,
             api,

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from stoker.gpu.health.quarantine import Evidence, QuarantineRecord
-from stoker.gpu.leasing.states import GpuState, QueueEntry
+from stoker.gpu.leasing.states import GpuState, LeaseHolder, QueueEntry
 from stoker.gpu.model import Process
 
 
@@ -15,6 +15,8 @@ class HolderDocument(Struct):
     job: str
     user: str
     pid: int
+    repository: str | None
+    run: Annotated[int | None, Meta(description="In the store of whoever started the job.")]
 
 
 class WaiterDocument(HolderDocument):
@@ -66,11 +68,15 @@ def quarantine_document(entry: QuarantineRecord) -> QuarantineDocument:
     return QuarantineDocument(since, entry.user, entry.automatic, entry.job or None, entry.reason, entry.evidence)
 
 
-def _gpu_document(state: GpuState) -> GpuDocument:
+def _holder_fields(holder: LeaseHolder) -> tuple[str, str, int, str | None, int | None]:
+    return holder.job, holder.user, holder.pid, holder.repository or None, holder.run or None
+
+
+def gpu_document(state: GpuState) -> GpuDocument:
     holder = state.holder
     current: dict[str, Any] = {
         "state": state.state,
-        "holder": HolderDocument(holder.job, holder.user, holder.pid) if holder else None,
+        "holder": HolderDocument(*_holder_fields(holder)) if holder else None,
         "quarantine": quarantine_document(state.quarantine) if state.quarantine else None,
     }
     hardware = {name: getattr(state.gpu, name) for name in GpuDocument.__struct_fields__ if name not in current}
@@ -78,8 +84,5 @@ def _gpu_document(state: GpuState) -> GpuDocument:
 
 
 def machine_status(states: Sequence[GpuState], tickets: Sequence[QueueEntry], notes: list[str]) -> GpuStatusDocument:
-    waiting = [
-        WaiterDocument(ticket.holder.job, ticket.holder.user, ticket.holder.pid, ticket.request.need.describe())
-        for ticket in tickets
-    ]
-    return GpuStatusDocument([_gpu_document(state) for state in states], waiting, notes)
+    waiting = [WaiterDocument(*_holder_fields(ticket.holder), ticket.request.need.describe()) for ticket in tickets]
+    return GpuStatusDocument([gpu_document(state) for state in states], waiting, notes)

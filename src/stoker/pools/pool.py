@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from stoker.config.runners import ResolvedRunner
 from stoker.protocol import wire
 from stoker.protocol.events import Released, Waiting
+from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import Payload, SweepTarget
 from stoker.store.database import WriteObstacle
 
@@ -23,11 +24,20 @@ class PoolContext(NamedTuple):
     lowers_queue_priority: bool = False
     """In a queue that is shared with people, jobs go behind theirs, in the order of the jobs' own priorities."""
     waits_for_machines: bool = False
-    """A job waits for an unreachable machine for the pool's `patience`, instead of failing at once."""
+    """A job waits for machines that are drained, quarantined or out of reach, instead of failing at once."""
     resumes_after_restart: bool = False
     """If the engine dies, another takes over its jobs, so their machines must be kept for the pool's `patience`."""
     on_store_wait: Callable[[WriteObstacle | None], None] | None = None
     """The `Database.on_wait` for a pool's own connection to the store. With it, a write outwaits any obstacle."""
+
+
+class QueueHistory(Struct, omit_defaults=True):
+    """What the admission queue remembers of a job that has not started, however often it is launched again."""
+
+    held_up_since: float = 0
+    """Since when every machine that fits it has been out of service, or 0."""
+    failures: list[tuple[str, str]] = []
+    """The hosts and pools that could not start it, each with the reason."""
 
 
 class LaunchState(Struct, omit_defaults=True):
@@ -44,6 +54,7 @@ class LaunchState(Struct, omit_defaults=True):
     released: Released | None = None
     backend_state: dict[str, Any] = field(default_factory=dict, name="notes")
     """The encoded Structs of the pool's backend. Only `AgentSession.load_state` and `save_state` look inside."""
+    history: QueueHistory = field(default_factory=QueueHistory)
 
     @property
     def has_begun(self) -> bool:
@@ -81,13 +92,13 @@ class Pool(Protocol):
     """A place where jobs run. A new kind of pool implements the smaller `PoolBackend` instead."""
 
     def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
-        """Return enough places for a sweep to try every fitting GPU and machine.
+        """Return enough places for a sweep to try every fitting GPU and machine."""
 
-        The list is never empty: where nothing fits, the job itself fails with the reason.
-        """
+    async def report_machines(self) -> list[MachineStatus]:
+        """Return each machine as it is now. Raise MachineError if the host or the cluster is out of reach."""
 
     def launch(self, launch: Launch) -> JobConnection:
-        """Queue a job, or find again the one that the launch's state describes."""
+        """Start a job, or hand it to the cluster, or find again the one that the launch's state describes."""
 
     def pause(self) -> None:
         """Start no more jobs."""

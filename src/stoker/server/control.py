@@ -13,8 +13,11 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker.errors import MachineError, StokerError
+from stoker.fleet.changes import FleetChange
+from stoker.fleet.operator import FleetAnswer
 from stoker.unix_sockets import short_address
 
 _SOCKET = "control"
@@ -51,7 +54,16 @@ class RerunRequest(Struct, frozen=True, tag="Rerun"):
     failed_only: bool
 
 
-ControlRequest = DispatchRequest | ApproveRequest | RerunRequest
+class FleetRequest(Struct, frozen=True, tag="Fleet"):
+    """From `stoker fleet`. It gets no answer unless the server has all of the command's `pools`."""
+
+    actor: str
+    pools: list[str]
+    change: FleetChange | None
+    looks: bool
+
+
+ControlRequest = DispatchRequest | ApproveRequest | RerunRequest | FleetRequest
 
 
 class ControlReply(Struct, frozen=True):
@@ -62,10 +74,11 @@ class ControlReply(Struct, frozen=True):
     """The base URL of the pages."""
     error: tuple[str, str, int, bool] | None = None
     """A StokerError's `message`, `hint`, `status` and `is_report`."""
+    fleet: FleetAnswer | None = None
 
 
-async def listen(home: Path, url: str, execute: Callable[[ControlRequest], Awaitable[list[int]]]) -> asyncio.Server:
-    """Serve the control socket. `execute` acts on a request, and returns the ids of the runs concerned."""
+async def listen(home: Path, url: str, execute: Callable[[ControlRequest], Awaitable[ControlReply]]) -> asyncio.Server:
+    """Serve the control socket. `execute` acts on a request."""
 
     async def serve_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
@@ -76,7 +89,7 @@ async def listen(home: Path, url: str, execute: Callable[[ControlRequest], Await
                     f"the server cannot read the request: {error}",
                     "check that the command and the server have the same version",
                 ) from None
-            reply = ControlReply(await execute(request), url)
+            reply = replace(await execute(request), url=url)
         except StokerError as error:
             reply = ControlReply(error=(error.message, error.hint, error.status, error.is_report))
         except Exception as error:  # the engine stops by itself if this has left it unsound
@@ -94,15 +107,26 @@ async def listen(home: Path, url: str, execute: Callable[[ControlRequest], Await
     return await asyncio.start_unix_server(serve_connection, sock=listener, limit=_MAX_REQUEST_SIZE)
 
 
+def _connect(connection: socket.socket, home: Path) -> bool:
+    try:
+        with short_address(home, _SOCKET) as path:
+            connection.connect(path)
+    except (FileNotFoundError, ConnectionRefusedError):
+        return False
+    return True
+
+
+def is_served(home: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as connection:
+        return _connect(connection, home)
+
+
 def send_request(home: Path, request: ControlRequest) -> ControlReply:
     """Send a request to the server, and return its reply. An error in the reply is raised."""
     with socket.socket(socket.AF_UNIX) as connection:
-        try:
-            with short_address(home, _SOCKET) as path:
-                connection.connect(path)
-        except (FileNotFoundError, ConnectionRefusedError):
+        if not _connect(connection, home):
             hint = "start 'stoker serve', or set STOKER_HOME to the service's folder"
-            raise MachineError(f"no server is running on {home}", hint) from None
+            raise MachineError(f"no server is running on {home}", hint)
         with connection.makefile("rb") as replies, suppress(ConnectionError):
             connection.sendall(msgspec.json.encode(request) + b"\n")
             if data := replies.read():

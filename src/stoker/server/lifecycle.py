@@ -19,10 +19,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stoker.config.settings import Settings
 from stoker.engine.threads import abandon_all
 from stoker.errors import MachineError, StokerError
+from stoker.fleet.operator import act_and_look
 from stoker.server import control
 from stoker.server.events.webhooks import WebhookEndpoint
-from stoker.server.repositories.repository import Repositories
-from stoker.server.runs.operations import RunOperations
 from stoker.server.service import Service
 from stoker.server.store_monitor import StoreMonitor
 from stoker.server.web.app import make_app
@@ -82,12 +81,15 @@ def _base_url(settings: Settings, listener: socket.socket) -> str:
     return settings.server.url.rstrip("/") or f"http://{host}:{port}"
 
 
-async def _execute_control_request(
-    actions: RunOperations, repositories: Repositories, request: control.ControlRequest
-) -> list[int]:
+async def _execute_control_request(service: Service, request: control.ControlRequest) -> control.ControlReply:
+    actions, repositories, fleet = service.run_actions, service.repositories, service.fleet
     match request:
+        case control.FleetRequest():
+            if not fleet.settings.pools.keys() >= set(request.pools):
+                return control.ControlReply()
+            return control.ControlReply(fleet=await act_and_look(fleet, request.change, request.actor, request.looks))
         case control.ApproveRequest():
-            return actions.approve(request.run, request.sha, request.actor, request.jobs)
+            return control.ControlReply(actions.approve(request.run, request.sha, request.actor, request.jobs))
         case control.RerunRequest():
             run = await actions.rerun(request.run, request.actor, request.failed_only)
         case control.DispatchRequest():
@@ -96,7 +98,7 @@ async def _execute_control_request(
                 hint = f"give --repo: {', '.join(names)}" if names else "add one under [repos] in its configuration"
                 raise StokerError(f"the server has {len(names) or 'no'} repositories", hint)
             run = await actions.dispatch(names[0], request.file, request.ref, request.inputs, request.actor)
-    return [run.id]
+    return control.ControlReply([run.id])
 
 
 class ServerProcess:
@@ -124,7 +126,14 @@ class ServerProcess:
             Route("/healthz", self._health),
         ]
         self._app = make_app(
-            store, settings, owner.name, self._store_monitor, service.repositories, service.run_actions, routes
+            store,
+            settings,
+            owner.name,
+            self._store_monitor,
+            service.repositories,
+            service.run_actions,
+            service.fleet,
+            routes,
         )
 
     async def _handle_http(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -224,7 +233,7 @@ class ServerProcess:
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
             loop.add_signal_handler(signal.SIGHUP, self._on_sighup)
         service.engine.resume()
-        execute = partial(_execute_control_request, service.run_actions, service.repositories)
+        execute = partial(_execute_control_request, service)
         control_server = await control.listen(self._store.home, self._url, execute)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -242,7 +251,7 @@ class ServerProcess:
             raise group.exceptions[0] from None
         finally:
             control_server.close()
-            await service.engine.pools.close()
+            await service.fleet.close()
             for repository in service.repositories.values():
                 repository.close()
             abandon_all()

@@ -1,6 +1,5 @@
 """Constructs the parts of the service, and gives each one the collaborators that it needs."""
 
-import os
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
@@ -9,8 +8,8 @@ from stoker.config.settings import Settings
 from stoker.engine.engine import Engine
 from stoker.engine.interfaces import EngineConfig
 from stoker.engine.journal import StoreJournal
+from stoker.fleet.fleet import open_service_fleet
 from stoker.github.access import open_access
-from stoker.pools.registry import open_pools
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
 from stoker.server.background.auto_bisection import AutoBisection
@@ -89,14 +88,12 @@ class Service:
         self._bisection = AutoBisection(store, settings)
         publisher = WorkflowRunPublisher(store, self.repositories, self.event_queue, url)
 
-        slots = settings.server.jobs or max(2, os.cpu_count() or 1)
-        environment = agent_environment(settings)
-        pools = open_pools(store.home, settings, slots, environment, _AGENT_RECONNECT_SECONDS, store.database.on_wait)
+        self.fleet = open_service_fleet(store, settings, agent_environment(settings), _AGENT_RECONNECT_SECONDS)
         observer = _ServiceObserver(self.github, publisher, self._quarantine, self._bisection)
         policy = ServedPolicy(store, settings, self.github)
         journal = StoreJournal(store)
         self.engine = Engine(
-            EngineConfig(store, settings, pools, observer, owner, journal, policy, self.repositories.sources)
+            EngineConfig(store, settings, self.fleet, observer, owner, journal, policy, self.repositories.sources)
         )
 
         launcher = RunLauncher(store, self.engine, publisher)

@@ -30,6 +30,7 @@ from stoker.store.results.observations import ObservationStore
 from stoker.store.scheduling.concurrency_groups import ConcurrencyGroupStore
 from stoker.store.scheduling.journal import JournalTables
 from stoker.store.scheduling.owners import SERVICE_OWNER, RunOwner, ServiceOwner, is_owner_alive
+from stoker.store.scheduling.withdrawals import WithdrawalStore
 
 if TYPE_CHECKING:
     from stoker.store.results.bisections import BisectionStore
@@ -91,6 +92,7 @@ class Store:
             self.artifacts = ArtifactStore(self.database, home / "artifacts")
             self.caches = CacheStore(self.database, home / "caches")
             self.concurrency_groups = ConcurrencyGroupStore(self.database)
+            self.withdrawals = WithdrawalStore(self.database)
             self.journal = JournalTables(self.database)
             self.gpu_health = GpuHealthStore(self.database)
             self.observations = ObservationStore(self.database)

@@ -18,7 +18,7 @@ from stoker.gpu.health.records import GpuIncident, GpuSample, HealthFinding, Hea
 from stoker.gpu.inventory import Inventory
 from stoker.gpu.leasing.leases import Lease, LeaseWait
 from stoker.gpu.leasing.placement import GpuRequest
-from stoker.gpu.leasing.states import LeaseHolder
+from stoker.gpu.leasing.states import MAX_HOLDER_NAME, LeaseHolder
 from stoker.gpu.model import Gpu, process_name
 from stoker.masking.inherited import inherited_credentials
 from stoker.masking.masker import Masker
@@ -78,7 +78,7 @@ class GpuAllocation:
         """
         self.token = os.urandom(16).hex()
         """Marks the payload's processes and containers."""
-        self._name = name[:200]
+        self._name = name[:MAX_HOLDER_NAME]
         self._share = request.share
         self._health = health
         self._emit = emit

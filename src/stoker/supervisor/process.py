@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from stoker.errors import MachineError, describe_bug
+from stoker.gpu.health import quarantine
 from stoker.gpu.inventory import Inventory, check_fit
 from stoker.gpu.leasing.leases import TooFewUsableGpusError
 from stoker.gpu.leasing.placement import GpuRequest
@@ -118,6 +119,8 @@ class SupervisorProcess:
             rather_not=spec.rather_not,
         )
         try:
+            if released_at := spec.released_machines.get(spec.machine):
+                quarantine.release_older_than(released_at)
             allocation = GpuAllocation(
                 spec.name, request, spec.health, emit, partial(_check_machine, spec), spec.repository, spec.run_id
             )

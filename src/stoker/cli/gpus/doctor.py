@@ -41,7 +41,7 @@ def _quarantine_findings(diagnosis: GpuDiagnosis, entry: QuarantineRecord | None
 
 def _sandbox_findings(settings: Settings) -> Iterator[HealthFinding]:
     """Yield what jobs would lack here: a sandbox, or a throwaway root that a runner asks for."""
-    local = [entry for entry in settings.runners.values() if entry.pool == "local"]
+    local = [entry for entry in settings.runners.values() if "local" in entry.pools]
     if obstacle := sandbox_obstacle():
         level: Literal["fault", "warning"] = (
             "fault" if any(entry.sandbox == "required" for entry in local) else "warning"

@@ -47,16 +47,21 @@ def quarantine() -> None:
 
 
 @quarantine.command()
-@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--all", "everything", is_flag=True, help="Every GPU of this machine.")
 @click.option("--reason", default="", metavar="TEXT", help="The reason, which is shown with the GPU.")
 @output.json_option
-def add(ids: tuple[str, ...], reason: str, as_json: bool) -> None:
+def add(ids: tuple[str, ...], everything: bool, reason: str, as_json: bool) -> None:
     """Stop giving these GPUs to jobs. A job that is running on one may finish."""
+    if bool(ids) == everything:
+        raise StokerError("name the GPUs to quarantine, or give --all, but not both", "see 'stoker gpus'")
     if len(reason) > _MAX_REASON_LENGTH:
         raise StokerError(f"--reason is longer than {_MAX_REASON_LENGTH} characters", "shorten it")
     machine = discover().gpus
     gpus = ledger.known_gpus(machine)
-    for gpu in {gpu.board: gpu for gpu in (find_gpu(name, gpus) for name in ids)}.values():
+    if not (chosen := [find_gpu(name, gpus) for name in ids] or machine):
+        raise StokerError("this machine has no GPU to quarantine", "'stoker fleet drain' keeps all jobs off it")
+    for gpu in {gpu.board: gpu for gpu in chosen}.values():
         is_new = ledger.add(gpu, one_line(reason) or "taken out by hand")
         output.echo(f"{_title(gpu.board, gpus)} {'is' if is_new else 'stays'} quarantined", to_stderr=as_json)
     _print_state(gpus, machine, as_json)

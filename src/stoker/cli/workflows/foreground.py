@@ -30,10 +30,9 @@ from stoker.engine.request import RunRequest
 from stoker.engine.sources import SourceProvider
 from stoker.engine.sweep_tries import SweepTry
 from stoker.errors import StokerError
+from stoker.fleet.fleet import Fleet
 from stoker.pools.local.direct import DirectLocalPool
 from stoker.pools.local.fork_server import ForkServer
-from stoker.pools.local.queue import LocalQueue, default_slots
-from stoker.pools.registry import PoolRegistry
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
 from stoker.store.history.records import JobRecord, RunRecord
@@ -46,12 +45,12 @@ Result = TypeVar("Result")
 _DRAIN_SECONDS = 2.0
 
 
-def _open_pools(store: Store, settings: Settings, fork_server: ForkServer | None, slots: int | None) -> PoolRegistry:
+def _open_fleet(store: Store, settings: Settings, fork_server: ForkServer | None, slots: int | None) -> Fleet:
     local = None
     if fork_server:
         if os.pathsep in str(store.home):
             raise StokerError(f"the store's path, {store.home}, holds a colon, which PATH forbids", "set STOKER_HOME")
-        local = LocalQueue(DirectLocalPool(fork_server, store.work_folder), slots or default_slots())
+        local = DirectLocalPool(fork_server, store.work_folder)
         if os.geteuid() == 0:
             output.note("running as root, so every step can change this whole machine", "warning")
     if slots:
@@ -59,7 +58,7 @@ def _open_pools(store: Store, settings: Settings, fork_server: ForkServer | None
             name: replace(pool, jobs=slots) for name, pool in settings.pools.items() if isinstance(pool, SshPoolConfig)
         }
         settings = replace(settings, pools=settings.pools | ssh_pools)
-    return PoolRegistry(store.home, settings, local)
+    return Fleet(store, settings, local, slots)
 
 
 class ForegroundSession:
@@ -78,7 +77,7 @@ class ForegroundSession:
         self._store = store
         self._settings = settings
         self._secrets = secrets
-        self._pools = _open_pools(store, settings, fork_server, flags.slots)
+        self._fleet = _open_fleet(store, settings, fork_server, flags.slots)
         self._engine: Engine | None = None
         stream = sys.stderr if flags.as_json else sys.stdout
         self._writer = writer = BackgroundWriter(stream)
@@ -149,14 +148,14 @@ class ForegroundSession:
             self._finish_output()
 
     async def _run(self, submit: Callable[[Engine], Coroutine[Any, Any, Result]]) -> Result:
-        store, settings, pools = self._store, self._settings, self._pools
+        store, settings, fleet = self._store, self._settings, self._fleet
 
         def open_sources(request: RunRequest) -> SourceProvider:
             return SourceProvider(store.home, settings, Path(request.folder), request.sha, request.event)
 
         owner, policy = CommandOwner(store.home), CommandLinePolicy(self._secrets)
         engine = self._engine = Engine(
-            EngineConfig(store, settings, pools, self, owner, NullJournal(), policy, open_sources)
+            EngineConfig(store, settings, fleet, self, owner, NullJournal(), policy, open_sources)
         )
         loop = asyncio.get_running_loop()
         self._writer.on_closed = partial(self._output_closed, loop)
@@ -171,7 +170,7 @@ class ForegroundSession:
             await engine.drain(submitter)
         finally:
             submitter.cancel()
-            await pools.close()
+            await fleet.close()
             self._shells.close()
             self._display.close()
             engine.owner.close()

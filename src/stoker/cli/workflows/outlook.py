@@ -81,7 +81,7 @@ class Outlooks:
         if not (labels := _labels(job)):
             return Outlook(obstacles=find_obstacles(job.source, None, "", None, self._conditions))
         runner = resolve(labels, settings)
-        pool = self._setup.flags.pool or runner.entry.pool
+        pool = self._setup.flags.pool or " or ".join(runner.entry.pools)
         if reason := why_left_out(runner, settings):
             return Outlook(runner, pool, reason)
         if error := other_system_error(runner):

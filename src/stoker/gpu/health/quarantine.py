@@ -191,6 +191,13 @@ def release_if_quarantined(gpu: Gpu, known: Sequence[Gpu]) -> list[str]:
     return [other.id for other in known if other.board == gpu.board]
 
 
+def release_older_than(moment: float) -> None:
+    """End the quarantines that this host began before `moment`."""
+    for record in records_for_machine([]):
+        if record.at < moment:
+            release(record.gpu)
+
+
 def breaker_reason(machine: Sequence[Gpu]) -> str:
     """Return why auto-quarantine has stopped, or "" if it has not.
 

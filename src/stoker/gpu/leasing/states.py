@@ -8,6 +8,8 @@ from stoker.gpu.health.quarantine import QuarantineRecord
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.gpu.model import Gpu
 
+MAX_HOLDER_NAME = 200
+
 
 class LeaseHolder(Struct, frozen=True):
     """The job that has a GPU or waits for one. Its processes carry `token` in their environment."""

@@ -35,8 +35,6 @@ class GatewayClient(ABC):
     """Talks to the gateway on one machine. The errors that it raises do not name the machine."""
 
     def __init__(self, name: str, home: Path, patience: float) -> None:
-        self.retry_interval = 2 * streams.beat_interval(patience)
-        """After how many seconds a failed login is worth another try."""
         self._name = name
         self._home = home
         self._patience = patience

@@ -42,6 +42,8 @@ class Event(Enum):
     RELEASE = auto()
     CANCEL = auto()
     FORCE_CANCEL = auto()
+    RECALL = auto()
+    """The admission queue wants the job back. Once an agent has it, the agent decides."""
     WITHDRAW = auto()
     """After a forced cancel, the agent connects and turns out never to have received the job."""
     OUTDATED_AGENT = auto()
@@ -61,7 +63,8 @@ _ALWAYS = {
 _WITH_AGENT = _ALWAYS | {Event.WITHDRAW: State.CANCELLED, Event.TIMEOUT: State.TIMED_OUT}
 
 TRANSITIONS: dict[State, dict[Event, State]] = {
-    State.AWAITING_AGENT: _ALWAYS | {Event.CANCEL: State.CANCELLED, Event.FORCE_CANCEL: State.CANCELLED},
+    State.AWAITING_AGENT: _ALWAYS
+    | {Event.CANCEL: State.CANCELLED, Event.FORCE_CANCEL: State.CANCELLED, Event.RECALL: State.REQUEUED},
     State.CONNECTED: _WITH_AGENT | {Event.DISCONNECT: State.DISCONNECTED, Event.RELEASE: State.RELEASED},
     State.DISCONNECTED: _WITH_AGENT | {Event.FORCE_CANCEL: State.CANCELLED},
     State.RESUMING: _WITH_AGENT,

@@ -253,6 +253,7 @@ class AgentSession:
     def _record_cancel(self, cancel: wire.Cancel) -> None:
         if cancel.if_waiting:  # only the agent's supervisor can tell whether it applies
             self._cancel = self._cancel or cancel
+            self._transition(Event.RECALL)
             return
         self._cancel = cancel
         self._transition(Event.FORCE_CANCEL if cancel.force else Event.CANCEL)

@@ -8,10 +8,12 @@ from weakref import WeakSet
 
 from stoker.config.runners import ResolvedRunner
 from stoker.pools.local.fork_server import ForkServer
+from stoker.pools.local.status_reader import StatusReader
 from stoker.pools.pool import JobConnection, Launch
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
 from stoker.protocol.lost_jobs import SupervisorDied
+from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import SweepTarget
 from stoker.transport import framing
 
@@ -101,16 +103,20 @@ class _SupervisorConnection:
 
 
 class DirectLocalPool:
-    """Starts each job at once, so a `Queue` goes in front of it."""
+    """Starts each job at once, so the admission queue decides when it gets one."""
 
     def __init__(self, fork_server: ForkServer, work: Path) -> None:
         self._supervisors = _Supervisors(fork_server, work)
         self._connections: WeakSet[_SupervisorConnection] = WeakSet()
+        self._status = StatusReader()
 
     def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
         from stoker.pools.local.sweep_targets import local_sweep_targets
 
         return local_sweep_targets(runner.requirements)
+
+    async def report_machines(self) -> list[MachineStatus]:
+        return [await self._status.read()]
 
     def launch(self, launch: Launch) -> JobConnection:
         connection = _SupervisorConnection(launch, self._supervisors)
@@ -122,6 +128,7 @@ class DirectLocalPool:
 
     async def close(self) -> None:
         """End the jobs that are left after a fatal error, such as a full disk. The caller closes the fork server."""
+        self._status.close()
         for connection in self._connections:
             connection.close()
         while self._supervisors.idle:

@@ -14,4 +14,5 @@ def local_sweep_targets(need: GpuRequirements) -> list[SweepTarget]:
     machine, size = os.uname().nodename, need.count or 0
     states = read_gpu_states(discover())[0] if size else []
     usable = [status.gpu for status in states if status.state != "quarantined" and status.gpu.fits(need)]
-    return [SweepTarget(machine, gpus) for gpus in covering_groups(usable, size)] or [SweepTarget(machine)]
+    groups = [SweepTarget(machine, gpus) for gpus in covering_groups(usable, size)]
+    return groups or ([SweepTarget(machine)] if not size or need.optional else [])

@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import time
-from collections import defaultdict
 from contextlib import suppress
 
 from msgspec import Struct, field
@@ -16,13 +15,15 @@ from stoker.config.pools import SlurmPoolConfig
 from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError
 from stoker.pools.base.backend import require_linux
+from stoker.pools.base.gpu_faults import find_gpu_fault
 from stoker.pools.base.lifecycle import State
 from stoker.pools.base.listener import AgentListener, is_registered
 from stoker.pools.base.session import AgentSession
 from stoker.pools.pool import WAITING_WHILE_PAUSED, PoolContext
-from stoker.pools.slurm import commands, exclusions, sbatch_flags
+from stoker.pools.slurm import commands, draining, sbatch_flags
 from stoker.pools.slurm.batch_script import batch_script, explain_end
 from stoker.pools.slurm.commands import ControllerUnavailableError, SlurmJob, SlurmNode, SubmitLimitError
+from stoker.pools.slurm.exclusions import NodesBarredError, submit_with_exclusions
 from stoker.pools.slurm.machines import machine_of
 from stoker.pools.slurm.monitor import QueueMonitor
 from stoker.protocol.events import Finished, JobEvent, Waiting
@@ -69,11 +70,8 @@ class SlurmBackend:
         ports = range(entry.ports[0], entry.ports[1] + 1)
         self._listener = AgentListener(context.home, entry.advertise, ports, _record_node)
         self._monitor = QueueMonitor(entry.poll)
-        self._excluded = exclusions.ExcludedNodes(context.home / "excluded" / re.sub(r"\W", "_", name))
         self._submitting = asyncio.Lock()
         self._node_cache: dict[str, tuple[float, list[SlurmNode]]] = {}
-        self._movable: dict[AgentSession, list[str]] = {}
-        """Submitted jobs whose excluded nodes may still change, with the nodes that each avoids for its own reasons."""
 
     def _nodes(self, runner: ResolvedRunner, max_age: float = _NODE_CACHE_SECONDS) -> list[SlurmNode]:
         """Return the nodes of the runner's partition. This blocks."""
@@ -86,11 +84,11 @@ class SlurmBackend:
         """Return whole nodes, since Slurm chooses the GPUs."""
         nodes, places = self._nodes(runner), []
         flags = sbatch_flags.resources(runner, self._entry, nodes)
-        for name in sorted({node.name for node in nodes if node.is_usable} - {*self._excluded.current()}):
+        for name in sorted({node.name for node in nodes if node.is_usable}):
             with suppress(MachineError):
                 commands.call("sbatch", *flags, f"--nodelist={name}", "--time=1", "--test-only", "--wrap=true")
                 places.append(SweepTarget(name))
-        return places or [SweepTarget("")]
+        return places
 
     async def report_machines(self) -> list[MachineStatus]:
         """Return the nodes of the pool's partition, and of any other that its jobs have named."""
@@ -110,7 +108,7 @@ class SlurmBackend:
         outcomes: list[Finished] = []
 
         def on_event(event: JobEvent) -> None:
-            if fault := exclusions.find_gpu_fault(event):
+            if fault := find_gpu_fault(event):
                 gpu_faults.append(fault)
             if isinstance(event, Finished):
                 outcomes.append(event)
@@ -122,10 +120,8 @@ class SlurmBackend:
         except Exception:
             self._cancel_in_slurm(session)
             raise
-        finally:
-            self._movable.pop(session, None)
-        if gpu_faults and (node := session.load_state(SlurmState).node):
-            await self._exclude_node(session, node, gpu_faults[0])
+        if gpu_faults and self._entry.drain and (node := session.load_state(SlurmState).node):
+            await self._drain_node(session, node, gpu_faults[0])
         has_passed = bool(outcomes) and outcomes[0].conclusion == "success"
         if session.state is State.RELEASED and not has_passed and not session.was_cancelled:
             loss = await self._find_intervention(session)
@@ -136,12 +132,19 @@ class SlurmBackend:
 
     async def _submit_and_follow(self, session: AgentSession) -> Loss | None:
         was_pending_at_restart = bool(_job_id(session)) and not is_registered(session)
-        if not _job_id(session):
-            await self._submit(session)
-        loss = await self._follow(session)
-        if loss and was_pending_at_restart and not is_registered(session):  # it gave up while the engine was away
-            await self._submit(session)
+        try:
+            if not _job_id(session):
+                await self._submit(session)
             loss = await self._follow(session)
+            if loss and was_pending_at_restart and not is_registered(session):  # it gave up while the engine was away
+                await self._submit(session)
+                loss = await self._follow(session)
+        except NodesBarredError as error:
+            if not self._context.waits_for_machines:
+                raise
+            session.report_waiting(Waiting("a machine to be back in service", error.message))
+            await session.wait_until_ended()  # the admission queue recalls it once other nodes are barred
+            return None
         return loss
 
     async def _submit(self, session: AgentSession) -> None:
@@ -149,10 +152,7 @@ class SlurmBackend:
 
         A submit limit is waited out for as long as it takes, and an unavailable controller for the pool's patience.
         """
-        spec, deadline = session.spec, None
-        avoided = list(spec.avoid_machines)
-        if excluded := sbatch_flags.option_value(sbatch_flags.user_flags(spec.runner, self._entry), "--exclude", "-x"):
-            avoided.insert(0, excluded)
+        deadline = None
         if self._submitting.locked():
             session.report_waiting(Waiting("its turn to be submitted to Slurm"))
         async with self._submitting:
@@ -163,7 +163,7 @@ class SlurmBackend:
                     continue
                 script = batch_script(self._entry, self._listener.issue_token(session))
                 try:
-                    output, is_movable = await asyncio.to_thread(self._sbatch, session, script, avoided)
+                    output = await asyncio.to_thread(self._sbatch, session, script)
                 except (ControllerUnavailableError, SubmitLimitError) as error:
                     if isinstance(error, SubmitLimitError):
                         deadline = None
@@ -177,15 +177,10 @@ class SlurmBackend:
                     job_id = output.strip().rpartition("\n")[2].partition(";")[0]
                     session.save_state(replace(session.load_state(SlurmState), job_id=job_id))
                     log.info("%s: submitted as Slurm job %s", session, job_id)
-                    if is_movable:
-                        self._movable[session] = avoided
                     return
 
-    def _sbatch(self, session: AgentSession, script: str, avoided: list[str]) -> tuple[str, bool]:
-        """Run sbatch, which blocks. Return its output, and whether more nodes can be excluded from the job later.
-
-        They cannot if the job is bound to a node, or fits only on nodes that it was to avoid.
-        """
+    def _sbatch(self, session: AgentSession, script: str) -> str:
+        """Run sbatch, which blocks, and return its output."""
         spec, nodes = session.spec, self._nodes(session.spec.runner)
         resources = sbatch_flags.resources(spec.runner, self._entry, nodes)
         flags = ["--chdir=/", "--output=/dev/null", sbatch_flags.time_limit(spec.timeout + spec.cancel_timeout, nodes)]
@@ -193,20 +188,12 @@ class SlurmBackend:
             flags.append(f"--nice={50 * min(max(0, _TOP_PRIORITY - spec.priority), 1000)}")
         flags += [*resources, "--parsable", "--no-requeue", f"--job-name={self._job_name}"]
         flags.append(f"--comment={session.key} {one_line(spec.name)[:100]}")
-        excluded = []
         if spec.machine:
             flags.append(f"--nodelist={spec.machine}")
-        else:
-            excluded = [*avoided, *self._excluded.current()]
-        if excluded:
-            try:
-                return commands.call("sbatch", *flags, f"--exclude={','.join(excluded)}", script=script), True
-            except (ControllerUnavailableError, SubmitLimitError):
-                raise
-            except MachineError:
-                pass
         try:
-            return commands.call("sbatch", *flags, script=script), not (excluded or spec.machine)
+            return submit_with_exclusions(flags, script, spec, self._entry, nodes)
+        except (ControllerUnavailableError, SubmitLimitError, NodesBarredError):
+            raise
         except MachineError as error:
             asked = " ".join(resources[1:])
             error.hint = f"'{', '.join(spec.runner.labels)}' asks for: {asked}; its runner's 'sbatch' can change that"
@@ -252,28 +239,14 @@ class SlurmBackend:
             session.annotate("warning", explain_end(job).describe())
         return explain_end(job) if job and job.state in SLURM_INTERVENTIONS else None
 
-    async def _exclude_node(self, session: AgentSession, node: str, reason: str) -> None:
-        """Keep jobs off a node. That includes the pending ones, or a node that fails at once would take them all."""
-        self._excluded.add(node, reason)
-        message = f"Jobs avoid the node {node} for {exclusions.MINUTES} minutes"
-        if self._entry.drain:
-            try:
-                partition = await asyncio.to_thread(self._nodes, session.spec.runner, 0)
-                await asyncio.to_thread(exclusions.drain, node, reason, partition)
-                self._excluded.remove(node)
-                message = f"The node {node} is drained; 'scontrol update NodeName={node} State=RESUME' returns it"
-            except MachineError as error:
-                message += f". It is not drained: {error.message}"
-        log.info("%s: the node %s is excluded: %s", session, node, reason)
+    async def _drain_node(self, session: AgentSession, node: str, reason: str) -> None:
+        try:
+            partition = await asyncio.to_thread(self._nodes, session.spec.runner, 0)
+            await asyncio.to_thread(draining.drain, node, reason, partition)
+            message = f"The node {node} is drained; 'scontrol update NodeName={node} State=RESUME' returns it"
+        except MachineError as error:
+            message = f"The node {node} is not drained in Slurm: {error.message}"
         session.annotate("warning", message)
-        jobs_by_exclusion = defaultdict(list)
-        for other, avoided in self._movable.items():
-            if not is_registered(other):
-                jobs_by_exclusion[",".join([*avoided, *self._excluded.current()])].append(_job_id(other))
-        for nodes, job_ids in jobs_by_exclusion.items():
-            with suppress(MachineError):  # some have started, or fit nowhere else
-                change = f"JobId={','.join(job_ids)}", f"ExcNodeList={nodes}"
-                await asyncio.to_thread(commands.call, "scontrol", "update", *change)
 
     def _cancel_in_slurm(self, session: AgentSession) -> None:
         """Cancel the launch's Slurm job, unless that is ending by itself, and any duplicate of it."""

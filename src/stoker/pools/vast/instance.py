@@ -10,9 +10,9 @@ from pathlib import Path
 from stoker.config.pools import VastPoolConfig
 from stoker.errors import MachineError
 from stoker.pools.base.remote_shell import UnreachableError
+from stoker.pools.fit import Requirements, find_mismatch
 from stoker.pools.ssh.host import SshHost
 from stoker.pools.ssh.login import SshAddress, run_script
-from stoker.pools.ssh.placement import Requirements, find_mismatch
 from stoker.pools.vast import scripts
 from stoker.pools.vast.client import BusyError, InstanceInfo, Offer, RefusedError, UnclearError, VastClient, VastError
 from stoker.pools.vast.lock import InstanceLock

@@ -24,7 +24,7 @@ def for_trusted(runner: ResolvedRunner, settings: Settings) -> ResolvedRunner:
             f"to run it here, add [runners.\"{runner.label}\"] with 'gpus = 0', or the number of GPUs, to stoker.toml"
         )
         raise MachineError(f"'{', '.join(runner.labels)}' {what}, and no runner is configured for it", hint)
-    if _is_for_forks(pool := runner.entry.pool, settings):
+    if pool := next((pool for pool in runner.entry.pools if _is_for_forks(pool, settings)), None):
         hint = "give this label another pool, and send its forks to an entry of their own with 'forks = \"ENTRY\"'"
         raise MachineError(f"the pool '{pool}' is set aside for forks, so it takes no trusted job", hint)
     return runner
@@ -42,7 +42,7 @@ def for_fork(runner: ResolvedRunner, settings: Settings) -> ResolvedRunner:
     if entry.forks is not True:
         hint = f"to allow it, set 'forks = true' and an 'image' under {table} in stoker.toml"
         raise MachineError(f"'{', '.join(runner.labels)}' takes no job of a fork's pull request", hint)
-    if not entry.image and not _is_for_forks(entry.pool, settings):
+    if not entry.image and not all(_is_for_forks(pool, settings) for pool in entry.pools):
         hint = f"set 'image' under {table}, or give it a remote pool that has 'forks = true'"
         raise MachineError("a fork's job cannot run directly on a machine that trusted jobs use", hint)
     return replace(runner, entry=replace(entry, keep=()))

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
+from stoker.fleet.fleet import Fleet
 from stoker.server.repositories.repository import Repositories
 from stoker.server.runs.operations import RunOperations
 from stoker.server.store_monitor import StoreMonitor
@@ -28,7 +29,6 @@ from stoker.server.web.pages import (
     bisections,
     diff,
     events,
-    fleet,
     jobs,
     observations,
     results,
@@ -36,6 +36,7 @@ from stoker.server.web.pages import (
     test_history,
     usage,
 )
+from stoker.server.web.pages import fleet as fleet_page
 from stoker.server.web.pages.dispatch import DispatchPages
 from stoker.server.web.queries.cache import QueryCache
 from stoker.server.web.rendering import STATIC
@@ -86,19 +87,20 @@ def make_app(
     store_monitor: StoreMonitor,
     repositories: Repositories,
     run_actions: RunOperations,
+    fleet: Fleet,
     open_routes: Sequence[BaseRoute],
 ) -> ASGIApp:
     """Build the application. `open_routes` are open to all, under any host name, and enforce their own limits."""
     access = AccessControl(settings, owner_name)
     threads = StoreThreads(store.home)
     queries = QueryCache(store.home)
-    factory = RouteFactory(access, threads, queries, store, store_monitor)
-    operations = api_operations(ApiHandlers(repositories, run_actions, queries, settings))
+    factory = RouteFactory(access, threads, queries, store, store_monitor, fleet)
+    operations = api_operations(ApiHandlers(repositories, run_actions, fleet, settings))
     routes = [
         *open_routes,
         *runs.routes(factory, settings.github.server_url, has_repositories=bool(repositories)),
         *jobs.routes(factory),
-        *fleet.routes(factory, queries),
+        *fleet_page.routes(factory, fleet),
         *results.routes(factory, settings.verdicts),
         *test_history.routes(factory, settings.verdicts),
         *observations.routes(factory),

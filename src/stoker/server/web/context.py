@@ -1,13 +1,13 @@
 """What a handler gets for one request: its parameters, its viewer, and that viewer's view of the store."""
 
 from collections.abc import Callable, Iterable, Sequence
-from math import inf
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from stoker.fleet.fleet import FleetMachine
 from stoker.results.model import JobObservation
 from stoker.server.web.auth.access import Viewer, limited_token_error, token_required_error
 from stoker.server.web.errors import HttpError
@@ -31,6 +31,10 @@ _INTERRUPTED = BisectionResult("unsure", "Its command ended before it had a resu
 
 def _parse_integer(text: str, maximum: int = MAX_INTEGER) -> int | None:
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 20 and int(text) <= maximum else None
+
+
+class FleetNotReadError(Exception):
+    """The handler needs the fleet's machines. It is called again once they have been asked."""
 
 
 class RequestContext:
@@ -163,12 +167,20 @@ class RequestContext:
         problems = [] if self.viewer.public else fetch_problems(self.store.database, repository)
         return [problem for problem in problems if self.viewer.is_within_limit(problem.repository)]
 
-    def query(self, query: Query, kind: type[T], version: object, max_age: float = inf) -> T | None:
+    def machines(self) -> list[FleetMachine]:
+        """Return the machines of all pools, as they are now."""
+        self.require_private_access()
+        if not hasattr(self.request.state, "machines"):
+            raise FleetNotReadError
+        machines: list[FleetMachine] = self.request.state.machines
+        return machines
+
+    def query(self, query: Query, kind: type[T], version: object) -> T | None:
         """Return a query's cached result, or None if there is none yet. See `QueryCache.get`."""
-        result, is_current = self._queries.get(query, kind, version, as_of=self._as_of, max_age=max_age)
+        result, is_current = self._queries.get(query, kind, version, as_of=self._as_of)
         if result is None:
             self.pending = True
-        elif not is_current and max_age == inf:  # a result within its `max_age` is good enough
+        elif not is_current:
             self.pending = self.outdated = True
         return result
 

@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from math import inf
+from typing import get_args
 
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -13,10 +14,10 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from stoker import __version__
-from stoker.errors import MachineError
+from stoker.fleet.documents import MachineState, fleet_document
 from stoker.server.repositories.repository import Repositories
 from stoker.server.web.context import RequestContext
-from stoker.server.web.pages.fleet import UNFINISHED_STATUSES, local_gpu_status
+from stoker.server.web.pages.fleet import UNFINISHED_STATUSES
 from stoker.server.web.routing import RouteFactory
 from stoker.store.history.queries import HistoryQueries
 from stoker.store.service.events import EventLog
@@ -86,17 +87,26 @@ class _EndedJobs:
             ]
 
 
-def _gpu_metrics(context: RequestContext) -> list[Metric]:
-    try:
-        status = local_gpu_status(context)
-    except MachineError:
-        return []
-    if status is None:
-        return []
-    metric = GaugeMetricFamily("stoker_gpus", "This machine's GPUs.", labels=["state"])
-    for state in _GPU_STATES:
-        metric.add_metric([state], sum(gpu.state == state for gpu in status.gpus))
-    return [metric]
+def _fleet_metrics(context: RequestContext) -> list[Metric]:
+    labels = ["machine", "pool", "state"]
+    states = GaugeMetricFamily("stoker_machine_state", "1 for the state that the machine is in.", labels=labels)
+    gpus = GaugeMetricFamily("stoker_machine_gpus", "The GPUs of each machine that answers.", labels=labels)
+    leased = GaugeMetricFamily(
+        "stoker_machine_leased_gpus", "The GPUs that jobs hold, even if quarantined.", labels=labels[:2]
+    )
+    local = GaugeMetricFamily("stoker_gpus", "This machine's GPUs.", labels=["state"])
+    for machine in fleet_document(context.store, context.machines()).machines:
+        for state in get_args(MachineState):
+            states.add_metric([machine.name, machine.pool, state], state == machine.state)
+        if machine.state == "unreachable":
+            continue
+        leased.add_metric([machine.name, machine.pool], sum(gpu.leased for gpu in machine.gpus))
+        for state in _GPU_STATES:
+            count = sum(gpu.state == state for gpu in machine.gpus)
+            gpus.add_metric([machine.name, machine.pool, state], count)
+            if machine.pool == "local":
+                local.add_metric([state], count)
+    return [states, gpus, leased, local]
 
 
 def _queue_metrics(context: RequestContext) -> Iterator[Metric]:
@@ -136,7 +146,7 @@ class _Scrape(Collector):
         self._ended = ended
 
     def collect(self) -> Iterable[Metric]:
-        yield from _gpu_metrics(self._context)  # first, because the request starts again if it must wait for these
+        yield from _fleet_metrics(self._context)  # first, because the request starts again if it must wait for these
         yield from _service_metrics(self._repositories)
         yield from _queue_metrics(self._context)
         yield from self._ended.metrics(self._context.history)

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 import time
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -108,6 +109,7 @@ _templates.filters |= {
     "ago": _ago,
     "benchmark_anchor": benchmark_anchor,
     "duration": wording.format_duration,
+    "epoch": lambda text: datetime.fromisoformat(text).timestamp(),
     "measured": _measured,
     "one_line": wording.one_line,
     "plural": wording.plural,

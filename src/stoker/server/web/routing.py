@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -21,11 +22,12 @@ from starlette.routing import Route
 from starlette.types import Message
 
 from stoker.errors import MachineError, StokerError
-from stoker.server.store_monitor import StoreMonitor
+from stoker.fleet.fleet import Fleet, FleetMachine
+from stoker.server.store_monitor import StoreMonitor, StoreUnavailableError
 from stoker.server.web.auth.access import AccessControl, Viewer, check_form, check_writer
 from stoker.server.web.auth.refused_forms import refused_form, remember_form
 from stoker.server.web.auth.repository_limit import enforce_repository_limit
-from stoker.server.web.context import RequestContext
+from stoker.server.web.context import FleetNotReadError, RequestContext
 from stoker.server.web.errors import ErrorDetails, ErrorDocument, HttpError, http_status
 from stoker.server.web.queries.cache import QueryCache, QueryPendingError
 from stoker.server.web.shared_responses import SharedResponses
@@ -107,13 +109,21 @@ class RouteFactory:
     """Wraps handlers as routes. Reads run in a store thread, and writes on the service's event loop."""
 
     def __init__(
-        self, access: AccessControl, threads: StoreThreads, queries: QueryCache, store: Store, monitor: StoreMonitor
+        self,
+        access: AccessControl,
+        threads: StoreThreads,
+        queries: QueryCache,
+        store: Store,
+        monitor: StoreMonitor,
+        fleet: Fleet,
     ) -> None:
         self._access = access
         self._threads = threads
         self._queries = queries
         self._service_store = store
         self._store_monitor = monitor
+        self._fleet = fleet
+        self._machines: list[FleetMachine] = []
         self._submissions = SharedResponses(_DOUBLE_CLICK_SECONDS)
         self._updates = SharedResponses(_UPDATE_SECONDS)
 
@@ -153,7 +163,7 @@ class RouteFactory:
         return dict(reversed(parse_qsl(body.decode(errors="replace"), keep_blank_values=True)))
 
     def read_only(self, path: str, handler: Callable[[RequestContext], Response]) -> Route:
-        """Return a GET route whose handler runs in a store thread, and runs again once a query it needs is done."""
+        """Return a GET route whose handler runs in a store thread, and again once what it must wait for is there."""
 
         async def endpoint(request: Request) -> Response:
             as_of = time.monotonic() if _is_api_request(request) else None
@@ -167,6 +177,10 @@ class RouteFactory:
                     return await self._threads.run(handle)
                 except QueryPendingError as pending:
                     await asyncio.wrap_future(pending.future)
+                except FleetNotReadError:
+                    with suppress(StoreUnavailableError):  # the service's loop is blocked, so the last look must do
+                        self._machines = await self._store_monitor.on_service_loop(self._fleet.look, 0)
+                    request.state.machines = self._machines
 
         return Route(path, endpoint)
 

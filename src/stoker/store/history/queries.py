@@ -199,6 +199,15 @@ class HistoryQueries:
     def unfinished_jobs(self, status: str, limit: int) -> list[JobRecord]:
         return self._jobs.select(f"{UNFINISHED} AND status = ? ORDER BY id LIMIT ?", status, limit)
 
+    def queued_jobs(self, limit: int) -> list[tuple[JobRecord, int]]:
+        """Return the first jobs that wait, each with its priority, in the order of the admission queue."""
+        queued = self._execute(f"SELECT id, run FROM jobs WHERE {UNFINISHED} AND status = 'queued'").fetchall()
+        query = f"SELECT run, json_extract(CAST(body AS TEXT), '$.priority') FROM requests WHERE run {_IN_JSON_LIST}"
+        priorities = dict(self._execute(query, (_json_list({run for _, run in queued}),)).fetchall())
+        first = sorted((-(priorities.get(run) or 0), job) for job, run in queued)[:limit]
+        jobs = self.jobs_by_id([job for _, job in first])
+        return [(jobs[job], -rank) for rank, job in first if job in jobs]
+
     def waiting_runs(self, limit: int) -> list[RunRecord]:
         waiting = f"SELECT id FROM runs INDEXED BY runs_unfinished WHERE {UNFINISHED} AND status = 'queued'"
         return self._runs.select(f"id IN ({waiting}) ORDER BY id LIMIT ?", limit)

@@ -10,6 +10,10 @@ from starlette.responses import Response
 
 from stoker.config.settings import Settings
 from stoker.errors import MachineError, StokerError
+from stoker.fleet.changes import Action, FleetChange
+from stoker.fleet.documents import fleet_document
+from stoker.fleet.fleet import Fleet
+from stoker.gpu.status import gpu_document
 from stoker.results.model import JobObservation
 from stoker.server.repositories.dispatchable import list_dispatchable
 from stoker.server.repositories.repository import Repositories
@@ -19,7 +23,6 @@ from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import HttpError
 from stoker.server.web.pages import events, fleet, jobs, observations, results, runs, test_history, usage
 from stoker.server.web.pages.dispatch import choose_repository
-from stoker.server.web.queries.cache import QueryCache
 from stoker.server.web.queries.messages import ResultsView
 from stoker.server.web.routing import json_response
 from stoker.store.history import documents
@@ -70,7 +73,10 @@ def _run_document(context: RequestContext, run: RunRecord, causes: Mapping[int, 
 
 
 def _unfinished_jobs(context: RequestContext, status: str) -> list[schemas.JobOfRun]:
-    found = context.history.unfinished_jobs(status, fleet.MAX_LISTED)
+    if status == "queued":
+        found = [job for job, _ in context.history.queued_jobs(fleet.MAX_LISTED)]
+    else:
+        found = context.history.unfinished_jobs(status, fleet.MAX_LISTED)
     return [documents.extend(documents.job_document(job), schemas.JobOfRun, run=job.run) for job in found]
 
 
@@ -134,14 +140,15 @@ def get_queue(context: RequestContext) -> Response:
 
 
 def get_fleet(context: RequestContext) -> Response:
-    context.require_private_access()
-    local = _require_result(fleet.local_gpu_status(context))
+    machines = context.machines()
+    document = fleet_document(context.store, machines)
     seen = []
     for machine, uses in fleet.last_gpu_uses(context).items():
         for use in uses.values():
             check = use.check.result if use.check else None
             seen.append(schemas.SeenGpu(machine, use.gpu, use.state, use.job.id, check, use.problems))
-    return json_response(schemas.FleetStatus(os.uname().nodename, local.gpus, seen))
+    gpus = [gpu_document(state) for pool, status in machines if pool == "local" for state in status.gpu_states]
+    return json_response(schemas.FleetStatus(document.machines, document.queue, os.uname().nodename, gpus, seen))
 
 
 def list_events(context: RequestContext) -> Response:
@@ -154,11 +161,11 @@ class ApiHandlers:
     """The handlers that need more than the request's context."""
 
     def __init__(
-        self, repositories: Repositories, actions: RunOperations, queries: QueryCache, settings: Settings
+        self, repositories: Repositories, actions: RunOperations, machines: Fleet, settings: Settings
     ) -> None:
         self._repositories = repositories
         self._actions = actions
-        self._queries = queries
+        self._fleet = machines
         self._settings = settings
         self._verdicts = settings.verdicts
 
@@ -221,7 +228,26 @@ class ApiHandlers:
         response.headers["Location"] = f"/api/v1/runs/{run.id}"
         return response
 
+    async def _change_machine(self, action: Action, context: RequestContext, body: bytes) -> Response:
+        request = _parse_body(body, schemas.MachineBody)
+        change = FleetChange(action, request.machine, request.gpus, request.reason, request.pool)
+        return json_response(await fleet.change_fleet(self._fleet, context, change))
+
+    async def drain_machine(self, context: RequestContext, body: bytes) -> Response:
+        return await self._change_machine("drain", context, body)
+
+    async def resume_machine(self, context: RequestContext, body: bytes) -> Response:
+        return await self._change_machine("resume", context, body)
+
+    async def quarantine_gpus(self, context: RequestContext, body: bytes) -> Response:
+        return await self._change_machine("quarantine", context, body)
+
+    async def release_gpus(self, context: RequestContext, body: bytes) -> Response:
+        return await self._change_machine("release", context, body)
+
     async def release_gpu(self, context: RequestContext, _: bytes) -> Response:
-        if not (released := await fleet.release_from_quarantine(self._queries, context)):
-            raise StokerError(f"{context.request.path_params['gpu']} is not quarantined")
+        gpu = context.request.path_params["gpu"]
+        change = FleetChange("release", "local", (gpu,), pool="local")
+        if not (released := (await fleet.change_fleet(self._fleet, context, change)).released):
+            raise StokerError(f"{gpu} is not quarantined")
         return json_response(schemas.ReleasedGpus(released))

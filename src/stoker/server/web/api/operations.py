@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from starlette.routing import Route
 
+from stoker.fleet.changes import ChangeResult
 from stoker.server.web.api import handlers, schemas
 from stoker.server.web.pages import jobs, results, runs, usage
 from stoker.server.web.rendering import STATE_LABELS
@@ -103,7 +104,9 @@ def api_operations(api: handlers.ApiHandlers) -> list[ApiOperation]:
         ApiOperation(
             "get", "/queue", handlers.get_queue, "List what runs, and what waits and why", schemas.QueueStatus
         ),
-        ApiOperation("get", "/fleet", handlers.get_fleet, "List the GPUs", schemas.FleetStatus),
+        ApiOperation(
+            "get", "/fleet", handlers.get_fleet, "List the machines, their GPUs and the queue", schemas.FleetStatus
+        ),
         ApiOperation(
             "get", "/events", handlers.list_events, "List events", schemas.EventList, "repository limit before"
         ),
@@ -150,6 +153,15 @@ def api_operations(api: handlers.ApiHandlers) -> list[ApiOperation]:
             schemas.ApprovedRuns,
             "",
             schemas.ApproveBody,
+        ),
+        *(
+            ApiOperation("post", f"/fleet/{action}", handler, summary, ChangeResult, "", schemas.MachineBody)
+            for action, handler, summary in (
+                ("drain", api.drain_machine, "Send no new jobs to a machine"),
+                ("resume", api.resume_machine, "Send jobs to a machine again"),
+                ("quarantine", api.quarantine_gpus, "Quarantine GPUs of any machine"),
+                ("release", api.release_gpus, "End the quarantine of GPUs of any machine"),
+            )
         ),
         ApiOperation("post", "/gpus/{gpu}/release", api.release_gpu, "End a GPU's quarantine", schemas.ReleasedGpus),
     ]

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from stoker.fleet.documents import FleetDocument
 from stoker.gpu.status import GpuDocument
 from stoker.results.model import CaseOutcome
 from stoker.server.repositories.dispatchable import DispatchableWorkflow
@@ -152,7 +153,7 @@ class JobOfRun(JobDocument, kw_only=True):
 
 
 class QueueStatus(Struct):
-    """What waits and what runs. Each list has the oldest hundred at most."""
+    """What waits and what runs. Each list has the first hundred at most."""
 
     runs: Annotated[list[ApiRun], Meta(description="Those that have not started.")]
     queued: list[JobOfRun]
@@ -170,8 +171,8 @@ class SeenGpu(Struct):
     problems: list[str]
 
 
-class FleetStatus(Struct):
-    """The GPUs of the service's machine, and those that recent jobs had on any machine."""
+class FleetStatus(FleetDocument):
+    """What `stoker fleet --json` shows, with the GPUs that recent jobs had on any machine."""
 
     machine: Annotated[str, Meta(description="The one that the service runs on.")]
     gpus: Annotated[list[GpuDocument], Meta(description="Its GPUs, as they are now.")]
@@ -191,6 +192,13 @@ class WorkflowList(Struct):
 
 class ApprovedRuns(Struct):
     runs: Annotated[list[int], Meta(description="All that waited for this commit.")]
+
+
+class MachineBody(Struct, forbid_unknown_fields=True):
+    machine: Annotated[str, Meta(description="Its `name`, or `local` for the one that the service runs on.")]
+    pool: Annotated[str, Meta(description="Without it, each pool that has a machine of that name.")] = ""
+    gpus: Annotated[tuple[str, ...], Meta(description="To quarantine or release. Without it, all of them.")] = ()
+    reason: str = ""
 
 
 class ReleasedGpus(Struct):

@@ -1,32 +1,23 @@
-"""The fleet page: this machine's GPUs as they are now, other machines' as their jobs last saw them, and the queue."""
+"""The fleet page: every pool's machines as they are now, how their GPUs' last checks went, and the queue."""
 
-import asyncio
-import logging
-import os
-import time
 from functools import partial
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from stoker.errors import MachineError, StokerError
-from stoker.gpu.health.records import GpuIdentity, GpuIncident, HealthResult
-from stoker.gpu.status import GpuStatusDocument
+from stoker.fleet.changes import Action, ChangeResult, FleetChange, UnknownTargetError, apply_change
+from stoker.fleet.documents import MAX_QUEUED, fleet_document
+from stoker.fleet.fleet import Fleet
+from stoker.gpu.health.records import GpuIncident, HealthResult
 from stoker.server.web.context import RequestContext
 from stoker.server.web.errors import HttpError
-from stoker.server.web.queries.cache import QueryCache, run_query
-from stoker.server.web.queries.messages import GpuStatusQuery, ReleaseGpuQuery
 from stoker.server.web.routing import Form, RouteFactory
 from stoker.store.history.records import JobRecord
 
 MAX_LISTED = 100
 UNFINISHED_STATUSES = ("queued", "in_progress")
-_STATUS_REFRESH_SECONDS = 3
-_STATUS_MAX_AGE = 30
-
-log = logging.getLogger(__name__)
 
 
 class LastGpuUse(Struct):
@@ -36,11 +27,6 @@ class LastGpuUse(Struct):
     job: JobRecord
     check: HealthResult | None
     faults: list[GpuIncident]
-
-    @property
-    def identity(self) -> GpuIdentity | None:
-        gpus = self.job.identity.gpus if self.job.identity else ()
-        return next((gpu for gpu in gpus if gpu.id == self.gpu), None)
 
     @property
     def state(self) -> Literal["faulty", "leased", "released"]:
@@ -55,27 +41,12 @@ class LastGpuUse(Struct):
         return messages + [fault.summary for fault in self.faults]
 
 
-def local_gpu_status(context: RequestContext) -> GpuStatusDocument | None:
-    """Return this machine's GPUs, or None while they are being read. The service never calls a driver itself."""
-    version = time.monotonic() // _STATUS_REFRESH_SECONDS
-    return context.query(GpuStatusQuery(), GpuStatusDocument, version, max_age=_STATUS_MAX_AGE)
-
-
-async def release_from_quarantine(queries: QueryCache, context: RequestContext) -> list[str]:
-    """Release the GPU that the path names. Return the ids of all its partitions, or none if it was not quarantined."""
-    gpu = context.request.path_params["gpu"]
-    if len(gpu) > 200 or not gpu.isprintable():
-        raise HttpError(404, "this machine has no such GPU")
+async def change_fleet(fleet: Fleet, context: RequestContext, change: FleetChange) -> ChangeResult:
+    context.require_private_access()
     try:
-        released = await asyncio.to_thread(run_query, context.store.home, ReleaseGpuQuery(gpu), list[str])
-    except MachineError:
-        raise
-    except StokerError as error:
+        return await apply_change(fleet, change, context.viewer.name)
+    except UnknownTargetError as error:
         raise HttpError(404, error.message, error.hint) from None
-    queries.invalidate(GpuStatusQuery())
-    if released:
-        log.info("%s released %s from quarantine", context.viewer.name, ", ".join(released))
-    return released
 
 
 def last_gpu_uses(context: RequestContext) -> dict[str, dict[str, LastGpuUse]]:
@@ -94,38 +65,25 @@ def last_gpu_uses(context: RequestContext) -> dict[str, dict[str, LastGpuUse]]:
 
 
 def _fleet_page(context: RequestContext) -> Response:
-    context.require_private_access()
-    try:
-        local, problem = local_gpu_status(context), ""
-    except MachineError as error:
-        local, problem = None, str(error)
-    host, machines = os.uname().nodename, last_gpu_uses(context)
-    queued, running = (context.history.unfinished_jobs(status, MAX_LISTED) for status in UNFINISHED_STATUSES)
+    document = fleet_document(context.store, context.machines())
     load = dict.fromkeys(UNFINISHED_STATUSES, 0)
     for group in context.history.unfinished_counts("jobs"):
         load[group.status] += group.count
+    held = [run for run in context.history.waiting_runs(MAX_LISTED) if run.reason]
     return context.render(
-        "fleet.html",
-        host=host,
-        local=local,
-        problem=problem,
-        local_uses=machines.pop(host, {}),
-        machines=machines,
-        held=context.history.waiting_runs(MAX_LISTED),
-        queued=queued,
-        running=running,
-        load=load,
-        runs=context.history.runs_by_id(job.run for job in queued + running),
+        "fleet.html", fleet=document, uses=last_gpu_uses(context), held=held, load=load, max_queued=MAX_QUEUED
     )
 
 
-async def _release(queries: QueryCache, context: RequestContext, _: Form) -> Response:
-    await release_from_quarantine(queries, context)
+async def _change(fleet: Fleet, action: Action, context: RequestContext, form: Form) -> Response:
+    gpus = (form["gpu"],) if form.get("gpu") else ()
+    change = FleetChange(action, form.get("machine", ""), gpus, form.get("reason", ""), form.get("pool", ""))
+    await change_fleet(fleet, context, change)
     return RedirectResponse("/fleet", 303)
 
 
-def routes(factory: RouteFactory, queries: QueryCache) -> list[Route]:
+def routes(factory: RouteFactory, fleet: Fleet) -> list[Route]:
     return [
         factory.read_only("/fleet", _fleet_page),
-        factory.form_post("/gpus/{gpu}/release", partial(_release, queries)),
+        *(factory.form_post(f"/fleet/{action}", partial(_change, fleet, action)) for action in get_args(Action)),
     ]

@@ -1,7 +1,6 @@
 """Runs queries in the query worker, and caches their results.
 
-In a thread, statistics would hold the interpreter's lock against the loop that acknowledges webhooks, and a GPU driver
-could hang the service.
+In a thread, statistics would hold the interpreter's lock against the loop that acknowledges webhooks.
 """
 
 import logging
@@ -11,7 +10,6 @@ import sys
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import nullcontext
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -77,38 +75,28 @@ class QueryCache:
         self._home = home
         self._entries: dict[Query, _CacheEntry] = {}
         self._lock = threading.Lock()
-        self._heavy_query_lock = threading.Lock()
+        self._worker_lock = threading.Lock()
 
-    def invalidate(self, query: Query) -> None:
-        with self._lock:
-            self._entries.pop(query, None)
-
-    def get(
-        self, query: Query, kind: type[T], version: object, *, as_of: float | None, max_age: float = inf
-    ) -> tuple[T | None, bool]:
+    def get(self, query: Query, kind: type[T], version: object, *, as_of: float | None) -> tuple[T | None, bool]:
         """Return the last result, or None if there is none yet, and whether it is current. A stale one is refreshed.
 
         A result is current if it has this `version`, or was started after `as_of`. With `as_of`, a stale result is
-        never returned, and QueryPendingError is raised in its place. A query with a `max_age` is about the present, so
-        it does not queue behind statistics.
+        never returned, and QueryPendingError is raised in its place.
         """
         with self._lock:
             entry = self._use_entry(query)
             age = time.monotonic() - entry.finished_at
-            if age > max_age:
-                entry.result = entry.error = None
             is_current = entry.version == version or (as_of is not None and entry.started_at >= as_of)
-            is_due = as_of is not None or age > min(4 * entry.duration, max_age)
+            is_due = as_of is not None or age > 4 * entry.duration
             if not is_current and is_due and not entry.refresh:
                 if sum(other.refresh is not None for other in self._entries.values()) >= _MAX_ENTRIES:
                     raise MachineError("too many queries are waiting for their results", "try again in a minute")
                 entry.refresh = Future()
                 entry.refresh.set_running_or_notify_cancel()  # so that a waiter who leaves cannot cancel it
-                arguments = (entry, query, kind, version, max_age == inf)
-                threading.Thread(target=self._refresh, args=arguments, daemon=True).start()
+                threading.Thread(target=self._refresh, args=(entry, query, kind, version), daemon=True).start()
             if as_of is not None and not is_current and entry.refresh:
                 raise QueryPendingError(entry.refresh)
-            if entry.error and (is_current or max_age < inf):
+            if entry.error and is_current:
                 raise MachineError(entry.error.message)
             result: T | None = entry.result
             return result, is_current
@@ -121,9 +109,9 @@ class QueryCache:
             del self._entries[key]
         return entry
 
-    def _refresh(self, entry: _CacheEntry, query: Query, kind: Any, version: object, is_heavy: bool) -> None:
+    def _refresh(self, entry: _CacheEntry, query: Query, kind: Any, version: object) -> None:
         result = error = None
-        with self._heavy_query_lock if is_heavy else nullcontext():
+        with self._worker_lock:
             started_at = time.monotonic()
             try:
                 result = run_query(self._home, query, kind)

@@ -55,18 +55,7 @@ class UsageQuery(Struct, frozen=True, tag=True):
     """From `encode_runner_settings`."""
 
 
-class GpuStatusQuery(Struct, frozen=True, tag=True):
-    """Asks for the current state of this machine's GPUs."""
-
-
-class ReleaseGpuQuery(Struct, frozen=True, tag=True):
-    """Releases a GPU from quarantine, and asks for the ids that were released."""
-
-    gpu: str
-
-
-StoreQuery = CausesQuery | TelemetryQuery | ResultsQuery | DiffQuery | UsageQuery
-Query = StoreQuery | GpuStatusQuery | ReleaseGpuQuery
+Query = CausesQuery | TelemetryQuery | ResultsQuery | DiffQuery | UsageQuery
 
 
 class QueryResult(Struct, tag=True):

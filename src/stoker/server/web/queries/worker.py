@@ -8,11 +8,6 @@ import msgspec
 from stoker.config.files import home
 from stoker.config.settings import Settings
 from stoker.errors import MachineError, StokerError
-from stoker.gpu.health import quarantine
-from stoker.gpu.inventory import discover
-from stoker.gpu.leasing.leases import read_gpu_states
-from stoker.gpu.model import find_gpu
-from stoker.gpu.status import machine_status
 from stoker.server.web.queries import analyses, messages
 from stoker.server.web.views.telemetry import job_telemetry
 from stoker.store.diff.runs import compare_runs, find_attempt
@@ -21,7 +16,7 @@ from stoker.store.store import Store
 from stoker.store.usage.report import usage_report
 
 
-def _query_store(store: Store, query: messages.StoreQuery) -> object:
+def _query_store(store: Store, query: messages.Query) -> object:
     match query:
         case messages.CausesQuery():
             return likely_causes(store, query.project, query.jobs)
@@ -40,17 +35,9 @@ def _query_store(store: Store, query: messages.StoreQuery) -> object:
 
 
 def _execute(query: messages.Query) -> object:
-    match query:
-        case messages.GpuStatusQuery():
-            inventory = discover()
-            return machine_status(*read_gpu_states(inventory), inventory.notes)
-        case messages.ReleaseGpuQuery():
-            gpus = quarantine.known_gpus(discover().gpus)
-            return quarantine.release_if_quarantined(find_gpu(query.gpu, gpus), gpus)
-        case _:
-            os.nice(5)
-            with Store(home()) as store:
-                return _query_store(store, query)
+    os.nice(5)
+    with Store(home()) as store:
+        return _query_store(store, query)
 
 
 def main() -> None:

@@ -1,0 +1,269 @@
+"""Places jobs on a fixed list of hosts: this machine, or those of an SSH pool. Each host keeps its own GPU leases."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from stoker.config.pools import AnyPoolConfig
+from stoker.config.runners import ResolvedRunner
+from stoker.errors import MachineError
+from stoker.fleet.offers import ANSWER_GRACE, Busy, Join, Offer, OutOfService, Refusal, Start, Undecided, list_causes
+from stoker.fleet.placers import host_choice
+from stoker.fleet.placers.host_choice import Candidate
+from stoker.fleet.queued_job import QueuedJob
+from stoker.fleet.watch import MachineWatch
+from stoker.pools.fit import describe_hardware, find_mismatch, fits_after_release
+from stoker.pools.pool import Pool
+from stoker.protocol.events import Finished, JobEvent, Released, Started, Waiting
+from stoker.protocol.spec import SweepTarget
+from stoker.store.scheduling.withdrawals import Withdrawal
+
+_TRIES_ON_A_HOST = 2
+"""A host that answers, and still cannot start a job's agent this many times, is ruled out for that job."""
+_AWAITED = {
+    "drained": "a drained machine to be resumed",
+    "quarantined": "a quarantined GPU to be released",
+    "unreachable": "an unreachable machine to come back",
+}
+
+
+class _Claim(Struct):
+    """What a job that was sent to a host has there, or is expected to get. The host's status may not show it yet."""
+
+    gpus: tuple[str, ...] = ()
+    takes_a_slot: bool = False
+    is_queued: bool = False
+    has_had_to_wait: bool = False
+
+
+class _Obstacle(Struct, frozen=True):
+    """Why a host cannot take a job."""
+
+    kind: Literal["drained", "quarantined", "unreachable", "failed", "unfit"]
+    cause: str
+
+
+class Host:
+    def __init__(self, name: str, pool: Pool, on_answer: Callable[[], None]) -> None:
+        self.name = name
+        self.pool = pool
+        self.watch = MachineWatch(name, pool.report_machines, on_answer)
+        self.claims: dict[QueuedJob, _Claim] = {}
+
+    @property
+    def slots_in_use(self) -> int:
+        return sum(claim.takes_a_slot for claim in self.claims.values())
+
+    def correct_forecast(self, job: QueuedJob, gpus: tuple[str, ...]) -> None:
+        """Record the GPUs that a job really got. Jobs that were expected to get those will get the ones it left."""
+        spare = (gpu for gpu in self.claims[job].gpus if gpu not in gpus)
+        for other, claim in self.claims.items():
+            if other is not job and not other.has_started:
+                claim.gpus = tuple(next(spare, gpu) if gpu in gpus else gpu for gpu in claim.gpus)
+        self.claims[job] = _Claim(gpus, takes_a_slot=not gpus)
+
+
+class HostPlacer:
+    """Sends a job to the host on which it can start soonest, by the hosts' own reports."""
+
+    def __init__(
+        self,
+        name: str,
+        entry: AnyPoolConfig | None,
+        host_names: Sequence[str],
+        open_host: Callable[[str], Host],
+        slots: int | None,
+    ) -> None:
+        """`slots` is how many jobs without GPUs a host runs at once. By default its cores decide."""
+        self.name = name
+        self._open_host = open_host
+        self._hosts: dict[str, Host] = {}
+        """This also has the hosts that were removed from the configuration, since they may still have jobs."""
+        self._drained: dict[str, str] = {}
+        self._candidates: dict[Host, Candidate] = {}
+        self.configure(entry, host_names, slots)
+
+    def configure(self, entry: AnyPoolConfig | None, host_names: Sequence[str], slots: int | None) -> None:
+        self.entry = entry
+        self._slots = slots
+        self._in_use = [self._host(name) for name in dict.fromkeys(host_names)]
+
+    def _host(self, name: str) -> Host:
+        if name not in self._hosts:
+            self._hosts[name] = self._open_host(name)
+        return self._hosts[name]
+
+    @property
+    def pools(self) -> list[Pool]:
+        return [host.pool for host in self._hosts.values()]
+
+    @property
+    def watches(self) -> list[MachineWatch]:
+        return [host.watch for host in self._hosts.values() if host in self._in_use or host.claims]
+
+    def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(len(self._in_use)) as threads:
+            found = threads.map(lambda host: host.pool.sweep_targets(runner), self._in_use)
+            return [target for targets in found for target in targets]
+
+    def begin_round(self, withdrawals: Sequence[Withdrawal]) -> None:
+        self._candidates = {}
+        self._drained = {one.machine: one.reason for one in withdrawals if one.kind == "drain"}
+
+    def _drain_obstacle(self, name: str) -> _Obstacle | None:
+        reason = self._drained.get(name)
+        return None if reason is None else _Obstacle("drained", "it is drained" + (f" ({reason})" if reason else ""))
+
+    def _find_obstacle(self, job: QueuedJob, host: Host) -> _Obstacle | None:
+        watch = host.watch
+        mismatch = find_mismatch(job.requirements, watch.last_seen[0]) if watch.last_seen else None
+        if mismatch and not fits_after_release(job.requirements, watch.last_seen[0]):
+            return _Obstacle("unfit", mismatch.describe("is quarantined"))
+        if watch.failure:
+            return _Obstacle("unreachable", watch.failure)
+        failures = [reason for name, reason in job.history.failures if name == host.name]
+        if len(failures) >= _TRIES_ON_A_HOST:
+            return _Obstacle("failed", failures[-1])
+        if mismatch:
+            return _Obstacle("quarantined", mismatch.describe("is quarantined"))
+        return self._drain_obstacle(host.name)
+
+    def _candidate(self, host: Host) -> Candidate:
+        if host not in self._candidates:
+            status, claims = host.watch.last_seen[0], host.claims
+            self._candidates[host] = Candidate(
+                host.name,
+                status,
+                free_slots=(self._slots or max(2, status.cores)) - host.slots_in_use,
+                assigned_gpus={gpu for claim in claims.values() for gpu in claim.gpus},
+                queued=[job.requirements.request for job, claim in claims.items() if claim.is_queued],
+            )
+        return self._candidates[host]
+
+    def offer(self, job: QueuedJob) -> Offer:
+        fitting, unanswered, obstacles = [], [], {}
+        for host in self._in_use:
+            if not job.requirements.allows_host(host.name):
+                continue
+            host.watch.refresh()
+            if not host.watch.has_answered_since(job.waiting_since):
+                unanswered.append(host)
+            elif obstacle := self._find_obstacle(job, host):
+                obstacles[host.name] = obstacle
+            else:
+                fitting.append(self._candidate(host))
+        expects_answer = any(not host.watch.failure for host in unanswered)
+        is_early = time.monotonic() - job.waiting_since < ANSWER_GRACE
+        is_second_best = all(any(host_choice.drawbacks(job.requirements, host)) for host in fitting)
+        if (unanswered and not fitting) or (expects_answer and (is_early or is_second_best)):
+            if is_early and expects_answer:
+                return Undecided()
+            return Busy(Waiting(f"{', '.join(host.name for host in unanswered)} to answer"))
+        if not fitting:
+            return self._explain(job, obstacles)
+        left_out = (item for item in obstacles.items() if item[1].kind in ("unreachable", "failed"))
+        warnings = tuple(f"The host {name} is left out: {obstacle.cause}" for name, obstacle in left_out)
+        return host_choice.choose(job.requirements, fitting, not expects_answer, warnings)
+
+    def _explain(self, job: QueuedJob, obstacles: dict[str, _Obstacle]) -> OutOfService | Refusal:
+        runner = job.spec.runner
+        causes = list_causes({name: obstacle.cause for name, obstacle in obstacles.items()})
+        causes = causes or f"It has no {job.requirements.machine}"
+        error = MachineError(f"cannot use the pool '{self.name}'. {causes}")
+        temporary = {name: obstacle for name, obstacle in obstacles.items() if obstacle.kind in _AWAITED}
+        if any(obstacle.kind == "unfit" for obstacle in obstacles.values()):
+            asks = f"'{', '.join(runner.labels)}' asks for {describe_hardware(runner)}"
+            hint = f'to ask for something else, set "gpus" under [runners."{runner.configured_as or runner.label}"]'
+            error = MachineError(f"{asks}, and no host of the pool '{self.name}' can take it. {causes}", hint)
+        if not temporary:
+            return Refusal(error)
+        error.hint = error.hint or "see 'stoker fleet'"
+        awaited = " or ".join(sorted({_AWAITED[obstacle.kind] for obstacle in temporary.values()}))
+        detail = list_causes({name: obstacle.cause for name, obstacle in temporary.items()})
+        seen = [status for name in temporary for status in self._hosts[name].watch.last_seen]
+        return OutOfService(Waiting(awaited, detail), error, tuple(board for one in seen for board in one.barred))
+
+    def take(self, job: QueuedJob, offer: Start | Join) -> Pool:
+        host = self._hosts[offer.machine]
+        claim = _Claim(is_queued=True) if isinstance(offer, Join) else _Claim(offer.gpus, takes_a_slot=not offer.gpus)
+        host.claims[job] = claim
+        if earlier := self._candidates.pop(host, None):
+            self._candidate(host).reserved = earlier.reserved
+        return host.pool
+
+    def take_over(self, job: QueuedJob) -> Pool:
+        """A host's status shows its leases, but not its slots."""
+        host, takes_no_gpus = self._host(job.machine), job.requirements.request.need.count == 0
+        host.claims[job] = _Claim(takes_a_slot=takes_no_gpus, is_queued=not (takes_no_gpus or job.has_started))
+        return host.pool
+
+    def must_leave(self, job: QueuedJob) -> bool:
+        return job.machine in self._drained or self._hosts[job.machine] not in self._in_use
+
+    def may_move(self, job: QueuedJob) -> bool:
+        has_choice = len(job.pools) > 1 or len(self._in_use) > 1
+        return has_choice and self._hosts[job.machine].claims[job].has_had_to_wait
+
+    def handle_event(self, job: QueuedJob, event: JobEvent) -> None:
+        host = self._hosts[job.machine]
+        if isinstance(event, Started):
+            host.correct_forecast(job, event.gpus)
+        elif isinstance(event, Waiting) and job.requirements.request.need.count != 0:
+            host.claims[job] = _Claim(is_queued=True, has_had_to_wait=True)
+        elif isinstance(event, Finished) and event.machine_fault and not job.has_started:
+            host.watch.discard_answer()
+        elif isinstance(event, Released):
+            del host.claims[job]
+            host.watch.mark_outdated()
+
+
+class LocalPlacer(HostPlacer):
+    """This machine. A job that has no other pool is sent without asking for a report, which saves it some time.
+
+    A job that waits for its GPUs in the machine's own queue costs a process. So of the jobs that ask for the same GPUs,
+    only the first is sent to wait there.
+    """
+
+    def __init__(self, pool: Pool, slots: int, explains_slots: bool, on_answer: Callable[[], None]) -> None:
+        self._only = Host(os.uname().nodename, pool, on_answer)
+        self._explains_slots = explains_slots
+        super().__init__("local", None, [self._only.name], lambda name: self._only, slots)
+
+    def set_slots(self, slots: int) -> None:
+        self._slots = slots
+
+    def begin_round(self, withdrawals: Sequence[Withdrawal]) -> None:
+        super().begin_round(withdrawals)
+        if "local" in self._drained:
+            self._drained = {self._only.name: self._drained["local"]}
+
+    def offer(self, job: QueuedJob) -> Offer:
+        host, request = self._only, job.requirements.request
+        if len(job.pools) > 1 or (job.history.held_up_since and request.need.count != 0):
+            return super().offer(job)
+        if obstacle := self._drain_obstacle(host.name):
+            return self._explain(job, {host.name: obstacle})
+        for other, claim in host.claims.items():
+            if claim.is_queued and other.requirements.request == request:
+                behind = Waiting("its GPUs, behind other jobs that ask for the same")
+                return Busy(behind if claim.has_had_to_wait else None)
+        if (request.need.count == 0 or request.need.optional) and host.slots_in_use >= (self._slots or 0):
+            slots = Waiting(f"one of this machine's {self._slots} slots for jobs without GPUs")
+            return Busy(slots if self._explains_slots else None)
+        return Start(host.name) if request.need.count == 0 else Join(host.name)
+
+    def take(self, job: QueuedJob, offer: Start | Join) -> Pool:
+        """A job whose GPUs are optional has a slot until it turns out to wait for GPUs, or to have some."""
+        pool = super().take(job, offer)
+        if isinstance(offer, Join):
+            self._only.claims[job].takes_a_slot = job.requirements.request.need.optional
+        return pool
+
+    def take_over(self, job: QueuedJob) -> Pool:
+        job.machine = self._only.name
+        return super().take_over(job)

@@ -1,0 +1,52 @@
+"""What the admission queue expects of a pool."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from stoker.config.pools import AnyPoolConfig
+from stoker.config.runners import ResolvedRunner
+from stoker.fleet.offers import Join, Offer, Start
+from stoker.fleet.queued_job import QueuedJob
+from stoker.fleet.watch import MachineWatch
+from stoker.pools.pool import Pool
+from stoker.protocol.events import JobEvent
+from stoker.protocol.spec import SweepTarget
+from stoker.store.scheduling.withdrawals import Withdrawal
+
+
+class Placer(Protocol):
+    """One pool, as the admission queue sees it. The queue decides whose turn it is, and a placer where a job fits."""
+
+    name: str
+    entry: AnyPoolConfig | None
+    """None for the pool `local`."""
+
+    @property
+    def pools(self) -> Sequence[Pool]:
+        """What runs the jobs: one for each host, or one for a whole cluster."""
+
+    @property
+    def watches(self) -> Sequence[MachineWatch]: ...
+
+    def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
+        """See `Pool.sweep_targets`. This may block."""
+
+    def begin_round(self, withdrawals: Sequence[Withdrawal]) -> None:
+        """The queue is about to go through its jobs in order. These withdrawals are this pool's."""
+
+    def offer(self, job: QueuedJob) -> Offer:
+        """An offer of `Busy` may keep GPUs for the job from those that follow in this round."""
+
+    def take(self, job: QueuedJob, offer: Start | Join) -> Pool:
+        """Count the job as placed, and return what is to run it."""
+
+    def take_over(self, job: QueuedJob) -> Pool:
+        """Do the same for a job that an earlier engine placed."""
+
+    def must_leave(self, job: QueuedJob) -> bool:
+        """Return whether a job that is placed here and has not started must be placed again."""
+
+    def may_move(self, job: QueuedJob) -> bool:
+        """Return whether such a job only waits in a queue, so that nothing is lost if it takes a better offer."""
+
+    def handle_event(self, job: QueuedJob, event: JobEvent) -> None: ...
