@@ -160,9 +160,7 @@ def list_events(context: RequestContext) -> Response:
 class ApiHandlers:
     """The handlers that need more than the request's context."""
 
-    def __init__(
-        self, repositories: Repositories, actions: RunOperations, machines: Fleet, settings: Settings
-    ) -> None:
+    def __init__(self, repositories: Repositories, actions: RunOperations, machines: Fleet, settings: Settings) -> None:
         self._repositories = repositories
         self._actions = actions
         self._fleet = machines
