@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+from support import webhooks
 from support.box import Box
 
 from stoker.containers.engine import PROGRAMS, is_shim
@@ -30,6 +31,9 @@ def box(tmp_path):
     box = Box(tmp_path)
     yield box
     box.close()
+
+
+receiver = pytest.fixture(webhooks.receiver)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -96,13 +96,16 @@ def test_a_new_failure_is_bisected_across_a_restart_and_nothing_else_is_repeated
         assert store.database.execute("SELECT count(*) FROM caches").fetchone() == (1,)
 
 
-def test_a_slowdown_of_a_tenth_is_confirmed_on_the_check_and_on_the_pages(box, site):
+def test_a_slowdown_of_a_tenth_is_confirmed_on_the_check_and_on_the_pages(box, site, receiver):
     measure = (
         """awk -v seed=$GITHUB_RUN_ID '{srand(seed); printf "benchmark,value,unit\\ngemm,%f,ms\\n", $1 + rand()}'"""
     )
     box.steps(f"- uses: actions/checkout@v4\n- run: |\n    {measure} kernel > results.csv", head="name: CI\non: push")
     commits = []
-    with site.served(config=BUDGET, repo="public = true") as server:
+    box.env["HOOK"] = receiver.url
+    with site.served(
+        config=f'{BUDGET}\n[[alerts]]\nurl_env = "HOOK"\non = ["regression"]', repo="public = true"
+    ) as server:
         for number in range(15):
             box.write("kernel", "110" if number >= 10 else "100")
             if number == 10:  # it is pushed together with the next one, so no statistics can name it
@@ -122,6 +125,8 @@ def test_a_slowdown_of_a_tenth_is_confirmed_on_the_check_and_on_the_pages(box, s
         assert "a try of bisection 1" in settled(server, link(anonymous, "Jobs at"), headers=outside)
 
     assert (found.benchmark, found.result.commit) == ("gemm", commits[10])
+    (alert,) = receiver.alerts
+    assert (alert["event"], alert["benchmark"]) == ("regression", "gemm") and "gemm" in alert["text"]
     assert "use a smaller tile" in site.checks(found.bad)["CI / a (push)"]["output"]["summary"]
     assert [(one["commit"], one["status"]) for one in by_command["incidents"]] == [(commits[10], "confirmed")]
     assert all("use a smaller tile" in page for page in pages)

@@ -61,6 +61,8 @@ def test_every_operation_answers_as_it_is_described(lab, start):
     assert call("post", "/runs/{run}/approve", {"commit": commit}, run=held) == {"runs": [held]}
     lab.stoker("quarantine", "add", "renderD130", "--reason", "a trial")
     assert call("post", "/gpus/{gpu}/release", gpu="renderD130") == {"released": ["renderD130"]}
+    for action in ("drain", "resume", "quarantine", "release"):
+        assert call("post", f"/fleet/{action}", body={"machine": "local", "gpus": ["renderD130"]})["messages"]
     assert untried == set()
 
 

@@ -20,7 +20,9 @@ def states_everywhere(server):
     states = {name: machine["state"] for name, machine in listed.items()}
     api = {machine["name"]: machine["state"] for machine in server.http.get("/api/v1/fleet").json()["machines"]}
     page = dict(re.findall(r'(?s)id="machine-([^"]+)".*?tag state (\w+)', server.http.get("/fleet").text))
-    metrics = dict(re.findall(r'stoker_machine_state\{machine="(.+?)".*state="(\w+)"\} 1', server.http.get("/metrics").text))
+    metrics = dict(
+        re.findall(r'stoker_machine_state\{machine="(.+?)".*state="(\w+)"\} 1', server.http.get("/metrics").text)
+    )
     return states if states == api == page == metrics else None
 
 
@@ -38,9 +40,10 @@ def test_one_host_is_drained_in_mid_queue_and_another_is_cut_off_and_no_job_fail
     server = Server(box, '[[alerts]]\nurl_env = "HOOK"', runners=tables)
     server.env["HOOK"] = receiver.url
     with server:
+        here = next(iter(machines(server)))
+        until(lambda: states_everywhere(server) == dict.fromkeys([here, "a", "b"], "ready"))
         (run,) = server.push()
         until(lambda: len(box.marks) == 3, "each machine to have a job")
-        here = next(iter(machines(server)))
         assert sorted(box.marks) == [f"1 on {here}", "2 on a", "3 on b"]
         queue = server.stoker("fleet", "--json").json["queue"]
         assert [(job["name"], job["repository"]) for job in queue] == [(f"a ({n})", "acme/kernels") for n in (4, 5, 6)]
@@ -96,7 +99,10 @@ def test_a_served_job_waits_for_a_drain_and_for_a_quarantine_and_says_why(box):
 def test_the_wait_for_a_machine_has_a_limit_and_a_command_does_not_wait_at_all(box):
     box.steps("- run: mark ran")
     assert "has no machine 'locl'" in box.stoker("fleet", "drain", "locl", status=2).err
-    assert box.stoker("fleet", "drain", "local", "--reason", "<repairs>", "--json").json["machines"][0]["state"] == "drained"
+    assert (
+        box.stoker("fleet", "drain", "local", "--reason", "<repairs>", "--json").json["machines"][0]["state"]
+        == "drained"
+    )
     assert "it is drained (<repairs>)" in box.run(status=3).text
     with Server(box, server="machine_wait_hours = 0.0002") as server:
         (job,) = server.wait(*server.push())["jobs"]
@@ -112,9 +118,16 @@ def test_a_label_takes_the_first_of_its_pools_that_fits(lab, pools):
     lab.add("a", gpus=2)
     lab.configure(f'[runners."*"]\npool = {pools}')
     box.jobs("""
-        small: {runs-on: mi210-1, steps: [{run: mark small $RUNNER_NAME}]}
-        large: {runs-on: mi210-2, needs: small, steps: [{run: mark large $RUNNER_NAME}]}
-        none: {runs-on: h100, steps: [{run: mark none}]}
+        small:
+          runs-on: mi210-1
+          steps: [{run: mark small $RUNNER_NAME}]
+        large:
+          runs-on: mi210-2
+          needs: small
+          steps: [{run: mark large $RUNNER_NAME}]
+        none:
+          runs-on: h100
+          steps: [{run: mark none}]
     """)
     text = box.run(status=3).text
     assert (box.marks[0] == "small a", box.marks[1:]) == (pools.startswith('["lab'), ["large a"])
@@ -137,7 +150,7 @@ def test_a_gpu_of_a_host_is_quarantined_from_here_with_no_service(lab):
 def test_slurm_nodes_are_listed_drained_and_released(slurm_pool, cluster):
     box = slurm_pool.box
     slurm_pool.configure(f"[health]\ncommand = '[ $SLURMD_NODENAME != halo -o -e {box.top}/mended ]'")
-    box.steps("- run: mark on $SLURMD_NODENAME", "runs-on: gpu")
+    box.steps("- run: mark on $RUNNER_NAME", "runs-on: gpu")
     with slurm_pool.server() as server:
         box.stoker("fleet", "drain", "navi")
         assert "fits only on nodes that are drained or quarantined (halo, navi)" in box.run(status=3).text

@@ -1,8 +1,7 @@
-"""The service keeps working when the wall clock is set, and when it gets SIGHUP."""
+"""The service keeps working when the wall clock is set, and stops when its terminal is closed."""
 
 import os
 import pty
-import signal
 import subprocess
 import time
 
@@ -87,16 +86,6 @@ def test_metrics_keep_counting_after_the_clock_is_corrected(box, clock_server):
         server.wait(*server.push())
         for _ in range(2):
             assert server.metric("stoker_jobs_ended_total", **labels) == 2
-
-
-def test_sighup_leaves_the_service_running_and_each_signal_is_logged(box):
-    box.steps("- run: 'true'")
-    box.commit()
-    with Server(box) as server:
-        server.started.process.send_signal(signal.SIGHUP)
-        server.started.wait_for_output("received SIGHUP, and ignored it")
-        assert server.wait(*server.push())["conclusion"] == "success"
-        assert "received SIGTERM: stopping" in server.stop().err
 
 
 def test_closing_its_terminal_stops_the_service(box):

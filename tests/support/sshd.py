@@ -100,6 +100,12 @@ class Sshd:
                     found.append(pid)
         return found
 
+    def freeze(self):
+        """Stop the daemon, its logins and all that they started, which to a client looks like a cut cable."""
+        for pid in [self.process.pid, *self.processes()]:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGSTOP)
+
     def stop(self):
         """Kill, as a power cut would, the daemon, its logins, and all that they started."""
         self.process.kill()

@@ -19,7 +19,7 @@ from stoker.results.model import JobObservation
 from stoker.server.web.auth.peers import is_own_user
 
 VIA_PROXY = {"X-Forwarded-For": "192.0.2.7"}
-ACTIONS = ["runs/1/cancel", "runs/1/rerun", "runs/1/approve", "gpus/0/release", "fleet/drain", "fleet/release"]
+ACTIONS = ["runs/1/cancel", "runs/1/rerun", "runs/1/approve", "fleet/drain", "fleet/release"]
 PAGES = ["/fleet", "/events", "/metrics", "/dispatch", *(f"/api/v1/{path}" for path in ("queue", "fleet", "events"))]
 RUN_PAGES = ["/runs/{0}", "/jobs/{0}", "/jobs/{0}/log", "/jobs/{0}/lines", "/api/v1/runs/{0}", "/api/v1/jobs/{0}/log"]
 
@@ -157,6 +157,7 @@ def test_an_anonymous_viewer_is_not_told_who_holds_the_gpu_that_a_job_waits_for(
 
 def test_every_change_needs_a_token_that_may_write(server):
     paths = [*(f"/{prefix}{path}" for prefix in ("", "api/v1/") for path in ACTIONS), "/dispatch", "/api/v1/dispatches"]
+    paths.append("/api/v1/gpus/0/release")
     assert statuses(server, paths, "POST") == {401}
     assert statuses(server, paths, "POST", headers={"Authorization": "Bearer guessed"}) == {401}
     assert statuses(server, paths, "POST", headers=server.token("read")) == {403}

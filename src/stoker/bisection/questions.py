@@ -24,6 +24,8 @@ class Question(NamedTuple):
     good: str
     test: str = ""
     benchmark: str = ""
+    finding: str = ""
+    """For a regression, the sentence that says what changed."""
 
 
 def _previous(store: Store, job: JobObservation) -> JobObservation | None:
@@ -77,4 +79,4 @@ def new_regressions(store: Store, run: RunRecord, settings: VerdictsConfig) -> I
         at_bad = [job for job in jobs if (job.commit, job.hardware) == (incident.bad, clearest.hardware) and job.served]
         samples = (series.samples for series in store.results.series(at_bad) if series.benchmark == clearest.benchmark)
         if (measured := next(samples, None)) and (job := store.runs.find_job(by_id[measured[0][0]].job_id or 0)):
-            yield Question(job, incident.good, benchmark=clearest.benchmark)
+            yield Question(job, incident.good, benchmark=clearest.benchmark, finding=incident.sentence)

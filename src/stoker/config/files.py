@@ -11,6 +11,7 @@ import platformdirs
 from msgspec.structs import replace
 
 from stoker.config import trust
+from stoker.config.alerts import AlertConfig
 from stoker.config.log_rules import LogRuleConfig, find_pattern_error
 from stoker.config.sandbox import SandboxConfig
 from stoker.config.settings import RunnerConfig, Settings, kept_folder
@@ -49,6 +50,9 @@ def _holds_tables(info: msgspec.inspect.Type) -> bool:
 
 def _choices_hint(value: Any, info: msgspec.inspect.Type) -> str:
     """Return a hint for a string that is not one of a key's choices, since msgspec's error does not list them."""
+    if isinstance(info, msgspec.inspect.VarTupleType) and isinstance(info.item_type, msgspec.inspect.LiteralType):
+        unknown = [item for item in value if item not in info.item_type.values] if isinstance(value, list) else []
+        return _choices_hint(unknown[0], info.item_type) if unknown else ""
     options = info.types if isinstance(info, msgspec.inspect.UnionType) else (info,)
     literals = [option for option in options if isinstance(option, msgspec.inspect.LiteralType)]
     choices = [str(word) for literal in literals for word in literal.values]
@@ -75,6 +79,19 @@ def _find_env_errors(env: Any, keys: tuple[str, ...]) -> list[tuple[tuple[str, .
         else:
             continue
         found.append(((*keys, name), f"{where}: {problem}"))
+    return found
+
+
+def _find_alert_errors(tables: Any) -> list[tuple[tuple[str, ...], str]]:
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        return [(("alerts",), "'alerts' must be a list of tables; write each as [[alerts]]")]
+    found: list[tuple[tuple[str, ...], str]] = []
+    for table in tables:
+        if "/" in str(table.get("url_env")):  # the value is not shown, since a webhook's URL is a secret
+            found.append((("alerts", "url_env"), "'url_env' in [[alerts]] must name the variable that holds the URL"))
+        else:
+            errors = _find_errors(table, msgspec.inspect.type_info(AlertConfig), ("alerts",))
+            found += [(keys, message.replace("[alerts]", "[[alerts]]")) for keys, message in errors]
     return found
 
 
@@ -109,6 +126,8 @@ def _find_errors(value: Any, info: msgspec.inspect.Type, keys: tuple[str, ...]) 
         elif info.cls is LogRuleConfig and key == "pattern" and isinstance(item, str):
             if problem := find_pattern_error(item):
                 found.append(((*keys, key), f"'pattern' in {where} {problem}"))
+        elif info.cls is Settings and key == "alerts":
+            found += _find_alert_errors(item)
         elif _holds_tables(known[key].type):
             found += _find_errors(item, known[key].type, (*keys, key))
         else:

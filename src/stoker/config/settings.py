@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from stoker.config.actions import ActionsConfig
+from stoker.config.alerts import AlertConfig
 from stoker.config.containers import ContainersConfig
 from stoker.config.github import GitConfig, GitHubConfig
 from stoker.config.health import HealthConfig, VerdictsConfig
@@ -80,6 +81,7 @@ class Settings(ConfigTable, frozen=True):
     health: HealthConfig = HealthConfig()
     verdicts: VerdictsConfig = VerdictsConfig()
     log_rules: dict[str, LogRuleConfig] = {}
+    alerts: tuple[AlertConfig, ...] = ()
 
     def uses_app_webhook(self, entry: RepoConfig) -> bool:
         return bool(self.github.webhook_secret_file) and not entry.webhook_secret_env and not entry.poll_seconds

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 from msgspec import Struct
 
@@ -42,6 +42,10 @@ class AdmissionQueue:
         self._is_round_due = False
         self._timer: asyncio.TimerHandle | None = None
 
+    @property
+    def jobs(self) -> Collection[QueuedJob]:
+        return self._jobs.keys()
+
     def add(self, job: QueuedJob, placers: Sequence[Placer], on_placed: Callable[[Placer], None]) -> None:
         self._jobs[job] = _Entry(placers, on_placed)
         self.schedule_round()
@@ -67,11 +71,6 @@ class AdmissionQueue:
         self._is_paused = True
         self.schedule_round()
 
-    def requeue_all(self) -> None:
-        """Have the engine launch each job that no pool has yet again, so that a new configuration applies to it."""
-        for job in [job for job, entry in self._jobs.items() if not entry.placed_in]:
-            job.end(Released(requeue=True))
-
     def close(self) -> None:
         self._jobs.clear()
 
@@ -85,7 +84,7 @@ class AdmissionQueue:
         for placer in {placer for entry in self._jobs.values() for placer in entry.placers}:
             placer.begin_round([one for one in withdrawals if one.pool == placer.name])
         first_in_line: dict[Hashable, Offer] = {}
-        for job, entry in sorted(self._jobs.items(), key=lambda item: item[0].rank):
+        for job, entry in sorted(self._jobs.items(), key=lambda item: (-item[0].spec.priority, item[0].order)):
             try:
                 if job.has_ended:  # its run was given up in this round
                     continue

@@ -141,15 +141,22 @@ def _in_host_queues(machines: Sequence[FleetMachine], stored: list[WaitingJob]) 
             )
 
 
-def fleet_document(store: Store, machines: Sequence[FleetMachine]) -> FleetDocument:
+def machine_documents(store: Store, machines: Sequence[FleetMachine]) -> list[Machine]:
     history = HistoryQueries(store.database)
-    running, queued = history.unfinished_jobs("in_progress", -1), history.queued_jobs(MAX_QUEUED)
-    runs = history.runs_by_id(job.run for job in [*running, *(job for job, _ in queued)])
+    running = history.unfinished_jobs("in_progress", -1)
+    runs = history.runs_by_id(job.run for job in running)
     withdrawals = store.withdrawals.current()
     documents = []
     for machine in machines:
         own = (job for job in running if job.machine == machine.status.name and job.run in runs)
         documents.append(_machine(machine, withdrawals, [_running_job(job, runs[job.run]) for job in own]))
+    return documents
+
+
+def _queue(store: Store, machines: Sequence[FleetMachine]) -> list[WaitingJob]:
+    history = HistoryQueries(store.database)
+    queued = history.queued_jobs(MAX_QUEUED)
+    runs = history.runs_by_id(job.run for job, _ in queued)
     stored = [
         WaitingJob(
             job.name,
@@ -166,4 +173,8 @@ def fleet_document(store: Store, machines: Sequence[FleetMachine]) -> FleetDocum
         if (run := runs.get(job.run))
     ]
     on_hosts = list(_in_host_queues(machines, stored))
-    return FleetDocument(documents, sorted([*on_hosts, *stored], key=lambda job: -job.priority))
+    return sorted([*on_hosts, *stored], key=lambda job: -job.priority)
+
+
+def fleet_document(store: Store, machines: Sequence[FleetMachine]) -> FleetDocument:
+    return FleetDocument(machine_documents(store, machines), _queue(store, machines))

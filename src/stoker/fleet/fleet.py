@@ -13,6 +13,7 @@ from stoker.fleet.admission import AdmissionQueue
 from stoker.fleet.placers.hosts import Host, HostPlacer, LocalPlacer
 from stoker.fleet.placers.placer import Placer
 from stoker.fleet.queued_job import QueuedJob
+from stoker.fleet.watch import MAX_AGE
 from stoker.pools import registry
 from stoker.pools.pool import JobConnection, Launch, Pool, PoolContext
 from stoker.protocol.machine_status import MachineStatus
@@ -132,7 +133,7 @@ class Fleet:
 
         return search
 
-    async def look(self, pools: Sequence[str] | None = None) -> list[FleetMachine]:
+    async def look(self, pools: Sequence[str] | None = None, max_age: float = MAX_AGE) -> list[FleetMachine]:
         """Return the machines of these pools, or of all, as they are now."""
         # A command has only this one chance, and a first login has to install Stoker. The service can look again.
         is_patient = not self._context.waits_for_machines
@@ -142,12 +143,16 @@ class Fleet:
                 watches = self.placer(name).watches
             except StokerError as error:
                 return [FleetMachine(name, MachineStatus(name=name, unreachable=str(error)))]
-            await asyncio.gather(*(watch.wait_for_answer(is_patient) for watch in watches))
+            await asyncio.gather(*(watch.wait_for_answer(max_age, is_patient) for watch in watches))
             return [FleetMachine(name, status) for watch in watches for status in watch.machines()]
 
         if pools is None:
             pools = [*(["local"] if "local" in self._placers else []), *self.settings.pools]
         return [machine for machines in await asyncio.gather(*map(look_at, pools)) for machine in machines]
+
+    def waiting_since(self) -> dict[int, float]:
+        """Return when each job that has not started began to wait for a machine, by its `order`."""
+        return {job.order: job.history.queued_at for job in self._queue.jobs}
 
     def handle_change(self, pool: str) -> None:
         """Note that an operator has changed a machine of this pool."""

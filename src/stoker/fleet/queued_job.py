@@ -33,8 +33,9 @@ class QueuedJob:
         self.recording = launch.recording
         self.fail = launch.fail
         self.history = launch.state.history
+        self.history.queued_at = self.history.queued_at or time.time()
         self.pools = tuple(pools)
-        self.rank = (-self.spec.priority, order)
+        self.order = order
         self.wait_limit = 0 if self.spec.machine else wait_limit  # a sweep or a bisection would rather go on
         self.waiting_since = time.monotonic()
         self.machine = launch.state.machine

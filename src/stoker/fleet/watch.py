@@ -61,7 +61,7 @@ class MachineWatch:
     def refresh(self, max_age: float = MAX_AGE) -> None:
         """Ask again, unless the last answer is new enough or a question is open."""
         if self.failure:
-            max_age = max(max_age, _MAX_AGE_OF_FAILURE)
+            max_age = _MAX_AGE_OF_FAILURE
         if not self._question and (self._is_outdated or time.monotonic() - self._answered_at >= max_age):
             self._asked_at, self._is_outdated = time.monotonic(), False
             self._question = asyncio.create_task(self._ask())
@@ -76,11 +76,11 @@ class MachineWatch:
         self._answered_at = time.monotonic()
         self._on_answer()
 
-    async def wait_for_answer(self, is_patient: bool) -> None:
+    async def wait_for_answer(self, max_age: float, is_patient: bool) -> None:
         """Refresh the report. Unless `is_patient`, leave a slow question open, above all after a failure."""
         timeout = _WAIT_AFTER_FAILURE if self.failure else _OVERDUE_SECONDS
         for _ in range(2):  # an open question may be older than a change
-            self.refresh()
+            self.refresh(max_age)
             if self._question:
                 seconds_left = max(0, self._asked_at + timeout - time.monotonic())
                 await asyncio.wait([self._question], timeout=None if is_patient else seconds_left)

@@ -34,6 +34,7 @@ class PoolContext(NamedTuple):
 class QueueHistory(Struct, omit_defaults=True):
     """What the admission queue remembers of a job that has not started, however often it is launched again."""
 
+    queued_at: float = 0
     held_up_since: float = 0
     """Since when every machine that fits it has been out of service, or 0."""
     failures: list[tuple[str, str]] = []

@@ -77,7 +77,19 @@ class ControlReply(Struct, frozen=True):
     fleet: FleetAnswer | None = None
 
 
-async def listen(home: Path, url: str, execute: Callable[[ControlRequest], Awaitable[ControlReply]]) -> asyncio.Server:
+def bind(home: Path) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    with short_address(home, _SOCKET) as path:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        listener.bind(path)
+        os.chmod(path, 0o600)
+    return listener
+
+
+async def listen(
+    listener: socket.socket, url: str, execute: Callable[[ControlRequest], Awaitable[ControlReply]]
+) -> asyncio.Server:
     """Serve the control socket. `execute` acts on a request."""
 
     async def serve_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -98,13 +110,8 @@ async def listen(home: Path, url: str, execute: Callable[[ControlRequest], Await
         writer.write(msgspec.json.encode(reply))
         writer.close()
 
-    listener = socket.socket(socket.AF_UNIX)
-    with short_address(home, _SOCKET) as path:
-        with suppress(FileNotFoundError):
-            os.unlink(path)
-        listener.bind(path)
-        os.chmod(path, 0o600)
-    return await asyncio.start_unix_server(serve_connection, sock=listener, limit=_MAX_REQUEST_SIZE)
+    # Closing a server from `start_unix_server` would delete the socket, which a reload keeps.
+    return await asyncio.start_server(serve_connection, sock=listener, limit=_MAX_REQUEST_SIZE)
 
 
 def _connect(connection: socket.socket, home: Path) -> bool:

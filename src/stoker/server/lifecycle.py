@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -21,6 +22,7 @@ from stoker.engine.threads import abandon_all
 from stoker.errors import MachineError, StokerError
 from stoker.fleet.operator import act_and_look
 from stoker.server import control
+from stoker.server.configuration import ServiceSecrets
 from stoker.server.events.webhooks import WebhookEndpoint
 from stoker.server.service import Service
 from stoker.server.store_monitor import StoreMonitor
@@ -105,8 +107,17 @@ class ServerProcess:
     """Runs the service and its HTTP thread, and handles signals and health checks."""
 
     def __init__(
-        self, store: Store, settings: Settings, owner: RunOwner, listener: socket.socket, secrets: dict[str, bytes]
+        self,
+        store: Store,
+        settings: Settings,
+        owner: RunOwner,
+        listener: socket.socket,
+        secrets: ServiceSecrets,
+        may_reload: Callable[[], bool],
     ) -> None:
+        """`may_reload` returns whether the configuration on disk is fit to be loaded."""
+        self._may_reload = may_reload
+        self._is_reloading = False
         self._store = store
         self._settings = settings
         self._url = _base_url(settings, listener)
@@ -115,13 +126,17 @@ class ServerProcess:
         self._stop_signals: list[float] = []
         """The monotonic time of each SIGTERM or SIGINT."""
         self._had_terminal = os.isatty(sys.stderr.fileno())
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._on_sighup)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # before any child can inherit a reload's mask
         self._store_monitor = StoreMonitor(store, self._while_waiting_for_store)
         self._app: ASGIApp | None = None
         self._http = HttpThread(self._handle_http, listener)
-        self._service = service = Service(store, settings, owner, self._url, self._store_monitor)
+        self._service = service = Service(store, settings, owner, self._url, self._store_monitor, secrets.alert_urls)
         routes = [
             Route(
-                "/webhooks/github", WebhookEndpoint(service.inbox, service.repositories, secrets).post, methods=["POST"]
+                "/webhooks/github",
+                WebhookEndpoint(service.inbox, service.repositories, secrets.webhooks).post,
+                methods=["POST"],
             ),
             Route("/healthz", self._health),
         ]
@@ -177,11 +192,13 @@ class ServerProcess:
         self._stop_requested.set()
 
     def _on_sighup(self) -> None:
-        """Stop only if the terminal is gone, because SIGHUP is often sent to make a daemon reload."""
+        """Reload, unless the signal means that the terminal is gone."""
         if self._had_terminal and not os.isatty(sys.stderr.fileno()):
             self._stop_requested.set()
-        else:
-            log.info("received SIGHUP, and ignored it; restart the service to make it read its configuration again")
+        elif not self._stop_requested.is_set() and self._may_reload():
+            log.info("received SIGHUP: reloading the configuration")
+            self._is_reloading = True
+            self._stop_requested.set()
 
     async def _become_ready(self) -> None:
         repositories = self._service.repositories
@@ -219,8 +236,8 @@ class ServerProcess:
         if engine.jobs_running:
             log.info("leaving %s running, for the next start to pick up", plural(engine.jobs_running, "job"))
 
-    async def run(self) -> None:
-        """Serve until told to stop.
+    async def run(self, control_socket: socket.socket) -> bool:
+        """Serve until told to stop or to reload. Return True for a reload, which leaves the running jobs as they are.
 
         A part that fails ends the process, since a restart repairs what a half-working service would hide.
         """
@@ -230,11 +247,9 @@ class ServerProcess:
             loop.add_signal_handler(number, self._on_stop_signal, number)
             # Unlike the loop's handler, which is still called, this one also runs while the loop is blocked.
             signal.signal(number, lambda *_: self._stop_signals.append(time.monotonic()))
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-            loop.add_signal_handler(signal.SIGHUP, self._on_sighup)
         service.engine.resume()
         execute = partial(_execute_control_request, service)
-        control_server = await control.listen(self._store.home, self._url, execute)
+        control_server = await control.listen(control_socket, self._url, execute)
         try:
             async with asyncio.TaskGroup() as tasks:
                 http = tasks.create_task(self._http.wait())
@@ -242,11 +257,14 @@ class ServerProcess:
                 background = [tasks.create_task(coroutine) for coroutine in service.background_tasks()]
                 await self._become_ready()
                 await self._stop_requested.wait()
-                await self._drain()
+                if self._stop_signals or not self._is_reloading:
+                    await self._drain()
+                control_server.close()
                 self._http.stop()
                 await http
                 for task in (*background, reports):
                     task.cancel()
+                await service.finish_alerts()
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
         finally:
@@ -255,3 +273,4 @@ class ServerProcess:
             for repository in service.repositories.values():
                 repository.close()
             abandon_all()
+        return self._is_reloading and not self._stop_signals

@@ -1,6 +1,7 @@
 """Constructs the parts of the service, and gives each one the collaborators that it needs."""
 
-from collections.abc import Callable, Coroutine
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,8 @@ from stoker.fleet.fleet import open_service_fleet
 from stoker.github.access import open_access
 from stoker.protocol import wire
 from stoker.protocol.events import JobEvent
+from stoker.server.alerts.monitor import AlertMonitor
+from stoker.server.alerts.sender import AlertSender
 from stoker.server.background.auto_bisection import AutoBisection
 from stoker.server.background.auto_quarantine import AutoQuarantine
 from stoker.server.background.restart import restart_on_failure
@@ -33,9 +36,11 @@ from stoker.server.trust.environment import agent_environment
 from stoker.server.trust.policy import ServedPolicy
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.scheduling.owners import RunOwner
+from stoker.store.service.alerts import AlertOutbox
 from stoker.store.service.repositories import clear_fetch_problems
 from stoker.store.store import Store
 
+_LAST_ALERT_SECONDS = 5
 _AGENT_RECONNECT_SECONDS = 3600
 """How long a job on this machine keeps running while the service is down."""
 
@@ -49,7 +54,9 @@ class _ServiceObserver:
         publisher: WorkflowRunPublisher,
         quarantine: AutoQuarantine,
         bisection: AutoBisection,
+        alerts: AlertMonitor,
     ) -> None:
+        self._alerts = alerts
         self._bisection = bisection
         self._github = github
         self._publisher = publisher
@@ -60,6 +67,7 @@ class _ServiceObserver:
         self._publisher.publish(run)
         self._quarantine.run_changed(run)
         self._bisection.run_changed(run)
+        self._alerts.run_changed(run)
 
     def job_changed(self, job: JobRecord) -> None:
         self._github.job_changed(job)
@@ -72,7 +80,13 @@ class Service:
     """The wiring of the service. No part refers back to it. Create it inside a running event loop."""
 
     def __init__(
-        self, store: Store, settings: Settings, owner: RunOwner, url: str, store_monitor: StoreMonitor
+        self,
+        store: Store,
+        settings: Settings,
+        owner: RunOwner,
+        url: str,
+        store_monitor: StoreMonitor,
+        alert_urls: Mapping[str, str],
     ) -> None:
         self._database = store.database
         self._store_monitor = store_monitor
@@ -89,7 +103,10 @@ class Service:
         publisher = WorkflowRunPublisher(store, self.repositories, self.event_queue, url)
 
         self.fleet = open_service_fleet(store, settings, agent_environment(settings), _AGENT_RECONNECT_SECONDS)
-        observer = _ServiceObserver(self.github, publisher, self._quarantine, self._bisection)
+        self._alerts = AlertMonitor(store, settings, self.fleet)
+        outbox = AlertOutbox(store.database)
+        self._alert_senders = [AlertSender(outbox, name, address, url) for name, address in alert_urls.items()]
+        observer = _ServiceObserver(self.github, publisher, self._quarantine, self._bisection, self._alerts)
         policy = ServedPolicy(store, settings, self.github)
         journal = StoreJournal(store)
         self.engine = Engine(
@@ -114,6 +131,9 @@ class Service:
             restart_on_failure("auto-quarantine", self._quarantine.run),
             restart_on_failure("looking for what to bisect", self._bisection.find_questions),
             restart_on_failure("bisecting", partial(self._bisection.bisect, self.engine, self.github.bisection_ended)),
+            restart_on_failure("watching the fleet for alerts", self._alerts.watch_fleet),
+            restart_on_failure("watching benchmarks for alerts", self._alerts.watch_benchmarks),
+            *(restart_on_failure("sending alerts", sender.run) for sender in self._alert_senders),
         ]
         if self.repositories:  # without any, the service only shows the user's own runs, and must delete none
             tasks.append(restart_on_failure("retention", self._retention.run))
@@ -124,3 +144,6 @@ class Service:
             tasks.append(restart_on_failure(f"{name}: polling", poll))
             tasks.append(restart_on_failure(f"{name}: running schedules", schedule))
         return tasks
+
+    async def finish_alerts(self) -> None:
+        await asyncio.gather(*(sender.finish(_LAST_ALERT_SECONDS) for sender in self._alert_senders))

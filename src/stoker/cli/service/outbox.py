@@ -1,9 +1,10 @@
-"""`stoker outbox`: lists and retries the reports that have not reached GitHub."""
+"""`stoker outbox`: lists and retries the reports for GitHub, and the alerts, that have not arrived."""
 
 import click
 
 from stoker.cli.terminal import output
 from stoker.config import files
+from stoker.store.service.alerts import AlertEntry, AlertOutbox
 from stoker.store.service.outbox import Outbox, OutboxEntry
 from stoker.store.store import Store
 from stoker.wording import one_line, plural
@@ -20,20 +21,39 @@ def _document(entry: OutboxEntry) -> dict[str, object]:
     }
 
 
+def _alert_document(entry: AlertEntry) -> dict[str, object]:
+    return {
+        "url_env": entry.webhook,
+        "event": entry.event,
+        "message": entry.message,
+        "state": entry.state,
+        "problem": entry.problem or None,
+    }
+
+
+def _print_table(rows: list[list[object]]) -> None:
+    if rows:
+        output.echo(output.table([[one_line(str(cell or "")) for cell in row] for row in rows]))
+
+
 @click.command()
-@click.option("--retry", is_flag=True, help="Make the service resend the failed reports now.")
+@click.option("--retry", is_flag=True, help="Make the service resend the failed reports and alerts now.")
 @output.json_option
 def outbox(retry: bool, as_json: bool) -> None:
-    """List the reports that have not reached GitHub, and why."""
+    """List the reports for GitHub and the alerts that have not arrived, and why."""
     with Store(files.home()) as store:
-        reports = Outbox(store.database)
+        report_outbox, alert_outbox = Outbox(store.database), AlertOutbox(store.database)
         if retry:
-            output.echo(f"{plural(reports.retry(), 'report')} will be sent again", to_stderr=as_json)
-        unsent = list(map(_document, reports.unsent()))
+            retried = plural(report_outbox.retry(), "report")
+            if count := alert_outbox.retry():
+                retried += f" and {plural(count, 'alert')}"
+            output.echo(f"{retried} will be sent again", to_stderr=as_json)
+        reports, alerts = list(map(_document, report_outbox.unsent())), alert_outbox.unsent()
     if as_json:
-        output.print_json({"reports": unsent})
-    elif unsent:
-        rows = [
+        output.print_json({"reports": reports, "alerts": list(map(_alert_document, alerts))})
+        return
+    _print_table(
+        [
             [
                 report["state"],
                 f"run {report['run']}",
@@ -42,8 +62,9 @@ def outbox(retry: bool, as_json: bool) -> None:
                 report["name"],
                 report["problem"],
             ]
-            for report in unsent
+            for report in reports
         ]
-        output.echo(output.table([[one_line(str(cell or "")) for cell in row] for row in rows]))
-    else:
+    )
+    _print_table([[alert.state, f"alert for ${alert.webhook}", alert.problem, alert.message] for alert in alerts])
+    if not reports and not alerts:
         output.echo("No report is waiting.")

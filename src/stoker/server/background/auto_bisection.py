@@ -16,6 +16,7 @@ from stoker.config.settings import Settings
 from stoker.engine.engine import Engine
 from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
+from stoker.server.background.default_branch import DefaultBranchRuns
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.results.bisections import BisectionRecord, TryRecord
 from stoker.store.store import Store
@@ -29,9 +30,6 @@ _MAX_DAYS = 3
 """A bisection ends after so many days, or with so many days' budget spent. The next ones are waiting for it."""
 _MAX_TRIES = 300
 _TOO_COSTLY = "a single try takes more GPU time than 'bisect_hours' allows"
-_EVENTS = ("push", "schedule", "workflow_dispatch", "workflow_run")
-_RUNS_AT_START = 20
-"""So many of the latest runs are looked at again after a restart, which may have come before their turn."""
 
 log = logging.getLogger(__name__)
 
@@ -72,26 +70,19 @@ class AutoBisection:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
-        self._finished_runs: asyncio.Queue[RunRecord] = asyncio.Queue()
+        self._finished_runs = DefaultBranchRuns(store, is_wanted=bool(settings.verdicts.bisect_hours))
         self._has_work = asyncio.Event()
 
     def run_changed(self, run: RunRecord) -> None:
-        is_wanted = self._settings.verdicts.bisect_hours and run.origin == "served" and not run.bisection
-        if is_wanted and run.conclusion in ("success", "failure") and run.event in _EVENTS:
-            self._finished_runs.put_nowait(run)
+        self._finished_runs.run_changed(run)
 
     def _request(self, run_id: int) -> RunRequest:
         return msgspec.json.decode(self._store.runs.request(run_id), type=RunRequest)
 
     async def find_questions(self) -> None:
-        for run in reversed(self._store.runs.latest(None, _RUNS_AT_START)):
-            if (run.finished_at or 0) > time.time() - _DAY:
-                self.run_changed(run)
-        while run := await self._finished_runs.get():
-            default_branch = self._request(run.id).event.get("repository", "default_branch")
-            if run.ref == f"refs/heads/{default_branch}" and run.branch == default_branch:
-                for question in await asyncio.to_thread(self._questions, run):
-                    self._add(question)
+        async for run in self._finished_runs.follow():
+            for question in await asyncio.to_thread(self._questions, run):
+                self._add(question)
 
     def _questions(self, run: RunRecord) -> list[Question]:
         with Store(self._store.home) as store:

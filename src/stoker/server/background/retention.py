@@ -11,6 +11,7 @@ from stoker.errors import StokerError
 from stoker.git.clone import clone_folder
 from stoker.server.repositories.repository import Repositories
 from stoker.store.maintenance.retention import remove_expired
+from stoker.store.service.alerts import AlertOutbox
 from stoker.store.service.events import EventLog
 from stoker.store.service.served_runs import ServedRuns
 from stoker.store.store import Store
@@ -18,6 +19,8 @@ from stoker.store.store import Store
 _INTERVAL = 86_400
 _MIN_EVENT_DAYS = 7
 """Deliveries are remembered for at least this long, because GitHub can redeliver one for three days."""
+_MIN_ALERT_DAYS = 30
+"""An alert is remembered for longer than its regression counts as new, or it would be sent again."""
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +30,7 @@ def _delete_expired(home: Path, settings: Settings, now: float) -> None:
     with Store(home) as store:
         removed = remove_expired(store, now, server.keep_days, settings.actions.cache_days, server.results_days)
         events = EventLog(store.database).delete_handled(now - 86_400 * max(server.keep_days, _MIN_EVENT_DAYS))
+        AlertOutbox(store.database).delete_closed(now - 86_400 * max(server.keep_days, _MIN_ALERT_DAYS))
         served_runs = ServedRuns(store.database)
         served_runs.delete_unused_approvals(now - 86_400 * server.keep_days)
         needed = {clone_folder(home, name) for name in (*settings.repos, *served_runs.repositories())}

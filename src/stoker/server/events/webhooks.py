@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import sqlite3
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
@@ -48,15 +48,16 @@ def _app_secrets(settings: Settings) -> dict[str, bytes]:
     return {name.lower(): secret for name, entry in settings.repos.items() if settings.uses_app_webhook(entry)}
 
 
-def pop_webhook_secrets(settings: Settings) -> dict[str, bytes]:
-    """Return each repository's webhook secret, and remove it from the environment so that no child inherits it."""
+def read_webhook_secrets(settings: Settings, environment: Mapping[str, str]) -> dict[str, bytes]:
+    """Return each repository's webhook secret."""
     variables = {name: entry.webhook_secret_env for name, entry in settings.repos.items() if entry.webhook_secret_env}
     for name, variable in variables.items():
-        if not os.environ.get(variable):
+        if not environment.get(variable):
             message = f'[repos."{name}"] takes its webhook secret from ${variable}, which is unset or empty'
             raise StokerError(message, "set it to the secret of the webhook, or drop 'webhook_secret_env' to poll")
-    values = {variable: os.fsencode(os.environ.pop(variable)) for variable in set(variables.values())}
-    return _app_secrets(settings) | {name.lower(): values[variable] for name, variable in variables.items()}
+    return _app_secrets(settings) | {
+        name.lower(): os.fsencode(environment[variable]) for name, variable in variables.items()
+    }
 
 
 class WebhookEndpoint:

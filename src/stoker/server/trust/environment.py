@@ -9,7 +9,7 @@ from stoker.config.settings import Settings
 
 def _credential_variables(settings: Settings) -> set[str]:
     """Return the variables that hold the service's credentials. Each setting that ends in `_env` names one."""
-    tables = (settings.server, settings.github, *settings.repos.values(), *settings.pools.values())
+    tables = (settings.server, settings.github, *settings.repos.values(), *settings.pools.values(), *settings.alerts)
     named = (getattr(table, key) for table in tables for key in table.__struct_fields__ if key.endswith("_env"))
     return {KEY_VARIABLE, "CREDENTIALS_DIRECTORY", *filter(None, named)}
 

@@ -14,7 +14,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from stoker import __version__
-from stoker.fleet.documents import MachineState, fleet_document
+from stoker.fleet.documents import MachineState, machine_documents
 from stoker.server.repositories.repository import Repositories
 from stoker.server.web.context import RequestContext
 from stoker.server.web.pages.fleet import UNFINISHED_STATUSES
@@ -95,7 +95,7 @@ def _fleet_metrics(context: RequestContext) -> list[Metric]:
         "stoker_machine_leased_gpus", "The GPUs that jobs hold, even if quarantined.", labels=labels[:2]
     )
     local = GaugeMetricFamily("stoker_gpus", "This machine's GPUs.", labels=["state"])
-    for machine in fleet_document(context.store, context.machines()).machines:
+    for machine in machine_documents(context.store, context.machines()):
         for state in get_args(MachineState):
             states.add_metric([machine.name, machine.pool, state], state == machine.state)
         if machine.state == "unreachable":

@@ -1,0 +1,1 @@
+"""Alerts: notices what a team should hear of without looking, and sends it to their webhooks."""

@@ -1,0 +1,54 @@
+"""Reloads the configuration, by starting the program again in the same process.
+
+The service can already stop at any moment and take its jobs over again, so this applies every key, and no part has to
+know that its settings can change. The listening sockets stay open meanwhile, so a client waits and is not refused.
+"""
+
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NoReturn
+
+import msgspec
+from msgspec import Struct
+
+from stoker.config.settings import Settings
+
+_VARIABLE = "STOKER_HANDOVER_FD"
+
+
+class Handover(Struct, frozen=True):
+    """What the program passes on to its next start."""
+
+    http_fd: int
+    control_fd: int
+    last_good: Settings
+    """The configuration to go back to, if the service cannot start with the new one."""
+    has_failed: bool = False
+    """That has happened, so `last_good` is to be used."""
+
+
+def start_again(handover: Handover, environment: Mapping[str, str]) -> NoReturn:
+    """Another SIGHUP is held back until the next start is ready for it, since it would end the process."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    file = os.memfd_create("stoker-handover")
+    os.pwrite(file, msgspec.json.encode(handover), 0)
+    for number in (file, handover.http_fd, handover.control_fd):
+        os.set_inheritable(number, True)
+    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**environment, _VARIABLE: str(file)})
+
+
+def take_handover() -> Handover | None:
+    """Return what the previous start has passed on, if this is a reload."""
+    if not (number := os.environ.pop(_VARIABLE, "")):
+        return None
+    with open(int(number), "rb") as file:
+        handover = msgspec.json.decode(file.read(), type=Handover)
+    for descriptor in (handover.http_fd, handover.control_fd):
+        os.set_inheritable(descriptor, False)
+    with suppress(ChildProcessError):  # the previous start's children have ended, and nothing else knows of them
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    return handover
