@@ -176,8 +176,18 @@ def test_the_fleet_shows_holders_and_releases_a_gpu(page, lab):
     screenshot(page, "fleet")
     page.get_by_role("button", name="Release").click()
     expect(page.locator(".gpu.free")).to_have_count(3)
+    page.locator(".gpu.leased").get_by_role("button", name="Quarantine").click()
+    expect(page.locator(".gpu.quarantined .tag")).to_have_text(["leased", "quarantined"])
+    page.get_by_role("button", name="Release").click()
+    page.get_by_placeholder("Reason").fill("new driver")
+    page.get_by_role("button", name="Drain").click()
+    expect(page.locator(".tag.state")).to_have_text("draining")
+    (waiting,) = lab.send("fork", {})
+    expect(page.locator(".queue li")).to_contain_text("it is drained (new driver)", timeout=30_000)
     lab.box.mark("go")
     lab.wait(run)
+    page.get_by_role("button", name="Resume").click()
+    assert lab.wait(waiting)["conclusion"] == "success"
 
 
 def test_the_heat_map_and_the_benchmarks_name_what_was_planted(page):

@@ -19,8 +19,11 @@ from stoker.wording import format_duration
 
 _ROUND_INTERVAL = 0.5
 """Events start a round at once. This notices what has none, such as another process's drain."""
-_RECALL_GRACE = 2.0
-"""For how many seconds a job that is on its way back keeps those behind it from taking its turn."""
+_RECALL_GRACE = 15.0
+"""For how many seconds a job that is on its way back keeps those behind it from taking its turn.
+
+It is usually back at once, but its host may have been cut off.
+"""
 
 log = logging.getLogger(__name__)
 
@@ -127,6 +130,8 @@ class AdmissionQueue:
                     job.recall("the service is stopping")
             elif placer.must_leave(job):
                 job.recall("its machine was taken out of service")
+            elif placer.may_move(job) and isinstance(first_in_line.get(job.group), Busy):
+                job.recall("an earlier job is to have its place")
             elif placer.may_move(job):
                 other, offer = _best_offer(job, placers)
                 is_elsewhere = isinstance(offer, Start) and (other, offer.machine) != (placer, job.machine)

@@ -207,7 +207,7 @@ class HostPlacer:
 
     def may_move(self, job: QueuedJob) -> bool:
         has_choice = len(job.pools) > 1 or len(self._in_use) > 1
-        return has_choice and self._hosts[job.machine].claims[job].has_had_to_wait
+        return has_choice and self._hosts[job.machine].claims[job].is_queued
 
     def handle_event(self, job: QueuedJob, event: JobEvent) -> None:
         host = self._hosts[job.machine]
