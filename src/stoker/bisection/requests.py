@@ -44,6 +44,7 @@ def request_at(
         payload |= {"before": before, "head_commit": head, "commits": [head]}
     event = replace(template.event, payload=payload)
     request = replace(template, sha=sha, commit_time=commit.committed_at, event=event)
+    request = replace(request, commit_message=commit.message, author=commit.author)
     workflows = read_workflow_set(git, sha)
     if entry := workflows.entries.get(template.source.file):
         loaded = workflows.load(entry, partial(fetch_workflow, open_sources(request)))

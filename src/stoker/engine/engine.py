@@ -20,6 +20,7 @@ from stoker.engine.request import RunRequest
 from stoker.engine.run import ActiveRun
 from stoker.engine.sweep_tries import SweepTry
 from stoker.errors import StokerError
+from stoker.expressions.values import to_text
 from stoker.store.history.records import RunRecord
 from stoker.store.store import is_corruption_error
 from stoker.transport.cancel_notes import CancelNote
@@ -27,10 +28,33 @@ from stoker.workflow.model import Conclusion, Workflow
 
 POLL = 0.2
 """How often the store is checked for what other processes want: a cancel, or a concurrency group."""
+_MAX_MESSAGE = 4000
 _MACHINE_ERRORS = (sqlite3.OperationalError, OSError)
 """Such as a full disk. No single run is to blame for these."""
 
 log = logging.getLogger(__name__)
+
+
+def new_run_record(request: RunRequest, workflow: Workflow, owner: str) -> RunRecord:
+    """Return the record of a run's first attempt, which is not stored yet."""
+    return RunRecord(
+        project=request.project,
+        file=workflow.file,
+        workflow=workflow.name,
+        pull_title=to_text(request.event.get("pull_request", "title")),
+        commit_message=(to_text(request.event.get("head_commit", "message")) or request.commit_message)[:_MAX_MESSAGE],
+        author=request.author,
+        event=request.event.name,
+        ref=request.event.ref,
+        branch=request.branch,
+        sha=request.sha,
+        actor=to_text(request.event.get("sender", "login")),
+        command=request.command,
+        owner=owner,
+        origin=request.origin,
+        selection=request.selection_key,
+        bisection=request.bisection,
+    )
 
 
 class Engine:
@@ -64,23 +88,8 @@ class Engine:
 
         If `held` gives a reason, the run waits outside all concurrency groups until `release` is called.
         """
-        record = RunRecord(
-            project=request.project,
-            file=workflow.file,
-            workflow=workflow.name,
-            event=request.event.name,
-            ref=request.event.ref,
-            branch=request.branch,
-            sha=request.sha,
-            actor=str(request.event.get("sender", "login")),
-            command=request.command,
-            owner=self.owner.name,
-            origin=request.origin,
-            selection=request.selection_key,
-            bisection=request.bisection,
-            held=bool(held),
-            reason=held,
-        )
+        record = new_run_record(request, workflow, self.owner.name)
+        record.held, record.reason = bool(held), held
         with self.changing():
             self._store.create_run(record, msgspec.json.encode(request))
             with self.containing_bugs(record.id):
@@ -115,7 +124,8 @@ class Engine:
         if self._store.runs.get(run_id).held:
             raise StokerError(f"run {run_id} was never approved", "push the commit again, and approve that run")
         with self.changing():
-            record = self._store.runs.start_next_attempt(run_id, self.owner.name)
+            actor = to_text(request.github.get("triggering_actor"))
+            record = self._store.runs.start_next_attempt(run_id, self.owner.name, actor)
             self._journal.save_request(run_id, request)
             with self.containing_bugs(run_id):
                 record.title = title_of(workflow, request.contexts(workflow, record))

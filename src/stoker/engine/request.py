@@ -30,6 +30,9 @@ class RunRequest(Struct, frozen=True, kw_only=True):
     sha: str
     commit_time: float = 0
     """0 for a snapshot of uncommitted work."""
+    commit_message: str = ""
+    """Of a pull request's head, and not of its merge. A snapshot has that of the commit below it."""
+    author: str = ""
     source: WorkflowSource
     called: dict[str, WorkflowSource] = {}
     """The workflows that the run calls, by `call_key`."""

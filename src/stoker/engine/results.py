@@ -27,6 +27,8 @@ def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecor
         job=job.leg_name,
         job_key=job.path,
         run=str(run.id),
+        title=run.display_title,
+        author=run.author,
         attempt=job.attempt,
         commit=run.sha,
         commit_time=request.commit_time,

@@ -159,6 +159,9 @@ class ActiveRun:
         if facts.apply(self._graph, task, fact):
             self._journal.add_fact(self.record.id, fact)
             self._loop.mark_dirty(self.record.id)
+            if task is self._graph.root and task.stop_reason and task.state == "running":
+                self.record.reason = task.stop_reason  # steps under `always()` may go on for a long time
+                self._store.runs.save(self.record)
 
     def _finish(self, task: Task, outcome: Finished) -> None:
         self._add_fact(task, facts.TaskEnded(task.key, outcome))

@@ -12,7 +12,7 @@ from stoker.git.command import Git, GitError, wait_for_output
 
 _REMOTE_NAME = re.compile(r"[:/]([\w.-]+)/([\w.-]+?)(?:\.git)?/?$", re.ASCII)
 _BRANCH_REF = re.compile(r"refs/(?:heads|remotes/[^/]+)/(.+)")
-_DESCRIBE_COMMIT = ("log", "-1", "--no-show-signature", "--format=%ct %P%n%B")
+_DESCRIBE_COMMIT = ("log", "-1", "--no-show-signature", "--format=%ct %P%n%an%n%B")
 _REF_FORMAT = "--format=%(refname)%00%(symref)"
 
 
@@ -31,6 +31,7 @@ class WorkTree(Struct, frozen=True):
     dirty: bool
     message: str = ""
     """The message of the last commit."""
+    author: str = ""
     is_repository: bool = True
     """False for a plain folder, such as an unpacked archive."""
     parent: str = ""
@@ -58,15 +59,17 @@ def repository_name(url: str) -> str:
 
 class CommitDetails(Struct, frozen=True):
     message: str
+    author: str
     parent: str
     """The first one, or an empty string."""
     committed_at: int
 
 
 def _parse_commit(printed: bytes) -> CommitDetails:
-    first_line, _, message = printed.decode(errors="replace").partition("\n")
+    first_line, _, rest = printed.decode(errors="replace").partition("\n")
+    author, _, message = rest.partition("\n")
     date, parent, *_ = *first_line.split(), "", ""
-    return CommitDetails(message.strip(), parent, int(date or 0))
+    return CommitDetails(message.strip(), author, parent, int(date or 0))
 
 
 def read_commit(git: Git, sha: str) -> CommitDetails:
@@ -129,6 +132,7 @@ def describe(root: Path) -> WorkTree:
         actor=settings.get("github.user", ""),
         dirty=any(row and not row.startswith("# ") for row in rows),
         message=commit.message,
+        author=commit.author,
         parent=commit.parent,
         committed_at=commit.committed_at,
         has_remote=any(urls),

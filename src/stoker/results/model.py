@@ -24,6 +24,10 @@ class JobObservation(Struct, kw_only=True, gc=False):
     """The job's name with its matrix values, which is the same in every run."""
     run: str = ""
     """The run's id in the CI that ran it."""
+    title: str = ""
+    """The title of its run, which is usually the first line of the commit's message."""
+    author: str = ""
+    """The commit's author."""
     attempt: int = 1
     url: str = ""
     commit: str = ""

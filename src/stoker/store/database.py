@@ -233,6 +233,20 @@ class Database:
         self._connection.close()
 
 
+def contains_pattern(text: str) -> str:
+    """Return a GLOB pattern that finds `text` in any case, in a value that has been through `lower`.
+
+    SQLite's `lower` and LIKE know only the case of ASCII letters.
+    """
+
+    def any_case(character: str) -> str:
+        if character.isascii():
+            return f"[{character}]" if character in "*?[\0" else character.lower()
+        return f"[{character}{character.lower()[0]}{character.upper() if len(character.upper()) == 1 else ''}]"
+
+    return f"*{''.join(map(any_case, text))}*"
+
+
 class RecordTable(Generic[Record]):
     """Stores records as rows, with a column for each field. The columns named in `json` hold encoded values."""
 

@@ -36,7 +36,7 @@ def _run_row(run: RunRecord, with_project: bool) -> list[str]:
     if with_project:
         about.append(run.project)
     status = f"{output.mark(summary.state(run))} {summary.status_word(run)}"
-    return [str(run.id), status, one_line(run.title or run.workflow)[:60], *map(one_line, about)]
+    return [str(run.id), status, one_line(run.workflow)[:30], one_line(run.display_title)[:50], *map(one_line, about)]
 
 
 @click.command()
@@ -51,7 +51,7 @@ def runs(everywhere: bool, limit: int | None, as_json: bool) -> None:
         if as_json:
             output.print_json({"runs": [documents.run_document(store, run, {}) for run in found]})
             return
-    titles = ["RUN", "RESULT", "WORKFLOW", "EVENT", "BRANCH", "STARTED", "TOOK"]
+    titles = ["RUN", "RESULT", "WORKFLOW", "TITLE", "EVENT", "BRANCH", "STARTED", "TOOK"]
     if project is None:
         titles.append("PROJECT")
     rows = [list(map(dim, titles)), *(_run_row(run, project is None) for run in found)]

@@ -48,7 +48,7 @@ def _request_for_rerun(store: Store, run: RunRecord, flags: SessionFlags, secret
         shell_on_failure=flags.shell_on_failure,
         keep_workspace=flags.keep_workspace,
     )
-    return replace(request, options=options)
+    return replace(request, options=options, github=request.github | {"triggering_actor": find_project().actor})
 
 
 def _rerun_on_server(store: Store, run: RunRecord, failed: bool, as_json: bool) -> int:

@@ -25,6 +25,8 @@ def _build_request(setup: RunSetup, decision: TriggerDecision, sha: str) -> RunR
         folder=str(setup.project.tree.root),
         sha=sha,
         commit_time=setup.project.tree.committed_at if sha == setup.project.tree.head else 0,
+        commit_message=setup.project.tree.message,
+        author=setup.project.tree.author,
         source=decision.loaded.source,
         called=decision.loaded.called,
         unfetched=decision.loaded.unfetched,

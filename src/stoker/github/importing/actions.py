@@ -28,8 +28,13 @@ class _Repository(Struct):
     full_name: str
 
 
+class _Author(Struct):
+    name: str | None = None
+
+
 class _Commit(Struct):
     timestamp: _Time
+    author: _Author | None = None
 
 
 class GitHubRun(Struct):
@@ -47,6 +52,7 @@ class GitHubRun(Struct):
     head_repository: _Repository | None = None
     """None if the run came from a fork that has been deleted."""
     head_commit: _Commit | None = None
+    display_title: str | None = None
     run_attempt: _Id = 1
 
 

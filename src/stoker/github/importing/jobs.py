@@ -56,6 +56,8 @@ def _base_observation(project: str, run: GitHubRun, source: str, time: datetime)
         source=source,
         workflow=run.path.partition("@")[0],
         run=str(run.id),
+        title=run.display_title or "",
+        author=(run.head_commit and run.head_commit.author and run.head_commit.author.name) or "",
         commit=run.head_sha,
         commit_time=run.head_commit.timestamp.timestamp() if run.head_commit else 0,
         branch=_qualified_branch(run),

@@ -22,7 +22,7 @@ def _make_payload(run: RunRecord, served: ServedRun, request: RunRequest, url: s
     """Build the `workflow_run` payload that GitHub would send for the run."""
     event = request.event
     repository, actor = event.get("repository"), event.get("sender")
-    described = {"id": run.id, "name": run.workflow, "path": run.file, "display_title": run.title or run.workflow}
+    described = {"id": run.id, "name": run.workflow, "path": run.file, "display_title": run.display_title}
     described |= {"event": run.event, "status": run.status, "conclusion": run.conclusion, "html_url": url}
     described |= {"run_number": run.number, "run_attempt": run.attempt}
     created_at = timestamp(run.created_at)

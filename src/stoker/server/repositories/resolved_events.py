@@ -40,6 +40,7 @@ class ResolvedEvent(Struct, frozen=True):
     """Returns the changed files, or None if every path filter is to pass."""
     held_back: str | None = None
     """Why the event starts no workflow, if it starts none."""
+    pull_head: GitCommit | None = None
 
 
 def pull_number(event: TriggerEvent) -> int:
@@ -174,7 +175,8 @@ def _resolve_pull_request(clone: Clone, event: TriggerEvent, default: str) -> Re
     if event.name == "pull_request" and not is_merged and (marker := find_skip_marker(head.message)):
         resolved = replace(resolved, held_back=f"the commit's message says {marker}")
     untrusted = foreign and event.name != "pull_request_target"
-    return replace(resolved, head=head.sha, is_foreign=foreign and not is_merged, untrusted=untrusted, changed=changed)
+    resolved = replace(resolved, head=head.sha, pull_head=head)
+    return replace(resolved, is_foreign=foreign and not is_merged, untrusted=untrusted, changed=changed)
 
 
 def _resolve_workflow_run(clone: Clone, event: TriggerEvent, default: str) -> ResolvedEvent:

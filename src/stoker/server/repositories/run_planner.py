@@ -136,11 +136,14 @@ class RunPlanner:
             return EventOutcome(file, reason="it is not among the repository's 'workflows' in the configuration")
         if resolved.held_back:
             return EventOutcome(file, reason=resolved.held_back)
+        head = resolved.pull_head or resolved.commit
         request = RunRequest(
             project=self._name,
             folder="",
             sha=resolved.commit.sha,
             commit_time=resolved.commit.time,
+            commit_message=head.message,
+            author=to_text(event.get("head_commit", "author", "name")) or head.author[0],
             source=entry.source,
             event=event,
             options=Options(served=True),

@@ -6,7 +6,7 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from stoker.engine.engine import Engine
+from stoker.engine.engine import Engine, new_run_record
 from stoker.expressions.values import to_text
 from stoker.server.events.workflow_run import WorkflowRunPublisher
 from stoker.server.repositories.repository import Repository
@@ -69,18 +69,9 @@ class RunLauncher:
 
     def _create_finished_run(self, plan: PlannedRun, held: bool, conclusion: Conclusion, reason: str) -> RunRecord:
         """Store a run that ends without reaching the engine's queue."""
-        request, owner = plan.request, self._engine.owner.name
-        run = RunRecord(
-            project=request.project,
-            file=plan.workflow.file,
-            workflow=plan.workflow.name,
-            event=request.event.name,
-            ref=request.event.ref,
-            branch=request.branch,
-            sha=request.sha,
-            actor=to_text(request.event.get("sender", "login")),
-            owner=owner,
-            origin=request.origin,
+        request = plan.request
+        run = replace(
+            new_run_record(request, plan.workflow, self._engine.owner.name),
             held=held,
             status="completed",
             conclusion=conclusion,

@@ -13,6 +13,7 @@ import jinja2
 from starlette.requests import Request
 
 from stoker import __version__, wording
+from stoker.expressions.values import to_text
 from stoker.server.web.auth.access import SIGN_IN_ENDED
 from stoker.server.web.auth.refused_forms import refused_form
 from stoker.server.web.views.links import benchmark_anchor, web_address
@@ -121,6 +122,7 @@ _templates.filters |= {
     "short": short_commit,
     "size": wording.format_size,
     "state": display_state,
+    "text": to_text,
     "test_time": _test_time,
     "thousands": "{:,}".format,
     "web_address": web_address,

@@ -18,7 +18,7 @@ from stoker.verdicts.failures.findings import BaseComparison, CauseKind, Failure
 from stoker.workflow.model import Conclusion
 
 Document = TypeVar("Document", bound=Struct)
-_Reason = Annotated[str, Meta(description="Why it waits, or why it ended as it did.")]
+_Reason = Annotated[str, Meta(description="Why it waits, why it is being cancelled, or why it ended as it did.")]
 _Bytes = Annotated[int | None, Meta(description="In bytes.")]
 
 
@@ -71,7 +71,7 @@ class RunDocument(Struct):
     id: int
     workflow: str
     file: str
-    title: str
+    title: Annotated[str, Meta(description="Its `run-name`, its pull request's title, or its commit's first line.")]
     project: str
     number: int
     attempt: int
@@ -87,6 +87,11 @@ class RunDocument(Struct):
     finished_at: str | None
     jobs: list[JobDocument]
     retried: Annotated[list[JobDocument], Meta(description="Tries that were repeated automatically.")]
+    commit_message: str
+    author: Annotated[str, Meta(description="The commit's author.")]
+    inputs: dict[str, Any]
+    repeated_by: Annotated[str, Meta(description="Who started this attempt, if it is not the first.")]
+    is_cancelling: Annotated[bool, Meta(description="It was cancelled, and some of its jobs have not ended yet.")]
 
 
 class GpuUsage(Struct):
@@ -247,7 +252,8 @@ def run_document(store: Store, run: RunRecord, causes: Mapping[int, FailureCause
     """Return a run's document. `causes` holds the likely causes of its failed jobs, by job id."""
     jobs = [job_document(job, causes.get(job.id)) for job in store.runs.jobs(run.id)]
     retried = [job_document(job, causes.get(job.id)) for job in store.runs.retried_jobs(run)]
-    return _from_record(RunDocument, run, jobs=jobs, retried=retried)
+    inputs = store.runs.inputs(run.id)
+    return _from_record(RunDocument, run, title=run.display_title, inputs=inputs, jobs=jobs, retried=retried)
 
 
 def artifact_document(artifact: ArtifactRecord) -> ArtifactDocument:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from stoker.gpu.health.records import GpuIncident, HealthResult
 from stoker.protocol.events import Annotation
-from stoker.store.database import Database
+from stoker.store.database import Database, contains_pattern
 from stoker.store.history.gpu_health import IS_INCIDENT
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.history.runs import UNFINISHED, RunStore
@@ -17,7 +17,11 @@ from stoker.store.service.events import EventLog, EventRecord
 
 _IN_JSON_LIST = "IN (SELECT value FROM json_each(?))"
 _IS_FAULT = """instr(body, '"result":"fault"')"""
+_SEARCHED = " || x'0a' || ".join("title pull_title commit_message author actor workflow branch sha".split())
 _MAX_ANNOTATIONS = 30
+_MAX_BRANCHES = 100
+_RECENT_RUNS = 5000
+"""How many of the latest runs are searched for their branches."""
 _MAX_GPUS = 512
 _RECENT_JOBS = 5000
 """How many of the latest jobs are searched for the GPUs of other machines."""
@@ -44,7 +48,7 @@ class RunFilter(Struct, frozen=True):
     state: str = ""
     """A status or a conclusion."""
     search: str = ""
-    """A part of the title or of the workflow's name, or the start of the commit."""
+    """A part of the title, of the commit's message, author or id, or of the actor, the workflow or the branch."""
 
 
 class UnfinishedCount(Struct, frozen=True):
@@ -123,7 +127,7 @@ class HistoryQueries:
             "event = ?": run_filter.event,
             "actor = ?": run_filter.actor,
             "? IN (status, conclusion)": run_filter.state,
-            "instr(lower(title || x'0a' || workflow) || x'0a' || sha, lower(?))": run_filter.search,
+            f"lower({_SEARCHED}) GLOB ?": run_filter.search and contains_pattern(run_filter.search),
             "id < ?": before,
             extra_condition[0]: extra_condition[1],
         }
@@ -152,6 +156,13 @@ class HistoryQueries:
         has_run = f"SELECT 1 FROM runs WHERE project = known.project AND file = known.file AND {self._visible}"
         query = f"SELECT project, file FROM run_numbers AS known WHERE EXISTS ({has_run}) ORDER BY 1, 2"
         return self._execute(query, self._visible_values).fetchall()
+
+    def recent_branches(self, project: str) -> list[str]:
+        """Return the branches and tags of the latest runs, of one project or, if none is named, of all."""
+        wanted = f"? IN ('', project) AND {self._visible} AND NOT bisection AND branch != ''"
+        recent = f"SELECT id, branch FROM runs WHERE {wanted} ORDER BY id DESC LIMIT {_RECENT_RUNS}"
+        query = f"SELECT branch FROM ({recent}) GROUP BY branch ORDER BY max(id) DESC LIMIT {_MAX_BRANCHES}"
+        return sorted(branch for (branch,) in self._execute(query, (project, *self._visible_values)))
 
     def projects_with_results(self) -> list[str]:
         """Return the projects that have results.

@@ -28,6 +28,11 @@ class RunRecord(Struct, kw_only=True):
     file: str
     workflow: str
     title: str = ""
+    """The value of the workflow's `run-name`, if it has one. People see `display_title`."""
+    pull_title: str = ""
+    commit_message: str = ""
+    author: str = ""
+    """The commit's author."""
     number: int = 0
     attempt: int = 1
     event: str
@@ -35,6 +40,8 @@ class RunRecord(Struct, kw_only=True):
     branch: str
     sha: str
     actor: str
+    repeated_by: str = ""
+    """Who started this attempt, if it is not the first."""
     command: tuple[str, ...] = ()
     """The arguments of `stoker run` that start this workflow again."""
     batch: str = ""
@@ -50,9 +57,19 @@ class RunRecord(Struct, kw_only=True):
     status: RunStatus = "queued"
     conclusion: Conclusion | None = None
     reason: str = ""
-    """Why it waits, or why it ended as it did."""
+    """Why it waits, why it is being cancelled, or why it ended as it did."""
     created_at: float = 0
     finished_at: float | None = None
+
+    @property
+    def display_title(self) -> str:
+        """The `run-name`, or else the pull request's title, the first line of the commit's message or the workflow."""
+        return self.title or self.pull_title or self.commit_message.partition("\n")[0].strip() or self.workflow
+
+    @property
+    def is_cancelling(self) -> bool:
+        """The run was cancelled, and some of its jobs have not ended yet."""
+        return self.status == "in_progress" and bool(self.reason)
 
     @property
     def setting_flags(self) -> tuple[str, ...]:
@@ -81,6 +98,21 @@ class RunRecord(Struct, kw_only=True):
         if self.origin == "fork" and self.branch != other.branch:
             return False
         return (self.origin, self.selection) == (other.origin, other.selection)
+
+
+class AttemptRecord(Struct):
+    """An attempt of a run that a later one has replaced, as it ended."""
+
+    run: int
+    attempt: int
+    title: str
+    repeated_by: str
+    conclusion: Conclusion | None
+    reason: str
+    created_at: float
+    finished_at: float | None
+    jobs: tuple[int, ...]
+    """The ids of the jobs that counted, including those that were kept from the attempt before."""
 
 
 class JobRecord(Struct, kw_only=True):

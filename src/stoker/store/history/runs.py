@@ -3,11 +3,13 @@
 import time
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from stoker.errors import StokerError
+from stoker.expressions.values import Value
 from stoker.protocol.events import Annotation
 from stoker.store.database import Database, RecordTable
-from stoker.store.history.records import JobRecord, RunRecord, StepRecord
+from stoker.store.history.records import AttemptRecord, JobRecord, RunRecord, StepRecord
 
 UNFINISHED = "status != 'completed'"
 STOPPED_REASON = "Stoker was stopped"
@@ -24,6 +26,7 @@ class RunStore:
         self._jobs = RecordTable(
             database, "jobs", JobRecord, json=("matrix", "selector", "labels", "outputs", "gpus", "boards", "identity")
         )
+        self._attempts = RecordTable(database, "attempts", AttemptRecord, json=("jobs",))
         self._steps = RecordTable(database, "steps", StepRecord)
 
     def create(self, run: RunRecord, request: bytes) -> None:
@@ -40,7 +43,7 @@ class RunStore:
             run.id = self._runs.insert(run)
             self._execute("INSERT INTO requests VALUES (?, ?)", (run.id, request))
 
-    def start_next_attempt(self, run_id: int, owner: str) -> RunRecord:
+    def start_next_attempt(self, run_id: int, owner: str, actor: str = "") -> RunRecord:
         """Start the run's next attempt. No job is current in it until it has run again or been kept."""
         with self._database.transaction():
             run = self.get(run_id)
@@ -48,12 +51,21 @@ class RunStore:
                 raise StokerError(f"run {run.id} is still going", f"wait for it, or use 'stoker cancel {run.id}'")
             if run.bisection:
                 raise StokerError(f"run {run.id} is a try of a bisection", "run its commit with 'stoker run --ref'")
-            run.attempt, run.owner, run.created_at = run.attempt + 1, owner, time.time()
+            counted = [job.id for job in self.jobs(run.id)]
+            self._attempts.insert(msgspec.convert(asdict(run) | {"run": run.id, "jobs": counted}, AttemptRecord))
+            run.attempt, run.owner, run.repeated_by, run.created_at = run.attempt + 1, owner, actor, time.time()
             run.status, run.conclusion, run.reason, run.finished_at = "queued", None, "", None
             self.save(run)
             self._execute("UPDATE runs SET cancel_reason = NULL, cancel_by_force = 0 WHERE id = ?", (run.id,))
             self._execute("UPDATE jobs SET current = 0 WHERE run = ?", (run.id,))
         return run
+
+    def at_attempt(self, run: RunRecord, attempt: int) -> tuple[RunRecord, set[int]]:
+        """Return the run as of one of its attempts, and the ids of the jobs that count in that attempt."""
+        if not (found := self._attempts.select("run = ? AND attempt = ?", run.id, attempt)):
+            return run, {job for (job,) in self._execute("SELECT id FROM jobs WHERE run = ? AND current", (run.id,))}
+        ended = {name: value for name, value in asdict(found[0]).items() if name not in ("run", "jobs")}
+        return replace(run, status="completed", **ended), set(found[0].jobs)
 
     def save(self, run: RunRecord) -> None:
         self._runs.update(run.id, run)
@@ -72,6 +84,11 @@ class RunStore:
         query = "SELECT json_extract(CAST(body AS TEXT), ?) FROM requests WHERE run = ?"
         row = self._execute(query, (path, run_id)).fetchone()
         return str(row[0] or "") if row else ""
+
+    def inputs(self, run_id: int) -> dict[str, Value]:
+        """Return the inputs that a run was started with, including the defaults that it took."""
+        inputs: dict[str, Value] = msgspec.json.decode(self.request_value(run_id, "$.inputs") or "{}")
+        return inputs
 
     def replace_request(self, run_id: int, request: bytes) -> None:
         self._execute("UPDATE requests SET body = ? WHERE run = ?", (request, run_id))

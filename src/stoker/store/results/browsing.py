@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from stoker.results.model import CaseOutcome, JobObservation
 from stoker.results.queries import find_index
+from stoker.store.database import contains_pattern
 from stoker.store.history.queries import PublicScope
 from stoker.store.results.result_store import unpack_tallies
 from stoker.store.store import Store
@@ -44,6 +45,8 @@ class ResultFilter(Struct, frozen=True, kw_only=True):
     board: str = ""
     hardware: str = ""
     job: str = ""
+    search: str = ""
+    """A part of the run's title or of the commit's author."""
     benchmark: str = ""
     signature: str = ""
     """That of a way in which jobs failed."""
@@ -101,6 +104,7 @@ class ResultQueries:
             (wanted.board, "? IN (SELECT value FROM json_each(boards))", (wanted.board,)),
             (wanted.hardware, "hardware = ?", (wanted.hardware,)),
             (wanted.job, "job = ?", (wanted.job,)),
+            (wanted.search, "lower(title || x'0a' || author) GLOB ?", (contains_pattern(wanted.search),)),
             (wanted.by_hand, "by_hand", ()),
             (wanted.benchmark, _HAS_BENCHMARK, (wanted.project, wanted.benchmark)),
             (wanted.signature, _HAS_SIGNATURE, (wanted.signature,)),

@@ -40,9 +40,9 @@ class ObservationStore:
     def select(self, where: str, *values: object) -> list[JobObservation]:
         found = []
         for (
-            number, project, source, workflow, job, run, attempt, url, commit, commit_time, uncommitted, branch,
-            time, machine, boards, hardware, conclusion, failed_step, machine_fault, throttled, job_key, driver, sweep,
-            tries, failed_tries, by_hand, bisection,
+            number, project, source, workflow, job, run, title, author, attempt, url, commit, commit_time, uncommitted,
+            branch, time, machine, boards, hardware, conclusion, failed_step, machine_fault, throttled, job_key, driver,
+            sweep, tries, failed_tries, by_hand, bisection,
         ) in self._execute(f"SELECT {', '.join(_COLUMNS)} FROM observations WHERE {where}", values):  # fmt: skip
             found.append(JobObservation(
                 id=number, project=project, source=source, workflow=workflow, job=job, run=run, attempt=attempt,
@@ -50,7 +50,7 @@ class ObservationStore:
                 time=time, machine=machine, boards=_BOARD_LIST.decode(boards), hardware=hardware,
                 conclusion=conclusion, failed_step=failed_step, machine_fault=bool(machine_fault),
                 throttled=bool(throttled), job_key=job_key, driver=driver, sweep=sweep, tries=tries,
-                failed_tries=failed_tries, by_hand=bool(by_hand), bisection=bisection,
+                failed_tries=failed_tries, by_hand=bool(by_hand), bisection=bisection, title=title, author=author,
             ))  # fmt: skip
         return found
 

@@ -56,6 +56,8 @@ def _require_result(result: T | None) -> T:
 def _run_document(context: RequestContext, run: RunRecord, causes: Mapping[int, FailureCause]) -> schemas.ApiRun:
     """Return a run's document, without what the viewer may not see."""
     document = documents.run_document(context.store, run, causes)
+    if context.viewer.public:
+        document.inputs = {}
     if not context.viewer.sees_everything:
         public_reasons = {job.id: job.public_reason for job in context.store.runs.jobs(run.id)}
         for job in document.jobs + document.retried:

@@ -63,7 +63,7 @@ PARAMETERS: dict[str, tuple[dict[str, Any], str]] = {
     "event": (_TEXT, "Such as `push`."),
     "actor": (_TEXT, "A login, or the name of a token."),
     "state": ({"enum": list(STATE_LABELS)}, "A status or a conclusion."),
-    "search": (_TEXT, "A part of a run's title, workflow or commit, or of a test's name."),
+    "search": (_TEXT, "A part of a run's title, message, author, workflow, branch or commit, or of a test's name."),
     "limit": (_ID | {"maximum": handlers.MAX_LIMIT, "default": handlers.DEFAULT_LIMIT}, "How many at most."),
     "before": (_ID, "The `next` of the page before."),
     "step": ({"type": "integer", "minimum": 0}, "One step's number. 0 is the job's set-up and clean-up."),

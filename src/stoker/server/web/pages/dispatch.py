@@ -139,9 +139,10 @@ class DispatchPages:
 
     async def _new_form(self, context: RequestContext) -> Response:
         context.refuse_anonymous()
-        return await self._render_form(
-            context, {name: context.text(name) for name in ("repository", "workflow", "ref")}
-        )
+        form = {name: context.text(name) for name in ("repository", "workflow", "ref")}
+        if context.text("project") in self._repositories:
+            form["repository"] = context.text("project")
+        return await self._render_form(context, form)
 
     async def _changed_form(self, context: RequestContext) -> Response:
         """Render the form for another branch or workflow, without starting anything."""

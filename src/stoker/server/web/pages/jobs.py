@@ -46,6 +46,8 @@ def _render_tab(
     context: RequestContext, tab: str, run: RunRecord, job: JobRecord, steps: list[StepRecord], **values: Any
 ) -> Response:
     tries = context.store.runs.jobs(run.id, replaced=True)
+    attempt = run.attempt if job.current else job.attempt
+    shown_run, counted = context.store.runs.at_attempt(run, attempt)
     observation = _reported_observation(context, run, job)
     tests = context.store.results.tests([observation]).get(observation.id) if observation else None
     cause = failure_causes(context, run, tries).get(job.id) if job.failed else None
@@ -53,10 +55,11 @@ def _render_tab(
     return context.render(
         f"job_{tab}.html",
         tab=tab,
-        run=run,
+        run=shown_run,
+        latest=run,
         job=job,
         steps=steps,
-        siblings=[other for other in tries if other.current],
+        siblings=[other for other in tries if other.id in counted],
         tries=[other for other in tries if other.key == job.key],
         cause=cause,
         evidence=cause_links(context, run, job, cause) if cause else [],

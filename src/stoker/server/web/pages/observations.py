@@ -4,6 +4,7 @@ import statistics
 import time
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from starlette.responses import Response
 from starlette.routing import Route
 
@@ -54,7 +55,7 @@ def stored_job_ids(context: RequestContext, jobs: list[JobObservation]) -> set[i
 
 def _list_page(context: RequestContext) -> Response:
     links = select_links(context, select_project(context)[1])
-    wanted, results = select_filter(context, links), context.store.results
+    wanted, results = replace(select_filter(context, links), search=context.text("search")), context.store.results
     found = context.results.jobs(wanted, PAGE_SIZE + 1, context.number("before"))
     jobs = found[:PAGE_SIZE]
     tests, logged = results.tests(jobs), context.store.failures.of_all(jobs)

@@ -27,13 +27,18 @@ _LISTED_BISECTIONS = 10
 _REFRESH_SECONDS = 300
 
 
-def select_project(context: RequestContext) -> tuple[list[str], str]:
-    """Return the projects that have results, and the one that the query names: by default, that of the last run."""
+def _projects_with_results(context: RequestContext) -> list[str]:
     known = context.history.projects_with_results()
     if public := context.viewer.public:
         known = [name for name in known if name in public.projects]
         if not public.projects:
             context.refuse_anonymous()
+    return known
+
+
+def select_project(context: RequestContext) -> tuple[list[str], str]:
+    """Return the projects that have results, and the one that the query names: by default, that of the last run."""
+    known = _projects_with_results(context)
     if not (named := context.text("project")):
         latest = [run.project for run in context.history.runs(RunFilter(), 1) if run.project in known]
         return known, next(iter(latest + known), "")
@@ -61,7 +66,11 @@ def query_results(
 
 def _page_values(context: RequestContext, of_benchmarks: bool) -> dict[str, Any]:
     """Return what both pages show. A branch without results is dropped, since a change of project leaves it behind."""
-    projects, project = select_project(context)
+    named = context.text("project")
+    if named not in (projects := _projects_with_results(context)) and named in dict(context.history.workflows()):
+        projects, project = sorted([*projects, named]), named  # it was chosen on the list of runs
+    else:
+        projects, project = select_project(context)
     links, missing_branch = select_links(context, project), ""
     if links.branch and not context.results.has_branch(project, links.branch):
         links, missing_branch = replace(links, branch=""), links.branch

@@ -8,6 +8,7 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from stoker.errors import MachineError
+from stoker.protocol.events import Annotation
 from stoker.server.web.context import RequestContext
 from stoker.server.web.queries.messages import CausesQuery
 from stoker.server.web.rendering import STATE_LABELS, display_state
@@ -105,7 +106,8 @@ def _run_list_page(has_repositories: bool, context: RequestContext) -> Response:
         tallies={run: job_graph.count_states(counts) for run, counts in states.items()},
         waits=waits,
         awaiting_approval=context.history.awaiting_approval(waits),
-        projects=sorted({name for name, _ in workflows}),
+        projects=sorted({name for name, _ in workflows} | {project} - {""}),
+        branches=sorted({*context.history.recent_branches(project), context.text("branch")} - {""}),
         files=sorted({file for name, file in workflows if project in ("", name)}),
     )
 
@@ -124,14 +126,19 @@ def _failure_excerpt(context: RequestContext, job: JobRecord) -> tuple[StepRecor
     return step, logs.render_excerpt(context.store.logs.tail(job, step.number, _EXCERPT_LINES) if step else b"")
 
 
+def _numbered_annotations(context: RequestContext, jobs: set[int]) -> list[tuple[int, int, int, Annotation]]:
+    """Return each distinct annotation after its first job, its number in that job, and how often it was made."""
+    distinct = context.history.annotations(jobs)
+    of_job = {job: context.store.runs.annotations(job) for job in {job for job, _, _ in distinct}}
+    return [(job, of_job[job].index(remark) + 1, times, remark) for job, times, remark in distinct]
+
+
 def _run_page(github_url: str, context: RequestContext) -> Response:
-    run, store = context.run(), context.store
-    attempt = context.number("attempt", maximum=run.attempt) or run.attempt
+    latest, store = context.run(), context.store
+    attempt = context.number("attempt", maximum=latest.attempt) or latest.attempt
+    run, counted = store.runs.at_attempt(latest, attempt)
     tries = list(map(context.redact_job, store.runs.jobs(run.id, replaced=True)))
-    jobs = (
-        [job for job in tries if job.current] if attempt == run.attempt else job_graph.jobs_at_attempt(tries, attempt)
-    )
-    counted = {job.id for job in jobs}
+    jobs = [job for job in tries if job.id in counted]
     columns = job_graph.lay_out_columns(job_graph.workflow_outline(store.runs.request(run.id)), jobs)
     nodes = [node for column in columns for node in column]
     order = {node.outline.id: index for index, node in enumerate(nodes)}
@@ -142,7 +149,9 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
     return context.render(
         "run.html",
         run=run,
-        attempt=attempt,
+        latest=latest,
+        inputs={} if context.viewer.public else store.runs.inputs(run.id),
+        is_uncommitted=(store.home / "snapshots" / run.sha).is_dir(),
         columns=columns,
         tally=job_graph.count_states(map(display_state, jobs)),
         counted=counted,
@@ -154,7 +163,7 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
         causes=causes,
         evidence={job.id: cause_links(context, run, job, causes[job.id]) for job in shown_failures if job.id in causes},
         bisections=bisections_of(context, run),
-        annotations=context.history.annotations(counted),
+        annotations=_numbered_annotations(context, counted),
         artifacts=[artifact for artifact in store.artifacts.list_all(run.id) if artifact.job in listed_jobs],
         to_approve=context.commit_to_approve(run),
         awaiting_approval=[job for job in jobs if job.awaits_approval],

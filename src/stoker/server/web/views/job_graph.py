@@ -63,12 +63,6 @@ def workflow_outline(stored_request: bytes) -> tuple[JobOutline, ...]:
     return tuple(outline)
 
 
-def jobs_at_attempt(tries: list[JobRecord], attempt: int) -> list[JobRecord]:
-    """Return the tries that counted at the end of an earlier attempt, including those kept from before it."""
-    last = {job.key: job for job in tries if job.attempt <= attempt}
-    return [job for job in last.values() if job.attempt == attempt or job.conclusion == "success"]
-
-
 def count_states(states: Iterable[str] | Counter[str]) -> list[tuple[str, int]]:
     """Count jobs by state, the most urgent state first."""
     counts = Counter(states)
