@@ -4,6 +4,7 @@
     python benchmarks/serve.py start      from a webhook to the first step, beside `stoker run` of the same workflow
     python benchmarks/serve.py pages      each page with 100,000 stored jobs, beside the same page with 100
     python benchmarks/serve.py log        a million-line log in Chromium, beside a log of one line
+    python benchmarks/serve.py followers  the service's CPU time while 200 pages follow a live log, beside release 0.1.0
 
 It drives the real command through the tests' sandbox. The status is 1 if a target is missed.
 """
@@ -11,6 +12,9 @@ It drives the real command through the tests' sandbox. The status is 1 if a targ
 import argparse
 import asyncio
 import json
+import operator
+import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -25,6 +29,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from msgspec.structs import replace
 from support.box import Box, until
 from support.hosts import amd_host
+from support.release import unpack_release
 from support.server import RUNNERS, Server, free_port, signature
 
 from stoker.store.results.observations import source_for_job
@@ -210,15 +215,120 @@ def log(args):
     return print_row("Opening a million-line log", taken[2], taken[1], 2)
 
 
+CHATTY = """
+import itertools, time
+for step in itertools.count():
+    print(f"step {step} \\x1b[32mloss\\x1b[0m {1 / (step + 1):.6f} lr 3e-4 tokens/s 41213 grad_norm 0.83", flush=True)
+    time.sleep(0.005)
+"""
+
+
+async def follow(port, job, headers, start_after, lags):
+    """Make the requests of an open log page, on one connection. Note how long each update takes."""
+    await asyncio.sleep(start_after)
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+
+    async def get(path, more=""):
+        writer.write(f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n{headers}{more}\r\n".encode())
+        head = await reader.readuntil(b"\r\n\r\n")
+        assert head.startswith(b"HTTP/1.1 200"), head
+        return await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+
+    def line_count(page):
+        return int(re.search(rb'data-step="2" data-count="(\d+)"', page)[1])
+
+    try:
+        shown = line_count(await get(f"/jobs/{job}"))
+        while True:
+            await asyncio.sleep(1)
+            began = time.perf_counter()
+            last = line_count(await get(f"/jobs/{job}", "Stoker-Refresh: 1\r\n"))
+            if last > shown:
+                assert b'id="L2-%d"' % last in await get(f"/jobs/{job}/lines?step=2&first={shown + 1}&last={last}")
+            shown = last
+            lags.append(time.perf_counter() - began)
+    finally:
+        writer.close()
+
+
+async def measure_followers(server, job, headers, seconds):
+    """Return the service's share of a core, the updates in a second, and the median time of one."""
+
+    def cpu_seconds():
+        fields = Path(f"/proc/{server.started.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    lags = []
+    async with asyncio.TaskGroup() as group:
+        tasks = [
+            group.create_task(follow(server.port, job, own, 5 * number / len(headers), lags))
+            for number, own in enumerate(headers)
+        ]
+        await asyncio.sleep(8)
+        lags.clear()
+        before = cpu_seconds()
+        await asyncio.sleep(seconds)
+        share = (cpu_seconds() - before) / seconds
+        for task in tasks:
+            task.cancel()
+    return share, len(lags) / seconds, statistics.median(lags or [seconds])
+
+
+def follower_shares(name, call, seconds):
+    """Print the cost of a job that prints almost 200 lines a second, with each kind of follower."""
+    with sandbox() as box:
+        box.write("train.py", CHATTY)
+        box.steps("- uses: actions/checkout@v4\n- run: python3 train.py")
+        box.commit()
+        server = Server(box)
+        call(server.start)
+        try:
+            token = call(server.stoker, "token", "create", "reader").out.split()[0]
+            server.deliver("push", server.push_payload())
+            until(lambda: "loss" in server.http.get("/jobs/1").text, "the job's first lines")
+
+            def sign_in():
+                cookie = server.http.post("/sign-in", data={"token": token}).headers["set-cookie"]
+                return f"Cookie: {cookie.partition(';')[0]}\r\n"
+
+            cases = {
+                "1 signed in": [sign_in()],
+                "200 signed in": [sign_in() for _ in range(200)],
+                "200 of the service's own user": [""] * 200,
+            }
+            shares = []
+            for case, headers in cases.items():
+                share, rate, lag = asyncio.run(measure_followers(server, 1, headers, seconds))
+                print(f"| {name} | {case} | {share:.0%} | {rate:.0f} | {lag * 1000:,.0f} ms |", flush=True)
+                shares.append(share)
+            return shares
+        finally:
+            call(server.stoker, "cancel", "1", "--force")
+            until(lambda: server.http.get("/api/v1/runs/1").json()["status"] == "completed", "the job to end")
+            server.kill()
+
+
+def followers(args):
+    """A follower asks for the page a second after its last update, and then for the new lines, as `log.js` does."""
+    print(
+        "| Program | Followers | Share of a core | Updates a second | Median time of an update |\n|---|---|---|---|---|"
+    )
+    shares = follower_shares("Stoker", operator.call, args.seconds)
+    with tempfile.TemporaryDirectory() as folder:
+        follower_shares("Release 0.1.0", unpack_release(Path(folder)).call, args.seconds)
+    return max(shares) < 1
+
+
 def main():
-    cases = {case.__name__: case for case in (webhooks, start, pages, log)}
+    cases = {case.__name__: case for case in (webhooks, start, pages, log, followers)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=cases)
     parser.add_argument("--seconds", type=int, default=60)
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--jobs", type=int, default=100_000)
     args = parser.parse_args()
-    print("| What | Stoker | Peer | Ratio | Target |\n|---|---|---|---|---|")
+    if args.what != "followers":
+        print("| What | Stoker | Peer | Ratio | Target |\n|---|---|---|---|---|")
     sys.exit(0 if cases[args.what](args) else "a target was missed")
 
 

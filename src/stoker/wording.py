@@ -1,5 +1,6 @@
 """Formats names, durations, sizes and counts for people, in a terminal or on a page."""
 
+import math
 import re
 import time
 
@@ -32,6 +33,15 @@ def format_local_time(moment: float) -> str:
 def format_utc_time(moment: float) -> str:
     """Return a Unix time in the ISO 8601 form, to the second, such as "2026-01-31T09:30:00Z"."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
+
+
+def format_number(value: float, digits: int) -> str:
+    """Round to significant digits, as in "0.0125" or "1,234". Whole digits are all kept, and exponents are rare."""
+    if not 1e-9 <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value))))
+    text = f"{value:,.{decimals}f}"
+    return text.rstrip("0").rstrip(".") if decimals else text
 
 
 def format_size(count: float) -> str:

@@ -25,10 +25,13 @@ class Release:
 
 
 def release(tmp_path_factory):
+    return unpack_release(tmp_path_factory.mktemp("release"))
+
+
+def unpack_release(folder):
     archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip(f"this checkout's history lacks the release, {RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     released = Release(folder)
     assert b"no command 'trust'" in subprocess.run([*released.command, "trust"], capture_output=True).stderr

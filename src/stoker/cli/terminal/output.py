@@ -34,6 +34,8 @@ def _replace_marker(match: re.Match[bytes]) -> bytes:
 
 def format_log_lines(lines: bytes, prefix: bytes = b"") -> bytes:
     """Format stored log lines for a terminal: replace `##[...]` markers with words, and prefix each line."""
+    if b"\r" in lines:  # the frames of a progress bar, which would overwrite the prefix
+        lines = lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"##[" in lines:
         lines = _MARKER.sub(_replace_marker, lines)
     return prefix + lines[:-1].replace(b"\n", b"\n" + prefix) + b"\n" if prefix and lines else lines

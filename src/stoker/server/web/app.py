@@ -99,7 +99,7 @@ def make_app(
     routes = [
         *open_routes,
         *runs.routes(factory, settings.github.server_url, has_repositories=bool(repositories)),
-        *jobs.routes(factory),
+        *jobs.routes(factory, settings.github.server_url),
         *fleet_page.routes(factory, fleet),
         *results.routes(factory, settings.verdicts),
         *test_history.routes(factory, settings.verdicts),

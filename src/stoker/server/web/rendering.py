@@ -16,7 +16,7 @@ from stoker import __version__, wording
 from stoker.expressions.values import to_text
 from stoker.server.web.auth.access import SIGN_IN_ENDED
 from stoker.server.web.auth.refused_forms import refused_form
-from stoker.server.web.views.links import benchmark_anchor, web_address
+from stoker.server.web.views.links import benchmark_anchor, log_address, source_address, web_address
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.verdicts.explanations import short_commit
 
@@ -59,14 +59,14 @@ def _ago(moment: float) -> str:
 
 
 def _measured(value: float, unit: str = "") -> str:
-    """Format a stored value to six significant digits."""
-    return f"{float(f'{value:.6g}'):,.12g} {unit}".rstrip()
+    """Format a stored value to six significant digits, or to a whole number if it has more."""
+    return f"{wording.format_number(value, 6)} {unit}".rstrip()
 
 
 def _test_time(seconds: float) -> str:
     if not seconds:
         return ""
-    return f"{seconds * 1000:.3g} ms" if seconds < 1 else wording.format_duration(seconds)
+    return f"{wording.format_number(seconds * 1000, 3)} ms" if seconds < 1 else wording.format_duration(seconds)
 
 
 def _link_with(request: Request, **changes: object) -> str:
@@ -132,7 +132,9 @@ _templates.globals |= {
     "static_version": hashlib.sha256(b"".join(path.read_bytes() for path in sorted(STATIC.iterdir()))).hexdigest()[:10],
     "new_submission": partial(secrets.token_hex, 8),
     "elapsed": _elapsed,
+    "log_address": log_address,
     "sign_in_ended": SIGN_IN_ENDED,
+    "source_address": source_address,
     "version": __version__,
     "state_labels": STATE_LABELS,
 }

@@ -71,7 +71,7 @@ class RunDocument(Struct):
     id: int
     workflow: str
     file: str
-    title: Annotated[str, Meta(description="Its `run-name`, its pull request's title, or its commit's first line.")]
+    title: Annotated[str, Meta(description="The value of `run-name`, if the workflow has one.")]
     project: str
     number: int
     attempt: int
@@ -87,6 +87,7 @@ class RunDocument(Struct):
     finished_at: str | None
     jobs: list[JobDocument]
     retried: Annotated[list[JobDocument], Meta(description="Tries that were repeated automatically.")]
+    display_title: Annotated[str, Meta(description="Its `title`, its pull request's, or its commit's first line.")]
     commit_message: str
     author: Annotated[str, Meta(description="The commit's author.")]
     inputs: dict[str, Any]
@@ -253,7 +254,7 @@ def run_document(store: Store, run: RunRecord, causes: Mapping[int, FailureCause
     jobs = [job_document(job, causes.get(job.id)) for job in store.runs.jobs(run.id)]
     retried = [job_document(job, causes.get(job.id)) for job in store.runs.retried_jobs(run)]
     inputs = store.runs.inputs(run.id)
-    return _from_record(RunDocument, run, title=run.display_title, inputs=inputs, jobs=jobs, retried=retried)
+    return _from_record(RunDocument, run, inputs=inputs, jobs=jobs, retried=retried)
 
 
 def artifact_document(artifact: ArtifactRecord) -> ArtifactDocument:

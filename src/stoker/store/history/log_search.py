@@ -1,11 +1,14 @@
 """Finds the lines of a log by number or by content, without reading all of it each time."""
 
 import threading
+from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+
+from stoker.store.history.logs import last_frame, last_frames
 
 _BLOCK_BYTES = 128 * 1024
 _MAX_READ_BYTES = 4 * 1024 * 1024
@@ -13,7 +16,7 @@ _MAX_READ_BYTES = 4 * 1024 * 1024
 
 
 class LineIndex:
-    """An index of the lines of a file that only grows. Lines count from 1. An unfinished last line is ignored."""
+    """An index of the lines of a file that only grows. Lines count from 1. An unfinished last line does not count."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -22,6 +25,8 @@ class LineIndex:
         """Where each block of whole lines starts, and where the last ends."""
         self._lines_before = [0]
         """How many lines lie before each offset."""
+        self.progress = b""
+        """The newest frame of a progress bar whose line has not ended."""
 
     @property
     def count(self) -> int:
@@ -33,18 +38,20 @@ class LineIndex:
             size = self._path.stat().st_size if self._path.exists() else 0
             if size < self._offsets[-1]:
                 self._offsets, self._lines_before = [0], [0]
+                _cached_search.cache_clear()
             if size == self._offsets[-1]:
+                self.progress = b""
                 return
             with self._path.open("rb") as file:
                 file.seek(self._offsets[-1])
                 while True:
                     block = file.read(_BLOCK_BYTES) + file.readline()
                     complete_bytes = block.rfind(b"\n") + 1
-                    if not complete_bytes:
-                        return
-                    self._offsets.append(self._offsets[-1] + complete_bytes)
-                    self._lines_before.append(self._lines_before[-1] + block.count(b"\n"))
-                    if complete_bytes < len(block):
+                    if complete_bytes:
+                        self._offsets.append(self._offsets[-1] + complete_bytes)
+                        self._lines_before.append(self._lines_before[-1] + block.count(b"\n"))
+                    if not block.endswith(b"\n"):
+                        self.progress = last_frame(block[complete_bytes : block.rfind(b"\r") + 1])
                         return
 
     def start_of_tail(self, last: int, count: int) -> int:
@@ -63,29 +70,45 @@ class LineIndex:
         with self._path.open("rb") as file:
             file.seek(self._offsets[block])
             for line in islice(file, first - 1 - self._lines_before[block], last - self._lines_before[block]):
-                found.append(line[:-1])
+                found.append(last_frame(line[:-1]))
                 size += len(line)
                 if size > _MAX_READ_BYTES:
                     break
         return found
 
-    def search(self, text: str, to_plain_text: Callable[[str], str]) -> Iterator[tuple[int, str]]:
-        """Yield the number and text of each line that contains `text`, ignoring case.
-
-        Lines are searched as `to_plain_text` converts them. It gets many lines at once, and must keep their breaks.
-        """
-        wanted = text.lower()
-        for block in range(len(self._lines_before) - 1):
+    def blocks_after(self, line: int) -> Iterator[tuple[int, bytes]]:
+        """Yield the blocks of whole lines that follow one which ended in `line`, each after its first line's number."""
+        for block in range(bisect_left(self._lines_before, line), len(self._lines_before) - 1):
             with self._path.open("rb") as file:
                 file.seek(self._offsets[block])
                 data = file.read(self._offsets[block + 1] - self._offsets[block])
-            lines = to_plain_text(data.decode(errors="replace"))
-            if wanted in lines.lower():
-                numbered = enumerate(lines.split("\n"), self._lines_before[block] + 1)
-                yield from ((number, line) for number, line in numbered if wanted in line.lower())
+            yield self._lines_before[block] + 1, last_frames(data)
+
+
+class _Search:
+    """The lines of a log that contain a text. Each update reads only the lines that were added since the last."""
+
+    def __init__(self, index: LineIndex, text: str, to_plain_text: Callable[[str], str]) -> None:
+        self._index = index
+        self._wanted = text.lower()
+        self._to_plain_text = to_plain_text
+        self._lock = threading.Lock()
+        self._searched = 0
+        self._found = array("I")
+
+    def update(self) -> Sequence[int]:
+        with self._lock:
+            for first, data in self._index.blocks_after(self._searched):
+                lines = self._to_plain_text(data.decode(errors="replace")).lower()
+                if self._wanted in lines:
+                    numbered = enumerate(lines.split("\n"), first)
+                    self._found.extend(number for number, line in numbered if self._wanted in line)
+                self._searched = first + data.count(b"\n") - 1
+            return self._found[:]
 
 
 _cached_index = lru_cache(maxsize=1024)(LineIndex)
+_cached_search = lru_cache(maxsize=256)(_Search)
 
 
 def index_lines(path: Path) -> LineIndex:
@@ -93,3 +116,11 @@ def index_lines(path: Path) -> LineIndex:
     index = _cached_index(path)
     index.update()
     return index
+
+
+def find_lines(index: LineIndex, text: str, to_plain_text: Callable[[str], str] = str) -> Sequence[int]:
+    """Return the numbers of the lines that contain `text`, ignoring case.
+
+    Lines are searched as `to_plain_text` converts them. It gets many lines at once, and must keep their breaks.
+    """
+    return _cached_search(index, text, to_plain_text).update()

@@ -1,4 +1,7 @@
-"""The logs of jobs: one file of masked lines for each step that printed something."""
+"""The logs of jobs: one file of masked lines for each step that printed something.
+
+Each frame of a progress bar ends in a carriage return, so that all of them and what replaces them are one line.
+"""
 
 import os
 from collections.abc import Iterator
@@ -7,6 +10,15 @@ from pathlib import Path
 from stoker.store.history.records import JobRecord
 
 _CHUNK_BYTES = 256 * 1024
+
+
+def last_frame(line: bytes) -> bytes:
+    """Return what is left to see of a line, given without its line feed."""
+    return line.rstrip(b"\r").rpartition(b"\r")[2]
+
+
+def last_frames(lines: bytes) -> bytes:
+    return b"\n".join(map(last_frame, lines.split(b"\n"))) if b"\r" in lines else lines
 
 
 class LogStore:
@@ -23,7 +35,7 @@ class LogStore:
         path = self.path(job, step)
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
-            file.write(lines)
+            file.write(lines.replace(b"\r\n", b"\r"))
             return file.tell()
 
     def truncate(self, job: JobRecord, sizes: dict[int, int]) -> None:
@@ -35,14 +47,14 @@ class LogStore:
                 os.truncate(path, size)
 
     def read(self, job: JobRecord, step: int, offset: int = 0) -> Iterator[bytes]:
-        """Yield chunks of complete lines. A line that is still being written is left for later."""
+        """Yield chunks of complete lines and frames. One that is still being written is left for later."""
         path = self.path(job, step)
         if not path.exists():
             return
         with path.open("rb") as file:
             file.seek(offset)
             while chunk := file.read(_CHUNK_BYTES) + file.readline():
-                yield chunk[: chunk.rfind(b"\n") + 1]
+                yield chunk[: max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1]
                 if not chunk.endswith(b"\n"):
                     return
 
@@ -56,4 +68,4 @@ class LogStore:
             return b""
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _CHUNK_BYTES))
-            return b"".join(file.readlines()[-count:])
+            return last_frames(b"".join(file.readlines()[-count:]))

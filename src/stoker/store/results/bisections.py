@@ -9,6 +9,7 @@ from stoker.protocol.spec import SweepTarget
 from stoker.results.environment import EnvironmentChange
 from stoker.store.database import Database, RecordTable
 from stoker.store.history.records import JobRecord, RunRecord
+from stoker.wording import format_number
 
 Verdict = Literal["commit", "environment", "flaky", "unsure"]
 TryOutcome = Literal["running", "passed", "failed", "measured", "no_result", "not_counted", "cancelled"]
@@ -107,7 +108,9 @@ class TryRecord(Struct, kw_only=True):
     def describe(self) -> str:
         """Return what became of it, such as "passed" or "measured 4.2 ms"."""
         if self.value is not None:
-            return f"measured {self.value:.4g} {self.unit}".strip() + (", throttled" if self.throttled else "")
+            return f"measured {format_number(self.value, 4)} {self.unit}".strip() + (
+                ", throttled" if self.throttled else ""
+            )
         words = {
             "running": "is running",
             "no_result": "gave no result",

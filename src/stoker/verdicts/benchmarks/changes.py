@@ -8,6 +8,7 @@ from msgspec import Struct
 from stoker.results.environment import EnvironmentChange
 from stoker.results.model import BetterDirection
 from stoker.verdicts.benchmarks.series import BenchmarkSeries
+from stoker.wording import format_number
 
 Z95 = 1.96
 
@@ -131,8 +132,7 @@ class BenchReport(Struct):
 
 
 def format_value(value: float, unit: str = "") -> str:
-    digits = f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
-    return f"{digits} {unit}".rstrip()
+    return f"{format_number(value, 4)} {unit}".rstrip()
 
 
 def format_change(change: float) -> str:

@@ -12,6 +12,16 @@ if TYPE_CHECKING:
 MAX_LINE = 1024 * 1024
 
 _MAYBE_COMMAND = re.compile(rb"^(?:(?:\xef\xbb\xbf)?(?:[ \t\f\v]|\xc2\xa0)*::|.*?##\[).*\n", re.M)
+_LINE_END = re.compile(rb"(?<!\r)\r++\n")
+_FRAME_END = re.compile(rb"\r+|\x1b\[A\n")
+"""Nested progress bars move the cursor up and then start a new line, which leaves it where it was."""
+
+
+def _mark_frames(lines: bytes) -> bytes:
+    """End each line in LF. A carriage return ends a line too, as on GitHub, but as a frame: see `Log`."""
+    if b"\r" not in lines and b"\x1b[A" not in lines:
+        return lines
+    return _FRAME_END.sub(b"\r\n", _LINE_END.sub(b"\n", lines))
 
 
 class LineReader:
@@ -22,17 +32,15 @@ class LineReader:
         self._log = log
         self._handle = handle
         self._pending = b""
-        self._after_carriage_return = False
         self._scanner: MatcherScanner | None = None
 
     def feed(self, data: bytes) -> None:
-        if self._after_carriage_return:
-            data = data.removeprefix(b"\n")
-        self._after_carriage_return = data.endswith(b"\r")
-        if b"\r" in data:  # it ends a line, as on GitHub
-            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if end := data.rfind(b"\n") + 1:
-            self._process_lines(self._pending + data[:end])
+        if self._pending.endswith(b"\r"):
+            self._pending, data = self._pending[:-1], b"\r" + data
+        if data.endswith(b"\r"):  # only what follows tells whether it ends a frame or is half of a CR LF
+            data = data.rstrip(b"\r") + b"\r"
+        if end := max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1:
+            self._process_lines(_mark_frames(self._pending + data[:end]))
             self._pending = data[end:]
         else:
             self._pending += data
@@ -63,7 +71,7 @@ class LineReader:
         if b"::" in lines or b"##[" in lines:
             for match in _MAYBE_COMMAND.finditer(lines):
                 self._show(lines[position : match.start()])
-                is_command = self._handle(match[0][:-1].decode(errors="replace"))
+                is_command = self._handle(match[0].rstrip(b"\r\n").decode(errors="replace"))
                 position = match.end() if is_command else match.start()
         self._show(lines[position:])
 

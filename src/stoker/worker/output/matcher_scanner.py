@@ -20,7 +20,7 @@ class MatcherScanner:
     def write(self, lines: bytes) -> None:
         # Masked first, since a matcher could cut a secret into pieces that no longer look like it.
         lines = self._log.masker.mask(lines)
-        plain = self._log.masker.text(_COLOUR.sub("", lines.decode(errors="replace")))
+        plain = self._log.masker.text(_COLOUR.sub("", lines.decode(errors="replace"))).replace("\r\n", "\n")
         shown, start = lines.split(b"\n"), 0
         for number, line in enumerate(plain.split("\n")[:-1]):
             fields = self._match(line)

@@ -75,7 +75,8 @@ class StepLog:
             self._emit(Log(self.number, masked if masked.endswith(b"\n") else masked + b"\n"))
 
     def say(self, text: str) -> None:
-        """Write a line of Stoker's own."""
+        """Write a line of Stoker's own. No part of it is the frame of a progress bar."""
+        text = self.masker.text(text).replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
         self.write(f"{text}\n".encode(errors="surrogateescape"))
 
     def report_bug(self, error: Exception) -> None:

@@ -1,26 +1,27 @@
 """The pages of one job: its log, its summary, its tests and its GPUs."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from markupsafe import Markup
-from starlette.responses import PlainTextResponse, Response, StreamingResponse
+from starlette.responses import PlainTextResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from stoker.results.environment import describe_environment
 from stoker.results.model import JobObservation
 from stoker.server.web.api.schemas import FailedTest, JobTestResults, ReportFile
 from stoker.server.web.context import MAX_INTEGER, RequestContext
-from stoker.server.web.pages.runs import bisections_of, cause_links, failure_causes
+from stoker.server.web.pages.runs import bisections_of, cause_links, commit_files, failure_causes
 from stoker.server.web.queries.messages import TelemetryQuery
 from stoker.server.web.routing import RouteFactory, is_update
 from stoker.server.web.views import logs, summaries, telemetry
-from stoker.server.web.views.links import ResultLinks
-from stoker.store.history.log_search import index_lines
+from stoker.server.web.views.links import ResultLinks, log_address
+from stoker.store.history.log_search import LineIndex, index_lines
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.store.results.observations import source_for_job
 
-_MAX_HITS = 200
+_HITS_PER_PAGE = 200
 _MAX_FAILURES = 200
 _MAX_EXPANDED = 3
 _MAX_INLINE_SAMPLES = 3000
@@ -46,7 +47,7 @@ def _render_tab(
     context: RequestContext, tab: str, run: RunRecord, job: JobRecord, steps: list[StepRecord], **values: Any
 ) -> Response:
     tries = context.store.runs.jobs(run.id, replaced=True)
-    attempt = run.attempt if job.current else job.attempt
+    attempt = context.number("attempt", job.attempt, run.attempt) or (run.attempt if job.current else job.attempt)
     shown_run, counted = context.store.runs.at_attempt(run, attempt)
     observation = _reported_observation(context, run, job)
     tests = context.store.results.tests([observation]).get(observation.id) if observation else None
@@ -82,6 +83,27 @@ def _steps_to_expand(job: JobRecord, steps: list[StepRecord]) -> list[int]:
     return [step.number for step in steps if step.outcome in (None, *ended)][:_MAX_EXPANDED]
 
 
+def _step_to_follow(job: JobRecord, steps: list[StepRecord], lines: dict[int, LineIndex]) -> int | None:
+    """Return the number of the step with the newest output or, once the job has ended, of the one that failed it."""
+    printed = [step for step in steps if step.number and (lines[step.number].count or lines[step.number].progress)]
+    running = [step for step in printed if step.outcome is None]
+    failed = [step for step in printed if step.conclusion == "failure" and job.status == "completed"]
+    return next((step.number for step in (*failed, *reversed(running), *reversed(printed))), None)
+
+
+def _search_results(context: RequestContext, steps: list[StepRecord], lines: dict[int, LineIndex]) -> dict[str, Any]:
+    """Return the template's values for one page of the lines that the query searches for."""
+    search, page = context.text("search"), context.number("page", maximum=10**9) or 1
+    start, total = (page - 1) * _HITS_PER_PAGE, 0
+    hits: list[tuple[StepRecord, logs.SearchHit]] = []
+    for step in steps if search else ():
+        found = logs.search_log(lines[step.number], search)
+        shown = found[max(0, start - total) :][: _HITS_PER_PAGE - len(hits)]
+        hits += ((step, logs.describe_hit(lines[step.number], number, search)) for number in shown)
+        total += len(found)
+    return {"search": search, "hits": hits, "hits_before": start, "total_hits": total, "page": page}
+
+
 def _log_page(context: RequestContext) -> Response:
     run, job = context.job()
     steps, step_number, line = (
@@ -103,14 +125,24 @@ def _log_page(context: RequestContext) -> Response:
             content[number] = logs.fill_gap(job.id, number, lines[number], whole_log, None, line)
         else:
             content[number] = [whole_log] if count else []
-    hits: list[tuple[StepRecord, logs.SearchHit]] = []
-    if search and not is_refresh:
-        for step in steps:
-            hits += ((step, hit) for hit in logs.search_log(lines[step.number], search, _MAX_HITS + 1 - len(hits)))
     return _render_tab(
         context, "log", run, job, steps,
-        counts=counts, expanded=expanded, content=content, search=search, hits=hits, max_hits=_MAX_HITS,
+        counts=counts, expanded=expanded, content=content, followed=_step_to_follow(job, steps, lines),
+        progress={number: logs.render_progress(step_lines) for number, step_lines in lines.items()},
+        **_search_results(context, steps, lines),
     )  # fmt: skip
+
+
+def _annotation_line(context: RequestContext) -> Response:
+    """Lead to the line of the log that made one of the job's annotations, which count from 1, or else to its step."""
+    _, job = context.job()
+    annotations, wanted = context.store.runs.annotations(job.id), context.request.path_params["annotation"]
+    for index, annotation in enumerate(annotations):
+        if str(index + 1) == wanted:
+            lines = index_lines(context.store.logs.path(job, annotation.step))
+            line = logs.line_of_annotation(lines, annotation, annotations[:index])
+            return RedirectResponse(log_address(job.id, annotation.step, line), 303)
+    raise context.not_found(f"annotation {wanted[:30]} in job {job.id}")
 
 
 def _log_lines(context: RequestContext) -> Response:
@@ -143,11 +175,13 @@ def get_log(context: RequestContext) -> Response:
     )
 
 
-def _summary_page(context: RequestContext) -> Response:
+def _summary_page(github_url: str, context: RequestContext) -> Response:
     run, job = context.job()
     steps = _steps_with_job_log(context, job)
     written = [(step, *summaries.to_html(step.summary)) for step in steps if step.summary]
-    return _render_tab(context, "summary", run, job, steps, summaries=written)
+    return _render_tab(
+        context, "summary", run, job, steps, summaries=written, commit_files=commit_files(github_url, context, run)
+    )
 
 
 def job_test_results(context: RequestContext, run: RunRecord, job: JobRecord) -> JobTestResults:
@@ -199,12 +233,13 @@ def _gpus_page(context: RequestContext) -> Response:
     )
 
 
-def routes(factory: RouteFactory) -> list[Route]:
+def routes(factory: RouteFactory, github_url: str) -> list[Route]:
     return [
         factory.followed("/jobs/{job}", _log_page),
         factory.followed("/jobs/{job}/lines", _log_lines, always=True),
+        factory.read_only("/jobs/{job}/annotations/{annotation}", _annotation_line),
         factory.read_only("/jobs/{job}/log", get_log),
-        factory.followed("/jobs/{job}/summary", _summary_page),
+        factory.followed("/jobs/{job}/summary", partial(_summary_page, github_url)),
         factory.followed("/jobs/{job}/tests", _tests_page),
         factory.followed("/jobs/{job}/gpus", _gpus_page),
     ]

@@ -14,7 +14,7 @@ from stoker.server.web.queries.messages import CausesQuery
 from stoker.server.web.rendering import STATE_LABELS, display_state
 from stoker.server.web.routing import RouteFactory
 from stoker.server.web.views import job_graph, logs
-from stoker.server.web.views.links import Link, ResultLinks
+from stoker.server.web.views.links import Link, ResultLinks, log_address
 from stoker.store.history.queries import RunFilter
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.store.results.bisections import BisectionRecord
@@ -53,10 +53,9 @@ def cause_links(context: RequestContext, run: RunRecord, job: JobRecord, cause: 
     if cause.bisection:
         links.append(Link(f"Bisection {cause.bisection}", f"/bisections/{cause.bisection}"))
     if logged and logged.line_number:
-        step, line = logged.step, logged.line_number
-        links.append(Link("The line in the log", f"/jobs/{job.id}?step={step}&line={line}#L{step}-{line}"))
+        links.append(Link("The line in the log", log_address(job.id, logged.step, logged.line_number)))
     elif logged and logged.step:
-        links.append(Link("The step's log", f"/jobs/{job.id}?step={logged.step}"))
+        links.append(Link("The step's log", log_address(job.id, logged.step)))
     if context.store.results.failed_test_numbers(failed):
         links.append(Link("The failed tests", f"/jobs/{job.id}/tests"))
     if cause.last_pass_run and (passed := context.results.pass_in_run(failed, cause.last_pass_run)):
@@ -97,6 +96,7 @@ def _run_list_page(has_repositories: bool, context: RequestContext) -> Response:
     states = context.history.job_states(run.id for run in runs)
     waits = context.history.wait_reasons(run.id for run in runs if run.status != "completed")
     workflows, project = context.history.workflows(), context.text("project")
+    with_results = [] if runs or context.viewer.public else context.history.projects_with_results()
     return context.render(
         "runs.html",
         runs=runs,
@@ -105,6 +105,7 @@ def _run_list_page(has_repositories: bool, context: RequestContext) -> Response:
         can_dispatch=has_repositories and not context.viewer.public,
         tallies={run: job_graph.count_states(counts) for run, counts in states.items()},
         waits=waits,
+        has_results=any(project in ("", name) for name in with_results),
         awaiting_approval=context.history.awaiting_approval(waits),
         projects=sorted({name for name, _ in workflows} | {project} - {""}),
         branches=sorted({*context.history.recent_branches(project), context.text("branch")} - {""}),
@@ -131,6 +132,12 @@ def _numbered_annotations(context: RequestContext, jobs: set[int]) -> list[tuple
     distinct = context.history.annotations(jobs)
     of_job = {job: context.store.runs.annotations(job) for job in {job for job, _, _ in distinct}}
     return [(job, of_job[job].index(remark) + 1, times, remark) for job, times, remark in distinct]
+
+
+def commit_files(github_url: str, context: RequestContext, run: RunRecord) -> str:
+    """Return the address of the files of a run's commit on GitHub, or "" for a run that a command started."""
+    served = ServedRuns(context.store.database).get(run.id)
+    return f"{github_url}/{run.project}/blob/{served.head}" if served else ""
 
 
 def _run_page(github_url: str, context: RequestContext) -> Response:
@@ -168,6 +175,7 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
         to_approve=context.commit_to_approve(run),
         awaiting_approval=[job for job in jobs if job.awaits_approval],
         served=ServedRuns(store.database).get(run.id),
+        commit_files=commit_files(github_url, context, run),
         github=f"{github_url}/{run.project}",
     )
 

@@ -77,7 +77,7 @@ def _draw_figure(line: SeriesSummary, changes: _Changes, links: ResultLinks) -> 
     chart = Chart(
         title=line.benchmark,
         description=", ".join(filter(None, [line.hardware, f"{line.better} is better", plural(len(points), "run")])),
-        y_ticks=scale.ticks(lambda value: f"{value:,.0f}" if 1e4 <= abs(value) < 1e7 else f"{value:.5g}"),
+        y_ticks=scale.ticks(),
         x_ticks=[
             Mark(x[commit], label=short_commit(commit)[:8], address=links.jobs(commit=commit))
             for commit in dict.fromkeys(commits[:1] + commits[-1:])

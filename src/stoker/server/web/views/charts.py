@@ -4,11 +4,15 @@ This module needs no NumPy, so the web server can read the charts that the query
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from msgspec import Raw, Struct
 
 from stoker.server.web.views.findings import Finding
+from stoker.wording import format_number
+
+_PREFIXES = ((1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"))
+"""These keep the labels of large values within a chart's margin."""
 
 
 class Stroke(Struct):
@@ -61,9 +65,14 @@ class VerticalScale:
     def y(self, value: float) -> float:
         return round(100 - 100 * (value / self._step - self._first) / self._count, 2)
 
-    def ticks(self, label: Callable[[float], str]) -> list[Mark]:
-        values = ((self._first + index) * self._step for index in range(self._count + 1))
-        return [Mark(y=self.y(value), label=label(value)) for value in values]
+    def ticks(self, unit: str = "") -> list[Mark]:
+        values = [(self._first + index) * self._step for index in range(self._count + 1)]
+        largest = max(map(abs, values))
+        factor, prefix = next(((size, name) for size, name in _PREFIXES if size <= largest < 1e18), (1, ""))
+        return [
+            Mark(y=self.y(value), label=f"{format_number(value / factor, 9)}{prefix if value else ''}{unit}")
+            for value in values
+        ]
 
 
 def svg_path(points: Iterable[tuple[float, float]]) -> str:

@@ -1,7 +1,7 @@
 """The addresses of the pages that show evidence."""
 
 import zlib
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from msgspec import Struct
 
@@ -40,6 +40,18 @@ class ResultLinks(Struct, frozen=True):
     def test(self, number: int, **filters: object) -> str:
         """A test goes by its number, since its name can be too long for an address."""
         return self._address(f"/tests/{number}", filters)
+
+
+def log_address(job: int, step: int, line: int | None = None) -> str:
+    """Return the address of a step's log, or of one of its lines."""
+    return f"/jobs/{job}?step={step}&line={line}#L{step}-{line}" if line else f"/jobs/{job}?step={step}"
+
+
+def source_address(commit_files: str, file: str, line: int | None) -> str:
+    """Return the address of a file's line under `commit_files`, or "" if the file is not in the repository."""
+    if not commit_files or file.startswith("/") or ".." in file.split("/"):
+        return ""
+    return f"{commit_files}/{quote(file)}#L{line}" if line else f"{commit_files}/{quote(file)}"
 
 
 def benchmark_anchor(name: str) -> str:

@@ -1,18 +1,19 @@
 """Renders a step's log as HTML: chunks of lines, with gaps between them that are filled on demand."""
 
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Sequence
 
 from markupsafe import Markup
 from msgspec import Struct
 
+from stoker.protocol.events import Annotation
 from stoker.server.web.views.ansi import to_html
-from stoker.store.history.log_search import LineIndex
+from stoker.store.history.log_search import LineIndex, find_lines
 from stoker.wording import strip_escapes
 
 _CHUNK_LINES = 1000
 _MAX_LINE_BYTES = 10_000
+_MAX_MARKED_LINES = 200
 _MARKER = re.compile(r"^##\[(group|endgroup|error|warning|notice|debug|command)\]", re.M)
 _LABELS = {"error": "Error: ", "warning": "Warning: ", "notice": "Notice: ", "debug": "Debug: "}
 
@@ -47,6 +48,11 @@ def _render_text(data: bytes) -> tuple[str, Markup]:
 def render_excerpt(data: bytes) -> Markup:
     lines = map(_render_text, data.split(b"\n")[:-1])
     return Markup("").join(Markup('<div class="line {}"><span>{}</span></div>').format(*line) for line in lines)
+
+
+def render_progress(lines: LineIndex) -> Markup:
+    """Render the newest frame of a progress bar that has not ended."""
+    return _render_text(lines.progress)[1]
 
 
 def _render_line(job: int, step: int, number: int, data: bytes) -> tuple[str, str]:
@@ -107,9 +113,31 @@ def _visible_text(lines: str) -> str:
     return lines if lines.replace("\n", "").isprintable() else strip_escapes(lines)
 
 
-def search_log(lines: LineIndex, text: str, limit: int) -> Iterator[SearchHit]:
-    for number, line in islice(lines.search(text, _visible_text), limit):
-        match = re.search(re.escape(text), line, re.I)
-        start, end = match.span() if match else (0, 0)
-        before = "…" + line[start - 80 : start] if start > 80 else line[:start]
-        yield SearchHit(number, before, line[start:end], line[end : end + 200])
+def search_log(lines: LineIndex, text: str) -> Sequence[int]:
+    """Return the numbers of the lines in which the page shows `text`."""
+    return find_lines(lines, text, _visible_text)
+
+
+def describe_hit(lines: LineIndex, number: int, text: str) -> SearchHit:
+    line = _visible_text(b"".join(lines.read(number, number)).decode(errors="replace"))
+    match = re.search(re.escape(text), line, re.I)
+    start, end = match.span() if match else (0, 0)
+    before = "…" + line[start - 80 : start] if start > 80 else line[:start]
+    return SearchHit(number, before, line[start:end], line[end : end + 200])
+
+
+def line_of_annotation(lines: LineIndex, annotation: Annotation, earlier: Sequence[Annotation]) -> int | None:
+    """Return the number of the line that made an annotation, if the log has one. `earlier` are the job's before it.
+
+    Each annotation of a step leaves one line with its level's marker, in the same order. Other lines may have that
+    marker too, so one that holds the message is preferred. A problem matcher's message may be on another line.
+    """
+    marker = f"##[{annotation.level}]".encode()
+    marked = {
+        number: lines.read(number, number)[0] for number in find_lines(lines, marker.decode())[:_MAX_MARKED_LINES]
+    }
+    numbers = [number for number, line in marked.items() if line.startswith(marker)]
+    position = sum((other.step, other.level) == (annotation.step, annotation.level) for other in earlier)
+    message = annotation.message.partition("\n")[0].encode()
+    with_message = (number for number in numbers[position:] + numbers[:position] if message in marked[number])
+    return next(with_message, numbers[position] if numbers[position:] else None)

@@ -1,23 +1,37 @@
 """Renders a step's summary as HTML. A workflow wrote it, so only plain formatting is kept, and nothing is fetched."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from html.parser import HTMLParser
+from typing import TYPE_CHECKING
 
 from markupsafe import Markup, escape
 
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
 _MAX_RENDERED = 64 * 1024
 _ALLOWED_TAGS = frozenset(
-    "a b blockquote br code dd del details div dl dt em h1 h2 h3 h4 h5 h6 hr i ins kbd li ol p pre s span strong sub "
-    "summary sup table tbody td tfoot th thead tr ul".split()
+    "a b blockquote br caption code dd del details div dl dt em h1 h2 h3 h4 h5 h6 hr i ins kbd li ol p pre q s samp "
+    "section span strike strong sub summary sup table tbody td tfoot th thead tr tt ul var".split()
 )
 _VOID_TAGS = ("br", "hr")
 _MAX_DEPTH = 40
+_ALLOWED_CLASS = re.compile("markdown-alert(-note|-tip|-important|-warning|-caution|-title)?|task-list-item|footnotes")
+_CODE_TAGS = frozenset(("code", "pre", "tt"))
+_SHORTCODES = re.compile(r"(?<![\w:])(?::[\w+-]{1,60}:)+", re.ASCII)
+"""One or more, such as `:tada:`, but not the middle of a name such as `std::thread::id`."""
 
 
 def _link(address: str) -> str:
-    is_web = re.match(r"https?://", address, re.I)
+    is_web = re.match(r"https?://|mailto:", address, re.I)
     return f'<a href="{escape(address)}" rel="nofollow noopener noreferrer">' if is_web else "<a>"
+
+
+def _to_emoji(shortcodes: re.Match[str]) -> str:
+    import emoji  # slow to load
+
+    return emoji.emojize(shortcodes[0], language="alias")
 
 
 class _Sanitiser(HTMLParser):
@@ -32,6 +46,8 @@ class _Sanitiser(HTMLParser):
         attributes = {name: value or "" for name, value in attrs}
         if tag == "img":
             self.parts.append(f"{_link(attributes.get('src', ''))}[{escape(attributes.get('alt') or 'image')}]</a>")
+        elif tag == "input" and attributes.get("type") == "checkbox":
+            self.parts.append(f'<input type="checkbox" disabled{" checked" if "checked" in attributes else ""}>')
         elif tag not in _ALLOWED_TAGS or len(self.open_tags) > _MAX_DEPTH:
             self.handle_data(self.get_starttag_text() or "")
         else:
@@ -39,8 +55,10 @@ class _Sanitiser(HTMLParser):
             kept = "".join(
                 f' {name}="{attributes[name]}"' for name in spans if re.fullmatch("[0-9]+", attributes.get(name, ""))
             )
-            if side := re.search("right|center", attributes.get("style", "") + attributes.get("align", "")):
-                kept += f' class="{side[0]}"'
+            classes = list(filter(_ALLOWED_CLASS.fullmatch, attributes.get("class", "").split()))
+            classes += re.findall("right|center", attributes.get("style", "") + attributes.get("align", ""))[:1]
+            if classes:
+                kept += f' class="{" ".join(classes)}"'
             if tag == "details" and "open" in attributes:
                 kept += " open"
             self.parts.append(_link(attributes.get("href", "")) if tag == "a" else f"<{tag}{kept}>")
@@ -48,7 +66,7 @@ class _Sanitiser(HTMLParser):
                 self.open_tags.append(tag)
 
     def handle_endtag(self, tag: str) -> None:
-        if tag not in _ALLOWED_TAGS and tag != "img":
+        if tag not in _ALLOWED_TAGS and tag not in ("img", "input"):
             self.handle_data(f"</{tag}>")
         while tag in self.open_tags:
             closed = self.open_tags.pop()
@@ -57,14 +75,22 @@ class _Sanitiser(HTMLParser):
                 break
 
     def handle_data(self, data: str) -> None:
-        self.parts.append(escape(data))
+        is_code = not _CODE_TAGS.isdisjoint(self.open_tags)
+        self.parts.append(escape(data if is_code else _SHORTCODES.sub(_to_emoji, data)))
+
+
+@cache
+def _markdown() -> "MarkdownIt":
+    """Return a parser of GitHub's Markdown. It is slow to load, and few pages have a summary."""
+    from markdown_it import MarkdownIt
+    from mdit_py_plugins.gfm import gfm_plugin
+
+    return MarkdownIt("commonmark", {"html": True}).use(gfm_plugin)
 
 
 @lru_cache(maxsize=64)
 def _render(text: str) -> Markup:
-    from markdown_it import MarkdownIt  # slow to load, and few pages have a summary
-
-    html = MarkdownIt("commonmark", {"html": True}).enable(["table", "strikethrough"]).render(text)
+    html = _markdown().render(text)
     sanitiser = _Sanitiser()
     # Only a comment may open with `<!`: the parser gives up on some other declarations.
     sanitiser.feed(re.sub(r"<(?=!(?!--)|\?)", "&lt;", html))

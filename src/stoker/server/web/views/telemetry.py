@@ -9,7 +9,7 @@ from stoker.gpu.health.records import GpuSample, UsageSummary
 from stoker.server.web.views.charts import Chart, Mark, Stroke, VerticalScale, svg_path
 from stoker.store.history.queries import HistoryQueries
 from stoker.store.store import Store
-from stoker.wording import format_duration
+from stoker.wording import format_duration, format_number
 
 _POINTS = 240
 _COLOURS = 8
@@ -62,8 +62,8 @@ def _chart(measure: _Measure, curves: dict[str, dict[float, float]], styles: dic
         Stroke(svg_path((position, scale.y(value)) for position, value in sorted(points.items())), styles[gpu], gpu)
         for gpu, points in curves.items()
     ]
-    ticks = scale.ticks(lambda value: f"{value:g}{measure.unit}")
-    return Chart(measure.title, f"peak {peak:.3g}{measure.unit}", ticks, strokes=strokes)
+    ticks = scale.ticks(measure.unit)
+    return Chart(measure.title, f"peak {format_number(peak, 3)}{measure.unit}", ticks, strokes=strokes)
 
 
 def job_telemetry(store: Store, job: int) -> JobTelemetry:
