@@ -42,6 +42,7 @@ def test_each_executed_job_is_stored_once_with_its_machine(github, run_import, s
     job = stored()[2][0]
     assert (job.workflow, job.run, job.url) == (".github/workflows/gpu.yml", str(run.id), failed["html_url"])
     assert (job.commit, job.commit_time, job.branch, job.time) == (run.sha, run.created - 60, "main", run.created + 60)
+    assert (job.title, job.author) == ("A change", "")
     assert (job.hardware, job.failed_step) == ("gfx1201", "Run the tests")
     assert (document["jobs"], document["complete"], document["requests"]) == (5, True, 3)
 

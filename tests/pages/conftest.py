@@ -13,7 +13,6 @@ from stoker.results.model import JobObservation, Measurement, ParsedReport
 CI = r"""
 name: CI
 on: [push, pull_request]
-run-name: ${{ github.event.head_commit.message || github.event.pull_request.title }}
 jobs:
   lint:
     runs-on: ubuntu-latest
@@ -52,6 +51,7 @@ echo "<testsuite name='t'><testcase classname='test_$2' name='test_backward'>$fa
 """
 LIVE = """
 name: Tune
+run-name: Tuning, take ${{ github.run_attempt }}
 on:
   workflow_dispatch:
     inputs:
@@ -59,6 +59,12 @@ on:
       size: {type: number, default: 4}
       fast: {type: boolean, default: true}
       arch: {type: choice, options: [gfx90a, gfx942]}
+"""
+LIVE_STEPS = """
+- run: ${{ inputs.script }}
+  env: {INPUTS: '${{ toJSON(inputs) }}'}
+- if: always() && env.FINALLY
+  run: eval "$FINALLY"
 """
 
 
@@ -94,7 +100,7 @@ def lab(tmp_path_factory):
         hosts.telemetry(box.host, gpu)
     box.workflow(CI, "ci.yml")
     box.write("test.sh", TEST)
-    box.steps("- run: ${{ inputs.script }}\n  env: {INPUTS: '${{ toJSON(inputs) }}'}", head=LIVE, name="tune.yml")
+    box.steps(LIVE_STEPS, head=LIVE, name="tune.yml")
     box.commit()
     runners = f"{RUNNERS}[runners.gfx90a]\ngpus = 1\n[health]\nsample_interval = 0.05\n"
     server = Server(box, runners=runners, server='inherit = ["STOKER_BUSY"]')
@@ -107,7 +113,7 @@ def lab(tmp_path_factory):
             box.write("fused")
             server.wait(*server.push("Fuse softmax into the attention kernel"))
             server.wait(*server.push("Document the fused kernel"))
-            server.failed = server.wait(*server.push("Unroll the inner loop of the scan"))
+            server.failed = server.wait(*server.push("Unroll the inner loop of the scan\n\nAs Ünal measured."))
             server.writer = server.token()
             yield server
     finally:
@@ -116,7 +122,7 @@ def lab(tmp_path_factory):
 
 @pytest.fixture
 def start(lab):
-    """A function that runs a script as the only step of a job, and returns the run's id and the job's."""
+    """A function that runs a script in a job, and returns the run's id and the job's. It may set $FINALLY."""
 
     def dispatch(script):
         body = {"workflow": "tune.yml", "inputs": {"script": script}}

@@ -105,6 +105,22 @@ def test_runs_come_in_pages(lab):
     assert lab.http.get("/api/v1/runs", params={"search": "' OR 1 --"}).json()["runs"] == []
 
 
+def test_runs_are_found_by_their_commits_and_the_command_gives_the_same_facts(lab, start):
+    def found(search, **more):
+        query = {"search": search, "event": "push"} | more
+        return [run["display_title"] for run in lab.http.get("/api/v1/runs", params=query).json()["runs"]]
+
+    assert found("ünal") == found("INNER LOOP") == found(lab.failed["sha"][:9]) == ["Unroll the inner loop of the scan"]
+    assert (
+        len(found("test")) == 4 and found("test", branch="other") == found("*") == found("[a-z]") == found("\0") == []
+    )
+    run = lab.wait(start("true")[0])["id"]
+    served = lab.http.get(f"/api/v1/runs/{run}").json()
+    (listed,) = lab.stoker("runs", "--all", "--limit", 1, "--json").json["runs"]
+    assert listed.items() <= served.items() and listed["commit_message"] == lab.box.git("log", "-1", "--format=%B")
+    assert (listed["display_title"], listed["author"], listed["inputs"]["size"]) == ("Tuning, take 1", "Test", 4)
+
+
 def test_metrics_count_jobs_and_gpus(lab, start):
     def passed_jobs():
         return lab.metric("stoker_jobs_ended_total", project=lab.name, conclusion="success", machine_fault="false")

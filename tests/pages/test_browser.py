@@ -1,4 +1,4 @@
-"""The pages in Chromium. With STOKER_SCREENSHOTS=FOLDER, a screenshot of each is saved there."""
+"""The pages in Chromium. With STOKER_SCREENSHOTS=FOLDER, screenshots of each are saved there."""
 
 import itertools
 import json
@@ -10,26 +10,23 @@ from contextlib import nullcontext
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.box import PATIENCE, until
+from support.crawling import settled
 
 from stoker.results.model import JobObservation, Measurement, ParsedReport
+from stoker.store.results.bisections import BisectionRecord, TryRecord
+from stoker.store.service.tokens import AccessTokens
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
+DESKTOP, PHONE = {"width": 1200, "height": 760}, {"width": 375, "height": 760}
 expect.set_options(timeout=PATIENCE * 1000)
 
 
 @pytest.fixture(scope="module")
-def chromium():
+def tab(lab):
+    """The one tab that all tests use, since a new one costs more than most tests. It comes with a list of problems."""
     if not (program := shutil.which("chromium")):
         pytest.skip("chromium is not installed; see .ci/setup/pages.sh")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
-
-
-@pytest.fixture
-def page(chromium, lab):
-    """Any script's error, dialog or request to another host fails the test."""
-    context = chromium.new_context(base_url=lab.url, viewport={"width": 1200, "height": 760})
-    page, problems = context.new_page(), []
+    problems = []
 
     def on_dialog(dialog):
         problems.append(dialog.message)
@@ -43,39 +40,69 @@ def page(chromium, lab):
         if not request.url.startswith(lab.url):
             problems.append(request.url)
 
-    page.set_default_timeout(PATIENCE * 1000)
-    page.on("pageerror", problems.append)
-    page.on("dialog", on_dialog)
-    page.on("console", on_console)
-    page.on("request", on_request)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=["--no-proxy-server", "--disable-gpu"])
+        page = browser.new_page(base_url=lab.url, reduced_motion="reduce")
+        page.set_default_timeout(PATIENCE * 1000)
+        page.on("pageerror", problems.append)
+        page.on("dialog", on_dialog)
+        page.on("console", on_console)
+        page.on("request", on_request)
+        yield page, problems
+        browser.close()
+
+
+@pytest.fixture
+def page(tab):
+    """Any script's error, dialog or request to another host fails the test."""
+    page, problems = tab
+    problems.clear()
+    page.context.clear_cookies()
+    page.set_viewport_size(DESKTOP)
+    page.emulate_media(color_scheme="light")
     yield page
-    context.close()
     assert problems == []
 
 
 def screenshot(page, name):
     if folder := os.environ.get("STOKER_SCREENSHOTS"):
-        for scheme in ("dark", "light"):
+        original = page.viewport_size
+        for size, scheme in itertools.product((PHONE, DESKTOP), ("dark", "light")):
+            page.set_viewport_size(size)
             page.emulate_media(color_scheme=scheme)
-            page.screenshot(path=f"{folder}/{name}-{scheme}.png", full_page=True)
+            page.screenshot(path=f"{folder}/{name}-{size['width']}-{scheme}.png", full_page=True)
+        page.set_viewport_size(original)
 
 
-def sign_in(page, lab, path="/"):
+def secret(header):
+    return header["Authorization"].split()[1]
+
+
+def sign_in(page, lab, path="/", token=None):
+    """Sign in without the form, which `enter_token` uses, and open a page."""
+    page.request.post("/sign-in", form={"token": token or secret(lab.writer)}, max_redirects=0)
     page.goto(path)
-    page.get_by_role("link", name="Sign in", exact=True).click()
-    screenshot(page, "sign-in")
-    page.get_by_label("Token").fill(lab.writer["Authorization"].split()[1])
-    page.get_by_role("button", name="Sign in").click()
-    expect(page).to_have_url(lab.url + path)
+
+
+def enter_token(page, token):
+    page.get_by_label("Token").fill(token)
+    with page.expect_navigation():
+        page.get_by_role("button", name="Sign in").click()
 
 
 def test_from_the_runs_to_the_line_that_failed(page, lab):
     page.goto("/")
     screenshot(page, "runs")
-    page.get_by_label("Search").fill("unroll")
+    with page.expect_navigation():
+        page.get_by_label("Branch").select_option("main")
+    page.get_by_label("Search").fill("üNAL")
     page.keyboard.press("Enter")
-    expect(page.locator("#runs tbody tr")).to_have_count(1)
-    page.get_by_role("link", name="Unroll the inner").click()
+    expect(page).to_have_url(re.compile("search=.+branch=main"))
+    page.locator("#runs tbody tr", has_text=re.compile("CI #4.*authored by Test", re.S)).locator(".name").click()
+    expect(page.locator("h1")).to_have_text("Unroll the inner loop of the scan #4")
+    expect(page.locator("#commit")).to_contain_text("As Ünal measured.")
+    source = page.get_by_role("link", name="kernels/softmax.cu:41").get_attribute("href")
+    assert source.endswith(f"/acme/kernels/blob/{lab.failed['sha']}/kernels/softmax.cu#L41")
     expect(page.locator(".edges path")).to_have_count(3)
     expect(page.locator(".matrix .leg.success")).to_have_count(3)
     expect(page.locator("#failures")).to_contain_text("likely cause")
@@ -97,14 +124,34 @@ def test_from_the_runs_to_the_line_that_failed(page, lab):
         screenshot(page, f"job-{tab.lower()}")
 
 
-def test_a_log_is_live_searchable_and_has_links_to_lines(page, start, lab):
-    _, job = start("echo early; await go; seq -f 'line %g' 30000; await end; echo late")
+def test_a_live_log_is_followed_until_the_reader_scrolls_back(page, start, lab):
+    _, job = start(r"""
+        echo 'FINALLY=seq -f "late %g" 40; await end' >> $GITHUB_ENV
+        echo early; await go; seq -f 'line %g' 30000; printf '\rbar %s%%' 1 2 3; await on
+        printf '\rbar 100%%\n'; echo ::warning::too slow; seq -f 'more %g' 50; await last
+    """)
+
+    def line(text):
+        return page.locator("#steps").get_by_text(text, exact=True)
+
     page.goto(f"/jobs/{job}")
-    expect(page.locator(".lines").get_by_text("early", exact=True)).to_be_visible()
+    expect(line("early")).to_be_in_viewport()
     lab.box.mark("go")
-    expect(page.get_by_text("line 30000", exact=True)).to_be_in_viewport()
+    expect(line("line 30000")).to_be_in_viewport(ratio=1)
+    expect(line("bar 2%")).to_be_in_viewport(ratio=1)
+    page.mouse.move(700, 400)
+    page.mouse.wheel(0, -2000)
+    expect(page.locator("#follow")).to_be_visible()
+    screenshot(page, "live-log")
+    lab.box.mark("on")
+    expect(line("more 50")).to_be_attached()
+    expect(line("more 50")).not_to_be_in_viewport()
+    assert page.locator(".line", has_text="bar ").all_inner_texts() == ["30002\nbar 100%"]
+    page.locator("#follow").click()
+    expect(line("more 50")).to_be_in_viewport(ratio=1)
+    lab.box.mark("last")
+    expect(line("late 40")).to_be_in_viewport(ratio=1)
     lab.box.mark("end")
-    expect(page.get_by_text("late", exact=True)).to_be_in_viewport()
     expect(page).to_have_title(re.compile("passed"))
     page.get_by_label("Search the whole log").fill("LINE 12345")
     page.keyboard.press("Enter")
@@ -112,7 +159,22 @@ def test_a_log_is_live_searchable_and_has_links_to_lines(page, start, lab):
     expect(page.locator(".chosen")).to_contain_text("line 12345")
     expect(page.locator(".chosen")).to_be_in_viewport()
     page.get_by_role("link", name="Show from line").last.click()
-    expect(page.get_by_text("line 13500", exact=True)).to_be_attached()
+    expect(line("line 13500")).to_be_attached()
+
+
+def test_a_search_keeps_counting_and_an_annotation_leads_to_its_line(page, start, lab):
+    run, job = start("seq -f 'hit %g' 150; echo ::error::one; await go; echo ::error::two; seq -f 'hit %g' 151 250")
+    page.goto(f"/jobs/{job}?search=HIT")
+    expect(page.locator("#hits h2")).to_contain_text("150 lines with “HIT” so far")
+    lab.box.mark("go")
+    lab.wait(run)
+    expect(page.locator("#hits h2")).to_have_text(re.compile(r"^250 lines with “HIT”\s+showing 1 to 200"))
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("#hits a")).to_have_text([re.compile(f"hit {number}$") for number in range(201, 251)])
+    page.goto(f"/runs/{run}")
+    page.locator("#annotations").get_by_role("link", name="two").click()
+    expect(page.locator(".chosen")).to_have_text("152Error: two")
+    expect(page.locator(".chosen")).to_be_in_viewport()
 
 
 def test_text_from_workflows_and_logs_stays_text(page, lab):
@@ -135,9 +197,14 @@ def test_text_from_workflows_and_logs_stays_text(page, lab):
 
 
 def test_dispatch_cancel_rerun_and_approve(page, start, lab):
-    sign_in(page, lab)
+    page.goto("/?state=success")
+    page.get_by_role("link", name="Sign in", exact=True).click()
+    screenshot(page, "sign-in")
+    enter_token(page, secret(lab.writer))
+    expect(page).to_have_url(f"{lab.url}/?state=success")
     page.get_by_role("link", name="Run a workflow").click()
-    page.get_by_label("script").fill("mark $INPUTS; [ $GITHUB_RUN_ATTEMPT = 2 ] || sleep 600")
+    script = "echo FINALLY=await cleaned >> $GITHUB_ENV; mark $INPUTS; [ $GITHUB_RUN_ATTEMPT = 2 ] || sleep 600"
+    page.get_by_label("script").fill(script)
     page.get_by_label("size").fill("8")
     page.get_by_label("fast").uncheck()
     page.get_by_label("arch").select_option("gfx942")
@@ -145,10 +212,21 @@ def test_dispatch_cancel_rerun_and_approve(page, start, lab):
     page.get_by_role("button", name="Run workflow").click()
     given = json.loads(until(lambda: lab.box.marks, "the job")[0])
     assert (given["size"], given["fast"], given["arch"]) == (8, False, "gfx942")
+    expect(page.locator("#inputs")).to_contain_text(re.compile(r"size8.*fastfalse.*archgfx942", re.S))
     page.get_by_role("button", name="Cancel", exact=True).click()
+    expect(page.locator("#cancelling")).to_contain_text("cancelled it")
+    expect(page.get_by_role("button", name="Cancelling")).to_be_disabled()
+    screenshot(page, "cancelling")
+    lab.box.mark("cleaned")
     expect(page).to_have_title(re.compile("cancelled"))
     page.get_by_role("button", name="Re-run all").click()
-    expect(page).to_have_title(re.compile("passed"))
+    expect(page).to_have_title(re.compile("take 2.*passed"))
+    expect(page.locator("#repeated-by")).to_contain_text(page.locator("header form .dim").inner_text())
+    page.locator(".attempts").get_by_role("link", name="1").click()
+    expect(page).to_have_title(re.compile("take 1.*attempt 1: cancelled"))
+    page.locator("#jobs a").click()
+    expect(page.locator(".crumbs")).to_contain_text("attempt 1: Tuning, take 1")
+    expect(page.locator(".siblings .icon")).to_have_class("icon cancelled")
 
     (held,) = lab.pull_request({"proposal": "x"}, fork="visitor/kernels", message="Add a Winograd kernel")
     page.goto(f"/runs/{held}")
@@ -158,9 +236,79 @@ def test_dispatch_cancel_rerun_and_approve(page, start, lab):
     page.goto("/events")
     expect(page.locator("main")).to_contain_text("pull_request")
     screenshot(page, "events")
-    page.get_by_role("button", name="Sign out").click()
+    with page.expect_navigation():
+        page.get_by_role("button", name="Sign out").click()
     page.goto(f"/runs/{held}")
     expect(page.get_by_role("link", name="Sign in to re-run")).to_be_visible()
+
+
+def test_each_environment_has_a_button_and_a_stale_page_approves_nothing_more(page, start, lab):
+    environments = {"stage": "<b>staging</b>", "docs": "docs", "release": "<b>staging</b>"}
+    jobs = {
+        name: {"runs-on": "ubuntu-latest", "environment": environment, "steps": [{"run": f"mark {name}"}]}
+        for name, environment in environments.items()
+    }
+    jobs["release"]["needs"] = "stage"
+    lab.box.workflow(json.dumps({"on": "gollum", "jobs": jobs}), "deploy.yml")
+    lab.box.commit()
+    (run,) = lab.send("gollum", {})
+    sign_in(page, lab)
+    expect(page.locator(f"#run-{run}")).to_contain_text("needs approval")
+    page.goto(f"/runs/{run}")
+    with page.expect_request("**/approve") as sent:
+        page.get_by_role("button", name="Approve <b>staging</b>").click()
+    expect(page.locator("#approval")).to_contain_text("for release")
+    assert page.request.post(sent.value.url, form=sent.value.post_data_json, headers={"Origin": lab.url}).ok
+    assert [job["name"] for job in lab.run(run)["jobs"] if job["awaits_approval"]] == ["docs", "release"]
+    assert lab.box.marks == ["stage"]
+
+
+def test_a_token_that_cannot_act_is_told_why_and_keeps_its_form(page, start, lab):
+    with lab.store() as store:
+        tokens = AccessTokens(store.database)
+        reader, leaver = tokens.create("reader", "read"), tokens.create("leaver", "write")
+        sign_in(page, lab, "/dispatch?workflow=tune.yml", reader)
+        page.get_by_label("script").fill("mark $INPUTS")
+        page.get_by_label("fast").uncheck()
+        page.get_by_role("button", name="This token can only read").click()
+        expect(page.get_by_role("alert")).to_contain_text("The token 'reader' can only read")
+        screenshot(page, "refused-form")
+        enter_token(page, "mistyped")
+        enter_token(page, leaver)
+        tokens.revoke("leaver")
+    page.get_by_role("button", name="Run workflow").click()
+    expect(page.get_by_role("alert")).to_contain_text("revoked")
+    enter_token(page, secret(lab.writer))
+    expect(page).to_have_url(re.compile(r"/dispatch\?"))
+    assert lab.box.marks == []
+    page.get_by_role("button", name="Run workflow").click()
+    given = json.loads(until(lambda: lab.box.marks, "the job")[0])
+    assert (given["script"], given["fast"]) == ("mark $INPUTS", False)
+
+
+def test_every_page_fits_a_phone_and_keeps_the_project(page, lab):
+    """Only the graph of a run may scroll sideways."""
+    (job,) = (f"/jobs/{job['job_id']}" for job in lab.failed["jobs"] if job["conclusion"] == "failure")
+    with lab.store() as store:
+        bisection = BisectionRecord(project=lab.name, file="ci.yml", job="test", good="a" * 40, bad="b" * 40)
+        store.bisections.create(bisection, b"")
+        store.bisections.save_try(TryRecord(bisection=bisection.id, sha="a" * 40, outcome="passed"))
+    paths = [
+        f"{path}?project={lab.name}" for path in "/ /tests /tests/0 /benchmarks /results /events /dispatch".split()
+    ]
+    paths += [f"/runs/{lab.failed['id']}", job, f"{job}/summary", f"{job}/tests", f"{job}/gpus", "/results/1"]
+    paths += [f"/diff?before={lab.passed['id']}&after={lab.failed['id']}", f"/bisections/{bisection.id}"]
+    too_wide = """[...document.querySelectorAll("html, .card:not(#graph)")]
+        .filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.id || box.tagName)"""
+    projects = (
+        """[...document.querySelectorAll(".top nav a")].map((a) => new URL(a.href).searchParams.get("project"))"""
+    )
+    page.set_viewport_size(PHONE)
+    for path in paths:
+        settled(lab, path)
+        page.goto(path)
+        assert (page.evaluate(too_wide), set(page.evaluate(projects))) == ([], {lab.name}), path
+        screenshot(page, "page" + re.sub(r"\W", "-", path.partition("?")[0]))
 
 
 def test_the_fleet_shows_holders_and_releases_a_gpu(page, lab):
@@ -217,6 +365,7 @@ def test_the_theme_follows_the_system_until_it_is_chosen(page):
     page.get_by_label("Light or dark").click()
     page.reload()
     assert background() == light
+    page.evaluate("localStorage.clear()")
 
 
 @pytest.fixture(scope="module")
@@ -251,8 +400,7 @@ def choices(lab):
 def form(page, lab, choices):
     """The page, signed in and at Alpha's form."""
     lab.box.clear_marks()
-    sign_in(page, lab)
-    page.goto("/dispatch?workflow=.github/workflows/z-alpha.yml")
+    sign_in(page, lab, "/dispatch?workflow=.github/workflows/z-alpha.yml")
     yield page
     lab.settle()
 

@@ -1,5 +1,6 @@
 """From a verdict, a cell or a point to the jobs behind it, and what an anonymous viewer gets of them."""
 
+import json
 import re
 import time
 
@@ -44,6 +45,7 @@ def ingested(lab):
             job = JobObservation(project=ODD, source=f"ingest:{number}", time=time.time() - 9000 + number, job="a & b")
             job.commit, job.branch, job.machine = sha(number), "main" if on_main else "busy/#1", f"rig {number % 2}"
             job.conclusion = "failure" if is_broken or is_early else "success"
+            job.title, job.author = f"Change <{number}>", "Ada"
             job.url = "javascript:alert(1)" if number % 2 else "https://ci.example.org/1?a=b"
             store.results.add(job, [report])
     return lab
@@ -90,6 +92,13 @@ def test_a_search_finds_any_test_and_its_history_comes_in_pages(ingested):
         "/diff?before=1&after=999",
     ):
         assert ingested.http.get(missing).status_code == 404
+
+
+def test_imported_jobs_are_found_by_their_titles(ingested):
+    page = ingested.http.get("/", params={"project": ODD, "search": "change <20>"}).text
+    assert re.findall(r"Change \S+ · authored by Ada", words(settled(ingested, link(page, "the results")))) == [
+        "Change <20> · authored by Ada"
+    ]
 
 
 def test_benchmarks_follow_the_default_branch_and_open_to_their_values(ingested):
@@ -182,6 +191,21 @@ def test_an_anonymous_viewer_sees_only_the_results_of_runs_that_they_may_open(pu
         assert [public.http.get(path, headers=headers).status_code for headers in ({}, ANONYMOUS)] == [200, 401], path
     assert "Its run has been deleted" in public.http.get(link(public.http.get("/bisections/1").text, "Try 1")).text
     assert "ended before it had a result" in public.http.get("/bisections/2").text
+
+
+def test_followers_share_an_update_only_with_those_who_may_see_the_same(public):
+    updates = [public.http.get("/jobs/1", headers={"Stoker-Refresh": "1"} | more).text for more in ({}, ANONYMOUS)]
+    assert ["hidden/image" in page for page in updates] == [True, False]
+    ended = {"Cookie": f"stoker-{public.port}=revoked"} | ANONYMOUS
+    assert "Your sign-in has ended" in public.http.get("/events", headers=ended).text
+
+
+def test_an_anonymous_viewer_sees_no_inputs(public):
+    with public.store() as store:
+        request = json.loads(store.runs.request(1)) | {"inputs": {"target": "hidden-host"}}
+        store.runs.replace_request(1, json.dumps(request).encode())
+    for path in ("/runs/1", "/api/v1/runs/1", "/api/v1/runs"):
+        assert ["hidden-host" in public.http.get(path, headers=more).text for more in ({}, ANONYMOUS)] == [True, False]
 
 
 def test_labels_keep_what_tells_names_apart():

@@ -56,6 +56,21 @@ def test_a_store_of_the_first_release(box, monkeypatch):
         assert msgspec.json.decode(store.runs.request(1), type=RunRequest).workflow().name == "CI"
 
 
+def test_runs_of_the_first_release_get_their_titles_and_earlier_attempts(tmp_path):
+    event = {"payload": {"head_commit": {"message": "Tile it\n\nFaster.", "author": {"name": "Ada"}}}}
+    with closing(sqlite3.connect(tmp_path / "stoker.db")) as database, database:
+        for path in [*MIGRATIONS[:RELEASED], Path(__file__).with_name("store-0.1.0.sql")]:
+            database.executescript(path.read_text())
+        database.execute(f"PRAGMA user_version = {RELEASED}")
+        database.execute("UPDATE runs SET attempt = 3, conclusion = 'success'")
+        database.execute("UPDATE requests SET body = ?", [msgspec.json.encode({"event": event})])
+    with Store(tmp_path) as store:
+        run = store.runs.get(1)
+        attempts = [store.runs.at_attempt(run, number) for number in (1, 2)]
+    assert (run.display_title, run.author) == ("Tile it", "Ada")
+    assert [(earlier.conclusion, jobs) for earlier, jobs in attempts] == [("failure", {1}), ("cancelled", set())]
+
+
 def test_the_launches_of_the_first_release_in_each_kind_of_pool():
     async def resume(row):
         launch = RecordingLaunch(msgspec.json.decode(row, type=LaunchRecord).state)

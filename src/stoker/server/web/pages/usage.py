@@ -32,7 +32,8 @@ def query_usage(context: RequestContext, settings: Settings) -> UsageReport | No
     context.refuse_anonymous()
     projects = context.viewer.repositories or None
     if named := context.text("project"):
-        projects = tuple(name for name in _visible_projects(context) if name in (named, named.lower()))
+        known = {*_visible_projects(context), *context.history.projects_with_results()}  # as chosen on another page
+        projects = tuple(name for name in known if name in (named, named.lower()))
         if not projects:
             raise context.not_found(f"job of '{named}'")
     by = cast(Grouping, context.choice("by", GROUPINGS) or "workflow")
