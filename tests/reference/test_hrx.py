@@ -1,10 +1,13 @@
 """llama.cpp's hrx.yml: a job container for each architecture, a custom shell, ccache and benchmark files."""
 
 import json
+import shutil
 
 from reference import standins
 from reference.standins import artifact, jobs_of, program, put
+from support import kubernetes as cluster
 from support.engines import FULL
+from support.hosts import vanish
 from support.node import give_node, needs_node
 from support.shared import needs_shared
 
@@ -52,7 +55,8 @@ LEGS = {
 }
 
 
-def set_up_stand_ins(box):
+def set_up_stand_ins(box, image):
+    standins.install(box, "hrx.yml")
     standins.machine(box, {}, *({"gfx_target_version": version, "device_id": 0} for version in (110501, 120001)))
     put(box, "test-backend-ops", BACKEND_OPS)
     bench = box.remote("AaronStGeorge/llamacpp_ci", {"README": "the default branch has no scripts"})
@@ -69,18 +73,19 @@ def set_up_stand_ins(box):
         "tag", "v1.2.21", folder=box.remote("ggml-org/ccache-action", {"action.yml": CCACHE, "index.js": CCACHE_SCRIPT})
     )
     give_node(box)
-    standins.configure(
-        box, f'[containers.images]\n"ghcr.io/rocm/no_rocm_image_ubuntu24_04" = "{box.engine.image(FULL)}"\n'
-    )
+    standins.configure(box, f'[containers.images]\n"ghcr.io/rocm/no_rocm_image_ubuntu24_04" = "{image}"\n')
+
+
+def run_pull_request(box, *flags):
+    box.commit()
+    box.git("branch", "hrx-integration")
+    return box.run("--event", "pull_request", "--branch", "change", "--base", "hrx-integration", *flags)
 
 
 def test_a_pull_request(docker_box):
     box = docker_box
-    standins.install(box, "hrx.yml")
-    set_up_stand_ins(box)
-    box.commit()
-    box.git("branch", "hrx-integration")
-    result = box.run("--event", "pull_request", "--branch", "change", "--base", "hrx-integration")
+    set_up_stand_ins(box, box.engine.image(FULL))
+    result = run_pull_request(box)
     jobs = {job.matrix["name"]: job for job in jobs_of(box, result)}
     assert jobs.keys() == LEGS.keys()
     for name, (target, node, extra, failures) in LEGS.items():
@@ -107,3 +112,35 @@ def test_a_pull_request(docker_box):
             f"sample-mul-mat-f16-hrx-{kind}.jsonl": {"target": target, "built": True} for kind in ("test", "perf")
         }
     assert (box.engine.containers(), box.engine.networks(), box.leftovers()) == ([], [], [])
+
+
+def test_a_pull_request_on_kubernetes(kubernetes_pool, kubernetes):
+    """Each node has one of the two GPUs. The pods find Node in a volume, since they cannot download it."""
+    box = kubernetes_pool.box
+    set_up_stand_ins(box, cluster.FULL)
+    hardware = {}
+    for node, gpu, device in (("east", 1, "1586"), ("west", 2, "7550")):
+        root = shutil.copytree(box.host, box.top / f"{node}-hrx")
+        for other in {0, 1, 2} - {gpu}:
+            vanish(root, other)
+        hardware[node] = root, {"amd.com/gpu.device-id": device}
+    kubernetes.equip(**hardware)
+    standins.configure(
+        box,
+        f"""
+        [pools.lab]
+        kind = "kubernetes"
+        pod.volumes = [{{name = "tools", hostPath.path = "{box.store}/tools"}}]
+        pod.containers = [{{name = "job", volumeMounts = [{{name = "tools", mountPath = "/stoker/home/tools"}}]}}]
+        """,
+    )
+    result = run_pull_request(box, "--on", "lab")
+    jobs = {job.matrix["name"]: job for job in jobs_of(box, result)}
+    assert {name: job.machine for name, job in jobs.items()} == dict(zip(LEGS, hardware, strict=True))
+    for name, (target, node, _, failures) in LEGS.items():
+        job = jobs[name]
+        assert (set(job.outcomes.values()), job.gpus, job.call("Build HRX").uid) == ({"success"}, [node], 0)
+        assert f"ccache {target} 1d true false .ccache" in job.logs["Post ccache"]
+        assert any(f"{failures}/50 FAIL" in annotation["message"] for annotation in job.annotations)
+        assert len(artifact(box, result, f"benchmark-results-{name}")) == 2
+    assert kubernetes.remains() == []

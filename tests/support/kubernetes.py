@@ -152,6 +152,7 @@ class Cluster:
         subprocess.run([*request.split(), "-addext", addresses], cwd=folder, capture_output=True, check=True)
         (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
         self._write_kubeconfig("admin.conf", "https://127.0.0.1:6443", token)
+        self._write_kubeconfig("outside.conf", self.url, token)
         rules = [{"level": "Metadata", "users": [_USER], "omitStages": ["ResponseStarted", "ResponseComplete"]}]
         (folder / "audit.yaml").write_text(
             json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules})
@@ -244,6 +245,11 @@ class Cluster:
         response = self.http.request(method, path, json=body, headers=headers)
         assert response.is_success, response.text
         return response.json()
+
+    def kubectl(self, *args):
+        """Run kubectl as the cluster's administrator."""
+        options = f"--kubeconfig={self.folder}/outside.conf", f"--cache-dir={self.folder}/cache"
+        subprocess.run([PREFIX / "bin/kubectl", *options, *args], env={}, check=True, timeout=PATIENCE)
 
     def items(self, path):
         return self.call("GET", path)["items"]

@@ -61,8 +61,8 @@ class PoolUnderTest:
     def configure(self, more="", patience=None):
         self.box.write("stoker.toml", self.tables(patience) + more)
 
-    def server(self, patience=None):
-        return Server(self.box, runners=self.tables(patience))
+    def server(self, patience=None, **options):
+        return Server(self.box, runners=self.tables(patience), **options)
 
     def becomes_clean(self):
         until(lambda: not (self.box.leftovers() or self.remains()), "the pool to be clean")

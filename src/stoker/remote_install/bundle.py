@@ -6,10 +6,12 @@ downloads the same versions for its Python and CPU, once.
 
 import hashlib
 import importlib.metadata
+import importlib.util
 import io
 import os
 import re
 import shlex
+import struct
 import subprocess
 import sys
 import tarfile
@@ -41,8 +43,11 @@ _PYTHONS_OFF_PATH = (
     "/usr/local/bin/python3 /opt/conda/bin/python3 /venv/*/bin/python3 ~/.local/bin/python3* ~/*conda3/bin/python3 "
     "~/miniforge3/bin/python3 ~/.pyenv/versions/3.*/bin/python3 ~/.local/share/uv/python/*/bin/python3"
 )
+_ENGINE_ONLY = re.compile(r"stoker/(bisection|checks|cli|engine|fleet|github|pools|project|server|store|verdicts)/")
 NO_PYTHON = 127
 """The exit status of `python_command` on a machine without a suitable Python."""
+_UNCHECKED = struct.pack("<I", 1)
+"""The flags of a bytecode file that Python does not compare with its source."""
 _DOWNLOAD_TIMEOUT = 300
 _building = threading.Lock()
 
@@ -173,6 +178,28 @@ def _parse_platform(platform: str) -> re.Match[str]:
     return match
 
 
+def _bytecode(path: Path, source: bytes) -> bytes:
+    """Return this installation's bytecode for a module, marked as valid for any copy of it. It may have none."""
+    with suppress(OSError):
+        compiled, status = Path(importlib.util.cache_from_source(str(path))).read_bytes(), path.stat()
+        stamp = struct.pack("<III", 0, int(status.st_mtime) & 0xFFFFFFFF, status.st_size)
+        if compiled.startswith(importlib.util.MAGIC_NUMBER + stamp) and path.read_bytes() == source:
+            return importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source) + compiled[16:]
+    return b""
+
+
+def _compiled_files(files: dict[str, bytes], paths: dict[str, Path]) -> dict[str, bytes]:
+    """Without these, a machine that lasts for one job would spend most of its start on compiling Stoker."""
+    top = Path(stoker.__file__).parents[1]
+    modules = (name for name in files if name.endswith(".py") and not _ENGINE_ONLY.match(name))
+    found = {name: _bytecode(paths.get(name, top / name), files[name]) for name in modules}
+    return {
+        f"{Path(name).parent}/__pycache__/{Path(name).stem}.{sys.implementation.cache_tag}.pyc".removeprefix("./"): data
+        for name, data in found.items()
+        if data
+    }
+
+
 @cache
 def _archive(platform: str, home: Path) -> bytes:
     _parse_platform(platform)
@@ -184,9 +211,12 @@ def _archive(platform: str, home: Path) -> bytes:
         for file in library.files or ():
             if _is_wanted(str(file)) and (path := Path(str(file.locate()))).is_file():
                 paths[str(file)] = path
+    files = {name: path.read_bytes() for name, path in paths.items()} | _own_files()
+    if platform.startswith(f"cp3{sys.version_info.minor}-"):
+        files |= _compiled_files(files, paths)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed:
-        for name, data in ({name: path.read_bytes() for name, path in paths.items()} | _own_files()).items():
+        for name, data in files.items():
             packed.writestr(name, data)
     return buffer.getvalue()
 

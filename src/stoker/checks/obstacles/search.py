@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from stoker.checks.obstacles import credentials, home_paths, images, machine_paths, privileges, tools
 from stoker.checks.obstacles.activities import leg_contexts, list_activities
 from stoker.checks.obstacles.model import CERTAINTIES, Machine, Obstacle, Place, Placement, RunConditions
-from stoker.config.pools import VastPoolConfig
+from stoker.config.pools import KubernetesPoolConfig, VastPoolConfig
 from stoker.config.runners import ResolvedRunner, find_entry_name
 from stoker.workflow.plan import LegSource
 
@@ -35,7 +35,7 @@ def _search(
         runner=runner,
         table=f'[runners."{find_entry_name(runner.labels, settings) or runner.label}"]',
         machine=machine,
-        is_rented=isinstance(settings.pools.get(pool), VastPoolConfig),
+        is_rented=isinstance(settings.pools.get(pool), KubernetesPoolConfig | VastPoolConfig),
     )
     yield from privileges.check(activities, placement, conditions.allow_sudo, runs_on)
     yield from home_paths.check(activities, placement)

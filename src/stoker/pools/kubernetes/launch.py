@@ -40,6 +40,9 @@ def _spec_for_pod(spec: Payload, pod: Pod) -> Payload:
         spec,
         runner=replace(runner, requirements=need, entry=entry, warm_caches=None),
         options=replace(spec.options, rented=True, in_image=True, in_pod=True),
+        image_digests={
+            pod.image_of(one.name): one.image_id.rpartition("@")[2] for one in pod.status.container_statuses
+        },
         inherited_variables=None,
     )
 

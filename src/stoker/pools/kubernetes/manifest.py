@@ -112,11 +112,15 @@ class PodBuilder:
         if is_fork:
             security["capabilities"] = {"drop": ["ALL"], "add": list(FORK_CAPABILITIES)}
             security["seccompProfile"] = {"type": "RuntimeDefault"}
-        node_name = {"name": NODE_NAME, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+        env: list[Json] = [{"name": NODE_NAME, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}]
+        if self._placement.resource != RESOURCES["nvidia"]:
+            env.append(_NO_GPUS)
+        if cpus := spec.runner.entry.cpus:  # a container sees all of its node's CPUs, whatever its limit
+            env.append({"name": "OMP_NUM_THREADS", "value": str(cpus)})
         return self._container(JOB_CONTAINER, definition.image) | {
             "command": ["sh", "-c", _WAIT],
             "stdin": True,
-            "env": [node_name] if self._placement.resource == RESOURCES["nvidia"] else [node_name, _NO_GPUS],
+            "env": env,
             "resources": {"limits": self._limits()},
             "securityContext": security,
             "volumeMounts": [{"name": "stoker", "mountPath": FOLDER}, *self._mounts(JOB_CONTAINER, definition)],

@@ -195,6 +195,7 @@ class ContainerState(_Part, frozen=True):
 class ContainerStatus(_Part, frozen=True):
     name: str
     ready: bool = False
+    image_id: str = field(default="", name="imageID")
     state: ContainerState = ContainerState()
 
 

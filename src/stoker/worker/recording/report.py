@@ -49,7 +49,7 @@ def _find_containers(job: JobState) -> Iterator[Installation]:
     """Yield the job's images, and what the containers that its steps started hold."""
     has_used_any = os.path.exists(f"{job.folders.containers}/{USAGE_FILE}")
     if not (has_used_any and (scope := ContainerScope.load(job.folders.containers))):
-        yield Installation("image", {})
+        yield Installation("image", job.spec.image_digests)
         return
     from stoker.containers.usage import ContainerUsage, repository_of
 
