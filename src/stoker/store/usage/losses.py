@@ -8,13 +8,13 @@ from stoker.results.model import ResultHistory
 from stoker.results.selection import select_for_blame
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
-from stoker.store.usage.executions import Execution
+from stoker.store.usage.executions import FailedExecution
 
 if TYPE_CHECKING:
     from stoker.verdicts.failures.losses import LossCause
 
 
-def _failed_before(store: Store, project: str, failed: list[Execution], newer: ResultHistory) -> ResultHistory:
+def _failed_before(store: Store, project: str, failed: list[FailedExecution], newer: ResultHistory) -> ResultHistory:
     """Return the results of those failed jobs that are older than the history, and of the same kind."""
     sources = [source_for_job(job.id) if isinstance(job.id, int) else job.id for job in failed]
     where = "project = ? AND source IN (SELECT value FROM json_each(?)) AND +time < ? AND (? OR NOT by_hand)"
@@ -25,7 +25,7 @@ def _failed_before(store: Store, project: str, failed: list[Execution], newer: R
 
 
 def _verdicts(
-    store: Store, project: str, failed: list[Execution], since: float, limit: int | None
+    store: Store, project: str, failed: list[FailedExecution], since: float, limit: int | None
 ) -> "dict[int | str, LossCause]":
     """Return what the analysis of `stoker blame` makes of the failed jobs, by the execution's id. It loads NumPy."""
     from stoker.store.results.causes import add_evidence
@@ -44,22 +44,17 @@ def _verdicts(
 
 
 def find_losses(
-    store: Store, project: str, executions: list[Execution], since: float, max_judged: int | None
+    store: Store, project: str, failed: list[FailedExecution], since: float, max_judged: int | None
 ) -> "dict[int | str, LossCause]":
     """Return the cause of each lost execution, by its id. The statistics see only the newest `max_judged` jobs."""
-    losses: dict[int | str, LossCause] = {job.id: "machine" for job in executions if job.machine_fault}
-    failed = [job for job in executions if job.conclusion == "failure" and not (job.machine_fault or job.is_experiment)]
-    if not failed:
-        return losses
-    runs = {job.run for job in failed}
-    last_pass: dict[tuple[int | str, str], int] = {}
-    for job in executions:
-        if job.run in runs and job.conclusion == "success":
-            last_pass[job.run, job.leg] = max(job.order, last_pass.get((job.run, job.leg), 0))
-    verdicts = {} if max_judged == 0 else _verdicts(store, project, failed, since, max_judged)
+    unexplained = [job for job in failed if not job.machine_fault]
+    verdicts = _verdicts(store, project, unexplained, since, max_judged) if unexplained and max_judged != 0 else {}
+    losses: dict[int | str, LossCause] = {}
     for job in failed:
-        if job.id in verdicts:
+        if job.machine_fault:
+            losses[job.id] = "machine"
+        elif job.id in verdicts:
             losses[job.id] = verdicts[job.id]
-        elif last_pass.get((job.run, job.leg), 0) > job.order:
+        elif job.passed_later:
             losses[job.id] = "flaky"
     return losses

@@ -3,12 +3,12 @@
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache, partial
 
 from stoker.config.settings import Settings
 from stoker.store.store import Store
-from stoker.store.usage.executions import Execution, read_executions
+from stoker.store.usage.executions import ExecutionGroup, read_executions
 from stoker.store.usage.losses import find_losses
 from stoker.store.usage.rental_costs import rental_costs
 from stoker.store.usage.rows import Grouping, UsageReport, UsageSum
@@ -34,28 +34,24 @@ class _ReportBuilder:
     def __init__(self, settings: Settings) -> None:
         self._runner = cache(partial(find_runner, settings=settings))
         self.sums: defaultdict[tuple[str, str, str, str], UsageSum] = defaultdict(UsageSum)
-        self.rented: set[int | None] = set()
         self._guessed: Counter[str] = Counter()
         self._untimed = 0
 
-    def add(self, project: str, job: Execution, loss: str | None) -> None:
-        usage, runner = self.sums[project, job.file, job.name, job.labels], self._runner(job.labels)
-        gpus, seconds = runner.gpus if job.gpus is None else job.gpus, job.seconds or 0
-        if job.seconds is None:
-            self._untimed += 1
-        elif job.gpus is None and runner.is_guess and (gpus or not job.is_hosted):
-            self._guessed[runner.name] += 1
-        gpu_seconds = gpus * seconds
-        usage.times["all"].add(1, seconds, gpu_seconds)
-        if loss:
-            usage.times[loss].add(1, seconds, gpu_seconds)
-        if job.waited is not None:
-            usage.waits.append(job.waited)
-        if job.utilisation is not None:
-            usage.measured_gpu_seconds += gpu_seconds
-            usage.used_gpu_seconds += gpu_seconds * job.utilisation
-        if runner.price is not None and job.id not in self.rented:
-            usage.charge(runner.price * gpu_seconds / 3600)
+    def add(self, project: str, group: ExecutionGroup, losses: Mapping[int | str, str]) -> None:
+        usage, runner = self.sums[project, group.file, group.name, group.labels], self._runner(group.labels)
+        gpus = runner.gpus if group.gpus is None else group.gpus
+        self._untimed += group.jobs - group.timed_jobs
+        if group.gpus is None and group.timed_jobs and runner.is_guess and (gpus or not group.is_hosted):
+            self._guessed[runner.name] += group.timed_jobs
+        usage.times["all"].add(group.jobs, group.seconds, gpus * group.seconds)
+        for job in group.failed:
+            if job.id in losses:
+                usage.times[losses[job.id]].add(1, job.seconds, gpus * job.seconds)
+        usage.waits += group.waits
+        usage.measured_gpu_seconds += gpus * group.measured_seconds
+        usage.used_gpu_seconds += gpus * group.busy_seconds
+        if runner.price is not None and not group.is_rented:
+            usage.charge(runner.price * gpus * group.seconds / 3600)
 
     def _notes(self) -> list[str]:
         notes = []
@@ -108,19 +104,20 @@ def usage_report(
     now = time.time()
     since = 0 if days is None else now - days * 86_400
     store.gpu_health.add_up_packed_samples()
-    builder = _ReportBuilder(settings)
+    builder, rented = _ReportBuilder(settings), set()
     for rental in rental_costs(store, since, now):
         if projects is None or rental.project in projects:
             builder.sums[rental.project, rental.file, rental.name, rental.labels].charge(rental.dollars)
-            builder.rented.add(rental.job)
+            rented.add(rental.job)
     chosen = known_projects(store) if projects is None else projects
-    by_project = {project: list(read_executions(store, project, since, now)) for project in chosen}
-    counts = Counter({project: len(executions) for project, executions in by_project.items()})
+    by_project = {project: list(read_executions(store, project, since, now, rented)) for project in chosen}
+    counts = Counter({project: sum(group.jobs for group in groups) for project, groups in by_project.items()})
     limits = None if max_judged is None or counts.total() <= max_judged else _share_out(max_judged, counts)
-    for project, executions in by_project.items():
-        losses = find_losses(store, project, executions, since, limits.get(project, 0) if limits else None)
-        for job in executions:
-            builder.add(project, job, losses.get(job.id))
+    for project, groups in by_project.items():
+        failed = [job for group in groups for job in group.failed]
+        losses = find_losses(store, project, failed, since, limits.get(project, 0) if limits else None)
+        for group in groups:
+            builder.add(project, group, losses)
     report = builder.report(by)
     if limits:
         where = f" of the {_MAX_JUDGED_PROJECTS} largest projects" if len(+counts) > len(limits) else ""
