@@ -29,7 +29,7 @@ def test_each_example_is_understood(name, tmp_path, monkeypatch):
 
 def test_help_lists_every_command_with_a_whole_sentence(box):
     listing = box.stoker("--help").out.partition("Workflows:")[2]
-    assert re.findall(r"^  (\w+) ", listing, re.M) == list(COMMANDS)
+    assert re.findall(r"^  (\w[\w-]*) ", listing, re.M) == list(COMMANDS)
     assert "..." not in listing
 
 
