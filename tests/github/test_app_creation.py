@@ -18,7 +18,7 @@ from stoker.config.files import load
 from stoker.errors import StokerError
 from stoker.github.registration import credentials
 from stoker.github.registration.manifest import EVENT_PERMISSIONS, build_manifest, form_address
-from stoker.server.events.webhooks import pop_webhook_secrets
+from stoker.server.events.webhooks import read_webhook_secrets
 
 
 def submit(browser, page):
@@ -54,7 +54,7 @@ def test_an_app_is_made_from_another_machine_and_configured(box, site, monkeypat
     monkeypatch.setenv("XDG_CONFIG_HOME", str(box.home / ".config"))
     settings = load(None, config)
     assert (settings.github.app_id, settings.github.api, settings.repos[NAME].poll_seconds) == (APP, site.api, 0)
-    assert pop_webhook_secrets(settings) == {NAME: APP_WEBHOOK_SECRET.encode()}
+    assert read_webhook_secrets(settings, {}) == {NAME: APP_WEBHOOK_SECRET.encode()}
 
 
 def test_a_users_app_without_a_webhook_is_made_in_a_browser_on_this_machine(box, site):

@@ -21,6 +21,7 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - run: echo "<testsuite name='t'><testcase name='test_WORD'/></testsuite>" | tee t.xml
+      - run: echo '::warning::WORD'
       - {uses: actions/upload-artifact@v4, with: {name: WORD, path: t.xml}}
 """
 OF_THE_SERVICE = re.compile(r"/(api/v1/)?(fleet|queue|metrics|gpus|machines)\b")
@@ -54,7 +55,7 @@ def run_once(server, writer, repository):
         )
         store.bisections.create(bisection, b"{}")
     records = {"run": run["id"], "job": job.id, "artifact": artifact.id, "result": result.id, "bisection": bisection.id}
-    return records | {"owner": owner, "name": name, "file": "ci.yml", "test": 0}
+    return records | {"owner": owner, "name": name, "file": "ci.yml", "test": 0, "annotation": 1}
 
 
 def fill(path, values):
@@ -103,7 +104,7 @@ def test_a_limited_token_reaches_nothing_outside_its_repositories(box):
                 continue
             sides = {"before": own["run"], "after": own["run"]} if path == "/diff" else {}
             allowed = ask(method, fill(path, own), **sides)
-            assert allowed.status_code == 200 and "unreleased" not in allowed.text, path
+            assert allowed.status_code in (200, 303) and "unreleased" not in allowed.text, path
             if fill(path, own) == path or "{test}" in path:
                 query = {"project": OTHER, "before": other["run"] + bool(not sides), "after": other["run"]}
                 asked = server.http.get(fill(path, own), params=query | {"repository": OTHER}, headers=bearer)
