@@ -85,7 +85,7 @@ class Fleet:
             pool.pause()
         if isinstance(entry, VastPoolConfig):
             return RentalPlacer(name, entry, pool, self.store.withdrawals, on_change, entry.max_rentals)
-        return ClusterPlacer(name, entry, pool, self.store.withdrawals, on_change)
+        return ClusterPlacer(name, entry, pool, self.store.withdrawals, on_change, self._context.waits_for_machines)
 
     def _new_job(self, launch: Launch, pools: Sequence[str], order: int) -> QueuedJob:
         wait_limit = 3600 * self.settings.server.machine_wait_hours if self._context.waits_for_machines else 0

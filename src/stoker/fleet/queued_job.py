@@ -73,6 +73,11 @@ class QueuedJob:
             self.spec = replace(self.spec, avoid=tuple(board for board in self.spec.avoid if board not in boards))
             self._describe_request()
 
+    def forget_failures(self, host: str) -> None:
+        if host in dict(self.history.failures):
+            self.history.failures = [failure for failure in self.history.failures if failure[0] != host]
+            self._describe_request()
+
     def report_waiting(self, waiting: Waiting | None) -> None:
         if waiting and waiting != self._last_waiting:
             self._last_waiting = waiting

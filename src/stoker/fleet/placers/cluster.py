@@ -43,8 +43,16 @@ class ClusterPlacer:
     """A job with no other pool goes straight to the cluster's queue. Any other goes once the cluster has room."""
 
     def __init__(
-        self, name: str, entry: AnyPoolConfig, pool: Pool, store: WithdrawalStore, on_change: Callable[[], None]
+        self,
+        name: str,
+        entry: AnyPoolConfig,
+        pool: Pool,
+        store: WithdrawalStore,
+        on_change: Callable[[], None],
+        limits_waits: bool = False,
     ) -> None:
+        """With `limits_waits`, a job leaves the cluster's queue once it has had no node in service for too long."""
+        self._limits_waits = limits_waits
         self.name = name
         self.entry: AnyPoolConfig | None = entry
         self.pools = [pool]
@@ -76,12 +84,15 @@ class ClusterPlacer:
         return OutOfService(Waiting("a machine to be back in service", list_causes(causes)), error)
 
     def _nodes_for(self, job: QueuedJob) -> list[MachineStatus] | OutOfService:
-        """Return the nodes in service that fit the job. There may be none, in a cluster that grows on demand."""
+        """Return the nodes in service that fit the job.
+
+        If none seems to fit, all count, since the cluster may not list its GPUs, or may add nodes on demand.
+        """
         if self._watch.failure:
             return self._out_of_service({self.name: self._watch.failure})
         need = job.requirements.request.need
         nodes = [node for node in self._watch.last_seen if job.requirements.allows_host(node.name)]
-        fitting = [node for node in nodes if _room_on(node, need, only_free=False)]
+        fitting = [node for node in nodes if _room_on(node, need, only_free=False)] or nodes
         causes = {node.name: self._barred.get(node.name) or node.unreachable or node.drained for node in fitting}
         if fitting and all(causes.values()):
             return self._out_of_service(causes)
@@ -131,8 +142,8 @@ class ClusterPlacer:
         """A request cannot be changed once the cluster has it, so it is made again whenever other nodes are barred."""
         if job.state.agent:
             return job.state.machine in self._drained
-        interval = min(_REVIEW_SECONDS, job.wait_limit)
-        if job.wait_limit and time.monotonic() - job.waiting_since >= interval:
+        interval = min(_REVIEW_SECONDS, max(job.wait_limit, ANSWER_GRACE))
+        if self._limits_waits and time.monotonic() - job.waiting_since >= interval:
             self._watch.refresh(interval)
             if self._watch.has_answered_since(job.waiting_since):
                 job.set_held_up(isinstance(self._nodes_for(job), OutOfService))

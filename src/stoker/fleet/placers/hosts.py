@@ -79,16 +79,13 @@ class HostPlacer:
     ) -> None:
         """`slots` is how many jobs without GPUs a host runs at once. By default its cores decide."""
         self.name = name
+        self.entry = entry
+        self._slots = slots
         self._open_host = open_host
         self._hosts: dict[str, Host] = {}
         """This also has the hosts that were removed from the configuration, since they may still have jobs."""
         self._drained: dict[str, str] = {}
         self._candidates: dict[Host, Candidate] = {}
-        self.configure(entry, host_names, slots)
-
-    def configure(self, entry: AnyPoolConfig | None, host_names: Sequence[str], slots: int | None) -> None:
-        self.entry = entry
-        self._slots = slots
         self._in_use = [self._host(name) for name in dict.fromkeys(host_names)]
 
     def _host(self, name: str) -> Host:
@@ -125,6 +122,7 @@ class HostPlacer:
         if mismatch and not fits_after_release(job.requirements, watch.last_seen[0]):
             return _Obstacle("unfit", mismatch.describe("is quarantined"))
         if watch.failure:
+            job.forget_failures(host.name)  # the outage explains them
             return _Obstacle("unreachable", watch.failure)
         failures = [reason for name, reason in job.history.failures if name == host.name]
         if len(failures) >= _TRIES_ON_A_HOST:
@@ -233,9 +231,6 @@ class LocalPlacer(HostPlacer):
         self._only = Host(os.uname().nodename, pool, on_answer)
         self._explains_slots = explains_slots
         super().__init__("local", None, [self._only.name], lambda name: self._only, slots)
-
-    def set_slots(self, slots: int) -> None:
-        self._slots = slots
 
     def begin_round(self, withdrawals: Sequence[Withdrawal]) -> None:
         super().begin_round(withdrawals)
