@@ -264,7 +264,10 @@ async def measure_followers(server, job, headers, seconds):
             group.create_task(follow(server.port, job, own, 5 * number / len(headers), lags))
             for number, own in enumerate(headers)
         ]
-        await asyncio.sleep(8)
+        for _ in range(30):  # until the pages have loaded and updated a few times, or for half a minute
+            await asyncio.sleep(1)
+            if len(lags) > 8 * len(headers):
+                break
         lags.clear()
         before = cpu_seconds()
         await asyncio.sleep(seconds)

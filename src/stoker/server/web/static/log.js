@@ -8,7 +8,7 @@
   const pendingFetches = new WeakMap();
   const scrollPositions = new WeakMap();
   const isRunning = () => steps.dataset.status !== "completed";
-  let isFollowing = isRunning() && !query.has("step");
+  let isFollowing = isRunning() && !query.has("line") && [null, steps.dataset.followed].includes(query.get("step"));
 
   const lineNumber = (line) => Number(line.id.split("-")[1]);
   const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 30;
@@ -68,16 +68,16 @@
     const shown = !lines.length ? 0 : end.matches(".gap") ? Number(end.dataset.last) : lineNumber(lines[lines.length - 1]);
     if (shown >= last) return;
     let [first, replaced] = [shown + 1, []];
-    if (!lines.length || (lines.length > MAX_FOLLOWED_LINES && isAtEnd(box))) {
+    if (!lines.length || (lines.length > MAX_FOLLOWED_LINES && isFollowing)) {
       [first, replaced] = [1, [...box.childNodes]];
     } else if (end.matches(".unended") && last - lineNumber(end.firstElementChild) < CHUNK_LINES) {
       [first, replaced] = [lineNumber(end.firstElementChild), [end]]; // so that the new lines join their group
     }
     const fresh = await fetchLines(box, { first, last });
-    const wasAtEnd = isAtEnd(box);
+    const staysAtEnd = !lines.length || (isFollowing && isAtEnd(box));
     for (const node of replaced) node.remove();
     box.append(fresh);
-    if (wasAtEnd) box.scrollTop = box.scrollHeight;
+    if (staysAtEnd) box.scrollTop = box.scrollHeight;
     showNewest();
   }
 
