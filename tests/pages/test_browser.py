@@ -127,13 +127,14 @@ def test_from_the_runs_to_the_line_that_failed(page, lab):
 def test_a_live_log_is_followed_until_the_reader_scrolls_back(page, start, lab):
     _, job = start(r"""
         echo 'FINALLY=seq -f "late %g" 40; await end' >> $GITHUB_ENV
-        echo early; await go; seq -f 'line %g' 30000; printf '\rbar %s%%' 1 2 3; await on
+        seq 100; echo early; await go; seq -f 'line %g' 30000; printf '\rbar %s%%' 1 2 3; await on
         printf '\rbar 100%%\n'; echo ::warning::too slow; seq -f 'more %g' 50; await last
     """)
 
     def line(text):
         return page.locator("#steps").get_by_text(text, exact=True)
 
+    until(lambda: "early" in lab.http.get(f"/jobs/{job}/log").text.split(), "more lines than the window holds")
     page.goto(f"/jobs/{job}")
     expect(line("early")).to_be_in_viewport()
     lab.box.mark("go")
@@ -146,7 +147,7 @@ def test_a_live_log_is_followed_until_the_reader_scrolls_back(page, start, lab):
     lab.box.mark("on")
     expect(line("more 50")).to_be_attached()
     expect(line("more 50")).not_to_be_in_viewport()
-    assert page.locator(".line", has_text="bar ").all_inner_texts() == ["30002\nbar 100%"]
+    assert page.locator(".line", has_text="bar ").all_inner_texts() == ["30102\nbar 100%"]
     page.locator("#follow").click()
     expect(line("more 50")).to_be_in_viewport(ratio=1)
     lab.box.mark("last")
