@@ -43,7 +43,7 @@ def test_labels_choose_nodes_and_legs_get_gpus_of_their_own(pool, kubernetes):
           strategy: {matrix: {gpu: [linux-h100-1gpu, linux-sm90-1gpu, linux-mi210-1gpu, linux-gfx90a-1gpu]}}
           runs-on: ${{ matrix.gpu }}
           steps:
-            - run: mark $RUNNER_NAME $STOKER_GPUS; await go
+            - run: pkill -f 'pytho[n]' || true; mark $RUNNER_NAME $STOKER_GPUS; await go
     """)
     earlier = len(kubernetes.requests())
     run = box.start("run", "--json", "--on", "lab")
@@ -154,7 +154,7 @@ def test_what_cannot_run_fails_with_its_reason_and_running_out_of_memory_is_not_
         "memory": "memory",
     }
     assert {name: reason for name, reason in reasons(result).items() if expected[name] not in reason} == {}
-    assert box.marks == ["git home python"]
+    assert box.marks == ["git home runtime"]
     assert kubernetes.remains() == []
 
 

@@ -252,6 +252,6 @@ def _tool_archive(tool: str, home: Path) -> bytes:
 
 
 def tool_archive(tool: str, cpu: str, home: Path) -> bytes:
-    """Return this machine's `python` or `git` as a .tar.gz, or nothing if it would not run on that CPU. This blocks."""
+    """Return `portable.tool_files` as a .tar.gz, or nothing if they would not run on that CPU. This blocks."""
     with _building:
         return _tool_archive(tool, home) if cpu == os.uname().machine else b""

@@ -88,10 +88,10 @@ def _git_files() -> Files:
 
 
 def tool_files(tool: str) -> Files:
-    """Return the files of `python` or `git`, or none if this machine cannot provide them."""
-    if sys.platform != "linux" or not shutil.which("ldd") or tool not in ("python", "git"):
+    """Return the files of `git`, or of `runtime`, which is Python. There are none if this machine has no such tool."""
+    if sys.platform != "linux" or not shutil.which("ldd") or tool not in ("runtime", "git"):
         return {}
-    files = _python_files() if tool == "python" else _git_files()
+    files = _python_files() if tool == "runtime" else _git_files()
     return {f"{tool}/{name}": source for name, source in files.items()}
 
 
@@ -102,7 +102,7 @@ def content(source: Path | str) -> bytes:
 def copy_tools(folder: str) -> None:
     """Copy both tools into a folder, for any user to run."""
     os.umask(0o022)
-    for name, source in (tool_files("git") | tool_files("python")).items():
+    for name, source in (tool_files("git") | tool_files("runtime")).items():
         target = Path(folder, name)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(content(source))

@@ -17,7 +17,7 @@ from stoker.pools.kubernetes.node_gpus import RESOURCES
 from stoker.pools.kubernetes.objects import Pod
 from stoker.pools.kubernetes.scheduling import PodScheduling
 from stoker.pools.kubernetes.shell import PodGateway
-from stoker.pools.kubernetes.startup import wait_until_ready
+from stoker.pools.kubernetes.startup import PodStartup
 from stoker.protocol.events import Finished, JobEvent, Waiting
 from stoker.protocol.lost_jobs import Loss, NodeLost, PodEnded
 from stoker.protocol.spec import Payload
@@ -97,7 +97,7 @@ class PodLaunch:
         if not session.has_agent:
             await PodScheduling(job_pod).run()
             if job_pod.followed:
-                await wait_until_ready(job_pod, job_pod.followed)
+                await PodStartup(job_pod).run(job_pod.followed)
         if session.has_ended:
             return None
         if not (followed := job_pod.followed):

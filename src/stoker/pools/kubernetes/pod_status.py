@@ -1,6 +1,7 @@
 """Reads from a pod's status why it has not started, or why it has ended. No I/O."""
 
 import re
+from typing import NamedTuple
 
 from stoker.pools.kubernetes.objects import JOB_CONTAINER, Pod, StateDetails
 from stoker.wording import one_line
@@ -11,8 +12,8 @@ _DISRUPTIONS = {
     "DeletionByTaintManager": "was evicted by a taint of its node",
     "DeletionByPodGC": "was deleted, since its node is gone",
 }
-_CANNOT_START = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
-_MAY_NOT_START = ("ErrImagePull", "ImagePullBackOff", "CreateContainerError", "ImageInspectError")
+_BAD_NAME = ("InvalidImageName", "ErrImageNeverPull")
+_MAY_NOT_START = ("ErrImagePull", "ImagePullBackOff", "CreateContainerError", "CreateContainerConfigError")
 _REGISTRY_REFUSES = re.compile(r"not found|manifest unknown|denied|unauthorized|no match for platform", re.I)
 
 
@@ -58,11 +59,19 @@ def own_end(pod: Pod) -> str:
     return _describe_end(pod, JOB_CONTAINER, ended) if ended else "it ended"
 
 
-def start_problem(pod: Pod) -> tuple[str, bool] | None:
-    """Return why a container has not started, and whether it is certain that it never will."""
+class StartProblem(NamedTuple):
+    image: str
+    message: str
+    is_bad_name: bool
+    """Whether the image is known not to exist, or not for this user."""
+
+
+def start_problem(pod: Pod) -> StartProblem | None:
+    """Return why a container has not started, if Kubernetes has tried and failed."""
     for status in (*pod.status.init_container_statuses, *pod.status.container_statuses):
-        if (waiting := status.state.waiting) and waiting.reason in (*_CANNOT_START, *_MAY_NOT_START):
+        if (waiting := status.state.waiting) and waiting.reason in (*_BAD_NAME, *_MAY_NOT_START):
             verb = "pull" if "Image" in waiting.reason else "start"
-            text = _with_details(f"cannot {verb} the image {pod.image_of(status.name)}", waiting.message)
-            return text, waiting.reason in _CANNOT_START or bool(_REGISTRY_REFUSES.search(waiting.message))
+            image = pod.image_of(status.name)
+            is_bad = waiting.reason in _BAD_NAME or (verb == "pull" and bool(_REGISTRY_REFUSES.search(waiting.message)))
+            return StartProblem(image, _with_details(f"cannot {verb} the image {image}", waiting.message), is_bad)
     return None

@@ -150,5 +150,5 @@ class PodScheduling:
             return 0
         if not cluster.entry.autoscaling and not cluster.hides_nodes:
             placement.check_schedulable(self._session.spec, pod, cluster.pool_nodes())
-        turn.report(Waiting("a node with room for it", one_line(condition.message).partition(" preemption:")[0]))
+        turn.report(Waiting("a node with room for it", one_line(condition.message).partition(". ")[0]))
         return _RECHECK_SECONDS

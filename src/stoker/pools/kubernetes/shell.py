@@ -17,6 +17,12 @@ FOLDER = "/stoker"
 """Where a pod has its volume for Stoker, its tools and the job's workspace."""
 _IMPORTS = "import asyncio, ctypes, json, ssl, zipfile"
 """Some images have a Python without most of its library."""
+_UNDER_ANOTHER_NAME = f"""
+if not os.path.exists(link := "{FOLDER}/interpreter"):
+    os.symlink(os.path.realpath(sys.executable), link)
+sys.executable = link
+"""
+"""Steps see Stoker's processes, and some clean up with `pkill -f python`."""
 _SHELL_ENDED = re.compile(r"^command terminated with exit code \d+$", re.M)
 _NO_PYTHON_HINT = (
     "use an image with Python 3.11 or later, or set 'tools_image' in the pool's table to one. This machine can send "
@@ -33,8 +39,8 @@ fetch() {{
 }}
 has git || fetch git
 has git || export {git_variable}={folder}/git/run
-[ -x {folder}/python/run ] || ({check_python}) 2>/dev/null || fetch python
-if [ -x {folder}/python/run ]; then {with_copy}else {with_own}fi
+[ -x {folder}/runtime/run ] || ({check_python}) 2>/dev/null || fetch runtime
+if [ -x {folder}/runtime/run ]; then {with_copy}else {with_own}fi
 }}
 """
 
@@ -57,8 +63,8 @@ class _PodShell(RemoteShell):
             folder=FOLDER,
             git_variable=PROGRAM_VARIABLE,
             check_python="false" if self._image in self._unusable_pythons else bundle.python_command(_IMPORTS),
-            with_copy=bundle.python_command(program, f"{FOLDER}/python/run"),
-            with_own=bundle.python_command(program),
+            with_copy=bundle.python_command(program, f"{FOLDER}/runtime/run"),
+            with_own=bundle.python_command(_UNDER_ANOTHER_NAME + program),
         )
 
     async def _answer(self, words: list[str], home: Path) -> None:

@@ -1,5 +1,6 @@
 """Follows a pod from the moment that it has a node until its job can start."""
 
+import re
 import time
 
 from stoker.errors import MachineError
@@ -9,15 +10,16 @@ from stoker.pools.kubernetes.cluster import FollowedPod
 from stoker.pools.kubernetes.job_pod import JobPod
 from stoker.pools.kubernetes.manifest import SERVICE_ANNOTATION
 from stoker.pools.kubernetes.objects import Pod
+from stoker.pools.kubernetes.pod_status import StartProblem
 from stoker.protocol import job_api
 from stoker.protocol.events import Waiting
 from stoker.wording import format_duration, one_line
 
 _PROBLEM_SECONDS = 15
-"""How long an image may fail to be pulled. The kubelet tries a second time within it."""
+"""How long an image or a volume may be missing. The kubelet tries again within that time."""
 _FIRST_LOOK_AT_EVENTS = 10
-_WARNING_SECONDS = 60
-"""How long a pod may be stuck behind a volume that cannot be mounted."""
+_LONGEST_PAUSE = 60
+_MISSING_VOLUME = re.compile(r"MountVolume.*(not found|hostPath type check failed)")
 _LOG_LINES = 50
 
 
@@ -46,32 +48,52 @@ async def _check_services(job_pod: JobPod, pod: Pod) -> None:
         session.annotate("warning", masker.text(f"The service '{service}' {how}"))
 
 
-async def wait_until_ready(job_pod: JobPod, followed: FollowedPod) -> None:
-    """Also return if the pod, its node or the launch has ended. Raise MachineError if the pod will not start."""
-    session, cluster, node = job_pod.session, job_pod.cluster, followed.pod.spec.node_name
-    began, next_look, problem_since, warning = time.monotonic(), float(_FIRST_LOOK_AT_EVENTS), None, ""
-    while not session.has_ended and not pod_status.has_ended(pod := followed.pod) and not cluster.has_lost(node):
-        if pod_status.is_ready(pod, list(_services(pod))):
-            await _check_services(job_pod, pod)
-            return
-        waited = time.monotonic() - began
-        if problem := pod_status.start_problem(pod):
-            warning, is_certain = problem
-            problem_since = waited if problem_since is None else problem_since
-            if is_certain or waited > problem_since + _PROBLEM_SECONDS:
-                raise MachineError(warning)
-        elif waited > next_look and pod.status.phase == "Pending":
-            next_look = waited + min(waited, _WARNING_SECONDS)
-            event = await cluster.last_warning(pod)
-            warning = one_line(event.message)[:500] if event else ""
-            has_no_sandbox = pod.condition("PodReadyToStartContainers", "False") and not followed.is_gone
-            if event and event.reason == "FailedMount" and has_no_sandbox and waited > _WARNING_SECONDS:
-                raise MachineError(
-                    f"its pod cannot start on {node}: {warning}", "check the volumes in the pool's 'pod'"
-                )
-        if waited > cluster.entry.start_timeout:
-            message = f"its pod did not start on {node} in {format_duration(cluster.entry.start_timeout)}"
-            raise MachineError(message, warning or "for a large image, raise the pool's 'start_timeout'")
-        what = "its services to be healthy" if pod.status.phase == "Running" else "its pod to start"
-        session.report_waiting(Waiting(what, ": ".join(filter(None, [f"{pod.name} on {node}", warning]))))
-        await job_pod.wait(1)
+class PodStartup:
+    def __init__(self, job_pod: JobPod) -> None:
+        self._job_pod = job_pod
+        self._cluster = job_pod.cluster
+        self._session = job_pod.session
+        self._began = time.monotonic()
+        self._next_look = float(_FIRST_LOOK_AT_EVENTS)
+        self._problem_since: float | None = None
+        self._warning = ""
+
+    @property
+    def _waited(self) -> float:
+        return time.monotonic() - self._began
+
+    def _note_problem(self, problem: StartProblem) -> None:
+        entry = self._cluster.entry
+        if self._problem_since is None:
+            self._problem_since, self._warning = self._waited, problem.message
+        if problem.is_bad_name and problem.image not in (entry.image, entry.tools_image):
+            self._session.fail_job(problem.message)
+        elif problem.is_bad_name or self._waited > self._problem_since + _PROBLEM_SECONDS:
+            raise MachineError(self._warning)
+
+    async def _look_at_events(self, pod: Pod) -> None:
+        self._next_look = self._waited + min(self._waited, _LONGEST_PAUSE)
+        event = await self._cluster.last_warning(pod)
+        self._warning = one_line(event.message)[:500] if event else ""
+        # The event stays after a volume has appeared, and the pod then gets its sandbox.
+        is_missing = pod.condition("PodReadyToStartContainers", "False") and _MISSING_VOLUME.search(self._warning)
+        if is_missing and self._waited > _PROBLEM_SECONDS:
+            raise MachineError(f"its pod cannot start: {self._warning}", "check the volumes in the pool's 'pod'")
+
+    async def run(self, followed: FollowedPod) -> None:
+        """Also return if the pod, its node or the launch has ended. Raise MachineError if the pod will not start."""
+        session, cluster, node = self._session, self._cluster, followed.pod.spec.node_name
+        while not session.has_ended and not pod_status.has_ended(pod := followed.pod) and not cluster.has_lost(node):
+            if pod_status.is_ready(pod, list(_services(pod))):
+                await _check_services(self._job_pod, pod)
+                return
+            if self._waited > (limit := cluster.entry.start_timeout):
+                hint = self._warning or "for a large image, raise the pool's 'start_timeout'"
+                raise MachineError(f"its pod did not start on {node} in {format_duration(limit)}", hint)
+            what = "its services to be healthy" if pod.status.phase == "Running" else "its pod to start"
+            session.report_waiting(Waiting(what, ": ".join(filter(None, [f"{pod.name} on {node}", self._warning]))))
+            if problem := pod_status.start_problem(pod):
+                self._note_problem(problem)
+            elif self._waited > self._next_look and pod.status.phase == "Pending":
+                await self._look_at_events(pod)
+            await self._job_pod.wait(1)
