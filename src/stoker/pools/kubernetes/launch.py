@@ -19,7 +19,7 @@ from stoker.pools.kubernetes.scheduling import PodScheduling
 from stoker.pools.kubernetes.shell import PodGateway
 from stoker.pools.kubernetes.startup import PodStartup
 from stoker.protocol.events import Finished, JobEvent, Waiting
-from stoker.protocol.lost_jobs import Loss, NodeLost, PodEnded
+from stoker.protocol.lost_jobs import AgentGone, Loss, NodeLost, PodEnded
 from stoker.protocol.spec import Payload
 
 _POD_TRIES = 5
@@ -144,7 +144,8 @@ class PodLaunch:
                 return None
             if lost.done() or (session.state is State.TIMED_OUT and cluster.has_lost(node)):
                 return self._explain_end(followed.pod)
-            return talk.result()
+            loss = talk.result()
+            return PodEnded(pod.name, node, "lost its agent") if isinstance(loss, AgentGone) else loss
         finally:
             session.spec = original_spec
             lost.cancel()
