@@ -16,7 +16,7 @@ data:
     namespace = "stoker-jobs"
     image = "ubuntu:24.04"
 
-    # No job may run in the service's own pod, which holds the store and the service account's token.
+    # Give every entry a pool. A local job would run in this pod, beside the store and the service account's token.
     [runners."*"]
     pool = "cluster"
 ---

@@ -50,7 +50,7 @@ def test_labels_choose_nodes_and_legs_get_gpus_of_their_own(pool, kubernetes):
     until(lambda: len(box.marks) == 4 or run.process.poll() is not None, "all legs to run at once")
     expected = [f"west {gpu}" for gpu in nvidia.ids] + ["east renderD128", "east renderD129"]
     assert sorted(box.marks) == sorted(expected), run.text()
-    assert [verb for verb, _ in kubernetes.requests()[earlier:]].count("watch") == 2  # of pods, and of nodes
+    assert 0 < kubernetes.requests()[earlier:].count(("watch", "pods")) < 4  # a new API server may refuse the first
     assert "NVIDIA-H100-80GB-HBM3" in json.dumps([pod["spec"]["affinity"] for pod in kubernetes.pods()])
     box.mark("go")
     run.finish()
@@ -177,7 +177,10 @@ def test_a_job_outlasts_the_api_server_and_is_retried_after_a_deletion_a_drain_o
     box.mark("restarted")
     kubernetes.wait_for_api()
     box.marked("drained on east")
+    cordon(kubernetes, "west")
     kubernetes.kubectl("drain", "east", "--force", "--delete-emptydir-data")
+    run.wait_for_output("east is cordoned, west is cordoned")
+    cordon(kubernetes, "west", False)
     result = run.finish()
     assert box.marks == ["deleted on east", "deleted on west", "restarted", "drained on east", "drained on west"]
     assert "on east was deleted" in result.text

@@ -15,7 +15,7 @@ import msgspec
 
 T = TypeVar("T")
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
-_prctl = ctypes.CDLL(None).prctl
+_libc = ctypes.CDLL(None)
 
 
 class ProbeProcess(Generic[T]):
@@ -100,8 +100,8 @@ def _run_child(work: Callable[[Callable[[Any], None]], object], parent: int, pip
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
         os.setsid()
-        _prctl(_PR_SET_NAME, b"stoker-probe", 0, 0, 0)
-        _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+        _libc.prctl(_PR_SET_NAME, b"stoker-probe", 0, 0, 0)
+        _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
         null = os.open(os.devnull, os.O_RDWR)
         for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {pipe, keep, null}:
             with suppress(OSError):

@@ -165,7 +165,10 @@ class ApiClient:
             self.namespace = self.namespace or await asyncio.to_thread(self.kubectl.default_namespace)
             if not self._proxy or self._proxy.has_ended:
                 await self.close()
-                self._proxy = _Proxy(self.kubectl)
+                try:
+                    self._proxy = _Proxy(self.kubectl)
+                except OSError as error:
+                    raise UnreachableError(f"cannot start kubectl: {error.strerror}") from None
                 self._proxy.delete_at_exit(self._path_to_delete)
                 await self._proxy.wait_until_listening()
             return self._proxy.http

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from stoker.config.pools import KubernetesPoolConfig
 from stoker.errors import MachineError
+from stoker.pools.base.remote_shell import UnreachableError
 from stoker.pools.kubernetes.api import ApiClient, ApiError
 from stoker.pools.kubernetes.objects import (
     EVENTS,
@@ -67,6 +68,9 @@ class Cluster:
         is_for_others = entry.autoscaling or _KUEUE_LABEL in str(entry.pod.get("metadata"))
         self.lines = Lines(entry.max_pending or (_PENDING_FOR_OTHERS if is_for_others else 1))
         self.unusable_pythons: set[str] = set()
+        self.unreachable_since: float | None = None
+        self.outages: dict[bytes, float | None] = {}
+        """For each kind of hardware that a job has found here, since when none of it takes jobs."""
         self._followed: dict[str, FollowedPod] = {}
         self._removals: set[asyncio.Task[None]] = set()
 
@@ -81,6 +85,11 @@ class Cluster:
         """Whether this user may not list the nodes, so that only the scheduler can tell what fits."""
         error = self.nodes.error
         return not self.nodes.was_listed and isinstance(error, ApiError) and error.code == HTTPStatus.FORBIDDEN
+
+    def check_watches(self) -> None:
+        """Raise UnreachableError if what is known of the cluster may be out of date."""
+        if error := self.pods.error or (None if self.hides_nodes else self.nodes.error):
+            raise UnreachableError(error.message, error.hint)
 
     def pool_nodes(self) -> list[Node]:
         """Return the nodes that the pool's `pod` selects."""

@@ -6,7 +6,7 @@ import time
 from msgspec.structs import replace
 
 from stoker.config.labels import GpuRequirements
-from stoker.errors import MachineError
+from stoker.errors import MachineError, StokerError
 from stoker.pools.base.lifecycle import State
 from stoker.pools.base.remote_shell import UnreachableError
 from stoker.pools.kubernetes import pod_status
@@ -68,8 +68,10 @@ class PodLaunch:
                 session.add_to_job_log(f"The job gets another pod, since {loss.describe()}")
             try:
                 loss = await self._run_in_one_pod()
-            except Exception:
+            except Exception as error:
                 await self._job_pod.remove()
+                if isinstance(error, StokerError) and session.has_ended and not session.has_agent:
+                    return None  # it was cancelled or recalled meanwhile
                 raise
             await self._job_pod.remove()
             if session.has_agent or session.has_ended or not loss:

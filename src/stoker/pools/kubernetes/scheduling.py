@@ -21,23 +21,17 @@ from stoker.pools.kubernetes.turns import Turn
 from stoker.pools.pool import WAITING_WHILE_PAUSED
 from stoker.protocol import job_api
 from stoker.protocol.events import Waiting
-from stoker.protocol.spec import Payload
 from stoker.retry import backoff
 from stoker.wording import one_line
 
 _RECHECK_SECONDS = 2
 _LONGEST_QUOTA_PAUSE = 5
+_OUTAGE_SECONDS = 60
+"""How long `stoker run` waits for nodes that it has used, so that a short drain does not fail all of its jobs."""
 _SECRETS_SECONDS = 600
 """After this a job's secrets are fetched again, since its token expires."""
 _QUOTA_IS_FULL = re.compile(r"(?:exceeded quota|status unknown for quota): .*")
 """The API gives this refusal no code of its own."""
-
-
-def _request_of(spec: Payload) -> bytes:
-    """Return a value that is the same for jobs that compete for the same nodes."""
-    runner = spec.runner
-    limits = runner.entry.cpus, runner.entry.memory_gib, runner.entry.exclusive
-    return msgspec.json.encode([runner.requirements, runner.cpu, limits, spec.machine, spec.avoid_machines])
 
 
 class PodScheduling:
@@ -47,45 +41,71 @@ class PodScheduling:
         self._job_pod = job_pod
         self._cluster = job_pod.cluster
         self._session = job_pod.session
+        spec = job_pod.session.spec
+        self._hardware = msgspec.json.encode([spec.runner.requirements, spec.runner.cpu, spec.machine])
         self._placement: Placement | None = None
         self._containers: tuple[JobContainers, float] | None = None
         self._refusals = 0
 
+    def _join_line(self) -> Turn:
+        """Jobs that compete for the same nodes stand in the same line."""
+        spec, entry = self._session.spec, self._session.spec.runner.entry
+        request = self._hardware, entry.cpus, entry.memory_gib, entry.exclusive, spec.avoid_machines
+        return self._cluster.lines.join(request, spec.priority, self._job_pod.wake, self._session.report_waiting)
+
     async def run(self) -> None:
         """Return once the pod has a node or has ended, or the launch has ended."""
-        job_pod, session, cluster = self._job_pod, self._session, self._cluster
-        turn = cluster.lines.join(
-            _request_of(session.spec), session.spec.priority, job_pod.wake, session.report_waiting
-        )
-        last_contact = time.monotonic()
+        job_pod = self._job_pod
+        if job_pod.followed and self._may_get_barred_node(job_pod.followed.pod):
+            await job_pod.remove()
+        turn = self._join_line()
         try:
-            while not session.has_ended:
+            while not self._session.has_ended:
                 pod = job_pod.followed.pod if job_pod.followed else None
                 if pod and (pod.spec.node_name or pod_status.has_ended(pod)):
+                    self._cluster.outages[self._hardware] = None
                     return
                 turn.set_has_pod(pod is not None)
-                pause: float | None = _RECHECK_SECONDS
-                try:
-                    pause = await (self._check_pending(pod, turn) if pod else self._try_to_create(turn))
-                except NoNodeNowError as error:
-                    if not cluster.context.waits_for_machines:
-                        raise
-                    turn.report(Waiting("a node that takes jobs", error.message))
-                except UnreachableError as error:
-                    if time.monotonic() > last_contact + session.patience and not cluster.context.waits_for_machines:
-                        raise
-                    turn.report(Waiting("the cluster to answer", error.message))
-                    await job_pod.wait(pause)
-                    continue
-                await job_pod.wait(pause)
-                last_contact = time.monotonic()
+                await job_pod.wait(await self._advance(pod, turn))
         finally:
             turn.leave()
 
+    def _may_get_barred_node(self, pod: Pod) -> bool:
+        """A pod from before a restart does not know of the nodes that were barred since."""
+        barred = self._session.spec.barred_machines
+        return any(node.name in barred and pod.spec.selects(node) for node in self._cluster.pool_nodes())
+
+    async def _advance(self, pod: Pod | None, turn: Turn) -> float | None:
+        """Do what can be done now. Return how long to wait if nothing changes."""
+        cluster = self._cluster
+        pause: float | None = _RECHECK_SECONDS
+        try:
+            pause = await (self._check_pending(pod, turn) if pod else self._try_to_create(turn))
+        except NoNodeNowError as error:
+            if not self._may_wait_for_node():
+                raise
+            turn.report(Waiting("a node that takes jobs", error.message))
+        except UnreachableError as error:
+            since = cluster.unreachable_since = cluster.unreachable_since or time.monotonic()
+            if time.monotonic() - since > self._session.patience and not cluster.context.waits_for_machines:
+                raise
+            turn.report(Waiting("the cluster to answer", error.message))
+        else:
+            if turn.may_create_pod or turn.has_pod:  # otherwise it has not asked the cluster
+                cluster.unreachable_since = None
+        return pause
+
+    def _may_wait_for_node(self) -> bool:
+        outages, now = self._cluster.outages, time.monotonic()
+        if self._cluster.context.waits_for_machines:
+            return True
+        if self._hardware not in outages or self._session.spec.barred_machines:
+            return False
+        since = outages[self._hardware] = outages[self._hardware] or now
+        return now - since < min(_OUTAGE_SECONDS, self._session.patience)
+
     def _place(self) -> Placement:
         cluster = self._cluster
-        if cluster.pods.error or (cluster.nodes.error and not cluster.hides_nodes):
-            raise UnreachableError(str(cluster.pods.error or cluster.nodes.error))
         nodes, pods = cluster.pool_nodes(), cluster.pods.objects.values()
         return placement.place(self._session.spec, nodes, pods, cluster.entry.autoscaling or cluster.hides_nodes)
 
@@ -115,6 +135,7 @@ class PodScheduling:
             return None
         if not turn.may_create_pod:
             return None
+        self._cluster.check_watches()
         self._placement = self._place()
         try:
             containers = await self._evaluate_containers()
@@ -139,6 +160,7 @@ class PodScheduling:
     async def _check_pending(self, pod: Pod, turn: Turn) -> float | None:
         """Look at a pod that has no node, and delete it if it is to be made again. Return how long to wait."""
         cluster = self._cluster
+        cluster.check_watches()
         if not (condition := pod.condition("PodScheduled", "False")):
             return _RECHECK_SECONDS
         if condition.reason == "SchedulingGated":
