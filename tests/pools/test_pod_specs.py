@@ -1,5 +1,7 @@
 """What the Kubernetes pool asks a cluster for, and what it reads from its answers. No cluster is needed."""
 
+import asyncio
+
 import msgspec
 import pytest
 
@@ -15,11 +17,13 @@ from stoker.pools.kubernetes.objects import Node, Pod
 from stoker.pools.kubernetes.owners import Owner
 from stoker.pools.kubernetes.placement import NoNodeNowError, check_schedulable, place
 from stoker.pools.kubernetes.turns import Lines
+from stoker.pools.kubernetes.watch import Watch
 from stoker.protocol.events import Waiting
 from stoker.protocol.spec import CommandSpec
 from stoker.worker.job_containers.definitions import ContainerDefinition
 
 NVIDIA, AMD = "nvidia.com/gpu", "amd.com/gpu"
+BOOKMARK = {"metadata": {"resourceVersion": "3"}, "spec": {"containers": None}, "status": {}}
 
 
 def node(name, resource, count, labels, healthy=None, ready="True", **spec):
@@ -191,3 +195,32 @@ def test_a_higher_priority_takes_the_turn_and_those_behind_hear_why_they_wait():
     urgent.leave()
     first.leave()
     assert second.may_create_pod
+
+
+def test_a_watch_goes_on_from_a_bookmark_and_lists_again_only_when_its_version_has_expired():
+    calls, changes = [], []
+    scripts = [
+        [("ADDED", {"metadata": {"name": "b", "resourceVersion": "2"}}), ("BOOKMARK", BOOKMARK)],
+        [("ERROR", {"status": "Failure", "code": 410})],
+    ]
+
+    class Api:
+        async def request(self, method, path):
+            calls.append("list")
+            return msgspec.json.encode({"metadata": {"resourceVersion": "1"}, "items": [{"metadata": {"name": "a"}}]})
+
+        async def watch(self, path, seconds, **query):
+            calls.append(query["resourceVersion"])
+            for kind, item in scripts.pop(0) if scripts else await asyncio.Future():
+                yield msgspec.json.encode({"type": kind, "object": item})
+
+    async def follow():
+        watch = Watch(Api(), "/pods", Pod, lambda pod, is_gone: changes.append((pod.name, is_gone)))
+        await watch.start()
+        while len(calls) < 5:
+            await asyncio.sleep(0.05)
+        await watch.close()
+
+    asyncio.run(follow())
+    assert calls == ["list", "1", "3", "list", "1"]
+    assert changes == [("a", False), ("b", False), ("a", False), ("b", True)]

@@ -44,6 +44,7 @@ class ApiError(MachineError):
 
 class _Status(msgspec.Struct):
     message: str
+    reason: str = ""
 
 
 def _raise_for_status(response: httpx.Response) -> None:
@@ -51,11 +52,13 @@ def _raise_for_status(response: httpx.Response) -> None:
         return
     code = response.status_code
     try:
-        message = msgspec.json.decode(response.content, type=_Status).message
+        status = msgspec.json.decode(response.content, type=_Status)
     except msgspec.DecodeError:  # the proxy's own errors are plain text
-        message = response.text or response.reason_phrase
-    message = one_line(message)[:1000]
-    if response.is_server_error or code in (httpx.codes.TOO_MANY_REQUESTS, httpx.codes.UNAUTHORIZED):
+        status = _Status(response.text or response.reason_phrase)
+    message = one_line(status.message)[:1000]
+    if code == httpx.codes.UNAUTHORIZED:  # kubectl renews what it can before the next request
+        raise UnreachableError("the cluster does not accept kubectl's credentials", "sign in to it again")
+    if response.is_server_error or code == httpx.codes.TOO_MANY_REQUESTS or status.reason == "Conflict":
         raise UnreachableError(f"the cluster's API does not answer: {message}")
     raise ApiError(code, message)
 

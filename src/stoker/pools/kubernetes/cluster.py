@@ -1,8 +1,7 @@
 """What all the jobs of one pool share: the connection to the cluster, and what is known of its nodes and pods."""
 
 import asyncio
-import logging
-import time
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
@@ -31,13 +30,13 @@ from stoker.pools.kubernetes.placement import operator_rules
 from stoker.pools.kubernetes.turns import Lines
 from stoker.pools.kubernetes.watch import Watch
 from stoker.pools.pool import PoolContext
+from stoker.retry import RetryRule, retry
 
 _KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _PENDING_FOR_OTHERS = 100
 """An autoscaler and Kueue act on the pods that wait, so they must see them."""
-_RETRY_SECONDS = 2
-
-log = logging.getLogger(__name__)
+_TIME_TO_STOP = 60
+_UNTIL_DONE = RetryRule((MachineError,), tries=sys.maxsize, longest_pause=4)
 
 
 class FollowedPod:
@@ -45,13 +44,12 @@ class FollowedPod:
 
     def __init__(self, pod: Pod, on_change: Callable[[], None]) -> None:
         self.pod = pod
-        self.is_gone = False
         self._on_change = on_change
 
     def update(self, pod: Pod, is_gone: bool) -> None:
         if is_gone:
             pod = replace(pod, metadata=replace(pod.metadata, deletion_timestamp="gone"))
-        self.pod, self.is_gone = pod, is_gone
+        self.pod = pod
         self._on_change()
 
 
@@ -97,7 +95,7 @@ class Cluster:
 
     def has_lost(self, node: str) -> bool:
         known = self.nodes.objects.get(node)
-        return bool(node) and self.nodes.was_listed and not (known and known.is_ready)
+        return bool(node) and self.nodes.was_listed and not self.nodes.error and not (known and known.is_ready)
 
     def _on_pod_change(self, pod: Pod, is_gone: bool) -> None:
         if followed := self._followed.get(pod.name):
@@ -144,25 +142,20 @@ class Cluster:
         task.add_done_callback(self._removals.discard)
         return task
 
+    async def _delete(self, path: str, **query: str) -> None:
+        await retry(lambda: self.api.delete(path, **query), _UNTIL_DONE)
+
     async def _remove(self, name: str, has_secret: bool) -> None:
         """Give up after the pool's patience. By then, an API server that is away has let the pod's owner expire."""
-        deadline, done = time.monotonic() + self.entry.patience + 30, None
-        while time.monotonic() < deadline:
-            pod = self.pods.objects.get(name)
-            # Kubernetes would wait for ever for a lost node to confirm that the pod has stopped.
-            query = {"gracePeriodSeconds": "0"} if pod and self.has_lost(pod.spec.node_name) else {}
-            if done is not None and not pod:
-                return
-            try:
-                if query != done and not (done and not query):
-                    await self.api.delete(f"{PODS}/{name}", **query)
-                    if has_secret:
-                        await self.api.delete(f"{SECRETS}/{name}")
-                    done = query
-            except MachineError as error:
-                log.info("cannot delete the pod %s: %s", name, error)
-                await asyncio.sleep(_RETRY_SECONDS)
-            await asyncio.sleep(0.05)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.entry.patience + _TIME_TO_STOP):
+                await self._delete(f"{PODS}/{name}")
+                if has_secret:
+                    await self._delete(f"{SECRETS}/{name}")
+                while (pod := self.pods.objects.get(name)) and not self.has_lost(pod.spec.node_name):
+                    await asyncio.sleep(0.05)
+                if pod:  # Kubernetes would wait for ever for its node to confirm that it has stopped
+                    await self._delete(f"{PODS}/{name}", gracePeriodSeconds="0")
 
     async def close(self, has_running_jobs: bool) -> None:
         for task in self._removals:

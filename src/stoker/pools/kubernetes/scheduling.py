@@ -25,6 +25,7 @@ from stoker.retry import backoff
 from stoker.wording import one_line
 
 _RECHECK_SECONDS = 2
+_WATCH_DELAY = 10
 _LONGEST_QUOTA_PAUSE = 5
 _OUTAGE_SECONDS = 60
 """How long `stoker run` waits for nodes that it has used, so that a short drain does not fail all of its jobs."""
@@ -46,6 +47,7 @@ class PodScheduling:
         self._placement: Placement | None = None
         self._containers: tuple[JobContainers, float] | None = None
         self._refusals = 0
+        self._created_at = 0.0
 
     def _join_line(self) -> Turn:
         """Jobs that compete for the same nodes stand in the same line."""
@@ -143,6 +145,7 @@ class PodScheduling:
                 session.spec, self._cluster.entry, containers, self._placement, self._tools_image(containers)
             )
             await self._job_pod.create(builder)
+            self._created_at = time.monotonic()
         except ApiError as error:
             if error.code != HTTPStatus.FORBIDDEN or not (full := _QUOTA_IS_FULL.search(error.message)):
                 raise MachineError(f"the cluster refuses its pod: {error.message}", error.hint) from None
@@ -162,6 +165,9 @@ class PodScheduling:
         cluster = self._cluster
         cluster.check_watches()
         if not (condition := pod.condition("PodScheduled", "False")):
+            is_overdue = time.monotonic() > self._created_at + _WATCH_DELAY
+            if is_overdue and not await cluster.fetch_pod(pod.name):  # it came and went while the watch was broken
+                await self._job_pod.remove()
             return _RECHECK_SECONDS
         if condition.reason == "SchedulingGated":
             turn.report(Waiting("the cluster's queue to admit it"))

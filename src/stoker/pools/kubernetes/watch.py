@@ -88,12 +88,15 @@ class Watch(Generic[T]):
             change = msgspec.json.decode(line, type=_Change)
             if is_expired := change.type == "ERROR":  # the API server ends the watch after this
                 continue
+            if change.type == "BOOKMARK":  # its object is not a valid one of its kind
+                version = msgspec.json.decode(change.object, type=ApiObject).metadata.resource_version
+                continue
             changed = msgspec.json.decode(change.object, type=self._kind)
             version = changed.metadata.resource_version
             if change.type == "DELETED":
                 self.objects.pop(changed.name, None)
                 self._on_change(changed, True)
-            elif change.type != "BOOKMARK":
+            else:
                 self.objects[changed.name] = changed
                 self._on_change(changed, False)
         await asyncio.sleep(0.5)  # something in between may end every watch at once
