@@ -206,7 +206,7 @@ def load(repository: Path | None, explicit: Path | None) -> Settings:
     for label, entry in settings.runners.items():
         for pool in entry.pools:
             if pool != "local" and pool not in settings.pools:
-                hint = suggest(pool, settings.pools) or f"add [pools.{pool}]"
+                hint = f"add [pools.{pool}], or name another pool; {suggest(pool, ['local', *settings.pools])}"
                 raise StokerError(f"{locate(label, 'pool')}: runner '{label}' names the unknown pool '{pool}'", hint)
         if any(kept_folder(name) == Path.home() for name in entry.keep):
             message = f"{locate(label, 'keep')}: 'keep' names the whole home folder"
