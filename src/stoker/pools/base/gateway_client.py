@@ -115,7 +115,8 @@ class GatewayClient(ABC):
         assert connection
         reader, writer = connection
         try:
-            data = await asyncio.wait_for(reader.read(), None if health else _STATUS_TIMEOUT)
+            async with asyncio.timeout(None if health else _STATUS_TIMEOUT):
+                data = await reader.read()
             return msgspec.msgpack.decode(data, type=MachineStatus)
         except (OSError, msgspec.DecodeError, UnicodeDecodeError):
             raise UnreachableError("it did not say which GPUs it has") from None

@@ -56,7 +56,8 @@ def _bind(port: int, advertised: str) -> socket.socket:
 
 async def _read_words(reader: asyncio.StreamReader) -> list[str]:
     with suppress(ValueError):  # the line is longer than the reader's limit
-        line = await asyncio.wait_for(reader.readline(), _GREETING_TIMEOUT)
+        async with asyncio.timeout(_GREETING_TIMEOUT):
+            line = await reader.readline()
         return line.decode(errors="replace").split()
     return []
 

@@ -64,7 +64,7 @@ class RemoteShell(ABC):
         await self.open(self._start_script(f"install_and_start(*{[bundle.version(), *command]!a})"))
         try:
             with suppress(OSError, ValueError):  # a timeout, or a line that is too long
-                while line := await asyncio.wait_for(self.reader.readline(), _SILENCE_TIMEOUT):
+                while line := await self._read_line():
                     if line == _STARTS:
                         return
                     await self._answer(line.decode(errors="replace").split(), home)
@@ -73,6 +73,10 @@ class RemoteShell(ABC):
             await self.close(0)
             raise
         raise self.explain_failure(status, errors)
+
+    async def _read_line(self) -> bytes:
+        async with asyncio.timeout(_SILENCE_TIMEOUT):
+            return await self.reader.readline()
 
     async def _answer(self, words: list[str], home: Path) -> None:
         """Answer a line that was printed before the module started."""
@@ -83,7 +87,8 @@ class RemoteShell(ABC):
     async def _send(self, data: bytes) -> None:
         for offset in range(0, len(data), _CHUNK_SIZE):
             self.writer.write(data[offset : offset + _CHUNK_SIZE])
-            await asyncio.wait_for(self.writer.drain(), _SILENCE_TIMEOUT)
+            async with asyncio.timeout(_SILENCE_TIMEOUT):
+                await self.writer.drain()
 
     async def close(self, grace: float) -> tuple[int, str]:
         """End the program, by force after `grace` seconds. Return its exit status and the end of its standard error."""

@@ -39,7 +39,8 @@ class StatusReader:
             if not self._process:
                 await self._start()
             self._writer.write(b"\n")
-            return msgspec.json.decode(await asyncio.wait_for(self._reader.readline(), _TIMEOUT), type=MachineStatus)
+            async with asyncio.timeout(_TIMEOUT):
+                return msgspec.json.decode(await self._reader.readline(), type=MachineStatus)
         except (OSError, msgspec.DecodeError):
             self.close()
             raise MachineError("it did not say which GPUs it has", "run 'stoker doctor'") from None

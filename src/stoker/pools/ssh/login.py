@@ -122,7 +122,8 @@ async def run_script(address: SshAddress, script: str, timeout: float = 60) -> s
     await login.open(f"{{\n{script}\n}} </dev/null\nexit\n")
     try:
         with suppress(OSError):
-            output = await asyncio.wait_for(login.reader.read(), timeout)
+            async with asyncio.timeout(timeout):
+                output = await login.reader.read()
     finally:
         status, errors = await login.close(5 if login.reader.at_eof() else 0)
     if status:
