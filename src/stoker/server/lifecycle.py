@@ -114,9 +114,11 @@ class ServerProcess:
         listener: socket.socket,
         secrets: ServiceSecrets,
         may_reload: Callable[[], bool],
+        follows_reload: bool,
     ) -> None:
         """`may_reload` returns whether the configuration on disk is fit to be loaded."""
         self._may_reload = may_reload
+        self._follows_reload = follows_reload
         self._is_reloading = False
         self._store = store
         self._settings = settings
@@ -150,6 +152,7 @@ class ServerProcess:
             service.fleet,
             routes,
         )
+        self._http.start()  # only now, since a reload that fails would drop the connections that it has accepted
 
     async def _handle_http(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Serve a request. During start-up it waits for the service, unless a blocked store is holding that up."""
@@ -165,6 +168,8 @@ class ServerProcess:
 
         A repository that cannot be fetched is no reason to turn webhooks away, so the status code stays 200.
         """
+        while self._follows_reload and self._state == "starting" and not self._store_monitor.obstacle:
+            await asyncio.sleep(0.02)  # or a load balancer would stop sending webhooks
         unfetchable = sum(bool(repository.problem) for repository in self._service.repositories.values())
         if obstacle := self._store_monitor.obstacle:
             return _store_blocked_response(obstacle)
@@ -179,7 +184,8 @@ class ServerProcess:
         return len(self._stop_signals) > 1
 
     def _while_waiting_for_store(self) -> None:
-        """Exit if asked to while the loop is blocked in a write. The effect is that of `kill -9`."""
+        """While the loop is blocked in a write, answer requests, and exit if asked to, as if by `kill -9`."""
+        self._http.start()
         if not self._stop_signals:
             return
         has_drained = time.monotonic() - self._stop_signals[0] > self._settings.server.drain
@@ -259,6 +265,8 @@ class ServerProcess:
                 await self._stop_requested.wait()
                 if self._stop_signals or not self._is_reloading:
                     await self._drain()
+                else:
+                    await self._http.hand_over()
                 control_server.close()
                 self._http.stop()
                 await http

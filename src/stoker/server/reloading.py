@@ -7,6 +7,7 @@ know that its settings can change. The listening sockets stay open meanwhile, so
 import os
 import signal
 import sys
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NoReturn
@@ -15,6 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker.config.settings import Settings
+from stoker.processes.reaping import descendants
 
 _VARIABLE = "STOKER_HANDOVER_FD"
 
@@ -28,6 +30,8 @@ class Handover(Struct, frozen=True):
     """The configuration to go back to, if the service cannot start with the new one."""
     has_failed: bool = False
     """That has happened, so `last_good` is to be used."""
+    credential_variables: frozenset[str] = frozenset()
+    """The variables in which any configuration so far had a credential. A reload cannot unset them."""
 
 
 def start_again(handover: Handover, environment: Mapping[str, str]) -> NoReturn:
@@ -40,6 +44,15 @@ def start_again(handover: Handover, environment: Mapping[str, str]) -> NoReturn:
     os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**environment, _VARIABLE: str(file)})
 
 
+def _collect_former_children() -> None:
+    """Nothing else knows of the previous start's children. The agents' parent lasts as long as their jobs do."""
+    for pid in descendants():
+        with suppress(ChildProcessError):  # it is not a child
+            has_ended = os.waitpid(pid, os.WNOHANG)[0]
+            if not has_ended:
+                threading.Thread(target=os.waitpid, args=(pid, 0), daemon=True).start()
+
+
 def take_handover() -> Handover | None:
     """Return what the previous start has passed on, if this is a reload."""
     if not (number := os.environ.pop(_VARIABLE, "")):
@@ -48,7 +61,5 @@ def take_handover() -> Handover | None:
         handover = msgspec.json.decode(file.read(), type=Handover)
     for descriptor in (handover.http_fd, handover.control_fd):
         os.set_inheritable(descriptor, False)
-    with suppress(ChildProcessError):  # the previous start's children have ended, and nothing else knows of them
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+    _collect_former_children()
     return handover

@@ -16,6 +16,7 @@ from stoker.server import control
 from stoker.server.configuration import load_settings, read_secrets, take_secrets
 from stoker.server.lifecycle import ServerProcess, listen, raise_open_file_limit
 from stoker.server.reloading import Handover, start_again, take_handover
+from stoker.server.trust.environment import credential_variables
 from stoker.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -50,10 +51,19 @@ class ServiceStart:
             return replace(settings, server=replace(settings.server, listen=address))
         return settings
 
+    def _withhold_former_credentials(self, settings: Settings) -> frozenset[str]:
+        """Keep jobs from inheriting a credential whose table was removed. Return all that have ever been named."""
+        current = credential_variables(settings)
+        former = self._handover.credential_variables - current if self._handover else frozenset()
+        for name in former:
+            os.environ.pop(name, None)
+        return former | current
+
     def _serve(self) -> Handover | None:
         """Serve until told to stop. Return what to start again with, if that is for a reload."""
         settings = self._choose_settings()
         secrets = take_secrets(settings)
+        credentials = self._withhold_former_credentials(settings)
         if os.geteuid() == 0 and settings.repos:
             log.warning("running as root, so every step on this host can change the whole machine")
         raise_open_file_limit()
@@ -66,7 +76,7 @@ class ServiceStart:
             http, commands = (socket.socket(fileno=os.dup(number)) for number in sockets)
 
             async def run_server() -> bool:
-                process = ServerProcess(store, settings, owner, http, secrets, self._may_reload)
+                process = ServerProcess(store, settings, owner, http, secrets, self._may_reload, bool(self._handover))
                 self._is_up = True
                 if self._handover and not self._handover.has_failed:
                     log.info("the configuration is reloaded")
@@ -76,7 +86,7 @@ class ServiceStart:
             gc.enable()
             # `asyncio.run` would wait for the threads in which git may still be talking to a remote.
             is_reload = asyncio.new_event_loop().run_until_complete(run_server())
-        return Handover(*sockets, settings) if is_reload else None
+        return Handover(*sockets, settings, credential_variables=credentials) if is_reload else None
 
     def run(self) -> None:
         try:
