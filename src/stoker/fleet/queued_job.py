@@ -131,10 +131,11 @@ class QueuedJob:
 
     def _was_lost_while_waiting(self, released: Released) -> bool:
         """Such a job has run no step, since the first needs the engine's answer, so it keeps its one retry."""
-        if not released.loss or not released.lost or self.has_started or not self._is_on_ssh_host:
+        if not released.loss or not released.lost or self.has_started:
             return False
-        self.history.failures.append((self.machine, released.loss.describe()))
-        return True
+        if self._is_on_ssh_host:
+            self.history.failures.append((self.machine, released.loss.describe()))
+        return self._is_on_ssh_host or self.recalled_at is not None
 
     def _may_start_elsewhere(self, outcome: Finished) -> bool:
         """Return whether a job that ended before it started goes back to the queue, and note why in its history."""

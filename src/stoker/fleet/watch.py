@@ -36,13 +36,15 @@ class MachineWatch:
         """A broken network takes much longer than this to show as a failure."""
         return self._question is not None and time.monotonic() - self._asked_at >= _OVERDUE_SECONDS
 
+    @property
+    def is_unreachable(self) -> bool:
+        return bool(self.failure) or self.is_overdue
+
     def machines(self) -> list[MachineStatus]:
         """Return the machines as they are known now. Nothing is claimed of the GPUs of one that does not answer."""
-        failure = self.failure
-        if not failure and self.is_overdue:
-            failure = f"it has not answered for {_OVERDUE_SECONDS:g} s"
-        if not failure:
+        if not self.is_unreachable:
             return self.last_seen
+        failure = self.failure or f"it has not answered for {_OVERDUE_SECONDS:g} s"
         names = [machine.name for machine in self.last_seen] or [self._name]
         return [MachineStatus(name=name, unreachable=failure) for name in names]
 

@@ -204,8 +204,12 @@ class HostPlacer:
         return job.machine in self._drained or self._hosts[job.machine] not in self._in_use
 
     def may_move(self, job: QueuedJob) -> bool:
-        has_choice = len(job.pools) > 1 or len(self._in_use) > 1
-        return has_choice and self._hosts[job.machine].claims[job].is_queued
+        if len(job.pools) == len(self._in_use) == 1:
+            return False
+        host = self._hosts[job.machine]
+        if time.monotonic() - job.waiting_since > ANSWER_GRACE:
+            host.watch.refresh()
+        return host.claims[job].is_queued or host.watch.is_unreachable
 
     def handle_event(self, job: QueuedJob, event: JobEvent) -> None:
         host = self._hosts[job.machine]

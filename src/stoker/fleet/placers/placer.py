@@ -47,6 +47,6 @@ class Placer(Protocol):
         """Return whether a job that is placed here and has not started must be placed again."""
 
     def may_move(self, job: QueuedJob) -> bool:
-        """Return whether such a job only waits in a queue, so that nothing is lost if it takes a better offer."""
+        """Return whether such a job only waits, in a queue or for its host, so that it may take a better offer."""
 
     def handle_event(self, job: QueuedJob, event: JobEvent) -> None: ...

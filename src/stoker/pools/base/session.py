@@ -32,6 +32,7 @@ from stoker.protocol.events import (
 )
 from stoker.protocol.job_api import JobApiRequest
 from stoker.protocol.lost_jobs import AgentGone, AgentSilent, AgentUnreadable, Loss, PoolFailed
+from stoker.protocol.spec import JobSpec
 from stoker.transport import streams
 from stoker.wording import one_line
 
@@ -250,14 +251,23 @@ class AgentSession:
     def _is_force_cancelled(self) -> bool:
         return self._cancel is not None and self._cancel.force
 
+    @property
+    def _gives_up_early(self) -> bool:
+        """Whether there is no reason to wait out a connection that has died unnoticed.
+
+        A job that has not started never will without the engine, since its first step needs the engine's answer.
+        """
+        is_only_waiting = isinstance(self.spec, JobSpec) and not self._stored.started
+        return self._is_force_cancelled or (self.was_cancelled and is_only_waiting)
+
     def _record_cancel(self, cancel: wire.Cancel) -> None:
         if cancel.if_waiting:  # only the agent's supervisor can tell whether it applies
             self._cancel = self._cancel or cancel
             self._transition(Event.RECALL)
-            return
-        self._cancel = cancel
-        self._transition(Event.FORCE_CANCEL if cancel.force else Event.CANCEL)
-        if cancel.force and not self.has_ended:
+        else:
+            self._cancel = cancel
+            self._transition(Event.FORCE_CANCEL if cancel.force else Event.CANCEL)
+        if self._gives_up_early and not self.has_ended:
             self._check_silence()
 
     def _write_redacted(self, writer: asyncio.StreamWriter, message: wire.ToWorker) -> None:
@@ -358,8 +368,7 @@ class AgentSession:
         """Time the launch out if its agent has been silent for too long. Otherwise schedule the next check."""
         if self._timer:
             self._timer.cancel()
-        # A user who stops a job by force should not have to wait out a connection that has died unnoticed.
-        limit = 2 * streams.beat_interval(self.patience) if self._is_force_cancelled else self.patience
+        limit = 2 * streams.beat_interval(self.patience) if self._gives_up_early else self.patience
         seconds_left = self._last_heard + limit - time.monotonic()
         if seconds_left > 0:
             self._timer = asyncio.get_running_loop().call_later(seconds_left, self._check_silence)
