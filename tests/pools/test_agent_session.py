@@ -114,6 +114,22 @@ def test_an_agent_that_never_comes_back_times_out():
     assert [(event.lost, event.loss) for event in launch.delivered] == [(True, AgentSilent("box-2", 0.01))]
 
 
+@pytest.mark.parametrize(("has_started", "is_given_up"), [(False, True), (True, False)])
+def test_a_job_that_is_recalled_from_a_silent_host_is_given_up_early_unless_it_runs(
+    monkeypatch, has_started, is_given_up
+):
+    launch = RecordingLaunch(LaunchState("key", agent="agent", started=has_started))
+    monkeypatch.setattr("stoker.pools.base.session.JobSpec", type(launch.spec))
+    monkeypatch.setattr("stoker.transport.streams.beat_interval", lambda patience: 0)
+
+    async def main():
+        session = AgentSession(launch, 300)
+        session.send(wire.Cancel("it can start sooner elsewhere", if_waiting=True))
+        return session.has_ended
+
+    assert asyncio.run(main()) == is_given_up
+
+
 @FAST
 @given(st.sampled_from(State), st.lists(st.sampled_from(Event)))
 def test_a_launch_never_goes_back_and_can_always_be_ended(state, history):

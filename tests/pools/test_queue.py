@@ -1,18 +1,24 @@
-"""Properties of the admission queue with the local pool, in memory."""
+"""The admission queue, in memory."""
 
 import asyncio
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.pools import RecordingLaunch
 
+from stoker.config.pools import SshPoolConfig
 from stoker.config.settings import Settings
 from stoker.fleet.fleet import Fleet
+from stoker.gpu.leasing.states import GpuState
+from stoker.gpu.model import Gpu
+from stoker.pools import registry
 from stoker.pools.pool import LaunchState
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released, Started, Waiting
+from stoker.protocol.machine_status import MachineStatus
 
 NEW_JOB = st.tuples(st.just("launch"), st.tuples(st.integers(0, 2), st.integers(0, 1)))
 """Its number of GPUs, and its priority."""
@@ -102,3 +108,80 @@ def test_jobs_keep_to_the_limits_wait_only_for_a_reason_go_in_order_and_end_once
     for job in connections:
         assert [event for event in job.delivered if isinstance(event, Released)] == job.delivered[-1:] != []
         assert (Finished("cancelled") in job.delivered) == (job in withdrawn)
+
+
+class OneGpuHost:
+    """Serves its own queue by priority, and gives back a job that is recalled."""
+
+    def __init__(self):
+        self.running, self.waiting, self.started = None, [], []
+
+    async def report_machines(self):
+        gpu = Gpu("gpu", "amd", "gfx90a", "MI210", "board", "0")
+        return [MachineStatus(gpu_states=[GpuState(gpu, "leased" if self.running else "free")])]
+
+    def launch(self, job):
+        self.waiting.append(job)
+        asyncio.get_running_loop().call_soon(self.start_next)
+        return SimpleNamespace(send=lambda cancel: asyncio.get_running_loop().call_soon(self.give_back, job))
+
+    def give_back(self, job):
+        self.waiting.remove(job)
+        job.deliver(Finished("cancelled"))
+        job.deliver(Released())
+
+    def start_next(self):
+        if self.waiting and not self.running:
+            self.running = max(self.waiting, key=lambda job: job.spec.priority)
+            self.waiting.remove(self.running)
+            self.started.append(self.running.order)
+            self.running.deliver(Started("", ("gpu",), (), ""))
+
+    def end_job(self):
+        job, self.running = self.running, None
+        job.deliver(Released())
+        self.start_next()
+
+
+BOTH = ["local", "lab"]
+
+
+@pytest.mark.parametrize("freed", BOTH)
+@pytest.mark.parametrize(
+    ("waiting", "order_on_local", "order_on_lab"),
+    [
+        ([(0, BOTH), (0, BOTH), (0, BOTH)], [2, 3, 4], [2, 3, 4]),
+        ([(0, BOTH), (0, BOTH), (20, BOTH)], [4, 2, 3], [4, 2, 3]),
+        ([(0, ["local"]), (10, BOTH), (20, BOTH)], [4, 3, 2], [4, 3]),
+    ],
+)
+def test_whichever_pool_comes_free_serves_the_queue_in_order(monkeypatch, waiting, order_on_local, order_on_lab, freed):
+    hosts = {"local": OneGpuHost(), "lab": OneGpuHost()}
+    monkeypatch.setattr(registry, "open_pool", lambda *_: hosts["lab"])
+    store = SimpleNamespace(home=Path(), withdrawals=SimpleNamespace(current=list))
+    fleet = Fleet(store, Settings(pools={"lab": SshPoolConfig(hosts=("box",))}), hosts["local"])
+    expected = order_on_local if freed == "local" else order_on_lab
+
+    def submit(order, priority, pools):
+        def deliver(event):
+            if isinstance(event, Released) and event.requeue:
+                submit(order, priority, pools)
+
+        job = RecordingLaunch(LaunchState(str(order)), 1, priority)
+        job.deliver = deliver
+        fleet.submit(job, pools, order, lambda placer: None)
+
+    async def settle():
+        for _ in range(50):
+            await asyncio.sleep(0)
+
+    async def main():
+        for order, job in enumerate([(0, BOTH), (0, BOTH), *waiting]):
+            submit(order, *job)
+            await settle()
+        for _ in expected:
+            hosts[freed].end_job()
+            await settle()
+
+    asyncio.run(main())
+    assert hosts[freed].started[1:] == expected

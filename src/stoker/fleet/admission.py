@@ -124,31 +124,41 @@ class AdmissionQueue:
         self, job: QueuedJob, placer: Placer, placers: Sequence[Placer], first_in_line: dict[Hashable, Offer]
     ) -> None:
         """Recall a job that a pool has, if it should not start there or can start sooner elsewhere."""
-        if job.recalled_at is None:
-            if self._is_paused:
-                if job.machine:  # it would take the next GPU that comes free there
-                    job.recall("the service is stopping")
-            elif placer.must_leave(job):
-                job.recall("its machine was taken out of service")
-            elif placer.may_move(job) and isinstance(first_in_line.get(job.group), Busy):
-                job.recall("an earlier job is to have its place")
-            elif placer.may_move(job):
-                other, offer = _best_offer(job, placers)
-                is_elsewhere = isinstance(offer, Start) and (other, offer.machine) != (placer, job.machine)
-                if is_elsewhere and offers.rank(offer) == (0, 0):
-                    job.recall("it can start sooner elsewhere")
-        if job.recalled_at is not None and time.monotonic() - job.recalled_at < _RECALL_GRACE:
+        if job.recalled_at is not None and time.monotonic() - job.recalled_at >= _RECALL_GRACE:
+            return
+        if self._is_paused:
+            if job.machine:  # it would take the next GPU that comes free there
+                job.recall("the service is stopping")
+            return
+        if placer.must_leave(job):
+            job.recall("its machine was taken out of service")
+        elif placer.may_move(job) and isinstance(first_in_line.get(job.group), Busy):
+            job.recall("an earlier job is to have its place")
+        elif placer.may_move(job):
+            other, offer = _best_offer(job, placers)
+            if (
+                isinstance(offer, Start)
+                and not offer.is_second_best
+                and (other, offer.machine) != (placer, job.machine)
+            ):
+                other.reserve(job, offer)
+                job.recall("it can start sooner elsewhere")
+        if job.recalled_at is not None:
             first_in_line.setdefault(job.group, Undecided())
 
 
 def _best_offer(job: QueuedJob, placers: Sequence[Placer]) -> tuple[Placer, Offer]:
-    """Of equal offers, the first wins. If no pool has a machine for the job, the error gives each pool's reason."""
+    """Of equal offers, the first wins. A job that cannot start is given each pool's reason."""
     found: list[tuple[Placer, Offer]] = []
     for placer in placers:
         found.append((placer, offer := placer.offer(job)))
         if offers.rank(offer) == (0, 0):
             break
     placer, best = min(found, key=lambda pair: offers.rank(pair[1]))
+    if isinstance(best, Busy) and best.waiting:
+        waits = (offer.waiting for _, offer in found if isinstance(offer, Busy | OutOfService))
+        details = "; ".join(waiting.detail for waiting in waits if waiting and waiting.detail)
+        return placer, Busy(Waiting(best.waiting.reason, details), best.is_second_best)
     errors = [offer.error for _, offer in found if isinstance(offer, OutOfService | Refusal)]
     if len(errors) < max(2, len(found)):
         return placer, best

@@ -128,6 +128,9 @@ class ClusterPlacer:
             return Busy(Waiting(f"the pool '{self.name}', behind other jobs that ask for the same"), is_second_best)
         return Join(is_second_best=is_second_best)
 
+    def reserve(self, job: QueuedJob, offer: Start) -> None:
+        """Do nothing, since the cluster decides who gets a node."""
+
     def take(self, job: QueuedJob, offer: Start | Join) -> Pool:
         job.spec = replace(job.spec, barred_machines=tuple(self._barred), released_machines=self._releases)
         self._jobs[job] = offer

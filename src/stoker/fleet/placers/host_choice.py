@@ -21,6 +21,8 @@ class Candidate(Struct):
     free_slots: int
     assigned_gpus: set[str]
     queued: list[GpuRequest]
+    """This engine's requests in the host's own queue."""
+    queued_by_others: list[GpuRequest]
     reserved: list[GpuRequest] = []
     """The requests of earlier jobs that wait on the engine's side, so that small jobs cannot starve a large one."""
 
@@ -28,10 +30,13 @@ class Candidate(Struct):
     def taken_gpus(self) -> set[str]:
         return self.assigned_gpus | self.status.leased.keys()
 
+    @property
+    def queue(self) -> list[GpuRequest]:
+        return [*self.queued_by_others, *self.queued]
+
     def find_free_gpus(self, request: GpuRequest) -> list[Gpu] | None:
         status = self.status
-        waiting = (*(entry.request for entry in status.queue), *self.queued, *self.reserved)
-        earlier = [other for other in waiting if other.priority >= request.priority]
+        earlier = [other for other in (*self.queue, *self.reserved) if other.priority >= request.priority]
         return choose_gpus(request, earlier, status.gpus, self.taken_gpus, status.busy, set(status.barred))
 
     def describe_obstacle(self, request: GpuRequest) -> str:
@@ -59,14 +64,27 @@ def drawbacks(requirements: Requirements, host: Candidate) -> HostPenalties:
     )
 
 
-def choose(
-    requirements: Requirements, hosts: Sequence[Candidate], all_answered: bool, warnings: tuple[str, ...]
-) -> Start | Join | Busy:
-    """Choose among hosts that fit. With `all_answered`, no other host can turn out to fit.
+def _queue_to_join(request: GpuRequest, hosts: Sequence[Candidate], has_other_pools: bool) -> Candidate | None:
+    """Return the host in whose own queue a job that cannot start should wait, if any.
 
-    A job in a host's queue costs a process there, and has to be recalled if another host comes free. So it waits on the
-    engine's side, unless there is no other host, or it would lose its turn to other people's jobs on every one.
+    There it would be overtaken by later jobs on the other hosts. So it waits on the engine's side, unless it has
+    nowhere else to go, or would lose its turn to those who do wait on the hosts.
     """
+    if any(request in host.queued for host in hosts):
+        return None
+    if (len(hosts) > 1 or has_other_pools) and not all(host.queue for host in hosts):
+        hosts = [host for host in hosts if any(other.priority < request.priority for other in host.queue)]
+    return min(hosts, key=lambda host: len(host.queue), default=None)
+
+
+def choose(
+    requirements: Requirements,
+    hosts: Sequence[Candidate],
+    all_answered: bool,
+    has_other_pools: bool,
+    warnings: tuple[str, ...],
+) -> Start | Join | Busy:
+    """Choose among hosts that fit. With `all_answered`, no other host can turn out to fit."""
     request = requirements.request
     least = min(drawbacks(requirements, host) for host in hosts)
     hosts = [host for host in hosts if drawbacks(requirements, host) == least]
@@ -80,9 +98,8 @@ def choose(
     if ready:
         best, gpus = min(ready, key=lambda pair: (-len(pair[1]), len(usable_gpus(request, pair[0].status))))
         return Start(best.name, tuple(gpu.id for gpu in gpus), is_second_best, warnings)
-    is_contested = all(len(host.status.queue) > len(host.queued) for host in hosts)
-    if all_answered and (len(hosts) == 1 or is_contested) and not any(request in host.queued for host in hosts):
-        return Join(min(hosts, key=lambda host: len(host.status.queue)).name, is_second_best, warnings)
+    if all_answered and (to_join := _queue_to_join(request, hosts, has_other_pools)):
+        return Join(to_join.name, is_second_best, warnings)
     least_used = min(hosts, key=lambda host: len(host.taken_gpus | host.status.busy))
     least_used.reserved.append(request)
     obstacles = "; ".join(host.describe_obstacle(request) for host in hosts[:4])

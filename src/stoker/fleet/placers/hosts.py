@@ -15,6 +15,7 @@ from stoker.fleet.placers import host_choice
 from stoker.fleet.placers.host_choice import Candidate
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
+from stoker.gpu.leasing.states import MAX_HOLDER_NAME
 from stoker.pools.fit import describe_hardware, find_mismatch, fits_after_release
 from stoker.pools.pool import Pool
 from stoker.protocol.events import Finished, JobEvent, Released, Started, Waiting
@@ -134,12 +135,14 @@ class HostPlacer:
     def _candidate(self, host: Host) -> Candidate:
         if host not in self._candidates:
             status, claims = host.watch.last_seen[0], host.claims
+            own = {(job.spec.run_id, job.spec.name[:MAX_HOLDER_NAME]) for job in claims}
             self._candidates[host] = Candidate(
                 host.name,
                 status,
                 free_slots=(self._slots or max(2, status.cores)) - host.slots_in_use,
                 assigned_gpus={gpu for claim in claims.values() for gpu in claim.gpus},
                 queued=[job.requirements.request for job, claim in claims.items() if claim.is_queued],
+                queued_by_others=[one.request for one in status.queue if (one.holder.run, one.holder.job) not in own],
             )
         return self._candidates[host]
 
@@ -166,7 +169,7 @@ class HostPlacer:
             return self._explain(job, obstacles)
         left_out = (item for item in obstacles.items() if item[1].kind in ("unreachable", "failed"))
         warnings = tuple(f"The host {name} is left out: {obstacle.cause}" for name, obstacle in left_out)
-        return host_choice.choose(job.requirements, fitting, not expects_answer, warnings)
+        return host_choice.choose(job.requirements, fitting, not expects_answer, len(job.pools) > 1, warnings)
 
     def _explain(self, job: QueuedJob, obstacles: dict[str, _Obstacle]) -> OutOfService | Refusal:
         runner = job.spec.runner
@@ -185,6 +188,9 @@ class HostPlacer:
         detail = list_causes({name: obstacle.cause for name, obstacle in temporary.items()})
         seen = [status for name in temporary for status in self._hosts[name].watch.last_seen]
         return OutOfService(Waiting(awaited, detail), error, tuple(board for one in seen for board in one.barred))
+
+    def reserve(self, job: QueuedJob, offer: Start) -> None:
+        self._candidate(self._hosts[offer.machine]).reserved.append(job.requirements.request)
 
     def take(self, job: QueuedJob, offer: Start | Join) -> Pool:
         host = self._hosts[offer.machine]
@@ -215,6 +221,7 @@ class HostPlacer:
         host = self._hosts[job.machine]
         if isinstance(event, Started):
             host.correct_forecast(job, event.gpus)
+            host.watch.mark_outdated()
         elif isinstance(event, Waiting) and job.requirements.request.need.count != 0:
             host.claims[job] = _Claim(is_queued=True, has_had_to_wait=True)
         elif isinstance(event, Finished) and event.machine_fault and not job.has_started:

@@ -37,6 +37,9 @@ class Placer(Protocol):
     def offer(self, job: QueuedJob) -> Offer:
         """An offer of `Busy` may keep GPUs for the job from those that follow in this round."""
 
+    def reserve(self, job: QueuedJob, offer: Start) -> None:
+        """Keep what was offered from the jobs that follow in this round, while this one is called back to take it."""
+
     def take(self, job: QueuedJob, offer: Start | Join) -> Pool:
         """Count the job as placed, and return what is to run it."""
 
