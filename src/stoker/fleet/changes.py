@@ -66,7 +66,11 @@ async def _find_machines(fleet: Fleet, change: FleetChange) -> list[FleetMachine
         known += [FleetMachine(one.pool, MachineStatus(name=one.machine)) for one in fleet.store.withdrawals.current()]
         known += await fleet.look([name for name in pools if name not in hosts])
     if not matching():
-        hint = suggest(change.machine, [one.status.name for one in known]) or "'stoker fleet' lists the machines"
+        hint = suggest(change.machine, [one.status.name for one in known if change.pool in ("", one.pool)])
+        if change.pool not in ("", "local", *pools):
+            hint = suggest(change.pool, ["local", *pools])
+        if not pools:
+            hint = "this configuration has no pools, so name a stoker.toml that has them with --config"
         where = f"the pool '{change.pool}'" if change.pool else "the fleet"
         raise UnknownTargetError(f"{where} has no machine '{one_line(change.machine)[:255]}'", hint)
     return matching()

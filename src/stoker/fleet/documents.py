@@ -82,6 +82,7 @@ class Machine(Struct):
 class FleetDocument(Struct):
     machines: list[Machine]
     queue: Annotated[list[WaitingJob], Meta(description="In the order in which jobs that want the same are served.")]
+    queue_length: Annotated[int, Meta(description="It also counts the jobs at the end that `queue` leaves out.")]
 
 
 def _gpu(state: GpuState, node_quarantine: Withdrawal | None) -> FleetGpu:
@@ -177,4 +178,7 @@ def _queue(store: Store, machines: Sequence[FleetMachine]) -> list[WaitingJob]:
 
 
 def fleet_document(store: Store, machines: Sequence[FleetMachine]) -> FleetDocument:
-    return FleetDocument(machine_documents(store, machines), _queue(store, machines))
+    queue = _queue(store, machines)
+    counts = HistoryQueries(store.database).unfinished_counts("jobs")
+    unlisted = max(0, sum(group.count for group in counts if group.status == "queued") - MAX_QUEUED)
+    return FleetDocument(machine_documents(store, machines), queue, len(queue) + unlisted)

@@ -15,4 +15,4 @@ class FleetAnswer(Struct, frozen=True):
 async def act_and_look(fleet: Fleet, change: FleetChange | None, actor: str, looks: bool) -> FleetAnswer:
     """Looking can take as long as the slowest machine takes to answer, so a change does without unless it `looks`."""
     messages = (await apply_change(fleet, change, actor)).messages if change else []
-    return FleetAnswer(messages, fleet_document(fleet.store, await fleet.look()) if looks else None)
+    return FleetAnswer(messages, fleet_document(fleet.store, await fleet.look(max_age=0)) if looks else None)

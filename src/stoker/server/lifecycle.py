@@ -183,6 +183,10 @@ class ServerProcess:
     def _must_stop_now(self) -> bool:
         return len(self._stop_signals) > 1
 
+    @property
+    def _will_reload(self) -> bool:
+        return self._is_reloading and not self._stop_signals
+
     def _while_waiting_for_store(self) -> None:
         """While the loop is blocked in a write, answer requests, and exit if asked to, as if by `kill -9`."""
         self._http.start()
@@ -263,16 +267,16 @@ class ServerProcess:
                 background = [tasks.create_task(coroutine) for coroutine in service.background_tasks()]
                 await self._become_ready()
                 await self._stop_requested.wait()
-                if self._stop_signals or not self._is_reloading:
+                if not self._will_reload:
                     await self._drain()
-                else:
-                    await self._http.hand_over()
+                await service.finish_alerts()
                 control_server.close()
+                if self._will_reload:
+                    await self._http.hand_over()
                 self._http.stop()
                 await http
                 for task in (*background, reports):
                     task.cancel()
-                await service.finish_alerts()
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
         finally:
@@ -281,4 +285,4 @@ class ServerProcess:
             for repository in service.repositories.values():
                 repository.close()
             abandon_all()
-        return self._is_reloading and not self._stop_signals
+        return self._will_reload

@@ -40,7 +40,7 @@ from stoker.store.service.alerts import AlertOutbox
 from stoker.store.service.repositories import clear_fetch_problems
 from stoker.store.store import Store
 
-_LAST_ALERT_SECONDS = 5
+_LAST_ALERT_SECONDS = 10
 _AGENT_RECONNECT_SECONDS = 3600
 """How long a job on this machine keeps running while the service is down."""
 

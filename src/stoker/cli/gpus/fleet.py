@@ -88,6 +88,8 @@ def _print_fleet(document: FleetDocument) -> None:
         header = [dim(title) for title in ("QUEUE", "PRIORITY", "WAITS FOR")]
         rows = ([one_line(_describe_job(job)), str(job.priority), one_line(job.waits_for)] for job in document.queue)
         output.echo("\n" + output.table([header, *rows]))
+    if unlisted := document.queue_length - len(document.queue):
+        output.echo(dim(f"and {unlisted} more"))
 
 
 def _common_options(command: Command) -> Command:

@@ -69,9 +69,10 @@ class AlertSender:
         self._url = url
         self._base_url = base_url
         self._request: asyncio.Task[None] | None = None
+        self._is_finishing = False
 
     async def run(self) -> None:
-        while True:
+        while not self._is_finishing:
             entry = self._outbox.oldest_waiting(self._webhook)
             # An alert that is due later than any pause means that the clock was set back.
             if entry and not 0 < entry.due_at - time.time() <= _LONGEST_PAUSE:
@@ -81,7 +82,8 @@ class AlertSender:
                 await asyncio.sleep(_IDLE_INTERVAL)
 
     async def finish(self, timeout: float) -> None:
-        """Wait for the answer to a request that is under way. Without it, the next start would send a second copy."""
+        """Send no more, and wait for an answer that is under way. Without it, the next start sends a second copy."""
+        self._is_finishing = True
         if self._request:
             await asyncio.wait([self._request], timeout=timeout)
 

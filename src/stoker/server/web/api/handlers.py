@@ -150,7 +150,10 @@ def get_fleet(context: RequestContext) -> Response:
             check = use.check.result if use.check else None
             seen.append(schemas.SeenGpu(machine, use.gpu, use.state, use.job.id, check, use.problems))
     gpus = [gpu_document(state) for pool, status in machines if pool == "local" for state in status.gpu_states]
-    return json_response(schemas.FleetStatus(document.machines, document.queue, os.uname().nodename, gpus, seen))
+    status = schemas.FleetStatus(
+        document.machines, document.queue, document.queue_length, os.uname().nodename, gpus, seen
+    )
+    return json_response(status)
 
 
 def list_events(context: RequestContext) -> Response:

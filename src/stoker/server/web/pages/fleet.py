@@ -8,7 +8,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from stoker.fleet.changes import Action, ChangeResult, FleetChange, UnknownTargetError, apply_change
-from stoker.fleet.documents import MAX_QUEUED, fleet_document
+from stoker.fleet.documents import fleet_document
 from stoker.fleet.fleet import Fleet
 from stoker.gpu.health.records import GpuIncident, HealthResult
 from stoker.server.web.context import RequestContext
@@ -70,9 +70,7 @@ def _fleet_page(context: RequestContext) -> Response:
     for group in context.history.unfinished_counts("jobs"):
         load[group.status] += group.count
     held = [run for run in context.history.waiting_runs(MAX_LISTED) if run.reason]
-    return context.render(
-        "fleet.html", fleet=document, uses=last_gpu_uses(context), held=held, load=load, max_queued=MAX_QUEUED
-    )
+    return context.render("fleet.html", fleet=document, uses=last_gpu_uses(context), held=held, load=load)
 
 
 async def _change(fleet: Fleet, action: Action, context: RequestContext, form: Form) -> Response:
