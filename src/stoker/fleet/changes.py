@@ -52,7 +52,10 @@ class _HostAnswer(Struct):
 
 
 async def _find_machines(fleet: Fleet, change: FleetChange) -> list[FleetMachine]:
-    """The configuration names the hosts, so one that is down can be drained without waiting for it."""
+    """The configuration names the hosts, so one that is down can be drained without waiting for it.
+
+    Clusters are asked even so, since a host may also be one of their nodes.
+    """
     pools = fleet.settings.pools
     hosts = {name: entry.hosts for name, entry in pools.items() if isinstance(entry, SshPoolConfig)}
     names = [("local", os.uname().nodename), *((pool, host) for pool in hosts for host in hosts[pool])]
@@ -62,9 +65,12 @@ async def _find_machines(fleet: Fleet, change: FleetChange) -> list[FleetMachine
         named = (one for one in known if change.machine in (one.status.name, one.stored_name))
         return list({one.pool: one for one in named if change.pool in ("", one.pool)}.values())
 
-    if not matching():  # a node that has left its cluster can still be resumed
-        known += [FleetMachine(one.pool, MachineStatus(name=one.machine)) for one in fleet.store.withdrawals.current()]
-        known += await fleet.look([name for name in pools if name not in hosts])
+    if change.machine != "local":
+        clusters = [name for name in pools if name not in hosts and change.pool in ("", name)]
+        # A node that has left its cluster can still be resumed.
+        withdrawn = (one for one in fleet.store.withdrawals.current() if one.kind != "release")
+        known += [FleetMachine(one.pool, MachineStatus(name=one.machine)) for one in withdrawn]
+        known += await fleet.look(clusters)
     if not matching():
         hint = suggest(change.machine, [one.status.name for one in known if change.pool in ("", one.pool)])
         if change.pool not in ("", "local", *pools):
@@ -127,13 +133,20 @@ async def apply_change(fleet: Fleet, change: FleetChange, actor: str) -> ChangeR
         raise UnknownTargetError("no GPU has such a name", "'stoker fleet' lists the GPUs")
     change = msgspec.structs.replace(change, reason=one_line(change.reason))
     result = ChangeResult()
-    for machine in await _find_machines(fleet, change):
+    machines, refusals = await _find_machines(fleet, change), []
+    for machine in machines:
         if change.action in ("drain", "resume"):
             result.messages.append(_drain_or_resume(fleet, machine, change, actor))
         elif machine.pool == "local" or isinstance(fleet.settings.pools.get(machine.pool), SshPoolConfig):
-            await _change_host(fleet, machine, change, result)
+            try:
+                await _change_host(fleet, machine, change, result)
+            except UnknownTargetError as error:  # another pool may know the GPU by that name
+                refusals.append(error)
         else:
             result.messages.append(_change_node(fleet, machine, change, actor))
         fleet.handle_change(machine.pool)
+    if len(refusals) == len(machines):
+        raise refusals[0]
+    result.messages = list(dict.fromkeys(result.messages))
     log.info("%s asked to %s %s: %s", actor, change.action, change.machine, "; ".join(result.messages))
     return result
