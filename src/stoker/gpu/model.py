@@ -85,6 +85,11 @@ class Gpu(Struct, frozen=True):
             and (not model or bool(re.search(rf"\b{model}(?![a-z0-9])", self.model.lower())))
         )
 
+    def may_fit(self, need: GpuRequirements) -> bool:
+        """A cluster may know little of its GPUs, and what it does not know rules nothing out."""
+        known = (self.vendor and need.vendor, self.arch and need.arch, self.model and need.model)
+        return self.fits(GpuRequirements(need.count, *known))
+
 
 def find_gpu(name: str, gpus: Sequence[Gpu]) -> Gpu:
     """Find the GPU with this id, or else one with this board id or PCI address. Raise StokerError if none."""
@@ -101,6 +106,11 @@ def find_gpu(name: str, gpus: Sequence[Gpu]) -> Gpu:
 NODE_NAME = "STOKER_NODE"
 """The variable that names the machine in a pod, whose host name is its own."""
 _ROOT = Path("/")
+
+
+def host_name() -> str:
+    """Return the name of the machine that has the GPUs, which in a pod is its node."""
+    return os.environ.get(NODE_NAME) or os.uname().nodename
 
 
 def sysroot() -> Path:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from stoker.gpu.model import Gpu, sysroot
-from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, OPENCL, ORDER, ROCR, first_indices
+from stoker.gpu.visibility import BUS_ORDER, CUDA, HIP, NVIDIA, OPENCL, ORDER, ROCR, first_indices, named_gpu_ids
 
 _GPU_VARIABLES = (CUDA, ROCR, OPENCL, "SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
 """Which of them Slurm sets depends on the flags in gres.conf."""
@@ -22,7 +22,7 @@ def allocated_gpu_ids(gpus: Sequence[Gpu]) -> tuple[str, ...] | None:
     """Return the ids of the Slurm job's GPUs, or None if any may be used, as when a cgroup hides the others."""
     if not (entries := job_gpus()) or len(gpus) <= len(entries):
         return None
-    return tuple(gpu.id for index, gpu in enumerate(gpus) if {str(index), gpu.id, gpu.selector} & {*entries})
+    return named_gpu_ids(gpus, entries)
 
 
 def variables_for_undiscovered_gpus(vendor: str) -> dict[str, str]:

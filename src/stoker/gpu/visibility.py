@@ -33,6 +33,11 @@ def split_devices(value: str) -> list[str]:
     return [entry for entry in map(str.strip, value.split(",")) if entry.lower() not in _NO_GPU]
 
 
+def named_gpu_ids(gpus: Sequence[Gpu], entries: Sequence[str]) -> tuple[str, ...]:
+    """Return the ids of the GPUs that a variable's entries name, by number or by UUID."""
+    return tuple(gpu.id for index, gpu in enumerate(gpus) if {str(index), gpu.id, gpu.selector} & {*entries})
+
+
 def first_indices(count: int) -> str:
     """Return the value that names GPUs 0 to `count` - 1."""
     return ",".join(map(str, range(count)))

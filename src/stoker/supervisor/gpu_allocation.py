@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from stoker.config.health import HealthConfig
 from stoker.containers import cleanup
 from stoker.errors import MachineError
-from stoker.gpu import slurm, visibility
+from stoker.gpu import pod, slurm, visibility
 from stoker.gpu.health import quarantine, records
 from stoker.gpu.health.records import GpuIncident, GpuSample, HealthFinding, HealthResult
 from stoker.gpu.inventory import Inventory
@@ -205,7 +205,8 @@ class GpuAllocation:
 
     def _report_to_quarantine(self, gpu: Gpu, evidence: Sequence[HealthFinding | GpuIncident]) -> None:
         outcome = quarantine.auto_quarantine(gpu, evidence, self._lease.inventory.gpus, self._name)
-        if outcome.message and outcome.action != "already":
+        # A pod's own record ends with it, so there the engine says what is quarantined.
+        if outcome.message and outcome.action != "already" and not pod.is_in_pod():
             self._annotate("warning", outcome.message)
 
     def read_monitor(self) -> None:

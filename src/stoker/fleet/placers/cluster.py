@@ -12,7 +12,6 @@ from stoker.errors import MachineError
 from stoker.fleet.offers import ANSWER_GRACE, Busy, Join, Offer, OutOfService, Refusal, Start, Undecided, list_causes
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
-from stoker.gpu.model import Gpu
 from stoker.pools.base.gpu_faults import find_gpu_fault
 from stoker.pools.pool import Pool
 from stoker.protocol.events import JobEvent, Released, Waiting
@@ -25,17 +24,11 @@ _REVIEW_SECONDS = 60.0
 """How often the nodes are listed, while jobs wait in the cluster's queue, to see whether any is in service."""
 
 
-def _may_fit(gpu: Gpu, need: GpuRequirements) -> bool:
-    """A cluster may know little of its GPUs, and what it does not know rules nothing out."""
-    known = {name: getattr(need, name) if getattr(gpu, name) else "" for name in ("vendor", "arch", "model")}
-    return gpu.fits(replace(need, **known))
-
-
 def _room_on(node: MachineStatus, need: GpuRequirements, only_free: bool) -> int:
     """Return how many jobs with this need the node can hold. Nothing is known of its processors, so those count one."""
     if need.count == 0 or need.optional:
         return 1
-    fitting = [one for one in node.gpu_states if _may_fit(one.gpu, need)]
+    fitting = [one for one in node.gpu_states if one.gpu.may_fit(need)]
     return sum(one.state == "free" or not only_free for one in fitting) // (need.count or len(fitting) or 1)
 
 

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from stoker.errors import MachineError
 from stoker.gpu.health.records import GpuIncident, HealthFinding
 from stoker.gpu.locks import LockFile, shared_folder
-from stoker.gpu.model import Gpu, sysroot
+from stoker.gpu.model import Gpu, host_name, sysroot
 
 _LEDGER = "ledger.jsonl"
 
@@ -122,7 +122,7 @@ def active_records() -> dict[str, QuarantineRecord]:
 
 def records_for_machine(machine: Sequence[Gpu]) -> list[QuarantineRecord]:
     """Return the quarantines of GPUs that are on this machine, or were: one that fell off the bus is not found."""
-    boards, host = {gpu.board for gpu in machine}, os.uname().nodename
+    boards, host = {gpu.board for gpu in machine}, host_name()
     return [entry for board, entry in active_records().items() if board in boards or entry.host == host]
 
 
@@ -159,9 +159,7 @@ def _lock_ledger() -> Iterator[LockFile]:
 
 def _new_record(gpu: Gpu, evidence: Sequence[Evidence], automatic: bool, job: str = "") -> QuarantineRecord:
     gpu = replace(gpu, processes=())
-    return QuarantineRecord(
-        gpu, time.time(), os.uname().nodename, _boot_id(), current_user(), tuple(evidence), automatic, job
-    )
+    return QuarantineRecord(gpu, time.time(), host_name(), _boot_id(), current_user(), tuple(evidence), automatic, job)
 
 
 def add(gpu: Gpu, reason: str) -> bool:

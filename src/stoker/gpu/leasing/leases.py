@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.errors import MachineError
-from stoker.gpu import slurm
+from stoker.gpu import pod, slurm
 from stoker.gpu.health import quarantine
 from stoker.gpu.health.quarantine import QuarantineRecord
 from stoker.gpu.inventory import Discovery, Inventory
@@ -260,6 +260,8 @@ class Lease:
             return None
         if not request.gpus and (allotted := slurm.allocated_gpu_ids(gpus)) is not None:
             request = self._request = replace(request, gpus=allotted or tuple(slurm.job_gpus()))
+        elif not request.gpus and (granted := pod.granted_gpu_ids(gpus, need.count)):
+            request = self._request = replace(request, gpus=granted)
         with _lock_lease_table():
             quarantine_records = quarantine.active_records()
             _require_enough_gpus(request, self.inventory, quarantine_records)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stoker.gpu.model import NODE_NAME, Gpu, Process, UnusableGpu, process_name
+from stoker.gpu.model import Gpu, Process, UnusableGpu, host_name, process_name
 from stoker.gpu.probe import run_in_threads
 from stoker.gpu.vendors import pci
 
@@ -170,9 +170,7 @@ def discover(root: Path) -> tuple[list[Gpu], list[UnusableGpu]]:
                 vendor="amd",
                 arch=arch,
                 model=MODELS.get(facts.get("device_id", 0), arch),
-                board=f"GPU-{serial:016x}"
-                if serial
-                else f"{os.environ.get(NODE_NAME) or os.uname().nodename}/{address}",
+                board=f"GPU-{serial:016x}" if serial else f"{host_name()}/{address}",
                 selector=str(index),  # ROCr counts the KFD nodes that it can open, in order, of any architecture
                 pci=address,
                 memory=sum(banks) or None,
