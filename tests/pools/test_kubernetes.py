@@ -57,17 +57,21 @@ def test_labels_choose_nodes_and_legs_get_gpus_of_their_own(pool, kubernetes):
     assert (kubernetes.remains(), kubernetes.items(JOBS)) == ([], [])
 
 
-def test_a_container_without_python_or_git_has_its_user_its_shared_memory_and_its_services(pool, kubernetes):
+def test_a_container_without_python_git_or_node_has_its_user_its_shared_memory_and_its_services(pool, kubernetes):
     box = pool.box
     (box.top / "mark").chmod(0o666)
     box.top.chmod(0o755)
     box.write("tracked", "from git")
+    # Stands in for the engine's Node, since the real one takes long to pack.
+    box.command("node", 'case $1$3 in -p) echo $0;; *-p) echo 20.0.0 $0;; *) mark "sent to $0";; esac')
+    box.write("act/action.yml", "runs: {using: node20, main: action.yml}")
+    pool.configure('[actions]\nnode_mirror = ""')
     box.jobs(f"""
         a:
           runs-on: gpu
           container:
             image: {SMALL}
-            options: --user 4321:44 --shm-size 200m --privileged --device /dev/kfd -e FROM_OPTION=yes
+            options: --user user:video --shm-size 200m --privileged --device /dev/kfd -e FROM_OPTION=yes
             env: {{OWN: '${{{{ secrets.KEY }}}}'}}
             credentials: {{username: me, password: '${{{{ secrets.KEY }}}}'}}
           services:
@@ -80,6 +84,7 @@ def test_a_container_without_python_or_git_has_its_user_its_shared_memory_and_it
               options: --health-cmd "wget -qO- 127.0.0.1:8000" --health-interval 10s
           steps:
             - uses: actions/checkout@v4
+            - uses: ./act
             - run: |
                 mark "$(cat tracked), $(id -u):$(id -g), $(df -m /dev/shm | awk 'END {{print $2}}'), $FROM_OPTION"
                 mark $OWN $(wget -qO- web:8000) $(wget -qO- 127.0.0.1:${{{{ job.services.web.ports[8000] }}}})
@@ -96,8 +101,9 @@ def test_a_container_without_python_or_git_has_its_user_its_shared_memory_and_it
     """)
     box.commit()
     run = box.start("run", "--json", "--secret", "KEY=hush-hush")
-    until(lambda: len(box.marks) == 3 or run.process.poll() is not None, "the step")
-    assert box.marks == ["from git, 4321:44, 200, yes", "hush-hush hush-hush hush-hush", "renderD128"], run.text()
+    until(lambda: len(box.marks) == 4 or run.process.poll() is not None, "the step")
+    assert box.marks[0].startswith("sent to /stoker/home/tools/"), run.text()
+    assert box.marks[1:] == ["from git, 1234:44, 200, yes", "hush-hush hush-hush hush-hush", "renderD128"], run.text()
     assert "hush-hush" not in json.dumps(kubernetes.pods())
     (pod,) = (pod for pod in kubernetes.pods() if job_of(pod) == "a")
     login = kubernetes.call("GET", f"{IN_NAMESPACE}/secrets/{pod['spec']['imagePullSecrets'][0]['name']}")
@@ -138,6 +144,9 @@ def test_what_cannot_run_fails_with_its_reason_and_running_out_of_memory_is_not_
           strategy: {{fail-fast: false, matrix: {{name: [Not/Valid, stoker-test/pause:1]}}}}
           container: ${{{{ matrix.name }}}}
           steps: [{{run: mark ran}}]
+        user:
+          container: {{image: {FULL}, options: --user absent}}
+          steps: [{{run: mark ran}}]
         memory:
           runs-on: limited
           container: {SMALL}
@@ -151,6 +160,7 @@ def test_what_cannot_run_fails_with_its_reason_and_running_out_of_memory_is_not_
         "refused (typo)": 'unknown field "spec.toleratons"',
         "image (Not/Valid)": "cannot pull the image Not/Valid",
         "image (stoker-test/pause:1)": '"sh": executable file not found',
+        "user": "cannot run the job with '--user absent': the image has no such user",
         "memory": "memory",
     }
     assert {name: reason for name, reason in reasons(result).items() if expected[name] not in reason} == {}
@@ -279,6 +289,12 @@ def test_a_sweep_tries_the_nodes_of_the_pool_and_a_pod_that_sees_no_gpu_is_the_m
     said = pool.box.stoker("sweep", "--job", "a", "--repeat", "1", status=None).text
     assert "Kubernetes granted the pod 1 GPU, but it sees no GPU" in " ".join(said.split())
     assert ("west" in said, "east" in said, pool.box.marks) == (True, False, [])
+
+
+def test_a_change_reaches_a_node_that_has_the_name_of_a_host(pool):
+    pool.configure('[pools.box]\nkind = "ssh"\nhosts = ["east"]\noptions = ["-oProxyCommand=false"]')
+    machines = pool.box.stoker("fleet", "drain", "east", "--json").json["machines"]
+    assert {(one["pool"], one["name"]) for one in machines if one["drain"]} == {("box", "east"), ("lab", "east")}
 
 
 def test_the_manifest_for_the_service_is_valid(kubernetes, box):

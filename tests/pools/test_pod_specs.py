@@ -1,6 +1,9 @@
 """What the Kubernetes pool asks a cluster for, and what it reads from its answers. No cluster is needed."""
 
 import asyncio
+import shutil
+import subprocess
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -9,7 +12,10 @@ from stoker.config.pools import KubernetesPoolConfig
 from stoker.config.runners import resolve
 from stoker.config.settings import Settings
 from stoker.errors import MachineError, StokerError
-from stoker.pools.kubernetes import docker_options, pod_status
+from stoker.gpu.model import Gpu
+from stoker.gpu.pod import granted_gpu_ids
+from stoker.pools.kubernetes import docker_options, pod_status, refusals
+from stoker.pools.kubernetes.api import ApiError
 from stoker.pools.kubernetes.job_containers import JobContainers
 from stoker.pools.kubernetes.machines import machines_of
 from stoker.pools.kubernetes.manifest import PodBuilder
@@ -20,6 +26,7 @@ from stoker.pools.kubernetes.turns import Lines
 from stoker.pools.kubernetes.watch import Watch
 from stoker.protocol.events import Waiting
 from stoker.protocol.spec import CommandSpec
+from stoker.remote_install import portable
 from stoker.worker.job_containers.definitions import ContainerDefinition
 
 NVIDIA, AMD = "nvidia.com/gpu", "amd.com/gpu"
@@ -102,6 +109,11 @@ def test_labels_become_a_request_and_a_selector(label, fields, asked, nodes):
     assert where(job(label, **fields)) == (asked, set(nodes.split()))
 
 
+def test_a_retry_names_no_machine_of_another_pool_that_the_api_would_refuse():
+    affinity = str(build(job("linux-h100-1gpu", avoid_machines=("ci@box:2222", "h100")))["spec"]["affinity"])
+    assert ("ci@box" in affinity, "'h100'" in affinity) == (False, True)
+
+
 def test_a_job_that_fits_no_node_waits_only_if_one_may_come():
     with pytest.raises(NoNodeNowError, match="cordoned is cordoned, down is not ready, unhealthy has too few healthy"):
         build(job("linux-t4"))
@@ -155,7 +167,7 @@ def test_docker_options_carry_over_or_are_named():
     assert docker_options.shared_memory(definition) == 3 << 29
     assert docker_options.named_volumes(definition) == [("data", "/c", True)]
     assert docker_options.dropped(definition) == ["--device /dev/fuse", "--group-add video", "-v /a:/b"]
-    with pytest.raises(StokerError, match="only numbers for '--user builder'"):
+    with pytest.raises(StokerError, match="a service in a pod cannot have '--user builder'"):
         docker_options.user(ContainerDefinition("image", ["-u", "builder"]))
 
 
@@ -171,6 +183,22 @@ def test_the_cluster_says_why_it_ended_a_pod(status, cause):
     assert cause in pod_status.disruption(msgspec.convert({"status": status}, Pod))
 
 
+def test_a_pod_waits_for_a_quota_unless_it_could_never_fit():
+    text = "exceeded quota: q, requested: limits.memory=2Gi,pods=1, used: limits.memory=0,pods=4, limited: {}"
+    for limits in ("limits.memory=0,pods=4", "limits.memory=2048Mi,pods=4"):
+        assert refusals.full_quota(ApiError(403, f"forbidden: {text.format(limits)}")) == text.format(limits)
+    with pytest.raises(MachineError, match="more than the namespace's whole quota"):
+        refusals.full_quota(ApiError(403, text.format("limits.memory=1500Mi,pods=4")))
+
+
+def test_a_pod_that_sees_other_gpus_takes_only_its_own(monkeypatch):
+    gpus = [Gpu(name, "nvidia", "sm90", "H100", name, name) for name in ("GPU-a", "GPU-b")]
+    monkeypatch.setenv("NVIDIA_VISIBLE_DEVICES", "GPU-b")
+    assert granted_gpu_ids(gpus, 1) == ()
+    monkeypatch.setenv("STOKER_NODE", "east")
+    assert (granted_gpu_ids(gpus, 1), granted_gpu_ids(gpus, 2)) == (("GPU-b",), ())
+
+
 def test_nodes_are_reported_with_their_gpus_and_holders():
     manifest = build(job("linux-a10g-2gpu", repository="acme/kernels", run_id=7))
     manifest["spec"]["nodeName"] = "a10g"
@@ -181,6 +209,25 @@ def test_nodes_are_reported_with_their_gpus_and_holders():
     assert [name for name, machine in machines.items() if machine.drained] == ["cordoned"]
     assert [name for name, machine in machines.items() if machine.unreachable] == ["down"]
     assert machines["unhealthy"].describe() == "no GPU, the device plugin reports 1 unhealthy GPU"
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+def test_the_copy_of_node_can_start_itself_again(tmp_path):
+    for name, source in portable.tool_files("node").items():
+        (target := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(source, Path):
+            target.symlink_to(source)
+        else:
+            target.write_text(source)
+            target.chmod(0o755)
+    script = "child_process.execFileSync(process.execPath, ['-p', 'process.execPath']).toString().trim()"
+    assert subprocess.check_output([tmp_path / "node/run", "-p", script], text=True) == f"{tmp_path}/node/run\n"
+
+
+def test_jobs_are_taken_over_only_by_a_pool_in_the_same_place():
+    earlier = KubernetesPoolConfig(namespace="a")
+    later = [{"namespace": "a", "image": "new"}, {"namespace": "b"}, {"namespace": "a", "context": "other"}]
+    assert [KubernetesPoolConfig(**keys).can_find_jobs_of(earlier) for keys in later] == [True, False, False]
 
 
 def test_a_higher_priority_takes_the_turn_and_those_behind_hear_why_they_wait():

@@ -18,6 +18,10 @@ class PoolConfig(ConfigTable, frozen=True, kw_only=True, tag_field="kind"):
     """Whether the pool's machines are reserved for pull requests from forks, and hold nothing that those may not see.
     """
 
+    def can_find_jobs_of(self, earlier: "PoolConfig") -> bool:
+        """Return whether this pool can take over the jobs that it was given under an earlier configuration."""
+        return type(earlier) is type(self)
+
 
 _Port = Annotated[int, Meta(ge=0, le=65_535)]
 
@@ -121,6 +125,10 @@ class KubernetesPoolConfig(PoolConfig, frozen=True, tag="kubernetes"):
     """How many pods with the same request may wait for a node at once."""
     start_timeout: Annotated[float, Meta(ge=1, le=86_400)] = 1800
     """How many seconds a pod that has a node may take to pull its images and start."""
+
+    def can_find_jobs_of(self, earlier: PoolConfig) -> bool:
+        place = self.context, self.namespace
+        return isinstance(earlier, KubernetesPoolConfig) and (earlier.context, earlier.namespace) == place
 
 
 AnyPoolConfig: TypeAlias = KubernetesPoolConfig | SlurmPoolConfig | SshPoolConfig | VastPoolConfig

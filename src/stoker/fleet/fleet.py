@@ -102,9 +102,10 @@ class Fleet:
     def take_over(self, launch: Launch, pool: str, launched_with: AnyPoolConfig | None, order: int) -> JobConnection:
         """Find the job that an earlier engine gave to a pool.
 
-        A pool that was removed or changed its kind since is opened as it was then.
+        A pool that was removed or moved elsewhere since is opened as it was then.
         """
-        if not launched_with or type(self.settings.pools.get(pool)) is type(launched_with):
+        entry = self.settings.pools.get(pool)
+        if not launched_with or (entry and entry.can_find_jobs_of(launched_with)):
             placer = self.placer(pool)
         elif former := [one for one in self._former_placers if (one.name, one.entry) == (pool, launched_with)]:
             placer = former[0]

@@ -162,6 +162,12 @@ class GetUv(Message, frozen=True):
     platform: str
 
 
+class GetNode(Message, frozen=True):
+    """Get the engine's Node with its libraries, as a `Blob` of a .tar.gz. It is empty if there is none for this CPU."""
+
+    cpu: str
+
+
 class StoredArtifact(Struct, frozen=True):
     id: int
     name: str
@@ -322,6 +328,7 @@ JobApiRequest: TypeAlias = (
     | GetAction
     | GetLfsObject
     | GetUv
+    | GetNode
     | CheckArtifact
     | SaveArtifact
     | DeleteArtifact

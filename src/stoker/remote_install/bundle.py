@@ -228,30 +228,33 @@ def archive(platform: str, home: Path) -> bytes:
 
 
 @cache
-def _tool_archive(tool: str, home: Path) -> bytes:
-    if not (files := portable.tool_files(tool)):
-        return b""
-    edition = [(name, source.stat().st_mtime if isinstance(source, Path) else source) for name, source in files.items()]
-    kept = home / "bundles" / f"{tool}-{hashlib.sha256(repr(sorted(edition)).encode()).hexdigest()[:12]}.tar.gz"
-    with suppress(OSError):
-        return kept.read_bytes()
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as packed:
+def _tool_edition(tool: str) -> tuple[portable.Files, str]:
+    """Return a tool's files, and a name that changes with them."""
+    files = portable.tool_files(tool)
+    stamps = sorted((name, one.stat().st_mtime if isinstance(one, Path) else one) for name, one in files.items())
+    return files, hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]
+
+
+def _write_tool_archive(files: portable.Files, path: Path) -> None:
+    draft = path.with_suffix(f".{os.getpid()}")
+    with tarfile.open(draft, mode="w:gz", compresslevel=1) as packed:
         for name, source in files.items():
             member, data = tarfile.TarInfo(name), portable.content(source)
             member.size, member.mode = len(data), 0o755
             packed.addfile(member, io.BytesIO(data))
-    with suppress(OSError):
-        kept.parent.mkdir(exist_ok=True)
-        for outdated in kept.parent.glob(f"{tool}-*.tar.gz"):
-            outdated.unlink()
-        draft = kept.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(buffer.getvalue())
-        draft.replace(kept)
-    return buffer.getvalue()
+    draft.replace(path)
 
 
-def tool_archive(tool: str, cpu: str, home: Path) -> bytes:
-    """Return `portable.tool_files` as a .tar.gz, or nothing if they would not run on that CPU. This blocks."""
+def tool_archive(tool: str, cpu: str, home: Path) -> Path | None:
+    """Return a .tar.gz of `portable.tool_files`, or None if there are none that run on that CPU. This blocks."""
     with _building:
-        return _tool_archive(tool, home) if cpu == os.uname().machine else b""
+        files, edition = _tool_edition(tool)
+        if not files or cpu != os.uname().machine:
+            return None
+        path = home / "bundles" / f"{tool}-{edition}.tar.gz"
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            for outdated in set(path.parent.glob(f"{tool}-*.tar.gz")) - {path}:
+                outdated.unlink(missing_ok=True)
+            _write_tool_archive(files, path)
+        return path

@@ -1,4 +1,4 @@
-"""Lists the files that make this machine's Python or git run on any Linux with the same kind of CPU.
+"""Lists the files that make this machine's Python, git or Node run on any Linux with the same kind of CPU.
 
 Each tool comes with its own loader and C library, and a script `run` that starts it with them. This file is also sent
 as text to a container that has only Python, so it may use only the standard library.
@@ -28,6 +28,9 @@ _RUN_GIT = """#!/bin/sh
 top=${{0%/*}}; top=${{top%/libexec}}
 GIT_EXEC_PATH=$top/libexec GIT_TEMPLATE_DIR=$top/templates exec {load} "$top/bin/git" "$@"
 """
+_RUN_NODE = '#!/bin/sh\ntop=${{0%/*}}\nexec {load} "$top/bin/node" --require "$top/start.cjs" "$@"\n'
+# Node would take the loader for itself, and actions start further scripts with `process.execPath`.
+_START_NODE = "process.execPath = process.argv[0] = `${__dirname}/run`; process.execArgv.splice(0, 2);\n"
 _GIT_SCRIPTS = ("git-submodule", "git-sh-setup", "git-sh-i18n")
 
 Files = dict[str, Path | str]
@@ -87,12 +90,20 @@ def _git_files() -> Files:
     return libraries | scripts | {"templates/info/exclude": "", "bin/git": program, "libexec/git": run, "run": run}
 
 
-def tool_files(tool: str) -> Files:
-    """Return the files of `git`, or of `runtime`, which is Python. There are none if this machine has no such tool."""
-    if sys.platform != "linux" or not shutil.which("ldd") or tool not in ("runtime", "git"):
+def _node_files() -> Files:
+    """A version manager's `node` is only a shim, so Node is asked where it is."""
+    if not shutil.which("node") or not (program := Path(_output("node", "-p", "process.execPath").strip())).is_file():
         return {}
-    files = _python_files() if tool == "runtime" else _git_files()
-    return {f"{tool}/{name}": source for name, source in files.items()}
+    libraries, load = _with_libraries(program)
+    return libraries | {"bin/node": program, "start.cjs": _START_NODE, "run": _RUN_NODE.format(load=load)}
+
+
+def tool_files(tool: str) -> Files:
+    """Return the files of `git`, `node` or `runtime`, which is Python. A tool that this machine lacks has none."""
+    list_files = {"runtime": _python_files, "git": _git_files, "node": _node_files}.get(tool)
+    if sys.platform != "linux" or not shutil.which("ldd") or not list_files:
+        return {}
+    return {f"{tool}/{name}": source for name, source in list_files().items()}
 
 
 def content(source: Path | str) -> bytes:

@@ -146,6 +146,11 @@ class JobApi:
                 from stoker.remote_install.bundle import uv_folder
 
                 return self._blob(await asyncio.to_thread(uv_folder, request.platform, store.home) / request.program)
+            case job_api.GetNode():
+                from stoker.remote_install.bundle import tool_archive
+
+                archive = await asyncio.to_thread(tool_archive, "node", request.cpu, store.home)
+                return self._blob(archive) if archive else job_api.Blob(0, 0)
             case job_api.CheckArtifact():
                 return store.artifacts.resolve_upload_name(self._job, request.name, overwrite=False)
             case job_api.DeleteArtifact():

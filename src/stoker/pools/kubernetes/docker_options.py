@@ -26,13 +26,21 @@ def _last(definition: ContainerDefinition, *names: str) -> str:
     return "".join(definition.values(*names)[-1:])
 
 
-def user(definition: ContainerDefinition) -> dict[str, int]:
-    """Return the fields of a container's `securityContext` for `--user`."""
+def _user_and_group(definition: ContainerDefinition) -> list[str]:
     given = _last(definition, "-u", "--user")
-    ids = ["0" if part == "root" else part for part in given.split(":", 1) if given]
-    if not all(map(str.isdecimal, ids)):
-        raise StokerError(f"Kubernetes takes only numbers for '--user {given}'", "write it as UID or UID:GID")
-    return dict(zip(("runAsUser", "runAsGroup"), map(int, ids), strict=False))
+    return ["0" if part == "root" else part for part in given.split(":", 1) if given]
+
+
+def named_user(definition: ContainerDefinition) -> str:
+    """Return the value of `--user` if it has a name that only the image can resolve."""
+    return "" if all(map(str.isdecimal, _user_and_group(definition))) else _last(definition, "-u", "--user")
+
+
+def user(definition: ContainerDefinition) -> dict[str, int]:
+    """Return the fields of a container's `securityContext` for `--user`, which must not be a `named_user`."""
+    if given := named_user(definition):
+        raise StokerError(f"a service in a pod cannot have '--user {given}'", "write it as UID or UID:GID")
+    return dict(zip(("runAsUser", "runAsGroup"), map(int, _user_and_group(definition)), strict=False))
 
 
 def added_groups(definition: ContainerDefinition) -> list[int]:

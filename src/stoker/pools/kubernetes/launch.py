@@ -16,7 +16,7 @@ from stoker.pools.kubernetes.manifest import IGNORED_ANNOTATION
 from stoker.pools.kubernetes.node_gpus import RESOURCES
 from stoker.pools.kubernetes.objects import Pod
 from stoker.pools.kubernetes.scheduling import PodScheduling
-from stoker.pools.kubernetes.shell import PodGateway
+from stoker.pools.kubernetes.shell import PodGateway, WrongUserError
 from stoker.pools.kubernetes.startup import PodStartup
 from stoker.protocol.events import Finished, JobEvent, Waiting
 from stoker.protocol.lost_jobs import AgentGone, Loss, NodeLost, PodEnded
@@ -120,6 +120,9 @@ class PodLaunch:
         while True:
             try:
                 return await gateway.run_job(self._session, node)
+            except WrongUserError as error:
+                self._session.fail_job(error.message)
+                return None
             except UnreachableError as error:
                 if time.monotonic() > deadline:
                     raise MachineError(f"cannot reach its pod on {node}: {error.message}") from None

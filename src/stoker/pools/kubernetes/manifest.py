@@ -34,7 +34,6 @@ _WAIT = "trap exit TERM; read -r _"
 _GRACE_SECONDS = 2
 _OVERHEAD_MIB = 256
 """Memory for the agent and the supervisor, so that a job meets its own limit before the pod's."""
-_HOST_NAME = re.compile(r"[a-z\d]([a-z\d-]*[a-z\d])?(\.[a-z\d]([a-z\d-]*[a-z\d])?)*")
 _PULL_POLICIES = {"missing": "IfNotPresent", "never": "Never"}
 _NO_GPUS = {"name": NVIDIA, "value": "void"}
 """CUDA's images ask for all GPUs, and NVIDIA's runtime would give them to a container that Kubernetes gave none."""
@@ -105,7 +104,7 @@ class PodBuilder:
 
     def _job_container(self) -> Json:
         spec, definition = self._spec, self._containers.job
-        security: Json = dict(docker_options.user(definition))
+        security: Json = {"runAsUser": 0} if docker_options.named_user(definition) else docker_options.user(definition)
         is_fork = isinstance(spec, JobSpec) and spec.untrusted
         if is_fork or spec.runner.entry.sudo is False:
             security["allowPrivilegeEscalation"] = False
@@ -189,7 +188,7 @@ class PodBuilder:
         spec, entry, services = self._spec, self._entry, self._containers.services
         containers = [self._job_container()]
         containers += (self._service(secret, number, *service) for number, service in enumerate(services.items(), 1))
-        host_names = [name.lower() for name in services if _HOST_NAME.fullmatch(name.lower())]
+        host_names = [name.lower() for name in services if objects.HOST_NAME.fullmatch(name.lower())]
         longest = spec.timeout + spec.cancel_timeout + entry.start_timeout + 2 * entry.patience
         return {
             "restartPolicy": "Never",
@@ -212,6 +211,7 @@ class PodBuilder:
         return {
             **{SERVICE_ANNOTATION + _service_container(*item): item[1] for item in enumerate(containers.services, 1)},
             **({IGNORED_ANNOTATION: ignored} if ignored else {}),
+            **({objects.USER_ANNOTATION: user} if (user := docker_options.named_user(containers.job)) else {}),
             objects.JOB_ANNOTATION: one_line(spec.name)[:200],
             objects.REPOSITORY_ANNOTATION: spec.repository,
             objects.RUN_ANNOTATION: str(spec.run_id),

@@ -52,11 +52,6 @@ class NodeGpus(Struct, frozen=True):
         """Selects all nodes with GPUs of this kind."""
         return SelectorTerm(tuple(Requirement(key, "In", (value,)) for key, value in self.labels.items()))
 
-    def may_fit(self, need: GpuRequirements) -> bool:
-        """Return whether nothing that the labels say rules these GPUs out."""
-        kind = self.kind
-        return kind.fits(GpuRequirements(need.count, need.vendor, kind.arch and need.arch, kind.model and need.model))
-
     def describe(self) -> str:
         arch = f" ({self.kind.arch})" if self.kind.arch else ""
         return f"{self.count} x {self.kind.model or self.resource}{arch}"

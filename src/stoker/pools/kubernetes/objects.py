@@ -14,7 +14,11 @@ JOBS = "/apis/batch/v1/namespaces/{namespace}/jobs"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 OWN_LABELS = {MANAGED_BY: "stoker"}
 JOB_ANNOTATION, REPOSITORY_ANNOTATION, RUN_ANNOTATION = "stoker/job", "stoker/repository", "stoker/run"
+USER_ANNOTATION = "stoker/user"
+"""The user to whom Stoker switches in a container that starts as root."""
 JOB_CONTAINER = "job"
+HOST_NAME = re.compile(r"[a-z\d]([a-z\d-]*[a-z\d])?(\.[a-z\d]([a-z\d-]*[a-z\d])?)*")
+"""What the API accepts as the name of a node or of a host."""
 
 _SUFFIXES = {
     "m": 1e-3,

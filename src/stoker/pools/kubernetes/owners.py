@@ -34,6 +34,9 @@ _TEMPLATE = {
     ],
 }
 
+_KEEP_UNUSED_SECONDS = 8
+"""How long an owner with no pod is kept for the next job."""
+
 log = logging.getLogger(__name__)
 
 
@@ -64,7 +67,8 @@ class PodOwners:
         self._current_ends_at = 0.0
         self._holders: Counter[Owner] = Counter()
         self._creating = asyncio.Lock()
-        self._was_taken_over = asyncio.Event()
+        self._unused: set[Owner] = set()
+        self._is_review_due = asyncio.Event()
         self._renewer = asyncio.create_task(self._renew_regularly())
 
     async def for_new_pod(self) -> Owner:
@@ -92,21 +96,29 @@ class PodOwners:
     def keeping(self, owner: Owner) -> Iterator[None]:
         """Keep an owner alive during the block."""
         if owner != self._current and not self._holders[owner]:
-            self._was_taken_over.set()
+            self._is_review_due.set()  # it was taken over, and may be about to expire
         self._holders[owner] += 1
+        self._unused.discard(owner)
         try:
             yield
         finally:
             self._holders -= Counter([owner])
+            if not self._holders[owner]:
+                self._unused.add(owner)
+                asyncio.get_running_loop().call_later(_KEEP_UNUSED_SECONDS, self._review_if_unused, owner)
+
+    def _review_if_unused(self, owner: Owner) -> None:
+        if owner in self._unused:
+            self._is_review_due.set()
 
     async def _renew_regularly(self) -> None:
         pause = self._interval
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
-                    await self._was_taken_over.wait()
-            self._was_taken_over.clear()
-            await self._delete_if_unused()
+                    await self._is_review_due.wait()
+            self._is_review_due.clear()
+            await self._delete_unused()
             results = await asyncio.gather(*map(self._renew, self._holders))
             pause = self._interval if all(results) else min(2, self._interval)
 
@@ -125,10 +137,11 @@ class PodOwners:
             self._current_ends_at = ends_at
         return True
 
-    async def _delete_if_unused(self) -> None:
-        """An owner that was taken over is left to expire instead, since more of its jobs may yet be resumed."""
-        if (owner := self._current) and not self._holders[owner]:
-            self._current = None
+    async def _delete_unused(self) -> None:
+        """An engine takes over all of its jobs at once, so no later one can need an owner from before a restart."""
+        while self._unused:
+            if (owner := self._unused.pop()) == self._current:
+                self._current = None
             with suppress(MachineError):
                 await self._api.delete(owner.path, propagationPolicy="Background")
 
@@ -136,4 +149,4 @@ class PodOwners:
         self._renewer.cancel()
         await asyncio.wait([self._renewer])
         if not (has_running_jobs and self._outlives_engine):
-            await self._delete_if_unused()
+            await self._delete_unused()

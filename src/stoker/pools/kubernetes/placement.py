@@ -12,7 +12,7 @@ from stoker.config.pools import KubernetesPoolConfig
 from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError
 from stoker.pools.kubernetes.node_gpus import RESOURCES, NodeGpus, gpus_of, term_for_architecture
-from stoker.pools.kubernetes.objects import Node, Pod, PodSpec, Requirement, SelectorTerm, Taint, Toleration
+from stoker.pools.kubernetes.objects import HOST_NAME, Node, Pod, PodSpec, Requirement, SelectorTerm, Taint, Toleration
 from stoker.protocol.spec import Payload
 
 ARCH_LABEL = "kubernetes.io/arch"
@@ -64,7 +64,7 @@ def _fitting_gpus(need: GpuRequirements, nodes: Iterable[Node]) -> list[NodeGpus
     vendor = _named_vendor(need)
     offered = [gpus for node in nodes for gpus in gpus_of(node) if vendor in ("", gpus.kind.vendor)]
     enough = [gpus for gpus in offered if gpus.count >= (need.count or 1)]
-    return [gpus for gpus in enough if gpus.kind.fits(need)] or [gpus for gpus in enough if gpus.may_fit(need)]
+    return [gpus for gpus in enough if gpus.kind.fits(need)] or [gpus for gpus in enough if gpus.kind.may_fit(need)]
 
 
 def fitting_nodes(runner: ResolvedRunner, nodes: Iterable[Node]) -> list[Node]:
@@ -104,7 +104,7 @@ def _for_future_node(spec: Payload, nodes: Sequence[Node], common: SelectorTerm)
     vendor = _named_vendor(need) or "nvidia"
     if vendor not in RESOURCES:
         raise _misfit_error(spec, nodes)
-    wrong = {gpus.node.name for node in nodes for gpus in gpus_of(node) if not gpus.may_fit(need)}
+    wrong = {gpus.node.name for node in nodes for gpus in gpus_of(node) if not gpus.kind.may_fit(need)}
     term = term_for_architecture(vendor, need.arch) or _by_name("NotIn", wrong)
     return Placement(RESOURCES[vendor], need.count or 1, (term & common,))
 
@@ -142,7 +142,8 @@ def place(spec: Payload, nodes: Iterable[Node], pods: Iterable[Pod], expects_mor
         obstacles[name] = obstacles[name] or "has too few healthy GPUs"
     usable = {name for name, obstacle in obstacles.items() if not obstacle}
     avoided = set(spec.avoid_machines) if usable - set(spec.avoid_machines) else set()
-    common = _system_term(spec.runner) & _by_name("NotIn", {*spec.barred_machines, *avoided})
+    excluded = filter(HOST_NAME.fullmatch, {*spec.barred_machines, *avoided})  # a retry may come from another pool
+    common = _system_term(spec.runner) & _by_name("NotIn", excluded)
     if spec.machine:
         common &= _by_name("In", [spec.machine])
     if usable and need.count == 0:

@@ -1,16 +1,14 @@
 """Gets a launch a pod on a node, and says what the job waits for meanwhile."""
 
-import re
 import sys
 import time
-from http import HTTPStatus
 
 import msgspec
 
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.inventory import cpu_architecture
 from stoker.pools.base.remote_shell import UnreachableError
-from stoker.pools.kubernetes import job_containers, placement, pod_status
+from stoker.pools.kubernetes import job_containers, placement, pod_status, refusals
 from stoker.pools.kubernetes.api import ApiError
 from stoker.pools.kubernetes.job_containers import JobContainers
 from stoker.pools.kubernetes.job_pod import JobPod
@@ -31,8 +29,6 @@ _OUTAGE_SECONDS = 60
 """How long `stoker run` waits for nodes that it has used, so that a short drain does not fail all of its jobs."""
 _SECRETS_SECONDS = 600
 """After this a job's secrets are fetched again, since its token expires."""
-_QUOTA_IS_FULL = re.compile(r"(?:exceeded quota|status unknown for quota): .*")
-"""The API gives this refusal no code of its own."""
 
 
 class PodScheduling:
@@ -86,7 +82,7 @@ class PodScheduling:
         except NoNodeNowError as error:
             if not self._may_wait_for_node():
                 raise
-            turn.report(Waiting("a node that takes jobs", error.message))
+            turn.report(Waiting("a node to be back in service", error.message))
         except UnreachableError as error:
             since = cluster.unreachable_since = cluster.unreachable_since or time.monotonic()
             if time.monotonic() - since > self._session.patience and not cluster.context.waits_for_machines:
@@ -147,9 +143,7 @@ class PodScheduling:
             await self._job_pod.create(builder)
             self._created_at = time.monotonic()
         except ApiError as error:
-            if error.code != HTTPStatus.FORBIDDEN or not (full := _QUOTA_IS_FULL.search(error.message)):
-                raise MachineError(f"the cluster refuses its pod: {error.message}", error.hint) from None
-            turn.report(Waiting("room in the namespace's quota", full[0]))
+            turn.report(Waiting("room in the namespace's quota", refusals.full_quota(error)))
             self._refusals += 1
             if containers.has_secrets:  # they may have changed by the next try
                 await self._job_pod.remove()

@@ -8,8 +8,9 @@ from stoker.errors import MachineError
 from stoker.git.command import PROGRAM_VARIABLE
 from stoker.pools.base.gateway_client import GatewayClient
 from stoker.pools.base.remote_shell import RemoteShell, UnreachableError
+from stoker.pools.kubernetes import named_user
 from stoker.pools.kubernetes.api import INSTALL_HINT, RIGHTS_HINT, ApiClient
-from stoker.pools.kubernetes.objects import JOB_CONTAINER, Pod
+from stoker.pools.kubernetes.objects import JOB_CONTAINER, USER_ANNOTATION, Pod
 from stoker.remote_install import bundle, portable
 from stoker.wording import one_line
 
@@ -50,15 +51,22 @@ def copy_tools_script() -> str:
     return bundle.python_command(f"{Path(portable.__file__).read_text('utf-8')}\ncopy_tools({FOLDER!a})")
 
 
+class WrongUserError(MachineError):
+    """The job cannot run as the user that its workflow names, on this node or on any other."""
+
+
 class _PodShell(RemoteShell):
     """One `kubectl exec` process."""
 
-    def __init__(self, command: list[str], image: str, unusable_pythons: set[str]) -> None:
+    def __init__(self, command: list[str], pod: Pod, unusable_pythons: set[str]) -> None:
         super().__init__(command, INSTALL_HINT)
-        self._image = image
+        self._image = pod.job_image
+        self._user = pod.metadata.annotations.get(USER_ANNOTATION)
         self._unusable_pythons = unusable_pythons
 
     def _start_script(self, program: str) -> str:
+        if self._user:
+            program = f"{Path(named_user.__file__).read_text('utf-8')}\nswitch_user({self._user!a})\n{program}"
         return _SCRIPT.format(
             folder=FOLDER,
             git_variable=PROGRAM_VARIABLE,
@@ -70,7 +78,8 @@ class _PodShell(RemoteShell):
     async def _answer(self, words: list[str], home: Path) -> None:
         if words[:1] == ["stoker-needs-tool"]:
             tool, cpu = [*words, "", ""][1:3]
-            archive = await asyncio.to_thread(bundle.tool_archive, tool, cpu, home)
+            path = await asyncio.to_thread(bundle.tool_archive, tool, cpu, home)
+            archive = await asyncio.to_thread(path.read_bytes) if path else b""
             self.writer.write(b"%d\n" % len(archive))
             await self._send(archive)
             return
@@ -86,6 +95,8 @@ class _PodShell(RemoteShell):
         last_line = one_line(_SHELL_ENDED.sub("", errors).strip().rpartition("\n")[2])[-400:]
         if status == bundle.NO_PYTHON:
             return MachineError(f"Stoker cannot start in the image {self._image}: {last_line}", _NO_PYTHON_HINT)
+        if status == named_user.CANNOT_SWITCH:
+            return WrongUserError(last_line)
         if _SHELL_ENDED.search(errors) and status < 128:
             return MachineError(f"Stoker cannot start in the image {self._image}: {last_line or f'status {status}'}")
         if "is forbidden" in last_line:
@@ -99,8 +110,8 @@ class PodGateway(GatewayClient):
         super().__init__(f"the pod {pod.name}", home, patience)
         arguments = ["exec", "--stdin", f"--namespace={api.namespace}", f"--container={JOB_CONTAINER}", pod.name]
         self._command = [*api.kubectl.command, *arguments, "--", "sh"]
-        self._image = pod.job_image
+        self._pod = pod
         self._unusable_pythons = unusable_pythons
 
     def _new_login(self, ended_logins: int) -> RemoteShell:
-        return _PodShell(self._command, self._image, self._unusable_pythons)
+        return _PodShell(self._command, self._pod, self._unusable_pythons)

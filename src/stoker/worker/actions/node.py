@@ -4,13 +4,16 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.inventory import cpu_architecture
+from stoker.protocol import job_api
 from stoker.worker.steps.running_step import RunningStep
 
 # A version manager's `node` is only a shim, and would not work in the job's private home.
@@ -97,6 +100,24 @@ class _NodeChooser:
             self.running.log.say(f"Fetched Node {major} into {program.parents[1]}")
         return node or f"{program} does not start there, which usually means a C library older than glibc 2.28"
 
+    def fetch_from_engine(self) -> _Node | None:
+        """The engine's Node brings its own C library, so it starts in any image."""
+        from stoker.worker.files.archives import untar
+
+        api = self.running.api
+        if not (blob := api.call(job_api.GetNode(os.uname().machine), job_api.Blob)).size:
+            return None
+        folder = self.folder.with_name("engine-node") / str(blob.size)
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, open(f"{scratch}/tar", "w+b") as archive:
+                api.download(blob, archive)
+                archive.seek(0)
+                untar(archive, draft := Path(scratch, "node"), self.running.check)
+                with suppress(OSError):  # another job was first
+                    draft.rename(folder)
+        return self.probe(folder / "run")
+
     def choose(self, major: int) -> str:
         others = []
         for node in filter(None, self.installed(major)):
@@ -105,6 +126,10 @@ class _NodeChooser:
             others.append(node)
         if isinstance(fetched := self.fetch(major), _Node):
             return fetched.path
+        if self.running.job.spec.options.in_pod and (sent := self.fetch_from_engine()):
+            if sent.major == major:
+                return sent.path
+            others.append(sent)
         others += filter(None, map(self.probe, self.cached(20 if major == 24 else 24)[:1]))
         place = "on this machine" if self.executor.has_host_programs else "in the job's image"
         hint = f"install Node {major} {place}, or set 'node_mirror' under [actions] in stoker.toml"
