@@ -153,6 +153,7 @@ BOTH = ["local", "lab"]
         ([(0, BOTH), (0, BOTH), (0, BOTH)], [2, 3, 4], [2, 3, 4]),
         ([(0, BOTH), (0, BOTH), (20, BOTH)], [4, 2, 3], [4, 2, 3]),
         ([(0, ["local"]), (10, BOTH), (20, BOTH)], [4, 3, 2], [4, 3]),
+        ([(0, BOTH, "local"), (0, BOTH)], [2, 3], [2, 3]),
     ],
 )
 def test_whichever_pool_comes_free_serves_the_queue_in_order(monkeypatch, waiting, order_on_local, order_on_lab, freed):
@@ -162,14 +163,17 @@ def test_whichever_pool_comes_free_serves_the_queue_in_order(monkeypatch, waitin
     fleet = Fleet(store, Settings(pools={"lab": SshPoolConfig(hosts=("box",))}), hosts["local"])
     expected = order_on_local if freed == "local" else order_on_lab
 
-    def submit(order, priority, pools):
+    def submit(order, priority, pools, was_sent_to=""):
         def deliver(event):
             if isinstance(event, Released) and event.requeue:
                 submit(order, priority, pools)
 
         job = RecordingLaunch(LaunchState(str(order)), 1, priority)
         job.deliver = deliver
-        fleet.submit(job, pools, order, lambda placer: None)
+        if was_sent_to:  # before a restart
+            fleet.take_over(job, pools, was_sent_to, None, order)
+        else:
+            fleet.submit(job, pools, order, lambda placer: None)
 
     async def settle():
         for _ in range(50):

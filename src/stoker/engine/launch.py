@@ -60,7 +60,7 @@ class JobLaunch:
             self._store.logs.truncate(job, record.log_sizes)
         with self.recording():
             if self.state.has_begun:
-                self.send = config.fleet.take_over(self, record.pool, record.pool_entry, job.id).send
+                self.send = config.fleet.take_over(self, pools, record.pool, record.pool_entry, job.id).send
             else:
                 self.send = config.fleet.submit(self, pools, job.id, self._record_pool).send
         if record.hardware_fault:

@@ -54,7 +54,7 @@ def end_orphan(journal: Journal, fleet: Fleet, job_id: int, reason: str) -> None
         if launch is None or not launch.state.has_begun:
             journal.forget_launch(job_id)
             return
-        orphan = fleet.take_over(_OrphanLaunch(journal, job_id, launch), launch.pool, launch.pool_entry, job_id)
+        orphan = fleet.take_over(_OrphanLaunch(journal, job_id, launch), (), launch.pool, launch.pool_entry, job_id)
     except (msgspec.DecodeError, StokerError) as error:
         log.error("cannot reach job %d, which will end when its agent stops waiting for Stoker: %s", job_id, error)
         journal.forget_launch(job_id)

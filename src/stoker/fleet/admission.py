@@ -53,9 +53,9 @@ class AdmissionQueue:
         self._jobs[job] = _Entry(placers, on_placed)
         self.schedule_round()
 
-    def take_over(self, job: QueuedJob, placer: Placer) -> None:
-        """Add a job that an earlier engine placed."""
-        self._jobs[job] = _Entry([placer], placed_in=placer)
+    def take_over(self, job: QueuedJob, placers: Sequence[Placer], placer: Placer) -> None:
+        """Add a job that an earlier engine gave to `placer`, which is one of its `placers`."""
+        self._jobs[job] = _Entry(placers, placed_in=placer)
         job.hand_to(placer.name, placer.take_over(job), placer.handle_event)
         self.handle_change(job)
 

@@ -99,8 +99,10 @@ class Fleet:
         self._queue.add(job, [self.placer(name) for name in pools], on_placed)
         return job
 
-    def take_over(self, launch: Launch, pool: str, launched_with: AnyPoolConfig | None, order: int) -> JobConnection:
-        """Find the job that an earlier engine gave to a pool.
+    def take_over(
+        self, launch: Launch, pools: Sequence[str], pool: str, launched_with: AnyPoolConfig | None, order: int
+    ) -> JobConnection:
+        """Find the job that an earlier engine gave to `pool`. Until it starts, it may still move to another of `pools`.
 
         A pool that was removed or moved elsewhere since is opened as it was then.
         """
@@ -111,8 +113,10 @@ class Fleet:
             placer = former[0]
         else:
             self._former_placers.append(placer := self._open(pool, launched_with))
-        job = self._new_job(launch, [pool], order)
-        self._queue.take_over(job, placer)
+        known = [name for name in pools if name in self._placers]
+        placers = [placer if name == pool else self._placers[name] for name in dict.fromkeys([*known, pool])]
+        job = self._new_job(launch, [one.name for one in placers], order)
+        self._queue.take_over(job, placers, placer)
         return job
 
     def sweep_search(self, pools: Sequence[str], runner: ResolvedRunner) -> Callable[[], list[SweepTarget]]:
