@@ -3,10 +3,12 @@
 import gc
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 from support import webhooks
 from support.box import Box
+from support.preloaded import Preloaded
 
 from stoker.containers.engine import PROGRAMS, is_shim
 
@@ -25,10 +27,17 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="session")
+def preloaded():
+    """The interpreters from which commands are forked. With STOKER_TESTS_FULL=1 there are none."""
+    with closing(Preloaded()) as interpreters:
+        yield None if os.environ.get("STOKER_TESTS_FULL") else interpreters
+
+
 @pytest.fixture
-def box(tmp_path):
+def box(tmp_path, preloaded):
     """A fresh Box. Commands that are still running in it are killed after the test."""
-    box = Box(tmp_path)
+    box = Box(tmp_path, preloaded)
     yield box
     box.close()
 

@@ -142,6 +142,7 @@ def test_the_buttons_work_for_those_who_may_write(box, site):
 
 
 def test_a_plain_token_reports_commit_statuses_and_is_hidden_from_jobs(box, site):
+    box.preloaded = None  # /proc does not show a fork's variables
     box.jobs(
         """
         good:

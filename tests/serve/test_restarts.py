@@ -109,6 +109,7 @@ def test_a_second_signal_leaves_the_jobs_running_and_a_cancel_reaches_them_later
 
 def test_kills_at_random_moments_lose_no_event_and_run_no_job_twice(box):
     """With STOKER_TESTS_FULL=1, the service is killed fifty times."""
+    box.preloaded = None  # the moments are chosen for a service that starts at its usual speed
     amd_host(box.host, 2)
     mark_job = "mark ${{ github.event.client_payload.n }} $GITHUB_JOB ${{ matrix.leg }}"
     box.jobs(

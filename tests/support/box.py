@@ -106,13 +106,17 @@ class Result:
 class Started:
     """A `stoker` command that runs in the background, with its output going to files."""
 
-    def __init__(self, box, args, **options):
+    def __init__(self, box, args, cwd=None, env=None, **options):
         self.paths = [box.top / f"{kind}-{len(box.started)}" for kind in ("out", "err")]
+        args, is_plain = list(map(str, args)), box.preloaded and not options
         with self.paths[0].open("wb") as out, self.paths[1].open("wb") as err:
-            options = {"cwd": box.repo, "env": box.env, "stdin": subprocess.DEVNULL, "stdout": out} | options
-            # In a shared process group, one test's command could make the kernel hang up on another's stopped one.
-            options.setdefault("start_new_session", True)
-            self.process = subprocess.Popen([*box.launcher, *STOKER, *map(str, args)], stderr=err, **options)
+            options = {"cwd": cwd or box.repo, "env": env or box.env, "stdout": out, "stderr": err} | options
+            if is_plain and box.preloaded.can_start([*box.launcher, *STOKER], options["env"]):
+                self.process = box.preloaded.start(args, **options)
+            else:
+                # In a shared process group, one test's command could make the kernel hang up on another's stopped one.
+                options = {"stdin": subprocess.DEVNULL, "start_new_session": True} | options
+                self.process = subprocess.Popen([*box.launcher, *STOKER, *args], **options)
 
     def text(self):
         return "".join(path.read_text(errors="replace") for path in self.paths)
@@ -146,8 +150,10 @@ class Box:
     puts stand-ins for /dev and /sys. All of them are under `top`.
     """
 
-    def __init__(self, top):
+    def __init__(self, top, preloaded=None):
         self.top = top
+        self.preloaded = preloaded
+        """Forks the commands that it can (`support/preloaded.py`). With None, each gets a new interpreter."""
         self.repo, self.store, self.home, self.host = (top / name for name in ("repo", "store", "home", "host"))
         self.started = []
         self.trusts = True

@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 from support import images
 from support.box import IN_SANDBOX, PATIENCE, alive, until
+from support.preloaded import Preloaded
 from support.users import USER
 
 SMALL = "stoker-test/small"  # BusyBox alone: no bash, no glibc
@@ -89,6 +90,7 @@ class Engine:
             )
         enter = f'exec nsenter --target {self._holder.pid} --net --mount --wdns="$PWD" -- "$@"'
         self.launcher = ["sh", "-c", enter, "sh"]  # put before any command to run it in the engine's namespaces
+        self._preloaded = Preloaded(self.launcher)
         self.network_namespace = f"/proc/{self._holder.pid}/ns/net"
         until(self._is_responding, f"{name} to start")
 
@@ -184,6 +186,7 @@ class Engine:
         """Make the box's later commands run in this engine's namespaces, and return the box."""
         self.image(SMALL)
         box.engine, box.launcher = self, self.launcher
+        box.preloaded = box.preloaded and self._preloaded
         box.env = without_engine_settings(box.env) | self.env
         if self.name == "podman":
             with (box.home / ".config/stoker/stoker.toml").open("a") as settings:
@@ -191,6 +194,7 @@ class Engine:
         return box
 
     def stop(self):
+        self._preloaded.close()
         self._holder.communicate(timeout=PATIENCE)
         shutil.rmtree(self.folder)
 

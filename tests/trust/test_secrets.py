@@ -61,6 +61,7 @@ def test_secrets_are_restricted_to_their_repository_environment_and_branches(box
 
 
 def test_steps_inherit_only_an_allow_list(box):
+    box.preloaded = None  # /proc does not show a fork's variables
     box.steps(
         """
         - run: |
