@@ -14,6 +14,7 @@ from stoker.containers.engine import PROGRAMS, is_shim
 
 pytest_plugins = ["support.engines", "support.kubernetes", "support.pythons"]
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, on cores that other tests need
+os.environ.pop("NODE_EXTRA_CA_CERTS", None)  # reading them is a third of each start of Node
 gc.set_threshold(50_000)  # by default, the collector takes a third of the time in which tests are collected
 for name in [name for name in os.environ if name.startswith(("GITHUB_", "RUNNER_"))]:  # of a job that runs the tests
     del os.environ[name]

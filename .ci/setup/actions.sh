@@ -4,11 +4,14 @@ export MAMBA_ROOT_PREFIX="$PWD/.tools/mamba"
 for major in 20 24; do
     [ -x ".tools/node-$major/bin/node" ] || micromamba create -q -y -p "$PWD/.tools/node-$major" -c conda-forge "nodejs=$major"
 done
-if [ ! -e .tools/toolkit/complete ]; then
-    PATH="$PWD/.tools/node-24/bin:$PATH" npm install --prefix .tools/toolkit --loglevel error \
+export PATH="$PWD/.tools/node-24/bin:$PATH"
+if [ ! -e .tools/toolkit/node_modules/bundled ]; then
+    npm install --prefix .tools/toolkit --loglevel error \
         --no-package-lock --no-audit --no-fund --ignore-scripts @actions/artifact@6 @actions/cache@6 @actions/core@3 \
-        minimatch@10
-    touch .tools/toolkit/complete
+        minimatch@10 esbuild@0.25
+    # Published actions bundle the toolkit too, since its many files take most of a second to load.
+    env -C .tools/toolkit/node_modules .bin/esbuild --bundle --platform=node --log-level=error --outdir=bundled \
+        core=@actions/core cache=@actions/cache artifact=@actions/artifact
 fi
 
 # For the tests of setup-python and setup-uv: a second Python, unless pyenv has it, and a second uv.

@@ -90,9 +90,9 @@ def test_a_gpu_that_the_job_lacks_is_warned_of_once(box):
     assert sum("ROCR_VISIBLE_DEVICES" in annotation["message"] for annotation in job["annotations"]) == 1
 
 
-def test_an_unquoted_python_version(box):
-    box.steps("- {uses: actions/setup-python@v5, with: {python-version: 3.10}}")
-    assert "write '3.10' in quotes" in box.run(status=1).text
+def test_an_unquoted_python_version(python_box):
+    python_box.steps("- {uses: actions/setup-python@v5, with: {python-version: 3.10}}")
+    assert "write '3.10' in quotes" in python_box.run(status=1).text
 
 
 def test_the_worker_logs_its_transitions_only_when_asked(box):

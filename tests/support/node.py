@@ -28,7 +28,8 @@ def needs_node(major=20):
 
 
 needs_toolkit = pytest.mark.skipif(
-    not (find_node(20) and (TOOLKIT / "node_modules").is_dir()), reason="needs the toolkit; run .ci/setup/actions.sh"
+    not (find_node(20) and (TOOLKIT / "node_modules/bundled").is_dir()),
+    reason="needs the toolkit; run .ci/setup/actions.sh",
 )
 
 
@@ -66,14 +67,13 @@ def action(using="node20", head="", conditions=None, **stages):
 
 
 _SCRIPT = """
-import * as core from '@actions/core';
-import fs from 'node:fs';
+const core = require('bundled/core'), fs = require('node:fs');
 const script = core.getInput('script');
-const ifUsed = (name) => (script.includes(`${name}.`) ? import(`@actions/${name}`) : {}); // each is slow to load
-const [cache, artifact] = [await ifUsed('cache'), (await ifUsed('artifact')).default];
+const ifUsed = (name) => (script.includes(`${name}.`) ? require(`bundled/${name}`) : {}); // each is slow to load
+const [cache, artifact] = [ifUsed('cache'), ifUsed('artifact').default];
 const mark = (...words) => fs.appendFileSync(MARKS, words.join(' ') + '\\n');
 const attempt = (promise) => promise.catch((error) => error.message);
-await eval(`(async () => {${script}})()`).catch((error) => core.setFailed(error));
+eval(`(async () => {${script}})()`).catch((error) => core.setFailed(error));
 """
 
 
@@ -86,8 +86,8 @@ def toolkit_action(box):
     folder.mkdir(parents=True)
     (folder / "node_modules").symlink_to(TOOLKIT / "node_modules")
     files = {
-        "action.yml": "inputs: {script: {}}\nruns: {using: node20, main: main.mjs}",
-        "main.mjs": _SCRIPT.replace("MARKS", json.dumps(str(box.top / "mark"))),
+        "action.yml": "inputs: {script: {}}\nruns: {using: node20, main: main.js}",
+        "main.js": _SCRIPT.replace("MARKS", json.dumps(str(box.top / "mark"))),
     }
     box.remote("o/script", files)
 
