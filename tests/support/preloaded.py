@@ -23,7 +23,7 @@ _STOKER = [sys.executable, "-m", "stoker"]
 _STARTS_JOBS = ("run", "rerun", "sweep", "bisect")
 _ENGINE_PACKAGES = ("stoker.engine", "stoker.fleet", "stoker.pools", "stoker.store", "stoker.verdicts")
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "OMP_", "OPENBLAS_", "OPENSSL_", "STOKER_LOG")
-"""How the variables begin that Python, its libraries and Stoker's loggers read only once, so that a fork would ignore them."""
+"""Prefixes of the variables that Python, its libraries or Stoker read on import, and that a fork would ignore."""
 _OWN_NETWORK = "/proc/thread-self/ns/net"
 _MAX_REQUEST = 200_000
 _COPIES = 2
