@@ -162,3 +162,17 @@ def test_slurm_nodes_are_listed_drained_and_released(slurm_pool, cluster):
         server.stoker("fleet", "release", "halo")
         assert server.wait(run)["conclusion"] == "success"
     assert box.marks == ["on halo"]
+
+
+def test_a_machine_is_rented_only_for_what_this_one_cannot_start(vast_pool, vast):
+    box = vast_pool.box
+    amd_host(box.host, 1)
+    box.write("stoker.toml", f'[runners.gpu]\ngpus = 1\npool = ["local", "lab"]\n{vast.table}max_rentals = 1')
+    box.steps(f"- run: {WHERE}; await go", "runs-on: gpu\nstrategy: {matrix: {n: [1, 2, 3]}}")
+    run = box.start("run", "--json")
+    until(lambda: len(box.marks) == 2, "two jobs to start")
+    here, rented = box.stoker("fleet", "--json").json["machines"]
+    assert sorted(box.marks) == [f"1 on {here['name']}", f"2 on {rented['name']}"]
+    assert (rented["pool"], rented["gpus"][0]["holder"]["job"], len(vast.live)) == ("lab", "a (2)", 1)
+    box.mark("go")
+    assert set(run.finish().jobs.values()) == {"success"}

@@ -129,7 +129,7 @@ class ServerProcess:
         """The monotonic time of each SIGTERM or SIGINT."""
         self._had_terminal = os.isatty(sys.stderr.fileno())
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._on_sighup)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # before any child can inherit a reload's mask
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # before any child can inherit the mask
         self._store_monitor = StoreMonitor(store, self._while_waiting_for_store)
         self._app: ASGIApp | None = None
         self._http = HttpThread(self._handle_http, listener)

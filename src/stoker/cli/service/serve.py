@@ -1,6 +1,7 @@
 """`stoker serve`: sets up the log, and starts the server."""
 
 import logging
+import signal
 from pathlib import Path
 
 import click
@@ -30,6 +31,7 @@ def serve(file: Path | None, address: str | None) -> None:
     SIGTERM waits for the jobs that are running; a second one leaves them for the next start.
     SIGHUP reloads the configuration.
     """
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # until the service is ready to act on it
     from stoker.server.startup import ServiceStart
 
     handler = logging.StreamHandler()

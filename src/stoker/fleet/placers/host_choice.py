@@ -23,6 +23,8 @@ class Candidate(Struct):
     queued: list[GpuRequest]
     """This engine's requests in the host's own queue."""
     queued_by_others: list[GpuRequest]
+    starting: list[GpuRequest]
+    """The requests of the jobs that were sent there to start at once, and may not have their leases yet."""
     reserved: list[GpuRequest] = []
     """The requests of earlier jobs that wait on the engine's side, so that small jobs cannot starve a large one."""
 
@@ -70,7 +72,7 @@ def _queue_to_join(request: GpuRequest, hosts: Sequence[Candidate], has_other_po
     There it would be overtaken by later jobs on the other hosts. So it waits on the engine's side, unless it has
     nowhere else to go, or would lose its turn to those who do wait on the hosts.
     """
-    if any(request in host.queued for host in hosts):
+    if any(request in (*host.queued, *host.starting) for host in hosts):
         return None
     if (len(hosts) > 1 or has_other_pools) and not all(host.queue for host in hosts):
         hosts = [host for host in hosts if any(other.priority < request.priority for other in host.queue)]

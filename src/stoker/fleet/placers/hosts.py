@@ -143,6 +143,9 @@ class HostPlacer:
                 assigned_gpus={gpu for claim in claims.values() for gpu in claim.gpus},
                 queued=[job.requirements.request for job, claim in claims.items() if claim.is_queued],
                 queued_by_others=[one.request for one in status.queue if (one.holder.run, one.holder.job) not in own],
+                starting=[
+                    job.requirements.request for job, claim in claims.items() if claim.gpus and not job.has_started
+                ],
             )
         return self._candidates[host]
 
