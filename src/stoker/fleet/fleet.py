@@ -10,7 +10,9 @@ from stoker.config.runners import ResolvedRunner
 from stoker.config.settings import Settings
 from stoker.errors import MachineError, StokerError, suggest
 from stoker.fleet.admission import AdmissionQueue
-from stoker.fleet.placers.hosts import Host, HostPlacer, LocalPlacer
+from stoker.fleet.placers.host import Host
+from stoker.fleet.placers.host_list import HostPlacer
+from stoker.fleet.placers.local import LocalPlacer
 from stoker.fleet.placers.placer import Placer
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MAX_AGE
@@ -25,6 +27,10 @@ def _default_slots() -> int:
     return max(2, len(os.sched_getaffinity(0)))
 
 
+def _stored_name(pool: str, machine: str) -> str:
+    return "local" if pool == "local" else machine
+
+
 class FleetMachine(NamedTuple):
     pool: str
     status: MachineStatus
@@ -32,7 +38,7 @@ class FleetMachine(NamedTuple):
     @property
     def stored_name(self) -> str:
         """The name under which its withdrawals are stored."""
-        return "local" if self.pool == "local" else self.status.name
+        return _stored_name(self.pool, self.status.name)
 
 
 class Fleet:
@@ -78,13 +84,14 @@ class Fleet:
                 return Host(host, registry.open_pool(host, entry, self._context), on_change)
 
             return HostPlacer(name, entry, entry.hosts, open_host, entry.jobs)
-        from stoker.fleet.placers.cluster import ClusterPlacer, RentalPlacer
+        from stoker.fleet.placers.cluster import ClusterPlacer
+        from stoker.fleet.placers.rentals import RentalPlacer
 
         pool = registry.open_pool(name, entry, self._context)
         if self._is_paused:
             pool.pause()
         if isinstance(entry, VastPoolConfig):
-            return RentalPlacer(name, entry, pool, self.store.withdrawals, on_change, entry.max_rentals)
+            return RentalPlacer(name, entry, pool, self.store.withdrawals, on_change)
         return ClusterPlacer(name, entry, pool, self.store.withdrawals, on_change, self._context.waits_for_machines)
 
     def _new_job(self, launch: Launch, pools: Sequence[str], order: int) -> QueuedJob:
@@ -132,7 +139,7 @@ class Fleet:
                 target
                 for placer in placers
                 for target in placer.sweep_targets(runner)
-                if target.machine and (placer.name, "local" if placer.name == "local" else target.machine) not in barred
+                if target.machine and (placer.name, _stored_name(placer.name, target.machine)) not in barred
             ]
             return list(dict.fromkeys(targets)) or [SweepTarget(os.uname().nodename if pools[0] == "local" else "")]
 

@@ -270,6 +270,11 @@ class RecordTable(Generic[Record]):
         changes = ", ".join(f"{name} = ?" for name in self._columns)
         self._execute(f"UPDATE {self._name} SET {changes} WHERE id = ?", [*self._values(record), row])
 
+    def change(self, row: int, changes: dict[str, object]) -> None:
+        """Update only these columns, for a row whose others may have changed since it was read."""
+        columns = ", ".join(f"{name} = ?" for name in changes)
+        self._execute(f"UPDATE {self._name} SET {columns} WHERE id = ?", (*changes.values(), row))
+
     def select(self, where: str, *values: object) -> list[Record]:
         fields = self._kind.__struct_fields__
         rows = self._execute(f"SELECT {', '.join(fields)} FROM {self._name} WHERE {where}", values)

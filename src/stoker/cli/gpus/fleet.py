@@ -18,6 +18,7 @@ from stoker.fleet.documents import FleetDocument, FleetGpu, FleetJob, Machine
 from stoker.fleet.fleet import Fleet
 from stoker.fleet.operator import FleetAnswer, act_and_look
 from stoker.gpu.health.quarantine import current_user
+from stoker.gpu.status import HolderDocument
 from stoker.pools import registry
 from stoker.project.location import find_project
 from stoker.server import control
@@ -52,16 +53,15 @@ def _ask(config: Path | None, change: FleetChange | None, looks: bool) -> FleetA
         return asyncio.run(_ask_pools(store, settings, change, looks))
 
 
-def _describe_job(job: FleetJob) -> str:
-    details = [job.repository, f"run {job.run}" if job.run else job.user]
-    return f"{job.name} ({', '.join(filter(None, details))})"
+def _describe_job(name: str, job: FleetJob | HolderDocument) -> str:
+    details = ", ".join(filter(None, [job.repository, f"run {job.run}" if job.run else job.user]))
+    return f"{name} ({details})" if details else name
 
 
 def _gpu_row(gpu: FleetGpu) -> list[str]:
     details = []
     if holder := gpu.holder:
-        whose = [holder.repository, f"run {holder.run}" if holder.run else holder.user]
-        details.append(f"{holder.job} ({', '.join(filter(None, whose))})")
+        details.append(_describe_job(holder.job, holder))
     elif gpu.processes:
         details.append(", ".join(map(str, gpu.processes)))
     state = styled(gpu.state, _COLORS[gpu.state])
@@ -86,7 +86,10 @@ def _print_fleet(document: FleetDocument) -> None:
     output.echo(output.table([header, *(row for machine in document.machines for row in _machine_rows(machine))]))
     if document.queue:
         header = [dim(title) for title in ("QUEUE", "PRIORITY", "WAITS FOR")]
-        rows = ([one_line(_describe_job(job)), str(job.priority), one_line(job.waits_for)] for job in document.queue)
+        rows = (
+            [one_line(_describe_job(job.name, job)), str(job.priority), one_line(job.waits_for)]
+            for job in document.queue
+        )
         output.echo("\n" + output.table([header, *rows]))
     if unlisted := document.queue_length - len(document.queue):
         output.echo(dim(f"and {unlisted} more"))

@@ -176,38 +176,3 @@ class ClusterPlacer:
         if not isinstance(self.entry, SlurmPoolConfig):
             self._watch.refresh()
         self._on_change()
-
-
-class RentalPlacer(ClusterPlacer):
-    """Vast.ai has room for as many jobs as it may rent machines for. A rental costs money, so no job is called back."""
-
-    def __init__(
-        self,
-        name: str,
-        entry: AnyPoolConfig,
-        pool: Pool,
-        store: WithdrawalStore,
-        on_change: Callable[[], None],
-        room: int,
-    ) -> None:
-        super().__init__(name, entry, pool, store, on_change)
-        self._room = room
-
-    def offer(self, job: QueuedJob) -> Offer:
-        if len(job.pools) == 1:
-            return Join()
-        if job.spec.machine not in ("", self.name):
-            return Refusal(MachineError(f"cannot use the pool '{self.name}'. It has no {job.spec.machine}"))
-        is_full = len(self._jobs) >= self._room
-        return self._refusal(job) or (
-            Busy(Waiting(f"a rental of the pool '{self.name}' to end")) if is_full else Start()
-        )
-
-    def must_leave(self, job: QueuedJob) -> bool:
-        return False
-
-    def may_move(self, job: QueuedJob) -> bool:
-        return False
-
-    def _quarantine(self, job: QueuedJob, node: str, fault: str) -> None:
-        """Do nothing, since the ledger of rentals has its own list of machines to avoid."""

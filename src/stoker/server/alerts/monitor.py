@@ -13,7 +13,7 @@ from stoker.config.pools import SshPoolConfig
 from stoker.config.settings import Settings
 from stoker.fleet.documents import Machine, machine_documents
 from stoker.fleet.fleet import Fleet
-from stoker.server.alerts import wording
+from stoker.server.alerts import messages
 from stoker.server.background.default_branch import DefaultBranchRuns, is_default_branch_run
 from stoker.store.history.records import RunRecord
 from stoker.store.service.alerts import Alert, AlertEntry, AlertOutbox
@@ -60,7 +60,7 @@ class AlertMonitor:
         is_wanted = run.conclusion == "failure" and self._webhooks("default-branch-failure")
         if is_wanted and is_default_branch_run(self._store, run):
             failed = [job for job in self._store.runs.jobs(run.id) if job.failed and not job.forgiven]
-            self._report_event("default-branch-failure", wording.default_branch_failure(run, failed))
+            self._report_event("default-branch-failure", messages.default_branch_failure(run, failed))
 
     def _find_regressions(self, run: RunRecord) -> list[Question]:
         with Store(self._store.home) as store:
@@ -69,7 +69,7 @@ class AlertMonitor:
     async def watch_benchmarks(self) -> None:
         async for run in self._measured_runs.follow():
             for question in await asyncio.to_thread(self._find_regressions, run):
-                self._report_event("regression", wording.regression(run, question))
+                self._report_event("regression", messages.regression(run, question))
 
     def _outages(self, machines: Sequence[Machine]) -> Iterator[Alert]:
         """A machine that was drained may be off on purpose. A cluster that does not answer is one outage, not many."""
@@ -80,19 +80,19 @@ class AlertMonitor:
             down = [machine for machine in members if machine.state == "unreachable"]
             is_cluster = not isinstance(self._settings.pools.get(pool), SshPoolConfig)
             if is_cluster and len(down) == len(members) > 1 and len({machine.reason for machine in down}) == 1:
-                yield wording.unreachable_pool(pool, down[0].reason)
+                yield messages.unreachable_pool(pool, down[0].reason)
             else:
-                yield from (wording.unreachable(machine) for machine in down if not machine.drain)
+                yield from (messages.unreachable(machine) for machine in down if not machine.drain)
 
     async def _check_machines(self) -> None:
         machines = machine_documents(self._store, await self._fleet.look(max_age=_MAX_REPORT_AGE))
-        unseen = [wording.machine_key(one.pool, one.name) for one in machines if one.state == "unreachable"]
+        unseen = [messages.machine_key(one.pool, one.name) for one in machines if one.state == "unreachable"]
         # Until a cluster has answered once, its nodes are not known.
         unseen += [f"{one.pool}\n" for one in machines if one.state == "unreachable" and one.name == one.pool]
         outages = {alert.subject: alert for alert in self._outages(machines)}
         confirmed = [alert for subject, alert in outages.items() if subject in self._were_unreachable]
         self._were_unreachable = set(outages)
-        quarantines = [alert for machine in machines for alert in wording.quarantines(machine)]
+        quarantines = [alert for machine in machines for alert in messages.quarantines(machine)]
 
         def is_unseen(subject: str) -> bool:
             return subject in outages or subject.startswith(tuple(unseen))
@@ -109,7 +109,7 @@ class AlertMonitor:
             if (seconds := time.time() - since) < 60 * minutes:
                 return
             if (job := self._store.runs.find_job(job_id)) and not (run := self._store.runs.get(job.run)).bisection:
-                yield wording.long_queue(job, run, seconds, len(waits))
+                yield messages.long_queue(job, run, seconds, len(waits))
                 return
 
     async def watch_fleet(self) -> None:

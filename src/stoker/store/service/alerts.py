@@ -53,11 +53,10 @@ class AlertOutbox:
         return self._table.select("webhook = ? AND event = ? AND is_open", webhook, event)
 
     def change(self, entry: AlertEntry, **changes: object) -> None:
-        """Update only the given columns, since others may have changed while a request was in flight."""
-        columns = ", ".join(f"{name} = ?" for name in changes)
-        self._execute(f"UPDATE alerts SET {columns} WHERE id = ?", (*changes.values(), entry.id))
+        self._table.change(entry.id, changes)
 
     def oldest_waiting(self, webhook: str) -> AlertEntry | None:
+        """The first condition on `state` lets SQLite use its partial index."""
         waiting = "webhook = ? AND state != 'sent' AND state = 'waiting' ORDER BY id LIMIT 1"
         return next(iter(self._table.select(waiting, webhook)), None)
 

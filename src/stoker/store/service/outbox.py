@@ -83,8 +83,7 @@ class Outbox:
         """Update only the given columns, since others may have changed while a request was in flight."""
         for name, value in changes.items():
             setattr(entry, name, value)
-        columns = ", ".join(f"{name} = ?" for name in changes)
-        self._execute(f"UPDATE github_reports SET {columns} WHERE id = ?", (*changes.values(), entry.id))
+        self._table.change(entry.id, changes)
 
     def next(self, repository: str, now: float, longest_wait: float) -> OutboxEntry | None:
         """Return the entry to send next, from the commit that has waited longest.

@@ -1,6 +1,5 @@
 """Places jobs on a fixed list of hosts: this machine, or those of an SSH pool. Each host keeps its own GPU leases."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -12,6 +11,7 @@ from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError
 from stoker.fleet.offers import ANSWER_GRACE, Busy, Join, Offer, OutOfService, Refusal, Start, Undecided, list_causes
 from stoker.fleet.placers import host_choice
+from stoker.fleet.placers.host import Claim, Host
 from stoker.fleet.placers.host_choice import Candidate
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
@@ -31,40 +31,11 @@ _AWAITED = {
 }
 
 
-class _Claim(Struct):
-    """What a job that was sent to a host has there, or is expected to get. The host's status may not show it yet."""
-
-    gpus: tuple[str, ...] = ()
-    takes_a_slot: bool = False
-    is_queued: bool = False
-    has_had_to_wait: bool = False
-
-
 class _Obstacle(Struct, frozen=True):
     """Why a host cannot take a job."""
 
     kind: Literal["drained", "quarantined", "unreachable", "failed", "unfit"]
     cause: str
-
-
-class Host:
-    def __init__(self, name: str, pool: Pool, on_answer: Callable[[], None]) -> None:
-        self.name = name
-        self.pool = pool
-        self.watch = MachineWatch(name, pool.report_machines, on_answer)
-        self.claims: dict[QueuedJob, _Claim] = {}
-
-    @property
-    def slots_in_use(self) -> int:
-        return sum(claim.takes_a_slot for claim in self.claims.values())
-
-    def correct_forecast(self, job: QueuedJob, gpus: tuple[str, ...]) -> None:
-        """Record the GPUs that a job really got. Jobs that were expected to get those will get the ones it left."""
-        spare = (gpu for gpu in self.claims[job].gpus if gpu not in gpus)
-        for other, claim in self.claims.items():
-            if other is not job and not other.has_started:
-                claim.gpus = tuple(next(spare, gpu) if gpu in gpus else gpu for gpu in claim.gpus)
-        self.claims[job] = _Claim(gpus, takes_a_slot=not gpus)
 
 
 class HostPlacer:
@@ -197,7 +168,7 @@ class HostPlacer:
 
     def take(self, job: QueuedJob, offer: Start | Join) -> Pool:
         host = self._hosts[offer.machine]
-        claim = _Claim(is_queued=True) if isinstance(offer, Join) else _Claim(offer.gpus, takes_a_slot=not offer.gpus)
+        claim = Claim(is_queued=True) if isinstance(offer, Join) else Claim(offer.gpus, takes_a_slot=not offer.gpus)
         host.claims[job] = claim
         if earlier := self._candidates.pop(host, None):
             self._candidate(host).reserved = earlier.reserved
@@ -206,7 +177,7 @@ class HostPlacer:
     def take_over(self, job: QueuedJob) -> Pool:
         """A host's status shows its leases, but not its slots."""
         host, takes_no_gpus = self._host(job.machine), job.requirements.request.need.count == 0
-        host.claims[job] = _Claim(takes_a_slot=takes_no_gpus, is_queued=not (takes_no_gpus or job.has_started))
+        host.claims[job] = Claim(takes_a_slot=takes_no_gpus, is_queued=not (takes_no_gpus or job.has_started))
         return host.pool
 
     def must_leave(self, job: QueuedJob) -> bool:
@@ -226,53 +197,9 @@ class HostPlacer:
             host.correct_forecast(job, event.gpus)
             host.watch.mark_outdated()
         elif isinstance(event, Waiting) and job.requirements.request.need.count != 0:
-            host.claims[job] = _Claim(is_queued=True, has_had_to_wait=True)
+            host.claims[job] = Claim(is_queued=True, has_had_to_wait=True)
         elif isinstance(event, Finished) and event.machine_fault and not job.has_started:
             host.watch.discard_answer()
         elif isinstance(event, Released):
             del host.claims[job]
             host.watch.mark_outdated()
-
-
-class LocalPlacer(HostPlacer):
-    """This machine. A job that has no other pool is sent without asking for a report, which saves it some time.
-
-    A job that waits for its GPUs in the machine's own queue costs a process. So of the jobs that ask for the same GPUs,
-    only the first is sent to wait there.
-    """
-
-    def __init__(self, pool: Pool, slots: int, explains_slots: bool, on_answer: Callable[[], None]) -> None:
-        self._only = Host(os.uname().nodename, pool, on_answer)
-        self._explains_slots = explains_slots
-        super().__init__("local", None, [self._only.name], lambda name: self._only, slots)
-
-    def begin_round(self, withdrawals: Sequence[Withdrawal]) -> None:
-        super().begin_round(withdrawals)
-        if "local" in self._drained:
-            self._drained = {self._only.name: self._drained["local"]}
-
-    def offer(self, job: QueuedJob) -> Offer:
-        host, request = self._only, job.requirements.request
-        if len(job.pools) > 1 or (job.history.held_up_since and request.need.count != 0):
-            return super().offer(job)
-        if obstacle := self._drain_obstacle(host.name):
-            return self._explain(job, {host.name: obstacle})
-        for other, claim in host.claims.items():
-            if claim.is_queued and other.requirements.request == request:
-                behind = Waiting("its GPUs, behind other jobs that ask for the same")
-                return Busy(behind if claim.has_had_to_wait else None)
-        if (request.need.count == 0 or request.need.optional) and host.slots_in_use >= (self._slots or 0):
-            slots = Waiting(f"one of this machine's {self._slots} slots for jobs without GPUs")
-            return Busy(slots if self._explains_slots else None)
-        return Start(host.name) if request.need.count == 0 else Join(host.name)
-
-    def take(self, job: QueuedJob, offer: Start | Join) -> Pool:
-        """A job whose GPUs are optional has a slot until it turns out to wait for GPUs, or to have some."""
-        pool = super().take(job, offer)
-        if isinstance(offer, Join):
-            self._only.claims[job].takes_a_slot = job.requirements.request.need.optional
-        return pool
-
-    def take_over(self, job: QueuedJob) -> Pool:
-        job.machine = self._only.name
-        return super().take_over(job)
