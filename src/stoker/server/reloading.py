@@ -7,6 +7,7 @@ know that its settings can change. The listening sockets stay open meanwhile, so
 import os
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -37,11 +38,11 @@ class Handover(Struct, frozen=True):
 def start_again(handover: Handover, environment: Mapping[str, str]) -> NoReturn:
     """Another SIGHUP is held back until the next start is ready for it, since it would end the process."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
-    file = os.memfd_create("stoker-handover")
-    os.pwrite(file, msgspec.json.encode(handover), 0)
-    for number in (file, handover.http_fd, handover.control_fd):
-        os.set_inheritable(number, True)
-    os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**environment, _VARIABLE: str(file)})
+    with tempfile.TemporaryFile() as file:
+        os.pwrite(file.fileno(), msgspec.json.encode(handover), 0)
+        for number in (file.fileno(), handover.http_fd, handover.control_fd):
+            os.set_inheritable(number, True)
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], {**environment, _VARIABLE: str(file.fileno())})
 
 
 def _collect_former_children() -> None:
