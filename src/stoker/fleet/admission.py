@@ -132,19 +132,20 @@ class AdmissionQueue:
             return
         if placer.must_leave(job):
             job.recall("its machine was taken out of service")
-        elif placer.may_move(job) and isinstance(first_in_line.get(job.group), Busy):
-            job.recall("an earlier job is to have its place")
         elif placer.may_move(job):
-            other, offer = _best_offer(job, placers)
-            if (
-                isinstance(offer, Start)
-                and not offer.is_second_best
-                and (other, offer.machine) != (placer, job.machine)
-            ):
-                other.reserve(job, offer)
-                job.recall("it can start sooner elsewhere")
+            if isinstance(first_in_line.get(job.group), Busy):
+                job.recall("an earlier job is to have its place")
+            else:
+                _recall_for_better_offer(job, placer, placers)
         if job.recalled_at is not None:
             first_in_line.setdefault(job.group, Undecided())
+
+
+def _recall_for_better_offer(job: QueuedJob, placer: Placer, placers: Sequence[Placer]) -> None:
+    other, offer = _best_offer(job, placers)
+    if isinstance(offer, Start) and not offer.is_second_best and (other, offer.machine) != (placer, job.machine):
+        other.reserve(job, offer)
+        job.recall("it can start sooner elsewhere")
 
 
 def _best_offer(job: QueuedJob, placers: Sequence[Placer]) -> tuple[Placer, Offer]:
@@ -160,7 +161,7 @@ def _best_offer(job: QueuedJob, placers: Sequence[Placer]) -> tuple[Placer, Offe
         details = "; ".join(waiting.detail for waiting in waits if waiting and waiting.detail)
         return placer, Busy(Waiting(best.waiting.reason, details), best.is_second_best)
     errors = [offer.error for _, offer in found if isinstance(offer, OutOfService | Refusal)]
-    if len(errors) < max(2, len(found)):
+    if len(found) == 1 or len(errors) < len(found):
         return placer, best
     error = MachineError("; ".join(error.message for error in errors), errors[0].hint)
     if isinstance(best, OutOfService):

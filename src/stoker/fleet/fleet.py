@@ -60,7 +60,6 @@ class Fleet:
         self._placers: dict[str, Placer] = {}
         self._former_placers: list[Placer] = []
         """Pools as they were once configured, which take no new jobs and may still have old ones."""
-        self._is_paused = False
         if local:
             explains_slots = self._context.waits_for_machines
             self._placers["local"] = LocalPlacer(
@@ -88,8 +87,6 @@ class Fleet:
         from stoker.fleet.placers.rentals import RentalPlacer
 
         pool = registry.open_pool(name, entry, self._context)
-        if self._is_paused:
-            pool.pause()
         if isinstance(entry, VastPoolConfig):
             return RentalPlacer(name, entry, pool, self.store.withdrawals, on_change)
         return ClusterPlacer(name, entry, pool, self.store.withdrawals, on_change, self._context.waits_for_machines)
@@ -139,7 +136,7 @@ class Fleet:
                 target
                 for placer in placers
                 for target in placer.sweep_targets(runner)
-                if target.machine and (placer.name, _stored_name(placer.name, target.machine)) not in barred
+                if (placer.name, _stored_name(placer.name, target.machine)) not in barred
             ]
             return list(dict.fromkeys(targets)) or [SweepTarget(os.uname().nodename if pools[0] == "local" else "")]
 
@@ -178,7 +175,6 @@ class Fleet:
 
     def pause(self) -> None:
         """Start no more jobs."""
-        self._is_paused = True
         self._queue.pause()
         for placer in self._all_placers:
             for pool in placer.pools:

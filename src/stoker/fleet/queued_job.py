@@ -78,8 +78,8 @@ class QueuedJob:
             self.history.failures = [failure for failure in self.history.failures if failure[0] != host]
             self._describe_request()
 
-    def report_waiting(self, waiting: Waiting | None) -> None:
-        if waiting and waiting != self._last_waiting:
+    def report_waiting(self, waiting: Waiting) -> None:
+        if waiting != self._last_waiting:
             self._last_waiting = waiting
             self._launch.deliver(waiting)
 

@@ -33,7 +33,7 @@ class KubernetesBackend:
         listing = self._cluster.api.kubectl.output("get", "--raw", NODES)
         rules = placement.operator_rules(self._name, self._entry)
         nodes = placement.usable_nodes(runner, rules, msgspec.json.decode(listing, type=ObjectList[Node]).items)
-        return [SweepTarget(node.name) for node in nodes] or [SweepTarget("")]
+        return [SweepTarget(node.name) for node in nodes]
 
     async def report_machines(self) -> list[MachineStatus]:
         cluster = self._cluster
