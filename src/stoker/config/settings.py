@@ -14,6 +14,7 @@ from stoker.config.health import HealthConfig, VerdictsConfig
 from stoker.config.log_rules import LogRuleConfig
 from stoker.config.pools import AnyPoolConfig
 from stoker.config.sandbox import SandboxConfig
+from stoker.config.scale_sets import ScaleSetConfig
 from stoker.config.server import RepoConfig, ServerConfig
 from stoker.config.table import ConfigTable
 from stoker.config.warm_caches import WarmCachesConfig
@@ -71,6 +72,7 @@ class Settings(ConfigTable, frozen=True):
     runners: dict[str, RunnerConfig] = {}
     pools: dict[str, AnyPoolConfig] = {}
     repos: dict[str, RepoConfig] = {}
+    scale_sets: dict[str, ScaleSetConfig] = {}
     server: ServerConfig = ServerConfig()
     github: GitHubConfig = GitHubConfig()
     git: GitConfig = GitConfig()

@@ -318,6 +318,10 @@ class JobToken(Struct, frozen=True):
     """Seconds until it expires, or 0 if Stoker knows of no end."""
 
 
+class RegisterRunner(Message, frozen=True):
+    """Register a one-shot runner with GitHub. The reply is its just-in-time configuration, or "" if none is wanted."""
+
+
 JobApiRequest: TypeAlias = (
     ReadBlob
     | StartUpload
@@ -342,4 +346,5 @@ JobApiRequest: TypeAlias = (
     | CancelRuns
     | GetCredentials
     | RenewToken
+    | RegisterRunner
 )

@@ -16,7 +16,7 @@ from stoker.processes.forking import CRASHED, in_child
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Level, Started
 from stoker.protocol.lost_jobs import Loss, WorkerDied, WorkerKilled
-from stoker.protocol.spec import JobSpec, Payload
+from stoker.protocol.spec import CommandSpec, JobSpec, Payload
 from stoker.sandbox.gpus import renumber
 from stoker.sandbox.network import reach_named_ports
 from stoker.sandbox.obstacles import NoSandboxError
@@ -127,7 +127,7 @@ class WorkerPayload:
         connection = EngineConnection(supervisor, self._spec)
         if isinstance(self._spec, JobSpec):
             run_job(self._spec, connection, resources)
-        else:
+        elif isinstance(self._spec, CommandSpec):
             run_command(self._spec, connection, resources)
 
     def _annotate(self, level: Level, message: str) -> None:

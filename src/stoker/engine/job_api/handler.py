@@ -128,6 +128,8 @@ class JobApi:
             case job_api.ArrangeUpload():
                 path = handles.require("upload", request.handle)
                 return await asyncio.to_thread(uploads.arrange, path, request.spans)
+            case job_api.RegisterRunner():
+                raise StokerError("only a scale set's worker can register one of GitHub's runners")
             case job_api.GetCredentials():
                 return await self._credentials()
             case job_api.RenewToken():

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from stoker.config.pools import VastPoolConfig
 from stoker.errors import MachineError
 from stoker.expressions.evaluator import ExpressionScope
-from stoker.protocol.spec import CommandSpec, JobSpec, Payload
+from stoker.protocol.spec import JobSpec, Payload
 from stoker.workflow.evaluation import EvaluationError, evaluate_node, evaluate_text
 from stoker.workflow.model import JobDefinition, ScriptStep, UsesStep
 from stoker.workflow.nodes import fields, items, text
@@ -76,7 +76,7 @@ def _requested_image(spec: JobSpec) -> str:
 
 def choose_image(spec: Payload, entry: VastPoolConfig, pool: str) -> RentalImage:
     """Choose the image for a job. Raise MachineError for a job that needs Docker, unless the pool has VMs."""
-    if isinstance(spec, CommandSpec):
+    if not isinstance(spec, JobSpec):
         return _container_image("", spec, entry)
     docker_use = _find_docker_use(spec.job)
     if docker_use and not entry.vms:
