@@ -8,7 +8,7 @@ import httpx
 
 from stoker.config.github import GitHubConfig
 from stoker.errors import StokerError, suggest
-from stoker.github.app import GitHubApp, read_private_key
+from stoker.github.app import GitHubApp, Permissions, api_path, read_private_key
 from stoker.github.client import GitHubClient, GitHubReply, Query, check_token
 from stoker.github.errors import GitHubRefusedError
 from stoker.workflow.grammar import PERMISSIONS
@@ -37,7 +37,10 @@ def open_access(config: GitHubConfig) -> "GitHubAccess | None":
 
 
 class GitHubAccess:
-    """Sends requests about a repository with the configured credentials. Paths are relative to the repository."""
+    """Sends requests about a repository with the configured credentials. Paths are relative to the repository.
+
+    An organisation's name can stand in place of a repository's. `permissions` is what the App's token asks for.
+    """
 
     def __init__(self, config: GitHubConfig) -> None:
         self.plain_token = os.environ.get(config.token_env, "").strip()
@@ -56,33 +59,53 @@ class GitHubAccess:
         return (await self.app.cached_token(repository, _FETCH_PERMISSIONS)).text
 
     async def send(
-        self, repository: str, method: str, path: str, body: object = None, query: Query | None = None
+        self,
+        repository: str,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Query | None = None,
+        *,
+        permissions: Permissions = SERVICE_PERMISSIONS,
     ) -> GitHubReply:
-        return await self._send(repository, method, self.client.url(f"repos/{repository}/{path}", query), body)
+        url = self.client.url(f"{api_path(repository)}/{path}", query)
+        return await self._send(repository, permissions, method, url, body)
 
     def pages(
-        self, repository: str, path: str, query: Query | None = None, etag: str = ""
+        self,
+        repository: str,
+        path: str,
+        query: Query | None = None,
+        etag: str = "",
+        *,
+        permissions: Permissions = SERVICE_PERMISSIONS,
     ) -> AsyncIterator[GitHubReply]:
         """Yield each page of a list, or none at all if the first page still has that `etag`."""
-        first = self.client.url(f"repos/{repository}/{path}", {**(query or {}), "per_page": 100, "page": 1})
+        first = self.client.url(f"{api_path(repository)}/{path}", {**(query or {}), "per_page": 100, "page": 1})
 
         async def get(url: httpx.URL) -> GitHubReply:
-            return await self._send(repository, "GET", url, etag=etag if url == first else "")
+            return await self._send(repository, permissions, "GET", url, etag=etag if url == first else "")
 
         return self.client.pages(first, get)
 
     async def _send(
-        self, repository: str, method: str, url: httpx.URL, body: object = None, etag: str = ""
+        self,
+        repository: str,
+        permissions: Permissions,
+        method: str,
+        url: httpx.URL,
+        body: object = None,
+        etag: str = "",
     ) -> GitHubReply:
         """Send a request. If GitHub rejects the App's token, send it once more with a new one."""
         if not self.app:
             return await self.client.send(method, url, self.plain_token, "token", body=body, etag=etag)
-        token = await self.app.cached_token(repository, SERVICE_PERMISSIONS)
+        token = await self.app.cached_token(repository, permissions)
         try:
             return await self.client.send(method, url, token.text, str(token.installation), body=body, etag=etag)
         except GitHubRefusedError as error:
             if error.code not in (401, 403):
                 raise
         self.app.clear_cache(repository)
-        token = await self.app.cached_token(repository, SERVICE_PERMISSIONS)
+        token = await self.app.cached_token(repository, permissions)
         return await self.client.send(method, url, token.text, str(token.installation), body=body, etag=etag)

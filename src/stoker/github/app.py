@@ -1,4 +1,7 @@
-"""A GitHub App, and the installation tokens that it creates for single repositories."""
+"""A GitHub App, and the installation tokens that it creates for single repositories.
+
+Where a method takes a repository, an organisation's name stands for the organisation's own settings.
+"""
 
 import asyncio
 import time
@@ -52,10 +55,18 @@ class InstallationToken(Struct, frozen=True):
     lifetime: float = 0
     """For how many seconds it was valid when it was created."""
 
+    def __repr__(self) -> str:
+        return f"InstallationToken(installation={self.installation})"
+
     @property
     def needs_renewal(self) -> bool:
         """Both clocks count: the wall clock can be set back, and the monotonic one stops while the machine sleeps."""
         return self.renew_at < time.time() or self.renew_at_monotonic < time.monotonic()
+
+
+def api_path(repository: str) -> str:
+    """Return where the REST API has a repository, or an organisation if the name has no slash."""
+    return f"repos/{repository}" if "/" in repository else f"orgs/{repository}"
 
 
 def _grantable_permissions(wanted: Permissions, granted: Permissions) -> dict[str, str]:
@@ -122,7 +133,7 @@ class GitHubApp:
         if cached and expires_at >= time.monotonic():
             return cached
         try:
-            reply = await self.send("GET", f"repos/{repository}/installation")
+            reply = await self.send("GET", f"{api_path(repository)}/installation")
         except GitHubRefusedError as error:
             error.hint = {
                 401: "check app_id and private_key_file in [github], and this machine's clock",
@@ -145,10 +156,9 @@ class GitHubApp:
 
     async def _request_token(self, repository: str, wanted: Permissions) -> InstallationToken:
         installation = await self.installation(repository)
-        scope = {
-            "repositories": [repository.partition("/")[2]],
-            "permissions": _grantable_permissions(wanted, installation.permissions),
-        }
+        scope: dict[str, object] = {"permissions": wanted}
+        if name := repository.partition("/")[2]:
+            scope = {"repositories": [name], "permissions": _grantable_permissions(wanted, installation.permissions)}
         reply = await self.send("POST", f"app/installations/{installation.id}/access_tokens", scope)
         created = reply.decode(_CreatedToken)
         lifetime = max(1, created.expires_at.timestamp() - github_time(reply.headers))

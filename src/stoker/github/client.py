@@ -1,5 +1,6 @@
 """The client for GitHub's REST API. It sends each request once, and never waits: its callers decide on retries."""
 
+import codecs
 import io
 import ipaddress
 import math
@@ -29,11 +30,8 @@ from stoker.github.rate_limits import RateLimit, retry_after
 PUBLIC_API = "https://api.github.com"
 ENTERPRISE_HINT = "GitHub Enterprise Server has its API at https://HOST/api/v3"
 _HOST = re.compile(rb"(?:[\w:-]{1,63}(?:\.|$))+")
-_HEADERS = {
-    "Accept": "application/vnd.github+json",
-    "X-GitHub-Api-Version": "2022-11-28",
-    "User-Agent": f"stoker/{__version__}",
-}
+_COMMON_HEADERS = {"User-Agent": f"stoker/{__version__}"}
+_REST_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 
 Body = TypeVar("Body")
 Query = Mapping[str, str | int]
@@ -43,6 +41,7 @@ class GitHubReply(Struct, frozen=True):
     """A successful reply. `url` is where it came from, after any redirects."""
 
     url: httpx.URL
+    status: int
     headers: httpx.Headers
     content: bytes
     next_link: str | None
@@ -53,13 +52,17 @@ class GitHubReply(Struct, frozen=True):
         try:
             return msgspec.json.decode(self.content, type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            problem = f"{self.url.path} on {self.url.host} does not answer as GitHub does: {error}"
-            raise MalformedReplyError(problem, f"check the address; {ENTERPRISE_HINT}") from None
+            raise self.malformed(str(error)) from None
+
+    def malformed(self, reason: str) -> MalformedReplyError:
+        problem = f"{self.url.path} on {self.url.host} does not answer as GitHub does: {reason}"
+        return MalformedReplyError(problem, f"check the address; {ENTERPRISE_HINT}")
 
 
 class _ErrorBody(Struct):
-    message: str
+    message: str | None = None
     errors: list[str | dict[str, object]] = []
+    exception_type: str | None = msgspec.field(default=None, name="typeName")
 
 
 def is_loopback(host: str) -> bool:
@@ -111,16 +114,20 @@ def _transport_error(error: httpx.RequestError) -> StokerError:
     return GitHubUnavailableError(f"no whole answer from {host}: {cause}")
 
 
-async def _read_explanation(response: httpx.Response) -> str:
-    """Return what an error response says is wrong."""
+async def _read_refusal(response: httpx.Response, token: str) -> tuple[str, str]:
+    """Return what an error response says is wrong, without the token, and the type of exception that it names."""
+    content = await anext(response.aiter_bytes(65_536), b"")
     try:
-        body = msgspec.json.decode(await anext(response.aiter_bytes(65_536), b""), type=_ErrorBody)
+        body = msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=_ErrorBody)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        return response.reason_phrase
-    parts = [body.message]
+        body = _ErrorBody()
+    parts = [body.message or response.reason_phrase]
     for detail in body.errors:
         parts.append(detail if isinstance(detail, str) else str(detail.get("message") or detail.get("field")))
-    return ": ".join(parts)[:300]
+    explanation = ": ".join(parts)
+    if token:
+        explanation = explanation.replace(token, "***")
+    return explanation[:300], body.exception_type or ""
 
 
 class GitHubClient:
@@ -134,8 +141,9 @@ class GitHubClient:
         self.api = parse_api_url(api, has_token)
         self.rate_limits: defaultdict[str, RateLimit] = defaultdict(RateLimit)
         self._quota_from_errors = quota_from_errors
+        self._timeout = timeout
         try:
-            self._http = httpx.AsyncClient(headers=_HEADERS, follow_redirects=True, max_redirects=5, timeout=timeout)
+            self._http = httpx.AsyncClient(headers=_COMMON_HEADERS, follow_redirects=True, max_redirects=5)
         except (ValueError, ImportError, OSError, httpx.InvalidURL) as error:
             raise StokerError(f"cannot set up HTTP: {error}", "check HTTPS_PROXY and SSL_CERT_FILE") from None
 
@@ -157,18 +165,22 @@ class GitHubClient:
         etag: str = "",
         max_bytes: float = math.inf,
         file: IO[bytes] | None = None,
+        scheme: str = "Bearer",
+        headers: Mapping[str, str] = _REST_HEADERS,
+        held_for: float = 0,
     ) -> GitHubReply:
         """Send one request, unless the rate limit of `account` forbids it. The token may be empty.
 
-        With `file`, the reply's content replaces the file's instead of being returned.
+        With `file`, the reply's content replaces the file's instead of being returned. `held_for` is how many seconds
+        the server may hold the request before it answers, which is added to the time-out.
         """
         rate_limit = self.rate_limits[account]
         if pause := rate_limit.current_pause():
             raise RateLimitError(pause.reason, pause.seconds)
         check_token(token)
-        headers, content = {}, None
+        headers, content = dict(headers), None
         if token:
-            headers["Authorization"] = f"Bearer {token}"  # httpx drops it from a redirect to another host or port
+            headers["Authorization"] = f"{scheme} {token}"  # httpx drops it from a redirect to another host or port
         if etag:
             headers["If-None-Match"] = etag
         if body is not None:
@@ -176,15 +188,16 @@ class GitHubClient:
             content = msgspec.json.encode(body)
         buffer = io.BytesIO()
         output = file or buffer
+        timeout = httpx.Timeout(self._timeout, read=self._timeout + held_for)
         try:
-            async with self._http.stream(method, url, content=content, headers=headers) as response:
+            async with self._http.stream(method, url, content=content, headers=headers, timeout=timeout) as response:
                 is_unchanged = bool(etag) and response.status_code == 304
                 succeeded = response.is_success or is_unchanged
                 if succeeded or self._quota_from_errors:
                     for hop in (*response.history, response):
                         rate_limit.record_quota(hop.headers)
                 if not succeeded:
-                    raise self._status_error(response, await _read_explanation(response), rate_limit)
+                    raise await self._status_error(response, token, rate_limit)
                 output.seek(0)
                 output.truncate()
                 async for chunk in response.aiter_bytes():
@@ -195,19 +208,21 @@ class GitHubClient:
             raise _transport_error(error) from None
         rate_limit.refusals = 0
         next_link = response.links.get("next", {}).get("url")
-        return GitHubReply(response.url, response.headers, buffer.getvalue(), next_link, is_unchanged)
+        content = buffer.getvalue().removeprefix(codecs.BOM_UTF8)
+        return GitHubReply(response.url, response.status_code, response.headers, content, next_link, is_unchanged)
 
-    def _status_error(self, response: httpx.Response, explanation: str, rate_limit: RateLimit) -> StokerError:
+    async def _status_error(self, response: httpx.Response, token: str, rate_limit: RateLimit) -> StokerError:
         code = response.status_code
+        explanation, exception_type = await _read_refusal(response, token)
         is_from_api = _origin(response.url) == _origin(self.api)
         if is_from_api and (pause := rate_limit.record_refusal(code, response.headers, explanation)):
             return RateLimitError(pause.reason, pause.seconds, f"{code}: {explanation}")
         # A download is redirected to an address that is valid for a minute. Another try gets a new one.
-        is_stale_redirect = not is_from_api and code in (401, 403, 429)
-        if code >= 500 or code == 408 or is_stale_redirect:
+        is_stale_redirect = bool(response.history) and not is_from_api and code in (401, 403)
+        if code >= 500 or code in (408, 429) or is_stale_redirect:
             server = "GitHub" if is_from_api else response.url.host
             return GitHubServerError(f"{server} answered {code}: {explanation}", retry_after(response.headers))
-        return GitHubRefusedError(code, explanation)
+        return GitHubRefusedError(code, explanation, exception_type)
 
     async def pages(
         self, url: httpx.URL, get: Callable[[httpx.URL], Awaitable[GitHubReply]]

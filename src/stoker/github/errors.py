@@ -6,9 +6,11 @@ from stoker.errors import MachineError, StokerError
 class GitHubRefusedError(StokerError):
     """GitHub refused the request, and would refuse it again."""
 
-    def __init__(self, code: int, explanation: str) -> None:
+    def __init__(self, code: int, explanation: str, exception_type: str = "") -> None:
         super().__init__(f"GitHub answered {code}: {explanation}")
         self.code = code
+        self.exception_type = exception_type
+        """How the service behind scale sets names the reason. The REST API names none."""
 
 
 class GitHubUnavailableError(MachineError):
