@@ -28,7 +28,7 @@ from stoker.workflow.model import Conclusion, Workflow
 
 POLL = 0.2
 """How often the store is checked for what other processes want: a cancel, or a concurrency group."""
-_MAX_MESSAGE = 4000
+MAX_COMMIT_MESSAGE = 4000
 _MACHINE_ERRORS = (sqlite3.OperationalError, OSError)
 """Such as a full disk. No single run is to blame for these."""
 
@@ -42,7 +42,7 @@ def new_run_record(request: RunRequest, workflow: Workflow, owner: str) -> RunRe
         file=workflow.file,
         workflow=workflow.name,
         pull_title=to_text(request.event.get("pull_request", "title")),
-        commit_message=(to_text(request.event.get("head_commit", "message")) or request.commit_message)[:_MAX_MESSAGE],
+        commit_message=(to_text(request.event.get("head_commit", "message")) or request.commit_message)[:MAX_COMMIT_MESSAGE],
         author=request.author,
         event=request.event.name,
         ref=request.event.ref,
@@ -139,7 +139,7 @@ class Engine:
             for job_id in self._journal.orphaned_jobs():
                 end_orphan(self._journal, self.fleet, job_id, "its run was given up")
             for record in self._store.runs.unfinished():
-                if record.owner == self.owner.name and not record.held:
+                if record.owner == self.owner.name and not record.held and not record.on_github_runners:
                     with self.containing_bugs(record.id):
                         self._resume_run(record)
 

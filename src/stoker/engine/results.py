@@ -7,7 +7,6 @@ from pathlib import Path
 
 import msgspec
 
-from stoker.engine.request import RunRequest
 from stoker.errors import StokerError
 from stoker.protocol.events import Annotation, Finished
 from stoker.results.environment import Environment, Inventory
@@ -18,7 +17,14 @@ from stoker.store.results.observations import ObservationStore, source_for_job
 from stoker.store.store import Store
 
 
-def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecord) -> JobObservation:
+class CommitFacts(msgspec.Struct, frozen=True):
+    """What the verdicts need to know of a run's commit, beyond the run's record."""
+
+    time: float
+    default_branch: str
+
+
+def observation(store: Store, run: RunRecord, commit_time: float, job: JobRecord) -> JobObservation:
     """Describe a job for the statistics. It has started, and may not have ended."""
     return JobObservation(
         project=run.project,
@@ -30,8 +36,9 @@ def observation(store: Store, run: RunRecord, request: RunRequest, job: JobRecor
         title=run.display_title,
         author=run.author,
         attempt=job.attempt,
+        url=run.job_url(job),
         commit=run.sha,
-        commit_time=request.commit_time,
+        commit_time=commit_time,
         uncommitted=(store.home / "snapshots" / run.sha).is_dir(),
         branch=run.branch,
         time=job.started_at or job.queued_at,
@@ -60,7 +67,7 @@ def _with_gpus(recorded: Environment | None, job: JobRecord) -> Environment | No
 def observe(
     store: Store,
     run: RunRecord,
-    request: RunRequest,
+    commit: CommitFacts,
     job: JobRecord,
     outcome: Finished,
     tries: Sequence[bool],
@@ -70,7 +77,7 @@ def observe(
 
     In a sweep, `tries` says of each try whether it failed. `recorded` is what its worker found it to run with.
     """
-    observed = observation(store, run, request, job)
+    observed = observation(store, run, commit.time, job)
     observed.throttled = outcome.throttled
     if job.copy:
         observed.tries, observed.failed_tries = len(tries), sum(tries)
@@ -83,7 +90,7 @@ def observe(
             store.environments.save(observed, environment)
     if observed.conclusion != "success" or observed.sweep or observed.bisection:
         return
-    earlier = store.observations.earlier_runs(observed, str(request.event.get("repository", "default_branch")))
+    earlier = store.observations.earlier_runs(observed, commit.default_branch)
     if store.observations.any_reports([observed, *earlier]):
         for doubt in store.results.check_passing_job(observed, earlier):
             store.runs.add_annotation(job.id, Annotation(0, "warning", f"'{job.name}' passed, but {doubt}"))
@@ -100,5 +107,5 @@ def save_reports(home: Path, observed: JobObservation, upload: Path, is_patient:
         reports = msgspec.msgpack.decode(upload.read_bytes(), type=list[ParsedReport])
         with closing(Database(home / "stoker.db", (lambda _: None) if is_patient else None)) as database:
             ResultStore(database, ObservationStore(database)).add(observed, reports)
-    except (msgspec.DecodeError, sqlite3.OperationalError) as error:
+    except (msgspec.DecodeError, FileNotFoundError, sqlite3.OperationalError) as error:
         raise StokerError(f"the reports could not be stored: {error}") from None

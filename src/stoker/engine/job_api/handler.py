@@ -175,7 +175,7 @@ class JobApi:
                 return job_api.ArtifactTraffic(uploaded, list(map(self._blob, handles.all("downloaded"))))
             case job_api.SaveReports():
                 observed, path = (
-                    observation(store, run, self._request, self._job),
+                    observation(store, run, self._request.commit_time, self._job),
                     handles.require("upload", request.upload),
                 )
                 await asyncio.to_thread(save_reports, store.home, observed, path, bool(store.database.on_wait))

@@ -81,6 +81,8 @@ class AutoBisection:
 
     async def find_questions(self) -> None:
         async for run in self._finished_runs.follow():
+            if run.on_github_runners:  # only GitHub can run its workflow
+                continue
             for question in await asyncio.to_thread(self._questions, run):
                 self._add(question)
 

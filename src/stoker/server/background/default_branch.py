@@ -4,9 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 
-import msgspec
-
-from stoker.engine.request import RunRequest
 from stoker.store.history.records import RunRecord
 from stoker.store.store import Store
 
@@ -21,8 +18,7 @@ def is_default_branch_run(store: Store, run: RunRecord) -> bool:
     has_result = run.conclusion in ("success", "failure")
     if not has_result or run.origin != "served" or run.bisection or run.event not in _EVENTS:
         return False
-    request = msgspec.json.decode(store.runs.request(run.id), type=RunRequest)
-    default_branch = request.event.get("repository", "default_branch")
+    default_branch = store.runs.default_branch(run.id)
     return run.ref == f"refs/heads/{default_branch}" and run.branch == default_branch
 
 

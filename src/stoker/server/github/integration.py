@@ -87,8 +87,8 @@ class GitHubIntegration:
         sender.wake_up.set()
 
     def _sender_for(self, run: RunRecord) -> ReportSender | None:
-        """A try has no checks, which would replace those of its commit."""
-        return None if run.bisection else self._senders.get(run.project)
+        """A try has no checks, which would replace those of its commit. GitHub makes those of its own runners."""
+        return None if run.bisection or run.on_github_runners else self._senders.get(run.project)
 
     def _start_tasks(self, tasks: asyncio.TaskGroup, access: GitHubAccess, tokens: GitHubTokens) -> None:
         database = self._store.database

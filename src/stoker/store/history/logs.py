@@ -4,6 +4,7 @@ Each frame of a progress bar ends in a carriage return, so that all of them and 
 """
 
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,9 +39,26 @@ class LogStore:
             file.write(lines.replace(b"\r\n", b"\r"))
             return file.tell()
 
+    def _files(self, job: JobRecord) -> list[Path]:
+        return list(self.folder.glob(f"{job.run}/{job.id}-*.log"))
+
+    def move(self, job: JobRecord, run_id: int) -> None:
+        """Move the job's logs to the run that it is about to join."""
+        folder = self.folder / str(run_id)
+        for path in self._files(job):
+            folder.mkdir(exist_ok=True)
+            path.replace(folder / path.name)
+
+    def remove(self, job: JobRecord) -> None:
+        for path in self._files(job):
+            path.unlink()
+
+    def remove_folder(self, run_id: int) -> None:
+        shutil.rmtree(self.folder / str(run_id), ignore_errors=True)
+
     def truncate(self, job: JobRecord, sizes: dict[int, int]) -> None:
         """Truncate the job's logs to the given size for each step. The logs of other steps are emptied."""
-        for path in self.folder.glob(f"{job.run}/{job.id}-*.log"):
+        for path in self._files(job):
             step = int(path.stem.partition("-")[2])
             size = sizes.get(step, 0)
             if path.stat().st_size > size:

@@ -52,6 +52,12 @@ class RunRecord(Struct, kw_only=True):
     """Distinguishes manual runs that selected different jobs, legs or pools. Empty for a whole workflow."""
     bisection: int = 0
     """The bisection of which the run is a try, or 0."""
+    on_github_runners: bool = False
+    """GitHub drives the run, and Stoker only supplies runners. So it has no workflow's source, and no `RunRequest`."""
+    github_run: int = 0
+    """GitHub's id for such a run."""
+    url: str = ""
+    """Its page on GitHub."""
     held: bool = False
     """The run is waiting for approval."""
     status: RunStatus = "queued"
@@ -65,6 +71,15 @@ class RunRecord(Struct, kw_only=True):
     def display_title(self) -> str:
         """The `run-name`, or else the pull request's title, the first line of the commit's message or the workflow."""
         return self.title or self.pull_title or self.commit_message.partition("\n")[0].strip() or self.workflow
+
+    @property
+    def is_holding(self) -> bool:
+        """It stands for no run of a workflow, but holds a scale set's runners that have no job yet."""
+        return self.on_github_runners and not self.github_run
+
+    def job_url(self, job: "JobRecord") -> str:
+        """Return a job's page on GitHub, or else the run's. It is empty unless the job ran on GitHub's runner."""
+        return f"{self.url}/job/{job.github_job}" if job.github_job else self.url
 
     @property
     def is_cancelling(self) -> bool:
@@ -91,7 +106,7 @@ class RunRecord(Struct, kw_only=True):
 
     def may_cancel(self, other: "RunRecord") -> bool:
         """Return whether this run may supersede the other, through a concurrency group or a step that cancels runs."""
-        if self.bisection:
+        if self.bisection or other.on_github_runners:
             return False
         if self.origin == "served":
             return other.origin != "hand"
@@ -132,6 +147,8 @@ class JobRecord(Struct, kw_only=True):
     copy: str = ""
     """In a sweep, which runs a leg several times, the name of this copy."""
     labels: tuple[str, ...] = ()
+    github_job: int = 0
+    """GitHub's id for a job that ran on its runner, if that is known."""
     environment: str = ""
     approval_deadline: float | None = None
     """Set while it waits for approval to use its environment."""

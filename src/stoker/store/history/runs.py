@@ -1,6 +1,7 @@
 """The tables of runs, and of their jobs, steps and annotations."""
 
 import time
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -12,6 +13,8 @@ from stoker.store.database import Database, RecordTable
 from stoker.store.history.records import AttemptRecord, JobRecord, RunRecord, StepRecord
 
 UNFINISHED = "status != 'completed'"
+IS_HOLDING = "(on_github_runners AND NOT github_run)"
+"""`RunRecord.is_holding`, in SQL."""
 STOPPED_REASON = "Stoker was stopped"
 """Marks the runs and jobs that were closed only after their process had gone."""
 
@@ -31,17 +34,23 @@ class RunStore:
 
     def create(self, run: RunRecord, request: bytes) -> None:
         """Store a new run with its encoded request, and give it its id and its number."""
-        where = (run.project, run.file)
         with self._database.transaction():
-            self._execute("INSERT OR IGNORE INTO run_numbers VALUES (?, ?, 0)", where)
-            if not run.bisection:  # projects make version numbers from these, so a try takes the last one again
-                self._execute("UPDATE run_numbers SET last = last + 1 WHERE project = ? AND file = ?", where)
-            (run.number,) = self._execute(
-                "SELECT last FROM run_numbers WHERE project = ? AND file = ?", where
-            ).fetchone()
+            if not run.on_github_runners:  # GitHub numbers its own runs
+                run.number = self._take_number(run)
             run.created_at = time.time()
             run.id = self._runs.insert(run)
             self._execute("INSERT INTO requests VALUES (?, ?)", (run.id, request))
+
+    def _take_number(self, run: RunRecord) -> int:
+        where = (run.project, run.file)
+        self.list_workflow(run)
+        if not run.bisection:  # projects make version numbers from these, so a try takes the last one again
+            self._execute("UPDATE run_numbers SET last = last + 1 WHERE project = ? AND file = ?", where)
+        return int(self._execute("SELECT last FROM run_numbers WHERE project = ? AND file = ?", where).fetchone()[0])
+
+    def list_workflow(self, run: RunRecord) -> None:
+        """Add the run's workflow to those that its project is known to have."""
+        self._execute("INSERT OR IGNORE INTO run_numbers VALUES (?, ?, 0)", (run.project, run.file))
 
     def start_next_attempt(self, run_id: int, owner: str, actor: str = "") -> RunRecord:
         """Start the run's next attempt. No job is current in it until it has run again or been kept."""
@@ -56,9 +65,14 @@ class RunStore:
             run.attempt, run.owner, run.repeated_by, run.created_at = run.attempt + 1, owner, actor, time.time()
             run.status, run.conclusion, run.reason, run.finished_at = "queued", None, "", None
             self.save(run)
-            self._execute("UPDATE runs SET cancel_reason = NULL, cancel_by_force = 0 WHERE id = ?", (run.id,))
+            self.forget_cancel_request(run.id)
             self._execute("UPDATE jobs SET current = 0 WHERE run = ?", (run.id,))
         return run
+
+    def replace_attempts(self, run_id: int, attempts: Iterable[AttemptRecord]) -> None:
+        self._execute("DELETE FROM attempts WHERE run = ?", (run_id,))
+        for attempt in attempts:
+            self._attempts.insert(attempt)
 
     def at_attempt(self, run: RunRecord, attempt: int) -> tuple[RunRecord, set[int]]:
         """Return the run as of one of its attempts, and the ids of the jobs that count in that attempt."""
@@ -75,6 +89,9 @@ class RunStore:
             return found[0]
         raise StokerError(f"there is no run {run_id}", "'stoker runs' lists them")
 
+    def select(self, where: str, *values: object) -> list[RunRecord]:
+        return self._runs.select(where, *values)
+
     def request(self, run_id: int) -> bytes:
         body: bytes = self._execute("SELECT body FROM requests WHERE run = ?", (run_id,)).fetchone()[0]
         return body
@@ -85,6 +102,11 @@ class RunStore:
         row = self._execute(query, (path, run_id)).fetchone()
         return str(row[0] or "") if row else ""
 
+    def default_branch(self, run_id: int) -> str:
+        """Return the default branch that a run knew, or an empty string. A run on GitHub's runners has no event."""
+        in_event = self.request_value(run_id, "$.event.payload.repository.default_branch")
+        return in_event or self.request_value(run_id, "$.default_branch")
+
     def inputs(self, run_id: int) -> dict[str, Value]:
         """Return the inputs that a run was started with, including the defaults that it took."""
         inputs: dict[str, Value] = msgspec.json.decode(self.request_value(run_id, "$.inputs") or "{}")
@@ -94,10 +116,11 @@ class RunStore:
         self._execute("UPDATE requests SET body = ? WHERE run = ?", (request, run_id))
 
     def latest(self, project: str | None, limit: int) -> list[RunRecord]:
-        """Return runs, newest first, of one project or, if none is named, of all. Tries are left out."""
+        """Return runs, newest first, of one project or, if none is named, of all, without tries and holding runs."""
+        newest = f"NOT bisection AND NOT {IS_HOLDING} ORDER BY id DESC LIMIT ?"
         if project is None:
-            return self._runs.select("NOT bisection ORDER BY id DESC LIMIT ?", limit)
-        return self._runs.select("project = ? AND NOT bisection ORDER BY id DESC LIMIT ?", project, limit)
+            return self._runs.select(newest, limit)
+        return self._runs.select(f"project = ? AND {newest}", project, limit)
 
     def at_commit(self, project: str, file: str, sha: str) -> list[RunRecord]:
         """Return a workflow's runs of one commit, without tries."""
@@ -116,10 +139,14 @@ class RunStore:
         statement = f"UPDATE runs SET {change} WHERE id = ? AND {UNFINISHED}"
         return self._execute(statement, (reason, force, run_id)).rowcount > 0
 
-    def cancel_requests(self, owner: str) -> list[tuple[int, str, bool]]:
+    def forget_cancel_request(self, run_id: int) -> None:
+        self._execute("UPDATE runs SET cancel_reason = NULL, cancel_by_force = 0 WHERE id = ?", (run_id,))
+
+    def cancel_requests(self, owner: str, on_github_runners: bool = False) -> list[tuple[int, str, bool]]:
         """Return the id of each run that the owner is asked to cancel, the reason, and whether to use force."""
-        wanted = f"owner = ? AND {UNFINISHED} AND cancel_reason IS NOT NULL"
-        rows = self._execute(f"SELECT id, cancel_reason, cancel_by_force FROM runs WHERE {wanted}", (owner,))
+        wanted = f"owner = ? AND {UNFINISHED} AND cancel_reason IS NOT NULL AND +on_github_runners = ?"
+        query = f"SELECT id, cancel_reason, cancel_by_force FROM runs WHERE {wanted}"
+        rows = self._execute(query, (owner, on_github_runners))
         return [(run, reason, bool(force)) for run, reason, force in rows]
 
     def active_owners(self) -> list[str]:

@@ -68,5 +68,5 @@ def _last_pass(store: Store, job: JobObservation, branch: str) -> JobObservation
 def default_branches(store: Store, observation: JobObservation) -> tuple[str, ...]:
     """Return the default branch that the job's run knew, or the usual names if that run is not stored."""
     is_own = observation.source.startswith("stoker:") and observation.run.isdecimal()
-    known = is_own and store.runs.request_value(int(observation.run), "$.event.payload.repository.default_branch")
+    known = is_own and store.runs.default_branch(int(observation.run))
     return (known,) if known else _USUAL_DEFAULT_BRANCHES

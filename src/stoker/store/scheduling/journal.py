@@ -26,8 +26,9 @@ class JournalTables:
         return row[0] if row else None
 
     def orphaned_jobs(self) -> list[int]:
-        """Return the jobs that were closed before their pool had released them."""
-        query = "SELECT job FROM launches CROSS JOIN jobs ON jobs.id = job WHERE status = 'completed'"
+        """Return the jobs that were closed before their pool had released them, but for GitHub's runners."""
+        is_own = "NOT (SELECT on_github_runners FROM runs WHERE runs.id = run)"
+        query = f"SELECT job FROM launches CROSS JOIN jobs ON jobs.id = job WHERE status = 'completed' AND {is_own}"
         return [job for (job,) in self._execute(query)]
 
     def forget_launch(self, job_id: int) -> None:
