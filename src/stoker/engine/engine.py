@@ -42,7 +42,9 @@ def new_run_record(request: RunRequest, workflow: Workflow, owner: str) -> RunRe
         file=workflow.file,
         workflow=workflow.name,
         pull_title=to_text(request.event.get("pull_request", "title")),
-        commit_message=(to_text(request.event.get("head_commit", "message")) or request.commit_message)[:MAX_COMMIT_MESSAGE],
+        commit_message=(to_text(request.event.get("head_commit", "message")) or request.commit_message)[
+            :MAX_COMMIT_MESSAGE
+        ],
         author=request.author,
         event=request.event.name,
         ref=request.event.ref,
