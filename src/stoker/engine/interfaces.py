@@ -41,17 +41,31 @@ class EngineConfig(NamedTuple):
     """Raises StokerError if the run's repository is no longer available."""
 
 
-class EngineLoop(Protocol):
-    """What a run and its launches may ask of the engine that drives them."""
+class CallHandler(Protocol):
+    """Answers the calls of one launch's worker."""
 
-    def mark_dirty(self, run_id: int) -> None:
-        """Note that the run's graph has decisions to act on."""
+    def answer(
+        self, call: wire.Call, send: Callable[[wire.Reply], None], may_recur: bool, fail: Callable[[Exception], object]
+    ) -> None: ...
 
-    def changing(self) -> AbstractContextManager[None]:
-        """A transaction, at the end of which the engine acts on everything that was decided inside."""
+    def close(self) -> None: ...
+
+
+class BugContainment(Protocol):
+    """Keeps a bug that one run has met from stopping the others."""
 
     def containing_bugs(self, run_id: int) -> AbstractContextManager[None]:
         """An unexpected exception inside fails only this run, if the policy lets the engine survive it."""
 
     def give_up(self, run_id: int, bug: Exception) -> bool:
         """Fail the run because of an unexpected exception. Return False if the whole engine stops instead."""
+
+
+class EngineLoop(BugContainment, Protocol):
+    """What a run may ask of the engine that drives it."""
+
+    def mark_dirty(self, run_id: int) -> None:
+        """Note that the run's graph has decisions to act on."""
+
+    def changing(self) -> AbstractContextManager[None]:
+        """A transaction, at the end of which the engine acts on everything that was decided inside."""

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 import msgspec
 
 from stoker.disk_watch import DiskWatch
-from stoker.engine.interfaces import EngineConfig, EngineLoop
-from stoker.engine.job_api.handler import JobApi
+from stoker.engine.interfaces import BugContainment, CallHandler, EngineConfig
 from stoker.engine.job_log import JobLog
 from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.sweep_tries import TryCounter
@@ -26,12 +25,12 @@ class JobLaunch:
     def __init__(
         self,
         config: EngineConfig,
-        loop: EngineLoop,
+        bugs: BugContainment,
         spec: Payload,
         pools: Sequence[str],
         job: JobRecord,
         record: LaunchRecord,
-        api: JobApi,
+        api: CallHandler,
         on_release: Callable[["JobLaunch", events.Released], None],
         may_retry: Callable[[], bool],
         try_counter: TryCounter | None,
@@ -41,7 +40,7 @@ class JobLaunch:
         self.record = record
         self.state = record.state
         self.try_counter = try_counter
-        self._loop = loop
+        self._bugs = bugs
         self._store = config.store
         self._journal = config.journal
         self._observer = config.observer
@@ -78,7 +77,7 @@ class JobLaunch:
                 self._journal.save_launch(self.job.id, self.record)
 
     def fail(self, error: Exception) -> bool:
-        return self._is_dropped or self._loop.give_up(self.job.run, error)
+        return self._is_dropped or self._bugs.give_up(self.job.run, error)
 
     def drop(self, reason: str) -> None:
         """Stop the job by force, and ignore its events from now on."""
@@ -116,7 +115,7 @@ class JobLaunch:
         if isinstance(message, wire.Call):
             self._answer(message)
             return
-        with self._journal.transaction(), self._loop.containing_bugs(self.job.run):
+        with self._journal.transaction(), self._bugs.containing_bugs(self.job.run):
             self._store_event(message)
             if self.try_counter:
                 self.try_counter.handle(message)

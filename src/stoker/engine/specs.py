@@ -27,7 +27,7 @@ def swept_runner(runner: runners.ResolvedRunner, sweep: Sweep) -> runners.Resolv
     return replace(runner, requirements=replace(runner.requirements, count=count))
 
 
-def _private_paths(settings: Settings) -> tuple[str, ...]:
+def private_paths(settings: Settings) -> tuple[str, ...]:
     """Return what a sandbox must hide, and a supervisor cannot know of: the service keeps its variables from it."""
     of_app = (settings.github.private_key_file, settings.github.webhook_secret_file)
     keys = (*of_app, os.environ.get(KEY_VARIABLE), os.environ.get("CREDENTIALS_DIRECTORY"))
@@ -70,7 +70,7 @@ def job_spec(task: Task, settings: Settings, request: RunRequest, run: RunRecord
         expects_id_token=(task.permissions() or {}).get("id-token") == "write",
         containers=settings.containers,
         health=settings.health,
-        private_paths=_private_paths(settings),
+        private_paths=private_paths(settings),
         machine=place.machine if place else "",
         priority=request.priority,
         untrusted=request.untrusted,

@@ -17,6 +17,7 @@ from stoker.fleet.placers.placer import Placer
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MAX_AGE
 from stoker.pools import registry
+from stoker.pools.fit import Requirements
 from stoker.pools.pool import JobConnection, Launch, Pool, PoolContext
 from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import SweepTarget
@@ -158,6 +159,18 @@ class Fleet:
         if pools is None:
             pools = [*(["local"] if "local" in self._placers else []), *self.settings.pools]
         return [machine for machines in await asyncio.gather(*map(look_at, pools)) for machine in machines]
+
+    def capacity(self, pools: Sequence[str], requirements: Requirements, unknown: int) -> int:
+        """Return how many such jobs these pools could run at once, by the last `look` at them.
+
+        A pool that cannot tell counts as `unknown`.
+        """
+        withdrawals, total = self.store.withdrawals.current(), 0
+        for placer in map(self.placer, pools):
+            placer.begin_round([one for one in withdrawals if one.pool == placer.name])
+            capacity = placer.capacity(requirements)
+            total += unknown if capacity is None else capacity
+        return total
 
     def waiting_since(self) -> dict[int, float]:
         """Return when each job that has not started began to wait for a machine, by its `order`."""

@@ -82,6 +82,18 @@ def find_mismatch(requirements: Requirements, status: MachineStatus) -> Mismatch
     return TooFewGpus(status, [gpu for gpu in fitting if gpu not in usable])
 
 
+def room_for(requirements: Requirements, status: MachineStatus, slots: int) -> int:
+    """Return how many such jobs a host could run at once. `slots` is its limit for jobs without GPUs."""
+    request = requirements.request
+    if find_mismatch(requirements, status):
+        return 0
+    if not requirements.takes_gpus_on(status):
+        return slots
+    if request.exclusive or not request.need.count:
+        return 1
+    return len(usable_gpus(request, status)) // request.need.count
+
+
 def fits_after_release(requirements: Requirements, status: MachineStatus) -> bool:
     """Return whether the machine would fit the job if its quarantined GPUs were released."""
     request, barred = requirements.request, status.barred

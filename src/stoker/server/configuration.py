@@ -14,6 +14,7 @@ from stoker.config.settings import Settings
 from stoker.errors import StokerError
 from stoker.server.alerts.sender import read_alert_urls
 from stoker.server.events.webhooks import read_webhook_secrets
+from stoker.server.scale_sets.configuration import check_scale_sets
 
 _NAME = re.compile(r"[\w.-]+/[\w.-]+", re.ASCII)
 
@@ -31,6 +32,7 @@ def _check_settings(settings: Settings) -> None:
                 f"{table} has both a webhook and 'poll', so each push would run twice", "remove one of them"
             )
     check_service_url(settings.server.url, "[server] url")
+    check_scale_sets(settings)
 
 
 def _with_absolute_url(entry: RepoConfig) -> RepoConfig:

@@ -175,8 +175,9 @@ class ServerProcess:
             return _store_blocked_response(obstacle)
         if self._state != "ready":
             return JSONResponse({"status": self._state}, 503)
-        if unfetchable:
-            return JSONResponse({"status": "degraded", "unfetchable_repositories": unfetchable})
+        counts = {"unfetchable_repositories": unfetchable, "disconnected_scale_sets": self._service.scale_sets.disconnected}
+        if problems := {name: count for name, count in counts.items() if count}:
+            return JSONResponse({"status": "degraded", **problems})
         return JSONResponse({"status": "ready"})
 
     @property
@@ -193,7 +194,7 @@ class ServerProcess:
         if not self._stop_signals:
             return
         has_drained = time.monotonic() - self._stop_signals[0] > self._settings.server.drain
-        if self._must_stop_now or has_drained or not self._service.engine.jobs_running:
+        if self._must_stop_now or has_drained or not self._service.jobs_running:
             log.info("stopping without the store; the next start picks up what is unfinished")
             os._exit(0)
 
@@ -216,7 +217,7 @@ class ServerProcess:
             async with asyncio.timeout(_FIRST_FETCH_TIMEOUT):
                 await repositories.wait_for_first_fetches()
         self._state = "ready"
-        served = ", ".join(repositories.full_names) or f"the runs in {self._store.home}"
+        served = ", ".join([*repositories.full_names, *self._settings.scale_sets]) or f"the runs in {self._store.home}"
         log.info("serving %s at %s", served, self._url)
         log.info("to act from the pages: stoker token create NAME --write")
         for name, count in EventLog(self._store.database).waiting().items():
@@ -229,22 +230,22 @@ class ServerProcess:
 
     async def _drain(self) -> None:
         """Start no more jobs, and wait for the running ones until the timeout or a second signal."""
-        engine, timeout = self._service.engine, self._settings.server.drain
+        service, timeout = self._service, self._settings.server.drain
         self._state = "draining"
-        engine.pause()
+        service.pause()
         await asyncio.sleep(_LAUNCH_GRACE_SECONDS)
-        if engine.jobs_running:
+        if service.jobs_running:
             log.info(
                 "waiting up to %g s for %s; a second signal stops at once",
                 timeout,
-                plural(engine.jobs_running, "job"),
+                plural(service.jobs_running, "job"),
             )
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                while engine.jobs_running and not self._must_stop_now:
+                while service.jobs_running and not self._must_stop_now:
                     await asyncio.sleep(0.1)
-        if engine.jobs_running:
-            log.info("leaving %s running, for the next start to pick up", plural(engine.jobs_running, "job"))
+        if service.jobs_running:
+            log.info("leaving %s running, for the next start to pick up", plural(service.jobs_running, "job"))
 
     async def run(self, control_socket: socket.socket) -> bool:
         """Serve until told to stop or to reload. Return True for a reload, which leaves the running jobs as they are.
@@ -257,7 +258,7 @@ class ServerProcess:
             loop.add_signal_handler(number, self._on_stop_signal, number)
             # Unlike the loop's handler, which is still called, this one also runs while the loop is blocked.
             signal.signal(number, lambda *_: self._stop_signals.append(time.monotonic()))
-        service.engine.resume()
+        service.resume()
         execute = partial(_execute_control_request, service)
         control_server = await control.listen(control_socket, self._url, execute)
         try:
@@ -281,6 +282,7 @@ class ServerProcess:
             raise group.exceptions[0] from None
         finally:
             control_server.close()
+            await service.scale_sets.close()
             await service.fleet.close()
             for repository in service.repositories.values():
                 repository.close()

@@ -31,6 +31,8 @@ from stoker.server.github.integration import GitHubIntegration
 from stoker.server.repositories.repository import Repositories
 from stoker.server.runs.launcher import RunLauncher
 from stoker.server.runs.operations import RunOperations
+from stoker.server.scale_sets.manager import ScaleSets
+from stoker.server.scale_sets.records import RunnerRecords
 from stoker.server.store_monitor import StoreMonitor
 from stoker.server.trust.environment import agent_environment
 from stoker.server.trust.policy import ServedPolicy
@@ -112,6 +114,7 @@ class Service:
         self.engine = Engine(
             EngineConfig(store, settings, self.fleet, observer, owner, journal, policy, self.repositories.sources)
         )
+        self.scale_sets = ScaleSets(self.engine.config, RunnerRecords(store, settings, observer.run_changed), access)
 
         launcher = RunLauncher(store, self.engine, publisher)
         self.run_actions = RunOperations(store, self.engine, self.repositories, launcher)
@@ -122,10 +125,25 @@ class Service:
             for repository in self.repositories.values()
         ]
 
+    def resume(self) -> None:
+        """Take over what an earlier service has left unfinished."""
+        self.engine.resume()
+        self.scale_sets.resume()
+
+    def pause(self) -> None:
+        """Start no more jobs."""
+        self.engine.pause()
+        self.scale_sets.pause()
+
+    @property
+    def jobs_running(self) -> int:
+        return self.engine.jobs_running + self.scale_sets.runners_left
+
     def background_tasks(self) -> list[Coroutine[Any, Any, None]]:
         """Return the coroutines that run until the service cancels them."""
         tasks = [
             self.engine.serve(),
+            self.scale_sets.run(),
             self._store_monitor.run(),
             restart_on_failure("storing webhooks", self.inbox.run),
             restart_on_failure("auto-quarantine", self._quarantine.run),

@@ -64,7 +64,7 @@ class ServiceStart:
         settings = self._choose_settings()
         secrets = take_secrets(settings)
         credentials = self._withhold_former_credentials(settings)
-        if os.geteuid() == 0 and settings.repos:
+        if os.geteuid() == 0 and (settings.repos or settings.scale_sets):
             log.warning("running as root, so every step on this host can change the whole machine")
         raise_open_file_limit()
         with Store(files.home()) as store:

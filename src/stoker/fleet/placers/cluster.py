@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from stoker.config.labels import GpuRequirements
-from stoker.config.pools import AnyPoolConfig, SlurmPoolConfig
+from stoker.config.pools import AnyPoolConfig, KubernetesPoolConfig, SlurmPoolConfig
 from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError
 from stoker.fleet.offers import ANSWER_GRACE, Busy, Join, Offer, OutOfService, Refusal, Start, Undecided, list_causes
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
 from stoker.pools.base.gpu_faults import find_gpu_fault
+from stoker.pools.fit import Requirements
 from stoker.pools.pool import Pool
 from stoker.protocol.events import JobEvent, Released, Waiting
 from stoker.protocol.machine_status import MachineStatus
@@ -62,6 +63,20 @@ class ClusterPlacer:
     def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
         return self.pools[0].sweep_targets(runner)
 
+    def capacity(self, requirements: Requirements) -> int | None:
+        """A cluster that has no fitting node may not list its GPUs, and one that scales adds nodes on demand."""
+        if self._watch.is_unreachable:
+            return 0
+        need, nodes = requirements.request.need, self._watch.last_seen
+        room = {node.name: _room_on(node, need, only_free=False) for node in nodes}
+        scales = isinstance(self.entry, KubernetesPoolConfig) and self.entry.autoscaling
+        if scales or need.count == 0 or not any(room.values()):
+            return None
+        return sum(room[node.name] for node in nodes if not self._why_out_of_service(node))
+
+    def _why_out_of_service(self, node: MachineStatus) -> str:
+        return self._barred.get(node.name) or node.unreachable or node.drained
+
     def begin_round(self, withdrawals: Sequence[Withdrawal]) -> None:
         self._drained = {one.machine for one in withdrawals if one.kind == "drain"}
         self._releases = {one.machine: one.at for one in withdrawals if one.kind == "release"}
@@ -86,7 +101,7 @@ class ClusterPlacer:
         need = job.requirements.request.need
         nodes = [node for node in self._watch.last_seen if job.requirements.allows_host(node.name)]
         fitting = [node for node in nodes if _room_on(node, need, only_free=False)] or nodes
-        causes = {node.name: self._barred.get(node.name) or node.unreachable or node.drained for node in fitting}
+        causes = {node.name: self._why_out_of_service(node) for node in fitting}
         if fitting and all(causes.values()):
             return self._out_of_service(causes)
         return [node for node in fitting if not causes[node.name]]

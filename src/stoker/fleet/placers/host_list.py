@@ -17,6 +17,8 @@ from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
 from stoker.gpu.leasing.states import MAX_HOLDER_NAME
 from stoker.pools.fit import describe_hardware, find_mismatch, fits_after_release
+from stoker.pools.fit import Requirements, room_for
+from stoker.protocol.machine_status import MachineStatus
 from stoker.pools.pool import Pool
 from stoker.protocol.events import Finished, JobEvent, Released, Started, Waiting
 from stoker.protocol.spec import SweepTarget
@@ -80,6 +82,14 @@ class HostPlacer:
             found = threads.map(lambda host: host.pool.sweep_targets(runner), self._in_use)
             return [target for targets in found for target in targets]
 
+    def _slots_on(self, status: MachineStatus) -> int:
+        return self._slots or max(2, status.cores)
+
+    def capacity(self, requirements: Requirements) -> int | None:
+        hosts = [host for host in self._in_use if host.name not in self._drained and not host.watch.is_unreachable]
+        statuses = [status for host in hosts for status in host.watch.last_seen]
+        return sum(room_for(requirements, status, self._slots_on(status)) for status in statuses)
+
     def begin_round(self, withdrawals: Sequence[Withdrawal]) -> None:
         self._candidates = {}
         self._drained = {one.machine: one.reason for one in withdrawals if one.kind == "drain"}
@@ -110,7 +120,7 @@ class HostPlacer:
             self._candidates[host] = Candidate(
                 host.name,
                 status,
-                free_slots=(self._slots or max(2, status.cores)) - host.slots_in_use,
+                free_slots=self._slots_on(status) - host.slots_in_use,
                 assigned_gpus={gpu for claim in claims.values() for gpu in claim.gpus},
                 queued=[job.requirements.request for job, claim in claims.items() if claim.is_queued],
                 queued_by_others=[one.request for one in status.queue if (one.holder.run, one.holder.job) not in own],

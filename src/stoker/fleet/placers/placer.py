@@ -8,6 +8,7 @@ from stoker.config.runners import ResolvedRunner
 from stoker.fleet.offers import Join, Offer, Start
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
+from stoker.pools.fit import Requirements
 from stoker.pools.pool import Pool
 from stoker.protocol.events import JobEvent
 from stoker.protocol.spec import SweepTarget
@@ -30,6 +31,12 @@ class Placer(Protocol):
 
     def sweep_targets(self, runner: ResolvedRunner) -> list[SweepTarget]:
         """See `Pool.sweep_targets`. This may block."""
+
+    def capacity(self, requirements: Requirements) -> int | None:
+        """Return how many such jobs the machines in service could run at once, by their last reports.
+
+        Return None if the pool cannot tell. The withdrawals are those of the last `begin_round`.
+        """
 
     def begin_round(self, withdrawals: Sequence[Withdrawal]) -> None:
         """The queue is about to go through its jobs in order. These withdrawals are this pool's."""

@@ -7,6 +7,7 @@ from stoker.errors import MachineError
 from stoker.fleet.offers import Busy, Join, Offer, Refusal, Start
 from stoker.fleet.placers.cluster import ClusterPlacer
 from stoker.fleet.queued_job import QueuedJob
+from stoker.pools.fit import Requirements
 from stoker.pools.pool import Pool
 from stoker.protocol.events import Waiting
 from stoker.store.scheduling.withdrawals import WithdrawalStore
@@ -20,6 +21,9 @@ class RentalPlacer(ClusterPlacer):
     ) -> None:
         super().__init__(name, entry, pool, store, on_change)
         self._room = entry.max_rentals
+
+    def capacity(self, requirements: Requirements) -> int | None:
+        return self._room
 
     def offer(self, job: QueuedJob) -> Offer:
         if len(job.pools) == 1:
