@@ -175,7 +175,10 @@ class ServerProcess:
             return _store_blocked_response(obstacle)
         if self._state != "ready":
             return JSONResponse({"status": self._state}, 503)
-        counts = {"unfetchable_repositories": unfetchable, "disconnected_scale_sets": self._service.scale_sets.disconnected}
+        counts = {
+            "unfetchable_repositories": unfetchable,
+            "disconnected_scale_sets": self._service.scale_sets.disconnected,
+        }
         if problems := {name: count for name, count in counts.items() if count}:
             return JSONResponse({"status": "degraded", **problems})
         return JSONResponse({"status": "ready"})

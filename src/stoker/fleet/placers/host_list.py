@@ -16,11 +16,10 @@ from stoker.fleet.placers.host_choice import Candidate
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
 from stoker.gpu.leasing.states import MAX_HOLDER_NAME
-from stoker.pools.fit import describe_hardware, find_mismatch, fits_after_release
-from stoker.pools.fit import Requirements, room_for
-from stoker.protocol.machine_status import MachineStatus
+from stoker.pools.fit import Requirements, describe_hardware, find_mismatch, fits_after_release, room_for
 from stoker.pools.pool import Pool
 from stoker.protocol.events import Finished, JobEvent, Released, Started, Waiting
+from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import SweepTarget
 from stoker.store.scheduling.withdrawals import Withdrawal
 

@@ -49,7 +49,7 @@ class ScaleSets:
         settings = engine.settings
         self._records = records
         configured = {ScaleSetKey(label, entry.url): entry for label, entry in settings.scale_sets.items()}
-        former = {key: ScaleSetConfig(key.url) for key in ScaleSetStore(engine.store.database).keys()}
+        former = {key: ScaleSetConfig(key.url) for key in ScaleSetStore(engine.store.database).sets_in_use()}
         self._sets = [
             ScaleSet(
                 key,

@@ -21,7 +21,7 @@ class ScaleSetStore:
     def __init__(self, database: Database) -> None:
         self._execute = database.execute
 
-    def keys(self) -> list[ScaleSetKey]:
+    def sets_in_use(self) -> list[ScaleSetKey]:
         """Return the sets that have a session or a runner."""
         query = "SELECT label, url FROM scale_set_sessions UNION SELECT label, url FROM scale_set_runners"
         return [ScaleSetKey(*row) for row in self._execute(query)]
