@@ -3,17 +3,22 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from stoker.errors import StokerError
-from stoker.github.errors import GitHubRefusedError, RateLimitError
+from stoker.github.errors import GitHubRefusedError, GitHubUnavailableError, RateLimitError
 from stoker.github.scale_sets.client import ScaleSetClient
 from stoker.github.scale_sets.messages import JobAvailable, QueueMessage, Session, Statistics
-from stoker.retry import backoff
+from stoker.retry import RetryRule, backoff, retry
 from stoker.store.service.scale_sets import ScaleSetKey, ScaleSetStore, StoredSession
 
 _LONGEST_PAUSE = 30
+_SHORTEST_POLL = 0.1
+"""Keeps a proxy that answers every poll at once from causing a flood of them."""
+_WITHIN_A_SESSION = RetryRule((GitHubUnavailableError,), tries=3)
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +47,7 @@ class Listener:
         self._on_message = on_message
         self._capacity = 0
         self._failures = 0
+        self._last_id = 0
         self._poll: asyncio.Timeout | None = None
 
     def set_capacity(self, capacity: int) -> None:
@@ -92,28 +98,35 @@ class Listener:
         self._on_message(None)
         return session
 
-    async def _next_message(self, session: Session, last_id: int) -> QueueMessage | None:
+    async def _next_message(self, session: Session) -> QueueMessage | None:
         try:
             async with asyncio.timeout(None) as self._poll:
-                return await self._client.next_message(self.set_id, session, last_id, self._capacity)
+                return await self._client.next_message(self.set_id, session, self._last_id, self._capacity)
         except TimeoutError:
             return None
         finally:
             self._poll = None
 
     async def _follow(self, session: Session) -> None:
-        """A message is acknowledged only when all that follows from it is stored, so a crash makes it come again."""
-        last_id = 0
+        self._last_id = 0
         while True:
-            if message := await self._next_message(session, last_id):
-                if message.id > last_id:
-                    self.statistics = message.statistics
-                last_id = max(last_id, message.id)
-                self._on_message(message)
-                if offered := [job.request_id for job in message.jobs if isinstance(job, JobAvailable)]:
-                    await self._client.acquire(self.set_id, session, offered)
-                await self._client.acknowledge(self.set_id, session, message.id)
+            await retry(partial(self._take_message, session), _WITHIN_A_SESSION)
             self._failures = 0
+
+    async def _take_message(self, session: Session) -> None:
+        """A message is acknowledged only when all that follows from it is stored, so a crash makes it come again."""
+        asked_at = time.monotonic()
+        message = await self._next_message(session)
+        if not message:
+            await asyncio.sleep(asked_at + _SHORTEST_POLL - time.monotonic())
+            return
+        if message.id > self._last_id:
+            self.statistics = message.statistics
+        self._on_message(message)
+        if offered := [job.request_id for job in message.jobs if isinstance(job, JobAvailable)]:
+            await self._client.acquire(self.set_id, session, offered)
+        await self._client.acknowledge(self.set_id, session, message.id)
+        self._last_id = max(self._last_id, message.id)
 
     async def refresh_statistics(self) -> None:
         """Ask for the statistics, in case a message was lost. Those of a message that comes meanwhile are as new."""

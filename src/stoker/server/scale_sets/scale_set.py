@@ -24,6 +24,7 @@ from stoker.server.scale_sets.scaler import Scaler
 from stoker.store.service.scale_sets import ScaleSetKey, ScaleSetStore
 
 _TICK = 0.5
+_COUNT_INTERVAL = 1.0
 _REPORT_AGE = 10.0
 """How old the machines' reports may be by which the capacity is counted."""
 _UNKNOWN_CAPACITY = 10
@@ -75,6 +76,7 @@ class ScaleSet:
             if not self._is_configured:
                 self._start_task("ending its session", self.listener.close_session)
                 return
+            await self._count()
             self._start_task("counting GPUs", self._keep_counting)
             self._start_task("listening", self.listener.run)
             self._start_task("removing offline runners", self._remove_strays)
@@ -91,15 +93,18 @@ class ScaleSet:
         self.scaler.failures.clear()
         self._changed.set()
 
-    async def _keep_counting(self) -> None:
+    async def _count(self) -> None:
         requirements, pools = Requirements.from_spec(self._spec), self._spec.runner.entry.pools
         limit = self._spec.scale_set.max_runners
+        await self._fleet.look(pools, _REPORT_AGE)
+        capacity = self._fleet.capacity(pools, requirements, _UNKNOWN_CAPACITY if limit is None else limit)
+        if not self._is_paused:
+            self.listener.set_capacity(capacity if limit is None else min(capacity, limit))
+
+    async def _keep_counting(self) -> None:
         while True:
-            await self._fleet.look(pools, _REPORT_AGE)
-            capacity = self._fleet.capacity(pools, requirements, _UNKNOWN_CAPACITY if limit is None else limit)
-            if not self._is_paused:
-                self.listener.set_capacity(capacity if limit is None else min(capacity, limit))
-            await asyncio.sleep(2 * _TICK)
+            await asyncio.sleep(_COUNT_INTERVAL)
+            await self._count()
 
     async def _keep_scaling(self) -> None:
         while True:

@@ -58,10 +58,13 @@ class Scaler:
     def handle_message(self, message: QueueMessage) -> None:
         by_name = {runner.state.name: runner for runner in self.runners if runner.state.name}
         for job in message.jobs:
-            if isinstance(job, JobStarted | JobCompleted) and job.runner_name in by_name:
-                by_name[job.runner_name].handle_message(job)
-            elif isinstance(job, JobCompleted) and not job.runner_name:
-                self._withdrawn.append(job.job_id)
+            if isinstance(job, JobStarted | JobCompleted):
+                runner = by_name.get(job.runner_name)
+                was_cancelled = isinstance(job, JobCompleted) and job.result.lower() == "canceled"
+                if runner and (runner.state.has_job or not was_cancelled):
+                    runner.handle_message(job)
+                elif was_cancelled:
+                    self._withdrawn.append(job.job_id)
             elif isinstance(job, JobAssigned) and job.job_id in self._withdrawn:
                 self._withdrawn.remove(job.job_id)
                 self._returned_jobs += 1
