@@ -5,6 +5,8 @@ Each request to the API and each reply is checked against GitHub's OpenAPI descr
 
 import json
 import re
+import select
+import socket
 import threading
 import time
 from dataclasses import dataclass, field
@@ -46,19 +48,32 @@ class Request:
     headers: dict
     method: str = "GET"
     data: bytes = b""
+    connection: socket.socket | None = None
     time: float = field(default_factory=time.monotonic)
 
+    @property
+    def is_abandoned(self):
+        """Whether the client has hung up. It sends nothing else while it waits for the reply."""
+        watcher = select.poll()
+        watcher.register(self.connection, select.POLLIN)
+        return bool(watcher.poll(0))
 
-def serve(answer, problems, port=0, tls=None):
-    """Start an HTTP server on loopback that replies with `answer(request)`. Exceptions are added to `problems`."""
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+def serve(answer, problems, port=0, tls=None, address="127.0.0.1"):
+    """Start an HTTP server that replies with `answer(request)`. Exceptions are added to `problems`."""
 
     class Handler(StandInHandler):
         protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
         def respond(self, body):
             url = urlsplit(self.path)
+            request = Request(url.path, dict(parse_qsl(url.query)), self.headers, self.command, body, self.connection)
             try:
-                reply = answer(Request(url.path, dict(parse_qsl(url.query)), self.headers, self.command, body))
+                reply = answer(request)
             except Exception as error:
                 problems.append(f"{self.path}: {error!r}")
                 reply = refusal(400, "the stand-in broke")
@@ -71,7 +86,7 @@ def serve(answer, problems, port=0, tls=None):
             self.wfile.write(data[: len(data) // 2] if reply.cut else data)
             self.close_connection = reply.cut
 
-    server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
+    server = _Server((address, port), Handler)
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -113,6 +113,16 @@ class Api:
         """
         self._faults.append((pattern, iter(replies)))
 
+    def table(self, login="app"):
+        """Return the service's [github] table. `login` is "app", None, or "token", which is read from LAB_TOKEN."""
+        key = self.box.write("app.pem", key_text(), self.box.top)
+        keys = {"app": f'app_id = {APP}\nprivate_key_file = "{key}"', "token": 'token_env = "LAB_TOKEN"', None: ""}
+        api = "" if self.api == "https://api.github.com" else f'api = "{self.api}"'
+        return f"[github]\n{api}\n{keys[login]}\n"
+
+    def has_repository(self, name):
+        return name.lower() == self.name.lower()
+
     def asked(self, pattern=""):
         """Return the requests whose "METHOD path" matches."""
         return [request for request in self.requests if re.search(pattern, f"{request.method} {request.path}")]
@@ -134,18 +144,21 @@ class Api:
         mismatches = described.request(request.path, request.query) + described.body(request.body)
         if "User-Agent" not in request.headers:
             mismatches.append("User-Agent is missing")
-        injected = (
-            next(replies, None)
-            for pattern, replies in self._faults
-            if re.search(pattern, f"{request.method} {request.path}")
-        )
-        reply = next(filter(None, injected), lambda handle_normally: handle_normally())
-        reply = reply(lambda: self._handle_normally(request, described)) if callable(reply) else reply
+        reply = self._with_faults(request, lambda: self._handle_normally(request, described))
         if not isinstance(reply.body, bytes):
             mismatches += described.reply(reply.status, reply.headers, reply.body)
         self.problems += (f"{request.method} {request.path}: {problem}" for problem in mismatches)
         request.status = reply.status
         return reply
+
+    def _with_faults(self, request, handle_normally):
+        injected = (
+            next(replies, None)
+            for pattern, replies in self._faults
+            if re.search(pattern, f"{request.method} {request.path}")
+        )
+        reply = next(filter(None, injected), None) or handle_normally()
+        return reply(handle_normally) if callable(reply) else reply
 
     def _handle_normally(self, request, described):
         function, needs = _ROUTES[request.method, described.template]
@@ -159,7 +172,9 @@ class Api:
             return refusal(401, "Bad credentials")
         elif needs and not any(map(token.allows, needs)):
             return refusal(403, "Resource not accessible by integration")
-        if "repo" in arguments and f"{arguments.pop('owner')}/{arguments.pop('repo')}".lower() != self.name.lower():
+        if "repo" in arguments and not self.has_repository(f"{arguments.pop('owner')}/{arguments.pop('repo')}"):
+            return refusal(404, "Not Found")
+        if arguments.pop("org", self.owner).lower() != self.owner.lower():
             return refusal(404, "Not Found")
         with self.lock:
             reply = function(self, request, **arguments) or refusal(404, "Not Found")
@@ -227,6 +242,7 @@ class Api:
         return Reply(201, about | secrets | client | {"permissions": self.granted, "events": events})
 
     @route("GET", "~/installation", "app")
+    @route("GET", "/orgs/{org}/installation", "app")
     def _installation(self, request):
         about = {"id": INSTALLATION, "app_id": APP, "app_slug": SLUG, "permissions": self.granted}
         return self.granted and Reply(200, about)
@@ -235,8 +251,11 @@ class Api:
     def _create_token(self, request, installation_id):
         if not self.granted or int(installation_id) != INSTALLATION:
             return None
-        assert [name.lower() for name in request.body["repositories"]] == [self.name.partition("/")[2].lower()]
-        permissions = request.body.get("permissions") or self.granted
+        scope = request.body or {}
+        permissions = scope.get("permissions") or self.granted
+        if scope and not all(name.startswith("organization_") for name in permissions):
+            (name,) = scope["repositories"]
+            assert self.has_repository(f"{self.owner}/{name}")
         if not all(Token(self.granted).allows(f"{name}:{level}") for name, level in permissions.items()):
             return Reply(422, b'{"message": "The permissions requested are not granted to this installation."}')
         text = f"ghs_{hashlib.sha1(b'%d' % next(self.ids)).hexdigest()}"

@@ -15,7 +15,7 @@ import httpx
 import pytest
 from support.box import until
 from support.github import TOKEN
-from support.github_api import APP, BOT, INSTALLATION, REPOSITORY, SLUG, Api, key_text
+from support.github_api import APP, BOT, INSTALLATION, REPOSITORY, SLUG, Api
 from support.github_history import stamp
 from support.openapi import require_description
 from support.server import NAME, NO_COMMIT, Server
@@ -60,10 +60,7 @@ class Site(Api):
     @contextmanager
     def served(self, login="app", github="", config="", private=False, **options):
         """Run the service. `login` is "app", "token" or None. `github` has further lines for its [github] table."""
-        key = self.box.write("app.pem", key_text(), self.box.top)
-        keys = {"app": f'app_id = {APP}\nprivate_key_file = "{key}"', "token": 'token_env = "LAB_TOKEN"', None: ""}
-        api = "" if self.api == "https://api.github.com" else f'api = "{self.api}"'
-        table = "\n".join(["[github]", api, keys[login], github, config])
+        table = "\n".join([self.table(login), github, config])
         url = f"{self.host}/{self.name}.git" if private else None
         self.server = Server(self.box, table, name=self.name, url=url, **options)
         self.server.env["LAB_TOKEN"] = TOKEN

@@ -18,7 +18,7 @@ import sys
 import tarfile
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from textwrap import dedent
 
@@ -163,7 +163,12 @@ class Cluster:
         for number, (node, address) in enumerate(NODES.items()):
             (folder / node / "cni").mkdir(parents=True)
             ranges = [[{"subnet": f"{address.removesuffix('1')}0/24", "gateway": address}]]
-            bridge = {"type": "bridge", "bridge": node, "ipam": {"type": "host-local", "ranges": ranges}}
+            routes = [{"dst": "10.77.0.0/16", "gw": address}]  # so that every pod reaches a stand-in on east's address
+            bridge = {
+                "type": "bridge",
+                "bridge": node,
+                "ipam": {"type": "host-local", "ranges": ranges, "routes": routes},
+            }
             network = {"cniVersion": "1.0.0", "name": node, "plugins": [bridge]}
             (folder / node / "cni/pods.conflist").write_text(json.dumps(network))
             settings = _CONTAINERD.format(pause=PAUSE, prefix=PREFIX, folder=folder / node)
@@ -205,19 +210,33 @@ class Cluster:
             print(line, file=self._holder.stdin, flush=True)
             assert self._holder.stdout.readline(), (self.folder / "holder.log").read_text()
 
-    def _forward_to_api(self):
+    def network(self):
+        """Move this thread, and all that it starts, into the cluster's network."""
+        return entered(f"/proc/{self._holder.pid}/ns/net")
+
+    @contextmanager
+    def reached_from_here(self):
+        """Make `url` lead to the API server from this thread's network namespace too."""
+        with socket.create_server(self._listener.getsockname()) as listener:
+            threading.Thread(target=self._forward_to_api, args=(listener,), daemon=True).start()
+            try:
+                yield
+            finally:
+                listener.shutdown(socket.SHUT_RDWR)
+
+    def _forward_to_api(self, listener):
         def connect(connection):
             with socket.create_connection(("127.0.0.1", 6443)) as inside:
                 for end in (connection, inside):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 relay.join(connection, inside)
 
-        with entered(f"/proc/{self._holder.pid}/ns/net"), suppress(OSError):
-            relay.serve(self._listener, connect)
+        with self.network(), suppress(OSError):
+            relay.serve(listener, connect)
 
     def _boot(self):
         self.do("storage", *(f"node {node} {address}" for node, address in NODES.items()), "api")
-        threading.Thread(target=self._forward_to_api, daemon=True).start()
+        threading.Thread(target=self._forward_to_api, args=(self._listener,), daemon=True).start()
         layers = {PAUSE: _pause, SMALL: images.small, FULL: images.full}
         for name, fill in layers.items():
             command = ["/catatonit", "-P"] if name == PAUSE else ["sh"]

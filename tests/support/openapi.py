@@ -124,6 +124,8 @@ class Operation:
     def body(self, value):
         if "requestBody" not in self._spec:
             return _unexpected_body(value)
+        if value is None and not self._spec["requestBody"].get("required"):
+            return []
         return _errors(_strict(self._spec["requestBody"]["content"]["application/json"]["schema"]), value)
 
     def filled(self, status, given):

@@ -30,9 +30,9 @@ real_runner.Handler.protocol_version = "HTTP/1.1"
 real_runner.main()
 """
 # GitHub's service turns these on for every job.
-_FEATURES = ("DistributedTask.EnhancedAnnotations", "DistributedTask.UseContainerPathForTemplate")
+FEATURES = ("DistributedTask.EnhancedAnnotations", "DistributedTask.UseContainerPathForTemplate")
 # The runner is started for one short job, so optimising its code costs more than it saves.
-_QUICK_START = {"DOTNET_TC_CallCounting": "0", "DOTNET_EnableWriteXorExecute": "0", "DOTNET_EnableDiagnostics": "0"}
+QUICK_START = {"DOTNET_TC_CallCounting": "0", "DOTNET_EnableWriteXorExecute": "0", "DOTNET_EnableDiagnostics": "0"}
 
 needs_real_runner = pytest.mark.skipif(
     not (RUNNER.is_dir() and SHARED.is_dir() and find_node(20) and os.geteuid() == 0),
@@ -56,11 +56,11 @@ class RealJob:
         self._result, self._messages = (box.top / f"runner-{len(box.started)}.{kind}" for kind in ("json", "log"))
         command = [*(box.launcher or OWN_NETWORK), sys.executable, "-B", "-c", _TOOL]
         command += [runner, workflow, box.repo, "--node", find_node(20), "--actions", box.top / "remotes", *options]
-        command += (f"--flag={feature}=true" for feature in _FEATURES)
+        command += (f"--flag={feature}=true" for feature in FEATURES)
         with self._result.open("w") as result, self._messages.open("w") as messages:
             self.process = subprocess.Popen(
                 command,
-                env=box.env | _QUICK_START,
+                env=box.env | QUICK_START,
                 stdin=subprocess.DEVNULL,
                 stdout=result,
                 stderr=messages,
