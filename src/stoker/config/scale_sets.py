@@ -11,6 +11,11 @@ ForkRule: TypeAlias = bool | Literal["own-workflows"]
 workflow is the repository's own, as with `pull_request_target`."""
 
 
+def name_of_runner(label: str) -> str:
+    """Return what a scale set's runner is called until it has a job, and in its lease even afterwards."""
+    return f"a runner for {label}"
+
+
 class ScaleSetConfig(ConfigTable, frozen=True):
     """One `runs-on` label for which the service starts GitHub's own runners."""
 

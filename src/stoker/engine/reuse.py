@@ -18,6 +18,9 @@ def reusable_jobs(store: Store, request: RunRequest, workflow: Workflow) -> list
 def check_reuse(store: Store, request: RunRequest, workflow: Workflow) -> None:
     """Raise StokerError unless the run to reuse has a result for every job that the named ones need."""
     earlier = store.runs.get(request.reuse)
+    if earlier.on_github_runners:
+        message = f"--reuse: run {earlier.id} ran on GitHub's runners, so GitHub has its outputs and artifacts"
+        raise StokerError(message, "name a run of 'stoker run', or leave --reuse out")
     if (earlier.project, earlier.file) != (request.project, workflow.file):
         other = earlier.file if earlier.project == request.project else earlier.project
         raise StokerError(f"--reuse: run {earlier.id} is of {other}", f"name a run of {workflow.file}")

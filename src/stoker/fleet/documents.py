@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
+from stoker.config.scale_sets import name_of_runner
 from stoker.fleet.fleet import FleetMachine
 from stoker.gpu.leasing.states import MAX_HOLDER_NAME, GpuState
 from stoker.gpu.status import GpuDocument, QuarantineDocument, gpu_document
@@ -35,10 +36,13 @@ class FleetJob(Struct):
     job_id: Annotated[int | None, Meta(description="Null if the job is not in this store.")]
     user: str
     since: Annotated[str | None, Meta(description="When it started or, if it waits, when it was queued.")]
+    scale_set: Annotated[str | None, Meta(description="Its label, if it is one of GitHub's own runners.")]
 
     @property
     def as_holder(self) -> tuple[int | None, str]:
-        """The run and the name by which a machine knows the job."""
+        """The run and the name by which a machine knows the job. The runners of one scale set are all alike there."""
+        if self.scale_set:
+            return None, name_of_runner(self.scale_set)[:MAX_HOLDER_NAME]
         return self.run, self.name[:MAX_HOLDER_NAME]
 
 
@@ -71,7 +75,10 @@ class Machine(Struct):
     def job_on(self, gpu: FleetGpu) -> RunningJob | None:
         """Return the job of this store's that holds the GPU."""
         holder = (gpu.holder.run, gpu.holder.job) if gpu.holder else None
-        return next((job for job in self.jobs if job.as_holder == holder), None)
+        for job in self.jobs:
+            if (holder and gpu.id in job.gpus) if job.scale_set else job.as_holder == holder:
+                return job
+        return None
 
     @property
     def jobs_without_known_gpus(self) -> list[RunningJob]:
@@ -116,8 +123,13 @@ def _machine(machine: FleetMachine, withdrawals: Sequence[Withdrawal], jobs: lis
     return document
 
 
+def _scale_set(job: JobRecord, run: RunRecord) -> str | None:
+    return job.labels[0] if run.on_github_runners else None
+
+
 def _running_job(job: JobRecord, run: RunRecord) -> RunningJob:
-    return RunningJob(job.name, run.project, run.id, job.id, run.actor, timestamp(job.started_at), job.gpus)
+    since = timestamp(job.started_at)
+    return RunningJob(job.name, run.project, run.id, job.id, run.actor, since, _scale_set(job, run), job.gpus)
 
 
 def _in_host_queues(machines: Sequence[FleetMachine], stored: list[WaitingJob]) -> Iterator[WaitingJob]:
@@ -125,7 +137,7 @@ def _in_host_queues(machines: Sequence[FleetMachine], stored: list[WaitingJob]) 
     for _, status in machines:
         for entry in status.queue:
             holder, request = entry.holder, entry.request
-            if own := next((job for job in stored if job.as_holder == (holder.run, holder.job)), None):
+            if own := next((job for job in stored if job.as_holder == (holder.run or None, holder.job)), None):
                 stored.remove(own)
                 own.machine = status.name
             waits_for = request.need.describe()
@@ -135,6 +147,7 @@ def _in_host_queues(machines: Sequence[FleetMachine], stored: list[WaitingJob]) 
                 None,
                 None,
                 holder.user,
+                None,
                 None,
                 request.priority,
                 waits_for,
@@ -166,6 +179,7 @@ def _queue(store: Store, machines: Sequence[FleetMachine]) -> list[WaitingJob]:
             job.id,
             run.actor,
             timestamp(job.queued_at),
+            _scale_set(job, run),
             priority,
             job.reason or "its turn",
             None,

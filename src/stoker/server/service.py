@@ -31,6 +31,7 @@ from stoker.server.github.integration import GitHubIntegration
 from stoker.server.repositories.repository import Repositories
 from stoker.server.runs.launcher import RunLauncher
 from stoker.server.runs.operations import RunOperations
+from stoker.server.scale_sets.follow_ups import follow_up_tasks
 from stoker.server.scale_sets.manager import ScaleSets
 from stoker.server.scale_sets.records import RunnerRecords
 from stoker.server.store_monitor import StoreMonitor
@@ -91,6 +92,7 @@ class Service:
         alert_urls: Mapping[str, str],
     ) -> None:
         self._database = store.database
+        self._has_own_runs = bool(settings.repos or settings.scale_sets)
         self._store_monitor = store_monitor
         self.event_queue = EventQueue(store.database, settings.repos)
         self.inbox = WebhookInbox(store, self.event_queue, store_monitor)
@@ -115,6 +117,7 @@ class Service:
             EngineConfig(store, settings, self.fleet, observer, owner, journal, policy, self.repositories.sources)
         )
         self.scale_sets = ScaleSets(self.engine.config, RunnerRecords(store, settings, observer.run_changed), access)
+        self._follow_up_tasks = partial(follow_up_tasks, store, settings, access)
 
         launcher = RunLauncher(store, self.engine, publisher)
         self.run_actions = RunOperations(store, self.engine, self.repositories, launcher)
@@ -144,6 +147,7 @@ class Service:
         tasks = [
             self.engine.serve(),
             self.scale_sets.run(),
+            *self._follow_up_tasks(),
             self._store_monitor.run(),
             restart_on_failure("storing webhooks", self.inbox.run),
             restart_on_failure("auto-quarantine", self._quarantine.run),
@@ -153,7 +157,7 @@ class Service:
             restart_on_failure("watching benchmarks for alerts", self._alerts.watch_benchmarks),
             *(restart_on_failure("sending alerts", sender.run) for sender in self._alert_senders),
         ]
-        if self.repositories:  # without any, the service only shows the user's own runs, and must delete none
+        if self._has_own_runs:  # otherwise the service only shows the user's own runs, and must delete none
             tasks.append(restart_on_failure("retention", self._retention.run))
         tasks += (consumer.run() for consumer in self._consumers)
         for name, repository in self.repositories.items():

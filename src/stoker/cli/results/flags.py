@@ -168,6 +168,7 @@ def find_repository(store: Store | None, project: str) -> tuple[Path | None, str
     here = None
     with suppress(GitError):  # a repository that cannot be read is no reason to withhold the statistics
         here = find_project() if root else None
+    stored_branch = default_branch(store.database, project, otherwise="") if store else ""
     if store and (clone := clone_folder(store.home, project)).joinpath(".git").is_dir():
-        return (root if here and here.key == project else clone), default_branch(store.database, project)
-    return (root, _known_default_branch(here.tree)) if here else (None, "")
+        return (root if here and here.key == project else clone), stored_branch or "main"
+    return (root, stored_branch or _known_default_branch(here.tree)) if here else (None, stored_branch)

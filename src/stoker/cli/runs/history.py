@@ -47,7 +47,7 @@ def runs(everywhere: bool, limit: int | None, as_json: bool) -> None:
     """List runs, newest first."""
     with Store(home()) as store:
         project = None if everywhere else project_filter(store)
-        found = store.runs.latest(project, limit or (1000 if as_json else 20))
+        found = store.runs.latest(project, limit or (1000 if as_json else 20), with_holding=True)
         if as_json:
             output.print_json({"runs": [documents.run_document(store, run, {}) for run in found]})
             return
@@ -57,6 +57,14 @@ def runs(everywhere: bool, limit: int | None, as_json: bool) -> None:
     rows = [list(map(dim, titles)), *(_run_row(run, project is None) for run in found)]
     nothing = "This project has no runs yet." if project else "There are no runs yet."
     output.echo(output.table(rows) if found else nothing)
+
+
+def _about(run: RunRecord) -> Iterator[str]:
+    if not run.is_holding:
+        commit = f" on {run.ref} at {run.sha[:12]}" if run.sha else ""
+        yield one_line(f"{run.file}, {run.event}{commit}, attempt {run.attempt}")
+    if run.url:
+        yield f"These are its jobs on Stoker's machines. The whole run is at {run.url}"
 
 
 def _job_lines(store: Store, job: JobRecord, cause: "FailureCause | None") -> Iterator[str]:
@@ -110,7 +118,7 @@ def show(run_id: int | None, replaced: bool, as_json: bool) -> None:
             output.print_json(details)
             return
         lines = [summary.headline(run, [job for job in jobs if job.current])]
-        lines.append(dim(f"{run.file}, {run.event} on {run.ref} at {run.sha[:12]}, attempt {run.attempt}"))
+        lines += map(dim, _about(run))
         lines += (
             line
             for job in (jobs if replaced else summary.with_retried(store, run, jobs))
@@ -132,20 +140,24 @@ def cancel(run_id: int | None, force: bool, as_json: bool) -> None:
     with Store(home()) as store:
         if run_id is None:
             project = project_filter(store)
-            active = [run.id for run in store.runs.unfinished() if project in (None, run.project)]
+            unfinished = (run for run in store.runs.unfinished() if not run.is_holding)
+            active = [run.id for run in unfinished if project in (None, run.project)]
             if len(active) != 1:
                 hint = f"name one: {', '.join(map(str, active))}" if active else "'stoker runs --all' lists all runs"
                 raise StokerError(f"{plural(len(active), 'run')} of this project are in progress", hint)
             run_id = active[0]
         run = store.runs.get(run_id)
         reason, note = "it was cancelled with 'stoker cancel'", CancelNote(store.work_folder, run.id, run.attempt)
-        note.write(Cancel(reason, force))
+        if not run.on_github_runners:  # a runner's supervisor knows of no run
+            note.write(Cancel(reason, force))
         if not (requested := store.runs.request_cancel(run.id, reason, force)):
             note.remove()
     if as_json:
         output.print_json({"id": run.id, "cancelling": requested})
     else:
         output.echo(f"Cancelling run {run.id}." if requested else f"Run {run.id} has already ended.")
+    if run.url:
+        output.note(f"this reaches only the jobs that run on Stoker's machines now; cancel the whole run at {run.url}")
 
 
 @click.command()

@@ -51,7 +51,7 @@ def _check_filters(store: Store, jobs: list[JobRecord], patterns: tuple[str, ...
     """Raise StokerError if a job pattern or the step number matches nothing."""
     for pattern in patterns:
         if not any(job_matches(job, pattern) for job in jobs):
-            raise StokerError(f"there is no job '{pattern}'", suggest(pattern, (job.path for job in jobs)))
+            raise StokerError(f"there is no job '{pattern}'", suggest(pattern, (job.path or job.name for job in jobs)))
     if number and not any(step.number == number for job in jobs for step in store.runs.steps(job.id)):
         raise StokerError(f"there is no step {number}", "'stoker show' numbers the steps")
 
@@ -103,6 +103,8 @@ def logs(
             store.cancel_abandoned_runs()
             runs = [store.runs.get(run.id) for run in runs]
         _check_filters(store, all_jobs, patterns, number)
+        if runs[0].url:
+            output.note(f"GitHub has the whole logs of this run: {runs[0].url}")
         if as_json:
             entries = [
                 {"run": job.run, "job": job.path, "name": job.name, "step": step.number, "step_name": step.name}

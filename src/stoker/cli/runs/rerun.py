@@ -86,6 +86,7 @@ def rerun(fork_server: ForkServer | None, /, run_id: int | None, failed: bool, *
             if flags.as_json:
                 output.print_json({"runs": []})
             return 0
+        runs[0].check_may_be_repeated()
         if ServedRuns(store.database).get(runs[0].id):
             if secrets:
                 raise StokerError(f"run {runs[0].id} is the server's, and takes stored secrets", "see 'stoker secret'")

@@ -120,21 +120,35 @@ class HistoryImporter:
             return True  # it was deleted since it was listed
         if any(job.run_attempt > run.run_attempt for job in listed_jobs):
             return False
-        jobs = executed_jobs(listed_jobs)
-        observations = {job.id: self._find_or_make_observation(run, job) for job in jobs}
-        new_jobs = [job for job in jobs if not observations[job.id].id]
-        with self._store.database.transaction():
-            for job in new_jobs:
-                self._store.observations.save(observations[job.id])
-            for job in jobs:
-                self._imports.set_runner(observations[job.id].id, runner_use(run, job))
-            self._imports.set_run(run.id, run.created_at.timestamp(), run.run_attempt)
-        self.counts.jobs += len(new_jobs)
+        executed = executed_jobs(listed_jobs)
+        observations = self._store_jobs(run, executed)
         if artifacts:
+            jobs = [job for job in executed if job.id in observations]
             artifacts.import_artifacts(run, wanted_artifacts, jobs, observations)
             if not artifacts.stopped:
                 self._imports.set_run(run.id, run.created_at.timestamp(), run.run_attempt, artifacts.filter.key)
         return True
+
+    def _store_jobs(self, run: GitHubRun, jobs: list[GitHubJob]) -> dict[int, JobObservation]:
+        """Return the jobs' observations, by GitHub's ids.
+
+        A job that ran on a runner of Stoker's keeps the one that it has. It has none if it is no evidence.
+        """
+        made = {job.id: self._find_or_make_observation(run, job) for job in jobs}
+        observations = {}
+        with self._store.database.transaction():
+            for job in jobs:
+                if source := self._imports.own_source(run.id, job.id, job.name, job.run_attempt):
+                    if own := self._store.observations.find(self._project, source):
+                        observations[job.id] = own
+                    continue
+                observation = observations[job.id] = made[job.id]
+                if not observation.id:
+                    self._store.observations.save(observation)
+                    self.counts.jobs += 1
+                self._imports.set_runner(observation.id, runner_use(run, job))
+            self._imports.set_run(run.id, run.created_at.timestamp(), run.run_attempt)
+        return observations
 
     def _find_or_make_observation(self, run: GitHubRun, job: GitHubJob) -> JobObservation:
         if stored := self._store.observations.find(self._project, source_id(job)):

@@ -60,7 +60,9 @@ class AlertMonitor:
         is_wanted = run.conclusion == "failure" and self._webhooks("default-branch-failure")
         if is_wanted and is_default_branch_run(self._store, run):
             failed = [job for job in self._store.runs.jobs(run.id) if job.failed and not job.forgiven]
-            self._report_event("default-branch-failure", messages.default_branch_failure(run, failed))
+            # On GitHub's runners, a failure of an earlier attempt stands until its job has had its turn in this one.
+            if not run.on_github_runners or any(job.attempt == run.attempt for job in failed):
+                self._report_event("default-branch-failure", messages.default_branch_failure(run, failed))
 
     def _find_regressions(self, run: RunRecord) -> list[Question]:
         with Store(self._store.home) as store:

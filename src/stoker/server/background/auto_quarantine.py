@@ -21,6 +21,8 @@ class AutoQuarantine:
         self._home = home
         self._settings = settings
         self._failed_runs: asyncio.Queue[RunRecord] = asyncio.Queue()
+        self._judged_jobs: set[int] = set()
+        """A run on GitHub's runners can end several times, and must not quarantine a GPU again that was released."""
 
     def run_changed(self, run: RunRecord) -> None:
         if run.conclusion == "failure" and not run.bisection and self._settings.verdicts.quarantine:
@@ -28,8 +30,10 @@ class AutoQuarantine:
 
     def _find_gpu_causes(self, run: RunRecord) -> list[FailureCause]:
         with Store(self._home) as store:
-            failed = (job.id for job in store.runs.jobs(run.id) if job.failed and not job.machine_fault)
-            return [cause for cause in likely_causes(store, run.project, failed).values() if cause.boards]
+            failed = {job.id for job in store.runs.jobs(run.id) if job.failed and not job.machine_fault}
+            failed -= self._judged_jobs
+            self._judged_jobs |= failed
+            return [cause for cause in likely_causes(store, run.project, sorted(failed)).values() if cause.boards]
 
     async def run(self) -> None:
         while run := await self._failed_runs.get():

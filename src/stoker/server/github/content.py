@@ -19,10 +19,11 @@ from stoker.wording import format_duration, one_line, plural
 
 MAX_TEXT = 65_535
 MAX_ANNOTATIONS = 500
+MACHINE_VERDICT = "The machine's fault, not the code's."
 _SHOWN_FAILURES = 25
 _LAST_LINES = 30
 _MAX_VERDICT = 4000
-_STATE_LABELS = {
+STATE_LABELS = {
     "queued": "Queued",
     "in_progress": "Running",
     "success": "Passed",
@@ -63,7 +64,7 @@ def _summary(entry: OutboxEntry, run: RunRecord, url: str, parts: list[str]) -> 
 
 
 def _run_content(entry: OutboxEntry, run: RunRecord, base_url: str) -> ReportContent:
-    url, title, parts = f"{base_url}/runs/{run.id}", _STATE_LABELS[entry.state], []
+    url, title, parts = f"{base_url}/runs/{run.id}", STATE_LABELS[entry.state], []
     if entry.kind == "approval":
         parts = [f"This code comes from a fork. **Approve** runs {code(run.file)} on commit {entry.sha}, and no other."]
     elif run.attempt == entry.attempt and run.reason:
@@ -71,7 +72,7 @@ def _run_content(entry: OutboxEntry, run: RunRecord, base_url: str) -> ReportCon
     return ReportContent(state=entry.state, title=title, url=url, summary=_summary(entry, run, url, parts))
 
 
-def _format_test_counts(tally: JobTally) -> str:
+def format_test_counts(tally: JobTally) -> str:
     failed = sum(not tally.passes[test] for test in tally.failures)
     numbers = {
         "failed": failed,
@@ -101,7 +102,7 @@ def _log_excerpt(store: Store, job: JobRecord) -> str:
 def _verdict(store: Store, run: RunRecord, job: JobRecord, url: str) -> str:
     """Return the job's verdict as Markdown, with a link to the line that it quotes."""
     if job.machine_fault:
-        return "The machine's fault, not the code's."
+        return MACHINE_VERDICT
     cause = likely_causes(store, run.project, [job.id]).get(job.id)
     if cause is None:
         return ""
@@ -119,9 +120,9 @@ def _job_content(store: Store, entry: OutboxEntry, run: RunRecord, base_url: str
     if entry.kind == "approval":
         request = f"**Approve** lets this job use the environment {code(job.environment)} on {code(run.ref)}."
         return ReportContent(
-            state=entry.state, title=_STATE_LABELS[entry.state], url=url, summary=_summary(entry, run, url, [request])
+            state=entry.state, title=STATE_LABELS[entry.state], url=url, summary=_summary(entry, run, url, [request])
         )
-    title = _STATE_LABELS[state]
+    title = STATE_LABELS[state]
     parts = []
     if job.started_at:
         gpus = f" with {plural(len(job.gpus), 'GPU')} ({code(job.hardware)})" if job.gpus else ""
@@ -138,7 +139,7 @@ def _job_content(store: Store, entry: OutboxEntry, run: RunRecord, base_url: str
         title += " (the machine's fault)"
     if job.forgiven:
         title += " (continue-on-error)"
-    tests = _format_test_counts(tally)
+    tests = format_test_counts(tally)
     if tally.failures or (tests and not job.reason):
         title += f"; tests: {tests}"
     elif one_line(job.reason) and not job.timed_out:
@@ -176,7 +177,7 @@ def minimal_content(entry: OutboxEntry, state: str, base_url: str, reason: str) 
     """Return a report with only the state and a link, for when the full one cannot be built or sent."""
     url = f"{base_url}/jobs/{entry.job}" if entry.job else f"{base_url}/runs/{entry.run}"
     return ReportContent(
-        state=state, title=_STATE_LABELS[state], url=url, summary=escape(f"See Stoker for the details. {reason}")
+        state=state, title=STATE_LABELS[state], url=url, summary=escape(f"See Stoker for the details. {reason}")
     )
 
 

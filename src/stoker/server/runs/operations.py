@@ -40,6 +40,7 @@ class RunOperations:
 
     async def rerun(self, run_id: int, actor: str, failed_only: bool) -> RunRecord:
         run = self._store.runs.get(run_id)
+        run.check_may_be_repeated()
         if not self._served_runs.get(run.id):
             raise StokerError(f"run {run.id} was started by a command", f"repeat it there: stoker rerun {run.id}")
         if run.status != "completed":

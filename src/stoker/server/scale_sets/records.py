@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from stoker.config.scale_sets import name_of_runner
 from stoker.config.settings import Settings
 from stoker.engine.engine import MAX_COMMIT_MESSAGE
 from stoker.engine.outcomes import complete_job, record_results
@@ -20,9 +21,12 @@ from stoker.errors import StokerError
 from stoker.protocol.events import Annotation, Finished
 from stoker.protocol.github_runner import GitHubJob
 from stoker.results.environment import Environment
+from stoker.server.scale_sets.follow_ups import queue_follow_ups
 from stoker.store.history.github_runs import GitHubRunStore
 from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.results.imports import ImportProgress
 from stoker.store.scheduling.owners import SERVICE_OWNER
+from stoker.store.service.repositories import RepositoryState
 from stoker.store.store import Store
 
 
@@ -31,7 +35,8 @@ def _describe_run(run: RunRecord, found: GitHubJob) -> None:
     run.file, run.event, run.number = found.file or run.file, found.event or run.event, found.run_number
     run.workflow = found.workflow or run.file.rpartition("/")[2] or "GitHub Actions"
     run.ref, run.branch, run.sha, run.origin = found.ref, found.branch, found.sha, found.origin
-    run.actor, run.author, run.pull_title = found.actor, found.author, found.pull_title
+    run.actor, run.author = found.actor, found.author
+    run.pull_request, run.pull_title = found.pull_request, found.pull_title
     run.commit_message = found.commit_message[:MAX_COMMIT_MESSAGE]
 
 
@@ -46,7 +51,7 @@ class RunnerRecords:
 
     def new_job(self, label: str, owner_name: str) -> JobRecord:
         """Store a queued job for a runner that has no job yet. `owner_name` is an organisation or a repository."""
-        project, name = owner_name.lower(), f"Runner for {label}"
+        project, name = owner_name.lower(), name_of_runner(label)
         with self._store.database.transaction():
             run = self._github_runs.find_holding_run(project, label) or self._create_holding_run(project, label)
             job = JobRecord(run=run.id, attempt=1, key="", path="", name=name, labels=(label,))
@@ -108,6 +113,10 @@ class RunnerRecords:
                 self._store.runs.add_annotation(job.id, Annotation(0, "warning", problem))
             if run.sha and not refused:
                 record_results(self._store, self._settings, run, self._commit_facts(run), job, outcome, (), environment)
+            if not run.is_holding:
+                ImportProgress(self._store.database, run.project).add_own_job(run, job)
+            if not (run.is_holding or refused):
+                queue_follow_ups(self._store, self._settings, run, job)
             self._update(run)
 
     def run_of(self, job: JobRecord) -> RunRecord:
@@ -115,7 +124,12 @@ class RunnerRecords:
 
     def cancel_requests(self) -> list[tuple[int, str, bool]]:
         """Return the id of each run that is to be cancelled, the reason, and whether to use force."""
-        return self._store.runs.cancel_requests(SERVICE_OWNER, on_github_runners=True)
+        requests = self._store.runs.cancel_requests(SERVICE_OWNER, on_github_runners=True)
+        for run_id, reason, _ in requests:
+            if not (run := self._store.runs.get(run_id)).is_cancelling:
+                run.reason = reason
+                self._store.runs.save(run)
+        return requests
 
     def _has_ended(self, job: JobRecord) -> bool:
         stored = self._store.runs.find_job(job.id)
@@ -153,6 +167,8 @@ class RunnerRecords:
             self._store.runs.replace_request(run.id, msgspec.json.encode(found))
             if run.file:
                 self._store.runs.list_workflow(run)
+            if found.default_branch:
+                RepositoryState(self._store.database, project).set_default_branch(found.default_branch)
         return run
 
     def _likely_attempt(self, run: RunRecord, name: str) -> int:

@@ -29,7 +29,8 @@ class CommitChange(Struct, frozen=True):
 
 
 def _repository_folder(store: Store, run: RunRecord) -> Path:
-    return Path(store.runs.request_value(run.id, "$.folder"))
+    """A run on GitHub's runners has none, but the current folder may be a checkout that has its commit."""
+    return Path(store.runs.request_value(run.id, "$.folder") or ".")
 
 
 def _below_snapshot(store: Store, run: RunRecord, side: Side) -> tuple[str, list[CommitChange]]:
@@ -56,6 +57,8 @@ def _log(git: Git, side: Side, commit: str, without: str) -> list[CommitChange]:
 
 def commits_between(store: Store, before: RunRecord, after: RunRecord) -> list[CommitChange] | None:
     """Return the commits, newest first on each side, or None if neither run's repository has both."""
+    if not (before.sha and after.sha):
+        return None
     if before.sha == after.sha:
         return []
     old, old_snapshot = _below_snapshot(store, before, "removed")

@@ -158,7 +158,9 @@ class _Comparison:
         before, after = (side.run for side in self._sides)
         commits = commits_between(self._store, before, after)
         self.diff.commits = commits or []
-        if commits is None:
+        if not (before.sha and after.sha):
+            self.diff.notes.append("No commits are listed, since GitHub's runner has not named that of each run.")
+        elif commits is None:
             self.diff.notes.append(
                 f"The commits between {before.sha[:12]} and {after.sha[:12]} are not listed, since neither run's "
                 "repository has both."

@@ -65,6 +65,7 @@ class JobDocument(Struct, kw_only=True, omit_defaults=True):
     internal_error: Annotated[bool, Meta(description="A bug in Stoker failed the job.")]
     runs_on: list[str]
     continued_on_error: bool
+    github_job: Annotated[int | None, Meta(description="GitHub's id for a job that ran on its runner, if known.")]
 
 
 class RunDocument(Struct):
@@ -93,6 +94,9 @@ class RunDocument(Struct):
     inputs: dict[str, Any]
     repeated_by: Annotated[str, Meta(description="Who started this attempt, if it is not the first.")]
     is_cancelling: Annotated[bool, Meta(description="It was cancelled, and some of its jobs have not ended yet.")]
+    on_github_runners: Annotated[bool, Meta(description="GitHub drives it. `jobs` has those that ran here.")]
+    github_run: Annotated[int | None, Meta(description="GitHub's id. Null too if it holds runners that have no job.")]
+    url: Annotated[str, Meta(description="Its page on GitHub, if it has `github_run`.")]
 
 
 class GpuUsage(Struct):
@@ -246,6 +250,7 @@ def job_document(job: JobRecord, cause: FailureCause | None = None) -> JobDocume
         likely_cause=convert(cause, LikelyCause, from_attributes=True) if cause else None,
         runs_on=list(job.labels),
         continued_on_error=job.forgiven,
+        github_job=job.github_job or None,
     )
 
 
@@ -254,7 +259,7 @@ def run_document(store: Store, run: RunRecord, causes: Mapping[int, FailureCause
     jobs = [job_document(job, causes.get(job.id)) for job in store.runs.jobs(run.id)]
     retried = [job_document(job, causes.get(job.id)) for job in store.runs.retried_jobs(run)]
     inputs = store.runs.inputs(run.id)
-    return _from_record(RunDocument, run, inputs=inputs, jobs=jobs, retried=retried)
+    return _from_record(RunDocument, run, inputs=inputs, jobs=jobs, retried=retried, github_run=run.github_run or None)
 
 
 def artifact_document(artifact: ArtifactRecord) -> ArtifactDocument:

@@ -69,7 +69,7 @@ class GitHubRunStore:
 
     def find_holding_run(self, project: str, label: str) -> RunRecord | None:
         is_holding = "on_github_runners AND github_run = 0 AND project = ? AND workflow = ?"
-        is_open = "(status != 'completed' OR created_at > ?)"
+        is_open = "(status != 'completed' OR created_at > ?) AND cancel_reason IS NULL"
         found = self._runs.select(f"{is_holding} AND {is_open}", project, label, time.time() - _HOLDING_SECONDS)
         return found[-1] if found else None
 
@@ -97,11 +97,10 @@ class GitHubRunStore:
         if not run.is_holding:
             run.created_at = min(job.queued_at for job in current if job.attempt == run.attempt)
         if all(job.status == "completed" for job in jobs):
-            run.status, run.conclusion = "completed", _conclusion(current)
+            run.status, run.conclusion, run.reason = "completed", _conclusion(current), ""
             run.finished_at = max(job.finished_at or 0 for job in jobs)
             self._runs.forget_cancel_request(run.id)
         else:
             run.status, run.conclusion, run.finished_at = "in_progress", None, None
-        run.reason = ""
         self._runs.save(run)
         return True

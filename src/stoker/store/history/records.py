@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from stoker.errors import StokerError
 from stoker.expressions.values import Value
 from stoker.gpu.health.records import MachineIdentity
 from stoker.protocol.events import SkipCause, Waiting
@@ -58,6 +59,8 @@ class RunRecord(Struct, kw_only=True):
     """GitHub's id for such a run."""
     url: str = ""
     """Its page on GitHub."""
+    pull_request: int = 0
+    """The number of its pull request. `ServedRun` has that of the service's own runs."""
     held: bool = False
     """The run is waiting for approval."""
     status: RunStatus = "queued"
@@ -80,6 +83,17 @@ class RunRecord(Struct, kw_only=True):
     def job_url(self, job: "JobRecord") -> str:
         """Return a job's page on GitHub, or else the run's. It is empty unless the job ran on GitHub's runner."""
         return f"{self.url}/job/{job.github_job}" if job.github_job else self.url
+
+    @property
+    def numbered_name(self) -> str:
+        """The workflow and the run's number. GitHub's number is unknown until one of the run's jobs has begun."""
+        return f"{self.workflow} #{self.number}" if self.number or not self.on_github_runners else self.workflow
+
+    def check_may_be_repeated(self) -> None:
+        if self.is_holding:
+            raise StokerError(f"run {self.id} only holds runners that got no job", "the service starts new ones")
+        if self.on_github_runners:
+            raise StokerError(f"run {self.id} is GitHub's, and only GitHub can repeat it", f"re-run it at {self.url}")
 
     @property
     def is_cancelling(self) -> bool:

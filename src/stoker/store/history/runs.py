@@ -115,9 +115,9 @@ class RunStore:
     def replace_request(self, run_id: int, request: bytes) -> None:
         self._execute("UPDATE requests SET body = ? WHERE run = ?", (request, run_id))
 
-    def latest(self, project: str | None, limit: int) -> list[RunRecord]:
-        """Return runs, newest first, of one project or, if none is named, of all, without tries and holding runs."""
-        newest = f"NOT bisection AND NOT {IS_HOLDING} ORDER BY id DESC LIMIT ?"
+    def latest(self, project: str | None, limit: int, with_holding: bool = False) -> list[RunRecord]:
+        """Return runs, newest first, of one project or, if none is named, of all. Tries are left out."""
+        newest = f"NOT bisection AND ({with_holding} OR NOT {IS_HOLDING}) ORDER BY id DESC LIMIT ?"
         if project is None:
             return self._runs.select(newest, limit)
         return self._runs.select(f"project = ? AND {newest}", project, limit)

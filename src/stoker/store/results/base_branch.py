@@ -24,7 +24,7 @@ def _job_on_base(
     return next(iter(store.observations.select(where, *values)), None)
 
 
-def _job_on_default_branch(store: Store, job: JobObservation, folder: str) -> JobObservation | None:
+def job_on_default_branch(store: Store, job: JobObservation, folder: str) -> JobObservation | None:
     """Return the job's result where its branch left the default branch, or else its last one there.
 
     Later results are left out, since the default branch may have got the failure by merging this branch.
@@ -46,7 +46,7 @@ def compare_with_base(
 
     `branch` and `commit` are the base of a pull request, and `folder` is the run's repository. Each may be empty.
     """
-    base = _job_on_base(store, job, branch, commit) if branch else _job_on_default_branch(store, job, folder)
+    base = _job_on_base(store, job, branch, commit) if branch else job_on_default_branch(store, job, folder)
     if base is None or base.conclusion != "failure" or base.branch == job.branch:
         return None
     branch = base.branch

@@ -6,6 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from stoker.store.database import Database
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.results.observations import source_for_job
 
 
 class ImportedJobRunner(Struct, frozen=True, gc=False):
@@ -37,6 +39,7 @@ def remove_older(database: Database, before: float) -> None:
     with database.transaction():
         database.execute("DELETE FROM imported_runs WHERE time < ?", (before,))
         database.execute("DELETE FROM imported_artifacts WHERE time < ?", (before,))
+        database.execute("DELETE FROM own_github_jobs WHERE time < ?", (before,))
         database.execute("UPDATE imports SET since = max(since, ?)", (before,))
 
 
@@ -80,6 +83,36 @@ class ImportProgress:
     def set_run(self, run: int, time: float, attempt: int, artifacts: str = "") -> None:
         row = (self._project, run, time, attempt, artifacts)
         self._execute("REPLACE INTO imported_runs VALUES (?, ?, ?, ?, ?, 1)", row)
+
+    def add_own_job(self, run: RunRecord, job: JobRecord) -> None:
+        """Record a job that ran on a runner of Stoker's, and remove what an import has stored of it.
+
+        That includes an artifact whose job the import could not tell, if it held only reports that this job has.
+        """
+        row = (job.id, self._project, run.github_run, job.github_job, job.name, job.attempt, job.queued_at)
+        self._execute("REPLACE INTO own_github_jobs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        if not self._execute("SELECT 1 FROM imported_runs WHERE project = ? AND run = ?", row[1:3]).fetchone():
+            return
+        own = "SELECT id FROM observations WHERE project = :project AND source = :source"
+        own_digests = f"SELECT digest FROM reports WHERE observation = ({own})"
+        more = f"SELECT 1 FROM reports WHERE observation = observations.id AND digest NOT IN ({own_digests})"
+        copies = (
+            "source = 'github:' || :github_job",
+            "NOT :github_job AND source GLOB 'github:*' AND job = :name AND attempt = :attempt",
+            f"source GLOB 'github-artifact:*' AND NOT EXISTS ({more})",
+        )
+        values = {"project": self._project, "run": str(run.github_run), "source": source_for_job(job.id)}
+        self._execute(
+            f"DELETE FROM observations WHERE project = :project AND run = :run AND ({' OR '.join(copies)})",
+            {**values, "name": job.name, "github_job": job.github_job, "attempt": job.attempt},
+        )
+
+    def own_source(self, run: int, job: int, name: str, attempt: int) -> str:
+        """Return the `source` of one of GitHub's jobs if it ran on a runner of Stoker's, or else an empty string."""
+        is_same = "github_job = ? OR (NOT github_job AND name = ? AND attempt = ?)"
+        query = f"SELECT job FROM own_github_jobs WHERE project = ? AND github_run = ? AND ({is_same})"
+        row = self._execute(query, (self._project, run, job, name, attempt)).fetchone()
+        return source_for_job(row[0]) if row else ""
 
     def has_artifact(self, artifact: int) -> bool:
         query = "SELECT 1 FROM imported_artifacts WHERE project = ? AND artifact = ?"

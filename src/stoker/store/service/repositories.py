@@ -39,10 +39,10 @@ def clear_fetch_problems(database: Database) -> None:
     database.execute("UPDATE repositories SET problem = '' WHERE problem != ''")
 
 
-def default_branch(database: Database, repository: str) -> str:
-    """Return a repository's default branch, as of the last successful fetch."""
+def default_branch(database: Database, repository: str, otherwise: str = "main") -> str:
+    """Return a repository's default branch, as of the last successful fetch or the last run on GitHub's runners."""
     row = database.execute("SELECT default_branch FROM repositories WHERE name = ?", (repository,)).fetchone()
-    return msgspec.json.decode(row[0], type=str) if row else "main"
+    return msgspec.json.decode(row[0], type=str) if row else otherwise
 
 
 class RepositoryState:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 import msgspec
 from msgspec import Struct
 
-from stoker.store.history.runs import STOPPED_REASON
+from stoker.store.history.runs import IS_HOLDING, STOPPED_REASON
 from stoker.store.store import Store
 
 LEG_NAME = "CASE copy WHEN '' THEN name ELSE replace(name, ' @ ' || copy, '') END"
@@ -26,7 +26,7 @@ SELECT jobs.id, file, {LEG_NAME} AS name, labels, json_array_length(gpus) AS gpu
         WHERE later.run = jobs.run AND later.key = jobs.key AND later.id > jobs.id AND later.conclusion = 'success'
     ) END AS passed_later
 FROM runs CROSS JOIN jobs ON jobs.run = runs.id LEFT JOIN utilisation ON utilisation.job = jobs.id
-WHERE project = :project AND started_at >= :since
+WHERE project = :project AND started_at >= :since AND NOT {IS_HOLDING}
 """
 _IMPORTED_JOBS = """
 SELECT source AS id, workflow AS file, job AS name, coalesce(labels, json_array(hardware)) AS labels, NULL AS gpus,

@@ -13,8 +13,8 @@ from stoker.verdicts.failures.findings import Attribution, BaseComparison, Cause
 from stoker.verdicts.logs.intermittence import FIX_OR_RERUN, may_be_intermittent
 from stoker.wording import plural
 
-_UNKNOWN = "Too little evidence to attribute the failure to the commit, the test or the machine."
-_OPENINGS: dict[CauseKind, str] = {
+UNKNOWN_CAUSE = "Too little evidence to attribute the failure to the commit, the test or the machine."
+OPENINGS: dict[CauseKind, str] = {
     "commit": "Likely the commit.",
     "flaky": "Likely a flaky test.",
     "machine": "Likely the machine.",
@@ -103,7 +103,7 @@ def _opening(failed: FailedJob, attribution: Attribution, kind: CauseKind) -> st
         return "Likely a flaky job."
     if kind == "commit" and failed.changes:
         return "Likely the commit, or else the environment, which changed too."
-    return _OPENINGS[kind]
+    return OPENINGS[kind]
 
 
 def _base_sentence(base: BaseComparison) -> str:
@@ -128,7 +128,7 @@ def _evidence(failed: FailedJob, attribution: Attribution, kind: CauseKind) -> l
     if is_of_a_commit or attribution.kind in (kind, "unknown"):
         sentences.append(attribution.evidence)
     if kind == "unknown" and not attribution.evidence:
-        sentences.append(_UNKNOWN)
+        sentences.append(UNKNOWN_CAUSE)
     if failed.last_pass and (failed.changes or failed.last_pass.unpaired or kind in ("commit", "setup", "unknown")):
         sentences.append(failed.last_pass.sentence)
     if failed.similar_jobs:

@@ -68,7 +68,7 @@ def _render_tab(
         ran_with=describe_environment(environment) if environment else [],
         result=context.store.observations.find(run.project, source_for_job(job.id)),
         links=ResultLinks(run.project),
-        repeat=run.repeat_command(job),
+        repeat=run.repeat_command(job) if job.path else "",
         annotations=context.store.runs.annotations(job.id),
         artifacts=[artifact for artifact in context.store.artifacts.list_all(run.id) if artifact.job == job.id],
         has_reports=bool(observation),

@@ -24,6 +24,8 @@ DAY_CHOICES = ("7", "30", "90", "365")
 _CHARTS_PER_PAGE = 12
 _MATCHES_PER_PAGE = 100
 _LISTED_BISECTIONS = 10
+_LATEST_RUNS = 10
+"""The very latest may be an organisation's, which only holds runners."""
 _REFRESH_SECONDS = 300
 
 
@@ -40,7 +42,7 @@ def select_project(context: RequestContext) -> tuple[list[str], str]:
     """Return the projects that have results, and the one that the query names: by default, that of the last run."""
     known = _projects_with_results(context)
     if not (named := context.text("project")):
-        latest = [run.project for run in context.history.runs(RunFilter(), 1) if run.project in known]
+        latest = [run.project for run in context.history.runs(RunFilter(), _LATEST_RUNS) if run.project in known]
         return known, next(iter(latest + known), "")
     if not (found := [name for name in known if name in (named, named.lower())]):
         raise context.not_found(f"result of '{named}'")

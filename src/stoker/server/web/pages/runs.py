@@ -136,6 +136,8 @@ def _numbered_annotations(context: RequestContext, jobs: set[int]) -> list[tuple
 
 def commit_files(github_url: str, context: RequestContext, run: RunRecord) -> str:
     """Return the address of the files of a run's commit on GitHub, or "" for a run that a command started."""
+    if run.on_github_runners:
+        return f"{github_url}/{run.project}/blob/{run.sha}" if run.sha else ""
     served = ServedRuns(context.store.database).get(run.id)
     return f"{github_url}/{run.project}/blob/{served.head}" if served else ""
 
@@ -146,7 +148,9 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
     run, counted = store.runs.at_attempt(latest, attempt)
     tries = list(map(context.redact_job, store.runs.jobs(run.id, replaced=True)))
     jobs = [job for job in tries if job.id in counted]
-    columns = job_graph.lay_out_columns(job_graph.workflow_outline(store.runs.request(run.id)), jobs)
+    columns = []
+    if not run.on_github_runners:  # only GitHub knows what their jobs need
+        columns = job_graph.lay_out_columns(job_graph.workflow_outline(store.runs.request(run.id)), jobs)
     nodes = [node for column in columns for node in column]
     order = {node.outline.id: index for index, node in enumerate(nodes)}
     rows = [job for job in tries if job.id in counted or job.attempt == attempt]
@@ -158,7 +162,7 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
         run=run,
         latest=latest,
         inputs={} if context.viewer.public else store.runs.inputs(run.id),
-        is_uncommitted=(store.home / "snapshots" / run.sha).is_dir(),
+        is_uncommitted=bool(run.sha) and (store.home / "snapshots" / run.sha).is_dir(),
         columns=columns,
         tally=job_graph.count_states(map(display_state, jobs)),
         counted=counted,
