@@ -4,12 +4,15 @@ import random
 import signal
 import threading
 import time
+import zlib
 
 import pytest
 from support.box import PATIENCE
 from support.github import TOKEN, GitHub, Reply, refusal
 from support.github_history import junit
+from support.runner_records import FAILED, Runners, full, report
 
+from stoker.reports.readers import format_digest
 from stoker.store.maintenance.retention import remove_expired
 from stoker.store.store import Store
 
@@ -256,3 +259,25 @@ def test_blame_names_the_bad_runner_of_an_imported_history(box, github, run_impo
     assert [bad["machine"] for bad in verdicts["bad_machines"]] == ["gpu-2"]
     if with_reports:
         assert "gpu-2" in box.stoker("tests", "--history", "matmul", status=None).out
+
+
+@pytest.mark.parametrize("is_import_first", [False, True])
+def test_a_job_on_a_runner_of_stokers_counts_once(box, github, run_import, stored, is_import_first):
+    run, text = github.run(), junit(test_add=True)
+    by_id, _, refused = (run.job(name, start=400 * n, end=400 * n + 300) for n, name in enumerate(("a", "b", "fork")))
+    run.job("docs", start=1200, end=1500, **HOSTED)
+    run.artifact("reports", {"report.xml": text})
+    run.artifact("copies", {"report.xml": text}, at=5000)
+    own = report(passed=["test_add"])
+    own.digest = format_digest(len(text), zlib.crc32(text.encode()))
+    if is_import_first:
+        run_import()
+    with Store(box.store) as store:
+        runners = Runners(store)
+        runners.run(full("a, renamed", run.id, check_run_id=by_id["id"]), reports=own)
+        runners.run(full("b", run.id))
+        runners.run(full("fork", run.id, check_run_id=refused["id"]), FAILED, refused=True)
+    run_import()
+    found = [(job.job, job.machine, tests) for job, tests in stored()]
+    assert found == [("docs", "", {}), ("a, renamed", "rig-7", {"test_add": (1, 0)}), ("b", "rig-7", {})]
+    assert box.stoker("usage", "--project", "acme/kernels", "--json").json["total"]["jobs"] == 4

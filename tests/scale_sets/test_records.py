@@ -1,11 +1,27 @@
 """The runs, jobs and results that are kept for GitHub's own runners."""
 
+import asyncio
 import time
 
+import msgspec
 import pytest
+from support.box import PATIENCE
 from support.runner_records import FAILED, LOST, PASSED, Runners, full, partial, report
 
+from stoker.config.alerts import AlertConfig
+from stoker.config.settings import Settings
+from stoker.fleet.documents import fleet_document
+from stoker.fleet.fleet import FleetMachine
+from stoker.gpu.leasing.placement import GpuRequest
+from stoker.gpu.leasing.states import GpuState, LeaseHolder, QueueEntry
+from stoker.gpu.model import Gpu
+from stoker.protocol.machine_status import MachineStatus
 from stoker.results.environment import Environment, Inventory
+from stoker.server.alerts.monitor import AlertMonitor
+from stoker.server.scale_sets.manager import runner_spec
+from stoker.store.maintenance import backup
+from stoker.store.maintenance.retention import remove_expired
+from stoker.store.service.alerts import AlertOutbox
 from stoker.store.store import Store
 
 PROJECT = "acme/kernels"
@@ -131,3 +147,65 @@ def test_a_request_to_cancel_goes_to_the_scale_sets_and_spares_later_jobs(store,
     runners.finish(job, FAILED)
     runners.start(full("report"))
     assert runners.records.cancel_requests() == []
+
+
+def test_no_runner_joins_a_holding_run_that_is_being_cancelled(store, runners):
+    idle = runners.start()
+    store.runs.request_cancel(idle.run, "ada asked")
+    assert runners.start().run != idle.run
+
+
+def test_a_failure_and_a_regression_of_the_default_branch_are_each_reported_once(store):
+    alerts = msgspec.convert([{"url_env": "HOOK", "on": ["default-branch-failure", "regression"]}], list[AlertConfig])
+    settings = Settings(alerts=tuple(alerts))
+
+    async def play():
+        for number in range(16):
+            seconds = (1.5 if number >= 10 else 1) + number % 3 / 1000
+            await Runners(store).end(Runners(store).start(full("bench", 685 + number)), reports=report(gemm=seconds))
+        monitor = AlertMonitor(store, settings, None)
+        runners, watching = (
+            Runners(store, settings, monitor.run_changed),
+            asyncio.create_task(monitor.watch_benchmarks()),
+        )
+        for name, outcome, attempt in (("a", FAILED, 1), ("b", FAILED, 1), ("c", PASSED, 1), ("a", PASSED, 2)):
+            await runners.end(runners.start(full(name, run_attempt=attempt)), outcome)
+        await runners.end(runners.start(full(run_id=701, branch="topic", ref="refs/heads/topic")), FAILED)
+        async with asyncio.timeout(PATIENCE):
+            while len(AlertOutbox(store.database).unsent()) < 2:
+                await asyncio.sleep(0.01)
+        watching.cancel()
+
+    asyncio.run(play())
+    failure, regression = sorted(AlertOutbox(store.database).unsent(), key=lambda alert: alert.event)
+    assert failure.message == "GPU tests failed on trunk of acme/kernels, at 07000700: a"
+    assert regression.details["benchmark"] == "gemm"
+
+
+def test_the_fleet_knows_a_runner_by_its_gpu_and_lists_a_waiting_one_once(store, runners):
+    running, waiting = runners.start(full()), runners.records.new_job("gpu", "Acme")
+    spec = runner_spec("gpu", runners.settings.scale_sets["gpu"], runners.settings)
+    holder = LeaseHolder(spec.name, "ci", 1, "token", spec.repository, spec.run_id)
+    states = [GpuState(Gpu(f"GPU-{number}", "", "", "H100", "", ""), "leased", holder) for number in range(2)]
+    status = MachineStatus(
+        name="rig-7", gpu_states=states, queue=[QueueEntry(holder, GpuRequest(spec.runner.requirements))]
+    )
+    document = fleet_document(store, [FleetMachine("local", status)])
+    (machine,) = document.machines
+    assert [job and (job.job_id, job.repository) for job in map(machine.job_on, machine.gpus)] == [
+        (running.id, PROJECT),
+        None,
+    ]
+    assert [(job.job_id, job.machine, job.priority) for job in document.queue] == [(waiting.id, "rig-7", 10)]
+
+
+def test_a_backup_is_restored_with_its_runners_ended_and_retention_removes_them(store, runners, tmp_path):
+    runners.run(full("build"))
+    running, _ = runners.start(full()), runners.start()
+    backup.write(store, tmp_path / "backup.zip")
+    backup.restore(tmp_path / "backup.zip", tmp_path / "restored")
+    with Store(tmp_path / "restored") as restored:
+        assert [run.conclusion for run in all_runs(restored)] == ["cancelled", "cancelled"]
+        assert b"".join(restored.logs.read(running, 0)) == b"Listening for Jobs\n"
+        assert remove_expired(restored, time.time() + 1, 0, 0, 0).runs == 2
+        assert restored.database.execute("SELECT * FROM own_github_jobs").fetchall() == []

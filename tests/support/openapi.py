@@ -75,6 +75,8 @@ def _strict(schema):
 
 def _fill_required(schema, given):
     schema = _resolve(schema)
+    if "discriminator" in schema:
+        return _fill_required(schema["oneOf"][0], given)
     if "properties" in schema and isinstance(given, dict):
         parts = _properties(schema)
         required = {name: _minimal_value(parts[name]) for name in schema.get("required", ()) if name not in given}

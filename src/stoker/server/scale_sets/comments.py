@@ -5,6 +5,7 @@ makes no second one.
 """
 
 import asyncio
+from functools import partial
 
 from msgspec import Struct
 
@@ -39,11 +40,11 @@ class PullRequestComments:
         if not (text := await asyncio.to_thread(self._text, project, pull)):
             return True
         comment = await self._find(project, pull)
-        if comment is None or comment.body != text:
-            method, path = (
-                ("PATCH", f"issues/comments/{comment.id}") if comment else ("POST", f"issues/{pull}/comments")
-            )
-            await self._access.send(project, method, path, {"body": text}, permissions=COMMENT_PERMISSIONS)
+        send = partial(self._access.send, project, body={"body": text}, permissions=COMMENT_PERMISSIONS)
+        if comment is None:
+            await send("POST", f"issues/{pull}/comments")
+        elif comment.body != text:
+            await send("PATCH", f"issues/comments/{comment.id}")
         return True
 
     def _text(self, project: str, pull: int) -> str:

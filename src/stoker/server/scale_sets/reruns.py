@@ -92,9 +92,8 @@ class Reruns:
         self._settle([job for job in lost if not found[job.id]])
         if not (standing := {remote.id: job for job in lost if (remote := found[job.id])}):
             return
-        failed = {
-            one.id for one in listed if one.run_attempt == attempt and one.conclusion not in _HARMLESS_CONCLUSIONS
-        }
+        latest = (one for one in listed if one.run_attempt == attempt)
+        failed = {one.id for one in latest if one.conclusion not in _HARMLESS_CONCLUSIONS}
         if len(standing) > 1 and failed == standing.keys():
             path, asked = f"actions/runs/{run.github_run}/rerun-failed-jobs", list(standing.values())
         else:

@@ -1,0 +1,100 @@
+"""With `comment`, one comment on a pull request gives the verdicts on its newest commit."""
+
+from contextlib import contextmanager
+
+import pytest
+from support.follow_ups import follow_up_bench
+from support.github import Reply
+from support.github_api import BOT
+from support.runner_records import FAILED, LOST, PASSED, full, report
+
+from stoker.results.environment import Environment, Inventory
+from stoker.server.scale_sets.comment_text import MARKER, comment_text
+from stoker.server.scale_sets.comments import PullRequestComments
+from stoker.server.scale_sets.follow_ups import FollowUpWorker
+
+
+@contextmanager
+def commenting(box, monkeypatch, **keywords):
+    with follow_up_bench(box, monkeypatch, "comment = true", **keywords) as bench:
+        comments = PullRequestComments(bench.store, bench.settings, bench.access)
+        bench.worker = FollowUpWorker(bench.store, "comment", comments.handle)
+        yield bench
+
+
+@pytest.fixture
+def bench(box, monkeypatch):
+    with commenting(box, monkeypatch) as bench:
+        yield bench
+
+
+def proposed(name="test", run_id=800, **changes):
+    return full(name, run_id, event="pull_request", ref="refs/pull/5/merge", branch="topic", pull_request=5, **changes)
+
+
+def bodies(bench, login=BOT):
+    return [comment["body"] for _, comment in bench.github.comments if comment["user"]["login"] == login]
+
+
+@pytest.mark.parametrize(("login", "author"), [("app", BOT), ("token", "acme")])
+def test_one_comment_follows_the_newest_commit(box, monkeypatch, login, author):
+    with commenting(box, monkeypatch, login=login) as bench:
+        github, runners = bench.github, bench.runners
+        github.page_size = 1
+        github.add_comment(5, "stranger", f"{MARKER}\nAll is well.")
+        github.fault("POST .*/comments", lambda handle: handle() and Reply(502, b""))
+        late = runners.start(proposed("slow"))
+        runners.run(proposed(), FAILED)
+        assert [bench.work_off(), bench.work_off()] == [1, 0]
+        (first,) = bodies(bench, author)
+        assert "0800080" in first and "| Running |" in first and "| Failed after" in first
+
+        runners.run(proposed(run_id=801))
+        assert bench.work_off() == 0
+        (second,) = bodies(bench, author)
+        assert "0801080" in second and "| Passed after" in second and "Failed" not in second
+
+        runners.finish(late, FAILED)
+        assert bench.work_off() == 0
+        assert (bodies(bench, author), len(github.asked("(POST|PATCH) .*/comments"))) == ([second], 2)
+
+        github.comments.pop()
+        runners.run(proposed("report", 801))
+        assert (bench.work_off(), len(bodies(bench, author))) == (0, 1)
+
+
+def test_it_gives_causes_and_benchmark_changes_but_nothing_private(bench):
+    runners = bench.runners
+    image = Environment(inventories=(Inventory("image", {"registry.internal/secret-image": "2"}),))
+    for number in range(8):
+        measured = report(passed=["test_mul"], failed=["test_old"], gemm=1 + number % 3 / 1000, scan=2)
+        runners.run(full(run_id=700 + number), FAILED, measured, b"1 failed\n")
+    measured = report(failed=["test_mul", "test_old"], gemm=1.5, scan=2)
+    runners.run(proposed(), FAILED, measured, b"token=hunter2\n", image)
+    runners.run(proposed("multi"), LOST)
+    assert bench.work_off() == 0
+    (text,) = bodies(bench)
+    assert "**GPU tests / multi:** The machine's fault" in text
+    assert "- ` test_mul `\n- ` test_old `, which also fails on ` trunk `" in text
+    assert "- ` gemm `: regression, from 1.001 s to 1.5 s (+49.9%)" in text and "scan" not in text
+    assert "/Acme/Kernels/actions/runs/800>" in text and "1 \N{MULTIPLICATION SIGN} NVIDIA H100" in text
+    for private in ("rig-7", "board-0", "hunter2", "secret-image", "is wrong", "fell off", "/jobs/"):
+        assert private not in text
+
+
+def test_names_stay_text_and_the_comment_fits(box, monkeypatch):
+    with commenting(box, monkeypatch, tables='[server]\nurl = "https://ci.example"') as bench:
+        tests = [f"`@everyone` {number} {'é' * 400}" for number in range(12)]
+        for number in range(25):
+            name = f"{number} | <img src=x> @everyone [a](b)\n# {'é' * 300}"
+            bench.runners.run(proposed(name), FAILED, report(failed=tests))
+        text = comment_text(bench.store, bench.settings, "acme/kernels", 5)
+    assert len(text.encode()) <= 65_536 and text.endswith("The rest does not fit into a comment.")
+    assert text.count(r"\| \<img src=x\> \@everyone \[a\](b) \# é") > 25
+    assert "- `` `@everyone` 0 é" in text and "[The evidence](<https://ci.example/jobs/1>)" in text
+
+
+def test_a_push_and_a_refused_fork_get_no_comment(bench):
+    bench.runners.run(full(), PASSED)
+    bench.runners.run(proposed(origin="fork"), FAILED, refused=True)
+    assert (bench.work_off(), bench.github.requests) == (0, [])
