@@ -17,7 +17,7 @@ from stoker.store.store import Store
 from stoker.workflow.model import Conclusion
 
 _HOLDING_SECONDS = 3600
-"""For so long a completed holding run takes more runners, so that failed starts do not fill the list of runs."""
+"""For so long a holding run takes more runners, even once it has completed. So failed starts share few runs."""
 
 
 def _is_replaced(job: JobRecord, jobs: Sequence[JobRecord]) -> bool:
@@ -69,7 +69,7 @@ class GitHubRunStore:
 
     def find_holding_run(self, project: str, label: str) -> RunRecord | None:
         is_holding = "on_github_runners AND github_run = 0 AND project = ? AND workflow = ?"
-        is_open = "(status != 'completed' OR created_at > ?) AND cancel_reason IS NULL"
+        is_open = "created_at > ? AND cancel_reason IS NULL"
         found = self._runs.select(f"{is_holding} AND {is_open}", project, label, time.time() - _HOLDING_SECONDS)
         return found[-1] if found else None
 
