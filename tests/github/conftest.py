@@ -4,6 +4,8 @@ import pytest
 from support.github import TOKEN, GitHub
 from support.github_site import Site
 from support.openapi import require_description
+from support.scale_sets import ScaleSetGitHub
+from support.scale_sets_client import connected
 
 from stoker.store.store import Store
 
@@ -49,3 +51,18 @@ def site(box):
     stand_in = Site(box)
     yield stand_in
     stand_in.close()
+
+
+@pytest.fixture
+def hub(box):
+    """The stand-in for GitHub's scale sets, on loopback, for tests that start no runner. Its polls return at once."""
+    stand_in = ScaleSetGitHub(box)
+    stand_in.poll_seconds = 0
+    yield stand_in
+    stand_in.close()
+
+
+@pytest.fixture
+def client(hub):
+    with connected(hub) as connection:
+        yield connection

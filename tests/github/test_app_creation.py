@@ -69,6 +69,47 @@ def test_a_users_app_without_a_webhook_is_made_in_a_browser_on_this_machine(box,
     assert f"app_id = {APP}" in printed and "/installations/new" in printed and "webhook" not in printed
 
 
+@pytest.mark.parametrize(
+    ("flags", "owner", "permissions", "table"),
+    [
+        (["--org", "acme"], "acme", {"organization_self_hosted_runners": "write"}, {"url": "/acme"}),
+        (
+            ["--repo", NAME, "--rerun-lost", "--comment"],
+            None,
+            dict.fromkeys(("administration", "actions", "pull_requests"), "write") | {"metadata": "read"},
+            {"url": f"/{NAME}", "rerun_lost": True, "comment": True},
+        ),
+    ],
+)
+def test_an_app_for_runners_gets_just_what_its_printed_table_needs(box, hub, flags, owner, permissions, table):
+    tables = '[server]\nurl = "https://ci.example.org"\n[runners.gpu]\ngpus = 0\n'
+    config, browser = box.write("service.toml", tables, box.top), httpx.Client(trust_env=False, verify=False)
+    command = box.start("github-app", "--runners", *flags, "--api-url", hub.api, "--config", config)
+    command.wait_for_output("press Enter")
+    returned = submit(browser, browser.get(re.search(r"http://127\S+", command.text())[0]).text)
+    ((organisation, manifest),) = hub.manifests.values()
+    assert (organisation, manifest["default_permissions"]) == (owner, permissions) and "hook_attributes" not in manifest
+    browser.get(returned)
+    lines = command.finish().out.strip().rpartition("\n\n")[2]
+    assert tomllib.loads(lines) == {"scale_sets": {"gpu": table | {"url": hub.host + table["url"]}}}
+    config.write_text(f"{config.read_text()}\n{lines}\n")
+    assert box.stoker("doctor", "--config", config, "--json").json["scale_sets"][0]["result"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--runners", "add --org NAME or --repo"),
+        ("--runners --repo kernels", "OWNER/NAME"),
+        ("--runners --org other --repo acme/kernels", "cannot be installed on acme/kernels"),
+        ("--runners --org acme --url https://ci.example.org", "has no webhook"),
+        ("--org acme --comment", "add --runners"),
+    ],
+)
+def test_flags_for_runners_that_do_not_fit_together_are_refused(box, hub, flags, words):
+    assert words in box.stoker("github-app", *flags.split(), "--api-url", hub.api, status=2).err
+
+
 def test_each_event_brings_the_permission_that_github_describes():
     needs = subscription_needs()
     titles = {"statuses": "commit statuses"}

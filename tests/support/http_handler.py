@@ -11,7 +11,16 @@ class StandInHandler(BaseHTTPRequestHandler):
     def respond(self, body):
         raise NotImplementedError
 
+    def _read_chunks(self):
+        while size := int(self.rfile.readline().strip() or "0", 16):
+            yield self.rfile.read(size)
+            self.rfile.readline()
+        self.rfile.readline()
+
     def do_GET(self):
+        if self.headers["Transfer-Encoding"] == "chunked":
+            self.respond(b"".join(self._read_chunks()))
+            return
         length = int(self.headers["Content-Length"] or 0)
         body = self.rfile.read(length)
         if len(body) == length:

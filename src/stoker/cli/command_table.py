@@ -49,7 +49,11 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "The service": {
         "serve": ("service.serve:serve", "", "--config /etc/stoker/stoker.toml"),
-        "github-app": ("service.github_app:github_app", "--org acme --url https://ci.example.org"),
+        "github-app": (
+            "service.github_app:github_app",
+            "--runners --org acme",
+            "--org acme --url https://ci.example.org",
+        ),
         "dispatch": ("service.server_runs:dispatch", "tune.yml --input size=8 --wait"),
         "approve": ("service.server_runs:approve", "12 --commit 3f2a9c1"),
         "events": ("service.events:events", "--repo acme/kernels"),

@@ -1,8 +1,8 @@
-"""`stoker doctor`: checks this machine and its GPUs."""
+"""`stoker doctor`: checks this machine, its GPUs, and the connection of each scale set."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
@@ -15,7 +15,7 @@ from stoker.gpu.health import quarantine, records
 from stoker.gpu.health.doctor import DoctorCheck, GpuDiagnosis, machine_findings
 from stoker.gpu.health.quarantine import QuarantineRecord
 from stoker.gpu.health.records import HealthFinding
-from stoker.gpu.inventory import discover
+from stoker.gpu.inventory import Inventory, discover
 from stoker.gpu.model import find_gpu
 from stoker.gpu.status import quarantine_document
 from stoker.processes.reaping import end_marked
@@ -23,6 +23,9 @@ from stoker.project.location import find_root
 from stoker.sandbox.availability import sandbox_obstacle
 from stoker.throwaway_root.launcher import throwaway_root_obstacle
 from stoker.wording import format_duration, format_size, one_line, plural
+
+if TYPE_CHECKING:
+    from stoker.server.scale_sets.doctor import ScaleSetDiagnosis
 
 _DEEP_SECONDS = 120
 _RESULTS = {"pass": ("passed", "green"), "fault": ("failed", "red"), "unchecked": ("could not check", "yellow")}
@@ -72,6 +75,33 @@ def _row(diagnosis: GpuDiagnosis) -> list[str]:
     return [one_line(gpu.id), one_line(gpu.model), styled(*_RESULTS[checkup.result]), "; ".join(facts)]
 
 
+def _check_scale_sets(file: Path | None, inventory: Inventory) -> tuple[list["ScaleSetDiagnosis"], list[HealthFinding]]:
+    """Check the scale sets that `stoker serve` would have, which never reads a repository's own stoker.toml."""
+    settings = config.load(None, file)
+    if not settings.scale_sets:
+        return [], []
+    from stoker.server.scale_sets.doctor import diagnose_scale_sets  # slow to load
+
+    return diagnose_scale_sets(settings, inventory)
+
+
+def _scale_set_document(diagnosis: "ScaleSetDiagnosis") -> dict[str, Any]:
+    keys = "label url connected id hardware pools runner_version runner_folder".split()
+    return {key: getattr(diagnosis, key) for key in keys} | {"result": "fault" if diagnosis.findings else "pass"}
+
+
+def _scale_set_row(diagnosis: "ScaleSetDiagnosis") -> list[str]:
+    facts = [f"{diagnosis.hardware} in {' or '.join(diagnosis.pools)}"]
+    if diagnosis.runner_version:
+        facts.append(f"runner {diagnosis.runner_version}")
+    if diagnosis.runner_folder:
+        facts.append(f"runner from {diagnosis.runner_folder}")
+    if diagnosis.connected:
+        facts.append("the set exists" if diagnosis.id else "'stoker serve' will create the set")
+    result = styled(*_RESULTS["fault" if diagnosis.findings else "pass"])
+    return [one_line(diagnosis.label), one_line(diagnosis.url), result, one_line("; ".join(facts))]
+
+
 def _print_findings(findings: Sequence[tuple[str | None, HealthFinding]]) -> None:
     """Print the findings, most severe first. A finding that several GPUs share is printed once."""
     gpus: dict[HealthFinding, list[str]] = {}
@@ -99,6 +129,7 @@ def _print_findings(findings: Sequence[tuple[str | None, HealthFinding]]) -> Non
 def doctor(ids: tuple[str, ...], deep: bool, seconds: int | None, share: bool, file: Path | None, as_json: bool) -> int:
     """Check this machine and its idle GPUs, and say what to do about each finding.
 
+    It also checks the connection to GitHub of each [scale_sets] table, and changes nothing there.
     A GPU that fails is quarantined. The status is 1 if there is a fault or a quarantined GPU.
     """
     if seconds and not deep:
@@ -117,6 +148,8 @@ def doctor(ids: tuple[str, ...], deep: bool, seconds: int | None, share: bool, f
         found, findings = [], [(None, HealthFinding("lease", "fault", error.message, error.hint))]
     findings += ((None, finding) for finding in machine_findings(inventory, settings, config.home()))
     findings += ((None, finding) for finding in _sandbox_findings(loaded))
+    scale_sets, scale_set_findings = ([], []) if ids else _check_scale_sets(file, inventory)
+    findings += ((None, finding) for finding in scale_set_findings)
     quarantined = quarantine.active_records()
     for diagnosis in found:
         own = (
@@ -135,6 +168,7 @@ def doctor(ids: tuple[str, ...], deep: bool, seconds: int | None, share: bool, f
                 "host": host.host,
                 "kernel": host.kernel,
                 "gpus": [_gpu_document(diagnosis, quarantined.get(diagnosis.gpu.board)) for diagnosis in found],
+                "scale_sets": list(map(_scale_set_document, scale_sets)),
                 "findings": [_finding_document(*pair) for pair in findings],
             }
         )
@@ -143,6 +177,9 @@ def doctor(ids: tuple[str, ...], deep: bool, seconds: int | None, share: bool, f
         output.echo(one_line(", ".join([host.host, f"Linux {host.kernel}", *(drivers or ["no GPU"])])))
         if found:
             output.echo(output.table(list(map(_row, found)), "  "))
+        if scale_sets:
+            output.echo("Scale sets:")
+            output.echo(output.table(list(map(_scale_set_row, scale_sets)), "  "))
         _print_findings(findings)
         if not findings:
             output.echo("No problem was found.")

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import click
 from msgspec.structs import replace
 
+from stoker.cli.service.runner_app import RunnerApp, runner_target
 from stoker.cli.terminal import output
 from stoker.config import files
 from stoker.config.additions import Tables, add_keys, format_tables
@@ -40,10 +41,12 @@ def _uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _print_instructions(manifest: Manifest, handshake: BrowserHandshake) -> None:
+def _print_instructions(manifest: Manifest, handshake: BrowserHandshake, is_for_runners: bool) -> None:
     permissions = ", ".join(f"{name}: {level}" for name, level in manifest.default_permissions.items())
     if manifest.hook_attributes:
         webhook = f"It sends {', '.join(manifest.default_events)} to {manifest.hook_attributes['url']}."
+    elif is_for_runners:
+        webhook = "It needs no webhook, and the service needs no public address."
     else:
         webhook = "It has no webhook, so Stoker will poll. If GitHub can reach the service, stop and give --url."
     text = (
@@ -92,6 +95,13 @@ def _configure(path: Path, settings: Settings, tables: Tables) -> str:
     return ""
 
 
+def _service_url(settings: Settings, given: str | None) -> str:
+    """Return where the App's webhook goes, or an empty string for none."""
+    url = settings.server.url if given is None else given
+    check_service_url(url, "--url" if given else "[server] url")
+    return "" if given is None and is_loopback(urlsplit(url).hostname or "") else url
+
+
 def _next_steps(settings: Settings, install_url: str, has_webhook: bool) -> list[str]:
     steps = [f"Install the App on your repositories: {one_line(install_url)}"]
     if not settings.repos:
@@ -117,6 +127,16 @@ def _next_steps(settings: Settings, install_url: str, has_webhook: bool) -> list
     metavar="URL",
     help="Where GitHub reaches the service. With none, Stoker polls. [default: url under [server]]",
 )
+@click.option("--runners", is_flag=True, help="Create an App that only starts GitHub's own runners, for [scale_sets].")
+@click.option(
+    "--repo",
+    "repository",
+    default="",
+    metavar="OWNER/NAME",
+    help="With --runners: the one repository that gets them. [default: all of --org]",
+)
+@click.option("--rerun-lost", is_flag=True, help="With --runners: let it run a job again that a machine has failed.")
+@click.option("--comment", is_flag=True, help="With --runners: let it comment on pull requests.")
 @click.option("--name", metavar="NAME", help="The App's name, which you can still change on GitHub's page.")
 @click.option(
     "--permission",
@@ -152,6 +172,10 @@ def _next_steps(settings: Settings, install_url: str, has_webhook: bool) -> list
 def github_app(
     organisation: str,
     url: str | None,
+    runners: bool,
+    repository: str,
+    rerun_lost: bool,
+    comment: bool,
     name: str | None,
     permissions: tuple[str, ...],
     events: tuple[str, ...],
@@ -165,23 +189,29 @@ def github_app(
 
     Run it as the service's user. You confirm in a browser, which may be on another machine.
     """
+    if runners and (url or events):
+        raise StokerError("an App for --runners has no webhook", "leave out --url and --event")
+    if not runners and (repository or rerun_lost or comment):
+        raise StokerError("--repo, --rerun-lost and --comment are for an App that starts runners", "add --runners")
     settings = files.load(None, config if config and config.exists() else None)
     if settings.github.app_id:
         hint = "to create another, remove 'app_id', 'private_key_file' and 'webhook_secret_file' from [github]"
         raise StokerError(f"the configuration already names the App {settings.github.app_id}", hint)
     github = replace(settings.github, api=api_url or settings.github.api)
     parse_api_url(github.api, has_token=True)
-    service_url = settings.server.url if url is None else url
-    check_service_url(service_url, "--url" if url else "[server] url")
-    if url is None and is_loopback(urlsplit(service_url).hostname or ""):
-        service_url = ""
+    service_url = "" if runners else _service_url(settings, url)
     name = default_name(organisation or socket.gethostname()) if name is None else name
-    manifest = build_manifest(name, f"{github.server_url}/{organisation}", service_url, permissions, events)
     address = form_address(github.server_url, organisation)
+    runner_app = None
+    if runners:
+        runner_app = RunnerApp(runner_target(github.server_url, organisation, repository), rerun_lost, comment)
+        manifest = runner_app.manifest(name, permissions)
+    else:
+        manifest = build_manifest(name, f"{github.server_url}/{organisation}", service_url, permissions, events)
     path, folder = config or files.user_file(), (folder or files.user_file().parent).absolute()
     check_folder(folder)
     with BrowserHandshake(manifest, address, port) as handshake:
-        _print_instructions(manifest, handshake)
+        _print_instructions(manifest, handshake, runners)
         app, saved = _receive_app(handshake, github.api, folder)
     if not saved["private_key_file"].is_relative_to(folder):
         output.note(f"{folder} could not be written after all, so move the files to a lasting place", "warning")
@@ -190,7 +220,11 @@ def github_app(
         credentials["webhook_secret_file"] = str(saved["webhook_secret_file"])
     left_to_do = _configure(path, settings, _new_keys(settings, github, service_url, credentials))
     install_url = f"{app.html_url}/installations/new"
-    steps = [*filter(None, [left_to_do]), *_next_steps(settings, install_url, "webhook_secret_file" in credentials)]
+    steps = [left_to_do] if left_to_do else []
+    if runner_app:
+        steps += runner_app.next_steps(install_url, path)
+    else:
+        steps += _next_steps(settings, install_url, "webhook_secret_file" in credentials)
     if as_json:
         output.print_json(
             credentials

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from stoker.errors import StokerError, suggest
 from stoker.github.access import SERVICE_PERMISSIONS
+from stoker.github.app import Permissions
 
 _SERVICE_EVENTS = ("check_run", "check_suite", "pull_request", "push")
 _EVENTS_BY_PERMISSION = {
@@ -48,9 +49,9 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     redirect_url: str = ""
 
 
-def _permissions(added: Iterable[str], events: Iterable[str]) -> dict[str, str]:
-    """Return the service's permissions, with those that the events need and those given as `NAME=LEVEL`."""
-    wanted = [("metadata", "read"), *((name.replace("-", "_"), level) for name, level in SERVICE_PERMISSIONS.items())]
+def _permissions(needed: Permissions, added: Iterable[str], events: Iterable[str] = ()) -> dict[str, str]:
+    """Return the needed permissions, with those that the events need and those given as `NAME=LEVEL`."""
+    wanted = [(name.replace("-", "_"), level) for name, level in needed.items()]
     wanted += [(EVENT_PERMISSIONS[event], "read") for event in events]
     for text in added:
         name, _, level = text.replace("-", "_").partition("=")
@@ -59,27 +60,34 @@ def _permissions(added: Iterable[str], events: Iterable[str]) -> dict[str, str]:
         if level not in ("read", "write"):
             raise StokerError(f"--permission cannot be '{text}'", f"write {name}=read or {name}=write")
         wanted.append((name, level))
+    if any(name in PERMISSIONS for name, _ in wanted):  # any permission on repositories needs it
+        wanted.append(("metadata", "read"))
     return dict(sorted(wanted))  # "write" sorts after "read", and so wins
+
+
+def _private_app(name: str, url: str, description: str, permissions: dict[str, str]) -> Manifest:
+    if not 0 < len(name) <= _MAX_NAME_LENGTH:
+        raise StokerError(f"an App's name must have 1 to {_MAX_NAME_LENGTH} characters", "give another with --name")
+    return Manifest(name=name, url=url, description=description, public=False, default_permissions=permissions)
+
+
+def build_runner_manifest(name: str, home_page: str, needed: Permissions, added: Iterable[str]) -> Manifest:
+    """Return the manifest of an App for scale sets, which has no webhook."""
+    return _private_app(name, home_page, "Starts runners on GPUs with Stoker.", _permissions(needed, added))
 
 
 def build_manifest(
     name: str, home_page: str, service_url: str, permissions: Iterable[str], events: Iterable[str]
 ) -> Manifest:
     """Return a private App's manifest. Without a `service_url`, it has no webhook, and so no events."""
-    if not 0 < len(name) <= _MAX_NAME_LENGTH:
-        raise StokerError(f"an App's name must have 1 to {_MAX_NAME_LENGTH} characters", "give another with --name")
     added = {"pull_request" if event == "pull_request_target" else event for event in events}
     for event in added - EVENT_PERMISSIONS.keys():
         raise StokerError(f"--event: an App cannot subscribe to '{event}'", suggest(event, EVENT_PERMISSIONS))
     if added and not service_url:
         raise StokerError("--event needs a webhook, and the service has no address", "give its address with --url")
-    manifest = Manifest(
-        name=name,
-        url=service_url or home_page,
-        description="Runs GPU workflows with Stoker, and reports their jobs as checks.",
-        public=False,
-        default_permissions=_permissions(permissions, added),
-    )
+    description = "Runs GPU workflows with Stoker, and reports their jobs as checks."
+    granted = _permissions(SERVICE_PERMISSIONS, permissions, added)
+    manifest = _private_app(name, service_url or home_page, description, granted)
     if service_url:
         manifest.hook_attributes = {"url": f"{service_url.rstrip('/')}/webhooks/github", "active": True}
         manifest.default_events = sorted({*_SERVICE_EVENTS, *added})

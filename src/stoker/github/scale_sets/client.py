@@ -52,7 +52,8 @@ class _RunnerPage(Struct):
 
 def _join(base: httpx.URL, path: str, query: Query) -> httpx.URL:
     """Add to the path and to the query of an address that GitHub has named."""
-    return base.copy_with(path=f"{base.path.rstrip('/')}/{path}").copy_merge_params(query)
+    encoded_path = base.raw_path.partition(b"?")[0].decode()
+    return base.copy_with(path=f"{encoded_path.rstrip('/')}/{path}").copy_merge_params(query)
 
 
 def _read_session(reply: GitHubReply) -> Session:
@@ -76,10 +77,6 @@ class ScaleSetClient:
         self._login = ServiceLogin(access, target)
         self._account = f"scale sets of {target.name}"
         """The REST API's rate limit does not hold up these requests."""
-
-    async def log_in(self) -> None:
-        """Prove that the credentials may manage runners. The other calls log in by themselves."""
-        await self._login.current()
 
     async def find_group(self, group: str) -> int:
         if group.lower() == "default":

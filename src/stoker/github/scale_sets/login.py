@@ -112,6 +112,6 @@ class ServiceLogin:
 
         reply = await retry(register, _NEW_TOKEN_RETRIES)
         connection = read_reply(reply, _Connection)
-        self._url = service_url(reply, connection.url)
-        self._renew_at = time.monotonic() + _lifetime(reply, connection.token) - _RENEWAL_MARGIN
-        self._token = connection.token
+        service, lifetime = service_url(reply, connection.url), _lifetime(reply, connection.token)
+        self._url, self._token = service, connection.token
+        self._renew_at = time.monotonic() + lifetime - _RENEWAL_MARGIN

@@ -40,7 +40,7 @@ class ScaleSet(Struct, frozen=True):
 
     id: int
     name: str = ""
-    statistics: Statistics = Statistics()
+    statistics: Statistics | None = None
     runner_settings: RunnerSettings = field(default=RunnerSettings(), name="runnersetting")
 
 

@@ -6,14 +6,13 @@ import httpx
 from msgspec import Struct
 
 from stoker.errors import StokerError
-from stoker.github.app import Permissions, api_path
+from stoker.github.app import Permissions
 from stoker.github.client import ENTERPRISE_HINT, PUBLIC_API
+from stoker.github.scale_sets.permissions import ORGANISATION_PERMISSIONS, REPOSITORY_PERMISSIONS
 
 _PUBLIC_HOST = "github.com"
 _PATH = re.compile(r"/(?:orgs/(?P<organisation>[\w-]+)|(?P<owner>[\w-]+)(?:/(?P<repository>[\w.-]+))?)", re.ASCII)
 _URL_HINT = "write https://github.com/ORGANISATION or https://github.com/OWNER/REPOSITORY"
-ORGANISATION_PERMISSIONS = {"organization_self_hosted_runners": "write"}
-REPOSITORY_PERMISSIONS = {"administration": "write"}
 
 
 class Target(Struct, frozen=True):
@@ -27,10 +26,6 @@ class Target(Struct, frozen=True):
     @property
     def name(self) -> str:
         return f"{self.owner}/{self.repository}" if self.repository else self.owner
-
-    @property
-    def api_path(self) -> str:
-        return api_path(self.name)
 
     @property
     def permissions(self) -> Permissions:
