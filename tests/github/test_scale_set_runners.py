@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.box import PATIENCE, until
+from support.github import Reply
 from support.real_runner import RUNNER, needs_real_runner
 from support.scale_sets import closed_github, workflow
 from support.scale_sets_client import connected
@@ -113,3 +114,22 @@ def test_an_idle_runner_ends_when_it_is_deregistered(lab):
     assert lab.client.remove_runner(lab.client.find_runner("one")) is True
     assert "not found" in finish(process, status=1)
     assert lab.client.find_runner("one") is None
+
+
+def test_a_job_outlives_a_runner_that_does_not_acquire_it_but_not_one_that_vanishes_with_it(box, lab):
+    job = lab.github.queue("gpu", workflow("mark began; await never"))
+    lab.read()
+    lab.github.fault("acquirejob$", Reply(503, b""))
+    first = lab.start("light")
+    until(lambda: len(lab.github.asked("GET /runner/.*/message")) == 2, "the runner's second poll")
+    first.kill()
+    first.wait()
+    with lab.github.changing():
+        job.times["offered"] -= lab.github.pickup_seconds
+    second = lab.start("light", "two")
+    box.marked("began")
+    second.kill()
+    lab.github.lose(job)
+    assert (job.result, job.runner_name, job.times_run) == ("failed", "two", 1)
+    assert [runner.name for runner in lab.github.runners.values()] == ["one"]
+    box.mark("never")

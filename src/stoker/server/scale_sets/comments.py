@@ -11,11 +11,10 @@ from msgspec import Struct
 
 from stoker.config.settings import Settings
 from stoker.github.access import GitHubAccess
+from stoker.github.scale_sets.permissions import COMMENT_PERMISSIONS
 from stoker.server.scale_sets.comment_text import MARKER, comment_text
 from stoker.store.service.follow_ups import FollowUp
 from stoker.store.store import Store
-
-COMMENT_PERMISSIONS = {"pull-requests": "write"}
 
 
 class _User(Struct):

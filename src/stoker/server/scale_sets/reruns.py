@@ -14,12 +14,12 @@ from msgspec import Struct
 from stoker.github.access import GitHubAccess
 from stoker.github.errors import GitHubRefusedError
 from stoker.github.importing.actions import GitHubJob, GitHubRun
+from stoker.github.scale_sets.permissions import RERUN_PERMISSIONS
 from stoker.protocol.events import Annotation
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.service.follow_ups import FollowUp, FollowUps
 from stoker.store.store import Store
 
-RERUN_PERMISSIONS = {"actions": "write"}
 _HARMLESS_CONCLUSIONS = ("success", "skipped", "neutral")
 
 log = logging.getLogger(__name__)
