@@ -9,8 +9,8 @@ from stoker.config.files import home
 from stoker.errors import MachineError
 
 _FOLDERS = (
-    *("agents", "artifacts", "bundles", "caches", "excluded", "hooks", "inbox", "logs", "mirrors", "owners"),
-    *("rentals", "repositories", "set-aside", "snapshot-files", "snapshots", "tools", "warm-caches", "work"),
+    *("agents", "artifacts", "bundles", "caches", "excluded", "github-runners", "hooks", "inbox", "logs", "mirrors"),
+    *("owners", "rentals", "repositories", "set-aside", "snapshot-files", "snapshots", "tools", "warm-caches", "work"),
 )
 _CREATED_PRIVATE = ("control", "engine.pem", "serve", "stoker.db", "stoker.db-shm", "stoker.db-wal", "stoker.lock")
 """The code that creates these gives them a private mode, which an earlier release did not."""

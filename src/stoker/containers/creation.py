@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from stoker.containers import engine_records
+from stoker.containers import engine_records, runner_containers
 from stoker.containers.arguments import CommandOption, MissingValueError, read_fields, split, write_fields
 from stoker.containers.engine import ContainerEngine
 from stoker.containers.gpu_devices import GpuOptionRewriter
@@ -81,6 +81,8 @@ def confine(
         line = split(args, SWITCHES)
     except MissingValueError as error:
         raise StokerError(f"the option {error} needs a value") from None
+    if scope.runner_caches:
+        runner_containers.adapt_creation(line, scope.runner_caches, env)
     names = NameResolver(scope, engine)
     gpu_rewriter = GpuOptionRewriter(line, scope.gpus, Path(scope.sysroot), engine.kind, env)
     alias = "".join(line.values("--name")[-1:]).removeprefix("/")

@@ -25,6 +25,14 @@ _ADDRESS_VARIABLES = (
 )
 
 
+class RunnerCaches(Struct, frozen=True):
+    """How a container of GitHub's runner gets the job's warm caches."""
+
+    volumes: list[str]
+    probe: list[str]
+    """A command that creates the caches of the container's user, and prints their folder."""
+
+
 class ContainerScope(Struct, frozen=True):
     """A job's token, GPUs and private folder. It is saved in that folder, where the shims read it at each call."""
 
@@ -42,6 +50,7 @@ class ContainerScope(Struct, frozen=True):
     """DOCKER_HOST, before any step has changed it."""
     records_usage: bool = False
     """Whether a worker will want to know the images and containers that steps use."""
+    runner_caches: RunnerCaches | None = None
 
     @classmethod
     def new(cls, token: str, gpus: Sequence[Gpu], folder: Path, home: Path | None = None) -> "ContainerScope":

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from stoker.containers import engine_records, logins
+from stoker.containers import engine_records, logins, runner_containers
 from stoker.containers.arguments import CommandLine, CommandOption, split
 from stoker.containers.creation import SWITCHES, confine
 from stoker.containers.engine import ContainerEngine
@@ -250,6 +250,7 @@ class CommandRewriter:
             if name == "exec" and line.operands:
                 line.options = logins.without_host_logins(line.options, self.scope, self.env)
                 self._renumber(line)
+                runner_containers.adapt_exec(line, self.scope, self.engine, self.env)
             if name == "commit" and line.operands:
                 line.options[:0] = self._commit_changes(line.operands[0])
             if name == "rename":

@@ -8,12 +8,6 @@ from stoker.workflow.model import Workflow
 from stoker.workflow.triggers import PULL_REQUEST_EVENTS, TriggerEvent
 
 
-def branch_of(event: TriggerEvent) -> str:
-    """Return the branch or tag whose work the run tests."""
-    head = event.get("pull_request", "head", "ref") or event.get("workflow_run", "head_branch")
-    return to_text(head) or event.ref.split("/", 2)[-1]
-
-
 def title_of(workflow: Workflow, contexts: dict[str, Value]) -> str:
     """Return the run's `run-name`, or the error that evaluating it gives."""
     try:

@@ -6,14 +6,14 @@ import msgspec
 from msgspec import Struct
 
 from stoker.config.runners import ResolvedRunner
-from stoker.engine.context import branch_of, github_context
+from stoker.engine.context import github_context
 from stoker.engine.sweep import Sweep
-from stoker.expressions.values import Value, to_text
+from stoker.expressions.values import Value
 from stoker.protocol.spec import Options, SweepTarget
 from stoker.workflow.loader import WorkflowSource, load
 from stoker.workflow.model import UsesReference, Workflow
 from stoker.workflow.selection import JobSelection
-from stoker.workflow.triggers import TriggerEvent, is_from_fork
+from stoker.workflow.triggers import TriggerEvent, branch_of, fork_branch_of, is_from_fork
 
 if TYPE_CHECKING:
     from stoker.store.history.records import RunOrigin, RunRecord
@@ -88,8 +88,7 @@ class RunRequest(Struct, frozen=True, kw_only=True):
         """A fork's branch is `owner:branch`, as on GitHub, so that its `main` stays out of the history of ours."""
         if not (self.untrusted and is_from_fork(self.event)):
             return branch_of(self.event)
-        fork = to_text(self.event.get("pull_request", "head", "repo", "full_name"))
-        return f"{fork.partition('/')[0] or 'fork'}:{branch_of(self.event)}"
+        return fork_branch_of(self.event)
 
     def contexts(self, workflow: Workflow, run: "RunRecord") -> dict[str, Value]:
         github = github_context(self.event, workflow, self.sha, run.id, run.number, run.attempt)

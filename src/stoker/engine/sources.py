@@ -15,7 +15,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.config.settings import Settings
-from stoker.engine.context import branch_of
 from stoker.errors import StokerError
 from stoker.git.command import Git, GitError
 from stoker.git.credentials import without_credentials
@@ -23,7 +22,7 @@ from stoker.git.export import write_pack
 from stoker.git.snapshot import git_with_snapshot
 from stoker.git.snapshot_files import SnapshotFiles
 from stoker.protocol.job_api import NO_LOGIN, GetSource, GitLogin
-from stoker.workflow.triggers import TriggerEvent
+from stoker.workflow.triggers import TriggerEvent, branch_of
 
 if TYPE_CHECKING:
     from stoker.engine.checkout_plan import CheckoutPlan

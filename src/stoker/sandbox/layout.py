@@ -39,6 +39,8 @@ class SandboxRequest(Struct, frozen=True):
     """False where the job has GPUs that Stoker cannot identify."""
     shared: Sequence[Path] = ()
     """Folders that the job must reach, even if they lie in the store or in /tmp."""
+    read_only: Sequence[Path] = ()
+    """Folders that the job must reach likewise, and must not change."""
     private: Sequence[str] = ()
     """Files that the job must not read, besides the store and the user's configuration."""
     variables: Mapping[str, str] = {}
@@ -64,6 +66,7 @@ class SandboxLayout(Struct, frozen=True):
     """What stays visible at its own path, although it may lie in something hidden."""
     own_mounts: list[str]
     """The mounts in which the payload's working directory usually lies. They outlast a change of the root."""
+    read_only: list[str]
 
 
 def _real_path(path: str) -> str:
@@ -168,7 +171,7 @@ def _needed_paths(request: SandboxRequest) -> list[str]:
     locks = lock_folder()
     if os.access(locks.parent, os.W_OK):  # the shims record there which engines the job uses
         shared_folder(locks)
-    named = [*map(str, (request.folder, locks, *request.shared)), *_working_folders(request)]
+    named = [*map(str, (request.folder, locks, *request.shared, *request.read_only)), *_working_folders(request)]
     existing = [path for path in named if os.path.exists(path) and path not in (TMP, SHARED_MEMORY)]
     return sorted({*existing, *map(_real_path, existing), *own_code()})
 
@@ -208,4 +211,5 @@ def plan_layout(request: SandboxRequest) -> SandboxLayout:
         _hidden_paths(request, needed),
         needed,
         [root, TMP, *(path for path in _working_folders(request) if not is_within(path, TMP))],
+        list(map(str, request.read_only)),
     )

@@ -78,9 +78,10 @@ def move(source: str, target: str) -> None:
     _checked(_mount(os.fsencode(source), os.fsencode(target), None, _MOVE, None), f"move a mount to {target}")
 
 
-def make_read_only(target: str) -> None:
-    """Make one mount read-only in this namespace. A user namespace may not drop its other restrictions."""
-    flags = _REMOUNT | _BIND | READ_ONLY | os.statvfs(target).f_flag & (NO_SETUID | NO_DEVICES | NO_EXEC)
+def make_read_only(target: str, is_read_only: bool = True) -> None:
+    """Make one mount read-only in this namespace, or undo that. A user namespace may drop no other restriction."""
+    flags = _REMOUNT | _BIND | os.statvfs(target).f_flag & (NO_SETUID | NO_DEVICES | NO_EXEC)
+    flags |= READ_ONLY if is_read_only else 0
     _checked(_mount(None, os.fsencode(target), None, flags, None), f"make {target} read-only")
 
 

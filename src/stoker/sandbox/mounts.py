@@ -120,6 +120,9 @@ def make_mounts(layout: SandboxLayout) -> None:
             linux.bind(f"{layout.view.root}/{DOCKER_SOCKET}", layout.view.docker_socket)
     for path in set(layout.own_mounts) - {layout.view.root, TMP}:
         linux.bind(path, path)
+    for path in layout.read_only:
+        linux.bind(path, path)
+        linux.make_read_only(path)
     for path in held.values():
         _release(path)
     linux.mount("proc", "/proc", _PLAIN | linux.NO_EXEC)

@@ -15,7 +15,7 @@ from stoker.gpu import visibility
 from stoker.processes import reaping
 from stoker.processes.forking import in_child
 from stoker.processes.programs import exec_program, shell_status
-from stoker.standalone.event_printer import EventPrinter
+from stoker.supervisor.event_printer import EventPrinter
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.supervisor import DEFAULT_GRACE, Descriptors
 from stoker.supervisor.workspaces import SlotWorkspace

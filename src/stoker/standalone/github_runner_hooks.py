@@ -17,8 +17,8 @@ from stoker.errors import StokerError
 from stoker.files import read_text
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.processes.reaping import MARK, TRACKING
+from stoker.worker.github_runner.hooks import VARIABLES
 
-VARIABLES = {"started": "ACTIONS_RUNNER_HOOK_JOB_STARTED", "completed": "ACTIONS_RUNNER_HOOK_JOB_COMPLETED"}
 _RUNNERS_FILES = ("config.sh", "run.sh", ".runner", ".path", "bin/Runner.Listener")
 SCOPE_FOLDER = "job"
 _RECORD = "hook.json"

@@ -20,44 +20,29 @@ from stoker.gpu import visibility
 from stoker.gpu.locks import LockFile
 from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child
+from stoker.protocol.events import MessageLevel
 from stoker.standalone import github_runner_hooks
-from stoker.standalone.event_printer import EventPrinter, MessageLevel
 from stoker.standalone.github_runner_hooks import SCOPE_FOLDER
-from stoker.standalone.github_runner_message import job_variables
 from stoker.standalone.github_runner_worker import RunnerWorker
+from stoker.supervisor.event_printer import EventPrinter
 from stoker.supervisor.gpu_allocation import GpuAllocation, clean_up_dead_holder
 from stoker.supervisor.supervisor import Descriptors, Supervisor
 from stoker.supervisor.watchdog import Watchdog
+from stoker.worker.github_runner.hook_output import add_variables, gpu_variables_for, workflow_command
+from stoker.worker.github_runner.hooks import VARIABLES
 
 _READY = "ready\n"
 """What the supervisor sends the job-started hook once the job may start."""
 
 
-def _workflow_command(level: MessageLevel, message: str) -> str:
-    """Format a message so that the runner shows it on the job's page. Text from outside cannot start a command."""
-    message = message.replace("##[", "## [")
-    if level == "plain":
-        return f"Stoker: {' '.join(message.split())}\n"
-    escaped = message.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
-    return f"::{level} title=Stoker::{escaped}\n"
-
-
 def _give_gpus(worker: RunnerWorker, scope: ContainerScope, leased: dict[str, str]) -> list[str]:
     """Restrict the job's steps and containers to the scope's GPUs, which `leased` selects. Return any warnings."""
     scope.save()
-    own = job_variables(worker.job_message(), (*visibility.VARIABLES, *LOGIN_VARIABLES))
-    variables, warnings = dict(leased), []
-    for name in own.keys() & set(visibility.VARIABLES):
-        if (value := own[name]) is None:
-            warnings.append(f"The job's {name} is hidden as a secret, so the job gets all of its leased GPUs.")
-        else:
-            variables[name] = value
-    warnings += visibility.restrict_to_lease(variables, leased)
-    variables |= visibility.override_inherited(os.environ, variables)
+    message = worker.job_message()
+    variables, warnings = gpu_variables_for(message, leased, os.environ)
+    own = message.variables(LOGIN_VARIABLES)
     variables |= {name: value for name, value in logins.variables_for_other_tools(scope).items() if name not in own}
-    variables[reaping.MARK] = scope.token
-    with open(os.environ["GITHUB_ENV"], "a", encoding="utf-8") as file:
-        file.writelines(f"{name}={value}\n" for name, value in variables.items() if "\n" not in value)
+    add_variables(os.environ["GITHUB_ENV"], variables | {reaping.MARK: scope.token})
     return warnings
 
 
@@ -76,7 +61,7 @@ class _RunnerClient:
 
     def say(self, level: MessageLevel, message: str) -> None:
         """Write to the job-started hook while it listens, and afterwards to a file for the job-completed hook."""
-        data = _workflow_command(level, message).encode(errors="replace")
+        data = workflow_command(level, message).encode(errors="replace")
         with suppress(OSError):
             if self._started_hook:
                 self._started_hook.sendall(data)
@@ -173,9 +158,7 @@ def _supervise(
     except (StokerError, OSError) as error:
         client.say("error", f"This is the machine's fault, not the code's: {error}")
         return
-    printer.print_usage()
-    if fault := printer.hardware_fault:
-        client.say("error", f"If this job failed, it is the machine's fault, not the code's. {fault.describe()}")
+    printer.print_conclusion()
 
 
 def _end_previous_job(hook: github_runner_hooks.GitHubRunnerHook, folder: Path, lock: LockFile) -> None:
@@ -197,7 +180,7 @@ def _runners_node(runner: Path) -> str:
 
 def _run_replaced_hook(hook: github_runner_hooks.GitHubRunnerHook, worker: RunnerWorker, stage: str) -> int:
     """Run the script that the runner would run at this stage without Stoker's hook."""
-    name = github_runner_hooks.VARIABLES[stage]
+    name = VARIABLES[stage]
     if (script := hook.replaced.get(name)) is None:
         script = worker.service_variable(name)
     if not script or github_runner_hooks.is_stokers_script(script):

@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 from stoker.processes.reaping import read_proc_file
+from stoker.worker.github_runner.job_message import JobMessage
 
 _LOG_NAME = "_diag/Worker_*.log"
 _CANCELLED = re.compile(r"^\S.* Cancellation/Shutdown message received\.$", re.M)
-_JOB_MESSAGE = re.compile(r"^\S.* Job message:\n.*\n((?: .*\n)*+)", re.M)
 
 
 class RunnerWorker:
@@ -52,7 +52,5 @@ class RunnerWorker:
     def was_cancelled(self) -> bool:
         return bool(_CANCELLED.search(self._read_log()))
 
-    def job_message(self) -> str:
-        """Return the job as GitHub's service sent it, without the outer braces."""
-        found = _JOB_MESSAGE.search(self._read_log())
-        return found[1] if found else ""
+    def job_message(self) -> JobMessage:
+        return JobMessage(self._read_log())

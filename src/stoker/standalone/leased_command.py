@@ -20,8 +20,8 @@ from stoker.processes import reaping
 from stoker.processes.forking import SUPERVISOR_NAME, in_child
 from stoker.processes.programs import FORWARDED_SIGNALS
 from stoker.standalone.command_payload import FROM_KERNEL, CommandPayload, ExecClient
-from stoker.standalone.event_printer import EventPrinter
 from stoker.standalone.sandboxed_command import SandboxedCommandPayload
+from stoker.supervisor.event_printer import EventPrinter
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.supervisor import Supervisor
 from stoker.supervisor.watchdog import Watchdog

@@ -17,7 +17,7 @@ from stoker.sandbox.layout import SandboxRequest
 from stoker.sandbox.obstacles import NoSandboxError
 from stoker.sandbox.view import SandboxView
 from stoker.standalone.command_payload import NAME, CommandPayload, ExecClient
-from stoker.standalone.event_printer import EventPrinter
+from stoker.supervisor.event_printer import EventPrinter
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.sandboxing.sandbox import Sandbox
 from stoker.supervisor.supervisor import Descriptors

@@ -213,6 +213,18 @@ class GpuAllocation:
         assert self._monitor
         self._report_readings(self._monitor.read())
 
+    def stop_monitor(self) -> None:
+        """Take the GPUs' last reading now, for a payload that must learn of a fault before it ends."""
+        if monitor := self._monitor:
+            self._monitor = None
+            self._report_readings(monitor.finish())
+        self.report_foreign_processes()
+
+    def rename_holder(self, name: str, repository: str) -> None:
+        self._name = name[:MAX_HOLDER_NAME]
+        self._holder = replace(self._holder, job=self._name, repository=repository)
+        self._lease.rename_holder(self._holder)
+
     def publish(self) -> None:
         """Let other jobs find this one, to tell it of its processes on their GPUs. A second call does nothing."""
         self._record.publish()

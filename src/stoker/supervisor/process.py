@@ -4,10 +4,11 @@ import math
 import os
 import socket
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from stoker.config.warm_caches import WarmCacheScope
 from stoker.errors import MachineError, describe_bug
 from stoker.gpu.health import quarantine
 from stoker.gpu.inventory import Inventory, check_fit
@@ -17,7 +18,7 @@ from stoker.processes import reaping
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
 from stoker.protocol.lost_jobs import Loss, WorkerDied
-from stoker.protocol.spec import Payload
+from stoker.protocol.spec import GitHubRunnerSpec, Payload
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.supervisor import DEFAULT_GRACE, Supervisor
@@ -40,6 +41,20 @@ def _check_machine(spec: Payload, inventory: Inventory) -> None:
     check_fit(spec.runner, inventory)
 
 
+def _new_allocation(spec: Payload, payload: WorkerPayload) -> GpuAllocation:
+    request = GpuRequest(
+        spec.runner.requirements,
+        spec.runner.entry.exclusive,
+        spec.options.share,
+        spec.gpus,
+        spec.avoid,
+        priority=spec.priority,
+        rather_not=spec.rather_not,
+    )
+    check = partial(_check_machine, spec)
+    return GpuAllocation(spec.name, request, spec.health, payload.emit, check, spec.repository, spec.run_id)
+
+
 class SupervisorProcess:
     """Waits for the engine's StartPayload message, runs it, and reports Released last of all."""
 
@@ -51,8 +66,10 @@ class SupervisorProcess:
         self._is_reusable = is_reusable
         self._engine = EngineClient(engine, work)
         self._work = work
-        self._measured_for: Payload | None = None
-        """The last job after which the warm caches were measured. Old ones are deleted when this process ends."""
+        self._warm_caches: WarmCacheScope | None = None
+        """The warm caches of the last job."""
+        self._measured: WarmCacheScope | None = None
+        """The last warm caches that were measured after a job. Old ones are deleted when this process ends."""
         self._watchdog = Watchdog()
         self._supervisor = Supervisor(self._engine, self._watchdog)
 
@@ -61,8 +78,8 @@ class SupervisorProcess:
         reaping.adopt_orphans()
         while (spec := self._await_payload()) and self._run_payload(spec):
             self._engine.cancel_note = None
-        if self._measured_for:
-            self._delete_old_warm_caches(self._measured_for)
+        if self._measured:
+            self._delete_old_warm_caches(self._measured)
 
     def _await_payload(self) -> Payload | None:
         """Return None if the engine has gone. Messages that came too late for an earlier job are dropped."""
@@ -79,9 +96,9 @@ class SupervisorProcess:
         started = time.monotonic()
         loss = self._supervise(spec)
         # The GPUs are free by now. Trimming comes before Released so that the next job finds room.
-        trimming = self._trim_warm_caches(spec, time.monotonic() - started)
+        trimming = self._trim_warm_caches(self._warm_caches, time.monotonic() - started)
         if trimming != Trimming.NOT_DUE:
-            self._measured_for = spec
+            self._measured = self._warm_caches
         left_nothing = loss == WorkerDied(0) and not reaping.collect()[1]
         is_free = left_nothing and trimming != Trimming.EVICTED  # deleting what was evicted can take long
         takes_another = self._is_reusable and is_free and not self._supervisor.is_abandoned
@@ -90,43 +107,44 @@ class SupervisorProcess:
         self._send_remaining_events()
         return takes_another
 
-    def _trim_warm_caches(self, spec: Payload, job_seconds: float) -> Trimming:
-        folder, scope = scope_folder(spec, self._work.parent), spec.runner.warm_caches
+    def _trim_warm_caches(self, scope: WarmCacheScope | None, job_seconds: float) -> Trimming:
+        folder = scope_folder(scope, self._work.parent)
         with suppress(OSError):
             if folder and scope:
                 return eviction.trim(folder, scope.limits, job_seconds)
         return Trimming.NOT_DUE
 
-    def _delete_old_warm_caches(self, spec: Payload) -> None:
-        folder, scope = scope_folder(spec, self._work.parent), spec.runner.warm_caches
-        assert folder and scope
+    def _delete_old_warm_caches(self, scope: WarmCacheScope) -> None:
+        folder = scope_folder(scope, self._work.parent)
+        assert folder
         self._watchdog.expect_within(CLEAN_UP)
         with suppress(OSError):
             eviction.delete_evicted(folder)
         eviction.clear(self._work.parent, scope.limits.days)
 
+    def _new_payload(self, spec: Payload, workspace: SlotWorkspace) -> WorkerPayload:
+        if not isinstance(spec, GitHubRunnerSpec):
+            return WorkerPayload(spec, self._engine, workspace)
+        from stoker.supervisor.github_runner_payload import GitHubRunnerPayload
+
+        return GitHubRunnerPayload(spec, self._engine, workspace)
+
     def _supervise(self, spec: Payload) -> Loss | None:
         """Run the job, from the wait for its GPUs to their release. Return how its worker ended."""
         runner, emit = spec.runner, self._engine.emit
+        self._warm_caches = runner.warm_caches
         self._engine.cancel_note = CancelNote(self._work, spec.run_id, spec.run_attempt)
-        request = GpuRequest(
-            runner.requirements,
-            runner.entry.exclusive,
-            spec.options.share,
-            spec.gpus,
-            spec.avoid,
-            priority=spec.priority,
-            rather_not=spec.rather_not,
-        )
         try:
             if released_at := spec.released_machines.get(spec.machine):
                 quarantine.release_older_than(released_at)
-            allocation = GpuAllocation(
-                spec.name, request, spec.health, emit, partial(_check_machine, spec), spec.repository, spec.run_id
-            )
             workspace = SlotWorkspace(self._work, spec.repository, runner.entry, emit, spec.may_sudo)
-            payload = WorkerPayload(spec, self._engine, workspace)
-            if self._supervisor.run(allocation, workspace, payload):
+            payload = self._new_payload(spec, workspace)
+            with closing(payload):
+                has_run = payload.prepare(self._supervisor.wait_before_start) and self._supervisor.run(
+                    _new_allocation(spec, payload), workspace, payload
+                )
+            if has_run:
+                self._warm_caches = payload.warm_caches
                 return payload.loss
             emit(Finished("cancelled"))
         except TooFewUsableGpusError as error:

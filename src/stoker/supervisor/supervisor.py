@@ -122,7 +122,7 @@ class Supervisor:
         Return False if it was cancelled before it could start. Raise MachineError if this machine cannot run it.
         """
         try:
-            if not allocation.acquire(workspace.disk, self._wait_before_start):
+            if not allocation.acquire(workspace.disk, self.wait_before_start):
                 log.debug("cancelled while waiting for GPUs")
                 return False
             log.debug("leased and checked the GPUs %s", [gpu.id for gpu in allocation.gpus])
@@ -163,7 +163,8 @@ class Supervisor:
     def _is_wanted(self) -> bool:
         return not self.is_abandoned and not self._client.has_cancelled
 
-    def _wait_before_start(self, timeout: float, descriptor: int | None) -> bool:
+    def wait_before_start(self, timeout: float, descriptor: int | None) -> bool:
+        """Wait for at most so long, or until the descriptor is readable. Return False if the payload is cancelled."""
         self._watchdog.expect_within(timeout + watchdog.PATIENCE)
         if self._is_wanted():
             self.wait(min(timeout, TICK), _reading(descriptor))

@@ -14,16 +14,17 @@ from stoker.errors import MachineError
 from stoker.gpu.inventory import cpu_architecture
 from stoker.processes.forking import CRASHED, in_child
 from stoker.protocol import wire
-from stoker.protocol.events import Finished, Level, Started
+from stoker.protocol.events import Finished, JobEvent, Level, Started
 from stoker.protocol.lost_jobs import Loss, WorkerDied, WorkerKilled
 from stoker.protocol.spec import CommandSpec, JobSpec, Payload
 from stoker.sandbox.gpus import renumber
+from stoker.sandbox.layout import SandboxRequest
 from stoker.sandbox.network import reach_named_ports
 from stoker.sandbox.obstacles import NoSandboxError
 from stoker.sandbox.view import SandboxView
 from stoker.supervisor.annotations import annotation_events
 from stoker.supervisor.engine_client import EngineClient
-from stoker.supervisor.gpu_allocation import GpuAllocation
+from stoker.supervisor.gpu_allocation import GpuAllocation, Wait
 from stoker.supervisor.limits.enforcer import LimitEnforcer
 from stoker.supervisor.sandboxing import choice
 from stoker.supervisor.sandboxing.sandbox import Sandbox
@@ -47,6 +48,8 @@ class WorkerPayload:
     def __init__(self, spec: Payload, engine: EngineClient, workspace: SlotWorkspace) -> None:
         self.loss: Loss | None = None
         """How the worker ended. This matters only if it reported no result."""
+        self.warm_caches = spec.runner.warm_caches
+        """The scope that is to be trimmed once the payload has ended."""
         self._spec = spec
         self._engine = engine
         self._workspace = workspace
@@ -56,6 +59,17 @@ class WorkerPayload:
     @property
     def deadline(self) -> float:
         return self._limits.deadlines.kill_at
+
+    def prepare(self, wait: Wait) -> bool:
+        """Do what must be done before the GPUs are leased. Return False if the payload was cancelled meanwhile."""
+        return True
+
+    def close(self) -> None:
+        """Let go of what `prepare` has taken. The GPUs have been released by now."""
+
+    def emit(self, event: JobEvent) -> None:
+        """Send one of the supervisor's own events."""
+        self._engine.emit(event)
 
     def start(self, allocation: GpuAllocation) -> None:
         gpus = allocation.gpus
@@ -103,7 +117,7 @@ class WorkerPayload:
             choice.refuse_if_required(spec, MachineError("the real sudo works only outside it", _USE_THROWAWAY))
             self._annotate("notice", f"The job may use the real sudo, so it has no sandbox; {_USE_THROWAWAY}.")
             return None
-        request = choice.request_for(spec, resources.folders, resources.gpus)
+        request = self._sandbox_request(resources)
         try:
             work = partial(self._work_in_sandbox, supervisor, replace(resources, gpus=renumber(resources.gpus)))
             return Sandbox(request, _NAME, enter_child, work, self._annotate)
@@ -112,6 +126,9 @@ class WorkerPayload:
             shared = "GPUs, processes, ports and /tmp"
             self._annotate("warning", f"The job has no sandbox, and so shares this machine's {shared}: {obstacle}")
             return None
+
+    def _sandbox_request(self, resources: JobResources) -> SandboxRequest:
+        return choice.request_for(self._spec, resources.folders, resources.gpus)
 
     def _work_in_sandbox(self, supervisor: socket.socket, resources: JobResources, view: SandboxView) -> int:
         spec, folders = self._spec, resources.folders
@@ -132,7 +149,7 @@ class WorkerPayload:
 
     def _annotate(self, level: Level, message: str) -> None:
         for event in annotation_events(level, message):
-            self._engine.emit(event)
+            self.emit(event)
 
     def descriptors(self) -> Descriptors:
         number = self._worker.fileno()
@@ -145,7 +162,7 @@ class WorkerPayload:
             self._worker.flush()
         if self._worker.fileno() in ready.read:
             for body in self._worker.receive() or ():
-                self._limits.relay(body)
+                self._relay_from_worker(body)
         status = self._sandbox.advance(ready, exits) if self._sandbox else exits.get(self._pid)
         if status is not None:
             self._on_exit(status)
@@ -168,6 +185,9 @@ class WorkerPayload:
         if has_failed and self._spec.keeps_failed_workspace:
             self._workspace.keep_for_run = self._spec.run_id
 
+    def _relay_from_worker(self, body: bytes) -> None:
+        self._limits.relay(body)
+
     def _relay_from_engine(self) -> bool:
         """Pass the engine's messages on to the worker. Return False if one of them says to kill the job now."""
         bodies, self._engine.inbox = self._engine.inbox, []
@@ -189,7 +209,7 @@ class WorkerPayload:
         self.loss = WorkerDied(status)
         while (bodies := self._worker.receive()) is not None:
             for body in bodies:
-                self._limits.relay(body)
+                self._relay_from_worker(body)
         self._worker.socket.close()
         if status == CRASHED and not self._limits.outcome:
             reason = "Stoker has a bug: its worker crashed, and wrote why to standard error or to agents.log"

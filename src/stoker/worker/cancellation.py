@@ -1,6 +1,7 @@
 """Tracks, inside the worker, a job's time limit and any request to cancel it."""
 
 import math
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,11 @@ class JobCancellation:
         self.reason = self.reason or cancel.reason
         self._is_forced |= cancel.force
         self._requested_at = min(self._requested_at, time.monotonic())
+
+    def request_on_signals(self) -> None:
+        """Only the main thread may call this, which in a sandbox is not the worker's."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, lambda *_: self.request(wire.Cancel("its worker was told to stop")))
 
     @contextmanager
     def paused(self) -> Iterator[None]:

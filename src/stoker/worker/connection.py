@@ -98,9 +98,13 @@ class EngineConnection:
 
     def send_request(self, request: job_api.JobApiRequest) -> PendingReply:
         """Send a request that holds no name to be kept secret, and return at once."""
-        call = wire.Call(next(self._ids), request)
-        replies = self._replies[call.id] = queue.SimpleQueue()
-        self.emit(call)
+        return self.ask(lambda number: wire.Call(number, request))
+
+    def ask(self, question: Callable[[int], wire.ToSupervisor]) -> PendingReply:
+        """Send the message that `question` makes from a new id, by which the reply will be known."""
+        number = next(self._ids)
+        replies = self._replies[number] = queue.SimpleQueue()
+        self.emit(question(number))
         return PendingReply(replies)
 
 

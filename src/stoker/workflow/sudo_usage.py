@@ -9,7 +9,9 @@ from stoker.workflow.nodes import Node, fields, text
 _EXPRESSION = re.compile(r"\$\{\{.*?\}\}", re.S)
 
 
-def _script_calls_sudo(script: str, shell: str) -> bool:
+def script_calls_sudo(script: str, shell: str) -> bool:
+    if "sudo" not in script:
+        return False
     from stoker.workflow.shell_calls import find_calls, parse_shell_options  # most jobs never get here
 
     if parse_shell_options(shell) is None:
@@ -20,7 +22,7 @@ def _script_calls_sudo(script: str, shell: str) -> bool:
 def calls_sudo(steps: Iterable[StepDefinition], defaults: Node | None = None) -> bool:
     """Return whether a `run` step has `sudo` as a command. A script or an action that it starts may have more."""
     return any(
-        _script_calls_sudo(text(step.body.source), text(step.body.shell or fields(defaults).get("shell")))
+        script_calls_sudo(text(step.body.source), text(step.body.shell or fields(defaults).get("shell")))
         for step in steps
-        if isinstance(step.body, ScriptStep) and "sudo" in text(step.body.source)
+        if isinstance(step.body, ScriptStep)
     )

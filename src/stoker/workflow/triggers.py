@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stoker.expressions.values import Value, equal
+from stoker.expressions.values import Value, equal, to_text
 from stoker.workflow.diagnostics import InvalidFileError
 from stoker.workflow.grammar import activity_types
 from stoker.workflow.model import Trigger, Workflow
@@ -15,6 +15,7 @@ from stoker.workflow.patterns import selects
 
 PULL_REQUEST_EVENTS = ("pull_request", "pull_request_target")
 _SKIP = re.compile(r"\[(?:skip ci|ci skip|no ci|skip actions|actions skip)\]|skip-checks: ?true\s*\Z")
+_DEPENDABOT = "dependabot[bot]"
 _PULL_REQUEST_TYPES = ("opened", "synchronize", "reopened")
 
 
@@ -113,6 +114,36 @@ def is_from_fork(event: TriggerEvent) -> bool:
     if not event.name.startswith("pull_request") or event.name == "pull_request_target":
         return False
     return not equal(event.get("pull_request", "head", "repo", "full_name"), event.get("repository", "full_name"))
+
+
+def is_caused_by_fork(event: TriggerEvent) -> bool:
+    """Return whether the event is about a fork's unmerged work, whoever's workflow it starts."""
+    if event.name.startswith("pull_request"):
+        return is_from_fork(replace(event, name="pull_request")) and event.get("pull_request", "merged") is not True
+    if event.name != "workflow_run":
+        return False
+    run = event.get("workflow_run")
+    if isinstance(run, dict) and "head_repository" not in run:
+        return to_text(run.get("event")).startswith("pull_request")
+    return not equal(event.get("workflow_run", "head_repository", "full_name"), event.get("repository", "full_name"))
+
+
+def runs_dependabots_branch(event: TriggerEvent) -> bool:
+    """Return whether the event runs what Dependabot has pushed. As on GitHub, that counts as a fork's code."""
+    is_pull_request = event.name.startswith("pull_request") and event.name != "pull_request_target"
+    return (is_pull_request or event.name in ("push", "create")) and event.get("sender", "login") == _DEPENDABOT
+
+
+def branch_of(event: TriggerEvent) -> str:
+    """Return the branch or tag whose work the run tests."""
+    head = event.get("pull_request", "head", "ref") or event.get("workflow_run", "head_branch")
+    return to_text(head) or event.ref.split("/", 2)[-1]
+
+
+def fork_branch_of(event: TriggerEvent) -> str:
+    """Return the branch of a fork's pull request as `owner:branch`."""
+    fork = to_text(event.get("pull_request", "head", "repo", "full_name"))
+    return f"{fork.partition('/')[0] or 'fork'}:{branch_of(event)}"
 
 
 def reason_not_triggered(

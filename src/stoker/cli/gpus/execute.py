@@ -11,10 +11,11 @@ from stoker.cli.terminal import output
 from stoker.config import files
 from stoker.config.home import private_home, work_folder
 from stoker.errors import MachineError
+from stoker.protocol.events import MessageLevel
 from stoker.sandbox.view import current_view
 from stoker.standalone import leased_command as standalone
 from stoker.standalone.command_payload import exec_command
-from stoker.standalone.event_printer import EventPrinter, MessageLevel
+from stoker.supervisor.event_printer import EventPrinter
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})

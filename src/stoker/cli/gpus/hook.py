@@ -11,6 +11,7 @@ from stoker.config import files
 from stoker.config.home import private_home
 from stoker.gpu.inventory import discover
 from stoker.standalone import github_runner_hooks, github_runner_job
+from stoker.worker.github_runner.hooks import VARIABLES
 
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 _runner_option = click.option("--runner", type=_FOLDER, default=".", help="The runner's folder. Default: this one.")
@@ -43,9 +44,7 @@ def install(runner: Path, config: Path | None, as_json: bool, **gpu_options: Any
     if request.need.count != 0 and len(inventory.fitting(request.need)) < (request.need.count or 1):
         output.note(f"every job will fail, since this machine has {inventory.describe()}", "warning")
     if as_json:
-        output.print_json(
-            {"runner": str(runner), **{stage: str(folder / f"{stage}.sh") for stage in github_runner_hooks.VARIABLES}}
-        )
+        output.print_json({"runner": str(runner), **{stage: str(folder / f"{stage}.sh") for stage in VARIABLES}})
     else:
         output.echo(f"Each job of the runner in {runner} will get {request.need.describe()}. Restart the runner now.")
 

@@ -357,6 +357,12 @@ class Lease:
         for lock in (*self._gpu_locks, *self._machine_locks):
             lock.close()
 
+    def rename_holder(self, holder: LeaseHolder) -> None:
+        """Change what others see of the job that has the GPUs."""
+        self._holder = holder
+        for lock in self._gpu_locks:
+            lock.write(holder)
+
     def release(self, clean: bool) -> None:
         """Give up the GPUs, or the place in the queue.
 

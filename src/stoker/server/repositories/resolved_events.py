@@ -8,14 +8,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.errors import StokerError
-from stoker.expressions.values import Value, equal, to_text
+from stoker.expressions.values import Value, to_text
 from stoker.git.clone import FULL_SHA, Clone, GitCommit
 from stoker.project.events import NO_COMMIT
-from stoker.workflow.triggers import TriggerEvent, find_skip_marker, is_from_fork, reason_event_ignored
+from stoker.workflow.triggers import (
+    TriggerEvent,
+    find_skip_marker,
+    is_caused_by_fork,
+    is_from_fork,
+    reason_event_ignored,
+    runs_dependabots_branch,
+)
 
 _PULL_REQUEST_EVENTS = ("pull_request", "pull_request_target", "pull_request_review", "pull_request_review_comment")
 
-_DEPENDABOT = "dependabot[bot]"
 _MAX_COMMITS = 1000
 """A push of more commits than this passes every path filter."""
 
@@ -161,7 +167,6 @@ def _resolve_pull_request(clone: Clone, event: TriggerEvent, default: str) -> Re
     sides["base"] = base | (sides["base"] if isinstance(sides["base"], dict) else {})
     event = replace(event, payload=event.payload | {"pull_request": pull | sides | {"number": number}})
 
-    foreign = is_from_fork(replace(event, name="pull_request"))
     is_merged = pull.get("merged") is True
     changed = cache(partial(_pull_request_files, clone, bases, head))
     if event.name == "pull_request_target":
@@ -174,9 +179,8 @@ def _resolve_pull_request(clone: Clone, event: TriggerEvent, default: str) -> Re
         resolved = ResolvedEvent(event, head, head.sha, held_back="the pull request has a merge conflict")
     if event.name == "pull_request" and not is_merged and (marker := find_skip_marker(head.message)):
         resolved = replace(resolved, held_back=f"the commit's message says {marker}")
-    untrusted = foreign and event.name != "pull_request_target"
     resolved = replace(resolved, head=head.sha, pull_head=head)
-    return replace(resolved, is_foreign=foreign and not is_merged, untrusted=untrusted, changed=changed)
+    return replace(resolved, is_foreign=is_caused_by_fork(event), untrusted=is_from_fork(event), changed=changed)
 
 
 def _resolve_workflow_run(clone: Clone, event: TriggerEvent, default: str) -> ResolvedEvent:
@@ -187,13 +191,7 @@ def _resolve_workflow_run(clone: Clone, event: TriggerEvent, default: str) -> Re
     resolved, run = _resolve_at(clone, event, default), event.get("workflow_run")
     if not isinstance(run, dict):
         raise StokerError("the payload does not describe the workflow run")
-    if "head_repository" in run:
-        foreign = not equal(
-            event.get("workflow_run", "head_repository", "full_name"), event.get("repository", "full_name")
-        )
-    else:
-        foreign = to_text(run.get("event")).startswith("pull_request")
-    if not foreign:
+    if not is_caused_by_fork(event):
         return resolved
     return replace(resolved, head=to_text(run.get("head_sha")) or resolved.head, is_foreign=True)
 
@@ -229,7 +227,6 @@ def _resolve_by_name(clone: Clone, event: TriggerEvent, default: str) -> Resolve
 def resolve_event(clone: Clone, event: TriggerEvent) -> ResolvedEvent:
     """Resolve an event against a fetched clone. Raises StokerError with the reason if it can start nothing."""
     resolved = _resolve_by_name(clone, event, f"refs/heads/{_text(event, 'repository', 'default_branch')}")
-    runs_its_branch = event.name in ("push", "create", *_PULL_REQUEST_EVENTS) and event.name != "pull_request_target"
-    if runs_its_branch and _text(event, "sender", "login") == _DEPENDABOT:  # as on GitHub, it counts as a fork
+    if runs_dependabots_branch(event):
         return replace(resolved, is_foreign=event.get("pull_request", "merged") is not True, untrusted=True)
     return resolved

@@ -14,14 +14,13 @@ from stoker.sandbox import slurm_shim
 from stoker.sandbox.layout import SandboxRequest
 from stoker.worker.environment import kept_folders
 from stoker.worker.warm_caches.folders import shared_folders
-from stoker.worker.warm_caches.tools import TOOLS
+from stoker.worker.warm_caches.tools import CACHE_VARIABLES
 from stoker.worker.workspace import JobFolders
 from stoker.workflow.evaluation import evaluate_node
 from stoker.workflow.model import ScriptStep
 from stoker.workflow.nodes import fields, text
 
 _SLURM_COMMAND = re.compile(rf"^[^#\n]*\b({'|'.join(slurm_shim.PROGRAMS)})(?![\w./-])", re.M)
-_CACHE_VARIABLES = {name for tool in TOOLS for name in (tool.variable, *tool.weaker_variables)}
 
 
 def runs_on_host(spec: Payload) -> bool:
@@ -66,7 +65,7 @@ def keeps_host_paths(spec: Payload) -> bool:
 def _own_caches(spec: Payload, variables: dict[str, str]) -> list[str]:
     """Return the folders that variables such as HF_HOME name. They take the place of the warm caches."""
     written = fields(spec.workflow_env) | fields(spec.job.env) if isinstance(spec, JobSpec) else {}
-    named = (text(written.get(name)) or variables.get(name) or os.environ.get(name, "") for name in _CACHE_VARIABLES)
+    named = (text(written.get(name)) or variables.get(name) or os.environ.get(name, "") for name in CACHE_VARIABLES)
     return [path for path in named if path.startswith("/") and path.strip("/")]
 
 
@@ -78,7 +77,7 @@ def request_for(spec: Payload, folders: JobFolders, gpus: list[Gpu]) -> SandboxR
         folders.store,
         gpus,
         hides_gpus=bool(gpus) or spec.runner.requirements.count == 0 or not slurm.job_gpus(),
-        shared=[folders.tools, *kept_folders(entry.keep), *shared_folders(spec, folders.store)],
+        shared=[folders.tools, *kept_folders(entry.keep), *shared_folders(spec.runner.warm_caches, folders.store)],
         private=spec.private_paths,
         variables=variables,
         lasting=_own_caches(spec, variables),

@@ -61,6 +61,7 @@ class Sandbox:
         self.pid = self._first.pid
         self._may_report = True
         self._children_on_host: set[int] = set()
+        self._when_done: dict[int, Callable[[bool], None]] = {}
         self._has_worked_on_host = request.private_network
         if request.private_network:
             try:
@@ -100,6 +101,8 @@ class Sandbox:
         if any(exits.get(pid) == _MADE_THROWAWAY_ROOT for pid in self._children_on_host):
             self._annotate("notice", _THROWAWAY_NOTICE)
         self._children_on_host -= exits.keys()
+        for pid in self._when_done.keys() & exits.keys():
+            self._when_done.pop(pid)(exits[pid] == 0)
         if self._listener.fileno() in ready.read:
             with self._listener.accept()[0] as connection:
                 self._on_host(partial(self._serve, connection))
@@ -113,8 +116,17 @@ class Sandbox:
                 return status
         return exits.get(self.pid)
 
-    def _on_host(self, work: Callable[[], int]) -> None:
-        """Do the work in a child, which is killed with the job if it lasts."""
+    def add_mount(self, source: Path, target: Path, when_done: Callable[[bool], None]) -> None:
+        """Show a folder of the host in the running sandbox. `when_done` is told whether that has worked."""
+        from stoker.sandbox import late_mounts
+
+        if source != target:
+            self._layout.view.host_paths[os.path.realpath(target)] = str(source)
+        pid = self._on_host(partial(late_mounts.add, self._layout, self.pid, str(source), str(target)))
+        self._when_done[pid] = when_done
+
+    def _on_host(self, work: Callable[[], int]) -> int:
+        """Do the work in a child, which is killed with the job if it lasts. Return the child's id."""
 
         def start() -> int:
             self._enter_child()
@@ -125,6 +137,7 @@ class Sandbox:
             in_child("stoker-sandbox", start)
         self._children_on_host.add(pid)
         self._has_worked_on_host = True
+        return pid
 
     def _relay_to_docker(self, listener: socket.socket) -> int:
         from stoker.supervisor.sandboxing import docker_relay

@@ -88,7 +88,8 @@ class _NodeChooser:
         """Download a Node. Return it, or the reason why there is none."""
         if not (mirror := self.running.job.spec.actions.node_mirror):
             return "'node_mirror' is empty"
-        from stoker.worker.actions.node_download import UnavailableError, install
+        from stoker.worker.actions.node_download import install
+        from stoker.worker.files.downloads import UnavailableError
 
         try:
             program = install(mirror, major, self.build, self.folder, self.running.check)

@@ -42,6 +42,17 @@ def capture_on_host(argv: Sequence[str], env: Mapping[str, str] = {}) -> "subpro
     )
 
 
+def find_on_host(folders: JobFolders, env: JobEnvironment, started_at: float) -> list[Installation]:
+    """Return the Pythons, packages and toolkits that a job's steps had on the host."""
+    variables = env.host | env.workflow
+    variables["PATH"] = env.search_path(variables["PATH"])
+    others = {"~": str(folders.home), "$RUNNER_TEMP": str(folders.temp)}
+    if current_view():  # outside a sandbox, /tmp holds other people's environments too
+        others["/tmp"] = "/tmp"
+    reader = LocalReader(times_since=started_at - 1)  # some file systems keep whole seconds
+    return find_installed(reader, variables, [str(folders.workspace)], str(folders.workspace), others)
+
+
 class HostExecutor:
     """The executor for a job that has no container of its own."""
 
@@ -70,13 +81,7 @@ class HostExecutor:
         return capture_on_host(argv, env)
 
     def find_installed(self) -> list[Installation]:
-        folders, variables = self._folders, self._env.host | self._env.workflow
-        variables["PATH"] = self._env.search_path(variables["PATH"])
-        others = {"~": str(folders.home), "$RUNNER_TEMP": str(folders.temp)}
-        if current_view():  # outside a sandbox, /tmp holds other people's environments too
-            others["/tmp"] = "/tmp"
-        reader = LocalReader(times_since=self._started_at - 1)  # some file systems keep whole seconds
-        return find_installed(reader, variables, [str(folders.workspace)], str(folders.workspace), others)
+        return find_on_host(self._folders, self._env, self._started_at)
 
     def _find_shell(self, program: str) -> str | None:
         """Look for a shell. As on GitHub, a PATH that the workflow sets does not affect which one runs."""

@@ -76,8 +76,8 @@ def extract(archive: tarfile.TarFile, member: tarfile.TarInfo, target: Path, nam
         set_mode_and_time(write_file(content, target, name), member)
 
 
-def untar(file: IO[bytes], target: Path, check: Callable[[], None]) -> None:
-    """Unpack a tar file so that its top folder becomes `target`, which appears complete or not at all."""
+def untar(file: IO[bytes], target: Path, check: Callable[[], None], has_top_folder: bool = True) -> None:
+    """Unpack a tar file so that its top folder, if any, becomes `target`, which appears complete or not at all."""
     partial = target.with_name(f".{target.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
@@ -85,7 +85,7 @@ def untar(file: IO[bytes], target: Path, check: Callable[[], None]) -> None:
         with tarfile.open(fileobj=file) as archive:
             for member in archive:
                 check()
-                extract(archive, member, partial, member.name.partition("/")[2])
+                extract(archive, member, partial, member.name.partition("/")[2] if has_top_folder else member.name)
     except TAR_ERRORS as error:
         raise StokerError(f"the archive for {target} is damaged: {error}") from None
     partial.rename(target)

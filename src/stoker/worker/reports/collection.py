@@ -1,17 +1,22 @@
 """Checks at a job's end whether it may have written reports. Most jobs stop here, before any reader is imported."""
 
+import io
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 from stoker.errors import StokerError
 from stoker.protocol import job_api
 from stoker.worker.cancellation import JobCancellation
-from stoker.worker.connection import EngineConnection, JobApiClient
+from stoker.worker.connection import EngineConnection, JobApiClient, UploadStream
+from stoker.worker.output.step_log import StepLog
 from stoker.worker.reports.scan import ReportScan
 from stoker.worker.state import JobState
+from stoker.workflow.evaluation import evaluate_text
 from stoker.workflow.model import UsesStep
+from stoker.workflow.nodes import fields
 
 _ENGINE_TIMEOUT = 5.0
 
@@ -38,6 +43,21 @@ class _TimeLimitedClient(JobApiClient):
         return self._connection.call(request, reply_type, check)
 
 
+def _benchmark_files(job: JobState) -> Iterator[tuple[str, str]]:
+    for step in job.spec.job.steps:
+        inputs = fields(step.body.inputs) if isinstance(step.body, UsesStep) else {}
+        if "output-file-path" in inputs and "tool" in inputs:
+            with suppress(StokerError):
+                yield evaluate_text(inputs["output-file-path"], job.scope()), evaluate_text(inputs["tool"], job.scope())
+
+
+def _upload(client: JobApiClient, reports: bytes) -> None:
+    upload = UploadStream(client)
+    with io.BufferedWriter(upload, job_api.CHUNK) as stream:
+        stream.write(reports)
+    client.find(job_api.SaveReports(upload.handle), bool)
+
+
 def _collect(job: JobState, client: JobApiClient, check: Callable[[], None]) -> None:
     traffic = job_api.ArtifactTraffic({}, [])
     if any(isinstance(step.body, UsesStep) for step in job.spec.job.steps):
@@ -49,24 +69,35 @@ def _collect(job: JobState, client: JobApiClient, check: Callable[[], None]) -> 
             scan = ReportScan(job.folders.workspace, job.runner_files.started_ns, check)
         if scan.new or traffic.uploaded or job.spec.runner.entry.reports:
             from stoker.worker.reports.collector import ReportCollector
+            from stoker.worker.reports.named import ReportingJob
 
-            ReportCollector(job, client, scan, check).run(traffic)
+            patterns, has_containers = job.spec.runner.entry.reports, bool(job.containers.runtime)
+            reporting = ReportingJob(job.log, job.folders.workspace, patterns, has_containers, [*_benchmark_files(job)])
+            collector = ReportCollector(reporting, client, scan, check)
+            collector.send(collector.collect(traffic), partial(_upload, client))
+
+
+@contextmanager
+def collecting_reports(cancellation: JobCancellation, log: StepLog) -> Iterator[Callable[[], None]]:
+    """Provide a function that raises once the collection must stop. No error in the block changes the job's result."""
+
+    def check() -> None:
+        if cancellation.forced():
+            raise StokerError("the job was stopped")
+
+    cancellation.cleaning_up.add(check)  # reading one large report can take longer than the grace period
+    try:
+        yield check
+    except Exception as error:  # even after a bug in Stoker, the worker must still report the job's result
+        if not cancellation.forced():
+            log.annotate("warning", f"The job's reports could not be collected: {error}")
+    finally:
+        cancellation.cleaning_up.discard(check)
 
 
 def collect_reports(job: JobState) -> None:
-    """Find the job's reports and send them to the engine. No error here changes the job's result."""
-
-    def check() -> None:
-        if job.cancellation.forced():
-            raise StokerError("the job was stopped")
-
-    client = _TimeLimitedClient(job.connection, job.cancellation, check)
-    job.cancellation.cleaning_up.add(client)  # reading one large report can take longer than the grace period
-    try:
+    """Find the job's reports and send them to the engine."""
+    with collecting_reports(job.cancellation, job.log) as check:
+        client = _TimeLimitedClient(job.connection, job.cancellation, check)
         with nullcontext() if job.cancellation.requested() else job.cancellation.paused():
             _collect(job, client, check)
-    except Exception as error:  # even after a bug in Stoker, the worker must still report the job's result
-        if not job.cancellation.forced():
-            job.log.annotate("warning", f"The job's reports could not be collected: {error}")
-    finally:
-        job.cancellation.cleaning_up.discard(client)

@@ -14,10 +14,9 @@ from stoker.reports import archives, detection, readers
 from stoker.reports.builder import MAX_RESULTS, MAX_SAMPLES
 from stoker.reports.duplicates import remove_duplicates
 from stoker.results.model import ParsedReport
-from stoker.worker.connection import JobApiClient, UploadStream
-from stoker.worker.reports.named import NamedReports, stated_direction
+from stoker.worker.connection import JobApiClient
+from stoker.worker.reports.named import NamedReports, ReportingJob, stated_direction
 from stoker.worker.reports.scan import ReportScan, open_file
-from stoker.worker.state import JobState
 
 MAX_REPORTS = 20_000
 
@@ -50,7 +49,7 @@ class _BlobFile(io.RawIOBase):
 class ReportCollector:
     """Collects each of a job's own reports once, leaving out those that it checked out, restored or downloaded."""
 
-    def __init__(self, job: JobState, client: JobApiClient, scan: ReportScan, check: Callable[[], None]) -> None:
+    def __init__(self, job: ReportingJob, client: JobApiClient, scan: ReportScan, check: Callable[[], None]) -> None:
         self._job = job
         self._log = log = job.log
         self._client = client
@@ -93,7 +92,7 @@ class ReportCollector:
 
     def _named_reports(self, named: NamedReports) -> Iterator[ParsedReport]:
         for path in sorted(named.included):
-            name = os.path.relpath(path, self._log.workspace)
+            name = os.path.relpath(path, self._job.workspace)
             try:
                 reports = list(self._read_once(named.resolve(path), name))
             except OSError as error:
@@ -113,7 +112,7 @@ class ReportCollector:
         for path in self._scan.new:
             if path not in named.excluded:
                 with suppress(FileNotFoundError):  # the job's daemons still run
-                    yield from filter(None, self._read_once(path, os.path.relpath(path, self._log.workspace)))
+                    yield from filter(None, self._read_once(path, os.path.relpath(path, self._job.workspace)))
         for path in named.excluded:  # their copies in artifacts are left out too
             with suppress(OSError), open_file(named.resolve(path)) as file:
                 if detection.detect_format(file.read(detection.HEAD_BYTES), path):  # others may be huge
@@ -137,8 +136,7 @@ class ReportCollector:
             results, samples = results + len(report.tests), samples + len(report.measurements)
         return taken
 
-    def run(self, traffic: job_api.ArtifactTraffic) -> None:
-        log = self._log
+    def collect(self, traffic: job_api.ArtifactTraffic) -> list[ParsedReport]:
         self._seen_digests.update(*map(self._digests, traffic.downloaded))
         # A file that covers several jobs is an export of history.
         reports = [report for report in self._within_limits(self._own_reports(traffic)) if not report.parts]
@@ -150,16 +148,17 @@ class ReportCollector:
                 for report in archives.iter_reports(self._open(blob), "", self._mask)
             )
             downloaded = self._within_limits(found)
-        if not (reports := remove_duplicates(reports, downloaded)):
+        return remove_duplicates(reports, downloaded)
+
+    def send(self, reports: list[ParsedReport], deliver: Callable[[bytes], None]) -> None:
+        """Pass the encoded reports, if there are any, to `deliver`, and say so in the job's log."""
+        if not reports:
             return
         for report in reports:
             if report.problem:
-                log.annotate("warning", readers.format_warning(report))
-        upload = UploadStream(self._client)
-        with io.BufferedWriter(upload, job_api.CHUNK) as stream:
-            stream.write(msgspec.msgpack.encode(reports))
-        self._client.find(job_api.SaveReports(upload.handle), bool)
+                self._log.annotate("warning", readers.format_warning(report))
+        deliver(msgspec.msgpack.encode(reports))
         names = [report.file for report in reports[:10]]
         if len(reports) > 10:
             names.append("...")
-        log.say(f"Reports: {', '.join(names)}")
+        self._log.say(f"Reports: {', '.join(names)}")

@@ -16,8 +16,8 @@ import msgspec
 from msgspec import Struct
 
 from stoker.config.warm_cache_paths import OWN, TOP
+from stoker.config.warm_caches import WarmCacheScope
 from stoker.gpu.locks import LockFile
-from stoker.protocol.spec import Payload
 
 LOCK = "lock"
 
@@ -41,9 +41,8 @@ class ScopeUsage(Struct):
 msgspec.json.Decoder(ScopeUsage)  # analyses the type once, and not in each worker
 
 
-def scope_folder(spec: Payload, store: Path) -> Path | None:
-    """Return the folder of the payload's warm caches, if it has any."""
-    scope = spec.runner.warm_caches
+def scope_folder(scope: WarmCacheScope | None, store: Path) -> Path | None:
+    """Return the folder of a payload's warm caches, if it has any."""
     return store / TOP / scope.name if scope else None
 
 
@@ -56,12 +55,12 @@ def user_folder_name(user: str) -> str:
     return f"user-{user}"
 
 
-def shared_folders(spec: Payload, store: Path) -> list[Path]:
+def shared_folders(scope: WarmCacheScope | None, store: Path) -> list[Path]:
     """Create and return the folders of the store that the payload must see to use its warm caches.
 
     They are never removed, only emptied, so it is safe to mount them before the lock is taken.
     """
-    folder = scope_folder(spec, store)
+    folder = scope_folder(scope, store)
     if folder is None:
         return []
     if not os.path.isdir(folder / OWN):

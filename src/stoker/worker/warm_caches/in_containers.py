@@ -5,6 +5,7 @@ from pathlib import Path
 
 from stoker.config.warm_cache_paths import IN_CONTAINER, OWN
 from stoker.containers.engine import ContainerEngine
+from stoker.containers.job_scope import RunnerCaches
 from stoker.containers.root_access import as_root
 from stoker.worker.warm_caches import folders
 from stoker.worker.warm_caches.job_caches import JobCaches
@@ -16,15 +17,22 @@ _CREATE = f'(umask 0; for tool in {_NAMES}; do mkdir -p "$folder/$tool" || exit;
 
 
 def probe_script(caches: JobCaches) -> list[str]:
-    """Return a command that creates the caches of the container's user, and prints their folder."""
+    """Return a command that creates the caches of the container's user, and prints their folder.
+
+    The user's id may be added as an argument.
+    """
     script = f"""
     if [ -O "$0" ] && [ -w "$0" ]; then folder=$0
     elif [ -O {IN_CONTAINER}/{OWN} ]; then folder={IN_CONTAINER}/{OWN}
-    else folder={IN_CONTAINER}/{folders.user_folder_name("$1")}
+    else folder={IN_CONTAINER}/{folders.user_folder_name("${1:-$(id -u)}")}
     fi
     {_CREATE} && echo "$folder"
     """
     return ["sh", "-c", script, caches.own]
+
+
+def for_runners_containers(caches: JobCaches) -> RunnerCaches:
+    return RunnerCaches(caches.volumes(), probe_script(caches))
 
 
 def folder_for_root(caches: JobCaches, engine: ContainerEngine) -> str | None:

@@ -1,14 +1,14 @@
 """Leads one job's tools to their warm caches, on the host and in its containers."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from stoker.config.warm_cache_paths import IN_CONTAINER, OWN, is_warm
-from stoker.protocol.spec import JobSpec
+from stoker.config.warm_caches import WarmCacheScope
 from stoker.worker.warm_caches import folders
 from stoker.worker.warm_caches.tools import TOOLS, CachingTool, is_moved, unclaimed_tools
 
@@ -95,6 +95,10 @@ def without_overridden(variables: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in variables.items() if name not in overridden} if overridden else variables
 
 
+UNAVAILABLE = (
+    "This job runs without the warm caches: they are over their size limit until the jobs that use them have ended, "
+    "or cannot be written."
+)
 _current: JobCaches | None = None
 
 
@@ -103,13 +107,15 @@ def current() -> JobCaches | None:
     return _current
 
 
-def start_using(spec: JobSpec, store: Path) -> None:
-    """Take the job's warm caches, if they can be had now, for the rest of the worker's life."""
+def start_using(scope: WarmCacheScope | None, store: Path, keep: Iterable[str], steps: object) -> None:
+    """Take the job's warm caches, if they can be had now, for the rest of the worker's life.
+
+    `steps` is whatever describes the job's steps and its container, and can be written as JSON.
+    """
     global _current
-    for folder in folders.shared_folders(spec, store):
+    for folder in folders.shared_folders(scope, store):
         if folders.hold(folder):
-            steps = msgspec.json.encode((spec.job.steps, spec.job.container)).decode()
-            _current = JobCaches(folder, unclaimed_tools(spec.runner.entry.keep, steps))
+            _current = JobCaches(folder, unclaimed_tools(keep, msgspec.json.encode(steps).decode()))
             for tool in TOOLS:
                 if tool.is_linked:  # no tool creates the target of a link
                     with suppress(OSError):

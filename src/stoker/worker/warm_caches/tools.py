@@ -55,6 +55,9 @@ TOOLS = (
     CachingTool("triton", "TRITON_CACHE_DIR", ".triton/cache", ("TRITON_HOME",), is_divisible=True),
 )
 
+CACHE_VARIABLES = frozenset(name for tool in TOOLS for name in (tool.variable, *tool.weaker_variables))
+"""Every variable that moves one of the caches."""
+
 _WEAKER = "|".join(sorted({name for tool in TOOLS for name in tool.weaker_variables}))
 _SETS_WEAKER = re.compile(rf"""({_WEAKER})(?:["']|=(?![\\"']*\$\{{?\1\b(?!:?[-=][^}}])))""")
 """Matches a key of `env` and an assignment in a script, but not `echo NAME=$NAME`."""

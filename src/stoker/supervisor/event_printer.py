@@ -1,12 +1,10 @@
 """Prints job events as sentences, where there is no store to keep them."""
 
 from collections.abc import Callable
-from typing import Literal, TypeAlias
 
 from stoker.gpu.health.records import GpuIncident, GpuSample, UsageSummary, checks_not_made
 from stoker.protocol import events
-
-MessageLevel: TypeAlias = events.Level | Literal["plain"]
+from stoker.protocol.events import MessageLevel
 
 
 class EventPrinter:
@@ -41,3 +39,9 @@ class EventPrinter:
     def print_usage(self) -> None:
         if usage := self._usage.describe():
             self.say("plain", f"GPU use: {usage}")
+
+    def print_conclusion(self) -> None:
+        """End the log of a job on GitHub's runner, whose result is not known here."""
+        self.print_usage()
+        if fault := self.hardware_fault:
+            self.say("error", f"If this job failed, it is the machine's fault, not the code's. {fault.describe()}")

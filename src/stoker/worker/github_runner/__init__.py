@@ -1,0 +1,1 @@
+"""Runs one of GitHub's own runners for one job, in place of Stoker's own steps."""

@@ -1,0 +1,57 @@
+"""A runner's private root. The runner writes its credentials, its logs and its work beside its own program."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from stoker.worker.workspace import JobFolders, workspace_name
+
+_OWN_FILES = "Runner."
+"""The runner finds its root by the real path of files that are named so. They are few, and small."""
+
+
+def _link_all(paths: Iterable[Path], into: Path) -> None:
+    for path in paths:
+        os.symlink(path, f"{into}/{path.name}")
+
+
+class RunnerFolders(JobFolders):
+    """A job's folders, with the workspace and the temporary folder where GitHub's runner puts them."""
+
+    def __init__(self, job: JobFolders) -> None:
+        super().__init__(job.root, "", job.store)
+        self.hooks = self.root / "hooks"
+        self.runner = self.root / "github/runner"
+        self.logs = self.runner / "_diag"
+        self.pages = self.logs / "pages"
+        """Holds the masked output of each step, until the runner has uploaded it."""
+        self.private_tools = self.root / "tools"
+        """The tool cache of a job that may not have the shared one."""
+        self.work = self.runner / "_work"
+        self.temp = self.work / "_temp"
+
+    def set_repository(self, repository: str) -> None:
+        name = workspace_name(repository)
+        self.workspace = self.work / name / name
+
+    def make_root(self, source: Path) -> None:
+        """Make the root from a folder that holds the runner. All but a few files are symbolic links to it."""
+        (self.runner / "bin").mkdir(parents=True)
+        self.pages.mkdir(parents=True)
+        self.private_tools.mkdir()
+        for path in (source / "bin").iterdir():
+            if path.name.startswith(_OWN_FILES) and path.is_file():
+                shutil.copy(path, self.runner / "bin")
+            else:
+                _link_all([path], self.runner / "bin")
+        others = (path for path in source.iterdir() if path.name != "bin" and not path.name.startswith((".", "_")))
+        _link_all(others, self.runner)
+        _link_all(source.parent.glob("lib*.so*"), self.runner.parent)  # conda-forge's build looks for them there
+
+    def remove_credentials(self) -> None:
+        """Delete the files that the runner has made from its configuration. It does so itself only after a job."""
+        for pattern in (".credentials*", ".runner*"):
+            for path in self.runner.glob(pattern):
+                if not path.is_dir():
+                    path.unlink(missing_ok=True)

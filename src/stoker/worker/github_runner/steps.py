@@ -1,0 +1,150 @@
+"""Reports the steps that GitHub's runner runs, by following its log of the job. All that it reads is masked already."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+from stoker.protocol.events import JobEvent, StepFinished, StepStarted
+from stoker.worker.github_runner.folders import RunnerFolders
+from stoker.worker.github_runner.step_pages import GrowingFile, StepPages
+from stoker.worker.output.step_log import StepLog
+from stoker.worker.recording.recorder import JobRecorder
+from stoker.workflow.model import Conclusion
+
+CONCLUSIONS: dict[str, Conclusion] = {
+    "Succeeded": "success",
+    "SucceededWithIssues": "success",
+    "Failed": "failure",
+    "Canceled": "cancelled",
+    "Skipped": "skipped",
+}
+"""By the runner's word for the result of a step or a job."""
+
+_ENTRY = r"^\[[^\]\n]+ {}\] {}$"
+_PATTERNS = {
+    "job": _ENTRY.format("JobRunner", r"Job ID (?P<job>\S+)"),
+    "next": _ENTRY.format("StepsRunner", r"Processing step: DisplayName='(?P<next>.*?)'?"),
+    "start": _ENTRY.format("StepsRunner", r"(?P<start>Starting the step)\."),
+    "excused": _ENTRY.format(
+        "ExecutionContext", r"(?P<excused>Updated step result) .*\n.* StepsRunner\] Step result.*"
+    ),
+    "end": _ENTRY.format("StepsRunner", r".* job result with current step result '(?P<end>\w*)'\."),
+    "id": r'^  "stepId": "(?P<id>[\w-]+)",?$',
+}
+_INTERESTING = re.compile("|".join(_PATTERNS.values()), re.M)
+_ACTION = re.compile(rb"^Download action repository '([^@'\n]+)@([^'\n]+)' \(SHA:([0-9a-f]+)\)", re.M)
+_SET_UP = "Set up job"
+_KEPT_OUTPUT = 4 * 1024 * 1024
+
+
+class StepFollower:
+    """Call `advance` now and then, and whenever one of the `descriptors` is readable."""
+
+    def __init__(self, folders: RunnerFolders, log: StepLog, emit: Callable[[JobEvent], None]) -> None:
+        self.has_passed_hook = False
+        """Whether the runner has gone on from its job-started hook."""
+        self.first_failed = ""
+        self.recent_output = bytearray()
+        """The end of what the steps have printed."""
+        self._folders = folders
+        self._job_log = log
+        self._emit = emit
+        self._pages = StepPages(folders.pages)
+        self.descriptors = self._pages.descriptors
+        self._logs: dict[str, GrowingFile] = {}
+        self._unread = ""
+        self._recorder: JobRecorder | None = None
+        self._name = ""
+        self._step: StepLog | None = None
+        self._is_excused = False
+
+    @property
+    def was_cut_off(self) -> bool:
+        """Whether the runner's log ends in the middle of a step."""
+        return bool(self._logs) and self._step is not None
+
+    def log_text(self) -> str:
+        """Return the runner's log of the job so far. Call this before `begin`."""
+        self._read_log()
+        return self._unread
+
+    def _read_log(self) -> None:
+        for path in sorted(self._folders.logs.glob("Worker_*.log")):
+            with suppress(OSError):
+                if path.name not in self._logs:
+                    self._logs[path.name] = GrowingFile(path)
+                self._unread += b"".join(self._logs[path.name].new_lines()).decode(errors="replace")
+
+    def begin(self, recorder: JobRecorder, job_name: str) -> None:
+        """Start to report steps. If the runner keeps no log of them, the whole job is reported as one."""
+        self._recorder = recorder
+        self._name = _SET_UP if self._logs else job_name
+        self._start()
+        self.advance()
+
+    def advance(self) -> None:
+        self._pages.open_new()
+        earlier = self._pages.steps  # the log that is read next tells of the start of each of these
+        self._read_log()
+        if not self._recorder:
+            self.has_passed_hook = len(re.findall(_PATTERNS["next"], self._unread, re.M)) > 1
+            return
+        text, self._unread = self._unread, ""
+        for found in _INTERESTING.finditer(text):
+            assert found.lastgroup
+            self._follow(found.lastgroup, found[found.lastgroup])
+        for step in earlier if self._step else ():
+            self._copy_output(step)
+
+    def _follow(self, kind: str, value: str) -> None:
+        match kind:
+            case "job":  # its file repeats those of the steps
+                self._pages.close(value)
+            case "next":
+                self._finish("success")
+                self._name = self._job_log.masker.text(value)
+            case "start" if not self._step:
+                self._start()
+            case "excused":
+                self._is_excused = True
+            case "id":
+                self._pages.open_new()
+                self._copy_output(value)
+                self._pages.close(value)
+            case "end":
+                self._finish(CONCLUSIONS.get(value or "Succeeded", "failure"))
+
+    def _start(self) -> None:
+        assert self._recorder
+        self._step = self._job_log.for_next_step()
+        self._recorder.step_started(self._step.number)
+        self._emit(StepStarted(self._step.number, self._name))
+
+    def _copy_output(self, step: str) -> None:
+        assert self._recorder
+        for lines in self._pages.new_lines(step):
+            if not self._step:  # its condition or its variables are at fault
+                self._start()
+            assert self._step
+            self._step.write(lines)
+            self.recent_output += lines
+            del self.recent_output[:-_KEPT_OUTPUT]
+            if self._name == _SET_UP:
+                for action in _ACTION.findall(lines):
+                    self._recorder.note_commit("action", *(part.decode(errors="replace") for part in action))
+
+    def _finish(self, conclusion: Conclusion) -> None:
+        assert self._recorder
+        if not self._name and not self._step:
+            return
+        number = (self._step or self._job_log.for_next_step()).number
+        self._emit(StepFinished(number, self._name, "failure" if self._is_excused else conclusion, conclusion))
+        if conclusion in ("failure", "cancelled"):
+            self._recorder.step_stopped_job(number)
+            self.first_failed = self.first_failed or self._name
+        self._name, self._step, self._is_excused = "", None, False
+
+    def end(self, conclusion: Conclusion) -> None:
+        """Finish the step that the runner has left unfinished, if there is one."""
+        if self._step:
+            self._finish(conclusion)

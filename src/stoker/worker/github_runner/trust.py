@@ -1,0 +1,106 @@
+"""Works out which job GitHub has given a runner, and whether it may run. No I/O."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import Literal
+
+from stoker.config.scale_sets import ForkRule
+from stoker.expressions.values import Value, to_text
+from stoker.protocol.github_runner import GitHubJob
+from stoker.worker.github_runner.job_message import JobMessage
+from stoker.workflow import triggers
+from stoker.workflow.triggers import TriggerEvent
+
+_Origin = Literal["served", "fork_event", "fork"]
+_REQUIRED = ("GITHUB_REPOSITORY", "GITHUB_EVENT_NAME", "GITHUB_RUN_ID")
+_MAX_TEXT = 1000
+
+
+def _number(value: Value) -> int:
+    text = to_text(value)
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 19 else 0
+
+
+def _time(text: str) -> float:
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(text).timestamp()
+    return 0
+
+
+class OfferedJob:
+    """A job that has not begun, as its hook's variables and its event's payload describe it."""
+
+    def __init__(self, variables: Mapping[str, str], payload: Value) -> None:
+        self._variables = variables
+        self._is_readable = isinstance(payload, dict) and all(map(variables.get, _REQUIRED))
+        given = TriggerEvent(self._github("event_name"), self._github("ref"), {})
+        if isinstance(payload, dict):
+            given.payload.update(payload)
+        # A payload that names no repository must not make a deleted fork, which has no name either, look the same.
+        repository = given.get("repository")
+        named = {"full_name": self._github("repository")}
+        given.payload["repository"] = repository | named if isinstance(repository, dict) else named
+        self._event = given
+
+    def _github(self, name: str) -> str:
+        return self._variables.get(f"GITHUB_{name.upper()}", "")[:_MAX_TEXT]
+
+    def _text(self, *path: str) -> str:
+        value = self._event.get(*path)
+        return value[:_MAX_TEXT] if isinstance(value, str) else ""
+
+    @property
+    def _origin(self) -> _Origin:
+        event = self._event
+        if triggers.is_from_fork(event):
+            return "fork"
+        if event.ref.startswith("refs/pull/") and not event.name.startswith("pull_request"):
+            return "fork"  # nothing says whose pull request it is
+        return "fork_event" if triggers.is_caused_by_fork(event) else "served"
+
+    def refusal(self, forks: ForkRule) -> str:
+        """Return why the job may not run, or an empty string if it may."""
+        event, origin = self._event, self._origin
+        if not self._is_readable:
+            return "the job was refused, since its repository or its event cannot be read"
+        if forks is True or event.get("repository", "private") is True:
+            return ""
+        refused = "the job was refused, since its repository is public and"
+        if origin == "fork":
+            return f"{refused} it comes from a fork; the scale set's 'forks = true' would allow that"
+        if origin == "fork_event" and not forks:
+            allowing = 'forks = "own-workflows"'
+            return f"{refused} a fork caused its {event.name} event; the scale set's '{allowing}' would allow that"
+        if not event.name.startswith("pull_request") and not event.ref.startswith(("refs/heads/", "refs/tags/")):
+            return f"{refused} it runs on no branch or tag; the scale set's 'forks = true' would allow that"
+        return ""
+
+    def describe(self, message: JobMessage) -> GitHubJob:
+        event, repository = self._event, self._github("repository")
+        workflow = self._github("workflow_ref").partition("@")[0]
+        is_forks_branch = triggers.is_from_fork(event)
+        return GitHubJob(
+            repository=repository,
+            run_id=_number(self._github("run_id")),
+            name=message.text("jobDisplayName")[:_MAX_TEXT] or self._github("job"),
+            file=workflow.removeprefix(f"{repository}/"),
+            event=event.name,
+            run_number=_number(self._github("run_number")),
+            run_attempt=_number(self._github("run_attempt")) or 1,
+            workflow=self._github("workflow"),
+            key=self._github("job"),
+            matrix=message.context("matrix") or None,
+            check_run_id=_number(message.context("job").get("check_run_id")),
+            ref=event.ref,
+            branch=(triggers.fork_branch_of(event) if is_forks_branch else triggers.branch_of(event))[:_MAX_TEXT],
+            default_branch=self._text("repository", "default_branch"),
+            sha=self._github("sha"),
+            actor=self._github("actor"),
+            author=self._text("head_commit", "author", "name") or self._text("pull_request", "user", "login"),
+            commit_message=self._text("head_commit", "message"),
+            commit_time=_time(self._text("head_commit", "timestamp")),
+            pull_request=_number(event.get("pull_request", "number")),
+            pull_title=self._text("pull_request", "title"),
+            origin="fork" if triggers.runs_dependabots_branch(event) else self._origin,
+        )
