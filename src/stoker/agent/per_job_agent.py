@@ -16,8 +16,9 @@ from stoker import __version__
 from stoker.agent.spool import Spool
 from stoker.protocol import agent_messages, wire
 from stoker.protocol.agent_messages import PROTOCOL, AgentHeartbeat, Dismiss, EventsStored, Hello, ToAgent, Welcome
-from stoker.protocol.events import Released, Started
+from stoker.protocol.events import GitHubJobReceived, JobEvent, Released, Started
 from stoker.protocol.lost_jobs import SupervisorDied
+from stoker.protocol.spec import GitHubRunnerSpec, Payload
 from stoker.supervisor import watchdog
 from stoker.transport import framing, streams
 
@@ -25,6 +26,9 @@ Attach: TypeAlias = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Await
 """Uses a connection to the engine, and returns once it is lost."""
 Connector: TypeAlias = Callable[[Attach], Coroutine[None, None, None]]
 """Makes connections to the engine, and passes each to `Attach`. If it returns, the job is given up."""
+
+_KEEP_RUNNERS_EVENTS = 86_400.0
+"""For so many seconds after a job of GitHub's runner, its events wait for an engine that is away."""
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +45,20 @@ class PerJobAgent:
         self._spool = Spool(folder)
         self._calls: dict[int, bytes] = {}
         """The job's calls that have had no reply yet."""
-        self._has_job = False
+        self._spec: Payload | None = None
         self._watchdog = watchdog.Watchdog()
-        self._job_timeout = self._job_deadline = math.inf
+        self._job_deadline = math.inf
+        self._stays_until = 0.0
+        """Until then the agent goes on, however long its engine has been silent."""
+        self._runner_has_job = False
         self._last_heard = time.monotonic()
         self._engine: asyncio.StreamWriter | None = None
         self._has_output = asyncio.Event()
         self._stopping = asyncio.Event()
+
+    @property
+    def _has_job(self) -> bool:
+        return self._spec is not None
 
     async def run(self, supervisor: socket.socket, connector: Connector) -> None:
         """Run until the engine dismisses this agent or stays away too long, or until a signal arrives."""
@@ -75,7 +86,7 @@ class PerJobAgent:
 
     async def _send_heartbeats(self) -> None:
         """Return when the agent is to end."""
-        while time.monotonic() - self._last_heard < self._patience and self._folder.exists():
+        while time.monotonic() < max(self._last_heard + self._patience, self._stays_until) and self._folder.exists():
             self._feed_watchdog()
             with suppress(TimeoutError):
                 async with asyncio.timeout(streams.beat_interval(self._patience) if self._has_job else 0.1):
@@ -88,6 +99,27 @@ class PerJobAgent:
         else:
             self._stop("its folder was removed")
 
+    def _add_event(self, event: JobEvent, body: bytes) -> None:
+        self._spool.add(body)
+        if self._spec and isinstance(event, Started | Released):
+            self._job_deadline = math.inf if isinstance(event, Released) else time.monotonic() + self._spec.timeout
+            self._feed_watchdog()
+        if isinstance(self._spec, GitHubRunnerSpec):
+            self._follow_runner(self._spec, event)
+
+    def _follow_runner(self, spec: GitHubRunnerSpec, event: JobEvent) -> None:
+        """GitHub's runner needs no engine to finish its job, and without a job its worker soon gives up by itself."""
+        match event:
+            case Started():
+                self._stays_until = math.inf
+            case GitHubJobReceived():
+                self._runner_has_job = True
+            case Released() if self._runner_has_job:
+                holds_gpus = spec.options.rented or "SLURM_JOB_ID" in os.environ  # as a pod or an allocation does
+                self._stays_until = time.monotonic() + (self._patience if holds_gpus else _KEEP_RUNNERS_EVENTS)
+            case Released():
+                self._stays_until = 0
+
     async def _read_supervisor(self, supervisor: asyncio.StreamReader) -> None:
         released = False
         async for batch in streams.read_batches(supervisor, lambda: None):
@@ -96,17 +128,15 @@ class PerJobAgent:
                 if isinstance(message, wire.Call):
                     self._calls[message.id] = body
                 else:
-                    self._spool.add(body)
+                    self._add_event(message, body)
                     released = isinstance(message, Released)
-                    if isinstance(message, Started | Released):
-                        self._job_deadline = math.inf if released else time.monotonic() + self._job_timeout
-                        self._feed_watchdog()
             self._has_output.set()
         if not released:
             log.warning("the supervisor died, so the agent cleans up after the job")
             self._watchdog.expect_within(watchdog.CLEAN_UP)
             self._clean_up()
-            self._spool.add(wire.encode(Released(SupervisorDied())))
+            event = Released(SupervisorDied())
+            self._add_event(event, wire.encode(event))
             self._has_output.set()
         await self._stopping.wait()
 
@@ -155,7 +185,7 @@ class PerJobAgent:
             case _ if not self._supervisor.is_closing():
                 if isinstance(message, wire.StartPayload):
                     log.info("received the job %r", message.spec.name)
-                    self._has_job, self._job_timeout = True, message.spec.timeout
+                    self._spec = message.spec
                 self._supervisor.write(framing.frame(body))
 
     async def _send_output(self, writer: asyncio.StreamWriter) -> None:
