@@ -49,8 +49,10 @@ def test_a_job_gets_what_stokers_own_jobs_get_and_is_recorded_like_them(box):
         {
             "name": "install",
             "run": f"""
-                echo kept > $PIP_CACHE_DIR/wheel; setsid sleep 300 >/dev/null 2>&1 & remember $!
-                mkdir -p $RUNNER_TEMP/env/bin {packages}/torch-2.9.dist-info; ln -s {sys.executable} $RUNNER_TEMP/env/bin/python
+                mkdir -p $PIP_CACHE_DIR; echo kept > $PIP_CACHE_DIR/wheel
+                setsid sleep 300 >/dev/null 2>&1 & remember $!
+                mkdir -p $RUNNER_TEMP/env/bin {packages}/torch-2.9.dist-info
+                ln -s {sys.executable} $RUNNER_TEMP/env/bin/python
                 echo 'version = 3.11.1' > $RUNNER_TEMP/env/pyvenv.cfg; echo $RUNNER_TEMP/env/bin >> $GITHUB_PATH
                 mark installed; await fault""",
         },
@@ -84,7 +86,7 @@ def test_a_job_gets_what_stokers_own_jobs_get_and_is_recorded_like_them(box):
     )
 
     ends = {end.name: end for end in runner.events(events.StepFinished)}
-    assert [(name, end.outcome, end.conclusion) for name, end in ends.items()][2:-1] == [
+    assert [(name, end.outcome, end.conclusion) for name, end in ends.items()][2:-2] == [
         ("look", "success", "success"),
         ("never", "skipped", "skipped"),
         ("excused", "failure", "success"),
@@ -93,7 +95,7 @@ def test_a_job_gets_what_stokers_own_jobs_get_and_is_recorded_like_them(box):
     ]
     assert "Current runner version" in runner.log(ends["Set up job"].step)
     assert runner.log(ends["test"].step).endswith("</testsuite>\n##[error]Process completed with exit code 3.\n")
-    assert "Read-only file system" in runner.log(ends["excused"].step)
+    assert "Sdk.dll: " in runner.log(ends["excused"].step)
     assert changes_in(RUNNER) == before
 
     (report,) = msgspec.msgpack.decode(runner.wait_for(events.ReportChunk).data, type=list[ParsedReport])
@@ -106,7 +108,7 @@ def test_a_job_gets_what_stokers_own_jobs_get_and_is_recorded_like_them(box):
     assert {"torch": "2.9"} in [inventory.versions for inventory in environment.inventories]
 
     assert runner.job.result == "failed"
-    for words in (f"Stoker: {gpu} on ", "health check before the job found no fault", f"{gpu} had a hardware fault"):
+    for words in (f"Stoker: {gpu} on ", f"Health check before the job: {gpu} ", f"{gpu} had a hardware fault"):
         assert words in runner.job.log
     (kept,) = box.store.glob("work/kept/*/*")
     assert [path.name for path in kept.iterdir()] == ["report.xml"]

@@ -1,4 +1,4 @@
-"""Runs GitHub's runners on a box's machines without the service, so that a test sees each event and times each cancel."""
+"""Runs GitHub's runners on a box's machines without the service, so that a test sees each of their events."""
 
 import json
 import subprocess
@@ -49,8 +49,9 @@ class LaunchedRunner:
 
     def wait_for(self, kind):
         def find():
-            assert self._fleet.process.poll() is None, "the fleet has ended"
-            return self.events((kind, events.Released))
+            found = self.events((kind, events.Released))
+            assert found or self._fleet.process.poll() is None, "the fleet has ended"
+            return found
 
         found = until(find, kind.__name__)[0]
         assert isinstance(found, kind), (self.events(events.Finished), self.log())

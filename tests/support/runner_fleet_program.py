@@ -17,7 +17,7 @@ from stoker.config.home import private_home
 from stoker.config.runners import resolve
 from stoker.fleet.fleet import open_service_fleet
 from stoker.pools.pool import LaunchState
-from stoker.protocol import wire
+from stoker.protocol import events, wire
 from stoker.protocol.spec import GitHubRunnerSpec
 from stoker.store.store import Store
 
@@ -34,11 +34,13 @@ class Launch:
         }
         self.spec = msgspec.convert(fields | order["spec"], GitHubRunnerSpec)
         self.state = LaunchState(os.urandom(12).hex())
-        self.connection = None
+        self.connection, self.released = None, asyncio.Event()
 
     def deliver(self, message):
         print(self.number, msgspec.json.encode(message).decode(), flush=True)
-        if isinstance(message, wire.Call) and self.config is not None:
+        if isinstance(message, events.Released):
+            self.released.set()
+        elif isinstance(message, wire.Call) and self.config is not None:
             self.connection.send(wire.Reply(message.id, msgspec.Raw(wire.encode(self.config))))
 
     def fail(self, error):
@@ -56,6 +58,10 @@ async def main(patience):
             else:
                 launch = launches[order["number"]] = Launch(order, settings)
                 launch.connection = fleet.submit(launch, launch.spec.runner.entry.pools, 1, lambda placer: None)
+        for launch in launches.values():
+            if not launch.released.is_set():
+                launch.connection.send(wire.Cancel("the test is over", force=True))
+                await launch.released.wait()
         await fleet.close()
 
 

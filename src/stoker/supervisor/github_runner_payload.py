@@ -64,8 +64,9 @@ class GitHubRunnerPayload(WorkerPayload):
                 host = self._spec.machine or identity.host
                 self._say("plain", f"The job runs on {host}{'' if identity.gpus else ', with no GPU'}.")
                 self._printer(MachineIdentified(replace(identity, host=host)))
-            case HealthChecked():
-                self._say("plain", "The health check before the job found no fault.")
+            case HealthChecked(checkups):
+                results = ", ".join(f"{checkup.gpu} {checkup.result}" for checkup in checkups)
+                self._say("plain", f"Health check before the job: {results}")
                 self._printer(event)
             case _:
                 self._printer(event)

@@ -76,6 +76,8 @@ def _known(value: Value) -> Value:
         return {key: _known(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_known, value))
+    if isinstance(value, float) and value.is_integer():  # the runner has no other kind of number
+        return int(value)
     return "***" if isinstance(value, Pending) else value
 
 

@@ -115,21 +115,28 @@ class Listener:
         """Ask the runner to stop its job, if it has one, to tell GitHub, and to end."""
         self._process.send_signal(signal.SIGINT)
 
+    def _job_processes(self) -> set[int]:
+        """Return the runner's process for its job, which starts every step, if there is one."""
+        below = reaping.descendants(self._process.pid)
+        return {pid for pid in below if reaping.read_proc_file(pid, "comm") == b"Runner.Worker\n"}
+
+    def is_job_stopped(self) -> bool:
+        return any(b") T " in reaping.read_proc_file(pid, "stat") for pid in self._job_processes())
+
     def abort_job(self, reason: str) -> None:
         """Kill the job's processes at once, so that no further step can start.
 
         The listener itself runs no step. If it is spared, it fails the job on GitHub, and gives as the cause what its
         process for the job has written to standard error.
         """
-        processes = reaping.descendants(self._process.pid)
-        workers = {pid for pid in processes if reaping.read_proc_file(pid, "comm") == b"Runner.Worker\n"}
-        if not workers:
+        if not (workers := self._job_processes()):
             self.kill()
         for pid in workers:
             with suppress(OSError):
                 os.kill(pid, signal.SIGSTOP)
                 with open(os.open(f"/proc/{pid}/fd/2", os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as errors:
                     errors.write(f"Stoker: {reason}\n".encode(errors="replace"))
+        processes = reaping.descendants(self._process.pid)
         _kill(workers)
         _kill(processes)
 

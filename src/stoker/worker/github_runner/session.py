@@ -26,6 +26,8 @@ IDLE_MARGIN = 30.0
 _TICK = 0.1
 _TIME_TO_REPORT = 8.0
 """How long the listener has to tell GitHub of a job that was killed, or that it stops waiting for one."""
+_HOOK_SECONDS = 3
+"""The job-started hook stops the runner with one command, and calls the worker with the next."""
 _RESTART_PAUSES = (0.5, 2.0, 5.0)
 _UPDATE_SECONDS = 30.0
 
@@ -48,7 +50,8 @@ class RunnerSession:
         self._idle_limit = 2 * runner.spec.scale_set.idle_seconds + IDLE_MARGIN
         self._idle_until = time.monotonic() + self._idle_limit
         self._kill_at = math.inf
-        self._was_interrupted = False
+        self._next_look = 0.0
+        self._looks_while_stopped = 0
         self._outcome: Finished | None = None
         """Set once the worker itself has begun to end the runner."""
 
@@ -97,9 +100,16 @@ class RunnerSession:
                 self._steps.advance()
             for hook in self._hooks.take_calls():
                 self._answer(hook)
-            if self._steps.has_passed_hook and not self._job and not self._outcome:
+            if listener.has_job and not self._job and not self._outcome and self._has_hook_failed():
                 self._refuse_unseen()
             self._stop_if_due()
+
+    def _has_hook_failed(self) -> bool:
+        """Return whether the job-started hook has ended without calling: before it stopped the runner, or after."""
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + 1
+            self._looks_while_stopped = self._looks_while_stopped + 1 if self._listener.is_job_stopped() else 0
+        return self._steps.has_passed_hook or self._looks_while_stopped > _HOOK_SECONDS
 
     def _answer(self, hook: HookCall) -> None:
         if hook.stage == "started":
@@ -140,7 +150,7 @@ class RunnerSession:
             self._hooks.answer(hook, output)
 
     def _refuse_unseen(self) -> None:
-        reason = "the job was ended, since GitHub's runner went on without its job-started hook"
+        reason = "the job was ended, since its job-started hook failed"
         self._abort(Finished("failure", reason=reason, machine_fault=True))
         if not self._job:
             self._receive_from_log(reason)
@@ -199,9 +209,9 @@ class RunnerSession:
             return Finished(conclusion)
         if not self._is_admitted:
             return Finished("failure", reason="GitHub's runner could not set the job up")
-        if steps.was_cut_off:
+        if steps.is_unfinished:
             listener.show_own_log()
-            return Finished("failure", reason="GitHub's runner died in the middle of a step", machine_fault=True)
+            return Finished("failure", reason="GitHub's runner died in the middle of its job", machine_fault=True)
         return Finished("failure", reason=steps.first_failed and f"the step '{steps.first_failed}' failed")
 
     def _end_job(self) -> Finished:

@@ -29,11 +29,13 @@ _PATTERNS = {
         "ExecutionContext", r"(?P<excused>Updated step result) .*\n.* StepsRunner\] Step result.*"
     ),
     "end": _ENTRY.format("StepsRunner", r".* job result with current step result '(?P<end>\w*)'\."),
+    "last": _ENTRY.format("JobRunner", r"(?P<last>Finalize job)\."),
+    "done": _ENTRY.format("JobRunner", r"(?P<done>Job result after all job steps finish).*"),
     "id": r'^  "stepId": "(?P<id>[\w-]+)",?$',
 }
 _INTERESTING = re.compile("|".join(_PATTERNS.values()), re.M)
 _ACTION = re.compile(rb"^Download action repository '([^@'\n]+)@([^'\n]+)' \(SHA:([0-9a-f]+)\)", re.M)
-_SET_UP = "Set up job"
+_SET_UP, _COMPLETE = "Set up job", "Complete job"
 _KEPT_OUTPUT = 4 * 1024 * 1024
 
 
@@ -43,6 +45,8 @@ class StepFollower:
     def __init__(self, folders: RunnerFolders, log: StepLog, emit: Callable[[JobEvent], None]) -> None:
         self.has_passed_hook = False
         """Whether the runner has gone on from its job-started hook."""
+        self.is_unfinished = False
+        """Whether the runner's log has told of steps, and not of the end of the last."""
         self.first_failed = ""
         self.recent_output = bytearray()
         """The end of what the steps have printed."""
@@ -57,11 +61,6 @@ class StepFollower:
         self._name = ""
         self._step: StepLog | None = None
         self._is_excused = False
-
-    @property
-    def was_cut_off(self) -> bool:
-        """Whether the runner's log ends in the middle of a step."""
-        return bool(self._logs) and self._step is not None
 
     def log_text(self) -> str:
         """Return the runner's log of the job so far. Call this before `begin`."""
@@ -78,7 +77,7 @@ class StepFollower:
     def begin(self, recorder: JobRecorder, job_name: str) -> None:
         """Start to report steps. If the runner keeps no log of them, the whole job is reported as one."""
         self._recorder = recorder
-        self._name = _SET_UP if self._logs else job_name
+        self._name = _SET_UP if re.search(_PATTERNS["job"], self._unread, re.M) else job_name
         self._start()
         self.advance()
 
@@ -101,10 +100,18 @@ class StepFollower:
             case "job":  # its file repeats those of the steps
                 self._pages.close(value)
             case "next":
+                self.is_unfinished = True
                 self._finish("success")
                 self._name = self._job_log.masker.text(value)
             case "start" if not self._step:
                 self._start()
+            case "last":
+                self._finish("success")
+                self._name = _COMPLETE
+                self._start()
+            case "done":
+                self.is_unfinished = False
+                self._finish("success")
             case "excused":
                 self._is_excused = True
             case "id":
@@ -123,10 +130,9 @@ class StepFollower:
     def _copy_output(self, step: str) -> None:
         assert self._recorder
         for lines in self._pages.new_lines(step):
-            if not self._step:  # its condition or its variables are at fault
+            if self._name and not self._step:  # its condition or its variables are at fault
                 self._start()
-            assert self._step
-            self._step.write(lines)
+            (self._step or self._job_log).write(lines)
             self.recent_output += lines
             del self.recent_output[:-_KEPT_OUTPUT]
             if self._name == _SET_UP:
