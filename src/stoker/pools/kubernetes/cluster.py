@@ -30,6 +30,7 @@ from stoker.pools.kubernetes.placement import operator_rules
 from stoker.pools.kubernetes.turns import Lines
 from stoker.pools.kubernetes.watch import Watch
 from stoker.pools.pool import PoolContext
+from stoker.protocol.spec import GitHubRunnerSpec, Payload
 from stoker.retry import RetryRule, retry
 
 _KUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -62,7 +63,7 @@ class Cluster:
         selector = f"{MANAGED_BY}={OWN_LABELS[MANAGED_BY]}"
         self.pods = Watch(self.api, PODS, Pod, self._on_pod_change, labelSelector=selector)
         self.nodes = Watch(self.api, NODES, Node)
-        self.owners = PodOwners(self.api, entry.patience, context.resumes_after_restart)
+        self._owners: dict[float, PodOwners] = {}
         is_for_others = entry.autoscaling or _KUEUE_LABEL in str(entry.pod.get("metadata"))
         self.lines = Lines(entry.max_pending or (_PENDING_FOR_OTHERS if is_for_others else 1))
         self.unusable_pythons: set[str] = set()
@@ -135,6 +136,14 @@ class Cluster:
             return (await self.api.request("GET", f"{PODS}/{pod.name}/log", **query)).decode(errors="replace")
         return ""
 
+    def owners_for(self, spec: Payload) -> PodOwners:
+        seconds = spec.timeout if isinstance(spec, GitHubRunnerSpec) else 0
+        if seconds not in self._owners:
+            self._owners[seconds] = PodOwners(
+                self.api, self.entry.patience, self.context.resumes_after_restart, seconds
+            )
+        return self._owners[seconds]
+
     def remove(self, name: str, has_secret: bool) -> asyncio.Task[None]:
         """Delete a pod and its Secret in the background. The task ends when the pod is gone."""
         task = asyncio.create_task(self._remove(name, has_secret))
@@ -161,5 +170,6 @@ class Cluster:
         for task in self._removals:
             task.cancel()
         await asyncio.gather(*self._removals, return_exceptions=True)
-        await asyncio.gather(self.pods.close(), self.nodes.close(), self.owners.close(has_running_jobs))
+        closing = (owners.close(has_running_jobs) for owners in self._owners.values())
+        await asyncio.gather(self.pods.close(), self.nodes.close(), *closing)
         await self.api.close()

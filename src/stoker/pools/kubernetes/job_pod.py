@@ -36,6 +36,7 @@ class JobPod:
         self.session = session
         self.followed: FollowedPod | None = None
         self._state = session.load_state(PodState)
+        self._owners = cluster.owners_for(session.spec)
         self._changed = asyncio.Event()
         self._held = ExitStack()
 
@@ -43,7 +44,7 @@ class JobPod:
         self._session_end = asyncio.create_task(self.session.wait_until_ended())
         self._session_end.add_done_callback(lambda _: self.wake())
         if self._state.owner:
-            self._held.enter_context(self.cluster.owners.keeping(self._state.owner))
+            self._held.enter_context(self._owners.keeping(self._state.owner))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -88,9 +89,9 @@ class JobPod:
 
     async def create(self, builder: PodBuilder) -> None:
         """Create the pod and its Secret. After an error, or if there is still no pod, this may be called again."""
-        owner = await self.cluster.owners.for_new_pod()
+        owner = await self._owners.for_new_pod()
         self._held.close()
-        self._held.enter_context(self.cluster.owners.keeping(owner))
+        self._held.enter_context(self._owners.keeping(owner))
         name = self.name or f"stoker-{self.session.key[:12]}-{os.urandom(2).hex()}"
         pod, secret = builder.pod(name, owner), builder.secret(name, owner)
         self._save(PodState(name, bool(secret), owner))

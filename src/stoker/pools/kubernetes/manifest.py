@@ -19,7 +19,7 @@ from stoker.pools.kubernetes.objects import JOB_CONTAINER, Affinity, NodeAffinit
 from stoker.pools.kubernetes.owners import Owner
 from stoker.pools.kubernetes.placement import Placement, operator_rules
 from stoker.pools.kubernetes.shell import FOLDER, copy_tools_script
-from stoker.protocol.spec import JobSpec, Payload
+from stoker.protocol.spec import GitHubRunnerSpec, JobSpec, Payload
 from stoker.wording import one_line
 from stoker.worker.job_containers.definitions import ContainerDefinition
 from stoker.worker.untrusted_jobs import FORK_CAPABILITIES
@@ -31,6 +31,14 @@ IGNORED_ANNOTATION = "stoker/ignored-options"
 _TOOLS_CONTAINER = "stoker-tools"
 # The container only waits. Its input stays open and empty, and the engine starts the agent beside it.
 _WAIT = "trap exit TERM; read -r _"
+# No owner ends the pod of GitHub's runner soon after its engine has gone. Each agent has a folder while it lives.
+_WAIT_WHILE_USED = """trap exit TERM; unused=0
+while [ $unused -lt {seconds} ]; do
+    sleep 2 & wait $!
+    set -- {folder}/home/agents/*
+    if [ -e "$1" ]; then unused=0; else unused=$((unused + 2)); fi
+done"""
+_AGENT_START_SECONDS = 60
 _GRACE_SECONDS = 2
 _OVERHEAD_MIB = 256
 """Memory for the agent and the supervisor, so that a job meets its own limit before the pod's."""
@@ -102,6 +110,12 @@ class PodBuilder:
             limits["memory"] = f"{math.ceil(runner.memory_gib * 1024) + _OVERHEAD_MIB}Mi"
         return limits
 
+    def _waiting_script(self) -> str:
+        if not isinstance(self._spec, GitHubRunnerSpec):
+            return _WAIT
+        seconds = math.ceil(self._entry.patience + _AGENT_START_SECONDS)
+        return _literal([_WAIT_WHILE_USED.format(seconds=seconds, folder=FOLDER)])[0]
+
     def _job_container(self) -> Json:
         spec, definition = self._spec, self._containers.job
         security: Json = {"runAsUser": 0} if docker_options.named_user(definition) else docker_options.user(definition)
@@ -117,7 +131,7 @@ class PodBuilder:
         if cpus := spec.runner.entry.cpus:  # a container sees all of its node's CPUs, whatever its limit
             env.append({"name": "OMP_NUM_THREADS", "value": str(cpus)})
         return self._container(JOB_CONTAINER, definition.image) | {
-            "command": ["sh", "-c", _WAIT],
+            "command": ["sh", "-c", self._waiting_script()],
             "stdin": True,
             "env": env,
             "resources": {"limits": self._limits()},

@@ -3,6 +3,9 @@
 An engine's pods are owned by a Kubernetes Job that runs nothing and has a deadline. The engine keeps moving that
 deadline. Once it passes, the Job fails and is deleted, and Kubernetes deletes all that it owned, pending or not. This
 takes one request at each interval, however many pods there are.
+
+GitHub's runner finishes its job without an engine. Such pods have owners with a far later deadline, and end by
+themselves once they have no agent.
 """
 
 import asyncio
@@ -58,10 +61,11 @@ class Owner(msgspec.Struct, frozen=True):
 class PodOwners:
     """The owner of an engine's new pods, and the owners of those that it has taken over after a restart."""
 
-    def __init__(self, api: ApiClient, patience: float, outlives_engine: bool) -> None:
+    def __init__(self, api: ApiClient, patience: float, outlives_engine: bool, more_seconds: float) -> None:
+        """The pods outlast their engine by `patience`, and by `more_seconds` after that."""
         self._api = api
         self._interval = max(1, patience / 5)
-        self._term = patience + self._interval
+        self._term = patience + self._interval + more_seconds
         self._outlives_engine = outlives_engine
         self._current: Owner | None = None
         self._current_ends_at = 0.0

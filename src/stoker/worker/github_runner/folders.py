@@ -2,17 +2,20 @@
 
 import os
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
 from stoker.worker.workspace import JobFolders, workspace_name
 
 _OWN_FILES = "Runner."
 """The runner finds its root by the real path of files that are named so. They are few, and small."""
+_SCRIPTS = (".sh", ".template")
+"""A runner that updates itself writes over these."""
 
 
-def _link_all(paths: Iterable[Path], into: Path) -> None:
-    for path in paths:
+def _add(path: Path, into: Path, is_copied: bool) -> None:
+    if is_copied and path.is_file():
+        shutil.copy(path, into)
+    else:
         os.symlink(path, f"{into}/{path.name}")
 
 
@@ -41,13 +44,12 @@ class RunnerFolders(JobFolders):
         self.pages.mkdir(parents=True)
         self.private_tools.mkdir()
         for path in (source / "bin").iterdir():
-            if path.name.startswith(_OWN_FILES) and path.is_file():
-                shutil.copy(path, self.runner / "bin")
-            else:
-                _link_all([path], self.runner / "bin")
-        others = (path for path in source.iterdir() if path.name != "bin" and not path.name.startswith((".", "_")))
-        _link_all(others, self.runner)
-        _link_all(source.parent.glob("lib*.so*"), self.runner.parent)  # conda-forge's build looks for them there
+            _add(path, self.runner / "bin", is_copied=path.name.startswith(_OWN_FILES))
+        for path in source.iterdir():
+            if path.name != "bin" and not path.name.startswith((".", "_")):  # those are of an earlier registration
+                _add(path, self.runner, is_copied=path.suffix in _SCRIPTS)
+        for path in source.parent.glob("lib*.so*"):  # conda-forge's build looks for its libraries there
+            _add(path, self.runner.parent, is_copied=False)
 
     def remove_credentials(self) -> None:
         """Delete the files that the runner has made from its configuration. It does so itself only after a job."""

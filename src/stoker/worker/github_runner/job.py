@@ -17,6 +17,7 @@ from stoker.masking.inherited import find_credentials
 from stoker.protocol import wire
 from stoker.protocol.github_runner import GitHubJob
 from stoker.worker import environment, sudo
+from stoker.worker.cancellation import Interrupted
 from stoker.worker.connection import PendingReply
 from stoker.worker.executors.host import find_on_host
 from stoker.worker.github_runner.hook_output import add_variables, gpu_variables_for, mask_command, workflow_command
@@ -98,7 +99,9 @@ class RunnerJob:
         if not self.message.has_container:
             self._learn_variables(hook)
         self.record_environment(has_passed)
-        return _text_of(reply, lambda: None)
+        with suppress(Interrupted):
+            return _text_of(reply, runner.check)
+        return ""
 
     def _learn_variables(self, hook: HookCall) -> None:
         """Find the variables by which the steps chose their software. Of those, the hook itself gets only PATH."""

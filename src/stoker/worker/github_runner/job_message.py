@@ -14,13 +14,14 @@ from stoker.expressions import syntax
 from stoker.expressions.evaluator import ExpressionScope, NotYetKnown, Pending, evaluate
 from stoker.expressions.values import ExpressionError, Value, to_text
 
+HIDDEN = "***"
 _LINE = re.compile(r'^( +)(?:"([^"\n]*)": )?(.*?),?$', re.M)
 _IN_LOG = re.compile(r"^\S.* Job message:\n.*\n((?: .*\n)*+)", re.M)
 _UNKNOWN = Pending("a secret")
 
 
 def _scalar(text: str) -> Value:
-    if "***" not in text:
+    if HIDDEN not in text:
         with suppress(ValueError):
             return json.loads(text)
     return _UNKNOWN
@@ -40,13 +41,25 @@ def _read_block(lines: deque[tuple[str, str, str]]) -> Value:
     return dict(entries) if entries[0][0] else [value for _, value in entries]
 
 
+def _mapping(value: Value) -> dict[str, Value]:
+    return value if isinstance(value, dict) else {}
+
+
+def _sequence(value: Value) -> list[Value]:
+    return value if isinstance(value, list) else []
+
+
+def _mappings(value: Value) -> list[dict[str, Value]]:
+    return list(map(_mapping, _sequence(value)))
+
+
 def _context_value(data: Value) -> Value:
     """Convert a part of a context from the runner's notation to plain JSON."""
     if not isinstance(data, dict):
         return data
     if "a" in data:
-        return list(map(_context_value, data["a"]))
-    return {str(pair.get("k")): _context_value(pair.get("v")) for pair in data.get("d", ())}
+        return list(map(_context_value, _sequence(data["a"])))
+    return {str(pair.get("k")): _context_value(pair.get("v")) for pair in _mappings(data.get("d"))}
 
 
 def _token_value(token: Value, scope: ExpressionScope) -> Value:
@@ -59,26 +72,22 @@ def _token_value(token: Value, scope: ExpressionScope) -> Value:
                 return evaluate(syntax.parse(token["expr"]), scope)
         return _UNKNOWN
     if "seq" in token:
-        return [_token_value(item, scope) for item in token["seq"]]
+        return [_token_value(item, scope) for item in _sequence(token["seq"])]
     if "map" in token:
-        pairs = ((_token_value(pair.get(part), scope) for part in ("key", "value")) for pair in token["map"])
+        pairs = ((_token_value(pair.get(part), scope) for part in ("key", "value")) for pair in _mappings(token["map"]))
         return {str(key): value for key, value in pairs}
     return next((token[kind] for kind in ("lit", "num", "bool") if kind in token), None)
 
 
-def _mapping(value: Value) -> dict[str, Value]:
-    return value if isinstance(value, dict) else {}
-
-
 def _known(value: Value) -> Value:
-    """Replace whatever depends on a secret with `***`."""
+    """Replace whatever depends on a secret with HIDDEN."""
     if isinstance(value, dict):
         return {key: _known(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_known, value))
     if isinstance(value, float) and value.is_integer():  # the runner has no other kind of number
         return int(value)
-    return "***" if isinstance(value, Pending) else value
+    return HIDDEN if isinstance(value, Pending) else value
 
 
 def _literal_text(token: Value) -> str:
@@ -100,8 +109,7 @@ class JobMessage:
         contexts = {name: _context_value(data) for name, data in _mapping(self._job.get("contextData")).items()}
         self._contexts = contexts
         self._scope = ExpressionScope(contexts | {"secrets": _UNKNOWN})
-        steps = self._job.get("steps")
-        self.steps = [_mapping(step) for step in _known(steps)] if isinstance(steps, list) else []
+        self.steps = _mappings(_known(self._job.get("steps")))
         """In the runner's notation."""
         self.container = _known(_token_value(self._job.get("jobContainer"), self._scope))
 
@@ -124,7 +132,7 @@ class JobMessage:
     def step_inputs(self) -> Iterator[dict[str, str]]:
         """Yield the inputs of each step as they are written. Those of a `run` step are `script` and `shell`."""
         for step in self.steps:
-            pairs = _mapping(step.get("inputs")).get("map") or ()
+            pairs = _mappings(_mapping(step.get("inputs")).get("map"))
             yield {_literal_text(pair.get("key")): _literal_text(pair.get("value")) for pair in pairs}
 
     def variables(self, names: Collection[str]) -> dict[str, str | None]:
@@ -136,7 +144,6 @@ class JobMessage:
         given = _mapping(_mapping(container).get("env"))
         # Under `container.env`, an empty value asks for the runner's.
         env = {name: value for name, value in given.items() if value not in ("", None)}
-        levels = self._job.get("environmentVariables")
-        for level in levels if isinstance(levels, list) else ():
+        for level in _sequence(self._job.get("environmentVariables")):
             env |= _mapping(_token_value(level, self._scope))
         return {name: None if env[name] == _UNKNOWN else to_text(env[name]) for name in names if name in env}

@@ -131,6 +131,7 @@ class Listener:
         """
         if not (workers := self._job_processes()):
             self.kill()
+            return
         for pid in workers:
             with suppress(OSError):
                 os.kill(pid, signal.SIGSTOP)

@@ -14,7 +14,7 @@ from stoker.worker.cancellation import Interrupted
 from stoker.worker.environment import github_variables
 from stoker.worker.github_runner.hooks import HookCall, Hooks
 from stoker.worker.github_runner.job import RunnerJob
-from stoker.worker.github_runner.job_message import JobMessage
+from stoker.worker.github_runner.job_message import HIDDEN, JobMessage
 from stoker.worker.github_runner.listener import Listener
 from stoker.worker.github_runner.reports import collect_reports
 from stoker.worker.github_runner.state import RunnerState
@@ -121,7 +121,8 @@ class RunnerSession:
 
     def _receive(self, offered: OfferedJob, message: JobMessage, refusal: str) -> RunnerJob:
         self._job = job = RunnerJob(self._runner, offered.describe(message), message)
-        self._emit(GitHubJobReceived(job.description, refusal))
+        if job.description.repository not in ("", HIDDEN):  # otherwise GitHub's own message says more
+            self._emit(GitHubJobReceived(job.description, refusal))
         return job
 
     def _receive_from_log(self, refusal: str) -> RunnerJob:

@@ -1,0 +1,77 @@
+"""Which jobs a runner's machine admits, and what it reads from the runner's log of a job."""
+
+import json
+
+import pytest
+from support.scale_sets_jobs import pull_request_event
+
+from stoker.worker.github_runner.job_message import JobMessage
+from stoker.worker.github_runner.trust import OfferedJob
+
+NAME, MAIN, MERGE = "acme/kernels", "refs/heads/main", "refs/pull/1/merge"
+OWN, FORKS = pull_request_event(NAME), pull_request_event(NAME, "stranger/kernels")
+DELETED = {"pull_request": {"head": {"repo": None}}}
+MERGED = {"pull_request": FORKS["pull_request"] | {"merged": True}}
+RULES = (False, "own-workflows", True)
+
+
+def offered(event, ref, payload):
+    variables = {"GITHUB_REPOSITORY": NAME, "GITHUB_EVENT_NAME": event, "GITHUB_REF": ref, "GITHUB_RUN_ID": "7"}
+    return OfferedJob(variables, payload)
+
+
+def run_from(repository):
+    return {"workflow_run": {"head_repository": repository and {"full_name": repository}}}
+
+
+@pytest.mark.parametrize(
+    ("event", "ref", "payload", "origin", "least_rule"),
+    [
+        ("push", MAIN, {}, "served", False),
+        ("push", "refs/tags/v1", {}, "served", False),
+        ("push", MAIN, {"sender": {"login": "dependabot[bot]"}}, "fork", False),
+        ("schedule", MAIN, {"schedule": "0 0 * * *"}, "served", False),
+        ("pull_request", MERGE, OWN, "served", False),
+        ("pull_request", MERGE, FORKS, "fork", True),
+        ("pull_request", MERGE, DELETED, "fork", True),
+        ("pull_request", MERGE, {}, "fork", True),
+        ("pull_request_review_comment", MERGE, FORKS, "fork", True),
+        ("pull_request_target", MAIN, OWN, "served", False),
+        ("pull_request_target", MAIN, MERGED, "served", False),
+        ("pull_request_target", MAIN, FORKS, "fork_event", "own-workflows"),
+        ("pull_request_target", MAIN, DELETED, "fork_event", "own-workflows"),
+        ("workflow_run", MAIN, run_from(NAME), "served", False),
+        ("workflow_run", MAIN, run_from("stranger/kernels"), "fork_event", "own-workflows"),
+        ("workflow_run", MAIN, run_from(None), "fork_event", "own-workflows"),
+        ("workflow_run", MAIN, {}, "fork_event", "own-workflows"),
+        ("dynamic", "refs/pull/1/head", {}, "fork", True),
+        ("deployment", "", {}, "served", True),
+    ],
+)
+def test_a_public_repository_runs_only_what_the_rule_allows(event, ref, payload, origin, least_rule):
+    for about in ({}, {"repository": {"private": False}}, {"repository": {"private": "true"}}, {"repository": 1}):
+        job = offered(event, ref, payload | about)
+        assert [rule for rule in RULES if not job.refusal(rule)] == list(RULES[RULES.index(least_rule) :])
+        assert job.describe(JobMessage("")).origin == origin
+    private = offered(event, ref, payload | {"repository": {"private": True}})
+    assert (private.refusal(False), private.describe(JobMessage("")).origin) == ("", origin)
+
+
+def test_what_cannot_be_read_is_refused_under_any_rule():
+    for job in (offered("push", MAIN, None), offered("push", MAIN, []), offered("", MAIN, {}), OfferedJob({}, {})):
+        assert "cannot be read" in job.refusal(True)
+
+
+@pytest.mark.parametrize("secret", ["unused", "{", "}", "[", "]", '"', "map", "k"])
+def test_the_message_is_read_as_far_as_secrets_leave_it(secret):
+    script = {"type": 3, "expr": "format('sudo echo ''{0}''', matrix.size)"}
+    message = {
+        "jobDisplayName": "test (8)",
+        "contextData": {"matrix": {"t": 2, "d": [{"k": "size", "v": 8.0}]}, "needs": {"t": 2, "d": []}},
+        "steps": [{"inputs": {"type": 2, "map": [{"key": "script", "value": script}]}}, {"inputs": {"map": []}}],
+    }
+    job = JobMessage(f"[now INFO Worker] Job message:\n {json.dumps(message, indent=2).replace(secret, '***')}\n")
+    found = job.text("jobDisplayName"), job.context("matrix"), list(job.step_inputs())
+    if secret == "unused":
+        assert found == ("test (8)", {"size": 8}, [{"script": "sudo echo '{0}'"}, {}])
+    assert json.loads(json.dumps(found)) == list(found)
