@@ -112,7 +112,7 @@ def webhooks(args):
 
 def start(args):
     def delay(act):
-        box.forget()
+        box.clear_marks()
         began = time.time()
         act()
         return float(until(lambda: box.marks)[0]) - began

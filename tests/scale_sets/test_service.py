@@ -169,7 +169,9 @@ def test_a_set_that_a_reload_removes_sees_its_job_out_and_a_new_store_removes_of
         settle(github, server, job)
         assert ([job["conclusion"] for job in stored_jobs(server)], github.sessions) == (["success"], {})
 
-        ours, theirs = (type(job.runner)(next(github.ids), name, job.runner.scale_set, "") for name in (job.runner.name, "own"))
+        ours, theirs = (
+            type(job.runner)(next(github.ids), name, job.runner.scale_set, "") for name in (job.runner.name, "own")
+        )
         github.all_runners |= {ours.id: ours, theirs.id: theirs}
         server.file.write_text(configuration)
         server.started.process.send_signal(signal.SIGHUP)

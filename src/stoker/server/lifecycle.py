@@ -285,9 +285,6 @@ class ServerProcess:
             raise group.exceptions[0] from None
         finally:
             control_server.close()
-            await service.scale_sets.close()
-            await service.fleet.close()
-            for repository in service.repositories.values():
-                repository.close()
+            await service.close()
             abandon_all()
         return self._will_reload

@@ -97,7 +97,7 @@ class Service:
         self.event_queue = EventQueue(store.database, settings.repos)
         self.inbox = WebhookInbox(store, self.event_queue, store_monitor)
 
-        access = open_access(settings.github)
+        self._access = access = open_access(settings.github)
         self.github = GitHubIntegration(access, store, settings, self.event_queue, url)
         clear_fetch_problems(store.database)
         self.repositories = Repositories(store, settings, self.github.git_env)
@@ -166,6 +166,15 @@ class Service:
             tasks.append(restart_on_failure(f"{name}: polling", poll))
             tasks.append(restart_on_failure(f"{name}: running schedules", schedule))
         return tasks
+
+    async def close(self) -> None:
+        """Call this once the background tasks have ended. Jobs that are running are left to go on."""
+        await self.scale_sets.close()
+        await self.fleet.close()
+        for repository in self.repositories.values():
+            repository.close()
+        if self._access:
+            await self._access.client.close()
 
     async def finish_alerts(self) -> None:
         await asyncio.gather(*(sender.finish(_LAST_ALERT_SECONDS) for sender in self._alert_senders))

@@ -122,8 +122,6 @@ class GitHubIntegration:
                     reports = [sender.send_all() for sender in self._senders.values()]
                     await asyncio.gather(self._tokens.revoke_all(), *reports)
             raise
-        finally:
-            await self._access.client.close()
 
     async def job_token(self, repository: str, permissions: Permissions | None, untrusted: bool) -> JobToken:
         """Return a job's GITHUB_TOKEN, which is empty if there is none to give.
