@@ -48,13 +48,10 @@ def test_in_slurm(slurm_pool):
 
 def test_in_kubernetes(kubernetes, kubernetes_pool):
     """The pod mounts the runner's package, as an image could hold it."""
-    package = RUNNER.resolve().parents[1]
-    table = kubernetes_pool.table.replace(
-        "volumes = [", f'volumes = [{{name = "runner", hostPath.path = "{package}"}}, '
-    )
-    table = table.replace(
-        "volumeMounts = [", f'volumeMounts = [{{name = "runner", mountPath = "{RUNNER.parents[1]}"}}, '
-    )
+    volume = f'{{name = "runner", hostPath.path = "{RUNNER.resolve().parents[1]}"}}'
+    mount = f'{{name = "runner", mountPath = "{RUNNER.parents[1]}"}}'
+    table = kubernetes_pool.table.replace("volumes = [", f"volumes = [{volume}, ")
+    table = table.replace("volumeMounts = [", f"volumeMounts = [{mount}, ")
 
     def pod_spec_has_no_credentials():
         (runner,) = github.runners.values()

@@ -8,6 +8,7 @@ from support.github import Reply
 from support.hosts import amd_host, ras
 from support.scale_sets import workflow
 from support.scale_sets_checks import gpu_states, places_with_credentials, scale_set, settle, stored_jobs
+from support.scale_sets_scheduler import Runner
 
 from stoker.errors import StokerError
 from stoker.protocol.events import Finished
