@@ -82,22 +82,29 @@ def test_an_idle_runner_is_deregistered_before_it_is_stopped_and_a_busy_one_is_l
         until(lambda: any(runner.status == "online" for runner in github.runners.values()), "an idle runner")
         return job, *github.runners.values()
 
-    def take_the_job_first(request):
+    def look_first(remove):
+        at_removal.append((idle.status, gpu_states(server)))
+        return remove()
+
+    def take_the_job_first(remove):
         github.release_job(late)
         box.marked("running")
+        refusals.append(reply := remove())
+        return reply
+
+    at_removal, refusals = [], []
 
     with github.served(scale_set(github, keys="idle_seconds = 3")) as server:
         cancelled, idle = hold()
-        states_at_removal = []
-        github.fault(f"agents/{idle.id}$", lambda request: states_at_removal.append((idle.status, gpu_states(server))))
+        github.fault(f"agents/{idle.id}$", look_first)
         github.cancel(cancelled)
         settle(github, server)
-        assert (idle.removed_by, states_at_removal) == ("client", [("online", ["leased"])])
+        assert (idle.removed_by, at_removal) == ("client", [("online", ["leased"])])
         assert server.runs() == []
 
         late, overdue = hold()
         github.fault(f"agents/{overdue.id}$", take_the_job_first)
-        until(lambda: [request.status for request in github.asked(f"agents/{overdue.id}$")] == [400], "the refusal")
+        until(lambda: [reply.status for reply in refusals] == [400], "the refusal")
         box.mark("go")
         settle(github, server, late)
         assert (late.result, [job["conclusion"] for job in stored_jobs(server)]) == ("succeeded", ["success"])
@@ -106,15 +113,15 @@ def test_an_idle_runner_is_deregistered_before_it_is_stopped_and_a_busy_one_is_l
 def test_a_runner_that_is_too_old_gives_way_to_the_new_release(box, github):
     amd_host(box.host, 1)
     with github.served(scale_set(github, runner="")) as server:
-        until(lambda: github.asked("runners/downloads"), "the service to find the release")
-        server.started.wait_for_output("new runners have the version")
+        settle(github, server, github.queue("gpu", workflow("true")))
         github.publish("2.340.0")
         github.oldest_version = "2.340.0"
         settle(github, server, job := github.queue("gpu", workflow("true")))
 
         assert (job.result, job.runner.version) == ("succeeded", "2.340.0")
-        failed, passed = stored_jobs(server)
+        _, failed, passed = stored_jobs(server)
         assert (failed["conclusion"], failed["machine_fault"], passed["conclusion"]) == ("failure", True, "success")
+        assert "too old" in failed["reason"]
 
 
 def test_a_gpu_that_fails_its_check_never_gets_a_runner_and_leaves_the_capacity(box, github):
@@ -170,9 +177,7 @@ def test_a_set_that_a_reload_removes_sees_its_job_out_and_a_new_store_removes_of
         settle(github, server, job)
         assert ([job["conclusion"] for job in stored_jobs(server)], github.sessions) == (["success"], {})
 
-        ours, theirs = (
-            type(job.runner)(next(github.ids), name, job.runner.scale_set, "") for name in (job.runner.name, "own")
-        )
+        ours, theirs = (Runner(next(github.ids), name, github.sets["gpu"], "") for name in (job.runner.name, "own"))
         github.all_runners |= {ours.id: ours, theirs.id: theirs}
         server.file.write_text(configuration)
         server.started.process.send_signal(signal.SIGHUP)
@@ -224,6 +229,7 @@ LOST = Finished("failure", reason="it was lost", machine_fault=True)
         ({"outcome": Finished("success"), "result": "something new"}, Finished("success")),
         ({"outcome": LOST, "result": "succeeded"}, Finished("success")),
         ({"outcome": LOST, "result": "canceled"}, LOST),
+        ({"outcome": LOST, "result": "failed", "has_failed": True}, Finished("failure")),
     ],
 )
 def test_githubs_result_counts_and_the_machine_gives_the_cause(known, expected):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -55,5 +56,6 @@ def read_checked_status(health: HealthConfig, folder: Path) -> MachineStatus:
 
 if __name__ == "__main__":
     name_process("stoker-status")
-    for _ in sys.stdin:
-        print(msgspec.json.encode(read_status()).decode(), flush=True)
+    with suppress(ConnectionError):  # the engine was killed before it had read the answer
+        for _ in sys.stdin:
+            print(msgspec.json.encode(read_status()).decode(), flush=True)

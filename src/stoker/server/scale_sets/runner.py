@@ -179,7 +179,7 @@ class Runner:
                 state.has_job, state.refusal = True, event.refusal
                 self._save()
             case events.RunnerFailed():
-                state.has_failed, state.is_too_old = True, event.is_too_old
+                state.has_failed = True
                 self._save()
             case events.ReportChunk():
                 self._reports.touch()
@@ -248,14 +248,14 @@ class Runner:
             self.state.has_job = True
             self._save()
 
-    async def record(self) -> None:
+    async def record(self, hears_from_github: bool) -> None:
         """Store how the runner's job ended, or else that it failed to start."""
         state, records = self.state, self._context.records
         if not self.job:
             return
         with suppress(TimeoutError):
             async with asyncio.timeout(_RESULT_SECONDS if state.has_job else _RESULT_SECONDS_WITHOUT_JOB):
-                while state.expects_result:
+                while hears_from_github and state.expects_result:
                     await self._wait_for_change()
         outcome = state.final_outcome()
         if state.has_job or outcome.conclusion == "failure":

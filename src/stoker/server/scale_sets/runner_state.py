@@ -1,7 +1,6 @@
 """What the service knows of one runner, and what it concludes from that. No I/O."""
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from stoker.config.scale_sets import ScaleSetConfig
 from stoker.protocol import wire
@@ -44,7 +43,6 @@ class RunnerState(Struct, omit_defaults=True):
     """Set once somebody has cancelled the runner's job in Stoker."""
     has_failed: bool = False
     """The runner ended by itself, without a job."""
-    is_too_old: bool = False
     outcome: Finished | None = None
     """How the launch ended. Once this is set, the GPUs are free."""
     environment: Environment | None = None
@@ -74,7 +72,12 @@ class RunnerState(Struct, omit_defaults=True):
         conclusion = _CONCLUSIONS.get(self.result.lower(), self.outcome.conclusion)
         if self.refusal:
             return Finished("failure", reason=self.refusal)
+        if self.cancel and conclusion != "success":  # to GitHub, the job of a runner that is stopped has failed
+            return Finished("cancelled", reason=self.cancel.reason)
+        from_github = Finished(conclusion, throttled=self.outcome.throttled)
+        if self.has_failed and self.result:  # the runner had a job after all
+            return from_github
         knows_the_cause = self.outcome.machine_fault or self.outcome.internal_error
         if conclusion == self.outcome.conclusion or (knows_the_cause and conclusion != "success"):
             return self.outcome
-        return replace(self.outcome, conclusion=conclusion, reason="", machine_fault=False, internal_error=False)
+        return from_github

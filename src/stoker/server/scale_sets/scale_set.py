@@ -135,7 +135,7 @@ class ScaleSet:
     async def _follow_to_end(self, runner: Runner) -> None:
         await runner.wait_until_ended()
         if not runner.state.is_recorded:
-            await runner.record()
+            await runner.record(hears_from_github=self._is_configured)
             self._learn_from(runner)
         await runner.deregister()
         self._table.forget_runner(runner.state.job_id)
@@ -149,8 +149,7 @@ class ScaleSet:
         pause = self.scaler.failures.add(runner.created_at, runner.machine)
         reason = outcome.reason or "it ended without a job"
         log.warning("%s: a runner failed to start, and the next waits %.0f s: %s", self._label, pause, reason)
-        if state.is_too_old:
-            self._releases.ask_again()
+        self._releases.ask_again()  # its release may be too old, or may have been withdrawn
 
     async def _remove_strays(self) -> None:
         """Remove offline runners of this set that the store does not know, as after the loss of the store.

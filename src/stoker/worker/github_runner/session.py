@@ -191,7 +191,7 @@ class RunnerSession:
         if self._outcome and (self._has_listened or self._runner.cancellation.requested()):
             return self._outcome
         listener.show_own_log()
-        self._emit(RunnerFailed(listener.is_too_old))
+        self._emit(RunnerFailed())
         if self._outcome:
             reason = f"GitHub's runner did not connect to GitHub, and last said: {listener.last_words()}"
         else:
