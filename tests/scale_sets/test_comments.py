@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import pytest
+from msgspec.structs import replace
 from support.follow_ups import follow_up_bench
 from support.github import Reply
 from support.github_api import BOT
@@ -92,6 +93,13 @@ def test_names_stay_text_and_the_comment_fits(box, monkeypatch):
     assert len(text.encode()) <= 65_536 and text.endswith("The rest does not fit into a comment.")
     assert text.count(r"\| \<img src=x\> \@everyone \[a\](b) \# é") > 25
     assert "- `` `@everyone` 0 é" in text and "[The evidence](<https://ci.example/jobs/1>)" in text
+
+
+def test_a_run_of_the_base_does_not_hide_that_of_the_merge(bench):
+    bench.runners.run(proposed("merged"), FAILED)
+    bench.runners.run(replace(proposed("on the base", 801), event="pull_request_target"))
+    text = comment_text(bench.store, bench.settings, "acme/kernels", 5)
+    assert "/ merged]" in text and "/ on the base]" in text
 
 
 def test_a_push_and_a_refused_fork_get_no_comment(bench):

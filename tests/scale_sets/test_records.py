@@ -79,6 +79,11 @@ def test_the_runner_knows_more_than_the_message_in_either_order(store, runners, 
     assert [folder.name for folder in store.logs.folder.iterdir()] == [str(run.id)]
 
 
+def test_a_job_that_the_runner_could_not_read_stays_in_the_run_that_the_message_named(runners):
+    job = runners.start(partial(full()), full(run_id=0, repository=""))
+    assert runners.records.run_of(job).github_run == 700
+
+
 def test_the_wait_counts_from_githubs_queue_and_is_never_negative(runners):
     waited, idled = runners.start(), runners.start()
     runners.records.attach(waited, partial(full("a")), queued_at=waited.started_at - 90)

@@ -30,9 +30,13 @@ _CUT_OFF = "The rest does not fit into a comment."
 
 
 def _newest_runs(store: Store, project: str, pull: int) -> list[RunRecord]:
-    """Return each workflow's last run of the newest commit. GitHub's ids give the order, which no re-run changes."""
+    """Return each workflow's last run of the newest commit. GitHub's ids give the order, which no re-run changes.
+
+    Each event has its own newest commit, since `pull_request` runs a merge, and `pull_request_target` the base.
+    """
     runs = store.runs.select("project = ? AND pull_request = ? ORDER BY github_run", project, pull)
-    return list({run.file: run for run in runs if run.sha == runs[-1].sha}.values())
+    newest = {run.event: run.sha for run in runs}
+    return list({(run.file, run.event): run for run in runs if run.sha == newest[run.event]}.values())
 
 
 def _list(lines: list[str]) -> str:
@@ -105,7 +109,8 @@ def comment_text(store: Store, settings: Settings, project: str, pull: int) -> s
     reports = [_JobReport(store, settings, run, job) for run, job in jobs[:_MAX_JOBS]]
     causes = likely_causes(store, project, [one.job.id for one in reports if one.job.failed])
     parts = [
-        f"{MARKER}\n### GPU jobs at {code(short_commit(runs[0].sha))}",
+        f"{MARKER}\n### GPU jobs",
+        f"GitHub checked out {' and '.join(sorted({code(short_commit(run.sha)) for run, _ in jobs}))} for these.",
         "\n".join(["| Job | Result | Tests | GPUs |", "|---|---|---|---|", *(one.row() for one in reports)]),
         f"And {plural(len(jobs) - _MAX_JOBS, 'more job')}." if jobs[_MAX_JOBS:] else "",
     ]

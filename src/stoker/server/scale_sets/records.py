@@ -70,6 +70,8 @@ class RunnerRecords:
 
     def attach(self, job: JobRecord, found: GitHubJob, queued_at: float = 0) -> None:
         """Record which job the runner got. `found` is complete if it has a commit, and is then never overruled."""
+        if not (found.repository and found.run_id):  # the runner could not read them, and has refused the job
+            return
         with self._store.database.transaction():
             left = self.run_of(job)
             run = self._run_for(found)
