@@ -1,13 +1,18 @@
 """With `comment`, one comment on a pull request gives the verdicts on its newest commit."""
 
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from msgspec.structs import replace
-from support.follow_ups import follow_up_bench
+from support.box import until
+from support.follow_ups import FollowUpGitHub, follow_up_bench
 from support.github import Reply
 from support.github_api import BOT
+from support.github_history import junit
+from support.hosts import amd_host
+from support.networks import loopback_only
 from support.runner_records import FAILED, LOST, PASSED, full, report
+from support.scale_sets import workflow
 
 from stoker.results.environment import Environment, Inventory
 from stoker.server.scale_sets.comment_text import MARKER, comment_text
@@ -106,3 +111,24 @@ def test_a_push_and_a_refused_fork_get_no_comment(bench):
     bench.runners.run(full(), PASSED)
     bench.runners.run(proposed(origin="fork"), FAILED, refused=True)
     assert (bench.work_off(), bench.github.requests) == (0, [])
+
+
+def test_the_service_comments_on_a_runners_reports_and_has_a_lost_job_run_again(box):
+    amd_host(box.host, 2)
+    with loopback_only(), closing(FollowUpGitHub(box)) as github:
+        table = f'url = "{github.url}"\nrunner = "{github.light_runner()}"\ncomment = true\nrerun_lost = true'
+        run = github.history.run(conclusion="failure")
+        pull = {"number": 5, "title": "Fuse", "head": {"ref": "topic", "repo": {"full_name": github.name}}}
+        details = {"run_id": run.id, "event_name": "pull_request", "event": {"pull_request": pull}}
+        scripts = {"test": f"echo '{junit(test_mul=False)}' > report.xml; exit 1", "lost": "kill -9 $PPID"}
+        for name, script in scripts.items():
+            job = github.queue("gpu", workflow(script, job=name), ref="refs/pull/5/merge", **details)
+            run.job(name, conclusion="failure")["id"] = job.id
+        with github.served(f"[runners.gpu]\ngpus = 1\n[scale_sets.gpu]\n{table}") as server:
+            until(lambda: github.reruns, "the re-run")
+            until(lambda: [one for _, one in github.comments if one["body"].count("| Failed") == 2], "the comment")
+            (stored,) = server.runs()
+            assert "checked" in server.http.get(f"/jobs/{stored['jobs'][0]['job_id']}/gpus").text.lower()
+    ((_, comment),) = github.comments
+    assert "test_mul `" in comment["body"] and "**CI / lost:** The machine's fault" in comment["body"]
+    assert (github.reruns, stored["display_title"], stored["branch"]) == ([["lost"]], "Fuse", "topic")
