@@ -128,7 +128,7 @@ def test_the_service_comments_on_a_runners_reports_and_has_a_lost_job_run_again(
             until(lambda: github.reruns, "the re-run")
             until(lambda: [one for _, one in github.comments if one["body"].count("| Failed") == 2], "the comment")
             (stored,) = server.runs()
-            assert "checked" in server.http.get(f"/jobs/{stored['jobs'][0]['job_id']}/gpus").text.lower()
+            assert "renderD12" in server.http.get(f"/jobs/{stored['jobs'][0]['job_id']}/gpus").text
     ((_, comment),) = github.comments
     assert "test_mul `" in comment["body"] and "**CI / lost:** The machine's fault" in comment["body"]
     assert (github.reruns, stored["display_title"], stored["branch"]) == ([["lost"]], "Fuse", "topic")
