@@ -2,6 +2,7 @@
 
 import json
 
+from support.box import until
 from support.engines import SMALL
 from support.hosts import amd_host
 from support.networks import entered
@@ -63,17 +64,22 @@ def test_in_kubernetes(kubernetes, kubernetes_pool):
         kubernetes_pool.becomes_clean()
 
 
-def test_with_a_job_container(docker_box):
+def test_two_jobs_with_containers_at_once(docker_box):
+    """Each runner begins by removing the containers that have its label, and in a sandbox all have the same."""
     box = docker_box
     amd_host(box.host, 2)
     skip_pulls(box)
-    text = json.loads(workflow("echo inside: $(ls /dev/dri); touch made; sleep 300 >/dev/null 2>&1 &"))
-    text["jobs"]["test"]["container"] = SMALL
+    (box.top / "meeting").mkdir()
+    text = json.loads(workflow("touch /meeting/$STOKER_GPUS; until [ $(ls /meeting | wc -l) = 2 ]; do sleep 0.1; done"))
+    text["jobs"]["test"]["container"] = {"image": SMALL, "volumes": [f"{box.top}/meeting:/meeting"]}
     with (
         entered(box.engine.network_namespace),
         closed_github(box) as github,
         github.served(scale_set(github, runner=RUNNER)) as server,
     ):
-        settle(github, server, job := github.queue("gpu", json.dumps(text)))
-        assert (job.result, "inside: renderD128\n" in job.log) == ("succeeded", True), job.log
+        first = github.queue("gpu", json.dumps(text))
+        until((box.top / "meeting/renderD128").exists, "the first job's container")
+        second = github.queue("gpu", json.dumps(text))
+        settle(github, server, first, second)
+        assert (first.result, second.result) == ("succeeded", "succeeded"), first.log + second.log
     assert not (box.engine.containers() or box.engine.networks() or places_with_credentials(github, box.store))

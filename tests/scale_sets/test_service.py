@@ -119,8 +119,9 @@ def test_a_runner_that_is_too_old_gives_way_to_the_new_release(box, github):
         settle(github, server, job := github.queue("gpu", workflow("true")))
 
         assert (job.result, job.runner.version) == ("succeeded", "2.340.0")
-        _, failed, passed = stored_jobs(server)
-        assert (failed["conclusion"], failed["machine_fault"], passed["conclusion"]) == ("failure", True, "success")
+        (holding,) = [run for run in server.http.get("/api/v1/runs").json()["runs"] if not run["sha"]]
+        (failed,) = server.run(holding["id"])["jobs"]
+        assert (failed["conclusion"], failed["machine_fault"]) == ("failure", True)
         assert "too old" in failed["reason"]
 
 
