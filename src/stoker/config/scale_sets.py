@@ -12,7 +12,7 @@ workflow is the repository's own, as with `pull_request_target`."""
 
 
 def name_of_runner(label: str) -> str:
-    """Return what a scale set's runner is called until it has a job, and in its lease even afterwards."""
+    """Return what a scale set's runner is called until it has a job."""
     return f"a runner for {label}"
 
 

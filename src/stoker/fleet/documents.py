@@ -40,7 +40,7 @@ class FleetJob(Struct):
 
     @property
     def as_holder(self) -> tuple[int | None, str]:
-        """The run and the name by which a machine knows the job. The runners of one scale set are all alike there."""
+        """The run and the name by which a machine knows the job. The waiting runners of a scale set are all alike."""
         if self.scale_set:
             return None, name_of_runner(self.scale_set)[:MAX_HOLDER_NAME]
         return self.run, self.name[:MAX_HOLDER_NAME]
