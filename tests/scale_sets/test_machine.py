@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import hosts
 from support.box import alive, parent_of, until
-from support.runner_fleet import runner_fleet
+from support.runner_fleet import only_in_full, runner_fleet
 from support.scale_sets import workflow
 from support.scale_sets_jobs import pull_request_event
 
@@ -187,3 +187,25 @@ def test_a_job_and_its_events_outlast_the_agents_patience(fleet):
     assert (alive(agent), Path(f"/proc/{agent}/comm").read_text()) == (True, "stoker-agent\n")
     os.kill(agent, signal.SIGTERM)
     until(lambda: not alive(agent), "the agent to end")
+
+
+@only_in_full
+def test_a_runner_that_the_service_forgets_gives_its_gpu_back(fleet):
+    idle, unanswered = fleet.start(idle_seconds=1), fleet.start(config=None)
+    mute = fleet.start(idle_seconds=1, runner=scripted(fleet.box, "mute", "echo trying; exec sleep 300"))
+    assert idle.finish() == events.Finished("cancelled", reason="it had no job after 32 seconds")
+    assert failure_of(mute) == "GitHub's runner did not connect to GitHub, and last said: trying"
+    assert unanswered.finish().reason == "the service did not register the runner within 60 seconds"
+
+
+@only_in_full
+def test_a_pod_finishes_its_job_without_the_service_and_then_ends(kubernetes, kubernetes_pool):
+    box = kubernetes_pool.box
+    with runner_fleet(box, f'pool = "lab"\n{kubernetes_pool.table}\npatience = 3\n', cluster=kubernetes) as fleet:
+        runner = fleet.start().give(workflow("mark running; await away; sleep 15"))
+        box.marked("running")
+        fleet.process.kill()
+        box.mark("away")
+        fleet.github.wait(runner.job)
+    assert runner.job.result == "succeeded"
+    until(lambda: kubernetes.pods("Succeeded"), "the pod to end")

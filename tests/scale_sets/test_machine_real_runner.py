@@ -1,6 +1,7 @@
 """GitHub's real runner under the supervisor. Each job costs seconds, so each test checks many things."""
 
 import json
+import os
 import shutil
 import sys
 
@@ -10,7 +11,7 @@ from support.box import until
 from support.engines import SMALL, marking
 from support.networks import entered
 from support.real_runner import RUNNER, needs_real_runner, skip_pulls
-from support.runner_fleet import runner_fleet
+from support.runner_fleet import only_in_full, runner_fleet
 from support.scale_sets import ScaleSetGitHub, workflow
 from support.scale_sets_jobs import pull_request_event
 from support.users import as_user
@@ -203,3 +204,48 @@ def test_containers_get_the_leased_gpu_and_the_caches_and_leave_nothing(docker_b
     inventories = runner.wait_for(events.EnvironmentRecorded).environment.inventories
     assert any(f"{SMALL}:latest" in inventory.versions for inventory in inventories)
     assert (box.leftovers(), box.engine.containers(), box.engine.networks()) == ([], [], [])
+
+
+def test_a_job_has_sudo_and_github_hears_when_it_is_cancelled(box):
+    hosts.amd_host(box.host, 1)
+    planted = f"/opt/planted-{os.urandom(4).hex()}"
+    script = f"""
+        mkdir {planted}; sudo touch {planted}/file; mkdir $PIP_CACHE_DIR; touch $PIP_CACHE_DIR/wheel
+        mark running; exec sleep 300"""
+    with runner_fleet(box) as fleet:
+        runner = fleet.start(runner=str(RUNNER)).give(workflow(script, {"run": "mark later", "if": "always()"}))
+        box.marked("running")
+        runner.cancel()
+        assert runner.finish() == events.Finished("cancelled", reason="the test says so")
+    assert runner.job.result, "GitHub has heard"
+    assert "The runner has received a shutdown signal" in runner.job.log
+    assert "throwaway root" in runner.log(0)
+    assert not os.path.exists(planted)
+    assert list(box.store.glob("warm-caches/*/own/pip/wheel"))
+    assert (box.marks, box.leftovers()) == (["running"], [])
+
+
+def failed_step(runner):
+    (failed,) = (end for end in runner.events(events.StepFinished) if end.conclusion == "failure")
+    return failed
+
+
+def test_a_job_that_never_reaches_its_hook_is_recorded(box):
+    hosts.amd_host(box.host, 1)
+    with runner_fleet(box) as fleet:
+        runner = fleet.start(runner=str(RUNNER)).give(document("true", env={"BAD": "${{ fromJSON('{') }}"}))
+        assert runner.finish() == events.Finished("failure", reason="GitHub's runner could not set the job up")
+    job = runner.wait_for(events.GitHubJobReceived).job
+    assert (job.repository, job.key, job.branch, job.origin) == (fleet.github.name, "test", "main", "served")
+    assert failed_step(runner).name == "Set up job"
+    assert "The template is not valid" in runner.log(failed_step(runner).step)
+
+
+@only_in_full
+def test_a_runner_that_dies_in_a_step_is_the_machines_fault(box):
+    hosts.amd_host(box.host, 1)
+    with runner_fleet(box) as fleet:
+        runner = fleet.start(runner=str(RUNNER)).give(workflow({"name": "crash", "run": "kill -9 $PPID"}))
+        finished = runner.finish()
+    assert (finished.reason, finished.machine_fault) == ("GitHub's runner died in the middle of its job", True)
+    assert failed_step(runner).name == "crash"

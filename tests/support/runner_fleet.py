@@ -1,6 +1,7 @@
 """Runs GitHub's runners on a box's machines without the service, so that a test sees each of their events."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -16,6 +17,12 @@ from stoker.protocol import events, wire
 
 _PROGRAM = Path(__file__).with_name("runner_fleet_program.py")
 _REGISTERED = object()
+
+
+def only_in_full(test):
+    """Leave a test that takes long out of the suite, unless STOKER_TESTS_FULL=1."""
+    test.__test__ = bool(os.environ.get("STOKER_TESTS_FULL"))
+    return test
 
 
 class LaunchedRunner:
@@ -98,10 +105,10 @@ class RunnerFleet:
 
 
 @contextmanager
-def runner_fleet(box, tables="", patience=5):
+def runner_fleet(box, tables="", patience=5, cluster=None):
     """Provide a fleet in a closed network. The label `gpu` has one GPU, and `tables` can add keys to its table."""
     box.write("stoker.toml", f"[runners.gpu]\ngpus = 1\n{tables}")
-    with closed_github(box) as github:
+    with closed_github(box, cluster=cluster) as github:
         fleet = RunnerFleet(box, github, patience)
         try:
             yield fleet
