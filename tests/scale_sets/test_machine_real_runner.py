@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import msgspec
+import pytest
 from support import hosts
 from support.box import until
 from support.engines import SMALL, marking
@@ -130,7 +131,8 @@ def serve_actions(monkeypatch):
     monkeypatch.setattr(ScaleSetGitHub, "_answer", as_only_runner)
 
 
-def test_nothing_of_a_forks_job_runs_and_github_is_told_why(box, monkeypatch):
+@pytest.mark.parametrize("secrets", [{}, {"HIDES_THE_EVENT": "pull_request"}], ids=["at its set-up", "at its hook"])
+def test_nothing_of_a_forks_job_runs_and_github_is_told_why(secrets, box, monkeypatch):
     serve_actions(monkeypatch)
     hosts.amd_host(box.host, 1)
     box.command("docker", 'mark "docker $*"')
@@ -148,7 +150,12 @@ def test_nothing_of_a_forks_job_runs_and_github_is_told_why(box, monkeypatch):
         event = pull_request_event(fleet.github.name, "stranger/fork", private=False)
         runner = fleet.start(runner=str(RUNNER))
         runner.give(
-            document(*steps, **keys), event_name="pull_request", event=event, private=False, ref="refs/pull/1/merge"
+            document(*steps, **keys),
+            event_name="pull_request",
+            event=event,
+            private=False,
+            ref="refs/pull/1/merge",
+            secrets=secrets,
         )
         finished = runner.finish()
     received = runner.wait_for(events.GitHubJobReceived)
@@ -156,6 +163,7 @@ def test_nothing_of_a_forks_job_runs_and_github_is_told_why(box, monkeypatch):
     assert "it comes from a fork" in received.refusal
     assert finished == events.Finished("failure", reason=received.refusal)
     assert box.marks == []
+    assert any("/action/" in request.path for request in fleet.github.requests) == bool(secrets)
     assert runner.job.result == "failed"
     assert "it comes from a fork" in json.dumps(runner.job.report)
     assert not runner.events(events.StepStarted)

@@ -20,6 +20,15 @@ def offered(event, ref, payload):
     return OfferedJob(variables, payload)
 
 
+def context_data(value):
+    is_object = isinstance(value, dict)
+    return {"t": 2, "d": [{"k": key, "v": context_data(item)} for key, item in value.items()]} if is_object else value
+
+
+def logged(message, secret):
+    return JobMessage(f"[now INFO Worker] Job message:\n {json.dumps(message, indent=2).replace(secret, '***')}\n")
+
+
 def run_from(repository):
     return {"workflow_run": {"head_repository": repository and {"full_name": repository}}}
 
@@ -62,6 +71,20 @@ def test_what_cannot_be_read_is_refused_under_any_rule():
         assert "cannot be read" in job.refusal(True)
 
 
+@pytest.mark.parametrize("secret", ["unused", "{", "acme", "true", "false", "head", "full", "repo", "name", "v"])
+def test_no_secret_gets_a_job_refused_before_its_hook(secret):
+    def as_logged(event, private):
+        github = {"repository": NAME, "event_name": "pull_request", "ref": MERGE, "run_id": "7"}
+        github["event"] = event | {"repository": {"full_name": NAME, "private": private}}
+        return OfferedJob.in_message(logged({"contextData": {"github": context_data(github)}}, secret))
+
+    assert not as_logged(OWN, private=False).is_surely_a_forks
+    assert not as_logged(FORKS, private=True).is_surely_a_forks
+    if secret in ("unused", "{", "true"):
+        assert as_logged(FORKS, private=False).is_surely_a_forks
+        assert as_logged(DELETED, private=False).is_surely_a_forks
+
+
 @pytest.mark.parametrize("secret", ["unused", "{", "}", "[", "]", '"', "map", "k"])
 def test_the_message_is_read_as_far_as_secrets_leave_it(secret):
     script = {"type": 3, "expr": "format('sudo echo ''{0}''', matrix.size)"}
@@ -70,7 +93,7 @@ def test_the_message_is_read_as_far_as_secrets_leave_it(secret):
         "contextData": {"matrix": {"t": 2, "d": [{"k": "size", "v": 8.0}]}, "needs": {"t": 2, "d": []}},
         "steps": [{"inputs": {"type": 2, "map": [{"key": "script", "value": script}]}}, {"inputs": {"map": []}}],
     }
-    job = JobMessage(f"[now INFO Worker] Job message:\n {json.dumps(message, indent=2).replace(secret, '***')}\n")
+    job = logged(message, secret)
     found = job.text("jobDisplayName"), job.context("matrix"), list(job.step_inputs())
     if secret == "unused":
         assert found == ("test (8)", {"size": 8}, [{"script": "sudo echo '{0}'"}, {}])

@@ -11,12 +11,12 @@ from stoker.errors import StokerError
 from stoker.expressions.values import Value
 from stoker.protocol.events import Finished, GitHubJobReceived, RunnerFailed, RunnerListening
 from stoker.worker.cancellation import Interrupted
-from stoker.worker.environment import github_variables
 from stoker.worker.github_runner.hooks import HookCall, Hooks
 from stoker.worker.github_runner.job import RunnerJob
 from stoker.worker.github_runner.job_message import HIDDEN, JobMessage
 from stoker.worker.github_runner.listener import Listener
 from stoker.worker.github_runner.reports import collect_reports
+from stoker.worker.github_runner.set_up_gate import SetUpGate
 from stoker.worker.github_runner.state import RunnerState
 from stoker.worker.github_runner.steps import CONCLUSIONS, StepFollower
 from stoker.worker.github_runner.trust import OfferedJob
@@ -42,6 +42,7 @@ class RunnerSession:
     def __init__(self, runner: RunnerState, hooks: Hooks) -> None:
         self._runner = runner
         self._hooks = hooks
+        self._gate = SetUpGate(runner.folders.runner)
         self._emit = runner.connection.emit
         self._steps = StepFollower(runner.folders, runner.log, self._emit)
         self._job: RunnerJob | None = None
@@ -98,6 +99,8 @@ class RunnerSession:
                 self._emit(RunnerListening())
             if self._has_job:
                 self._steps.advance()
+            if not self._job and not self._outcome and self._gate.is_reached():
+                self._refuse_early()
             for hook in self._hooks.take_calls():
                 self._answer(hook)
             if listener.has_job and not self._job and not self._outcome and self._has_hook_failed():
@@ -128,8 +131,16 @@ class RunnerSession:
     def _receive_from_log(self, refusal: str) -> RunnerJob:
         """Learn of a job whose hook was never called, as when one of its actions cannot be downloaded."""
         message = JobMessage(self._steps.log_text())
-        github = message.context("github") | {"job": message.system_variable("system.github.job")}
-        return self._receive(OfferedJob(github_variables(github), github.get("event")), message, refusal)
+        return self._receive(OfferedJob.in_message(message), message, refusal)
+
+    def _refuse_early(self) -> None:
+        """Refuse a job whose workflow a stranger has written. Any other goes on to its hook."""
+        offered = OfferedJob.in_message(JobMessage(self._steps.log_text()))
+        if offered.is_surely_a_forks and (refusal := offered.refusal(self._runner.spec.scale_set.forks)):
+            self._receive_from_log(refusal)
+            self._abort(Finished("failure", reason=refusal))
+        else:
+            self._gate.open()
 
     def _admit_or_refuse(self, hook: HookCall) -> None:
         """The runner's process for the job is stopped, and stays so unless all goes well here."""
@@ -178,7 +189,7 @@ class RunnerSession:
             self._outcome, self._kill_at = self._cancelled(), 0
         elif listener.result:  # the job is over, and the listener only has to end
             self._kill_at = min(self._kill_at, time.monotonic() + 1)
-        elif cancellation.forced():
+        elif cancellation.forced() or not self._is_admitted:
             if self._kill_at == math.inf:
                 self._abort(self._cancelled())
                 self._kill_at = time.monotonic() + 1.5  # a supervisor whose engine has gone waits no longer

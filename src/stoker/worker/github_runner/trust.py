@@ -8,7 +8,8 @@ from typing import Literal
 from stoker.config.scale_sets import ForkRule
 from stoker.expressions.values import Value, to_text
 from stoker.protocol.github_runner import GitHubJob
-from stoker.worker.github_runner.job_message import JobMessage
+from stoker.worker.environment import github_variables
+from stoker.worker.github_runner.job_message import HIDDEN, JobMessage
 from stoker.workflow import triggers
 from stoker.workflow.triggers import TriggerEvent
 
@@ -42,6 +43,22 @@ class OfferedJob:
         named = {"full_name": self._github("repository")}
         given.payload["repository"] = repository | named if isinstance(repository, dict) else named
         self._event = given
+
+    @classmethod
+    def in_message(cls, message: JobMessage) -> "OfferedJob":
+        """Return the job as the runner's log shows it, where a secret may hide any part."""
+        github = message.context("github") | {"job": message.system_variable("system.github.job")}
+        return cls(github_variables(github), github.get("event"))
+
+    @property
+    def is_surely_a_forks(self) -> bool:
+        """Whether it is a fork's pull request to a public repository, and no secret has made it look like one."""
+        event, head = self._event, self._event.get("pull_request", "head")
+        is_deleted = isinstance(head, dict) and head.get("repo", HIDDEN) is None
+        is_head_known = is_deleted or bool(self._text("pull_request", "head", "repo", "full_name"))
+        is_base_known = self._is_readable and self._github("repository") != HIDDEN
+        is_public = event.get("repository", "private") is False
+        return is_head_known and is_base_known and is_public and triggers.is_from_fork(event)
 
     def _github(self, name: str) -> str:
         return self._variables.get(f"GITHUB_{name.upper()}", "")[:_MAX_TEXT]
