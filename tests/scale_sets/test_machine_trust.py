@@ -5,6 +5,7 @@ import json
 import pytest
 from support.scale_sets_jobs import pull_request_event
 
+from stoker.worker.github_runner.job import tools_cached_by_job
 from stoker.worker.github_runner.job_message import JobMessage
 from stoker.worker.github_runner.trust import OfferedJob
 
@@ -94,7 +95,25 @@ def test_the_message_is_read_as_far_as_secrets_leave_it(secret):
         "steps": [{"inputs": {"type": 2, "map": [{"key": "script", "value": script}]}}, {"inputs": {"map": []}}],
     }
     job = logged(message, secret)
-    found = job.text("jobDisplayName"), job.context("matrix"), list(job.step_inputs())
+    found = job.text("jobDisplayName"), job.context("matrix"), [step.inputs for step in job.written_steps()]
     if secret == "unused":
         assert found == ("test (8)", {"size": 8}, [{"script": "sudo echo '{0}'"}, {}])
     assert json.loads(json.dumps(found)) == list(found)
+
+
+@pytest.mark.parametrize(
+    ("steps", "tools"),
+    [
+        ({"actions/setup-python": {"python-version": "3.12"}, "astral-sh/setup-uv": {"enable-cache": False}}, []),
+        ({"Actions/setup-python": {"cache": "pip"}, "astral-sh/setup-uv": {"enable-cache": True}}, ["pip", "uv"]),
+        ({"actions/setup-python": {"cache": {"type": 3, "expr": "matrix.cache"}}}, ["pip"]),
+        ({"": {"script": "pip cache dir"}}, []),
+        ({"": {"script": "echo dir=$(pip cache dir)"}, "actions/cache": {}}, ["pip"]),
+    ],
+)
+def test_a_job_that_saves_a_tools_cache_on_github_gets_no_warm_one(steps, tools):
+    written = [
+        {"reference": {"name": action}, "inputs": {"map": [{"key": key, "value": inputs[key]} for key in inputs]}}
+        for action, inputs in steps.items()
+    ]
+    assert [tool.name for tool in tools_cached_by_job(logged({"steps": written}, "unused"))] == tools

@@ -6,22 +6,16 @@ from stoker.worker.actions.resolver import ResolvedAction
 from stoker.worker.actions.toolkit_env import toolkit_variables
 from stoker.worker.steps.running_step import RunningStep
 from stoker.worker.warm_caches import job_caches
-from stoker.worker.warm_caches.tools import PIP, UV
+from stoker.worker.warm_caches.tools import RESTORES_CACHE
 from stoker.workflow.nodes import text
-
-# With this value of this input, the action unpacks an archive into whichever folder the tool uses for its cache.
-_RESTORES_CACHE = {
-    "actions/setup-python": ("INPUT_CACHE", "pip", PIP),
-    "astral-sh/setup-uv": ("INPUT_ENABLE-CACHE", "true", UV),
-}
 
 
 def _protect_warm_cache(running: RunningStep, resolved: ResolvedAction, variables: dict[str, str]) -> None:
     """Take a warm cache from the job if the action would restore into it, since other jobs are using it."""
     job, caches = running.job, job_caches.current()
-    if caches and (rule := _RESTORES_CACHE.get(resolved.origin.repository.lower())):
+    if caches and (rule := RESTORES_CACHE.get(resolved.origin.repository.lower())):
         name, value, tool = rule
-        if variables.get(name, "").strip() == value:
+        if variables.get(f"INPUT_{name.upper()}", "").strip() == value:
             caches.withdraw(tool, job.folders.home, running.executor.default_env, job.env.workflow)
 
 

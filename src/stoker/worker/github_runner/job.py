@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -27,15 +27,29 @@ from stoker.worker.github_runner.state import RunnerState
 from stoker.worker.recording.recorder import JobRecorder
 from stoker.worker.recording.report import RecordedJob, send_environment
 from stoker.worker.warm_caches import in_containers, job_caches
-from stoker.worker.warm_caches.tools import CACHE_VARIABLES, TOOLS
+from stoker.worker.warm_caches.tools import CACHE_VARIABLES, RESTORES_CACHE, TOOLS, CachingTool
 from stoker.workflow.sudo_usage import script_calls_sudo
 
+_SAVES_NOTHING = ("", "false", "auto")
 _ASSIGNMENT = re.compile(r"^(\w+)(?:=|<<.*\n)(.*)$", re.M)
 """Matches a variable in a file that GITHUB_ENV named, with the first line of its value."""
 
 
 def _text_of(reply: PendingReply, check: Callable[[], None]) -> str:
     return msgspec.msgpack.decode(reply.wait(check), type=str)
+
+
+def tools_cached_by_job(message: JobMessage) -> Iterator[CachingTool]:
+    """Yield the tools whose cache the job may save on GitHub and restore. It must not do that with a shared one."""
+    steps = list(message.written_steps())
+    for action, inputs in steps:
+        if rule := RESTORES_CACHE.get(action):
+            name, _, tool = rule
+            if inputs.get(name, "") not in _SAVES_NOTHING:  # which an expression may or may not come to
+                yield tool
+    if any(action == "actions/cache" for action, _ in steps):
+        written = " ".join(text for _, inputs in steps for text in inputs.values())
+        yield from (tool for tool in TOOLS if re.search(rf"\b{tool.name}3? cache dir|{tool.variable}", written))
 
 
 class RunnerJob:
@@ -76,7 +90,7 @@ class RunnerJob:
         return output + "".join(workflow_command("warning", warning) for warning in warnings if warning)
 
     def _calls_sudo(self) -> bool:
-        scripts = (inputs for inputs in self.message.step_inputs() if "script" in inputs)
+        scripts = (inputs for _, inputs in self.message.written_steps() if "script" in inputs)
         return not self.message.has_container and any(
             script_calls_sudo(inputs["script"], inputs.get("shell", "")) for inputs in scripts
         )
@@ -84,6 +98,8 @@ class RunnerJob:
     def _offer(self, caches: job_caches.JobCaches) -> dict[str, str]:
         """Return the variables that lead to the warm caches, and tell the shims how to show those to a container."""
         runner, folders = self._runner, self._runner.folders
+        for tool in tools_cached_by_job(self.message):
+            caches.withdraw(tool, folders.home)
         settings = [name for tool in TOOLS for name in tool.settings]
         given = runner.env.host | {
             name: value or "" for name, value in self.message.variables([*CACHE_VARIABLES, *settings]).items()

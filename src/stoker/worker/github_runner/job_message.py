@@ -9,6 +9,7 @@ import re
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from stoker.expressions import syntax
 from stoker.expressions.evaluator import ExpressionScope, NotYetKnown, Pending, evaluate
@@ -99,6 +100,13 @@ def _literal_text(token: Value) -> str:
     return template[1].replace("''", "'").replace("{{", "{").replace("}}", "}") if template else found
 
 
+class WrittenStep(NamedTuple):
+    action: str
+    """The repository of the step's action in lower case, or an empty string."""
+    inputs: dict[str, str]
+    """Those of a `run` step are `script` and `shell`."""
+
+
 class JobMessage:
     """A job as GitHub's service sent it. Whatever the log lacks is empty."""
 
@@ -129,11 +137,11 @@ class JobMessage:
     def has_container(self) -> bool:
         return bool(self.container.get("image") if isinstance(self.container, dict) else self.container)
 
-    def step_inputs(self) -> Iterator[dict[str, str]]:
-        """Yield the inputs of each step as they are written. Those of a `run` step are `script` and `shell`."""
+    def written_steps(self) -> Iterator[WrittenStep]:
         for step in self.steps:
             pairs = _mappings(_mapping(step.get("inputs")).get("map"))
-            yield {_literal_text(pair.get("key")): _literal_text(pair.get("value")) for pair in pairs}
+            inputs = {_literal_text(pair.get("key")): _literal_text(pair.get("value")) for pair in pairs}
+            yield WrittenStep(to_text(_mapping(step.get("reference")).get("name")).lower(), inputs)
 
     def variables(self, names: Collection[str]) -> dict[str, str | None]:
         """Return those of these variables that the workflow, the job or its container sets.

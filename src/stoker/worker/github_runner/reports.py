@@ -44,7 +44,7 @@ def _collect(runner: RunnerState, job: RunnerJob, output: bytearray, check: Call
     from stoker.worker.reports.collector import ReportCollector
     from stoker.worker.reports.named import ReportingJob
 
-    steps = (inputs for inputs in job.message.step_inputs() if {"output-file-path", "tool"} <= inputs.keys())
+    steps = (inputs for _, inputs in job.message.written_steps() if {"output-file-path", "tool"} <= inputs.keys())
     benchmark_files = [(inputs["output-file-path"], inputs["tool"]) for inputs in steps]
     reporting = ReportingJob(runner.log, folders.workspace, patterns, has_used_containers, benchmark_files)
     collector = ReportCollector(reporting, JobApiClient(runner.connection, check), scan, check)

@@ -55,6 +55,12 @@ TOOLS = (
     CachingTool("triton", "TRITON_CACHE_DIR", ".triton/cache", ("TRITON_HOME",), is_divisible=True),
 )
 
+RESTORES_CACHE = {
+    "actions/setup-python": ("cache", "pip", PIP),
+    "astral-sh/setup-uv": ("enable-cache", "true", UV),
+}
+"""With this value of this input, the action unpacks an archive into whichever folder the tool uses for its cache."""
+
 CACHE_VARIABLES = frozenset(name for tool in TOOLS for name in (tool.variable, *tool.weaker_variables))
 """Every variable that moves one of the caches."""
 
