@@ -26,7 +26,7 @@ CANCELLED = events.Finished("cancelled", reason="the test says so")
 def fleet(box):
     hosts.amd_host(box.host, 4)
     more = '[runners.open]\ngpus = 1\nsandbox = false\n[runners.imaged]\ngpus = 1\nimage = "ubuntu"\n'
-    with runner_fleet(box, more, patience=1) as fleet:
+    with runner_fleet(box, more) as fleet:
         yield fleet
         until(lambda: not box.leftovers(), "the machine to be clean")
     assert not list(box.store.rglob(".credentials*"))
@@ -70,9 +70,9 @@ def test_a_runner_that_cannot_start_says_why(fleet):
 
     assert "is too old" in failure_of(too_old)
     assert "is deprecated and cannot receive messages" in failure_of(too_old)
-    assert too_old.events(events.RunnerFailed) == [events.RunnerFailed(is_too_old=True)]
+    assert too_old.events(events.RunnerFailed) == [events.RunnerFailed()]
     assert failure_of(retrying).endswith("it exited with status 5, and last said: bad: ***")
-    assert retrying.events(events.RunnerFailed) == [events.RunnerFailed(is_too_old=False)]
+    assert retrying.events(events.RunnerFailed) == [events.RunnerFailed()]
     assert (box.marks, retrying.log(0).split()[-1]) == (["start", "start"], "details")
     assert retrying.config[:40] not in retrying.log()
     assert "~/nowhere, which on this machine holds no bin/Runner.Listener" in failure_of(missing)
@@ -175,8 +175,8 @@ def test_a_killed_supervisor_leaves_no_runner_and_no_credentials(fleet):
 
 
 def test_a_job_and_its_events_outlast_the_agents_patience(fleet):
-    box = fleet.box
-    runner = fleet.start().give(workflow("remember $$; mark running; await away; sleep 1.5"))
+    box, fleet.patience = fleet.box, 2
+    runner = fleet.start().give(workflow("remember $$; mark running; await away; sleep 3"))
     box.marked("running")
     agent = parent_of(parent_of(parent_of(parent_of(box.remembered[0]))))
     fleet.process.kill()

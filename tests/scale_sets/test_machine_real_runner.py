@@ -181,7 +181,7 @@ def test_the_runner_stays_stopped_if_its_hook_dies_and_the_job_is_cancelled(box)
         runner = fleet.start(runner=str(RUNNER)).give(workflow({"run": "mark step", "if": "always()"}))
         box.marked("hook")
         fleet.github.cancel(runner.job)
-        until(lambda: not runner.job.must_cancel, "the runner to hear of the cancellation")
+        until(lambda: runner.job.result or not runner.job.must_cancel, "the runner to hear of the cancellation")
         finished = runner.finish()
     assert box.marks == ["hook"]
     assert (finished.conclusion, finished.machine_fault) == ("failure", True)

@@ -76,14 +76,16 @@ class LaunchedRunner:
 
 
 class RunnerFleet:
-    def __init__(self, box, github, patience):
+    def __init__(self, box, github):
         self.box, self.github, self.output = box, github, box.top / "events"
         self.folder = github.light_runner()
-        self.process, self._patience, self._count = None, patience, 0
+        self.process, self._count = None, 0
+        self.patience = 60
+        """That of this machine's agents. Change it before the first runner starts."""
 
     def send(self, order):
         if not self.process:
-            command = [*self.box.launcher, sys.executable, "-P", _PROGRAM, str(self._patience)]
+            command = [*self.box.launcher, sys.executable, "-P", _PROGRAM, str(self.patience)]
             with self.output.open("w") as output:
                 options = {"cwd": self.box.repo, "env": self.box.env, "stdout": output, "text": True}
                 self.process = subprocess.Popen(command, stdin=subprocess.PIPE, **options)
@@ -105,11 +107,11 @@ class RunnerFleet:
 
 
 @contextmanager
-def runner_fleet(box, tables="", patience=5, cluster=None):
+def runner_fleet(box, tables="", cluster=None):
     """Provide a fleet in a closed network. The label `gpu` has one GPU, and `tables` can add keys to its table."""
     box.write("stoker.toml", f"[runners.gpu]\ngpus = 1\n{tables}")
     with closed_github(box, cluster=cluster) as github:
-        fleet = RunnerFleet(box, github, patience)
+        fleet = RunnerFleet(box, github)
         try:
             yield fleet
         finally:

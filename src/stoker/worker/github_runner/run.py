@@ -56,7 +56,7 @@ def _run(runner: RunnerState, source: Path) -> Finished:
         configuration = _register(runner)
     except Interrupted:
         silence = f"the service did not register the runner within {REGISTRATION_SECONDS:g} seconds"
-        return Finished("cancelled", reason=runner.cancellation.reason or silence)
+        return runner.cancelled() if runner.cancellation.requested() else Finished("cancelled", reason=silence)
     if not configuration:
         return Finished("cancelled")
     _mask(runner.connection.masker, configuration)

@@ -74,7 +74,7 @@ class RunnerSession:
             if pause is None or self._has_job or self._outcome or not self._listener.wants_restart:
                 break
             if not self._wait_for_restart(pause):
-                return Finished("cancelled", reason=runner.cancellation.reason)
+                return runner.cancelled()
         return self._end_job() if self._has_job else self._end_without_job()
 
     def _wait_for_restart(self, pause: float) -> bool:
@@ -153,7 +153,7 @@ class RunnerSession:
         try:
             output = job.prepare(hook)
         except Interrupted:
-            self._abort(self._cancelled())
+            self._abort(self._runner.cancelled())
         except (StokerError, OSError) as error:
             self._abort(Finished("failure", reason=f"the job could not be prepared: {error}", machine_fault=True))
         else:
@@ -172,12 +172,6 @@ class RunnerSession:
         self._listener.abort_job(outcome.reason or "the job was cancelled")
         self._kill_at = min(self._kill_at, time.monotonic() + _TIME_TO_REPORT)
 
-    def _cancelled(self) -> Finished:
-        cancellation = self._runner.cancellation
-        if cancellation.timed_out:
-            return Finished.after_timeout(self._runner.spec.timeout, {})
-        return Finished("cancelled", reason=cancellation.reason)
-
     def _stop_if_due(self) -> None:
         cancellation, listener = self._runner.cancellation, self._listener
         if not cancellation.requested():
@@ -186,15 +180,15 @@ class RunnerSession:
                 self._kill_at = time.monotonic() + _TIME_TO_REPORT
                 listener.interrupt()
         elif not self._has_job:
-            self._outcome, self._kill_at = self._cancelled(), 0
+            self._outcome, self._kill_at = self._runner.cancelled(), 0
         elif listener.result:  # the job is over, and the listener only has to end
             self._kill_at = min(self._kill_at, time.monotonic() + 1)
         elif cancellation.forced() or not self._is_admitted:
             if self._kill_at == math.inf:
-                self._abort(self._cancelled())
+                self._abort(self._runner.cancelled())
                 self._kill_at = time.monotonic() + 1.5  # a supervisor whose engine has gone waits no longer
         elif not self._outcome:
-            self._outcome = self._cancelled()
+            self._outcome = self._runner.cancelled()
             listener.interrupt()
 
     def _end_without_job(self) -> Finished:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from stoker.masking.inherited import find_credentials, inherited_credentials
 from stoker.processes import reaping
+from stoker.protocol.events import Finished
 from stoker.protocol.spec import GitHubRunnerSpec
 from stoker.worker import environment
 from stoker.worker.cancellation import Interrupted, JobCancellation
@@ -28,6 +29,12 @@ class RunnerState:
     def check(self) -> None:
         if self.cancellation.requested():
             raise Interrupted
+
+    def cancelled(self) -> Finished:
+        """Return the outcome of a runner that was cancelled, or has reached its time limit."""
+        if self.cancellation.timed_out:
+            return Finished.after_timeout(self.spec.timeout, {})
+        return Finished("cancelled", reason=self.cancellation.reason)
 
     def set_up(self, source: Path) -> None:
         """Make the runner's root from the folder `source`, and the shims and variables that its steps will get."""
