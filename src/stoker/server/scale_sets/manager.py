@@ -5,7 +5,7 @@ import logging
 from contextlib import suppress
 
 from stoker.config import runners
-from stoker.config.scale_sets import ScaleSetConfig
+from stoker.config.scale_sets import ScaleSetConfig, name_of_runner
 from stoker.config.settings import Settings
 from stoker.engine.interfaces import EngineConfig
 from stoker.engine.specs import private_paths
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 def runner_spec(label: str, entry: ScaleSetConfig, settings: Settings) -> GitHubRunnerSpec:
     return GitHubRunnerSpec(
-        name=f"a runner for {label}",
+        name=name_of_runner(label),
         runner=runners.resolve([label], settings),
         timeout=_LONGEST_JOB,
         cancel_timeout=_CANCEL_SECONDS,
