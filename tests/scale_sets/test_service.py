@@ -191,6 +191,7 @@ def test_a_set_that_a_reload_removes_sees_its_job_out_and_a_new_store_removes_of
         ('[scale_sets.h100]\nurl = "https://github.com/acme"', "no login to GitHub"),
         ('[scale_sets."a, b"]\nurl = "https://github.com/acme"', "cannot be a label"),
         ('[scale_sets.h100]\nurl = "acme"', "acme"),
+        ('[scale_sets.h100]\nurl = "https://github.com/acme"\n[runners.h100]\nimage = "cuda"', "in an image"),
         ('[scale_sets.ours]\nurl = "https://github.com/acme"', "names no hardware"),
         ('[scale_sets.h100]\nurl = "https://github.com/a"\n[scale_sets.H100]\nurl = "https://github.com/b"', "case"),
     ],

@@ -29,6 +29,8 @@ class ScaleSetConfig(ConfigTable, frozen=True):
     max_runners: Annotated[int, Meta(ge=0, le=10_000)] | None = None
     idle_seconds: Annotated[float, Meta(ge=1, le=3600)] = 60
     """How long a runner keeps its GPUs while GitHub gives it no job."""
+    timeout_hours: Annotated[float, Meta(gt=0, le=120)] = 120
+    """How long a runner may live. The default is GitHub's limit. The runner enforces its job's `timeout-minutes`."""
     priority: int = 10
     rerun_lost: bool = False
     """Whether GitHub is asked to run a job again that the machine has failed."""

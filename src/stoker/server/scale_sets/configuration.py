@@ -3,6 +3,7 @@
 import re
 
 from stoker.config import runners
+from stoker.config.pools import KubernetesPoolConfig, VastPoolConfig
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
 from stoker.github.scale_sets.target import parse_target
@@ -18,7 +19,12 @@ def _check_set(label: str, settings: Settings) -> None:
     if sum(other.lower() == label.lower() for other in settings.scale_sets) > 1:
         raise StokerError("another set's name differs only in case, which GitHub ignores", "remove one of them")
     parse_target(settings.scale_sets[label].url)
-    require_linux(for_trusted(runners.resolve([label], settings), settings))
+    runner = for_trusted(runners.resolve([label], settings), settings)
+    require_linux(runner)
+    for pool in runner.entry.pools if runner.entry.image else ():
+        if not isinstance(settings.pools.get(pool), KubernetesPoolConfig | VastPoolConfig):
+            hint = "remove 'image' from the label's [runners] entry, and give the jobs a 'container'"
+            raise StokerError(f"the pool '{pool}' cannot start GitHub's runner in an image", hint)
     if not (settings.github.app_id or settings.github.token_env):
         raise StokerError("Stoker has no login to GitHub", "add an App or 'token_env' under [github]")
 

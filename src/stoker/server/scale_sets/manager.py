@@ -18,8 +18,6 @@ from stoker.server.scale_sets.runner import Runner
 from stoker.server.scale_sets.scale_set import ScaleSet
 from stoker.store.service.scale_sets import ScaleSetKey, ScaleSetStore
 
-_LONGEST_JOB = 5 * 86_400
-"""GitHub's limit on a self-hosted runner. The runner itself enforces a job's `timeout-minutes`."""
 _CANCEL_SECONDS = 300
 _CANCEL_POLL_SECONDS = 0.5
 _CLOSING_SECONDS = 3
@@ -31,7 +29,7 @@ def runner_spec(label: str, entry: ScaleSetConfig, settings: Settings) -> GitHub
     return GitHubRunnerSpec(
         name=name_of_runner(label),
         runner=runners.resolve([label], settings),
-        timeout=_LONGEST_JOB,
+        timeout=3600 * entry.timeout_hours,
         cancel_timeout=_CANCEL_SECONDS,
         health=settings.health,
         containers=settings.containers,
