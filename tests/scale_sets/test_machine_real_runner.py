@@ -13,7 +13,7 @@ from support.engines import SMALL, marking
 from support.networks import entered
 from support.real_runner import RUNNER, needs_real_runner, skip_pulls
 from support.runner_fleet import only_in_full, runner_fleet
-from support.scale_sets import ScaleSetGitHub, workflow
+from support.scale_sets import workflow
 from support.scale_sets_jobs import pull_request_event
 from support.users import as_user
 
@@ -119,21 +119,8 @@ def test_a_job_gets_what_stokers_own_jobs_get_and_is_recorded_like_them(box):
     assert SECRET not in fleet.output.read_text() + runner.log()
 
 
-def serve_actions(monkeypatch):
-    """The runner asks for its actions at the root of the server, where the stand-in cannot tell which runner asks."""
-    answer = ScaleSetGitHub._answer
-
-    def as_only_runner(github, request):
-        if request.path.startswith("/actions/build/"):
-            request.path = f"/runner/{max(github.all_runners)}{request.path}"
-        return answer(github, request)
-
-    monkeypatch.setattr(ScaleSetGitHub, "_answer", as_only_runner)
-
-
 @pytest.mark.parametrize("secrets", [{}, {"HIDES_THE_EVENT": "pull_request"}], ids=["at its set-up", "at its hook"])
-def test_nothing_of_a_forks_job_runs_and_github_is_told_why(secrets, box, monkeypatch):
-    serve_actions(monkeypatch)
+def test_nothing_of_a_forks_job_runs_and_github_is_told_why(secrets, box):
     hosts.amd_host(box.host, 1)
     box.command("docker", 'mark "docker $*"')
     script = box.write("planted.sh", "mark planted", box.top)

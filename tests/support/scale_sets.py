@@ -133,6 +133,8 @@ class ScaleSetGitHub(Scheduler, Api):
     def _answer(self, request):
         if request.path.startswith("/runner/"):
             handle = scale_sets_broker.answer
+        elif request.path.endswith("/runnerresolve/actions"):
+            handle = scale_sets_broker.resolve_actions
         elif request.path.startswith("/releases/"):
             handle = ScaleSetGitHub._download
         elif re.match(r"/(service|queue)/|/api/v3/actions/runner-registration$", request.path):

@@ -87,14 +87,15 @@ def _acquire_job(github, request, runner):
     return Reply(200, message, _JSON)
 
 
-def _resolve_actions(request, runner):
-    """`uses: OWNER/NAME@REF` is the box's remote of that name, as it is now."""
+def resolve_actions(github, request):
+    """`uses: OWNER/NAME@REF` is the box's remote of that name, as it is now. This address names only the job."""
+    (runner,) = (job.runner for job in github.jobs if f"/jobs/{job.uuid}/" in request.path)
     resolved = {}
     for action in json.loads(request.data)["actions"]:
         name, version = action["action"], action["version"]
         about = {"name": name, "resolved_name": name, "version": version, "resolved_sha": "1" * 40}
         resolved[f"{name}@{version}"] = about | {"tar_url": f"{runner.url}action/{name}"}
-    return {"actions": resolved}
+    return Reply(200, {"actions": resolved}, _JSON)
 
 
 def _pack(folder):
@@ -125,8 +126,6 @@ def answer(github, request):
             case ["completejob"] if runner.is_busy:
                 runner.job.report = json.loads(request.data)
                 github.complete(runner.job, runner.job.report["conclusion"].lower())
-            case [*_, "runnerresolve", "actions"]:
-                body = _resolve_actions(request, runner)
             case ["action", owner, name]:
                 body = _pack(github.box.top / "remotes" / owner / name)
             case [*_, name] if name.endswith("SignedBlobURL"):
