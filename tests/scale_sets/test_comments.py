@@ -3,7 +3,6 @@
 from contextlib import closing, contextmanager
 
 import pytest
-from msgspec.structs import replace
 from support.box import until
 from support.follow_ups import FollowUpGitHub, follow_up_bench
 from support.github import Reply
@@ -35,7 +34,8 @@ def bench(box, monkeypatch):
 
 
 def proposed(name="test", run_id=800, **changes):
-    return full(name, run_id, event="pull_request", ref="refs/pull/5/merge", branch="topic", pull_request=5, **changes)
+    pull = {"event": "pull_request", "ref": "refs/pull/5/merge", "pull_request": 5, "pull_head": f"a{run_id}" * 10}
+    return full(name, run_id, branch="topic", **pull | changes)
 
 
 def bodies(bench, login=BOT):
@@ -53,12 +53,12 @@ def test_one_comment_follows_the_newest_commit(box, monkeypatch, login, author):
         runners.run(proposed(), FAILED)
         assert [bench.work_off(), bench.work_off()] == [1, 0]
         (first,) = bodies(bench, author)
-        assert "0800080" in first and "| Running |" in first and "| Failed after" in first
+        assert "a800a80" in first and "| Running |" in first and "| Failed after" in first
 
         runners.run(proposed(run_id=801))
         assert bench.work_off() == 0
         (second,) = bodies(bench, author)
-        assert "0801080" in second and "| Passed after" in second and "Failed" not in second
+        assert "a801a80" in second and "| Passed after" in second and "Failed" not in second
 
         runners.finish(late, FAILED)
         assert bench.work_off() == 0
@@ -100,11 +100,12 @@ def test_names_stay_text_and_the_comment_fits(box, monkeypatch):
     assert "- `` `@everyone` 0 é" in text and "[The evidence](<https://ci.example/jobs/1>)" in text
 
 
-def test_a_run_of_the_base_does_not_hide_that_of_the_merge(bench):
+def test_the_pull_requests_head_decides_which_runs_count_whatever_they_checked_out(bench):
+    bench.runners.run(proposed("outdated", 799, event="pull_request_review"))
     bench.runners.run(proposed("merged"), FAILED)
-    bench.runners.run(replace(proposed("on the base", 801), event="pull_request_target"))
+    bench.runners.run(proposed("on the base", 801, event="pull_request_target", pull_head=proposed().pull_head))
     text = comment_text(bench.store, bench.settings, "acme/kernels", 5)
-    assert "/ merged]" in text and "/ on the base]" in text
+    assert "/ merged]" in text and "/ on the base]" in text and "outdated" not in text
 
 
 def test_a_push_and_a_refused_fork_get_no_comment(bench):
@@ -118,7 +119,8 @@ def test_the_service_comments_on_a_runners_reports_and_has_a_lost_job_run_again(
     with loopback_only(), closing(FollowUpGitHub(box)) as github:
         table = f'url = "{github.url}"\nrunner = "{github.light_runner()}"\ncomment = true\nrerun_lost = true'
         run = github.history.run(conclusion="failure")
-        pull = {"number": 5, "title": "Fuse", "head": {"ref": "topic", "repo": {"full_name": github.name}}}
+        head = {"ref": "topic", "sha": "c" * 40, "repo": {"full_name": github.name}}
+        pull = {"number": 5, "title": "Fuse", "head": head}
         details = {"run_id": run.id, "event_name": "pull_request", "event": {"pull_request": pull}}
         scripts = {"test": f"echo '{junit(test_mul=False)}' > report.xml; exit 1", "lost": "kill -9 $PPID"}
         for name, script in scripts.items():
@@ -128,7 +130,9 @@ def test_the_service_comments_on_a_runners_reports_and_has_a_lost_job_run_again(
             until(lambda: github.reruns, "the re-run")
             until(lambda: [one for _, one in github.comments if one["body"].count("| Failed") == 2], "the comment")
             (stored,) = server.runs()
+            assert f"/commit/{head['sha']}" in server.http.get(f"/runs/{stored['id']}").text
             assert "renderD12" in server.http.get(f"/jobs/{stored['jobs'][0]['job_id']}/gpus").text
     ((_, comment),) = github.comments
+    assert "the commit ` ccccccc" in comment["body"]
     assert "test_mul `" in comment["body"] and "**CI / lost:** The machine's fault" in comment["body"]
     assert (github.reruns, stored["display_title"], stored["branch"]) == ([["lost"]], "Fuse", "topic")

@@ -46,5 +46,7 @@ class GitHubJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
     commit_time: float = 0
     pull_request: int = 0
     pull_title: str = ""
+    pull_head: str = ""
+    """The pull request's newest commit. `sha` is a merge with it, or the base."""
     origin: Literal["served", "fork_event", "fork"] = "served"
     """As for the service's own runs."""

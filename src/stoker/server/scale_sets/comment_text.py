@@ -12,6 +12,7 @@ from stoker.results.tally import JobTally
 from stoker.server.github.content import MACHINE_VERDICT, MAX_TEXT, STATE_LABELS, format_test_counts
 from stoker.server.github.markdown import code, escape, join_within
 from stoker.store.diff.results import benchmark_changes
+from stoker.store.history.github_runs import GitHubRunStore
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.results.base_branch import job_on_default_branch
 from stoker.store.results.causes import likely_causes
@@ -30,13 +31,10 @@ _CUT_OFF = "The rest does not fit into a comment."
 
 
 def _newest_runs(store: Store, project: str, pull: int) -> list[RunRecord]:
-    """Return each workflow's last run of the newest commit. GitHub's ids give the order, which no re-run changes.
-
-    Each event has its own newest commit, since `pull_request` runs a merge, and `pull_request_target` the base.
-    """
+    """Return each workflow's last run of the newest commit. GitHub's ids give the order, which no re-run changes."""
     runs = store.runs.select("project = ? AND pull_request = ? ORDER BY github_run", project, pull)
-    newest = {run.event: run.sha for run in runs}
-    return list({(run.file, run.event): run for run in runs if run.sha == newest[run.event]}.values())
+    head = GitHubRunStore(store).head
+    return list({(run.file, run.event): run for run in runs if head(run) == head(runs[-1])}.values())
 
 
 def _list(lines: list[str]) -> str:
@@ -110,7 +108,7 @@ def comment_text(store: Store, settings: Settings, project: str, pull: int) -> s
     causes = likely_causes(store, project, [one.job.id for one in reports if one.job.failed])
     parts = [
         f"{MARKER}\n### GPU jobs",
-        f"GitHub checked out {' and '.join(sorted({code(short_commit(run.sha)) for run, _ in jobs}))} for these.",
+        f"These ran for the commit {code(short_commit(GitHubRunStore(store).head(runs[0])))}.",
         "\n".join(["| Job | Result | Tests | GPUs |", "|---|---|---|---|", *(one.row() for one in reports)]),
         f"And {plural(len(jobs) - _MAX_JOBS, 'more job')}." if jobs[_MAX_JOBS:] else "",
     ]

@@ -77,6 +77,10 @@ class GitHubRunStore:
         """Return what is known of a run that is no holding run. Only the fields that all its jobs share count."""
         return msgspec.json.decode(self._runs.request(run_id), type=GitHubJob)
 
+    def head(self, run: RunRecord) -> str:
+        """Return the commit that GitHub shows for the run, which for a pull request is not the one checked out."""
+        return (self.known(run.id).pull_head if run.pull_request else "") or run.sha
+
     def delete_job(self, job: JobRecord) -> None:
         self._execute("DELETE FROM jobs WHERE id = ?", (job.id,))
         self._store.logs.remove(job)

@@ -119,5 +119,6 @@ class OfferedJob:
             commit_time=_time(self._text("head_commit", "timestamp")),
             pull_request=_number(event.get("pull_request", "number")),
             pull_title=self._text("pull_request", "title"),
+            pull_head=self._text("pull_request", "head", "sha"),
             origin="fork" if triggers.runs_dependabots_branch(event) else self._origin,
         )

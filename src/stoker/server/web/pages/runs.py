@@ -15,6 +15,7 @@ from stoker.server.web.rendering import STATE_LABELS, display_state
 from stoker.server.web.routing import RouteFactory
 from stoker.server.web.views import job_graph, logs
 from stoker.server.web.views.links import Link, ResultLinks, log_address
+from stoker.store.history.github_runs import GitHubRunStore
 from stoker.store.history.queries import RunFilter
 from stoker.store.history.records import JobRecord, RunRecord, StepRecord
 from stoker.store.results.bisections import BisectionRecord
@@ -134,12 +135,18 @@ def _numbered_annotations(context: RequestContext, jobs: set[int]) -> list[tuple
     return [(job, of_job[job].index(remark) + 1, times, remark) for job, times, remark in distinct]
 
 
+def _head_commit(context: RequestContext, run: RunRecord) -> str:
+    """Return the commit that GitHub shows for a run, or "" for a run that a command started."""
+    if run.on_github_runners:
+        return GitHubRunStore(context.store).head(run)
+    served = ServedRuns(context.store.database).get(run.id)
+    return served.head if served else ""
+
+
 def commit_files(github_url: str, context: RequestContext, run: RunRecord) -> str:
     """Return the address of the files of a run's commit on GitHub, or "" for a run that a command started."""
-    if run.on_github_runners:
-        return f"{github_url}/{run.project}/blob/{run.sha}" if run.sha else ""
-    served = ServedRuns(context.store.database).get(run.id)
-    return f"{github_url}/{run.project}/blob/{served.head}" if served else ""
+    head = _head_commit(context, run)
+    return f"{github_url}/{run.project}/blob/{head}" if head else ""
 
 
 def _run_page(github_url: str, context: RequestContext) -> Response:
@@ -179,6 +186,7 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
         to_approve=context.commit_to_approve(run),
         awaiting_approval=[job for job in jobs if job.awaits_approval],
         served=ServedRuns(store.database).get(run.id),
+        head=_head_commit(context, run),
         commit_files=commit_files(github_url, context, run),
         github=f"{github_url}/{run.project}",
     )
