@@ -80,6 +80,33 @@ def test_a_runner_that_cannot_start_says_why(fleet):
     assert not missing.events(events.Started) + imaged.events(events.Started)
 
 
+def test_a_runner_that_only_calls_the_hooks_and_exits_is_understood(fleet):
+    def start(name, last_command, event="push"):
+        script = f"""
+            echo Listening for Jobs; echo '{{"repository": {{"private": false}}}}' > event.json
+            export GITHUB_REPOSITORY=acme/kernels GITHUB_EVENT_NAME={event} GITHUB_REF=refs/heads/main
+            export GITHUB_EVENT_PATH=$PWD/event.json
+            $ACTIONS_RUNNER_HOOK_JOB_STARTED; mark {name}; $ACTIONS_RUNNER_HOOK_JOB_COMPLETED; {last_command}"""
+        return fleet.start(runner=scripted(fleet.box, name, script))
+
+    runners = [start(f"exits-{status}", f"exit {status}") for status in (0, 100, 102, 103)]
+    crashed, forks = start("crashed", "exit 2"), start("forks", "true", event="pull_request")
+    assert [runner.finish().conclusion for runner in runners] == ["success", "success", "failure", "cancelled"]
+    assert not any(runner.finish().machine_fault for runner in runners)
+    assert "did not finish its job: it exited with status 2" in failure_of(crashed)
+    assert "it comes from a fork" in forks.finish().reason
+    assert sorted(fleet.box.marks) == ["crashed", "exits-0", "exits-100", "exits-102", "exits-103"]
+
+
+def test_a_runner_whose_job_github_takes_back_has_not_failed(fleet):
+    updating = "[ -e updated ] || { touch updated update.finished; exit 4; }"
+    waiting = fleet.start(runner=scripted(fleet.box, "waiting", f"{updating}; echo Listening for Jobs"))
+    offered = fleet.start(runner=scripted(fleet.box, "offered", "echo Listening for Jobs; echo Running job: test"))
+    mute = fleet.start(runner=scripted(fleet.box, "mute", "true"))
+    assert (waiting.finish().conclusion, offered.finish().conclusion) == ("cancelled", "cancelled")
+    assert "ended without a job: it exited with status 0" in failure_of(mute)
+
+
 def test_a_job_is_cancelled_times_out_or_loses_its_runner(fleet):
     cancelled = fleet.start().give(workflow("mark one; await never"))
     late = fleet.start(spec={"timeout": 2}).give(workflow("await never"))
@@ -93,11 +120,13 @@ def test_a_job_is_cancelled_times_out_or_loses_its_runner(fleet):
     assert "did not finish its job: it was killed by signal 9" in failure_of(lost)
 
 
-def test_caches_go_by_repository_and_trust(fleet):
+def test_warm_caches_go_by_repository_and_trust_and_the_tool_cache_is_the_jobs_own(fleet):
     box, name = fleet.box, fleet.github.name
-    look = 'mark "$GITHUB_EVENT_NAME:" $(cat $STORE/warm-caches/*/own/pip/* $RUNNER_TOOL_CACHE/* 2>/dev/null)'
+    look = 'mark "$GITHUB_EVENT_NAME:" $(cat $STORE/warm-caches/*/own/pip/* $STORE/tools/* $RUNNER_TOOL_CACHE/* || :)'
     fill = 'if [ "$PIP_CACHE_DIR" ]; then mkdir -p $PIP_CACHE_DIR; echo wheel > $PIP_CACHE_DIR/a; fi'
-    job = workflow(f"STORE={box.store}; {look}; {fill}; echo $GITHUB_EVENT_NAME > $RUNNER_TOOL_CACHE/a")
+    install = "mkdir -p $RUNNER_TOOL_CACHE; echo package > $RUNNER_TOOL_CACHE/a"
+    job = workflow(f"STORE={box.store}; {look}; {fill}; {install}")
+    box.write("tools/node", "of Stoker's own jobs", box.store)
     assert fleet.start().give(job).finish() == PASSED
     forks = {"event": pull_request_event(name, "stranger/fork", private=False), "private": False}
     admitted = [
@@ -109,7 +138,7 @@ def test_caches_go_by_repository_and_trust(fleet):
     assert refused.finish() == events.Finished("failure", reason=refused.wait_for(events.GitHubJobReceived).refusal)
     assert fleet.start().give(job, event_name="schedule").finish() == PASSED
     assert fleet.start().give(job, event_name="release", repository=f"{fleet.github.owner}/other").finish() == PASSED
-    expected = ["pull_request:", "pull_request_target:", "push:", "release: schedule", "schedule: wheel push"]
+    expected = ["pull_request:", "pull_request_target:", "push:", "release:", "schedule: wheel"]
     assert sorted(box.marks) == expected
 
 

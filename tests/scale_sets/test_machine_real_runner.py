@@ -61,6 +61,7 @@ def test_a_job_gets_what_stokers_own_jobs_get_and_is_recorded_like_them(box):
         {"name": "test", "run": f"cp {box.top}/report.xml .; sed 's/^/E /' report.xml; exit 3"},
     ]
     before = changes_in(RUNNER)
+    box.env["ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT"] = "1"  # as in GitHub's image
     with runner_fleet(box, 'keep_workspace = true\nenv = {TEAM = "kernels"}') as fleet:
         as_user(box)
         runner = fleet.start(runner=str(RUNNER))
@@ -97,6 +98,7 @@ def test_a_job_gets_what_stokers_own_jobs_get_and_is_recorded_like_them(box):
     ]
     assert "Current runner version" in runner.log(ends["Set up job"].step)
     assert runner.log(ends["test"].step).endswith("</testsuite>\n##[error]Process completed with exit code 3.\n")
+    assert "INFO" not in runner.log(0)
     assert "Sdk.dll: " in runner.log(ends["excused"].step)
     assert changes_in(RUNNER) == before
 

@@ -3,11 +3,9 @@
 import os
 from contextlib import suppress
 
-import msgspec
-
 from stoker.sandbox import linux
 from stoker.sandbox.layout import SandboxLayout
-from stoker.sandbox.view import FILE_NAME, is_within
+from stoker.sandbox.view import is_within
 
 
 def _make_mount_point(layout: SandboxLayout, target: str) -> None:
@@ -18,8 +16,8 @@ def _make_mount_point(layout: SandboxLayout, target: str) -> None:
     linux.make_read_only(cover)
 
 
-def add(layout: SandboxLayout, pid: int, source: str, target: str) -> int:
-    """Show the host's `source` at `target` in the sandbox whose first process is `pid`. Return an exit status.
+def add(layout: SandboxLayout, pid: int, folder: str) -> int:
+    """Show a folder of the host at its own path in the sandbox whose first process is `pid`. Return an exit status.
 
     This moves the caller into the sandbox's namespaces, so it is for a child process.
     """
@@ -28,14 +26,12 @@ def add(layout: SandboxLayout, pid: int, source: str, target: str) -> int:
         if os.geteuid():  # a user may copy the host's mounts only from a namespace of their own
             linux.enter_namespace(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY))
             linux.unshare(linux.NEW_MOUNTS)
-        tree = linux.copy_tree(source)
+        tree = linux.copy_tree(folder)
         linux.enter_namespace(mounts)
         os.fchdir(root)
         os.chroot(".")
-        if not os.path.isdir(target := os.path.realpath(target)):
+        if not os.path.isdir(target := os.path.realpath(folder)):
             _make_mount_point(layout, target)
         linux.attach_tree(tree, target)
-        with open(f"{layout.view.root}/{FILE_NAME}", "wb") as file:
-            file.write(msgspec.json.encode(layout.view))
         return 0
     return 1

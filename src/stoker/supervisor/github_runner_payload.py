@@ -1,7 +1,6 @@
 """The payload for one of GitHub's own runners: a worker whose job, and so whose repository, is known only later."""
 
 import socket
-from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -76,7 +75,10 @@ class GitHubRunnerPayload(WorkerPayload):
         super().start(allocation)
 
     def _sandbox_request(self, resources: JobResources) -> SandboxRequest:
-        return replace(super()._sandbox_request(resources), read_only=[self._source])
+        """The runner has its own tool cache, because steps install packages into the Python that they find there."""
+        request = super()._sandbox_request(resources)
+        shared = [folder for folder in request.shared if folder != resources.folders.tools]
+        return replace(request, shared=shared, read_only=[self._source])
 
     def _work(self, supervisor: socket.socket, resources: JobResources) -> None:
         run_github_runner(self._runner_spec, EngineConnection(supervisor, self._spec), resources, self._source)
@@ -95,7 +97,7 @@ class GitHubRunnerPayload(WorkerPayload):
                 super()._relay_from_worker(body)
 
     def _prepare_for_job(self, request: wire.PrepareForJob) -> None:
-        """Show a trusted job its repository's warm caches, and hide the shared tool cache from any other."""
+        """Name the job as the holder of its GPUs, and show it the warm caches that it may have."""
         job, folders = request.job, RunnerFolders(self._workspace.folders)
         self._allocation.rename_holder(f"{job.repository} / {job.name}", job.repository)
         folders.set_repository(job.repository)
@@ -104,16 +106,13 @@ class GitHubRunnerPayload(WorkerPayload):
         self.warm_caches = request.warm_caches
         caches = shared_folders(request.warm_caches, folders.store)
         if self._sandbox and caches:  # if that fails, the worker finds none and does without
-            self._sandbox.add_mount(caches[0], caches[0], lambda has_worked: self._answer(request.id))
-        elif self._sandbox and job.origin != "served":
-            self._sandbox.add_mount(folders.private_tools, folders.tools, partial(self._answer, request.id))
+            self._sandbox.add_mount(caches[0], lambda: self._answer(request.id))
         else:
             self._answer(request.id)
 
-    def _answer(self, call: int, has_worked: bool = True) -> None:
+    def _answer(self, call: int) -> None:
         output, self._messages = "".join(self._messages), []
-        error = "" if has_worked else "the shared tool cache cannot be hidden from it, which takes Linux 5.2"
-        self._worker.send(wire.encode(wire.Reply(call, msgspec.Raw(wire.encode(output)), error)))
+        self._worker.send(wire.encode(wire.Reply(call, msgspec.Raw(wire.encode(output)))))
 
     def finish(self) -> None:
         super().finish()

@@ -61,7 +61,7 @@ class Sandbox:
         self.pid = self._first.pid
         self._may_report = True
         self._children_on_host: set[int] = set()
-        self._when_done: dict[int, Callable[[bool], None]] = {}
+        self._when_done: dict[int, Callable[[], None]] = {}
         self._has_worked_on_host = request.private_network
         if request.private_network:
             try:
@@ -102,7 +102,7 @@ class Sandbox:
             self._annotate("notice", _THROWAWAY_NOTICE)
         self._children_on_host -= exits.keys()
         for pid in self._when_done.keys() & exits.keys():
-            self._when_done.pop(pid)(exits[pid] == 0)
+            self._when_done.pop(pid)()
         if self._listener.fileno() in ready.read:
             with self._listener.accept()[0] as connection:
                 self._on_host(partial(self._serve, connection))
@@ -116,13 +116,11 @@ class Sandbox:
                 return status
         return exits.get(self.pid)
 
-    def add_mount(self, source: Path, target: Path, when_done: Callable[[bool], None]) -> None:
-        """Show a folder of the host in the running sandbox. `when_done` is told whether that has worked."""
+    def add_mount(self, folder: Path, when_done: Callable[[], None]) -> None:
+        """Show a folder of the host in the running sandbox. `when_done` is called afterwards, even if that failed."""
         from stoker.sandbox import late_mounts
 
-        if source != target:
-            self._layout.view.host_paths[os.path.realpath(target)] = str(source)
-        pid = self._on_host(partial(late_mounts.add, self._layout, self.pid, str(source), str(target)))
+        pid = self._on_host(partial(late_mounts.add, self._layout, self.pid, str(folder)))
         self._when_done[pid] = when_done
 
     def _on_host(self, work: Callable[[], int]) -> int:

@@ -29,8 +29,6 @@ class RunnerFolders(JobFolders):
         self.logs = self.runner / "_diag"
         self.pages = self.logs / "pages"
         """Holds the masked output of each step, until the runner has uploaded it."""
-        self.private_tools = self.root / "tools"
-        """The tool cache of a job that may not have the shared one."""
         self.work = self.runner / "_work"
         self.temp = self.work / "_temp"
 
@@ -42,7 +40,6 @@ class RunnerFolders(JobFolders):
         """Make the root from a folder that holds the runner. All but a few files are symbolic links to it."""
         (self.runner / "bin").mkdir(parents=True)
         self.pages.mkdir(parents=True)
-        self.private_tools.mkdir()
         for path in (source / "bin").iterdir():
             _add(path, self.runner / "bin", is_copied=path.name.startswith(_OWN_FILES))
         for path in source.iterdir():

@@ -84,7 +84,7 @@ class RunnerJob:
             variables |= self._offer(caches)
         elif scope:
             output += workflow_command("notice", job_caches.UNAVAILABLE)
-        add_variables(hook.variables["GITHUB_ENV"], variables)
+        add_variables(hook.variables.get("GITHUB_ENV", os.devnull), variables)
         warnings.append(sudo.make_configured_root(spec, runner.sandbox))
         sudo.make_root_if_needed(spec, runner.sandbox, self._calls_sudo)
         return output + "".join(workflow_command("warning", warning) for warning in warnings if warning)

@@ -14,6 +14,7 @@ from stoker.worker.github_runner.releases import LISTENER
 from stoker.worker.output.step_log import StepLog
 
 _FATAL, _RETRYABLE, _UPDATING, _ONE_SHOT_UPDATING, _REFRESHED, _TOO_OLD = 1, 2, 3, 4, 6, 7
+_RESULTS_BY_STATUS = dict(enumerate(("Succeeded", "SucceededWithIssues", "Failed", "Canceled", "Skipped"), 100))
 _LISTENING = re.compile(r"Listening for Jobs$")
 _HAS_JOB = re.compile(r"(?:^|Z: )Running job: ")
 _RESULT = re.compile(r" completed with result: (\w+)$")
@@ -35,8 +36,7 @@ class Listener:
     def __init__(self, folders: RunnerFolders, variables: dict[str, str], log: StepLog) -> None:
         self.is_listening = False
         self.has_job = False
-        self.result = ""
-        """The job's result in the runner's own word, such as `Succeeded`."""
+        self._printed_result = ""
         self._folders = folders
         self._log = log
         self._unfinished_line = b""
@@ -75,12 +75,17 @@ class Listener:
         self.is_listening |= bool(_LISTENING.search(line))
         self.has_job |= bool(_HAS_JOB.search(line))
         if found := _RESULT.search(line):
-            self.result = found[1]
+            self._printed_result = found[1]
 
     @property
     def status(self) -> int | None:
         """The exit status, once the listener has ended."""
         return self._process.poll()
+
+    @property
+    def result(self) -> str:
+        """The job's result in the runner's own word, such as `Succeeded`, once it has told it."""
+        return self._printed_result or _RESULTS_BY_STATUS.get(self.status or 0, "")
 
     @property
     def is_updating(self) -> bool:

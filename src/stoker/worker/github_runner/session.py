@@ -195,6 +195,8 @@ class RunnerSession:
         listener = self._listener
         if self._outcome and (self._has_listened or self._runner.cancellation.requested()):
             return self._outcome
+        if self._has_listened and listener.status == 0:
+            return Finished("cancelled", reason=f"GitHub's runner got no job: {listener.describe_end()}")
         listener.show_own_log()
         self._emit(RunnerFailed())
         if self._outcome:
@@ -207,6 +209,10 @@ class RunnerSession:
     def _runners_result(self) -> Finished:
         listener, steps = self._listener, self._steps
         conclusion = CONCLUSIONS.get(listener.result)
+        if not listener.result and listener.status == 0:  # which says only that the job is over; GitHub tells the rest
+            if not self._is_admitted:
+                return Finished("cancelled", reason="GitHub's runner gave the job up before its first step")
+            conclusion = "failure" if steps.first_failed or steps.is_unfinished else "success"
         if not conclusion:
             listener.show_own_log()
             reason = f"GitHub's runner did not finish its job: {listener.describe_end()}"

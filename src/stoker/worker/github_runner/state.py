@@ -48,11 +48,9 @@ class RunnerState:
 
     def listener_variables(self) -> dict[str, str]:
         """Return the variables of the runner, which its steps inherit."""
-        # Only a sandbox can hide the shared tool cache once the job has turned out to be a fork's.
-        may_share_tools = self.sandbox or not self.spec.scale_set.forks
         own = {
             reaping.MARK: self._resources.token,
-            "RUNNER_TOOL_CACHE": str(self.folders.tools if may_share_tools else self.folders.private_tools),
+            "ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT": "0",  # GitHub's image sets it, which would flood the job's log
             "ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE": "1",
         }
         return self.env.for_host_process(own, self.log)

@@ -14,7 +14,7 @@ from stoker.workflow import triggers
 from stoker.workflow.triggers import TriggerEvent
 
 _Origin = Literal["served", "fork_event", "fork"]
-_REQUIRED = ("GITHUB_REPOSITORY", "GITHUB_EVENT_NAME", "GITHUB_RUN_ID")
+_REQUIRED = ("GITHUB_REPOSITORY", "GITHUB_EVENT_NAME")
 _MAX_TEXT = 1000
 
 
