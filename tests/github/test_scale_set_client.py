@@ -66,11 +66,6 @@ def test_a_bad_address_is_explained(url, words):
         parse_target(url)
 
 
-def test_another_servers_credentials_are_not_sent_to_the_default_api():
-    with pytest.raises(StokerError, match=r"is on git\.example\.org, but 'api' in"):
-        parse_target("https://git.example.org/acme").check_api(httpx.URL("https://api.github.com/"))
-
-
 def test_jobs_are_assigned_up_to_the_capacity_and_come_again_until_acknowledged(hub, client):
     set_id, session = client.listen()
     first, second = hub.queue("gpu", JOB, matrix={"size": 8}), hub.queue("gpu", JOB)
@@ -95,7 +90,7 @@ def test_a_job_that_is_reassigned_or_cancelled_before_it_starts_ends_without_a_r
     hub.cancel(job)
     message = client.read(set_id, session)
     assert [(one.result, one.runner_id, one.runner_name) for one in message.jobs] == [("canceled", 0, "")]
-    assert session.statistics.assigned_jobs == 0
+    assert message.statistics.assigned_jobs == 0
 
 
 def test_a_second_session_conflicts_and_a_vanished_set_is_made_anew(hub, client):
@@ -191,11 +186,12 @@ def test_runners_are_listed_page_by_page_and_downloads_need_a_checksum(hub, clie
     hub.page_size = 2
     for name in "abc":
         client.register_runner(set_id, name)
-    assert [(one.name, one.status, one.busy) for one in client.list_runners()] == [
-        (name, "offline", False) for name in "abc"
-    ]
+    assert [(one.name, one.status) for one in client.list_runners()] == [(name, "offline") for name in "abc"]
     found = [(one.cpu, one.version, one.sha256) for one in client.downloads()]
     assert found == [(cpu, VERSION, hub.release.sha256) for cpu in ("x64", "arm64")]
+    unnamed = {"os": "linux", "architecture": "x64", "download_url": "https://a/b", "sha256_checksum": "F" * 64}
+    hub.fault("downloads", raw([unnamed]))
+    assert [(one.url, one.sha256) for one in client.downloads()] == [("https://a/b", "f" * 64)]
     hub.release.sha256 = None
     with pytest.raises(MalformedReplyError, match="no runner for Linux that has a checksum"):
         client.downloads()
@@ -214,7 +210,21 @@ def test_messages_are_read_as_leniently_as_go_reads_them(hub, client):
     )
     messages = [client.next_message(set_id, session, 0, 1) for _ in range(3)]
     assert [message.jobs for message in messages] == [[JobCompleted(runner_name="one")], [], []]
-    assert {message.statistics for message in messages} == {Statistics(assigned_jobs=2)}
+    assert [message.statistics for message in messages] == [Statistics(assigned_jobs=2), None, None]
+
+
+def test_what_cannot_be_read_of_a_message_is_left_out_so_that_it_can_be_acknowledged(hub, client, caplog):
+    set_id, session = client.listen()
+    spoiled = {"messageType": "JobStarted", "runnerId": "seven"}, {"messageType": "JobAssigned", "queueTime": "soon"}
+    untyped = raw({"messageId": 1, "body": json.dumps([*spoiled, {"messageType": "JobAssigned"}])})
+    hub.fault("GET /queue", untyped, with_jobs(body="{"), with_jobs(7))
+    assert [client.next_message(set_id, session, 0, 1).jobs for _ in range(3)] == [[JobAssigned()], [], []]
+    assert caplog.text.count("is left out") == 4
+
+
+def test_a_search_for_a_runner_that_is_answered_with_404_finds_none(hub, client):
+    hub.fault("GET .*/agents", Reply(404, b""))
+    assert client.find_runner("one") is None
 
 
 def test_a_malformed_reply_is_an_error_that_says_so(hub, client):
@@ -223,10 +233,6 @@ def test_a_malformed_reply_is_an_error_that_says_so(hub, client):
     poll, open_session = (client.next_message, set_id, session, 0, 1), (client.create_session, set_id, "tests")
     cases = [
         *((poll, Reply(200, body)) for body in (b"", b"<html>", b"null", b"[]", b"{}", b"\xff", b"[" * 100_000)),
-        (poll, with_jobs(body="{")),
-        (poll, with_jobs(7)),
-        (poll, with_jobs({"messageType": "JobStarted", "runnerId": "seven"})),
-        (poll, with_jobs({"messageType": "JobAssigned", "queueTime": "soon"})),
         (open_session, raw(elsewhere)),
         (open_session, raw(elsewhere | {"messageQueueUrl": hub.host, "sessionId": "../7"})),
         (open_session, raw({"sessionId": "a", "messageQueueUrl": hub.host})),

@@ -3,6 +3,9 @@
 import pytest
 from support.github_api import GRANTED
 
+from stoker.config import files
+from stoker.server.scale_sets import doctor as checks
+
 
 @pytest.fixture
 def doctor(box, hub):
@@ -48,7 +51,7 @@ def test_each_fault_is_reported_for_its_set(hub, doctor):
     faults["cpu-repository"] = "", "GitHub answered 403"
     report = doctor(tables, "--json", status=1).json
     assert {one["result"] for one in report["scale_sets"]} == {"fault"}
-    findings = [finding for finding in report["findings"] if finding["check"] == "scale_set"]
+    findings = [one for one in report["findings"] if (one["check"], one["level"]) == ("scale_set", "fault")]
     for finding, (label, (_, words)) in zip(findings, faults.items(), strict=True):
         assert finding["message"].startswith(f'[scale_sets."{label}"]: ') and words in finding["message"]
         assert finding["advice"]
@@ -59,3 +62,15 @@ def test_a_login_that_is_missing_or_wrong_is_a_fault(box, hub, doctor):
     box.env["LAB_TOKEN"] = "mistyped"
     printed = doctor(table(hub, "cpu"), login="token", status=1).out
     assert "401: Bad credentials" in printed and "check the credentials in [github]" in printed
+
+
+def test_a_download_for_this_machine_needs_icu(box, hub, monkeypatch):
+    def findings(more, library):
+        monkeypatch.setattr(checks, "find_library", lambda name: library)
+        text = f"{hub.table()}[runners.cpu]\ngpus = 0\n{table(hub, 'cpu', more)}"
+        return checks.diagnose_scale_sets(files.load(None, box.write("service.toml", text, box.top)), None)[1]
+
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(checks, "check_fit", lambda runner, inventory: None)
+    assert ["libicu" in finding.advice for finding in findings("", None)] == [True]
+    assert findings("", "libicuuc.so.72") == findings(f'runner = "{hub.light_runner()}"', None) == []

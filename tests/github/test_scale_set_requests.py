@@ -70,7 +70,7 @@ def make_calls(hub, client):
     hub.expire_queue_tokens()
     message = client.read(set_id, session, capacity=5)
     assert client.next_message(set_id, session, message.id, 5) is None
-    assert client.acquire(set_id, session, [77]) == [77]
+    client.acquire(set_id, session, [77])
     runner_id = client.register_runner(set_id, "one").runner_id
     assert client.find_runner("one") == runner_id and client.remove_runner(runner_id)
     client.delete_session(set_id, session.id)

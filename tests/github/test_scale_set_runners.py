@@ -101,7 +101,7 @@ def test_a_runner_can_take_another_job_than_the_oldest_and_is_not_removed_while_
     box.marked("began")
     assert (old.state, new.runner_name) == ("assigned", "one")
     assert lab.client.remove_runner(new.runner.id) is False
-    assert [(runner.name, runner.busy) for runner in lab.client.list_runners()] == [("one", True)]
+    assert [runner.name for runner in lab.client.list_runners()] == ["one"]
     lab.github.cancel(new)
     assert "completed with result: Canceled" in finish(process)
     assert new.result == "canceled" and lab.client.remove_runner(new.runner.id) is True

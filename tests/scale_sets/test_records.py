@@ -84,6 +84,11 @@ def test_a_job_that_the_runner_could_not_read_stays_in_the_run_that_the_message_
     assert runners.records.run_of(job).github_run == 700
 
 
+def test_a_message_does_not_move_a_job_that_the_runner_has_described(runners):
+    job = runners.start(full(), partial(full(repository="Acme/Renamed")))
+    assert (runners.records.run_of(job).project, job.path) == (PROJECT, "test")
+
+
 def test_the_wait_counts_from_githubs_queue_and_is_never_negative(runners):
     waited, idled = runners.start(), runners.start()
     runners.records.attach(waited, partial(full("a")), queued_at=waited.started_at - 90)

@@ -74,6 +74,43 @@ def test_the_faults_of_githubs_queue_lose_no_job_and_repeat_none(box, github):
         assert len(github.all_runners) == 4
 
 
+def test_a_flood_of_jobs_gets_no_more_runners_than_fit_and_githubs_word_counts_for_one_that_seems_lost(box, github):
+    amd_host(box.host, 2)
+    script = box.write("bin/Runner.Listener", "#!/bin/sh\necho Running job: a; await go; kill -9 $$", box.top / "shell")
+    script.chmod(0o755)
+    github.release.sha256 = None
+    tables = scale_set(github, runner=box.top / "shell") + scale_set(github, "big", gpus=8, runner="")
+
+    with github.served(tables) as server:
+        server.started.wait_for_output("big: its jobs wait on GitHub, since no machine in service has 8 GPUs")
+        until(lambda: server.http.get("/healthz").json().get("disconnected_scale_sets") == 1, "the missing release")
+        until(lambda: github.capacities.get("gpu"), "the first poll")
+        with github.changing():
+            jobs = [github.queue("gpu", workflow("true")) for _ in range(30)]
+            for job in jobs[2:]:
+                job.scale_set = github.sets["gpu"]
+                github.assign(job)
+        until(lambda: len(github.runners) == 2, "two runners")
+        assert server.http.get("/api/v1/fleet").json()["queue"] == []
+
+        with github.changing():
+            for job in jobs[2:]:
+                github.cancel(job)
+            for runner in github.runners.values():
+                runner.name = ""  # the messages name a runner only by its id
+                github.start(github.offer_job(runner))
+        until(lambda: [bool(run["github_run"]) for run in server.runs()] == [True, True], "the jobs' runs")
+        box.mark("go")
+        until(lambda: "-> RELEASED" in server.started.text(), "a runner's end")
+        with github.changing():
+            github.complete(jobs[0], "succeeded")
+            github.complete(jobs[1], "failed")
+        settle(github, server)
+        stored = {(job["conclusion"], job["machine_fault"]) for job in stored_jobs(server)}
+        assert stored == {("success", False), ("failure", True)}
+        assert server.started.text().count("a runner was lost, and the next waits") == 1
+
+
 def test_an_idle_runner_is_deregistered_before_it_is_stopped_and_a_busy_one_is_left_alone(box, github):
     amd_host(box.host, 1)
 
@@ -191,6 +228,7 @@ def test_a_set_that_a_reload_removes_sees_its_job_out_and_a_new_store_removes_of
         ('[scale_sets.h100]\nurl = "https://github.com/acme"', "no login to GitHub"),
         ('[scale_sets."a, b"]\nurl = "https://github.com/acme"', "cannot be a label"),
         ('[scale_sets.h100]\nurl = "acme"', "acme"),
+        ('[scale_sets.h100]\nurl = "https://git.example.org/acme"', "is on git.example.org, but 'api' in"),
         ('[scale_sets.h100]\nurl = "https://github.com/acme"\n[runners.h100]\nimage = "cuda"', "in an image"),
         ('[scale_sets.ours]\nurl = "https://github.com/acme"', "names no hardware"),
         ('[scale_sets.h100]\nurl = "https://github.com/a"\n[scale_sets.H100]\nurl = "https://github.com/b"', "case"),

@@ -1,6 +1,7 @@
 """The calls that manage scale sets, their sessions and their runners. Callers decide on retries."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import httpx
 from msgspec import Struct, field
@@ -56,6 +57,16 @@ def _join(base: httpx.URL, path: str, query: Query) -> httpx.URL:
     return base.copy_with(path=f"{encoded_path.rstrip('/')}/{path}").copy_merge_params(query)
 
 
+@contextmanager
+def _unless_not_found() -> Iterator[None]:
+    """Leave the block without an error if what it asks about is not there."""
+    try:
+        yield
+    except GitHubRefusedError as error:
+        if error.code != 404 and "NotFoundException" not in error.exception_type:
+            raise
+
+
 def _read_session(reply: GitHubReply) -> Session:
     session = read_reply(reply, Session)
     service_url(reply, session.queue_url)
@@ -71,7 +82,6 @@ class ScaleSetClient:
     """
 
     def __init__(self, access: GitHubAccess, target: Target) -> None:
-        target.check_api(access.client.api)
         self.target = target
         self._access = access
         self._login = ServiceLogin(access, target)
@@ -99,7 +109,7 @@ class ScaleSetClient:
             body = {"name": label, "runnerGroupId": group_id, "labels": [{"type": "System", "name": label}]}
             return read_reply(await self._send("POST", _SETS, body | _NO_UPDATES), ScaleSet)
         if not found.runner_settings.updates_disabled:
-            return read_reply(await self._send("PATCH", f"{_SETS}/{found.id}", _NO_UPDATES), ScaleSet)
+            await self._send("PATCH", f"{_SETS}/{found.id}", _NO_UPDATES)
         return found
 
     async def get_set(self, set_id: int) -> ScaleSet:
@@ -109,7 +119,8 @@ class ScaleSetClient:
         return _read_session(await self._send("POST", f"{_SETS}/{set_id}/sessions", {"ownerName": owner_name}))
 
     async def delete_session(self, set_id: int, session_id: str) -> None:
-        await self._delete(f"{_SETS}/{set_id}/sessions/{session_id}")
+        with _unless_not_found():
+            await self._send("DELETE", f"{_SETS}/{set_id}/sessions/{session_id}")
 
     async def next_message(self, set_id: int, session: Session, last_id: int, capacity: int) -> QueueMessage | None:
         """Wait for a message, and tell GitHub how many jobs the set can run at once. Return None if none comes."""
@@ -122,11 +133,7 @@ class ScaleSetClient:
             )
 
         reply = await self._in_session(set_id, session, poll)
-        if reply.status == httpx.codes.ACCEPTED:
-            return None
-        message = read_queue_message(reply, session.statistics)
-        session.statistics = message.statistics
-        return message
+        return None if reply.status == httpx.codes.ACCEPTED else read_queue_message(reply)
 
     async def acknowledge(self, set_id: int, session: Session, message_id: int) -> None:
         async def delete() -> GitHubReply:
@@ -135,15 +142,15 @@ class ScaleSetClient:
 
         await self._in_session(set_id, session, delete)
 
-    async def acquire(self, set_id: int, session: Session, request_ids: Sequence[int]) -> list[int]:
-        """Claim available jobs. Return those that the set has got, since another may have been faster."""
+    async def acquire(self, set_id: int, session: Session, request_ids: Sequence[int]) -> None:
+        """Claim available jobs. Those that the set gets are then assigned to it."""
 
         async def claim() -> GitHubReply:
             service, _ = await self._login.current()
             url = _join(service, f"{_SETS}/{set_id}/acquirejobs", {"api-version": _API_VERSION})
             return await self._request("POST", url, session.queue_token, list(request_ids))
 
-        return read_reply(await self._in_session(set_id, session, claim), Listing[int]).value
+        await self._in_session(set_id, session, claim)
 
     async def register_runner(self, set_id: int, name: str) -> Registration:
         """Register a runner for one job."""
@@ -152,13 +159,16 @@ class ScaleSetClient:
         return Registration(made.runner.id, made.config)
 
     async def find_runner(self, name: str) -> int | None:
-        reply = await self._send("GET", _RUNNERS, query={"agentName": name})
-        return next((runner.id for runner in read_reply(reply, Listing[_Identified]).value), None)
+        with _unless_not_found():
+            reply = await self._send("GET", _RUNNERS, query={"agentName": name})
+            return next((runner.id for runner in read_reply(reply, Listing[_Identified]).value), None)
+        return None
 
     async def remove_runner(self, runner_id: int) -> bool:
         """Deregister a runner. Return False if it stays, because it has a job."""
         try:
-            await self._delete(f"{_RUNNERS}/{runner_id}")
+            with _unless_not_found():
+                await self._send("DELETE", f"{_RUNNERS}/{runner_id}")
         except GitHubRefusedError as error:
             if "JobStillRunningException" in error.exception_type:
                 return False
@@ -194,14 +204,6 @@ class ScaleSetClient:
                 raise
         service, token = await self._login.current(rejected=token)
         return await self._request(method, _join(service, path, query), token, body)
-
-    async def _delete(self, path: str) -> None:
-        """Delete something that may be gone already."""
-        try:
-            await self._send("DELETE", path)
-        except GitHubRefusedError as error:
-            if error.code != 404 and "NotFoundException" not in error.exception_type:
-                raise
 
     async def _in_session(
         self, set_id: int, session: Session, send: Callable[[], Awaitable[GitHubReply]]

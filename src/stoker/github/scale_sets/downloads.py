@@ -8,14 +8,15 @@ from stoker.github.client import GitHubReply
 from stoker.github.errors import MalformedReplyError
 from stoker.protocol.github_runner import RunnerDownload
 
-_FILE_NAME = re.compile(r"actions-runner-linux-\w+-(\d+\.\d+\.\d+)\.tar\.gz", re.ASCII)
+_VERSION = re.compile(r"\d+\.\d+\.\d+", re.ASCII)
 _CHECKSUM = re.compile(r"[0-9a-f]{64}")
 
 
 class _Build(Struct):
+    os: str
     architecture: str
     download_url: str
-    filename: str
+    filename: str = ""
     sha256_checksum: str | None = None
 
 
@@ -24,8 +25,9 @@ def read_downloads(reply: GitHubReply) -> tuple[RunnerDownload, ...]:
     downloads = []
     for build in reply.decode(list[_Build]):
         checksum = (build.sha256_checksum or "").lower()
-        if (name := _FILE_NAME.fullmatch(build.filename)) and _CHECKSUM.fullmatch(checksum):
-            downloads.append(RunnerDownload(build.architecture, name[1], build.download_url, checksum))
+        if build.os == "linux" and _CHECKSUM.fullmatch(checksum):
+            version = found[0] if (found := _VERSION.search(build.filename)) else checksum[:12]
+            downloads.append(RunnerDownload(build.architecture, version, build.download_url, checksum))
     if not downloads:
         hint = "unpack the runner on each machine, and name its folder as 'runner' in the scale set's table"
         raise MalformedReplyError("GitHub lists no runner for Linux that has a checksum", hint)

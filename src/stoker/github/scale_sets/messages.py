@@ -4,6 +4,9 @@ It has no published schema, so replies are read as leniently as GitHub's own cli
 case, and a null counts as a missing field. That is why the names of the keys are in lower case here.
 """
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Annotated, Generic, TypeVar
 
@@ -11,10 +14,13 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from stoker.github.client import GitHubReply
+from stoker.github.errors import MalformedReplyError
 
 Body = TypeVar("Body")
 Text = Annotated[str, Meta(min_length=1)]
 _JOB_MESSAGES = "RunnerScaleSetJobMessages"
+
+log = logging.getLogger(__name__)
 
 
 class Statistics(Struct, frozen=True):
@@ -22,11 +28,6 @@ class Statistics(Struct, frozen=True):
 
     assigned_jobs: int = field(default=0, name="totalassignedjobs")
     running_jobs: int = field(default=0, name="totalrunningjobs")
-    available_jobs: int = field(default=0, name="totalavailablejobs")
-    acquired_jobs: int = field(default=0, name="totalacquiredjobs")
-    registered_runners: int = field(default=0, name="totalregisteredrunners")
-    busy_runners: int = field(default=0, name="totalbusyrunners")
-    idle_runners: int = field(default=0, name="totalidlerunners")
 
 
 class RunnerSettings(Struct, frozen=True):
@@ -45,7 +46,7 @@ class ScaleSet(Struct, frozen=True):
 
 
 class Session(Struct):
-    """The right to read a scale set's queue. The client renews its token, and keeps its statistics current."""
+    """The right to read a scale set's queue. The client renews its token. `statistics` are those at its start."""
 
     id: Annotated[str, Meta(pattern=r"^[\w-]+\Z")] = field(name="sessionid")
     statistics: Statistics = Statistics()
@@ -105,7 +106,7 @@ class QueueMessage(Struct, frozen=True):
     """One message of a scale set's queue. It comes again until it is acknowledged."""
 
     id: int
-    statistics: Statistics
+    statistics: Statistics | None
     jobs: list[AnyJobMessage]
 
 
@@ -125,7 +126,6 @@ class ListedRunner(Struct, frozen=True):
     id: int
     name: str
     status: str
-    busy: bool
 
 
 class Listing(Struct, Generic[Body]):
@@ -136,7 +136,7 @@ class Listing(Struct, Generic[Body]):
 
 class _Envelope(Struct):
     id: int = field(name="messageid")
-    type: str = field(default="", name="messagetype")
+    type: str = field(default=_JOB_MESSAGES, name="messagetype")
     body: str = ""
     statistics: Statistics | None = None
 
@@ -181,12 +181,26 @@ def _read_job(reply: GitHubReply, entry: dict[str, object], kind: type[AnyJobMes
     return _convert(reply, entry | {"repository": repository, "queued_at": max(queue_time.timestamp(), 0)}, kind)
 
 
-def read_queue_message(reply: GitHubReply, earlier: Statistics) -> QueueMessage:
-    """Read a message, and leave out what is of an unknown type. If it has no statistics, the earlier ones hold."""
+def _read_jobs(reply: GitHubReply, body: str) -> Iterator[AnyJobMessage]:
+    for entry in _decode(reply, body, list[dict[str, object]]):
+        if kind := _JOB_TYPES.get(str(entry.get("messagetype"))):
+            with _leaving_out_malformed():
+                yield _read_job(reply, entry, kind)
+
+
+@contextmanager
+def _leaving_out_malformed() -> Iterator[None]:
+    try:
+        yield
+    except MalformedReplyError as error:
+        log.warning("a part of a scale set's message is left out: %s", error.message)
+
+
+def read_queue_message(reply: GitHubReply) -> QueueMessage:
+    """Leave out what is of an unknown type or cannot be read. A message that was refused would come again forever."""
     envelope = read_reply(reply, _Envelope)
     jobs = []
     if envelope.type == _JOB_MESSAGES and envelope.body not in ("", "null"):
-        for entry in _decode(reply, envelope.body, list[dict[str, object]]):
-            if kind := _JOB_TYPES.get(str(entry.get("messagetype"))):
-                jobs.append(_read_job(reply, entry, kind))
-    return QueueMessage(envelope.id, envelope.statistics or earlier, jobs)
+        with _leaving_out_malformed():
+            jobs = list(_read_jobs(reply, envelope.body))
+    return QueueMessage(envelope.id, envelope.statistics, jobs)

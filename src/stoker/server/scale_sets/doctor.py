@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from ctypes.util import find_library
 from pathlib import Path
 
 from msgspec import Struct
@@ -55,6 +56,14 @@ def _check_this_machine(config: ScaleSetConfig, runner: ResolvedRunner, inventor
             raise StokerError(f"{listener} is not a program on this machine", hint)
 
 
+def _library_findings(diagnoses: list[ScaleSetDiagnosis]) -> list[HealthFinding]:
+    """Only a download is known to need ICU. A runner in a folder may bring its own."""
+    if not any("local" in one.pools and not one.runner_folder for one in diagnoses) or find_library("icuuc"):
+        return []
+    hint = "install 'libicu-dev' on Debian and Ubuntu, or 'libicu' on Fedora"
+    return [HealthFinding("scale_set", "warning", "GitHub's runner does not start without ICU, which is missing", hint)]
+
+
 async def _check_options(app: GitHubApp, target: Target, config: ScaleSetConfig) -> None:
     """Only an App can be asked for its permissions. Those of a plain token show when it is used."""
     granted = (await app.installation(target.name)).permissions
@@ -105,4 +114,5 @@ def diagnose_scale_sets(
         diagnoses = asyncio.run(_diagnose_all(settings, inventory))
     except StokerError as error:
         return [], [_fault(error.message, error.hint)]
-    return diagnoses, [finding for diagnosis in diagnoses for finding in diagnosis.findings]
+    faults = [finding for diagnosis in diagnoses for finding in diagnosis.findings]
+    return diagnoses, faults + _library_findings(diagnoses)

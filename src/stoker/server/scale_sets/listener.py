@@ -4,12 +4,13 @@ import asyncio
 import logging
 import os
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from stoker.errors import StokerError
-from stoker.github.errors import GitHubRefusedError, GitHubUnavailableError, RateLimitError
+from stoker.github.errors import GitHubRefusedError, GitHubServerError, GitHubUnavailableError, RateLimitError
 from stoker.github.scale_sets.client import ScaleSetClient
 from stoker.github.scale_sets.messages import JobAvailable, QueueMessage, Session, Statistics
 from stoker.retry import RetryRule, backoff, retry
@@ -21,6 +22,17 @@ _SHORTEST_POLL = 0.1
 _WITHIN_A_SESSION = RetryRule((GitHubUnavailableError,), tries=3)
 
 log = logging.getLogger(__name__)
+
+
+def _pause_wanted_by(error: Exception) -> float:
+    """Return for how many seconds GitHub has asked to be left alone."""
+    if isinstance(error, GitHubServerError):
+        return error.retry_after or 0
+    return error.seconds if isinstance(error, RateLimitError) else 0
+
+
+async def _wait(seconds: float, error: Exception) -> None:
+    await asyncio.sleep(max(seconds, _pause_wanted_by(error)))
 
 
 class Listener:
@@ -36,6 +48,7 @@ class Listener:
     ) -> None:
         """`on_message` is called with None if only the statistics have changed."""
         self.set_id = 0
+        self.capacity = 0
         self.statistics: Statistics | None = None
         """None while there is no session."""
         self.problem = ""
@@ -45,17 +58,17 @@ class Listener:
         self._client = client
         self._table = table
         self._on_message = on_message
-        self._capacity = 0
         self._failures = 0
+        self._recent: deque[QueueMessage] = deque(maxlen=20)
+        """The session's last messages. One that comes again has statistics that are out of date."""
         self._last_id = 0
         self._poll: asyncio.Timeout | None = None
 
     def set_capacity(self, capacity: int) -> None:
         """GitHub learns the capacity with each poll, so one that is open is cut short."""
-        if capacity == self._capacity:
+        if capacity == self.capacity:
             return
-        log.info("%s: the capacity is %d", self._key.label, capacity)
-        self._capacity = capacity
+        self.capacity = capacity
         if self._poll and not self._poll.expired():
             self._poll.reschedule(asyncio.get_running_loop().time())
 
@@ -78,19 +91,22 @@ class Listener:
         if problem != self.problem:
             log.warning("%s: cannot listen for jobs: %s", self._key.label, problem)
         self.problem = problem
-        pause = backoff(self._failures, _LONGEST_PAUSE)
-        return max(pause, error.seconds) if isinstance(error, RateLimitError) else pause
+        return max(backoff(self._failures, _LONGEST_PAUSE), _pause_wanted_by(error))
 
     async def close_session(self) -> None:
-        """End the stored session, which may be that of a service that crashed."""
+        """End the stored session, which may be that of a service that crashed. After an outage it stays stored."""
         if stored := self._table.session(self._key):
-            with suppress(GitHubRefusedError):  # it is not ours to end, and must not keep us from opening another
-                await self._client.delete_session(*stored)
-            self._table.forget_session(self._key)
+            try:
+                with suppress(GitHubRefusedError):  # it is not ours to end
+                    await self._client.delete_session(*stored)
+            except StokerError as error:
+                log.warning("%s: cannot end the last session with GitHub: %s", self._key.label, error)
+            else:
+                self._table.forget_session(self._key)
 
     async def _open_session(self) -> Session:
-        await self.close_session()
         self.set_id = (await self._client.ensure_set(self._key.label, self._group)).id
+        await self.close_session()
         session = await self._client.create_session(self.set_id, f"stoker on {os.uname().nodename}")
         self._table.save_session(self._key, StoredSession(self.set_id, session.id))
         log.info("%s: listening for the jobs of %s", self._key.label, self._key.url)
@@ -101,32 +117,41 @@ class Listener:
     async def _next_message(self, session: Session) -> QueueMessage | None:
         try:
             async with asyncio.timeout(None) as self._poll:
-                return await self._client.next_message(self.set_id, session, self._last_id, self._capacity)
+                return await self._client.next_message(self.set_id, session, self._last_id, self.capacity)
         except TimeoutError:
             return None
         finally:
             self._poll = None
 
     async def _follow(self, session: Session) -> None:
+        self._recent.clear()
         self._last_id = 0
         while True:
-            await retry(partial(self._take_message, session), _WITHIN_A_SESSION)
+            await retry(partial(self._take_message, session), _WITHIN_A_SESSION, wait=_wait)
             self._failures = 0
 
     async def _take_message(self, session: Session) -> None:
         """A message is acknowledged only when all that follows from it is stored, so a crash makes it come again."""
         asked_at = time.monotonic()
         message = await self._next_message(session)
-        if not message:
+        is_new = message not in self._recent
+        if message:
+            if is_new:
+                self.statistics = message.statistics or self.statistics
+                self._on_message(message)
+                self._recent.append(message)
+            await self._acquire(session, message)
+            await self._client.acknowledge(self.set_id, session, message.id)
+            self._last_id = message.id
+        if not (message and is_new):
             await asyncio.sleep(asked_at + _SHORTEST_POLL - time.monotonic())
-            return
-        if message.id > self._last_id:
-            self.statistics = message.statistics
-        self._on_message(message)
+
+    async def _acquire(self, session: Session, message: QueueMessage) -> None:
         if offered := [job.request_id for job in message.jobs if isinstance(job, JobAvailable)]:
-            await self._client.acquire(self.set_id, session, offered)
-        await self._client.acknowledge(self.set_id, session, message.id)
-        self._last_id = max(self._last_id, message.id)
+            try:
+                await self._client.acquire(self.set_id, session, offered)
+            except GitHubRefusedError as error:  # it would refuse again, and the message would hold up all others
+                log.warning("%s: cannot take the jobs that GitHub has offered: %s", self._key.label, error)
 
     async def refresh_statistics(self) -> None:
         """Ask for the statistics, in case a message was lost. Those of a message that comes meanwhile are as new."""

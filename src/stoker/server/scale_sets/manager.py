@@ -1,7 +1,6 @@
 """All scale sets of the service."""
 
 import asyncio
-import logging
 from contextlib import suppress
 
 from stoker.config import runners
@@ -9,7 +8,6 @@ from stoker.config.scale_sets import ScaleSetConfig, name_of_runner
 from stoker.config.settings import Settings
 from stoker.engine.interfaces import EngineConfig
 from stoker.engine.specs import private_paths
-from stoker.errors import StokerError
 from stoker.github.access import GitHubAccess
 from stoker.protocol.spec import GitHubRunnerSpec, Options
 from stoker.server.background.restart import restart_on_failure
@@ -21,8 +19,6 @@ from stoker.store.service.scale_sets import ScaleSetKey, ScaleSetStore
 _CANCEL_SECONDS = 300
 _CANCEL_POLL_SECONDS = 0.5
 _CLOSING_SECONDS = 3
-
-log = logging.getLogger(__name__)
 
 
 def runner_spec(label: str, entry: ScaleSetConfig, settings: Settings) -> GitHubRunnerSpec:
@@ -71,8 +67,8 @@ class ScaleSets:
 
     @property
     def disconnected(self) -> int:
-        """How many sets have tried to listen to GitHub, and cannot."""
-        return sum(bool(scale_set.listener.problem) for scale_set in self._sets)
+        """How many sets can start no runner, because a request to GitHub fails."""
+        return sum(scale_set.is_disconnected for scale_set in self._sets)
 
     def resume(self) -> None:
         for scale_set in self._sets:
@@ -99,11 +95,4 @@ class ScaleSets:
         """End the sessions. One that GitHub does not end in time stays in the store, for the next start."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_CLOSING_SECONDS):
-                await asyncio.gather(*map(_close_session, self._sets))
-
-
-async def _close_session(scale_set: ScaleSet) -> None:
-    try:
-        await scale_set.listener.close_session()
-    except StokerError as error:
-        log.warning("cannot end a scale set's session with GitHub: %s", error)
+                await asyncio.gather(*(scale_set.listener.close_session() for scale_set in self._sets))

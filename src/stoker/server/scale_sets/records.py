@@ -74,7 +74,7 @@ class RunnerRecords:
             return
         with self._store.database.transaction():
             left = self.run_of(job)
-            run = self._run_for(found)
+            run = left if left.sha and not found.sha else self._run_for(found)
             if found.sha or run.id != left.id:
                 job.attempt = found.run_attempt if found.sha else self._likely_attempt(run, found.name)
                 job.key = job.name = found.name or job.name

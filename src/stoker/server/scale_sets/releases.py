@@ -20,6 +20,8 @@ class RunnerReleases:
     def __init__(self, label: str, client: ScaleSetClient, on_release: Callable[[], None]) -> None:
         self.downloads: tuple[RunnerDownload, ...] = ()
         """Empty until GitHub has answered."""
+        self.failures = 0
+        """How many requests in a row have failed."""
         self._label = label
         self._client = client
         self._on_release = on_release
@@ -29,20 +31,20 @@ class RunnerReleases:
         self._is_outdated.set()
 
     async def run(self) -> None:
-        failures = 0
         while True:
             self._is_outdated.clear()
             try:
-                downloads, failures = await self._client.downloads(), 0
+                downloads, self.failures = await self._client.downloads(), 0
             except StokerError as error:
-                if not failures:
+                if not self.failures:
                     log.warning("%s: cannot find the runner's latest release: %s", self._label, error)
-                downloads, failures = self.downloads, failures + 1
+                downloads, self.failures = self.downloads, self.failures + 1
             if downloads != self.downloads:
                 versions = ", ".join(sorted({download.version for download in downloads}))
                 log.info("%s: new runners have the version %s", self._label, versions)
                 self.downloads = downloads
                 self._on_release()
+            pause = backoff(self.failures, _LONGEST_PAUSE_AFTER_FAILURE) if self.failures else _INTERVAL
             with suppress(TimeoutError):
-                async with asyncio.timeout(backoff(failures, _LONGEST_PAUSE_AFTER_FAILURE) if failures else _INTERVAL):
+                async with asyncio.timeout(pause):
                     await self._is_outdated.wait()

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from stoker.config.scale_sets import ScaleSetConfig
+from stoker.github.scale_sets.messages import JobCompleted, JobStarted
 from stoker.protocol import wire
 from stoker.protocol.events import Finished
 from stoker.protocol.github_runner import RunnerDownload
@@ -49,6 +50,11 @@ class RunnerState(Struct, omit_defaults=True):
     is_recorded: bool = False
     """The job's record is complete, and only the registration may be left."""
 
+    def is_named_in(self, message: JobStarted | JobCompleted) -> bool:
+        if message.runner_name:
+            return message.runner_name == self.name
+        return bool(message.runner_id) and message.runner_id == self.github_id
+
     @property
     def is_spare(self) -> bool:
         """Whether the runner is on its way to a job, or waits for one."""
@@ -61,10 +67,8 @@ class RunnerState(Struct, omit_defaults=True):
 
     @property
     def expects_result(self) -> bool:
-        """Whether GitHub is about to report the result of a runner that has ended."""
-        if self.result or self.refusal or self.is_retired or not self.github_id:
-            return False
-        return self.has_failed or not (self.outcome and self.outcome.machine_fault)
+        """Whether GitHub may yet report the result of a runner that has ended. One that seems lost may have told it."""
+        return bool(self.github_id) and not (self.result or self.refusal or self.is_retired)
 
     def final_outcome(self) -> Finished:
         """GitHub's result counts, but only the machine can tell why a job did not pass."""

@@ -12,7 +12,7 @@ from stoker.github.access import GitHubAccess
 from stoker.github.scale_sets.client import ScaleSetClient
 from stoker.github.scale_sets.messages import QueueMessage
 from stoker.github.scale_sets.target import parse_target
-from stoker.pools.fit import Requirements
+from stoker.pools.fit import Requirements, describe_hardware
 from stoker.protocol.spec import GitHubRunnerSpec
 from stoker.server.background.restart import restart_on_failure
 from stoker.server.scale_sets.listener import Listener
@@ -49,6 +49,8 @@ class ScaleSet:
         self._fleet = engine.fleet
         self._is_configured = is_configured
         self._is_paused = not is_configured
+        self._room: int | None = None
+        """How many of the label's jobs the machines could run at once, when they were last counted."""
         self._changed = asyncio.Event()
         self._has_session = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
@@ -59,6 +61,10 @@ class ScaleSet:
         self.scaler = Scaler(context, spec, target.name)
         self.listener = Listener(key, spec.scale_set.group, self._client, self._table, self._handle_message)
         self._releases = RunnerReleases(key.label, self._client, self._handle_release)
+
+    @property
+    def is_disconnected(self) -> bool:
+        return bool(self.listener.problem or (self._releases.failures and not self._releases.downloads))
 
     def pause(self) -> None:
         """Take no more jobs."""
@@ -97,9 +103,16 @@ class ScaleSet:
         requirements, pools = Requirements.from_spec(self._spec), self._spec.runner.entry.pools
         limit = self._spec.scale_set.max_runners
         await self._fleet.look(pools, _REPORT_AGE)
-        capacity = self._fleet.capacity(pools, requirements, _UNKNOWN_CAPACITY if limit is None else limit)
-        if not self._is_paused:
-            self.listener.set_capacity(capacity if limit is None else min(capacity, limit))
+        room = self._fleet.capacity(pools, requirements, _UNKNOWN_CAPACITY if limit is None else limit)
+        if self._is_paused or room == self._room:
+            return
+        self._room = room
+        self.listener.set_capacity(room if limit is None else min(room, limit))
+        if room or limit == 0:
+            log.info("%s: the capacity is %d", self._label, self.listener.capacity)
+        else:
+            message = "%s: its jobs wait on GitHub, since no machine in service has %s; see 'stoker fleet'"
+            log.warning(message, self._label, describe_hardware(self._spec.runner))
 
     async def _keep_counting(self) -> None:
         while True:
@@ -126,7 +139,8 @@ class ScaleSet:
         shortfall = scaler.shortfall(listener.statistics)
         scaler.retire_surplus(-shortfall)
         if shortfall > 0 and (self._spec.scale_set.runner or self._releases.downloads):
-            self._follow(scaler.start_runners(shortfall, listener.set_id, self._releases.downloads))
+            started = scaler.start_runners(shortfall, listener.capacity, listener.set_id, self._releases.downloads)
+            self._follow(started)
 
     def _follow(self, runners: list[Runner]) -> None:
         for runner in runners:
@@ -144,6 +158,10 @@ class ScaleSet:
     def _learn_from(self, runner: Runner) -> None:
         state, outcome = runner.state, runner.state.final_outcome()
         self.scaler.note_success(runner)
+        if state.has_job and outcome.machine_fault and not runner.has_faulty_gpu:
+            # Without a pause, a broken runner would fail all waiting jobs at once. The cause may also be this job.
+            pause = self.scaler.failures.add(runner.created_at, machine="")
+            log.warning("%s: a runner was lost, and the next waits %.0f s: %s", self._label, pause, outcome.reason)
         if state.has_job or state.is_retired:
             return
         pause = self.scaler.failures.add(runner.created_at, runner.machine)

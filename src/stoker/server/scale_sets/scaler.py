@@ -56,10 +56,9 @@ class Scaler:
                 runner.end(Finished("cancelled"))
 
     def handle_message(self, message: QueueMessage) -> None:
-        by_name = {runner.state.name: runner for runner in self.runners if runner.state.name}
         for job in message.jobs:
             if isinstance(job, JobStarted | JobCompleted):
-                runner = by_name.get(job.runner_name)
+                runner = next((one for one in self.runners if one.state.is_named_in(job)), None)
                 was_cancelled = isinstance(job, JobCompleted) and job.result.lower() == "canceled"
                 if runner and (runner.state.has_job or not was_cancelled):
                     runner.handle_message(job)
@@ -84,11 +83,19 @@ class Scaler:
             wanted = min(wanted, limit - busy)
         return max(0, wanted) - len(self._spare)
 
-    def start_runners(self, count: int, set_id: int, downloads: tuple[RunnerDownload, ...]) -> list[Runner]:
-        """Queue that many for their GPUs, or fewer after a failure."""
+    def start_runners(
+        self, count: int, capacity: int, set_id: int, downloads: tuple[RunnerDownload, ...]
+    ) -> list[Runner]:
+        """Queue that many for their GPUs, or fewer after a failure.
+
+        GitHub may assign more jobs than the capacity. More waiting runners than that would only hold up other labels.
+        With no capacity there is one, whose record says what it waits for.
+        """
         for runner in self.runners:
             self.note_success(runner)
-        return [self._start(set_id, downloads) for _ in range(self.failures.allowed_starts(count, len(self._spare)))]
+        spare = len(self._spare)
+        count = min(count, max(capacity, 1) - spare)
+        return [self._start(set_id, downloads) for _ in range(self.failures.allowed_starts(count, spare))]
 
     def _start(self, set_id: int, downloads: tuple[RunnerDownload, ...]) -> Runner:
         context, entry = self._context, self._spec.scale_set
