@@ -15,7 +15,7 @@ from support.real_runner import RUNNER, needs_real_runner, skip_pulls
 from support.runner_fleet import only_in_full, runner_fleet
 from support.scale_sets import workflow
 from support.scale_sets_jobs import pull_request_event
-from support.users import as_user
+from support.users import USER, as_user
 
 from stoker.protocol import events
 from stoker.results.model import ParsedReport
@@ -187,6 +187,7 @@ def test_containers_get_the_leased_gpu_and_the_caches_and_leave_nothing(docker_b
     steps = [
         "mark $(ls /dev/dri) $PIP_CACHE_DIR; echo kept > $PIP_CACHE_DIR/wheel; echo shared > file",
         {"uses": f"docker://{SMALL}", "with": {"args": 'sh -c "echo action sees $(cat file) and [$PIP_CACHE_DIR]"'}},
+        f"test $(stat -c %u /__w/_actions) = {USER}",  # Docker would have made it as root, and Podman not at all
         "mkdir -m 700 closed; echo '<testsuite><testcase name=\"passes\"/></testsuite>' > closed/report.xml",
     ]
     with entered(box.engine.network_namespace), runner_fleet(box) as fleet:

@@ -2,12 +2,20 @@
 
 import json
 
+import msgspec
 import pytest
 from support.scale_sets_jobs import pull_request_event
 
+from stoker.masking.masker import Masker
+from stoker.worker.environment import JobEnvironment
+from stoker.worker.github_runner.folders import RunnerFolders
 from stoker.worker.github_runner.job import tools_cached_by_job
 from stoker.worker.github_runner.job_message import JobMessage
+from stoker.worker.github_runner.steps import StepFollower
 from stoker.worker.github_runner.trust import OfferedJob
+from stoker.worker.output.step_log import StepLog
+from stoker.worker.recording.recorder import JobRecorder
+from stoker.worker.workspace import JobFolders
 
 NAME, MAIN, MERGE = "acme/kernels", "refs/heads/main", "refs/pull/1/merge"
 OWN, FORKS = pull_request_event(NAME), pull_request_event(NAME, "stranger/kernels")
@@ -99,6 +107,27 @@ def test_the_message_is_read_as_far_as_secrets_leave_it(secret):
     if secret == "unused":
         assert found == ("test (8)", {"size": 8}, [{"script": "sudo echo '{0}'"}, {}])
     assert json.loads(json.dumps(found)) == list(found)
+
+
+def test_a_matrix_with_a_huge_number_can_be_sent():
+    message = logged({"contextData": {"matrix": context_data({"seed": 1e20})}}, "unused")
+    job = offered("push", MAIN, {}).describe(message)
+    assert msgspec.msgpack.decode(msgspec.msgpack.encode(job))["matrix"] == {"seed": 1e20}
+
+
+def test_output_that_the_runner_writes_out_after_it_has_logged_the_steps_id_is_kept(tmp_path):
+    folders, sent = RunnerFolders(JobFolders(tmp_path, NAME, tmp_path)), []
+    folders.pages.mkdir(parents=True)
+    follower = StepFollower(folders, StepLog(0, Masker(), sent.append), sent.append)
+    follower.begin(JobRecorder(JobEnvironment(folders.bin, {}), NAME), "test")
+    with (folders.logs / "Worker_1.log").open("w") as log, (folders.pages / "job_one_1.log").open("w") as page:
+        print('  "stepId": "one",', file=log, flush=True)
+        follower.advance()
+        print("the last words", file=page, flush=True)
+        print("[now INFO StepsRunner] Update job result with current step result 'Failed'.", file=log, flush=True)
+        follower.advance()
+    _, output, end = sent
+    assert (output.step, output.lines, end.conclusion) == (1, b"the last words\n", "failure")
 
 
 @pytest.mark.parametrize(

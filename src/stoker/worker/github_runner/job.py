@@ -69,6 +69,7 @@ class RunnerJob:
         spec, folders = runner.spec, runner.folders
         if workspace := hook.variables.get("GITHUB_WORKSPACE"):
             folders.workspace = Path(workspace)
+        (folders.work / "_actions").mkdir(parents=True, exist_ok=True)  # Podman mounts no folder that does not exist
         is_trusted, scope = job.origin == "served", None
         if is_trusted and not spec.options.in_pod:
             scope = spec.warm_caches.scope_for(

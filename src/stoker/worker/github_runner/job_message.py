@@ -86,7 +86,7 @@ def _known(value: Value) -> Value:
         return {key: _known(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_known, value))
-    if isinstance(value, float) and value.is_integer():  # the runner has no other kind of number
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:  # the runner has only floats
         return int(value)
     return HIDDEN if isinstance(value, Pending) else value
 

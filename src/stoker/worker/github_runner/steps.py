@@ -61,6 +61,8 @@ class StepFollower:
         self._name = ""
         self._step: StepLog | None = None
         self._is_excused = False
+        self._ended: list[str] = []
+        """The runner's ids of the steps that have ended, and whose output is not read to its end yet."""
 
     def log_text(self) -> str:
         """Return the runner's log of the job so far. Call this before `begin`."""
@@ -114,10 +116,8 @@ class StepFollower:
                 self._finish("success")
             case "excused":
                 self._is_excused = True
-            case "id":
-                self._pages.open_new()
-                self._copy_output(value)
-                self._pages.close(value)
+            case "id":  # the runner writes out the rest of the step's output only after this
+                self._ended.append(value)
             case "end":
                 self._finish(CONCLUSIONS.get(value or "Succeeded", "failure"))
 
@@ -141,6 +141,11 @@ class StepFollower:
 
     def _finish(self, conclusion: Conclusion) -> None:
         assert self._recorder
+        self._pages.open_new()
+        for step in self._ended:
+            self._copy_output(step)
+            self._pages.close(step)
+        self._ended.clear()
         if not self._name and not self._step:
             return
         number = (self._step or self._job_log.for_next_step()).number
