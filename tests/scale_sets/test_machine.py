@@ -25,7 +25,8 @@ CANCELLED = events.Finished("cancelled", reason="the test says so")
 @pytest.fixture
 def fleet(box):
     hosts.amd_host(box.host, 4)
-    more = '[runners.open]\ngpus = 1\nsandbox = false\n[runners.imaged]\ngpus = 1\nimage = "ubuntu"\n'
+    more = 'keep = ["~/kept"]\n'
+    more += '[runners.open]\ngpus = 1\nsandbox = false\n[runners.imaged]\ngpus = 1\nimage = "ubuntu"\n'
     with runner_fleet(box, more) as fleet:
         yield fleet
         until(lambda: not box.leftovers(), "the machine to be clean")
@@ -81,21 +82,28 @@ def test_a_runner_that_cannot_start_says_why(fleet):
 
 
 def test_a_runner_that_only_calls_the_hooks_and_exits_is_understood(fleet):
-    def start(name, last_command, event="push"):
+    def start(name, status=0, step="true", event="push"):
         script = f"""
             echo Listening for Jobs; echo '{{"repository": {{"private": false}}}}' > event.json
             export GITHUB_REPOSITORY=acme/kernels GITHUB_EVENT_NAME={event} GITHUB_REF=refs/heads/main
             export GITHUB_EVENT_PATH=$PWD/event.json
-            $ACTIONS_RUNNER_HOOK_JOB_STARTED; mark {name}; $ACTIONS_RUNNER_HOOK_JOB_COMPLETED; {last_command}"""
+            $ACTIONS_RUNNER_HOOK_JOB_STARTED; mark {name}; {step}; $ACTIONS_RUNNER_HOOK_JOB_COMPLETED; exit {status}"""
         return fleet.start(runner=scripted(fleet.box, name, script))
 
-    runners = [start(f"exits-{status}", f"exit {status}") for status in (0, 100, 102, 103)]
-    crashed, forks = start("crashed", "exit 2"), start("forks", "true", event="pull_request")
+    runners = [start(f"exits-{status}", status) for status in (0, 100, 102, 103)]
+    crashed, forks = start("crashed", 2), start("forks", event="pull_request")
     assert [runner.finish().conclusion for runner in runners] == ["success", "success", "failure", "cancelled"]
     assert not any(runner.finish().machine_fault for runner in runners)
     assert "did not finish its job: it exited with status 2" in failure_of(crashed)
     assert "it comes from a fork" in forks.finish().reason
     assert sorted(fleet.box.marks) == ["crashed", "exits-0", "exits-100", "exits-102", "exits-103"]
+
+    faulty = start("faulty", step="await fault")
+    fleet.box.marked("faulty")
+    for gpu in range(4):
+        hosts.ras(fleet.box.host, gpu, uncorrectable=1)
+    fleet.box.mark("fault")
+    assert faulty.finish().conclusion == "failure"
 
 
 def test_a_runner_whose_job_github_takes_back_has_not_failed(fleet):
@@ -120,12 +128,14 @@ def test_a_job_is_cancelled_times_out_or_loses_its_runner(fleet):
     assert "did not finish its job: it was killed by signal 9" in failure_of(lost)
 
 
-def test_warm_caches_go_by_repository_and_trust_and_the_tool_cache_is_the_jobs_own(fleet):
+def test_caches_go_by_repository_and_trust(fleet):
     box, name = fleet.box, fleet.github.name
-    look = 'mark "$GITHUB_EVENT_NAME:" $(cat $STORE/warm-caches/*/own/pip/* $STORE/tools/* $RUNNER_TOOL_CACHE/* || :)'
+    places = "~/kept/* $STORE/warm-caches/*/own/pip/* $STORE/tools/* $RUNNER_TOOL_CACHE/*"
+    look = f'mark "$GITHUB_EVENT_NAME:" $(cat {places} || :)'
     fill = 'if [ "$PIP_CACHE_DIR" ]; then mkdir -p $PIP_CACHE_DIR; echo wheel > $PIP_CACHE_DIR/a; fi'
     install = "mkdir -p $RUNNER_TOOL_CACHE; echo package > $RUNNER_TOOL_CACHE/a"
     job = workflow(f"STORE={box.store}; {look}; {fill}; {install}")
+    box.write("kept/data", "kept\n", box.home)
     box.write("tools/node", "of Stoker's own jobs", box.store)
     assert fleet.start().give(job).finish() == PASSED
     forks = {"event": pull_request_event(name, "stranger/fork", private=False), "private": False}
@@ -136,9 +146,9 @@ def test_warm_caches_go_by_repository_and_trust_and_the_tool_cache_is_the_jobs_o
     refused = fleet.start("open").give(job, event_name="pull_request_target", **forks)
     assert [runner.finish() for runner in admitted] == [PASSED, PASSED]
     assert refused.finish() == events.Finished("failure", reason=refused.wait_for(events.GitHubJobReceived).refusal)
-    assert fleet.start().give(job, event_name="schedule").finish() == PASSED
+    assert fleet.start().give(job, event_name="schedule", repository=name.upper()).finish() == PASSED
     assert fleet.start().give(job, event_name="release", repository=f"{fleet.github.owner}/other").finish() == PASSED
-    expected = ["pull_request:", "pull_request_target:", "push:", "release:", "schedule: wheel"]
+    expected = ["pull_request:", "pull_request_target:", "push: kept", "release: kept", "schedule: kept wheel"]
     assert sorted(box.marks) == expected
 
 

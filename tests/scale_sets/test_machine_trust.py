@@ -115,11 +115,34 @@ def test_a_matrix_with_a_huge_number_can_be_sent():
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(job))["matrix"] == {"seed": 1e20}
 
 
-def test_output_that_the_runner_writes_out_after_it_has_logged_the_steps_id_is_kept(tmp_path):
-    folders, sent = RunnerFolders(JobFolders(tmp_path, NAME, tmp_path)), []
+@pytest.fixture
+def folders(tmp_path):
+    folders = RunnerFolders(JobFolders(tmp_path, NAME, tmp_path))
     folders.pages.mkdir(parents=True)
+    return folders
+
+
+def follow(folders):
+    sent, recorder = [], JobRecorder(JobEnvironment(folders.bin, {}), NAME)
     follower = StepFollower(folders, StepLog(0, Masker(), sent.append), sent.append)
-    follower.begin(JobRecorder(JobEnvironment(folders.bin, {}), NAME), "test")
+    follower.log_text()
+    follower.begin(recorder, "test")
+    return follower, sent, recorder
+
+
+def test_the_commits_of_actions_are_recorded_however_they_are_downloaded(folders):
+    (folders.logs / "Worker_1.log").write_text("[now INFO JobRunner] Job ID 7\n")
+    (folders.pages / "job_one_1.log").write_text(
+        "Download action repository 'acme/plain@main' (SHA:aa11)\n"
+        "##[group]Download immutable action package 'acme/packed@v4'\n"
+        "Version: 4.2.2\nDigest: sha256:00\nSource commit SHA: bb22\n"
+    )
+    _, _, recorder = follow(folders)
+    assert recorder.commits["action"] == {"acme/plain": "aa11", "acme/packed": "bb22"}
+
+
+def test_output_that_the_runner_writes_out_after_it_has_logged_the_steps_id_is_kept(folders):
+    follower, sent, _ = follow(folders)
     with (folders.logs / "Worker_1.log").open("w") as log, (folders.pages / "job_one_1.log").open("w") as page:
         print('  "stepId": "one",', file=log, flush=True)
         follower.advance()

@@ -23,6 +23,7 @@ from stoker.store.maintenance import backup
 from stoker.store.maintenance.retention import remove_expired
 from stoker.store.service.alerts import AlertOutbox
 from stoker.store.store import Store
+from stoker.store.usage.report import known_projects
 
 PROJECT = "acme/kernels"
 
@@ -82,6 +83,11 @@ def test_the_runner_knows_more_than_the_message_in_either_order(store, runners, 
 def test_a_job_that_the_runner_could_not_read_stays_in_the_run_that_the_message_named(runners):
     job = runners.start(partial(full()), full(run_id=0, repository=""))
     assert runners.records.run_of(job).github_run == 700
+
+
+def test_a_job_counts_in_usage_although_its_runner_named_no_workflow_file(store, runners):
+    runners.start(full(file=""))
+    assert known_projects(store) == [PROJECT]
 
 
 def test_a_message_does_not_move_a_job_that_the_runner_has_described(runners):

@@ -167,7 +167,7 @@ class RunnerRecords:
         if not run.sha:
             _describe_run(run, found)
             self._store.runs.replace_request(run.id, msgspec.json.encode(found))
-            if run.file:
+            if run.file or run.sha:
                 self._store.runs.list_workflow(run)
             if found.default_branch:
                 RepositoryState(self._store.database, project).set_default_branch(found.default_branch)

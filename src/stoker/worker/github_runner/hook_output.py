@@ -19,6 +19,10 @@ def workflow_command(level: MessageLevel, message: str) -> str:
     return f"::{level} title=Stoker::{_escape(message)}\n"
 
 
+def has_error(commands: str) -> bool:
+    return any(line.startswith("::error ") for line in commands.split("\n"))
+
+
 def mask_command(secret: str) -> str:
     return f"::add-mask::{_escape(secret)}\n"
 

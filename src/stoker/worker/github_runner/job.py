@@ -72,9 +72,8 @@ class RunnerJob:
         (folders.work / "_actions").mkdir(parents=True, exist_ok=True)  # Podman mounts no folder that does not exist
         is_trusted, scope = job.origin == "served", None
         if is_trusted and not spec.options.in_pod:
-            scope = spec.warm_caches.scope_for(
-                job.repository, job.origin, message.system_variable("actions_cache_mode")
-            )
+            cache_mode = message.system_variable("actions_cache_mode")
+            scope = spec.warm_caches.scope_for(job.repository.lower(), job.origin, cache_mode)
         output = "".join(map(mask_command, find_credentials(runner.env.host)))
         output += _text_of(runner.connection.ask(lambda number: wire.PrepareForJob(number, job, scope)), runner.check)
         if is_trusted:

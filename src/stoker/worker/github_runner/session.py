@@ -11,6 +11,7 @@ from stoker.errors import StokerError
 from stoker.expressions.values import Value
 from stoker.protocol.events import Finished, GitHubJobReceived, RunnerFailed, RunnerListening
 from stoker.worker.cancellation import Interrupted
+from stoker.worker.github_runner.hook_output import has_error
 from stoker.worker.github_runner.hooks import HookCall, Hooks
 from stoker.worker.github_runner.job import RunnerJob
 from stoker.worker.github_runner.job_message import HIDDEN, JobMessage
@@ -48,6 +49,7 @@ class RunnerSession:
         self._job: RunnerJob | None = None
         self._is_admitted = False
         self._has_listened = False
+        self._had_machine_error = False
         self._idle_limit = 2 * runner.spec.scale_set.idle_seconds + IDLE_MARGIN
         self._idle_until = time.monotonic() + self._idle_limit
         self._kill_at = math.inf
@@ -118,7 +120,9 @@ class RunnerSession:
         if hook.stage == "started":
             self._admit_or_refuse(hook)
         elif self._job and self._is_admitted:
-            self._hooks.answer(hook, self._job.conclude(hook, not self._steps.first_failed))
+            output = self._job.conclude(hook, not self._steps.first_failed)
+            self._had_machine_error = has_error(output)
+            self._hooks.answer(hook, output)
         else:
             self._refuse_unseen()
 
@@ -212,7 +216,8 @@ class RunnerSession:
         if not listener.result and listener.status == 0:  # which says only that the job is over; GitHub tells the rest
             if not self._is_admitted:
                 return Finished("cancelled", reason="GitHub's runner gave the job up before its first step")
-            conclusion = "failure" if steps.first_failed or steps.is_unfinished else "success"
+            has_failed = steps.first_failed or steps.is_unfinished or self._had_machine_error
+            conclusion = "failure" if has_failed else "success"
         if not conclusion:
             listener.show_own_log()
             reason = f"GitHub's runner did not finish its job: {listener.describe_end()}"

@@ -34,7 +34,10 @@ _PATTERNS = {
     "id": r'^  "stepId": "(?P<id>[\w-]+)",?$',
 }
 _INTERESTING = re.compile("|".join(_PATTERNS.values()), re.M)
-_ACTION = re.compile(rb"^Download action repository '([^@'\n]+)@([^'\n]+)' \(SHA:([0-9a-f]+)\)", re.M)
+_ACTION = re.compile(
+    rb"Download (?:action repository|immutable action package) '([^@'\n]+)@([^'\n]+)'"
+    rb"(?: \(SHA:|\n.*\n.*\nSource commit SHA: )([0-9a-f]+)"
+)
 _SET_UP, _COMPLETE = "Set up job", "Complete job"
 _KEPT_OUTPUT = 4 * 1024 * 1024
 
