@@ -88,6 +88,26 @@ def test_it_gives_causes_and_benchmark_changes_but_nothing_private(bench):
         assert private not in text
 
 
+def test_a_pull_request_is_compared_with_its_own_base(bench):
+    runners = bench.runners
+    for number in range(8):
+        measured = report(failed=["test_old"], gemm=1 + number % 3 / 1000)
+        runners.run(full(run_id=700 + number, branch="release", ref="refs/heads/release"), FAILED, measured)
+    runners.run(full(run_id=710), FAILED, report(passed=["test_old"], failed=["test_mul"], gemm=1.5))
+    runners.run(proposed(base_branch="release"), FAILED, report(failed=["test_mul", "test_old"], gemm=1.5))
+    text = comment_text(bench.store, bench.settings, "acme/kernels", 5)
+    assert "- ` test_old `, which also fails on ` release `\n- ` test_mul `\n" in text
+    assert "against ` release `" in text and "` gemm `: regression" in text
+
+
+def test_a_nightly_failure_counts_although_its_commit_has_no_date(bench):
+    runners, pushed = bench.runners, full()
+    runners.run(pushed, reports=report(passed=["test_old"]))
+    runners.run(full(run_id=701, event="schedule", sha=pushed.sha, commit_time=0), FAILED, report(failed=["test_old"]))
+    runners.run(proposed(base_branch="trunk", base_sha=pushed.sha), FAILED, report(failed=["test_old"]))
+    assert "which also fails on ` trunk `" in comment_text(bench.store, bench.settings, "acme/kernels", 5)
+
+
 def test_names_stay_text_and_the_comment_fits(box, monkeypatch):
     with commenting(box, monkeypatch, tables='[server]\nurl = "https://ci.example"') as bench:
         tests = [f"`@everyone` {number} {'é' * 400}" for number in range(12)]

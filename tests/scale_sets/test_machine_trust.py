@@ -7,6 +7,7 @@ import pytest
 from support.scale_sets_jobs import pull_request_event
 
 from stoker.masking.masker import Masker
+from stoker.protocol.events import StepFinished
 from stoker.worker.environment import JobEnvironment
 from stoker.worker.github_runner.folders import RunnerFolders
 from stoker.worker.github_runner.job import tools_cached_by_job
@@ -73,6 +74,25 @@ def test_a_public_repository_runs_only_what_the_rule_allows(event, ref, payload,
         assert job.describe(JobMessage("")).origin == origin
     private = offered(event, ref, payload | {"repository": {"private": True}})
     assert (private.refusal(False), private.describe(JobMessage("")).origin) == ("", origin)
+
+
+def test_a_forks_main_is_not_taken_for_ours_whatever_the_event():
+    pull = pull_request_event(NAME, "stranger/kernels", branch="main")
+    run = {"workflow_run": {"head_branch": "main", "head_repository": {"full_name": "stranger/kernels"}}}
+    for event, ref, payload in (
+        ("pull_request", MERGE, pull),
+        ("pull_request_target", MAIN, pull),
+        ("workflow_run", MAIN, run),
+    ):
+        assert offered(event, ref, payload).describe(JobMessage("")).branch == "stranger:main"
+    assert offered("pull_request_target", MAIN, OWN).describe(JobMessage("")).branch == "topic"
+
+
+def test_a_pull_request_and_a_merge_group_name_their_base():
+    group = {"merge_group": {"base_ref": MAIN, "base_sha": "1" * 40}}
+    for job in (offered("pull_request", MERGE, OWN), offered("merge_group", "refs/heads/queue", group)):
+        found = job.describe(JobMessage(""))
+        assert (found.base_branch, found.base_sha) == ("main", "1" * 40)
 
 
 def test_what_cannot_be_read_is_refused_under_any_rule():
@@ -151,6 +171,25 @@ def test_output_that_the_runner_writes_out_after_it_has_logged_the_steps_id_is_k
         follower.advance()
     _, output, end = sent
     assert (output.step, output.lines, end.conclusion) == (1, b"the last words\n", "failure")
+
+
+@pytest.mark.parametrize(
+    ("result", "conclusion", "blamed"), [("Failed", "failure", "Serve"), ("Canceled", "cancelled", "")]
+)
+def test_a_background_step_gets_its_own_result(folders, result, conclusion, blamed):
+    follower, sent, _ = follow(folders)
+    (folders.logs / "Worker_1.log").write_text(
+        "[now INFO StepsRunner] Processing step: DisplayName='Serve'\n"
+        "[now INFO BackgroundStepCoordinator] Background step 'server' waiting for slot.\n"
+        "[now INFO StepsRunner] No need for updating job result with current step result ''.\n"
+        "[now INFO StepsRunner] Processing step: DisplayName='Ask'\n"
+        "[now INFO StepsRunner] Starting the step.\n"
+        f"[now INFO BackgroundStepCoordinator] Background step 'server' completed with result: {result}\n"
+        "[now INFO StepsRunner] No need for updating job result with current step result 'Succeeded'.\n"
+    )
+    follower.advance()
+    ended = [(event.name, event.conclusion) for event in sent if isinstance(event, StepFinished)]
+    assert (ended[1:], follower.first_failed) == ([("Serve", conclusion), ("Ask", "success")], blamed)
 
 
 @pytest.mark.parametrize(

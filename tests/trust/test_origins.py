@@ -184,6 +184,7 @@ def test_a_fork_cannot_cancel_a_trusted_run_through_a_group(box, event):
         box.mark("go")
         finished(server, trusted)
         assert server.wait(run)["conclusion"] == ("failure" if event == "pull_request" else "success")
+        assert server.run(run)["branch"].endswith(":main")
 
 
 def test_a_fork_cannot_cancel_a_trusted_run_through_the_action(box):

@@ -13,7 +13,7 @@ from stoker.protocol.spec import Options, SweepTarget
 from stoker.workflow.loader import WorkflowSource, load
 from stoker.workflow.model import UsesReference, Workflow
 from stoker.workflow.selection import JobSelection
-from stoker.workflow.triggers import TriggerEvent, branch_of, fork_branch_of, is_from_fork
+from stoker.workflow.triggers import TriggerEvent, branch_of, qualified_branch_of
 
 if TYPE_CHECKING:
     from stoker.store.history.records import RunOrigin, RunRecord
@@ -85,10 +85,8 @@ class RunRequest(Struct, frozen=True, kw_only=True):
 
     @property
     def branch(self) -> str:
-        """A fork's branch is `owner:branch`, as on GitHub, so that its `main` stays out of the history of ours."""
-        if not (self.untrusted and is_from_fork(self.event)):
-            return branch_of(self.event)
-        return fork_branch_of(self.event)
+        """An event that was written by hand may look like a fork's only because it names no repository."""
+        return qualified_branch_of(self.event) if self.untrusted or self.caused_by_fork else branch_of(self.event)
 
     def contexts(self, workflow: Workflow, run: "RunRecord") -> dict[str, Value]:
         github = github_context(self.event, workflow, self.sha, run.id, run.number, run.attempt)

@@ -48,5 +48,8 @@ class GitHubJob(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pull_title: str = ""
     pull_head: str = ""
     """The pull request's newest commit. `sha` is a merge with it, or the base."""
+    base_branch: str = ""
+    """The branch that a pull request or a merge group is to join."""
+    base_sha: str = ""
     origin: Literal["served", "fork_event", "fork"] = "served"
     """As for the service's own runs."""

@@ -140,9 +140,12 @@ def branch_of(event: TriggerEvent) -> str:
     return to_text(head) or event.ref.split("/", 2)[-1]
 
 
-def fork_branch_of(event: TriggerEvent) -> str:
-    """Return the branch of a fork's pull request as `owner:branch`."""
-    fork = to_text(event.get("pull_request", "head", "repo", "full_name"))
+def qualified_branch_of(event: TriggerEvent) -> str:
+    """Return a fork's branch as `owner:branch`, as on GitHub, so that its `main` stays out of the history of ours."""
+    if not (is_from_fork(event) or is_caused_by_fork(event)):
+        return branch_of(event)
+    in_pull_request = event.get("pull_request", "head", "repo", "full_name")
+    fork = to_text(in_pull_request or event.get("workflow_run", "head_repository", "full_name"))
     return f"{fork.partition('/')[0] or 'fork'}:{branch_of(event)}"
 
 

@@ -14,7 +14,7 @@ from stoker.server.github.markdown import code, escape, join_within
 from stoker.store.diff.results import benchmark_changes
 from stoker.store.history.github_runs import GitHubRunStore
 from stoker.store.history.records import JobRecord, RunRecord
-from stoker.store.results.base_branch import job_on_default_branch
+from stoker.store.results.base_branch import job_on_base
 from stoker.store.results.causes import likely_causes
 from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
@@ -80,8 +80,11 @@ class _JobReport:
 
     def benchmarks(self) -> str:
         observed = self._observed
-        base = job_on_default_branch(self._store, observed, "") if observed and not self.job.machine_fault else None
-        if not (observed and base and (changes := list(self._changes(base, observed)))):
+        if not observed or self.job.machine_fault:
+            return ""
+        known = GitHubRunStore(self._store).known(self._run.id)
+        base = job_on_base(self._store, observed, known.base_branch, known.base_sha, folder="")
+        if not (base and (changes := list(self._changes(base, observed)))):
             return ""
         return f"**{self._name}**, against {code(base.branch)} at {code(short_commit(base.commit))}:\n{_list(changes)}"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from stoker.git.command import Git
 from stoker.results.model import JobObservation, ResultHistory
 from stoker.results.selection import select_for_blame
-from stoker.store.results.base_branch import compare_with_base
+from stoker.store.results.base_branch import compare_with_base, job_on_base
 from stoker.store.results.environment_breaks import find_environment_breaks
 from stoker.store.results.experiments import confirm_cause
 from stoker.store.results.last_pass import since_last_pass
@@ -44,14 +44,17 @@ def _last_pass(store: Store, job: JobObservation) -> LastPass | None:
 def _gather(store: Store, job: JobObservation) -> FailedJob:
     failure, has_failed_tests = store.failures.of(job), bool(store.results.failed_test_numbers(job))
     pull, group = "event.payload.pull_request.base", "event.payload.merge_group"
-    base_branch = _request_text(store, job.run, f"{pull}.ref", f"{group}.base_ref").removeprefix("refs/heads/")
-    base_commit = _request_text(store, job.run, f"{pull}.sha", f"{group}.base_sha")
+    # The request of a run on GitHub's runners has no event, and names the base itself.
+    base_ref = _request_text(store, job.run, f"{pull}.ref", f"{group}.base_ref", "base_branch")
+    base_commit = _request_text(store, job.run, f"{pull}.sha", f"{group}.base_sha", "base_sha")
+    folder = _request_text(store, job.run, "folder")
+    base = job_on_base(store, job, base_ref.removeprefix("refs/heads/"), base_commit, folder)
     return FailedJob(
         job=job,
         failure=failure,
         advice=setup_advice(job, failure, has_failed_tests),
         last_pass=_last_pass(store, job),
-        base=compare_with_base(store, job, failure, base_branch, base_commit, _request_text(store, job.run, "folder")),
+        base=compare_with_base(store, job, failure, base),
         similar_jobs=store.failures.count_similar(job, failure) if failure else 0,
         has_failed_tests=has_failed_tests,
     )

@@ -29,6 +29,12 @@ _PATTERNS = {
         "ExecutionContext", r"(?P<excused>Updated step result) .*\n.* StepsRunner\] Step result.*"
     ),
     "end": _ENTRY.format("StepsRunner", r".* job result with current step result '(?P<end>\w*)'\."),
+    "background": _ENTRY.format(
+        "BackgroundStepCoordinator", r"Background step '(?P<background>.*)' waiting for slot\."
+    ),
+    "background_end": _ENTRY.format(
+        "BackgroundStepCoordinator", r"Background step '(?P<background_end>.*' completed with result: \w*)"
+    ),
     "last": _ENTRY.format("JobRunner", r"(?P<last>Finalize job)\."),
     "done": _ENTRY.format("JobRunner", r"(?P<done>Job result after all job steps finish).*"),
     "id": r'^  "stepId": "(?P<id>[\w-]+)",?$',
@@ -66,6 +72,8 @@ class StepFollower:
         self._is_excused = False
         self._ended: list[str] = []
         """The runner's ids of the steps that have ended, and whose output is not read to its end yet."""
+        self._background: dict[str, str] = {}
+        """The names of the steps that run in the background, by their ids in the workflow."""
 
     def log_text(self) -> str:
         """Return the runner's log of the job so far. Call this before `begin`."""
@@ -110,6 +118,10 @@ class StepFollower:
                 self._name = self._job_log.masker.text(value)
             case "start" if not self._step:
                 self._start()
+            case "background" if not self._step:  # the result that the runner logs next is not this step's
+                self._background[value], self._name = self._name, ""
+            case "background_end":
+                self._finish_in_background(value.rpartition("' ")[0], value.rpartition(" ")[2])
             case "last":
                 self._finish("success")
                 self._name = _COMPLETE
@@ -157,6 +169,14 @@ class StepFollower:
             self._recorder.step_stopped_job(number)
             self.first_failed = self.first_failed or self._name
         self._name, self._step, self._is_excused = "", None, False
+
+    def _finish_in_background(self, step_id: str, result: str) -> None:
+        """Report only its result. Its output has gone to the steps that ran meanwhile."""
+        if name := self._background.pop(step_id, ""):
+            conclusion = CONCLUSIONS.get(result or "Succeeded", "failure")
+            self._emit(StepFinished(self._job_log.for_next_step().number, name, conclusion, conclusion))
+            if conclusion == "failure":  # a workflow may cancel such a step, and still pass
+                self.first_failed = self.first_failed or name
 
     def end(self, conclusion: Conclusion) -> None:
         """Finish the step that the runner has left unfinished, if there is one."""

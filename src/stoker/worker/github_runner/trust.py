@@ -96,7 +96,7 @@ class OfferedJob:
     def describe(self, message: JobMessage) -> GitHubJob:
         event, repository = self._event, self._github("repository")
         workflow = self._github("workflow_ref").partition("@")[0]
-        is_forks_branch = triggers.is_from_fork(event)
+        base_ref = self._text("pull_request", "base", "ref") or self._text("merge_group", "base_ref")
         return GitHubJob(
             repository=repository,
             run_id=_number(self._github("run_id")),
@@ -110,7 +110,7 @@ class OfferedJob:
             matrix=message.context("matrix") or None,
             check_run_id=_number(message.context("job").get("check_run_id")),
             ref=event.ref,
-            branch=(triggers.fork_branch_of(event) if is_forks_branch else triggers.branch_of(event))[:_MAX_TEXT],
+            branch=triggers.qualified_branch_of(event)[:_MAX_TEXT],
             default_branch=self._text("repository", "default_branch"),
             sha=self._github("sha"),
             actor=self._github("actor"),
@@ -120,5 +120,7 @@ class OfferedJob:
             pull_request=_number(event.get("pull_request", "number")),
             pull_title=self._text("pull_request", "title"),
             pull_head=self._text("pull_request", "head", "sha"),
+            base_branch=base_ref.removeprefix("refs/heads/"),
+            base_sha=self._text("pull_request", "base", "sha") or self._text("merge_group", "base_sha"),
             origin="fork" if triggers.runs_dependabots_branch(event) else self._origin,
         )
