@@ -2,7 +2,7 @@
 
     python benchmarks/kubernetes.py [--jobs N] [--image full|small]
 
-It needs root and what .ci/setup/kubernetes.sh installs. The small image has neither Python nor git. The status is 1 if
+It needs root and what the scripts in .ci/setup install. The small image has neither Python nor git. The status is 1 if
 a job fails or a pod is left.
 """
 

@@ -2,7 +2,7 @@
 
     python benchmarks/large_transfer.py [--mib N] [--node 20|24] [--place host|docker|podman]...
 
-It needs what .ci/setup/actions.sh installs, and for a container root and .ci/setup/containers.sh. The status is 1 if
+It needs what .ci/setup/actions.sh installs, and for a container root and .ci/setup/debian.sh. The status is 1 if
 a file comes back changed or the memory passes its limit.
 """
 

@@ -204,7 +204,8 @@ def log(args):
         job = "strategy: {matrix: {lines: [1, 1, 1000000]}}"
         box.steps("- run: seq -f 'line %.0f of a long and ordinary log' ${{ matrix.lines }}", job=job)
         box.commit()
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        program = shutil.which("chromium") or shutil.which("chromium-headless-shell")
+        page = playwright.chromium.launch(executable_path=program).new_page()
         with Server(box) as server:
             taken = []
             for job in server.wait(*server.push())["jobs"]:  # the first warms the browser up

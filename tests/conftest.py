@@ -11,6 +11,7 @@ from support.box import Box
 from support.preloaded import Preloaded
 
 from stoker.containers.engine import PROGRAMS, is_shim
+from stoker.store.store import Store
 
 pytest_plugins = ["support.engines", "support.kubernetes", "support.pythons"]
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads spin, on cores that other tests need
@@ -21,6 +22,7 @@ for name in [name for name in os.environ if name.startswith(("GITHUB_", "RUNNER_
 # When the tests run inside a Stoker job, that job's shims would hide the tests' own containers from them.
 _SHIMS = {os.path.dirname(found) for found in map(shutil.which, PROGRAMS) if found and is_shim(found)}
 os.environ["PATH"] = os.pathsep.join(folder for folder in os.get_exec_path() if folder not in _SHIMS)
+_NOT_ABOUT_NEW_STORES = "actions containers docker_in_steps gpu results running verdicts".split()
 
 
 def pytest_collection_finish():
@@ -35,10 +37,19 @@ def preloaded():
         yield None if os.environ.get("STOKER_TESTS_FULL") else interpreters
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """A new store to copy, since its migrations are a quarter of what a short run costs."""
+    with Store(tmp_path_factory.mktemp("empty") / "store") as store:
+        return store.home
+
+
 @pytest.fixture
-def box(tmp_path, preloaded):
+def box(request, tmp_path, preloaded, empty_store):
     """A fresh Box. Commands that are still running in it are killed after the test."""
     box = Box(tmp_path, preloaded)
+    if request.path.parent.name in _NOT_ABOUT_NEW_STORES:
+        box.empty_store = empty_store
     yield box
     box.close()
 

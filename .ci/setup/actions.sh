@@ -1,5 +1,4 @@
 # For the tests of JavaScript actions: both versions of Node, and the toolkit that actions are built on.
-apt-get install -y -qq zstd gcc libc6-dev pkg-config
 export MAMBA_ROOT_PREFIX="$PWD/.tools/mamba"
 for major in 20 24; do
     [ -x ".tools/node-$major/bin/node" ] || micromamba create -q -y -p "$PWD/.tools/node-$major" -c conda-forge "nodejs=$major"

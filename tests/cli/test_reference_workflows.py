@@ -1,11 +1,10 @@
 """The plans of five real projects' workflows, and GitHub's rules as the shared behaviour cases state them."""
 
 import json
-import subprocess
-import sys
 from collections import Counter
 
 import pytest
+from support import behaviour_cases
 from support.pythons import PYTHON_3_10, needs_python_3_10
 from support.shared import SHARED, needs_shared
 
@@ -66,7 +65,6 @@ def test_the_gate_of_the_rented_gpu(box, event, payload, opens):
 )
 def test_behaviour_cases(box, cases):
     box.env["PATH"] += f":{PYTHON_3_10}" if PYTHON_3_10 else ""
-    box.command("stoker-under-test", f'exec {sys.executable} -m stoker "$@"')
-    command = [sys.executable, SHARED / "tools/cases.py", SHARED / "cases" / cases, "--stoker", "stoker-under-test"]
-    done = subprocess.run(command, env=box.env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    faults = behaviour_cases.faults(box, cases)
+    assert faults
+    assert {name: fault for name, fault in faults.items() if fault} == {}

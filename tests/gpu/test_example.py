@@ -19,6 +19,7 @@ def run_example(box):
     box.command("pytest", f'exec {sys.executable} -P -m pytest "$@"')
     packages = [os.environ.get("PYTHONPATH", ""), str(distribution("pytest").locate_file(""))]
     box.env |= {"PIP_NO_INDEX": "1", "PYTHONPATH": os.pathsep.join(filter(None, packages))}
+    box.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # a job that installs only pytest has none of our plugins
     box.env["PATH"] += f":{Path(sys.executable).resolve().parent}"
     jobs = sorted(box.run("examples/gpu/workflow.yml").json["runs"][0]["jobs"], key=lambda job: job["started_at"])
     box.stoker("artifacts", "--to", box.top / "got")

@@ -92,9 +92,9 @@ def _simulate(store):
 
 
 @pytest.fixture(scope="session")
-def lab(tmp_path_factory):
+def lab(tmp_path_factory, preloaded):
     """The server. Its attributes `passed` and `failed` are runs of the workflow CI."""
-    box = Box(tmp_path_factory.mktemp("lab"))
+    box = Box(tmp_path_factory.mktemp("lab"), preloaded)
     hosts.amd_host(box.host, 4)
     for gpu in range(4):
         hosts.telemetry(box.host, gpu)

@@ -24,8 +24,9 @@ expect.set_options(timeout=PATIENCE * 1000)
 @pytest.fixture(scope="module")
 def tab(lab):
     """The one tab that all tests use, since a new one costs more than most tests. It comes with a list of problems."""
-    if not (program := shutil.which("chromium")):
-        pytest.skip("chromium is not installed; see .ci/setup/pages.sh")
+    # The headless shell is Chromium without its own windows and services, which would double the cost of these tests.
+    if not (program := shutil.which("chromium-headless-shell") or shutil.which("chromium")):
+        pytest.skip("chromium is not installed; see .ci/setup/debian.sh")
     problems = []
 
     def on_dialog(dialog):

@@ -129,9 +129,9 @@ def test_a_failed_job_leads_to_its_line_its_last_pass_and_what_changed(lab, star
 
 
 @pytest.fixture(scope="module")
-def public(tmp_path_factory):
+def public(tmp_path_factory, preloaded):
     """A public repository with one failed run. All that is planted beside it has "hidden" in its text."""
-    box = Box(tmp_path_factory.mktemp("public"))
+    box = Box(tmp_path_factory.mktemp("public"), preloaded)
     box.steps(
         """- run: echo '<testsuite><testcase name="test_open"><failure/></testcase></testsuite>' > j.xml; exit 1"""
     )

@@ -20,8 +20,8 @@ STEPS = """
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    box = Box(tmp_path_factory.mktemp("answers"))
+def server(tmp_path_factory, preloaded):
+    box = Box(tmp_path_factory.mktemp("answers"), preloaded)
     box.git("checkout", "-qb", "trunk")
     box.steps(STEPS, head="on: [push, workflow_dispatch]")
     box.steps("- run: 'true'", head="on: {push: {tags: ['*']}}", name="release.yml")

@@ -23,7 +23,7 @@ RUNNERS = '[runners."ubuntu-*"]\ngpus = 0\nsudo = true\n'
 @pytest.fixture
 def site(box):
     if not shutil.which("gh") or not shutil.which("openssl"):
-        pytest.skip("gh or openssl is not installed; see .ci/setup/github.sh")
+        pytest.skip("gh or openssl is not installed; see .ci/setup/debian.sh")
     key, certificate = box.top / "github.key", box.top / "github.crt"
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=github.com -addext"
     names = "subjectAltName=DNS:github.com,DNS:api.github.com"

@@ -78,6 +78,7 @@ def test_cancel_workflow_action_ends_only_older_runs_of_the_branch(box):
 
 
 def test_many_commands_share_a_new_store(box):
+    box.empty_store = None
     box.steps("- run: mark ${{ github.run_number }}; touch own; [ $(ls | wc -l) = 1 ]")
     runs = [start(box, number) for number in range(8)]
     assert sorted(run.finish().json["runs"][0]["id"] for run in runs) == [*range(1, 9)]

@@ -46,7 +46,7 @@ def network():
 @pytest.mark.parametrize("program", ["pasta", "slirp4netns"])
 def test_two_jobs_bind_one_port_and_reach_other_machines_and_a_named_proxy(box, become, network, program):
     if not shutil.which(program):
-        pytest.skip(f"{program} is not installed; see .ci/setup/containers.sh")
+        pytest.skip(f"{program} is not installed; see .ci/setup/debian.sh")
     _, box.launcher = network.add("machine")
     network.spokes["machine"].ip("route add default via 192.0.2.5")
     box.command("slirp4netns" if program == "pasta" else "pasta", "exit 1")

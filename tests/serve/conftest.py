@@ -7,8 +7,8 @@ from support.server import RUNNERS, Server
 
 
 @pytest.fixture(scope="session")
-def shared_server(tmp_path_factory):
-    box = Box(tmp_path_factory.mktemp("served"))
+def shared_server(tmp_path_factory, preloaded):
+    box = Box(tmp_path_factory.mktemp("served"), preloaded)
     amd_host(box.host, 1)
     box.commit()
     repo = 'workflows = ["[!_]*"]\nvars = { colour = "red" }\npriorities = { "urgent.yml" = 99 }'

@@ -6,6 +6,7 @@ and `await WORDS` waits until that line has been recorded, by a step or by the t
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -112,6 +113,7 @@ class Started:
         with self.paths[0].open("wb") as out, self.paths[1].open("wb") as err:
             options = {"cwd": cwd or box.repo, "env": env or box.env, "stdout": out, "stderr": err} | options
             if is_plain and box.preloaded.can_start([*box.launcher, *STOKER], options["env"]):
+                box.provide_store(args, options["env"])
                 self.process = box.preloaded.start(args, **options)
             else:
                 # In a shared process group, one test's command could make the kernel hang up on another's stopped one.
@@ -156,6 +158,8 @@ class Box:
         """Forks the commands that it can (`support/preloaded.py`). With None, each gets a new interpreter."""
         self.repo, self.store, self.home, self.host = (top / name for name in ("repo", "store", "home", "host"))
         self.started = []
+        self.empty_store = None
+        """A store without runs, of which the first forked command gets a copy. With None, Stoker creates its own."""
         self.trusts = True
         """Whether the repository's stoker.toml is trusted automatically, whatever a test writes there."""
         self.launcher = []
@@ -263,6 +267,12 @@ class Box:
     def steps(self, text, job="", **rest):
         """Write a workflow with one job, `a`, that has these steps. `job` holds the job's other keys, as YAML."""
         return self.jobs(f"a:\n{block(job, 2) if job else ''}  steps:\n{block(text, 4)}", **rest)
+
+    def provide_store(self, args, env):
+        """Copy `empty_store`, if the box's first command is about to create the same."""
+        is_first_use = not self.started and not self.store.exists() and env.get("STOKER_HOME") == str(self.store)
+        if self.empty_store and is_first_use and args[:1] in (["run"], ["serve"]):
+            shutil.copytree(self.empty_store, self.store)
 
     def start(self, *args, **options):
         """Start a `stoker` command in the background."""

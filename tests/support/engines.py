@@ -16,7 +16,6 @@ from pathlib import Path
 import pytest
 from support import images
 from support.box import IN_SANDBOX, PATIENCE, alive, until
-from support.preloaded import Preloaded
 from support.users import USER
 
 SMALL = "stoker-test/small"  # BusyBox alone: no bash, no glibc
@@ -90,7 +89,6 @@ class Engine:
             )
         enter = f'exec nsenter --target {self._holder.pid} --net --mount --wdns="$PWD" -- "$@"'
         self.launcher = ["sh", "-c", enter, "sh"]  # put before any command to run it in the engine's namespaces
-        self._preloaded = Preloaded(self.launcher)
         self.network_namespace = f"/proc/{self._holder.pid}/ns/net"
         until(self._is_responding, f"{name} to start")
 
@@ -186,7 +184,7 @@ class Engine:
         """Make the box's later commands run in this engine's namespaces, and return the box."""
         self.image(SMALL)
         box.engine, box.launcher = self, self.launcher
-        box.preloaded = box.preloaded and self._preloaded
+        box.preloaded = box.preloaded and box.preloaded.inside(self.launcher, self._holder.pid)
         box.env = without_engine_settings(box.env) | self.env
         if self.name == "podman":
             with (box.home / ".config/stoker/stoker.toml").open("a") as settings:
@@ -194,7 +192,6 @@ class Engine:
         return box
 
     def stop(self):
-        self._preloaded.close()
         self._holder.communicate(timeout=PATIENCE)
         shutil.rmtree(self.folder)
 
@@ -223,7 +220,7 @@ def running(name):
         pytest.skip(f"starting {name} needs root, outside a sandbox")
     for program in [*NEEDED[name].split(), "unshare", "nsenter", "ip", "iptables", "dpkg-query", images.BUSYBOX]:
         if not shutil.which(program):
-            pytest.skip(f"{program} is not installed; see .ci/setup/containers.sh")
+            pytest.skip(f"{program} is not installed; see .ci/setup/debian.sh")
     if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
         pytest.skip("namespaces cannot be made here")
     engine = Engine(name)

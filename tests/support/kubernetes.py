@@ -115,7 +115,7 @@ def obstacle():
         return "starting Kubernetes needs root, outside a sandbox"
     programs = f"containerd ctr runc catatonit openssl ip unshare nsenter {images.BUSYBOX} {PREFIX}/bin/kubelet"
     if missing := [program for program in programs.split() if not shutil.which(program)]:
-        return f"{missing[0]} is not installed; see .ci/setup/kubernetes.sh"
+        return f"{missing[0]} is not installed; see .ci/setup/debian.sh and kubernetes.sh"
     if not importlib.util.find_spec("grpc"):
         return "the stand-ins for the device plugins need grpcio"
     return "" if "memory" in _own_cgroups() else "the tests' cluster needs version 1 of cgroups"

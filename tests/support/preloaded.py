@@ -5,6 +5,7 @@ session of its own, with the test's arguments, folder and variables. Only /proc/
 show those of the interpreter, which is this file run as a program.
 """
 
+import copy
 import ctypes
 import gc
 import importlib
@@ -24,7 +25,7 @@ _STARTS_JOBS = ("run", "rerun", "sweep", "bisect")
 _ENGINE_PACKAGES = ("stoker.engine", "stoker.fleet", "stoker.pools", "stoker.store", "stoker.verdicts")
 _READ_AT_START = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "OMP_", "OPENBLAS_", "OPENSSL_", "STOKER_LOG")
 """Prefixes of the variables that Python, its libraries or Stoker read on import, and that a fork would ignore."""
-_OWN_NETWORK = "/proc/thread-self/ns/net"
+_OWN_NAMESPACES = "/proc/thread-self/ns"
 _MAX_REQUEST = 200_000
 _COPIES = 2
 """Interpreters of each kind. They take turns, so that a command hashes strings differently from the one before it."""
@@ -79,12 +80,19 @@ class Fork:
 
 
 class Preloaded:
-    """The interpreters for one launcher. Each starts when it is first needed, and ends with the tests' process."""
+    """The interpreters. Each starts when it is first needed, and ends with the tests' process."""
 
-    def __init__(self, launcher=()):
-        self._launcher = list(launcher)
+    def __init__(self):
+        self._launcher = []
+        self._namespaces = _OWN_NAMESPACES
         self._env = dict(os.environ)
         self._interpreters = {}
+
+    def inside(self, launcher, pid):
+        """Return the same interpreters, for a launcher that only enters a process's network and mount namespaces."""
+        other = copy.copy(self)
+        other._launcher, other._namespaces = list(launcher), f"/proc/{pid}/ns"
+        return other
 
     def can_start(self, program, env):
         """Return whether a fork would be the same as starting this program with these variables."""
@@ -94,7 +102,7 @@ class Preloaded:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
             process = subprocess.Popen(
-                [*self._launcher, sys.executable, "-P", __file__, kind, str(theirs.fileno())],
+                [sys.executable, "-P", __file__, kind, str(theirs.fileno())],
                 cwd="/",
                 env=self._env,
                 stdin=subprocess.DEVNULL,
@@ -107,7 +115,7 @@ class Preloaded:
     def start(self, args, cwd, env, stdout, stderr):
         """Start a command that has no input, and whose output goes to two open files.
 
-        Like any child, it is in the calling thread's network namespace, unless the launcher has chosen one.
+        Like any child, it is in the calling thread's namespaces, unless the launcher has chosen others.
         """
         kind = "jobs" if args and args[0] in _STARTS_JOBS else "others"
         interpreters = self._interpreters.setdefault(kind, [])
@@ -115,8 +123,8 @@ class Preloaded:
         _, requests = interpreters[-1]
         request = json.dumps([args, cwd, env], default=os.fsdecode).encode()
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        with theirs, open(_OWN_NETWORK) as network:
-            files = [theirs, stdout, stderr, *([] if self._launcher else [network])]
+        with theirs, open(f"{self._namespaces}/net") as network, open(f"{self._namespaces}/mnt") as mounts:
+            files = [theirs, stdout, stderr, network, mounts]
             socket.send_fds(requests, [request], [file.fileno() for file in files])
         return Fork(args, ours)
 
@@ -147,7 +155,7 @@ def _fork_for_each_request(requests):
     """Return a request and its files in each child. The interpreter itself exits when the tests have gone."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
-        request, files, _, _ = socket.recv_fds(requests, _MAX_REQUEST, 4)
+        request, files, _, _ = socket.recv_fds(requests, _MAX_REQUEST, 5)
         if not request:
             os._exit(0)
         if os.fork() == 0:
@@ -169,22 +177,23 @@ def _fork_and_report(reports):
     os.close(reports)
 
 
-def _enter(network):
-    if not os.path.samestat(os.fstat(network), os.stat(_OWN_NETWORK)):
-        assert ctypes.CDLL(None).setns(network, 0) == 0, "cannot enter the test's network namespace"
-    os.close(network)
+def _enter(kind, namespace):
+    if not os.path.samestat(os.fstat(namespace), os.stat(f"{_OWN_NAMESPACES}/{kind}")):
+        assert ctypes.CDLL(None).setns(namespace, 0) == 0, f"cannot enter the test's {kind} namespace"
+    os.close(namespace)
 
 
 def main(kind, requests):
     gc.disable()  # as Stoker does while it imports
     _preload(kind)
-    (args, cwd, env), (reports, stdout, stderr, *network) = _fork_for_each_request(socket.socket(fileno=int(requests)))
+    (args, cwd, env), files = _fork_for_each_request(socket.socket(fileno=int(requests)))
+    reports, stdout, stderr, network, mounts = files
     _fork_and_report(reports)
     for number, file in enumerate((stdout, stderr), 1):
         os.dup2(file, number)
         os.close(file)
-    if network:
-        _enter(*network)
+    _enter("net", network)
+    _enter("mnt", mounts)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)

@@ -19,7 +19,7 @@ OLDER_UV = "0.7.22"
 
 needs_python_3_10 = pytest.mark.skipif(
     not (PYTHON_3_10 and shutil.which("cc") and shutil.which("pkg-config")),
-    reason="needs Python 3.10, a C compiler and pkg-config; run .ci/setup/actions.sh",
+    reason="needs Python 3.10, a C compiler and pkg-config; run .ci/setup/debian.sh and actions.sh",
 )
 needs_older_uv = pytest.mark.skipif(not UV_WHEELS.is_dir(), reason="needs uv's wheel; run .ci/setup/actions.sh")
 

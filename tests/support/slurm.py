@@ -163,7 +163,7 @@ def cluster():
         pytest.skip("starting Slurm needs root and namespaces")
     for program in ("sbatch", "slurmctld", "slurmd", "munged", "ip"):
         if not shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin"):
-            pytest.skip(f"{program} is not installed; see .ci/setup/slurm.sh")
+            pytest.skip(f"{program} is not installed; see .ci/setup/debian.sh")
     started = Cluster()
     yield started
     started.stop()

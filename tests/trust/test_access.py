@@ -37,9 +37,9 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be two
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(tmp_path_factory, preloaded):
     """Run 1 is of a public repository, run 2 of a private one, and run 3 of unpublished work on the public one."""
-    box = Box(tmp_path_factory.mktemp("access"))
+    box = Box(tmp_path_factory.mktemp("access"), preloaded)
     box.steps("- run: echo said")
     box.commit()
     box.git("remote", "add", "origin", f"https://github.com/{NAME}")

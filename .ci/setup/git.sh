@@ -1,2 +1,0 @@
-# For the tests of actions/checkout.
-apt-get install -y -qq git-lfs
