@@ -39,6 +39,13 @@ def _check_artifact_access(run: RunRecord, other: RunRecord) -> None:
         raise StokerError(f"a fork's run gets only the artifacts of its own branch, and not those of run {other.id}")
 
 
+def _upload_used_up_by(request: job_api.JobApiRequest) -> int:
+    """Return the handle of the upload that the request moves or replaces, or 0 if there is none."""
+    if isinstance(request, job_api.SaveArtifact | job_api.SaveCache):
+        return request.upload
+    return request.handle if isinstance(request, job_api.ArrangeUpload) else 0
+
+
 class JobApi:
     def __init__(
         self,
@@ -88,7 +95,9 @@ class JobApi:
                 if remembered and (earlier := self._handles.reply(call.id)):
                     send(msgspec.msgpack.decode(earlier, type=wire.Reply))
                     return
-                value = wire.encode(await self._handle(call.request))
+                upload = _upload_used_up_by(call.request) if remembered else 0
+                was_cut_short = bool(upload) and self._handles.hold_upload(call.id, upload)
+                value = wire.encode(await self._handle(call.request, was_cut_short))
             except StokerError as error:
                 message, hint = error.message, error.hint
             except OSError as error:
@@ -111,7 +120,7 @@ class JobApi:
             task.cancel()
         self._handles.close()
 
-    async def _handle(self, request: job_api.JobApiRequest) -> object:
+    async def _handle(self, request: job_api.JobApiRequest, was_cut_short: bool) -> object:
         store, run, handles = self._store, self._run, self._handles
         match request:
             case job_api.ReadBlob():
@@ -164,7 +173,8 @@ class JobApi:
                 digest = await asyncio.to_thread(
                     uploads.make_artifact, path, request.name, request.digest, request.is_zip
                 )
-                return self._artifact(store.artifacts.add(self._job, request, path, digest))
+                saved = store.artifacts.find_upload(self._job, request.name, digest) if was_cut_short else None
+                return self._artifact(saved or store.artifacts.add(self._job, request, path, digest))
             case job_api.ListArtifacts():
                 other = store.runs.get(request.run or run.id)
                 _check_artifact_access(run, other)

@@ -35,12 +35,26 @@ class FileHandles:
     def all(self, kind: str) -> list[Path]:
         return sorted(self._folder.glob(f"*.{kind}"))
 
+    def hold_upload(self, call: int, handle: int) -> bool:
+        """Keep a link to an upload that a call is about to move or replace, until the call's reply is kept.
+
+        If a crash has cut the same call short before, put the upload back as it was, and return True.
+        """
+        held, upload = self.path("held", call), self.path("upload", handle)
+        if not held.exists():
+            held.hardlink_to(self.require("upload", handle))
+            return False
+        upload.unlink(missing_ok=True)
+        upload.hardlink_to(held)
+        return True
+
     def keep_reply(self, call: int, body: bytes) -> None:
         """Remember a reply, in case the call is sent again after a reconnection."""
         self._folder.mkdir(parents=True, exist_ok=True)
         partial = self.path("partial", call)
         partial.write_bytes(body)
         partial.rename(self.path("reply", call))
+        self.path("held", call).unlink(missing_ok=True)
 
     def reply(self, call: int) -> bytes | None:
         path = self.path("reply", call)

@@ -40,7 +40,9 @@ def make_artifact(path: Path, name: str, expected: str, is_zip: bool) -> str:
     if expected and digest != expected:
         raise StokerError(f"the upload has the checksum {digest}, not {expected[:64]}", "upload it again")
     if not is_zip:
-        plain = path.rename(path.with_suffix(".plain"))
+        plain = path.with_suffix(".plain")
+        plain.unlink(missing_ok=True)  # a crash may have left a link to this very file, and renaming would do nothing
+        path.rename(plain)
         try:
             with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
                 archive.write(plain, name)

@@ -69,6 +69,11 @@ class ArtifactStore:
             raise StokerError(f"a job can upload at most {MAX_PER_JOB} artifacts", "put more files in each")
         return name
 
+    def find_upload(self, job: JobRecord, name: str, digest: str) -> ArtifactRecord | None:
+        """Return the artifact that the job has saved with this content, having asked for this name."""
+        where = "run = ? AND job = ? AND digest = ? AND name IN (?, ?)"
+        return next(iter(self._table.select(where, job.run, job.id, digest, name, f"{name}-{job.copy}")), None)
+
     def add(self, job: JobRecord, request: SaveArtifact, file: Path, digest: str) -> ArtifactRecord:
         """Move `file` into a new artifact, and remove the one that it overwrites."""
         expires_at = time.time() + 86_400 * min(request.retention_days or RETENTION_DAYS, RETENTION_DAYS)
