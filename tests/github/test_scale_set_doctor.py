@@ -57,6 +57,11 @@ def test_each_fault_is_reported_for_its_set(hub, doctor):
         assert finding["advice"]
 
 
+def test_an_empty_group_is_refused_before_github_is_asked(hub, doctor):
+    assert "'group' in [scale_sets.cpu]" in doctor(table(hub, "cpu", 'group = ""'), status=2).err
+    assert not hub.asked("GET .*runnergroups.*")
+
+
 def test_a_login_that_is_missing_or_wrong_is_a_fault(box, hub, doctor):
     assert "has no login to GitHub" in doctor(table(hub, "cpu"), login=None, status=1).out
     box.env["LAB_TOKEN"] = "mistyped"

@@ -21,7 +21,7 @@ class ScaleSetConfig(ConfigTable, frozen=True):
 
     url: str
     """The organisation or the repository, as a browser shows it."""
-    group: str = "default"
+    group: Annotated[str, Meta(min_length=1)] = "default"
     """The organisation's runner group."""
     runner: str = ""
     """A folder on the runners' machines that holds GitHub's runner, to be used in place of the download."""
