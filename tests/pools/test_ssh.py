@@ -38,12 +38,13 @@ def test_jobs_go_where_they_fit_and_a_host_that_is_down_is_named(lab):
     lab.add("large", gpus=4)
     lab.add("plain")
     lab.add("down").stop()
+    # The large job is first, since a small one would take the large host if the small one were slow to answer.
     box.jobs(f"""
-        one:
-          runs-on: mi210-1
-          steps: [{{run: "{WHERE}; await all"}}]
         four:
           runs-on: mi210-4
+          steps: [{{run: "{WHERE}; await all"}}]
+        one:
+          runs-on: mi210-1
           steps: [{{run: "{WHERE}; await all"}}]
         next:
           runs-on: mi210-1
