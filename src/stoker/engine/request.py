@@ -85,7 +85,10 @@ class RunRequest(Struct, frozen=True, kw_only=True):
 
     @property
     def branch(self) -> str:
-        """An event that was written by hand may look like a fork's only because it names no repository."""
+        """The branch under which the run is recorded. A fork's is `owner:branch`.
+
+        The event alone cannot tell: one that was written by hand looks like a fork's if it names no repository.
+        """
         return qualified_branch_of(self.event) if self.untrusted or self.caused_by_fork else branch_of(self.event)
 
     def contexts(self, workflow: Workflow, run: "RunRecord") -> dict[str, Value]:

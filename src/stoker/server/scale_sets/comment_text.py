@@ -33,8 +33,9 @@ _CUT_OFF = "The rest does not fit into a comment."
 def _newest_runs(store: Store, project: str, pull: int) -> list[RunRecord]:
     """Return each workflow's last run of the newest commit. GitHub's ids give the order, which no re-run changes."""
     runs = store.runs.select("project = ? AND pull_request = ? ORDER BY github_run", project, pull)
-    head = GitHubRunStore(store).head
-    return list({(run.file, run.event): run for run in runs if head(run) == head(runs[-1])}.values())
+    heads = list(map(GitHubRunStore(store).head, runs))
+    newest = (run for run, head in zip(runs, heads, strict=True) if head == heads[-1])
+    return list({(run.file, run.event): run for run in newest}.values())
 
 
 def _list(lines: list[str]) -> str:

@@ -20,6 +20,7 @@ from stoker.github.scale_sets.target import Target, parse_target
 from stoker.gpu.health.records import HealthFinding
 from stoker.gpu.inventory import Inventory, check_fit
 from stoker.server.scale_sets.configuration import check_scale_sets
+from stoker.worker.github_runner.releases import LISTENER
 
 
 class ScaleSetDiagnosis(Struct):
@@ -50,7 +51,7 @@ def _check_this_machine(config: ScaleSetConfig, runner: ResolvedRunner, inventor
     if runner.entry.pools == ("local",):
         check_fit(runner, inventory)
     if config.runner and "local" in runner.entry.pools:
-        listener = Path(os.path.expanduser(config.runner), "bin/Runner.Listener")
+        listener = Path(os.path.expanduser(config.runner), LISTENER)
         if not os.access(listener, os.X_OK):
             hint = "name the folder into which GitHub's runner is unpacked, or remove 'runner' to have it downloaded"
             raise StokerError(f"{listener} is not a program on this machine", hint)

@@ -16,7 +16,6 @@ from stoker.server.scale_sets.runner import Runner
 from stoker.server.scale_sets.scale_set import ScaleSet
 from stoker.store.service.scale_sets import ScaleSetKey, ScaleSetStore
 
-_CANCEL_SECONDS = 300
 _CANCEL_POLL_SECONDS = 0.5
 _CLOSING_SECONDS = 3
 
@@ -26,7 +25,6 @@ def runner_spec(label: str, entry: ScaleSetConfig, settings: Settings) -> GitHub
         name=name_of_runner(label),
         runner=runners.resolve([label], settings),
         timeout=3600 * entry.timeout_hours,
-        cancel_timeout=_CANCEL_SECONDS,
         health=settings.health,
         containers=settings.containers,
         options=Options(served=True),

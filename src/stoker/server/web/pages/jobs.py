@@ -12,7 +12,7 @@ from stoker.results.environment import describe_environment
 from stoker.results.model import JobObservation
 from stoker.server.web.api.schemas import FailedTest, JobTestResults, ReportFile
 from stoker.server.web.context import MAX_INTEGER, RequestContext
-from stoker.server.web.pages.runs import bisections_of, cause_links, commit_files, failure_causes
+from stoker.server.web.pages.runs import bisections_of, cause_links, commit_files, failure_causes, head_commit
 from stoker.server.web.queries.messages import TelemetryQuery
 from stoker.server.web.routing import RouteFactory, is_update
 from stoker.server.web.views import logs, summaries, telemetry
@@ -179,9 +179,8 @@ def _summary_page(github_url: str, context: RequestContext) -> Response:
     run, job = context.job()
     steps = _steps_with_job_log(context, job)
     written = [(step, *summaries.to_html(step.summary)) for step in steps if step.summary]
-    return _render_tab(
-        context, "summary", run, job, steps, summaries=written, commit_files=commit_files(github_url, context, run)
-    )
+    files = commit_files(github_url, run, head_commit(context, run))
+    return _render_tab(context, "summary", run, job, steps, summaries=written, commit_files=files)
 
 
 def job_test_results(context: RequestContext, run: RunRecord, job: JobRecord) -> JobTestResults:

@@ -135,7 +135,7 @@ def _numbered_annotations(context: RequestContext, jobs: set[int]) -> list[tuple
     return [(job, of_job[job].index(remark) + 1, times, remark) for job, times, remark in distinct]
 
 
-def _head_commit(context: RequestContext, run: RunRecord) -> str:
+def head_commit(context: RequestContext, run: RunRecord) -> str:
     """Return the commit that GitHub shows for a run, or "" for a run that a command started."""
     if run.on_github_runners:
         return GitHubRunStore(context.store).head(run)
@@ -143,9 +143,8 @@ def _head_commit(context: RequestContext, run: RunRecord) -> str:
     return served.head if served else ""
 
 
-def commit_files(github_url: str, context: RequestContext, run: RunRecord) -> str:
-    """Return the address of the files of a run's commit on GitHub, or "" for a run that a command started."""
-    head = _head_commit(context, run)
+def commit_files(github_url: str, run: RunRecord, head: str) -> str:
+    """Return the address of the files of a run's head commit on GitHub, or "" if it has none there."""
     return f"{github_url}/{run.project}/blob/{head}" if head else ""
 
 
@@ -164,6 +163,7 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
     listed_jobs = {job.id for job in rows}
     failed = sorted((job for job in rows if job.failed), key=lambda job: (job.forgiven, job.id not in counted))
     causes, shown_failures = failure_causes(context, run, tries), failed[:_MAX_FAILURES]
+    head = head_commit(context, run)
     return context.render(
         "run.html",
         run=run,
@@ -186,8 +186,8 @@ def _run_page(github_url: str, context: RequestContext) -> Response:
         to_approve=context.commit_to_approve(run),
         awaiting_approval=[job for job in jobs if job.awaits_approval],
         served=ServedRuns(store.database).get(run.id),
-        head=_head_commit(context, run),
-        commit_files=commit_files(github_url, context, run),
+        head=head,
+        commit_files=commit_files(github_url, run, head),
         github=f"{github_url}/{run.project}",
     )
 
