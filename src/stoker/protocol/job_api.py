@@ -1,13 +1,15 @@
 """The job API: the requests that a worker can send to the engine about its own job, and their replies."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from stoker.protocol.events import Message
 
 CHUNK = 1024 * 1024
+MAX_ITEMS = 500_000
+MAX_ITEM_SECONDS = 10**9
 CONTAINER_ROOT = "/__w"
 """The root of a job's folders as a job container shows them, which is the same for all such jobs."""
 SEEN_FROM_CONTAINER = "container:"
@@ -281,6 +283,23 @@ class SaveCache(Message, frozen=True):
     roots: tuple[str, ...] = ()
 
 
+class GetItemTimes(Message, frozen=True):
+    """Get the seconds of those items whose time is known, by item.
+
+    `command` is the template that `stoker parallel` runs. Without it, all jobs of the run get the same answer.
+    """
+
+    items: Annotated[list[str], Meta(max_length=MAX_ITEMS)]
+    command: str = ""
+
+
+class SaveItemTimes(Message, frozen=True):
+    """Record how long a command took for each item. The reply is None."""
+
+    times: Annotated[dict[str, Annotated[float, Meta(ge=0, le=MAX_ITEM_SECONDS)]], Meta(max_length=MAX_ITEMS)]
+    command: str
+
+
 class CancelRuns(Message, frozen=True):
     """Cancel the superseded runs of this branch. The reply is their ids."""
 
@@ -343,6 +362,8 @@ JobApiRequest: TypeAlias = (
     | ListCacheVersions
     | CheckCache
     | SaveCache
+    | GetItemTimes
+    | SaveItemTimes
     | CancelRuns
     | GetCredentials
     | RenewToken

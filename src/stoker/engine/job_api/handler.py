@@ -25,7 +25,13 @@ from stoker.store.history.artifacts import ArtifactRecord
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.store import Store
 
-_HARMLESS_TO_REPEAT = (job_api.ReadBlob, job_api.WriteUpload, job_api.GetCredentials, job_api.RenewToken)
+_HARMLESS_TO_REPEAT = (
+    job_api.ReadBlob,
+    job_api.WriteUpload,
+    job_api.GetItemTimes,
+    job_api.GetCredentials,
+    job_api.RenewToken,
+)
 """Their replies are not kept. Those with credentials must never be written to the store."""
 
 
@@ -201,6 +207,10 @@ class JobApi:
                 return await self._caches.is_new(request)
             case job_api.SaveCache():
                 return await self._caches.save(request, handles.require("upload", request.upload))
+            case job_api.GetItemTimes() | job_api.SaveItemTimes():
+                from stoker.engine.job_api.item_times import answer_times
+
+                return await answer_times(store, run, self._job, request)
             case job_api.CancelRuns():
                 older = superseded(run, store.runs.unfinished(), request)
                 reason = f"run {run.id} superseded it"

@@ -66,6 +66,7 @@ def remove_expired(
     cutoff = now - 86_400 * days
     used = {sha for (sha,) in execute("SELECT sha FROM runs")}
     runs = _delete_runs(store.database, cutoff)
+    execute("DELETE FROM item_times WHERE time <= ?", (cutoff,))
     stored = [folder for kind in ("logs", "artifacts") for folder in home.glob(f"{kind}/*") if folder.name.isdecimal()]
     with store.database.transaction():  # a run that is being made may have its folders already
         kept = dict(execute("SELECT id, sha FROM runs").fetchall())

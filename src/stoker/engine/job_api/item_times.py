@@ -1,0 +1,34 @@
+"""Answers a job's calls about the times of items."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+
+from stoker.errors import StokerError
+from stoker.protocol.job_api import GetItemTimes, SaveItemTimes
+from stoker.store.database import Database
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.results.item_times import ItemTimeStore, TimesUser
+from stoker.store.store import Store
+
+
+async def answer_times(
+    store: Store, run: RunRecord, job: JobRecord, request: GetItemTimes | SaveItemTimes
+) -> dict[str, float] | None:
+    """A large suite takes seconds to read, so that is done in a thread, with a connection of its own."""
+    on_wait = (lambda _: None) if store.database.on_wait else None  # the service waits for a locked store
+
+    def answer() -> dict[str, float] | None:
+        with closing(Database(store.home / "stoker.db", on_wait)) as database:
+            times = ItemTimeStore(database, TimesUser.of_job(run, job))
+            if isinstance(request, SaveItemTimes):
+                times.record(request.times, request.command)
+                return None
+            if request.command:
+                return times.for_command(request.items, request.command)
+            return times.for_split_in_run(run.id, request.items)
+
+    try:
+        return await asyncio.to_thread(answer)
+    except sqlite3.OperationalError as error:
+        raise StokerError(f"Stoker's store: {error}") from None
