@@ -222,3 +222,25 @@ def test_leases_hold_between_users():
             first.kill()
             first.wait()
             assert attempt(second) == "taken\n"
+
+
+def test_no_lock_is_ever_seen_with_the_mode_that_a_strict_umask_gave_it(tmp_path):
+    """Another user would be refused in that moment, and for good if the creator were killed in it."""
+    program = """
+import os, sys
+from pathlib import Path
+from stoker.gpu.locks import LockFile, shared_folder
+
+folder = Path(sys.argv[1], "lock", "stoker")
+modes = {folder.parent: 0o755, folder: 0o1777, folder / "table": 0o666}
+
+def look(*_):
+    assert all(path.stat().st_mode & 0o7777 == mode for path, mode in modes.items() if path.exists())
+
+os.umask(0o077)
+sys.addaudithook(look)
+LockFile(shared_folder(folder) / "table")
+look()
+assert os.listdir(folder) == ["table"] and os.listdir(folder.parent) == ["stoker"]
+"""
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)

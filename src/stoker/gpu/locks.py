@@ -41,14 +41,46 @@ def lock_folder() -> Path:
     )
 
 
+def _draft_beside(path: Path) -> Path:
+    """Return a name under which to set a new file's mode. Until then the umask may close it to other users."""
+    return path.with_name(f".draft-{os.urandom(8).hex()}")
+
+
+def _create_folder(path: Path, mode: int) -> None:
+    draft = _draft_beside(path)
+    try:
+        draft.mkdir()
+        draft.chmod(mode)
+        draft.rename(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.rmdir()
+        if not path.is_dir():  # otherwise another process was first
+            raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def _create_shared_file(path: Path, mode: int) -> None:
+    draft = _draft_beside(path)
+    try:
+        draft.touch(mode, exist_ok=False)
+        draft.chmod(mode)
+        os.link(draft, path)
+    except FileExistsError:
+        pass
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
 def shared_folder(path: Path) -> Path:
     """Create a folder that every user can reach and write to, whatever the umask, and return its path."""
     if os.path.isdir(path):
         return path
     for folder in (*reversed(path.parents), path):
-        with suppress(FileExistsError):
-            folder.mkdir()
-            folder.chmod(0o1777 if folder == path else 0o755)
+        if not os.path.lexists(folder):
+            _create_folder(folder, 0o1777 if folder == path else 0o755)
     return path
 
 
@@ -58,6 +90,8 @@ class LockFile:
     def __init__(self, path: Path, mode: int = 0o666) -> None:
         self.path = path
         flags = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
+        if mode & stat.S_IWOTH and not os.path.lexists(path):
+            _create_shared_file(path, mode)
         try:
             # In a sticky folder the kernel refuses O_CREAT on another user's file, so create only what is new.
             self._fd = os.open(path, flags | os.O_CREAT | os.O_EXCL, mode)
