@@ -19,8 +19,9 @@ os.environ.pop("NODE_EXTRA_CA_CERTS", None)  # reading them is a third of each s
 gc.set_threshold(50_000)  # by default, the collector takes a third of the time in which tests are collected
 for name in [name for name in os.environ if name.startswith(("GITHUB_", "RUNNER_"))]:  # of a job that runs the tests
     del os.environ[name]
+os.environ.pop("STOKER_JOB_CALLS", None)
 # When the tests run inside a Stoker job, that job's shims would hide the tests' own containers from them.
-_SHIMS = {os.path.dirname(found) for found in map(shutil.which, PROGRAMS) if found and is_shim(found)}
+_SHIMS = {os.path.dirname(found) for found in map(shutil.which, (*PROGRAMS, "stoker")) if found and is_shim(found)}
 os.environ["PATH"] = os.pathsep.join(folder for folder in os.get_exec_path() if folder not in _SHIMS)
 _NOT_ABOUT_NEW_STORES = "actions containers docker_in_steps gpu results running verdicts".split()
 

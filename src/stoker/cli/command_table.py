@@ -11,6 +11,11 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         ),
         "plan": ("workflows.plan:plan", "", "--event pull_request --base main --json"),
         "check": ("workflows.check:check", "", "nightly.yml --ignore gpu-job-without-timeout", "--format sarif"),
+        "split": (
+            "workflows.split:split",
+            "--index 0 --total 8 tests/test_*.py",
+            "--index 3 --total 4 --times times.json --items tests.txt",
+        ),
         "eval": ("workflows.evaluate:evaluate", """"startsWith(ref, 'v')" --contexts '{"ref": "v1"}'"""),
     },
     "Past and current runs": {
@@ -68,3 +73,6 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
 """By section and command name: `MODULE:FUNCTION` within `stoker.cli`, then the arguments of each example."""
 
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+IN_JOBS = ("split", "parallel")
+"""The commands that a job has without installing Stoker. They may import only what `remote_install.bundle` packs."""

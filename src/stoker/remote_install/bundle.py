@@ -183,8 +183,10 @@ def _bytecode(path: Path, source: bytes) -> bytes:
     with suppress(OSError):
         compiled, status = Path(importlib.util.cache_from_source(str(path))).read_bytes(), path.stat()
         stamp = struct.pack("<III", 0, int(status.st_mtime) & 0xFFFFFFFF, status.st_size)
-        if compiled.startswith(importlib.util.MAGIC_NUMBER + stamp) and path.read_bytes() == source:
-            return importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source) + compiled[16:]
+        header = importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source)
+        # The first form is that of an installation that has itself come from an archive.
+        if compiled.startswith((header, importlib.util.MAGIC_NUMBER + stamp)) and path.read_bytes() == source:
+            return header + compiled[16:]
     return b""
 
 

@@ -31,22 +31,29 @@ def is_installed(version: str) -> bool:
     return os.path.exists(f"{folder(version)}/__main__.py")
 
 
+def remove_unused(versions: str) -> None:
+    """Remove the entries of a folder that have long been unused. Whoever uses one updates its time."""
+    import shutil
+    from contextlib import suppress
+
+    for entry in os.scandir(versions):
+        with suppress(OSError):
+            if entry.stat().st_mtime < time.time() - UNUSED_DAYS * 86_400:
+                shutil.rmtree(entry.path)
+
+
 def install(version: str, archive: bytes) -> None:
     """Unpack an archive atomically, even if other processes do the same. Remove versions that have long been unused."""
     import io
     import shutil
     import tempfile
     import zipfile
-    from contextlib import suppress
 
     target = folder(version)
     versions = os.path.dirname(target)
     os.makedirs(os.path.dirname(versions), 0o700, exist_ok=True)
     os.makedirs(versions, exist_ok=True)
-    for entry in os.scandir(versions):
-        with suppress(OSError):
-            if entry.stat().st_mtime < time.time() - UNUSED_DAYS * 86_400:
-                shutil.rmtree(entry.path)
+    remove_unused(versions)
     draft = tempfile.mkdtemp(dir=versions, prefix="draft-")
     try:
         zipfile.ZipFile(io.BytesIO(archive)).extractall(draft)

@@ -110,11 +110,15 @@ def content(source: Path | str) -> bytes:
     return source.read_bytes() if isinstance(source, Path) else source.encode()
 
 
-def copy_tools(folder: str) -> None:
-    """Copy both tools into a folder, for any user to run."""
-    os.umask(0o022)
-    for name, source in (tool_files("git") | tool_files("runtime")).items():
+def write_files(files: Files, folder: str | Path) -> None:
+    for name, source in files.items():
         target = Path(folder, name)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(content(source))
         target.chmod(0o755)
+
+
+def copy_tools(folder: str) -> None:
+    """Copy both tools into a folder, for any user to run."""
+    os.umask(0o022)
+    write_files(tool_files("git") | tool_files("runtime"), folder)

@@ -11,7 +11,7 @@ from stoker.results.names import clean_name, split_setting
 
 _Words = tuple[str, ...]
 _EXTENSION = re.compile(r"\.py(?=$|:)")
-_WORD = re.compile(r"[^/.:]+")
+_WORD = re.compile(r"[^/.:*]+")
 _MAX_FOLDERS_ABOVE = 8
 
 

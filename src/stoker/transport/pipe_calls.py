@@ -13,22 +13,20 @@ from pathlib import Path
 WAITING = "waiting"
 
 
-def make_folder(folder: Path) -> None:
-    """Make a folder for calls. Any user of a container may call; the job's folder keeps the host's other users out."""
-    folder.mkdir()
-    folder.chmod(0o777)
-    os.mkfifo(folder / WAITING)
-    (folder / WAITING).chmod(0o666)
-
-
 def _answer_call(request: Path, answer: Callable[[bytes], bytes]) -> None:
     with suppress(OSError), open(request.with_suffix(".answer"), "wb") as pipe:
         pipe.write(answer(request.read_bytes()))
 
 
 def serve(folder: Path, answer: Callable[[bytes], bytes]) -> None:
-    """Make the folder, and answer each call in a thread of its own for as long as this process lasts."""
-    make_folder(folder)
+    """Make the folder, and answer each call in a thread of its own for as long as this process lasts.
+
+    Any user of a container may call. The job's own folder keeps the host's other users out.
+    """
+    folder.mkdir()
+    folder.chmod(0o777)
+    os.mkfifo(folder / WAITING)
+    (folder / WAITING).chmod(0o666)
     waiting = os.open(folder / WAITING, os.O_RDWR)
 
     def listen() -> None:

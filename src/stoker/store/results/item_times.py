@@ -16,6 +16,10 @@ from stoker.store.results.result_store import ResultStore
 
 _HAND, _SERVED = "hand", "served"
 _MAX_OBSERVATIONS = 2000
+_OF_A_FORK = """(instr(branch, ':') OR source LIKE 'stoker:%' AND EXISTS (
+    SELECT 1 FROM runs WHERE id = CAST(observations.run AS INTEGER) AND origin IN ('fork', 'fork_event')
+))"""
+"""A fork's branch is `owner:branch`. Dependabot's is not, and only its run says that it is as little trusted."""
 _IS_LISTED = "item IN (SELECT value FROM json_each(?))"
 
 
@@ -74,7 +78,7 @@ class ItemTimeStore:
         user, observations = self._user, ObservationStore(self._database)
         found = observations.select(
             "project = ? AND NOT bisection AND sweep = '' AND (? OR NOT by_hand)"
-            " AND (instr(branch, ':') = 0 OR 'fork:' || branch = ?)"  # only a fork's branch has a colon
+            f" AND (NOT {_OF_A_FORK} OR 'fork:' || branch = ?)"
             " AND EXISTS (SELECT 1 FROM durations WHERE observation = observations.id) ORDER BY time DESC LIMIT ?",
             *(user.project, user.scope == _HAND, user.scope, _MAX_OBSERVATIONS),
         )

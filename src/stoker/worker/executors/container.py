@@ -16,11 +16,13 @@ from stoker.containers.usage import container_reader
 from stoker.errors import MachineError
 from stoker.installed.model import Installation
 from stoker.installed.search import find_installed
+from stoker.transport import pipe_calls
 from stoker.worker import process
 from stoker.worker.cancellation import Interrupted
 from stoker.worker.executors.base import SHELL_PROMPT, Executor, ProcessArguments, interactive_shell
 from stoker.worker.executors.job_files import JobFiles
 from stoker.worker.files import globs
+from stoker.worker.job_command.in_container import ContainerCalls, calls_on_host
 from stoker.worker.job_containers import definitions
 from stoker.worker.job_containers.definitions import ContainerDefinition
 from stoker.worker.job_containers.images import ImageProvider
@@ -194,7 +196,9 @@ class _DeclaredContainers:
             if not self._written and services:  # a job that was written for a host looks for them at localhost
                 own = replace(own, options=["--network=host"])
             container = JobContainer(runtime, job.runner_files, log, own, implied=not self._written)
-            self.executor = ContainerExecutor(runtime, container, MountedFiles(job.folders, job.containers, container))
+            files = MountedFiles(job.folders, job.containers, container)
+            pipe_calls.serve(calls_on_host(job.folders), ContainerCalls(job.connection, job.folders, files).answer)
+            self.executor = ContainerExecutor(runtime, container, files)
             context["container"]["id"] = container.id
             log.say(f"The job runs in {own.image}, as container {container.id[:12]}")
         for name, definition in services.items():

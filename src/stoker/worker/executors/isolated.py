@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +16,8 @@ from stoker.worker.cancellation import Interrupted
 from stoker.worker.executors.base import Executor
 from stoker.worker.executors.container import ContainerExecutor, MountedFiles
 from stoker.worker.files import globs
+from stoker.worker.job_command.in_container import ContainerCalls
+from stoker.worker.job_command.relay import CallRelay
 from stoker.worker.job_containers import definitions
 from stoker.worker.job_containers.images import ImageProvider
 from stoker.worker.job_containers.isolated_container import IsolatedContainer
@@ -121,7 +123,10 @@ def start_isolated(job: JobState, host: Executor) -> Iterator[Executor]:
         container = IsolatedContainer(runtime, job.runner_files, log, own, implied=not written)
         job.contexts.job |= {"container": {"network": runtime.network, "id": container.id}, "services": {}}
         log.say(f"A fork's job runs in {own.image}, as container {container.id[:12]}, which has no mounts")
-    yield IsolatedExecutor(runtime, container, CopiedFiles(job.folders, job.containers, container))
+    files = CopiedFiles(job.folders, job.containers, container)
+    calls = ContainerCalls(job.connection, job.folders, files)
+    with closing(CallRelay(container.exec_prefix, container.client_env, calls.answer)):
+        yield IsolatedExecutor(runtime, container, files)
     if not job.cancellation.forced():  # otherwise, and after an error, the supervisor removes it
         with suppress(Interrupted), runner_step(job, "Stop containers"):
             _fetch_reports(job, container)

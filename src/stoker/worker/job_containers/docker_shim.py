@@ -6,9 +6,7 @@ back.
 
 import os
 import shlex
-import threading
 from contextlib import suppress
-from pathlib import Path
 
 from stoker.containers.arguments import MissingValueError, split
 from stoker.containers.engine import GLOBAL_SWITCHES
@@ -16,6 +14,7 @@ from stoker.containers.rewriter import CommandRewriter, RewrittenCall
 from stoker.containers.usage import ContainerUsage
 from stoker.errors import StokerError
 from stoker.gpu import visibility
+from stoker.transport import pipe_calls
 from stoker.worker.job_containers.runtime import ContainerRuntime
 
 MOUNT_POINT = "/__e/docker"
@@ -51,34 +50,24 @@ class DockerShim:
     def __init__(self, runtime: ContainerRuntime) -> None:
         self._runtime = runtime
         folder = runtime.folders.root / "inner-docker"
-        self._calls = folder / "calls"
         self.volume = f"--volume={folder}:{MOUNT_POINT}"
-        for made, mode in ((folder, 0o755), (folder / "bin", 0o755), (self._calls, 0o777)):
+        for made in (folder, folder / "bin"):
             made.mkdir()
-            made.chmod(mode)
+            made.chmod(0o755)
         variables = " ".join(f'"${{{name}+=${name}}}"' for name in visibility.VARIABLES)
         script = _SCRIPT.format(
             place=MOUNT_POINT, variables=variables, failed=_ENGINE_FAILED, suffix=runtime.scope.suffix
         )
         (folder / "bin/docker").write_text(script)
         (folder / "bin/docker").chmod(0o755)
-        os.mkfifo(waiting := self._calls / "waiting")
-        waiting.chmod(0o666)
-        threading.Thread(target=self._listen, args=(os.open(waiting, os.O_RDWR),), daemon=True).start()
+        pipe_calls.serve(folder / "calls", self._answer)
 
-    def _listen(self, waiting: int) -> None:
-        with open(waiting, "rb") as callers:
-            for caller in map(bytes.strip, callers):
-                if caller.isdigit():
-                    threading.Thread(target=self._answer, args=(self._calls / caller.decode(),), daemon=True).start()
-
-    def _answer(self, call: Path) -> None:
-        with suppress(OSError), open(call.with_suffix(".answer"), "wb") as answer:
-            try:
-                script = self._rewrite(os.fsdecode(call.read_bytes()).split("\0")[:-1])
-            except (StokerError, OSError) as error:
-                script = _annotation_script("error", f"docker: {error}")
-            answer.write(os.fsencode(script))
+    def _answer(self, request: bytes) -> bytes:
+        try:
+            script = self._rewrite(os.fsdecode(request).split("\0")[:-1])
+        except (StokerError, OSError) as error:
+            script = _annotation_script("error", f"docker: {error}")
+        return os.fsencode(script)
 
     def _rewrite(self, words: list[str]) -> str:
         """Return the shell code for a call.

@@ -14,6 +14,7 @@ from typing import IO
 from stoker.errors import MachineError
 from stoker.worker import process
 from stoker.worker.files.runner_files import RunnerFiles
+from stoker.worker.job_command import in_container, relay
 from stoker.worker.job_containers.definitions import ContainerDefinition
 from stoker.worker.job_containers.engine_errors import engine_error
 from stoker.worker.job_containers.job_container import HOME, TOOLS, WORK, WORKFLOW, JobContainer, lease_options
@@ -31,9 +32,10 @@ _PREPARE_AS_ROOT = f"""
 for program in {" ".join(REQUIRED_PROGRAMS)}; do
     command -v $program > /dev/null || {{ echo "it has no $program"; exit 1; }}
 done
+ln -s {in_container.SCRIPT} {in_container.PROGRAM} 2> /dev/null
 mkdir -p "${{0%/*}}" && ln -s {WORK} "$0" && chmod 1777 /
 """
-_CREATE_FOLDERS = f"mkdir -p {WORK} {TOOLS} {HOME} {WORKFLOW}"
+_CREATE_FOLDERS = f"mkdir -p {WORK} {TOOLS} {HOME} {WORKFLOW} && {{ {relay.MAKE_FOLDER} || true; }}"
 
 
 class IsolatedContainer(JobContainer):

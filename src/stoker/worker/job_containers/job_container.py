@@ -16,10 +16,12 @@ from msgspec.structs import replace
 from stoker.containers.engine import CALL_TIMEOUT
 from stoker.errors import MachineError, StokerError
 from stoker.gpu.model import Gpu
+from stoker.transport import job_calls
 from stoker.worker import cache_roots, process
 from stoker.worker.cancellation import Interrupted
 from stoker.worker.environment import kept_folders
 from stoker.worker.files.runner_files import RunnerFiles
+from stoker.worker.job_command import in_container
 from stoker.worker.job_containers import docker_shim
 from stoker.worker.job_containers.definitions import ContainerDefinition
 from stoker.worker.job_containers.engine_errors import engine_error
@@ -46,6 +48,7 @@ command -v bash || command -v sh
 _ENTER = f"""
 echo $$ > "$1"
 {docker_shim.ON_PATH}
+{in_container.ON_PATH}
 fail() {{ echo "::error::$2"; exit "$1"; }}
 [ -d "$2" ] || fail 1 "cannot enter the working directory $2; is there a checkout step before this one?"
 command -v "$3" > /dev/null || fail 127 "cannot start $3; is it installed in the job's container?"
@@ -112,6 +115,7 @@ class JobContainer:
         self.paths = PathMap({str(folder): place for folder, place in mounts.items()}, workspace)
         self.inside = self.paths.inside
         self._prepare_folders()
+        self._stoker_script = in_container.write_script(folders)
         given = (runner_variables if implied else runner_variables_for_image)(runtime.spec.runner)
         self._own_variables = given | definition.env
         self.id = self._create(log, definition, implied)
@@ -121,7 +125,7 @@ class JobContainer:
         found = runtime.inspect(self.id)
         self.variables: dict[str, str] = dict(line.partition("=")[::2] for line in found["Config"]["Env"] or ())
         """The container's variables, including those of its image."""
-        self.defaults: dict[str, str] = {}
+        self.defaults = {job_calls.VARIABLE: in_container.CALLS}
         """Variables for every step, unless the workflow overrides them."""
         self.paths.workflow_mounts = {
             mount["Destination"]: mount["Source"] if mount["Type"] == "bind" else None for mount in found["Mounts"]
@@ -155,6 +159,8 @@ class JobContainer:
             *_kept_options(runtime.spec.runner.entry.keep),
             *runtime.socket_options(),
         ]
+        if not any(definition.mounts_at(str(folder)) for folder in Path(in_container.PROGRAM).parents):
+            standard_options.append(f"--volume={self._stoker_script}:{in_container.PROGRAM}")
         if caches := job_caches.current():
             standard_options += caches.volumes()
         if implied:  # such a job may well put a path of the host in the middle of a variable
