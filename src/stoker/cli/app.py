@@ -4,6 +4,7 @@ import importlib
 import io
 import sys
 from contextlib import suppress
+from itertools import takewhile
 
 import click
 
@@ -80,9 +81,10 @@ def _dispatch(arguments: list[str], fork_server: object) -> int:
         problem = StokerError(describe_bug(error))
         problem.status = 1
     output.print_error(problem)
-    if "--json" in arguments and arguments[0] != "exec":
+    own_arguments = takewhile(lambda argument: argument != "--", arguments)
+    if "--json" in own_arguments and arguments[0] != "exec":
         with suppress(StokerError):
-            output.print_json({"error": {"message": problem.message, "hint": problem.hint}})
+            output.print_json_error(problem)
     return problem.status
 
 

@@ -33,6 +33,11 @@ SECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
         "doctor": ("gpus.doctor:doctor", "", "--deep"),
         "quarantine": ("gpus.quarantine:quarantine", "add renderD129 --reason 'its fan rattles'", "release renderD129"),
         "exec": ("gpus.execute:execute", "--gpus 2 -- pytest tests/"),
+        "parallel": (
+            "gpus.parallel:parallel",
+            "--per-gpu 4 -- pytest {} --junitxml=report.xml ::: tests/test_*.py",
+            "--gpus 2 --json -- ./tune --size {} ::: 1024 2048 4096",
+        ),
         "hook": ("gpus.hook:hook", "install --gpus 2"),
         "fleet": ("gpus.fleet:fleet", "", "drain box-2 --reason 'new driver'", "release box-2 renderD129"),
         "host": ("gpus.host:host", "box-2 quarantine release renderD129"),

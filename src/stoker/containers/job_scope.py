@@ -72,6 +72,10 @@ class ContainerScope(Struct, frozen=True):
         except FileNotFoundError:
             return None
 
+    def narrowed_to(self, ids: Sequence[str]) -> "ContainerScope":
+        """Return the scope with only these of its GPUs, as for an item of `stoker parallel`. Other ids are ignored."""
+        return replace(self, gpus=[gpu for gpu in self.gpus if gpu.id in ids] or self.gpus)
+
     def save(self) -> None:
         draft = self.path("claim.draft")
         draft.write_bytes(msgspec.json.encode(self))

@@ -132,6 +132,7 @@ def main(name: str, scope_folder: str) -> NoReturn:
     try:
         with suppress(MissingValueError):
             if scope := ContainerScope.load(Path(scope_folder)):
+                scope = scope.narrowed_to(os.environ.get("STOKER_GPUS", "").split(","))
                 if name == "sudo":
                     _through_sudo(scope, program, args)
                 else:

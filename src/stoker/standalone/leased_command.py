@@ -1,4 +1,4 @@
-"""Runs one command on leased GPUs, for `stoker exec`.
+"""Runs one command on leased GPUs, for `stoker exec` and `stoker parallel`.
 
 stoker exec     stands in for the command: passes signals on, and exits with its status
 └─ supervisor   in a process group of its own, so that it survives a kill of the caller's group
@@ -7,9 +7,10 @@ stoker exec     stands in for the command: passes signals on, and exits with its
 
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from stoker.config.health import HealthConfig
 from stoker.config.sandbox import SandboxConfig
@@ -28,14 +29,24 @@ from stoker.supervisor.watchdog import Watchdog
 from stoker.supervisor.workspaces import SlotWorkspace, recover_abandoned
 
 
+class LeasedCommand(NamedTuple):
+    words: Sequence[str]
+    name: str
+    """What other users see as the GPUs' holder."""
+    sandbox: SandboxConfig | None = None
+    handles_faults: bool = False
+    """Whether the command's own status already says if a GPU's fault made it fail."""
+    report_error: Callable[[StokerError], None] | None = None
+    """Says why the command cannot run, in place of the printer."""
+
+
 def _supervise(
-    command: Sequence[str],
+    command: LeasedCommand,
     allocation: GpuAllocation,
     work: Path,
     printer: EventPrinter,
     client: ExecClient,
     forwarded: Sequence[signal.Signals],
-    sandbox: SandboxConfig | None,
 ) -> int:
     """The life of the supervisor process. Return the status that `stoker exec` exits with."""
     callers_group = os.getpgrp()
@@ -46,31 +57,28 @@ def _supervise(
     reaping.adopt_orphans()
     try:
         workspace = SlotWorkspace(work, "", RunnerConfig(), printer, may_sudo=True, always_cgroup=True)
-        payload = CommandPayload(command, callers_group, client, workspace, printer)
-        if sandbox is not None:
-            payload = SandboxedCommandPayload(command, callers_group, client, workspace, printer, sandbox.hide)
+        payload = CommandPayload(command.words, callers_group, client, workspace, printer)
+        if command.sandbox is not None:
+            hidden = command.sandbox.hide
+            payload = SandboxedCommandPayload(command.words, callers_group, client, workspace, printer, hidden)
         if not supervisor.run(allocation, workspace, payload):
             return 128 + (client.signals[0] & ~FROM_KERNEL if client.signals else signal.SIGKILL)
     except (StokerError, OSError) as error:
-        printer.say("error", str(error))
-        return error.status if isinstance(error, StokerError) else MachineError.status
+        problem = error if isinstance(error, StokerError) else MachineError(str(error))
+        if command.report_error:
+            command.report_error(problem)
+        else:
+            printer.say("error", str(problem))
+        return problem.status
     printer.print_usage()
     fault = printer.hardware_fault
-    if payload.status and fault:
+    if payload.status and fault and not command.handles_faults:
         printer.say("error", f"the command's status, {payload.status}, is not its own fault. {fault.describe()}")
         return MachineError.status
     return payload.status
 
 
-def run(
-    command: Sequence[str],
-    name: str,
-    request: GpuRequest,
-    health: HealthConfig,
-    work: Path,
-    printer: EventPrinter,
-    sandbox: SandboxConfig | None,
-) -> int:
+def run(command: LeasedCommand, request: GpuRequest, health: HealthConfig, work: Path, printer: EventPrinter) -> int:
     """Return the command's status as a shell would, or 3 if the machine is at fault."""
     forwarded = [number for number in FORWARDED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -83,8 +91,8 @@ def run(
 
     def run_supervisor() -> None:
         os.close(write_end)
-        allocation = GpuAllocation(name, request, health, printer)
-        os._exit(_supervise(command, allocation, work, printer, ExecClient(read_end), forwarded, sandbox))
+        allocation = GpuAllocation(command.name, request, health, printer)
+        os._exit(_supervise(command, allocation, work, printer, ExecClient(read_end), forwarded))
 
     pid = os.fork()
     if pid == 0:

@@ -95,6 +95,10 @@ def print_json(value: object) -> None:
     echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
+def print_json_error(problem: StokerError) -> None:
+    print_json({"error": {"message": problem.message, "hint": problem.hint}})
+
+
 def table(rows: Sequence[Sequence[str]], indent: str = "") -> str:
     """Format rows as aligned columns. Cells may be styled. The last cell of a row does not affect column widths."""
     columns = range(max(map(len, rows), default=0))

@@ -1,0 +1,86 @@
+"""Watches a GPU before, during and after one try of an item.
+
+The supervisor watches too, and it alone reports and quarantines. But it reads a GPU only now and then, and in that time
+a broken GPU can fail many items. It is also out of reach of a fork's container.
+"""
+
+import select
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec import Struct
+
+from stoker.config.health import HealthConfig
+from stoker.gpu.health import quarantine
+from stoker.gpu.health.monitor import GpuMonitor, Observation
+from stoker.gpu.health.records import GpuIncident, HealthResult
+from stoker.gpu.model import Gpu
+from stoker.gpu.probe import run_in_probe, run_in_threads
+from stoker.gpu.vendors.sensor import reading_timeout
+from stoker.gpu.vendors.sensor_factory import open_sensor
+
+_SETTINGS = HealthConfig()
+
+
+class Baseline(Struct, frozen=True):
+    """A GPU as it was before the first item. Each try compares with this, so no error goes unseen between tries."""
+
+    gpu: Gpu
+    counters: dict[str, int] | None
+    heeds_quarantine: bool
+
+
+def _read_counters(gpu: Gpu) -> dict[str, int]:
+    return open_sensor(gpu).counters()
+
+
+def take_baselines(gpus: Sequence[Gpu]) -> dict[str, Baseline]:
+    """Return each GPU's baseline, by its id."""
+    if not gpus:
+        return {}
+    timeout = max(reading_timeout(gpu, _SETTINGS) for gpu in gpus)
+    read_all = partial(run_in_threads, [partial(_read_counters, gpu) for gpu in gpus], timeout)
+    counters = run_in_probe(list[dict[str, int] | None], read_all, timeout + 1) or [None] * len(gpus)
+    quarantined = quarantine.active_records()
+    is_on_purpose = all(gpu.board in quarantined for gpu in gpus)  # as in a sweep
+    return {gpu.id: Baseline(gpu, counts, not is_on_purpose) for gpu, counts in zip(gpus, counters, strict=True)}
+
+
+class FaultWatch:
+    """Call `read` whenever `descriptors` are readable, and `finish` last. With no baseline, it watches nothing."""
+
+    def __init__(self, baseline: Baseline | None) -> None:
+        """Return once the GPU has been read for the first time."""
+        self.fault = ""
+        """Why the GPU must get no further item."""
+        self._monitor: GpuMonitor | None = None
+        if baseline is None:
+            return
+        gpu = baseline.gpu
+        if baseline.heeds_quarantine and (record := quarantine.active_records().get(gpu.board)):
+            self.fault = f"it is quarantined: {record.reason}"
+            return
+        before = HealthResult(gpu.id, gpu.board, "unchecked", counters=baseline.counters or {})
+        self._monitor = GpuMonitor([gpu], _SETTINGS, [] if baseline.counters is None else [before])
+        waiter = select.poll()
+        waiter.register(self._monitor, select.POLLIN)
+        waiter.poll()  # the monitor reports even a reading that hangs
+        self.read()
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [self._monitor.fileno()] if self._monitor and not self._monitor.ended else []
+
+    def _note(self, observations: Sequence[Observation]) -> None:
+        for seen in observations:
+            if isinstance(seen, GpuIncident) and seen.cause == "hardware":
+                self.fault = self.fault or seen.summary
+
+    def read(self) -> None:
+        if self._monitor:
+            self._note(self._monitor.read())
+
+    def finish(self) -> None:
+        """Take a last reading."""
+        if self._monitor:
+            self._note(self._monitor.finish())

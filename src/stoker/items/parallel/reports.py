@@ -1,0 +1,192 @@
+"""Keeps items from overwriting each other's reports, and merges the reports at the end.
+
+Each item writes a part beside the path that the user gave: `report.xml` becomes `report.part-RUN-ITEM.xml`. So even if
+nothing is left to merge the parts, they are where a job looks for reports. An option that is known to name a report is
+changed on the command line. A plugin does the same inside pytest, which also has options from variables and files.
+"""
+
+import filecmp
+import os
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from stoker import __version__
+from stoker.items.parallel import merging
+from stoker.items.parallel.template import has_placeholder
+
+_OPTION = re.compile(
+    r"(?s)(--(?:junit-?xml|report-log|json-report-file|benchmark-json|benchmark_out|output-junit|xunit-xml-output))"
+    r"(?:=(.+))?"
+)
+_GOOGLETEST_OPTION = re.compile(r"(?s)(--gtest_output=(?:xml|json):)(.+)")
+_FILE_NAME = re.compile(r"""[^\s'"=:;<>|&()]+\.(?:xml|jsonl?)\b""")
+_PLUGIN = "stoker_parallel"
+
+
+class _PluginNote(Struct):
+    """One line of what the plugin says about an item."""
+
+    part: str = ""
+    has_no_tests: bool = False
+
+
+def _install_plugin(folder: Path) -> None:
+    """Make a folder in which pytest finds the plugin, as if it were an installed package."""
+    (metadata := folder / f"{_PLUGIN}-{__version__}.dist-info").mkdir(parents=True)
+    (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {_PLUGIN}\nVersion: {__version__}\n")
+    (metadata / "entry_points.txt").write_text(f"[pytest11]\n{_PLUGIN} = {_PLUGIN}\n")
+    (folder / f"{_PLUGIN}.py").write_bytes(files(__package__).joinpath("pytest_plugin.py").read_bytes())
+
+
+def _version_of(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return (status := path.stat()).st_mtime_ns, status.st_size
+    return None
+
+
+def _can_be_redirected(path: str) -> bool:
+    is_special = path.startswith(("/dev/std", "/dev/fd/", "-")) or (os.path.exists(path) and not os.path.isfile(path))
+    return not (is_special or path.lower() == "none" or path.endswith(("/", ".gz", ".bz2", ".xz")))
+
+
+class ItemReports:
+    """The reports of all items. An item is known by its number."""
+
+    def __init__(
+        self, template: Sequence[str], env: Mapping[str, str], scratch: Path, warn: Callable[[str], None]
+    ) -> None:
+        self._run = os.urandom(3).hex()
+        self._scratch = scratch
+        self._warn = warn
+        self._parts: dict[int, set[Path]] = defaultdict(set)
+        self._targets: set[Path] = set()
+        self.without_tests: set[int] = set()
+        """The items for which pytest found no test to run."""
+        _install_plugin(scratch / "plugin")
+        self._python_path = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(scratch / "plugin")]))
+        names = _FILE_NAME.findall(" ".join([*template, env.get("PYTEST_ADDOPTS", ""), env.get("GTEST_OUTPUT", "")]))
+        paths = (Path(os.path.abspath(name)) for name in names if not has_placeholder(name))
+        self._mentioned = {path: _version_of(path) for path in paths}
+        """The files that every item's command names, as they were when last looked at."""
+        self._overwritten: set[Path] = set()
+
+    def _tag(self, number: int) -> str:
+        return f".part-{self._run}-{number}"
+
+    def _notes(self, number: int) -> Path:
+        return self._scratch / f"{number}.notes"
+
+    def _target_of(self, part: Path, number: int) -> Path:
+        return part.with_name(part.name.replace(self._tag(number), ""))
+
+    def _add_part(self, part: Path, number: int) -> None:
+        self._parts[number].add(part)
+        self._targets.add(self._target_of(part, number))
+
+    def _part_for(self, path: str, number: int) -> str:
+        stem, suffix = os.path.splitext(path)
+        return stem + self._tag(number) + suffix
+
+    def _redirect(self, path: str, number: int) -> str:
+        if not _can_be_redirected(path):
+            return path
+        part = self._part_for(path, number)
+        self._add_part(Path(os.path.abspath(part)), number)
+        return part
+
+    def redirected(self, command: Sequence[str], number: int) -> list[str]:
+        """Return an item's command, with each report that it names replaced by the item's part."""
+        words = list(command)
+        for position, word in enumerate(command):
+            if option := _GOOGLETEST_OPTION.fullmatch(word):
+                words[position] = option[1] + self._redirect(option[2], number)
+            elif (option := _OPTION.fullmatch(word)) and option[2]:
+                words[position] = f"{option[1]}={self._redirect(option[2], number)}"
+            elif option and position + 1 < len(command):
+                words[position + 1] = self._redirect(command[position + 1], number)
+        return words
+
+    def variables(self, number: int) -> dict[str, str]:
+        """Return the variables that make an item's pytest load the plugin."""
+        return {"PYTHONPATH": self._python_path, "STOKER_ITEM_REPORTS": f"{self._tag(number)}:{self._notes(number)}"}
+
+    def _read_notes(self, number: int) -> list[_PluginNote]:
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.Decoder(_PluginNote).decode_lines(self._notes(number).read_bytes())
+        return []
+
+    def _keep_overwritten(self, number: int) -> None:
+        """Copy a report that the item wrote at a path which could not be changed, before the next overwrites it."""
+        for path, before in self._mentioned.items():
+            self._mentioned[path] = _version_of(path)
+            if self._mentioned[path] in (before, None) or (path in self._targets and path not in self._overwritten):
+                continue
+            with suppress(OSError):
+                if merging.format_of(path) in ("xml", "pytest-json-report", "googletest-json", "pytest-benchmark"):
+                    self._add_part(Path(shutil.copyfile(path, self._part_for(str(path), number))), number)
+                    if path not in self._overwritten:
+                        self._overwritten.add(path)
+                        self._warn(
+                            f"items that end together can overwrite each other's {path.name}; put {{#}} in that name"
+                        )
+
+    def collect(self, number: int) -> None:
+        """Take note of what an item's try has written."""
+        for notes in self._scratch.glob("*.notes"):  # an item that still runs may have put its report in place already
+            writer = int(notes.stem)
+            for note in self._read_notes(writer):
+                if note.part:
+                    self._add_part(Path(note.part), writer)
+                if note.has_no_tests:
+                    self.without_tests.add(writer)
+        self._notes(number).unlink(missing_ok=True)
+        self._keep_overwritten(number)
+
+    def discard(self, number: int) -> None:
+        """Delete the reports of a try that is about to be repeated."""
+        self.without_tests.discard(number)
+        for part in self._parts.pop(number, ()):
+            with suppress(OSError):
+                if filecmp.cmp(part, target := self._target_of(part, number), shallow=False):
+                    target.unlink()
+            with suppress(OSError):
+                part.unlink()
+
+    def _merge_into(self, target: Path, parts: list[Path]) -> None:
+        destination = target.resolve()
+        if len(parts) == 1:
+            shutil.move(parts[0], destination)
+            return
+        draft = parts[0].with_name(f"{parts[0].name}.tmp")
+        try:
+            left_out = merging.merge(parts, draft)
+            if len(left_out) < len(parts):
+                shutil.move(draft, destination)
+        finally:
+            draft.unlink(missing_ok=True)
+        for part in parts:
+            if part in left_out:
+                self._warn(f"{part} stays a file of its own, since it is damaged or in a format that is not merged")
+            else:
+                part.unlink()
+
+    def merge(self) -> list[Path]:
+        """Merge the parts into the paths that the user gave, in the items' order, and return those paths."""
+        by_target = defaultdict(list)
+        for number in sorted(self._parts):
+            for part in sorted(filter(os.path.isfile, self._parts[number])):
+                by_target[self._target_of(part, number)].append(part)
+        for target, parts in by_target.items():
+            try:
+                self._merge_into(target, parts)
+            except OSError as error:
+                self._warn(f"the items' reports stay beside {target}, which cannot be written: {error.strerror}")
+        return [target for target in by_target if target.exists()]
