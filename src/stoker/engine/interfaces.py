@@ -24,6 +24,9 @@ class Observer(Protocol):
 
     def job_changed(self, job: JobRecord) -> None: ...
 
+    def job_annotated(self, job: JobRecord) -> None:
+        """A job that had already ended has got another annotation."""
+
     def job_event(self, job: JobRecord, event: JobEvent, reply: Callable[[wire.ToWorker], None]) -> None: ...
 
 

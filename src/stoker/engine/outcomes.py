@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from stoker.config.settings import Settings
 from stoker.engine.launch import JobLaunch
+from stoker.engine.passing_jobs import check_passing_jobs
 from stoker.engine.request import RunRequest
 from stoker.engine.results import CommitFacts, observe
 from stoker.engine.sweep_tries import SweepTry
@@ -73,3 +74,8 @@ class OutcomeRecorder:
         environment = self._environments.pop(job.id, None)
         failures = [sweep_try.failed for sweep_try in self._sweep_tries.get(job.id, ())]
         record_results(self._store, self._settings, self._run, self._commit, job, outcome, failures, environment)
+
+    def check_ended_run(self) -> list[JobRecord]:
+        """Warn of the tests that have turned up in no other job of the run. Return the jobs that lost them."""
+        jobs = self._store.runs.jobs(self._run.id)
+        return check_passing_jobs(self._store, self._run, self._commit.default_branch, jobs) if jobs[1:] else []

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import msgspec
 
+from stoker.engine.passing_jobs import check_passing_jobs
 from stoker.errors import StokerError
-from stoker.protocol.events import Annotation, Finished
+from stoker.protocol.events import Finished
 from stoker.results.environment import Environment, Inventory
 from stoker.results.model import JobObservation, ParsedReport
 from stoker.store.database import Database
@@ -88,12 +89,7 @@ def observe(
         store.observations.save(observed)
         if environment := _with_gpus(recorded, job):
             store.environments.save(observed, environment)
-    if observed.conclusion != "success" or observed.sweep or observed.bisection:
-        return
-    earlier = store.observations.earlier_runs(observed, commit.default_branch)
-    if store.observations.any_reports([observed, *earlier]):
-        for doubt in store.results.check_passing_job(observed, earlier):
-            store.runs.add_annotation(job.id, Annotation(0, "warning", f"'{job.name}' passed, but {doubt}"))
+    check_passing_jobs(store, run, commit.default_branch, [job])
 
 
 def save_reports(home: Path, observed: JobObservation, upload: Path, is_patient: bool) -> None:

@@ -428,6 +428,8 @@ class ActiveRun:
             self.record.conclusion, self.record.reason = outcome.conclusion, outcome.reason
             self._journal.forget_facts(self.record.id)
             shutil.rmtree(self._scratch, ignore_errors=True)
+            for job in self._outcomes.check_ended_run():
+                self._config.observer.job_annotated(job)
             self._save_run()
         elif task.kept and self._kept[task.key].run != self.record.id:
             copy_job(self._store, self._kept[task.key], self._job(task))

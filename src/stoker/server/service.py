@@ -75,6 +75,9 @@ class _ServiceObserver:
     def job_changed(self, job: JobRecord) -> None:
         self._github.job_changed(job)
 
+    def job_annotated(self, job: JobRecord) -> None:
+        self._github.job_annotated(job)
+
     def job_event(self, job: JobRecord, event: JobEvent, reply: Callable[[wire.ToWorker], None]) -> None:
         """Do nothing, because the pages read job events from the store."""
 

@@ -1,6 +1,6 @@
 """Finds passing jobs with suspicious reports: tests that failed, or tests and benchmarks that no longer run."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from stoker.results.model import JobTests
 from stoker.results.names import is_real_test, split_setting
@@ -41,14 +41,17 @@ def check_passing_job(
     tests: JobTests | None,
     earlier: Iterable[JobTests],
     lost_benchmarks: set[str],
+    moved: Container[int | str],
     load_names: Callable[[], Sequence[str]],
 ) -> list[str]:
     """Return the warnings about a job that passed, each of which continues "the job passed, but".
 
-    `lost_benchmarks` holds the benchmarks that only its earlier runs have.
+    `lost_benchmarks` holds the benchmarks that only its earlier runs have. The tests and benchmarks in `moved` are
+    not lost, since other jobs have them.
     """
     failed = {test: tally for test, tally in tests.tallies.items() if tally[1]} if tests else {}
-    lost = _lost_tests(tests, earlier)
+    lost = {test for test in _lost_tests(tests, earlier) if test not in moved}
+    lost_benchmarks = {name for name in lost_benchmarks if name not in moved}
     names = load_names() if failed or lost else ()
     warnings = []
     if failed:

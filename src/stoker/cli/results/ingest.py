@@ -20,6 +20,7 @@ from stoker.reports import detection, readers
 from stoker.reports.builder import Mask
 from stoker.reports.duplicates import remove_duplicates
 from stoker.results.model import BetterDirection, JobObservation, ParsedReport
+from stoker.store.results.moves import MoveFinder, RunSoFar
 from stoker.store.store import Store
 from stoker.wording import one_line, plural
 
@@ -246,7 +247,10 @@ def ingest(
             stored.update(map(id, new))
             if job.id and job.conclusion == "success":
                 earlier = store.observations.earlier_runs(job, here.tree.default_branch)
-                warnings += (f"The job passed, but {doubt}." for doubt in store.results.check_passing_job(job, earlier))
+                finder = MoveFinder(
+                    store.results, store.observations, RunSoFar(store.observations.in_same_run(job), "legs")
+                )
+                warnings += (f"The job passed, but {doubt}." for doubt in finder.warnings(job, earlier))
     for warning in warnings:
         output.note(one_line(warning), "warning")
     summaries = [_summarize(report, stored) for report in found]

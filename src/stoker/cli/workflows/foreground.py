@@ -95,6 +95,9 @@ class ForegroundSession:
         self.job_changed = self._display.job_changed
         self.show_message = self._display.show_message
 
+    def job_annotated(self, job: JobRecord) -> None:
+        """Do nothing, because the run's summary reads the annotations from the store."""
+
     def job_event(self, job: JobRecord, event: JobEvent, reply: Callable[[wire.ToWorker], None]) -> None:
         self._shells.job_event(job, event, reply)
         self._display.job_event(job, event)

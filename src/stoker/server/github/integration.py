@@ -75,6 +75,11 @@ class GitHubIntegration:
             self._recorder.record_job(job)
             sender.wake_up.set()
 
+    def job_annotated(self, job: JobRecord) -> None:
+        if sender := self._sender_for(self._store.runs.get(job.run)):
+            self._recorder.record_new_verdict(job)
+            sender.wake_up.set()
+
     def bisection_ended(self, bisection: BisectionRecord) -> None:
         """Add the result to the job's checks at the bad commit and at the culprit."""
         if not (sender := self._senders.get(bisection.project)) or not bisection.result:

@@ -16,6 +16,7 @@ from stoker.config.scale_sets import name_of_runner
 from stoker.config.settings import Settings
 from stoker.engine.engine import MAX_COMMIT_MESSAGE
 from stoker.engine.outcomes import complete_job, record_results
+from stoker.engine.passing_jobs import check_passing_jobs
 from stoker.engine.results import CommitFacts, observation, save_reports
 from stoker.errors import StokerError
 from stoker.protocol.events import Annotation, Finished
@@ -115,6 +116,8 @@ class RunnerRecords:
                 self._store.runs.add_annotation(job.id, Annotation(0, "warning", problem))
             if run.sha and not refused:
                 record_results(self._store, self._settings, run, self._commit_facts(run), job, outcome, (), environment)
+                legs = [leg for leg in self._store.runs.jobs(run.id) if leg.path == job.path and leg.id != job.id]
+                check_passing_jobs(self._store, run, self._commit_facts(run).default_branch, legs)
             if not run.is_holding:
                 ImportProgress(self._store.database, run.project).add_own_job(run, job)
             if not (run.is_holding or refused):

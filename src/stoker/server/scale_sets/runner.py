@@ -168,6 +168,9 @@ class Runner:
     def job_changed(self, job: JobRecord) -> None:
         """Do nothing, because GitHub shows its own jobs, and the pages read the store."""
 
+    def job_annotated(self, job: JobRecord) -> None:
+        """Do nothing, because a launch annotates no job that has ended."""
+
     def job_event(self, job: JobRecord, event: events.JobEvent, reply: Callable[[wire.ToWorker], None]) -> None:
         state = self.state
         match event:

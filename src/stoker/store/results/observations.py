@@ -85,6 +85,11 @@ class ObservationStore:
                 return found[: passes[0] + 1] if passes else found
         return []
 
+    def in_same_run(self, observation: JobObservation) -> list[JobObservation]:
+        """Return the jobs of all attempts of the observation's run, including itself."""
+        same = "project = ? AND workflow = ? AND run = ? AND run != ''"
+        return self.select(same, observation.project, observation.workflow, observation.run)
+
     def recent_with_reports(self, observation: JobObservation) -> list[JobObservation]:
         """Return the latest runs of the same job that left a report, on any branch and hardware."""
         same = "project = ? AND workflow = ? AND job = ?"

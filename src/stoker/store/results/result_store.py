@@ -6,7 +6,7 @@ Only a test whose results differ from the rest of its job's has an entry of its 
 import hashlib
 import sys
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -140,7 +140,7 @@ class ResultStore:
         """Fill in what a job's stored reports held. The store does not say which file held what, so each gets all."""
         tests = [names[test] for test in tally.seconds]
         failures = {index: "" for index, test in enumerate(tally.seconds) if tally.failures[test]}
-        measurements = [Measurement(name, 0, "", "lower") for name in self._benchmark_names([job])]
+        measurements = [Measurement(name, 0, "", "lower") for name in self.benchmark_names([job])]
         for report in old:
             report.tests, report.failures, report.measurements = tests, failures, measurements
 
@@ -150,7 +150,7 @@ class ResultStore:
         wanted = positions_with_setting(names)
         suites = {tests.suite: tests.ran for tests in self.tests(recent).values()} if wanted else {}
         found = {names[test] for ran in suites.values() for test in wanted.intersection(ran)}
-        return found | self._benchmark_names(recent)
+        return found | self.benchmark_names(recent)
 
     def _add_tests(self, observation: JobObservation, packed: _PackedTests) -> None:
         execute, job = self._execute, observation.id
@@ -279,13 +279,18 @@ class ResultStore:
         known = self._execute(query, (msgspec.json.encode(list(samples)).decode(),))
         return [BenchmarkSamples(name, unit, better, samples[number]) for number, name, unit, better in known]
 
-    def _benchmark_names(self, observations: list[JobObservation]) -> set[str]:
+    def benchmark_names(self, observations: list[JobObservation]) -> set[str]:
         query = f"SELECT name FROM benchmarks WHERE id IN (SELECT benchmark FROM samples WHERE {_IN_OBSERVATIONS})"
         return {name for (name,) in self._execute(query, (_ids_as_json(observations),))}
 
-    def check_passing_job(self, passed: JobObservation, earlier: list[JobObservation]) -> list[str]:
-        """Return the warnings about a job that passed. `earlier` holds the runs of it to compare with."""
+    def check_passing_job(
+        self, passed: JobObservation, earlier: list[JobObservation], moved: Container[int | str] = ()
+    ) -> list[str]:
+        """Return the warnings about a job that passed. `earlier` holds the runs of it to compare with.
+
+        `moved` holds the numbers of the tests, and the names of the benchmarks, that other jobs have taken over.
+        """
         tests = self.tests([passed, *earlier])
         current = tests.pop(passed.id, None)
-        lost_benchmarks = lost_names(self._benchmark_names(earlier), self._benchmark_names([passed]))
-        return check_passing_job(current, tests.values(), lost_benchmarks, lambda: self.names(passed.project))
+        lost_benchmarks = lost_names(self.benchmark_names(earlier), self.benchmark_names([passed]))
+        return check_passing_job(current, tests.values(), lost_benchmarks, moved, lambda: self.names(passed.project))
