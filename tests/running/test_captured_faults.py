@@ -7,7 +7,8 @@ from support.shared import needs_shared
 from stoker.config.labels import GpuRequirements
 from stoker.gpu.health import quarantine
 from stoker.gpu.inventory import discover
-from stoker.gpu.leasing.placement import GpuRequest, choose_gpus
+from stoker.gpu.leasing.placement import GpuRequest
+from stoker.gpu.leasing.schedule import MachineState, schedule
 
 pytestmark = needs_shared
 
@@ -23,7 +24,7 @@ def gpus(box, capture, monkeypatch):
 @pytest.fixture
 def victim(gpus):
     """The GPU that a job gets first."""
-    return choose_gpus(GpuRequest(GpuRequirements(1)), [], gpus, set(), set())[0]
+    return schedule([GpuRequest(GpuRequirements(1))], MachineState(gpus), 0).starts[0][0]
 
 
 def plant(box, gpu, fault):

@@ -21,8 +21,7 @@ class Requirements(Struct, frozen=True):
 
     @classmethod
     def from_spec(cls, spec: Payload) -> "Requirements":
-        need, entry = spec.runner.requirements, spec.runner.entry
-        request = GpuRequest(need, entry.exclusive, spec.options.share, spec.gpus, spec.avoid, priority=spec.priority)
+        request = spec.gpu_request.kind
         return cls(request, spec.runner.cpu, spec.machine, spec.avoid_machines, spec.needs_container_engine)
 
     def allows_host(self, name: str) -> bool:

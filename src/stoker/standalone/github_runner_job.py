@@ -125,6 +125,9 @@ class _RunnerWorkspace:
     def kill_processes(self) -> reaping.KillResult:
         return reaping.kill_marked(self._token, reaping.PATIENCE)
 
+    def make_way(self) -> bool:
+        return False
+
     def close(self, containers_are_gone: bool) -> None:
         if containers_are_gone:
             self._restore_file_ownership()

@@ -42,7 +42,8 @@ if TYPE_CHECKING:
 Wait: TypeAlias = Callable[[float, int | None], bool]
 """Waits for at most so many seconds, or until a descriptor is readable. Returns False if the payload was cancelled."""
 
-_LEASE_POLL = 0.1
+_LEASE_POLL = 0.2
+"""A release wakes the waiters at once. Polling notices the rest, such as the death of a holder."""
 _CLEAN_UP_RETRY = 1.0
 
 
@@ -80,6 +81,7 @@ class GpuAllocation:
         """Marks the payload's processes and containers."""
         self._name = name[:MAX_HOLDER_NAME]
         self._share = request.share
+        self._is_exclusive = request.exclusive
         self._health = health
         self._emit = emit
         self._holder = LeaseHolder(self._name, quarantine.current_user(), os.getpid(), self.token, repository, run)
@@ -138,7 +140,7 @@ class GpuAllocation:
             if obstacle != last_reported:
                 self._emit(Waiting(obstacle.reason, obstacle.detail))
                 last_reported = obstacle
-            is_wanted = wait(_LEASE_POLL, None)
+            is_wanted = wait(_LEASE_POLL, self._lease.wake_up_fd)
         return is_wanted
 
     def _was_cleaned_up(self, token: str) -> bool:
@@ -277,6 +279,20 @@ class GpuAllocation:
 
         for finding in check_after_job(self.gpus, self._health, self._checkups):
             self._annotate("warning", "; ".join(filter(None, [finding.message, finding.advice])))
+
+    def release_gpus_early(self, disk: Path) -> bool:
+        """After `clean_up`, pass the GPUs on while the payload's files still exist. Return whether that was done.
+
+        It is not, if the next job could fail its check for want of the space that those files take.
+        """
+        if not self.gpus or self._is_exclusive:
+            return False
+        from stoker.gpu.health.passive import check_disk
+
+        if any(check_disk(disk, self._health)):
+            return False
+        self._lease.release_gpus(self._is_clean)
+        return True
 
     def release(self) -> None:
         self._record.withdraw()

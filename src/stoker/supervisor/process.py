@@ -13,7 +13,6 @@ from stoker.errors import MachineError, describe_bug
 from stoker.gpu.health import quarantine
 from stoker.gpu.inventory import Inventory, check_fit
 from stoker.gpu.leasing.leases import TooFewUsableGpusError
-from stoker.gpu.leasing.placement import GpuRequest
 from stoker.processes import reaping
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
@@ -42,17 +41,8 @@ def _check_machine(spec: Payload, inventory: Inventory) -> None:
 
 
 def _new_allocation(spec: Payload, payload: WorkerPayload) -> GpuAllocation:
-    request = GpuRequest(
-        spec.runner.requirements,
-        spec.runner.entry.exclusive,
-        spec.options.share,
-        spec.gpus,
-        spec.avoid,
-        priority=spec.priority,
-        rather_not=spec.rather_not,
-    )
     check = partial(_check_machine, spec)
-    return GpuAllocation(spec.name, request, spec.health, payload.emit, check, spec.repository, spec.run_id)
+    return GpuAllocation(spec.name, spec.gpu_request, spec.health, payload.emit, check, spec.repository, spec.run_id)
 
 
 class SupervisorProcess:
@@ -94,6 +84,7 @@ class SupervisorProcess:
     def _run_payload(self, spec: Payload) -> bool:
         """Return whether this process takes another."""
         started = time.monotonic()
+        self._supervisor.released_early_at = None
         loss = self._supervise(spec)
         # The GPUs are free by now. Trimming comes before Released so that the next job finds room.
         trimming = self._trim_warm_caches(self._warm_caches, time.monotonic() - started)
@@ -102,7 +93,8 @@ class SupervisorProcess:
         left_nothing = loss == WorkerDied(0) and not reaping.collect()[1]
         is_free = left_nothing and trimming != Trimming.EVICTED  # deleting what was evicted can take long
         takes_another = self._is_reusable and is_free and not self._supervisor.is_abandoned
-        self._engine.emit(Released(loss, takes_another=takes_another))
+        ended_at = self._supervisor.released_early_at or time.monotonic()  # two jobs never overlap on a GPU
+        self._engine.emit(Released(loss, takes_another=takes_another, at=ended_at))
         self._watchdog.disarm()
         self._send_remaining_events()
         return takes_another

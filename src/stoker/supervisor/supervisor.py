@@ -2,6 +2,8 @@
 
     lease the GPUs -> check them -> prepare the workspace -> start the payload -> watch -> clean up -> release
 
+The GPUs are released once the payload's processes and containers are gone, if possible before its files are deleted.
+
 The supervisor blocks in one place only, `Supervisor.wait`, and never on its client or its payload. So it can enforce
 the deadline whichever of them has stopped.
 """
@@ -94,6 +96,9 @@ class PayloadWorkspace(Protocol):
 
     def kill_processes(self) -> reaping.KillResult: ...
 
+    def make_way(self) -> bool:
+        """Release what the next payload may need. Return whether that may start before this workspace is closed."""
+
     def close(self, containers_are_gone: bool) -> None: ...
 
 
@@ -111,6 +116,8 @@ class Supervisor:
         self._watchdog = timer
         self._signal_pipe = wake_on(signal.SIGCHLD, *stop_signals)
         self._was_told_to_stop = False
+        self.released_early_at: float | None = None
+        """When the last payload's GPUs were passed on, by the monotonic clock, if that was before `run` returned."""
 
     @property
     def is_abandoned(self) -> bool:
@@ -137,7 +144,11 @@ class Supervisor:
                 log.debug("cleaning up")
                 self._watchdog.expect_within(watchdog.CLEAN_UP)
                 containers_are_gone = allocation.clean_up(workspace.kill_processes, workspace.scope_folder)
-                workspace.close(containers_are_gone)
+                try:
+                    if workspace.make_way() and containers_are_gone and allocation.release_gpus_early(workspace.disk):
+                        self.released_early_at = time.monotonic()
+                finally:
+                    workspace.close(containers_are_gone)
             return True
         finally:
             allocation.release()

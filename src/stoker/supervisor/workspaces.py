@@ -142,6 +142,11 @@ class SlotWorkspace:
         else:
             self._emit(Annotation(0, "notice", f"The workspace is kept on {os.uname().nodename}, in {kept}"))
 
+    def make_way(self) -> bool:
+        """Only a sandbox hides the slot's number. Without one, the next job should get this slot, for its caches."""
+        self.share.release_cpus()
+        return self.sandbox is not None
+
     def close(self, containers_are_gone: bool) -> None:
         if self.keep_for_run is not None:
             self._keep(self.keep_for_run)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from stoker.fleet.offers import Busy, Join, Start
-from stoker.gpu.leasing.placement import GpuRequest, choose_gpus
+from stoker.gpu.leasing.placement import GpuRequest
+from stoker.gpu.leasing.schedule import MachineState, schedule
 from stoker.gpu.model import Gpu
 from stoker.pools.fit import Requirements, usable_gpus
 from stoker.protocol.events import Waiting
@@ -39,7 +40,8 @@ class Candidate(Struct):
     def find_free_gpus(self, request: GpuRequest) -> list[Gpu] | None:
         status = self.status
         earlier = [other for other in (*self.queue, *self.reserved) if other.priority >= request.priority]
-        return choose_gpus(request, earlier, status.gpus, self.taken_gpus, status.busy, set(status.barred))
+        machine = MachineState(status.gpus, dict.fromkeys(self.taken_gpus), status.busy, set(status.barred))
+        return schedule([*earlier, request], machine, 0).starts.get(len(earlier))
 
     def describe_obstacle(self, request: GpuRequest) -> str:
         gpus = {gpu.id for gpu in usable_gpus(request, self.status)}

@@ -18,12 +18,17 @@ from stoker.gpu.health.quarantine import QuarantineRecord
 from stoker.gpu.inventory import Discovery, Inventory
 from stoker.gpu.leasing.cuda_numbers import CudaNumberSearch
 from stoker.gpu.leasing.kernel_locks import KernelLock
-from stoker.gpu.leasing.placement import GpuRequest, choose_gpus, prefer_other_gpus
-from stoker.gpu.leasing.states import GpuState, LeaseHolder, QueueEntry
+from stoker.gpu.leasing.placement import GpuRequest, prefer_other_gpus
+from stoker.gpu.leasing.schedule import schedule
+from stoker.gpu.leasing.states import GpuState, LeaseHolder, QueueEntry, machine_state
+from stoker.gpu.leasing.wake_up import WakeUpListener, wake_waiters
 from stoker.gpu.locks import LockFile, lock_folder, shared_folder
 from stoker.gpu.model import Gpu
 
 _REDISCOVERY_INTERVAL = 1.0
+"""GPUs are never taken by an inventory that is older than this."""
+_REDISCOVERY_INTERVAL_IN_LINE = 10.0
+"""For a request that waits behind others, so that many waiters do not keep the driver busy."""
 _DRIVER_TIMEOUT = 2.0
 """One poll of a lease waits no longer than this for a driver, so that its caller can still be cancelled."""
 
@@ -95,8 +100,9 @@ def _read_queue() -> dict[Path, QueueEntry]:
             if lock.take():
                 path.unlink()
             elif entry := lock.read(QueueEntry):
-                entries[path] = entry
-    return dict(sorted(entries.items(), key=lambda item: -item[1].request.priority))
+                queued_at = entry.request.queued_at or path.stat().st_mtime
+                entries[path] = replace(entry, request=replace(entry.request, queued_at=queued_at))
+    return dict(sorted(entries.items(), key=lambda item: item[1].request.turn))
 
 
 def read_gpu_states(inventory: Inventory) -> tuple[list[GpuState], list[QueueEntry]]:
@@ -131,6 +137,8 @@ def _describe_user(status: GpuState) -> str | None:
 
 def _explain_wait(request: GpuRequest, states: list[GpuState], earlier: list[QueueEntry]) -> LeaseWait:
     """Say who has the GPUs that a request could use, and who is ahead of it in the queue."""
+    if request.engine and any(entry.request.engine == request.engine for entry in earlier):
+        return LeaseWait("gpus", request.describe_wait_in_line())
     ids_by_user: dict[str, list[str]] = {}
     for status in states:
         user = _describe_user(status)
@@ -194,26 +202,35 @@ class Lease:
         self.gpus: list[Gpu] = []
         self.inventory = Inventory([], [])
         self.wants_gpus = request.need.count != 0
-        self._request = request
+        self._request = replace(request, queued_at=request.queued_at or time.time())
         self._holder = holder
         self._clean_up = clean_up
         self._validate = validate
         self._placed = request.need.count == 0 and not request.exclusive
         self._discovery: Discovery | None = None
         self._discovered_at = -math.inf
+        self._max_inventory_age = _REDISCOVERY_INTERVAL
         self._numbering: CudaNumberSearch | None = None
         self._seen_busy: set[str] = set()
         self._queue_file_name = f"{time.monotonic_ns():020}-{os.getpid()}.ticket"
         self._queue_file: LockFile | None = None
+        self._wake_ups: WakeUpListener | None = None
         self._kernel_locks: list[KernelLock] = []
         self._gpu_locks: list[LockFile] = []
         self._machine_locks: list[LockFile] = []
+
+    @property
+    def wake_up_fd(self) -> int | None:
+        """While the request is in the queue, this is readable when it is worth polling at once."""
+        return self._wake_ups.fileno() if self._wake_ups else None
 
     def poll(self) -> LeaseWait | None:
         """Try to acquire the lease. Return what it still waits for, or None once it is granted.
 
         Raises MachineError if too few usable GPUs are left.
         """
+        if self._wake_ups:
+            self._wake_ups.clear()
         if self._placed:
             self._validate_once()
         elif wait := self._take_gpus():
@@ -223,6 +240,7 @@ class Lease:
     def exchange(self, avoid: Iterable[str]) -> None:
         """Give the GPUs back and queue for others, avoiding these board ids. The place in the queue is kept."""
         self._request = replace(self._request, avoid=tuple({*self._request.avoid, *avoid}))
+        self._holder = replace(self._holder, expected_end=None)
         with _lock_lease_table():
             self._join_queue()
             for lock in self._gpu_locks:
@@ -230,10 +248,11 @@ class Lease:
             self.close_locks()
         self.gpus, self._gpu_locks, self._machine_locks = [], [], []
         self._placed, self._discovered_at = False, -math.inf
+        wake_waiters()
 
     def _refresh_inventory(self) -> bool:
         """Discover the GPUs again if the inventory is stale. Return False while a driver has yet to answer."""
-        if self._discovery is None and time.monotonic() - self._discovered_at >= _REDISCOVERY_INTERVAL:
+        if self._discovery is None and time.monotonic() - self._discovered_at >= self._max_inventory_age:
             self._discovery = Discovery()
         if self._discovery:
             if (inventory := self._discovery.result(_DRIVER_TIMEOUT)) is None:
@@ -249,7 +268,7 @@ class Lease:
 
     def _take_gpus(self) -> LeaseWait | None:
         """Lock the GPUs if it is this request's turn. Otherwise return what it waits for."""
-        request, need = self._request, self._request.need
+        request, need, last_discovery = self._request, self._request.need, self._discovered_at
         if not self._refresh_inventory():
             return _DRIVER_IS_SLOW
         gpus = self.inventory.gpus
@@ -265,36 +284,44 @@ class Lease:
         with _lock_lease_table():
             quarantine_records = quarantine.active_records()
             _require_enough_gpus(request, self.inventory, quarantine_records)
-            request = prefer_other_gpus(request, gpus, quarantine_records.keys())
-            queue_file = self._join_queue()
+            ticket = self._join_queue().path
             states = [_read_gpu_state(gpu, self._clean_up, quarantine_records) for gpu in gpus]
-            leased = {status.gpu.id for status in states if status.state == "leased"}
+            queue = _read_queue()
+            queue.setdefault(ticket, QueueEntry(self._holder, request))  # somebody may have deleted the file
+            entries, place = list(queue.values()), list(queue).index(ticket)
+            # A GPU that is newly busy may show a job that has just ended. It counts as free until it is seen again.
             busy = {status.gpu.id for status in states if status.state == "busy"}
-            newly_busy, self._seen_busy = busy - self._seen_busy, busy
-            if not newly_busy:
-                turn = (-request.priority, queue_file.path)
-                earlier = [entry for path, entry in _read_queue().items() if (-entry.request.priority, path) < turn]
-                busy = busy | {gpu.id for gpu in gpus if gpu.board in quarantine_records and gpu.processes}
-                chosen = choose_gpus(
-                    request, [entry.request for entry in earlier], gpus, leased, busy, quarantine_records.keys()
-                )
-                if chosen is None:
-                    return _explain_wait(request, states, earlier)
-                held = gpus if request.exclusive else chosen
-                if not self._take_kernel_locks(held):
-                    return LeaseWait("gpus", "GPUs that another container is taking")
-                for gpu in held:
-                    lock = _gpu_lock(gpu)
-                    self._gpu_locks.append(lock)
-                    lock.take()
-                    lock.write(self._holder)
-                self.gpus, self._placed = chosen, True
-                self._leave_queue()
-                if any(gpu.number is not None for gpu in chosen):
-                    self._numbering = CudaNumberSearch(chosen)
-                return None
-        self._discovered_at = -math.inf  # look again: a newly busy GPU may show a job that has just ended
+            self._seen_busy &= busy
+            newly_busy = busy - self._seen_busy
+            machine = machine_state(states)
+            machine = replace(machine, busy=machine.busy - newly_busy)
+            chosen = schedule([entry.request for entry in entries], machine, time.time()).starts.get(place)
+            self._max_inventory_age = _REDISCOVERY_INTERVAL_IN_LINE if place and not busy else _REDISCOVERY_INTERVAL
+            has_just_looked = self._discovered_at != last_discovery
+            if chosen is None and not (newly_busy and has_just_looked):
+                return _explain_wait(prefer_other_gpus(request, gpus, machine.quarantined), states, entries[:place])
+            is_fresh = has_just_looked or time.monotonic() - self._discovered_at < _REDISCOVERY_INTERVAL
+            if chosen is not None and is_fresh and not newly_busy:
+                return self._lock_gpus(chosen)
+        self._seen_busy, self._discovered_at = busy, -math.inf
         return self._take_gpus()
+
+    def _lock_gpus(self, chosen: list[Gpu]) -> LeaseWait | None:
+        """Take these GPUs, and leave the queue. The lease table must be locked."""
+        held = self.inventory.gpus if self._request.exclusive else chosen
+        if not self._take_kernel_locks(held):
+            return LeaseWait("gpus", "GPUs that another container is taking")
+        self._holder = replace(self._holder, expected_end=self._request.expected_end(chosen, time.time()))
+        for gpu in held:
+            lock = _gpu_lock(gpu)
+            self._gpu_locks.append(lock)
+            lock.take()
+            lock.write(self._holder)
+        self.gpus, self._placed = chosen, True
+        self._leave_queue()
+        if any(gpu.number is not None for gpu in chosen):
+            self._numbering = CudaNumberSearch(chosen)
+        return None
 
     def _take_kernel_locks(self, gpus: list[Gpu]) -> bool:
         """Take the cross-container lock of all these GPUs or of none. Return whether they were taken."""
@@ -317,6 +344,7 @@ class Lease:
     def _join_queue(self) -> LockFile:
         if self._queue_file is None:
             self._queue_file = LockFile(lock_folder() / self._queue_file_name)
+            self._wake_ups = WakeUpListener(self._queue_file.path)
             self._queue_file.take()
             self._queue_file.write(QueueEntry(self._holder, self._request))
         return self._queue_file
@@ -349,6 +377,9 @@ class Lease:
             self._queue_file.path.unlink(missing_ok=True)
             self._queue_file.close()
             self._queue_file = None
+        if self._wake_ups:
+            self._wake_ups.close()
+            self._wake_ups = None
 
     def close_locks(self) -> None:
         """Close this process's copies of the locks. A forked child calls this, so that they end with its parent."""
@@ -359,22 +390,36 @@ class Lease:
 
     def rename_holder(self, holder: LeaseHolder) -> None:
         """Change what others see of the job that has the GPUs."""
-        self._holder = holder
+        self._holder = replace(holder, expected_end=self._holder.expected_end)
         for lock in self._gpu_locks:
-            lock.write(holder)
+            lock.write(self._holder)
 
-    def release(self, clean: bool) -> None:
-        """Give up the GPUs, or the place in the queue.
+    def release_gpus(self, clean: bool) -> None:
+        """Give up the GPUs, but keep an exclusive job from starting until `release`.
 
         Unless `clean`, the holder's record stays, so the next job cleans up the leftover processes or finds the GPU
         busy.
         """
-        self._leave_queue()
+        locks, self._gpu_locks = self._gpu_locks, []
+        if clean:
+            for lock in locks:
+                lock.write(None)
+        for kernel_lock in self._kernel_locks:
+            kernel_lock.close()
+        for lock in locks:
+            lock.close()
+        if locks:
+            wake_waiters()
+
+    def release(self, clean: bool) -> None:
+        """Give up all that is held, or the place in the queue. `clean` is as for `release_gpus`."""
+        if self._queue_file:
+            self._leave_queue()
+            wake_waiters()
         if self._discovery:
             self._discovery.close()
         if self._numbering:
             self._numbering.close()
-        if clean:
-            for lock in self._gpu_locks:
-                lock.write(None)
-        self.close_locks()
+        for lock in self._machine_locks:
+            lock.close()
+        self.release_gpus(clean)

@@ -1,4 +1,4 @@
-"""Decides which GPUs a request gets. This module does no I/O."""
+"""What a job asks of GPUs, and which of several suit it best. This module does no I/O."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence, Set
@@ -32,9 +32,38 @@ class GpuRequest(Struct, frozen=True):
     """The board ids of physical GPUs that must not be used."""
     quarantined_too: bool = False
     priority: int = 0
-    """Higher ones are served first, and equal ones in order of arrival."""
+    """Higher ones are served first, and equal ones by `queued_at`."""
     rather_not: tuple[str, ...] = ()
     """The board ids of physical GPUs that are used only if the machine has too few others."""
+    queued_at: float = 0
+    """When the job began to wait, in seconds since 1970. By default, that is when it reaches the machine."""
+    seconds: tuple[tuple[str, float], ...] = ()
+    """For how long the job is expected to hold its GPUs, for each model of GPU that it has run on."""
+    engine: str = ""
+    """A random name that is the same for all jobs of one engine. A command such as `stoker exec` has none."""
+    more_follow: bool = False
+    """The job's engine has more jobs waiting than it has sent to the machine."""
+
+    @property
+    def turn(self) -> tuple[int, float]:
+        """The key by which a queue is sorted."""
+        return -self.priority, self.queued_at
+
+    @property
+    def kind(self) -> "GpuRequest":
+        """The request without what is particular to one job. It is the same for all jobs that ask for the same."""
+        return replace(self, queued_at=0, seconds=(), engine="", more_follow=False)
+
+    def expected_end(self, gpus: Sequence[Gpu], start: float) -> float | None:
+        """Return when the job is expected to release these GPUs, or None if it has never run on such GPUs."""
+        seconds = dict(self.seconds)
+        if not gpus or any(gpu.model not in seconds for gpu in gpus):
+            return None
+        return start + max(seconds[gpu.model] for gpu in gpus)
+
+    def describe_wait_in_line(self) -> str:
+        """Complete "waiting for ...", behind a job of the same engine. The first of them gives the details."""
+        return f"{replace(self.need, optional=False).describe()}, behind other jobs"
 
     def accepts(self, gpu: Gpu) -> bool:
         return gpu.fits(self.need) and gpu.board not in self.avoid and (not self.gpus or gpu.id in self.gpus)
@@ -73,48 +102,3 @@ def covering_groups(gpus: Sequence[Gpu], size: int) -> list[tuple[str, ...]]:
         found.append(tuple(gpu.id for gpu in gpus if gpu in group))
         remaining = [gpu for gpu in remaining if gpu not in group]
     return sorted(found)
-
-
-def _usable_gpus_and_count(
-    request: GpuRequest, gpus: Sequence[Gpu], busy: set[str], quarantined: Set[str]
-) -> tuple[list[Gpu], int]:
-    """Return the GPUs that the request could use, and how many of them it needs."""
-    fitting = [
-        gpu for gpu in gpus if request.accepts(gpu) and (request.quarantined_too or gpu.board not in quarantined)
-    ]
-    if request.need.count is None and not request.gpus:  # a MIG instance would hide the whole GPUs from CUDA
-        fitting = [gpu for gpu in fitting if not gpu.is_mig] or fitting
-    usable = [gpu for gpu in fitting if request.share or gpu.id not in busy]
-    minimum = 0 if request.need.optional and not fitting else 1
-    return usable, request.need.count or max(len(usable), minimum)
-
-
-def choose_gpus(
-    request: GpuRequest,
-    earlier: Sequence[GpuRequest],
-    gpus: Sequence[Gpu],
-    leased: set[str],
-    busy: set[str],
-    quarantined: Set[str] = frozenset(),
-) -> list[Gpu] | None:
-    """Return the GPUs to take now, or None to wait. `quarantined` holds board ids.
-
-    An earlier request that must wait keeps the free GPUs it could use, so small ones cannot starve it. One that waits
-    for a process outside Stoker keeps nothing, since that may never end.
-    """
-    free = {gpu.id for gpu in gpus} - leased
-    chosen = None
-    for queued in (*earlier, request):
-        usable, count = _usable_gpus_and_count(queued, gpus, busy, quarantined)
-        available = [gpu for gpu in usable if gpu.id in free]
-        chosen = None
-        if len(usable) < count:
-            continue
-        if len(available) >= count and (not queued.exclusive or len(free) == len(gpus)):
-            chosen = pick_connected(available, count)
-        if queued.exclusive:
-            free.clear()
-        else:
-            reserved = available if chosen is None else chosen
-            free -= {gpu.id for gpu in reserved}
-    return None if chosen is None else sorted(chosen, key=gpus.index)

@@ -73,9 +73,13 @@ class ResourceShare:
             cpus = self._cpus.listing if self._cpus else ""
             ContainerLimits(cpus, self.memory.size if self.memory else None).save(scope_folder)
 
-    def release(self) -> None:
-        self.port.close()
+    def release_cpus(self) -> None:
         if self._cpus:
             self._cpus.release()
+            self._cpus = None
+
+    def release(self) -> None:
+        self.port.close()
+        self.release_cpus()
         if self.memory:
             self.memory.release()
