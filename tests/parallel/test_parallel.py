@@ -152,6 +152,7 @@ def test_nothing_is_left(box, victim):
     hosts.amd_host(box.host, 1)
     if victim != "interrupted":  # there is then no supervisor to clean up
         box.env["STOKER_GPUS"] = "renderD128"
+    box.env["TMPDIR"] = str(box.repo)
     script = f"[ {{}} = b ] || {{ echo so far; {LEAKS}mark ready; sleep 300; }}"
     run = box.start("parallel", "--json", "sh", "-c", script, ":::", "a", "b", start_new_session=True)
     box.marked("ready")
@@ -164,7 +165,7 @@ def test_nothing_is_left(box, victim):
         pid = {"group": -run.process.pid, "runner": run.process.pid, "keeper": parent_of(box.remembered[1])}[victim]
         os.kill(pid, signal.SIGKILL)
         run.finish(1 if victim == "keeper" else -9)
-    until(lambda: not box.leftovers(), "the clean-up")
+    until(lambda: not box.leftovers() and not any(box.repo.glob("stoker-*")), "the clean-up")
 
 
 def test_a_terminal_gets_a_bar(box):

@@ -3,6 +3,7 @@
 import errno
 import os
 import select
+import shutil
 import signal
 import socket
 import sys
@@ -35,6 +36,8 @@ class Launch(Struct, frozen=True):
     outputs: tuple[Path, ...]
     """The files for standard output and standard error, or one file for both."""
     baseline: Baseline | None
+    scratch: Path
+    """The runner's temporary folder, which the keeper removes if the runner is killed."""
 
 
 class TryOutcome(Struct, frozen=True):
@@ -136,7 +139,7 @@ def _run(launch: Launch, runner: socket.socket, runner_pid: int) -> TryOutcome:
         names = ", ".join(f"{pid} ({process_name(pid)})" for pid in sorted(survivors))
         fault = fault or f"these processes of an item could not be ended: {names}"
     spool.copy(readable(list(spool.files), 0))
-    lacked_memory = bool(status) and any(map(shows_lack_of_memory, launch.outputs))
+    lacked_memory = bool(status) and os.getppid() == runner_pid and any(map(shows_lack_of_memory, launch.outputs))
     return TryOutcome(status, ended - started, fault, lacked_memory)
 
 
@@ -154,6 +157,8 @@ class Keeper:
                 outcome = _run(launch, theirs, runner_pid)
             finally:
                 reaping.end_descendants()
+                if os.getppid() != runner_pid:
+                    shutil.rmtree(launch.scratch, ignore_errors=True)
             with suppress(OSError):  # the runner is gone
                 theirs.sendall(msgspec.json.encode(outcome))
 
@@ -172,6 +177,8 @@ class Keeper:
 
     def outcome(self) -> TryOutcome | None:
         """Return how the try went, or None if the keeper itself was killed."""
+        with suppress(ChildProcessError):  # it may have been reaped with others
+            os.waitpid(self.pid, 0)
         with self._socket, suppress(ConnectionResetError, msgspec.DecodeError):
             return msgspec.json.decode(self._socket.recv(_CHUNK), type=TryOutcome)
         return None

@@ -110,7 +110,7 @@ class _Runner:
             env |= port.variables
         self._reports.discard(item.number)
         command = self._reports.redirected(command_for(self._template, item.text, item.number), item.number)
-        keeper = Keeper(Launch(command, env, self._outputs(item), self._baselines.get(held.id)))
+        keeper = Keeper(Launch(command, env, self._outputs(item), self._baselines.get(held.id), self._scratch))
         self._running[keeper.fileno()] = _Try(item, gpu, keeper, port)
 
     def _signal_all(self, number: int) -> None:
