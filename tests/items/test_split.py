@@ -8,6 +8,7 @@ import pytest
 from support.engines import SMALL, container
 from support.forks import finished, fork_server, printed_lines, propose
 from support.reports import junit
+from support.runner_fleet import only_in_full
 
 from stoker.results.model import JobObservation, ParsedReport
 from stoker.store.history.records import RunRecord
@@ -121,6 +122,7 @@ def test_in_an_image_without_python_as_another_user(docker_box):
     assert box.marks == ["a b"]
 
 
+@only_in_full
 def test_a_forks_container_gets_the_trusted_times_and_cannot_change_them(docker_box):
     box = docker_box
     box.steps(

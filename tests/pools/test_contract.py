@@ -32,6 +32,7 @@ def test_source_outputs_artifacts_caches_reports_and_logs_travel_and_secrets_do_
                 echo kept > ~/cached
                 echo "the key is ${{ secrets.KEY }}"
                 seq -f 'line %.0f' 50000
+                echo '<testsuite><testcase name="z" time="9"/></testsuite>' > times.xml
                 setsid sleep 300 >/dev/null 2>&1 & remember $!
             - {uses: actions/upload-artifact@v4, with: {name: blob, path: blob}}
             - {uses: actions/cache/save@v4, with: {key: k, path: ~/cached}}
@@ -43,7 +44,7 @@ def test_source_outputs_artifacts_caches_reports_and_logs_travel_and_secrets_do_
             - {uses: actions/cache/restore@v4, with: {key: k, path: ~/cached}}
             - run: |
                 echo '${{ needs.build.outputs.sum }}' | md5sum -c
-                mark "$(cat ~/cached)"
+                mark "$(cat ~/cached)" $(stoker split --index 0 --total 3 x y z)
                 echo '<testsuite><testcase classname="k" name="gemm"><failure/></testcase></testsuite>' > junit.xml
                 exit 7
     """)
@@ -51,7 +52,7 @@ def test_source_outputs_artifacts_caches_reports_and_logs_travel_and_secrets_do_
     box.write("draft", "uncommitted")
     result = box.run("--secret", "KEY=hush-hush", status=1)
     assert result.jobs == {"build": "success", "test": "failure"}
-    assert box.marks == ["uncommitted on renderD128", "kept"]
+    assert box.marks == ["uncommitted on renderD128", "kept z"]
     log = box.stoker("logs", "--job", "build").out
     assert numbers(log) == list(range(1, 50001))
     assert "the key is ***" in log

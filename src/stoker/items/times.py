@@ -16,6 +16,8 @@ from stoker.transport import job_calls
 if TYPE_CHECKING:
     from stoker.store.results.item_times import ItemTimeStore
 
+_OTHER_CI_VARIABLES = ("GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "JENKINS_URL", "CIRCLECI")
+
 log = logging.getLogger(__name__)
 
 
@@ -40,7 +42,7 @@ def _local_times() -> Iterator["ItemTimeStore"]:
 def has_shared_times() -> bool:
     """Return False in a job that Stoker's engine does not run. Its siblings may be on machines with other stores."""
     folder = os.environ.get(job_calls.VARIABLE)
-    return os.environ.get("GITHUB_ACTIONS") != "true" if folder is None else bool(folder)
+    return not any(map(os.environ.get, _OTHER_CI_VARIABLES)) if folder is None else bool(folder)
 
 
 def _measured(names: list[str], command: str) -> dict[str, float]:
@@ -62,9 +64,8 @@ def read_times(items: Sequence[str], file: Path | None, command: str = "") -> di
     if file:
         given = read_times_file(file)
         times = match_items(names.values(), given)
-        return {item: times[name] for item, name in names.items() if name in times} | {
-            item: given[item] for item in items if item in given
-        }
+        exact = {item: given[item] for item in items if item in given}
+        return {item: times[name] for item, name in names.items() if name in times} | exact
     try:
         times = _measured(list(dict.fromkeys(names.values())), command)
     except (StokerError, OSError) as error:

@@ -8,6 +8,7 @@ from stoker.checks.obstacles.installs import BUILT_INS, Installs, unguarded_call
 from stoker.checks.obstacles.model import Machine, Obstacle, Placement
 
 _PROGRAM = re.compile(r"[a-zA-Z][\w.+-]*")
+_GIVEN_TO_JOBS = ("stoker", "sudo")
 _NEED_A_DAEMON = frozenset(("build", "buildx", "compose", "create", "pull", "run"))
 _PART_OF_THE_MACHINE = frozenset(("docker", "nvidia-smi"))
 """No job installs these for itself."""
@@ -34,7 +35,7 @@ def _may_be_installed(name: str, installs: Installs) -> bool:
 
 def _check_call(called: Called, installs: Installs, placement: Placement, machine: Machine) -> Iterator[Obstacle]:
     name, *arguments = (word.text for word in called.call.words)
-    if not _PROGRAM.fullmatch(name) or name in BUILT_INS or name == "sudo" or called.call.is_inline:
+    if not _PROGRAM.fullmatch(name) or name in BUILT_INS or name in _GIVEN_TO_JOBS or called.call.is_inline:
         return
     if not (machine.has_program(name) or _may_be_installed(name, installs)):
         verb = "installs" if installs.nothing else "seems to install"

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import threading
 from contextlib import closing
 
 from stoker.errors import StokerError
@@ -10,6 +11,9 @@ from stoker.store.database import Database
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.results.item_times import ItemTimeStore, TimesUser
 from stoker.store.store import Store
+
+_freezing = threading.Lock()
+"""The legs of a matrix ask at once, and only the first needs to read the reports."""
 
 
 async def answer_times(
@@ -26,7 +30,8 @@ async def answer_times(
                 return None
             if request.command:
                 return times.for_command(request.items, request.command)
-            return times.for_split_in_run(run.id, request.items)
+            with _freezing:
+                return times.for_split_in_run(run.id, request.items)
 
     try:
         return await asyncio.to_thread(answer)
