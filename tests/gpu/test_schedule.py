@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from stoker.gpu.leasing.placement import GpuRequest
-from stoker.gpu.leasing.schedule import MachineState, schedule
+from stoker.gpu.leasing.schedule import schedule
+from stoker.gpu.leasing.states import MachineState
 from stoker.gpu.model import Gpu, GpuRequirements
 
 GPUS = [Gpu(f"gpu{n}", "nvidia", "sm90", "H100", f"board{n}", f"pci{n}") for n in range(8)]

@@ -8,7 +8,8 @@ from stoker.config.labels import GpuRequirements
 from stoker.gpu.health import quarantine
 from stoker.gpu.inventory import discover
 from stoker.gpu.leasing.placement import GpuRequest
-from stoker.gpu.leasing.schedule import MachineState, schedule
+from stoker.gpu.leasing.schedule import schedule
+from stoker.gpu.leasing.states import MachineState
 
 pytestmark = needs_shared
 

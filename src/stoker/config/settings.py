@@ -31,6 +31,8 @@ class RunnerConfig(ConfigTable, frozen=True):
     model: str | None = None
     image: str | None = None
     exclusive: bool = False
+    pack: bool = False
+    """Whether jobs whose history shows them to be small may share a GPU."""
     pool: str | Annotated[tuple[str, ...], Meta(min_length=1, max_length=20)] = "local"
     skip: bool = False
     sandbox: bool | Literal["required"] = True

@@ -89,9 +89,15 @@ class JobLaunch:
         record = LaunchRecord.new()
         record.state.history = self.state.history
         record.is_retry = self.record.is_retry
+        record.must_run_alone = self.record.must_run_alone
         record.avoid = self.record.avoid
         record.rather_not = self.record.rather_not
         record.avoid_machines = self.record.avoid_machines
+        return record
+
+    def record_for_running_alone(self) -> LaunchRecord:
+        record = LaunchRecord.new()
+        record.must_run_alone = True
         return record
 
     def record_for_retry(self) -> LaunchRecord:
@@ -188,6 +194,7 @@ class JobLaunch:
             case events.StepFinished():
                 step = self._open_steps.pop(event.step, None) or StepRecord(job.id, event.step, event.name)
                 step.outcome, step.conclusion, step.summary = event.outcome, event.conclusion, event.summary
+                self.record.had_a_failed_step |= event.outcome == "failure"
                 self._end_step(step, event)
             case events.Annotation():
                 runs.add_annotation(job.id, event)
@@ -211,6 +218,10 @@ class JobLaunch:
                 self._save_job()
             case events.EnvironmentRecorded():
                 self.record.environment = event.environment
+            case events.FootprintMeasured():
+                self.record.measured = event
+                job.shared_gpus, job.gpu_share = event.was_shared, event.gpu_share
+                runs.save_job(job)
             case events.Finished():
                 self.record.outcome = event
             case events.Released():

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from stoker.config.pools import AnyPoolConfig
 from stoker.gpu.health.records import GpuIncident, UsageSummary
 from stoker.pools.pool import LaunchState
-from stoker.protocol.events import Finished
+from stoker.protocol.events import Finished, FootprintMeasured
 from stoker.results.environment import Environment
 
 
@@ -22,16 +22,21 @@ class LaunchRecord(Struct, omit_defaults=True):
     pool_entry: AnyPoolConfig | None = None
     """The pool's configuration at the launch, by which the job is found again if the pool is removed meanwhile."""
     is_retry: bool = field(default=False, name="is_repeat")
+    must_run_alone: bool = False
+    """An earlier launch shared its GPUs, and its result was in doubt."""
     avoid: tuple[str, ...] = ()
     rather_not: tuple[str, ...] = ()
     avoid_machines: tuple[str, ...] = ()
     began_a_step: bool = False
+    had_a_failed_step: bool = False
+    """This includes a step with `continue-on-error`."""
     log_sizes: dict[int, int] = {}
     """The size of each step's log. Logs are files, which a crash can leave longer than this."""
     hardware_fault: GpuIncident | None = None
     filled_the_disk: str = ""
     """The reason for ending the job, if its log filled the store's disk."""
     environment: Environment | None = None
+    measured: FootprintMeasured | None = None
     outcome: Finished | None = None
     """Still None after the job's release if the job was lost."""
 

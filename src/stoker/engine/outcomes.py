@@ -12,6 +12,7 @@ from stoker.engine.sweep_tries import SweepTry
 from stoker.protocol.events import Finished
 from stoker.results.environment import Environment
 from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
 
 
@@ -35,6 +36,9 @@ def record_results(
 ) -> None:
     """Store a completed job's observation, and what its log says if it failed. `observe` explains the arguments."""
     if not job.started_at or job.internal_error:
+        return
+    if job.shared_gpus and job.conclusion != "success":  # its neighbours may be the cause
+        store.observations.remove(run.project, source_for_job(job.id))
         return
     observe(store, run, commit, job, outcome, tries, environment)
     if job.failed:

@@ -16,6 +16,8 @@ class RetryConditions(Struct, frozen=True):
     is_sweep_copy: bool = False
     is_safe_to_repeat: bool = True
     """Running the job's steps a second time can do no harm."""
+    has_benchmarks: bool = False
+    """Only a job that has shared its GPUs is asked this."""
 
 
 class Finish(Struct, frozen=True):
@@ -32,7 +34,13 @@ class Requeue(Struct, frozen=True):
     """The job never started, and nothing failed. Launch it again, without using up its one retry."""
 
 
-NextStep: TypeAlias = Finish | Retry | Requeue
+class RunAlone(Struct, frozen=True):
+    """The job shared its GPUs, so its result is in doubt. Launch it again alone, without using up its one retry."""
+
+    outcome: Finished
+
+
+NextStep: TypeAlias = Finish | Retry | Requeue | RunAlone
 
 
 def _machine_failure(launch: LaunchRecord, released: Released) -> Finished | None:
@@ -74,11 +82,29 @@ def failed_by_itself(launch: LaunchRecord, conditions: RetryConditions) -> bool:
     return not outcome.machine_fault and may_retry(launch, conditions)
 
 
+def _doubt_after_sharing(launch: LaunchRecord, conditions: RetryConditions) -> Finished | None:
+    """Return the outcome of a launch whose result may be owed to the jobs with which it shared its GPUs."""
+    measured, outcome = launch.measured, launch.outcome
+    if not measured or not measured.was_shared or launch.hardware_fault or launch.filled_the_disk:
+        return None
+    if outcome is None:
+        return Finished("failure", reason="it shared its GPUs, and its worker died")
+    if outcome.timed_out or (outcome.conclusion == "failure" and not outcome.internal_error):
+        return Finished("failure", reason=f"it shared its GPUs, and {outcome.reason}")
+    if outcome.conclusion == "success" and measured.neighbour_overran and launch.had_a_failed_step:
+        return Finished("failure", reason="it shared its GPUs with a job that overran, and one of its steps failed")
+    if outcome.conclusion == "success" and conditions.has_benchmarks:
+        return Finished("cancelled", reason="it shared its GPUs, which spoils its benchmarks")
+    return None
+
+
 def decide(launch: LaunchRecord, released: Released, conditions: RetryConditions) -> NextStep:
     outcome = launch.outcome or Finished("cancelled")
     if not conditions.is_cancelled:
         if released.requeue:
             return Requeue()
+        if (doubted := _doubt_after_sharing(launch, conditions)) and may_retry(launch, conditions):
+            return RunAlone(doubted)
         if failure := _machine_failure(launch, released):
             if may_retry(launch, conditions):
                 return Retry(failure)

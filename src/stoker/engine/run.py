@@ -19,6 +19,7 @@ from stoker.engine.launch_record import LaunchRecord
 from stoker.engine.left_out import other_system_error, why_left_out
 from stoker.engine.orphans import end_orphan
 from stoker.engine.outcomes import OutcomeRecorder
+from stoker.engine.packing import JobPacking
 from stoker.engine.policy import JobPolicyInput
 from stoker.engine.request import RunRequest, call_key
 from stoker.engine.reuse import copy_job, reusable_jobs
@@ -332,8 +333,9 @@ class ActiveRun:
             job.reason = job.public_reason = ""
             job.approval_deadline = None
             self._save_job(job)
+        packing = JobPacking(self._store, self.record, job, context.spec, partial(self._is_safe_to_repeat, context))
         spec = replace(
-            context.spec,
+            packing.plan(record),
             avoid=record.avoid,
             rather_not=record.rather_not,
             avoid_machines=record.avoid_machines,
@@ -353,8 +355,17 @@ class ActiveRun:
 
         def conditions() -> retries.RetryConditions:
             has_passed = record.outcome is not None and record.outcome.conclusion == "success"
-            is_safe_to_repeat = not has_passed and self._is_safe_to_repeat(context)  # which is slow to work out
-            return retries.RetryConditions(bool(task.stop_reason), task.copy is not None, is_safe_to_repeat)
+            may_matter = job.shared_gpus or not has_passed
+            return retries.RetryConditions(
+                is_cancelled=bool(task.stop_reason),
+                is_sweep_copy=task.copy is not None,
+                is_safe_to_repeat=may_matter and self._is_safe_to_repeat(context),  # which is slow to work out
+                has_benchmarks=job.shared_gpus and packing.has_benchmarks(),
+            )
+
+        def on_release(launch: JobLaunch, released: Released) -> None:
+            packing.record(record)
+            self._on_release(task, launch, released, conditions())
 
         launch = JobLaunch(
             config,
@@ -364,7 +375,7 @@ class ActiveRun:
             job,
             record,
             api,
-            on_release=lambda launch, released: self._on_release(task, launch, released, conditions()),
+            on_release=on_release,
             may_retry=lambda: retries.may_retry(record, conditions()),
             try_counter=TryCounter(request.sweep, task.node.job) if request.sweep and task.node and task.copy else None,
         )
@@ -394,11 +405,19 @@ class ActiveRun:
                 case retries.Requeue():
                     self._launch(task, launch.record_for_requeue())
                 case retries.Retry(failure):
-                    launch.job.current = False
-                    self._close_job(self._jobs.pop(task), failure)
-                    self._job(task).approved_by = launch.job.approved_by
-                    self._save_job(self._job(task))
+                    self._replace_job(task, failure)
                     self._launch(task, launch.record_for_retry())
+                case retries.RunAlone(outcome):
+                    self._replace_job(task, outcome)
+                    self._launch(task, launch.record_for_running_alone())
+
+    def _replace_job(self, task: Task, outcome: Finished) -> None:
+        """Close the task's record with this outcome, and give the task a new one."""
+        job = self._jobs.pop(task)
+        job.current = False
+        self._close_job(job, outcome)
+        self._job(task).approved_by = job.approved_by
+        self._save_job(self._job(task))
 
     def _deserves_retry(
         self, task: Task, launch: JobLaunch, outcome: Finished, conditions: retries.RetryConditions

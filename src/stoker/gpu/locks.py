@@ -87,9 +87,12 @@ def shared_folder(path: Path) -> Path:
 class LockFile:
     """A file to lock with flock, which can hold a JSON record such as who has locked it."""
 
-    def __init__(self, path: Path, mode: int = 0o666) -> None:
+    def __init__(self, path: Path, mode: int = 0o666, create: bool = True) -> None:
         self.path = path
         flags = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
+        if not create:
+            self._fd = os.open(path, flags)
+            return
         if mode & stat.S_IWOTH and not os.path.lexists(path):
             _create_shared_file(path, mode)
         try:

@@ -56,6 +56,8 @@ class Gpu(Struct, frozen=True):
     partition: bool = False
     shares_memory: bool = False
     """Its memory is the system's, as on an APU."""
+    takes_one_process: bool = False
+    """Its compute mode lets only one process use it at a time."""
     node: int = -1
     """Its number in AMD's KFD topology."""
     in_sysfs: bool = False

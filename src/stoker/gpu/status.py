@@ -52,6 +52,7 @@ class GpuDocument(Struct):
     shares_memory: bool
     state: Literal["free", "leased", "busy", "quarantined"]
     holder: HolderDocument | None
+    holders: Annotated[list[HolderDocument], Meta(description="All of its jobs, if it is shared under `pack = true`.")]
     quarantine: QuarantineDocument | None
 
 
@@ -77,6 +78,7 @@ def gpu_document(state: GpuState) -> GpuDocument:
     current: dict[str, Any] = {
         "state": state.state,
         "holder": HolderDocument(*_holder_fields(holder)) if holder else None,
+        "holders": [HolderDocument(*_holder_fields(one)) for one in state.holders],
         "quarantine": quarantine_document(state.quarantine) if state.quarantine else None,
     }
     hardware = {name: getattr(state.gpu, name) for name in GpuDocument.__struct_fields__ if name not in current}

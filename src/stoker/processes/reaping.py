@@ -164,7 +164,8 @@ def make_cgroup(token: str, controller: str = "") -> Path | None:
     return None
 
 
-def _limit_for(token: str) -> int:
+def limit_for(token: str) -> int:
+    """Return the limit on file locks that marks a job's processes on the host."""
     return int(token[:14], 16) | 1 << 59
 
 
@@ -180,7 +181,7 @@ def mark_self(token: str, cgroup: Path | None) -> None:
     and every user can read it, so another user's Stoker can tell that a GPU is still held.
     """
     with suppress(OSError, ValueError):
-        resource.setrlimit(_RLIMIT_LOCKS, (_limit_for(token), resource.getrlimit(_RLIMIT_LOCKS)[1]))
+        resource.setrlimit(_RLIMIT_LOCKS, (limit_for(token), resource.getrlimit(_RLIMIT_LOCKS)[1]))
     if cgroup:
         with suppress(OSError):
             (cgroup / "cgroup.procs").write_text("0")
@@ -228,7 +229,7 @@ class ProcessMarks(NamedTuple):
         return (
             any(f"\0{name}={token}\0".encode() in b"\0" + self.environ for name in (TRACKING, MARK))
             or f"/{_cgroup_name(token)}\n".encode() in self.cgroup
-            or self.has_limit(_limit_for(token))
+            or self.has_limit(limit_for(token))
         )
 
 
@@ -260,13 +261,17 @@ def kill_marked(token: str, patience: float) -> KillResult:
     return outcome
 
 
+def find_limited(*wanted: int) -> list[int]:
+    """Return the processes that have one of these limits on file locks."""
+    patterns = [_limit_pattern(limit) for limit in wanted]
+    return [pid for pid, limits in _proc_files("limits") if any(pattern.search(limits) for pattern in patterns)]
+
+
 def end_limited(limit: int) -> bool:
     """Kill the processes that have this limit on file locks. Return True if none is left."""
-    pattern = _limit_pattern(limit)
 
     def marked() -> set[int]:
-        pids = [pid for pid, limits in _proc_files("limits") if pattern.search(limits)]
-        return set(filter(is_alive, _process_trees(pids)))
+        return set(filter(is_alive, _process_trees(find_limited(limit))))
 
     return not _kill_all(marked, _BRIEF_PATIENCE).survivors
 

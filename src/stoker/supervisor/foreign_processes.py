@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from stoker.containers.engine_records import file_lock_limit
+from stoker.gpu.leasing.shares import read_shares
 from stoker.gpu.leasing.states import LeaseHolder
 from stoker.gpu.model import Gpu, Process
 from stoker.processes import reaping
@@ -18,12 +19,12 @@ _RECORD_PATIENCE = 2.0
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
 
-def _sees_the_drivers_pids() -> bool:
+def sees_the_drivers_pids() -> bool:
     """In a container, a driver may give the host's process ids, which mean other processes there or none."""
     return bool(os.environ.get("STOKER_SYSROOT")) or os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
 
 
-def _belongs_to(job: LeaseHolder, lineage: Sequence[reaping.ProcessMarks]) -> bool:
+def belongs_to(job: LeaseHolder, lineage: Sequence[reaping.ProcessMarks]) -> bool:
     container_limit = file_lock_limit(job.token)
     return any(marks.carry(job.token) or marks.has_limit(container_limit) or marks.pid == job.pid for marks in lineage)
 
@@ -34,7 +35,7 @@ class ForeignProcessWatch:
     def __init__(self, holder: LeaseHolder, gpus: Sequence[Gpu], share: bool) -> None:
         """With `share`, the job has agreed to run beside processes that are no job's."""
         self._holder = holder
-        self._names_strangers = not share and _sees_the_drivers_pids()
+        self._names_strangers = not share and sees_the_drivers_pids()
         self._settled = {gpu.id: {process.pid for process in gpu.processes} for gpu in gpus}
         """The processes that need no further look. Those from before the lease are for the health check to name."""
         self._first_seen: dict[int, float] = {}
@@ -51,11 +52,13 @@ class ForeignProcessWatch:
         """Report the process if it is not the holder's. Return False if that cannot be told yet."""
         if not (lineage := reaping.read_lineage(process.pid)):
             return False
-        if _belongs_to(self._holder, lineage):
+        if belongs_to(self._holder, lineage):
             return True
         jobs = job_records.running_jobs()
         # A job may itself run Stoker, so the nearest ancestor decides.
-        owner = next((job for marks in lineage for job in jobs if _belongs_to(job, [marks])), None)
+        owner = next((job for marks in lineage for job in jobs if belongs_to(job, [marks])), None)
+        if owner and any(one.holder.token == owner.token and gpu.id in one.gpus for one in read_shares().living):
+            return True
         if not reaping.is_alive(process.pid):
             return False
         if not owner and lineage[0].may_be_a_jobs:

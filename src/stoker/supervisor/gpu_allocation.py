@@ -18,7 +18,9 @@ from stoker.gpu.health.records import GpuIncident, GpuSample, HealthFinding, Hea
 from stoker.gpu.inventory import Inventory
 from stoker.gpu.leasing.leases import Lease, LeaseWait
 from stoker.gpu.leasing.placement import GpuRequest
-from stoker.gpu.leasing.states import MAX_HOLDER_NAME, LeaseHolder
+from stoker.gpu.leasing.shared_check import find_inherited_checks
+from stoker.gpu.leasing.shares import ShareRecord
+from stoker.gpu.leasing.states import MAX_HOLDER_NAME, FullCheck, LeaseHolder
 from stoker.gpu.model import Gpu, process_name
 from stoker.masking.inherited import inherited_credentials
 from stoker.masking.masker import Masker
@@ -34,7 +36,7 @@ from stoker.protocol.events import (
 )
 from stoker.supervisor import job_records
 from stoker.supervisor.annotations import annotation_events
-from stoker.wording import plural
+from stoker.wording import one_line, plural
 
 if TYPE_CHECKING:
     from stoker.gpu.health.monitor import GpuMonitor
@@ -45,6 +47,7 @@ Wait: TypeAlias = Callable[[float, int | None], bool]
 _LEASE_POLL = 0.2
 """A release wakes the waiters at once. Polling notices the rest, such as the death of a holder."""
 _CLEAN_UP_RETRY = 1.0
+_CHECK_POLL = 0.05
 
 
 def clean_up_dead_holder(token: str, scope_folder: Path | None = None) -> bool:
@@ -72,16 +75,18 @@ class GpuAllocation:
         check_inventory: Callable[[Inventory], None] | None = None,
         repository: str = "",
         run: int = 0,
+        catches_peaks: bool = False,
     ) -> None:
         """`check_inventory` raises if the machine cannot fit the job.
 
-        Others see `name`, `repository` and `run` as the GPUs' holder.
+        Others see `name`, `repository` and `run` as the GPUs' holder. `catches_peaks` is as for `JobWatch`.
         """
         self.token = os.urandom(16).hex()
         """Marks the payload's processes and containers."""
         self._name = name[:MAX_HOLDER_NAME]
         self._share = request.share
         self._is_exclusive = request.exclusive
+        self._catches_peaks = catches_peaks
         self._health = health
         self._emit = emit
         self._holder = LeaseHolder(self._name, quarantine.current_user(), os.getpid(), self.token, repository, run)
@@ -97,6 +102,16 @@ class GpuAllocation:
     @property
     def gpus(self) -> list[Gpu]:
         return self._lease.gpus
+
+    @property
+    def share_record(self) -> ShareRecord | None:
+        """None unless other jobs may share the GPUs."""
+        return self._lease.share_record
+
+    @property
+    def idle_memory(self) -> dict[str, int]:
+        """The memory that was in use before the payload, on each GPU that tells."""
+        return {checkup.gpu: checkup.used_memory for checkup in self._checkups if checkup.used_memory is not None}
 
     @property
     def variables(self) -> dict[str, str]:
@@ -121,17 +136,38 @@ class GpuAllocation:
                     self._annotate("warning", "Slurm's GPUs cannot be found here, so they are not checked or watched")
                 return True
             self._emit(MachineIdentified(records.identify_machine(self.gpus)))
-            if not self._check_health(disk, wait):
+            inherited = self._wait_for_neighbours_checks(wait)
+            if inherited is None or not self._check_health(disk, wait, inherited):
                 return False
             if not self._release_faulty():
-                from stoker.gpu.health.monitor import GpuMonitor
-                from stoker.supervisor.foreign_processes import ForeignProcessWatch
-
-                self.publish()
-                watch = ForeignProcessWatch(self._holder, self.gpus, self._share)
-                self._monitor = GpuMonitor(self.gpus, self._health, self._checkups, watch)
+                if self.share_record:
+                    own = {checkup.gpu: FullCheck(time.time(), checkup.is_proven) for checkup in self._checkups}
+                    self.share_record.update(checks=own | inherited)
+                self._start_monitor()
                 return True
         return False
+
+    def _start_monitor(self) -> None:
+        from stoker.gpu.health.monitor import GpuMonitor, JobWatch
+        from stoker.supervisor.foreign_processes import ForeignProcessWatch
+        from stoker.supervisor.own_gpu_memory import OwnGpuMemory
+
+        self.publish()
+        watch = JobWatch(
+            ForeignProcessWatch(self._holder, self.gpus, self._share),
+            OwnGpuMemory(self._holder, is_shared=bool(self.share_record)),
+            self._catches_peaks,
+        )
+        self._monitor = GpuMonitor(self.gpus, self._health, self._checkups, watch)
+
+    def _wait_for_neighbours_checks(self, wait: Wait) -> dict[str, FullCheck] | None:
+        """Return the full checks that other jobs on these GPUs have made, or None if the payload was cancelled."""
+        if not (record := self.share_record):
+            return {}
+        while (checks := find_inherited_checks(record.sharer, record.find_neighbours())) is None:
+            if not wait(_CHECK_POLL, None):
+                break
+        return checks
 
     def _wait_for_lease(self, wait: Wait) -> bool:
         last_reported = None
@@ -155,6 +191,8 @@ class GpuAllocation:
     def _try_lease(self) -> LeaseWait | None:
         """Try to take the GPUs, cleaning up after any dead holders in the way. Return what is still waited for."""
         obstacle = self._lease.poll()
+        if self.share_record:
+            self.publish()  # so that the others on its GPUs know whose its processes are
         cleaned_up_some = False
         for token, due in list(self._dead_holders.items()):
             if time.monotonic() >= due:
@@ -164,14 +202,15 @@ class GpuAllocation:
                     del self._dead_holders[token]
                     cleaned_up_some = True
         if obstacle and cleaned_up_some:
-            return self._lease.poll()
+            return self._try_lease()
         return obstacle
 
-    def _check_health(self, disk: Path, wait: Wait) -> bool:
+    def _check_health(self, disk: Path, wait: Wait, inherited: dict[str, FullCheck]) -> bool:
         """Check the leased GPUs. Return False if the payload was cancelled meanwhile."""
         from stoker.gpu.health.check import HealthCheck
 
-        with closing(HealthCheck(self.gpus, self._health, disk, self._share)) as check:
+        in_use = {gpu: check.is_proven for gpu, check in inherited.items()}
+        with closing(HealthCheck(self.gpus, self._health, disk, self._share, in_use=in_use)) as check:
             while (checkups := check.poll()) is None:
                 if not wait(max(0, check.deadline - time.monotonic()), check.fileno()):
                     return False
@@ -197,9 +236,25 @@ class GpuAllocation:
                 self._annotate("warning", f"{gpu.id} failed its check: {messages}")
                 self._report_to_quarantine(gpu, faults)
                 faulty_boards.append(gpu.board)
+                if not all(fault.transient for fault in faults):
+                    message = f"it failed the check for another job: {messages}"
+                    self._tell_neighbours(GpuIncident(gpu.id, time.time(), "hardware", "check", message, True))
+        if self.share_record:  # another job may have found a fault while this one waited for that job's check
+            self._record.new_notes()
+            barred = quarantine.active_records()
+            faulty_boards += (gpu.board for gpu in self.gpus if gpu.board in barred)
         if faulty_boards:
             self._lease.exchange(faulty_boards)
         return bool(faulty_boards)
+
+    def _find_neighbours(self, gpu_id: str = "") -> list[LeaseHolder]:
+        """Return the other jobs on one of the payload's GPUs, or by default on any."""
+        neighbours = self.share_record.find_neighbours() if self.share_record else []
+        return [neighbour.holder for neighbour in neighbours if not gpu_id or gpu_id in neighbour.gpus]
+
+    def _tell_neighbours(self, fault: GpuIncident) -> None:
+        for neighbour in self._find_neighbours(fault.gpu):
+            job_records.append(neighbour.token, fault)
 
     def _annotate(self, level: Level, message: str) -> None:
         for event in annotation_events(level, message):
@@ -232,11 +287,25 @@ class GpuAllocation:
         self._record.publish()
 
     def report_foreign_processes(self) -> None:
-        """Warn of others' processes that were seen on this job's GPUs, and of its own that were seen on others'."""
-        for sighting in self._record.new_sightings():
-            self._annotate("warning", sighting.describe(self.token))
+        """Warn of others' processes that were seen on this job's GPUs, and of its own that were seen on others'.
+
+        This also passes on the faults that another job has found on a GPU that they share.
+        """
+        for note in self._record.new_notes():
+            if not isinstance(note, GpuIncident):
+                self._annotate("warning", note.describe(self.token))
+            elif self.share_record and note.gpu in self.share_record.sharer.gpus:
+                self._emit(GpuTelemetry((note,)))
+                self._annotate("warning", one_line(note.describe())[:1000])
+
+    def _without_blame(self, reading: GpuSample | GpuIncident) -> GpuSample | GpuIncident:
+        """The driver's report of an illegal access, for one, reaches all the jobs on a GPU and names none of them."""
+        if isinstance(reading, GpuIncident) and reading.cause == "application" and self._find_neighbours(reading.gpu):
+            return replace(reading, cause="notice", message=f"{reading.message}, in one of the jobs that share it")
+        return reading
 
     def _report_readings(self, readings: list[GpuSample | GpuIncident]) -> None:
+        readings = list(map(self._without_blame, readings))
         if readings:
             self._emit(GpuTelemetry(tuple(readings)))
         for gpu in self.gpus:
@@ -270,14 +339,15 @@ class GpuAllocation:
         for problem in containers.left:
             self._annotate("error", problem)
         self._is_clean = not processes.survivors and not containers.may_run
-        if self._checkups and not self._share:
+        if self._checkups and not self._share and not self._find_neighbours():
             self._check_memory_is_back()
         return not containers.left
 
     def _check_memory_is_back(self) -> None:
         from stoker.gpu.health.after_job import check_after_job
 
-        for finding in check_after_job(self.gpus, self._health, self._checkups):
+        findings = check_after_job(self.gpus, self._health, self._checkups)
+        for finding in () if self._find_neighbours() else findings:  # one may have come meanwhile
             self._annotate("warning", "; ".join(filter(None, [finding.message, finding.advice])))
 
     def release_gpus_early(self, disk: Path) -> bool:

@@ -1,7 +1,7 @@
 """A file for each running job, beside the leases, by which the jobs of all users find and warn each other.
 
-The first line says who the job is. Each further line is a process that was seen on the wrong GPU. The supervisor
-keeps the file locked, so one that is not locked is a dead job's.
+The first line says who the job is. Each further line is a process that was seen on the wrong GPU, or a fault of a GPU
+that the job shares. The supervisor keeps the file locked, so one that is not locked is a dead job's.
 """
 
 import fcntl
@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from stoker.containers.engine_records import is_token
+from stoker.gpu.health.records import GpuIncident
 from stoker.gpu.leasing.states import LeaseHolder
 from stoker.gpu.locks import LockFile, lock_folder, shared_folder
 from stoker.gpu.model import Process
@@ -64,12 +65,12 @@ def _decode(lines: list[bytes], kind: type[T]) -> list[T]:
     return decoded
 
 
-def append(token: str, sighting: Sighting) -> None:
-    """Add a sighting to a job's record, unless the job has ended."""
+def append(token: str, note: Sighting | GpuIncident) -> None:
+    """Add a note to a job's record, unless the job has ended."""
     with suppress(OSError):
         flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
         with open(os.open(_path(token), flags), "wb", buffering=0) as file:
-            file.write(msgspec.json.encode(sighting) + b"\n")
+            file.write(msgspec.json.encode(note) + b"\n")
 
 
 def remove(token: str) -> None:
@@ -114,12 +115,12 @@ class JobRecord:
             self._read_to = os.write(self._file, msgspec.json.encode(self._job) + b"\n")
             os.fchmod(self._file, 0o666)
 
-    def new_sightings(self) -> list[Sighting]:
+    def new_notes(self) -> list[Sighting | GpuIncident]:
         if self._file < 0 or self._read_to >= _MAX_SIZE:
             return []
         *lines, _ = os.pread(self._file, _MAX_SIZE, self._read_to).split(b"\n")
         self._read_to += sum(len(line) + 1 for line in lines)
-        return _decode(lines, Sighting)
+        return [*_decode(lines, Sighting), *_decode(lines, GpuIncident)]
 
     def close(self) -> None:
         """Close this process's copy of the lock. A forked child calls this, so that it ends with the parent."""

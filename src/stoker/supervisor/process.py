@@ -17,7 +17,7 @@ from stoker.processes import reaping
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released
 from stoker.protocol.lost_jobs import Loss, WorkerDied
-from stoker.protocol.spec import GitHubRunnerSpec, Payload
+from stoker.protocol.spec import GitHubRunnerSpec, JobSpec, Payload
 from stoker.supervisor.engine_client import EngineClient
 from stoker.supervisor.gpu_allocation import GpuAllocation
 from stoker.supervisor.supervisor import DEFAULT_GRACE, Supervisor
@@ -42,7 +42,10 @@ def _check_machine(spec: Payload, inventory: Inventory) -> None:
 
 def _new_allocation(spec: Payload, payload: WorkerPayload) -> GpuAllocation:
     check = partial(_check_machine, spec)
-    return GpuAllocation(spec.name, spec.gpu_request, spec.health, payload.emit, check, spec.repository, spec.run_id)
+    catches_peaks = isinstance(spec, JobSpec) and spec.catches_peaks
+    return GpuAllocation(
+        spec.name, spec.gpu_request, spec.health, payload.emit, check, spec.repository, spec.run_id, catches_peaks
+    )
 
 
 class SupervisorProcess:

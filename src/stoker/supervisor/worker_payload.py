@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -38,6 +39,9 @@ from stoker.worker.spawning import keep_file_size_signal_for_steps
 from stoker.worker.state import JobResources
 from stoker.worker.workspace import JobFolders
 
+if TYPE_CHECKING:
+    from stoker.supervisor.packing.tracker import PackingTracker
+
 _NAME = "stoker-worker"
 _USE_THROWAWAY = 'sudo = "throwaway" gives it root inside one'
 
@@ -55,6 +59,7 @@ class WorkerPayload:
         self._workspace = workspace
         self._is_stopping = False
         self._has_exited = False
+        self._packing: PackingTracker | None = None
 
     @property
     def deadline(self) -> float:
@@ -70,6 +75,8 @@ class WorkerPayload:
     def emit(self, event: JobEvent) -> None:
         """Send one of the supervisor's own events."""
         self._engine.emit(event)
+        if self._packing:
+            self._packing.follow(event)
 
     def start(self, allocation: GpuAllocation) -> None:
         gpus = allocation.gpus
@@ -105,6 +112,11 @@ class WorkerPayload:
         elif self._spec.runner.entry.network == "private" and choice.runs_on_host(self._spec):
             self._annotate("warning", "The job has the host's network, since only a sandbox can have a private one.")
         self._worker = Channel(ours, self._workspace.disk)
+        if gpus and isinstance(self._spec, JobSpec):
+            from stoker.supervisor.packing.tracker import PackingTracker
+
+            deadlines, why_alone = self._limits.deadlines, self._spec.why_alone
+            self._packing = PackingTracker(allocation, deadlines, why_alone, self._engine.emit, self._worker.send)
 
     def _start_sandbox(
         self, enter_child: Callable[[], None], supervisor: socket.socket, resources: JobResources
@@ -167,6 +179,8 @@ class WorkerPayload:
         if status is not None:
             self._on_exit(status)
             return False
+        if self._packing:
+            self._packing.advance()
         return not self._limits.is_exceeded() and self._relay_from_engine()
 
     def ask_to_stop(self) -> float:
@@ -179,6 +193,8 @@ class WorkerPayload:
         if not self._has_exited:
             self.loss = WorkerKilled()
             self._limits.note_kill()
+        if self._packing:
+            self._engine.emit(self._packing.finish())
         self._limits.finish()
         outcome = self._limits.outcome
         has_failed = outcome is None or outcome.conclusion == "failure" or outcome.timed_out
@@ -186,7 +202,9 @@ class WorkerPayload:
             self._workspace.keep_for_run = self._spec.run_id
 
     def _relay_from_worker(self, body: bytes) -> None:
-        self._limits.relay(body)
+        message = self._limits.relay(body)
+        if self._packing:
+            self._packing.follow(message)
 
     def _relay_from_engine(self) -> bool:
         """Pass the engine's messages on to the worker. Return False if one of them says to kill the job now."""

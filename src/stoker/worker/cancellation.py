@@ -45,8 +45,10 @@ class JobCancellation:
     def paused(self) -> Iterator[None]:
         """Stop the job's time limit from running during the block."""
         left, self.deadline = self.deadline - time.monotonic(), math.inf
-        yield
-        self.deadline = time.monotonic() + left
+        try:
+            yield
+        finally:
+            self.deadline = time.monotonic() + left
 
     @property
     def timed_out(self) -> bool:

@@ -39,6 +39,8 @@ def _print_table(report: UsageReport) -> None:
     output.echo(output.table(rows))
     for remark in ("Used and lost time are in GPU hours.", *table.remarks(report)):
         output.echo(output.dim(one_line(remark)))
+    if advice := table.packing_advice(report):
+        output.echo("\n" + "\n  ".join(map(one_line, advice)))
 
 
 @click.command()

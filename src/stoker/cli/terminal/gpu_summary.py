@@ -19,7 +19,7 @@ def overview(job: JobRecord, health: JobGpuHealth) -> str:
         checked = "not fully checked"
     else:
         checked = f"{unchecked} not fully checked"
-    gpus = f"{plural(len(job.gpus), 'GPU')}, {checked}" if results else ""
+    gpus = f"{plural(len(job.gpus), 'shared GPU' if job.shared_gpus else 'GPU')}, {checked}" if results else ""
     return "; ".join(filter(None, [gpus, health.total.describe()]))
 
 

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from stoker.fleet.offers import Busy, Join, Start
 from stoker.gpu.leasing.placement import GpuRequest
-from stoker.gpu.leasing.schedule import MachineState, schedule
+from stoker.gpu.leasing.schedule import schedule
+from stoker.gpu.leasing.states import MachineState
 from stoker.gpu.model import Gpu
 from stoker.pools.fit import Requirements, usable_gpus
 from stoker.protocol.events import Waiting

@@ -2,7 +2,7 @@
 
 import select
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -85,13 +85,17 @@ class HealthCheck:
         share: bool = False,
         soak: float = 0,
         canary: Canary = run_canary,
+        in_use: Mapping[str, bool] | None = None,
     ) -> None:
-        """Start the check. `folder` is on the disk that the job will use, and the canary repeats for `soak` seconds."""
+        """Start the check. `folder` is on the disk that the job will use, and the canary repeats for `soak` seconds.
+
+        `in_use` has the ids of the GPUs that other jobs share, each with whether its last full check proved it sound.
+        """
         self._gpus = gpus
         self._results: dict[str, HealthResult] = {}
         self._running: dict[str, _RunningCheck] = {}
         self._pipes = select.epoll()
-        examination = SingleGpuCheck(settings, folder, share, soak, canary)
+        examination = SingleGpuCheck(settings, folder, share, soak, canary, in_use or {})
         accepted = quarantine.accepted_counters()
         for gpu in gpus:
             child: ProbeProcess[CheckMessage] = ProbeProcess(

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,17 +14,30 @@ from stoker.gpu.health.records import GpuIncident, GpuSample, HealthResult
 from stoker.gpu.model import Gpu, Process
 from stoker.gpu.probe import ProbeProcess
 from stoker.gpu.vendors import kernel_log
-from stoker.gpu.vendors.sensor import UNCORRECTABLE, reading_timeout
+from stoker.gpu.vendors.sensor import UNCORRECTABLE, Sensor, reading_timeout
 from stoker.gpu.vendors.sensor_factory import open_sensor
 
 Observation = GpuSample | GpuIncident
 ProcessObserver = Callable[[Gpu, Sequence[Process]], None]
 """Is given the processes on a GPU at every sample, in the monitor's process."""
+OwnMemory = Callable[[Gpu, Sequence[Process], int | None], int | None]
+"""Is given a GPU's processes and its used memory, in the monitor's process, and returns the part that is the job's."""
 _TICK = 0.25
+_PEAK_INTERVAL = 0.025
+_PEAK_FACTOR = 1.05
 _UTILISATION_LAG = 1.0
 """Utilisation is a mean over up to this long, so at first it shows the canary's work and not the job's."""
 _QUIET_SECONDS = 10.0
 """One fault can print hundreds of lines, so repeats are dropped for this long, and twice as long each time."""
+
+
+class JobWatch(NamedTuple):
+    """How the monitor tells a job's work from that of others."""
+
+    on_processes: ProcessObserver
+    own_memory: OwnMemory
+    catches_peaks: bool
+    """Whether memory is also read between samples, so that a sample is taken early when it changes much."""
 
 
 class _Reporter:
@@ -54,11 +68,12 @@ class _GpuPoller(threading.Thread):
         settings: HealthConfig,
         checkup: HealthResult | None,
         report: _Reporter,
-        observer: ProcessObserver | None,
+        watch: JobWatch | None,
     ) -> None:
         super().__init__(daemon=True)
         self.gpu, self.settings, self.report = gpu, settings, report
-        self.observer = observer
+        self.watch = watch
+        self.peak_memory = 0
         self.counters = checkup.counters if checkup else None
         self.ignore_utilisation_until = time.monotonic() + _UTILISATION_LAG if checkup and checkup.units else 0
         self.stop = threading.Event()
@@ -81,6 +96,7 @@ class _GpuPoller(threading.Thread):
         if incidents := getattr(sensor, "incidents", None):
             threading.Thread(target=self.forward_incidents, args=(incidents(),), daemon=True).start()
         slowed: set[str] = set()
+        early_memory = 0
         while True:
             is_last = self.stop.is_set()
             self.reading_seconds = 0
@@ -91,8 +107,10 @@ class _GpuPoller(threading.Thread):
                 self.report(GpuIncident(self.gpu.id, time.time(), "hardware", "vanished", message, quarantines))
                 return
             counters, sample = sensor.counters(), sensor.sample()
-            processes = sensor.processes() if self.observer else ()
+            processes = sensor.processes() if self.watch else ()
             self.reading_seconds = None
+            memory = self.watch.own_memory(self.gpu, processes, sample.memory) if self.watch else sample.memory
+            sample = replace(sample, memory=max(early_memory, memory or 0) or memory)
             self.report_new_errors(counters)
             self.report(
                 replace(sample, utilisation=None) if time.monotonic() < self.ignore_utilisation_until else sample
@@ -100,11 +118,31 @@ class _GpuPoller(threading.Thread):
             for name in {name for name in sample.throttled if name.startswith("hardware")} - slowed:
                 slowed.add(name)
                 self.report_incident("throttled", f"the GPU was slowed: {name}", broken=False)
-            if self.observer:
-                self.observer(self.gpu, processes)
+            if self.watch:
+                self.watch.on_processes(self.gpu, processes)
             if is_last:
                 return
+            early_memory = self.wait_for_next_sample(sensor, sample.memory or 0, bool(processes))
+
+    def wait_for_next_sample(self, sensor: Sensor, last_memory: int, had_processes: bool) -> int:
+        """End early if the job's memory reaches a new peak, or its use of the GPU begins or ends.
+
+        Return the memory that was then read, which may be gone again by the time of the sample, or else 0.
+        """
+        if not self.watch or not self.watch.catches_peaks:
             self.stop.wait(self.settings.sample_interval)
+            return 0
+        self.peak_memory = max(self.peak_memory, last_memory)
+        due = time.monotonic() + self.settings.sample_interval
+        while not self.stop.wait(_PEAK_INTERVAL) and time.monotonic() < due:
+            self.reading_seconds = 0
+            processes, used = sensor.processes(), sensor.memory()
+            self.reading_seconds = None
+            memory = self.watch.own_memory(self.gpu, processes, used.used if used else None) or 0
+            has_begun_or_ended = (bool(memory), bool(processes)) != (bool(last_memory), had_processes)
+            if has_begun_or_ended or memory > _PEAK_FACTOR * self.peak_memory:
+                return memory
+        return 0
 
     def forward_incidents(self, incidents: Iterator[GpuIncident]) -> None:
         for incident in incidents:
@@ -133,11 +171,11 @@ def _monitor(
     checkups: Sequence[HealthResult],
     log: int,
     report: _Reporter,
-    observer: ProcessObserver | None,
+    watch: JobWatch | None,
 ) -> None:
     """Run the child process: poll the GPUs and follow the kernel's log, until SIGUSR1 asks for a last reading."""
     checked = {checkup.gpu: checkup for checkup in checkups}
-    pollers = [_GpuPoller(gpu, settings, checked.get(gpu.id), report, observer) for gpu in gpus]
+    pollers = [_GpuPoller(gpu, settings, checked.get(gpu.id), report, watch) for gpu in gpus]
     for poller in pollers:
         poller.start()
     ending = False
@@ -168,7 +206,7 @@ class GpuMonitor:
         gpus: Sequence[Gpu],
         settings: HealthConfig,
         checkups: Sequence[HealthResult] = (),
-        observer: ProcessObserver | None = None,
+        watch: JobWatch | None = None,
     ) -> None:
         """Start monitoring. Counters are compared with the `checkups`, to catch a rise in the job's first instant."""
         self._finish_timeout = max((reading_timeout(gpu, settings) for gpu in gpus), default=0) + 5
@@ -177,7 +215,7 @@ class GpuMonitor:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
         try:
             self._child: ProbeProcess[Observation] = ProbeProcess(
-                Observation, lambda send: _monitor(gpus, settings, checkups, log, _Reporter(send), observer), keep=log
+                Observation, lambda send: _monitor(gpus, settings, checkups, log, _Reporter(send), watch), keep=log
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)

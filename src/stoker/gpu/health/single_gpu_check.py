@@ -88,6 +88,8 @@ class SingleGpuCheck(Struct, frozen=True):
     share: bool
     soak: float
     canary: Canary
+    in_use: Mapping[str, bool]
+    """Nothing is run on these GPUs, since other jobs are. The value says whether a GPU's last full check proved it."""
 
     def run(self, gpu: Gpu, accepted: Mapping[str, int], send: Send) -> None:
         """Check the GPU and send the results. `accepted` holds the error counts from its last quarantine release."""
@@ -97,7 +99,7 @@ class SingleGpuCheck(Struct, frozen=True):
         except UnusableError as error:
             send(ProblemFound(_cuda_refusal_finding(error)))
             should_continue = False
-        if should_continue:
+        if should_continue and gpu.id not in self.in_use:
             send(StageStarted("command", "the check command", self.settings.timeout))
             if self.settings.command and (finding := _run_check_command(gpu, self.settings.command, inherited)):
                 send(ProblemFound(finding))
@@ -123,12 +125,20 @@ class SingleGpuCheck(Struct, frozen=True):
             *sensor.vendor_findings(),
             *passive.check_link(sensor),
         )
-        occupancy = list(passive.check_occupancy(sensor, memory, gentle))
+        if gpu.id in self.in_use:
+            occupancy = []
+            findings = [finding for finding in findings if finding.check != "throttling"]  # it is not idle
+            if not self.in_use[gpu.id]:
+                findings.append(HealthFinding("canary", "unknown", "the canary did not run for the GPU's first job"))
+        else:
+            occupancy = list(passive.check_occupancy(sensor, memory, gentle))
         findings += occupancy
         for finding in findings:
             send(ProblemFound(finding))
         if any(finding.level == "fault" for finding in findings):
             return False
+        if gpu.id in self.in_use:
+            return True
         _hide_other_gpus(replace(gpu, number=None))  # outside a lease the number is unconfirmed, so use the UUID
         if gpu.vendor == "nvidia":
             send(StageStarted("driver", "starting CUDA", settings.timeout))

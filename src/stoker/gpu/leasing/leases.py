@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -16,11 +16,14 @@ from stoker.gpu import pod, slurm
 from stoker.gpu.health import quarantine
 from stoker.gpu.health.quarantine import QuarantineRecord
 from stoker.gpu.inventory import Discovery, Inventory
+from stoker.gpu.leasing import shares
 from stoker.gpu.leasing.cuda_numbers import CudaNumberSearch
 from stoker.gpu.leasing.kernel_locks import KernelLock
 from stoker.gpu.leasing.placement import GpuRequest, prefer_other_gpus
 from stoker.gpu.leasing.schedule import schedule
-from stoker.gpu.leasing.states import GpuState, LeaseHolder, QueueEntry, machine_state
+from stoker.gpu.leasing.shares import ShareRecord, Shares
+from stoker.gpu.leasing.sharing import can_be_shared
+from stoker.gpu.leasing.states import GpuState, LeaseHolder, QueueEntry, Sharer, machine_state
 from stoker.gpu.leasing.wake_up import WakeUpListener, wake_waiters
 from stoker.gpu.locks import LockFile, lock_folder, shared_folder
 from stoker.gpu.model import Gpu
@@ -67,15 +70,29 @@ def _lock_lease_table() -> Iterator[None]:
         raise MachineError(f"cannot lease GPUs: {error.filename}: {error.strerror}", hint) from None
 
 
+@contextmanager
+def try_lease_table() -> Iterator[bool]:
+    """Hold the same lock if nobody else does, and say whether that is so."""
+    with LockFile(shared_folder(lock_folder()) / "table") as lock:
+        yield lock.take()
+
+
 def _gpu_lock(gpu: Gpu) -> LockFile:
     return LockFile(lock_folder() / f"{gpu.id}.lease")
 
 
 def _read_gpu_state(
-    gpu: Gpu, clean_up: Callable[[str], bool] | None, quarantine_records: Mapping[str, QuarantineRecord]
+    gpu: Gpu,
+    clean_up: Callable[[str], bool] | None,
+    quarantine_records: Mapping[str, QuarantineRecord],
+    all_shares: Shares,
 ) -> GpuState:
     """Work out a GPU's state. With `clean_up`, first end the processes that a dead holder left on it."""
     record = quarantine_records.get(gpu.board)
+    dead = (sharer for sharer in all_shares.dead if gpu.id in sharer.gpus)
+    leftovers = [sharer.holder for sharer in dead if clean_up and not shares.clean_up_after(sharer, clean_up)]
+    if sharers := tuple(sharer for sharer in all_shares.living if gpu.id in sharer.gpus):
+        return GpuState(gpu, "leased", sharers[0].holder, record, sharers, has_leftovers=bool(leftovers))
     with _gpu_lock(gpu) as lock:
         holder = lock.read(LeaseHolder)
         if not lock.take():
@@ -83,6 +100,8 @@ def _read_gpu_state(
         with closing(KernelLock(gpu)) as kernel_lock:
             if kernel_lock.is_held_by_another():
                 return GpuState(gpu, "leased", None, record)
+        if leftovers:
+            return GpuState(gpu, "busy", leftovers[0], record)
         if holder and clean_up:  # its supervisor died too, so its processes may live on
             if not clean_up(holder.token):
                 return GpuState(gpu, "busy", holder, record)
@@ -117,9 +136,9 @@ def read_gpu_states(inventory: Inventory) -> tuple[list[GpuState], list[QueueEnt
     if not inventory.gpus:
         return gone, []
     with _lock_lease_table():
-        return [*(_read_gpu_state(gpu, None, quarantine_records) for gpu in inventory.gpus), *gone], list(
-            _read_queue().values()
-        )
+        all_shares = shares.read_shares()
+        states = [_read_gpu_state(gpu, None, quarantine_records, all_shares) for gpu in inventory.gpus]
+        return [*states, *gone], list(_read_queue().values())
 
 
 def _describe_user(status: GpuState) -> str | None:
@@ -127,7 +146,7 @@ def _describe_user(status: GpuState) -> str | None:
     if status.state == "free":
         return None
     if status.state == "leased":
-        return f"leased by {status.holder}" if status.holder else "leased from another container"
+        return f"leased by {status.describe_holders()}" if status.holder else "leased from another container"
     if status.holder:
         return f"held by leftover processes of {status.holder}"
     if status.gpu.processes:
@@ -201,6 +220,8 @@ class Lease:
         """
         self.gpus: list[Gpu] = []
         self.inventory = Inventory([], [])
+        self.share_record: ShareRecord | None = None
+        """Set while other jobs may share the leased GPUs."""
         self.wants_gpus = request.need.count != 0
         self._request = replace(request, queued_at=request.queued_at or time.time())
         self._holder = holder
@@ -243,6 +264,7 @@ class Lease:
         self._holder = replace(self._holder, expected_end=None)
         with _lock_lease_table():
             self._join_queue()
+            self._give_up_share(clean=True)
             for lock in self._gpu_locks:
                 lock.write(None)
             self.close_locks()
@@ -278,14 +300,15 @@ class Lease:
             self._placed = True
             return None
         if not request.gpus and (allotted := slurm.allocated_gpu_ids(gpus)) is not None:
-            request = self._request = replace(request, gpus=allotted or tuple(slurm.job_gpus()))
+            request = self._request = replace(request, gpus=allotted or tuple(slurm.job_gpus()), footprint=None)
         elif not request.gpus and (granted := pod.granted_gpu_ids(gpus, need.count)):
-            request = self._request = replace(request, gpus=granted)
+            request = self._request = replace(request, gpus=granted, footprint=None)
         with _lock_lease_table():
             quarantine_records = quarantine.active_records()
             _require_enough_gpus(request, self.inventory, quarantine_records)
             ticket = self._join_queue().path
-            states = [_read_gpu_state(gpu, self._clean_up, quarantine_records) for gpu in gpus]
+            all_shares = shares.read_shares()
+            states = [_read_gpu_state(gpu, self._clean_up, quarantine_records, all_shares) for gpu in gpus]
             queue = _read_queue()
             queue.setdefault(ticket, QueueEntry(self._holder, request))  # somebody may have deleted the file
             entries, place = list(queue.values()), list(queue).index(ticket)
@@ -293,7 +316,7 @@ class Lease:
             busy = {status.gpu.id for status in states if status.state == "busy"}
             self._seen_busy &= busy
             newly_busy = busy - self._seen_busy
-            machine = machine_state(states)
+            machine = machine_state(states, shares.machine_size())
             machine = replace(machine, busy=machine.busy - newly_busy)
             chosen = schedule([entry.request for entry in entries], machine, time.time()).starts.get(place)
             self._max_inventory_age = _REDISCOVERY_INTERVAL_IN_LINE if place and not busy else _REDISCOVERY_INTERVAL
@@ -302,31 +325,41 @@ class Lease:
                 return _explain_wait(prefer_other_gpus(request, gpus, machine.quarantined), states, entries[:place])
             is_fresh = has_just_looked or time.monotonic() - self._discovered_at < _REDISCOVERY_INTERVAL
             if chosen is not None and is_fresh and not newly_busy:
-                return self._lock_gpus(chosen)
+                return self._lock_gpus(chosen, machine.joinable)
         self._seen_busy, self._discovered_at = busy, -math.inf
         return self._take_gpus()
 
-    def _lock_gpus(self, chosen: list[Gpu]) -> LeaseWait | None:
+    def _lock_gpus(self, chosen: list[Gpu], joinable: Set[str]) -> LeaseWait | None:
         """Take these GPUs, and leave the queue. The lease table must be locked."""
         held = self.inventory.gpus if self._request.exclusive else chosen
-        if not self._take_kernel_locks(held):
+        if not self._take_kernel_locks(held, joinable):
             return LeaseWait("gpus", "GPUs that another container is taking")
         self._holder = replace(self._holder, expected_end=self._request.expected_end(chosen, time.time()))
+        footprint = self._request.footprint
+        if footprint and chosen and all(map(can_be_shared, chosen)):
+            ids = tuple(gpu.id for gpu in chosen)
+            self.share_record = ShareRecord(
+                Sharer(self._holder, ids, footprint, time.monotonic_ns(), since=time.time())
+            )
         for gpu in held:
             lock = _gpu_lock(gpu)
             self._gpu_locks.append(lock)
-            lock.take()
-            lock.write(self._holder)
+            lock.take(shared=bool(self.share_record))
+            if not self.share_record:
+                lock.write(self._holder)
         self.gpus, self._placed = chosen, True
         self._leave_queue()
         if any(gpu.number is not None for gpu in chosen):
             self._numbering = CudaNumberSearch(chosen)
         return None
 
-    def _take_kernel_locks(self, gpus: list[Gpu]) -> bool:
-        """Take the cross-container lock of all these GPUs or of none. Return whether they were taken."""
+    def _take_kernel_locks(self, gpus: list[Gpu], joinable: Set[str]) -> bool:
+        """Take the cross-container lock of all these GPUs or of none. Return whether they were taken.
+
+        That of a `joinable` GPU is held together with the jobs that are there already.
+        """
         self._kernel_locks = [KernelLock(gpu) for gpu in gpus]
-        if all(kernel_lock.take() for kernel_lock in self._kernel_locks):
+        if all(lock.take() or gpu.id in joinable for gpu, lock in zip(gpus, self._kernel_locks, strict=True)):
             return True
         for kernel_lock in self._kernel_locks:
             kernel_lock.close()
@@ -387,6 +420,15 @@ class Lease:
             kernel_lock.close()
         for lock in (*self._gpu_locks, *self._machine_locks):
             lock.close()
+        if self.share_record:
+            self.share_record.close()
+
+    def _give_up_share(self, clean: bool) -> None:
+        record, self.share_record = self.share_record, None
+        if record and clean:
+            record.withdraw()
+        elif record:
+            record.close()
 
     def rename_holder(self, holder: LeaseHolder) -> None:
         """Change what others see of the job that has the GPUs."""
@@ -400,6 +442,7 @@ class Lease:
         Unless `clean`, the holder's record stays, so the next job cleans up the leftover processes or finds the GPU
         busy.
         """
+        self._give_up_share(clean)
         locks, self._gpu_locks = self._gpu_locks, []
         if clean:
             for lock in locks:

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stoker.config.labels import GpuRequirements
+from stoker.gpu.leasing.footprint import Footprint
 from stoker.gpu.model import Gpu
 
 # From the widest grouping to the tightest.
@@ -43,6 +44,8 @@ class GpuRequest(Struct, frozen=True):
     """A random name that is the same for all jobs of one engine. A command such as `stoker exec` has none."""
     more_follow: bool = False
     """The job's engine has more jobs waiting than it has sent to the machine."""
+    footprint: Footprint | None = None
+    """What the job is expected to need, if it may share its GPUs with other such jobs."""
 
     @property
     def turn(self) -> tuple[int, float]:
@@ -52,7 +55,7 @@ class GpuRequest(Struct, frozen=True):
     @property
     def kind(self) -> "GpuRequest":
         """The request without what is particular to one job. It is the same for all jobs that ask for the same."""
-        return replace(self, queued_at=0, seconds=(), engine="", more_follow=False)
+        return replace(self, queued_at=0, seconds=(), engine="", more_follow=False, footprint=None)
 
     def expected_end(self, gpus: Sequence[Gpu], start: float) -> float | None:
         """Return when the job is expected to release these GPUs, or None if it has never run on such GPUs."""

@@ -6,29 +6,22 @@ takes GPUs that the first waiter will not need. (The literature calls this EASY 
 
 Nothing starves, however wrong the lengths are. A backfilled request is expected to end by the first waiter's earliest
 start, or leaves it enough other GPUs, so that time never moves back. Once it has passed, nothing more is backfilled.
+
+A request with a footprint may also take GPUs that other such requests have, by the rules of `sharing`.
 """
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from msgspec import Struct
-
+from stoker.gpu.leasing import sharing
+from stoker.gpu.leasing.footprint import Footprint
 from stoker.gpu.leasing.placement import GpuRequest, pick_connected, prefer_other_gpus
+from stoker.gpu.leasing.states import LeaseHolder, MachineState, Sharer, latest_end
 from stoker.gpu.model import Gpu
 
-
-class MachineState(Struct, frozen=True):
-    """A machine's GPUs at one moment."""
-
-    gpus: Sequence[Gpu]
-    leased: Mapping[str, float | None] = {}
-    """When each leased GPU is expected to be free, by its id, or None if that is unknown."""
-    busy: Set[str] = frozenset()
-    """The ids of the GPUs that are used outside Stoker."""
-    quarantined: Set[str] = frozenset()
-    """Board ids."""
+_NOT_STARTED = LeaseHolder("", "", 0, "")
 
 
 class Schedule(NamedTuple):
@@ -76,6 +69,8 @@ class _Scheduler:
         self._machine = machine
         self._now = now
         self._leased = dict(machine.leased)
+        self._sharers = list(machine.sharers)
+        self._joinable = set(machine.joinable)
         self._spared_until: dict[str, float] = {}
         """For each GPU that a first waiter can spare, that waiter's earliest start."""
         self._first_waiters: set[int] = set()
@@ -91,11 +86,40 @@ class _Scheduler:
     def _free(self, gpus: Sequence[Gpu]) -> list[Gpu]:
         return [gpu for gpu in gpus if gpu.id not in self._leased]
 
+    def _available(self, request: GpuRequest, gpus: Sequence[Gpu], size: int, may_wait: bool) -> list[Gpu]:
+        """Return those of the GPUs that a request may have now, leaving out the worse ones if it can do without.
+
+        Best is a shared GPU with room for it, since that leaves others free. Then comes a free GPU, and if `may_wait`,
+        a shared one on which it would have to take turns.
+        """
+        free = self._free(gpus)
+        if not request.footprint or not self._joinable or not self._carries(request.footprint):
+            return free
+        shared = (gpu for gpu in gpus if gpu.id in self._joinable)
+        fits = {gpu: sharing.find_fit(request.footprint, gpu, self._sharers, self._now) for gpu in shared}
+        available = [gpu for gpu, fit in fits.items() if fit == "now"]
+        if len(available) < size:
+            available += filter(sharing.can_be_shared, free)
+        if len(available) < size and may_wait:
+            available += (gpu for gpu, fit in fits.items() if fit == "in turn")
+        return available if len(available) >= size else free
+
+    def _carries(self, footprint: Footprint) -> bool:
+        """Jobs that have GPUs to themselves keep the part of the machine that goes with those."""
+        shared = {gpu for sharer in self._sharers for gpu in sharer.gpus}
+        part = 1 - len(self._leased.keys() - shared) / len(self._machine.gpus)
+        return sharing.machine_carries([footprint, *(one.footprint for one in self._sharers)], self._machine.size, part)
+
     def _start(self, index: int, available: list[Gpu], demand: _Demand) -> None:
         request = self._queue[index]
         chosen = self.starts[index] = sorted(pick_connected(available, demand.size), key=self._machine.gpus.index)
+        end = request.expected_end(chosen, self._now)
         for gpu in demand.blocks if request.exclusive else chosen:
-            self._leased[gpu.id] = request.expected_end(chosen, self._now)
+            self._leased[gpu.id] = latest_end([end, self._leased.get(gpu.id, end)])
+        if request.footprint and all(map(sharing.can_be_shared, chosen)):
+            ids = tuple(gpu.id for gpu in chosen)
+            self._sharers.append(Sharer(_NOT_STARTED, ids, request.footprint, since=self._now))
+            self._joinable.update(ids)
 
     def serve_in_order(self, indexes: Sequence[int]) -> None:
         """Start the requests that need no GPU which an earlier one waits for."""
@@ -103,7 +127,7 @@ class _Scheduler:
             if not (demand := self._demand(index)):
                 continue
             unwanted = [gpu for gpu in demand.blocks if gpu.id not in self.kept_from]
-            available = self._free(unwanted)
+            available = self._available(self._queue[index], unwanted, demand.size, may_wait=True)
             needed = len(demand.blocks) if self._queue[index].exclusive else demand.size
             if len(available) >= needed:
                 self._start(index, [gpu for gpu in demand.usable if gpu in available], demand)
@@ -134,20 +158,23 @@ class _Scheduler:
     def backfill(self, indexes: Sequence[int]) -> None:
         """Start what delays no first waiter. The longest go first, since short ones will also fit into later gaps."""
         free = self._free(self._machine.gpus)
+        room = len(free) + len(self._joinable)
         known = [
             index
-            for index in (indexes if free else ())
-            if (request := self._queue[index]).seconds and (request.need.count or 0) <= len(free)
+            for index in (indexes if room else ())
+            if (request := self._queue[index]).seconds and (request.need.count or 0) <= room
         ]
         for index in sorted(known, key=lambda index: -max(seconds for _, seconds in self._queue[index].seconds)):
             request = self._queue[index]
             if index in self.starts or request.exclusive or not (demand := self._demand(index)):
                 continue
-            available = [gpu for gpu in self._free(demand.usable) if self._ends_in_time(request, gpu)]
+            candidates = demand.usable if request.footprint else self._free(demand.usable)
+            in_time = [gpu for gpu in candidates if self._ends_in_time(request, gpu)]
+            available = self._available(request, in_time, demand.size, may_wait=False)
             if len(available) >= demand.size:
                 kept = [gpu for gpu in available if self.kept_from.get(gpu.id, math.inf) < math.inf]
                 self._start(index, kept if len(kept) >= demand.size else available, demand)
-                if not self._free(free):
+                if not self._free(free) and not self._joinable:
                     return
 
     def _ends_in_time(self, request: GpuRequest, gpu: Gpu) -> bool:

@@ -72,6 +72,7 @@ def _read_gpus(handle: Any, index: int) -> Iterator[Gpu]:
     numa = sysroot() / f"sys/bus/pci/devices/{address}/numa_node"
     capability = try_nvml(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     minor = try_nvml(pynvml.nvmlDeviceGetMinorNumber, handle)
+    compute_mode = try_nvml(pynvml.nvmlDeviceGetComputeMode, handle)
     for instance in _instances(handle):
         uuid = pynvml.nvmlDeviceGetUUID(instance)
         memory = try_nvml(pynvml.nvmlDeviceGetMemoryInfo, instance)
@@ -91,6 +92,7 @@ def _read_gpus(handle: Any, index: int) -> Iterator[Gpu]:
             driver=try_nvml(pynvml.nvmlSystemGetDriverVersion) or "",
             partition=instance is not handle,
             shares_memory=memory is None,
+            takes_one_process=compute_mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS,
             number=index if instance is handle else None,
         )
 

@@ -66,6 +66,7 @@ class JobDocument(Struct, kw_only=True, omit_defaults=True):
     runs_on: list[str]
     continued_on_error: bool
     github_job: Annotated[int | None, Meta(description="GitHub's id for a job that ran on its runner, if known.")]
+    shared_gpus: Annotated[bool, Meta(description="Other jobs were on its GPUs, under `pack = true`.")]
 
 
 class RunDocument(Struct):

@@ -189,6 +189,10 @@ class JobRecord(Struct, kw_only=True):
     hardware: str = ""
     """What comparable machines have in common: the GPUs' model, or the CPU's architecture."""
     identity: MachineIdentity | None = None
+    shared_gpus: bool = False
+    """Other jobs were on its GPUs for some of its time. This is known once it has ended."""
+    gpu_share: float = 1
+    """The part of its GPUs' time that it is charged."""
     queued_at: float = 0
     started_at: float | None = None
     finished_at: float | None = None
@@ -216,7 +220,7 @@ class JobRecord(Struct, kw_only=True):
         """The GPU time of a job that has ended. One without GPUs counts as if it had one."""
         if not self.started_at or not self.finished_at:
             return 0
-        return (self.finished_at - self.started_at) * max(1, len(self.gpus))
+        return (self.finished_at - self.started_at) * max(1, len(self.gpus)) * self.gpu_share
 
     @property
     def awaits_approval(self) -> bool:

@@ -57,6 +57,18 @@ class ObservationStore:
     def find(self, project: str, source: str) -> JobObservation | None:
         return next(iter(self.select("project = ? AND source = ?", project, source)), None)
 
+    def remove(self, project: str, source: str) -> None:
+        """Remove an observation with all its results."""
+        self._execute("DELETE FROM observations WHERE project = ? AND source = ?", (project, source))
+
+    def has_benchmarks(self, project: str, workflow: str, job: str) -> bool:
+        """Return whether any stored execution of a job has benchmark results."""
+        query = (
+            "SELECT 1 FROM observations WHERE project = ? AND workflow = ? AND job = ?"
+            " AND EXISTS (SELECT 1 FROM samples WHERE observation = observations.id) LIMIT 1"
+        )
+        return bool(self._execute(query, (project, workflow, job)).fetchone())
+
     def latest(self, project: str, since: float = 0, limit: int | None = None) -> list[JobObservation]:
         """Return the last `limit` jobs that started at `since` or later, oldest first."""
         newest = "project = ? AND time >= ? AND NOT bisection ORDER BY time DESC, id DESC LIMIT ?"

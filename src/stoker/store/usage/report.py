@@ -11,7 +11,7 @@ from stoker.store.store import Store
 from stoker.store.usage.executions import ExecutionGroup, read_executions
 from stoker.store.usage.losses import find_losses
 from stoker.store.usage.rental_costs import rental_costs
-from stoker.store.usage.rows import Grouping, UsageReport, UsageSum
+from stoker.store.usage.rows import Grouping, PackingGain, UsageReport, UsageSum
 from stoker.store.usage.runners import find_runner
 from stoker.wording import plural
 
@@ -43,15 +43,16 @@ class _ReportBuilder:
         self._untimed += group.jobs - group.timed_jobs
         if group.gpus is None and group.timed_jobs and runner.is_guess and (gpus or not group.is_hosted):
             self._guessed[runner.name] += group.timed_jobs
-        usage.times["all"].add(group.jobs, group.seconds, gpus * group.seconds)
+        usage.times["all"].add(group.jobs, group.seconds, gpus * group.charged_seconds)
         for job in group.failed:
             if job.id in losses:
-                usage.times[losses[job.id]].add(1, job.seconds, gpus * job.seconds)
+                usage.times[losses[job.id]].add(1, job.seconds, gpus * job.gpu_share * job.seconds)
         usage.waits += group.waits
         usage.measured_gpu_seconds += gpus * group.measured_seconds
         usage.used_gpu_seconds += gpus * group.busy_seconds
+        usage.packable_gpu_seconds += gpus * group.packable_seconds
         if runner.price is not None and not group.is_rented:
-            usage.charge(runner.price * gpus * group.seconds / 3600)
+            usage.charge(runner.price * gpus * group.charged_seconds / 3600)
 
     def _notes(self) -> list[str]:
         notes = []
@@ -68,6 +69,14 @@ class _ReportBuilder:
             )
         return notes
 
+    def _packing_gains(self) -> list[PackingGain]:
+        gains = [
+            PackingGain(job, project, file, self._runner(labels).name, *usage.hours_held_and_packable)
+            for (project, file, job, labels), usage in self.sums.items()
+            if usage.packable_gpu_seconds
+        ]
+        return sorted(gains, key=lambda gain: (-gain.packable_gpu_hours, gain.name))
+
     def report(self, by: Grouping) -> UsageReport:
         groups: defaultdict[tuple[str, ...], UsageSum] = defaultdict(UsageSum)
         total = UsageSum()
@@ -82,7 +91,7 @@ class _ReportBuilder:
             total.merge(usage)
         rows = [usage.to_row(*key) for key, usage in groups.items()]
         rows.sort(key=lambda row: (-row.gpu_hours, -row.hours, row.name))
-        return UsageReport(by, rows, total.to_row("total"), self._notes())
+        return UsageReport(by, rows, total.to_row("total"), self._notes(), self._packing_gains())
 
 
 def _share_out(max_judged: int, counts: Counter[str]) -> dict[str, int]:

@@ -30,6 +30,18 @@ class UsageRow(Struct, kw_only=True):
     bad_machine_jobs: int
     bad_machine_hours: float
     bad_machine_gpu_hours: float
+    packable_gpu_hours: Annotated[float, Meta(description="The part of `gpu_hours` that `pack = true` would save.")]
+
+
+class PackingGain(Struct):
+    """A job that had GPUs to itself, and could have shared them."""
+
+    name: str
+    project: str
+    workflow: str
+    runner: str
+    gpu_hours: float
+    packable_gpu_hours: float
 
 
 class UsageReport(Struct):
@@ -39,6 +51,7 @@ class UsageReport(Struct):
     rows: list[UsageRow]
     total: UsageRow
     notes: Annotated[list[str], Meta(description="What the figures leave out or assume.")]
+    packing: Annotated[list[PackingGain], Meta(description="The jobs that would gain from `pack = true`, most first.")]
 
 
 class TimeSum(Struct):
@@ -59,9 +72,13 @@ class UsageSum:
 
     def __init__(self) -> None:
         self.times = {kind: TimeSum() for kind in ("all", "flaky", "machine")}
-        self.measured_gpu_seconds = self.used_gpu_seconds = 0.0
+        self.measured_gpu_seconds = self.used_gpu_seconds = self.packable_gpu_seconds = 0.0
         self.waits: list[float] = []
         self.cost: float | None = None
+
+    @property
+    def hours_held_and_packable(self) -> tuple[float, float]:
+        return self.times["all"].gpu_seconds / 3600, self.packable_gpu_seconds / 3600
 
     def charge(self, dollars: float) -> None:
         self.cost = (self.cost or 0) + dollars
@@ -71,6 +88,7 @@ class UsageSum:
             self.times[kind].add(time.jobs, time.seconds, time.gpu_seconds)
         self.measured_gpu_seconds += other.measured_gpu_seconds
         self.used_gpu_seconds += other.used_gpu_seconds
+        self.packable_gpu_seconds += other.packable_gpu_seconds
         self.waits += other.waits
         if other.cost is not None:
             self.charge(other.cost)
@@ -97,6 +115,7 @@ class UsageSum:
             bad_machine_jobs=machine.jobs,
             bad_machine_hours=machine.seconds / 3600,
             bad_machine_gpu_hours=machine.gpu_seconds / 3600,
+            packable_gpu_hours=self.packable_gpu_seconds / 3600,
         )
 
 

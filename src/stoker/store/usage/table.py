@@ -8,6 +8,7 @@ from stoker.wording import format_duration, plural
 
 COLUMNS = ("Jobs", "GPU hours", "Used", "Idle", "Wait p50", "Wait p95", "Cost", "Lost to flaky", "Lost to machines")
 UNKNOWN = "-"
+_NAMED_GAINS = 8
 
 
 def format_hours(hours: float) -> str:
@@ -42,6 +43,24 @@ def places(report: UsageReport) -> list[str]:
         workflow = os.path.basename(row.workflow or "") if report.by == "job" else None
         found.append(" ".join(filter(None, (row.project if has_several else None, workflow))))
     return found
+
+
+def _describe_saving(saved: float, held: float) -> str:
+    return f"{format_hours(saved)} of {format_hours(held)} GPU hours ({saved / held:.0%})"
+
+
+def packing_advice(report: UsageReport) -> list[str]:
+    """Return a sentence on what sharing GPUs would save, and a line for each job that gains most. It may be empty."""
+    if not report.packing:
+        return []
+    saving = _describe_saving(report.total.packable_gpu_hours, report.total.gpu_hours)
+    lines = [f"With 'pack = true' on their runners, {plural(len(report.packing), 'job')} could save {saving}:"]
+    for gain in report.packing[:_NAMED_GAINS]:
+        saving = _describe_saving(gain.packable_gpu_hours, gain.gpu_hours)
+        lines.append(f"{gain.name}, in {os.path.basename(gain.workflow)} on {gain.runner}: {saving}")
+    if others := report.packing[_NAMED_GAINS:]:
+        lines.append(f"and {len(others):,} more, which the JSON lists")
+    return lines
 
 
 def remarks(report: UsageReport) -> list[str]:

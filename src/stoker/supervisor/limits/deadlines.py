@@ -47,9 +47,16 @@ class Deadlines:
             case StepFinished():
                 self._step_limits.pop(message.step, None)
             case ShellOpened():
-                self._left_when_paused, self._limit = self._limit - now, math.inf
-            case ShellOutput(b"") if self._limit == math.inf:
-                self._limit = now + self._left_when_paused
+                self.pause(now)
+            case ShellOutput(b""):
+                self.resume(now)
+
+    def pause(self, now: float) -> None:
+        self._left_when_paused, self._limit = self._limit - now, math.inf
+
+    def resume(self, now: float) -> None:
+        if self._limit == math.inf:
+            self._limit = now + self._left_when_paused
 
     @property
     def _step_limit(self) -> float:

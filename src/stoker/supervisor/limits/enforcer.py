@@ -40,12 +40,12 @@ class LimitEnforcer:
         self._written_before = disk_use.written_by(os.getpid())  # for the supervisor's earlier jobs
         self._kill_reason = ""
 
-    def relay(self, body: bytes) -> None:
-        """Take one encoded message from the worker, and forward it unless it is the supervisor's to act on."""
+    def relay(self, body: bytes) -> wire.ToSupervisor:
+        """Decode and return a message from the worker, and forward it unless it is the supervisor's to act on."""
         message = _from_worker.decode(body)
         self.deadlines.follow(message, time.monotonic())
         match message:
-            case wire.Heartbeat() | wire.StepTimeLimit():
+            case wire.Heartbeat() | wire.StepTimeLimit() | wire.ReserveGpuMemory():
                 pass
             case Finished():
                 self.outcome = message
@@ -56,6 +56,7 @@ class LimitEnforcer:
                 self._forward(body)
             case _:
                 self._forward(body)
+        return message
 
     def is_exceeded(self) -> bool:
         """Return True if the job must be killed for its log, or its use of memory or of the disk."""

@@ -18,7 +18,7 @@ def _sizes(text: bytes) -> dict[bytes, int]:
     return {name: int(kib) * 1024 for name, kib in _FIELD.findall(text)}
 
 
-def _resident(pid: int) -> int:
+def resident_memory(pid: int) -> int:
     """Return the memory of a process, with each page that it shares counted in full. This is quick to read."""
     sizes = _sizes(read_proc_file(pid, "status"))
     return sum(sizes.get(name, 0) for name in (b"RssAnon", b"RssShmem", b"VmSwap"))
@@ -45,7 +45,7 @@ class MemoryMeter:
 
     def largest_if_above(self, limit: int, pids: Collection[int]) -> int | None:
         """Return the largest of these processes, if together they use more than `limit`."""
-        resident = {pid: _resident(pid) for pid in pids}
+        resident = {pid: resident_memory(pid) for pid in pids}
         if sum(resident.values()) + self._measure_shm(pids) <= limit:
             return None
         for _ in range(2):  # a process that forks or exits during one pass is counted twice
@@ -58,7 +58,7 @@ class MemoryMeter:
         """Return a process's share of its pages, without those of the files in /dev/shm that are counted already."""
         sizes = _sizes(read_proc_file(pid, "smaps_rollup"))
         if b"Pss" not in sizes:  # it belongs to another user, as after `sudo`
-            return _resident(pid)
+            return resident_memory(pid)
         shared = sizes.get(b"Pss_Shmem", 0)
         total = sizes.get(b"Pss_Anon", sizes[b"Pss"]) + shared + sizes.get(b"SwapPss", 0)
         if shared and (self._counted_devices or self._counted_files):

@@ -255,6 +255,8 @@ class StepLoop:
         step, minutes = running.step, None
         outcome: Conclusion = "failure"
         try:
+            if not self.caller:
+                self.job.shared_gpu_memory.reserve_for(running.log.number, running.check)
             if minutes := _time_limit(running):
                 running.deadline = time.monotonic() + 60 * minutes
                 if not self.caller:

@@ -1,0 +1,84 @@
+"""Decides whether a job may share its GPUs, and keeps the measurements on which that rests."""
+
+import hashlib
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from stoker.engine.launch_record import LaunchRecord
+from stoker.protocol.spec import JobSpec
+from stoker.store.history.footprints import FootprintRecord, FootprintStore, leg_of
+from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.store import Store
+
+
+def _digest_of_steps(spec: JobSpec) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(spec.job.steps)).hexdigest()
+
+
+class JobPacking:
+    """The part that one execution of a job has in packing."""
+
+    def __init__(
+        self, store: Store, run: RunRecord, job: JobRecord, spec: JobSpec, is_safe_to_repeat: Callable[[], bool]
+    ) -> None:
+        self._observations = store.observations
+        self._footprints = FootprintStore(store.database)
+        self._run = run
+        self._job = job
+        self._spec = spec
+        self._is_safe_to_repeat = is_safe_to_repeat
+
+    @property
+    def _is_experiment(self) -> bool:
+        return bool(self._run.bisection or self._job.copy)
+
+    def has_benchmarks(self) -> bool:
+        return self._observations.has_benchmarks(self._run.project, self._run.file, self._job.leg_name)
+
+    def _why_never_shared(self) -> str:
+        if self._spec.runner.entry.exclusive:
+            return "its runner is exclusive"
+        if self._is_experiment:
+            return "it is part of a sweep or a bisection"
+        if self._spec.untrusted:
+            return "its code comes from a fork"
+        if self.has_benchmarks():
+            return "it has produced benchmarks"
+        if not self._is_safe_to_repeat():
+            return "it would not be safe to run it a second time"
+        return ""
+
+    def plan(self, launch: LaunchRecord) -> JobSpec:
+        """Return the job's spec, with its footprint if it may share its GPUs, and otherwise with the reason why not."""
+        spec = self._spec
+        if not spec.runner.entry.pack or spec.runner.requirements.count == 0:
+            return spec
+        if reason := self._why_never_shared():
+            return replace(spec, why_alone=reason)
+        spec = replace(spec, catches_peaks=True)
+        if launch.is_retry or launch.must_run_alone:
+            return replace(spec, why_alone="this is a retry")
+        if spec.options.shell_on_failure or spec.options.share:
+            return replace(spec, why_alone="the run has --shell-on-failure or --share")
+        if footprint := self._footprints.find(leg_of(self._run, self._job), _digest_of_steps(spec)):
+            return replace(spec, footprint=footprint)
+        return replace(spec, why_alone="it has not yet passed with its GPU memory measured")
+
+    def record(self, launch: LaunchRecord) -> None:
+        """Store what a released launch measured. A fork's job and an experiment say nothing of the usual job."""
+        measured = launch.measured
+        if not measured or not measured.footprint or self._spec.untrusted or self._is_experiment:
+            return
+        self._footprints.add(
+            FootprintRecord(
+                job=self._job.id,
+                leg=leg_of(self._run, self._job),
+                steps=_digest_of_steps(self._spec),
+                passed=launch.outcome is not None and launch.outcome.conclusion == "success",
+                was_shared=measured.was_shared,
+                copies=1 if measured.copies == 1 or self._why_never_shared() else measured.copies,
+                footprint=measured.footprint,
+            )
+        )

@@ -1,0 +1,181 @@
+"""Jobs under `pack = true`, run for real on a stand-in GPU. Legs that both pass a barrier have overlapped."""
+
+import os
+import signal
+
+import pytest
+from support.box import until
+from support.hosts import ras
+from support.packing import SETTINGS, legs, packing_host
+
+BOTH_ARE_HERE = "mark here $LEG; await here a; await here b"
+REPORT = """echo '<testsuite><testcase classname="k" name="t">{}</testcase></testsuite>' > report.xml"""
+
+
+def only_run(result):
+    (run,) = result.json["runs"]
+    return run
+
+
+def shared(run):
+    return [job["shared_gpus"] for job in run["jobs"]]
+
+
+def measure(box, check, names="a, b", **options):
+    """Give the legs a history, in which each ran alone."""
+    legs(box, names, **options)
+    box.command("check", check)
+    assert not any(shared(only_run(box.run())))
+    box.clear_marks()
+
+
+def logs(box, run):
+    return box.stoker("logs", run).out
+
+
+def test_small_jobs_share_one_gpu_once_they_have_a_history(box):
+    packing_host(box, gpus=2)
+    measure(box, "if [ $LEG = a ]; then hold 4 true; else hold 9 true; fi")
+    assert logs(box, 1).count("has not yet passed with its GPU memory measured") == 2
+    before = box.stoker("usage", "--json").json
+    assert sorted(gain["name"] for gain in before["packing"]) == ["a (a)", "a (b)"]
+    assert 0.5 <= before["total"]["packable_gpu_hours"] / before["total"]["gpu_hours"] < 1
+    assert "With 'pack = true' on their runners, 2 jobs could save" in box.stoker("usage").out
+
+    box.command("check", f"if [ $LEG = a ]; then hold 4 '{BOTH_ARE_HERE}'; else hold 9 '{BOTH_ARE_HERE}'; fi")
+    run = only_run(result := box.run())
+
+    assert shared(run) == [True, True] and len({tuple(job["gpus"]) for job in run["jobs"]}) == 1
+    assert box.marks.count("checked") == 1, "only the first job may run anything on the GPU to check it"
+    assert "is using" not in result.text + logs(box, 2) and "outside Stoker" not in logs(box, 2)
+    assert "reserves 5.5 GiB" in logs(box, 2) and "reserves 11.8 GiB" in logs(box, 2)
+    shown = box.stoker("show", 2).out
+    assert "1 shared GPU, checked; peak 4.0 GiB" in shown and "peak 9.0 GiB" in shown and "13.0" not in shown
+    after = box.stoker("usage", "--json").json["total"]
+    charged, ran = (after[key] - before["total"][key] for key in ("gpu_hours", "hours"))
+    assert 0.45 < charged / ran < 0.95
+    assert after["packable_gpu_hours"] == pytest.approx(before["total"]["packable_gpu_hours"])
+    assert not list(box.host.glob("run/lock/stoker/*.share")) and not box.leftovers()
+
+
+def test_large_jobs_build_together_and_take_turns_on_the_gpu(box):
+    """The wait is longer than the time limit, toward which it must not count."""
+    packing_host(box)
+    legs(box, "a, b")
+    box.command("build", "sleep 1.1")
+    box.command("check", "hold 50 true")
+    box.run()
+
+    box.command("build", BOTH_ARE_HERE)
+    box.command("check", "hold 50 'await go'")
+    started = box.start("run", "--json")
+    until(lambda: "Waiting for GPU memory, behind 1 other job" in box.stoker("logs", 2, status=None).out, "a wait")
+    (gpu,) = box.stoker("gpus", "--json").json["gpus"]
+    assert gpu["state"] == "leased" and sorted(holder["job"] for holder in gpu["holders"]) == ["a (a)", "a (b)"]
+    box.mark("go")
+    run = only_run(started.finish())
+
+    assert shared(run) == [True, True] and not run["retried"]
+    assert not [mark for mark in box.marks if mark.startswith("refused")]
+
+
+def test_a_leg_that_suddenly_needs_the_whole_gpu_passes_alone_and_nobody_is_blamed(box):
+    packing_host(box)
+    measure(box, f"hold 4 true; {REPORT.format('')}")
+    greedy = f"await here b; hold 62 true || {{ {REPORT.format('<failure/>')}; exit 1; }}"
+    modest = "hold 4 'mark here b; await refused a'"
+    box.command("check", f"if [ $LEG = a ]; then {greedy}; else {modest}; fi; {REPORT.format('')}")
+
+    run = only_run(box.run())
+
+    (first_try,) = run["retried"]
+    assert (first_try["name"], first_try["conclusion"], first_try["shared_gpus"]) == ("a (a)", "failure", True)
+    assert first_try["reason"].startswith("it shared its GPUs, and step 'Run check' failed")
+    assert not first_try["machine_fault"] and "likely_cause" not in first_try
+    assert {job["name"]: job["shared_gpus"] for job in run["jobs"]} == {"a (a)": False, "a (b)": True}
+    assert "Analyzed 4 jobs" in box.stoker("blame").out and box.stoker("blame", "--json").json["flaky_tests"] == []
+    total = box.stoker("usage", "--json").json["total"]
+    assert (total["jobs"], total["flaky_jobs"], total["bad_machine_jobs"]) == (5, 0, 0)
+
+    assert shared(only_run(box.run())) == [False, False], "its new peak is remembered"
+
+
+def test_a_job_that_fails_alone_too_has_failed(box):
+    packing_host(box)
+    measure(box, "hold 4 true")
+    box.command("check", f"{BOTH_ARE_HERE}; [ $LEG = b ]")
+
+    run = only_run(box.run(status=1))
+
+    assert [(job["name"], job["conclusion"]) for job in run["retried"]] == [("a (a)", "failure")]
+    (failed,) = (job for job in run["jobs"] if job["conclusion"] == "failure")
+    assert not failed["shared_gpus"] and failed["likely_cause"]
+
+
+def test_benchmarks_from_a_shared_gpu_are_measured_again_and_keep_the_job_alone(box):
+    packing_host(box)
+    measure(box, "hold 4 true")
+    results = """echo '[{"name": "gemm", "unit": "ms", "value": 3}]' > benchmark.json"""
+    box.command("check", f"{BOTH_ARE_HERE}; if [ $LEG = a ]; then {results}; fi")
+
+    (first_try,) = only_run(box.run())["retried"]
+    assert first_try["reason"] == "it shared its GPUs, which spoils its benchmarks"
+
+    assert shared(only_run(box.run())) == [False, False]
+    assert "since it has produced benchmarks" in logs(box, 3)
+    assert [gain["name"] for gain in box.stoker("usage", "--json").json["packing"]].count("a (b)") == 1
+
+
+@pytest.mark.parametrize(
+    ("job", "setting", "reason"),
+    [
+        ("environment: release", "", "it would not be safe to run it a second time"),
+        ("", "retry_lost = false", "it would not be safe to run it a second time"),
+        ("", "exclusive = true", "its runner is exclusive"),
+    ],
+)
+def test_some_jobs_always_run_alone(box, job, setting, reason):
+    packing_host(box, settings=SETTINGS.replace("pack = true", f"pack = true\n{setting}"))
+    measure(box, "true", "a", job=job)
+    box.run()
+    assert f"The job has its GPUs to itself, since {reason}" in logs(box, 2)
+    assert box.stoker("usage", "--json").json["packing"] == []
+
+
+def test_a_hardware_fault_reaches_every_job_on_the_gpu(box):
+    packing_host(box, gpus=2, settings=SETTINGS + "sample_interval = 0.1\n")
+    measure(box, "hold 4 true")
+    box.command("check", "if [ $STOKER_GPUS = renderD128 ]; then mark here $LEG; sleep 60; fi")
+    started = box.start("run", "--json")
+    box.marked("here a")
+    box.marked("here b")
+    ras(box.host, 0, uncorrectable=1)
+
+    run = only_run(started.finish())
+
+    assert [(job["gpus"], job["machine_fault"]) for job in run["retried"]] == [(["renderD128"], True)] * 2
+    assert [(job["gpus"], job["shared_gpus"]) for job in run["jobs"]] == [(["renderD129"], False)] * 2
+
+
+def test_a_whole_gpu_is_given_only_once_the_last_sharer_and_its_leftovers_are_gone(box):
+    packing_host(box)
+    measure(box, "true")
+    box.command("check", "env -i setsid sleep 60 > /dev/null 2>&1 & remember $!; mark here $LEG; await go $LEG")
+    started = box.start("run", "--json")
+    box.marked("here a")
+    box.marked("here b")
+    whole = box.start("exec", "--gpus", "1", "--", "mark", "whole")
+    whole.wait_for_output("and 1 more")
+    box.mark("go a")
+    box.marked("ended a")
+    until(lambda: len(box.stoker("gpus", "--json").json["gpus"][0]["holders"]) == 1, "the first job to leave")
+    assert "whole" not in box.marks
+
+    (holder,) = box.stoker("gpus", "--json").json["gpus"][0]["holders"]
+    started.process.send_signal(signal.SIGSTOP)
+    os.kill(holder["pid"], signal.SIGKILL)
+    started.close()
+    whole.finish()
+
+    assert not [left for left in box.leftovers() if isinstance(left, int)]
+    assert not list(box.host.glob("run/lock/stoker/*.share"))
