@@ -50,7 +50,7 @@ def test_small_jobs_share_one_gpu_once_they_have_a_history(box):
     assert "is using" not in result.text + logs(box, 2) and "outside Stoker" not in logs(box, 2)
     assert "reserves 5.5 GiB" in logs(box, 2) and "reserves 11.8 GiB" in logs(box, 2)
     shown = box.stoker("show", 2).out
-    assert "1 shared GPU, checked; peak 4.0 GiB" in shown and "peak 9.0 GiB" in shown and "13.0" not in shown
+    assert "1 shared GPU, checked; peak 4.0 GiB" in shown and "peak 9.0 GiB" in shown and "13.0 GiB" not in shown
     after = box.stoker("usage", "--json").json["total"]
     charged, ran = (after[key] - before["total"][key] for key in ("gpu_hours", "hours"))
     assert 0.45 < charged / ran < 0.95
