@@ -160,3 +160,22 @@ def test_a_plain_token_reports_commit_statuses_and_is_hidden_from_jobs(box, site
         site.settle()
     assert site.results(site.head) == {"CI / good (push)": "success", "CI / bad (push)": "failure"}
     assert (box.marks, site.check_runs) == (["[]"], [])
+
+
+def test_a_shards_check_is_told_at_the_end_of_the_run_of_a_test_that_no_shard_has(box, site):
+    box.steps(
+        "- run: cp TOP/${{ matrix.shard }}.xml junit.xml".replace("TOP", str(box.top)),
+        job="strategy: {max-parallel: 1, matrix: {shard: [0, 1]}}",
+        head="name: CI\non: push",
+    )
+    box.commit()
+    box.write("1.xml", junit(test_sort=True), box.top)
+    with site.served():
+        for report in (junit(test_sum=True, test_scan=True), junit(test_sum=True)):
+            box.write("0.xml", report, box.top)
+            box.commit()
+            site.push()
+            site.settle()
+    check = site.checks(site.head)["CI / a (0) (push)"]
+    (note,) = site.annotations[check["id"]]
+    assert (check["conclusion"], "lost 1 test" in note["message"]) == ("success", True)

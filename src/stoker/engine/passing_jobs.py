@@ -13,7 +13,15 @@ from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
 
 if TYPE_CHECKING:
-    from stoker.store.results.moves import MoveFinder
+    from stoker.store.results.moves import Awaited, MoveFinder
+
+
+def _awaited(run: RunRecord) -> "Awaited":
+    if run.on_github_runners:  # Stoker does not know which legs GitHub has yet to start
+        return "legs"
+    if run.status != "completed":
+        return "jobs"
+    return "legs" if run.selection else "nothing"  # `--matrix` may have left legs out
 
 
 def _move_finder(store: Store, run: RunRecord) -> "MoveFinder":
@@ -26,11 +34,7 @@ def _move_finder(store: Store, run: RunRecord) -> "MoveFinder":
             observations.append(observation)
         elif job.conclusion != "skipped":
             unfinished.append((job.path, job.leg_name))
-    if run.on_github_runners or run.selection:  # some legs may be queued at GitHub, or may have been left out
-        progress = RunSoFar(observations, "legs", unfinished)
-    else:
-        progress = RunSoFar(observations, "nothing" if run.status == "completed" else "jobs", unfinished)
-    return MoveFinder(store.results, store.observations, progress)
+    return MoveFinder(store.results, store.observations, RunSoFar(observations, _awaited(run), unfinished))
 
 
 def check_passing_jobs(store: Store, run: RunRecord, default_branch: str, jobs: Iterable[JobRecord]) -> list[JobRecord]:
