@@ -25,6 +25,17 @@ def format_duration(seconds: float) -> str:
     return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
+def format_time_until(moment: float) -> str:
+    """Say roughly how far off a Unix time is, such as "in about 40 s" or "in about 1 h 5 min"."""
+    seconds = moment - time.time()
+    if seconds < 1:
+        return "any moment now"
+    if seconds < 90:
+        return f"in about {seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"in about {hours} h {minutes} min" if hours else f"in about {minutes} min"
+
+
 def format_local_time(moment: float) -> str:
     """Return the date and the minute of a Unix time, in this machine's time zone."""
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))

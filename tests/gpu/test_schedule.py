@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from stoker.gpu.leasing.forecast import Waiter, expected_starts
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.gpu.leasing.schedule import schedule
 from stoker.gpu.leasing.states import MachineState
@@ -152,3 +153,28 @@ def test_a_caller_learns_from_when_each_gpu_is_kept():
     kept_from = schedule([ask(4)], held(*[60] * 4, 90), NOW).kept_from
     assert list(kept_from.values()) == [NOW + 60] * 4 + [math.inf] * 4
     assert schedule([ask(3)], held(*[60] * 5), NOW).kept_from == {}
+
+
+def forecast(queue, *machines, engine=""):
+    starts = expected_starts([Waiter(request, range(len(machines))) for request in queue], machines, NOW, engine)
+    return [start and start - NOW for start in starts]
+
+
+@properties
+@given(st.lists(st.tuples(SIZES, LENGTHS), min_size=1, max_size=15))
+def test_the_forecast_comes_true_if_the_lengths_hold(shapes):
+    jobs = [(ask(size, length), length) for size, length in shapes]
+    times = start_times(jobs)
+    assert forecast([request for request, _ in jobs], held()) == [times[number] - NOW for number in range(len(jobs))]
+
+
+def test_a_forecast_uses_every_machine_and_gives_up_on_a_holder_that_is_long_overdue():
+    assert forecast([ask(8, 100)] * 3, held(60), held(10)) == [10, 60, 110]
+    assert forecast([ask(8, 100)] * 2, held(-5)) == [0, 100]
+    assert forecast([ask(8, 100)] * 2, held(-500)) == [None, None]
+
+
+def test_nothing_is_forecast_behind_the_jobs_that_another_engine_holds_back():
+    queue = [ask(8, 100, engine="a", more_follow=True), ask(8, 100, engine="b")]
+    assert forecast(queue, held(60), engine="b") == [60, None]
+    assert forecast([*queue, ask(8, 100, engine="a")], held(60), engine="b") == [60, 160, 260]

@@ -11,6 +11,7 @@ from support.pools import RecordingLaunch
 
 from stoker.config.pools import SshPoolConfig
 from stoker.config.settings import Settings
+from stoker.errors import MachineError
 from stoker.fleet.fleet import Fleet
 from stoker.gpu.leasing.states import GpuState
 from stoker.gpu.model import Gpu
@@ -25,15 +26,21 @@ NEW_JOB = st.tuples(st.just("launch"), st.tuples(st.integers(0, 2), st.integers(
 OTHER_STEP = st.tuples(st.sampled_from(["wait", "start", "release", "cancel"]), st.integers(0, 20))
 
 
+async def settle(rounds=50):
+    for _ in range(rounds):
+        await asyncio.sleep(0)
+
+
 class ManualPool:
-    """An inner pool whose jobs do only what the test tells them."""
+    """An inner pool whose jobs do only what the test tells them, and which never gives a report."""
 
     def __init__(self):
         self.launched = []
         self.active = []
+        self.answered = []
 
     async def report_machines(self):
-        raise AssertionError("a job that has only this pool needs no report")
+        raise MachineError("it did not say which GPUs it has")
 
     def launch(self, launch):
         self.launched.append(launch)
@@ -48,6 +55,7 @@ class ManualPool:
             self.active.remove(job)
             job.deliver(Released())
         elif not job.state.started:
+            self.answered.append(job)
             job.state.started = action == "start"
             job.deliver(Started("", ("gpu",) * gpus(job), (), "") if job.state.started else Waiting("GPUs"))
 
@@ -65,8 +73,9 @@ def check_limits_and_progress(pool, queued, slots):
     leasing = [group(job) for job in pool.active if gpus(job) and not job.state.started]
     assert in_slots <= slots
     assert len(leasing) == len(set(leasing))
+    is_one_under_way = any(gpus(job) and job not in pool.answered for job in pool.active)
     for job in queued:
-        assert group(job) in leasing if gpus(job) else in_slots == slots
+        assert (group(job) in leasing or is_one_under_way) if gpus(job) else in_slots == slots
 
 
 @settings(deadline=None, max_examples=200, derandomize=True, database=None)
@@ -90,7 +99,7 @@ def test_jobs_keep_to_the_limits_wait_only_for_a_reason_go_in_order_and_end_once
             connections[withdrawn[-1]].send(wire.Cancel("test"))
         elif action != "cancel" and pool.active:
             pool.act(action, pool.active[argument % len(pool.active)])
-        await asyncio.sleep(0)
+        await settle(5)
         check_limits_and_progress(pool, queued(), slots)
         for started in pool.launched[already_launched:]:
             for other in queued():
@@ -174,10 +183,6 @@ def test_whichever_pool_comes_free_serves_the_queue_in_order(monkeypatch, waitin
             fleet.take_over(job, pools, was_sent_to, None, order)
         else:
             fleet.submit(job, pools, order, lambda placer: None)
-
-    async def settle():
-        for _ in range(50):
-            await asyncio.sleep(0)
 
     async def main():
         for order, job in enumerate([(0, BOTH), (0, BOTH), *waiting]):

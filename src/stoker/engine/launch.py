@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
+from msgspec.structs import replace
 
 from stoker.disk_watch import DiskWatch
 from stoker.engine.interfaces import BugContainment, CallHandler, EngineConfig
@@ -35,7 +36,7 @@ class JobLaunch:
         may_retry: Callable[[], bool],
         try_counter: TryCounter | None,
     ) -> None:
-        self.spec = spec
+        self.spec = replace(spec, queued_at=job.queued_at)
         self.job = job
         self.record = record
         self.state = record.state

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Collection
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -32,11 +33,15 @@ from stoker.engine.tasks import Task
 from stoker.errors import MachineError, StokerError
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released, Waiting
+from stoker.protocol.spec import JobSpec
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.scheduling.concurrency_groups import MAX_GROUP_QUEUE, GroupMember
 from stoker.workflow.evaluation import EvaluationError
 from stoker.workflow.legs import Leg, evaluate_labels
 from stoker.workflow.model import JobDefinition, Workflow
+
+if TYPE_CHECKING:
+    from stoker.store.history.job_lengths import JobLengths
 
 
 class ActiveRun:
@@ -331,11 +336,12 @@ class ActiveRun:
         if not record.pool:
             record.pool = pools[0]
             job.reason = job.public_reason = ""
-            job.approval_deadline = None
+            job.approval_deadline = job.expected_start = None
             self._save_job(job)
         packing = JobPacking(self._store, self.record, job, context.spec, partial(self._is_safe_to_repeat, context))
         spec = replace(
             packing.plan(record),
+            expected_seconds=self._expected_seconds(job, context.spec),
             avoid=record.avoid,
             rather_not=record.rather_not,
             avoid_machines=record.avoid_machines,
@@ -382,6 +388,15 @@ class ActiveRun:
         self._launches[task] = launch
         if task.stop_reason:
             launch.send(wire.Cancel(task.stop_reason, task.stopped_by_force))
+
+    @cached_property
+    def _lengths(self) -> "JobLengths":
+        from stoker.store.history.job_lengths import JobLengths
+
+        return JobLengths(self._store.database, self.record, self._request.options.skip_steps)
+
+    def _expected_seconds(self, job: JobRecord, spec: JobSpec) -> tuple[tuple[str, float], ...]:
+        return () if spec.runner.requirements.count == 0 else self._lengths.expected_seconds(job, spec.timeout)
 
     def _is_safe_to_repeat(self, context: JobPolicyInput) -> bool:
         """A job that deploys or holds a secret may have changed something outside before it was lost."""

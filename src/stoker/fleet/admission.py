@@ -2,16 +2,21 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable, Collection, Hashable, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
 from stoker.errors import MachineError
 from stoker.fleet import offers
+from stoker.fleet.expected_starts import StartForecaster
 from stoker.fleet.offers import Busy, Join, Offer, OutOfService, Refusal, Start, Undecided
+from stoker.fleet.placers.host_choice import Candidate
 from stoker.fleet.placers.placer import Placer
 from stoker.fleet.queued_job import QueuedJob
+from stoker.gpu.leasing.forecast import LOOKAHEAD
 from stoker.pools.pool import WAITING_WHILE_PAUSED
 from stoker.protocol.events import Finished, Released, Waiting
 from stoker.store.scheduling.withdrawals import WithdrawalStore
@@ -36,7 +41,10 @@ class _Entry(Struct):
 
 
 class AdmissionQueue:
-    """Goes through the jobs that have not started, by priority and then by age, and acts on the best offer for each."""
+    """Goes through the jobs that have not started, by priority and then by age, and acts on the best offer for each.
+
+    The jobs that are left may then be backfilled, and are told when they are expected to start.
+    """
 
     def __init__(self, withdrawals: WithdrawalStore) -> None:
         self._withdrawals = withdrawals
@@ -44,6 +52,10 @@ class AdmissionQueue:
         self._is_paused = False
         self._is_round_due = False
         self._timer: asyncio.TimerHandle | None = None
+        self._engine = os.urandom(8).hex()
+        self._forecaster = StartForecaster(self._engine)
+        self._last_in_line: QueuedJob | None = None
+        """The last job in this round that wants GPUs, and that no pool has yet."""
 
     @property
     def jobs(self) -> Collection[QueuedJob]:
@@ -84,10 +96,14 @@ class AdmissionQueue:
         if not self._jobs:
             return
         withdrawals = self._withdrawals.current()
-        for placer in {placer for entry in self._jobs.values() for placer in entry.placers}:
+        placers = dict.fromkeys(placer for entry in self._jobs.values() for placer in entry.placers)
+        for placer in placers:
             placer.begin_round([one for one in withdrawals if one.pool == placer.name])
+        jobs = sorted(self._jobs.items(), key=lambda item: (-item[0].spec.priority, item[0].order))
+        wanting_gpus = [job for job, _ in jobs if job.request.need.count != 0]
+        self._last_in_line = next((job for job in reversed(wanting_gpus) if not job.is_placed), None)
         first_in_line: dict[Hashable, Offer] = {}
-        for job, entry in sorted(self._jobs.items(), key=lambda item: (-item[0].spec.priority, item[0].order)):
+        for job, entry in jobs:
             try:
                 if job.has_ended:  # its run was given up in this round
                     continue
@@ -98,9 +114,42 @@ class AdmissionQueue:
                 else:
                     self._admit(job, entry, first_in_line)
             except Exception as error:
-                self._jobs.pop(job, None)
-                job.fail(error)
+                self._give_up(job, error)
         self._timer = asyncio.get_running_loop().call_later(_ROUND_INTERVAL, self.schedule_round)
+        busy = (job for job in wanting_gpus if not job.is_placed and isinstance(first_in_line.get(job.group), Busy))
+        self._backfill([job for job in islice(busy, LOOKAHEAD) if job.request.seconds and job in self._jobs], placers)
+        self._forecaster.update([job for job in wanting_gpus if job in self._jobs], self._hosts_for)
+
+    def _give_up(self, job: QueuedJob, error: Exception) -> None:
+        self._jobs.pop(job, None)
+        job.fail(error)
+
+    def _backfill(self, jobs: Sequence[QueuedJob], placers: Collection[Placer]) -> None:
+        for placer in placers if jobs else ():
+            for job, offer in placer.backfill([job for job in jobs if placer.name in job.pools]):
+                try:
+                    if entry := self._jobs.get(job):
+                        self._place(job, entry, placer, offer)
+                except Exception as error:
+                    self._give_up(job, error)
+
+    def _hosts_for(self, job: QueuedJob) -> list[Candidate]:
+        """Return the hosts that a job waits for, or none if its start depends on anything else."""
+        entry = self._jobs[job]
+        if self._is_paused or (entry.placed_in and not entry.placed_in.waits_on_host(job)):
+            return []
+        found = [placer.hosts_for(job) for placer in entry.placers]
+        return [] if None in found else [host for hosts in found for host in hosts or ()]
+
+    def _place(self, job: QueuedJob, entry: _Entry, placer: Placer, offer: Start | Join) -> None:
+        log.debug("the job '%s' goes to the pool '%s': %s", job.spec.name, placer.name, offer)
+        for warning in offer.warnings:
+            job.warn(warning)
+        job.machine, entry.placed_in = offer.machine, placer
+        job.name_engine(self._engine, more_follow=job is not self._last_in_line)
+        if entry.on_placed:
+            entry.on_placed(placer)
+        job.hand_to(placer.name, placer.take(job, offer), placer.handle_event)
 
     def _admit(self, job: QueuedJob, entry: _Entry, first_in_line: dict[Hashable, Offer]) -> None:
         """`first_in_line` has the offer that keeps each group waiting, so that a long queue costs one offer a group."""
@@ -108,7 +157,7 @@ class AdmissionQueue:
         if not offer:
             placer, offer = _best_offer(job, entry.placers)
             if isinstance(offer, Start | Join):
-                _place(job, entry, placer, offer)
+                self._place(job, entry, placer, offer)
                 return
             first_in_line[job.group] = offers.for_next_in_line(offer)
         match offer:
@@ -170,16 +219,6 @@ def _best_offer(job: QueuedJob, placers: Sequence[Placer]) -> tuple[Placer, Offe
         boards = tuple(board for offer in held_up for board in offer.quarantined_boards)
         return placer, OutOfService(waiting, error, boards)
     return placer, Refusal(error)
-
-
-def _place(job: QueuedJob, entry: _Entry, placer: Placer, offer: Start | Join) -> None:
-    log.debug("the job '%s' goes to the pool '%s': %s", job.spec.name, placer.name, offer)
-    for warning in offer.warnings:
-        job.warn(warning)
-    job.machine, entry.placed_in = offer.machine, placer
-    if entry.on_placed:
-        entry.on_placed(placer)
-    job.hand_to(placer.name, placer.take(job, offer), placer.handle_event)
 
 
 def _hold_up(job: QueuedJob, offer: OutOfService) -> None:

@@ -1,5 +1,6 @@
 """The state of the fleet, as `stoker fleet`, its page, the API and the metrics all show it."""
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ from msgspec.structs import asdict
 
 from stoker.config.scale_sets import name_of_runner
 from stoker.fleet.fleet import FleetMachine
+from stoker.gpu.leasing.forecast import expected_starts_on_machine
 from stoker.gpu.leasing.states import MAX_HOLDER_NAME, GpuState
 from stoker.gpu.status import GpuDocument, QuarantineDocument, gpu_document
 from stoker.store.history.documents import timestamp
@@ -54,6 +56,7 @@ class WaitingJob(FleetJob):
     priority: int
     waits_for: str
     machine: Annotated[str | None, Meta(description="The host in whose own queue it waits.")]
+    expected_start: Annotated[str | None, Meta(description="Null if it is unknown.")] = None
 
 
 class Drain(Struct):
@@ -135,7 +138,8 @@ def _running_job(job: JobRecord, run: RunRecord) -> RunningJob:
 def _in_host_queues(machines: Sequence[FleetMachine], stored: list[WaitingJob]) -> Iterator[WaitingJob]:
     """Yield what waits on the hosts themselves. A job of this store's is moved out of `stored`."""
     for _, status in machines:
-        for entry in status.queue:
+        starts = expected_starts_on_machine(status.gpu_states, status.queue, time.time())
+        for entry, start in zip(status.queue, starts, strict=True):
             holder, request = entry.holder, entry.request
             if own := next((job for job in stored if job.as_holder == (holder.run or None, holder.job)), None):
                 stored.remove(own)
@@ -152,6 +156,7 @@ def _in_host_queues(machines: Sequence[FleetMachine], stored: list[WaitingJob]) 
                 request.priority,
                 waits_for,
                 status.name,
+                timestamp(start),
             )
 
 
@@ -183,6 +188,7 @@ def _queue(store: Store, machines: Sequence[FleetMachine]) -> list[WaitingJob]:
             priority,
             job.reason or "its turn",
             None,
+            timestamp(job.expected_start_now),
         )
         for job, priority in queued
         if (run := runs.get(job.run))

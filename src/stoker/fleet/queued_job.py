@@ -9,7 +9,11 @@ from msgspec.structs import replace
 from stoker.pools.fit import Requirements
 from stoker.pools.pool import JobConnection, Launch, Pool
 from stoker.protocol import wire
-from stoker.protocol.events import Annotation, Finished, JobEvent, Released, Started, Waiting
+from stoker.protocol.events import Annotation, Finished, JobEvent, MachineIdentified, Released, Started, Waiting
+
+_LEAST_CHANGE_SECONDS = 5.0
+_LEAST_CHANGE_SHARE = 0.1
+"""An expected start is reported again only if it has moved by both so many seconds and this share of the wait."""
 
 
 class QueuedJob:
@@ -48,13 +52,24 @@ class QueuedJob:
         self._on_event: Callable[[QueuedJob, JobEvent], None] = lambda job, event: None
         self._connection: JobConnection | None = None
         self._last_waiting: Waiting | None = None
+        self._expected_start: float | None = None
         self._must_requeue = False
         self._describe_request()
 
     def _describe_request(self) -> None:
+        self.request = self.spec.gpu_request
         self.requirements = Requirements.from_spec(self.spec)
         self.group: Hashable = frozenset([(self.requirements, self.pools, tuple(self.history.failures))])
         """The same for all jobs that ask for the same. A frozenset is hashed only once."""
+
+    @property
+    def is_placed(self) -> bool:
+        return self._connection is not None
+
+    def name_engine(self, engine: str, more_follow: bool) -> None:
+        """Say who sends the job, before it goes to a pool. See `GpuRequest` for what these mean."""
+        self.spec = replace(self.spec, engine=engine, more_follow=more_follow)
+        self._describe_request()
 
     @property
     def is_overdue(self) -> bool:
@@ -81,7 +96,19 @@ class QueuedJob:
     def report_waiting(self, waiting: Waiting) -> None:
         if waiting != self._last_waiting:
             self._last_waiting = waiting
-            self._launch.deliver(waiting)
+            self._launch.deliver(replace(waiting, expected_start=self._expected_start))
+
+    def expect_start(self, start: float | None) -> None:
+        """Report a new expected start, unless it is much like the last. Each report is stored and shown."""
+        last = self._expected_start
+        if start is None or last is None:
+            has_changed = start != last
+        else:
+            has_changed = abs(start - last) > max(_LEAST_CHANGE_SECONDS, _LEAST_CHANGE_SHARE * (start - time.time()))
+        if has_changed:
+            self._expected_start = start
+            if self._last_waiting:
+                self._launch.deliver(replace(self._last_waiting, expected_start=start))
 
     def warn(self, message: str) -> None:
         self._launch.deliver(Annotation(0, "warning", message))
@@ -121,8 +148,14 @@ class QueuedJob:
                 message = replace(message, requeue=True)
         if not isinstance(message, wire.Call):
             self._on_event(self, message)
-        self._launch.deliver(message)
-        if isinstance(message, Waiting | Started | Released):
+        if isinstance(message, Waiting):
+            self.report_waiting(message)
+        else:
+            self._launch.deliver(message)
+        has_lease = isinstance(message, MachineIdentified) and bool(message.identity.gpus)
+        if has_lease:
+            self._last_waiting = None
+        if has_lease or isinstance(message, Waiting | Started | Released):
             self._on_change(self)
 
     @property

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from stoker.gpu.health.quarantine import Evidence, QuarantineRecord
+from stoker.gpu.leasing.forecast import expected_starts_on_machine
 from stoker.gpu.leasing.states import GpuState, LeaseHolder, QueueEntry
 from stoker.gpu.model import Process
 
@@ -21,6 +22,7 @@ class HolderDocument(Struct):
 
 class WaiterDocument(HolderDocument):
     asks_for: str
+    expected_start: Annotated[str | None, Meta(description="Null if it is unknown.")]
 
 
 class QuarantineDocument(Struct):
@@ -64,8 +66,12 @@ class GpuStatusDocument(Struct):
     notes: list[str]
 
 
+def _timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 def quarantine_document(entry: QuarantineRecord) -> QuarantineDocument:
-    since = datetime.fromtimestamp(entry.at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    since = _timestamp(entry.at)
     return QuarantineDocument(since, entry.user, entry.automatic, entry.job or None, entry.reason, entry.evidence)
 
 
@@ -85,6 +91,11 @@ def gpu_document(state: GpuState) -> GpuDocument:
     return GpuDocument(**hardware | current)
 
 
-def machine_status(states: Sequence[GpuState], tickets: Sequence[QueueEntry], notes: list[str]) -> GpuStatusDocument:
-    waiting = [WaiterDocument(*_holder_fields(ticket.holder), ticket.request.need.describe()) for ticket in tickets]
+def machine_status(
+    states: Sequence[GpuState], tickets: Sequence[QueueEntry], notes: list[str], now: float
+) -> GpuStatusDocument:
+    waiting = [
+        WaiterDocument(*_holder_fields(ticket.holder), ticket.request.need.describe(), _timestamp(at) if at else None)
+        for ticket, at in zip(tickets, expected_starts_on_machine(states, tickets, now), strict=True)
+    ]
     return GpuStatusDocument([gpu_document(state) for state in states], waiting, notes)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from stoker.cli.terminal.output import dim, styled
 from stoker.config import files
 from stoker.config.settings import Settings
 from stoker.fleet.changes import Action, FleetChange
-from stoker.fleet.documents import FleetDocument, FleetGpu, FleetJob, Machine
+from stoker.fleet.documents import FleetDocument, FleetGpu, FleetJob, Machine, WaitingJob
 from stoker.fleet.fleet import Fleet
 from stoker.fleet.operator import FleetAnswer, act_and_look
 from stoker.gpu.health.quarantine import current_user
@@ -23,7 +24,7 @@ from stoker.pools import registry
 from stoker.project.location import find_project
 from stoker.server import control
 from stoker.store.store import Store
-from stoker.wording import one_line, plural
+from stoker.wording import format_time_until, one_line, plural
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _COLORS = {
@@ -81,13 +82,17 @@ def _machine_rows(machine: Machine) -> Iterator[list[str]]:
     yield from map(_gpu_row, machine.gpus)
 
 
+def _describe_start(job: WaitingJob) -> str:
+    return format_time_until(datetime.fromisoformat(job.expected_start).timestamp()) if job.expected_start else ""
+
+
 def _print_fleet(document: FleetDocument) -> None:
     header = [dim(title) for title in ("MACHINE, GPU", "POOL, MODEL", "STATE", "DETAILS")]
     output.echo(output.table([header, *(row for machine in document.machines for row in _machine_rows(machine))]))
     if document.queue:
-        header = [dim(title) for title in ("QUEUE", "PRIORITY", "WAITS FOR")]
+        header = [dim(title) for title in ("QUEUE", "PRIORITY", "STARTS", "WAITS FOR")]
         rows = (
-            [one_line(_describe_job(job.name, job)), str(job.priority), one_line(job.waits_for)]
+            [one_line(_describe_job(job.name, job)), str(job.priority), _describe_start(job), one_line(job.waits_for)]
             for job in document.queue
         )
         output.echo("\n" + output.table([header, *rows]))

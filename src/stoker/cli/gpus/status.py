@@ -1,14 +1,17 @@
 """`stoker gpus`: lists this machine's GPUs and the jobs that wait for them."""
 
+import time
+
 import click
 
 from stoker.cli.terminal import output
 from stoker.cli.terminal.output import styled
 from stoker.gpu.inventory import discover
+from stoker.gpu.leasing.forecast import expected_starts_on_machine
 from stoker.gpu.leasing.leases import read_gpu_states
 from stoker.gpu.leasing.states import GpuState
 from stoker.gpu.status import machine_status
-from stoker.wording import format_size, one_line
+from stoker.wording import format_size, format_time_until, one_line
 
 _COLORS = {"free": "green", "leased": "cyan", "busy": "yellow", "quarantined": "red"}
 
@@ -38,11 +41,12 @@ def gpus(as_json: bool) -> None:
     for note in inventory.notes:
         output.note(note, "warning")
     if as_json:
-        output.print_json(machine_status(states, waiters, inventory.notes))
+        output.print_json(machine_status(states, waiters, inventory.notes, time.time()))
         return
     header = [output.dim(title) for title in ("ID", "MODEL", "ARCH", "MEMORY", "LINKS", "STATE", "DETAILS")]
     output.echo(
         output.table([header, *map(_row, states)]) if states else "This machine has no GPU that Stoker can use."
     )
-    for waiter in waiters:
-        output.echo(one_line(f"Waiting: {waiter.holder}, for {waiter.request.need.describe()}"))
+    for waiter, start in zip(waiters, expected_starts_on_machine(states, waiters, time.time()), strict=True):
+        expected = f"; expected to start {format_time_until(start)}" if start else ""
+        output.echo(one_line(f"Waiting: {waiter.holder}, for {waiter.request.need.describe()}{expected}"))

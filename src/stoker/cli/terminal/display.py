@@ -9,7 +9,7 @@ from stoker.cli.terminal.output import format_log_lines
 from stoker.protocol import events
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.transport.backlog import Backlog
-from stoker.wording import one_line, strip_escapes
+from stoker.wording import format_time_until, one_line, strip_escapes
 
 
 class Display(Protocol):
@@ -51,6 +51,8 @@ class PlainDisplay:
         self._names = JobNames()
         self._prefixes: dict[int, bytes] = {}
         self._paused_output: Backlog | None = None
+        self._waits: dict[int, tuple[str, bool]] = {}
+        """For each waiting job, the last reason that was printed, and whether an expected start was."""
 
     def _write(self, data: bytes) -> None:
         if self._paused_output is None:
@@ -88,12 +90,22 @@ class PlainDisplay:
             self.show_message(f"Run {run.id} waits for {run.reason}")
 
     def job_changed(self, job: JobRecord) -> None:
+        if job.status != "queued":
+            self._waits.pop(job.id, None)
         if job.status == "completed":
             self._write_status(job, summary.ending_line(job))
         elif job.status == "in_progress":
             self._write_status(job, f"Started on {', '.join(job.gpus)}" if job.gpus else "Started")
         elif job.reason:
-            self._write_status(job, f"Waiting for {job.reason}")
+            self._show_wait(job)
+
+    def _show_wait(self, job: JobRecord) -> None:
+        """Print each new reason, and the first expected start. A start that only moves is not worth a line."""
+        reason, has_shown_start = self._waits.get(job.id, ("", False))
+        if job.reason != reason or (job.expected_start and not has_shown_start):
+            self._waits[job.id] = job.reason, has_shown_start or bool(job.expected_start)
+            start = f"; expected to start {format_time_until(job.expected_start)}" if job.expected_start else ""
+            self._write_status(job, f"Waiting for {job.reason}{start}")
 
     def job_event(self, job: JobRecord, event: events.JobEvent) -> None:
         match event:

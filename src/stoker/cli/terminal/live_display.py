@@ -18,7 +18,7 @@ from stoker.cli.terminal.background_writer import BackgroundWriter
 from stoker.cli.terminal.display import JobNames
 from stoker.protocol import events
 from stoker.store.history.records import JobRecord, RunRecord
-from stoker.wording import format_duration, one_line, plural, strip_escapes
+from stoker.wording import format_duration, format_time_until, one_line, plural, strip_escapes
 
 _REFRESH_SECONDS = 0.1
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -28,6 +28,12 @@ _TAIL_BYTES = 8192
 
 def _line(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
+
+
+def _waiting_line(name: str, reason: str, expected_start: float | None = None) -> Text:
+    """The start comes first, since a long reason is cut off."""
+    start = f"starts {format_time_until(expected_start)}  " if expected_start else ""
+    return _line(("○", "dim"), f" {name} ", (start, "dim"), (f"waits for {one_line(reason)}", "yellow"))
 
 
 class _ActiveJob:
@@ -114,13 +120,14 @@ class LiveDisplay:
         room = max(3, self._console.height - 2)
         running = [active for active in self._active.values() if active.job.status == "in_progress"]
         queued = [active.job for active in self._active.values() if active.job.status == "queued"]
-        waits = [(f"Run {run.id}", run.reason) for run in self._names.runs.values() if run.status == "queued"]
-        waits += [(self._names.display_name(job), job.reason) for job in queued if job.reason][:4]
-        below = [
-            _line(("○", "dim"), f" {name} ", (f"waits for {one_line(why)}", "yellow")) for name, why in waits if why
-        ]
-        if more := len(queued) - min(4, sum(bool(job.reason) for job in queued)):
-            below.append(_line((f"○ {more} more queued", "dim")))
+        held = [run for run in self._names.runs.values() if run.status == "queued" and run.reason]
+        shown = [job for job in queued if job.reason][:4]
+        below = [_waiting_line(f"Run {run.id}", run.reason) for run in held]
+        below += [_waiting_line(self._names.display_name(job), job.reason, job.expected_start) for job in shown]
+        if more := len(queued) - len(shown):
+            starts = [job.expected_start or 0 for job in queued]
+            last = f"; the last starts {format_time_until(max(starts))}" if all(starts) else ""
+            below.append(_line((f"○ {more} more queued{last}", "dim")))
         tail = max(0, min(_TAIL_LINES, (room - len(below)) // max(1, len(running)) - 1))
         lines = [*(line for active in running for line in self._running_lines(active, tail)), *below]
         return Group(*(lines if len(lines) <= room else [*lines[: room - 1], _line(("...", "dim"))]))

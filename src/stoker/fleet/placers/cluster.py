@@ -136,6 +136,16 @@ class ClusterPlacer:
             return Busy(Waiting(f"the pool '{self.name}', behind other jobs that ask for the same"), is_second_best)
         return Join(is_second_best=is_second_best)
 
+    def backfill(self, jobs: Sequence[QueuedJob]) -> list[tuple[QueuedJob, Start]]:
+        """That is for the cluster to do."""
+        return []
+
+    def hosts_for(self, job: QueuedJob) -> None:
+        return None
+
+    def waits_on_host(self, job: QueuedJob) -> bool:
+        return False
+
     def reserve(self, job: QueuedJob, offer: Start) -> None:
         """Do nothing, since the cluster decides who gets a node."""
 

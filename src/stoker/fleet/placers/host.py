@@ -1,11 +1,16 @@
 """One host of a pool, with the jobs that this engine has sent there."""
 
+import time
 from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from stoker.fleet.placers.host_choice import Candidate
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
+from stoker.gpu.leasing.placement import GpuRequest
+from stoker.gpu.leasing.states import MAX_HOLDER_NAME, MachineSize, MachineState, latest_end, machine_state
 from stoker.pools.pool import Pool
 
 
@@ -16,6 +21,13 @@ class Claim(Struct):
     takes_a_slot: bool = False
     is_queued: bool = False
     has_had_to_wait: bool = False
+    leased_at: float | None = None
+    """When it got its GPUs. Until then, `gpus` is a forecast."""
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether the job wants GPUs, and has yet to say that it has them or waits for them."""
+        return (self.is_queued or bool(self.gpus)) and not self.has_had_to_wait and self.leased_at is None
 
 
 class Host:
@@ -24,15 +36,51 @@ class Host:
         self.pool = pool
         self.watch = MachineWatch(name, pool.report_machines, on_answer)
         self.claims: dict[QueuedJob, Claim] = {}
+        self.promised: list[GpuRequest] = []
+        """See `Candidate.promised`."""
 
     @property
     def slots_in_use(self) -> int:
         return sum(claim.takes_a_slot for claim in self.claims.values())
 
-    def correct_forecast(self, job: QueuedJob, gpus: tuple[str, ...]) -> None:
+    def record_lease(self, job: QueuedJob, gpus: tuple[str, ...]) -> None:
         """Record the GPUs that a job really got. Jobs that were expected to get those will get the ones it left."""
-        spare = (gpu for gpu in self.claims[job].gpus if gpu not in gpus)
+        before = self.claims[job]
+        spare = (gpu for gpu in before.gpus if gpu not in gpus)
         for other, claim in self.claims.items():
-            if other is not job and not other.has_started:
+            if other is not job and claim.leased_at is None:
                 claim.gpus = tuple(next(spare, gpu) if gpu in gpus else gpu for gpu in claim.gpus)
-        self.claims[job] = Claim(gpus, takes_a_slot=not gpus)
+        leased_at = before.leased_at if before.gpus == gpus else None
+        self.claims[job] = Claim(gpus, takes_a_slot=not gpus, leased_at=leased_at or time.time())
+
+    def _machine_state(self) -> MachineState:
+        """Return the GPUs as they were last reported, with this engine's claims on top.
+
+        Whether a job may share a leased GPU is left to the host, which finds out when the job joins its queue.
+        """
+        status, now = self.watch.last_seen[0], time.time()
+        machine = replace(machine_state(status.gpu_states, MachineSize()), joinable=frozenset())
+        claimed: dict[str, list[float | None]] = {}
+        for job, claim in self.claims.items():
+            gpus = [gpu for gpu in machine.gpus if gpu.id in claim.gpus]
+            for gpu in machine.gpus if gpus and job.request.exclusive else gpus:
+                claimed.setdefault(gpu.id, []).append(job.request.expected_end(gpus, claim.leased_at or now))
+        last_ends = {gpu: latest_end(ends) for gpu, ends in claimed.items()}
+        return replace(machine, leased={**machine.leased, **last_ends}, quarantined=set(status.barred))
+
+    def as_candidate(self, slots: int) -> Candidate:
+        """The host must have been reported once."""
+        status = self.watch.last_seen[0]
+        own = {(job.spec.name[:MAX_HOLDER_NAME], job.request.queued_at) for job in self.claims}
+        return Candidate(
+            self.name,
+            status,
+            slots - self.slots_in_use,
+            self._machine_state(),
+            queued=[job.request for job, claim in self.claims.items() if claim.is_queued],
+            queued_by_others=[
+                one.request for one in status.queue if (one.holder.job, one.request.queued_at) not in own
+            ],
+            under_way=[job.request for job, claim in self.claims.items() if claim.is_under_way],
+            promised=self.promised,
+        )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stoker.fleet.offers import Busy, Join, Start
 from stoker.gpu.leasing.placement import GpuRequest
@@ -15,34 +16,71 @@ from stoker.protocol.events import Waiting
 from stoker.protocol.machine_status import MachineStatus
 
 
+def _ahead_of(request: GpuRequest, others: Sequence[GpuRequest]) -> list[GpuRequest]:
+    return [other for other in others if other.turn <= request.turn and other is not request]
+
+
+def _in_order(requests: Sequence[GpuRequest]) -> list[GpuRequest]:
+    return sorted(requests, key=lambda request: request.turn)
+
+
 class Candidate(Struct):
-    """A host, with the jobs that this engine has sent there and that its status may not show yet."""
+    """A host in one round of the admission queue, with the jobs that its status may not show yet."""
 
     name: str
     status: MachineStatus
     free_slots: int
-    assigned_gpus: set[str]
-    queued: list[GpuRequest]
-    """This engine's requests in the host's own queue."""
-    queued_by_others: list[GpuRequest]
-    starting: list[GpuRequest]
-    """The requests of the jobs that were sent there to start at once, and may not have their leases yet."""
+    machine: MachineState
+    """Its GPUs, with those leased that this engine's jobs have or are about to get."""
+    queued: list[GpuRequest] = []
+    """This engine's requests that were sent to wait in the host's own queue."""
+    queued_by_others: list[GpuRequest] = []
+    under_way: list[GpuRequest] = []
+    """This engine's requests that may not have reached that queue yet, so that a later one could overtake them."""
+    held_back: list[GpuRequest] = []
+    """Earlier requests that fit the host, and wait on the engine's side."""
     reserved: list[GpuRequest] = []
-    """The requests of earlier jobs that wait on the engine's side, so that small jobs cannot starve a large one."""
-
-    @property
-    def taken_gpus(self) -> set[str]:
-        return self.assigned_gpus | self.status.leased.keys()
+    """Those of them for which this host's GPUs are kept, so that small jobs cannot starve a large one."""
+    promised: list[GpuRequest] = []
+    """Requests that others were backfilled around. They stay with this host, although it is now fuller for that."""
 
     @property
     def queue(self) -> list[GpuRequest]:
         return [*self.queued_by_others, *self.queued]
 
-    def find_free_gpus(self, request: GpuRequest) -> list[Gpu] | None:
-        status = self.status
-        earlier = [other for other in (*self.queue, *self.reserved) if other.priority >= request.priority]
-        machine = MachineState(status.gpus, dict.fromkeys(self.taken_gpus), status.busy, set(status.barred))
-        return schedule([*earlier, request], machine, 0).starts.get(len(earlier))
+    def find_free_gpus(self, request: GpuRequest, now: float) -> list[Gpu] | None:
+        """Return the GPUs that the request gets in its turn. Backfill is decided later, among all that wait."""
+        earlier = _in_order(_ahead_of(request, [*self.queue, *self.reserved]))
+        return schedule([*earlier, replace(request, seconds=())], self.machine, now).starts.get(len(earlier))
+
+    def find_backfill(self, requests: Sequence[GpuRequest], now: float) -> list[tuple[GpuRequest, list[Gpu]]]:
+        """Return those of the requests that may start out of turn, each with its GPUs."""
+        waiters = _in_order([*self.queue, *self.reserved])
+        if not waiters:
+            return []
+        listed, offered = set(map(id, waiters)), set(map(id, requests))
+        later = [request for request in requests if id(request) not in listed and request.turn >= waiters[0].turn]
+        queue = _in_order([*waiters, *later])
+        starts = schedule(queue, self.machine, now).starts
+        return [(queue[index], gpus) for index, gpus in starts.items() if id(queue[index]) in offered]
+
+    def _rivals(self, request: GpuRequest, others: Sequence[GpuRequest]) -> list[GpuRequest]:
+        """Return those of the others that are ahead of the request, and could use one of the same GPUs."""
+        gpus = usable_gpus(request, self.status)
+        ahead = _ahead_of(request, others)
+        return [other for other in ahead if other.exclusive or request.exclusive or any(map(other.accepts, gpus))]
+
+    def would_overtake(self, request: GpuRequest) -> bool:
+        """Return whether the request would be in the host's queue before an earlier one of this engine's."""
+        return bool(self._rivals(request, [*self.under_way, *self.held_back]))
+
+    def has_enough_queued(self, request: GpuRequest) -> bool:
+        """Return whether, even if all GPUs came free at once, one of this engine's earlier requests would still wait.
+
+        Each request in the host's queue costs a process there, so no more are sent than it takes to keep the order.
+        """
+        gpus = len(usable_gpus(request, self.status))
+        return sum(other.need.count or gpus for other in self._rivals(request, self.queued)) > gpus
 
     def describe_obstacle(self, request: GpuRequest) -> str:
         gpus = {gpu.id for gpu in usable_gpus(request, self.status)}
@@ -69,43 +107,68 @@ def drawbacks(requirements: Requirements, host: Candidate) -> HostPenalties:
     )
 
 
-def _queue_to_join(request: GpuRequest, hosts: Sequence[Candidate], has_other_pools: bool) -> Candidate | None:
+def most_suitable(requirements: Requirements, hosts: Sequence[Candidate]) -> list[Candidate]:
+    least = min((drawbacks(requirements, host) for host in hosts), default=None)
+    return [host for host in hosts if drawbacks(requirements, host) == least]
+
+
+def _queue_to_join(request: GpuRequest, hosts: Sequence[Candidate], has_alternatives: bool) -> Candidate | None:
     """Return the host in whose own queue a job that cannot start should wait, if any.
 
     There it would be overtaken by later jobs on the other hosts. So it waits on the engine's side, unless it has
     nowhere else to go, or would lose its turn to those who do wait on the hosts.
     """
-    if any(request in (*host.queued, *host.starting) for host in hosts):
+    if not has_alternatives:
+        hosts = [host for host in hosts if not host.has_enough_queued(request)]
+    elif any(other.kind == request.kind for host in hosts for other in (*host.queued, *host.under_way)):
         return None
-    if (len(hosts) > 1 or has_other_pools) and not all(host.queue for host in hosts):
-        hosts = [host for host in hosts if any(other.priority < request.priority for other in host.queue)]
-    return min(hosts, key=lambda host: len(host.queue), default=None)
+    elif not all(host.queue for host in hosts):
+        hosts = [host for host in hosts if any(other.turn > request.turn for other in host.queue)]
+    in_turn = [host for host in hosts if not host.would_overtake(request)]
+    return min(in_turn, key=lambda host: len(host.queue), default=None)
+
+
+def _hold_back(request: GpuRequest, hosts: Sequence[Candidate]) -> None:
+    """Note that a request waits on the engine's side, and keep one host's GPUs for it."""
+
+    def distance(host: Candidate) -> tuple[bool, int]:
+        return request not in host.promised, len(host.machine.leased.keys() | host.machine.busy)
+
+    nearest = min(hosts, key=distance)
+    for host in hosts:
+        if not any(other is request for other in host.queued):
+            host.held_back.append(request)
+            if host is nearest:
+                host.reserved.append(request)
 
 
 def choose(
     requirements: Requirements,
+    request: GpuRequest,
     hosts: Sequence[Candidate],
-    all_answered: bool,
-    has_other_pools: bool,
-    warnings: tuple[str, ...],
+    now: float,
+    all_answered: bool = True,
+    has_other_pools: bool = False,
+    warnings: tuple[str, ...] = (),
 ) -> Start | Join | Busy:
     """Choose among hosts that fit. With `all_answered`, no other host can turn out to fit."""
-    request = requirements.request
-    least = min(drawbacks(requirements, host) for host in hosts)
-    hosts = [host for host in hosts if drawbacks(requirements, host) == least]
-    is_second_best = any(least)
+    hosts = most_suitable(requirements, hosts)
+    is_second_best = any(drawbacks(requirements, hosts[0]))
     if not requirements.takes_gpus_on(hosts[0].status):
         best = max(hosts, key=lambda host: (host.free_slots, -len(host.status.gpus)))
         if best.free_slots > 0:
             return Start(best.name, (), is_second_best, warnings)
         return Busy(Waiting("a slot for jobs without GPUs"), is_second_best)
-    ready = [(host, gpus) for host in hosts if (gpus := host.find_free_gpus(request))]
+    ready = [(host, gpus) for host in hosts if (gpus := host.find_free_gpus(request, now))]
     if ready:
+        ready = [pair for pair in ready if any(other is request for other in pair[0].queued)] or ready
         best, gpus = min(ready, key=lambda pair: (-len(pair[1]), len(usable_gpus(request, pair[0].status))))
         return Start(best.name, tuple(gpu.id for gpu in gpus), is_second_best, warnings)
-    if all_answered and (to_join := _queue_to_join(request, hosts, has_other_pools)):
+    has_alternatives = len(hosts) > 1 or has_other_pools
+    if all_answered and (to_join := _queue_to_join(request, hosts, has_alternatives)):
         return Join(to_join.name, is_second_best, warnings)
-    least_used = min(hosts, key=lambda host: len(host.taken_gpus | host.status.busy))
-    least_used.reserved.append(request)
+    _hold_back(request, hosts)
+    if all_answered and not has_alternatives:
+        return Busy(Waiting(request.describe_wait_in_line()) if hosts[0].queued else None, is_second_best)
     obstacles = "; ".join(host.describe_obstacle(request) for host in hosts[:4])
     return Busy(Waiting(request.need.describe(), obstacles), is_second_best)

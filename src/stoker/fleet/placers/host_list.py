@@ -1,7 +1,7 @@
 """Places jobs on a fixed list of hosts: this machine, or those of an SSH pool. Each host keeps its own GPU leases."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -15,10 +15,9 @@ from stoker.fleet.placers.host import Claim, Host
 from stoker.fleet.placers.host_choice import Candidate
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
-from stoker.gpu.leasing.states import MAX_HOLDER_NAME
 from stoker.pools.fit import Requirements, describe_hardware, find_mismatch, fits_after_release, room_for
 from stoker.pools.pool import Pool
-from stoker.protocol.events import Finished, JobEvent, Released, Started, Waiting
+from stoker.protocol.events import Finished, JobEvent, MachineIdentified, Released, Started, Waiting
 from stoker.protocol.machine_status import MachineStatus
 from stoker.protocol.spec import SweepTarget
 from stoker.store.scheduling.withdrawals import Withdrawal
@@ -59,6 +58,7 @@ class HostPlacer:
         """This also has the hosts that were removed from the configuration, since they may still have jobs."""
         self._drained: dict[str, str] = {}
         self._candidates: dict[Host, Candidate] = {}
+        self._hosts_by_group: dict[Hashable, list[Host]] = {}
         self._in_use = [self._host(name) for name in dict.fromkeys(host_names)]
 
     def _host(self, name: str) -> Host:
@@ -90,7 +90,7 @@ class HostPlacer:
         return sum(room_for(requirements, status, self._slots_on(status)) for status in statuses)
 
     def begin_round(self, withdrawals: Sequence[Withdrawal]) -> None:
-        self._candidates = {}
+        self._candidates, self._hosts_by_group = {}, {}
         self._drained = {one.machine: one.reason for one in withdrawals if one.kind == "drain"}
 
     def _drain_obstacle(self, name: str) -> _Obstacle | None:
@@ -114,19 +114,7 @@ class HostPlacer:
 
     def _candidate(self, host: Host) -> Candidate:
         if host not in self._candidates:
-            status, claims = host.watch.last_seen[0], host.claims
-            own = {(job.spec.run_id, job.spec.name[:MAX_HOLDER_NAME]) for job in claims}
-            self._candidates[host] = Candidate(
-                host.name,
-                status,
-                free_slots=self._slots_on(status) - host.slots_in_use,
-                assigned_gpus={gpu for claim in claims.values() for gpu in claim.gpus},
-                queued=[job.requirements.request for job, claim in claims.items() if claim.is_queued],
-                queued_by_others=[one.request for one in status.queue if (one.holder.run, one.holder.job) not in own],
-                starting=[
-                    job.requirements.request for job, claim in claims.items() if claim.gpus and not job.has_started
-                ],
-            )
+            self._candidates[host] = host.as_candidate(self._slots_on(host.watch.last_seen[0]))
         return self._candidates[host]
 
     def offer(self, job: QueuedJob) -> Offer:
@@ -152,7 +140,46 @@ class HostPlacer:
             return self._explain(job, obstacles)
         left_out = (item for item in obstacles.items() if item[1].kind in ("unreachable", "failed"))
         warnings = tuple(f"The host {name} is left out: {obstacle.cause}" for name, obstacle in left_out)
-        return host_choice.choose(job.requirements, fitting, not expects_answer, len(job.pools) > 1, warnings)
+        has_other_pools = len(job.pools) > 1
+        return host_choice.choose(
+            job.requirements, job.request, fitting, time.time(), not expects_answer, has_other_pools, warnings
+        )
+
+    def hosts_for(self, job: QueuedJob) -> list[Candidate]:
+        if job.group not in self._hosts_by_group:
+            hosts = [host for host in self._in_use if job.requirements.allows_host(host.name) and host.watch.last_seen]
+            fitting = [
+                self._candidate(host)
+                for host in hosts
+                if host.watch.has_answered_since(job.waiting_since) and not self._find_obstacle(job, host)
+            ]
+            suitable = host_choice.most_suitable(job.requirements, fitting)
+            self._hosts_by_group[job.group] = [
+                self._hosts[host.name] for host in suitable if job.requirements.takes_gpus_on(host.status)
+            ]
+        return [self._candidate(host) for host in self._hosts_by_group[job.group]]
+
+    def waits_on_host(self, job: QueuedJob) -> bool:
+        host = self._hosts[job.machine]
+        if host.claims[job].has_had_to_wait:
+            host.watch.refresh()
+        return host.claims[job].is_queued
+
+    def backfill(self, jobs: Sequence[QueuedJob]) -> Iterator[tuple[QueuedJob, Start]]:
+        for host in list(self._candidates):
+            candidate = self._candidate(host)
+            if len(candidate.machine.leased) == len(candidate.machine.gpus):
+                continue
+            fitting = {id(job.request): job for job in jobs if not job.is_placed and self._may_backfill(job, candidate)}
+            for request, gpus in candidate.find_backfill([job.request for job in fitting.values()], time.time()):
+                host.promised = list(candidate.reserved)
+                yield fitting[id(request)], Start(host.name, tuple(gpu.id for gpu in gpus))
+
+    def _may_backfill(self, job: QueuedJob, host: Candidate) -> bool:
+        """A job that has other pools may be waiting for one that suits it better."""
+        if not any(other is host for other in self.hosts_for(job)):
+            return False
+        return len(job.pools) == 1 or not any(host_choice.drawbacks(job.requirements, host))
 
     def _explain(self, job: QueuedJob, obstacles: dict[str, _Obstacle]) -> OutOfService | Refusal:
         runner = job.spec.runner
@@ -173,14 +200,15 @@ class HostPlacer:
         return OutOfService(Waiting(awaited, detail), error, tuple(board for one in seen for board in one.barred))
 
     def reserve(self, job: QueuedJob, offer: Start) -> None:
-        self._candidate(self._hosts[offer.machine]).reserved.append(job.requirements.request)
+        self._candidate(self._hosts[offer.machine]).reserved.append(job.request)
 
     def take(self, job: QueuedJob, offer: Start | Join) -> Pool:
         host = self._hosts[offer.machine]
         claim = Claim(is_queued=True) if isinstance(offer, Join) else Claim(offer.gpus, takes_a_slot=not offer.gpus)
         host.claims[job] = claim
         if earlier := self._candidates.pop(host, None):
-            self._candidate(host).reserved = earlier.reserved
+            candidate = self._candidate(host)
+            candidate.reserved, candidate.held_back = earlier.reserved, earlier.held_back
         return host.pool
 
     def take_over(self, job: QueuedJob) -> Pool:
@@ -202,8 +230,10 @@ class HostPlacer:
 
     def handle_event(self, job: QueuedJob, event: JobEvent) -> None:
         host = self._hosts[job.machine]
-        if isinstance(event, Started):
-            host.correct_forecast(job, event.gpus)
+        if isinstance(event, MachineIdentified) and event.identity.gpus:  # the health check is still to come
+            host.record_lease(job, tuple(gpu.id for gpu in event.identity.gpus))
+        elif isinstance(event, Started):
+            host.record_lease(job, event.gpus)
             host.watch.mark_outdated()
         elif isinstance(event, Waiting) and job.requirements.request.need.count != 0:
             host.claims[job] = Claim(is_queued=True, has_had_to_wait=True)

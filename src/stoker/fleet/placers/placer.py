@@ -1,11 +1,12 @@
 """What the admission queue expects of a pool."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from stoker.config.pools import AnyPoolConfig
 from stoker.config.runners import ResolvedRunner
 from stoker.fleet.offers import Join, Offer, Start
+from stoker.fleet.placers.host_choice import Candidate
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
 from stoker.pools.fit import Requirements
@@ -43,6 +44,15 @@ class Placer(Protocol):
 
     def offer(self, job: QueuedJob) -> Offer:
         """An offer of `Busy` may keep GPUs for the job from those that follow in this round."""
+
+    def backfill(self, jobs: Sequence[QueuedJob]) -> Iterable[tuple[QueuedJob, Start]]:
+        """Yield those that may start out of turn, of the jobs that this round left waiting. Each is taken at once."""
+
+    def hosts_for(self, job: QueuedJob) -> list[Candidate] | None:
+        """Return the hosts whose GPUs a job waits for. Return None if the pool has a queue of its own."""
+
+    def waits_on_host(self, job: QueuedJob) -> bool:
+        """Return whether a job that is placed here waits for a host's GPUs. If so, keep that host's report fresh."""
 
     def reserve(self, job: QueuedJob, offer: Start) -> None:
         """Keep what was offered from the jobs that follow in this round, while this one is called back to take it."""

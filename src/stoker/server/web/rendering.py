@@ -120,6 +120,7 @@ _templates.filters |= {
     "project": lambda key: key.rpartition("/")[2] if key.startswith("/") else key,
     "sentence": _as_sentence,
     "short": short_commit,
+    "until": wording.format_time_until,
     "size": wording.format_size,
     "state": display_state,
     "text": to_text,

@@ -56,6 +56,7 @@ class JobDocument(Struct, kw_only=True, omit_defaults=True):
     boards: list[str]
     hardware: str
     queued_at: str
+    expected_start: Annotated[str | None, Meta(description="Null unless it waits for GPUs, and this is known.")]
     started_at: str | None
     finished_at: str | None
     likely_cause: LikelyCause | None = None
@@ -247,6 +248,7 @@ def job_document(job: JobRecord, cause: FailureCause | None = None) -> JobDocume
         id=job.path,
         job_id=job.id,
         gpus=list(job.gpus),
+        expected_start=timestamp(job.expected_start_now),
         boards=list(job.boards),
         likely_cause=convert(cause, LikelyCause, from_attributes=True) if cause else None,
         runs_on=list(job.labels),

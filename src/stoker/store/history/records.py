@@ -1,6 +1,7 @@
 """The stored records of runs, jobs and steps. Each field is a column, and times are seconds since 1970."""
 
 import shlex
+import time
 from itertools import pairwise
 from typing import Literal
 
@@ -13,6 +14,8 @@ from stoker.protocol.events import SkipCause, Waiting
 from stoker.verdicts.commands import matrix_flags
 from stoker.workflow.model import Conclusion
 from stoker.workflow.selection import JobSelection, flatten_matrix
+
+_FORECAST_EXPIRY = 60.0
 
 RunStatus = Literal["queued", "in_progress", "completed"]
 RunOrigin = Literal["hand", "served", "fork_event", "fork"]
@@ -194,12 +197,22 @@ class JobRecord(Struct, kw_only=True):
     gpu_share: float = 1
     """The part of its GPUs' time that it is charged."""
     queued_at: float = 0
+    expected_start: float | None = None
+    """The last forecast that was made while it waited. People are shown `expected_start_now`."""
     started_at: float | None = None
     finished_at: float | None = None
 
     def set_wait_reason(self, waiting: Waiting) -> None:
         """Record why the job is queued."""
         self.reason, self.public_reason = waiting.describe(), waiting.reason
+        self.expected_start = waiting.expected_start
+
+    @property
+    def expected_start_now(self) -> float | None:
+        """When it is expected to start, if it still waits. A forecast that nobody keeps up to date runs out."""
+        if self.status != "queued" or not self.expected_start or self.expected_start < time.time() - _FORECAST_EXPIRY:
+            return None
+        return self.expected_start
 
     @property
     def matrix_values(self) -> tuple[str, ...]:
