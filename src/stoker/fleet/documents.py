@@ -151,7 +151,7 @@ def _in_host_queues(machines: Sequence[FleetMachine], stored: list[WaitingJob]) 
                 None,
                 None,
                 holder.user,
-                None,
+                timestamp(request.queued_at or None),
                 None,
                 request.priority,
                 waits_for,
@@ -194,7 +194,7 @@ def _queue(store: Store, machines: Sequence[FleetMachine]) -> list[WaitingJob]:
         if (run := runs.get(job.run))
     ]
     on_hosts = list(_in_host_queues(machines, stored))
-    return sorted([*on_hosts, *stored], key=lambda job: -job.priority)
+    return sorted([*on_hosts, *stored], key=lambda job: (-job.priority, job.since or ""))
 
 
 def fleet_document(store: Store, machines: Sequence[FleetMachine]) -> FleetDocument:

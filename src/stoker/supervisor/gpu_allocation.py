@@ -36,6 +36,7 @@ from stoker.protocol.events import (
 )
 from stoker.supervisor import job_records
 from stoker.supervisor.annotations import annotation_events
+from stoker.supervisor.preloading import preload_gpu_modules
 from stoker.wording import one_line, plural
 
 if TYPE_CHECKING:
@@ -176,6 +177,7 @@ class GpuAllocation:
             if obstacle != last_reported:
                 self._emit(Waiting(obstacle.reason, obstacle.detail))
                 last_reported = obstacle
+            preload_gpu_modules(self._lease.inventory.gpus)
             is_wanted = wait(_LEASE_POLL, self._lease.wake_up_fd)
         return is_wanted
 
