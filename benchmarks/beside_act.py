@@ -57,7 +57,7 @@ CASES = (
     Case("20-job chain", chain(20, "true"), 0.75),
     Case("a million lines", printing(10**6), 0.2, 10**6),
     Case("200 steps", {"a": job(*["true"] * 200)}, 1.3),
-    Case("one step", {"a": job("true")}, 4),
+    Case("one step", {"a": job("true")}, 2.8),
     Case("20 million lines", printing(20 * 10**6), None, 20 * 10**6),
     Case("one line of 512 MiB", {"a": job(f"head -c 512M /dev/zero | tr '\\0' x; echo; echo {SECRET}")}, None, 512),
 )

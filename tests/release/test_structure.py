@@ -11,7 +11,7 @@ import pytest
 from support.shared import ROOT
 
 SOURCE = ROOT / "src/stoker"
-FOR_ALL = {"disk_watch", "errors", "files", "log", "retry", "unix_sockets", "wording", ""}
+FOR_ALL = {"disk_watch", "errors", "fast_imports", "files", "log", "retry", "unix_sockets", "wording", ""}
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 

@@ -124,7 +124,7 @@ class PerJobAgent:
         released = False
         async for batch in streams.read_batches(supervisor, lambda: None):
             for _, body in batch:
-                message = wire.from_worker.decode(body)
+                message = wire.from_worker().decode(body)
                 if isinstance(message, wire.Call):
                     self._calls[message.id] = body
                 else:

@@ -1,11 +1,30 @@
 """The entry point. It imports almost nothing, since the fork server must be started before anything else is loaded."""
 
 import gc
+import importlib
 import os
 import sys
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from stoker.pools.local.fork_server import ForkServer
 
 _STARTS_JOBS = ("run", "rerun", "sweep", "bisect")
+
+
+def _prepare_for_jobs() -> "ForkServer":
+    """Start the fork server, and load the command line's modules while that loads the worker's."""
+    from stoker import fast_imports
+
+    fast_imports.find_modules_directly()
+    with fast_imports.lazy_patterns():
+        fast_imports.import_msgspec()
+        from stoker.pools.local.fork_server import ForkServer
+
+        fork_server = ForkServer()
+        importlib.import_module("stoker.cli.app")
+        importlib.import_module("stoker.cli.workflows.flags")
+    return fork_server
 
 
 def main() -> NoReturn:
@@ -16,9 +35,7 @@ def main() -> NoReturn:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     try:
         if sys.platform == "linux" and sys.argv[1:2] and sys.argv[1] in _STARTS_JOBS:
-            from stoker.pools.local.fork_server import ForkServer
-
-            fork_server = ForkServer()
+            fork_server = _prepare_for_jobs()
         from stoker import log
         from stoker.cli.app import invoke
 

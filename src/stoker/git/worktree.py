@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
@@ -102,14 +103,16 @@ def at_commit(tree: WorkTree, flag: str, ref: str) -> WorkTree:
     return replace(tree, head=sha, branch=branch, upstream="", dirty=False, is_checked_out=False, **commit)
 
 
-def describe(root: Path) -> WorkTree:
-    """Read the state of the repository at `root`."""
+def describe(root: Path, meanwhile: Callable[[], object] | None = None) -> WorkTree:
+    """Read the state of the repository at `root`. `meanwhile` is called while git works."""
     git = Git(root)
     # These run in parallel, since every run waits for them before its first step.
     status = git.start("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=normal", "-z")
     config = git.start("config", "--null", "--get-regexp", r"^(remote\..*\.url|github\.user)$")
     heads = git.start("for-each-ref", _REF_FORMAT, "refs/remotes/*/HEAD", "refs/heads/main", "refs/heads/master")
     last = git.start(*_DESCRIBE_COMMIT)
+    if meanwhile:
+        meanwhile()
     settings = dict(row.partition("\n")[::2] for row in os.fsdecode(config.communicate()[0]).split("\0") if row)
     refs = dict(row.partition("\0")[::2] for row in os.fsdecode(heads.communicate()[0]).splitlines())
     try:

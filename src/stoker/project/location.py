@@ -3,7 +3,7 @@
 import getpass
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -84,9 +84,9 @@ def find_root(paths: Sequence[Path] = ()) -> Path | None:
     return next(filter(None, (_root_above(start.resolve()) for start in starts)), None)
 
 
-def find_project(paths: Sequence[Path] = ()) -> Project:
+def find_project(paths: Sequence[Path] = (), while_git_works: Callable[[], object] | None = None) -> Project:
     """Return the project of `paths` or of the current directory, even if that is only a plain folder."""
     root = find_root(paths)
     if root and os.path.exists(root / ".git"):
-        return Project(worktree.describe(root), has_source=True)
+        return Project(worktree.describe(root, while_git_works), has_source=True)
     return Project(worktree.describe_plain_folder(root or working_folder()), has_source=root is not None)

@@ -1,6 +1,7 @@
 """The flags that `run`, `plan`, `sweep` and `rerun` share, and the validated setup that they produce."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -185,7 +186,9 @@ class RunFlags(SessionFlags, frozen=True):
 class RunSetup:
     """The project, the configuration and the parsed flag values of one command, all validated."""
 
-    def __init__(self, flags: RunFlags, ref_flag: str = "--ref") -> None:
+    def __init__(
+        self, flags: RunFlags, ref_flag: str = "--ref", while_git_works: Callable[[], object] | None = None
+    ) -> None:
         """`ref_flag` is the flag through which the user gave `flags.ref`."""
         self.flags = flags
         self.event_options = flags.event_options()
@@ -193,7 +196,7 @@ class RunSetup:
         self.options = flags.options()
         self.secrets = flags.read_secrets()
         self.variables = {name.upper(): value for name, value in option_values.parse_pairs("--var", flags.variables)}
-        self.project: Project = find_project(flags.files)
+        self.project: Project = find_project(flags.files, while_git_works)
         self.settings: Settings = config.load(self.project.tree.root, flags.config)
         self.workflows: WorkflowFinder = WorkingTreeWorkflows(self.project.tree.root)
         if flags.ref:

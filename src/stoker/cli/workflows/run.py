@@ -1,20 +1,19 @@
 """`stoker run`: runs workflows on the working tree."""
 
+import importlib
 from typing import Any
 
 import click
 
+from stoker import fast_imports
 from stoker.cli.terminal import output
 from stoker.cli.workflows.flags import RunFlags, RunSetup, run_options
-from stoker.cli.workflows.foreground import run_in_foreground
-from stoker.cli.workflows.run_requests import prepare_requests
 from stoker.config.files import home
 from stoker.engine.left_out import was_left_out
 from stoker.errors import StokerError
 from stoker.pools.local.fork_server import ForkServer
 from stoker.project.triggering import TriggerResult
 from stoker.store.history.records import JobRecord
-from stoker.store.store import Store
 from stoker.wording import strip_escapes
 from stoker.workflow.selection import JobSelection, flatten_matrix
 
@@ -45,6 +44,12 @@ def _matrix_error(selection: JobSelection, jobs: list[JobRecord]) -> StokerError
     return None
 
 
+def _load_engine() -> None:
+    with fast_imports.lazy_patterns():
+        fast_imports.import_asyncio()
+        importlib.import_module("stoker.cli.workflows.foreground")
+
+
 @click.command()
 @run_options
 @click.pass_obj
@@ -55,7 +60,11 @@ def run(fork_server: ForkServer | None, /, **options: Any) -> int:
     filters say. Jobs on the host run with your user's permissions.
     """
     flags = RunFlags(**options)
-    setup = RunSetup(flags)
+    setup = RunSetup(flags, while_git_works=_load_engine)
+    from stoker.cli.workflows.foreground import run_in_foreground
+    from stoker.cli.workflows.run_requests import prepare_requests
+    from stoker.store.store import Store
+
     with Store(home()) as store:
         result, requests = prepare_requests(setup, store)
         if not requests:
@@ -69,6 +78,8 @@ def run(fork_server: ForkServer | None, /, **options: Any) -> int:
             setup.secrets,
             lambda engine: [engine.submit(request, workflow) for request, workflow in requests],
         )
+        if fork_server:
+            fork_server.stop()  # it ends while the summary is printed and the store is closed
         finished.report(store, setup.settings, flags.as_json)
     if flags.jobs and any(job.skip_cause == "condition" and job.path in flags.jobs for job in finished.all_jobs):
         output.note("--force runs a job named with --job whatever its 'if' says")

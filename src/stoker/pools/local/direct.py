@@ -25,6 +25,9 @@ class _Supervisors:
         self.idle: list[socket.socket] = []
         self._fork_server = fork_server
         self._work = work
+        with suppress(OSError):  # the first job reports it
+            self.idle.append(first := fork_server.connect(work))  # it gets ready while the engine plans that job
+            first.setblocking(False)
 
     def take(self) -> socket.socket:
         while self.idle:
@@ -82,7 +85,7 @@ class _SupervisorConnection:
         data = b""
         with suppress(ConnectionError):
             data = self._socket.recv(framing.READ_SIZE)
-        messages = [wire.from_worker.decode(body) for _, body in self._frames.feed(data)]
+        messages = [wire.from_worker().decode(body) for _, body in self._frames.feed(data)]
         if not data:
             messages = [Released(SupervisorDied())]
         for message in messages:

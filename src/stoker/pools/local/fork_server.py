@@ -9,6 +9,8 @@ import os
 import socket
 import sys
 
+from stoker import fast_imports
+
 _SHARED_MODULES = ("platformdirs", "stoker.git.command", "stoker.protocol.wire", "stoker.workflow.evaluation")
 
 
@@ -36,9 +38,13 @@ class ForkServer:
                 raise
         return ours
 
+    def stop(self) -> None:
+        """Let the fork server end, as soon as its supervisors have."""
+        self._control.close()
+
     def close(self) -> None:
         """Stop the fork server, and wait until every process that a job started is gone."""
-        self._control.close()
+        self.stop()
         os.waitpid(self._pid, 0)
 
 
@@ -51,6 +57,7 @@ def _serve(control: socket.socket) -> None:
         os.close(devnull)
         from stoker.supervisor.fork_server import serve
 
+        fast_imports.compile_patterns()
         serve(control)
     except Exception:
         sys.excepthook(*sys.exc_info())
