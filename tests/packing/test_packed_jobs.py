@@ -2,11 +2,13 @@
 
 import os
 import signal
+import time
 
 import pytest
 from support.box import until
 from support.hosts import ras
 from support.packing import SETTINGS, legs, packing_host
+from support.runner_fleet import only_in_full
 
 BOTH_ARE_HERE = "mark here $LEG; await here a; await here b"
 REPORT = """echo '<testsuite><testcase classname="k" name="t">{}</testcase></testsuite>' > report.xml"""
@@ -59,7 +61,6 @@ def test_small_jobs_share_one_gpu_once_they_have_a_history(box):
 
 
 def test_large_jobs_build_together_and_take_turns_on_the_gpu(box):
-    """The wait is longer than the time limit, toward which it must not count."""
     packing_host(box)
     legs(box, "a, b")
     box.command("build", "sleep 1.1")
@@ -157,6 +158,18 @@ def test_a_hardware_fault_reaches_every_job_on_the_gpu(box):
     assert [(job["gpus"], job["shared_gpus"]) for job in run["jobs"]] == [(["renderD129"], False)] * 2
 
 
+def test_jobs_that_waited_for_a_check_that_failed_leave_the_gpu_too(box):
+    packing_host(box, gpus=2, settings=SETTINGS.replace("mark checked", "probe"))
+    box.command("probe", "true")
+    measure(box, "true")
+    two_have_come = f"until [ $(ls {box.host}/run/lock/stoker/*.share | wc -l) = 2 ]; do sleep 0.05; done"
+    box.command("probe", f"grep -q probed {box.top}/mark && exit; {two_have_come}; mark probed; exit 1")
+
+    run = only_run(box.run())
+
+    assert [job["gpus"] for job in run["jobs"]] == [["renderD129"]] * 2 and not run["retried"]
+
+
 def test_a_whole_gpu_is_given_only_once_the_last_sharer_and_its_leftovers_are_gone(box):
     packing_host(box)
     measure(box, "true")
@@ -179,3 +192,56 @@ def test_a_whole_gpu_is_given_only_once_the_last_sharer_and_its_leftovers_are_go
 
     assert not [left for left in box.leftovers() if isinstance(left, int)]
     assert not list(box.host.glob("run/lock/stoker/*.share"))
+
+
+def start_waiting_for_memory(box, job=""):
+    """Return two runs: one whose job holds the GPU's memory until the mark `go`, and one whose job waits for it."""
+    packing_host(box)
+    holder, waiter = legs(box, "a", name="holder.yml"), legs(box, "b", job, name="waiter.yml")
+    box.command("build", "sleep 1.5")
+    box.command("check", "hold 50 true")
+    box.run()
+    box.command("build", "if [ $LEG = b ]; then mark building; await holding; fi")
+    box.command("check", "hold 50 'mark holding; await go'")
+    second = box.start("run", waiter)
+    box.marked("building")
+    first = box.start("run", holder)
+    second.wait_for_output("Waiting for GPU memory")
+    return first, second
+
+
+def test_a_job_that_waits_for_memory_can_be_cancelled(box):
+    first, second = start_waiting_for_memory(box)
+    second.process.send_signal(signal.SIGINT)
+    assert "trying once more" not in second.finish(130).text
+    box.mark("go")
+    first.finish()
+    assert box.marks.count("holding") == 1
+
+
+@only_in_full
+def test_the_wait_for_memory_counts_toward_no_time_limit(box):
+    first, second = start_waiting_for_memory(box, "timeout-minutes: 0.15\ncancel-timeout-minutes: 0.01")
+    time.sleep(25)
+    box.mark("go")
+    first.finish()
+    assert "trying once more" not in second.finish().text
+
+
+def test_a_forgiven_failure_is_repeated_alone_only_after_a_neighbour_overran(box):
+    packing_host(box)
+    path = legs(box, "a, b")
+    path.write_text(path.read_text().replace("- run: check", "- {run: check, continue-on-error: true}"))
+    box.command("check", "hold 4 true")
+    box.run()
+    for run, (gib, repeated) in enumerate([(4, []), (30, ["a (a)"])]):
+        failing = f"mark a {run}; await b {run}; false"
+        other = f"hold {gib} 'await a {run}; sleep 0.3; mark b {run}'"
+        box.command("check", f"if [ $LEG = a ]; then {failing}; else {other}; fi")
+        assert [job["name"] for job in only_run(box.run())["retried"]] == repeated
+
+
+def test_the_cores_that_a_runner_promises_limit_the_packing(box):
+    packing_host(box, settings=SETTINGS.replace("pack = true", f"pack = true\ncpus = {len(os.sched_getaffinity(0))}"))
+    measure(box, "sleep 0.3")
+    assert shared(only_run(box.run())) == [False, False]

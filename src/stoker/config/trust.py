@@ -15,7 +15,7 @@ import platformdirs
 Key: TypeAlias = tuple[str, ...]
 
 _HARMLESS_FOR_RUNNERS = frozenset(
-    ("gpus", "vendor", "arch", "model", "exclusive", "cancel_grace", "reports", "gpu_hour_price")
+    ("gpus", "vendor", "arch", "model", "exclusive", "pack", "cancel_grace", "reports", "gpu_hour_price")
 )
 _HARMLESS = frozenset(("verdicts", key) for key in ("min_change", "inert_paths", "relevant_paths"))
 """Only what is harmless is listed, so a new setting needs trust unless somebody decides otherwise."""

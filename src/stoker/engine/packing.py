@@ -6,7 +6,9 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
+from stoker.config.settings import RunnerConfig
 from stoker.engine.launch_record import LaunchRecord
+from stoker.gpu.leasing.footprint import Footprint
 from stoker.protocol.spec import JobSpec
 from stoker.store.history.footprints import FootprintRecord, FootprintStore, leg_of
 from stoker.store.history.records import JobRecord, RunRecord
@@ -15,6 +17,12 @@ from stoker.store.store import Store
 
 def _digest_of_steps(spec: JobSpec) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(spec.job.steps)).hexdigest()
+
+
+def _with_configured_needs(footprint: Footprint, entry: RunnerConfig) -> Footprint:
+    """A runner's `cpus` and `memory_gib` are what each of its jobs may count on, whatever was measured."""
+    memory = int(entry.memory_gib * 2**30) if entry.memory_gib else footprint.memory
+    return replace(footprint, cores=entry.cpus or footprint.cores, memory=memory)
 
 
 class JobPacking:
@@ -63,7 +71,7 @@ class JobPacking:
         if spec.options.shell_on_failure or spec.options.share:
             return replace(spec, why_alone="the run has --shell-on-failure or --share")
         if footprint := self._footprints.find(leg_of(self._run, self._job), _digest_of_steps(spec)):
-            return replace(spec, footprint=footprint)
+            return replace(spec, footprint=_with_configured_needs(footprint, spec.runner.entry))
         return replace(spec, why_alone="it has not yet passed with its GPU memory measured")
 
     def record(self, launch: LaunchRecord) -> None:

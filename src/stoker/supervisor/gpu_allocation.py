@@ -111,8 +111,12 @@ class GpuAllocation:
 
     @property
     def idle_memory(self) -> dict[str, int]:
-        """The memory that was in use before the payload, on each GPU that tells."""
-        return {checkup.gpu: checkup.used_memory for checkup in self._checkups if checkup.used_memory is not None}
+        """The memory that was in use before the payload, and that no process held, on each GPU that tells."""
+        return {
+            gpu.id: max(0, checkup.used_memory - sum(process.memory or 0 for process in gpu.processes))
+            for gpu, checkup in zip(self.gpus, self._checkups, strict=True)
+            if checkup.used_memory is not None
+        }
 
     @property
     def variables(self) -> dict[str, str]:

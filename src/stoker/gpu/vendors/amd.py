@@ -110,12 +110,12 @@ def device_folders(root: Path, name: str, address: str) -> tuple[Path, Path]:
 
 
 def with_device_details(root: Path, gpu: Gpu) -> Gpu:
-    """Add the model name and VBIOS, which must be read from the device itself and so can hang."""
+    """Add the model name, the VBIOS and any missing size, which must be read from the device itself and so can hang."""
     folders = device_folders(root, gpu.id, gpu.pci)
-    product, vbios = (
-        read_sysfs(folders[0] / name) or read_sysfs(folders[1] / name) for name in ("product_name", "vbios_version")
-    )
-    return replace(gpu, model=product or gpu.model, vbios=vbios, in_sysfs=os.path.exists(folders[0]))
+    names = ("product_name", "vbios_version", "mem_info_vram_total")
+    product, vbios, size = (read_sysfs(folders[0] / name) or read_sysfs(folders[1] / name) for name in names)
+    memory = gpu.memory or (int(size) if size.isdecimal() and not gpu.partition else None)
+    return replace(gpu, model=product or gpu.model, vbios=vbios, memory=memory, in_sysfs=os.path.exists(folders[0]))
 
 
 def _address(facts: dict[str, int]) -> str:
