@@ -23,7 +23,7 @@ from stoker.engine.request import RunRequest
 from stoker.engine.threads import in_thread
 from stoker.errors import StokerError
 from stoker.git.command import Git
-from stoker.protocol.spec import SweepTarget
+from stoker.protocol.choices import SweepTarget
 from stoker.store.history.records import JobRecord
 from stoker.store.results.bisections import BisectionRecord, BisectionResult, TryRecord
 from stoker.verdicts.bisection.belief import Sample

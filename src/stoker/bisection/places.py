@@ -8,7 +8,7 @@ from stoker.config.runners import resolve
 from stoker.config.settings import Settings
 from stoker.errors import MachineError
 from stoker.fleet.fleet import Fleet
-from stoker.protocol.spec import SweepTarget
+from stoker.protocol.choices import SweepTarget
 from stoker.store.history.records import JobRecord
 from stoker.store.results.bisections import TryRecord
 

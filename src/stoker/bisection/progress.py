@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from stoker.bisection.commit_range import Commits
 from stoker.bisection.history import log_cost
-from stoker.protocol.spec import SweepTarget
+from stoker.protocol.choices import SweepTarget
 from stoker.store.results.bisections import TryRecord
 from stoker.verdicts.bisection.belief import Sample
 from stoker.verdicts.bisection.search import Search, SearchState

@@ -9,7 +9,7 @@ from stoker.config.runners import ResolvedRunner
 from stoker.engine.context import github_context
 from stoker.engine.sweep import Sweep
 from stoker.expressions.values import Value
-from stoker.protocol.spec import Options, SweepTarget
+from stoker.protocol.choices import Options, SweepTarget
 from stoker.workflow.loader import WorkflowSource, load
 from stoker.workflow.model import UsesReference, Workflow
 from stoker.workflow.selection import JobSelection

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from stoker.errors import StokerError, suggest
 from stoker.expressions import syntax
-from stoker.protocol.spec import SweepTarget
+from stoker.protocol.choices import SweepTarget
 from stoker.workflow.model import JobDefinition, ScriptStep, StepDefinition, UsesStep, WaitStep
 from stoker.workflow.nodes import Scalar, text
 

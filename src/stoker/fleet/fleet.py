@@ -19,8 +19,8 @@ from stoker.fleet.watch import MAX_AGE
 from stoker.pools import registry
 from stoker.pools.fit import Requirements
 from stoker.pools.pool import JobConnection, Launch, Pool, PoolContext
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import SweepTarget
 from stoker.store.store import Store
 
 

@@ -9,9 +9,10 @@ from msgspec import Struct, field
 
 from stoker.config.runners import ResolvedRunner
 from stoker.protocol import wire
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.events import Released, Waiting
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import Payload, SweepTarget
+from stoker.protocol.spec import Payload
 from stoker.store.database import WriteObstacle
 
 WAITING_WHILE_PAUSED = Waiting("the service to start again")

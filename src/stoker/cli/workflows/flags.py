@@ -22,7 +22,7 @@ from stoker.project.catalog import FetchWorkflow, WorkflowFinder, WorkingTreeWor
 from stoker.project.events import EventOptions
 from stoker.project.location import Project, find_project
 from stoker.project.triggering import TriggerDecision, TriggerEvaluator, TriggerResult
-from stoker.protocol.spec import Options
+from stoker.protocol.choices import Options
 from stoker.workflow.diagnostics import InvalidFileError
 from stoker.workflow.grammar import EVENTS
 from stoker.workflow.selection import JobSelection, group_values

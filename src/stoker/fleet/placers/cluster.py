@@ -15,9 +15,9 @@ from stoker.fleet.watch import MachineWatch
 from stoker.pools.base.gpu_faults import find_gpu_fault
 from stoker.pools.fit import Requirements
 from stoker.pools.pool import Pool
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.events import JobEvent, Released, Waiting
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import SweepTarget
 from stoker.store.scheduling.withdrawals import Withdrawal, WithdrawalStore
 
 _SHORT_QUARANTINE_MINUTES = 60

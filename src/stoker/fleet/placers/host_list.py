@@ -17,9 +17,9 @@ from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
 from stoker.pools.fit import Requirements, describe_hardware, find_mismatch, fits_after_release, room_for
 from stoker.pools.pool import Pool
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.events import Finished, JobEvent, MachineIdentified, Released, Started, Waiting
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import SweepTarget
 from stoker.store.scheduling.withdrawals import Withdrawal
 
 _TRIES_ON_A_HOST = 2

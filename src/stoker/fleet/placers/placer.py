@@ -11,8 +11,8 @@ from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
 from stoker.pools.fit import Requirements
 from stoker.pools.pool import Pool
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.events import JobEvent
-from stoker.protocol.spec import SweepTarget
 from stoker.store.scheduling.withdrawals import Withdrawal
 
 

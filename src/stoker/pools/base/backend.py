@@ -8,9 +8,9 @@ from stoker.config.runners import ResolvedRunner
 from stoker.errors import MachineError, StokerError
 from stoker.pools.base.session import AgentSession
 from stoker.pools.pool import JobConnection, Launch, LaunchState
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.lost_jobs import Loss
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import SweepTarget
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,10 @@ from stoker.pools.kubernetes.launch import PodLaunch
 from stoker.pools.kubernetes.machines import machines_of
 from stoker.pools.kubernetes.objects import NODES, Node, ObjectList
 from stoker.pools.pool import PoolContext
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.lost_jobs import Loss
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import JobSpec, SweepTarget
+from stoker.protocol.spec import JobSpec
 
 
 class KubernetesBackend:

@@ -12,9 +12,9 @@ import stoker
 from stoker.config.runners import ResolvedRunner
 from stoker.pools.base.session import AgentSession
 from stoker.pools.local.status_reader import StatusReader
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.lost_jobs import AgentGone, Loss
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import SweepTarget
 from stoker.transport.agent_socket import connect_to_agent, start_agent
 
 

@@ -11,10 +11,10 @@ from stoker.pools.local.fork_server import ForkServer
 from stoker.pools.local.status_reader import StatusReader
 from stoker.pools.pool import JobConnection, Launch
 from stoker.protocol import wire
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.events import Finished, Released
 from stoker.protocol.lost_jobs import SupervisorDied
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import SweepTarget
 from stoker.transport import framing
 
 

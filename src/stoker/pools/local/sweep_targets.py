@@ -6,7 +6,7 @@ from stoker.config.labels import GpuRequirements
 from stoker.gpu.inventory import discover
 from stoker.gpu.leasing.leases import read_gpu_states
 from stoker.gpu.leasing.placement import covering_groups
-from stoker.protocol.spec import SweepTarget
+from stoker.protocol.choices import SweepTarget
 
 
 def local_sweep_targets(need: GpuRequirements) -> list[SweepTarget]:

@@ -26,10 +26,10 @@ from stoker.pools.slurm.commands import ControllerUnavailableError, SlurmJob, Sl
 from stoker.pools.slurm.exclusions import NodesBarredError, submit_with_exclusions
 from stoker.pools.slurm.machines import machine_of
 from stoker.pools.slurm.monitor import QueueMonitor
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.events import Finished, JobEvent, Waiting
 from stoker.protocol.lost_jobs import SLURM_INTERVENTIONS, Loss, SlurmAgentHungUp, SlurmJobVanished
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import SweepTarget
 from stoker.wording import one_line
 
 _NODE_CACHE_SECONDS = 600

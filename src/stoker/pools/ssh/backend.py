@@ -13,9 +13,9 @@ from stoker.pools.base.session import AgentSession
 from stoker.pools.pool import PoolContext
 from stoker.pools.ssh.host import SshHost
 from stoker.pools.ssh.login import SshAddress
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.lost_jobs import Loss
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import SweepTarget
 
 
 class SshBackend:

@@ -24,10 +24,11 @@ from stoker.pools.vast.image import choose_image
 from stoker.pools.vast.instance import FAULT_DAYS, BadMachineError, RentedInstance
 from stoker.pools.vast.lock import InstanceLock
 from stoker.pools.vast.renter import Renter
+from stoker.protocol.choices import SweepTarget
 from stoker.protocol.events import GpuTelemetry, HealthChecked, JobEvent, Waiting
 from stoker.protocol.lost_jobs import Loss, RentalEnded
 from stoker.protocol.machine_status import MachineStatus
-from stoker.protocol.spec import Payload, SweepTarget
+from stoker.protocol.spec import Payload
 from stoker.store.rentals import Rental, RentalLedger, format_dollars
 from stoker.wording import format_duration, plural
 

@@ -16,7 +16,7 @@ from stoker.expressions.values import Value, to_text
 from stoker.git.clone import Clone
 from stoker.project.remote import fetch_workflow
 from stoker.project.workflow_set import WorkflowFile, WorkflowSet, read_workflow_set
-from stoker.protocol.spec import Options
+from stoker.protocol.choices import Options
 from stoker.server.repositories.resolved_events import ResolvedEvent
 from stoker.store.service.events import EventOutcome
 from stoker.workflow import inputs

@@ -9,7 +9,8 @@ from stoker.config.settings import Settings
 from stoker.engine.interfaces import EngineConfig
 from stoker.engine.specs import private_paths
 from stoker.github.access import GitHubAccess
-from stoker.protocol.spec import GitHubRunnerSpec, Options
+from stoker.protocol.choices import Options
+from stoker.protocol.spec import GitHubRunnerSpec
 from stoker.server.background.restart import restart_on_failure
 from stoker.server.scale_sets.records import RunnerRecords
 from stoker.server.scale_sets.runner import Runner

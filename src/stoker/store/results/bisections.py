@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stoker.protocol.spec import SweepTarget
+from stoker.protocol.choices import SweepTarget
 from stoker.results.environment import EnvironmentChange
 from stoker.store.database import Database, RecordTable
 from stoker.store.history.records import JobRecord, RunRecord
