@@ -13,9 +13,10 @@ from support.hosts import amd_host, outsider
 
 from stoker.config.labels import GpuRequirements
 from stoker.gpu.inventory import discover
-from stoker.gpu.leasing.leases import Lease, read_gpu_states
+from stoker.gpu.leasing.leases import Lease
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.gpu.leasing.states import LeaseHolder
+from stoker.gpu.leasing.table import read_gpu_states
 
 HOLDS = "- run: remember $PPID; mark $N has $STOKER_GPUS; mark $N up; await $N go"
 

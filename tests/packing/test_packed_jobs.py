@@ -6,7 +6,7 @@ import time
 
 import pytest
 from support.box import until
-from support.hosts import ras
+from support.hosts import device_file, ras
 from support.packing import SETTINGS, legs, packing_host
 from support.runner_fleet import only_in_full
 
@@ -98,7 +98,7 @@ def test_a_leg_that_suddenly_needs_the_whole_gpu_passes_alone_and_nobody_is_blam
     total = box.stoker("usage", "--json").json["total"]
     assert (total["jobs"], total["flaky_jobs"], total["bad_machine_jobs"]) == (5, 0, 0)
 
-    assert shared(only_run(box.run())) == [False, False], "its new peak is remembered"
+    assert not only_run(box.run())["retried"] and "reserves 64.0 GiB" in logs(box, 3), "its new peak is remembered"
 
 
 def test_a_job_that_fails_alone_too_has_failed(box):
@@ -245,3 +245,19 @@ def test_the_cores_that_a_runner_promises_limit_the_packing(box):
     packing_host(box, settings=SETTINGS.replace("pack = true", f"pack = true\ncpus = {len(os.sched_getaffinity(0))}"))
     measure(box, "sleep 0.3")
     assert shared(only_run(box.run())) == [False, False]
+
+
+def test_a_fault_that_only_a_later_jobs_check_sees_reaches_the_running_job(box):
+    packing_host(box, gpus=2)
+    first, second = legs(box, "a", name="first.yml"), legs(box, "b", name="second.yml")
+    box.command("check", "true")
+    box.run()
+    box.command("check", "if [ $STOKER_GPUS = renderD128 ]; then mark here; sleep 60; fi")
+    started = box.start("run", "--json", first)
+    box.marked("here")
+    device_file(box.host, 0, "ras/gpu_vram_bad_pages").write_text("0x00000001 : 0x00001000 : F\n")
+
+    later, earlier = only_run(box.run(second)), only_run(started.finish())
+
+    assert [job["gpus"] for job in (*later["jobs"], *earlier["jobs"])] == [["renderD129"]] * 2
+    assert not later["retried"] and "it failed the check for another job" in earlier["retried"][0]["reason"]

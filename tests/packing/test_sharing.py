@@ -9,10 +9,10 @@ from stoker.config.labels import GpuRequirements
 from stoker.gpu.leasing.footprint import LAST_STEP, Footprint, combine
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.gpu.leasing.schedule import schedule
-from stoker.gpu.leasing.shared_check import find_inherited_checks
 from stoker.gpu.leasing.sharing import MAX_CHECK_AGE, count_copies, find_blockers
 from stoker.gpu.leasing.states import FullCheck, GpuState, LeaseHolder, MachineSize, Sharer, machine_state
 from stoker.gpu.model import Gpu
+from stoker.supervisor.packing.shared_health import find_inherited_checks
 
 GIB = 2**30
 NOW = 10_000.0

@@ -12,8 +12,8 @@ from stoker.config.health import HealthConfig
 from stoker.containers.engine import PROGRAMS, find_program
 from stoker.errors import MachineError
 from stoker.gpu.inventory import cpu_architecture, discover
-from stoker.gpu.leasing.leases import read_gpu_states
 from stoker.gpu.leasing.states import GpuState
+from stoker.gpu.leasing.table import read_gpu_states
 from stoker.gpu.model import Gpu
 from stoker.processes.reaping import name_process
 from stoker.protocol.machine_status import MachineStatus

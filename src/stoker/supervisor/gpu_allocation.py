@@ -16,9 +16,9 @@ from stoker.gpu import pod, slurm, visibility
 from stoker.gpu.health import quarantine, records
 from stoker.gpu.health.records import GpuIncident, GpuSample, HealthFinding, HealthResult
 from stoker.gpu.inventory import Inventory
-from stoker.gpu.leasing.leases import Lease, LeaseWait
+from stoker.gpu.leasing.leases import Lease
+from stoker.gpu.leasing.obstacles import LeaseWait
 from stoker.gpu.leasing.placement import GpuRequest
-from stoker.gpu.leasing.shared_check import find_inherited_checks
 from stoker.gpu.leasing.shares import ShareRecord
 from stoker.gpu.leasing.states import MAX_HOLDER_NAME, FullCheck, LeaseHolder
 from stoker.gpu.model import Gpu, process_name
@@ -36,6 +36,7 @@ from stoker.protocol.events import (
 )
 from stoker.supervisor import job_records
 from stoker.supervisor.annotations import annotation_events
+from stoker.supervisor.packing import shared_health
 from stoker.supervisor.preloading import preload_gpu_modules
 from stoker.wording import one_line, plural
 
@@ -48,7 +49,6 @@ Wait: TypeAlias = Callable[[float, int | None], bool]
 _LEASE_POLL = 0.2
 """A release wakes the waiters at once. Polling notices the rest, such as the death of a holder."""
 _CLEAN_UP_RETRY = 1.0
-_CHECK_POLL = 0.05
 
 
 def clean_up_dead_holder(token: str, scope_folder: Path | None = None) -> bool:
@@ -141,13 +141,12 @@ class GpuAllocation:
                     self._annotate("warning", "Slurm's GPUs cannot be found here, so they are not checked or watched")
                 return True
             self._emit(MachineIdentified(records.identify_machine(self.gpus)))
-            inherited = self._wait_for_neighbours_checks(wait)
+            inherited = shared_health.wait_for_checks(self.share_record, wait) if self.share_record else {}
             if inherited is None or not self._check_health(disk, wait, inherited):
                 return False
             if not self._release_faulty():
                 if self.share_record:
-                    own = {checkup.gpu: FullCheck(time.time(), checkup.is_proven) for checkup in self._checkups}
-                    self.share_record.update(checks=own | inherited)
+                    shared_health.publish_checks(self.share_record, self._checkups, inherited)
                 self._start_monitor()
                 return True
         return False
@@ -164,15 +163,6 @@ class GpuAllocation:
             self._catches_peaks,
         )
         self._monitor = GpuMonitor(self.gpus, self._health, self._checkups, watch)
-
-    def _wait_for_neighbours_checks(self, wait: Wait) -> dict[str, FullCheck] | None:
-        """Return the full checks that other jobs on these GPUs have made, or None if the payload was cancelled."""
-        if not (record := self.share_record):
-            return {}
-        while (checks := find_inherited_checks(record.sharer, record.find_neighbours())) is None:
-            if not wait(_CHECK_POLL, None):
-                break
-        return checks
 
     def _wait_for_lease(self, wait: Wait) -> bool:
         last_reported = None
@@ -242,9 +232,8 @@ class GpuAllocation:
                 self._annotate("warning", f"{gpu.id} failed its check: {messages}")
                 self._report_to_quarantine(gpu, faults)
                 faulty_boards.append(gpu.board)
-                if not all(fault.transient for fault in faults):
-                    message = f"it failed the check for another job: {messages}"
-                    self._tell_neighbours(GpuIncident(gpu.id, time.time(), "hardware", "check", message, True))
+                if self.share_record and not all(fault.transient for fault in faults):
+                    shared_health.tell_of_failed_check(self.share_record, gpu.id, messages)
         if self.share_record:  # another job may have found a fault while this one waited for that job's check
             self._record.new_notes()
             barred = quarantine.active_records()
@@ -252,15 +241,6 @@ class GpuAllocation:
         if faulty_boards:
             self._lease.exchange(faulty_boards)
         return bool(faulty_boards)
-
-    def _find_neighbours(self, gpu_id: str = "") -> list[LeaseHolder]:
-        """Return the other jobs on one of the payload's GPUs, or by default on any."""
-        neighbours = self.share_record.find_neighbours() if self.share_record else []
-        return [neighbour.holder for neighbour in neighbours if not gpu_id or gpu_id in neighbour.gpus]
-
-    def _tell_neighbours(self, fault: GpuIncident) -> None:
-        for neighbour in self._find_neighbours(fault.gpu):
-            job_records.append(neighbour.token, fault)
 
     def _annotate(self, level: Level, message: str) -> None:
         for event in annotation_events(level, message):
@@ -304,14 +284,9 @@ class GpuAllocation:
                 self._emit(GpuTelemetry((note,)))
                 self._annotate("warning", one_line(note.describe())[:1000])
 
-    def _without_blame(self, reading: GpuSample | GpuIncident) -> GpuSample | GpuIncident:
-        """The driver's report of an illegal access, for one, reaches all the jobs on a GPU and names none of them."""
-        if isinstance(reading, GpuIncident) and reading.cause == "application" and self._find_neighbours(reading.gpu):
-            return replace(reading, cause="notice", message=f"{reading.message}, in one of the jobs that share it")
-        return reading
-
     def _report_readings(self, readings: list[GpuSample | GpuIncident]) -> None:
-        readings = list(map(self._without_blame, readings))
+        if record := self.share_record:
+            readings = [shared_health.without_blame(record, reading) for reading in readings]
         if readings:
             self._emit(GpuTelemetry(tuple(readings)))
         for gpu in self.gpus:
@@ -345,15 +320,18 @@ class GpuAllocation:
         for problem in containers.left:
             self._annotate("error", problem)
         self._is_clean = not processes.survivors and not containers.may_run
-        if self._checkups and not self._share and not self._find_neighbours():
+        if self._checkups and not self._share and not self._has_neighbours():
             self._check_memory_is_back()
         return not containers.left
+
+    def _has_neighbours(self) -> bool:
+        return bool(self.share_record and self.share_record.find_neighbours())
 
     def _check_memory_is_back(self) -> None:
         from stoker.gpu.health.after_job import check_after_job
 
         findings = check_after_job(self.gpus, self._health, self._checkups)
-        for finding in () if self._find_neighbours() else findings:  # one may have come meanwhile
+        for finding in () if self._has_neighbours() else findings:  # one may have come meanwhile
             self._annotate("warning", "; ".join(filter(None, [finding.message, finding.advice])))
 
     def release_gpus_early(self, disk: Path) -> bool:

@@ -12,7 +12,7 @@ from stoker.config.warm_caches import WarmCacheScope
 from stoker.errors import MachineError, describe_bug
 from stoker.gpu.health import quarantine
 from stoker.gpu.inventory import Inventory, check_fit
-from stoker.gpu.leasing.leases import TooFewUsableGpusError
+from stoker.gpu.leasing.obstacles import TooFewUsableGpusError
 from stoker.processes import reaping
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released

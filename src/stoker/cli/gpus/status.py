@@ -8,8 +8,8 @@ from stoker.cli.terminal import output
 from stoker.cli.terminal.output import styled
 from stoker.gpu.inventory import discover
 from stoker.gpu.leasing.forecast import expected_starts_on_machine
-from stoker.gpu.leasing.leases import read_gpu_states
 from stoker.gpu.leasing.states import GpuState
+from stoker.gpu.leasing.table import read_gpu_states
 from stoker.gpu.status import machine_status
 from stoker.wording import format_size, format_time_until, one_line
 

@@ -18,9 +18,11 @@ from stoker.gpu.health.monitor import GpuMonitor
 from stoker.gpu.health.records import GpuIncident, HealthFinding, HealthResult
 from stoker.gpu.health.single_gpu_check import Canary, run_canary
 from stoker.gpu.inventory import Inventory
-from stoker.gpu.leasing.leases import Lease, LeaseWait, read_gpu_states
+from stoker.gpu.leasing.leases import Lease
+from stoker.gpu.leasing.obstacles import LeaseWait
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.gpu.leasing.states import GpuState, LeaseHolder
+from stoker.gpu.leasing.table import read_gpu_states
 from stoker.gpu.model import Gpu
 from stoker.gpu.vendors import kernel_log
 

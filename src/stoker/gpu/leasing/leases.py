@@ -1,29 +1,26 @@
-"""Exclusive use of GPUs, across the processes and users of one machine."""
+"""The use of GPUs, alone or shared, across the processes and users of one machine."""
 
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
-from typing import Literal
+from collections.abc import Callable, Iterable, Set
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from stoker.errors import MachineError
 from stoker.gpu import pod, slurm
 from stoker.gpu.health import quarantine
-from stoker.gpu.health.quarantine import QuarantineRecord
 from stoker.gpu.inventory import Discovery, Inventory
 from stoker.gpu.leasing import shares
 from stoker.gpu.leasing.cuda_numbers import CudaNumberSearch
 from stoker.gpu.leasing.kernel_locks import KernelLock
+from stoker.gpu.leasing.obstacles import LeaseWait, explain_wait, require_enough_gpus
 from stoker.gpu.leasing.placement import GpuRequest, prefer_other_gpus
 from stoker.gpu.leasing.schedule import schedule
-from stoker.gpu.leasing.shares import ShareRecord, Shares
+from stoker.gpu.leasing.shares import ShareRecord
 from stoker.gpu.leasing.sharing import can_be_shared
-from stoker.gpu.leasing.states import GpuState, LeaseHolder, QueueEntry, Sharer, machine_state
+from stoker.gpu.leasing.states import LeaseHolder, QueueEntry, Sharer, machine_state
+from stoker.gpu.leasing.table import gpu_lock, lock_lease_table, read_queue, read_states
 from stoker.gpu.leasing.wake_up import WakeUpListener, wake_waiters
 from stoker.gpu.locks import LockFile, lock_folder, shared_folder
 from stoker.gpu.model import Gpu
@@ -34,173 +31,7 @@ _REDISCOVERY_INTERVAL_IN_LINE = 10.0
 """For a request that waits behind others, so that many waiters do not keep the driver busy."""
 _DRIVER_TIMEOUT = 2.0
 """One poll of a lease waits no longer than this for a driver, so that its caller can still be cancelled."""
-
-
-class TooFewUsableGpusError(MachineError):
-    """Enough GPUs would fit, but some of them are quarantined or have failed this job before."""
-
-    def __init__(self, message: str, quarantined: list[str]) -> None:
-        super().__init__(message, "run 'stoker doctor'")
-        self.quarantined = tuple(quarantined)
-        """A description of each GPU that is quarantined."""
-
-
-class LeaseWait(Struct, frozen=True):
-    """Why a lease has not been granted yet."""
-
-    kind: Literal["driver", "gpus", "machine"]
-    reason: str
-    """Completes "waiting for ..."."""
-    detail: str = ""
-    """Who holds the GPUs, and who is ahead in the queue."""
-
-
 _DRIVER_IS_SLOW = LeaseWait("driver", "the GPU driver to answer")
-
-
-@contextmanager
-def _lock_lease_table() -> Iterator[None]:
-    """Hold the lock under which leases and queue entries may be changed."""
-    try:
-        with LockFile(shared_folder(lock_folder()) / "table") as lock:
-            lock.take(wait=True)
-            yield
-    except OSError as error:
-        hint = f"every user must be able to write to {lock_folder()}"
-        raise MachineError(f"cannot lease GPUs: {error.filename}: {error.strerror}", hint) from None
-
-
-@contextmanager
-def try_lease_table() -> Iterator[bool]:
-    """Hold the same lock if nobody else does, and say whether that is so."""
-    with LockFile(shared_folder(lock_folder()) / "table") as lock:
-        yield lock.take()
-
-
-def _gpu_lock(gpu: Gpu) -> LockFile:
-    return LockFile(lock_folder() / f"{gpu.id}.lease")
-
-
-def _read_gpu_state(
-    gpu: Gpu,
-    clean_up: Callable[[str], bool] | None,
-    quarantine_records: Mapping[str, QuarantineRecord],
-    all_shares: Shares,
-) -> GpuState:
-    """Work out a GPU's state. With `clean_up`, first end the processes that a dead holder left on it."""
-    record = quarantine_records.get(gpu.board)
-    dead = (sharer for sharer in all_shares.dead if gpu.id in sharer.gpus)
-    leftovers = [sharer.holder for sharer in dead if clean_up and not shares.clean_up_after(sharer, clean_up)]
-    if sharers := tuple(sharer for sharer in all_shares.living if gpu.id in sharer.gpus):
-        return GpuState(gpu, "leased", sharers[0].holder, record, sharers, has_leftovers=bool(leftovers))
-    with _gpu_lock(gpu) as lock:
-        holder = lock.read(LeaseHolder)
-        if not lock.take():
-            return GpuState(gpu, "leased", holder, record)
-        with closing(KernelLock(gpu)) as kernel_lock:
-            if kernel_lock.is_held_by_another():
-                return GpuState(gpu, "leased", None, record)
-        if leftovers:
-            return GpuState(gpu, "busy", leftovers[0], record)
-        if holder and clean_up:  # its supervisor died too, so its processes may live on
-            if not clean_up(holder.token):
-                return GpuState(gpu, "busy", holder, record)
-            lock.write(None)
-        if record:
-            return GpuState(gpu, "quarantined", None, record)
-        return GpuState(gpu, "busy" if gpu.processes else "free")
-
-
-def _read_queue() -> dict[Path, QueueEntry]:
-    """Return the waiting requests in the order in which they are served, deleting those of dead processes."""
-    entries = {}
-    for path in sorted(lock_folder().glob("*.ticket")):
-        with suppress(OSError), LockFile(path) as lock:
-            if lock.take():
-                path.unlink()
-            elif entry := lock.read(QueueEntry):
-                queued_at = entry.request.queued_at or path.stat().st_mtime
-                entries[path] = replace(entry, request=replace(entry.request, queued_at=queued_at))
-    return dict(sorted(entries.items(), key=lambda item: item[1].request.turn))
-
-
-def read_gpu_states(inventory: Inventory) -> tuple[list[GpuState], list[QueueEntry]]:
-    """Return each GPU's state, and the queue in order. A quarantined GPU is listed even if it has vanished."""
-    quarantine_records = {entry.gpu.board: entry for entry in quarantine.records_for_machine(inventory.gpus)}
-    present = {name for gpu in inventory.gpus for name in (gpu.id, gpu.board)}
-    gone = [
-        GpuState(record.gpu, "quarantined", None, record)
-        for record in quarantine_records.values()
-        if present.isdisjoint((record.gpu.id, record.gpu.board))
-    ]
-    if not inventory.gpus:
-        return gone, []
-    with _lock_lease_table():
-        all_shares = shares.read_shares()
-        states = [_read_gpu_state(gpu, None, quarantine_records, all_shares) for gpu in inventory.gpus]
-        return [*states, *gone], list(_read_queue().values())
-
-
-def _describe_user(status: GpuState) -> str | None:
-    """Say who is using a GPU, or return None if nobody is."""
-    if status.state == "free":
-        return None
-    if status.state == "leased":
-        return f"leased by {status.describe_holders()}" if status.holder else "leased from another container"
-    if status.holder:
-        return f"held by leftover processes of {status.holder}"
-    if status.gpu.processes:
-        return f"used outside Stoker by {', '.join(map(str, status.gpu.processes))}; --share takes it anyway"
-    return None
-
-
-def _explain_wait(request: GpuRequest, states: list[GpuState], earlier: list[QueueEntry]) -> LeaseWait:
-    """Say who has the GPUs that a request could use, and who is ahead of it in the queue."""
-    if request.engine and any(entry.request.engine == request.engine for entry in earlier):
-        return LeaseWait("gpus", request.describe_wait_in_line())
-    ids_by_user: dict[str, list[str]] = {}
-    for status in states:
-        user = _describe_user(status)
-        if user and (request.exclusive or request.accepts(status.gpu)):
-            ids_by_user.setdefault(user, []).append(status.gpu.id)
-    parts = []
-    for user, ids in ids_by_user.items():
-        subject = ids[0] if len(ids) == 1 else f"{len(ids)} GPUs"
-        parts.append(f"{subject} {user}")
-    if earlier:
-        others = f" and {len(earlier) - 1} more" if len(earlier) > 1 else ""
-        parts.append(f"behind {earlier[0].holder}{others}")
-    return LeaseWait("gpus", replace(request.need, optional=False).describe(), "; ".join(parts))
-
-
-def _require_enough_gpus(
-    request: GpuRequest, inventory: Inventory, quarantine_records: Mapping[str, QuarantineRecord]
-) -> None:
-    """Raise MachineError if too few usable GPUs fit the request, so that waiting would not help."""
-    need = replace(request.need, optional=False)
-    if request.gpus:
-        fitting = [gpu for gpu in inventory.gpus if gpu.fits(need) and gpu.id in request.gpus]
-    else:
-        fitting = inventory.fitting(need)
-    excluded = {}
-    quarantined = []
-    for gpu in fitting:
-        if gpu.board in quarantine_records and not request.quarantined_too:
-            excluded[gpu.id] = f"{gpu.id} is quarantined ({quarantine_records[gpu.board].reason})"
-            quarantined.append(excluded[gpu.id])
-        elif gpu.board in request.avoid:
-            excluded[gpu.id] = f"{gpu.id} has failed this job"
-    if len(fitting) - len(excluded) >= (need.count or 1):
-        return
-    message = (
-        f"the job asks for {', '.join(request.gpus) or need.describe()}, and this machine has {inventory.describe()}"
-    )
-    if not excluded:
-        raise MachineError(message, inventory.advice)
-    causes = [*excluded.values()][:3]
-    if len(excluded) > 3:
-        causes.append(f"{len(excluded) - 3} more cannot be used either")
-    raise TooFewUsableGpusError(f"{message}, but {'; '.join(causes)}", quarantined)
 
 
 class Lease:
@@ -262,7 +93,7 @@ class Lease:
         """Give the GPUs back and queue for others, avoiding these board ids. The place in the queue is kept."""
         self._request = replace(self._request, avoid=tuple({*self._request.avoid, *avoid}))
         self._holder = replace(self._holder, expected_end=None)
-        with _lock_lease_table():
+        with lock_lease_table():
             self._join_queue()
             self._give_up_share(clean=True)
             for lock in self._gpu_locks:
@@ -303,13 +134,12 @@ class Lease:
             request = self._request = replace(request, gpus=allotted or tuple(slurm.job_gpus()), footprint=None)
         elif not request.gpus and (granted := pod.granted_gpu_ids(gpus, need.count)):
             request = self._request = replace(request, gpus=granted, footprint=None)
-        with _lock_lease_table():
+        with lock_lease_table():
             quarantine_records = quarantine.active_records()
-            _require_enough_gpus(request, self.inventory, quarantine_records)
+            require_enough_gpus(request, self.inventory, quarantine_records)
             ticket = self._join_queue().path
-            all_shares = shares.read_shares()
-            states = [_read_gpu_state(gpu, self._clean_up, quarantine_records, all_shares) for gpu in gpus]
-            queue = _read_queue()
+            states = read_states(gpus, self._clean_up, quarantine_records)
+            queue = read_queue()
             queue.setdefault(ticket, QueueEntry(self._holder, request))  # somebody may have deleted the file
             entries, place = list(queue.values()), list(queue).index(ticket)
             # A GPU that is newly busy may show a job that has just ended. It counts as free until it is seen again.
@@ -322,7 +152,7 @@ class Lease:
             self._max_inventory_age = _REDISCOVERY_INTERVAL_IN_LINE if place and not busy else _REDISCOVERY_INTERVAL
             has_just_looked = self._discovered_at != last_discovery
             if chosen is None and not (newly_busy and has_just_looked):
-                return _explain_wait(prefer_other_gpus(request, gpus, machine.quarantined), states, entries[:place])
+                return explain_wait(prefer_other_gpus(request, gpus, machine.quarantined), states, entries[:place])
             is_fresh = has_just_looked or time.monotonic() - self._discovered_at < _REDISCOVERY_INTERVAL
             if chosen is not None and is_fresh and not newly_busy:
                 return self._lock_gpus(chosen, machine.joinable)
@@ -342,7 +172,7 @@ class Lease:
                 Sharer(self._holder, ids, footprint, time.monotonic_ns(), since=time.time())
             )
         for gpu in held:
-            lock = _gpu_lock(gpu)
+            lock = gpu_lock(gpu)
             self._gpu_locks.append(lock)
             lock.take(shared=bool(self.share_record))
             if not self.share_record:

@@ -35,7 +35,7 @@ def read_shares() -> Shares:
     for path in lock_folder().glob("*.share"):
         with suppress(OSError), LockFile(path, create=False) as file:
             is_dead = file.take(shared=True)
-            sharer = file.read(Sharer)
+            sharer = file.read(Sharer) or file.read(Sharer)  # its job may have been rewriting it
             if sharer and path == _path(sharer.holder.token):
                 (shares.dead if is_dead else shares.living).append(sharer)
     shares.living.sort(key=lambda sharer: sharer.joined_at)
@@ -67,11 +67,12 @@ class ShareRecord:
             self.sharer = changed
             self._file.write(changed)
 
-    def find_neighbours(self) -> list[Sharer]:
-        """Return the other running jobs that are on any of this job's GPUs."""
+    def find_neighbours(self, gpu: str = "") -> list[Sharer]:
+        """Return the other running jobs on one of this job's GPUs, or by default on any."""
         own = self.sharer
+        gpus = {gpu} if gpu else set(own.gpus)
         others = (sharer for sharer in read_shares().living if sharer.holder.token != own.holder.token)
-        return [sharer for sharer in others if not set(sharer.gpus).isdisjoint(own.gpus)]
+        return [sharer for sharer in others if not gpus.isdisjoint(sharer.gpus)]
 
     def close(self) -> None:
         self._file.close()

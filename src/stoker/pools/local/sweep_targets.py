@@ -4,8 +4,8 @@ import os
 
 from stoker.config.labels import GpuRequirements
 from stoker.gpu.inventory import discover
-from stoker.gpu.leasing.leases import read_gpu_states
 from stoker.gpu.leasing.placement import covering_groups
+from stoker.gpu.leasing.table import read_gpu_states
 from stoker.protocol.choices import SweepTarget
 
 

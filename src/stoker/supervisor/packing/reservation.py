@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 from stoker.gpu.health.records import GpuSample
 from stoker.gpu.leasing import sharing
-from stoker.gpu.leasing.leases import try_lease_table
 from stoker.gpu.leasing.shares import ShareRecord
 from stoker.gpu.leasing.states import Sharer, SharerStage
+from stoker.gpu.leasing.table import try_lease_table
 from stoker.gpu.model import Gpu
 
 
