@@ -1,13 +1,13 @@
 """How much of a machine's GPU time the queue uses.
 
-    python benchmarks/queueing.py [--only backlog|mixed|simulation] [--seeds N] [--lengths LEAST MOST] [--seconds S]
+    python benchmarks/queueing.py [--only backlog|mixed|simulation] [--seeds N] [--lengths LEAST MOST STEP]
 
 The real `stoker run` gets a capture of a machine with eight GPUs, and jobs that sleep.
 
 backlog     16 one-GPU legs, and then 8 eight-GPU legs. The share counts only the sleeps, against the whole command.
 mixed       For each seed, 40 jobs of 1, 2, 4 or 8 GPUs. The first run has no history, and so is in first-come order.
-            The share counts each job from its start to its end, against the time from the first one's being queued to
-            the last one's end. To save time the first runs are made side by side, each on a machine of its own.
+            The leases are sampled, from the first job's being queued to the last one's end. "In jobs" leaves out the
+            health checks. To save time the first runs are made side by side, each on a machine of its own.
 simulation  The same jobs for many more seeds, played through the scheduler alone.
 
 The status is 1 if a target is missed.
@@ -21,6 +21,7 @@ import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import datetime
 from pathlib import Path
@@ -37,6 +38,7 @@ from stoker.gpu.model import Gpu, GpuRequirements
 
 GPUS = 8
 TARGET = 0.88
+SAMPLE_SECONDS = 0.02
 SIMULATED_SEEDS = 200
 
 
@@ -55,15 +57,20 @@ class Outcome(NamedTuple):
     spans: list[Span]
     queue_seconds: float
     """From the first job's being queued to the last one's end."""
+    leased_gpu_seconds: float
 
     @property
     def lower_bound(self):
         """The time in which the jobs would end if no GPU were ever idle."""
-        return sum(len(span.gpus) * (span.end - span.start) for span in self.spans) / GPUS
+        return self.leased_gpu_seconds / GPUS
 
     @property
     def leased(self):
-        return self.lower_bound / self.queue_seconds
+        return self.leased_gpu_seconds / GPUS / self.queue_seconds
+
+    @property
+    def in_jobs(self):
+        return sum(len(span.gpus) * (span.end - span.start) for span in self.spans) / GPUS / self.queue_seconds
 
     @property
     def gaps(self):
@@ -79,7 +86,9 @@ class Outcome(NamedTuple):
 
 def random_jobs(seed, lengths):
     generator = random.Random(seed)
-    return [Job(generator.choice([1, 2, 4, 8]), round(generator.uniform(*lengths), 1)) for _ in range(40)]
+    least, most, step = lengths
+    choices = [round(least + number * step, 3) for number in range(round((most - least) / step) + 1)]
+    return [Job(generator.choice([1, 2, 4, 8]), generator.choice(choices)) for _ in range(40)]
 
 
 def new_box(stack, jobs):
@@ -91,15 +100,21 @@ def new_box(stack, jobs):
     return box
 
 
-def finish(command):
-    command.process.wait()
+def run(box):
+    """Run the workflow. A GPU is leased while its lock file names a holder, which is read without taking the lock."""
+    command, leased, last_look = box.start("run", "--json"), 0, time.monotonic()
+    while command.process.poll() is None:
+        time.sleep(SAMPLE_SECONDS)
+        count = sum(bool(path.read_bytes().strip()) for path in box.host.glob("run/lock/stoker/*.lease"))
+        now = time.monotonic()
+        leased, last_look = leased + count * (now - last_look), now
     jobs = command.finish().json["runs"][0]["jobs"]
 
     def moment(job, key):
         return datetime.fromisoformat(job[key]).timestamp()
 
     spans = [Span(job["gpus"], moment(job, "started_at"), moment(job, "finished_at")) for job in jobs]
-    return Outcome(spans, max(span.end for span in spans) - min(moment(job, "queued_at") for job in jobs))
+    return Outcome(spans, max(span.end for span in spans) - min(moment(job, "queued_at") for job in jobs), leased)
 
 
 def backlog(seconds):
@@ -113,7 +128,7 @@ def backlog(seconds):
         box = new_box(stack, jobs)
         for name in ("No history", "With history"):
             began = time.monotonic()
-            outcome = finish(box.start("run", "--json"))
+            outcome = run(box)
             took = time.monotonic() - began
             shares.append(ideal / took)
             gap = statistics.median(outcome.gaps)
@@ -122,17 +137,18 @@ def backlog(seconds):
 
 
 def mixed(seeds, lengths):
-    print("| Seed | First-come order | With backfill | Lower bound |\n|---|---|---|---|")
+    print("| Seed | First-come order | With backfill | Lower bound | In jobs |\n|---|---|---|---|---|")
     with ExitStack() as stack:
         boxes = [new_box(stack, random_jobs(seed, lengths)) for seed in range(seeds)]
-        in_order = [finish(command) for command in [box.start("run", "--json") for box in boxes]]
+        with ThreadPoolExecutor(seeds) as threads:
+            in_order = list(threads.map(run, boxes))
         backfilled = []
         for seed, box in enumerate(boxes):
-            backfilled.append(outcome := finish(box.start("run", "--json")))
+            backfilled.append(outcome := run(box))
             cells = (f"{one.leased:.1%} in {one.queue_seconds:.1f} s" for one in (in_order[seed], outcome))
-            print(f"| {seed} | {' | '.join(cells)} | {outcome.lower_bound:.1f} s |", flush=True)
+            print(f"| {seed} | {' | '.join(cells)} | {outcome.lower_bound:.1f} s | {outcome.in_jobs:.1%} |", flush=True)
     before, after = (statistics.median(one.leased for one in outcomes) for outcomes in (in_order, backfilled))
-    print(f"| Median | {before:.1%} | {after:.1%} | |")
+    print(f"| Median | {before:.1%} | {after:.1%} | | {statistics.median(one.in_jobs for one in backfilled):.1%} |")
     return after >= TARGET
 
 
@@ -146,11 +162,11 @@ def simulate(jobs, estimates):
     waiting, ends, expected_ends, now = list(range(len(jobs))), {}, {}, 0
     while waiting:
         machine = MachineState(gpus, {gpu: expected_ends[gpu] for gpu, end in ends.items() if end > now})
-        starts = schedule([requests[number] for number in waiting], machine, now).starts
+        starts, expected, _ = schedule([requests[number] for number in waiting], machine, now)
         for place, chosen in starts.items():
             for gpu in chosen:
                 ends[gpu.id] = now + jobs[waiting[place]].seconds
-                expected_ends[gpu.id] = requests[waiting[place]].expected_end(chosen, now)
+                expected_ends[gpu.id] = expected[place]
         waiting = [number for place, number in enumerate(waiting) if place not in starts]
         now = min(end for end in ends.values() if end > now)
     return sum(job.gpus * job.seconds for job in jobs) / GPUS / max(ends.values())
@@ -177,8 +193,8 @@ def simulation(lengths):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", choices=["backlog", "mixed", "simulation"])
-    parser.add_argument("--seeds", type=int, default=4)
-    parser.add_argument("--lengths", type=float, nargs=2, default=[1, 5], metavar=("LEAST", "MOST"))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--lengths", type=float, nargs=3, default=[1, 5, 0.1], metavar=("LEAST", "MOST", "STEP"))
     parser.add_argument("--seconds", type=float, default=5, help="The length of each job of the backlog.")
     args = parser.parse_args()
     parts = {

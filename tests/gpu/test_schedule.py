@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stoker.gpu.leasing.forecast import Waiter, expected_starts
 from stoker.gpu.leasing.placement import GpuRequest
-from stoker.gpu.leasing.schedule import schedule
+from stoker.gpu.leasing.schedule import TIE_SECONDS, schedule
 from stoker.gpu.leasing.states import MachineState
 from stoker.gpu.model import Gpu, GpuRequirements
 
@@ -54,13 +54,13 @@ def simulate(jobs, gpus=GPUS):
         arrived = [number for number in waiting if jobs[number][0].queued_at <= now]
         arrived.sort(key=lambda number: jobs[number][0].turn)
         machine = MachineState(gpus, {gpu: expected for gpu, (_, expected) in running.items()})
-        starts = schedule([jobs[number][0] for number in arrived], machine, now).starts
+        starts, ends, _ = schedule([jobs[number][0] for number in arrived], machine, now)
         started = {arrived[index]: chosen for index, chosen in starts.items()}
         yield now, arrived, machine, started
         for number, chosen in started.items():
             request, length = waiting.pop(number)
             for gpu in gpus if request.exclusive else chosen:
-                running[gpu.id] = now + length, request.expected_end(chosen, now)
+                running[gpu.id] = now + length, ends[arrived.index(number)]
         arrivals = [request.queued_at for request, _ in waiting.values() if request.queued_at > now]
         now = min([*arrivals, *(end for end, _ in running.values())])  # which fails if all wait on an idle machine
 
@@ -115,6 +115,19 @@ def test_a_stream_of_small_jobs_starves_nobody_however_wrong_their_lengths_are(h
     promised = max(max(expected or 0, length) for expected, length in holders)
     started_at = next(now for now, _, _, started in simulate(jobs) if 8 in started)
     assert started_at <= NOW + promised + real
+
+
+@properties
+@given(st.lists(st.tuples(st.just(1) | SIZES, st.integers(50, 70).map(lambda tenths: tenths / 10)), max_size=15))
+def test_ties_do_not_add_up(shapes):
+    jobs = [(ask(size, length), length) for size, length in [(1, 5), (8, 5), *shapes]]
+    assert start_times(jobs)[1] <= NOW + 5 + TIE_SECONDS
+
+
+def test_a_leg_runs_beside_an_equally_long_one_that_has_just_begun():
+    decision = schedule([ask(8), ask(1, 60), ask(1, 61)], held(59.9), NOW)
+    assert decision.ends == {1: NOW + 59.9}
+    assert starters([ask(8), ask(1, 0.1)], held(None)) == []
 
 
 def test_only_a_job_that_ends_in_time_is_backfilled_and_the_longest_goes_first():

@@ -1,5 +1,7 @@
 """The order in which queued runs start, and the reasons shown for those that wait."""
 
+import re
+
 import pytest
 from support.box import until
 
@@ -78,3 +80,21 @@ def test_a_label_that_no_runner_has_fails_its_job_alone(server):
     lacking, other = server.wait(*server.push())["jobs"]
     assert (lacking["conclusion"], lacking["machine_fault"], other["conclusion"]) == ("failure", True, "success")
     assert "builders" in lacking["reason"]
+
+
+def test_a_waiting_jobs_expected_start_is_in_the_api_and_on_the_pages(server):
+    box = server.box
+    box.steps(HOLD, job="runs-on: gpu", name="timed.yml")
+    box.mark("go")
+    assert conclusions(server, *server.push("measured")) == ["success"]
+    box.clear_marks()
+    with server.store() as store:
+        store.database.execute("UPDATE jobs SET started_at = finished_at - 1200 WHERE id = (SELECT max(id) FROM jobs)")
+    server.push("holder")
+    box.marked("holder")
+    (run,) = server.push("waiter")
+    (job,) = until(lambda: [job for job in server.run(run)["jobs"] if job["expected_start"]], "an expected start")
+    for path in (f"/runs/{run}", f"/jobs/{job['job_id']}", "/fleet"):
+        assert re.search(r"expected to start <time [^>]*>in about (19|20) min<", server.http.get(path).text), path
+    box.mark("go")
+    assert server.wait(run)["jobs"][0]["expected_start"] is None

@@ -237,6 +237,7 @@ class HostPlacer:
             host.watch.mark_outdated()
         elif isinstance(event, Waiting) and job.requirements.request.need.count != 0:
             host.claims[job] = Claim(is_queued=True, has_had_to_wait=True)
+            host.watch.refresh()
         elif isinstance(event, Finished) and event.machine_fault and not job.has_started:
             host.watch.discard_answer()
         elif isinstance(event, Released):

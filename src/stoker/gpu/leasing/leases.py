@@ -148,23 +148,24 @@ class Lease:
             newly_busy = busy - self._seen_busy
             machine = machine_state(states, shares.machine_size())
             machine = replace(machine, busy=machine.busy - newly_busy)
-            chosen = schedule([entry.request for entry in entries], machine, time.time()).starts.get(place)
+            decision = schedule([entry.request for entry in entries], machine, time.time())
+            chosen = decision.starts.get(place)
             self._max_inventory_age = _REDISCOVERY_INTERVAL_IN_LINE if place and not busy else _REDISCOVERY_INTERVAL
             has_just_looked = self._discovered_at != last_discovery
             if chosen is None and not (newly_busy and has_just_looked):
                 return explain_wait(prefer_other_gpus(request, gpus, machine.quarantined), states, entries[:place])
             is_fresh = has_just_looked or time.monotonic() - self._discovered_at < _REDISCOVERY_INTERVAL
             if chosen is not None and is_fresh and not newly_busy:
-                return self._lock_gpus(chosen, machine.joinable)
+                return self._lock_gpus(chosen, decision.ends[place], machine.joinable)
         self._seen_busy, self._discovered_at = busy, -math.inf
         return self._take_gpus()
 
-    def _lock_gpus(self, chosen: list[Gpu], joinable: Set[str]) -> LeaseWait | None:
+    def _lock_gpus(self, chosen: list[Gpu], expected_end: float | None, joinable: Set[str]) -> LeaseWait | None:
         """Take these GPUs, and leave the queue. The lease table must be locked."""
         held = self.inventory.gpus if self._request.exclusive else chosen
         if not self._take_kernel_locks(held, joinable):
             return LeaseWait("gpus", "GPUs that another container is taking")
-        self._holder = replace(self._holder, expected_end=self._request.expected_end(chosen, time.time()))
+        self._holder = replace(self._holder, expected_end=expected_end)
         footprint = self._request.footprint
         if footprint and chosen and all(map(can_be_shared, chosen)):
             ids = tuple(gpu.id for gpu in chosen)

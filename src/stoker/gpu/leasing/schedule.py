@@ -22,11 +22,19 @@ from stoker.gpu.leasing.states import LeaseHolder, MachineState, Sharer, latest_
 from stoker.gpu.model import Gpu
 
 _NOT_STARTED = LeaseHolder("", "", 0, "")
+TIE_SECONDS = 0.5
+_TIE_SHARE = 0.2
+"""Ends that differ by no more than both so many seconds and this share of the job's length count as equal.
+
+Lengths are not measured more exactly. Without this, no leg could run beside an equally long one that has just begun.
+"""
 
 
 class Schedule(NamedTuple):
     starts: dict[int, list[Gpu]]
     """The GPUs of each request that starts now, by its index in the queue."""
+    ends: dict[int, float | None]
+    """When each of them counts as ending. A tie is rounded down, so that ties cannot add up to a longer delay."""
     kept_from: dict[str, float]
     """The GPUs, leased or free, that a request could use which still waits, and from when each is kept for it.
 
@@ -64,6 +72,7 @@ class _Scheduler:
 
     def __init__(self, queue: Sequence[GpuRequest], machine: MachineState, now: float) -> None:
         self.starts: dict[int, list[Gpu]] = {}
+        self.ends: dict[int, float | None] = {}
         self.kept_from: dict[str, float] = {}
         self._queue = queue
         self._machine = machine
@@ -114,6 +123,9 @@ class _Scheduler:
         request = self._queue[index]
         chosen = self.starts[index] = sorted(pick_connected(available, demand.size), key=self._machine.gpus.index)
         end = request.expected_end(chosen, self._now)
+        if end is not None:
+            end = min(end, *(self.kept_from.get(gpu.id, math.inf) for gpu in chosen))
+        self.ends[index] = end
         for gpu in demand.blocks if request.exclusive else chosen:
             self._leased[gpu.id] = latest_end([end, self._leased.get(gpu.id, end)])
         if request.footprint and all(map(sharing.can_be_shared, chosen)):
@@ -178,8 +190,9 @@ class _Scheduler:
                     return
 
     def _ends_in_time(self, request: GpuRequest, gpu: Gpu) -> bool:
-        end = request.expected_end([gpu], self._now)
-        return end is not None and end <= self.kept_from.get(gpu.id, math.inf)
+        if (end := request.expected_end([gpu], self._now)) is None:
+            return False
+        return end - min(TIE_SECONDS, _TIE_SHARE * (end - self._now)) <= self.kept_from.get(gpu.id, math.inf)
 
     def withhold_spare_gpus(self, indexes: Sequence[int]) -> None:
         """A spare GPU may go ahead of later waiters of the same priority, but not of a higher one."""
@@ -200,4 +213,4 @@ def schedule(queue: Sequence[GpuRequest], machine: MachineState, now: float) -> 
         scheduler.serve_in_order(indexes)
         scheduler.backfill(indexes)
         scheduler.withhold_spare_gpus(indexes)
-    return Schedule(scheduler.starts, scheduler.kept_from)
+    return Schedule(scheduler.starts, scheduler.ends, scheduler.kept_from)
