@@ -23,7 +23,7 @@ os.environ.pop("STOKER_JOB_CALLS", None)
 # When the tests run inside a Stoker job, that job's shims would hide the tests' own containers from them.
 _SHIMS = {os.path.dirname(found) for found in map(shutil.which, (*PROGRAMS, "stoker")) if found and is_shim(found)}
 os.environ["PATH"] = os.pathsep.join(folder for folder in os.get_exec_path() if folder not in _SHIMS)
-_NOT_ABOUT_NEW_STORES = "actions containers docker_in_steps gpu results running verdicts".split()
+_NOT_ABOUT_NEW_STORES = "actions containers docker_in_steps gpu items parallel results running verdicts".split()
 
 
 def pytest_collection_finish():

@@ -181,8 +181,8 @@ def test_which_of_the_stored_times_count(tmp_path):
         ItemTimeStore(store.database, TimesUser("p", "fork:x:y", "w.yml", "test")).record({"a": 99}, "pytest {}")
         times.record({"b": 12}, "pytest {}")
         assert times.for_split(["a", "b", "e"]) == {"a": 5, "b": 12, "e": 0.2}
-        assert times.for_command(["a", "b", "e"], "pytest {}") == {"a": 5, "b": 12}
-        assert times.for_command(["a", "b"], "lint {}") == {"a": 0.1, "b": 6}
+        assert times.for_command(["a", "b", "e"], "pytest -v {}") == {"a": 5, "b": 12, "e": 0.2}
+        assert times.for_command(["a", "b"], "lint {}") == {"a": 0.1, "b": 12}
 
 
 def test_a_runs_times_stay_frozen_until_the_run_is_removed(tmp_path):

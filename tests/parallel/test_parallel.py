@@ -61,6 +61,15 @@ def test_cuda_sees_one_gpu_and_an_xid_takes_it_out_of_service(box):
     assert sorted(box.marks) == sorted([f"a {host.ids[0]}", *(f"{item} {host.ids[1]}" for item in "abc")])
 
 
+def test_it_leases_no_more_gpus_than_there_are_items_and_takes_times_from_a_pipe(box):
+    hosts.amd_host(box.host, 3)
+    hosts.outsider(box.host, 1, 0)
+    os.mkfifo(pipe := box.top / "times")
+    run = box.start("parallel", "--json", "--times", pipe, "true", ":::", "a")
+    pipe.write_text('{"a": 1}')
+    assert "Running 1 item on 1 GPU," in run.finish().err
+
+
 def test_it_learns_which_items_are_long_and_needs_no_gpu(box):
     first = parallel(box, "echo {}; echo apart >&2; sleep {}", "0 0.3")
     assert (first.out, "with no GPU" in first.err) == ("0\n0.3\n", True)
@@ -75,6 +84,7 @@ def test_it_learns_which_items_are_long_and_needs_no_gpu(box):
         (["true", "a"], 2, "exactly one ':::'"),
         ([":::", "a"], 2, "no command"),
         (["echo {}", ":::", "a"], 2, "no shell runs the command"),
+        (["A=1", "true", ":::", "a"], 2, "no shell runs the command"),
         (["--times", "missing.json", "true", ":::", "a"], 2, "missing.json"),
         (["--gpus", "1", "true", ":::", "a"], 3, "no GPU"),
     ],
@@ -129,6 +139,29 @@ def test_the_items_on_a_gpu_that_faults_move_to_another(box):
     result = parallel(box, script, "a b c d e f", "--per-gpu", 2, "--json")
     assert by_item(result, "gpus", "tries") == {item: (["renderD129"], 1 + (item in "ac")) for item in "abcdef"}
     assert sorted(mark for mark in box.marks if "128" in mark) == ["a renderD128", "c renderD128"]
+
+
+def test_a_job_goes_on_when_one_of_its_gpus_faults(box):
+    hosts.amd_host(box.host, 2)
+    hosts.ras(box.host, 0)
+    script = "mark {} $STOKER_GPUS; await noticed; [ $STOKER_GPUS = renderD129 ] || sleep 300"
+    box.steps(f"- run: |\n    stoker parallel -- sh -c '{script}' ::: a b\n- run: mark next step", "runs-on: gpu-2")
+    run = box.start("run")
+    box.marked("a renderD128")
+    hosts.ras(box.host, 0, uncorrectable=1)
+    run.wait_for_output("renderD128 is quarantined")
+    box.mark("noticed")
+    assert "trying once more" not in run.finish().text
+    assert sorted(box.marks) == ["a renderD128", "a renderD129", "b renderD129", "next step", "noticed"]
+
+
+def test_an_item_that_hangs_is_stopped_when_its_gpu_is_quarantined(box):
+    held(box, 2)
+    script = "mark $STOKER_GPUS; [ $STOKER_GPUS = renderD129 ] || sleep 300"
+    run = box.start("parallel", "--json", "sh", "-c", script, ":::", "a")
+    box.marked("renderD128")
+    box.stoker("quarantine", "add", "renderD128", "--reason", "it smokes")
+    assert by_item(run.finish(), "gpus", "tries") == {"a": (["renderD129"], 2)}
 
 
 def test_when_no_gpu_is_left_every_item_is_accounted_for(box):
@@ -252,9 +285,22 @@ def test_in_a_job_it_uses_the_jobs_gpus_and_each_test_is_stored_once(box):
 
 def test_a_report_at_a_path_that_cannot_be_changed_is_saved_after_each_item(box):
     held(box, 1)
-    result = parallel(box, """echo '<testsuite name="s"><testcase name="{}"/></testsuite>' > r.xml""", "a b")
+    result = parallel(box, """echo '<testsuite name="s"><testcase name="{}"/></testsuite>' | tee r.xml""", "a b")
     assert outcomes(box.repo / "r.xml") == [("a", "passed"), ("b", "passed")]
     assert "put {#} in that name" in result.err
+
+
+def test_a_report_that_a_script_names_is_kept_apart_also_in_another_folder(box):
+    held(box, 1)
+    box.write("build/keep")
+    box.env["OUT"] = str(box.top)
+    script = """
+        cd build; echo '<testsuite name="s"><testcase name="{}"/></testsuite>' > r.xml; mark {}; await a; await b
+        sh -c 'cp r.xml "${1#*=}"' tool --junit-file=${OUT}/copy.xml
+    """
+    assert "warning" not in parallel(box, script, "a b", "--per-gpu", 2).err
+    assert outcomes(box.repo / "build/r.xml") == outcomes(box.top / "copy.xml") == [("a", "passed"), ("b", "passed")]
+    assert not list(box.top.rglob("*.part-*"))
 
 
 def test_a_damaged_report_is_left_out_of_a_merge(tmp_path):

@@ -70,6 +70,14 @@ def jobs_of(result):
     return {job["name"]: job for job in result.json["runs"][0]["jobs"]}
 
 
+@needs_memory_cgroup
+def test_an_item_that_the_kernel_kills_while_it_shares_is_repeated_alone(box, small_machine):
+    box.env["STOKER_GPUS"] = ""
+    script = f"case {{}} in big) mkdir tried || exit 0; exec {HOG} ;; esac"
+    items = box.stoker("parallel", "--json", "--per-gpu", 2, "sh", "-c", script, ":::", "big", "small").json["items"]
+    assert [item["tries"] for item in items] == [2, 1]
+
+
 def test_a_port_is_neither_another_jobs_nor_in_use():
     token = os.urandom(16).hex()
     with closing(RendezvousPort(token)) as first, closing(RendezvousPort(token)) as second:

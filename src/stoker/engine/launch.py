@@ -14,7 +14,7 @@ from stoker.engine.sweep_tries import TryCounter
 from stoker.fleet.placers.placer import Placer
 from stoker.gpu.health.records import GpuIncident, GpuSample
 from stoker.protocol import events, wire
-from stoker.protocol.job_api import WriteUpload
+from stoker.protocol.job_api import HandleGpuFaults, WriteUpload
 from stoker.protocol.spec import Payload
 from stoker.store.history.records import JobRecord, StepRecord
 from stoker.wording import format_size
@@ -147,6 +147,9 @@ class JobLaunch:
                 self.send(wire.Reply(call.id, msgspec.Raw(wire.encode(None)), refusal, "upload less, or free space"))
                 return
             self._uploaded_bytes += len(call.request.data)
+        elif isinstance(call.request, HandleGpuFaults):
+            with self.recording():
+                self.record.handles_faults_of = call.request.gpus
         self._api.answer(call, self.send, bool(self.state.agent), self.fail)
 
     def _store_log(self, log: events.Log) -> None:
@@ -229,13 +232,17 @@ class JobLaunch:
                 self._store_release(event)
 
     def _handle_telemetry(self, reading: GpuSample | GpuIncident) -> None:
-        """Cancel a job whose GPU is broken, since it may hang forever. A job that cannot be retried is left to run."""
+        """Cancel a job whose GPU is broken, since it may hang forever.
+
+        A job is left to run if it cannot be retried, or if it moves its work to its other GPUs.
+        """
         if isinstance(reading, GpuSample):
             self.record.usage.add(reading)
         elif reading.cause == "hardware":
             self.record.hardware_fault = self.record.hardware_fault or reading
             is_running = not self.record.outcome and not self._is_cancelled_for_retry
-            if reading.quarantines and is_running and self._may_retry():
+            is_handled = reading.gpu in self.record.handles_faults_of
+            if reading.quarantines and is_running and not is_handled and self._may_retry():
                 self._is_cancelled_for_retry = True
                 self.send(wire.Cancel(reading.describe()))
 

@@ -33,6 +33,8 @@ class LaunchRecord(Struct, omit_defaults=True):
     log_sizes: dict[int, int] = {}
     """The size of each step's log. Logs are files, which a crash can leave longer than this."""
     hardware_fault: GpuIncident | None = None
+    handles_faults_of: tuple[str, ...] = ()
+    """The GPUs that `stoker parallel` watches, or has taken out of service."""
     filled_the_disk: str = ""
     """The reason for ending the job, if its log filled the store's disk."""
     environment: Environment | None = None

@@ -300,6 +300,15 @@ class SaveItemTimes(Message, frozen=True):
     command: str
 
 
+class HandleGpuFaults(Message, frozen=True):
+    """Say that the job itself keeps its work off these GPUs if they break, so it need not be cancelled for that.
+
+    Each call replaces the one before. The reply is None.
+    """
+
+    gpus: Annotated[tuple[Annotated[str, Meta(max_length=256)], ...], Meta(max_length=1024)]
+
+
 class CancelRuns(Message, frozen=True):
     """Cancel the superseded runs of this branch. The reply is their ids."""
 
@@ -364,6 +373,7 @@ JobApiRequest: TypeAlias = (
     | SaveCache
     | GetItemTimes
     | SaveItemTimes
+    | HandleGpuFaults
     | CancelRuns
     | GetCredentials
     | RenewToken

@@ -14,7 +14,7 @@ VARIABLE = "STOKER_JOB_CALLS"
 """Names the folder for the calls. It is empty where a worker provides the command, but no job API."""
 MAX_REQUEST = 64 * 1024 * 1024
 
-Request: TypeAlias = job_api.GetItemTimes | job_api.SaveItemTimes
+Request: TypeAlias = job_api.GetItemTimes | job_api.SaveItemTimes | job_api.HandleGpuFaults
 T = TypeVar("T")
 
 

@@ -1,9 +1,13 @@
 """`stoker parallel`: runs one command for each item, across GPUs."""
 
+import json
 import os
+import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +43,8 @@ def _command_and_items(words: Sequence[str]) -> tuple[Sequence[str], Sequence[st
     if space and not has_placeholder(program) and shutil.which(program) and not shutil.which(command[0]):
         hint = "remove the quotes around it, or put 'sh -c' before it"
         raise StokerError(f"'{command[0]}' is not a program, and no shell runs the command", hint)
+    if re.match(r"\w+=", command[0]):
+        raise StokerError(f"'{command[0]}' is not a program, and no shell runs the command", "put 'env' before it")
     return command, items
 
 
@@ -51,6 +57,18 @@ def _gpus_of_this_job(count: int | None) -> list[HeldGpu]:
             f"this runs inside a job that has only {plural(len(gpus), 'GPU')}", "give that job more GPUs"
         )
     return gpus[:count]
+
+
+def _default_request(request: GpuRequest, items: int) -> GpuRequest:
+    """Without --gpus, take all of the machine's GPUs, if it has any. But never wait for more than there are items."""
+    from stoker.gpu.leasing.table import read_gpu_states
+
+    need, inventory = request.need, discover()
+    one_each = replace(need, count=items)
+    usable = {state.gpu.id for state in read_gpu_states(inventory)[0] if state.state in ("free", "leased")}
+    if items < sum(gpu.id in usable for gpu in inventory.fitting(one_each)):
+        return replace(request, need=one_each)
+    return replace(request, need=replace(need, optional=not (need.vendor or need.arch or need.model)))
 
 
 def _lease_and_start_again(
@@ -115,15 +133,16 @@ def parallel(
             output.print_json({"items": [], "reports": []})
         return 0
     if HELD not in os.environ:
-        names_no_count = click.get_current_context().get_parameter_source("gpus") is ParameterSource.DEFAULT_MAP
-        if names_no_count and not (request.need.vendor or request.need.arch or request.need.model):
-            request = replace(request, need=replace(request.need, optional=True))
+        if click.get_current_context().get_parameter_source("gpus") is ParameterSource.DEFAULT_MAP:
+            request = _default_request(request, len(items))
         flags = [f"--per-gpu={per_gpu}", *(flag for flag, on in {"--json": as_json, "--quiet": quiet}.items() if on)]
-        if times_file:
-            read_times(items, times_file)  # a bad file is refused before any GPU is waited for
-            flags.append(f"--times={times_file}")
         holder = name or os.path.basename(command[0])
-        return _lease_and_start_again([*flags, "--", *words], holder, request, config, as_json, quiet)
+        with ExitStack() as stack:
+            if times_file:  # it is read now, so a bad one is refused at once, and only once, since it may be a pipe
+                copy = stack.enter_context(tempfile.NamedTemporaryFile("w", prefix="stoker-times-"))
+                print(json.dumps(read_times(items, times_file)), file=copy, flush=True)
+                flags.append(f"--times={copy.name}")
+            return _lease_and_start_again([*flags, "--", *words], holder, request, config, as_json, quiet)
     gpus = _gpus_of_this_job(request.need.count)
     display = ItemDisplay(len(items), as_json, quiet)
     if gpus:

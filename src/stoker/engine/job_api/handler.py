@@ -211,6 +211,8 @@ class JobApi:
                 from stoker.engine.job_api.item_times import answer_times
 
                 return await answer_times(store, run, self._job, request)
+            case job_api.HandleGpuFaults():  # the job's launch has taken note of it
+                return None
             case job_api.CancelRuns():
                 older = superseded(run, store.runs.unfinished(), request)
                 reason = f"run {run.id} superseded it"

@@ -4,13 +4,17 @@ The supervisor watches too, and it alone reports and quarantines. But it reads a
 a broken GPU can fail many items. It is also out of reach of a fork's container.
 """
 
+import os
 import select
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from msgspec import Struct
 
 from stoker.config.health import HealthConfig
+from stoker.errors import StokerError
 from stoker.gpu.health import quarantine
 from stoker.gpu.health.monitor import GpuMonitor, Observation
 from stoker.gpu.health.records import GpuIncident, HealthResult
@@ -18,6 +22,8 @@ from stoker.gpu.model import Gpu
 from stoker.gpu.probe import run_in_probe, run_in_threads
 from stoker.gpu.vendors.sensor import reading_timeout
 from stoker.gpu.vendors.sensor_factory import open_sensor
+from stoker.protocol.job_api import HandleGpuFaults
+from stoker.transport import job_calls
 
 _SETTINGS = HealthConfig()
 
@@ -46,6 +52,13 @@ def take_baselines(gpus: Sequence[Gpu]) -> dict[str, Baseline]:
     return {gpu.id: Baseline(gpu, counts, not is_on_purpose) for gpu, counts in zip(gpus, counters, strict=True)}
 
 
+def take_charge_of_faults(gpus: Iterable[str]) -> None:
+    """Keep the engine from cancelling the job if one of these GPUs breaks. It stays in charge of all others."""
+    if folder := os.environ.get(job_calls.VARIABLE):
+        with suppress(StokerError, OSError):  # the job is then cancelled and retried, like any other
+            job_calls.call(Path(folder), HandleGpuFaults(tuple(gpus)), type(None))
+
+
 class FaultWatch:
     """Call `read` whenever `descriptors` are readable, and `finish` last. With no baseline, it watches nothing."""
 
@@ -54,12 +67,11 @@ class FaultWatch:
         self.fault = ""
         """Why the GPU must get no further item."""
         self._monitor: GpuMonitor | None = None
-        if baseline is None:
+        self._baseline = baseline
+        self._check_quarantine()
+        if baseline is None or self.fault:
             return
         gpu = baseline.gpu
-        if baseline.heeds_quarantine and (record := quarantine.active_records().get(gpu.board)):
-            self.fault = f"it is quarantined: {record.reason}"
-            return
         before = HealthResult(gpu.id, gpu.board, "unchecked", counters=baseline.counters or {})
         self._monitor = GpuMonitor([gpu], _SETTINGS, [] if baseline.counters is None else [before])
         waiter = select.poll()
@@ -71,10 +83,18 @@ class FaultWatch:
     def descriptors(self) -> list[int]:
         return [self._monitor.fileno()] if self._monitor and not self._monitor.ended else []
 
+    def _check_quarantine(self) -> None:
+        """The supervisor may know of a fault that cannot be seen from here, such as one in the kernel's log."""
+        baseline = self._baseline
+        if baseline and baseline.heeds_quarantine and (record := quarantine.active_records().get(baseline.gpu.board)):
+            self.fault = self.fault or f"it is quarantined: {record.reason}"
+
     def _note(self, observations: Sequence[Observation]) -> None:
         for seen in observations:
             if isinstance(seen, GpuIncident) and seen.cause == "hardware":
                 self.fault = self.fault or seen.summary
+        if observations:
+            self._check_quarantine()
 
     def read(self) -> None:
         if self._monitor:

@@ -21,6 +21,7 @@ from stoker.items.parallel.out_of_memory import shows_lack_of_memory
 from stoker.processes import reaping
 from stoker.processes.forking import in_child, wake_on
 from stoker.processes.programs import shell_status
+from stoker.worker.steps.kernel_kills import KillCounter
 
 KILLED = 128 + signal.SIGKILL
 _NAME = "stoker-item"
@@ -123,7 +124,7 @@ def _run(launch: Launch, runner: socket.socket, runner_pid: int) -> TryOutcome:
     watch = FaultWatch(launch.baseline)
     if watch.fault:
         return TryOutcome(None, fault=watch.fault)
-    spool, started = _Spool(launch.outputs), time.monotonic()
+    spool, kills, started = _Spool(launch.outputs), KillCounter.for_own_cgroup(), time.monotonic()
     try:
         pid = _start(launch, spool)
     except OSError as error:
@@ -139,7 +140,10 @@ def _run(launch: Launch, runner: socket.socket, runner_pid: int) -> TryOutcome:
         names = ", ".join(f"{pid} ({process_name(pid)})" for pid in sorted(survivors))
         fault = fault or f"these processes of an item could not be ended: {names}"
     spool.copy(readable(list(spool.files), 0))
-    lacked_memory = bool(status) and os.getppid() == runner_pid and any(map(shows_lack_of_memory, launch.outputs))
+    if not status or os.getppid() != runner_pid:
+        return TryOutcome(status, ended - started, fault)
+    kills.poll(at_once=True)  # a process that the kernel kills for lack of memory prints nothing
+    lacked_memory = (status == KILLED and kills.has_risen) or any(map(shows_lack_of_memory, launch.outputs))
     return TryOutcome(status, ended - started, fault, lacked_memory)
 
 

@@ -20,13 +20,24 @@ from msgspec import Struct
 
 from stoker import __version__
 from stoker.items.parallel import merging
-from stoker.items.parallel.template import has_placeholder
+from stoker.items.parallel.template import command_for, has_placeholder
 
 _OPTION = re.compile(
     r"(?s)(--(?:junit-?xml|report-log|json-report-file|benchmark-json|benchmark_out|output-junit|xunit-xml-output))"
     r"(?:=(.+))?"
 )
 _GOOGLETEST_OPTION = re.compile(r"(?s)(--gtest_output=(?:xml|json):)(.+)")
+_JUNIT_REPORT = re.compile(
+    r"""(?ix)
+    (?: --[\w-]* (?:[jx]unit|reporter-destination) [\w-]* [=\s]  # an option,
+      | [jx]unit\w*= | gtest_output=xml:                         # a variable,
+      | (?<=[\s'"])>                                             # or a shell's redirection
+    ) \s* ['"]?
+    ( (?:[\w./+$-] | \$\{\w+\})+ \.xml ) (?=$|[\s'";&|)])
+    """
+)
+"""A path at which a command writes XML. Unlike the options above, it may stand in the middle of a script."""
+_SEARCHED_DEPTH = 4
 _FILE_NAME = re.compile(r"""[^\s'"=:;<>|&()]+\.(?:xml|jsonl?)\b""")
 _PLUGIN = "stoker_parallel"
 
@@ -64,6 +75,10 @@ class ItemReports:
         self, template: Sequence[str], env: Mapping[str, str], scratch: Path, warn: Callable[[str], None]
     ) -> None:
         self._run = os.urandom(3).hex()
+        self._template = template
+        written = set(_JUNIT_REPORT.findall(" ".join(template)))
+        self._common_reports = {path for path in written if "$" not in os.path.expandvars(path)}
+        """The paths at which all items would write, as the template spells them."""
         self._scratch = scratch
         self._warn = warn
         self._parts: dict[int, set[Path]] = defaultdict(set)
@@ -78,7 +93,7 @@ class ItemReports:
         """The files that every item's command names, as they were when last looked at."""
         self._overwritten: set[Path] = set()
 
-    def _tag(self, number: int) -> str:
+    def _tag(self, number: int | str) -> str:
         return f".part-{self._run}-{number}"
 
     def _notes(self, number: int) -> Path:
@@ -96,14 +111,19 @@ class ItemReports:
         return stem + self._tag(number) + suffix
 
     def _redirect(self, path: str, number: int) -> str:
-        if not _can_be_redirected(path):
+        if self._tag(number) in path or not _can_be_redirected(path):
             return path
         part = self._part_for(path, number)
-        self._add_part(Path(os.path.abspath(part)), number)
+        self._add_part(Path(os.path.abspath(os.path.expandvars(part))), number)
         return part
 
-    def redirected(self, command: Sequence[str], number: int) -> list[str]:
+    def command(self, item: str, number: int) -> list[str]:
         """Return an item's command, with each report that it names replaced by the item's part."""
+        template = self._template
+        for path in self._common_reports:  # every mention, since a script may go on to read its report
+            mention, part = re.compile(rf"(?<![\w./+$}}-]){re.escape(path)}(?![\w.-])"), self._redirect(path, number)
+            template = [mention.sub(part, word) for word in template]
+        command = command_for(template, item, number)
         words = list(command)
         for position, word in enumerate(command):
             if option := _GOOGLETEST_OPTION.fullmatch(word):
@@ -178,12 +198,27 @@ class ItemReports:
             else:
                 part.unlink()
 
-    def merge(self) -> list[Path]:
-        """Merge the parts into the paths that the user gave, in the items' order, and return those paths."""
+    def _find_stray_parts(self) -> None:
+        """Look for parts that a command wrote from another folder, as `ctest --test-dir build` does."""
+        for depth in range(_SEARCHED_DEPTH):
+            for part in Path.cwd().glob(f"{'*/' * depth}*{self._tag('*')}"):
+                if found := re.search(rf"{self._tag('([0-9]+)')}(\.\w+)?$", part.name):
+                    self._add_part(part, int(found[1]))
+
+    def _written_parts(self) -> dict[Path, list[Path]]:
+        """Return the parts that exist, in the items' order, by the path that the user gave."""
         by_target = defaultdict(list)
         for number in sorted(self._parts):
             for part in sorted(filter(os.path.isfile, self._parts[number])):
                 by_target[self._target_of(part, number)].append(part)
+        return by_target
+
+    def merge(self) -> list[Path]:
+        """Merge the parts into the paths that the user gave, and return those paths."""
+        if self._targets - self._written_parts().keys():
+            with suppress(OSError):
+                self._find_stray_parts()
+        by_target = self._written_parts()
         for target, parts in by_target.items():
             try:
                 self._merge_into(target, parts)

@@ -12,14 +12,13 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from stoker.items.parallel.faults import take_baselines
+from stoker.items.parallel.faults import take_baselines, take_charge_of_faults
 from stoker.items.parallel.held_gpus import HeldGpu
 from stoker.items.parallel.keeper import KILLED, Keeper, Launch, TryOutcome, readable
 from stoker.items.parallel.out_of_memory import last_lines
 from stoker.items.parallel.reports import ItemReports
 from stoker.items.parallel.results import ItemResult, Summary
 from stoker.items.parallel.schedule import Item, Schedule, Trouble, longest_first
-from stoker.items.parallel.template import command_for
 from stoker.items.times import read_times, record_times
 from stoker.processes import reaping
 from stoker.processes.forking import wake_on
@@ -109,7 +108,7 @@ class _Runner:
         if len(set(map(env.get, rendezvous_port.VARIABLES))) == 1:  # they differ if the user has chosen a port
             env |= port.variables
         self._reports.discard(item.number)
-        command = self._reports.redirected(command_for(self._template, item.text, item.number), item.number)
+        command = self._reports.command(item.text, item.number)
         keeper = Keeper(Launch(command, env, self._outputs(item), self._baselines.get(held.id), self._scratch))
         self._running[keeper.fileno()] = _Try(item, gpu, keeper, port)
 
@@ -229,6 +228,7 @@ class _Runner:
             self._show(item)
 
     def run(self) -> Summary:
+        take_charge_of_faults(self._baselines)
         signals = wake_on(*(number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN))
         reaping.adopt_orphans()
         try:
@@ -239,6 +239,7 @@ class _Runner:
             reports = self._reports.merge()
         for item in self._schedule.waiting:
             self._give_up(item)
+        take_charge_of_faults(self._gpus[gpu].id for gpu in self._faults)
         self._record_times()
         found_no_tests = len(self._reports.without_tests) == len(self._results)
         return Summary(list(self._results.values()), reports, self._is_interrupted, found_no_tests)

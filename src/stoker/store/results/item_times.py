@@ -87,9 +87,12 @@ class ItemTimeStore:
         return match_items(items, latest_test_times(ResultStore(self._database, observations), user.project, found))
 
     def for_command(self, items: Sequence[str], command: str) -> dict[str, float]:
-        """Return how long the command last took for each item, or else what test reports say of the item."""
+        """Return how long the command last took for each item, or else the best that is known of the item.
+
+        A command changes with each run if it holds the run's number, and whenever somebody adds a flag to it.
+        """
         own = self._recorded(items, "command = ?", [_digest(command)], "time")
-        return self._from_reports([item for item in items if item not in own]) | own
+        return self.for_split([item for item in items if item not in own]) | own
 
     def for_split(self, items: Sequence[str]) -> dict[str, float]:
         """Return each item's time, for a command that is not known.

@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stoker.errors import StokerError
-from stoker.protocol.job_api import SaveItemTimes
+from stoker.protocol.job_api import GetItemTimes, HandleGpuFaults
 from stoker.transport import job_calls
 from stoker.worker.connection import EngineConnection
 
@@ -12,9 +12,10 @@ from stoker.worker.connection import EngineConnection
 def _forward(connection: EngineConnection, line: bytes) -> object:
     """A step may send anything, so only the requests that the command needs are let through."""
     request: job_calls.Request = msgspec.json.decode(line, type=job_calls.Request)
-    # A token in a command changes with each job, and must not keep the next job from finding the times.
-    request = replace(request, command=connection.masker.text(request.command))
-    reply_type = None if isinstance(request, SaveItemTimes) else dict[str, float]
+    if not isinstance(request, HandleGpuFaults):
+        # A token in a command changes with each job, and must not keep the next job from finding the times.
+        request = replace(request, command=connection.masker.text(request.command))
+    reply_type = dict[str, float] if isinstance(request, GetItemTimes) else None
     return connection.call(request, reply_type, lambda: None)  # a step that is stopped takes its caller along
 
 
