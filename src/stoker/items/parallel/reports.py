@@ -1,8 +1,8 @@
 """Keeps items from overwriting each other's reports, and merges the reports at the end.
 
 Each item writes a part beside the path that the user gave: `report.xml` becomes `report.part-RUN-ITEM.xml`. So even if
-nothing is left to merge the parts, they are where a job looks for reports. An option that is known to name a report is
-changed on the command line. A plugin does the same inside pytest, which also has options from variables and files.
+nothing is left to merge the parts, they are where a job looks for reports. A path that is known to be a report's is
+changed in the command. A plugin does the same inside pytest, which also has options from variables and files.
 """
 
 import filecmp
