@@ -9,7 +9,10 @@ import pytest
 from support import hosts
 from support.box import until
 from support.engines import SMALL, container
+from support.runner_fleet import only_in_full
 from support.sshd import keygen
+
+from stoker.store.store import Store
 
 WHERE = "mark $GITHUB_JOB on $RUNNER_NAME $STOKER_GPUS"
 
@@ -240,3 +243,25 @@ def test_a_home_made_beforehand_on_a_host_is_closed_to_its_other_users(lab):
     lab.box.steps("- run: 'true'")
     lab.run()
     assert host.store.stat().st_mode & 0o777 == 0o700
+
+
+@only_in_full
+def test_a_host_serves_jobs_in_order_and_backfills_by_their_history(lab):
+    box = lab.box
+    lab.add("a", gpus=2)
+    matrix = "{include: [{n: 0, size: 1}, {n: 1, size: 2}, {n: 2, size: 2}, {n: 3, size: 2}, {n: 4, size: 1}]}"
+    box.steps(
+        "- run: mark ${{ matrix.n }}; await go", "runs-on: gpu-${{ matrix.size }}\nstrategy:\n  matrix: " + matrix
+    )
+    box.mark("go")
+    lab.run()
+    assert box.marks == ["go", "0", "1", "2", "3", "4"]
+    box.clear_marks()
+    with Store(box.store) as store:
+        store.database.execute("UPDATE jobs SET started_at = finished_at - iif(key = 'a[0]', 3600, 60)")
+    run = lab.start()
+    box.marked("4")
+    run.wait_for_output("expected to start in about 1 h 2 min")
+    box.mark("go")
+    run.finish()
+    assert box.marks[-3:] == ["1", "2", "3"]
