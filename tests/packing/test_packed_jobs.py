@@ -73,6 +73,7 @@ def test_large_jobs_build_together_and_take_turns_on_the_gpu(box):
     until(lambda: "Waiting for GPU memory, behind 1 other job" in box.stoker("logs", 2, status=None).out, "a wait")
     (gpu,) = box.stoker("gpus", "--json").json["gpus"]
     assert gpu["state"] == "leased" and sorted(holder["job"] for holder in gpu["holders"]) == ["a (a)", "a (b)"]
+    assert "a (a)" in (fleet := box.stoker("fleet").out) and "a (b)" in fleet
     box.mark("go")
     run = only_run(started.finish())
 

@@ -9,6 +9,7 @@ import pytest
 from support import hosts
 from support.box import until
 from support.engines import SMALL, container
+from support.packing import add_memory
 from support.runner_fleet import only_in_full
 from support.sshd import keygen
 
@@ -265,3 +266,17 @@ def test_a_host_serves_jobs_in_order_and_backfills_by_their_history(lab):
     box.mark("go")
     run.finish()
     assert box.marks[-3:] == ["1", "2", "3"]
+
+
+def test_small_jobs_share_the_gpu_of_one_host_and_leave_the_other_free(lab):
+    box = lab.box
+    for name in "ab":
+        add_memory(box, lab.add(name, gpus=1).host, 0)
+    lab.configure("[runners.small]\ngpus = 1\npack = true\n")
+    box.steps("- run: meet ${{ matrix.n }}", "runs-on: small\nstrategy: {matrix: {n: [1, 2, 3]}}")
+    box.command("meet", "sleep 0.2")
+    lab.run()
+    box.command("meet", "mark $1; mark on $RUNNER_NAME; await 1; await 2; await 3")
+    (run,) = lab.run().json["runs"]
+    assert [job["shared_gpus"] for job in run["jobs"]] == [True] * 3
+    assert len({mark for mark in box.marks if mark.startswith("on")}) == 1

@@ -31,13 +31,15 @@ sh -ec "$*"
 """
 
 
+def add_memory(box, root, gpu):
+    box.write(f"{NODES}/{gpu + 1}/mem_banks/0/properties", f"heap_type 1\nsize_in_bytes {CAPACITY * GIB}\n", root)
+
+
 def packing_host(box, gpus=1, settings=SETTINGS):
     amd_host(box.host, gpus)
     for number in range(gpus):
         ras(box.host, number)
-        box.write(
-            f"{NODES}/{number + 1}/mem_banks/0/properties", f"heap_type 1\nsize_in_bytes {CAPACITY * GIB}\n", box.host
-        )
+        add_memory(box, box.host, number)
     processes = box.host / "sys/class/kfd/kfd/proc"
     box.command("hold", _HOLD.format(gib=GIB, capacity=CAPACITY * GIB, processes=processes))
     box.write("stoker.toml", settings)

@@ -12,6 +12,7 @@ from stoker.config.health import HealthConfig
 from stoker.containers.engine import PROGRAMS, find_program
 from stoker.errors import MachineError
 from stoker.gpu.inventory import cpu_architecture, discover
+from stoker.gpu.leasing.shares import machine_size
 from stoker.gpu.leasing.states import GpuState
 from stoker.gpu.leasing.table import read_gpu_states
 from stoker.gpu.model import Gpu
@@ -25,10 +26,12 @@ def read_status() -> MachineStatus:
         states, queue = read_gpu_states(inventory)
     except MachineError:  # a job that is sent here reports why it cannot have a lease
         states, queue = [GpuState(gpu, "free") for gpu in inventory.gpus], []
+    size = machine_size()
     return MachineStatus(
         name=os.uname().nodename,
         cpu=cpu_architecture(),
-        cores=len(os.sched_getaffinity(0)),
+        cores=size.cores,
+        memory=size.memory,
         has_container_engine=any(map(find_program, PROGRAMS)),
         gpu_states=states,
         queue=queue,

@@ -11,7 +11,7 @@ from stoker.config.scale_sets import name_of_runner
 from stoker.fleet.fleet import FleetMachine
 from stoker.gpu.leasing.forecast import expected_starts_on_machine
 from stoker.gpu.leasing.states import MAX_HOLDER_NAME, GpuState
-from stoker.gpu.status import GpuDocument, QuarantineDocument, gpu_document
+from stoker.gpu.status import GpuDocument, HolderDocument, QuarantineDocument, gpu_document
 from stoker.store.history.documents import timestamp
 from stoker.store.history.queries import HistoryQueries
 from stoker.store.history.records import JobRecord, RunRecord
@@ -75,17 +75,16 @@ class Machine(Struct):
     jobs: list[RunningJob]
     notes: Annotated[list[str], Meta(description="Why a GPU that is present cannot be used.")]
 
-    def job_on(self, gpu: FleetGpu) -> RunningJob | None:
-        """Return the job of this store's that holds the GPU."""
-        holder = (gpu.holder.run, gpu.holder.job) if gpu.holder else None
+    def job_of(self, gpu: FleetGpu, holder: HolderDocument) -> RunningJob | None:
+        """Return the job of this store's that is this holder of the GPU."""
         for job in self.jobs:
-            if (holder and gpu.id in job.gpus) if job.scale_set else job.as_holder == holder:
+            if gpu.id in job.gpus if job.scale_set else job.as_holder == (holder.run, holder.job):
                 return job
         return None
 
     @property
     def jobs_without_known_gpus(self) -> list[RunningJob]:
-        on_gpus = [self.job_on(gpu) for gpu in self.gpus]
+        on_gpus = [self.job_of(gpu, holder) for gpu in self.gpus for holder in gpu.holders]
         return [job for job in self.jobs if job not in on_gpus]
 
 

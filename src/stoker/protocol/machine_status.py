@@ -19,6 +19,8 @@ class MachineStatus(Struct, frozen=True, kw_only=True):
     """Why the cluster itself gives the machine no new jobs, if that is so."""
     cpu: str = ""
     cores: int = 0
+    memory: int = 0
+    """The machine's own, in bytes."""
     has_container_engine: bool = False
     gpu_states: list[GpuState] = []
     queue: list[QueueEntry] = []

@@ -60,10 +60,8 @@ def _describe_job(name: str, job: FleetJob | HolderDocument) -> str:
 
 
 def _gpu_row(gpu: FleetGpu) -> list[str]:
-    details = []
-    if holder := gpu.holder:
-        details.append(_describe_job(holder.job, holder))
-    elif gpu.processes:
+    details = [_describe_job(holder.job, holder) for holder in gpu.holders]
+    if gpu.processes and not details:
         details.append(", ".join(map(str, gpu.processes)))
     state = styled(gpu.state, _COLORS[gpu.state])
     if gpu.quarantine:

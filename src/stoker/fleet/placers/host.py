@@ -10,7 +10,8 @@ from stoker.fleet.placers.host_choice import Candidate
 from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
 from stoker.gpu.leasing.placement import GpuRequest
-from stoker.gpu.leasing.states import MAX_HOLDER_NAME, MachineSize, MachineState, latest_end, machine_state
+from stoker.gpu.leasing.sharing import as_sharer
+from stoker.gpu.leasing.states import MAX_HOLDER_NAME, LeaseHolder, MachineSize, MachineState, latest_end, machine_state
 from stoker.pools.pool import Pool
 
 
@@ -54,19 +55,25 @@ class Host:
         self.claims[job] = Claim(gpus, takes_a_slot=not gpus, leased_at=leased_at or time.time())
 
     def _machine_state(self) -> MachineState:
-        """Return the GPUs as they were last reported, with this engine's claims on top.
-
-        Whether a job may share a leased GPU is left to the host, which finds out when the job joins its queue.
-        """
+        """Return the GPUs as they were last reported, with this engine's claims on top."""
         status, now = self.watch.last_seen[0], time.time()
-        machine = replace(machine_state(status.gpu_states, MachineSize()), joinable=frozenset())
+        machine = machine_state(status.gpu_states, MachineSize(status.cores, status.memory))
+        reported = {(sharer.holder.run, sharer.holder.job) for sharer in machine.sharers}
+        sharers, unshared = list(machine.sharers), machine.leased.keys() - machine.joinable
         claimed: dict[str, list[float | None]] = {}
         for job, claim in self.claims.items():
             gpus = [gpu for gpu in machine.gpus if gpu.id in claim.gpus]
             for gpu in machine.gpus if gpus and job.request.exclusive else gpus:
                 claimed.setdefault(gpu.id, []).append(job.request.expected_end(gpus, claim.leased_at or now))
+            holder = LeaseHolder(job.spec.name[:MAX_HOLDER_NAME], "", 0, "", run=job.spec.run_id)
+            if not (sharer := as_sharer(holder, job.request.footprint, gpus, claim.leased_at or now)):
+                unshared.update(claim.gpus)
+            elif (holder.run, holder.job) not in reported:
+                sharers.append(sharer)
         last_ends = {gpu: latest_end(ends) for gpu, ends in claimed.items()}
-        return replace(machine, leased={**machine.leased, **last_ends}, quarantined=set(status.barred))
+        joinable = {gpu for sharer in sharers for gpu in sharer.gpus} - unshared
+        leased = {**machine.leased, **last_ends}
+        return replace(machine, leased=leased, quarantined=set(status.barred), sharers=sharers, joinable=joinable)
 
     def as_candidate(self, slots: int) -> Candidate:
         """The host must have been reported once."""

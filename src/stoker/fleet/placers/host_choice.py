@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from stoker.fleet.offers import Busy, Join, Start
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.gpu.leasing.schedule import schedule
+from stoker.gpu.leasing.sharing import find_fit
 from stoker.gpu.leasing.states import MachineState
 from stoker.gpu.model import Gpu
 from stoker.pools.fit import Requirements, usable_gpus
@@ -52,6 +53,13 @@ class Candidate(Struct):
         """Return the GPUs that the request gets in its turn. Backfill is decided later, among all that wait."""
         earlier = _in_order(_ahead_of(request, [*self.queue, *self.reserved]))
         return schedule([*earlier, replace(request, seconds=())], self.machine, now).starts.get(len(earlier))
+
+    def rank_sharing(self, request: GpuRequest, gpus: Sequence[Gpu], now: float) -> int:
+        """Return 0 if the request shares these GPUs and has room at once, 1 if they are free, and otherwise 2."""
+        shared = [gpu for gpu in gpus if gpu.id in self.machine.joinable]
+        if not request.footprint or not shared:
+            return 1
+        return 0 if all(find_fit(request.footprint, gpu, self.machine.sharers, now) == "now" for gpu in shared) else 2
 
     def find_backfill(self, requests: Sequence[GpuRequest], now: float) -> list[tuple[GpuRequest, list[Gpu]]]:
         """Return those of the requests that may start out of turn, each with its GPUs."""
@@ -162,7 +170,12 @@ def choose(
     ready = [(host, gpus) for host in hosts if (gpus := host.find_free_gpus(request, now))]
     if ready:
         ready = [pair for pair in ready if any(other is request for other in pair[0].queued)] or ready
-        best, gpus = min(ready, key=lambda pair: (-len(pair[1]), len(usable_gpus(request, pair[0].status))))
+
+        def preference(pair: tuple[Candidate, list[Gpu]]) -> tuple[int, int, int]:
+            host, gpus = pair
+            return -len(gpus), host.rank_sharing(request, gpus, now), len(usable_gpus(request, host.status))
+
+        best, gpus = min(ready, key=preference)
         return Start(best.name, tuple(gpu.id for gpu in gpus), is_second_best, warnings)
     has_alternatives = len(hosts) > 1 or has_other_pools
     if all_answered and (to_join := _queue_to_join(request, hosts, has_alternatives)):

@@ -18,8 +18,8 @@ from stoker.gpu.leasing.obstacles import LeaseWait, explain_wait, require_enough
 from stoker.gpu.leasing.placement import GpuRequest, prefer_other_gpus
 from stoker.gpu.leasing.schedule import schedule
 from stoker.gpu.leasing.shares import ShareRecord
-from stoker.gpu.leasing.sharing import can_be_shared
-from stoker.gpu.leasing.states import LeaseHolder, QueueEntry, Sharer, machine_state
+from stoker.gpu.leasing.sharing import as_sharer
+from stoker.gpu.leasing.states import LeaseHolder, QueueEntry, machine_state
 from stoker.gpu.leasing.table import gpu_lock, lock_lease_table, read_queue, read_states
 from stoker.gpu.leasing.wake_up import WakeUpListener, wake_waiters
 from stoker.gpu.locks import LockFile, lock_folder, shared_folder
@@ -166,12 +166,8 @@ class Lease:
         if not self._take_kernel_locks(held, joinable):
             return LeaseWait("gpus", "GPUs that another container is taking")
         self._holder = replace(self._holder, expected_end=expected_end)
-        footprint = self._request.footprint
-        if footprint and chosen and all(map(can_be_shared, chosen)):
-            ids = tuple(gpu.id for gpu in chosen)
-            self.share_record = ShareRecord(
-                Sharer(self._holder, ids, footprint, time.monotonic_ns(), since=time.time())
-            )
+        if sharer := as_sharer(self._holder, self._request.footprint, chosen, time.time()):
+            self.share_record = ShareRecord(replace(sharer, joined_at=time.monotonic_ns()))
         for gpu in held:
             lock = gpu_lock(gpu)
             self._gpu_locks.append(lock)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from stoker.gpu.leasing import sharing
 from stoker.gpu.leasing.footprint import Footprint
 from stoker.gpu.leasing.placement import GpuRequest, pick_connected, prefer_other_gpus
-from stoker.gpu.leasing.states import LeaseHolder, MachineState, Sharer, latest_end
+from stoker.gpu.leasing.states import LeaseHolder, MachineState, latest_end
 from stoker.gpu.model import Gpu
 
 _NOT_STARTED = LeaseHolder("", "", 0, "")
@@ -128,10 +128,9 @@ class _Scheduler:
         self.ends[index] = end
         for gpu in demand.blocks if request.exclusive else chosen:
             self._leased[gpu.id] = latest_end([end, self._leased.get(gpu.id, end)])
-        if request.footprint and all(map(sharing.can_be_shared, chosen)):
-            ids = tuple(gpu.id for gpu in chosen)
-            self._sharers.append(Sharer(_NOT_STARTED, ids, request.footprint, since=self._now))
-            self._joinable.update(ids)
+        if sharer := sharing.as_sharer(_NOT_STARTED, request.footprint, chosen, self._now):
+            self._sharers.append(sharer)
+            self._joinable.update(sharer.gpus)
 
     def serve_in_order(self, indexes: Sequence[int]) -> None:
         """Start the requests that need no GPU which an earlier one waits for."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from stoker.gpu.leasing.footprint import Footprint
-from stoker.gpu.leasing.states import MachineSize, Sharer
+from stoker.gpu.leasing.states import LeaseHolder, MachineSize, Sharer
 from stoker.gpu.model import Gpu
 
 MAX_CHECK_AGE = 3600.0
@@ -35,6 +35,13 @@ def machine_carries(footprints: Sequence[Footprint], size: MachineSize, part: fl
 
 def can_be_shared(gpu: Gpu) -> bool:
     return bool(gpu.memory) and not gpu.shares_memory and not gpu.takes_one_process
+
+
+def as_sharer(holder: LeaseHolder, footprint: Footprint | None, gpus: Sequence[Gpu], now: float) -> Sharer | None:
+    """Describe a job that gets these GPUs now, or return None if it has them to itself."""
+    if footprint and gpus and all(map(can_be_shared, gpus)):
+        return Sharer(holder, tuple(gpu.id for gpu in gpus), footprint, since=now)
+    return None
 
 
 def _held_memory(sharer: Sharer, capacity: int) -> int:

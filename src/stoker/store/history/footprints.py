@@ -1,11 +1,10 @@
 """What each execution of a job needed of its GPUs and its machine, by which later ones are packed."""
 
-import msgspec
 from msgspec import Struct
 
 from stoker.gpu.leasing.footprint import Footprint, combine
 from stoker.store.database import Database, RecordTable
-from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord, identify_leg
 
 _REMEMBERED = 5
 """A job's footprint covers so many of its last passes, and as many of the other executions among them."""
@@ -25,7 +24,7 @@ class FootprintRecord(Struct, kw_only=True):
 
 
 def leg_of(run: RunRecord, job: JobRecord) -> str:
-    return msgspec.json.encode((run.project, run.file, job.path, job.name, job.matrix, job.labels)).decode()
+    return f"{run.project}\n{run.file}\n{identify_leg(job.path, job.name, job.matrix, job.labels)}"
 
 
 class FootprintStore:

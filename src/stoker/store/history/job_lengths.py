@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from stoker.store.database import Database
-from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.history.records import JobRecord, RunRecord, identify_leg
 from stoker.store.history.runs import STOPPED_REASON
 
 _RUNS = 20
@@ -36,12 +36,6 @@ class _Execution(NamedTuple):
     seconds: float
 
 
-def _leg(path: str, name: str, matrix: object, labels: Sequence[str]) -> Hashable:
-    """Identify a leg by its matrix values, so that it may be renamed or moved. A caller's show only in the name."""
-    callers = name.split(" / ")[: path.count("/")]
-    return path, tuple(callers), json.dumps(matrix, sort_keys=True), frozenset(labels)
-
-
 def _estimate(executions: Sequence[_Execution]) -> float | None:
     """Return the median of the latest passes. The executions are newest first.
 
@@ -65,7 +59,7 @@ class JobLengths:
         legs: dict[Hashable, Hashable] = {}
         for path, name, matrix, labels, hardware, *rest in database.execute(_EXECUTIONS_QUERY, values):
             if (row := (path, name, matrix, labels)) not in legs:
-                legs[row] = _leg(path, name, json.loads(matrix), json.loads(labels))
+                legs[row] = identify_leg(path, name, json.loads(matrix), json.loads(labels))
             for model in hardware.split(" + "):
                 self._executions[legs[row]][model].append(_Execution(*rest))
 
@@ -74,7 +68,7 @@ class JobLengths:
         if job.copy:
             return ()
         lengths = []
-        for model, executions in self._executions[_leg(job.path, job.name, job.matrix, job.labels)].items():
+        for model, executions in self._executions[identify_leg(job.path, job.name, job.matrix, job.labels)].items():
             of_same_event = [one for one in executions if one.event == self._event]
             if seconds := _estimate(of_same_event) or _estimate(executions):
                 lengths.append((model, min(seconds, limit)))

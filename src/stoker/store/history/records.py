@@ -1,7 +1,9 @@
 """The stored records of runs, jobs and steps. Each field is a column, and times are seconds since 1970."""
 
+import json
 import shlex
 import time
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -145,6 +147,15 @@ class AttemptRecord(Struct):
     finished_at: float | None
     jobs: tuple[int, ...]
     """The ids of the jobs that counted, including those that were kept from the attempt before."""
+
+
+def identify_leg(path: str, name: str, matrix: object, labels: Sequence[str]) -> str:
+    """Identify a leg across runs, by its matrix values and its runner, so that it may be renamed or moved.
+
+    A caller's matrix values show only in the name.
+    """
+    callers = name.split(" / ")[: path.count("/")]
+    return json.dumps([path, callers, matrix, sorted(set(labels))], sort_keys=True)
 
 
 class JobRecord(Struct, kw_only=True):
