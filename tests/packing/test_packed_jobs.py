@@ -84,17 +84,19 @@ def test_large_jobs_build_together_and_take_turns_on_the_gpu(box):
 def test_a_leg_that_suddenly_needs_the_whole_gpu_passes_alone_and_nobody_is_blamed(box):
     packing_host(box)
     measure(box, f"hold 4 true; {REPORT.format('')}")
-    greedy = f"await here b; hold 62 true || {{ {REPORT.format('<failure/>')}; exit 1; }}"
+    complain = f"{REPORT.format('<failure/>')}; echo '::error file=k.py::no memory'"
+    greedy = f"await here b; hold 62 true || {{ {complain}; exit 1; }}"
     modest = "hold 4 'mark here b; await refused a'"
     box.command("check", f"if [ $LEG = a ]; then {greedy}; else {modest}; fi; {REPORT.format('')}")
 
-    run = only_run(box.run())
+    run = only_run(result := box.run())
 
     (first_try,) = run["retried"]
     assert (first_try["name"], first_try["conclusion"], first_try["shared_gpus"]) == ("a (a)", "failure", True)
     assert first_try["reason"].startswith("it shared its GPUs, and step 'Run check' failed")
     assert not first_try["machine_fault"] and "likely_cause" not in first_try
     assert {job["name"]: job["shared_gpus"] for job in run["jobs"]} == {"a (a)": False, "a (b)": True}
+    assert "k.py" not in result.text.partition("Run 2 passed")[2] and "Failed after" not in result.text
     assert "Analyzed 4 jobs" in box.stoker("blame").out and box.stoker("blame", "--json").json["flaky_tests"] == []
     total = box.stoker("usage", "--json").json["total"]
     assert (total["jobs"], total["flaky_jobs"], total["bad_machine_jobs"]) == (5, 0, 0)
@@ -112,6 +114,33 @@ def test_a_job_that_fails_alone_too_has_failed(box):
     assert [(job["name"], job["conclusion"]) for job in run["retried"]] == [("a (a)", "failure")]
     (failed,) = (job for job in run["jobs"] if job["conclusion"] == "failure")
     assert not failed["shared_gpus"] and failed["likely_cause"]
+
+
+def test_running_alone_leaves_a_job_its_retry_and_all_three_tries_are_shown(box):
+    packing_host(box)
+    measure(box, "true")
+    worker_dies = f"grep -q died {box.top}/mark || {{ mark died; kill -9 $(cut -d' ' -f4 /proc/$PPID/stat); }}"
+    fails_at_first = f"grep -q failed {box.top}/mark || {{ mark failed; exit 1; }}"
+    box.command("check", f"{BOTH_ARE_HERE}; if [ $LEG = a ]; then {fails_at_first}; {worker_dies}; fi")
+
+    tries = only_run(box.run())["retried"]
+
+    assert [(job["shared_gpus"], job["machine_fault"]) for job in tries] == [(True, False), (False, True)]
+    assert box.stoker("show", 2).out.count(" a (a) ") == 3
+
+
+def test_a_run_that_skipped_the_gpu_step_is_no_history_for_one_that_does_not(box):
+    packing_host(box)
+    legs(box, "a")
+    box.command("check", "hold 4 true")
+    box.run("--skip-step", "Run check")
+    box.run()
+    assert "has not yet passed" in logs(box, 2)
+
+    packable = box.stoker("usage", "--json").json["total"]["packable_gpu_hours"]
+    box.run()
+    assert "reserves 5.5 GiB" in logs(box, 3)
+    assert box.stoker("usage", "--json").json["total"]["packable_gpu_hours"] == packable, "it is packed already"
 
 
 def test_benchmarks_from_a_shared_gpu_are_measured_again_and_keep_the_job_alone(box):

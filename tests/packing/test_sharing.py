@@ -1,17 +1,25 @@
 """Which jobs may share a GPU, and who gets memory when. These are pure functions."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from stoker.config.labels import GpuRequirements
+from stoker.config.settings import RunnerConfig
+from stoker.engine import retries
+from stoker.engine.launch_record import LaunchRecord
 from stoker.gpu.leasing.footprint import LAST_STEP, Footprint, combine
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.gpu.leasing.schedule import schedule
+from stoker.gpu.leasing.shares import machine_size
 from stoker.gpu.leasing.sharing import MAX_CHECK_AGE, count_copies, find_blockers
 from stoker.gpu.leasing.states import FullCheck, GpuState, LeaseHolder, MachineSize, Sharer, machine_state
 from stoker.gpu.model import Gpu
+from stoker.protocol.events import Finished, FootprintMeasured, Released
+from stoker.supervisor.limits.deadlines import Deadlines
 from stoker.supervisor.packing.shared_health import find_inherited_checks
 
 GIB = 2**30
@@ -166,3 +174,32 @@ def test_a_footprint_covers_all_executions_and_every_step_once_the_steps_have_ch
 )
 def test_the_gain_is_set_by_what_runs_out_first(footprint, copies):
     assert count_copies(footprint, GPUS[0], LARGE_MACHINE) == copies
+
+
+@pytest.mark.parametrize(("was_shared", "conclusion"), [(True, "cancelled"), (False, "failure")])
+def test_a_failure_while_sharing_does_not_stand_when_the_run_is_cancelled(was_shared, conclusion):
+    launch = LaunchRecord.new()
+    launch.outcome, launch.measured = Finished("failure"), FootprintMeasured(None, was_shared=was_shared)
+    step = retries.decide(launch, Released(), retries.RetryConditions(is_cancelled=True))
+    assert step.outcome.conclusion == conclusion
+
+
+def test_a_container_around_stoker_limits_the_machines_size(tmp_path, monkeypatch):
+    monkeypatch.setenv("STOKER_SYSROOT", str(tmp_path))
+    whole = machine_size()
+    (cgroup := tmp_path / "sys/fs/cgroup").mkdir(parents=True)
+    for cpu, memory, size in [("max 100000", "max", whole), ("50000 100000", "4096", MachineSize(1, 4096))]:
+        (cgroup / "cpu.max").write_text(f"{cpu}\n")
+        (cgroup / "memory.max").write_text(f"{memory}\n")
+        assert machine_size() == size
+
+
+def test_the_time_limit_goes_on_after_two_waits_for_memory_that_overlap():
+    deadlines = Deadlines(
+        SimpleNamespace(runner=SimpleNamespace(entry=RunnerConfig()), timeout=60, cancel_timeout=1), 0
+    )
+    without_waits = deadlines.kill_at
+    deadlines.pause(10)
+    deadlines.pause(15)
+    deadlines.resume(30)
+    assert deadlines.kill_at == without_waits + 20

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
+from stoker.config.pools import SshPoolConfig
 from stoker.config.settings import RunnerConfig
 from stoker.engine.launch_record import LaunchRecord
 from stoker.gpu.leasing.footprint import Footprint
@@ -37,6 +38,11 @@ class JobPacking:
         self._job = job
         self._spec = spec
         self._is_safe_to_repeat = is_safe_to_repeat
+        self._was_free_to_share = False
+
+    @property
+    def _leg(self) -> str:
+        return leg_of(self._run, self._job, self._spec.options.skip_steps)
 
     @property
     def _is_experiment(self) -> bool:
@@ -70,9 +76,16 @@ class JobPacking:
             return replace(spec, why_alone="this is a retry")
         if spec.options.shell_on_failure or spec.options.share:
             return replace(spec, why_alone="the run has --shell-on-failure or --share")
-        if footprint := self._footprints.find(leg_of(self._run, self._job), _digest_of_steps(spec)):
+        if footprint := self._footprints.find(self._leg, _digest_of_steps(spec)):
+            self._was_free_to_share = True
             return replace(spec, footprint=_with_configured_needs(footprint, spec.runner.entry))
         return replace(spec, why_alone="it has not yet passed with its GPU memory measured")
+
+    def _would_gain(self, launch: LaunchRecord) -> bool:
+        """Return whether `stoker usage` should count this launch as one that packing would have made cheaper."""
+        pool_can_pack = launch.pool_entry is None or isinstance(launch.pool_entry, SshPoolConfig)
+        is_repeat = launch.is_retry or launch.must_run_alone
+        return pool_can_pack and not (is_repeat or self._was_free_to_share or self._why_never_shared())
 
     def record(self, launch: LaunchRecord) -> None:
         """Store what a released launch measured. A fork's job and an experiment say nothing of the usual job."""
@@ -82,11 +95,11 @@ class JobPacking:
         self._footprints.add(
             FootprintRecord(
                 job=self._job.id,
-                leg=leg_of(self._run, self._job),
+                leg=self._leg,
                 steps=_digest_of_steps(self._spec),
                 passed=launch.outcome is not None and launch.outcome.conclusion == "success",
                 was_shared=measured.was_shared,
-                copies=1 if measured.copies == 1 or self._why_never_shared() else measured.copies,
+                copies=measured.copies if measured.copies > 1 and self._would_gain(launch) else 1,
                 footprint=measured.footprint,
             )
         )

@@ -100,10 +100,14 @@ def _doubt_after_sharing(launch: LaunchRecord, conditions: RetryConditions) -> F
 
 def decide(launch: LaunchRecord, released: Released, conditions: RetryConditions) -> NextStep:
     outcome = launch.outcome or Finished("cancelled")
-    if not conditions.is_cancelled:
+    doubted = _doubt_after_sharing(launch, conditions)
+    if conditions.is_cancelled:
+        if doubted and outcome.conclusion != "success":  # no try alone will show whether it really fails
+            outcome = Finished("cancelled", reason=doubted.reason)
+    else:
         if released.requeue:
             return Requeue()
-        if (doubted := _doubt_after_sharing(launch, conditions)) and may_retry(launch, conditions):
+        if doubted and may_retry(launch, conditions):
             return RunAlone(doubted)
         if failure := _machine_failure(launch, released):
             if may_retry(launch, conditions):

@@ -87,7 +87,7 @@ class LiveDisplay:
             return
         self._active.pop(job.id, None)
         if job.started_at:
-            sign, color = output.MARKS[job.conclusion]
+            sign, color = output.MARKS[job.state]
             ending = one_line(summary.ending_line(job))
             self._pending_lines.append(_line((sign, color), f" {self._names.display_name(job)}  ", (ending, "dim")))
 

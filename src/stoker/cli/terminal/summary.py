@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
@@ -34,7 +34,7 @@ _WORDS = {
 
 
 def state(record: RunRecord | JobRecord) -> str:
-    return record.conclusion or record.status
+    return record.state if isinstance(record, JobRecord) else record.conclusion or record.status
 
 
 def status_word(record: RunRecord | JobRecord) -> str:
@@ -127,11 +127,11 @@ def format_annotation(annotation: Annotation) -> str:
 def _annotation_lines(store: Store, jobs: list[JobRecord]) -> Iterator[str]:
     """Yield each distinct annotation once, however many legs made it.
 
-    A failed job's plain errors are left out, since they are shown in its last log lines.
+    A failed job's plain errors are left out, since they are shown in its last log lines. So is all of a void try.
     """
     found: dict[str, None] = {}
     for job in jobs:
-        for annotation in store.runs.annotations(job.id):
+        for annotation in () if job.is_void else store.runs.annotations(job.id):
             if annotation.level != "error" or job.conclusion == "success" or annotation.file or annotation.step == 0:
                 found[f"  {format_annotation(annotation)}"[:400]] = None
     yield from list(found)[:MAX_ANNOTATIONS]
@@ -140,9 +140,11 @@ def _annotation_lines(store: Store, jobs: list[JobRecord]) -> Iterator[str]:
 
 
 def with_retried(store: Store, run: RunRecord, jobs: list[JobRecord]) -> list[JobRecord]:
-    """Return the jobs, each preceded by its try in this attempt that a machine failure ended, if any."""
-    retried = {job.key: job for job in store.runs.retried_jobs(run)}
-    return [record for job in jobs for record in (retried.get(job.key), job) if record]
+    """Return the jobs, each preceded by its tries in this attempt that were repeated automatically."""
+    retried = defaultdict(list)
+    for job in store.runs.retried_jobs(run):
+        retried[job.key].append(job)
+    return [record for job in jobs for record in (*retried[job.key], job)]
 
 
 def _job_lines(store: Store, jobs: list[JobRecord]) -> Iterator[str]:

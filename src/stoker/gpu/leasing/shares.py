@@ -3,6 +3,7 @@
 The job's supervisor keeps the file locked, so one that is not locked is a dead job's.
 """
 
+import math
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from stoker.gpu.leasing.states import MachineSize, Sharer
 from stoker.gpu.locks import LockFile, lock_folder
+from stoker.gpu.model import sysroot
 
 
 class Shares(NamedTuple):
@@ -26,8 +28,21 @@ def _path(token: str) -> Path:
     return lock_folder() / f"{token}.share"
 
 
+def _read_container_limit(name: str) -> list[int]:
+    """Return the numbers in a file of the top cgroup. Only a container's has such files, and "max" means no limit."""
+    try:
+        return [int(word) for word in (sysroot() / "sys/fs/cgroup" / name).read_text().split()]
+    except (OSError, ValueError):
+        return []
+
+
 def machine_size() -> MachineSize:
-    return MachineSize(len(os.sched_getaffinity(0)), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE"))
+    """If Stoker itself runs in a container, its jobs have only what that container may use."""
+    cores, memory = len(os.sched_getaffinity(0)), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    match _read_container_limit("cpu.max"):
+        case [quota, period]:
+            cores = min(cores, math.ceil(quota / period))
+    return MachineSize(cores, min([memory, *_read_container_limit("memory.max")]))
 
 
 def read_shares() -> Shares:

@@ -116,7 +116,7 @@ def _verdict(store: Store, run: RunRecord, job: JobRecord, url: str) -> str:
 
 def _job_content(store: Store, entry: OutboxEntry, run: RunRecord, base_url: str) -> ReportContent:
     (job,) = (job for job in store.runs.jobs(run.id, replaced=True) if job.id == entry.job)
-    url, state = f"{base_url}/jobs/{job.id}", "timed_out" if job.timed_out else job.conclusion or job.status
+    url, state = f"{base_url}/jobs/{job.id}", "timed_out" if job.timed_out else job.state
     if entry.kind == "approval":
         request = f"**Approve** lets this job use the environment {code(job.environment)} on {code(run.ref)}."
         return ReportContent(
@@ -130,6 +130,16 @@ def _job_content(store: Store, entry: OutboxEntry, run: RunRecord, base_url: str
     if job.status != "completed":
         summary = _summary(entry, run, url, parts)
         return ReportContent(state=state, title=title, url=url, summary=summary, started_at=job.started_at)
+    if job.is_void:  # its errors must not be marked in the code
+        summary = _summary(entry, run, url, [*parts, escape(job.reason), "It runs again alone, with a new check."])
+        return ReportContent(
+            state=state,
+            title="Runs again alone, since it shared its GPUs",
+            url=url,
+            summary=summary,
+            started_at=job.started_at,
+            finished_at=job.finished_at,
+        )
     steps, annotations = store.runs.steps(job.id), store.runs.annotations(job.id)
     observation = store.observations.find(run.project, source_for_job(job.id))
     tally = store.results.tally(observation) if observation else JobTally()

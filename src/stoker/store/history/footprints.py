@@ -1,5 +1,7 @@
 """What each execution of a job needed of its GPUs and its machine, by which later ones are packed."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from stoker.gpu.leasing.footprint import Footprint, combine
@@ -19,12 +21,14 @@ class FootprintRecord(Struct, kw_only=True):
     passed: bool
     was_shared: bool
     copies: int
-    """How many such jobs could have shared its GPUs. It is 1 if the job must run alone."""
+    """How many such jobs could have shared its GPUs. It is 1 if `pack = true` would have changed nothing."""
     footprint: Footprint
 
 
-def leg_of(run: RunRecord, job: JobRecord) -> str:
-    return f"{run.project}\n{run.file}\n{identify_leg(job.path, job.name, job.matrix, job.labels)}"
+def leg_of(run: RunRecord, job: JobRecord, skipped_steps: Sequence[str]) -> str:
+    """A run that skips steps has a history of its own, since they may be the ones that use the GPU."""
+    leg = identify_leg(job.path, job.name, job.matrix, job.labels)
+    return "\n".join([run.project, run.file, leg, *sorted(skipped_steps)])
 
 
 class FootprintStore:

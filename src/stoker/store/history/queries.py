@@ -247,7 +247,9 @@ class HistoryQueries:
 
     def job_timings(self, ids: Iterable[int], after: int) -> list[JobTiming]:
         """Return the timings of the jobs in `ids`, and of all jobs with an id above `after`."""
-        columns = "jobs.id, project, jobs.conclusion, machine_fault, queued_at, started_at, jobs.finished_at"
+        is_void = "shared_gpus AND NOT current AND jobs.conclusion = 'failure' AND NOT machine_fault"
+        conclusion = f"CASE WHEN {is_void} THEN 'cancelled' ELSE jobs.conclusion END"  # as `JobRecord.state`
+        columns = f"jobs.id, project, {conclusion}, machine_fault, queued_at, started_at, jobs.finished_at"
         query = (
             f"SELECT {columns} FROM jobs CROSS JOIN runs ON runs.id = run WHERE jobs.id {_IN_JSON_LIST} OR jobs.id > ?"
         )

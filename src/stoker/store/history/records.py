@@ -247,12 +247,22 @@ class JobRecord(Struct, kw_only=True):
         return (self.finished_at - self.started_at) * max(1, len(self.gpus)) * self.gpu_share
 
     @property
+    def is_void(self) -> bool:
+        """Whether this try shared its GPUs and was then run again alone, so that it says nothing of the code."""
+        return self.shared_gpus and not self.current and self.conclusion == "failure" and not self.machine_fault
+
+    @property
+    def state(self) -> str:
+        """What people are shown: its conclusion, or else its status. A void try is not shown as a failure."""
+        return "cancelled" if self.is_void else self.conclusion or self.status
+
+    @property
     def awaits_approval(self) -> bool:
         return self.status == "queued" and self.approval_deadline is not None
 
     @property
     def failed(self) -> bool:
-        return self.conclusion == "failure" or self.timed_out
+        return self.state == "failure" or self.timed_out
 
 
 class StepRecord(Struct):

@@ -52,7 +52,8 @@ class Deadlines:
                 self.resume(now)
 
     def pause(self, now: float) -> None:
-        self._left_when_paused, self._limit = self._limit - now, math.inf
+        if self._limit != math.inf:  # one background step may ask before another's cancelled wait is reported
+            self._left_when_paused, self._limit = self._limit - now, math.inf
 
     def resume(self, now: float) -> None:
         if self._limit == math.inf:
