@@ -162,7 +162,7 @@ def simulate(jobs, estimates):
     waiting, ends, expected_ends, now = list(range(len(jobs))), {}, {}, 0
     while waiting:
         machine = MachineState(gpus, {gpu: expected_ends[gpu] for gpu, end in ends.items() if end > now})
-        starts, expected, _ = schedule([requests[number] for number in waiting], machine, now)
+        starts, expected, *_ = schedule([requests[number] for number in waiting], machine, now)
         for place, chosen in starts.items():
             for gpu in chosen:
                 ends[gpu.id] = now + jobs[waiting[place]].seconds

@@ -54,7 +54,7 @@ def simulate(jobs, gpus=GPUS):
         arrived = [number for number in waiting if jobs[number][0].queued_at <= now]
         arrived.sort(key=lambda number: jobs[number][0].turn)
         machine = MachineState(gpus, {gpu: expected for gpu, (_, expected) in running.items()})
-        starts, ends, _ = schedule([jobs[number][0] for number in arrived], machine, now)
+        starts, ends, *_ = schedule([jobs[number][0] for number in arrived], machine, now)
         started = {arrived[index]: chosen for index, chosen in starts.items()}
         yield now, arrived, machine, started
         for number, chosen in started.items():

@@ -12,11 +12,12 @@ from stoker.config.settings import RunnerConfig
 from stoker.engine import retries
 from stoker.engine.launch_record import LaunchRecord
 from stoker.gpu.leasing.footprint import LAST_STEP, Footprint, combine
+from stoker.gpu.leasing.forecast import expected_starts_on_machine
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.gpu.leasing.schedule import schedule
 from stoker.gpu.leasing.shares import machine_size
 from stoker.gpu.leasing.sharing import MAX_CHECK_AGE, count_copies, find_blockers
-from stoker.gpu.leasing.states import FullCheck, GpuState, LeaseHolder, MachineSize, Sharer, machine_state
+from stoker.gpu.leasing.states import FullCheck, GpuState, LeaseHolder, MachineSize, QueueEntry, Sharer, machine_state
 from stoker.gpu.model import Gpu
 from stoker.protocol.events import Finished, FootprintMeasured, Released
 from stoker.supervisor.limits.deadlines import Deadlines
@@ -203,3 +204,11 @@ def test_the_time_limit_goes_on_after_two_waits_for_memory_that_overlap():
     deadlines.pause(15)
     deadlines.resume(30)
     assert deadlines.kill_at == without_waits + 20
+
+
+def test_a_job_that_may_share_is_expected_to_start_when_there_is_room_for_it():
+    running = (sharer("a", needs(25), ends=NOW + 10), sharer("b", needs(25), ends=NOW + 100))
+    requests = [asks(needs(25), seconds=50), asks(needs(25), seconds=50), asks(None, seconds=5)]
+    queue = [QueueEntry(running[0].holder, request) for request in requests]
+    found = expected_starts_on_machine([GpuState(GPUS[0], "leased", sharers=running)], queue, LARGE_MACHINE, NOW)
+    assert found == [NOW + 10, NOW + 60, NOW + 110]

@@ -15,6 +15,8 @@ from support.real_runner import RUNNER, needs_real_runner
 from support.scale_sets import workflow
 from support.scale_sets_checks import gpu_states, places_with_credentials, scale_set, settle, stored_jobs
 
+from stoker.store.store import Store
+
 IS_FULL = bool(os.environ.get("STOKER_TESTS_FULL"))
 SIZES = [1, 2, 1, 1, 8, 1, 2, 4, 1, 2] * (4 if IS_FULL else 1)
 HOLD = """
@@ -24,6 +26,11 @@ HOLD = """
     sleep 1
     for gpu in ${{STOKER_GPUS//,/ }}; do rmdir {held}/$gpu; done
 """
+
+
+def known_sessions(box):
+    with Store(box.store) as store:
+        return {session for (session,) in store.database.execute("SELECT session_id FROM scale_set_sessions")}
 
 
 @needs_real_runner
@@ -58,4 +65,5 @@ def test_each_job_runs_once_on_gpus_of_its_own_and_nothing_is_left(box, github, 
         assert len(box.remembered) == len(jobs)
         until(lambda: gpu_states(server) == ["free"] * 8, "every GPU to be free")
         assert not places_with_credentials(github, box.store)
+        until(lambda: known_sessions(box) >= {one.id for one in github.sessions.values()}, "lost sessions to lapse")
     assert not github.sessions

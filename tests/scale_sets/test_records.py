@@ -208,7 +208,8 @@ def test_the_fleet_knows_a_runner_by_its_gpu_and_lists_a_waiting_one_once(store,
     )
     document = fleet_document(store, [FleetMachine("local", status)])
     (machine,) = document.machines
-    assert [job and (job.job_id, job.repository) for job in map(machine.job_on, machine.gpus)] == [
+    on_gpus = [machine.job_of(gpu, gpu.holder) for gpu in machine.gpus]
+    assert [job and (job.job_id, job.repository) for job in on_gpus] == [
         (running.id, PROJECT),
         None,
     ]

@@ -137,7 +137,7 @@ def _running_job(job: JobRecord, run: RunRecord) -> RunningJob:
 def _in_host_queues(machines: Sequence[FleetMachine], stored: list[WaitingJob]) -> Iterator[WaitingJob]:
     """Yield what waits on the hosts themselves. A job of this store's is moved out of `stored`."""
     for _, status in machines:
-        starts = expected_starts_on_machine(status.gpu_states, status.queue, time.time())
+        starts = expected_starts_on_machine(status.gpu_states, status.queue, status.size, time.time())
         for entry, start in zip(status.queue, starts, strict=True):
             holder, request = entry.holder, entry.request
             if own := next((job for job in stored if job.as_holder == (holder.run or None, holder.job)), None):

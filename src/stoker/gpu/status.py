@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from stoker.gpu.health.quarantine import Evidence, QuarantineRecord
 from stoker.gpu.leasing.forecast import expected_starts_on_machine
-from stoker.gpu.leasing.states import GpuState, LeaseHolder, QueueEntry
+from stoker.gpu.leasing.states import GpuState, LeaseHolder, MachineSize, QueueEntry
 from stoker.gpu.model import Process
 
 
@@ -92,10 +92,10 @@ def gpu_document(state: GpuState) -> GpuDocument:
 
 
 def machine_status(
-    states: Sequence[GpuState], tickets: Sequence[QueueEntry], notes: list[str], now: float
+    states: Sequence[GpuState], tickets: Sequence[QueueEntry], notes: list[str], size: MachineSize, now: float
 ) -> GpuStatusDocument:
     waiting = [
         WaiterDocument(*_holder_fields(ticket.holder), ticket.request.need.describe(), _timestamp(at) if at else None)
-        for ticket, at in zip(tickets, expected_starts_on_machine(states, tickets, now), strict=True)
+        for ticket, at in zip(tickets, expected_starts_on_machine(states, tickets, size, now), strict=True)
     ]
     return GpuStatusDocument([gpu_document(state) for state in states], waiting, notes)

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec import Struct
 
-from stoker.gpu.leasing.states import GpuState, QueueEntry
+from stoker.gpu.leasing.states import GpuState, MachineSize, QueueEntry
 from stoker.gpu.model import Gpu
 
 
@@ -29,6 +29,10 @@ class MachineStatus(Struct, frozen=True, kw_only=True):
     """Why a GPU that is present cannot be used."""
     faults: dict[str, str] = {}
     """Why a physical GPU failed its check, by its board id. It is empty unless a check was asked for."""
+
+    @property
+    def size(self) -> MachineSize:
+        return MachineSize(self.cores, self.memory)
 
     @property
     def gpus(self) -> list[Gpu]:

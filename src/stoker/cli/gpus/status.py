@@ -8,6 +8,7 @@ from stoker.cli.terminal import output
 from stoker.cli.terminal.output import styled
 from stoker.gpu.inventory import discover
 from stoker.gpu.leasing.forecast import expected_starts_on_machine
+from stoker.gpu.leasing.shares import machine_size
 from stoker.gpu.leasing.states import GpuState
 from stoker.gpu.leasing.table import read_gpu_states
 from stoker.gpu.status import machine_status
@@ -41,12 +42,13 @@ def gpus(as_json: bool) -> None:
     for note in inventory.notes:
         output.note(note, "warning")
     if as_json:
-        output.print_json(machine_status(states, waiters, inventory.notes, time.time()))
+        output.print_json(machine_status(states, waiters, inventory.notes, machine_size(), time.time()))
         return
     header = [output.dim(title) for title in ("ID", "MODEL", "ARCH", "MEMORY", "LINKS", "STATE", "DETAILS")]
     output.echo(
         output.table([header, *map(_row, states)]) if states else "This machine has no GPU that Stoker can use."
     )
-    for waiter, start in zip(waiters, expected_starts_on_machine(states, waiters, time.time()), strict=True):
+    starts = expected_starts_on_machine(states, waiters, machine_size(), time.time())
+    for waiter, start in zip(waiters, starts, strict=True):
         expected = f"; expected to start {format_time_until(start)}" if start else ""
         output.echo(one_line(f"Waiting: {waiter.holder}, for {waiter.request.need.describe()}{expected}"))

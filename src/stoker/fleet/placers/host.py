@@ -11,7 +11,7 @@ from stoker.fleet.queued_job import QueuedJob
 from stoker.fleet.watch import MachineWatch
 from stoker.gpu.leasing.placement import GpuRequest
 from stoker.gpu.leasing.sharing import as_sharer
-from stoker.gpu.leasing.states import MAX_HOLDER_NAME, LeaseHolder, MachineSize, MachineState, latest_end, machine_state
+from stoker.gpu.leasing.states import MAX_HOLDER_NAME, LeaseHolder, MachineState, latest_end, machine_state
 from stoker.pools.pool import Pool
 
 
@@ -57,15 +57,16 @@ class Host:
     def _machine_state(self) -> MachineState:
         """Return the GPUs as they were last reported, with this engine's claims on top."""
         status, now = self.watch.last_seen[0], time.time()
-        machine = machine_state(status.gpu_states, MachineSize(status.cores, status.memory))
+        machine = machine_state(status.gpu_states, status.size)
         reported = {(sharer.holder.run, sharer.holder.job) for sharer in machine.sharers}
         sharers, unshared = list(machine.sharers), machine.leased.keys() - machine.joinable
         claimed: dict[str, list[float | None]] = {}
         for job, claim in self.claims.items():
             gpus = [gpu for gpu in machine.gpus if gpu.id in claim.gpus]
+            end = job.request.expected_end(gpus, claim.leased_at or now)
             for gpu in machine.gpus if gpus and job.request.exclusive else gpus:
-                claimed.setdefault(gpu.id, []).append(job.request.expected_end(gpus, claim.leased_at or now))
-            holder = LeaseHolder(job.spec.name[:MAX_HOLDER_NAME], "", 0, "", run=job.spec.run_id)
+                claimed.setdefault(gpu.id, []).append(end)
+            holder = LeaseHolder(job.spec.name[:MAX_HOLDER_NAME], "", 0, "", run=job.spec.run_id, expected_end=end)
             if not (sharer := as_sharer(holder, job.request.footprint, gpus, claim.leased_at or now)):
                 unshared.update(claim.gpus)
             elif (holder.run, holder.job) not in reported:

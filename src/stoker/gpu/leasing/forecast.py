@@ -28,45 +28,58 @@ def _last_with_all_ahead_listed(queue: Sequence[Waiter], own_engine: str) -> int
     return min((index for index in ends if queue[index].request.more_follow), default=len(queue))
 
 
+def _without_overdue_ends(machine: MachineState, now: float) -> MachineState:
+    def trusted(end: float | None) -> float | None:
+        return None if end is None or end < now - _OVERRUN_GRACE else end
+
+    sharers = [
+        replace(sharer, holder=replace(sharer.holder, expected_end=trusted(sharer.holder.expected_end)))
+        for sharer in machine.sharers
+    ]
+    return replace(machine, leased={gpu: trusted(end) for gpu, end in machine.leased.items()}, sharers=sharers)
+
+
+def _as_of(machine: MachineState, now: float) -> MachineState:
+    """Return the machine without the jobs that have ended by then."""
+    leased = {gpu: end for gpu, end in machine.leased.items() if end is None or end > now}
+    sharers = [one for one in machine.sharers if one.holder.expected_end is None or one.holder.expected_end > now]
+    return replace(machine, leased=leased, sharers=sharers, joinable=machine.joinable & leased.keys())
+
+
+def _ends(machine: MachineState) -> list[float]:
+    ends = (*machine.leased.values(), *(sharer.holder.expected_end for sharer in machine.sharers))
+    return [end for end in ends if end is not None]
+
+
 def expected_starts(
     queue: Sequence[Waiter], machines: Sequence[MachineState], now: float, own_engine: str = ""
 ) -> list[float | None]:
     """Return when each waiter starts, or None if that depends on a job of unknown length.
 
-    Such a job is taken to keep its GPUs, so the others can start sooner than this says. A job that may share its GPUs
-    counts as having them alone, and is itself given no time. The queue must be sorted by `GpuRequest.turn`, and must
-    have all waiting jobs of `own_engine` up to its end.
+    Such a job is taken to keep its GPUs, and one that shares them to keep its memory until it ends. So the others can
+    start sooner than this says. The queue must be sorted by `GpuRequest.turn`, and must have all waiting jobs of
+    `own_engine` up to its end.
     """
     starts: dict[int, float] = {}
-    leases = [
-        {gpu: None if end is None or end < now - _OVERRUN_GRACE else end for gpu, end in machine.leased.items()}
-        for machine in machines
-    ]
+    states = [_without_overdue_ends(machine, now) for machine in machines]
     changed: Collection[int] = range(len(machines))
     while len(starts) < len(queue):
         for number in changed:
-            leased = leases[number] = {gpu: end for gpu, end in leases[number].items() if end is None or end > now}
             waiting = [index for index, waiter in enumerate(queue) if index not in starts and number in waiter.machines]
-            machine = replace(machines[number], leased=leased, joinable=frozenset(), size=MachineSize())
-            for place, gpus in schedule([queue[index].request for index in waiting], machine, now).starts.items():
-                request = queue[waiting[place]].request
-                starts[waiting[place]] = now
-                for gpu in machine.gpus if request.exclusive else gpus:
-                    leased[gpu.id] = request.expected_end(gpus, now)
-        ends = [(end, number) for number, leased in enumerate(leases) for end in leased.values() if end is not None]
+            decided = schedule([queue[index].request for index in waiting], _as_of(states[number], now), now)
+            starts |= {waiting[place]: now for place in decided.starts}
+            states[number] = decided.machine
+        ends = [(end, number) for number, machine in enumerate(states) for end in _ends(machine)]
         if not ends:
             break
         now = min(ends)[0]
         changed = sorted({number for end, number in ends if end == now})
     last_known = _last_with_all_ahead_listed(queue, own_engine)
-    return [
-        None if index > last_known or waiter.request.footprint else starts.get(index)
-        for index, waiter in enumerate(queue)
-    ]
+    return [None if index > last_known else starts.get(index) for index in range(len(queue))]
 
 
 def expected_starts_on_machine(
-    states: Sequence[GpuState], queue: Sequence[QueueEntry], now: float
+    states: Sequence[GpuState], queue: Sequence[QueueEntry], size: MachineSize, now: float
 ) -> list[float | None]:
     """Return the expected start of each request in one machine's own queue."""
-    return expected_starts([Waiter(entry.request, [0]) for entry in queue], [machine_state(states, MachineSize())], now)
+    return expected_starts([Waiter(entry.request, [0]) for entry in queue], [machine_state(states, size)], now)

@@ -15,6 +15,8 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from stoker.gpu.leasing import sharing
 from stoker.gpu.leasing.footprint import Footprint
 from stoker.gpu.leasing.placement import GpuRequest, pick_connected, prefer_other_gpus
@@ -41,6 +43,8 @@ class Schedule(NamedTuple):
     Work of unknown length must stay off all of them. Other work must end by that time, which is infinite for a GPU that
     the first waiter can spare.
     """
+    machine: MachineState
+    """The machine once those requests have started."""
 
 
 class _Demand(NamedTuple):
@@ -85,6 +89,10 @@ class _Scheduler:
         self._first_waiters: set[int] = set()
         self._demands: dict[GpuRequest, _Demand | None] = {}
 
+    @property
+    def machine_after(self) -> MachineState:
+        return replace(self._machine, leased=self._leased, sharers=self._sharers, joinable=self._joinable)
+
     def _demand(self, index: int) -> _Demand | None:
         """A long queue has few kinds of request, so each is matched against the GPUs only once."""
         kind = self._queue[index].kind
@@ -128,7 +136,7 @@ class _Scheduler:
         self.ends[index] = end
         for gpu in demand.blocks if request.exclusive else chosen:
             self._leased[gpu.id] = latest_end([end, self._leased.get(gpu.id, end)])
-        if sharer := sharing.as_sharer(_NOT_STARTED, request.footprint, chosen, self._now):
+        if sharer := sharing.as_sharer(replace(_NOT_STARTED, expected_end=end), request.footprint, chosen, self._now):
             self._sharers.append(sharer)
             self._joinable.update(sharer.gpus)
 
@@ -212,4 +220,4 @@ def schedule(queue: Sequence[GpuRequest], machine: MachineState, now: float) -> 
         scheduler.serve_in_order(indexes)
         scheduler.backfill(indexes)
         scheduler.withhold_spare_gpus(indexes)
-    return Schedule(scheduler.starts, scheduler.ends, scheduler.kept_from)
+    return Schedule(scheduler.starts, scheduler.ends, scheduler.kept_from, scheduler.machine_after)
