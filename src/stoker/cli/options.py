@@ -1,6 +1,7 @@
 """Helpers for declaring the flags that several commands share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -8,6 +9,14 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 RUN_ID = click.IntRange(1, 2**63 - 1)
+
+times_option = click.option(
+    "--times",
+    "times_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A JSON object from item to seconds. [default: the times that Stoker has measured]",
+)
 
 
 def combine_options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:

@@ -63,6 +63,11 @@ def read_proc_file(pid: int | str, name: str) -> bytes:
         return b""
 
 
+def read_stat(pid: int) -> list[bytes]:
+    """Return the fields of /proc/PID/stat from the state on, or none if the process is gone."""
+    return read_proc_file(pid, "stat").rpartition(b") ")[2].split()
+
+
 def _pids() -> list[int]:
     return [int(entry) for entry in os.listdir("/proc") if entry.isdecimal()]
 
@@ -74,8 +79,8 @@ def _proc_files(name: str) -> Iterator[tuple[int, bytes]]:
 def _process_trees(roots: Collection[int], spare: Collection[int] = ()) -> set[int]:
     """Return `roots` and their descendants, without this process and without the trees under `spare`."""
     children: dict[int, list[int]] = {}
-    for pid, stat in _proc_files("stat"):
-        if fields := stat.rpartition(b") ")[2].split():
+    for pid in _pids():
+        if fields := read_stat(pid):
             children.setdefault(int(fields[1]), []).append(pid)
     found = list(roots)
     for pid in found:
@@ -197,10 +202,8 @@ def remove_cgroup(cgroup: Path | None) -> None:
 
 def is_alive(pid: int) -> bool:
     """Return whether the process may still hold a GPU. A zombie does not, once its last thread is gone."""
-    with suppress(OSError):
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
-        return bool(fields) and (fields[0] != b"Z" or int(fields[17]) > 1)
-    return False
+    fields = read_stat(pid)
+    return bool(fields) and (fields[0] != b"Z" or int(fields[17]) > 1)
 
 
 class ProcessMarks(NamedTuple):
@@ -236,7 +239,7 @@ class ProcessMarks(NamedTuple):
 def read_lineage(pid: int) -> list[ProcessMarks]:
     """Return the marks of a process and then of each ancestor, or none if the process is gone or hidden."""
     lineage: list[ProcessMarks] = []
-    while pid and (fields := read_proc_file(pid, "stat").rpartition(b") ")[2].split()):
+    while pid and (fields := read_stat(pid)):
         lineage.append(ProcessMarks.read(pid))
         pid = int(fields[1])
     return lineage

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from stoker.processes.reaping import read_proc_file
+from stoker.processes.reaping import read_proc_file, read_stat
 from stoker.worker.github_runner.job_message import JobMessage
 
 _LOG_NAME = "_diag/Worker_*.log"
@@ -23,7 +23,7 @@ class RunnerWorker:
 
     def _status_field(self, number: int) -> bytes:
         """Return a field of /proc/PID/stat by its number in proc(5), or nothing if the process has ended."""
-        state, *others = read_proc_file(self._pid, "stat").rpartition(b") ")[2].split() or [b"Z"]
+        state, *others = read_stat(self._pid) or [b"Z"]
         return b"" if state == b"Z" else others[number - 4]
 
     @property

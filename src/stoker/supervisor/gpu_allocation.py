@@ -235,7 +235,7 @@ class GpuAllocation:
                 if self.share_record and not all(fault.transient for fault in faults):
                     shared_health.tell_of_failed_check(self.share_record, gpu.id, messages)
         if self.share_record:  # another job may have found a fault while this one waited for that job's check
-            self._record.new_notes()
+            self._record.new_notes()  # they are dropped, since the quarantine says whether the fault stands
             barred = quarantine.active_records()
             faulty_boards += (gpu.board for gpu in self.gpus if gpu.board in barred)
         if faulty_boards:

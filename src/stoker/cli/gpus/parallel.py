@@ -16,6 +16,7 @@ from click.core import ParameterSource
 from msgspec.structs import replace
 
 from stoker.cli.gpus.flags import build_gpu_request, lease_options
+from stoker.cli.options import times_option
 from stoker.cli.terminal import output
 from stoker.cli.terminal.item_display import ItemDisplay
 from stoker.errors import MachineError, StokerError
@@ -98,13 +99,7 @@ def _lease_and_start_again(
     show_default=True,
     help="How many items run on each GPU at a time.",
 )
-@click.option(
-    "--times",
-    "times_file",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="A JSON object from item to seconds. Default: the times that Stoker has measured.",
-)
+@times_option
 @lease_options
 @click.option("--name", default="", metavar="TEXT", help="The name that other users see. Default: the program's name.")
 @click.option("--quiet", "-q", is_flag=True, help="Print only the items' output, warnings and failures.")

@@ -34,7 +34,7 @@ _WORDS = {
 
 
 def state(record: RunRecord | JobRecord) -> str:
-    return record.state if isinstance(record, JobRecord) else record.conclusion or record.status
+    return record.state
 
 
 def status_word(record: RunRecord | JobRecord) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from stoker import files
+from stoker.cli.options import times_option
 from stoker.cli.terminal import output
 from stoker.errors import StokerError
 from stoker.items.shards import split_items
@@ -57,13 +58,7 @@ def _explain(index: int, shards: list[list[str]], times: Mapping[str, float], fi
 @click.command()
 @click.option("--index", required=True, type=click.IntRange(0), metavar="I", help="The shard to print, from 0.")
 @click.option("--total", required=True, type=click.IntRange(1, _MAX_SHARDS), metavar="N", help="How many shards.")
-@click.option(
-    "--times",
-    "times_file",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="A JSON object from item to seconds. [default: the times that earlier jobs measured]",
-)
+@times_option
 @click.option("--items", "items_file", metavar="FILE", help="Read more items, one a line; - is standard input.")
 @output.json_option
 @click.argument("items", metavar="ITEM...", nargs=-1)

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Set
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ from stoker.gpu.leasing.placement import GpuRequest, prefer_other_gpus
 from stoker.gpu.leasing.schedule import schedule
 from stoker.gpu.leasing.shares import ShareRecord
 from stoker.gpu.leasing.sharing import as_sharer
-from stoker.gpu.leasing.states import LeaseHolder, QueueEntry, machine_state
+from stoker.gpu.leasing.states import LeaseHolder, MachineSize, QueueEntry, machine_state
 from stoker.gpu.leasing.table import gpu_lock, lock_lease_table, read_queue, read_states
 from stoker.gpu.leasing.wake_up import WakeUpListener, wake_waiters
 from stoker.gpu.locks import LockFile, lock_folder, shared_folder
@@ -70,6 +71,10 @@ class Lease:
         self._kernel_locks: list[KernelLock] = []
         self._gpu_locks: list[LockFile] = []
         self._machine_locks: list[LockFile] = []
+
+    @cached_property
+    def _machine_size(self) -> MachineSize:
+        return shares.machine_size()
 
     @property
     def wake_up_fd(self) -> int | None:
@@ -146,7 +151,7 @@ class Lease:
             busy = {status.gpu.id for status in states if status.state == "busy"}
             self._seen_busy &= busy
             newly_busy = busy - self._seen_busy
-            machine = machine_state(states, shares.machine_size())
+            machine = machine_state(states, self._machine_size)
             machine = replace(machine, busy=machine.busy - newly_busy)
             decision = schedule([entry.request for entry in entries], machine, time.time())
             chosen = decision.starts.get(place)

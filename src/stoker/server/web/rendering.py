@@ -37,7 +37,7 @@ def display_state(record: RunRecord | JobRecord | StepRecord) -> str:
     """Return a record's conclusion if it has ended, and otherwise its status."""
     if isinstance(record, StepRecord):
         return record.outcome or "in_progress"
-    return record.state if isinstance(record, JobRecord) else record.conclusion or record.status
+    return record.state
 
 
 def _elapsed(start: float | None, end: float | None) -> str:

@@ -33,7 +33,6 @@ def leg_of(run: RunRecord, job: JobRecord, skipped_steps: Sequence[str]) -> str:
 
 class FootprintStore:
     def __init__(self, database: Database) -> None:
-        self._execute = database.execute
         self._table = RecordTable(database, "footprints", FootprintRecord, json=("footprint",))
 
     def add(self, record: FootprintRecord) -> None:

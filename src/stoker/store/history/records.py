@@ -81,6 +81,11 @@ class RunRecord(Struct, kw_only=True):
         return self.title or self.pull_title or self.commit_message.partition("\n")[0].strip() or self.workflow
 
     @property
+    def state(self) -> str:
+        """What people are shown: its conclusion, or else its status."""
+        return self.conclusion or self.status
+
+    @property
     def is_holding(self) -> bool:
         """It stands for no run of a workflow, but holds a scale set's runners that have no job yet."""
         return self.on_github_runners and not self.github_run

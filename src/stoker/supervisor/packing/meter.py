@@ -18,8 +18,7 @@ _NOISE_BYTES = 32 * 2**20
 
 def _cpu_seconds(pid: int) -> float:
     """Return the CPU time of a process and of the children that it has waited for."""
-    fields = reaping.read_proc_file(pid, "stat").rpartition(b") ")[2].split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, reaping.read_stat(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
 class FootprintMeter:
