@@ -3,7 +3,8 @@
     python benchmarks/packing.py CHECKOUT FILE... [--repeats N]
 
 All three use this Python and one Triton cache, which a first run by hand has filled. Every test's outcome is compared.
-In a last packed run, the first file's leg suddenly takes the whole GPU. The status is 1 if a target is missed.
+In two last packed runs, a leg suddenly takes the whole GPU: once after its neighbours have memory there, so that it
+fails itself, and once before, so that they fail. The status is 1 if a target is missed, or if either repeated no leg.
 """
 
 import argparse
@@ -23,11 +24,14 @@ MOST_OF_IN_TURN = 0.25
 MOST_OF_BY_HAND = 1.25
 FINDINGS = ("bad_machines", "bad_boards", "suspects", "flaky_tests", "broken", "undecided")
 TAKE_THE_WHOLE_GPU = """
-import time, torch
-total = torch.cuda.mem_get_info()[1]
-most = torch.empty(int(0.9 * total), dtype=torch.uint8, device="cuda")
-time.sleep(20)
-rest = torch.empty(int(0.085 * total), dtype=torch.uint8, device="cuda")
+import sys, time, torch
+when, seconds = sys.argv[1], float(sys.argv[2])
+whole = int(0.985 * torch.cuda.mem_get_info()[1])
+deadline = time.monotonic() + seconds
+while when == "after" and torch.cuda.mem_get_info()[0] >= whole and time.monotonic() < deadline:
+    time.sleep(0.05)
+memory = torch.empty(whole, dtype=torch.uint8, device="cuda")
+time.sleep(max(0, deadline - time.monotonic()))
 """
 
 
@@ -41,7 +45,7 @@ class Project:
         self.kept.mkdir()
         (self.folder / "take_the_whole_gpu.py").write_text(TAKE_THE_WHOLE_GPU)
         script = (
-            f'if [ "$GREEDY" = "$FILE" ]; then {sys.executable} take_the_whole_gpu.py; fi\n'
+            f'if [ "$GREEDY" = "$FILE" ]; then {sys.executable} take_the_whole_gpu.py $WHEN $HOLD; fi\n'
             f'trap \'cp report.xml "{self.kept}/$(basename "$FILE").xml"\' EXIT\n'
             f'{sys.executable} -m pytest -q "$FILE" --junitxml=report.xml'
         )
@@ -81,11 +85,12 @@ class Project:
             child.wait()
         return time.monotonic() - began
 
-    def run_workflow(self, pack: bool, greedy: str = "") -> tuple[float, Any]:
+    def run_workflow(self, pack: bool, **variables: str) -> tuple[float, Any]:
         settings = self.top / "stoker.toml"
         settings.write_text(f'[runners.one-gpu]\ngpus = 1\npack = {json.dumps(pack)}\nkeep = ["{self.kept}"]\n')
+        flags = [f"--env={name}={value}" for name, value in variables.items()]
         began = time.monotonic()
-        (run,) = self.stoker("run", "--config", str(settings), "--env", f"GREEDY={greedy}")["runs"]
+        (run,) = self.stoker("run", "--config", str(settings), *flags)["runs"]
         return time.monotonic() - began, run
 
 
@@ -124,18 +129,22 @@ def main() -> int:
         print(f"Packed against in turn: {packed / in_turn:.2f} (target {MOST_OF_IN_TURN})")
         print(f"Packed against by hand: {packed / by_hand:.2f} (target {MOST_OF_BY_HAND})", flush=True)
 
-        seconds, run = project.run_workflow(pack=True, greedy=arguments.files[0])
-        report("With a leg that takes the whole GPU", seconds, run)
-        for job in run["retried"]:
-            print(f"  {job['name']}: {job['reason']}")
+        blamed = runs_without_a_clash = 0
+        # Each run takes another leg, since Stoker remembers the peak of the first.
+        for when, file in zip(("after", "before"), arguments.files, strict=False):
+            seconds, run = project.run_workflow(pack=True, GREEDY=file, WHEN=when, HOLD=str(packed))
+            report(f"With a leg that takes the whole GPU {when} its neighbours have memory", seconds, run)
+            for job in run["retried"]:
+                print(f"  {job['name']}: {job['reason']}")
+            runs_without_a_clash += not run["retried"]
+            blamed += sum("likely_cause" in job or job["machine_fault"] for job in (*run["jobs"], *run["retried"]))
         usage = project.stoker("usage")["total"]
-        blamed = sum("likely_cause" in job or job["machine_fault"] for job in (*run["jobs"], *run["retried"]))
         blamed += usage["flaky_jobs"] + usage["bad_machine_jobs"]
         findings = project.stoker("blame")
         blamed += sum(len(findings[kind]) for kind in FINDINGS)
         print(f"Jobs, tests, commits and machines that were blamed: {blamed}")
     is_too_slow = packed > min(MOST_OF_IN_TURN * in_turn, MOST_OF_BY_HAND * by_hand)
-    return int(is_too_slow or differences > 0 or blamed > 0)
+    return int(is_too_slow or differences > 0 or blamed > 0 or runs_without_a_clash > 0)
 
 
 if __name__ == "__main__":
