@@ -1,5 +1,6 @@
 """Jobs under `pack = true`, run for real on a stand-in GPU. Legs that both pass a barrier have overlapped."""
 
+import json
 import os
 import signal
 import time
@@ -9,6 +10,8 @@ from support.box import until
 from support.hosts import device_file, ras
 from support.packing import SETTINGS, legs, packing_host
 from support.runner_fleet import only_in_full
+
+from stoker.store.store import Store
 
 BOTH_ARE_HERE = "mark here $LEG; await here a; await here b"
 REPORT = """echo '<testsuite><testcase classname="k" name="t">{}</testcase></testsuite>' > report.xml"""
@@ -291,3 +294,23 @@ def test_a_fault_that_only_a_later_jobs_check_sees_reaches_the_running_job(box):
 
     assert [job["gpus"] for job in (*later["jobs"], *earlier["jobs"])] == [["renderD129"]] * 2
     assert not later["retried"] and "it failed the check for another job" in earlier["retried"][0]["reason"]
+
+
+def test_a_short_job_far_down_the_queue_is_backfilled_onto_a_shared_gpu(box):
+    packing_host(box)
+    runners = {"long": "small", "a": "whole", "b": "whole", "c": "whole", "short": "small"}
+    matrix = {"include": [{"leg": leg, "runner": runner} for leg, runner in runners.items()]}
+    job = "name: ${{ matrix.leg }}\nruns-on: ${{ matrix.runner }}\nstrategy: " + json.dumps({"matrix": matrix})
+    box.steps("- run: mark ${{ matrix.leg }}; await go", job=job)
+    box.mark("go")
+    box.run()
+    box.clear_marks()
+    with Store(box.store) as store:
+        store.database.execute("UPDATE jobs SET started_at = finished_at - iif(name = 'long', 3600, 60)")
+
+    started = box.start("run")
+    box.marked("short")
+    box.mark("go")
+    started.finish()
+
+    assert box.marks.index("short") < box.marks.index("a")

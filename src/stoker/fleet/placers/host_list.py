@@ -168,7 +168,7 @@ class HostPlacer:
     def backfill(self, jobs: Sequence[QueuedJob]) -> Iterator[tuple[QueuedJob, Start]]:
         for host in list(self._candidates):
             candidate = self._candidate(host)
-            if len(candidate.machine.leased) == len(candidate.machine.gpus):
+            if len(candidate.machine.leased) == len(candidate.machine.gpus) and not candidate.machine.joinable:
                 continue
             fitting = {id(job.request): job for job in jobs if not job.is_placed and self._may_backfill(job, candidate)}
             for request, gpus in candidate.find_backfill([job.request for job in fitting.values()], time.time()):
