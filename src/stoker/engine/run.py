@@ -1,12 +1,8 @@
 """One run in progress: carries out the decisions of its graph, and keeps its records."""
 
-import shutil
 import time
 from collections.abc import Collection
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
-
-from msgspec.structs import replace
+from functools import partial
 
 from stoker.config.runners import resolve
 from stoker.engine import facts, retries
@@ -14,34 +10,26 @@ from stoker.engine.approvals import Approvals
 from stoker.engine.concurrency import GroupMemberships
 from stoker.engine.graph import Graph
 from stoker.engine.interfaces import EngineConfig, EngineLoop
-from stoker.engine.job_api.handler import JobApi
 from stoker.engine.launch import JobLaunch
 from stoker.engine.launch_record import LaunchRecord
-from stoker.engine.left_out import other_system_error, why_left_out
+from stoker.engine.launcher import JobLauncher
+from stoker.engine.left_out import why_left_out
 from stoker.engine.orphans import end_orphan
 from stoker.engine.outcomes import OutcomeRecorder
-from stoker.engine.packing import JobPacking
-from stoker.engine.policy import JobPolicyInput
 from stoker.engine.request import RunRequest, call_key
 from stoker.engine.reuse import copy_job, reusable_jobs
-from stoker.engine.secrets import pass_secrets
-from stoker.engine.sources import SourceProvider
-from stoker.engine.specs import cache_mode_of, environment_of, job_spec, swept_runner
+from stoker.engine.specs import swept_runner
 from stoker.engine.sweep import SweepCopy
-from stoker.engine.sweep_tries import SweepTry, TryCounter
+from stoker.engine.sweep_tries import SweepTry
 from stoker.engine.tasks import Task
 from stoker.errors import MachineError, StokerError
 from stoker.protocol import wire
 from stoker.protocol.events import Finished, Released, Waiting
-from stoker.protocol.spec import JobSpec
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.scheduling.concurrency_groups import MAX_GROUP_QUEUE, GroupMember
 from stoker.workflow.evaluation import EvaluationError
 from stoker.workflow.legs import Leg, evaluate_labels
 from stoker.workflow.model import JobDefinition, Workflow
-
-if TYPE_CHECKING:
-    from stoker.store.history.job_lengths import JobLengths
 
 
 class ActiveRun:
@@ -65,19 +53,12 @@ class ActiveRun:
         self._journal = config.journal
         self._request = request
         self._workflow = workflow
-        self._scratch = config.owner.scratch / str(record.id)
         self._jobs: dict[Task, JobRecord] = {}
         self._launches: dict[Task, JobLaunch] = {}
         self._approvals = Approvals()
+        self._launcher = JobLauncher(config, loop, record, request, self._approvals, self._save_job)
         self._orphans: set[int] = set()
         """Jobs that could not be resumed. Their launches stay in the journal until they have been ended."""
-
-    @cached_property
-    def _sources(self) -> SourceProvider:
-        return self._config.open_sources(self._request)
-
-    def _get_sources(self) -> SourceProvider:
-        return self._sources
 
     @property
     def jobs_running(self) -> int:
@@ -300,8 +281,11 @@ class ActiveRun:
         if not record.state.has_begun and self._leave_out(task):  # it was queued under an older configuration
             return
         try:
-            if context := self._admit(task, record):
-                self._hand_to_pool(task, record, context)
+            if context := self._launcher.admit(task, self._job(task), record):
+                launch = self._launcher.hand_to_pool(task, record, context, partial(self._on_release, task))
+                self._launches[task] = launch
+                if task.stop_reason:
+                    launch.send(wire.Cancel(task.stop_reason, task.stopped_by_force))
             return
         except EvaluationError as error:
             outcome = Finished("failure", reason=error.format_with_location(task.node.instance.workflow.file))
@@ -311,99 +295,6 @@ class ActiveRun:
             self._orphans.add(self._job(task).id)
             end_orphan(self._journal, self._config.fleet, self._job(task).id, outcome.reason)
         self._finish(task, outcome)
-
-    def _admit(self, task: Task, record: LaunchRecord) -> JobPolicyInput | None:
-        """Put the job through the policy. Return None if it has to wait for approval."""
-        policy, job = self._config.policy, self._job(task)
-        spec = job_spec(task, self._config.settings, self._request, self.record)
-        job.labels = tuple(spec.runner.labels)
-        job.environment = environment_of(task)
-        context = JobPolicyInput(self.record, job, self._request, spec, task.permissions(), partial(pass_secrets, task))
-        if not record.state.started:  # a running job goes on, whatever has been removed from the configuration since
-            self._get_sources()  # raises if the repository is no longer served
-            if error := other_system_error(spec.runner):
-                raise error
-            spec = policy.admit(context)
-            if job.environment and policy.needs_approval(context) and not job.approved_by and not record.pool:
-                self._approvals.ask(task, job)
-                self._save_job(job)
-                return None
-        return replace(context, spec=policy.configure(spec))
-
-    def _hand_to_pool(self, task: Task, record: LaunchRecord, context: JobPolicyInput) -> None:
-        config, request, job = self._config, self._request, context.job
-        pools = request.pools_for(context.spec.runner)
-        if not record.pool:
-            record.pool = pools[0]
-            job.reason = job.public_reason = ""
-            job.approval_deadline = job.expected_start = None
-            self._save_job(job)
-        packing = JobPacking(self._store, self.record, job, context.spec, partial(self._is_safe_to_repeat, context))
-        spec = replace(
-            packing.plan(record),
-            expected_seconds=self._expected_seconds(job, context.spec),
-            avoid=record.avoid,
-            rather_not=record.rather_not,
-            avoid_machines=record.avoid_machines,
-        )
-        api = JobApi(
-            self._store,
-            self._scratch,
-            self._get_sources,
-            config.settings,
-            request,
-            self.record,
-            job,
-            cache_mode_of(task, request),
-            partial(config.policy.credentials, context),
-            partial(config.policy.renew_token, context),
-        )
-
-        def conditions() -> retries.RetryConditions:
-            has_passed = record.outcome is not None and record.outcome.conclusion == "success"
-            may_matter = job.shared_gpus or not has_passed
-            return retries.RetryConditions(
-                is_cancelled=bool(task.stop_reason),
-                is_sweep_copy=task.copy is not None,
-                is_safe_to_repeat=may_matter and self._is_safe_to_repeat(context),  # which is slow to work out
-                has_benchmarks=job.shared_gpus and packing.has_benchmarks(),
-            )
-
-        def on_release(launch: JobLaunch, released: Released) -> None:
-            packing.record(record)
-            self._on_release(task, launch, released, conditions())
-
-        launch = JobLaunch(
-            config,
-            self._loop,
-            spec,
-            pools,
-            job,
-            record,
-            api,
-            on_release=on_release,
-            may_retry=lambda: retries.may_retry(record, conditions()),
-            try_counter=TryCounter(request.sweep, task.node.job) if request.sweep and task.node and task.copy else None,
-        )
-        self._launches[task] = launch
-        if task.stop_reason:
-            launch.send(wire.Cancel(task.stop_reason, task.stopped_by_force))
-
-    @cached_property
-    def _lengths(self) -> "JobLengths":
-        from stoker.store.history.job_lengths import JobLengths
-
-        return JobLengths(self._store.database, self.record, self._request.options.skip_steps)
-
-    def _expected_seconds(self, job: JobRecord, spec: JobSpec) -> tuple[tuple[str, float], ...]:
-        return () if spec.runner.requirements.count == 0 else self._lengths.expected_seconds(job, spec.timeout)
-
-    def _is_safe_to_repeat(self, context: JobPolicyInput) -> bool:
-        """A job that deploys or holds a secret may have changed something outside before it was lost."""
-        configured = context.spec.runner.entry.retry_lost
-        if configured is not None:
-            return configured
-        return context.spec.job.environment is None and not self._config.policy.may_have_side_effects(context)
 
     def _on_release(
         self, task: Task, launch: JobLaunch, released: Released, conditions: retries.RetryConditions
@@ -461,7 +352,7 @@ class ActiveRun:
             self.record.status, self.record.finished_at = "completed", time.time()
             self.record.conclusion, self.record.reason = outcome.conclusion, outcome.reason
             self._journal.forget_facts(self.record.id)
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._launcher.remove_scratch()
             for job in self._outcomes.check_ended_run():
                 self._config.observer.job_annotated(job)
             self._save_run()
