@@ -13,7 +13,7 @@ from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
 
 if TYPE_CHECKING:
-    from stoker.store.results.moves import Awaited, MoveFinder
+    from stoker.store.results.moves import Awaited, MoveFinder, RunSoFar
 
 
 def _awaited(run: RunRecord) -> "Awaited":
@@ -24,8 +24,8 @@ def _awaited(run: RunRecord) -> "Awaited":
     return "legs" if run.selection else "nothing"  # `--matrix` may have left legs out
 
 
-def _move_finder(store: Store, run: RunRecord) -> "MoveFinder":
-    from stoker.store.results.moves import MoveFinder, RunSoFar
+def _read_run(store: Store, run: RunRecord) -> "RunSoFar":
+    from stoker.store.results.moves import RunSoFar
 
     observations, unfinished = [], []
     for job in store.runs.jobs(run.id):
@@ -34,7 +34,13 @@ def _move_finder(store: Store, run: RunRecord) -> "MoveFinder":
             observations.append(observation)
         elif job.conclusion != "skipped":
             unfinished.append((job.path, job.leg_name))
-    return MoveFinder(store.results, store.observations, RunSoFar(observations, _awaited(run), unfinished))
+    return RunSoFar(observations, _awaited(run), unfinished)
+
+
+def _move_finder(store: Store, run: RunRecord) -> "MoveFinder":
+    from stoker.store.results.moves import MoveFinder
+
+    return MoveFinder(store.results, store.observations, lambda: _read_run(store, run))
 
 
 def check_passing_jobs(store: Store, run: RunRecord, default_branch: str, jobs: Iterable[JobRecord]) -> list[JobRecord]:

@@ -149,6 +149,14 @@ def _digest_of_rows(part: ParsedReport) -> str:
     return hashlib.sha256(msgspec.msgpack.encode(rows)).hexdigest()[:24]
 
 
+def _check_passing_job(store: Store, job: JobObservation, default_branch: str) -> list[str]:
+    """Return the warnings about a job that passed with suspicious reports."""
+    observations = store.observations
+    finder = MoveFinder(store.results, observations, lambda: RunSoFar(observations.in_same_run(job), "legs"))
+    earlier = observations.earlier_runs(job, default_branch)
+    return [f"The job passed, but {doubt}." for doubt in finder.warnings(job, earlier)]
+
+
 def _summarize(report: ParsedReport, stored: set[int]) -> dict[str, Any]:
     parts = report.parts or [report]
     failed, skipped = sum(len(part.failures) for part in parts), sum(len(part.skipped) for part in parts)
@@ -246,11 +254,7 @@ def ingest(
             new = _store_reports(store, job, reports, (*identity, _read_ci_variable("try")))
             stored.update(map(id, new))
             if job.id and job.conclusion == "success":
-                earlier = store.observations.earlier_runs(job, here.tree.default_branch)
-                finder = MoveFinder(
-                    store.results, store.observations, RunSoFar(store.observations.in_same_run(job), "legs")
-                )
-                warnings += (f"The job passed, but {doubt}." for doubt in finder.warnings(job, earlier))
+                warnings += _check_passing_job(store, job, here.tree.default_branch)
     for warning in warnings:
         output.note(one_line(warning), "warning")
     summaries = [_summarize(report, stored) for report in found]

@@ -6,7 +6,8 @@ loses a test which every leg used to run is still noticed.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -53,12 +54,17 @@ def _have_passed(jobs: list[JobObservation]) -> bool:
 class MoveFinder:
     """Checks the passing jobs of one run."""
 
-    def __init__(self, results: ResultStore, observations: ObservationStore, run: RunSoFar) -> None:
+    def __init__(self, results: ResultStore, observations: ObservationStore, read_run: Callable[[], RunSoFar]) -> None:
         self._results = results
         self._observations = observations
-        self._run = run
+        self._read_run = read_run
         self._loaded: dict[int, _Results] = {}
         self._earlier_runs: dict[str, list[JobObservation]] = {}
+
+    @cached_property
+    def _run(self) -> RunSoFar:
+        """Few jobs lose anything. Reading the whole run for each would slow a large matrix down."""
+        return self._read_run()
 
     def _results_of(self, job: JobObservation) -> _Results:
         if job.id not in self._loaded:
