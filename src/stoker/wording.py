@@ -1,8 +1,9 @@
-"""Formats names, durations, sizes and counts for people, in a terminal or on a page."""
+"""Formats names, times, durations, sizes and counts, for a terminal, a page or a JSON document."""
 
 import math
 import re
 import time
+from typing import overload
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -44,6 +45,17 @@ def format_local_time(moment: float) -> str:
 def format_utc_time(moment: float) -> str:
     """Return a Unix time in the ISO 8601 form, to the second, such as "2026-01-31T09:30:00Z"."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
+
+
+@overload
+def timestamp(seconds: float) -> str: ...
+@overload
+def timestamp(seconds: None) -> None: ...
+def timestamp(seconds: float | None) -> str | None:
+    """Format a Unix time as in RFC 3339, in UTC and with milliseconds."""
+    if seconds is None:
+        return None
+    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{int(seconds % 1 * 1000):03}Z", time.gmtime(seconds))
 
 
 def format_number(value: float, digits: int) -> str:

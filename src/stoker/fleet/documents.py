@@ -12,11 +12,11 @@ from stoker.fleet.fleet import FleetMachine
 from stoker.gpu.leasing.forecast import expected_starts_on_machine
 from stoker.gpu.leasing.states import MAX_HOLDER_NAME, GpuState
 from stoker.gpu.status import GpuDocument, HolderDocument, QuarantineDocument, gpu_document
-from stoker.store.history.documents import timestamp
 from stoker.store.history.queries import HistoryQueries
 from stoker.store.history.records import JobRecord, RunRecord
 from stoker.store.scheduling.withdrawals import Withdrawal
 from stoker.store.store import Store
+from stoker.wording import timestamp
 
 MachineState = Literal["ready", "draining", "drained", "unreachable"]
 MAX_QUEUED = 200

@@ -1,7 +1,6 @@
 """The JSON form of this machine's GPUs, which `stoker gpus`, `stoker quarantine`, the pages and the API share."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -10,6 +9,7 @@ from stoker.gpu.health.quarantine import Evidence, QuarantineRecord
 from stoker.gpu.leasing.forecast import expected_starts_on_machine
 from stoker.gpu.leasing.states import GpuState, LeaseHolder, MachineSize, QueueEntry
 from stoker.gpu.model import Process
+from stoker.wording import timestamp
 
 
 class HolderDocument(Struct):
@@ -66,12 +66,8 @@ class GpuStatusDocument(Struct):
     notes: list[str]
 
 
-def _timestamp(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
 def quarantine_document(entry: QuarantineRecord) -> QuarantineDocument:
-    since = _timestamp(entry.at)
+    since = timestamp(entry.at)
     return QuarantineDocument(since, entry.user, entry.automatic, entry.job or None, entry.reason, entry.evidence)
 
 
@@ -95,7 +91,7 @@ def machine_status(
     states: Sequence[GpuState], tickets: Sequence[QueueEntry], notes: list[str], size: MachineSize, now: float
 ) -> GpuStatusDocument:
     waiting = [
-        WaiterDocument(*_holder_fields(ticket.holder), ticket.request.need.describe(), _timestamp(at) if at else None)
+        WaiterDocument(*_holder_fields(ticket.holder), ticket.request.need.describe(), timestamp(at))
         for ticket, at in zip(tickets, expected_starts_on_machine(states, tickets, size, now), strict=True)
     ]
     return GpuStatusDocument([gpu_document(state) for state in states], waiting, notes)

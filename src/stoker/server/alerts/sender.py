@@ -12,8 +12,8 @@ import httpx
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
 from stoker.retry import backoff
-from stoker.store.history.documents import timestamp
 from stoker.store.service.alerts import AlertEntry, AlertOutbox
+from stoker.wording import timestamp
 
 _TIMEOUT = 30
 _IDLE_INTERVAL = 0.5

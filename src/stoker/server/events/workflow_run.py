@@ -7,11 +7,11 @@ from stoker.expressions.values import Value, equal, to_text
 from stoker.server.events.queue import EventQueue
 from stoker.server.repositories.repository import Repositories, Repository
 from stoker.server.repositories.run_planner import PlannedRun
-from stoker.store.history.documents import timestamp
 from stoker.store.history.records import RunRecord
 from stoker.store.service.events import EventOutcome
 from stoker.store.service.served_runs import ServedRun, ServedRuns
 from stoker.store.store import Store
+from stoker.wording import timestamp
 from stoker.workflow.triggers import TriggerEvent
 
 MAX_DEPTH = 3

@@ -5,9 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from stoker.results.environment import EnvironmentChange
-from stoker.store.history.documents import timestamp
 from stoker.store.results.bisections import BisectionRecord, BisectionResult, TryOutcome, Verdict
 from stoker.store.store import Store
+from stoker.wording import timestamp
 
 
 class TryDocument(Struct, frozen=True):

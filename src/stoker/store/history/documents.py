@@ -1,8 +1,7 @@
 """The JSON form of stored records, which `--json` and the API share. Keys may be added, and are never renamed."""
 
-import time
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar, overload
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct, convert, field
 from msgspec.structs import asdict
@@ -15,6 +14,7 @@ from stoker.store.history.records import JobRecord, RunRecord, RunStatus
 from stoker.store.service.events import EventOutcome, EventRecord
 from stoker.store.store import Store
 from stoker.verdicts.failures.findings import BaseComparison, CauseKind, FailureCause
+from stoker.wording import timestamp
 from stoker.workflow.model import Conclusion
 
 Document = TypeVar("Document", bound=Struct)
@@ -211,17 +211,6 @@ class EventDocument(Struct):
     handled_at: str | None
     problem: Annotated[str, Meta(description="Why it could not be handled yet.")]
     outcomes: list[EventOutcome]
-
-
-@overload
-def timestamp(seconds: float) -> str: ...
-@overload
-def timestamp(seconds: None) -> None: ...
-def timestamp(seconds: float | None) -> str | None:
-    """Format a Unix time as in RFC 3339, in UTC and with milliseconds."""
-    if seconds is None:
-        return None
-    return time.strftime(f"%Y-%m-%dT%H:%M:%S.{int(seconds % 1 * 1000):03}Z", time.gmtime(seconds))
 
 
 def pick_fields(record: object, keys: str) -> dict[str, Any]:

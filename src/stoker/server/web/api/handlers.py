@@ -30,6 +30,7 @@ from stoker.store.history.bisection_documents import bisection_document
 from stoker.store.history.records import RunRecord
 from stoker.store.results.browsing import CaseResult
 from stoker.verdicts.failures.findings import FailureCause
+from stoker.wording import timestamp
 
 T = TypeVar("T")
 DEFAULT_LIMIT = 30
@@ -86,7 +87,7 @@ def _result_document(job: JobObservation, result: CaseResult, is_stored: bool) -
     return schemas.ResultOfTest(
         observation=job.id,
         job_id=job.job_id if is_stored else None,
-        time=documents.timestamp(job.time),
+        time=timestamp(job.time),
         **documents.pick_fields(job, "workflow job run url commit branch machine boards hardware by_hand"),
         **documents.pick_fields(result, "outcome passed failed seconds message"),
     )
