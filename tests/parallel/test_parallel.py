@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 from support import hosts
 from support.box import parent_of, until
-from support.engines import SMALL
+from support.engines import SMALL, container
 from support.nvidia_hosts import NvidiaHost
 
 from stoker.items.parallel.merging import merge
@@ -153,6 +153,21 @@ def test_a_job_goes_on_when_one_of_its_gpus_faults(box):
     box.mark("noticed")
     assert "trying once more" not in run.finish().text
     assert sorted(box.marks) == ["a renderD128", "a renderD129", "b renderD129", "next step", "noticed"]
+
+
+def test_in_a_container_a_fault_that_only_the_kernels_log_shows_moves_the_item(docker_box):
+    box = docker_box
+    hosts.amd_host(box.host, 2)
+    volumes = [f"{box.host}/{path}:/machine/{path}" for path in ("sys", "dev/dri", "dev/kfd")]
+    job = "runs-on: gpu-2\n" + container(box, volumes=volumes, env={"STOKER_SYSROOT": "/machine"})
+    script = "mark $STOKER_GPUS; [ $STOKER_GPUS = renderD129 ] || sleep 300"
+    box.steps(f"- run: |\n    stoker parallel -- sh -c '{script}' ::: a", job)
+    run = box.start("run")
+    box.marked("renderD128")
+    hosts.kernel_says(box.host, 0, "GPU reset(2) failed")
+    text = run.finish().text
+    assert ("gets no further item: GPU reset(2) failed" in text, "trying once more" in text) == (True, False)
+    assert box.marks == ["renderD128", "renderD129"]
 
 
 def test_an_item_that_hangs_is_stopped_when_its_gpu_is_quarantined(box):

@@ -9,13 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec.structs import replace
 
 from stoker.errors import MachineError
+from stoker.gpu.health.records import GpuIncident
 from stoker.gpu.inventory import cpu_architecture
 from stoker.processes.forking import CRASHED, in_child
 from stoker.protocol import wire
-from stoker.protocol.events import Finished, JobEvent, Level, Started
+from stoker.protocol.events import Finished, GpuTelemetry, JobEvent, Level, Started
 from stoker.protocol.lost_jobs import Loss, WorkerDied, WorkerKilled
 from stoker.protocol.spec import CommandSpec, JobSpec, Payload
 from stoker.sandbox.gpus import renumber
@@ -60,6 +62,7 @@ class WorkerPayload:
         self._is_stopping = False
         self._has_exited = False
         self._packing: PackingTracker | None = None
+        self._gpu_faults: dict[str, str] = {}
 
     @property
     def deadline(self) -> float:
@@ -77,6 +80,9 @@ class WorkerPayload:
         self._engine.emit(event)
         if self._packing:
             self._packing.follow(event)
+        for seen in event.seen if isinstance(event, GpuTelemetry) else ():
+            if isinstance(seen, GpuIncident) and seen.quarantines:
+                self._gpu_faults.setdefault(seen.gpu, seen.summary)
 
     def start(self, allocation: GpuAllocation) -> None:
         gpus = allocation.gpus
@@ -203,6 +209,8 @@ class WorkerPayload:
 
     def _relay_from_worker(self, body: bytes) -> None:
         message = self._limits.relay(body)
+        if isinstance(message, wire.AskForGpuFaults):
+            self._worker.send(wire.encode(wire.Reply(message.id, msgspec.Raw(wire.encode(self._gpu_faults)))))
         if self._packing:
             self._packing.follow(message)
 

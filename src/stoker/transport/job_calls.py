@@ -8,13 +8,19 @@ from msgspec import Struct
 
 from stoker.errors import StokerError
 from stoker.protocol import job_api
+from stoker.protocol.events import Message
 from stoker.transport import pipe_calls
 
 VARIABLE = "STOKER_JOB_CALLS"
 """Names the folder for the calls. It is empty where a worker provides the command, but no job API."""
 MAX_REQUEST = 64 * 1024 * 1024
 
-Request: TypeAlias = job_api.GetItemTimes | job_api.SaveItemTimes | job_api.HandleGpuFaults
+
+class GetGpuFaults(Message, frozen=True):
+    """The reply says what has broken each of the job's GPUs, by the GPU's id. It comes from the job's supervisor."""
+
+
+Request: TypeAlias = job_api.GetItemTimes | job_api.SaveItemTimes | job_api.HandleGpuFaults | GetGpuFaults
 T = TypeVar("T")
 
 

@@ -1,7 +1,7 @@
 """Watches a GPU before, during and after one try of an item.
 
 The supervisor watches too, and it alone reports and quarantines. But it reads a GPU only now and then, and in that time
-a broken GPU can fail many items. It is also out of reach of a fork's container.
+a broken GPU can fail many items.
 """
 
 import os
@@ -57,6 +57,14 @@ def take_charge_of_faults(gpus: Iterable[str]) -> None:
     if folder := os.environ.get(job_calls.VARIABLE):
         with suppress(StokerError, OSError):  # the job is then cancelled and retried, like any other
             job_calls.call(Path(folder), HandleGpuFaults(tuple(gpus)), type(None))
+
+
+def faults_seen_by_supervisor() -> dict[str, str]:
+    """Return what has broken each of the job's GPUs. A container sees neither the kernel's log nor the quarantine."""
+    if folder := os.environ.get(job_calls.VARIABLE):
+        with suppress(StokerError, OSError):
+            return job_calls.call(Path(folder), job_calls.GetGpuFaults(), dict[str, str])
+    return {}
 
 
 class FaultWatch:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from stoker.items.parallel.faults import take_baselines, take_charge_of_faults
+from stoker.items.parallel.faults import faults_seen_by_supervisor, take_baselines, take_charge_of_faults
 from stoker.items.parallel.held_gpus import HeldGpu
 from stoker.items.parallel.keeper import KILLED, Keeper, Launch, TryOutcome, readable
 from stoker.items.parallel.out_of_memory import last_lines
@@ -132,6 +132,12 @@ class _Runner:
             if running.gpu == gpu:
                 running.keeper.signal(signal.SIGKILL)
 
+    def _heed_supervisor(self) -> None:
+        faults = {} if self._is_interrupted or self._gpus == [_NO_GPU] else faults_seen_by_supervisor()
+        for gpu, held in enumerate(self._gpus):
+            if held.id in faults and gpu not in self._faults:
+                self._withdraw(gpu, faults[held.id])
+
     def _outcome_of(self, ended: _Try) -> TryOutcome:
         ended.port.close()
         if outcome := ended.keeper.outcome():
@@ -192,6 +198,7 @@ class _Runner:
     def _run_all(self, signals: int) -> None:
         finished: list[Item] = []
         record_at = time.monotonic() + _RECORD_INTERVAL
+        self._heed_supervisor()
         while True:
             if not self._is_interrupted:
                 for item, gpu in self._schedule.starts():
@@ -209,6 +216,7 @@ class _Runner:
             ready = readable([signals, *self._running], _TICK)
             if signals in ready:
                 self._interrupt(os.read(signals, 1)[0])
+            self._heed_supervisor()
             finished = []
             for descriptor in sorted(ready - {signals}):
                 if self._end(ended := self._running.pop(descriptor)):

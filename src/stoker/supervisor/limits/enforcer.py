@@ -45,7 +45,7 @@ class LimitEnforcer:
         message = _from_worker.decode(body)
         self.deadlines.follow(message, time.monotonic())
         match message:
-            case wire.Heartbeat() | wire.StepTimeLimit() | wire.ReserveGpuMemory():
+            case wire.Heartbeat() | wire.StepTimeLimit() | wire.ReserveGpuMemory() | wire.AskForGpuFaults():
                 pass
             case Finished():
                 self.outcome = message

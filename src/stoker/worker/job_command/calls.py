@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stoker.errors import StokerError
+from stoker.protocol import wire
 from stoker.protocol.job_api import GetItemTimes, HandleGpuFaults
 from stoker.transport import job_calls
 from stoker.worker.connection import EngineConnection
@@ -12,6 +13,8 @@ from stoker.worker.connection import EngineConnection
 def _forward(connection: EngineConnection, line: bytes) -> object:
     """A step may send anything, so only the requests that the command needs are let through."""
     request: job_calls.Request = msgspec.json.decode(line, type=job_calls.Request)
+    if isinstance(request, job_calls.GetGpuFaults):
+        return msgspec.msgpack.decode(connection.ask(wire.AskForGpuFaults).wait(lambda: None))
     if not isinstance(request, HandleGpuFaults):
         # A token in a command changes with each job, and must not keep the next job from finding the times.
         request = replace(request, command=connection.masker.text(request.command))
