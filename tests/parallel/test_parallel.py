@@ -302,7 +302,33 @@ def test_a_report_at_a_path_that_cannot_be_changed_is_saved_after_each_item(box)
     held(box, 1)
     result = parallel(box, """echo '<testsuite name="s"><testcase name="{}"/></testsuite>' | tee r.xml""", "a b")
     assert outcomes(box.repo / "r.xml") == [("a", "passed"), ("b", "passed")]
-    assert "put {#} in that name" in result.err
+    assert f"all items write {box.repo}/r.xml" in result.err
+
+
+def report_writer(box, path):
+    """Give the box the command `suite`, which writes its report where nothing in the command line says."""
+    held(box, 1)
+    box.command("suite", f"""mkdir -p out; echo '<testsuite name="s"><testcase name="'$1'"/></testsuite>' > {path}""")
+
+
+def test_a_report_that_only_a_wrapper_names_is_found_and_merged(box):
+    report_writer(box, "out/r.xml")
+    result = parallel(box, "suite {}; [ {} != a ]", "a b c", status=1)
+    assert [test for test, _ in outcomes(box.repo / "out/r.xml")] == ["a", "b", "c"]
+    assert "all items write" in result.err
+    assert os.listdir(box.repo / "out") == ["r.xml"]
+
+
+def test_reports_that_are_overwritten_before_any_item_ends_raise_a_warning(box):
+    report_writer(box, "out/r.xml")
+    result = parallel(box, "[ {} = a ] || await a; suite {}; mark {}; await b", "a b", "--per-gpu", 2)
+    assert f"tests may be lost: {box.repo}/out/r.xml has the results of only 1 of 2 items" in result.err
+
+
+def test_a_wrapper_that_gives_each_item_its_own_report_is_left_alone(box):
+    report_writer(box, "out/$1.xml")
+    assert "warning" not in parallel(box, "suite {}", "a b c").err
+    assert [outcomes(path) for path in sorted(box.repo.glob("out/*"))] == [[(item, "passed")] for item in "abc"]
 
 
 def test_a_report_that_a_script_names_is_kept_apart_also_in_another_folder(box):
@@ -316,6 +342,16 @@ def test_a_report_that_a_script_names_is_kept_apart_also_in_another_folder(box):
     assert "warning" not in parallel(box, script, "a b", "--per-gpu", 2).err
     assert outcomes(box.repo / "build/r.xml") == outcomes(box.top / "copy.xml") == [("a", "passed"), ("b", "passed")]
     assert not list(box.top.rglob("*.part-*"))
+
+
+@pytest.mark.parametrize(("data_file", "is_shared"), [(".coverage", True), (".coverage.{#}", False)])
+def test_items_that_share_a_file_of_coverage_data_raise_a_warning(box, data_file, is_shared):
+    """The conftest.py declares pytest-cov's option, which is all that Stoker reads of it."""
+    held(box, 1)
+    box.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--cov', dest='cov_source')")
+    box.write("test_a.py", "def test_a(): pass\ndef test_b(): pass\n")
+    command = ["env", f"COVERAGE_FILE={data_file}", *PYTEST, "--cov=src", "-k", "{}"]
+    assert ("coverage combine" in box.stoker("parallel", *command, ":::", "test_a", "test_b").err) == is_shared
 
 
 def test_a_damaged_report_is_left_out_of_a_merge(tmp_path):

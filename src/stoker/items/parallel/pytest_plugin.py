@@ -28,6 +28,8 @@ def _note(**facts: object) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: Any) -> None:
+    if _notes and getattr(config.option, "cov_source", None) and not getattr(config.option, "no_cov", False):
+        _note(coverage_file=os.path.abspath(os.environ.get("COVERAGE_FILE", ".coverage")))
     options = ["xmlpath", "report_log", "benchmark_json"]
     if getattr(config.option, "json_report", False):
         options.append("json_report_file")

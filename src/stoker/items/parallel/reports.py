@@ -20,7 +20,8 @@ from msgspec import Struct
 
 from stoker import __version__
 from stoker.items.parallel import merging
-from stoker.items.parallel.template import command_for, has_placeholder
+from stoker.items.parallel.overwritten import OverwrittenReports
+from stoker.items.parallel.template import command_for
 
 _OPTION = re.compile(
     r"(?s)(--(?:junit-?xml|report-log|json-report-file|benchmark-json|benchmark_out|output-junit|xunit-xml-output))"
@@ -38,7 +39,6 @@ _JUNIT_REPORT = re.compile(
 )
 """A path at which a command writes XML. Unlike the options above, it may stand in the middle of a script."""
 _SEARCHED_DEPTH = 4
-_FILE_NAME = re.compile(r"""[^\s'"=:;<>|&()]+\.(?:xml|jsonl?)\b""")
 _PLUGIN = "stoker_parallel"
 
 
@@ -47,6 +47,7 @@ class _PluginNote(Struct):
 
     part: str = ""
     has_no_tests: bool = False
+    coverage_file: str = ""
 
 
 def _install_plugin(folder: Path) -> None:
@@ -55,12 +56,6 @@ def _install_plugin(folder: Path) -> None:
     (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {_PLUGIN}\nVersion: {__version__}\n")
     (metadata / "entry_points.txt").write_text(f"[pytest11]\n{_PLUGIN} = {_PLUGIN}\n")
     (folder / f"{_PLUGIN}.py").write_bytes(files(__package__).joinpath("pytest_plugin.py").read_bytes())
-
-
-def _version_of(path: Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        return (status := path.stat()).st_mtime_ns, status.st_size
-    return None
 
 
 def _can_be_redirected(path: str) -> bool:
@@ -85,13 +80,11 @@ class ItemReports:
         self._targets: set[Path] = set()
         self.without_tests: set[int] = set()
         """The items for which pytest found no test to run."""
+        self._coverage_files: dict[int, str] = {}
         _install_plugin(scratch / "plugin")
         self._python_path = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(scratch / "plugin")]))
-        names = _FILE_NAME.findall(" ".join([*template, env.get("PYTEST_ADDOPTS", ""), env.get("GTEST_OUTPUT", "")]))
-        paths = (Path(os.path.abspath(name)) for name in names if not has_placeholder(name))
-        self._mentioned = {path: _version_of(path) for path in paths}
-        """The files that every item's command names, as they were when last looked at."""
-        self._overwritten: set[Path] = set()
+        words = [*template, env.get("PYTEST_ADDOPTS", ""), env.get("GTEST_OUTPUT", "")]
+        self._overwritten = OverwrittenReports(words, scratch, self._is_kept_apart)
 
     def _tag(self, number: int | str) -> str:
         return f".part-{self._run}-{number}"
@@ -105,6 +98,11 @@ class ItemReports:
     def _add_part(self, part: Path, number: int) -> None:
         self._parts[number].add(part)
         self._targets.add(self._target_of(part, number))
+
+    def _is_kept_apart(self, path: Path) -> bool:
+        if self._tag("") in path.name or path in self._targets:
+            return True
+        return any(os.path.realpath(target) == str(path) for target in self._targets)
 
     def _part_for(self, path: str, number: int) -> str:
         stem, suffix = os.path.splitext(path)
@@ -143,21 +141,6 @@ class ItemReports:
             return msgspec.json.Decoder(_PluginNote).decode_lines(self._notes(number).read_bytes())
         return []
 
-    def _keep_overwritten(self, number: int) -> None:
-        """Copy a report that the item wrote at a path which could not be changed, before the next overwrites it."""
-        for path, before in self._mentioned.items():
-            self._mentioned[path] = _version_of(path)
-            if self._mentioned[path] in (before, None) or (path in self._targets and path not in self._overwritten):
-                continue
-            with suppress(OSError):
-                if merging.format_of(path) in ("xml", "pytest-json-report", "googletest-json", "pytest-benchmark"):
-                    self._add_part(Path(shutil.copyfile(path, self._part_for(str(path), number))), number)
-                    if path not in self._overwritten:
-                        self._overwritten.add(path)
-                        self._warn(
-                            f"items that end together can overwrite each other's {path.name}; put {{#}} in that name"
-                        )
-
     def collect(self, number: int) -> None:
         """Take note of what an item's try has written."""
         for notes in self._scratch.glob("*.notes"):  # an item that still runs may have put its report in place already
@@ -167,12 +150,15 @@ class ItemReports:
                     self._add_part(Path(note.part), writer)
                 if note.has_no_tests:
                     self.without_tests.add(writer)
+                if note.coverage_file:
+                    self._coverage_files[writer] = note.coverage_file
         self._notes(number).unlink(missing_ok=True)
-        self._keep_overwritten(number)
+        self._overwritten.save(number)
 
     def discard(self, number: int) -> None:
         """Delete the reports of a try that is about to be repeated."""
         self.without_tests.discard(number)
+        self._overwritten.discard(number)
         for part in self._parts.pop(number, ()):
             with suppress(OSError):
                 if filecmp.cmp(part, target := self._target_of(part, number), shallow=False):
@@ -218,6 +204,17 @@ class ItemReports:
         if self._targets - self._written_parts().keys():
             with suppress(OSError):
                 self._find_stray_parts()
+        if len(set(self._coverage_files.values())) < len(self._coverage_files):
+            self._warn(
+                "the items overwrite each other's coverage data; put 'env COVERAGE_FILE=.coverage.{#}' before the "
+                "command, and run 'coverage combine' afterwards"
+            )
+        for warning in self._overwritten.warnings():
+            self._warn(warning)
+        for path, copies in self._overwritten.copies().items():
+            for number, copy in copies.items():
+                with suppress(OSError):
+                    self._add_part(Path(shutil.move(copy, self._part_for(str(path), number))), number)
         by_target = self._written_parts()
         for target, parts in by_target.items():
             try:
