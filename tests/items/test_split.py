@@ -69,20 +69,26 @@ def test_outside_a_job_the_times_are_those_of_pytests_stored_report(box):
     assert (on_githubs_runner.out.split(), "pass --times" in on_githubs_runner.err) == (files[::2], True)
 
 
-def test_late_legs_and_re_runs_see_the_times_that_the_first_leg_saw(box):
+def two_shards(box, check=""):
     """Each leg reports its items as fast, so that times read later would give another split."""
+    check = check or f"[ ${{{{ matrix.shard }}}} = 0 ] || [ -e {box.top}/mended ]"
     ingest(box, a=1, b=1, c=1, d=9)
     box.command("report", """for name; do echo "<testcase name='$name' time='0.5'/>"; done""")
     box.steps(
         f"""
+        - uses: actions/checkout@v4
         - run: |
-            items=$(stoker split --index ${{{{ matrix.shard }}}} --total 2 a b c d)
+            items=$(stoker split --index ${{{{ matrix.shard }}}} --total 2 a b c d $(cat more || true))
             mark $items
             echo "<testsuite>$(report $items)</testsuite>" > report.xml
-            [ ${{{{ matrix.shard }}}} = 0 ] || [ -e {box.top}/mended ]
+            {check}
         """,
         job="strategy: {max-parallel: 1, matrix: {shard: [0, 1]}}",
     )
+
+
+def test_late_legs_and_re_runs_see_the_times_that_the_first_leg_saw(box):
+    two_shards(box)
     box.run(status=1)
     (box.top / "mended").touch()
     box.stoker("rerun", "--failed")
@@ -90,6 +96,31 @@ def test_late_legs_and_re_runs_see_the_times_that_the_first_leg_saw(box):
     box.clear_marks()
     assert "passed, but" not in box.stoker("run").text
     assert box.marks == ["a c", "b d"]
+
+
+def test_runs_of_one_leg_keep_to_the_last_split_until_the_whole_matrix_runs(box):
+    two_shards(box)
+    box.run("--matrix", "shard=0")
+    box.run("--matrix", "shard=1", status=1)
+    box.run("--job", "a", status=1)
+    box.run("--matrix", "shard=0")
+    assert box.marks == ["d", "a b c", "a c", "b d", "a c"]
+
+
+def test_a_bisection_of_one_leg_runs_the_items_with_which_it_failed(box):
+    """Before the commit that adds the long item `e`, a new split would put the broken `d` in the other shard."""
+    two_shards(box, check="[ ! -e broken ] || ! echo $items | grep d")
+    ingest(box, e=20)
+    commits = {}
+    for name in ("good", "broken", "later", "more"):
+        box.write(name, "e")
+        commits[name] = box.commit()
+    box.run(status=1)
+    box.clear_marks()
+
+    found = box.stoker("bisect", "--good", commits["good"], "--job", "a", "--matrix", "shard=1")
+
+    assert set(box.marks) == {"a b c d"} and commits["broken"][:7] in found.out
 
 
 def test_a_job_that_cannot_reach_the_times_fails(box):

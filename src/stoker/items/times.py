@@ -76,6 +76,21 @@ def read_times(items: Sequence[str], file: Path | None, command: str = "") -> di
     return {item: times[name] for item, name in names.items() if name in times}
 
 
+def settle_shard(items: Sequence[str], shard: list[str]) -> list[str]:
+    """Tell a job's engine of its shard, and return the items to run. These differ only in a bisection."""
+    if not (folder := os.environ.get(job_calls.VARIABLE)):
+        return shard
+    computed = [_plain_name(item) for item in shard]
+    try:
+        request = job_api.SettleShard([_plain_name(item) for item in items], computed)
+        settled = job_calls.call(Path(folder), request, list[str])
+    except (StokerError, OSError) as error:
+        log.warning("warning: cannot record the shard: %s", error)
+        return shard
+    names = set(settled)
+    return shard if settled == computed else sorted(item for item in items if _plain_name(item) in names)
+
+
 def record_times(times: Mapping[str, float], command: str) -> None:
     """Keep how long the template `command` took for each item. A failure to do so is only a warning."""
     if not times:

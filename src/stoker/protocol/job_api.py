@@ -300,6 +300,13 @@ class SaveItemTimes(Message, frozen=True):
     command: str
 
 
+class SettleShard(Message, frozen=True):
+    """Say which of the items a leg has computed as its shard. The reply lists those that it is to run."""
+
+    items: Annotated[list[str], Meta(max_length=MAX_ITEMS)]
+    shard: Annotated[list[str], Meta(max_length=MAX_ITEMS)]
+
+
 class HandleGpuFaults(Message, frozen=True):
     """Say that the job itself keeps its work off these GPUs if they break, so it need not be cancelled for that.
 
@@ -373,6 +380,7 @@ JobApiRequest: TypeAlias = (
     | SaveCache
     | GetItemTimes
     | SaveItemTimes
+    | SettleShard
     | HandleGpuFaults
     | CancelRuns
     | GetCredentials

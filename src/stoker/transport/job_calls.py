@@ -20,7 +20,9 @@ class GetGpuFaults(Message, frozen=True):
     """The reply says what has broken each of the job's GPUs, by the GPU's id. It comes from the job's supervisor."""
 
 
-Request: TypeAlias = job_api.GetItemTimes | job_api.SaveItemTimes | job_api.HandleGpuFaults | GetGpuFaults
+Request: TypeAlias = (
+    job_api.GetItemTimes | job_api.SaveItemTimes | job_api.SettleShard | job_api.HandleGpuFaults | GetGpuFaults
+)
 T = TypeVar("T")
 
 

@@ -11,7 +11,7 @@ from stoker.cli.options import times_option
 from stoker.cli.terminal import output
 from stoker.errors import StokerError
 from stoker.items.shards import split_items
-from stoker.items.times import has_shared_times, read_times
+from stoker.items.times import has_shared_times, read_times, settle_shard
 from stoker.protocol.job_api import MAX_ITEMS
 from stoker.wording import format_duration, plural
 
@@ -37,10 +37,8 @@ def _check_items(items: Sequence[str], as_json: bool) -> None:
         raise StokerError(f"the item {broken[:100]!r} has a line break", hint)
 
 
-def _explain(index: int, shards: list[list[str]], times: Mapping[str, float], file: Path | None) -> None:
+def _explain(share: str, own: list[str], times: Mapping[str, float], file: Path | None) -> None:
     """Say on standard error what the shard is based on, which is how two legs' logs can be compared."""
-    own, count = shards[index], sum(map(len, shards))
-    share = f"shard {index} of {len(shards)} has {len(own)} of {plural(count, 'item')}"
     if not own:
         output.note(f"{share}. Given no item, a command such as pytest runs all tests; 'xargs -r' skips it", "warning")
     elif times:
@@ -75,9 +73,8 @@ def split(
     distinct = list(dict.fromkeys([*items, *(_listed_in(items_file) if items_file else ())]))
     _check_items(distinct, as_json)
     times = read_times(distinct, times_file)
-    shards = split_items(distinct, times, total)
-    own = shards[index]
-    _explain(index, shards, times, times_file)
+    own = settle_shard(distinct, split_items(distinct, times, total)[index])
+    _explain(f"shard {index} of {total} has {len(own)} of {plural(len(distinct), 'item')}", own, times, times_file)
     if as_json:
         seconds = round(sum(times.get(item, 0.0) for item in own), 3)
         output.print_json({"items": own, "seconds": seconds, "unknown": [item for item in own if item not in times]})

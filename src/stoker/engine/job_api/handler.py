@@ -29,6 +29,7 @@ _HARMLESS_TO_REPEAT = (
     job_api.ReadBlob,
     job_api.WriteUpload,
     job_api.GetItemTimes,
+    job_api.SettleShard,
     job_api.GetCredentials,
     job_api.RenewToken,
 )
@@ -207,7 +208,7 @@ class JobApi:
                 return await self._caches.is_new(request)
             case job_api.SaveCache():
                 return await self._caches.save(request, handles.require("upload", request.upload))
-            case job_api.GetItemTimes() | job_api.SaveItemTimes():
+            case job_api.GetItemTimes() | job_api.SaveItemTimes() | job_api.SettleShard():
                 from stoker.engine.job_api.item_times import answer_times
 
                 return await answer_times(store, run, self._job, request)

@@ -38,7 +38,8 @@ class TimesUser(Struct, frozen=True):
         return cls(run.project, scope, run.file, job.path)
 
 
-def _digest(text: str) -> str:
+def item_digest(text: str) -> str:
+    """Items and commands are stored as digests, since a step may have put a secret in one."""
     return hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
 
 
@@ -55,15 +56,15 @@ class ItemTimeStore:
         self._user = user
 
     def record(self, times: Mapping[str, float], command: str) -> None:
-        user, by_digest = self._user, {_digest(item): seconds for item, seconds in times.items()}
+        user, by_digest = self._user, {item_digest(item): seconds for item, seconds in times.items()}
         self._execute(
             "REPLACE INTO item_times SELECT ?, ?, key, ?, ?, ?, value, ? FROM json_each(?)",
-            (user.project, user.scope, _digest(command), user.workflow, user.job, time.time(), _as_json(by_digest)),
+            (user.project, user.scope, item_digest(command), user.workflow, user.job, time.time(), _as_json(by_digest)),
         )
 
     def _recorded(self, items: Sequence[str], condition: str, values: Sequence[str], order: str) -> dict[str, float]:
         """Return each item's recorded time. Of several that meet the condition, the last in `order` counts."""
-        by_digest = {_digest(item): item for item in items}
+        by_digest = {item_digest(item): item for item in items}
         visible = f"project = ? AND scope IN (?, '{_SERVED}') AND {_IS_LISTED}"
         rows = self._execute(
             f"SELECT item, seconds FROM item_times WHERE {visible} AND {condition} ORDER BY {order}",
@@ -91,7 +92,7 @@ class ItemTimeStore:
 
         A command changes with each run if it holds the run's number, and whenever somebody adds a flag to it.
         """
-        own = self._recorded(items, "command = ?", [_digest(command)], "time")
+        own = self._recorded(items, "command = ?", [item_digest(command)], "time")
         return self.for_split([item for item in items if item not in own]) | own
 
     def for_split(self, items: Sequence[str]) -> dict[str, float]:
@@ -106,22 +107,23 @@ class ItemTimeStore:
         return self._recorded(rest, "TRUE", [], "seconds") | self._from_reports(rest) | own
 
     def _frozen(self, run_id: int, items: Sequence[str]) -> dict[str, float | None]:
-        by_digest = {_digest(item): item for item in items}
+        by_digest = {item_digest(item): item for item in items}
         query = f"SELECT item, seconds FROM frozen_times WHERE run = ? AND {_IS_LISTED}"
         rows = self._execute(query, (run_id, _as_json(list(by_digest))))
         return {by_digest[digest]: seconds for digest, seconds in rows}
 
-    def for_split_in_run(self, run_id: int, items: Sequence[str]) -> dict[str, float]:
+    def for_split_in_run(self, run_id: int, items: Sequence[str], repeated_run: int | None = None) -> dict[str, float]:
         """Like `for_split`, but the first answer about an item holds for all jobs and attempts of the run.
 
-        The answer is always read back from the table, so two legs that ask at once agree.
+        The answers of `repeated_run` are taken over. All are read back from the table, so legs that ask at once agree.
         """
         frozen = self._frozen(run_id, items)
         if new := [item for item in items if item not in frozen]:
-            times = self.for_split(new)
+            earlier = self._frozen(repeated_run, new) if repeated_run else {}
+            times = {**self.for_split([item for item in new if item not in earlier]), **earlier}
             self._execute(
                 "INSERT OR IGNORE INTO frozen_times SELECT ?, key, value FROM json_each(?)",
-                (run_id, _as_json({_digest(item): times.get(item) for item in new})),
+                (run_id, _as_json({item_digest(item): times.get(item) for item in new})),
             )
             frozen = self._frozen(run_id, items)
         return {item: seconds for item, seconds in frozen.items() if seconds is not None}

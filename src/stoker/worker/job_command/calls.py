@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from stoker.errors import StokerError
 from stoker.protocol import wire
-from stoker.protocol.job_api import GetItemTimes, HandleGpuFaults
+from stoker.protocol.job_api import GetItemTimes, SaveItemTimes
 from stoker.transport import job_calls
 from stoker.worker.connection import EngineConnection
 
@@ -15,11 +15,10 @@ def _forward(connection: EngineConnection, line: bytes) -> object:
     request: job_calls.Request = msgspec.json.decode(line, type=job_calls.Request)
     if isinstance(request, job_calls.GetGpuFaults):
         return msgspec.msgpack.decode(connection.ask(wire.AskForGpuFaults).wait(lambda: None))
-    if not isinstance(request, HandleGpuFaults):
+    if isinstance(request, GetItemTimes | SaveItemTimes):
         # A token in a command changes with each job, and must not keep the next job from finding the times.
         request = replace(request, command=connection.masker.text(request.command))
-    reply_type = dict[str, float] if isinstance(request, GetItemTimes) else None
-    return connection.call(request, reply_type, lambda: None)  # a step that is stopped takes its caller along
+    return connection.call(request, object, lambda: None)  # a step that is stopped takes its caller along
 
 
 def answer_call(connection: EngineConnection, line: bytes) -> bytes:
