@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import signal
 
 import pytest
 from support.recorder import Recorder
@@ -265,3 +266,24 @@ def test_a_projects_infrastructure_error_is_the_environment_on_every_try(recorde
     for _ in range(4):
         cause = recorder.cause(add(recorder, 0, tests="", conclusion="failure", log=log))
         assert (cause.kind, cause.command) == ("environment", "")
+
+
+def test_a_job_that_fails_because_its_run_was_cancelled_is_not_flaky(box):
+    box.jobs("""
+        tests:
+          steps: [run: check]
+        gate:
+          needs: tests
+          if: always()
+          steps: [run: "test ${{ needs.tests.result }} = success"]
+    """)
+    box.command("check", "true")
+    box.commit()
+    box.run()
+    box.command("check", "mark here; sleep 60")
+    started = box.start("run", "--json")
+    box.marked("here")
+    started.process.send_signal(signal.SIGINT)
+
+    assert started.finish(130).jobs == {"tests": "cancelled", "gate": "failure"}
+    assert box.stoker("blame", "--json").json["flaky_tests"] == []

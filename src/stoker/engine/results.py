@@ -25,6 +25,13 @@ class CommitFacts(msgspec.Struct, frozen=True):
     default_branch: str
 
 
+def _conclusion(run: RunRecord, job: JobRecord) -> str:
+    """A job under `if: always()` often fails just because its run was cancelled, which says nothing of the code."""
+    if job.failed and run.is_cancelling and not job.machine_fault:
+        return "cancelled"
+    return "failure" if job.timed_out else job.conclusion or ""
+
+
 def observation(store: Store, run: RunRecord, commit_time: float, job: JobRecord) -> JobObservation:
     """Describe a job for the statistics. It has started, and may not have ended."""
     return JobObservation(
@@ -46,7 +53,7 @@ def observation(store: Store, run: RunRecord, commit_time: float, job: JobRecord
         machine=job.machine,
         boards=job.boards,
         hardware=job.hardware,
-        conclusion="failure" if job.timed_out else job.conclusion or "",
+        conclusion=_conclusion(run, job),
         machine_fault=job.machine_fault,
         driver=job.identity.gpus[0].driver if job.identity and job.identity.gpus else "",
         sweep=str(run.id) if job.copy else "",

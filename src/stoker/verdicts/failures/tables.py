@@ -41,8 +41,8 @@ class FleetHistory:
         default_branch, _ = follow_branch(jobs, "")
         self.on_default_branch = np.array([bool(job.commit) and job.branch == default_branch for job in jobs], bool)
         infrastructure = {job for job, failure in self.logged.items() if failure.infrastructure}
-        self.infrastructure = np.array([job.id in infrastructure for job in jobs], bool)
-        """Whether an infrastructure error failed the job. That is evidence against a machine, but not a test."""
+        self.infrastructure = np.array([job.id in infrastructure or job.machine_fault for job in jobs], bool)
+        """Whether its machine or an infrastructure error failed the job. That counts against no test or commit."""
         self.hardware = factorize(job.hardware for job in jobs)
         self.machine = factorize(job.machine for job in jobs)
         self.place = factorize((job.machine, job.boards) for job in jobs)
