@@ -76,7 +76,8 @@ def test_large_jobs_build_together_and_take_turns_on_the_gpu(box):
     until(lambda: "Waiting for GPU memory, behind 1 other job" in box.stoker("logs", 2, status=None).out, "a wait")
     (gpu,) = box.stoker("gpus", "--json").json["gpus"]
     assert gpu["state"] == "leased" and sorted(holder["job"] for holder in gpu["holders"]) == ["a (a)", "a (b)"]
-    assert "a (a)" in (fleet := box.stoker("fleet").out) and "a (b)" in fleet
+    for listing in (box.stoker("fleet").out, box.stoker("gpus").out):
+        assert "a (a)" in listing and "a (b)" in listing
     box.mark("go")
     run = only_run(started.finish())
 
@@ -130,6 +131,7 @@ def test_running_alone_leaves_a_job_its_retry_and_all_three_tries_are_shown(box)
 
     assert [(job["shared_gpus"], job["machine_fault"]) for job in tries] == [(True, False), (False, True)]
     assert box.stoker("show", 2).out.count(" a (a) ") == 3
+    assert box.stoker("blame", "--json").json["flaky_tests"] == []
 
 
 def test_a_run_that_skipped_the_gpu_step_is_no_history_for_one_that_does_not(box):
@@ -261,17 +263,35 @@ def test_the_wait_for_memory_counts_toward_no_time_limit(box):
     assert "trying once more" not in second.finish().text
 
 
-def test_a_forgiven_failure_is_repeated_alone_only_after_a_neighbour_overran(box):
+@pytest.mark.parametrize("failure", ["false", REPORT.format("<failure/>")], ids=["step", "test"])
+def test_a_forgiven_failure_is_repeated_alone_if_it_is_new_or_a_neighbour_overran(box, failure):
     packing_host(box)
     path = legs(box, "a, b")
     path.write_text(path.read_text().replace("- run: check", "- {run: check, continue-on-error: true}"))
     box.command("check", "hold 4 true")
     box.run()
-    for run, (gib, repeated) in enumerate([(4, []), (30, ["a (a)"])]):
-        failing = f"mark a {run}; await b {run}; false"
+    for run, (gib, repeated) in enumerate([(4, ["a (a)"]), (4, []), (30, ["a (a)"])]):
+        failing = f"mark a {run}; await b {run}; {failure}"
         other = f"hold {gib} 'await a {run}; sleep 0.3; mark b {run}'"
         box.command("check", f"if [ $LEG = a ]; then {failing}; else {other}; fi")
         assert [job["name"] for job in only_run(box.run())["retried"]] == repeated
+
+
+def test_a_repeat_keeps_its_place_so_that_fail_fast_spares_the_later_legs(box):
+    packing_host(box)
+    path = legs(box, "a, b, c, d, e, f")
+    path.write_text(path.read_text().replace("fail-fast: false", "fail-fast: true"))
+    box.command("check", "hold 20 true")
+    box.run()
+    box.command("check", "mark here $LEG; if [ $LEG = a ]; then await here b; exit 1; fi; hold 20 'await go'")
+    box.clear_marks()
+
+    started = box.start("run", "--json")
+    until(lambda: "a (a)" in [one["job"] for one in box.stoker("gpus", "--json").json["waiting"]], "the repeat")
+    box.mark("go")
+    run = only_run(started.finish(1))
+
+    assert {job["name"]: job["conclusion"] for job in run["jobs"]}["a (f)"] == "cancelled" and "here f" not in box.marks
 
 
 def test_the_cores_that_a_runner_promises_limit_the_packing(box):

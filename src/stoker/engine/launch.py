@@ -36,7 +36,7 @@ class JobLaunch:
         may_retry: Callable[[], bool],
         try_counter: TryCounter | None,
     ) -> None:
-        self.spec = replace(spec, queued_at=job.queued_at)
+        self.spec = replace(spec, queued_at=record.place_in_queue or job.queued_at)
         self.job = job
         self.record = record
         self.state = record.state
@@ -91,6 +91,7 @@ class JobLaunch:
         record.state.history = self.state.history
         record.is_retry = self.record.is_retry
         record.must_run_alone = self.record.must_run_alone
+        record.place_in_queue = self.record.place_in_queue
         record.avoid = self.record.avoid
         record.rather_not = self.record.rather_not
         record.avoid_machines = self.record.avoid_machines
@@ -98,7 +99,7 @@ class JobLaunch:
 
     def record_for_running_alone(self) -> LaunchRecord:
         record = LaunchRecord.new()
-        record.must_run_alone = True
+        record.must_run_alone, record.place_in_queue = True, self.spec.queued_at
         return record
 
     def record_for_retry(self) -> LaunchRecord:
@@ -198,7 +199,6 @@ class JobLaunch:
             case events.StepFinished():
                 step = self._open_steps.pop(event.step, None) or StepRecord(job.id, event.step, event.name)
                 step.outcome, step.conclusion, step.summary = event.outcome, event.conclusion, event.summary
-                self.record.had_a_failed_step |= event.outcome == "failure"
                 self._end_step(step, event)
             case events.Annotation():
                 runs.add_annotation(job.id, event)

@@ -24,12 +24,12 @@ class LaunchRecord(Struct, omit_defaults=True):
     is_retry: bool = field(default=False, name="is_repeat")
     must_run_alone: bool = False
     """An earlier launch shared its GPUs, and its result was in doubt."""
+    place_in_queue: float = 0
+    """When that earlier launch was queued. The job keeps its place, so that `fail-fast` does not wait for all legs."""
     avoid: tuple[str, ...] = ()
     rather_not: tuple[str, ...] = ()
     avoid_machines: tuple[str, ...] = ()
     began_a_step: bool = False
-    had_a_failed_step: bool = False
-    """This includes a step with `continue-on-error`."""
     log_sizes: dict[int, int] = {}
     """The size of each step's log. Logs are files, which a crash can leave longer than this."""
     hardware_fault: GpuIncident | None = None

@@ -115,6 +115,7 @@ class JobLauncher:
                 is_sweep_copy=task.copy is not None,
                 is_safe_to_repeat=may_matter and self._is_safe_to_repeat(context),  # which is slow to work out
                 has_benchmarks=job.shared_gpus and packing.has_benchmarks(),
+                has_doubtful_failures=job.shared_gpus and packing.has_doubtful_failures(record),
             )
 
         def record_release(launch: JobLaunch, released: Released) -> None:

@@ -13,6 +13,7 @@ from stoker.gpu.leasing.footprint import Footprint
 from stoker.protocol.spec import JobSpec
 from stoker.store.history.footprints import FootprintRecord, FootprintStore, leg_of
 from stoker.store.history.records import JobRecord, RunRecord
+from stoker.store.results.observations import source_for_job
 from stoker.store.store import Store
 
 
@@ -32,7 +33,7 @@ class JobPacking:
     def __init__(
         self, store: Store, run: RunRecord, job: JobRecord, spec: JobSpec, is_safe_to_repeat: Callable[[], bool]
     ) -> None:
-        self._observations = store.observations
+        self._store = store
         self._footprints = FootprintStore(store.database)
         self._run = run
         self._job = job
@@ -49,7 +50,25 @@ class JobPacking:
         return bool(self._run.bisection or self._job.copy)
 
     def has_benchmarks(self) -> bool:
-        return self._observations.has_benchmarks(self._run.project, self._run.file, self._job.leg_name)
+        return self._store.observations.has_benchmarks(self._run.project, self._run.file, self._job.leg_name)
+
+    def _failures_of(self, job_id: int) -> set[str | int]:
+        """Return the names of a job's failed steps, and the numbers of its tests that failed at least once."""
+        failures: set[str | int] = {step.name for step in self._store.runs.steps(job_id) if step.outcome == "failure"}
+        if observed := self._store.observations.find(self._run.project, source_for_job(job_id)):
+            for tests in self._store.results.tests([observed]).values():
+                failures.update(test for test, (_, failed) in tests.tallies.items() if failed)
+        return failures
+
+    def has_doubtful_failures(self, launch: LaunchRecord) -> bool:
+        """Return whether a step or a test has failed that may have done so only because the GPUs were shared.
+
+        What also failed when the job last passed alone is taken to fail anyway, unless a neighbour overran.
+        """
+        failures, alone = self._failures_of(self._job.id), self._footprints.last_pass_alone(self._leg)
+        if failures and alone and not (launch.measured and launch.measured.neighbour_overran):
+            failures -= self._failures_of(alone.job)
+        return bool(failures)
 
     def _why_never_shared(self) -> str:
         if self._spec.runner.entry.exclusive:

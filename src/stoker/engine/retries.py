@@ -17,7 +17,9 @@ class RetryConditions(Struct, frozen=True):
     is_safe_to_repeat: bool = True
     """Running the job's steps a second time can do no harm."""
     has_benchmarks: bool = False
-    """Only a job that has shared its GPUs is asked this."""
+    """Only a job that has shared its GPUs is asked this, and the next."""
+    has_doubtful_failures: bool = False
+    """A step or a test has failed that may not fail alone. The job may have passed all the same."""
 
 
 class Finish(Struct, frozen=True):
@@ -91,8 +93,8 @@ def _doubt_after_sharing(launch: LaunchRecord, conditions: RetryConditions) -> F
         return Finished("failure", reason="it shared its GPUs, and its worker died")
     if outcome.timed_out or (outcome.conclusion == "failure" and not outcome.internal_error):
         return Finished("failure", reason=f"it shared its GPUs, and {outcome.reason}")
-    if outcome.conclusion == "success" and measured.neighbour_overran and launch.had_a_failed_step:
-        return Finished("failure", reason="it shared its GPUs with a job that overran, and one of its steps failed")
+    if outcome.conclusion == "success" and conditions.has_doubtful_failures:
+        return Finished("failure", reason="it shared its GPUs, and one of its steps or tests failed")
     if outcome.conclusion == "success" and conditions.has_benchmarks:
         return Finished("cancelled", reason="it shared its GPUs, which spoils its benchmarks")
     return None

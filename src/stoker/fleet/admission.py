@@ -99,7 +99,7 @@ class AdmissionQueue:
         placers = dict.fromkeys(placer for entry in self._jobs.values() for placer in entry.placers)
         for placer in placers:
             placer.begin_round([one for one in withdrawals if one.pool == placer.name])
-        jobs = sorted(self._jobs.items(), key=lambda item: (-item[0].spec.priority, item[0].order))
+        jobs = sorted(self._jobs.items(), key=lambda item: (item[0].request.turn, item[0].order))
         wanting_gpus = [job for job, _ in jobs if job.request.need.count != 0]
         self._last_in_line = next((job for job in reversed(wanting_gpus) if not job.is_placed), None)
         first_in_line: dict[Hashable, Offer] = {}

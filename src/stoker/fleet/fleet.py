@@ -99,7 +99,7 @@ class Fleet:
     def submit(
         self, launch: Launch, pools: Sequence[str], order: int, on_placed: Callable[[Placer], None]
     ) -> JobConnection:
-        """Queue a job for the first of these pools that can start it. At equal priority, a lower `order` wins."""
+        """Queue a job for the first of these pools to have room. At equal priority and age, the lower `order` wins."""
         job = self._new_job(launch, pools, order)
         self._queue.add(job, [self.placer(name) for name in pools], on_placed)
         return job

@@ -20,7 +20,7 @@ _COLORS = {"free": "green", "leased": "cyan", "busy": "yellow", "quarantined": "
 def _row(status: GpuState) -> list[str]:
     gpu = status.gpu
     links = [gpu.island, f"NUMA {gpu.numa}" if gpu.numa >= 0 else ""]
-    user = status.describe_holders() or ", ".join(map(str, gpu.processes))
+    user = ", ".join(map(str, status.holders or gpu.processes))
     if status.quarantine:
         user = f"{user}; quarantined: {status.quarantine.reason}" if user else status.quarantine.reason
     about = [

@@ -38,15 +38,19 @@ class FootprintStore:
     def add(self, record: FootprintRecord) -> None:
         self._table.insert(record)
 
+    def last_pass_alone(self, leg: str) -> FootprintRecord | None:
+        passes = self._table.select("leg = ? AND passed AND NOT was_shared ORDER BY job DESC LIMIT 1", leg)
+        return next(iter(passes), None)
+
     def find(self, leg: str, steps: str) -> Footprint | None:
         """Return what the leg is expected to need, or None if it has never passed with a measurement."""
         newest = f"ORDER BY job DESC LIMIT {_REMEMBERED}"
         if not (passes := self._table.select(f"leg = ? AND passed {newest}", leg)):
             return None
         others = self._table.select(f"leg = ? AND NOT passed AND job > ? {newest}", leg, passes[-1].job)
-        alone = self._table.select("leg = ? AND passed AND NOT was_shared ORDER BY job DESC LIMIT 1", leg)
+        alone = self.last_pass_alone(leg)
         return combine(
             [record.footprint for record in (*passes, *others)],
             [record.footprint for record in passes if record.steps == steps],
-            alone[0].footprint.utilisation if alone else 0,
+            alone.footprint.utilisation if alone else 0,
         )
