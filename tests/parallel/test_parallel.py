@@ -327,7 +327,7 @@ def test_reports_that_are_overwritten_before_any_item_ends_raise_a_warning(box):
 
 def test_a_wrapper_that_gives_each_item_its_own_report_is_left_alone(box):
     report_writer(box, "out/$1.xml")
-    assert "warning" not in parallel(box, "suite {}", "a b c").err
+    assert "warning" not in parallel(box, "[ {} = none ] || suite {}", "a b c none").err
     assert [outcomes(path) for path in sorted(box.repo.glob("out/*"))] == [[(item, "passed")] for item in "abc"]
 
 

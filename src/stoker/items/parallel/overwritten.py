@@ -76,14 +76,14 @@ class OverwrittenReports:
         return {path: copies for path, copies in self._copies.items() if len(copies) > 1 and path.exists()}
 
     def warnings(self) -> list[str]:
-        """Items that end together leave no sign of overwriting, except that there are fewer reports than items."""
+        """Items that end together leave no sign of overwriting, except that they have one report between them."""
         items = len(self._ended)
         suspects, by_format = set(self.copies()), defaultdict(list)
         for path in {*self._search(), *self._copies} if items > 1 else ():
             with suppress(OSError):
                 if not self._is_kept_apart(path):
                     by_format[format_of(path)].append(path)
-        suspects.update(min(paths) for name in _NEVER_APPENDED_TO if 0 < len(paths := by_format[name]) < items)
+        suspects.update(by_format[name][0] for name in _NEVER_APPENDED_TO if len(by_format[name]) == 1)
         return [self._warning(path, items) for path in sorted(suspects)]
 
     def _warning(self, path: Path, items: int) -> str:
