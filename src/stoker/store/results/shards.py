@@ -46,10 +46,10 @@ class ShardStore:
         if not self._run.bisection or not self._is_only_selected_leg():
             return None
         found = self._execute(
-            f"""SELECT jobs.id {_EARLIER_SPLITS} AND jobs.name = ? AND (
+            f"""SELECT jobs.id {_EARLIER_SPLITS} AND jobs.matrix = (SELECT matrix FROM jobs WHERE id = ?) AND (
                 bisection = ? OR NOT bisection AND jobs.finished_at <= (SELECT created_at FROM bisections WHERE id = ?)
             ) ORDER BY bisection, jobs.conclusion IS 'failure' DESC, jobs.id DESC LIMIT 1""",
-            (*self._earlier_splits, self._job.name, self._run.bisection, self._run.bisection),
+            (*self._earlier_splits, self._job.id, self._run.bisection, self._run.bisection),
         ).fetchone()
         return int(found[0]) if found else None
 
