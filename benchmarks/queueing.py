@@ -66,7 +66,7 @@ class Outcome(NamedTuple):
 
     @property
     def leased(self):
-        return self.leased_gpu_seconds / GPUS / self.queue_seconds
+        return self.lower_bound / self.queue_seconds
 
     @property
     def in_jobs(self):

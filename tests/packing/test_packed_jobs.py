@@ -11,8 +11,6 @@ from support.hosts import device_file, ras
 from support.packing import SETTINGS, legs, packing_host
 from support.runner_fleet import only_in_full
 
-from stoker.store.store import Store
-
 BOTH_ARE_HERE = "mark here $LEG; await here a; await here b"
 REPORT = """echo '<testsuite><testcase classname="k" name="t">{}</testcase></testsuite>' > report.xml"""
 
@@ -325,8 +323,7 @@ def test_a_short_job_far_down_the_queue_is_backfilled_onto_a_shared_gpu(box):
     box.mark("go")
     box.run()
     box.clear_marks()
-    with Store(box.store) as store:
-        store.database.execute("UPDATE jobs SET started_at = finished_at - iif(name = 'long', 3600, 60)")
+    box.backdate_jobs()
 
     started = box.start("run")
     box.marked("short")

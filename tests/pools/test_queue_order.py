@@ -26,7 +26,6 @@ from stoker.pools import registry
 from stoker.pools.pool import LaunchState
 from stoker.protocol.events import Released, Started, Waiting
 from stoker.protocol.machine_status import MachineStatus
-from stoker.store.store import Store
 
 
 class SimulatedHost:
@@ -171,8 +170,7 @@ def test_a_runs_history_lets_the_next_backfill_and_say_when_its_jobs_start(box):
     box.run()
     assert box.marks == ["go", "0", "1", "2"]
     box.clear_marks()
-    with Store(box.store) as store:
-        store.database.execute("UPDATE jobs SET started_at = finished_at - iif(name = 'leg 0', 3600, 60)")
+    box.backdate_jobs()
     run = box.start("run")
     box.marked("2")
     run.wait_for_output("expected to start in about 1 h 0 min")

@@ -13,8 +13,6 @@ from support.packing import add_memory
 from support.runner_fleet import only_in_full
 from support.sshd import keygen
 
-from stoker.store.store import Store
-
 WHERE = "mark $GITHUB_JOB on $RUNNER_NAME $STOKER_GPUS"
 
 
@@ -258,8 +256,7 @@ def test_a_host_serves_jobs_in_order_and_backfills_by_their_history(lab):
     lab.run()
     assert box.marks == ["go", "0", "1", "2", "3", "4"]
     box.clear_marks()
-    with Store(box.store) as store:
-        store.database.execute("UPDATE jobs SET started_at = finished_at - iif(key = 'a[0]', 3600, 60)")
+    box.backdate_jobs()
     run = lab.start()
     box.marked("4")
     run.wait_for_output("expected to start in about 1 h 2 min")

@@ -22,6 +22,7 @@ from stoker.config import trust
 from stoker.errors import StokerError
 from stoker.files import read_text
 from stoker.sandbox.view import current_view
+from stoker.store.store import Store
 
 PATIENCE = int(os.environ.get("STOKER_TESTS_PATIENCE", 90))
 STOKER = [sys.executable, "-m", "stoker"]
@@ -297,6 +298,12 @@ class Box:
         """Record a line, which releases any step that awaits it."""
         with (self.top / "mark").open("a") as file:
             file.write(f"{words}\n")
+
+    def backdate_jobs(self):
+        """Make the store say that its first job took an hour, and every other one a minute."""
+        seconds = "iif(id = (SELECT min(id) FROM jobs), 3600, 60)"
+        with Store(self.store) as store:
+            store.database.execute(f"UPDATE jobs SET started_at = finished_at - {seconds}")
 
     def clear_marks(self):
         """Erase the recorded lines."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-import msgspec
 from msgspec.structs import replace
 
 from stoker.disk_watch import DiskWatch
@@ -36,7 +35,7 @@ class JobLaunch:
         may_retry: Callable[[], bool],
         try_counter: TryCounter | None,
     ) -> None:
-        self.spec = replace(spec, queued_at=record.place_in_queue or job.queued_at)
+        self.spec = replace(spec, queued_at=record.first_queued_at or job.queued_at)
         self.job = job
         self.record = record
         self.state = record.state
@@ -91,7 +90,7 @@ class JobLaunch:
         record.state.history = self.state.history
         record.is_retry = self.record.is_retry
         record.must_run_alone = self.record.must_run_alone
-        record.place_in_queue = self.record.place_in_queue
+        record.first_queued_at = self.record.first_queued_at
         record.avoid = self.record.avoid
         record.rather_not = self.record.rather_not
         record.avoid_machines = self.record.avoid_machines
@@ -99,7 +98,7 @@ class JobLaunch:
 
     def record_for_running_alone(self) -> LaunchRecord:
         record = LaunchRecord.new()
-        record.must_run_alone, record.place_in_queue = True, self.spec.queued_at
+        record.must_run_alone, record.first_queued_at = True, self.spec.queued_at
         return record
 
     def record_for_retry(self) -> LaunchRecord:
@@ -145,7 +144,7 @@ class JobLaunch:
         if isinstance(call.request, WriteUpload):
             if reason := self._disk_refusal():
                 refusal = f"the upload is refused, since {reason}"
-                self.send(wire.Reply(call.id, msgspec.Raw(wire.encode(None)), refusal, "upload less, or free space"))
+                self.send(wire.Reply.of(call.id, None, refusal, "upload less, or free space"))
                 return
             self._uploaded_bytes += len(call.request.data)
         elif isinstance(call.request, HandleGpuFaults):

@@ -24,7 +24,7 @@ class LaunchRecord(Struct, omit_defaults=True):
     is_retry: bool = field(default=False, name="is_repeat")
     must_run_alone: bool = False
     """An earlier launch shared its GPUs, and its result was in doubt."""
-    place_in_queue: float = 0
+    first_queued_at: float = 0
     """When that earlier launch was queued. The job keeps its place, so that `fail-fast` does not wait for all legs."""
     avoid: tuple[str, ...] = ()
     rather_not: tuple[str, ...] = ()

@@ -17,9 +17,9 @@ class RetryConditions(Struct, frozen=True):
     is_safe_to_repeat: bool = True
     """Running the job's steps a second time can do no harm."""
     has_benchmarks: bool = False
-    """Only a job that has shared its GPUs is asked this, and the next."""
+    """The job has shared its GPUs, and has produced benchmarks."""
     has_doubtful_failures: bool = False
-    """A step or a test has failed that may not fail alone. The job may have passed all the same."""
+    """The job has shared its GPUs, and a step or a test failed that might pass alone, even if the job passed."""
 
 
 class Finish(Struct, frozen=True):

@@ -112,7 +112,7 @@ class GitHubRunnerPayload(WorkerPayload):
 
     def _answer(self, call: int) -> None:
         output, self._messages = "".join(self._messages), []
-        self._worker.send(wire.encode(wire.Reply(call, msgspec.Raw(wire.encode(output)))))
+        self._worker.send(wire.encode(wire.Reply.of(call, output)))
 
     def finish(self) -> None:
         super().finish()

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
 from stoker.errors import MachineError
@@ -210,7 +209,7 @@ class WorkerPayload:
     def _relay_from_worker(self, body: bytes) -> None:
         message = self._limits.relay(body)
         if isinstance(message, wire.AskForGpuFaults):
-            self._worker.send(wire.encode(wire.Reply(message.id, msgspec.Raw(wire.encode(self._gpu_faults)))))
+            self._worker.send(wire.encode(wire.Reply.of(message.id, self._gpu_faults)))
         if self._packing:
             self._packing.follow(message)
 

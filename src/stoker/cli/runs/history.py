@@ -35,7 +35,7 @@ def _run_row(run: RunRecord, with_project: bool) -> list[str]:
     about = [run.event, run.branch, started, summary.elapsed(run.created_at, run.finished_at)]
     if with_project:
         about.append(run.project)
-    status = f"{output.mark(summary.state(run))} {summary.status_word(run)}"
+    status = f"{output.mark(run.state)} {summary.status_word(run)}"
     return [str(run.id), status, one_line(run.workflow)[:30], one_line(run.display_title)[:50], *map(one_line, about)]
 
 

@@ -33,12 +33,8 @@ _WORDS = {
 }
 
 
-def state(record: RunRecord | JobRecord) -> str:
-    return record.state
-
-
 def status_word(record: RunRecord | JobRecord) -> str:
-    return _WORDS[state(record)]
+    return _WORDS[record.state]
 
 
 def elapsed(start: float | None, end: float | None) -> str:
@@ -71,7 +67,7 @@ def ending_line(job: JobRecord) -> str:
 
 
 def job_row(job: JobRecord, gpus: str = "") -> list[str]:
-    name = f"{output.mark(state(job))} {one_line(job.name)}"
+    name = f"{output.mark(job.state)} {one_line(job.name)}"
     remarks = [one_line(_remark(job)), dim(f"[{gpus}]") if gpus else ""]
     return [name, dim(elapsed(job.started_at, job.finished_at)), " ".join(filter(None, remarks))]
 
@@ -79,7 +75,7 @@ def job_row(job: JobRecord, gpus: str = "") -> list[str]:
 def headline(run: RunRecord, jobs: list[JobRecord]) -> str:
     words = Counter("left out" if was_left_out(job) else status_word(job) for job in jobs)
     counts = ", ".join(f"{count} {word}" for word, count in words.items())
-    title = styled(f"Run {run.id} {status_word(run)}", output.MARKS[state(run)][1], bold=True)
+    title = styled(f"Run {run.id} {status_word(run)}", output.MARKS[run.state][1], bold=True)
     details = filter(None, [counts, elapsed(run.created_at, run.finished_at), run.reason])
     return f"{title}: {one_line(run.title or run.workflow)} {dim('(' + '; '.join(details) + ')')}"
 

@@ -209,9 +209,9 @@ class JobApi:
             case job_api.SaveCache():
                 return await self._caches.save(request, handles.require("upload", request.upload))
             case job_api.GetItemTimes() | job_api.SaveItemTimes() | job_api.SettleShard():
-                from stoker.engine.job_api.item_times import answer_times
+                from stoker.engine.job_api.item_times import answer_item_call
 
-                return await answer_times(store, run, self._job, request)
+                return await answer_item_call(store, run, self._job, request)
             case job_api.HandleGpuFaults():  # the job's launch has taken note of it
                 return None
             case job_api.CancelRuns():

@@ -14,10 +14,12 @@ from stoker.store.results.shards import ShardStore
 from stoker.store.store import Store
 
 _freezing = threading.Lock()
-"""The legs of a matrix ask at once, and only the first needs to read the reports."""
+"""The legs of a matrix ask at once, and only the first needs to read the reports. So do a bisection's first tries,
+and only one may record the shard that the others get.
+"""
 
 
-async def answer_times(
+async def answer_item_call(
     store: Store, run: RunRecord, job: JobRecord, request: GetItemTimes | SaveItemTimes | SettleShard
 ) -> dict[str, float] | list[str] | None:
     """A large suite takes seconds to read, so that is done in a thread, with a connection of its own."""

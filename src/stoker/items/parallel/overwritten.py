@@ -76,7 +76,10 @@ class OverwrittenReports:
         return {path: copies for path, copies in self._copies.items() if len(copies) > 1 and path.exists()}
 
     def warnings(self) -> list[str]:
-        """Items that end together leave no sign of overwriting, except that they have one report between them."""
+        """Return a warning for each report that several items seem to have written.
+
+        Items that end together leave no sign of overwriting, except that they have one report between them.
+        """
         items = len(self._ended)
         suspects, by_format = set(self.copies()), defaultdict(list)
         for path in {*self._search(), *self._copies} if items > 1 else ():

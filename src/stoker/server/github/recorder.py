@@ -68,7 +68,7 @@ class ReportRecorder:
         It has its own check only while no job's check shows that state, or to replace such a check.
         """
         kind: Literal["run", "approval"] = "approval" if is_held else "run"
-        state = "action_required" if is_held else run.conclusion or run.status
+        state = "action_required" if is_held else run.state
         if entry := self._outbox.find(run.id, run.attempt, 0, kind):
             self._revise(entry, state)
             return

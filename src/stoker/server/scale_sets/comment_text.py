@@ -56,7 +56,7 @@ class _JobReport:
 
     def row(self) -> str:
         job = self.job
-        result = STATE_LABELS["timed_out" if job.timed_out else job.conclusion or job.status]
+        result = STATE_LABELS["timed_out" if job.timed_out else job.state]
         if job.status == "completed" and job.started_at and job.finished_at:
             result += f" after {format_duration(job.finished_at - job.started_at)}"
         gpus = f"{len(job.gpus)} \N{MULTIPLICATION SIGN} {escape(job.hardware, _MAX_NAME)}" if job.gpus else ""

@@ -5,8 +5,6 @@ import os
 import re
 from collections.abc import Callable
 
-import msgspec
-
 from stoker.errors import StokerError
 from stoker.github.errors import GitHubUnavailableError
 from stoker.github.scale_sets.client import ScaleSetClient
@@ -51,7 +49,7 @@ class Registration:
                 fail(error)
 
         if not isinstance(call.request, job_api.RegisterRunner) or self._state.has_job:
-            send(wire.Reply(call.id, msgspec.Raw(wire.encode(None)), "a runner can only ask to be registered, once"))
+            send(wire.Reply.of(call.id, None, "a runner can only ask to be registered, once"))
             return
         self._reply = self._reply or asyncio.create_task(self._make_reply(call.id))
         self._reply.add_done_callback(deliver)
@@ -67,8 +65,8 @@ class Registration:
                 config = await retry(self._register, _WHILE_GPUS_WAIT) if self._state.is_spare else ""
         except StokerError as error:
             message = f"GitHub did not register the runner: {error.message}"
-            return wire.Reply(call_id, msgspec.Raw(wire.encode(None)), message, error.hint)
-        return wire.Reply(call_id, msgspec.Raw(wire.encode(config)))
+            return wire.Reply.of(call_id, None, message, error.hint)
+        return wire.Reply.of(call_id, config)
 
     async def _register(self) -> str:
         await self._remove()  # an earlier request may have succeeded, although its reply never reached the runner

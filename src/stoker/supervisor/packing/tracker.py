@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -97,7 +96,7 @@ class PackingTracker:
             if request.was_announced:
                 self._say(request.message.step, f"Waited {format_duration(time.monotonic() - request.since)}")
             self._end_wait(request)
-            self._reply(wire.encode(wire.Reply(request.message.id, msgspec.Raw(wire.encode(None)))))
+            self._reply(wire.encode(wire.Reply.of(request.message.id, None)))
 
     def _end_wait(self, request: _Request) -> None:
         now, self._request = time.monotonic(), None
